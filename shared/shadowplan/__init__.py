@@ -1,0 +1,59 @@
+"""Terraform providers as a service, with shadow replay.
+
+The names listed here, and those of `shadowplan.sdk` and `shadowplan.testing`, are public.
+Everything else is private and may change.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from shadowplan.errors import (
+    InfrastructureError,
+    InputError,
+    InternalError,
+    NoWorkerError,
+    OutcomeUnknownError,
+    ProviderError,
+    RunFailedError,
+    ShadowplanError,
+    StalePlanError,
+    VetoError,
+)
+
+if TYPE_CHECKING:
+    from shadowplan.client import Client, Plan, Run
+    from shadowplan.lifecycle.resource_diff import ResourceDiff
+    from shadowplan.values.value import UNKNOWN
+
+__all__ = [
+    "UNKNOWN",
+    "Client",
+    "InfrastructureError",
+    "InputError",
+    "InternalError",
+    "NoWorkerError",
+    "OutcomeUnknownError",
+    "Plan",
+    "ProviderError",
+    "ResourceDiff",
+    "Run",
+    "RunFailedError",
+    "ShadowplanError",
+    "StalePlanError",
+    "VetoError",
+]
+
+# Loaded on first use, so that `shadowplan --help` does not wait for Redis and Celery.
+_LAZY = {
+    "Client": "shadowplan.client",
+    "Plan": "shadowplan.client",
+    "Run": "shadowplan.client",
+    "ResourceDiff": "shadowplan.lifecycle.resource_diff",
+    "UNKNOWN": "shadowplan.values.value",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'shadowplan' has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name]), name)

@@ -1,0 +1,72 @@
+"""Every error that shadowplan raises, split by whose fault it is.
+
+A message names the cause and the next step. It never holds a sensitive value.
+"""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class ShadowplanError(Exception):
+    """The root of all errors."""
+
+
+class InputError(ShadowplanError):
+    """A stack, a setting or an argument is wrong."""
+
+
+class StalePlanError(InputError):
+    """State or a provider changed after the plan was saved."""
+
+
+class VetoError(ShadowplanError):
+    """A customizer, hook or policy refused a plan."""
+
+
+class ProviderError(ShadowplanError):
+    """A provider failed or broke the protocol."""
+
+
+class OutcomeUnknownError(ProviderError):
+    """A create was sent and never answered, so its object may or may not exist."""
+
+
+class InfrastructureError(ShadowplanError):
+    """Redis, the broker, a worker or a download is not available."""
+
+
+class NoWorkerError(InfrastructureError):
+    """No live worker serves the queue that a run is waiting on."""
+
+
+class WrongKeyError(InfrastructureError):
+    """The configured key does not open a record."""
+
+
+class RecordError(InfrastructureError):
+    """A stored record is damaged, or has a newer format."""
+
+
+class InternalError(ShadowplanError):
+    """A bug in shadowplan."""
+
+
+class RunFailedError(ShadowplanError):
+    """A run failed or was cancelled.
+
+    `errors` maps each failed instance's address to its error. An error that belongs to no
+    instance is under the empty string.
+    """
+
+    def __init__(
+        self, message: str, run_id: str = "", errors: dict[str, ShadowplanError] | None = None
+    ) -> None:
+        super().__init__(message)
+        self.run_id = run_id
+        self.errors = errors or {}
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message, or nothing when no known name is near."""
+    near = get_close_matches(name, list(known), n=1)
+    return f' Did you mean "{near[0]}"?' if near else ""

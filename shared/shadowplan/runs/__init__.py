@@ -1,0 +1,1 @@
+"""Runs: graphs of jobs, with their claims, locks, saved plans and recovery."""

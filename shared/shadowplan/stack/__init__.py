@@ -1,0 +1,1 @@
+"""Stack files, their references and graph, and Terraform's state and plan formats."""

@@ -1,0 +1,164 @@
+"""Paths into values, and the one pattern language for them.
+
+A path is a tuple of names, map keys and indexes. A pattern is written `rule[*].description`,
+`tags["aws:*"]`, `tags.Name` or `disk.0.size`. It matches by whole steps. `*` alone is any one
+step; inside a quoted key it is any run of characters, and `\\*` is a star.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+from shadowplan.errors import InputError
+from shadowplan.values.types import DYNAMIC, Path, Step, Type
+from shadowplan.values.value import Dynamic, Value, ValueSet, bare, children, text
+
+MISSING = object()
+
+_NAME = re.compile(r"[^\W\d][\w-]*\Z")
+_STEP = re.compile(
+    r'(?:^|(?<!^)\.)(?P<word>[\w-]+|\*)|\[(?P<index>[0-9]{1,18}|\*)\]|\["(?P<key>(?:[^"\\]|\\.)*)"\]'
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Wildcard:
+    """Any step, or with `keys` any map key that it matches."""
+
+    keys: re.Pattern[str] | None = None
+
+
+Pattern = tuple[Step | Wildcard, ...]
+
+
+@lru_cache(maxsize=4096)
+def parse_pattern(written: str) -> Pattern:
+    steps: list[Step | Wildcard] = []
+    position = 0
+    while found := _STEP.match(written, position):
+        position = found.end()
+        word = found["word"] or found["index"]
+        if word is None:
+            steps.append(_key_step(found["key"]))
+        elif word == "*":
+            steps.append(Wildcard())
+        else:
+            steps.append(int(word) if re.fullmatch(r"0|[1-9][0-9]{0,17}", word) else word)
+    if not steps or position != len(written):
+        raise InputError(
+            f"{written!r} is not a path. "
+            'Write it like size, disk[0].size, rule[*].description or tags["aws:*"].'
+        )
+    return tuple(steps)
+
+
+def _key_step(quoted: str) -> str | Wildcard:
+    parts = [""]
+    for token in re.findall(r"\\.|.", text(quoted), re.DOTALL):
+        if token == "*":
+            parts.append("")
+        else:
+            parts[-1] += {r"\n": "\n", r"\t": "\t", r"\r": "\r"}.get(token, token[-1])
+    if len(parts) == 1:
+        return parts[0]
+    return Wildcard(re.compile(".*".join(map(re.escape, parts)), re.DOTALL))
+
+
+def step_matches(wanted: Step | Wildcard, step: Step) -> bool:
+    if not isinstance(wanted, Wildcard):
+        return wanted == step or (isinstance(wanted, int) and str(wanted) == step)
+    return wanted.keys is None or (isinstance(step, str) and bool(wanted.keys.fullmatch(step)))
+
+
+def covers(pattern: Pattern, path: Path) -> bool:
+    """Whether the path is at or beneath something that the pattern names."""
+    return len(pattern) <= len(path) and all(map(step_matches, pattern, path))
+
+
+def overlaps(pattern: Pattern, path: Path) -> bool:
+    """Whether the path is at, beneath or above something that the pattern names."""
+    return all(map(step_matches, pattern, path))
+
+
+def expand(pattern: Pattern, value: Value) -> Iterator[Path]:
+    """Every path in the value that the pattern names."""
+    if not pattern:
+        yield ()
+        return
+    for step, child in children(value):
+        if step_matches(pattern[0], step):
+            yield from ((step, *rest) for rest in expand(pattern[1:], child))
+
+
+def format_path(path: Iterable[Step], type_: Type = DYNAMIC, *, anonymous: bool = False) -> str:
+    """A path as a pattern. `anonymous` turns map keys and indexes, which are data, into `[*]`."""
+    written = ""
+    for step in path:
+        declared = type_.kind == "object" and step in type_.attributes
+        if anonymous and not declared:
+            written += "[*]"
+        elif isinstance(step, int):
+            written += f"[{step}]"
+        elif type_.kind != "map" and _NAME.match(step):
+            written += f".{step}" if written else step
+        else:
+            written += f"[{json.dumps(step, ensure_ascii=False)}]".replace("*", r"\*")
+        type_ = type_.child(step) or DYNAMIC
+    return written
+
+
+def lookup(value: Value, path: Path) -> Value:
+    """The value at a path, or MISSING if the path runs into null, unknown or nothing."""
+    for step in path:
+        value = bare(value)
+        if isinstance(value, dict) and step in value:  # noqa: SIM114
+            value = value[step]
+        elif isinstance(value, list | tuple) and isinstance(step, int) and 0 <= step < len(value):
+            value = value[step]
+        else:
+            return MISSING
+    return value
+
+
+def replace_at(value: Value, path: Path, change: Callable[[Value], Value]) -> Value:
+    """A copy with `change` applied at a path. A path that does not resolve changes nothing."""
+    if not path:
+        return change(value)
+    if isinstance(value, Dynamic):
+        return Dynamic(value.type, replace_at(value.value, path, change))
+    child = lookup(value, path[:1])
+    if child is MISSING:
+        return value
+    changed = replace_at(child, path[1:], change)
+    if isinstance(value, dict):
+        return {**value, path[0]: changed}
+    elements = [changed if index == path[0] else kept for index, kept in enumerate(value)]
+    return ValueSet(elements) if isinstance(value, ValueSet) else elements
+
+
+def differences(left: Value, right: Value, path: Path = ()) -> Iterator[Path]:
+    """The deepest paths at which two values differ. A set, or a resized list, differs whole."""
+    if left == right:
+        return
+    if isinstance(left, Dynamic) and isinstance(right, Dynamic) and left.type == right.type:
+        yield from differences(left.value, right.value, path)
+    elif isinstance(left, dict) and isinstance(right, dict):
+        for key in sorted(left.keys() | right.keys()):
+            yield from differences(left.get(key, MISSING), right.get(key, MISSING), (*path, key))
+    elif isinstance(left, list) and isinstance(right, list) and len(left) == len(right):
+        for index, (one, other) in enumerate(zip(left, right, strict=True)):
+            yield from differences(one, other, (*path, index))
+    else:
+        yield path
+
+
+def touches(paths: Iterable[Path], path: Path) -> bool:
+    """Whether any of the paths is at, above or beneath this one."""
+    return any(other[: len(path)] == path[: len(other)] for other in paths)
+
+
+def path_order(path: Path) -> list[tuple[bool, Step]]:
+    """A sort key, since indexes and names do not compare."""
+    return [(isinstance(step, str), step) for step in path]

@@ -1,0 +1,137 @@
+"""What a provider declares about a resource type, a data source or its own configuration.
+
+These structs are stored in the journal, so a field may be added but never renamed or retyped.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, Literal
+
+import msgspec
+
+from shadowplan.values.codec import Codec
+from shadowplan.values.types import DYNAMIC, Path, Type, object_of, type_from_json
+from shadowplan.values.value import Value, ValueSet, bare, children
+
+Nesting = Literal["single", "group", "list", "set", "map"]
+
+
+class _Declared(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, dict=True):
+    pass
+
+
+class Attribute(_Declared, frozen=True, kw_only=True):
+    """Has either `notation`, the parsed type JSON, or `nested`, a protocol 6 nested type."""
+
+    notation: Any = None
+    nested: "Nested | None" = None
+    required: bool = False
+    optional: bool = False
+    computed: bool = False
+    sensitive: bool = False
+    write_only: bool = False
+
+    @cached_property
+    def type(self) -> Type:
+        return self.nested.collection_type if self.nested else type_from_json(self.notation)
+
+
+class Nested(_Declared, frozen=True, kw_only=True):
+    """A nested block type, or the members of a nested attribute."""
+
+    nesting: Nesting
+    block: "Block"
+    min_items: int = 0
+    max_items: int = 0
+
+    @cached_property
+    def collection_type(self) -> Type:
+        if self.nesting == "single" or self.nesting == "group":
+            return self.block.type
+        return Type(self.nesting, (self.block.type,))
+
+    @cached_property
+    def block_type(self) -> Type:
+        """List and map blocks with dynamic members are tuples and objects, so dynamic too."""
+        varies = self.nesting in ("list", "map") and self.block.type.has_dynamic
+        return DYNAMIC if varies else self.collection_type
+
+    def objects(self, value: Value) -> Iterator[tuple[Path, dict[str, Value]]]:
+        """Each known object in a value of this nesting, with the steps that lead to it."""
+        if self.nesting in ("single", "group"):
+            found: list[tuple[Path, Value]] = [((), value)]
+        else:
+            found = [((step,), child) for step, child in children(value)]
+        return ((steps, bare(one)) for steps, one in found if isinstance(bare(one), dict))
+
+
+class Block(_Declared, frozen=True, kw_only=True):
+    attributes: dict[str, Attribute] = {}
+    blocks: dict[str, Nested] = {}
+
+    @cached_property
+    def type(self) -> Type:
+        members = {name: attribute.type for name, attribute in self.attributes.items()}
+        return object_of(members | {name: one.block_type for name, one in self.blocks.items()})
+
+    @cached_property
+    def codec(self) -> Codec:
+        return Codec(self.type)
+
+    @cached_property
+    def nested(self) -> dict[str, Nested]:
+        """Nested attributes and nested blocks together."""
+        return {name: a.nested for name, a in self.attributes.items() if a.nested} | self.blocks
+
+    @cached_property
+    def has_sensitive(self) -> bool:
+        own = any(attribute.sensitive for attribute in self.attributes.values())
+        return own or any(one.block.has_sensitive for one in self.nested.values())
+
+    @cached_property
+    def has_write_only(self) -> bool:
+        own = any(attribute.write_only for attribute in self.attributes.values())
+        return own or any(one.block.has_write_only for one in self.nested.values())
+
+    def sensitive_paths(self, value: Value) -> frozenset[Path]:
+        """The paths that the schema marks, null or not. A set with a marked member is marked."""
+        if not self.has_sensitive:
+            return frozenset()
+        return frozenset(self.find(value, lambda _, attribute: attribute.sensitive))
+
+    def find(self, value: Value, wanted: Callable[[str, Attribute], bool]) -> Iterator[Path]:
+        """The paths of wanted attributes. Set elements have no path, so their set stands in."""
+        if not isinstance(value, dict):
+            return
+        own = [name for name, attribute in self.attributes.items() if wanted(name, attribute)]
+        yield from ((name,) for name in own)
+        for name, one in self.nested.items():
+            if name in own:
+                continue
+            inner = [
+                (name, *steps, *path)
+                for steps, member in one.objects(value[name])
+                for path in one.block.find(member, wanted)
+            ]
+            yield from [(name,)] if inner and isinstance(value[name], ValueSet) else inner
+
+
+class Schema(_Declared, frozen=True, kw_only=True):
+    """All that the engine needs to know about one type, its provider's capabilities included."""
+
+    block: Block
+    version: int = 0
+    identity: Block | None = None
+    identity_version: int = 0
+    provider_meta: bool = False
+    plan_destroy: bool = False
+
+    @property
+    def codec(self) -> Codec:
+        return self.block.codec
+
+    @cached_property
+    def digest(self) -> str:
+        encoded = msgspec.msgpack.encode(self, order="deterministic")
+        return hashlib.sha256(encoded).hexdigest()[:24]

@@ -1,0 +1,1 @@
+"""The processes of shadowplan. Nothing here is public but the command line."""

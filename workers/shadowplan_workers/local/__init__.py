@@ -1,0 +1,1 @@
+"""The embedded fleet: a private Redis and a worker."""

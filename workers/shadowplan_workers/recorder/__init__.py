@@ -1,0 +1,1 @@
+"""The recording proxy between terraform or tofu and their providers."""

@@ -1,0 +1,1 @@
+"""The shadow process and the Sentry outbox."""
