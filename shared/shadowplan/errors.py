@@ -66,7 +66,7 @@ class RunFailedError(ShadowplanError):
         self.errors = errors or {}
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
+def suggestion(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence to append to a message, or nothing when no known name is near."""
-    near = get_close_matches(name, list(known), n=1)
+    near = get_close_matches(name, list(known), n=1, cutoff=cutoff)
     return f' Did you mean "{near[0]}"?' if near else ""

@@ -1,0 +1,115 @@
+"""Reaching the journal that the settings name, or else the embedded default."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from shadowplan.errors import InfrastructureError, InputError
+from shadowplan.journal.connection import connect, reaching
+from shadowplan.journal.keyring import Keyring
+from shadowplan.journal.store import Journal
+from shadowplan.settings import Settings
+
+
+class Access(NamedTuple):
+    """`settings` has its three URLs and its key filled in."""
+
+    settings: Settings
+    journal: Journal
+    embedded: "EmbeddedFleet | None" = None
+
+
+class EmbeddedFleet:
+    """A child process that holds this folder's Redis open, and becomes a worker when asked.
+
+    It speaks lines on its standard streams, and ends once its input closes and its runs have
+    ended, so a run outlives a client that is killed.
+    """
+
+    def __init__(self, *, key: str = "", worker: bool = False) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "shadowplan_workers.local"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            start_new_session=True,  # Ctrl-C cancels a run; it must not kill its worker.
+        )
+        self._fleet: str | None = None
+        joined = self._ask({"join": True, "key": key, "worker": worker})
+        self.url: str = joined["url"]
+        self.key: str = joined["key"]
+
+    def fleet(self) -> str:
+        """The name of the queues that this client's runs go to. Empty under `up`."""
+        if self._fleet is None:
+            self._fleet = self._ask({"work": True})["fleet"]
+        return self._fleet
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def close(self, *, wait: bool = True) -> None:
+        assert self._process.stdin and self._process.stdout
+        try:
+            # A fork may hold the pipe too, so closing it is not enough.
+            self._process.stdin.write("{}\n")
+            self._process.stdin.close()
+        except (OSError, ValueError):
+            pass
+        self._process.stdout.close()
+        if wait:
+            self._process.wait()
+
+    def _ask(self, question: dict[str, object]) -> dict[str, str]:
+        assert self._process.stdin and self._process.stdout
+        try:
+            print(json.dumps(question), file=self._process.stdin, flush=True)
+            answer: dict[str, str] = json.loads(self._process.stdout.readline())
+        except (OSError, ValueError):
+            answer = {"error": "The embedded fleet stopped. See .shadowplan/worker.log."}
+        if "error" in answer:
+            self.close()
+            raise (InputError if answer.get("input") else InfrastructureError)(answer["error"])
+        return answer
+
+
+@contextmanager
+def open_journal(
+    settings: Settings, *, writing: bool = False, worker: bool = False
+) -> Iterator[Access]:
+    """Inside the block, Redis's failures come out as InfrastructureError.
+
+    `worker` says that the embedded default will be asked for one, so that it can load meanwhile.
+    """
+    with ExitStack() as stack:
+        embedded = None
+        if settings.embedded:
+            embedded = EmbeddedFleet(key=settings.key, worker=worker)
+            stack.callback(embedded.close)
+            settings = replace(settings, journal_url=embedded.url, key=embedded.key, broker_url="")
+        access = reach_journal(settings, writing=writing)
+        stack.callback(access.journal.redis.connection_pool.disconnect)
+        with reaching(settings.journal_url):
+            yield access._replace(embedded=embedded)
+
+
+def reach_journal(settings: Settings, *, writing: bool) -> Access:
+    if not settings.key:
+        raise InputError(
+            "SHADOWPLAN_KEY is not set, and a shared journal needs it. Set it to the journal's "
+            "key; for a new journal, make one with `shadowplan keygen`."
+        )
+    url = settings.journal_url
+    journal = Journal(connect(url), Keyring(settings.key))
+    with reaching(url):
+        journal.check_key(writing=writing)
+    filled = replace(
+        settings, broker_url=settings.broker_url or url, findings_url=settings.findings_url or url
+    )
+    return Access(filled, journal)

@@ -1,0 +1,120 @@
+"""Connecting to Redis, running scripts, and turning its failures into our errors."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias
+from urllib.parse import urlsplit
+
+import msgpack
+import redis
+from redis.backoff import ExponentialBackoff
+from redis.retry import Retry
+
+from shadowplan.errors import InfrastructureError, InputError
+
+# redis-py types every reply as a union with its awaitable twin, which no caller can use.
+Redis: TypeAlias = Any
+
+SOCKET_TIMEOUT_SECONDS = 30
+_MAX_CONNECTIONS = 512
+
+
+def connect(url: str) -> Redis:
+    """A client that may send a command twice, so every write must be idempotent."""
+    try:
+        pool = redis.BlockingConnectionPool.from_url(
+            url,
+            max_connections=_MAX_CONNECTIONS,
+            timeout=SOCKET_TIMEOUT_SECONDS,
+            protocol=2,
+            socket_timeout=SOCKET_TIMEOUT_SECONDS,
+            socket_connect_timeout=3,
+            retry=Retry(ExponentialBackoff(cap=0.2, base=0.02), 2, (redis.ConnectionError,)),
+        )
+    except ValueError:
+        raise InputError(
+            f"{shown_url(url)!r} is not a Redis URL. Write redis://HOST:PORT/DB, "
+            "rediss://… for TLS, or unix:///PATH."
+        ) from None
+    return redis.Redis(connection_pool=pool)
+
+
+def shown_url(url: str) -> str:
+    """The URL without its password."""
+    scheme, separator, rest = url.partition("://")
+    return scheme + separator + rest.rpartition("@")[2].partition("?")[0] if separator else "…"
+
+
+def broker_url(url: str) -> str:
+    """The same server in kombu's spelling, which does not verify certificates unless told to."""
+    parts = urlsplit(url)
+    if parts.scheme == "unix":
+        query = "&".join(
+            f"virtual_host={pair[3:]}" if pair.startswith("db=") else pair
+            for pair in parts.query.split("&")
+        )
+        return f"redis+socket://{parts.netloc}{parts.path}{'?' if query else ''}{query}"
+    if parts.scheme == "rediss" and "ssl_cert_reqs" not in parts.query:
+        return f"{url}{'&' if parts.query else '?'}ssl_cert_reqs=required"
+    return url
+
+
+@contextmanager
+def reaching(url: str) -> Iterator[None]:
+    try:
+        yield
+    except redis.RedisError as error:
+        raise InfrastructureError(f"Redis at {shown_url(url)} {explain(error)}") from None
+
+
+def explain(error: redis.RedisError) -> str:
+    """The cause and the next step. Redis's own text can quote a command, so it is left out."""
+    if isinstance(error, redis.AuthenticationError):
+        return "refused the user name or password. Check them in the URL."
+    if isinstance(error, redis.exceptions.NoPermissionError):
+        return "does not allow this user to do that. Check the user in the URL against the ACL."
+    if isinstance(error, redis.OutOfMemoryError):
+        return "is full. Raise its maxmemory, or run `shadowplan compact`."
+    if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        return "has a certificate that is not trusted. Add ?ssl_ca_certs=FILE to the URL."
+    if isinstance(error, redis.ConnectionError | redis.TimeoutError):
+        return "cannot be reached. Start it, or check the URL."
+    return f"refused a command ({type(error).__name__}). Run `shadowplan doctor`."
+
+
+class Script:
+    """Lua files joined into one script, whose arguments arrive as the table `input`.
+
+    The shebang makes a full Redis refuse the script before it starts rather than half way.
+    """
+
+    def __init__(self, *files: Path, flags: str = "") -> None:
+        shebang = f"#!lua flags={flags}" if flags else "#!lua"
+        parts = [shebang, "local input = cmsgpack.unpack(ARGV[1])"]
+        self.source = "\n".join(parts + [file.read_text() for file in files])
+        self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
+
+    def __call__(self, client: Redis, anchor: str, arguments: Any) -> Any:
+        """`anchor` is any key of the partition that the script works in."""
+        packed = _pack(arguments)
+        try:
+            return client.execute_command("EVALSHA", self.sha, 1, anchor, packed)
+        except redis.exceptions.NoScriptError:
+            return client.execute_command("EVAL", self.source, 1, anchor, packed)
+
+    def replicated(
+        self, client: Redis, anchor: str, arguments: Any, replicas: int, milliseconds: int
+    ) -> tuple[Any, int]:
+        """The reply, and how many replicas have the write. WAIT must share its connection."""
+        pipeline = client.pipeline(transaction=False)
+        pipeline.execute_command("EVAL", self.source, 1, anchor, _pack(arguments))
+        reply, confirmed = pipeline.wait(replicas, milliseconds).execute()
+        return reply, confirmed
+
+
+def _pack(arguments: Any) -> bytes:
+    # Redis's cmsgpack has no binary type.
+    packed: bytes = msgpack.packb(arguments, use_bin_type=False)
+    return packed

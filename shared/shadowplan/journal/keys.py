@@ -1,0 +1,107 @@
+"""The map of every Redis key. {7} is the partition that a stack's name picks.
+
+Readable by a shadow:
+  sp:journal:{7}:events:STACK/ADDRESS  stream  an instance's events; entry N has the id N-0
+  sp:journal:{7}:heads:STACK           hash    address -> number of its last event       (index)
+  sp:journal:{7}:state:STACK           hash    address -> its folded state               (cache)
+  sp:journal:{7}:serials               hash    stack -> count of changes to its objects
+  sp:journal:{7}:unknown               set     instances whose outcome is unknown        (index)
+  sp:journal:blobs                     hash    digest -> schema or provider setup
+  sp:journal:keys                      set     ids of the keys that have written here
+  sp:feed:{7}                          stream  ended jobs; entry N has the id 0-N
+
+Production only:
+  sp:secret:{7}:stacks                 hash    stack -> its last files, versions and outputs
+  sp:secret:{7}:run:RUN                hash    a run's request, context and plan
+  sp:run:{7}:open, :ended              zsets   runs, by the time of submission and of ending
+  sp:run:{7}:lock:STACK                list    the stack's open runs; the first holds the lock
+  sp:run:{7}:leases, :claims           zset, hash   "RUN JOB" -> deadline, and -> fencing token
+  sp:run:{7}:plans, :idempotency       hashes  plan id -> run, and digest of a key -> run
+  sp:run:{7}:alerts                    stream  alerts on their way to the outbox
+  sp:run:{7}:run:RUN                   hash    status and counters, with these beside it:
+      :ready  list     jobs that may start       :results  hash  job -> what it planned or found
+      :gates  hash     the order of the jobs     :log      list  reports for the user
+      :jobs   hash     job -> its gate           :errors   list  the reports of failures
+      :tries  hash     job -> interruptions      :marks    stream  wakes those who wait
+  sp:fleet:…                                   workers, schedules, rate limits and metrics
+
+In the findings Redis, which may be the same one:
+  sp:shadow:…                                  findings, verdicts and the outbox
+
+Scripts get one partition's keys only, so the journal can be sharded by stack.
+"""
+
+import zlib
+from typing import NamedTuple
+
+PARTITIONS = 16
+
+BLOBS = "sp:journal:blobs"
+KEY_IDS = "sp:journal:keys"
+FLEET = "sp:fleet:"
+WORKERS = f"{FLEET}workers"
+SHADOW = "sp:shadow:"
+
+
+class Partition(NamedTuple):
+    number: int
+
+    @property
+    def journal(self) -> str:
+        return f"sp:journal:{{{self.number}}}:"
+
+    @property
+    def runs(self) -> str:
+        return f"sp:run:{{{self.number}}}:"
+
+    @property
+    def feed(self) -> str:
+        return f"sp:feed:{{{self.number}}}"
+
+    @property
+    def serials(self) -> str:
+        return f"{self.journal}serials"
+
+    @property
+    def unknown(self) -> str:
+        return f"{self.journal}unknown"
+
+    @property
+    def alerts(self) -> str:
+        return f"{self.runs}alerts"
+
+    @property
+    def stack_records(self) -> str:
+        return f"sp:secret:{{{self.number}}}:stacks"
+
+    def events(self, stack: str, address: str) -> str:
+        return f"{self.journal}events:{instance_id(stack, address)}"
+
+    def heads(self, stack: str) -> str:
+        return f"{self.journal}heads:{stack}"
+
+    def states(self, stack: str) -> str:
+        return f"{self.journal}state:{stack}"
+
+    def run(self, run_id: str, part: str = "") -> str:
+        return f"{self.runs}run:{run_id}{':' if part else ''}{part}"
+
+    def run_secrets(self, run_id: str) -> str:
+        return f"sp:secret:{{{self.number}}}:run:{run_id}"
+
+
+ALL_PARTITIONS = tuple(Partition(number) for number in range(PARTITIONS))
+
+
+def partition_of(stack: str) -> Partition:
+    return ALL_PARTITIONS[zlib.crc32(stack.encode()) % PARTITIONS]
+
+
+def instance_id(stack: str, address: str) -> str:
+    return f"{stack}/{address}"
+
+
+def split_instance_id(instance: str) -> tuple[str, str]:
+    """A stack's name has no slash; an address may have some in its key."""
+    stack, _, address = instance.partition("/")
+    return stack, address

@@ -1,0 +1,90 @@
+"""The real half of the provider pair: it passes calls on and writes them down."""
+
+import time
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from shadowplan.journal.events import Call, ProviderSetup
+from shadowplan.journal.secrecy import credential_paths, digested, scrub
+from shadowplan.journal.store import Journal
+from shadowplan.lifecycle.jobs import Diagnostic
+from shadowplan.lifecycle.provider import SIDE_EFFECTS, CallFailed, Message, Provider
+from shadowplan.values.schema import Schema
+from shadowplan.values.value import Typed
+
+
+class RecordingProvider:
+    """`secrets` gives the strings to scrub from the provider's text, before the engine sees it, so
+    that a replay gets the same answer. `announce` runs before each call with a side effect."""
+
+    def __init__(
+        self,
+        provider: Provider,
+        secrets: Callable[[], Iterable[str]],
+        announce: Callable[[Call], None] | None = None,
+    ) -> None:
+        self.calls: list[Call] = []
+        self._provider = provider
+        self._secrets = secrets
+        self._announce = announce
+
+    def call(self, method: str, request: Message) -> Message:
+        if self._announce and method in SIDE_EFFECTS:
+            self._announce(Call(method=method, request=request))
+        started = time.perf_counter()
+        try:
+            response = self._provider.call(method, request)
+        except CallFailed as failure:
+            failure.output = scrub(failure.output, self._secrets())
+            call = Call(method=method, request=request, failure=str(failure), sent=failure.sent)
+            self.calls.append(replace(call, output=failure.output))
+            raise
+        if "diagnostics" in response:
+            response = scrubbed_response(response, set(self._secrets()))
+        micros = int((time.perf_counter() - started) * 1e6)
+        self.calls.append(Call(method=method, request=request, response=response, micros=micros))
+        return response
+
+
+def scrubbed_response(response: Message, secrets: set[str]) -> Message:
+    diagnostics = [
+        one | {name: scrub(one[name], secrets) for name in ("summary", "detail") if name in one}
+        for one in response["diagnostics"]
+    ]
+    return response | {"diagnostics": diagnostics}
+
+
+def record_provider_setup(
+    journal: Journal,
+    build: tuple[str, str, str],
+    schema: Schema,
+    config: Typed,
+    calls: Iterable[Call] = (),
+    diagnostics: tuple[Diagnostic, ...] = (),
+) -> str:
+    """Store how a build (source, version, digest) was configured, less its credentials."""
+    paths = credential_paths(schema.block, config)
+    redacted = schema.codec.encode(digested(config.value, paths, journal.keyring))
+    # Protocol 5 echoes the config in its answer, so only the diagnostics are kept.
+    kept = tuple(
+        Call(
+            method=call.method,
+            request=call.request | {"config": redacted},
+            response={k: v for k, v in (call.response or {}).items() if k == "diagnostics"},
+        )
+        for call in calls
+    )
+    source, version, digest = build
+    return journal.put_provider_setup(
+        ProviderSetup(
+            source=source,
+            version=version,
+            build=digest,
+            schema=journal.put_schema(schema),
+            config=redacted,
+            redacted=tuple(paths),
+            calls=kept,
+            diagnostics=diagnostics,
+        )
+    )

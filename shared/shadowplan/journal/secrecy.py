@@ -1,0 +1,194 @@
+"""Which records need the main key, and what never enters the journal at all.
+
+Credentials and write-only values are replaced by keyed digests, equal for equal values, so that a
+replay still sees whether they changed. Weak spot: a secret in an attribute that neither its schema
+nor a reference marks as sensitive is an ordinary value here, as it is to Terraform.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+
+from msgspec.structs import replace
+
+from shadowplan.journal.events import Call, JobEvent
+from shadowplan.journal.keyring import Keyring
+from shadowplan.lifecycle.jobs import AnyJob, Marked, ProvisionJob, StoredObject
+from shadowplan.lifecycle.provider import VALUE_FIELDS, Message
+from shadowplan.values.paths import MISSING, lookup, replace_at
+from shadowplan.values.schema import Block, Schema
+from shadowplan.values.types import Path, TypeMismatch
+from shadowplan.values.value import Dynamic, Typed, Unknown, Value, ValueSet, bare, children
+
+_CREDENTIAL_NAME = re.compile(
+    r"passw|passphrase|secret|token|credential|private|cookie|header|signature|bearer|license"
+    r"|connection_?str|external_id|kubeconfig|config_raw|apikey|cert"
+    r"|(^|[_-])(keys?|auth|authorization|pass|pwd|pat|jwt|dsn|sas|pem|pfx|env)($|[_-])",
+    re.IGNORECASE,
+)
+_CREDENTIAL_IN_URL = re.compile(
+    r"://[^/\s]*@|[?&;][\w-]*(key|token|secret|passw|sig)[\w-]*=", re.IGNORECASE
+)
+# Shorter ones would shred ordinary words.
+_MIN_SCRUBBED = 4
+
+
+def credential_paths(block: Block, config: Typed) -> list[Path]:
+    """Provider settings that are sensitive, come from a sensitive value or look like credentials."""
+    marked = config.sensitive | block.sensitive_paths(config.value)
+    return list(_credentials(config.value, (), marked))
+
+
+def _credentials(value: Value, path: Path, marked: frozenset[Path]) -> Iterator[Path]:
+    inner = bare(value)
+    if not _holds_data(inner):
+        return
+    named = bool(path) and isinstance(path[-1], str) and _CREDENTIAL_NAME.search(path[-1])
+    if path in marked or (named and not isinstance(inner, bool)):
+        yield path
+    elif isinstance(inner, str):
+        yield from [path] if _CREDENTIAL_IN_URL.search(inner) else []
+    else:
+        found = [
+            p for step, one in children(inner) for p in _credentials(one, (*path, step), marked)
+        ]
+        # A digest reorders a set, so nothing inside one has a lasting path.
+        yield from [path] if found and isinstance(inner, ValueSet) else found
+
+
+def digested(value: Value, paths: Iterable[Path], keyring: Keyring) -> Value:
+    for path in paths:
+        value = replace_at(value, path, lambda part: _digest(part, keyring))
+    return value
+
+
+def _digest(value: Value, keyring: Keyring) -> Value:
+    if isinstance(value, str):
+        return f"digest:{keyring.digest(value.encode())}"
+    if isinstance(value, int | Decimal) and not isinstance(value, bool):
+        return int(keyring.digest(str(value).encode())[:12], 16)
+    if isinstance(value, Dynamic):
+        return Dynamic(value.type, _digest(value.value, keyring))
+    if isinstance(value, dict):
+        return {key: _digest(member, keyring) for key, member in value.items()}
+    if isinstance(value, list | ValueSet):
+        return type(value)(_digest(element, keyring) for element in value)
+    return value
+
+
+def write_only_paths(block: Block, value: Value) -> list[Path]:
+    return list(block.find(value, lambda _, attribute: attribute.write_only))
+
+
+def without_write_only(block: Block, encoded: bytes | str, keyring: Keyring) -> bytes | str:
+    try:
+        value = block.codec.decode(encoded)
+    except TypeMismatch:
+        return encoded
+    hidden = digested(value, write_only_paths(block, value), keyring)
+    return encoded if hidden == value else block.codec.encode(hidden)
+
+
+def journal_config(config: Marked | None, schema: Schema, keyring: Keyring) -> Marked | None:
+    if config is None or not schema.block.has_write_only:
+        return config
+    return replace(config, value=without_write_only(schema.block, config.value, keyring))
+
+
+def journal_job(job: AnyJob, schema: Schema, keyring: Keyring) -> AnyJob:
+    if isinstance(job, ProvisionJob) or not schema.block.has_write_only:
+        return job
+    return replace(job, config=journal_config(job.config, schema, keyring))
+
+
+def journal_call(call: Call, schema: Schema, keyring: Keyring) -> Call:
+    if not schema.block.has_write_only:
+        return call
+
+    def hide(message: Message) -> Message:
+        return {
+            name: without_write_only(schema.block, field, keyring)
+            if name in VALUE_FIELDS
+            else field
+            for name, field in message.items()
+        }
+
+    response = call.response and hide(call.response)
+    return replace(call, request=hide(call.request), response=response)
+
+
+def texts_at(value: Value, paths: Iterable[Path]) -> set[str]:
+    """The strings at and beneath the paths, to be scrubbed from messages."""
+    found: set[str] = set()
+    pending = [lookup(value, path) for path in paths]
+    while pending:
+        part = bare(pending.pop())
+        if isinstance(part, str):
+            found.add(part)
+        pending += [child for _, child in children(part)]
+    return found
+
+
+def scrub(text: str, secrets: Iterable[str]) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= _MIN_SCRUBBED:
+            text = text.replace(secret, "(sensitive value)")
+    return text
+
+
+def job_values(event: JobEvent, schema: Schema) -> Iterator[tuple[Value, frozenset[Path]]]:
+    """Each value in a job's record, with every path that is sensitive anywhere in the job."""
+    objects, marked = _parts(event)
+    paths = {path for one in marked for path in one.sensitive}
+    paths |= {tuple(step for _, step in path) for one in objects for path in one.sensitive}
+    if not paths and not schema.block.has_sensitive:
+        return
+    encoded: list[bytes | str] = [one.attributes.decode() for one in objects]
+    encoded += [one.value for one in marked]
+    for call in event.calls:
+        answer = call.response or {}
+        for message in (call.request, answer, *answer.get("imported_resources", ())):
+            encoded += [message[name] for name in VALUE_FIELDS & message.keys()]
+    for one in dict.fromkeys(encoded):
+        value = schema.codec.decode(one)
+        yield value, schema.block.sensitive_paths(value) | paths
+
+
+def holds_sensitive_value(event: JobEvent, schema: Schema) -> bool:
+    objects, _ = _parts(event)
+    # Today's schema says nothing about what was sensitive under another version.
+    if any(one.flatmap or one.schema_version != schema.version for one in objects):
+        return True
+    try:
+        return any(
+            _holds_data(lookup(value, path))
+            for value, paths in job_values(event, schema)
+            for path in paths
+        )
+    except TypeMismatch:
+        return True
+
+
+def holds_risky_text(event: JobEvent) -> bool:
+    """Error text and the output of programs can quote anything, such as an environment."""
+    if any(one.sensitive for one in getattr(event.job, "provisioners", ())):
+        return True
+    if event.result is None or event.result.errors:
+        return True
+    return any(call.output or "output" in (call.response or ()) for call in event.calls)
+
+
+def _parts(event: JobEvent) -> tuple[list[StoredObject], list[Marked]]:
+    job, result = event.job, event.result
+    objects = [result and result.object, job and job.stored]
+    changes = [getattr(job, "change", None), result and result.change, result and result.drift]
+    marked = [getattr(job, "config", None)]
+    marked += [side for change in changes if change for side in (change.before, change.after)]
+    return [one for one in objects if one], [one for one in marked if one]
+
+
+def _holds_data(value: Value) -> bool:
+    value = bare(value)
+    if isinstance(value, dict | list | tuple):
+        return any(_holds_data(child) for _, child in children(value))
+    return not (value is None or value is MISSING or value == "" or isinstance(value, Unknown))

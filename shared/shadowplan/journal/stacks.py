@@ -1,0 +1,50 @@
+"""What is kept about a stack as a whole. Only the main key opens it, and no shadow reads it."""
+
+import re
+import uuid
+from typing import Any
+
+import msgspec
+
+from shadowplan.errors import InputError
+from shadowplan.journal.keys import partition_of
+from shadowplan.journal.store import Journal
+from shadowplan.lifecycle.jobs import Stored
+from shadowplan.values import exact_json
+
+_NAME = re.compile(r"[^/\x00-\x1f\x7f-\x9f\ud800-\udfff]{1,200}")
+
+
+class StackRecord(Stored, frozen=True, kw_only=True):
+    lineage: str = msgspec.field(default_factory=lambda: str(uuid.uuid4()))
+    sources: bytes = b""  # The msgpack of the Sources last applied or imported with.
+    versions: dict[str, str] = {}  # Provider source -> the version last applied with.
+    outputs: bytes = b"{}"  # JSON, as in a state file.
+    serial_offset: int = 0  # A state file's serial is this plus the journal's count of changes.
+    extra: bytes = b""
+    recorded: bool = False
+
+    @property
+    def output_values(self) -> dict[str, Any]:
+        outputs: dict[str, Any] = exact_json.loads(self.outputs)
+        return outputs
+
+
+def check_stack_name(name: str) -> str:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise InputError(
+            f"{name!r} cannot name a stack. Use up to 200 characters, with no slash and no "
+            "control character."
+        )
+    return name
+
+
+def read_stack_record(journal: Journal, stack: str) -> StackRecord | None:
+    sealed = journal.redis.hget(partition_of(stack).stack_records, stack)
+    return journal.keyring.open(sealed, stack, StackRecord) if sealed else None
+
+
+def write_stack_record(journal: Journal, stack: str, record: StackRecord) -> None:
+    """For callers outside a run. A run writes the record in the script that ends its step."""
+    sealed = journal.keyring.seal(record, stack)
+    journal.redis.hset(partition_of(stack).stack_records, stack, sealed)

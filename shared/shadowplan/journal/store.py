@@ -1,0 +1,270 @@
+"""Reading and appending to instances' journals.
+
+An append is atomic and idempotent. It names the head that its new state was folded from, and is
+refused if another append came first; an event that has already landed is recognised by its id.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from shadowplan.errors import RecordError, WrongKeyError
+from shadowplan.journal import keys
+from shadowplan.journal.alerts import Alert
+from shadowplan.journal.connection import Redis, Script
+from shadowplan.journal.events import AnyEvent, InstanceState, JobEvent, ProviderSetup
+from shadowplan.journal.fold import EMPTY, fold
+from shadowplan.journal.keyring import Keyring
+from shadowplan.journal.keys import Partition, instance_id, partition_of
+from shadowplan.lifecycle.jobs import Stored
+from shadowplan.values.schema import Schema
+
+APPEND_LUA = Path(__file__).with_name("append.lua")
+_APPEND = Script(APPEND_LUA, APPEND_LUA.with_name("append_only.lua"))
+_PAGE = 1000
+
+T = TypeVar("T")
+
+
+class Head(NamedTuple):
+    """An instance's state, and the number of the last event folded into it."""
+
+    number: int = 0
+    state: InstanceState = EMPTY
+
+
+class Append(Stored, frozen=True, kw_only=True):
+    """An event on its way in. `since` is any head from before the first attempt to append it."""
+
+    stack: str
+    address: str
+    event: AnyEvent
+    secret: bool = True
+    alert: Alert | None = None
+    since: int = 0
+    id: str = msgspec.field(default_factory=lambda: os.urandom(8).hex())
+
+
+class Entry(NamedTuple):
+    """A stream entry, still sealed. `kind` is the event's name, or "look" for a job that had no
+    effect on state, so that retention needs no key."""
+
+    instance: str
+    number: int
+    milliseconds: int
+    kind: str
+    sealed: bytes
+
+    @property
+    def job_id(self) -> str:
+        return f"{self.instance}@{self.number}"
+
+    def open(self, keyring: Keyring) -> AnyEvent:
+        return keyring.open(self.sealed, self.instance, AnyEvent)
+
+
+class Journal:
+    def __init__(self, redis: Redis, keyring: Keyring) -> None:
+        self.redis = redis
+        self.keyring = keyring
+        self._blobs: dict[str, Any] = {}
+
+    def check_key(self, *, writing: bool) -> None:
+        """Refuse another journal's key at once, so that it never looks like an empty state."""
+        if writing:
+            self.keyring.require_main()
+        used = {key_id.decode() for key_id in self.redis.smembers(keys.KEY_IDS)}
+        if used and used.isdisjoint(self.keyring.ids):
+            raise WrongKeyError(
+                f"This journal was written with key {', '.join(sorted(used))}, and SHADOWPLAN_KEY "
+                f"holds {', '.join(self.keyring.ids)}. Set it to the journal's key; to rotate, "
+                "give both, the new one first, separated by a comma."
+            )
+        if writing and self.keyring.ids[0] not in used:
+            self.redis.sadd(keys.KEY_IDS, self.keyring.ids[0])
+
+    def stacks(self, pattern: str = "*") -> list[str]:
+        found = self._from_each_partition("hkeys", "serials")
+        return [name for name in found if name == pattern or fnmatchcase(name, pattern)]
+
+    def outcome_unknown(self) -> list[str]:
+        return self._from_each_partition("smembers", "unknown")
+
+    def serial(self, stack: str) -> int:
+        return int(self.redis.hget(partition_of(stack).serials, stack) or 0)
+
+    def addresses(self, stack: str) -> list[str]:
+        """Every instance that has a journal, also those that were only planned or are gone."""
+        return [address for address, _ in self._scan(partition_of(stack).heads(stack))]
+
+    def states(self, stack: str) -> Iterator[tuple[str, InstanceState]]:
+        for address, sealed in self.sealed_states(stack):
+            yield address, self.open_state(stack, address, sealed)
+
+    def sealed_states(self, stack: str) -> Iterator[tuple[str, bytes]]:
+        return self._scan(partition_of(stack).states(stack))
+
+    def open_state(self, stack: str, address: str, sealed: bytes | None) -> InstanceState:
+        if not sealed:
+            return EMPTY
+        return self.keyring.open(sealed, instance_id(stack, address), InstanceState)
+
+    def head(self, stack: str, address: str) -> Head:
+        return self.heads(stack, [address])[0]
+
+    def heads(self, stack: str, addresses: Sequence[str]) -> list[Head]:
+        partition = partition_of(stack)
+        found: list[Head] = []
+        for page in pages(addresses):
+            # Heads are read first: a state newer than its head only makes the append conflict.
+            pipeline = self.redis.pipeline(transaction=False)
+            pipeline.hmget(partition.heads(stack), page).hmget(partition.states(stack), page)
+            found += [
+                Head(int(number or 0), self.open_state(stack, address, sealed))
+                for address, number, sealed in zip(page, *pipeline.execute(), strict=True)
+            ]
+        return found
+
+    def history(self, stack: str, address: str) -> Iterator[Entry]:
+        key, after = partition_of(stack).events(stack, address), 0
+        while page := self.redis.xrange(key, after + 1, "+", _PAGE):
+            entries = [read_entry(instance_id(stack, address), raw) for raw in page]
+            yield from entries
+            after = entries[-1].number
+
+    def entries(self, wanted: Sequence[tuple[str, int]]) -> list[Entry | None]:
+        """Entries by instance id and number, in one round trip. None for one that is gone."""
+        pipeline = self.redis.pipeline(transaction=False)
+        for instance, number in wanted:
+            stack, address = keys.split_instance_id(instance)
+            pipeline.xrange(partition_of(stack).events(stack, address), number, number)
+        return [
+            read_entry(instance, found[0]) if found else None
+            for (instance, _), found in zip(wanted, pipeline.execute(), strict=True)
+        ]
+
+    def append(self, appends: Sequence[Append]) -> None:
+        """Append events of one stack, all or none. An instance's events keep their order."""
+        if not appends:
+            return
+        stack = appends[0].stack
+        partition = partition_of(stack)
+        while True:
+            arguments = {**script_keys(partition), "appends": self.prepare_all(stack, appends)}
+            if _APPEND(self.redis, partition.feed, arguments) != b"conflict":
+                return
+
+    def prepare_all(self, stack: str, appends: Sequence[Append]) -> list[dict[str, Any]]:
+        addresses = list({append.address: None for append in appends})
+        heads = dict(zip(addresses, self.heads(stack, addresses), strict=True))
+        prepared, seen = [], set()
+        for append in appends:
+            arguments, heads[append.address] = self.prepare(append, heads[append.address])
+            prepared.append(arguments | {"follows": append.address in seen})
+            seen.add(append.address)
+        return prepared
+
+    def prepare(self, append: Append, head: Head) -> tuple[dict[str, Any], Head]:
+        """The arguments of append.lua, and the head that they lead to."""
+        place, event, before = instance_id(append.stack, append.address), append.event, head.state
+        after = fold(before, event, head.number + 1)
+        is_job = isinstance(event, JobEvent)
+        arguments: dict[str, Any] = {
+            "stack": append.stack,
+            "address": append.address,
+            "id": append.id,
+            "since": append.since,
+            "head": head.number,
+            "kind": "look" if is_job and after == before else event.__struct_config__.tag,
+            "event": self.keyring.seal(event, place, secret=append.secret),
+            "announce": is_job,
+        }
+        if after != before:
+            arguments["state"] = self.seal_state(place, after)
+            arguments["changed"] = after.objects != before.objects
+        if after.outcome_unknown != before.outcome_unknown:
+            arguments["unknown"] = after.outcome_unknown
+        if append.alert:
+            arguments["alert"] = msgspec.msgpack.encode(append.alert)
+        return arguments, Head(head.number + 1, after)
+
+    def seal_state(self, instance: str, state: InstanceState) -> bytes:
+        return b"" if state.is_empty else self.keyring.seal(state, instance, secret=state.secret)
+
+    def put_schema(self, schema: Schema) -> str:
+        return self._put_blob(schema.digest, schema)
+
+    def put_provider_setup(self, setup: ProviderSetup) -> str:
+        """Its calls must carry no timing, so that equal setups have one digest."""
+        encoded = msgspec.msgpack.encode(setup, order="deterministic")
+        return self._put_blob(hashlib.sha256(encoded).hexdigest()[:24], setup)
+
+    def schema(self, digest: str) -> Schema:
+        return self._blob(digest, Schema)
+
+    def provider_setup(self, digest: str) -> ProviderSetup:
+        return self._blob(digest, ProviderSetup)
+
+    def forget_blobs(self) -> None:
+        """Redis may have lost its last writes, so store each blob again when it is next used."""
+        self._blobs = {}
+
+    def _put_blob(self, digest: str, blob: object) -> str:
+        if digest not in self._blobs:
+            self.redis.hsetnx(keys.BLOBS, digest, self.keyring.seal(blob, digest, secret=False))
+            self._blobs[digest] = blob
+        return digest
+
+    def _blob(self, digest: str, type_: type[T]) -> T:
+        blob: T | None = self._blobs.get(digest)
+        if blob is None:
+            sealed = self.redis.hget(keys.BLOBS, digest)
+            if sealed is None:
+                raise RecordError(f"The journal lacks {digest}, which a record cites. Restore it.")
+            blob = self._blobs[digest] = self.keyring.open(sealed, digest, type_)
+        return blob
+
+    def _scan(self, key: str) -> Iterator[tuple[str, bytes]]:
+        seen = set()  # HSCAN may repeat a field.
+        for field, value in self.redis.hscan_iter(key, count=_PAGE):
+            if field not in seen:
+                seen.add(field)
+                yield field.decode(), value
+
+    def _from_each_partition(self, command: str, key: str) -> list[str]:
+        pipeline = self.redis.pipeline(transaction=False)
+        for partition in keys.ALL_PARTITIONS:
+            getattr(pipeline, command)(getattr(partition, key))
+        return sorted(name.decode() for names in pipeline.execute() for name in names)
+
+
+def script_keys(partition: Partition) -> dict[str, Any]:
+    return {"journal": partition.journal, "feed": partition.feed, "alerts": partition.alerts}
+
+
+def read_entry(instance: str, raw: tuple[bytes, dict[bytes, bytes]]) -> Entry:
+    entry_id, fields = raw
+    time = fields.get(b"t", b"")
+    return Entry(
+        instance,
+        int(entry_id.partition(b"-")[0]),
+        int(time) if time.isdigit() else 0,
+        fields.get(b"k", b"job").decode(errors="replace"),
+        fields.get(b"d", b""),
+    )
+
+
+def pages(items: Iterable[T], size: int = _PAGE) -> Iterator[list[T]]:
+    page: list[T] = []
+    for item in items:
+        page.append(item)
+        if len(page) == size:
+            yield page
+            page = []
+    if page:
+        yield page

@@ -1,0 +1,160 @@
+"""Settings, from `shadowplan.toml`, overridden by the environment.
+
+Each top-level setting NAME is also the variable SHADOWPLAN_NAME. Lists there are separated by
+commas, and `plugin_dirs` like PATH. Tables can be set only in the file.
+"""
+
+import codecs
+import os
+import re
+import tomllib
+import typing
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from shadowplan.errors import InputError, suggestion
+from shadowplan.lifecycle.policies import Policy
+from shadowplan.replay.settings import ShadowSettings
+
+FILE_NAME = "shadowplan.toml"
+PREFIX = "SHADOWPLAN_"
+EMBEDDED_FOLDER = ".shadowplan"
+
+_FILE_VARIABLE = f"{PREFIX}CONFIG"
+_SENTRY_VARIABLES = {
+    "SENTRY_DSN": "sentry_dsn",
+    "SENTRY_ENVIRONMENT": "environment",
+    "SENTRY_RELEASE": "release",
+}
+
+Positive = Annotated[int, msgspec.Meta(gt=0)]
+Seconds = Annotated[float, msgspec.Meta(gt=0, lt=1e10)]
+
+
+class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class ProcessLimits(Section, frozen=True, kw_only=True):
+    max_processes: Positive = 32
+    max_age_seconds: Seconds = 3600
+    max_calls: Positive = 100_000
+    max_memory_mb: Positive = 2048
+
+
+class Settings(Section, frozen=True, kw_only=True):
+    journal_url: str = ""
+    broker_url: str = ""
+    findings_url: str = ""
+    key: str = ""
+    plugin_dirs: tuple[str, ...] = ()
+    python_providers: dict[str, str] = {}
+    provider_processes: ProcessLimits = ProcessLimits()
+
+    customizers: tuple[str, ...] = ()
+    pre_diff_hooks: tuple[str, ...] = ()
+    post_diff_hooks: tuple[str, ...] = ()
+    policies: tuple[Policy, ...] = ()
+    allow_provisioners: bool | None = None  # Unset: only on the embedded default.
+    provisioners: dict[str, str] = {}
+
+    concurrency: Positive = 16  # For each queue.
+    lease_seconds: Seconds = 30
+    run_retention_days: Seconds = 7
+    spool_dir: str = f"{EMBEDDED_FOLDER}/spool"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    shadow: ShadowSettings = ShadowSettings()
+    sentry_dsn: str = ""
+    environment: str = ""
+    release: str = ""
+    console_url: str = ""
+
+    def __repr__(self) -> str:
+        return "Settings(…)"  # It holds the key and passwords.
+
+    @property
+    def embedded(self) -> bool:
+        return not self.journal_url
+
+    @property
+    def install_dir(self) -> Path:
+        return self.provider_dirs[0]
+
+    @property
+    def provider_dirs(self) -> list[Path]:
+        folders = [*self.plugin_dirs, f"{EMBEDDED_FOLDER}/plugins", ".terraform/providers"]
+        return [Path(folder).expanduser().absolute() for folder in folders]
+
+
+def load_settings(environ: Mapping[str, str] | None = None, **overrides: Any) -> Settings:
+    environ = os.environ if environ is None else environ
+    named = environ.get(_FILE_VARIABLE)
+    path = Path(named or FILE_NAME)
+    from_file = _read_file(path) if named or path.exists() else {}
+    _convert(from_file, str(path))
+    given = {name: value for name, value in overrides.items() if value is not None}
+    return _convert(from_file | _read_environment(environ) | given, "")
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        data = path.read_bytes()
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+        return tomllib.loads(re.sub(r"\r\n?", "\n", text))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check {_FILE_VARIABLE}.") from None
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Mend that line.") from None
+
+
+def _read_environment(environ: Mapping[str, str]) -> dict[str, Any]:
+    types = typing.get_type_hints(Settings)
+    names = {f"{PREFIX}{name.upper()}": name for name in types} | _SENTRY_VARIABLES
+    found: dict[str, Any] = {}
+    for variable, text in environ.items():
+        name = names.get(variable)
+        if name is None:
+            # Platforms invent variables from service names, so only a near miss is a mistake.
+            if variable.startswith(PREFIX) and (near := _near_variable(variable, names)):
+                raise InputError(f"{variable} is not a setting.{near}")
+        elif text.strip():
+            parts = text.split(os.pathsep if name == "plugin_dirs" else ",")
+            is_list = typing.get_origin(types[name]) is tuple
+            found[name] = [p.strip() for p in parts if p.strip()] if is_list else text.strip()
+    return found
+
+
+def _near_variable(variable: str, names: Mapping[str, str]) -> str:
+    known = [name.removeprefix(PREFIX) for name in names if name.startswith(PREFIX)]
+    near = suggestion(variable.removeprefix(PREFIX), known, cutoff=0.8)
+    return near.replace('"', f'"{PREFIX}', 1)
+
+
+def _convert(raw: dict[str, Any], file: str) -> Settings:
+    try:
+        return msgspec.convert(raw, Settings, strict=False)
+    except msgspec.ValidationError as error:
+        problem, _, where = str(error).partition(" - at `$")
+        path = where.strip(".`")
+        if unknown := re.match(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
+            name = f"{path}.{unknown[1]}".lstrip(".")
+            near = suggestion(unknown[1], _fields_at(path)) or " Remove it."
+            raise InputError(f"{file}: {name!r} is not a setting.{near}") from None
+        place = f"{file}: {path}" if file else f"{PREFIX}{path.upper()}"
+        raise InputError(f"{place}: {problem}. See docs/settings.md.") from None
+
+
+def _fields_at(path: str) -> list[str]:
+    section: Any = Settings
+    for name in re.findall(r"\w+", re.sub(r"\[[^]]*\]", "", path)):
+        section = typing.get_type_hints(section).get(name, Section)
+        while inner := [one for one in typing.get_args(section) if one not in (..., type(None))]:
+            section = inner[-1]
+    return list(getattr(section, "__struct_encode_fields__", ()))

@@ -1,0 +1,3 @@
+from shadowplan_workers.cli.main import main
+
+main()

@@ -1,0 +1,102 @@
+"""The `shadowplan` command. A subcommand's module is imported only when it runs."""
+
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from shadowplan.errors import ShadowplanError
+
+# Section -> name -> (module, summary). The module holds a click command of that name.
+COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
+    "Start": {
+        "demo": ("demo", "Show the whole story, in a temporary folder."),
+        "init": ("init", "Install the stack's providers."),
+    },
+    "Change a stack": {
+        "plan": ("changes", "Show and save what an apply would change."),
+        "apply": ("changes", "Apply a saved plan, or plan, ask and apply."),
+        "refresh": ("changes", "Read the real objects into state, and show drift."),
+        "destroy": ("changes", "Destroy everything in a stack."),
+        "cancel": ("changes", "Stop a run, saving what is in flight."),
+    },
+    "State": {
+        "output": ("state", "Show a stack's outputs."),
+        "state": ("state", "Pull, push, list or remove state."),
+        "import": ("edits", "Adopt an existing object."),
+        "taint": ("edits", "Have the next plan replace an instance."),
+        "untaint": ("edits", "Undo a taint."),
+        "resolve": ("edits", "Settle a create whose outcome is unknown."),
+        "history": ("history", "Show an instance's journal."),
+    },
+    "Shadow": {
+        "replay": ("replay", "Replay what is recorded, or try a candidate provider."),
+        "shadow": ("shadow", "Replay jobs as they end."),
+        "groups": ("shadow", "List, create and delete shadow groups."),
+        "export": ("replay", "Write journals to a file that replays with no Redis."),
+        "record": ("record", "Run terraform or tofu, journalling its provider calls."),
+    },
+    "Operate": {
+        "status": ("status", "Show workers, runs and unknown outcomes."),
+        "worker": ("fleet", "Run jobs."),
+        "scheduler": ("scheduler", "Refresh stacks at their set interval."),
+        "web": ("web", "Serve the read-only console and metrics."),
+        "up": ("fleet", "Keep the embedded Redis and a worker running."),
+        "down": ("fleet", "Stop what `up` started."),
+        "keygen": ("fleet", "Print a new key, or the shadow key of the current one."),
+        "doctor": ("doctor", "Check a set-up, and say how to mend it."),
+        "compact": ("upkeep", "Apply retention now."),
+        "backup": ("upkeep", "Write the journal to a file."),
+        "restore": ("upkeep", "Read a backup into an empty journal."),
+        "reindex": ("upkeep", "Rebuild state and indexes from the journals."),
+        "rekey": ("upkeep", "Seal everything again with the first key."),
+    },
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for section in COMMANDS.values() for name in section]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        for section in COMMANDS.values():
+            if cmd_name in section:
+                module = import_module(f"{__package__}.{section[cmd_name][0]}")
+                commands = (one for one in vars(module).values() if isinstance(one, click.Command))
+                return next(one for one in commands if one.name == cmd_name)
+        return None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{n:9}", summary) for n, (_, summary) in section.items()])
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="shadowplan")
+def shadowplan() -> None:
+    """Run Terraform providers as a service, and see what a change would do before it does."""
+
+
+def main() -> None:
+    sys.exit(_run())
+
+
+def _run() -> int:
+    """A command's return value is its exit code. Any error, of usage too, is 1."""
+    try:
+        code: int | None = shadowplan.main(prog_name="shadowplan", standalone_mode=False)
+        sys.stdout.flush()
+        return code or 0
+    except click.ClickException as error:
+        error.show()
+    except click.Abort:
+        click.echo("Interrupted.", err=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (ShadowplanError, OSError) as error:
+        from shadowplan_workers.cli.terminal import show_error
+
+        show_error(error)
+    return 1
