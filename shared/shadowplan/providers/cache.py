@@ -1,0 +1,71 @@
+"""The per-user cache, which any number of processes share. Deleting it loses nothing."""
+
+import fcntl
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+
+_DIGEST_LENGTH = 16
+
+
+def cache_dir() -> Path:
+    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(base).absolute() / "shadowplan"
+
+
+@contextmanager
+def locked(target: Path) -> Iterator[None]:
+    """Excludes other threads and processes, through a lock file beside the target."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with target.with_name(f".{target.name}.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """An empty folder that becomes the target in one step, unless someone else got there first."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".staging-", dir=target.parent) as scratch:
+        folder = Path(scratch, "content")
+        folder.mkdir()
+        yield folder
+        try:
+            folder.rename(target)
+        except OSError:
+            if not target.is_dir():
+                raise
+
+
+def remember(path: Path, content: bytes) -> None:
+    """Write a file in one step. A cache that cannot be written only costs time."""
+    partial = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(content)
+        partial.replace(path)
+    except OSError:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def file_digest(path: str) -> str:
+    """A short SHA-256, read once per file: the AWS provider is over a gigabyte."""
+    status = os.stat(path)
+    return _digest(path, status.st_size, status.st_mtime_ns, status.st_ino)
+
+
+@lru_cache(maxsize=1024)
+def _digest(path: str, *stamp: int) -> str:
+    note = cache_dir() / "digests" / hashlib.sha256(repr((path, stamp)).encode()).hexdigest()
+    with suppress(OSError, ValueError):
+        if len(known := note.read_text()) == _DIGEST_LENGTH:
+            return known
+    with open(path, "rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()[:_DIGEST_LENGTH]
+    remember(note, digest.encode())
+    return digest

@@ -1,0 +1,154 @@
+"""Which provider builds this machine has.
+
+Nothing is remembered but digests: a look-up lists one provider's folders, so it is cheap and
+sees what was installed a moment ago.
+"""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from types import MappingProxyType
+
+from shadowplan.errors import InputError, suggestion
+from shadowplan.providers import mirror
+from shadowplan.providers.cache import file_digest
+from shadowplan.providers.versions import is_version, satisfies, version_key
+
+_UNVERSIONED = "0.0.0"
+
+
+@dataclass(frozen=True, slots=True)
+class Build:
+    source: str
+    version: str
+    digest: str
+    command: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.source} {self.version}"
+
+
+class Catalog:
+    """Earlier folders win. A Python provider hides the binaries of the same source."""
+
+    def __init__(
+        self, dirs: Sequence[Path], python_providers: Mapping[str, str] = MappingProxyType({})
+    ) -> None:
+        self.dirs = [Path(folder).absolute() for folder in dirs]
+        self._python = {
+            mirror.checked_source(source): entry for source, entry in python_providers.items()
+        }
+
+    def find(self, source: str, constraint: str = "", prefer: str = "") -> Build:
+        """The preferred version while the constraint allows it, else the newest that it allows."""
+        source = mirror.checked_source(source)
+        if source in self._python:
+            return self._find_python(source, constraint)
+        packages = self._packages(source)
+        allowed = [package for package in packages if satisfies(package[0], constraint)]
+        if prefer and prefer != _UNVERSIONED and satisfies(prefer, constraint):
+            allowed = [one for one in allowed if version_key(one[0]) == version_key(prefer)]
+            if packages and not allowed:
+                raise InputError(
+                    f"The stack was last applied with provider {source} {prefer}, which is not "
+                    f"installed{self._whereabouts(packages)}. Install it with `shadowplan init "
+                    f"--provider {source}@{prefer}`, or move on with --upgrade."
+                )
+        if not allowed:
+            kept = prefer if prefer and satisfies(prefer, constraint) else ""
+            raise self._missing(source, kept or constraint.strip(), packages)
+        return _binary_build(source, *max(allowed, key=lambda one: version_key(one[0])))
+
+    def exact(self, source: str, version: str, digest: str = "") -> Build:
+        source, key = mirror.checked_source(source), version_key(version)
+        if source in self._python:
+            builds = [self._find_python(source, version)]
+        else:
+            packages = self._packages(source)
+            builds = [_binary_build(source, *one) for one in packages if version_key(one[0]) == key]
+            if not builds:
+                raise self._missing(source, version, packages)
+        for build in builds:
+            if digest in ("", build.digest):
+                return build
+        raise InputError(
+            f"Provider {source} {version} is installed as build {builds[0].digest}, but build "
+            f"{digest} is needed. Install the same binary on every worker, or plan again."
+        )
+
+    def installed(self) -> list[Build]:
+        builds = [_python_build(source, entry) for source, entry in self._python.items()]
+        for source in self._sources() - self._python.keys():
+            first = dict(reversed(self._packages(source)))
+            builds += [_binary_build(source, *package) for package in first.items()]
+        return sorted(builds, key=lambda build: (build.source, version_key(build.version)))
+
+    def _find_python(self, source: str, constraint: str) -> Build:
+        build = _python_build(source, self._python[source])
+        if build.version != _UNVERSIONED and not satisfies(build.version, constraint):
+            raise InputError(
+                f"The Python provider {source} is at version {build.version}, but {constraint} "
+                "is needed. Change the constraint, or the provider's entry in the settings."
+            )
+        return build
+
+    def _sources(self) -> set[str]:
+        return {source for folder in self.dirs for source in mirror.sources(folder)}
+
+    def _packages(self, source: str) -> list[tuple[str, str]]:
+        return [package for folder in self.dirs for package in mirror.packages(folder, source)]
+
+    def _whereabouts(self, packages: list[tuple[str, str]]) -> str:
+        versions = sorted({version for version, _ in packages}, key=version_key)
+        searched = ", ".join(map(str, self.dirs)) or "no folders"
+        return f" (searched {searched}{'; found ' if versions else ''}{', '.join(versions)})"
+
+    def _missing(self, source: str, wanted: str, packages: list[tuple[str, str]]) -> InputError:
+        named = f"{source} {wanted}".rstrip()
+        option = f" --provider {source}@{wanted}" if is_version(wanted) else ""
+        known = {mirror.provider_name(one): one for one in self._sources() | self._python.keys()}
+        namesake = known.get(mirror.provider_name(source), source)
+        near = suggestion(mirror.provider_name(source), known) if not packages else ""
+        if namesake != source and not packages:
+            near = f' Did you mean "{namesake}"?'
+        elif mirror.provider_name(source) in known:
+            near = ""
+        return InputError(
+            f"Provider {named} is not installed{self._whereabouts(packages)}. Run `shadowplan "
+            f"init{option}`, or add its folder to SHADOWPLAN_PLUGIN_DIRS.{near}"
+        )
+
+
+def _binary_build(source: str, version: str, package: str) -> Build:
+    try:
+        binary = mirror.unpacked_binary(package, source)
+        return Build(source, version, file_digest(binary), (binary,))
+    except OSError as error:
+        raise InputError(
+            f"Cannot read provider {source} {version} at {package}: {error.strerror}. "
+            "Mend the file's permissions, or delete it and run `shadowplan init`."
+        ) from None
+
+
+def _python_build(source: str, entry: str) -> Build:
+    target, _, version = entry.partition("@")
+    module, _, attribute = target.partition(":")
+    if not (module and attribute) or (version and not is_version(version)):
+        raise InputError(
+            f"The Python provider {source} is set to {entry!r}. "
+            "Write it like package.module:provider, or package.module:provider@1.2.0."
+        )
+    try:
+        spec = find_spec(module)
+        digest = file_digest(spec.origin) if spec and spec.origin else ""
+    except (ImportError, ValueError, OSError):
+        digest = ""
+    if not digest:
+        raise InputError(
+            f"Cannot find the module {module!r} of the Python provider {source}. "
+            "Install it beside shadowplan, or add its folder to PYTHONPATH."
+        )
+    command = (sys.executable, "-m", "shadowplan.sdk.serve", target)
+    return Build(source, version or _UNVERSIONED, digest, command)

@@ -1,0 +1,171 @@
+"""Programs and providers from conda-forge.
+
+py-rattler is imported, and the network is used, only for what the cache lacks. A conda package
+names no namespace, so a provider is chosen by the last part of its source.
+"""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from shadowplan.errors import InfrastructureError, InputError, ShadowplanError
+from shadowplan.providers import mirror
+from shadowplan.providers.cache import cache_dir, locked, staged
+from shadowplan.providers.catalog import Build, Catalog
+from shadowplan.providers.versions import (
+    check_constraint,
+    is_pinned,
+    is_version,
+    newest,
+    version_key,
+)
+
+if TYPE_CHECKING:
+    from rattler import Gateway, RepoDataRecord
+
+CHANNEL = "conda-forge"
+
+T = TypeVar("T")
+
+
+def install_program(package: str, version: str = "*") -> Path:
+    """A prefix whose bin/ holds the package's programs. `version` is like 8, 7.0.15 or >=8."""
+    label = "any" if version == "*" else version
+    name = re.sub(r"[^\w.-]", lambda odd: f"+{ord(odd[0]):x}", f"{package}-{label}")
+    prefix = cache_dir() / "programs" / name
+    # A prefix cannot be moved once it is made, so a last file says that it is whole.
+    whole = prefix / ".installed"
+    if not whole.exists():
+        with _installing(package), locked(prefix):
+            if not whole.exists():
+                shutil.rmtree(prefix, ignore_errors=True)
+                series = ".*" if re.fullmatch(r"[0-9.]+", version) else ""
+                _run(lambda: _install(f"{package} {version}{series}", prefix))
+                whole.touch()
+    return prefix
+
+
+def install_provider(source: str, constraint: str, into: Path, *, upgrade: bool = False) -> Build:
+    """Install the newest version allowed. Without `upgrade`, one that is there already will do."""
+    source = mirror.checked_source(source)
+    check_constraint(constraint)
+    if source.count("/") == 2:
+        raise InputError(
+            f"{source} belongs to a private registry. Install it with --from registry."
+        )
+    version = newest(dict(mirror.packages(into, source)), constraint)
+    if upgrade or not version:
+        with _installing(source):
+            version, binary = _cached_provider(source, constraint)
+            if version not in dict(mirror.packages(into, source)):
+                with staged(mirror.package_dir(into, source, version)) as folder:
+                    _link(binary, folder / Path(binary).name)
+    return Catalog([into]).exact(source, version)
+
+
+def _cached_provider(source: str, constraint: str) -> tuple[str, str]:
+    store, name = cache_dir() / "providers", mirror.provider_name(source)
+    stored_as = f"{CHANNEL}/{name}"
+    cached = dict(mirror.packages(store, stored_as))
+    if is_pinned(constraint) and (version := newest(cached, constraint)):
+        return version, cached[version]
+    offered = _run(lambda: _releases(f"terraform-provider-{name}"))
+    if not (version := newest(offered, constraint)):
+        listed = ", ".join(sorted(offered, key=version_key)[-8:])
+        raise InputError(
+            f"conda-forge has no provider {f'{source} {constraint}'.strip()} for {mirror.PLATFORM}."
+            + (f" Its latest versions are {listed}." if listed else "")
+            + " Check the name and version, or use --from registry."
+        )
+    target = mirror.package_dir(store, stored_as, version)
+    with locked(target):
+        if not target.is_dir():
+            with staged(target) as folder:
+                _run(lambda: _download(offered[version], folder / f"terraform-provider-{name}"))
+    return version, dict(mirror.packages(store, stored_as))[version]
+
+
+def _link(binary: str, target: Path) -> None:
+    try:
+        os.link(binary, target)
+    except OSError:
+        shutil.copy2(binary, target)
+
+
+def _gateway() -> "Gateway":
+    from rattler import Gateway
+
+    return Gateway(cache_dir=cache_dir() / "conda" / "index")
+
+
+async def _install(spec: str, prefix: Path) -> None:
+    from rattler import VirtualPackage, install, solve
+
+    records = await solve(
+        [CHANNEL], [spec], gateway=_gateway(), virtual_packages=VirtualPackage.detect()
+    )
+    packages = cache_dir() / "conda" / "packages"
+    await install(records, prefix, cache_dir=packages, show_progress=False)
+
+
+async def _releases(package: str) -> dict[str, "RepoDataRecord"]:
+    """The latest build of each version."""
+    from rattler import Platform
+
+    found = await _gateway().query([CHANNEL], [Platform.current()], [package], recursive=False)
+    records = sorted((one for group in found for one in group), key=lambda one: one.build_number)
+    return {str(one.version): one for one in records if is_version(str(one.version))}
+
+
+async def _download(record: "RepoDataRecord", stem: Path) -> None:
+    from rattler import Client
+    from rattler.package_streaming import download_and_extract
+
+    with tempfile.TemporaryDirectory(dir=stem.parent) as scratch:
+        await download_and_extract(Client(), record.url, Path(scratch), record.sha256)
+        found = Path(scratch).rglob(f"{stem.name}*")
+        binaries = [path for path in found if path.is_file() and not path.is_symlink()]
+        if not binaries:
+            raise InputError(
+                f"conda-forge's {record.file_name} holds no provider. Use --from registry."
+            )
+        binary = max(binaries, key=lambda path: path.stat().st_size)
+        binary.chmod(0o755)
+        binary.rename(f"{stem}_v{record.version}")
+
+
+def _run(work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """On a thread of its own, because the caller's may be running an event loop."""
+    import asyncio
+    from concurrent.futures import Future
+    from threading import Thread
+
+    result: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            result.set_result(asyncio.run(work()))
+        except BaseException as error:
+            result.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return result.result()
+
+
+@contextmanager
+def _installing(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ShadowplanError:
+        raise
+    except Exception as error:  # py-rattler's errors share no base class.
+        reason = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+        raise InfrastructureError(
+            f"Cannot install {what} from conda-forge: {reason}. "
+            f"Check the network, and that {cache_dir()} can be written."
+        ) from error

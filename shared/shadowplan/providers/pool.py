@@ -1,0 +1,283 @@
+"""Warm provider processes: one per build and configuration, shared by every thread.
+
+- A process is configured once, and never again. One that has only given its schemas is still
+  free to take any configuration.
+- A process that is leased is never stopped. When it is worn, new leases get a fresh one and it
+  ends with its last lease. If the cap leaves no room for a fresh one, it serves on meanwhile.
+- A process counts against the cap from before it starts until it has ended.
+- Starting, configuring and stopping happen outside the lock.
+
+Weak spot: at the cap, a thread that holds a lease and asks for a second process can wait for
+itself. A lease loads its build's schemas first, so asking for those is always safe.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from shadowplan.lifecycle.provider import CallFailed, Provider
+from shadowplan.providers import wire
+from shadowplan.providers.cache import cache_dir
+from shadowplan.providers.catalog import Build
+from shadowplan.providers.mirror import provider_name
+from shadowplan.providers.process import PluginProcess, plugin_environment
+from shadowplan.providers.schemas import ProviderSchemas
+
+__all__ = ["ProcessStatus", "ProviderPool", "ProviderSchemas"]
+
+T = TypeVar("T")
+_Key = tuple[Build, str | None]  # None: not configured.
+
+_WEIGH_SECONDS = 1.0
+_TIDY_SECONDS = 30.0
+
+
+class ProcessStatus(NamedTuple):
+    source: str
+    version: str
+    config_key: str | None
+    pid: int
+    protocol: int
+    age_seconds: float
+    calls: int
+    memory_mb: float
+    leases: int
+    retiring: bool
+
+
+@dataclass(eq=False, slots=True)
+class _Slot:
+    key: _Key
+    process: PluginProcess | None = None
+    reusable: bool = False  # The process that it took over was never configured.
+    ready: bool = False
+    configured: Any = None
+    error: Exception | None = None
+    leases: int = 1
+    used: float = 0.0
+    weighed: float = float("-inf")
+    heavy: bool = False
+
+
+class ProviderPool:
+    def __init__(
+        self,
+        *,
+        cache: Path | None = None,
+        max_processes: int = 32,
+        max_age_seconds: float = 3600,
+        max_calls: int = 100_000,
+        max_memory_mb: float = 2048,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
+        self._cache = (cache or cache_dir()) / "schemas-1"
+        self._max_processes = max(1, max_processes)
+        self._max_age_seconds = max_age_seconds
+        self._max_calls = max_calls
+        self._max_memory_mb = max_memory_mb
+        self._environment = environment
+        self._schemas: dict[Build, ProviderSchemas] = {}
+        self._schema_locks: dict[Build, threading.Lock] = {}
+        self._changed = threading.Condition()
+        self._slots: set[_Slot] = set()
+        self._serving: dict[_Key, _Slot] = {}  # The slots that take new leases.
+        self._closed = threading.Event()
+        self._tidier: threading.Thread | None = None
+
+    def __enter__(self) -> "ProviderPool":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def schemas(self, build: Build) -> ProviderSchemas:
+        if build not in self._schemas:
+            with self._schema_locks.setdefault(build, threading.Lock()):
+                if build not in self._schemas:
+                    self._schemas[build] = self._load_schemas(build)
+        return self._schemas[build]
+
+    @contextmanager
+    def lease(
+        self, build: Build, config_key: str, configure: Callable[[Provider], T]
+    ) -> Iterator[tuple[Provider, T]]:
+        """`configure` runs once per process. If it raises, all who waited for it get its error."""
+        self.schemas(build)
+        slot = self._acquire((build, config_key), configure)
+        assert slot.process
+        try:
+            yield slot.process, slot.configured
+        finally:
+            self._release(slot)
+
+    def processes(self) -> list[ProcessStatus]:
+        with self._changed:
+            running = [(slot, slot.process) for slot in self._slots if slot.process]
+            serving = set(self._serving.values())
+        return [
+            ProcessStatus(
+                source=slot.key[0].source,
+                version=slot.key[0].version,
+                config_key=slot.key[1],
+                pid=process.pid,
+                protocol=process.protocol,
+                age_seconds=time.monotonic() - process.started,
+                calls=process.calls,
+                memory_mb=process.memory_mb(),
+                leases=slot.leases,
+                retiring=slot not in serving,
+            )
+            for slot, process in sorted(running, key=lambda pair: pair[1].started)
+            if process.alive
+        ]
+
+    def close(self) -> None:
+        """Idle processes end now, and the others with their last lease."""
+        with self._changed:
+            self._closed.set()
+            idle = [slot for slot in self._serving.values() if not slot.leases]
+            self._serving.clear()
+            self._changed.notify_all()
+        for slot in idle:
+            self._discard(slot)
+
+    def _load_schemas(self, build: Build) -> ProviderSchemas:
+        path = self._cache / build.digest
+        # A Python provider's digest covers one module, and its schemas may come from others.
+        cacheable = len(build.command) == 1
+        if cacheable and (cached := ProviderSchemas.load(path)):
+            return cached
+        slot = self._acquire((build, None), lambda _: None)
+        assert slot.process
+        try:
+            schemas = ProviderSchemas.fetch(slot.process, slot.process.protocol, str(build))
+        finally:
+            self._release(slot)
+        if not cacheable:
+            return schemas
+        schemas.save(path)
+        return ProviderSchemas.load(path) or schemas
+
+    def _acquire(self, key: _Key, configure: Callable[[Provider], Any]) -> _Slot:
+        with self._changed:
+            while not (slot := self._claim(key)):
+                starting = self._serving.get(key)
+                self._changed.wait()
+                if starting and starting.error:
+                    raise starting.error
+        if not slot.ready:
+            self._prepare(slot, configure)
+        return slot
+
+    def _claim(self, key: _Key) -> _Slot | None:
+        """A slot to use, or to prepare if it is not ready. None means wait."""
+        if self._closed.is_set():
+            raise CallFailed("The worker is shutting down. Try again.", sent=False)
+        if slot := self._serving.get(key):
+            if not slot.ready:
+                return None
+            assert slot.process
+            if not self._worn(slot) or (slot.leases and slot.process.healthy and self._full()):
+                slot.leases += 1
+                return slot
+            if not slot.leases:
+                return self._take_over(slot, key)
+            del self._serving[key]
+        spare = self._serving.get((key[0], None))
+        if spare and not spare.leases:
+            return self._take_over(spare, key)
+        if len(self._slots) < self._max_processes:
+            slot = self._serving[key] = _Slot(key)
+            self._slots.add(slot)
+            return slot
+        idle = [slot for slot in self._serving.values() if not slot.leases]
+        return self._take_over(min(idle, key=lambda slot: slot.used), key) if idle else None
+
+    def _full(self) -> bool:
+        busy = all(slot.leases for slot in self._serving.values())
+        return busy and len(self._slots) >= self._max_processes
+
+    def _take_over(self, old: _Slot, key: _Key) -> _Slot:
+        """A new slot in an idle one's place. Preparing it reuses or stops the old process."""
+        assert old.process
+        reusable = old.key == (key[0], None) and not self._worn(old)
+        del self._serving[old.key]
+        self._slots.remove(old)
+        slot = self._serving[key] = _Slot(key, old.process, reusable=reusable)
+        self._slots.add(slot)
+        return slot
+
+    def _prepare(self, slot: _Slot, configure: Callable[[Provider], Any]) -> None:
+        try:
+            if not slot.reusable:
+                self._start(slot)
+            assert slot.process
+            slot.configured = configure(slot.process)
+        except BaseException as error:
+            slot.error = error if isinstance(error, Exception) else None
+            self._discard(slot)
+            raise
+        with self._changed:
+            slot.ready = True
+            self._changed.notify_all()
+            if not self._tidier:
+                self._tidier = threading.Thread(target=self._tidy, name="providers", daemon=True)
+                self._tidier.start()
+
+    def _start(self, slot: _Slot) -> None:
+        build, config_key = slot.key
+        if slot.process:
+            slot.process.stop()
+            slot.process = None
+        environment = plugin_environment(self._environment, provider_name(build.source))
+        slot.process = PluginProcess(build.command, environment, str(build))
+        if config_key is not None and not self._schemas[build].schema_call_optional:
+            slot.process.call(wire.GET_SCHEMA, {})
+
+    def _release(self, slot: _Slot) -> None:
+        with self._changed:
+            slot.leases -= 1
+            if slot.leases:
+                return
+            if self._serving.get(slot.key) is slot:
+                slot.used = time.monotonic()
+                self._changed.notify_all()
+                return
+        self._discard(slot)
+
+    def _discard(self, slot: _Slot) -> None:
+        try:
+            if slot.process:
+                slot.process.stop()
+        finally:
+            with self._changed:
+                if self._serving.get(slot.key) is slot:
+                    del self._serving[slot.key]
+                self._slots.remove(slot)
+                self._changed.notify_all()
+
+    def _worn(self, slot: _Slot) -> bool:
+        process, now = slot.process, time.monotonic()
+        assert process
+        if not slot.heavy and now - slot.weighed >= _WEIGH_SECONDS:
+            slot.weighed, slot.heavy = now, process.memory_mb() > self._max_memory_mb
+        return (
+            slot.heavy
+            or not process.healthy
+            or process.calls >= self._max_calls
+            or now - process.started >= self._max_age_seconds
+        )
+
+    def _tidy(self) -> None:
+        """Ends worn processes that nobody asks for again."""
+        while not self._closed.wait(_TIDY_SECONDS):
+            with self._changed:
+                worn = [one for one in self._serving.values() if not one.leases and self._worn(one)]
+                for slot in worn:
+                    del self._serving[slot.key]
+            for slot in worn:
+                self._discard(slot)

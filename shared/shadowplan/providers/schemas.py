@@ -1,0 +1,234 @@
+"""A provider's schemas: their protobuf form, and their copy in the cache.
+
+They are kept as the provider sent them, and a type is parsed when it is first used. The cached
+file is mapped rather than read, so a large provider costs little memory.
+"""
+
+import json
+import mmap
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from google.protobuf.message import DecodeError
+
+from shadowplan.errors import ProviderError
+from shadowplan.lifecycle.provider import Message, Provider
+from shadowplan.providers import wire
+from shadowplan.providers.cache import remember
+from shadowplan.providers.proto import calls_pb2
+from shadowplan.values import exact_json
+from shadowplan.values.schema import Attribute, Block, Nested, Nesting, Schema
+
+_NESTINGS: dict[int, Nesting] = {1: "single", 2: "list", 3: "set", 4: "map", 5: "group"}
+_FLAGS = ("required", "optional", "computed", "sensitive", "write_only")
+
+
+class _Sent(msgspec.Struct, frozen=True):
+    protocol: int
+    provider: memoryview
+    resources: dict[str, memoryview]
+    data_sources: dict[str, memoryview]
+    identities: dict[str, memoryview]
+    provider_meta: bool
+    plan_destroy: bool
+    schema_call_optional: bool
+
+
+class ProviderSchemas:
+    """Asking twice for a type gives the same object, so its codecs are compiled once."""
+
+    def __init__(self, sent: _Sent) -> None:
+        self._sent = sent
+        self._resources: dict[str, Schema] = {}
+        self._data_sources: dict[str, Schema] = {}
+        self.resource_names = tuple(sent.resources)
+        self.data_source_names = tuple(sent.data_sources)
+        # If not, a new process must be asked for its schemas before anything else.
+        self.schema_call_optional = sent.schema_call_optional
+
+    @classmethod
+    def from_responses(
+        cls, protocol: int, schemas: Message, identities: Message | None = None
+    ) -> "ProviderSchemas":
+        def views(response: Message, field: str) -> dict[str, memoryview]:
+            return {name: memoryview(one) for name, one in response.get(field, {}).items()}
+
+        capabilities = schemas.get("server_capabilities", {})
+        return cls(
+            _Sent(
+                protocol=protocol,
+                provider=memoryview(schemas.get("provider", b"")),
+                resources=views(schemas, "resource_schemas"),
+                data_sources=views(schemas, "data_source_schemas"),
+                identities=views(identities or {}, "identity_schemas"),
+                provider_meta="provider_meta" in schemas,
+                plan_destroy=capabilities.get("plan_destroy", False),
+                schema_call_optional=capabilities.get("get_provider_schema_optional", False),
+            )
+        )
+
+    @classmethod
+    def fetch(cls, provider: Provider, protocol: int, name: str) -> "ProviderSchemas":
+        responses = [provider.call(one, {}) for one in (wire.GET_SCHEMA, wire.GET_IDENTITY_SCHEMAS)]
+        for diagnostic in (one for each in responses for one in each.get("diagnostics", ())):
+            if diagnostic["severity"] == "error":
+                raise ProviderError(
+                    f"Provider {name} could not give its schemas: {diagnostic['summary']!r}. "
+                    "Try another version of it."
+                )
+        return cls.from_responses(protocol, *responses)
+
+    @classmethod
+    def load(cls, path: Path) -> "ProviderSchemas | None":
+        try:
+            with path.open("rb") as file:
+                mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            return cls(msgspec.msgpack.decode(mapped, type=_Sent))
+        except (OSError, ValueError, msgspec.DecodeError):
+            return None
+
+    def save(self, path: Path) -> None:
+        remember(path, msgspec.msgpack.encode(self._sent))
+
+    @cached_property
+    def provider(self) -> Schema:
+        return decode_schema(self._sent.protocol, bytes(self._sent.provider))
+
+    def resource(self, name: str) -> Schema | None:
+        if name not in self._resources and name in self._sent.resources:
+            schema = self._decode(self._sent.resources[name], plan_destroy=self._sent.plan_destroy)
+            if name in self._sent.identities:
+                schema = _with_identity(schema, bytes(self._sent.identities[name]))
+            self._resources.setdefault(name, schema)
+        return self._resources.get(name)
+
+    def data_source(self, name: str) -> Schema | None:
+        if name not in self._data_sources and name in self._sent.data_sources:
+            self._data_sources.setdefault(name, self._decode(self._sent.data_sources[name]))
+        return self._data_sources.get(name)
+
+    def _decode(self, data: memoryview, *, plan_destroy: bool = False) -> Schema:
+        return msgspec.structs.replace(
+            decode_schema(self._sent.protocol, bytes(data)),
+            provider_meta=self._sent.provider_meta,
+            plan_destroy=plan_destroy,
+        )
+
+
+def decode_schema(protocol: int, data: bytes) -> Schema:
+    try:
+        message = wire.PROTOCOLS[protocol].Schema.FromString(data)
+        return Schema(version=message.version, block=_read_block(message.block))
+    except (DecodeError, KeyError, ValueError):
+        raise ProviderError(
+            "A provider declared a malformed schema. Try another version of it."
+        ) from None
+
+
+def encode_schema(protocol: int, schema: Schema) -> bytes:
+    """Protocol 5 cannot express nested attributes."""
+    block = _write_block(schema.block)
+    message = wire.PROTOCOLS[protocol].Schema(version=schema.version, block=block)
+    return bytes(message.SerializeToString())
+
+
+def schema_response(
+    provider: Schema, resources: Mapping[str, Schema], data_sources: Mapping[str, Schema]
+) -> Message:
+    """A protocol 6 server's answer to GetProviderSchema."""
+    return {
+        "provider": encode_schema(6, provider),
+        "resource_schemas": {name: encode_schema(6, one) for name, one in resources.items()},
+        "data_source_schemas": {name: encode_schema(6, one) for name, one in data_sources.items()},
+        "server_capabilities": {
+            "plan_destroy": any(one.plan_destroy for one in resources.values()),
+            "get_provider_schema_optional": True,
+        },
+    }
+
+
+def identity_response(resources: Mapping[str, Schema]) -> Message:
+    """A server's answer to GetResourceIdentitySchemas."""
+    encoded = {}
+    for name, schema in resources.items():
+        if schema.identity:
+            message = calls_pb2.IdentitySchema(version=schema.identity_version)
+            for member, attribute in schema.identity.attributes.items():
+                message.identity_attributes.add(
+                    name=member,
+                    type=exact_json.dumps(attribute.notation),
+                    required_for_import=attribute.required,
+                    optional_for_import=attribute.optional,
+                )
+            encoded[name] = message.SerializeToString()
+    return {"identity_schemas": encoded}
+
+
+def _with_identity(schema: Schema, data: bytes) -> Schema:
+    message = calls_pb2.IdentitySchema.FromString(data)
+    attributes = {
+        one.name: Attribute(
+            notation=json.loads(one.type),
+            required=one.required_for_import,
+            optional=one.optional_for_import,
+        )
+        for one in sorted(message.identity_attributes, key=lambda one: one.name)
+    }
+    identity = Block(attributes=attributes)
+    return msgspec.structs.replace(schema, identity=identity, identity_version=message.version)
+
+
+def _read_block(block: Any) -> Block:
+    blocks = {
+        one.type_name: Nested(
+            nesting=_NESTINGS[one.nesting],
+            block=_read_block(one.block),
+            min_items=one.min_items,
+            max_items=one.max_items,
+        )
+        for one in sorted(block.block_types, key=lambda one: one.type_name)
+    }
+    return Block(attributes=_read_attributes(block), blocks=blocks)
+
+
+def _read_attributes(owner: Any) -> dict[str, Attribute]:
+    declared = sorted(owner.attributes, key=lambda one: one.name)
+    return {one.name: _read_attribute(one) for one in declared}
+
+
+def _read_attribute(one: Any) -> Attribute:
+    flags = {flag: getattr(one, flag) for flag in _FLAGS}
+    if one.type or not hasattr(one, "nested_type"):
+        return Attribute(notation=json.loads(one.type), **flags)
+    members = Block(attributes=_read_attributes(one.nested_type))
+    nested = Nested(nesting=_NESTINGS[one.nested_type.nesting], block=members)
+    return Attribute(nested=nested, **flags)
+
+
+def _write_block(block: Block) -> Message:
+    block_types = [
+        {
+            "type_name": name,
+            "block": _write_block(one.block),
+            "nesting": one.nesting.upper(),
+            "min_items": one.min_items,
+            "max_items": one.max_items,
+        }
+        for name, one in block.blocks.items()
+    ]
+    return {"attributes": _write_attributes(block), "block_types": block_types}
+
+
+def _write_attributes(block: Block) -> list[Message]:
+    return [_write_attribute(name, one) for name, one in block.attributes.items()]
+
+
+def _write_attribute(name: str, one: Attribute) -> Message:
+    common = {"name": name} | {flag: getattr(one, flag) for flag in _FLAGS}
+    if not one.nested:
+        return common | {"type": exact_json.dumps(one.notation)}
+    members = _write_attributes(one.nested.block)
+    return common | {"nested_type": {"attributes": members, "nesting": one.nested.nesting.upper()}}

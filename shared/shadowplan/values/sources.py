@@ -1,0 +1,11 @@
+"""Provider source addresses, such as `hashicorp/random`."""
+
+DEFAULT_HOSTS = ("registry.terraform.io", "registry.opentofu.org")
+
+
+def short_source(source: str) -> str:
+    """One spelling per provider: `hashicorp/random`, with a host only if it is a private one."""
+    parts = source.lower().split("/")
+    if len(parts) == 3 and parts[0] in DEFAULT_HOSTS:
+        del parts[0]
+    return "/".join(["hashicorp", *parts] if len(parts) == 1 else parts)
