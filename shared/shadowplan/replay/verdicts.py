@@ -1,0 +1,136 @@
+"""Verdicts, the findings behind them, and the causes that findings share.
+
+A finding is for people who may see the stack: it holds values, with sensitive ones masked. A cause
+may leave the system: it holds names, kinds and wildcard paths only. These structs are stored, so a
+field may be added but never renamed or retyped.
+"""
+
+import hashlib
+from typing import Literal
+
+import msgspec
+
+from shadowplan.journal.keys import instance_id
+from shadowplan.lifecycle.jobs import Stored
+
+Outcome = Literal["matched", "mismatched", "ignored", "skipped"]
+OUTCOMES: tuple[Outcome, ...] = ("matched", "mismatched", "ignored", "skipped")
+
+# Kind -> Sentry level, with what matters most first.
+LEVELS = {
+    "replace": "fatal",
+    "create": "error",
+    "error": "error",
+    "update": "warning",
+    "differs": "warning",
+    "crash": "fatal",
+    "unexpected-call": "error",
+    "unreplayed-call": "error",
+    "arguments": "error",
+    "result": "error",
+}
+# Completes "3 instances …" or "3 jobs …".
+PHRASES = {
+    "replace": "would be replaced",
+    "create": "would be created again",
+    "error": "would fail",
+    "update": "would be updated",
+    "differs": "would read differently",
+    "crash": "crashed the engine",
+    "unexpected-call": "made a call that production did not",
+    "unreplayed-call": "left out a call that production made",
+    "arguments": "sent different arguments",
+    "result": "ended with a different result",
+}
+
+
+class Sides(Stored, frozen=True, kw_only=True):
+    """Both values at one path, as text. With a candidate: as it is, and as it would be."""
+
+    path: str
+    real: str
+    shadow: str
+
+
+class Cause(Stored, frozen=True, kw_only=True):
+    source: str
+    version: str
+    candidate: str = ""  # The version on trial. Empty for an engine replay.
+    type: str
+    kind: str
+    method: str = ""  # The call, in an engine replay.
+    paths: tuple[str, ...] = ()  # With map keys and indexes made wildcards.
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(msgspec.msgpack.encode(self)).hexdigest()[:16]
+
+    @property
+    def level(self) -> str:
+        return LEVELS.get(self.kind, "error")
+
+    @property
+    def rank(self) -> int:
+        return list(LEVELS).index(self.kind) if self.kind in LEVELS else len(LEVELS)
+
+    @property
+    def title(self) -> str:
+        method = f" ({self.method})" if self.method else ""
+        paths = f": {', '.join(self.paths)}" if self.paths else ""
+        return f"{self.type} {PHRASES.get(self.kind, self.kind)}{method}{paths}"
+
+    @property
+    def versions(self) -> str:
+        return f"{self.source} {self.version}{f' -> {self.candidate}' if self.candidate else ''}"
+
+
+class Finding(Stored, frozen=True, kw_only=True):
+    """`paths` are attributes: exact ones in an engine replay, top-level ones from a candidate."""
+
+    cause: Cause
+    paths: tuple[str, ...] = ()
+    input: str = ""  # The field of the request or result that differs.
+    message: str = ""
+    sides: tuple[Sides, ...] = ()
+    unconfirmed: bool = False  # A refresh, which was not made, might clear it.
+    dependents: tuple[str, ...] = ()  # Addresses that depend on an instance to be replaced.
+
+    @property
+    def kind(self) -> str:
+        return self.cause.kind
+
+
+class Verdict(Stored, frozen=True, kw_only=True):
+    """Of one job, or with a candidate of one instance, which has no `number`.
+
+    `reason` is the rule that ignored it or why it was skipped, and holds no value, so that it can
+    be counted and sent. `detail` may quote a provider.
+    """
+
+    outcome: Outcome
+    stack: str
+    address: str
+    number: int = 0
+    findings: tuple[Finding, ...] = ()
+    reason: str = ""
+    detail: str = ""
+    warnings: tuple[str, ...] = ()
+    secret: bool = False  # It comes from a record that only the main key opens.
+
+    @property
+    def instance(self) -> str:
+        return instance_id(self.stack, self.address)
+
+    @property
+    def id(self) -> str:
+        """What `replay --job` takes."""
+        return f"{self.instance}@{self.number}" if self.number else self.instance
+
+    @property
+    def cause(self) -> Cause:
+        """A job's cause is its first difference: the later ones usually follow from it."""
+        return self.findings[0].cause
+
+
+UNREADABLE = "the record cannot be read"
+NEEDS_MAIN_KEY = "it holds a sensitive value, which the shadow key cannot open"
