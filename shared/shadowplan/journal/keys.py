@@ -15,14 +15,14 @@ Production only:
   sp:secret:{7}:run:RUN                hash    a run's request, context and plan
   sp:run:{7}:open, :ended              zsets   runs, by the time of submission and of ending
   sp:run:{7}:lock:STACK                list    the stack's open runs; the first holds the lock
-  sp:run:{7}:leases, :claims           zset, hash   "RUN JOB" -> deadline, and -> fencing token
+  sp:run:{7}:leases, :claims           zset, hash   "RUN TICKET" -> deadline, fencing token
   sp:run:{7}:plans, :idempotency       hashes  plan id -> run, and digest of a key -> run
   sp:run:{7}:alerts                    stream  alerts on their way to the outbox
   sp:run:{7}:run:RUN                   hash    status and counters, with these beside it:
       :ready  list     jobs that may start       :results  hash  job -> what it planned or found
       :gates  hash     the order of the jobs     :log      list  reports for the user
-      :jobs   hash     job -> its gate           :errors   list  the reports of failures
-      :tries  hash     job -> interruptions      :marks    stream  wakes those who wait
+      :tries  hash     job -> interruptions      :errors   list  the reports of failures
+      :marks  stream   wakes those who wait
   sp:fleet:…                                   workers, schedules, rate limits and metrics
 
 In the findings Redis, which may be the same one:

@@ -1,0 +1,71 @@
+"""Publishing Celery tasks by name.
+
+A message carries a run's id and only wakes a worker, so it may be lost or repeated. It is written
+here in Celery's message protocol 2, not through a Celery app: the client lives in other people's
+services, where an app would read the host's CELERY_* settings, fire the host's signal handlers and
+share its connection pools across forks.
+"""
+
+import base64
+import json
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgpack
+
+from shadowplan.journal.connection import Redis
+
+_NO_CANVAS = {"callbacks": None, "errbacks": None, "chain": None, "chord": None}
+
+
+class Wake(NamedTuple):
+    run: str
+    queue: str
+    fleet: str = ""
+    copies: int = 1
+
+
+def task_name(queue: str) -> str:
+    return f"shadowplan.{queue}"
+
+
+def queue_name(queue: str, fleet: str = "") -> str:
+    """On the embedded default each command has a fleet, and so queues, of its own."""
+    return f"{queue}.{fleet}" if fleet else queue
+
+
+class Broker:
+    def __init__(self, redis: Redis) -> None:
+        self.redis = redis
+
+    def publish(self, wakes: Iterable[Wake]) -> None:
+        for wake in wakes:
+            messages = [_message(wake) for _ in range(wake.copies)]
+            self.redis.lpush(queue_name(wake.queue, wake.fleet), *messages)
+
+    def depth(self, queue: str, fleet: str = "") -> int:
+        return int(self.redis.llen(queue_name(queue, fleet)))
+
+
+def _message(wake: Wake) -> str:
+    task_id = os.urandom(16).hex()
+    return json.dumps(
+        {
+            "body": base64.b64encode(msgpack.packb([[wake.run], {}, _NO_CANVAS])).decode(),
+            "content-type": "application/x-msgpack",
+            "content-encoding": "binary",
+            "headers": {"lang": "py", "task": task_name(wake.queue), "id": task_id},
+            "properties": {
+                "body_encoding": "base64",
+                "correlation_id": task_id,
+                "delivery_tag": task_id,
+                "delivery_mode": 2,
+                "delivery_info": {
+                    "exchange": "",
+                    "routing_key": queue_name(wake.queue, wake.fleet),
+                },
+                "priority": 0,
+            },
+        }
+    )

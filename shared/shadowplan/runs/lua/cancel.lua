@@ -1,0 +1,2 @@
+cancel(input.run)
+return reply('ok')

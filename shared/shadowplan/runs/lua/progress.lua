@@ -1,0 +1,99 @@
+-- How a run moves. Every script of a run starts with append.lua and this file.
+--
+-- A ticket is "GATE:JOB". It is in the run's ready list, or claimed, or behind a closed gate, or
+-- done. The run's own steps have gate 0. A script's reply lists the messages to publish, and a run
+-- counts those under way in `wakes`, so that a large graph does not flood the broker.
+
+local MAX_WAKES = 8
+local LEASES, CLAIMS = input.runs .. 'leases', input.runs .. 'claims'
+local wakes = {}
+
+local function key_of(run, part)
+  return input.runs .. 'run:' .. run .. (part and ':' .. part or '')
+end
+
+local function reply(verdict, claim)
+  return {verdict, wakes, claim}
+end
+
+local function mark(run)
+  local number = redis.call('HINCRBY', key_of(run), 'marks', 1)
+  redis.call('XADD', key_of(run, 'marks'), 'MAXLEN', 1, '0-' .. number, '', '')
+end
+
+local function wake(run)
+  local ready = redis.call('LLEN', key_of(run, 'ready'))
+  if ready == 0 then return end
+  local queue, fleet, sent, claimed, limit =
+    unpack(redis.call('HMGET', key_of(run), 'queue', 'fleet', 'wakes', 'claimed', 'parallelism'))
+  local wanted = math.min(ready, MAX_WAKES, limit - claimed) - sent
+  if wanted > 0 then
+    redis.call('HSET', key_of(run), 'wakes', sent + wanted, 'woken', whole(now))
+    table.insert(wakes, {run, queue, fleet, wanted})
+  end
+end
+
+local function begin(run)
+  redis.call('HSET', key_of(run), 'status', 'running')
+  redis.call('RPUSH', key_of(run, 'ready'), '0:start::')
+  wake(run)
+  mark(run)
+end
+
+local function close(run, status)
+  local lock = input.runs .. 'lock:' .. redis.call('HGET', key_of(run), 'stack')
+  local held_lock = redis.call('LINDEX', lock, 0) == run
+  redis.call('HSET', key_of(run), 'status', status, 'ended', whole(now))
+  redis.call('UNLINK', key_of(run, 'ready'), key_of(run, 'gates'), key_of(run, 'tries'))
+  redis.call('ZREM', input.runs .. 'open', run)
+  redis.call('ZADD', input.runs .. 'ended', whole(now), run)
+  redis.call('LREM', lock, 1, run)
+  mark(run)
+  local next_run = held_lock and redis.call('LINDEX', lock, 0)
+  if next_run then begin(next_run) end
+end
+
+local function cancel(run)
+  local status, claimed = unpack(redis.call('HMGET', key_of(run), 'status', 'claimed'))
+  if status ~= 'queued' and status ~= 'running' then return end
+  redis.call('HSET', key_of(run), 'cancelling', 1)
+  redis.call('UNLINK', key_of(run, 'ready'))
+  if claimed == '0' then close(run, 'cancelled') end
+end
+
+-- Grants the lease, and returns the claim with what its job will read first.
+local function grant(run, ticket)
+  redis.call('HSET', CLAIMS, run .. ' ' .. ticket, input.new_token)
+  redis.call('ZADD', LEASES, whole(now + input.lease), run .. ' ' .. ticket)
+  local stack, epoch, plan_run, phase =
+    unpack(redis.call('HMGET', key_of(run), 'stack', 'epoch', 'plan_run', 'phase'))
+  local operation, slot, address = string.match(ticket, '^%d+:(%a+):([^:]*):(.*)$')
+  local given = false
+  if operation == 'start' then
+    given = redis.call('HGET', input.secrets .. run, 'request')
+  elseif phase == 'apply' and address ~= '' then
+    -- An object that this run deposed was planned as the current one.
+    local results = key_of(plan_run, 'results')
+    given = redis.call('HGET', results, 'diff:' .. slot .. ':' .. address)
+      or redis.call('HGET', results, 'diff::' .. address)
+  end
+  return {
+    run, ticket, stack, epoch or '', redis.call('HGET', key_of(run, 'tries'), ticket) or 0,
+    head_of(stack, address),
+    redis.call('HGET', input.journal .. 'state:' .. stack, address) or '', given or '',
+  }
+end
+
+local function claim_next(run, queue)
+  local current, claimed, limit =
+    unpack(redis.call('HMGET', key_of(run), 'queue', 'claimed', 'parallelism'))
+  if current ~= queue or tonumber(claimed) >= tonumber(limit) then return nil end
+  local ticket = redis.call('LPOP', key_of(run, 'ready'))
+  if not ticket then return nil end
+  redis.call('HINCRBY', key_of(run), 'claimed', 1)
+  return grant(run, ticket)
+end
+
+local function holds_claim()
+  return redis.call('HGET', CLAIMS, input.run .. ' ' .. input.ticket) == input.token
+end

@@ -1,0 +1,6 @@
+-- Writes off the messages that a run has been waiting for, unless another sweeper just has.
+if redis.call('HGET', key_of(input.run), 'woken') == input.woken then
+  redis.call('HSET', key_of(input.run), 'wakes', 0)
+  wake(input.run)
+end
+return reply('ok')
