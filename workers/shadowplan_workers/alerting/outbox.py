@@ -1,0 +1,141 @@
+"""Counts of causes, kept in the findings Redis until Sentry has accepted them.
+
+  sp:shadow:outbox:LANE:tallies    hash    scope and cause -> its count, and how much is sent
+                       :due        zset    tallies with something unsent, by when it may go
+                       :idle       zset    the others, by age; the oldest make room
+                       :seen       zset    digests of the latest occurrence ids
+                       :paused     string  until when Sentry is to be left alone
+                       :turn:NAME  string  a check-in that another process has just sent
+
+A cause's first event is due at once. The gaps after it start at 2 s and triple up to an hour.
+A sender leases a tally, so a later event never has a lower count.
+
+Weak spots: an id is counted again if MAX_SEEN others came in between. With MAX_TALLIES causes
+unsent, further ones are counted together under one.
+"""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from shadowplan.errors import InputError
+from shadowplan.journal import keys
+from shadowplan.journal.connection import Redis, Script
+from shadowplan.journal.store import pages
+from shadowplan.settings import Settings
+from shadowplan_workers.alerting.causes import Cause, Notice, Occurrence, Tally
+
+# Defines `outbox_add(batch)`, for a script that adds in the same step as its own writes.
+OUTBOX_LUA = Path(__file__).with_name("outbox.lua")
+MAX_SEEN = 100_000
+MAX_TALLIES = 5_000
+LEASE_SECONDS = 30.0
+
+_STEPS_LUA = OUTBOX_LUA.with_name("steps.lua")
+_ADD = Script(OUTBOX_LUA, _STEPS_LUA)
+# These hardly grow the outbox, and that Redis is full is no reason to keep quiet.
+_SEND = Script(OUTBOX_LUA, _STEPS_LUA, flags="allow-oom")
+_DSN = re.compile(r"https?://[^@/\s]+@[^@/\s]+/(\S*/)?[0-9]+/?")
+_MAX_EXAMPLE = 400
+_OVERFLOW = Cause(
+    kind="overflow",
+    title="More causes than the outbox holds; these are counted together",
+    link="/findings",
+)
+
+
+class Outbox:
+    """Job workers and shadows may share a Redis and not a DSN, so each kind has its own lane."""
+
+    def __init__(
+        self, redis: Redis, settings: Settings, lane: Literal["findings", "jobs"] = "findings"
+    ) -> None:
+        if settings.sentry_dsn and not _DSN.fullmatch(settings.sentry_dsn):
+            raise InputError(
+                "SENTRY_DSN is not a DSN. Copy it from the Sentry project's client keys; it looks "
+                "like https://KEY@HOST/NUMBER."
+            )
+        self.redis = redis
+        self.settings = settings
+        self._prefix = f"{keys.SHADOW}outbox:{lane}:"
+
+    @property
+    def enabled(self) -> bool:
+        return bool(self.settings.sentry_dsn)
+
+    def add(self, occurrences: Iterable[Occurrence]) -> None:
+        for page in pages(occurrences if self.enabled else ()):
+            self._step("add", _ADD, batch=self.prepare(page))
+
+    def prepare(self, occurrences: Iterable[Occurrence]) -> dict[str, Any] | None:
+        """The argument of `outbox_add`. None, which it accepts, when there is nothing to add."""
+        grouped: dict[tuple[str, tuple[str, ...]], list[Occurrence]] = {}
+        for one in occurrences if self.enabled else ():
+            grouped.setdefault((one.scope, one.cause.fingerprint), []).append(one)
+        if not grouped:
+            return None
+        tallies = [self._counted(same) for same in grouped.values()]
+        return {
+            "prefix": self._prefix,
+            "tallies": tallies,
+            "overflow": self._counted([Occurrence("", _OVERFLOW)]),
+            "max_seen": MAX_SEEN,
+            "max_tallies": MAX_TALLIES,
+        }
+
+    def take(self, tally_id: str | None = None) -> tuple[Tally, str] | None:
+        """Lease a due tally, or the named one whether due or not. Also gives the lease's token."""
+        token = os.urandom(8).hex()
+        taken = self._step("take", id=tally_id, token=token, lease=int(LEASE_SECONDS * 1000))
+        if not taken:
+            return None
+        found_id, packed, total, new, examples, first = taken
+        notice = msgspec.msgpack.decode(packed, type=Notice)
+        shown = [one.decode(errors="replace") for one in examples]
+        return Tally(found_id.decode(), notice, total, new, shown, first), token
+
+    def sent(self, tally: Tally, token: str) -> None:
+        self._step("sent", id=tally.id, token=token, count=tally.total)
+
+    def failed(self, tally: Tally, token: str, seconds: float, *, pause: bool) -> None:
+        """`pause` holds back every tally and every sender, and not only this one."""
+        self._step("failed", id=tally.id, token=token, wait=int(seconds * 1000) + 1, pause=pause)
+
+    def waiting(self, scope: str | None = None) -> tuple[list[str], float]:
+        """The tallies with something unsent, and the seconds for which sending is paused."""
+        paused, ids = self._step("waiting")
+        start = "" if scope is None else _digest(scope)
+        return [one for raw in ids if (one := raw.decode()).startswith(start)], paused / 1000
+
+    def take_turn(self, name: str, seconds: float) -> bool:
+        """True for one caller in each period."""
+        return bool(self._step("turn", name=name, wait=int(seconds * 1000) + 1))
+
+    def _counted(self, same: list[Occurrence]) -> dict[str, Any]:
+        last, settings = same[-1], self.settings
+        tally_id = _digest(last.scope) + _digest(*last.cause.fingerprint)
+        notice = Notice(
+            cause=last.cause,
+            environment=settings.environment,
+            release=settings.release,
+            console_url=settings.console_url,
+        )
+        return {
+            "id": tally_id,
+            "notice": msgspec.msgpack.encode(notice),
+            "ids": [_digest(tally_id, one.id) for one in same],
+            "examples": [one.example[:_MAX_EXAMPLE] for one in same],
+        }
+
+    def _step(self, step: str, script: Script = _SEND, **arguments: Any) -> Any:
+        arguments |= {"step": step, "prefix": self._prefix}
+        return script(self.redis, f"{self._prefix}due", arguments)
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.blake2b(ascii(parts).encode(), digest_size=10).hexdigest()

@@ -1,0 +1,130 @@
+"""What job workers tell Sentry: the journal's alerts, and their own faults."""
+
+import logging
+import shlex
+import time
+import traceback
+import uuid
+
+import msgspec
+from redis import RedisError
+
+from shadowplan.journal.alerts import Alert
+from shadowplan.journal.connection import Redis
+from shadowplan.journal.keys import ALL_PARTITIONS, instance_id
+from shadowplan_workers.alerting.causes import Cause, Frame, Level, Occurrence, Raised
+from shadowplan_workers.alerting.links import instance_link, run_link
+from shadowplan_workers.alerting.outbox import Outbox
+
+_STREAMS = {partition.alerts: "0" for partition in ALL_PARTITIONS}
+_BATCH = 500
+# A worker with no DSN leaves alerts for this long, in case another has one.
+_KEPT_SECONDS, _KEPT_ALERTS = 600, 1000
+_MAX_FRAMES, _MAX_CHAIN = 50, 5
+
+# Kind -> level, title, and the command that shows or mends it.
+_KINDS: dict[str, tuple[Level, str, str]] = {
+    "apply-failed": ("error", "Apply failed for {}", "history"),
+    "outcome-unknown": ("fatal", "Outcome unknown: a create of {} got no answer", "resolve"),
+    "late-answer": ("error", "A create of {} answered after it was resolved", "history"),
+    "drift": ("warning", "Drift in {}", "history"),
+    "not-converging": ("warning", "Not converging: {} changes again after each apply", "history"),
+}
+
+log = logging.getLogger(__name__)
+
+
+def relay_alerts(journal_redis: Redis, outbox: Outbox) -> int:
+    """Move waiting alerts to the outbox, and return how many. With none, it is one command.
+
+    An entry is deleted only once it is added, and is added under its own id, so a crash in between
+    or a second relay changes no count.
+    """
+    if not outbox.enabled:
+        _trim(journal_redis)
+        return 0
+    moved = 0
+    while found := journal_redis.xread(_STREAMS, count=_BATCH):
+        for stream, entries in found:
+            outbox.add(
+                _occurrence(f"{stream.decode()} {entry_id.decode()}", fields.get(b"a", b""))
+                for entry_id, fields in entries
+            )
+            moved += journal_redis.xdel(stream, *(entry_id for entry_id, _ in entries))
+    return moved
+
+
+def report_fault(
+    outbox: Outbox, error: BaseException, where: str, *, example: str = "", group: str = ""
+) -> None:
+    """Report an unexpected exception by its type and frames. Its message could quote a value.
+
+    `where` is a fixed phrase, such as "apply job", and `example` an instance or run id. This is
+    called while handling a failure, so it does not raise when Redis is away.
+    """
+    chain = _chain(error)
+    last = chain[-1].frames[-1] if chain[-1].frames else None
+    cause = Cause(
+        kind="fault",
+        type=chain[-1].type,
+        path=f"{last.module}.{last.function}" if last else "",
+        detail=where,
+        title=f"{chain[-1].type} in {where}",
+        group=group,
+        raised=tuple(chain),
+    )
+    try:
+        outbox.add([Occurrence(uuid.uuid4().hex, cause, example)])
+    except RedisError:
+        log.warning("Redis is away, so Sentry will not hear of %s.", cause.title)
+
+
+def _occurrence(entry: str, packed: bytes) -> Occurrence:
+    try:
+        alert = msgspec.msgpack.decode(packed, type=Alert)
+    except (msgspec.DecodeError, ValueError):
+        title = "An alert in the journal cannot be read"
+        return Occurrence(entry, Cause(kind="unreadable-alert", title=title))
+    level, title, verb = _KINDS.get(alert.kind, ("error", "{}", "history"))
+    if alert.kind not in _KINDS:
+        title = f"{alert.kind}: {title}"
+    instance = instance_id(alert.stack, alert.address)
+    path = alert.paths[0] if alert.paths else ""
+    about = [verb, alert.address] if alert.address else ["status"]
+    cause = Cause(
+        kind=alert.kind,
+        provider=alert.source,
+        control=alert.version,
+        type=alert.type,
+        path=path,
+        detail=alert.action,
+        title=title.replace("{}", alert.type or "an instance") + (f" ({path})" if path else ""),
+        level=level,
+        command=shlex.join(["shadowplan", *about, "--stack", alert.stack]),
+        link=instance_link(instance) if alert.address else run_link(alert.run),
+    )
+    return Occurrence(entry, cause, instance)
+
+
+def _trim(journal_redis: Redis) -> None:
+    oldest = int((time.time() - _KEPT_SECONDS) * 1000)
+    pipeline = journal_redis.pipeline(transaction=False)
+    for stream, _ in journal_redis.xread(_STREAMS, count=1):
+        pipeline.xtrim(stream, minid=oldest, approximate=False)
+        pipeline.xtrim(stream, maxlen=_KEPT_ALERTS, approximate=False)
+    pipeline.execute()
+
+
+def _chain(error: BaseException) -> list[Raised]:
+    """Oldest first, as Sentry wants them."""
+    chain: list[Raised] = []
+    link: BaseException | None = error
+    while link is not None and len(chain) < _MAX_CHAIN:
+        frames = [
+            Frame(str(frame.f_globals.get("__name__", "")), frame.f_code.co_qualname, line or 0)
+            for frame, line in traceback.walk_tb(link.__traceback__)
+        ]
+        kind = type(link)
+        chain.insert(0, Raised(kind.__qualname__, kind.__module__, tuple(frames[-_MAX_FRAMES:])))
+        link = link.__cause__ or link.__context__
+    return chain
