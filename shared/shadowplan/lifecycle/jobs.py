@@ -178,6 +178,7 @@ class Result(Stored, frozen=True, kw_only=True):
     change: Change | None = None
     drift: Change | None = None  # An update or a delete, from the stored object to the one read.
     diagnostics: tuple[Diagnostic, ...] = ()
+    output: str = ""  # What its provisioners printed.
 
     @property
     def errors(self) -> list[Diagnostic]:

@@ -1,0 +1,117 @@
+"""The engine's entry points. The same job and the same answers always give the same result."""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from shadowplan.lifecycle.applying import run_apply
+from shadowplan.lifecycle.data_sources import diff_data, refresh_data
+from shadowplan.lifecycle.exchange import Dialogue, Exchange, Halt
+from shadowplan.lifecycle.guards import check_denied, check_prevent_destroy
+from shadowplan.lifecycle.jobs import (
+    AnyJob,
+    ApplyJob,
+    Diagnostic,
+    DiffJob,
+    ImportJob,
+    Marked,
+    ProvisionJob,
+    RefreshJob,
+    Result,
+)
+from shadowplan.lifecycle.objects import Live, read_object
+from shadowplan.lifecycle.planning import plan, plan_destroy
+from shadowplan.lifecycle.provider import CONFIGURE, VALIDATE_PROVIDER, CallFailed, Provider
+from shadowplan.lifecycle.provisioning import provision, validate_provisioners
+from shadowplan.lifecycle.reading import load_current, run_import
+from shadowplan.lifecycle.rules import NO_RULES, Rules
+from shadowplan.values.schema import Schema
+
+# Providers turn features on by this number, so it is the release whose behaviour we follow.
+TERRAFORM_VERSION = "1.11.5"
+
+
+def run_job(job: AnyJob, schema: Schema, provider: Provider, rules: Rules = NO_RULES) -> Result:
+    """Every failure comes back as a diagnostic, except `CallFailed`, which propagates."""
+    exchange = Exchange(job, schema, provider, rules)
+    with suppress(Halt):
+        match job:
+            case DiffJob() if job.subject.mode == "data":
+                diff_data(exchange, job)
+            case DiffJob():
+                _diff(exchange, job)
+            case ApplyJob():
+                run_apply(exchange, job)
+            case RefreshJob():
+                _refresh(exchange, job)
+            case ImportJob():
+                run_import(exchange, job)
+            case ProvisionJob():
+                _provision(exchange, job)
+    return exchange.result()
+
+
+def configure(schema: Schema, config: bytes, provider: Provider) -> tuple[Diagnostic, ...]:
+    """`schema` describes the provider's own configuration."""
+    dialogue = Dialogue(schema, provider)
+    with suppress(Halt):
+        dialogue.unpack(Marked(value=config))
+        dialogue.call(VALIDATE_PROVIDER, {"config": config})
+        dialogue.call(CONFIGURE, {"terraform_version": TERRAFORM_VERSION, "config": config})
+    return tuple(dialogue.diagnostics)
+
+
+def _diff(exchange: Exchange, job: DiffJob) -> None:
+    prior = load_current(exchange, refresh=job.refresh)
+    if job.config is not None:
+        change = plan(
+            exchange,
+            job.lifecycle,
+            prior=prior,
+            config=job.config,
+            tainted=bool(job.stored and job.stored.tainted),
+            replace_reason=job.replace_reason,
+            hooks=job.hooks,
+        ).change
+    elif prior.value is not None:
+        change = plan_destroy(exchange, prior, reason=job.delete_reason, hooks=job.hooks)
+    else:
+        return
+    validate_provisioners(exchange, job.provisioners)
+    # A deposed object is the remains of a replacement that was already allowed.
+    if not job.deposed:
+        check_prevent_destroy(exchange, job.lifecycle, change.action)
+        check_denied(exchange, change.action)
+    exchange.change = change
+
+
+def _refresh(exchange: Exchange, job: RefreshJob) -> None:
+    if job.subject.mode == "data":
+        if job.config is not None:
+            refresh_data(exchange, job.config)
+        return
+    prior = load_current(exchange, refresh=True)
+    if job.replan and job.config is not None and not job.deposed:
+        _replan(exchange, job, prior, job.config)
+
+
+def _replan(exchange: Exchange, job: RefreshJob, prior: Live, config: Marked) -> None:
+    """The refresh stands, whatever becomes of this plan."""
+    tainted = bool(job.stored and job.stored.tainted)
+    try:
+        planned = plan(exchange, job.lifecycle, prior=prior, config=config, tainted=tainted)
+        exchange.change = planned.change
+    except Halt:
+        exchange.diagnostics = [replace(one, severity="warning") for one in exchange.diagnostics]
+    except CallFailed:
+        summary = "The provider did not answer the plan that follows a refresh"
+        exchange.diagnostics.append(Diagnostic(severity="warning", summary=summary))
+
+
+def _provision(exchange: Exchange, job: ProvisionJob) -> None:
+    if job.stored is None:
+        exchange.fail("There is no object to provision", "Plan again.", "input")
+    state = read_object(job.stored, exchange.schema)
+    exchange.seen.append(state)
+    provision(exchange, job.provisioners, state.value)
+    exchange.object = replace(job.stored, tainted=False)

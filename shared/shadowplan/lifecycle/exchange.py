@@ -1,0 +1,191 @@
+"""One job's calls to its provider, and what has come of them so far."""
+
+from collections.abc import Iterable
+from typing import Literal, NoReturn
+
+from shadowplan.lifecycle.jobs import Change, Diagnostic, Job, Marked, Result, StoredObject
+from shadowplan.lifecycle.objects import Live, store, typed
+from shadowplan.lifecycle.provider import (
+    APPLY,
+    CONFIGURE,
+    IMPORT,
+    PLAN,
+    READ,
+    READ_DATA,
+    VALIDATE,
+    Message,
+    Provider,
+)
+from shadowplan.lifecycle.rules import Rules
+from shadowplan.lifecycle.sensitivity import public_path, scrub
+from shadowplan.lifecycle.validity import Problem
+from shadowplan.values.codec import NULL
+from shadowplan.values.paths import format_path
+from shadowplan.values.schema import Schema
+from shadowplan.values.types import Path, TypeMismatch
+from shadowplan.values.value import Typed, Unknown, Value
+
+Origin = Literal["provider", "input", "veto"]
+
+PROVIDER_BUG = "This is a bug in the provider; report it to its authors."
+_TAKE_CAPABILITIES = frozenset({CONFIGURE, VALIDATE, READ, READ_DATA, PLAN, IMPORT})
+_TAKE_META = frozenset({READ, READ_DATA, PLAN, APPLY})
+
+
+class Halt(Exception):
+    """Ends a job. The reason is already among its diagnostics."""
+
+
+class Dialogue:
+    """Calls and their diagnostics. Text that others wrote is scrubbed of every value seen."""
+
+    def __init__(self, schema: Schema, provider: Provider) -> None:
+        self.schema = schema
+        self.block = schema.block
+        self.provider = provider
+        self.diagnostics: list[Diagnostic] = []
+        self.seen: list[Typed] = []
+
+    def send(self, method: str, request: Message) -> Message:
+        request = {field: value for field, value in request.items() if value}
+        if method in _TAKE_CAPABILITIES:
+            request["client_capabilities"] = {"write_only_attributes_allowed": True}
+        if self.schema.provider_meta and method in _TAKE_META:
+            request["provider_meta"] = NULL
+        return self.provider.call(method, request)
+
+    def call(
+        self, method: str, request: Message, origin: Origin = "provider", *, warn: bool = True
+    ) -> Message:
+        """Halts on an error."""
+        response = self.send(method, request)
+        if self.absorb(response, origin, warn=warn):
+            raise Halt
+        if "deferred" in response:
+            self.fail("The provider put off its answer, which it was not allowed to", PROVIDER_BUG)
+        return response
+
+    def absorb(self, response: Message, origin: Origin = "provider", *, warn: bool = True) -> bool:
+        """Take over a response's diagnostics, and say whether any is an error."""
+        failed = False
+        for one in response.get("diagnostics", ()):
+            warning = one.get("severity") == "warning"
+            failed = failed or not warning
+            found = Diagnostic(
+                severity="warning" if warning else "error",
+                summary=self.scrub(one.get("summary", "")),
+                detail=self.scrub(one.get("detail", "")),
+                path=public_path(tuple(one.get("path", ())), self.seen),
+                origin=origin,
+            )
+            if (warn or not warning) and found not in self.diagnostics:
+                self.diagnostics.append(found)
+        return failed
+
+    def scrub(self, message: str) -> str:
+        return scrub(message, self.block, self.seen)
+
+    def fail(
+        self, summary: str, detail: str = "", origin: Origin = "provider", path: Path = ()
+    ) -> NoReturn:
+        self.diagnostics.append(
+            Diagnostic(summary=summary, detail=detail, origin=origin, path=path)
+        )
+        raise Halt
+
+    def report(
+        self, problems: Iterable[Problem], summary: str, advice: str, origin: Origin = "provider"
+    ) -> bool:
+        """Add an error for each problem, and say whether there was any."""
+        before = len(self.diagnostics)
+        for problem in problems:
+            path = public_path(problem.path, self.seen)
+            place = format_path(path, self.block.type) or "The object"
+            detail = f"{place} {problem.reason}. {advice}"
+            self.diagnostics.append(
+                Diagnostic(summary=summary, detail=detail, path=path, origin=origin)
+            )
+        return len(self.diagnostics) > before
+
+    def require(
+        self, problems: Iterable[Problem], summary: str, advice: str, origin: Origin = "provider"
+    ) -> None:
+        if self.report(problems, summary, advice, origin):
+            raise Halt
+
+    def note(self, value: Value, sensitive: Iterable[Path] = ()) -> Typed:
+        """Attach sensitivity to a value, and remember it for scrubbing."""
+        self.seen.append(typed(self.block, value, sensitive))
+        return self.seen[-1]
+
+    def unpack(self, given: Marked, what: str = "config") -> Typed:
+        try:
+            return self.note(self.block.codec.decode(given.value), given.sensitive)
+        except TypeMismatch as error:
+            self.seen.append(Typed(self.block.type, None, frozenset(given.sensitive)))
+            summary = f"The {what} does not fit the provider's schema"
+            self.report([misfit(error)], summary, "Plan again with this provider.", "input")
+            raise Halt from None
+
+    def decode(self, response: Message, field: str) -> Value:
+        """An object that the provider returned, or null."""
+        summary = f"The provider returned an invalid {field.replace('_', ' ')}"
+        try:
+            value = self.block.codec.decode(response.get(field))
+        except TypeMismatch as error:
+            self.report([misfit(error)], summary, PROVIDER_BUG)
+            raise Halt from None
+        if isinstance(value, Unknown):
+            self.fail(summary, f"The whole object is unknown. {PROVIDER_BUG}")
+        return value
+
+    def decode_identity(self, data: bytes | str | None) -> Value:
+        if self.schema.identity is None:
+            return None
+        try:
+            return self.schema.identity.codec.decode(data)
+        except TypeMismatch as error:
+            self.fail("The provider returned an invalid identity", f"{error}. {PROVIDER_BUG}")
+
+    def encode_identity(self, identity: Value) -> bytes:
+        if self.schema.identity is None or identity is None:
+            return b""
+        return self.schema.identity.codec.encode(identity)
+
+
+class Exchange(Dialogue):
+    """`object` is kept true at every step, so a job that halts still reports what exists."""
+
+    def __init__(self, job: Job, schema: Schema, provider: Provider, rules: Rules) -> None:
+        super().__init__(schema, provider)
+        self.subject = job.subject
+        self.rules = rules
+        self.object: StoredObject | None = job.stored
+        self.change: Change | None = None
+        self.drift: Change | None = None
+        self.output = ""
+
+    def ask(self, method: str, *, warn: bool = True, **fields: object) -> Message:
+        return self.call(method, {"type_name": self.subject.type, **fields}, warn=warn)
+
+    def absent(self, private: bytes = b"") -> Live:
+        return Live(Typed(self.block.type, None), private)
+
+    def save(self, live: Live) -> None:
+        if live.value is None:
+            self.object = None
+        else:
+            self.object = store(live, self.schema, self.subject.build, self.object)
+
+    def result(self) -> Result:
+        return Result(
+            object=self.object,
+            change=self.change,
+            drift=self.drift,
+            diagnostics=tuple(self.diagnostics),
+            output=self.output,
+        )
+
+
+def misfit(error: TypeMismatch) -> Problem:
+    return Problem(error.path, f"has the wrong type: {error.reason}")

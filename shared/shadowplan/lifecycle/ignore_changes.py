@@ -1,0 +1,177 @@
+"""ignore_changes edits the config before the provider sees it, putting prior values back.
+
+A path must resolve on both sides, except a final map key, which is copied or removed. An unknown
+configured map stays unknown, as in OpenTofu.
+
+Weak spot: under `set[*].member`, a config element is paired with a prior element that agrees with
+all else that it sets. An element that changes elsewhere too is a new one, and keeps its own value.
+"""
+
+from collections.abc import Sequence
+
+from shadowplan.errors import InputError, suggestion
+from shadowplan.lifecycle.jobs import Lifecycle
+from shadowplan.values.blocks import null_attributes
+from shadowplan.values.paths import (
+    MISSING,
+    Pattern,
+    Wildcard,
+    covers,
+    expand,
+    lookup,
+    parse_pattern,
+    step_matches,
+)
+from shadowplan.values.schema import Block
+from shadowplan.values.types import DYNAMIC, Path, Step, Type, list_of, map_of
+from shadowplan.values.value import Dynamic, Typed, Unknown, Value, ValueSet, children
+from shadowplan.values.wrappers import concrete_form, push_wrappers
+
+
+def check_pattern(written: str, type_: Type) -> None:
+    """Raises InputError unless the pattern can name something in a value of this type."""
+    if problem := pattern_problem(parse_pattern(written), type_):
+        raise InputError(f"ignore_changes cannot use {written}: {problem}")
+
+
+def pattern_problem(pattern: Pattern, type_: Type) -> str:
+    if not pattern or type_.kind == "dynamic":
+        return ""
+    step, rest = pattern[0], pattern[1:]
+    if type_.kind == "object":
+        members = [t for name, t in type_.attributes.items() if step_matches(step, name)]
+        if not members:
+            return "there is no such attribute." + suggestion(str(step), type_.attributes)
+        return min((pattern_problem(rest, member) for member in members), key=len)
+    if not type_.items:
+        return f"a {type_} has nothing inside it."
+    if type_.kind == "set" and step != Wildcard():
+        return "the elements of a set have no index. Name the whole set, or use [*]."
+    if type_.kind != "map" and not (isinstance(step, int) or step == Wildcard()):
+        return f"a {type_.kind} takes an index, such as [0] or [*]."
+    if type_.kind == "tuple":
+        items = [t for index, t in enumerate(type_.items) if step_matches(step, index)]
+        return min((pattern_problem(rest, t) for t in items), key=len, default="no such index.")
+    return pattern_problem(rest, type_.element)
+
+
+def ignore_changes(block: Block, lifecycle: Lifecycle, *, prior: Typed, config: Typed) -> Typed:
+    """The config to plan with. A value that is put back brings its prior sensitivity."""
+    if prior.value is None or not (lifecycle.ignore_all or lifecycle.ignore_changes):
+        return config
+    if lifecycle.ignore_all:
+        value = null_attributes(block, prior.value, lambda a: a.computed and not a.optional)
+        return Typed(config.type, value, prior.sensitive)
+    patterns = [parse_pattern(written) for written in lifecycle.ignore_changes]
+    value = _restore(patterns, block.type, prior.value, config.value)
+    return Typed(config.type, value, _sensitive(patterns, prior, config, value))
+
+
+def restore_ignored(block: Block, lifecycle: Lifecycle, *, prior: Value, planned: Value) -> Value:
+    """Undo what a legacy provider changed at ignored paths."""
+    if prior is None or not (lifecycle.ignore_all or lifecycle.ignore_changes):
+        return planned
+    if lifecycle.ignore_all:
+        return prior
+    return _restore(list(map(parse_pattern, lifecycle.ignore_changes)), block.type, prior, planned)
+
+
+def _sensitive(patterns: list[Pattern], prior: Typed, config: Typed, new: Value) -> frozenset[Path]:
+    def restored(path: Path) -> bool:
+        ignored = any(covers(pattern, path) for pattern in patterns)
+        return ignored and lookup(new, path) == lookup(prior.value, path)
+
+    marks = {path for path in config.sensitive if not restored(path)}
+    for mark in prior.sensitive:
+        if restored(mark):
+            marks.add(mark)
+        elif not any(mark[: len(other)] == other for other in marks):
+            # The mark is above the ignored path, and the config no longer has it.
+            named = (path for pattern in patterns for path in expand(pattern, prior.value))
+            marks.update(path for path in named if path[: len(mark)] == mark)
+    return frozenset(marks)
+
+
+def _restore(patterns: Sequence[Pattern], type_: Type, prior: Value, config: Value) -> Value:
+    if not patterns or prior == config:
+        return config
+    if () in patterns:
+        return config if type_.kind == "map" and isinstance(config, Unknown) else prior
+    if isinstance(config, Unknown):
+        return config
+    if type_.kind == "dynamic":
+        return _restore_dynamic(patterns, prior, config)
+    if type_.kind == "map":
+        return _restore_keys(patterns, type_.element, prior or {}, config)
+    if prior is None or config is None:
+        return config
+    if type_.kind == "set":
+        return _restore_set(_beneath(patterns, 0), type_.element, prior, config)
+    return _restore_children(patterns, type_, prior, config)
+
+
+def _beneath(patterns: Sequence[Pattern], step: Step) -> list[Pattern]:
+    return [pattern[1:] for pattern in patterns if step_matches(pattern[0], step)]
+
+
+def _restore_children(
+    patterns: Sequence[Pattern], type_: Type, prior: Value, config: Value
+) -> Value:
+    if not isinstance(config, dict | list):
+        return config
+    restored: Value = config.copy()
+    for step, child in children(config):
+        if (rest := _beneath(patterns, step)) and (old := lookup(prior, (step,))) is not MISSING:
+            restored[step] = _restore(rest, type_.child(step) or DYNAMIC, old, child)
+    return restored
+
+
+def _restore_keys(patterns: Sequence[Pattern], element: Type, prior: Value, config: Value) -> Value:
+    restored = dict(config or {})
+    for key in prior.keys() | restored.keys():
+        rest = _beneath(patterns, key)
+        if () in rest and key in prior:
+            restored[key] = prior[key]
+        elif () in rest:
+            del restored[key]
+        elif key in prior and key in restored:
+            restored[key] = _restore(rest, element, prior[key], restored[key])
+    return restored if restored or config is not None else None
+
+
+def _restore_set(patterns: Sequence[Pattern], element: Type, prior: Value, config: Value) -> Value:
+    if () in patterns:
+        return prior
+    unused, waiting, restored = list(prior), list(config), []
+    # Untouched elements pair off first, so that an edited twin cannot take their partner.
+    for untouched in (True, False):
+        for one in list(waiting):
+            for old in unused:
+                edited = _restore(patterns, element, old, one)
+                if _agrees(old, one if untouched else edited):
+                    restored.append(edited)
+                    unused.remove(old)
+                    waiting.remove(one)
+                    break
+    return ValueSet(restored + waiting)
+
+
+def _agrees(prior: Value, config: Value) -> bool:
+    """Providers fill in what a config leaves null."""
+    if isinstance(prior, dict) and isinstance(config, dict):
+        return prior.keys() == config.keys() and all(_agrees(prior[k], config[k]) for k in config)
+    if isinstance(prior, list | tuple) and isinstance(config, list | tuple):
+        return len(prior) == len(config) and all(map(_agrees, prior, config))
+    return config is None or bool(prior == config)
+
+
+def _restore_dynamic(patterns: Sequence[Pattern], prior: Value, config: Value) -> Value:
+    if not (isinstance(prior, Dynamic) and isinstance(config, Dynamic)):
+        return config
+    if prior.type == config.type:
+        return Dynamic(config.type, _restore(patterns, config.type, prior.value, config.value))
+    if prior.type.kind != config.type.kind or config.type.kind not in ("object", "tuple"):
+        return config
+    loose = map_of(DYNAMIC) if config.type.kind == "object" else list_of(DYNAMIC)
+    old, new = (push_wrappers(loose, side.type, side.value) for side in (prior, config))
+    return concrete_form(loose, _restore(patterns, loose, old, new))

@@ -1,0 +1,121 @@
+"""Between an object as it is stored and as the engine works with it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from shadowplan.lifecycle.jobs import Marked, StatePath, StoredObject
+from shadowplan.lifecycle.sensitivity import sensitive_paths
+from shadowplan.values import exact_json
+from shadowplan.values.codec import Codec
+from shadowplan.values.paths import lookup, path_order
+from shadowplan.values.schema import Block, Schema
+from shadowplan.values.types import DYNAMIC, Path, Step, Type, TypeMismatch
+from shadowplan.values.value import Dynamic, Typed, Value
+
+
+@dataclass(frozen=True, slots=True)
+class Live:
+    """An object in the current schema. A null value is one that does not exist."""
+
+    typed: Typed
+    private: bytes = b""
+    identity: Value = None
+
+    @property
+    def value(self) -> Value:
+        return self.typed.value
+
+
+def typed(block: Block, value: Value, sensitive: Iterable[Path] = ()) -> Typed:
+    return Typed(block.type, value, sensitive_paths(block, value, sensitive))
+
+
+def marked(block: Block, value: Value, sensitive: Iterable[Path] = ()) -> Marked:
+    """Adds the schema's own sensitive paths, and drops those that lead nowhere."""
+    return pack(block, typed(block, value, sensitive))
+
+
+def pack(block: Block, one: Typed) -> Marked:
+    paths = tuple(sorted(one.sensitive, key=path_order))
+    return Marked(value=block.codec.encode(one.value), sensitive=paths)
+
+
+def to_state_path(path: Path, type_: Type, value: Value = None) -> StatePath:
+    """`value` is needed only to tell attributes from keys inside a dynamic value."""
+    steps: list[tuple[Literal["get_attr", "index"], Step]] = []
+    for step in path:
+        type_ = value.type if isinstance(value, Dynamic) else type_
+        named = isinstance(step, str) and type_.kind != "map"
+        steps.append(("get_attr" if named else "index", step))
+        type_, value = type_.child(step) or DYNAMIC, lookup(value, (step,))
+    return tuple(steps)
+
+
+def from_state_path(path: StatePath) -> Path:
+    return tuple(step for _, step in path)
+
+
+def read_object(stored: StoredObject, schema: Schema) -> Typed:
+    """Decode without a provider. An attribute that does not fit this schema reads as null."""
+    block = schema.block
+    try:
+        value = block.codec.from_json(stored.attributes)
+    except TypeMismatch:
+        members = stored.flatmap or _members(stored.attributes)
+        value = {
+            name: _member(type_, members.get(name)) for name, type_ in block.type.attributes.items()
+        }
+    return typed(block, value, map(from_state_path, stored.sensitive))
+
+
+def store(live: Live, schema: Schema, build: str, previous: StoredObject | None) -> StoredObject:
+    """Keeps what the engine has no say in. If nothing changed, the result is `previous` itself."""
+    base = previous or StoredObject()
+    identity, identity_version = base.identity, base.identity_version
+    if schema.identity is not None and live.identity is not None:
+        identity = schema.identity.codec.to_json(live.identity)
+        identity_version = schema.identity_version
+    paths = sorted(live.typed.sensitive, key=path_order)
+    new = replace(
+        base,
+        attributes=schema.codec.to_json(live.value),
+        flatmap=None,
+        schema_version=schema.version,
+        private=live.private,
+        identity=identity,
+        identity_version=identity_version,
+        sensitive=tuple(to_state_path(path, schema.block.type, live.value) for path in paths),
+        build=build,
+    )
+    return previous if previous and _same(previous, new, live, schema) else new
+
+
+def _same(old: StoredObject, new: StoredObject, live: Live, schema: Schema) -> bool:
+    """Another tool spells the same object differently: in spacing, set order and marks."""
+    if old == new:
+        return True
+    return (
+        (old.schema_version, old.identity_version) == (new.schema_version, new.identity_version)
+        and old.private == new.private
+        and read_object(old, schema) == live.typed
+        and _members(old.attributes).keys() == live.value.keys()
+        and _members(old.identity) == _members(new.identity)
+    )
+
+
+def _members(data: bytes) -> dict[str, Any]:
+    try:
+        tree = exact_json.loads(data)
+    except (ValueError, RecursionError):
+        return {}
+    return tree if isinstance(tree, dict) else {}
+
+
+def _member(type_: Type, raw: Any) -> Value:
+    try:
+        return Codec(type_).from_json(exact_json.dumps(raw))
+    except TypeMismatch:
+        return None

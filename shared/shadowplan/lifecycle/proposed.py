@@ -1,0 +1,91 @@
+"""The proposed new state: the config, with computed values carried over from the prior state.
+
+Weak spot: set elements have no identity. A config element takes the first prior element that
+could have come from it, so an edited element loses its computed values.
+"""
+
+from shadowplan.values.blocks import declared_form, empty_object, map_objects
+from shadowplan.values.paths import MISSING, lookup
+from shadowplan.values.schema import Attribute, Block, Nested
+from shadowplan.values.types import Step
+from shadowplan.values.value import UNKNOWN, Unknown, Value, bare, children
+
+
+def proposed_new(block: Block, *, prior: Value, config: Value) -> Value:
+    """An unknown prior makes every unset computed attribute unknown, as a deferred read needs."""
+    if not isinstance(config, dict):
+        return config
+    if prior is None:
+        return config
+    if isinstance(prior, Unknown):
+        prior = dict.fromkeys(empty_object(block), UNKNOWN)
+    proposed = dict(config)
+    for name, nested in block.nested.items():
+        proposed[name] = _nested(nested, prior[name], config[name])
+    for name, attribute in block.attributes.items():
+        unset = attribute.computed and bare(config[name]) is None
+        if unset and not _was_configured(attribute, prior[name]):
+            proposed[name] = prior[name]
+    return proposed
+
+
+def _nested(nested: Nested, prior: Value, config: Value) -> Value:
+    prior = declared_form(nested, prior)
+    unused = [one for _, one in children(prior)] if nested.nesting == "set" else []
+
+    def propose(step: Step, element: Value) -> Value:
+        if nested.nesting == "set":
+            partner = _take_partner(nested.block, unused, element)
+        elif nested.nesting in ("single", "group") or isinstance(prior, Unknown):
+            partner = prior
+        else:
+            partner = lookup(prior, (step,))
+        partner = None if partner is MISSING else partner
+        return proposed_new(nested.block, prior=partner, config=element)
+
+    return map_objects(nested, config, propose)
+
+
+def _was_configured(attribute: Attribute, prior: Value) -> bool:
+    return bool(attribute.optional and attribute.nested and _holds_input(attribute.nested, prior))
+
+
+def _holds_input(nested: Nested, value: Value) -> bool:
+    return any(
+        not member.computed or (member.nested and _holds_input(member.nested, one[name]))
+        for _, one in nested.objects(value)
+        for name, member in nested.block.attributes.items()
+        if bare(one[name]) is not None
+    )
+
+
+def _take_partner(block: Block, unused: list[Value], config: Value) -> Value:
+    for index, prior in enumerate(unused):
+        if _could_come_from(block, prior, config):
+            return unused.pop(index)
+    return None
+
+
+def _could_come_from(block: Block, prior: Value, config: Value) -> bool:
+    if prior is None or prior == config:
+        return True
+    if not isinstance(prior, dict) or not isinstance(config, dict):
+        return False
+    for name, type_ in block.type.attributes.items():
+        if prior[name] == config[name]:
+            continue
+        if type_.kind == "set":
+            return False
+        if nested := block.nested.get(name):
+            if not _nested_could_come_from(nested, prior[name], config[name]):
+                return False
+        elif not (block.attributes[name].computed and bare(config[name]) is None):
+            return False
+    return True
+
+
+def _nested_could_come_from(nested: Nested, prior: Value, config: Value) -> bool:
+    return all(
+        _could_come_from(nested.block, one, lookup(config, steps))
+        for steps, one in nested.objects(prior)
+    )

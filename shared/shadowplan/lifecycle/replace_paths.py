@@ -1,0 +1,61 @@
+"""Which of the paths that would force a replacement really changed."""
+
+from collections.abc import Iterable, Iterator
+
+from shadowplan.values.blocks import attribute_at
+from shadowplan.values.paths import MISSING, Pattern, expand, lookup, path_order, step_matches
+from shadowplan.values.schema import Block
+from shadowplan.values.types import Path
+from shadowplan.values.value import UNKNOWN, Unknown, Value, ValueSet, bare, children
+
+
+def filter_replace_paths(
+    block: Block, paths: Iterable[Path], *, prior: Value, planned: Value
+) -> tuple[tuple[Path, ...], list[Path]]:
+    """The paths that stand, and those that exist on neither side."""
+    if prior is None:
+        return (), []
+    kept, absent = [], []
+    for path in sorted(set(paths), key=path_order):
+        old, new = resolve(prior, path), resolve(planned, path)
+        attribute = attribute_at(block, path)
+        if old is MISSING and new is MISSING:
+            absent.append(path)
+        elif _or_null(old) != _or_null(new) or (attribute and attribute.write_only):
+            kept.append(path)
+    return tuple(kept), absent
+
+
+def resolve(value: Value, path: Path) -> Value:
+    """Like `lookup`, but whatever is inside an unknown is unknown."""
+    for step in path:
+        if isinstance(bare(value), Unknown):
+            return UNKNOWN
+        value = lookup(value, (step,))
+    return value
+
+
+def changes_at(pattern: Pattern, *, prior: Value, planned: Value, at: Path = ()) -> Iterator[Path]:
+    """Where something that the pattern names changes. A set or an unknown stands for its inside."""
+    old, new = bare(_or_null(prior)), bare(_or_null(planned))
+    if old == new:
+        return
+    if not pattern or isinstance(new, Unknown):
+        yield at
+    elif isinstance(old, ValueSet) or isinstance(new, ValueSet):
+        if _named(pattern, old) != _named(pattern, new):
+            yield at
+    else:
+        for step in dict.fromkeys(step for side in (old, new) for step, _ in children(side)):
+            if step_matches(pattern[0], step):
+                before, after = lookup(old, (step,)), lookup(new, (step,))
+                yield from changes_at(pattern[1:], prior=before, planned=after, at=(*at, step))
+
+
+def _named(pattern: Pattern, value: Value) -> ValueSet:
+    found = (lookup(value, path) for path in expand(pattern, value))
+    return ValueSet(one for one in found if one is not None)
+
+
+def _or_null(value: Value) -> Value:
+    return None if value is MISSING or bare(value) is None else value

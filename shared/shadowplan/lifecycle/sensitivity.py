@@ -1,0 +1,81 @@
+"""Sensitive paths, and keeping their values out of text.
+
+Weak spot: `scrub` finds a value as it is and as Python or JSON would quote it. It cannot find one
+that the text holds in part, hashed or otherwise encoded.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+
+from shadowplan.values.paths import MISSING, lookup
+from shadowplan.values.schema import Block
+from shadowplan.values.types import DYNAMIC, Path, Type
+from shadowplan.values.value import Dynamic, Typed, Unknown, Value, ValueSet, bare, children
+
+HIDDEN = "(sensitive value)"
+# A shorter value is hidden only as a whole word, or "a" would shred the message.
+_SHORTEST_SUBSTRING = 4
+
+
+def sensitive_paths(block: Block, value: Value, marked: Iterable[Path]) -> frozenset[Path]:
+    """The schema's marks, and those of `marked` that land on something in this value."""
+    landed = (landing(value, path) for path in marked)
+    return block.sensitive_paths(value).union(path for path in landed if path is not None)
+
+
+def landing(value: Value, path: Path) -> Path | None:
+    """The path, cut short at a set or an unknown; None if it leads nowhere."""
+    if value is None:
+        return None
+    for depth, step in enumerate(path):
+        if isinstance(bare(value), ValueSet | Unknown):
+            return path[:depth]
+        value = lookup(value, (step,))
+        if value is MISSING:
+            return None
+    return path
+
+
+def public_path(path: Path, values: Iterable[Typed]) -> Path:
+    """The keys of a sensitive map are secret too, so a path stops at the first mark."""
+    marks = (mark for one in values for mark in one.sensitive if path[: len(mark)] == mark)
+    return min(marks, key=len, default=path)
+
+
+def scrub(message: str, block: Block, values: Iterable[Typed]) -> str:
+    secrets = {secret for one in values for secret in _secrets(block, one) if secret.strip()}
+    spellings = {
+        spelling
+        for secret in secrets
+        for spelling in (secret, secret.strip(), repr(secret)[1:-1], json.dumps(secret)[1:-1])
+        if spelling in message
+    }
+    if not spellings:
+        return message
+    patterns = (
+        re.escape(one) if len(one) >= _SHORTEST_SUBSTRING else rf"(?<!\w){re.escape(one)}(?!\w)"
+        for one in sorted(spellings, key=lambda one: (-len(one), one))
+    )
+    return re.sub("|".join(patterns), HIDDEN, message)
+
+
+def _secrets(block: Block, typed: Typed) -> Iterator[str]:
+    declared = block.find(typed.value, lambda _, one: one.sensitive or one.write_only)
+    for path in typed.sensitive.union(declared):
+        type_ = block.type
+        for step in path:
+            type_ = type_.child(step) or DYNAMIC
+        yield from _leaves(type_, lookup(typed.value, path))
+
+
+def _leaves(type_: Type, value: Value) -> Iterator[str]:
+    if isinstance(value, Dynamic):
+        type_, value = value.type, bare(value)
+    if isinstance(value, str | int | Decimal) and not isinstance(value, bool):
+        yield str(value)
+    for step, child in children(value):
+        if isinstance(step, str) and type_.kind != "object":
+            yield step
+        yield from _leaves(type_.child(step) or DYNAMIC, child)

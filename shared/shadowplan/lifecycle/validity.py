@@ -1,0 +1,98 @@
+"""Whether a planned value is one that the config allows. Problems name paths, never values."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from shadowplan.values.blocks import declared_form
+from shadowplan.values.paths import MISSING, lookup
+from shadowplan.values.schema import Attribute, Block, Nested
+from shadowplan.values.types import Path
+from shadowplan.values.value import Unknown, Value, bare, children, is_known
+
+
+class Problem(NamedTuple):
+    path: Path
+    reason: str
+
+
+def plan_problems(block: Block, *, prior: Value, config: Value, planned: Value) -> list[Problem]:
+    return list(_object(block, prior, config, planned, ()))
+
+
+def _object(
+    block: Block, prior: Value, config: Value, planned: Value, path: Path
+) -> Iterator[Problem]:
+    if not isinstance(config, dict) or not isinstance(planned, dict):
+        yield from _presence(config, planned, path)
+        return
+    old = prior if isinstance(prior, dict) else {}
+    for name, attribute in block.attributes.items():
+        if planned[name] != config[name]:
+            at = (*path, name)
+            yield from _attribute(attribute, old.get(name), config[name], planned[name], at)
+    for name, nested in block.blocks.items():
+        if planned[name] != config[name]:
+            yield from _blocks(nested, old.get(name), config[name], planned[name], (*path, name))
+
+
+def _presence(config: Value, planned: Value, path: Path) -> Iterator[Problem]:
+    if isinstance(config, Unknown) != isinstance(planned, Unknown):
+        yield Problem(path, "must be unknown exactly when the config is")
+    elif planned is None and config is not None:
+        yield Problem(path, "is configured, but planned as absent")
+    elif config is None and planned is not None:
+        yield Problem(path, "is planned, but not configured")
+
+
+def _attribute(
+    attribute: Attribute, prior: Value, config: Value, planned: Value, path: Path
+) -> Iterator[Problem]:
+    unset = bare(config) is None
+    if planned == prior and bare(prior) is not None and not unset:
+        return
+    if attribute.computed and (unset or not attribute.optional):
+        return
+    if bare(planned) is None and (unset or attribute.write_only):
+        return
+    if unset:
+        yield Problem(path, "is planned, but is neither configured nor computed")
+    elif attribute.nested:
+        yield from _members(attribute.nested, prior, config, planned, path)
+    else:
+        yield Problem(path, "matches neither the config nor the prior value")
+
+
+def _blocks(
+    nested: Nested, prior: Value, config: Value, planned: Value, path: Path
+) -> Iterator[Problem]:
+    prior, config, planned = (declared_form(nested, one) for one in (prior, config, planned))
+    if planned is None and nested.nesting != "single":
+        yield Problem(path, "must be empty rather than null")
+    elif nested.nesting != "set" or not isinstance(config, tuple) or isinstance(planned, Unknown):
+        yield from _members(nested, prior, config, planned, path)
+    elif any(isinstance(one, Unknown) for one in planned):
+        yield Problem(path, "holds a block that is wholly unknown")
+
+
+def _members(
+    nested: Nested, prior: Value, config: Value, planned: Value, path: Path
+) -> Iterator[Problem]:
+    if nested.nesting in ("single", "group"):
+        yield from _object(nested.block, prior, config, planned, path)
+    elif any(side is None or isinstance(side, Unknown) for side in (config, planned)):
+        yield from _presence(config, planned, path)
+    elif nested.nesting == "set":
+        if max(_fewest(config), _fewest(planned)) > min(len(config), len(planned)):
+            yield Problem(path, "has a different number of elements from the config")
+    elif dict(children(config)).keys() != dict(children(planned)).keys():
+        yield Problem(path, "has different elements from the config")
+    else:
+        for step, one in children(planned):
+            old = lookup(prior, (step,))
+            old = None if old is MISSING else old
+            yield from _object(nested.block, old, config[step], one, (*path, step))
+
+
+def _fewest(elements: Value) -> int:
+    """Elements that hold unknowns may turn out equal, and merge."""
+    return len(elements) if is_known(elements) else 1

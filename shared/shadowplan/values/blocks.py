@@ -1,0 +1,71 @@
+"""Walks over a value that follow its schema rather than its type."""
+
+from collections.abc import Callable
+
+from shadowplan.values.schema import Attribute, Block, Nested
+from shadowplan.values.types import Path, Step
+from shadowplan.values.value import Dynamic, Value, ValueSet
+from shadowplan.values.wrappers import concrete_form, push_wrappers
+
+
+def empty_object(block: Block) -> dict[str, Value]:
+    """What a block with nothing written in it decodes to."""
+    absent = {name: absent_blocks(nested) for name, nested in block.blocks.items()}
+    return dict.fromkeys(block.attributes) | absent
+
+
+def absent_blocks(nested: Nested) -> Value:
+    if nested.nesting == "single":
+        return None
+    if nested.nesting == "group":
+        return empty_object(nested.block)
+    if nested.nesting == "set":
+        return ValueSet()
+    empty: Value = [] if nested.nesting == "list" else {}
+    dynamic = nested.block_type.kind == "dynamic"
+    return concrete_form(nested.collection_type, empty) if dynamic else empty
+
+
+def declared_form(nested: Nested, value: Value) -> Value:
+    """Blocks with dynamic members travel wrapped as a whole. This wraps each member instead."""
+    if not isinstance(value, Dynamic):
+        return value
+    return push_wrappers(nested.collection_type, value.type, value.value)
+
+
+def map_objects(nested: Nested, value: Value, change: Callable[[Step, Value], Value]) -> Value:
+    """A copy with `change` applied to each known object, given its index or key."""
+    if isinstance(value, Dynamic):
+        changed = map_objects(nested, declared_form(nested, value), change)
+        return concrete_form(nested.collection_type, changed)
+    if nested.nesting in ("single", "group"):
+        return change(0, value) if isinstance(value, dict) else value
+    if isinstance(value, dict):
+        return {k: change(k, one) if isinstance(one, dict) else one for k, one in value.items()}
+    if isinstance(value, list | tuple):
+        items = [change(i, one) if isinstance(one, dict) else one for i, one in enumerate(value)]
+        return ValueSet(items) if isinstance(value, ValueSet) else items
+    return value
+
+
+def attribute_at(block: Block, path: Path) -> Attribute | None:
+    """The innermost attribute that the path is at or beneath."""
+    name = str(path[0]) if path else ""
+    attribute, nested = block.attributes.get(name), block.nested.get(name)
+    if nested is None:
+        return attribute
+    rest = path[1:] if nested.nesting in ("single", "group") else path[2:]
+    return attribute_at(nested.block, rest) or attribute
+
+
+def null_attributes(block: Block, value: Value, wanted: Callable[[Attribute], bool]) -> Value:
+    if not isinstance(value, dict):
+        return value
+    changed = dict(value)
+    for name, nested in block.nested.items():
+        changed[name] = _null_inside(nested, value[name], wanted)
+    return changed | {name: None for name, one in block.attributes.items() if wanted(one)}
+
+
+def _null_inside(nested: Nested, value: Value, wanted: Callable[[Attribute], bool]) -> Value:
+    return map_objects(nested, value, lambda _, one: null_attributes(nested.block, one, wanted))
