@@ -28,7 +28,7 @@ def locked(target: Path) -> Iterator[None]:
 
 @contextmanager
 def staged(target: Path) -> Iterator[Path]:
-    """An empty folder that becomes the target in one step, unless someone else got there first."""
+    """An empty folder that becomes the target in one step. An existing one gets what it lacks."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".staging-", dir=target.parent) as scratch:
         folder = Path(scratch, "content")
@@ -39,6 +39,9 @@ def staged(target: Path) -> Iterator[Path]:
         except OSError:
             if not target.is_dir():
                 raise
+            for entry in folder.iterdir():
+                if not (target / entry.name).exists():
+                    entry.rename(target / entry.name)
 
 
 def remember(path: Path, content: bytes) -> None:

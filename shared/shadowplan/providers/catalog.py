@@ -7,14 +7,15 @@ sees what was installed a moment ago.
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from importlib.util import find_spec
 from pathlib import Path
 from types import MappingProxyType
 
-from shadowplan.errors import InputError, suggestion
+from shadowplan.errors import InputError
 from shadowplan.providers import mirror
 from shadowplan.providers.cache import file_digest
-from shadowplan.providers.versions import is_version, satisfies, version_key
+from shadowplan.providers.versions import check_constraint, is_version, satisfies, version_key
 
 _UNVERSIONED = "0.0.0"
 
@@ -44,6 +45,7 @@ class Catalog:
     def find(self, source: str, constraint: str = "", prefer: str = "") -> Build:
         """The preferred version while the constraint allows it, else the newest that it allows."""
         source = mirror.checked_source(source)
+        check_constraint(constraint)
         if source in self._python:
             return self._find_python(source, constraint)
         packages = self._packages(source)
@@ -78,6 +80,14 @@ class Catalog:
             f"{digest} is needed. Install the same binary on every worker, or plan again."
         )
 
+    def has(self, source: str, constraint: str = "") -> bool:
+        """Whether a binary that the constraint allows is installed."""
+        packages = self._packages(mirror.checked_source(source))
+        return any(satisfies(version, constraint) for version, _ in packages)
+
+    def is_python(self, source: str) -> bool:
+        return mirror.checked_source(source) in self._python
+
     def installed(self) -> list[Build]:
         builds = [_python_build(source, entry) for source, entry in self._python.items()]
         for source in self._sources() - self._python.keys():
@@ -108,17 +118,18 @@ class Catalog:
     def _missing(self, source: str, wanted: str, packages: list[tuple[str, str]]) -> InputError:
         named = f"{source} {wanted}".rstrip()
         option = f" --provider {source}@{wanted}" if is_version(wanted) else ""
-        known = {mirror.provider_name(one): one for one in self._sources() | self._python.keys()}
-        namesake = known.get(mirror.provider_name(source), source)
-        near = suggestion(mirror.provider_name(source), known) if not packages else ""
-        if namesake != source and not packages:
-            near = f' Did you mean "{namesake}"?'
-        elif mirror.provider_name(source) in known:
-            near = ""
+        near = "" if packages else self._near(source)
         return InputError(
             f"Provider {named} is not installed{self._whereabouts(packages)}. Run `shadowplan "
             f"init{option}`, or add its folder to SHADOWPLAN_PLUGIN_DIRS.{near}"
         )
+
+    def _near(self, source: str) -> str:
+        """By name alone: a shared namespace would make any two sources look alike."""
+        others = (self._sources() | self._python.keys()) - {source}
+        known = {mirror.provider_name(one): one for one in sorted(others)}
+        names = get_close_matches(mirror.provider_name(source), known, n=1, cutoff=0.75)
+        return f' Did you mean "{known[names[0]]}"?' if names else ""
 
 
 def _binary_build(source: str, version: str, package: str) -> Build:

@@ -15,15 +15,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from shadowplan.errors import InfrastructureError, InputError, ShadowplanError
 from shadowplan.providers import mirror
-from shadowplan.providers.cache import cache_dir, locked, staged
+from shadowplan.providers.cache import cache_dir, file_digest, locked, remember, staged
 from shadowplan.providers.catalog import Build, Catalog
-from shadowplan.providers.versions import (
-    check_constraint,
-    is_pinned,
-    is_version,
-    newest,
-    version_key,
-)
+from shadowplan.providers.versions import is_pinned, is_version, newest, recent
 
 if TYPE_CHECKING:
     from rattler import Gateway, RepoDataRecord
@@ -50,47 +44,58 @@ def install_program(package: str, version: str = "*") -> Path:
     return prefix
 
 
-def install_provider(source: str, constraint: str, into: Path, *, upgrade: bool = False) -> Build:
-    """Install the newest version allowed. Without `upgrade`, one that is there already will do."""
-    source = mirror.checked_source(source)
-    check_constraint(constraint)
-    if source.count("/") == 2:
-        raise InputError(
-            f"{source} belongs to a private registry. Install it with --from registry."
-        )
-    version = newest(dict(mirror.packages(into, source)), constraint)
-    if upgrade or not version:
+def newest_version(source: str, constraint: str) -> str:
+    name = _package_name(source)
+    if is_pinned(constraint) and (version := newest(_cached_versions(name), constraint)):
+        return version
+    with _installing(source):
+        offered = _run(lambda: _releases(name))
+    if version := newest(offered, constraint):
+        return version
+    raise InputError(
+        f"conda-forge has no provider {f'{source} {constraint}'.strip()} for {mirror.PLATFORM} "
+        f"(its versions: {recent(offered)}). Check the name and version, or use --from registry."
+    )
+
+
+def install_provider(source: str, constraint: str, into: Path) -> Build:
+    """Install the newest version allowed, unless the folder already holds one that will do."""
+    catalog = Catalog([into])
+    if not catalog.has(source := mirror.checked_source(source), constraint):
+        version = newest_version(source, constraint)
         with _installing(source):
-            version, binary = _cached_provider(source, constraint)
-            if version not in dict(mirror.packages(into, source)):
-                with staged(mirror.package_dir(into, source, version)) as folder:
-                    _link(binary, folder / Path(binary).name)
-    return Catalog([into]).exact(source, version)
+            binary = _cached_binary(_package_name(source), version)
+        with staged(mirror.package_dir(into, source, version)) as folder:
+            _link(binary, folder / binary.name)
+    return catalog.find(source, constraint)
 
 
-def _cached_provider(source: str, constraint: str) -> tuple[str, str]:
-    store, name = cache_dir() / "providers", mirror.provider_name(source)
-    stored_as = f"{CHANNEL}/{name}"
-    cached = dict(mirror.packages(store, stored_as))
-    if is_pinned(constraint) and (version := newest(cached, constraint)):
-        return version, cached[version]
-    offered = _run(lambda: _releases(f"terraform-provider-{name}"))
-    if not (version := newest(offered, constraint)):
-        listed = ", ".join(sorted(offered, key=version_key)[-8:])
-        raise InputError(
-            f"conda-forge has no provider {f'{source} {constraint}'.strip()} for {mirror.PLATFORM}."
-            + (f" Its latest versions are {listed}." if listed else "")
-            + " Check the name and version, or use --from registry."
-        )
-    target = mirror.package_dir(store, stored_as, version)
-    with locked(target):
-        if not target.is_dir():
-            with staged(target) as folder:
-                _run(lambda: _download(offered[version], folder / f"terraform-provider-{name}"))
-    return version, dict(mirror.packages(store, stored_as))[version]
+def _package_name(source: str) -> str:
+    if (source := mirror.checked_source(source)).count("/") == 2:
+        raise InputError(f"{source} belongs to a private registry. Use --from registry.")
+    return f"terraform-provider-{mirror.provider_name(source)}"
 
 
-def _link(binary: str, target: Path) -> None:
+def _store(package: str) -> Path:
+    return cache_dir() / "conda" / mirror.PLATFORM / package
+
+
+def _cached_versions(package: str) -> list[str]:
+    return [note.stem for note in _store(package).glob("[0-9]*.digest")]
+
+
+def _cached_binary(package: str, version: str) -> Path:
+    binary = _store(package) / f"{package}_v{version}"
+    # Installed copies are hard links, so whoever overwrites one spoils the cache's too.
+    note = binary.with_name(f"{version}.digest")
+    with locked(binary):
+        if not (note.exists() and binary.exists() and note.read_text() == file_digest(str(binary))):
+            _run(lambda: _download(package, version, binary))
+            remember(note, file_digest(str(binary)).encode())
+    return binary
+
+
+def _link(binary: Path, target: Path) -> None:
     try:
         os.link(binary, target)
     except OSError:
@@ -115,28 +120,28 @@ async def _install(spec: str, prefix: Path) -> None:
 
 async def _releases(package: str) -> dict[str, "RepoDataRecord"]:
     """The latest build of each version."""
-    from rattler import Platform
+    from rattler import Subdir
 
-    found = await _gateway().query([CHANNEL], [Platform.current()], [package], recursive=False)
+    found = await _gateway().query([CHANNEL], [Subdir.current()], [package], recursive=False)
     records = sorted((one for group in found for one in group), key=lambda one: one.build_number)
     return {str(one.version): one for one in records if is_version(str(one.version))}
 
 
-async def _download(record: "RepoDataRecord", stem: Path) -> None:
+async def _download(package: str, version: str, target: Path) -> None:
     from rattler import Client
     from rattler.package_streaming import download_and_extract
 
-    with tempfile.TemporaryDirectory(dir=stem.parent) as scratch:
+    record = (await _releases(package))[version]
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         await download_and_extract(Client(), record.url, Path(scratch), record.sha256)
-        found = Path(scratch).rglob(f"{stem.name}*")
+        # Most packages use the mirror layout, and old ones bin/.
+        found = Path(scratch).rglob(f"{package}*")
         binaries = [path for path in found if path.is_file() and not path.is_symlink()]
         if not binaries:
-            raise InputError(
-                f"conda-forge's {record.file_name} holds no provider. Use --from registry."
-            )
+            raise InputError(f"{record.file_name} holds no provider. Use --from registry.")
         binary = max(binaries, key=lambda path: path.stat().st_size)
         binary.chmod(0o755)
-        binary.rename(f"{stem}_v{record.version}")
+        binary.replace(target)
 
 
 def _run(work: Callable[[], Coroutine[Any, Any, T]]) -> T:

@@ -10,6 +10,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -43,6 +44,7 @@ CHANNEL_OPTIONS = (
 
 _TAIL_BYTES = 32 * 1024
 _GRACE_SECONDS = 2.0
+_MAX_SOCKET_FOLDER_BYTES = 80
 _HANDSHAKE = re.compile(rb"1\|([0-9]{1,9})\|(unix|tcp)\|([^|]+)(?:\|([a-z]*)(?:\|.*)?)?")
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\]):[0-9]+")
 _WATCHDOG = 'read -r pid; read -r _; [ -z "$pid" ] || kill -s KILL -- "-$pid"; rm -rf -- "$1"'
@@ -71,7 +73,8 @@ def plugin_environment(environment: Mapping[str, str] | None, name: str) -> dict
 def private_folder() -> str:
     """Short enough for a socket, whose path is limited to about a hundred bytes."""
     base = tempfile.gettempdir()
-    return tempfile.mkdtemp(prefix="shadowplan-", dir=base if len(base.encode()) <= 56 else "/tmp")
+    fits = len(os.fsencode(f"{base}/shadowplan-12345678")) <= _MAX_SOCKET_FOLDER_BYTES
+    return tempfile.mkdtemp(prefix="shadowplan-", dir=base if fits else "/tmp")
 
 
 class PluginProcess:
@@ -81,6 +84,7 @@ class PluginProcess:
         self.name = name
         self.calls = 0
         self.started = time.monotonic()
+        self._command = command
         self._suspect = False
         self._tail = b""
         self._tail_lock = threading.Lock()
@@ -185,7 +189,7 @@ class PluginProcess:
             )
         except OSError as error:
             self._watchdog.communicate()
-            raise self._not_started(f"cannot be run from {command[0]}: {error.strerror}") from None
+            raise self._not_started(f"cannot be run: {error.strerror}") from None
         self._watchdog.stdin.write(b"%d\n" % self.pid)
         self._drains = [_start(self._drain_stdout), _start(self._drain_stderr)]
         _start(self._reap)
@@ -274,8 +278,8 @@ class PluginProcess:
 
     def _not_started(self, reason: str) -> CallFailed:
         return self._failure(
-            f"{reason}. Check that it is a provider for this platform; "
-            "or delete it and run `shadowplan init`.",
+            f"{reason}. Run `{shlex.join(self._command)}` to see why; "
+            "if the binary is damaged, delete it and run `shadowplan init`.",
             sent=False,
         )
 
@@ -285,7 +289,10 @@ class PluginProcess:
 
 def _with_handshake(environment: Mapping[str, str], folder: str) -> dict[str, str]:
     stale = ("PLUGIN_CLIENT_CERT", "PLUGIN_MULTIPLEX_GRPC", "PLUGIN_UNIX_SOCKET_GROUP")
-    return {name: value for name, value in environment.items() if name not in stale} | {
+    kept = {name: value for name, value in environment.items() if name not in stale}
+    if len(os.fsencode(kept.get("TMPDIR", ""))) > _MAX_SOCKET_FOLDER_BYTES:
+        kept["TMPDIR"] = folder  # Where old providers put their socket.
+    return kept | {
         "TF_PLUGIN_MAGIC_COOKIE": MAGIC_COOKIE,
         "PLUGIN_PROTOCOL_VERSIONS": ",".join(map(str, wire.PROTOCOLS)),
         "PLUGIN_UNIX_SOCKET_DIR": folder,

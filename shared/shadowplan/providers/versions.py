@@ -64,6 +64,11 @@ def newest(versions: Iterable[str], constraint: str) -> str:
     return max(allowed, key=version_key, default="")
 
 
+def recent(versions: Iterable[str]) -> str:
+    """The last few, for a message."""
+    return ", ".join(sorted(versions, key=version_key)[-8:]) or "none"
+
+
 def is_pinned(constraint: str) -> bool:
     """Whether at most one version can satisfy it."""
     return any(sign == "=" for sign, _ in _terms(constraint))
