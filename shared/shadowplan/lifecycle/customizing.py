@@ -3,13 +3,13 @@
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from shadowplan.errors import VetoError
+from shadowplan.errors import ShadowplanError
 from shadowplan.lifecycle.exchange import Exchange
 from shadowplan.lifecycle.ignore_changes import pattern_problem
 from shadowplan.lifecycle.jobs import Customization
 from shadowplan.lifecycle.policies import Policy
 from shadowplan.lifecycle.replace_paths import changes_at
-from shadowplan.lifecycle.resource_diff import DiffError, ResourceDiff
+from shadowplan.lifecycle.resource_diff import ResourceDiff
 from shadowplan.lifecycle.rules import Customizer
 from shadowplan.lifecycle.sensitivity import public_path
 from shadowplan.lifecycle.validity import plan_problems
@@ -42,7 +42,7 @@ def customize(
 
 def refusal(error: BaseException) -> str:
     """A deliberate refusal speaks for itself. A crash needs its class to make sense."""
-    deliberate = type(error) in (ValueError, Exception) or isinstance(error, VetoError | DiffError)
+    deliberate = type(error) in (ValueError, Exception) or isinstance(error, ShadowplanError)
     name, message = type(error).__name__, str(error)
     return message if message and deliberate else f"{name}: {message}".removesuffix(": ")
 

@@ -1,4 +1,4 @@
-"""Finding the users' code that settings name as `module:attribute`. Used at start, never by a job."""
+"""Finding the code that settings name as `module:attribute`. Used at start, never by a job."""
 
 import inspect
 import os

@@ -59,7 +59,7 @@ class Codec:
         return exact_json.dumps(None if value is None else self._to_json(value))
 
     def from_json(self, data: bytes | str) -> Value:
-        """Read the form of state files. Missing attributes are null; undeclared ones are dropped."""
+        """Read the form of state files. Missing attributes are null, undeclared ones dropped."""
         try:
             tree = exact_json.loads(data)
         except (ValueError, RecursionError):

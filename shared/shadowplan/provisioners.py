@@ -1,0 +1,176 @@
+"""A worker's provisioners, which answer the engine's two provisioner calls."""
+
+import codecs
+import subprocess
+import threading
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from io import BufferedReader
+from types import MappingProxyType
+from typing import Any
+
+from shadowplan.errors import InputError, ProviderError, ShadowplanError, suggestion
+from shadowplan.lifecycle.customizing import refusal
+from shadowplan.lifecycle.entries import load_entry
+from shadowplan.lifecycle.provider import PROVISION, Message
+from shadowplan.providers.environment import child_environment
+from shadowplan.sdk.provisioner import Provisioner
+from shadowplan.values.codec import Codec
+from shadowplan.values.types import DYNAMIC
+from shadowplan.values.value import Unknown, number_text, plain
+
+MAX_OUTPUT = 64 * 1024  # Characters. The end is kept, since that is where errors are.
+WITHHELD = "(output withheld, because the provisioner's config holds a sensitive value)\n"
+_QUOTED_OUTPUT = 2000
+_CONFIG = Codec(DYNAMIC)
+
+
+class LocalExec(Provisioner):
+    _SHAPES = MappingProxyType(
+        {
+            "command": "a string",
+            "working_dir": "a string",
+            "interpreter": "a list of strings",
+            "environment": "a map of strings",
+            "quiet": "true or false",
+        }
+    )
+
+    def validate(self, config: dict[str, Any]) -> None:
+        for name, value in config.items():
+            if name not in self._SHAPES:
+                raise InputError(f'It has no setting "{name}".{suggestion(name, self._SHAPES)}')
+            if not (value is None or isinstance(value, Unknown) or _fits(name, value)):
+                raise InputError(f'"{name}" must be {self._SHAPES[name]}.')
+        if config.get("command") in (None, ""):
+            raise InputError('It needs a "command".')
+
+    def provision(self, config: dict[str, Any], output: Callable[[str], None]) -> None:
+        command = _text(config["command"])
+        interpreter = [_text(word) for word in config.get("interpreter") or ("/bin/sh", "-c")]
+        added = {k: _text(v) for k, v in (config.get("environment") or {}).items() if v is not None}
+        try:
+            # A session of its own lets it finish when the user presses Ctrl-C.
+            child = subprocess.Popen(
+                [*interpreter, command],
+                cwd=_text(config.get("working_dir") or "."),
+                env=child_environment() | added,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        except (OSError, ValueError) as error:
+            reason = (
+                error.strerror if isinstance(error, OSError) else "it holds an illegal character"
+            )
+            raise ProviderError(
+                f"The command could not start: {reason}. Check interpreter and working_dir."
+            ) from None
+        reader = threading.Thread(target=_relay, args=(child.stdout, output), daemon=True)
+        reader.start()
+        status = child.wait()
+        reader.join(2)  # Something that it left running may hold the pipe open for ever.
+        if status:
+            how = f"exited with status {status}" if status > 0 else f"died of signal {-status}"
+            failure = ProviderError(f"The command {how}.")
+            if config.get("quiet") not in (True, "true"):
+                failure.add_note(f"Command: {command}")
+            raise failure
+
+
+class Provisioners:
+    """`extra` maps names to `module:attribute` entries, each a Provisioner or its class."""
+
+    def __init__(self, allowed: bool, extra: Mapping[str, str] = MappingProxyType({})) -> None:
+        self._allowed = allowed
+        self._known = {"local-exec": LocalExec(), **{name: _load(extra[name]) for name in extra}}
+
+    def answer(self, method: str, request: Message) -> Message:
+        name, sensitive = request["name"], request.get("sensitive", False)
+        output, response = _Tail(), {}
+        try:
+            provisioner = self._find(name)
+            config = plain(_CONFIG.decode(request.get("provisioner_config"))) or {}
+            provisioner.validate(config)
+            if method == PROVISION:
+                provisioner.provision(config, output.write)
+        except (Exception, SystemExit) as error:
+            summary = f"Provisioner {name} {'failed' if method == PROVISION else 'cannot run'}"
+            detail = _discreet(error) if sensitive else _full(error, output.text)
+            response = {
+                "diagnostics": [{"severity": "error", "summary": summary, "detail": detail}]
+            }
+        printed = {"output": WITHHELD if sensitive else output.text} if output.text else {}
+        return {**response, **printed}
+
+    def _find(self, name: str) -> Provisioner:
+        if not self._allowed:
+            raise InputError(
+                "Provisioners run any command, so this worker refuses them. "
+                "Set allow_provisioners = true in its settings."
+            )
+        if name not in self._known:
+            raise InputError(
+                f"This worker has only {', '.join(self._known)}. Add others to the setting "
+                f"`provisioners`.{suggestion(name, self._known)}"
+            )
+        return self._known[name]
+
+
+class _Tail:
+    def __init__(self) -> None:
+        self.text = ""
+
+    def write(self, more: str) -> None:
+        self.text += more.encode(errors="replace").decode()
+        if len(self.text) > MAX_OUTPUT:
+            self.text = "(earlier output dropped)\n" + self.text[-MAX_OUTPUT:]
+
+
+def _load(entry: str) -> Provisioner:
+    found = load_entry(entry, "provisioner")
+    try:
+        provisioner = found() if isinstance(found, type) else found
+    except Exception as error:
+        raise InputError(f'The provisioner "{entry}" cannot be made: {refusal(error)}') from None
+    if not isinstance(provisioner, Provisioner):
+        raise InputError(f'The provisioner "{entry}" must be a shadowplan.sdk.Provisioner.')
+    return provisioner
+
+
+def _discreet(error: BaseException) -> str:
+    """Our own messages hold no values. Anyone else's may."""
+    if isinstance(error, ShadowplanError):
+        return str(error)
+    return f"{type(error).__name__}. The rest is withheld: the config holds a sensitive value."
+
+
+def _full(error: BaseException, output: str) -> str:
+    quoted = [f"Output: {output[-_QUOTED_OUTPUT:].strip()}"] if output.strip() else []
+    return "\n".join([refusal(error), *getattr(error, "__notes__", ()), *quoted])
+
+
+def _fits(name: str, value: Any) -> bool:
+    if name == "interpreter":
+        return isinstance(value, list) and all(map(_is_scalar, value))
+    if name == "environment":
+        return isinstance(value, dict) and all(v is None or _is_scalar(v) for v in value.values())
+    return value in (True, False, "true", "false") if name == "quiet" else _is_scalar(value)
+
+
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, str | int | Decimal | Unknown)
+
+
+def _text(value: str | int | Decimal) -> str:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return value if isinstance(value, str) else number_text(value)
+
+
+def _relay(pipe: BufferedReader, output: Callable[[str], None]) -> None:
+    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+    with pipe:
+        while chunk := pipe.read1():
+            output(decoder.decode(chunk))

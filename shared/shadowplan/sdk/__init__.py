@@ -1,0 +1,21 @@
+"""Write Terraform providers and provisioners in Python. The names listed here are public."""
+
+from shadowplan.lifecycle.resource_diff import ResourceDiff
+from shadowplan.sdk.declarations import Attribute, Block
+from shadowplan.sdk.provider import Provider
+from shadowplan.sdk.provisioner import Provisioner
+from shadowplan.sdk.resource_data import ResourceData
+from shadowplan.sdk.resources import DataSource, Resource
+from shadowplan.values.value import UNKNOWN
+
+__all__ = [
+    "UNKNOWN",
+    "Attribute",
+    "Block",
+    "DataSource",
+    "Provider",
+    "Provisioner",
+    "Resource",
+    "ResourceData",
+    "ResourceDiff",
+]

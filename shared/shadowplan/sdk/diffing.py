@@ -1,0 +1,69 @@
+"""The ordinary diff of a Python provider: defaults, computed values, suppression and force_new.
+
+An unset computed attribute keeps its prior value, and is unknown in a new object or block. Set
+elements are compared deeply, by value: one that changes is a new element.
+"""
+
+from collections.abc import Iterator
+
+from shadowplan.lifecycle.replace_paths import changes_at
+from shadowplan.sdk.declarations import Attribute, Block, Members
+from shadowplan.values.paths import Pattern, Wildcard
+from shadowplan.values.types import Path
+from shadowplan.values.value import UNKNOWN, Value, ValueSet, bare, is_known, plain
+
+
+def ordinary_plan(members: Members, *, prior: Value, config: Value) -> Value:
+    if not isinstance(config, dict):
+        return config
+    planned = {}
+    for name, member in members.items():
+        old = prior[name] if prior else None
+        if member.computed and bare(config[name]) is None:
+            planned[name] = old if prior else UNKNOWN
+        elif isinstance(member, Attribute):
+            planned[name] = _attribute(member, old, config[name])
+        else:
+            planned[name] = _blocks(member, old, config[name])
+    return planned
+
+
+def forced_paths(members: Members, *, prior: Value, planned: Value) -> list[Path]:
+    patterns = _force_new(members)
+    return [path for one in patterns for path in changes_at(one, prior=prior, planned=planned)]
+
+
+def _attribute(attribute: Attribute, prior: Value, config: Value) -> Value:
+    new = attribute.default_value() if bare(config) is None else config
+    comparable = bare(prior) is not None and bare(new) is not None and is_known(new)
+    if attribute.suppress and comparable and prior != new:
+        return prior if attribute.suppress(plain(prior), plain(new)) else new
+    return config if new is None else new
+
+
+def _blocks(block: Block, prior: Value, config: Value) -> Value:
+    if block.nesting == "single" or not isinstance(config, list | tuple):
+        return ordinary_plan(block.schema, prior=prior, config=config)
+    unused = list(prior or ())
+    if block.nesting == "set":
+        return ValueSet(_set_element(block.schema, unused, one) for one in config)
+    return [
+        ordinary_plan(block.schema, prior=unused[i] if i < len(unused) else None, config=one)
+        for i, one in enumerate(config)
+    ]
+
+
+def _set_element(members: Members, unused: list[Value], config: Value) -> Value:
+    for index, prior in enumerate(unused):
+        if ordinary_plan(members, prior=prior, config=config) == prior:
+            return unused.pop(index)
+    return ordinary_plan(members, prior=None, config=config)
+
+
+def _force_new(members: Members) -> Iterator[Pattern]:
+    for name, member in members.items():
+        if member.force_new:
+            yield (name,)
+        elif isinstance(member, Block):
+            each = () if member.nesting == "single" else (Wildcard(),)
+            yield from ((name, *each, *rest) for rest in _force_new(member.schema))

@@ -1,0 +1,36 @@
+"""What a Python provider's create, read, update and delete work on."""
+
+from typing import Any
+
+from shadowplan.lifecycle.key_reader import DiffError, KeyReader
+from shadowplan.values.from_plain import from_plain
+from shadowplan.values.schema import Block
+from shadowplan.values.types import TypeMismatch
+from shadowplan.values.value import Value
+
+
+class ResourceData(KeyReader):
+    """Reads give what was last `set`, and otherwise the planned or stored value."""
+
+    def __init__(self, block: Block, *, prior: Value, planned: Value, resource_type: str) -> None:
+        super().__init__(block, prior=prior, planned=planned, resource_type=resource_type)
+        self.written: dict[str, Value] = {}
+
+    @property
+    def id(self) -> str:
+        return str(self._planned["id"] or "")
+
+    @id.setter
+    def id(self, value: str) -> None:
+        self.set("id", value or None)
+
+    def set(self, key: str, value: Any) -> None:
+        """Replace a top-level attribute or block entirely."""
+        name, *rest = self._key("set", key).path
+        if rest or name != key:
+            raise DiffError("set", key, "only a top-level attribute or block can be set.")
+        try:
+            self.written[key] = from_plain(self._block.type.attributes[key], value)
+        except TypeMismatch as error:
+            raise DiffError("set", key, f"the value has the wrong type: {error}.") from None
+        self._planned = {**self._planned, key: self.written[key]}

@@ -1,0 +1,61 @@
+"""Checking a config against the declarations. Unknown values are checked once they are known."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any, get_args
+
+from shadowplan.lifecycle.customizing import refusal
+from shadowplan.lifecycle.validity import Problem
+from shadowplan.sdk.declarations import ID, Attribute, Block, Members
+from shadowplan.values.types import Path
+from shadowplan.values.value import Unknown, Value, bare, children, is_known, plain
+
+
+def config_problems(members: Members, config: Value, path: Path = ()) -> Iterator[Problem]:
+    if not isinstance(config, dict):
+        return
+    for name, member in members.items():
+        value, at = bare(config[name]), (*path, name)
+        if value is None:
+            if member.required:
+                yield Problem(at, "it is required")
+        elif member is ID or not member.configurable:
+            yield Problem(at, "it is set by the provider, and cannot be configured")
+        elif isinstance(member, Block):
+            yield from _blocks(member, value, at)
+        elif is_known(value):
+            yield from _attribute(member, value, at)
+
+
+def _blocks(block: Block, value: Value, path: Path) -> Iterator[Problem]:
+    if block.nesting == "single" or isinstance(value, Unknown):
+        yield from config_problems(block.schema, value, path)
+        return
+    fewest = max(block.min_items, int(block.required))
+    if len(value) < fewest:
+        yield Problem(path, f"it needs at least {fewest}")
+    if 0 < block.max_items < len(value) and (block.nesting == "list" or is_known(value)):
+        yield Problem(path, f"it takes at most {block.max_items}")
+    for index, element in enumerate(value):
+        for problem in config_problems(block.schema, element, (*path, index)):
+            # A set's element has no path, so the message names the member.
+            in_set = Problem(path, f"{problem.path[-1]}: {problem.reason}")
+            yield in_set if block.nesting == "set" else problem
+
+
+def _attribute(attribute: Attribute, value: Value, path: Path) -> Iterator[Problem]:
+    if not _whole(attribute.type, value):
+        yield Problem(path, "a whole number is required")
+    elif attribute.validate:
+        try:
+            if attribute.validate(plain(value)) is False:
+                yield Problem(path, "this value is not allowed")
+        except Exception as error:
+            yield Problem(path, refusal(error))
+
+
+def _whole(annotation: Any, value: Value) -> bool:
+    if annotation is int:
+        return not isinstance(value, Decimal)
+    inner = get_args(annotation)
+    return not inner or all(_whole(inner[-1], child) for _, child in children(value))
