@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 from shadowplan.errors import InputError
 from shadowplan.lifecycle.jobs import Mode
+from shadowplan.values.sources import short_source
 from shadowplan.values.value import text
+
+__all__ = ["Address", "Key", "ProviderRef", "parse_address", "short_source"]
 
 Key = str | int | None
 
@@ -16,7 +19,6 @@ _ADDRESS = re.compile(
     rf"(?P<module>(?:module\.{_NAME}(?:\[{_KEY}\])?\.)*)(?P<data>data\.)?"
     rf"(?P<type>{_NAME})\.(?P<name>{_NAME})(?:\[(?P<key>{_KEY})\])?"
 )
-_DEFAULT_HOSTS = ("registry.terraform.io", "registry.opentofu.org")
 
 
 class Address(NamedTuple):
@@ -61,14 +63,6 @@ def parse_address(written: str) -> Address:
     mode: Mode = "data" if found["data"] else "managed"
     key = text(key) if isinstance(key, str) else key
     return Address(mode, found["type"], found["name"], key, found["module"].removesuffix("."))
-
-
-def short_source(source: str) -> str:
-    """One spelling per provider: `hashicorp/random`, with a host only if it is a private one."""
-    parts = source.lower().split("/")
-    if len(parts) == 3 and parts[0] in _DEFAULT_HOSTS:
-        del parts[0]
-    return "/".join(["hashicorp", *parts] if len(parts) == 1 else parts)
 
 
 class ProviderRef(NamedTuple):

@@ -7,16 +7,18 @@ Every mistake in a body is reported, not only the first.
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from shadowplan.stack.convert import convert, to_typed
+from shadowplan.stack.convert import convert
 from shadowplan.stack.documents import COMMENT
 from shadowplan.stack.expressions import Resolve, evaluate
 from shadowplan.stack.loose import ANYTHING
 from shadowplan.stack.problems import Document, Fault, Problems, Where, unsupported
 from shadowplan.stack.sources import python_tree
 from shadowplan.stack.syntax import Expression
+from shadowplan.values.blocks import empty_object
 from shadowplan.values.schema import Attribute, Block, Nested
-from shadowplan.values.types import Path, Type, object_of, tuple_of
-from shadowplan.values.value import UNKNOWN, Dynamic, Typed, Value, ValueSet, bare
+from shadowplan.values.types import Path, Type, object_of
+from shadowplan.values.value import UNKNOWN, Value, ValueSet, bare
+from shadowplan.values.wrappers import concrete_form
 
 _META_ARGUMENTS = ("count", "for_each", "depends_on", "lifecycle", "provider", "provisioner")
 
@@ -94,7 +96,7 @@ class Decoder:
         if single:
             if bodies:
                 return self.body(bodies[0][0], nested.block, bodies[0][1], path)
-            return _absent(nested.block) if nested.nesting == "group" else None
+            return empty_object(nested.block) if nested.nesting == "group" else None
         before = len(self.marks)
         values = [
             self.body(body, nested.block, place, (*path, index))
@@ -131,28 +133,10 @@ def _bodies(written: Expression, where: Where) -> list[tuple[dict[Any, Expressio
     )
 
 
-def _absent(block: Block) -> dict[str, Value]:
-    value: dict[str, Value] = dict.fromkeys(block.type.attributes)
-    for name, nested in block.blocks.items():
-        if nested.nesting == "group":
-            value[name] = _absent(nested.block)
-        elif nested.nesting == "set":
-            value[name] = ValueSet()
-        elif nested.nesting != "single":
-            value[name] = _fit({} if nested.nesting == "map" else [], nested)
-    return value
-
-
 def _fit(values: list[Value] | dict[str, Value], nested: Nested) -> Value:
     """List and map blocks with dynamic members travel as tuples and objects of their own type."""
-    if nested.block_type.kind != "dynamic":
-        return values
-    if isinstance(values, list):
-        typed = [to_typed(Typed(nested.block.type, one)) for one in values]
-        return Dynamic(tuple_of([one.type for one in typed]), [one.value for one in typed])
-    named = {label: to_typed(Typed(nested.block.type, one)) for label, one in values.items()}
-    types = {label: one.type for label, one in named.items()}
-    return Dynamic(object_of(types), {label: one.value for label, one in named.items()})
+    wrapped = nested.block_type.kind == "dynamic"
+    return concrete_form(nested.collection_type, values) if wrapped else values
 
 
 def _wanted(attribute: Attribute) -> Type:
@@ -188,7 +172,7 @@ def decode_settings(block: Block, plain: Mapping[str, object], base: Value) -> V
     """Lay settings over a provider's configuration. Each replaces a whole attribute or block."""
     problems, where = Problems(), Where(Document(""), label="provider settings")
     decoder = Decoder(lambda _: ANYTHING, problems)
-    value = _absent(block) | (base if isinstance(base, dict) else {})
+    value = empty_object(block) | (base if isinstance(base, dict) else {})
     try:
         body = python_tree(plain)
         decoder.check_names(body, block, where)

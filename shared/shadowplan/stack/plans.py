@@ -1,0 +1,61 @@
+"""A plan as it is shown, to people by `plan_text` and to policy tools by `plan_json`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from shadowplan.lifecycle.jobs import Action, Change, Marked
+from shadowplan.stack.addresses import Address, ProviderRef
+from shadowplan.stack.model import Output
+from shadowplan.values.schema import Schema
+from shadowplan.values.types import DYNAMIC
+from shadowplan.values.value import Typed, bare
+
+_NO_OUTPUT = Output(Typed(DYNAMIC, None))
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedChange:
+    address: Address
+    provider: ProviderRef
+    schema: Schema
+    change: Change
+    deposed: str = ""
+    previous_address: str = ""
+
+    @property
+    def before(self) -> Typed:
+        return self._typed(self.change.before)
+
+    @property
+    def after(self) -> Typed:
+        return self._typed(self.change.after)
+
+    def _typed(self, marked: Marked) -> Typed:
+        block = self.schema.block
+        value = block.codec.decode(marked.value)
+        return Typed(block.type, value, block.sensitive_paths(value).union(marked.sensitive))
+
+
+@dataclass(frozen=True, slots=True)
+class PlanView:
+    changes: list[PlannedChange]
+    drift: list[PlannedChange] = field(default_factory=list)
+    outputs_before: dict[str, Output] = field(default_factory=dict)
+    outputs_after: dict[str, Output] = field(default_factory=dict)
+
+    def output_changes(self) -> Iterator[tuple[str, Action, Output, Output]]:
+        """Name, action, before and after. A null output is the same as none."""
+        for name in sorted(self.outputs_before.keys() | self.outputs_after.keys()):
+            before = self.outputs_before.get(name, _NO_OUTPUT)
+            after = self.outputs_after.get(name, _NO_OUTPUT)
+            yield name, _output_action(before, after), before, after
+
+
+def _output_action(before: Output, after: Output) -> Action:
+    old, new = bare(before.value.value), bare(after.value.value)
+    if old is None:
+        return "no-op" if new is None else "create"
+    if after is _NO_OUTPUT:
+        return "delete"
+    same = (before.value.type, old, before.sensitive) == (after.value.type, new, after.sensitive)
+    return "no-op" if same else "update"
