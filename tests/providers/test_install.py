@@ -147,7 +147,7 @@ def test_a_token_goes_to_the_registry_and_not_where_it_redirects(mock, folder, m
         (DISCOVERY, b"<html>", "did not answer as a provider registry"),
         (VERSIONS, 404, "has no provider acme/widget"),
         (VERSIONS, 401, "token in TF_TOKEN_127_0_0_1"),
-        (VERSIONS, {"versions": [{"version": "../1"}]}, "Choose from: none"),
+        (VERSIONS, {"versions": [{"version": "../1"}]}, "Its latest: none"),
         (DOWNLOAD, {"filename": 7}, "did not answer as a provider registry"),
         ("/1.1.0.zip", 503, "status 503"),
         ("/1.1.0.zip", zipped(BINARY, "extra"), "does not match the checksums"),

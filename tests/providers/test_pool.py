@@ -140,9 +140,7 @@ def test_cached_schemas_need_no_process_and_no_call_unless_the_provider_does(
 def test_a_damaged_schema_cache_is_fetched_again(new_pool, builds, tmp_path, kept):
     new_pool().schemas(builds["random"])
     [cached] = tmp_path.glob("schemas*/*")
-    start = cached.read_bytes()[:kept]
-    cached.unlink()
-    cached.write_bytes(start)
+    os.truncate(cached, kept)
     assert "random_pet" in new_pool().schemas(builds["random"]).resource_names
 
 
@@ -312,6 +310,14 @@ def test_a_noisy_provider_is_drained_and_only_the_tail_kept(new_pool, builds, tm
     text = f"#!/bin/sh\n{noise}; {noise} >&2; exec {builds['random'].command[0]}"
     with lease(new_pool(), script(tmp_path, text)) as (provider, _):
         assert "chatter" in provider.output and len(provider.output) < 40_000
+
+
+def test_what_a_provider_prints_after_its_start_is_drained_too(new_pool, builds, api):
+    pool, build = new_pool(), builds["restapi"]
+    values = api.resource("a", filler="x" * 200_000) | {"debug": True}
+    with lease(pool, build, **api.provider(debug=True)) as (provider, _):
+        create(provider, pool.schemas(build).resource("restapi_object"), "restapi_object", values)
+        eventually(lambda: "xxxx" in provider.output)
 
 
 def test_a_provider_inherits_all_but_our_secrets_in_a_session_of_its_own(new_pool, builds):

@@ -54,7 +54,7 @@ def newest_version(source: str, constraint: str) -> str:
         return version
     raise InputError(
         f"conda-forge has no provider {f'{source} {constraint}'.strip()} for {mirror.PLATFORM} "
-        f"(its versions: {recent(offered)}). Check the name and version, or use --from registry."
+        f"(latest: {recent(offered)}). Check the name and version, or use --from registry."
     )
 
 

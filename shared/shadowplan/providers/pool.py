@@ -157,10 +157,9 @@ class ProviderPool:
             schemas = ProviderSchemas.fetch(slot.process, slot.process.protocol, str(build))
         finally:
             self._release(slot)
-        if not cacheable:
-            return schemas
-        schemas.save(path)
-        return ProviderSchemas.load(path) or schemas
+        if cacheable:
+            schemas.save(path)
+        return schemas
 
     def _acquire(self, key: _Key, configure: Callable[[Provider], Any]) -> _Slot:
         with self._changed:

@@ -154,6 +154,7 @@ class PluginProcess:
         """Ends calls in flight too. The provider's Stop method is never used."""
         with suppress(grpc.RpcError, ValueError):
             if self.alive:
+                shutdown: Callable[..., bytes]
                 shutdown = self.channel.unary_unary("/plugin.GRPCController/Shutdown")
                 shutdown(b"", timeout=_GRACE_SECONDS)
         self._exited.wait(_GRACE_SECONDS)
@@ -239,6 +240,7 @@ class PluginProcess:
 
     def _drain_stream(self) -> None:
         with suppress(grpc.RpcError, ValueError):
+            stream: Callable[[bytes], Iterable[bytes]]
             stream = self.channel.unary_stream("/plugin.GRPCStdio/StreamStdio")
             self._drain(Printed.FromString(printed).data for printed in stream(b""))
 

@@ -97,7 +97,7 @@ class Registry:
             return version
         raise InputError(
             f"The registry {site.host} has no {f'{source} {constraint}'.strip()} for "
-            f"{mirror.PLATFORM} that speaks protocol 5 or 6. Choose from: {recent(offered)}."
+            f"{mirror.PLATFORM} that speaks protocol 5 or 6. Its latest: {recent(offered)}."
         )
 
     def install_provider(self, source: str, version: str, into: Path) -> Build:

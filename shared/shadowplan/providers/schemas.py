@@ -1,11 +1,10 @@
 """A provider's schemas: their protobuf form, and their copy in the cache.
 
-They are kept as the provider sent them, and a type is parsed when it is first used. The cached
-file is mapped rather than read, so a large provider costs little memory.
+They are kept as the provider sent them, and a type is parsed when it is first used. So a large
+provider costs little time or memory.
 """
 
 import json
-import mmap
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -84,9 +83,7 @@ class ProviderSchemas:
     @classmethod
     def load(cls, path: Path) -> "ProviderSchemas | None":
         try:
-            with path.open("rb") as file:
-                mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            return cls(msgspec.msgpack.decode(mapped, type=_Sent))
+            return cls(msgspec.msgpack.decode(path.read_bytes(), type=_Sent))
         except (OSError, ValueError, msgspec.DecodeError):
             return None
 
