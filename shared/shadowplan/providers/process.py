@@ -19,7 +19,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 from weakref import WeakSet
 
 import grpc
@@ -154,8 +154,7 @@ class PluginProcess:
         """Ends calls in flight too. The provider's Stop method is never used."""
         with suppress(grpc.RpcError, ValueError):
             if self.alive:
-                shutdown: Callable[..., bytes]
-                shutdown = self.channel.unary_unary("/plugin.GRPCController/Shutdown")
+                shutdown: Any = self.channel.unary_unary("/plugin.GRPCController/Shutdown")
                 shutdown(b"", timeout=_GRACE_SECONDS)
         self._exited.wait(_GRACE_SECONDS)
         self.kill()
@@ -240,8 +239,7 @@ class PluginProcess:
 
     def _drain_stream(self) -> None:
         with suppress(grpc.RpcError, ValueError):
-            stream: Callable[[bytes], Iterable[bytes]]
-            stream = self.channel.unary_stream("/plugin.GRPCStdio/StreamStdio")
+            stream: Any = self.channel.unary_stream("/plugin.GRPCStdio/StreamStdio")
             self._drain(Printed.FromString(printed).data for printed in stream(b""))
 
     def _drain(self, chunks: Iterable[bytes]) -> None:
