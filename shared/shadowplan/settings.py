@@ -72,6 +72,8 @@ class Settings(Section, frozen=True, kw_only=True):
     environment: str = ""
     release: str = ""
     console_url: str = ""
+    console_token: str = ""
+    console_hosts: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return "Settings(…)"  # It holds the key and passwords.

@@ -153,11 +153,17 @@ class Journal:
         if not appends:
             return
         stack = appends[0].stack
+        while not self._try(stack, self.prepare_all(stack, appends)):
+            pass
+
+    def append_after(self, head: Head, append: Append) -> bool:
+        """Append only if nothing has followed `head`. True also if the event had landed before."""
+        return self._try(append.stack, [self.prepare(append, head)[0]])
+
+    def _try(self, stack: str, prepared: list[dict[str, Any]]) -> bool:
         partition = partition_of(stack)
-        while True:
-            arguments = {**script_keys(partition), "appends": self.prepare_all(stack, appends)}
-            if _APPEND(self.redis, partition.feed, arguments) != b"conflict":
-                return
+        arguments = {**script_keys(partition), "appends": prepared}
+        return bool(_APPEND(self.redis, partition.feed, arguments) != b"conflict")
 
     def prepare_all(self, stack: str, appends: Sequence[Append]) -> list[dict[str, Any]]:
         addresses = list({append.address: None for append in appends})

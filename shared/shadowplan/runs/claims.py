@@ -74,6 +74,7 @@ class Ending(Stored, frozen=True, kw_only=True):
     interrupted: bool = False
     intended: bool = False  # An intent may have been written, so this must reach Redis somehow.
     appends: tuple[Append, ...] = ()
+    guarded: bool = False  # Run the job again if any instance has moved past its append's `since`.
     report: Report | None = None
     writes: tuple[tuple[str, str, bytes], ...] = ()  # Key, field and value, for hashes.
     added: tuple[str, ...] = ()  # More jobs for this job's gate.
@@ -169,7 +170,9 @@ class Claims:
             "queue": then,
         }
         while True:
-            arguments["appends"] = self._prepare(lease.stack, ending.appends, head)
+            arguments["appends"] = prepared = self._prepare(lease.stack, ending.appends, head)
+            if ending.guarded and any(one["head"] != one["since"] for one in prepared):
+                return self.end(lease, Ending(status="retry", interrupted=True), then=then)
             verdict, claim = self._call(_END, lease.run, arguments)
             if verdict != "conflict":
                 return verdict == "ok", claim

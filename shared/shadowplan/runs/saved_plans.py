@@ -1,7 +1,7 @@
 """A saved plan: its id, how it is shown, and whether it still holds."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import msgspec
 
@@ -67,7 +67,7 @@ def plan_view(runs: Runs, progress: Progress) -> PlanView | None:
 
 def check_fresh(
     plan: SavedPlan,
-    planned: Iterable[Planned],
+    planned: Collection[Planned],
     states: Mapping[str, InstanceState],
     *,
     whole_stack: bool,

@@ -1,0 +1,268 @@
+"""One go at one job: the engine against a live provider, with every call written down."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import redis
+from msgspec.structs import replace
+
+from shadowplan.errors import InfrastructureError, InternalError, ProviderError, ShadowplanError
+from shadowplan.journal import secrecy
+from shadowplan.journal.events import CURRENT, Applied, Call, Effect, Intent, IntentEvent, JobEvent
+from shadowplan.journal.recording import RecordingProvider
+from shadowplan.journal.store import Append, Head
+from shadowplan.lifecycle import provider as methods
+from shadowplan.lifecycle.engine import run_job
+from shadowplan.lifecycle.jobs import AnyJob, ApplyJob, DiffJob, ImportJob, Result
+from shadowplan.lifecycle.objects import read_object
+from shadowplan.lifecycle.provider import CallFailed, Message, Provider
+from shadowplan.runs.claims import Claim, Claims, Ending
+from shadowplan.runs.configured import ConfiguredProvider
+from shadowplan.runs.interruptions import interrupted
+from shadowplan.runs.messages import error_of, warnings_of
+from shadowplan.runs.metrics import Metrics
+from shadowplan.runs.model import JobStatus, Report, failure_report
+from shadowplan.runs.scope import Scope
+from shadowplan.runs.toolkit import Toolkit
+from shadowplan.stack.addresses import parse_address
+from shadowplan.values.schema import Schema
+
+_OUTPUT_LINES_SHOWN = 12
+
+
+class CutShort(Exception):
+    """The job cannot go on, and ends like this."""
+
+    def __init__(self, ending: Ending) -> None:
+        self.ending = ending
+
+
+class _NotCalled(Exception):
+    def __init__(self, status: JobStatus, why: str) -> None:
+        super().__init__(why)
+        self.status = status
+
+
+class Performed(NamedTuple):
+    """`event` is the journal's form, with no effect yet."""
+
+    event: JobEvent
+    result: Result
+    schema: Schema
+    provider: ConfiguredProvider
+    secret: bool
+    seconds: float
+
+
+class Attempt:
+    def __init__(
+        self,
+        claim: Claim,
+        scope: Scope,
+        claims: Claims,
+        metrics: Metrics,
+        on_fault: Callable[[Exception], None],
+    ) -> None:
+        self.claim = claim
+        self.scope = scope
+        self.address = parse_address(claim.job.address)
+        self.slot = claim.job.slot
+        self.head = Head(
+            claim.head, scope.journal.open_state(scope.name, claim.job.address, claim.state)
+        )
+        self.before_intent = Effect()  # What else the intent's event changes.
+        self._claims = claims
+        self._metrics = metrics
+        self._on_fault = on_fault
+        self._intents: dict[str, Intent] = {}
+        self._sent = False
+        self._answered: JobEvent | None = None
+
+    def perform(self, job: AnyJob, provider: ConfiguredProvider, schema: Schema) -> Performed:
+        scope, started = self.scope, time.monotonic()
+        scope.journal.put_schema(schema)
+        calls: list[Call] = []
+        try:
+            with provider.lease() as process:
+                recording = RecordingProvider(
+                    _Routed(process, scope.toolkit, schema),
+                    lambda: provider.credentials | _secret_texts(job, schema),
+                    lambda call: self._announce(job, call, provider, schema),
+                )
+                calls = recording.calls
+                result = run_job(job, schema, recording, scope.toolkit.rules)
+        except Exception as error:
+            raise self._cut_short(self._event(job, calls, provider, schema), error) from None
+        finally:
+            self._metrics.count_calls(calls)
+        event = self._answered = replace(self._event(job, calls, provider, schema), result=result)
+        secret = secrecy.holds_sensitive_value(event, schema)
+        return Performed(event, result, schema, provider, secret, time.monotonic() - started)
+
+    def ending(
+        self, done: Performed, effect: Effect | None = None, *, told: bool = False
+    ) -> Ending:
+        """`told` reports the job to the user even if all went well."""
+        lease, event, address = self.claim.lease, done.event, self.claim.job.address
+        if effect:
+            closed: dict[str, Intent | None] = dict.fromkeys(self._intents)
+            event = replace(
+                event, effect=replace(effect, intents=effect.intents | closed, secret=done.secret)
+            )
+        secret = done.secret or secrecy.holds_risky_text(event)
+        append = Append(
+            stack=lease.stack, address=address, event=event, secret=secret, since=self.claim.head
+        )
+        error = error_of(address, done.result, done.schema)
+        report = failure_report(lease.job, error) if error else Report(job=lease.job, status="done")
+        warnings = warnings_of(address, done.result, done.schema)
+        output = "".join(_output(call) for call in event.calls if call.method == methods.PROVISION)
+        return Ending(
+            status=report.status,
+            intended=bool(self._intents),
+            appends=(append,),
+            report=replace(report, warnings=warnings, output=output, seconds=done.seconds)
+            if told or error or warnings
+            else None,
+        )
+
+    def abandoned(self, error: ShadowplanError) -> Ending | None:
+        """How to end if a fault of ours strikes after a call with a side effect."""
+        if self._answered is None or not self._intents:
+            return None
+        event = replace(self._answered, result=None, failure=str(error))
+        return interrupted(self.claim, event, error, self._intents, sent=self._sent, retry=False)
+
+    def applied(self, job: DiffJob | ApplyJob | ImportJob, done: Performed) -> Applied:
+        return Applied(
+            subject=job.subject,
+            schema=done.schema.digest,
+            provider_setup=done.provider.setup,
+            config=secrecy.journal_config(job.config, done.schema, self.scope.journal.keyring),
+            lifecycle=job.lifecycle,
+        )
+
+    def _event(
+        self, job: AnyJob, calls: list[Call], provider: ConfiguredProvider, schema: Schema
+    ) -> JobEvent:
+        keyring = self.scope.journal.keyring
+        return JobEvent(
+            run=self.claim.lease.run,
+            job=secrecy.journal_job(job, schema, keyring),
+            schema=schema.digest,
+            provider_setup=provider.setup,
+            calls=tuple(secrecy.journal_call(call, schema, keyring) for call in calls),
+        )
+
+    def _announce(
+        self, job: AnyJob, call: Call, provider: ConfiguredProvider, schema: Schema
+    ) -> None:
+        """Returns only once the intent is durable and the claim is still ours."""
+        lease, keyring = self.claim.lease, self.scope.journal.keyring
+        applying = isinstance(job, ApplyJob) and call.method == methods.APPLY
+        intent = Intent(
+            run=lease.run,
+            job=lease.job,
+            step=self.claim.job.operation if applying else "provision",  # type: ignore[arg-type]
+            dependencies=job.dependencies if isinstance(job, ApplyJob) else (),
+        )
+        effect = replace(self.before_intent, intents={lease.token: intent}, provider=provider.ref)
+        event = IntentEvent(
+            run=lease.run, effect=effect, call=secrecy.journal_call(call, schema, keyring)
+        )
+        append = Append(
+            stack=lease.stack, address=self.claim.job.address, event=event, since=self.head.number
+        )
+        earlier, self._intents = self._intents, {lease.token: intent}
+        asked = time.monotonic()
+        verdict = self._intend(append)
+        if verdict in ("lost", "cancelled", "moved"):
+            # "lost" can answer a repeat whose first sending landed, so that intent stays ours.
+            self._intents = self._intents if verdict == "lost" else earlier
+            raise _NotCalled(
+                "cancelled" if verdict == "cancelled" else "retry", f"the job {verdict}"
+            )
+        if time.monotonic() - asked > self._claims.lease_seconds:
+            raise _NotCalled("retry", "the worker stalled past its lease")
+        self._sent = True
+
+    def _intend(self, append: Append) -> str:
+        while True:
+            verdict, after = self._claims.intend(self.claim.lease, append, self.head)
+            if verdict != "conflict":
+                if verdict == "ok":
+                    self.head = after
+                return verdict
+            # Usually a deposed object's job, which does not concern this one.
+            before, self.head = (
+                self.head.state,
+                self.scope.journal.head(append.stack, append.address),
+            )
+            now = self.head.state
+            if now.objects.get(self.slot) != before.objects.get(self.slot) or (
+                self.slot == CURRENT and now.open_creates
+            ):
+                return "moved"
+
+    def _cut_short(self, event: JobEvent, error: Exception) -> CutShort:
+        address, sent, retry = self.claim.job.address, self._sent, True
+        problem: ShadowplanError
+        if isinstance(error, CallFailed):
+            tail = error.output.strip().splitlines()[-_OUTPUT_LINES_SHOWN:]
+            problem = ProviderError("\n  ".join([f"{address}: {error}", *tail]))
+            last = event.calls[-1] if event.calls else None
+            sent = sent and not (last and last.method == methods.APPLY and not last.sent)
+        elif isinstance(error, _NotCalled | redis.RedisError):
+            why = error if isinstance(error, _NotCalled) else "Redis did not take the intent"
+            problem = InfrastructureError(f"{address}: no call was made, since {why}. Apply again.")
+        elif isinstance(error, ShadowplanError):
+            problem, retry = error, False
+        else:
+            self._on_fault(error)
+            problem, retry = internal_error(error), False
+        event = replace(event, failure=str(problem).partition("\n")[0])
+        ending = interrupted(self.claim, event, problem, self._intents, sent=sent, retry=retry)
+        if isinstance(error, _NotCalled) and error.status == "cancelled":
+            ending = replace(ending, status="cancelled", report=None)
+        return CutShort(ending)
+
+
+class _Routed:
+    """Hooks and provisioners are answered in the worker, and the rest by the provider."""
+
+    def __init__(self, process: Provider, toolkit: Toolkit, schema: Schema) -> None:
+        self._process = process
+        self._toolkit = toolkit
+        self._schema = schema
+
+    def call(self, method: str, request: Message) -> Message:
+        if method in (methods.PRE_DIFF, methods.POST_DIFF):
+            return self._toolkit.hooks.answer(method, request, self._schema)
+        if method in (methods.VALIDATE_PROVISIONER, methods.PROVISION):
+            return self._toolkit.provisioners.answer(method, request)
+        return self._process.call(method, request)
+
+
+def internal_error(error: Exception) -> InternalError:
+    # The exception's text could hold a value.
+    return InternalError(
+        f"shadowplan failed with {type(error).__name__}. This is a bug: please report it, with "
+        "the frames in the worker's log."
+    )
+
+
+def _output(call: Call) -> str:
+    return str((call.response or {}).get("output", ""))
+
+
+def _secret_texts(job: AnyJob, schema: Schema) -> set[str]:
+    block, found = schema.block, set[str]()
+    if config := getattr(job, "config", None):
+        value = block.codec.decode(config.value)
+        marked = [*config.sensitive, *block.sensitive_paths(value)]
+        found |= secrecy.texts_at(value, marked + secrecy.write_only_paths(block, value))
+    if job.stored:
+        stored = read_object(job.stored, schema)
+        found |= secrecy.texts_at(stored.value, stored.sensitive)
+    return found

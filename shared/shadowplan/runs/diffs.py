@@ -1,0 +1,150 @@
+"""Diff jobs: gathering what the engine needs to plan one object, and saving what it planned."""
+
+from msgspec.structs import replace
+
+from shadowplan.journal.events import CURRENT, InstanceState
+from shadowplan.lifecycle.jobs import REPLACEMENTS, DiffJob, Lifecycle, Marked
+from shadowplan.lifecycle.objects import read_object
+from shadowplan.runs.attempt import Attempt, Performed
+from shadowplan.runs.claims import Ending
+from shadowplan.runs.interruptions import outcome_unknown
+from shadowplan.runs.model import Planned, failure_report
+from shadowplan.runs.scope import Scope
+from shadowplan.stack.addresses import Address
+from shadowplan.stack.model import Resource
+from shadowplan.values.paths import lookup
+from shadowplan.values.schema import Schema
+from shadowplan.values.types import Path
+from shadowplan.values.value import is_known
+
+
+def diff(attempt: Attempt) -> Ending:
+    scope, address, job_id = attempt.scope, attempt.address, attempt.claim.lease.job
+    moved_from = scope.context.moved_from.get(str(address), "")
+    state = scope.journal.head(scope.name, moved_from).state if moved_from else attempt.head.state
+    if state.open_creates:
+        error = outcome_unknown(scope.name, moved_from or str(address))
+        return Ending(status="held", report=failure_report(job_id, error, "held"))
+    resource = scope.resources.get(address.resource)
+    wanted = resource if _is_wanted(scope, resource, address, attempt.slot) else None
+    ref = wanted.provider if wanted else state.provider
+    if ref is None:
+        return Ending()
+    schema = scope.schema(ref, address)
+    job = DiffJob(
+        subject=scope.subject(ref, address),
+        stored=state.objects.get(attempt.slot),
+        deposed=attempt.slot,
+        lifecycle=resource.lifecycle if resource and not attempt.slot else Lifecycle(),
+        refresh=scope.request.refresh,
+        hooks=bool(scope.toolkit.hooks),
+    )
+    if wanted:
+        job = _with_config(job, scope, wanted, address, schema)
+    elif attempt.slot == CURRENT:
+        job = _as_destroy(job, scope, resource, address, schema)
+    view = "stored" if scope.request.destroy else "planned"
+    done = attempt.perform(job, scope.provider(ref, view), schema)
+    ending = attempt.ending(done)
+    if done.result.errors:
+        return ending
+    planned = Planned(
+        address=str(address),
+        slot=attempt.slot,
+        provider=ref,
+        schema=schema.digest,
+        result=replace(done.result, diagnostics=()),
+        version=state.version,
+        moved_from=moved_from,
+        config_digest=config_digest(scope, job.config),
+        vanished=job.stored is not None and done.result.object is None,
+        settled=_is_settled(attempt, job, done, state),
+    )
+    return replace(ending, writes=(scope.runs.result_write(scope.run, job_id, planned),))
+
+
+def config_digest(scope: Scope, config: Marked | None) -> str:
+    return scope.journal.keyring.digest(config.value) if config else ""
+
+
+def _is_wanted(scope: Scope, resource: Resource | None, address: Address, slot: str) -> bool:
+    if resource is None or slot != CURRENT or scope.request.destroy:
+        return False
+    return address.key in scope.keys(address.resource)
+
+
+def _with_config(
+    job: DiffJob, scope: Scope, resource: Resource, address: Address, schema: Schema
+) -> DiffJob:
+    evaluator = scope.evaluator("planned")
+    reason = ""
+    if job.subject.address in scope.request.replace:
+        reason = "replace_by_request"
+    elif any(_triggers(scope, *one) for one in evaluator.triggers(resource, address.key)):
+        reason = "replace_by_triggers"
+    return replace(
+        job,
+        config=evaluator.config(resource, address.key, schema.block),
+        replace_reason=reason,
+        dependency_pending=any(
+            one.action != "no-op"
+            for name in resource.waits_for
+            for one in scope.plans(name).values()
+        ),
+        provisioners=evaluator.provisioners(resource, address.key, "create", None)
+        + evaluator.provisioners(resource, address.key, "destroy", None),
+    )
+
+
+def _as_destroy(
+    job: DiffJob, scope: Scope, resource: Resource | None, address: Address, schema: Schema
+) -> DiffJob:
+    if resource and job.stored and resource.provisions("destroy"):
+        own = read_object(job.stored, schema)
+        steps = scope.evaluator("stored").provisioners(resource, address.key, "destroy", own)
+        job = replace(job, provisioners=steps)
+    if scope.request.destroy:
+        return job
+    if resource is None:
+        moved = job.subject.address in scope.context.moved_from
+        reason = "no_move_target" if moved else "no_resource_config"
+    elif resource.repetition == "count" and isinstance(address.key, int):
+        reason = "count_index"
+    elif resource.repetition == "for_each" and isinstance(address.key, str):
+        reason = "each_key"
+    else:
+        reason = "wrong_repetition"
+    return replace(job, delete_reason=f"delete_because_{reason}")
+
+
+def _triggers(scope: Scope, address: Address, whole: bool, path: Path) -> bool:
+    plans = scope.plans(address.resource)
+    named = plans.values() if whole else [plans[address.key]] if address.key in plans else []
+    for planned in named:
+        change = planned.result.change
+        if change is None or change.action not in ("update", *REPLACEMENTS):
+            continue
+        if not path:
+            return True
+        codec = scope.schema(planned.provider, address).codec
+        before, after = (lookup(codec.decode(m.value), path) for m in (change.before, change.after))
+        if before != after or not is_known(after):
+            return True
+    return False
+
+
+def _is_settled(attempt: Attempt, job: DiffJob, done: Performed, state: InstanceState) -> bool:
+    change, found = done.result.change, done.result.object
+    if change is None or found is None:
+        return change is None and job.stored is None
+    kept = replace(
+        found,
+        dependencies=attempt.scope.ancestry.of(attempt.address.resource),
+        create_before_destroy=job.lifecycle.create_before_destroy,
+    )
+    return (
+        change.action == "no-op"
+        and kept == state.current
+        and state.provider == done.provider.ref
+        and state.applied == attempt.applied(job, done)
+    )

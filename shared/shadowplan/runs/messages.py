@@ -1,0 +1,32 @@
+"""Diagnostics, worded for the user."""
+
+from collections.abc import Iterable
+
+from shadowplan.errors import InputError, ProviderError, ShadowplanError, VetoError
+from shadowplan.lifecycle.jobs import Diagnostic, Result
+from shadowplan.values.paths import format_path
+from shadowplan.values.schema import Schema
+
+_ERROR_OF_ORIGIN = {"provider": ProviderError, "input": InputError, "veto": VetoError}
+
+
+def describe(subject: str, diagnostic: Diagnostic, schema: Schema) -> str:
+    place = f", at {format_path(diagnostic.path, schema.block.type)}" if diagnostic.path else ""
+    detail = "".join(f"\n  {line}" for line in diagnostic.detail.strip().splitlines() if line)
+    return f"{subject}{place}: {diagnostic.summary}{detail}"
+
+
+def describe_all(subject: str, diagnostics: Iterable[Diagnostic], schema: Schema) -> str:
+    return "\n".join(describe(subject, one, schema) for one in diagnostics)
+
+
+def error_of(subject: str, result: Result, schema: Schema) -> ShadowplanError | None:
+    errors = result.errors
+    if not errors:
+        return None
+    return _ERROR_OF_ORIGIN[errors[0].origin](describe_all(subject, errors, schema))
+
+
+def warnings_of(subject: str, result: Result, schema: Schema) -> tuple[str, ...]:
+    warnings = (one for one in result.diagnostics if one.severity == "warning")
+    return tuple(dict.fromkeys(describe(subject, one, schema) for one in warnings))

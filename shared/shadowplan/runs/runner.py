@@ -1,0 +1,132 @@
+"""What a worker does when a message wakes it: take a run's jobs, one after another.
+
+A job's end and the claim of the next share one round trip, so a large run needs few messages, and
+a slow job holds up only the thread that it is on.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import redis
+from msgspec.structs import replace
+
+from shadowplan.access import Access
+from shadowplan.errors import ShadowplanError
+from shadowplan.journal.connection import connect
+from shadowplan.journal.keys import instance_id
+from shadowplan.journal.store import Head
+from shadowplan.runs import applies, closing, diffs, reads
+from shadowplan.runs.attempt import Attempt, CutShort, internal_error
+from shadowplan.runs.broker import Broker
+from shadowplan.runs.claims import Claim, Claims, Ending, Lease
+from shadowplan.runs.delivery import Courier
+from shadowplan.runs.metrics import Metrics
+from shadowplan.runs.model import failure_report
+from shadowplan.runs.plan_graph import expand
+from shadowplan.runs.scope import Scopes
+from shadowplan.runs.spool import Spool
+from shadowplan.runs.starting import start
+from shadowplan.runs.store import Runs
+from shadowplan.runs.toolkit import Toolkit
+
+# How long a thread stays with one run before other runs' messages get their turn.
+_TURN_SECONDS = 2.0
+
+_JOBS: dict[str, Callable[[Attempt], Ending]] = {
+    "diff": diffs.diff,
+    "create": applies.make,
+    "update": applies.make,
+    "read": applies.make,
+    "keep": applies.make,
+    "delete": applies.delete,
+    "provision": applies.provision,
+    "refresh": reads.refresh,
+    "import": reads.adopt,
+}
+
+log = logging.getLogger(__name__)
+
+
+class Runner:
+    def __init__(self, access: Access, on_fault: Callable[[Exception, Lease], None]) -> None:
+        settings, self.journal = access.settings, access.journal
+        shared = settings.broker_url == settings.journal_url
+        self.broker = Broker(self.journal.redis if shared else connect(settings.broker_url))
+        self.claims = Claims(self.journal, self.broker, settings.lease_seconds)
+        self.runs = Runs(self.journal)
+        self.toolkit = Toolkit(settings)
+        self.metrics = Metrics()
+        self.courier = Courier(self.claims, Spool(Path(settings.spool_dir), self.journal.keyring))
+        self.draining = threading.Event()
+        self.held: dict[str, Lease] = {}
+        self._scopes = Scopes(self.runs, self.toolkit)
+        self._on_fault = on_fault
+
+    def work(self, run: str, queue: str) -> None:
+        turn_ends = time.monotonic() + _TURN_SECONDS
+        claim = self.claims.claim(run, queue)
+        while claim:
+            lease = self.held[claim.lease.token] = claim.lease
+            try:
+                ending, head = self._perform(claim)
+                stays = time.monotonic() < turn_ends and not self.draining.is_set()
+                following = self.courier.deliver(lease, ending, head, queue if stays else None)
+            finally:
+                del self.held[lease.token]
+            self._account(claim, ending)
+            claim = following
+
+    def renew_leases(self) -> None:
+        self.claims.renew([*self.held.copy().values(), *self.courier.waiting.copy().values()])
+
+    def _perform(self, claim: Claim) -> tuple[Ending, Head | None]:
+        attempt = None
+        try:
+            if claim.job.operation not in _JOBS:
+                return self._step(claim), None
+            scope = self._scopes.get(claim.lease.run, claim.epoch)
+            attempt = Attempt(
+                claim, scope, self.claims, self.metrics, lambda e: self._on_fault(e, claim.lease)
+            )
+            return _JOBS[claim.job.operation](attempt), attempt.head
+        except CutShort as cut:
+            return cut.ending, None
+        except redis.RedisError:
+            raise
+        except ShadowplanError as error:
+            problem = error
+        except Exception as error:
+            self._on_fault(error, claim.lease)
+            problem = internal_error(error)
+        if attempt and (ending := attempt.abandoned(problem)):
+            return ending, None
+        ending = Ending(status="failed", report=failure_report(claim.lease.job, problem))
+        return ending if claim.job.address else replace(ending, close="failed"), None
+
+    def _step(self, claim: Claim) -> Ending:
+        if claim.job.operation == "start":
+            return start(claim, self.runs, self._scopes)
+        scope = self._scopes.get(claim.lease.run, claim.epoch)
+        if claim.job.operation == "expand":
+            jobs, writes = expand(scope, scope.resources[claim.job.address])
+            return Ending(added=tuple(jobs), writes=tuple(writes))
+        return (
+            closing.save_plan(scope) if claim.job.operation == "planned" else closing.finish(scope)
+        )
+
+    def _account(self, claim: Claim, ending: Ending) -> None:
+        lease, job = claim.lease, claim.job
+        if job.operation in _JOBS:
+            self.metrics.count_job(job.operation, ending.status)
+        level = logging.WARNING if ending.status not in ("done", "cancelled") else logging.DEBUG
+        if ending.intended or ending.close:
+            level = max(level, logging.INFO)
+        if log.isEnabledFor(level):
+            ids = {"run": lease.run, "instance": instance_id(lease.stack, job.address)}
+            outcome = f"run {ending.close}" if ending.close else f"{job.operation} {ending.status}"
+            log.log(level, outcome, extra=ids)
+        if ending.close:
+            self._scopes.drop(lease.run, claim.epoch or lease.token)
