@@ -37,11 +37,12 @@ function outbox.write(prefix, id, tally)
 end
 
 function outbox.make_room(batch)
-  if redis.call('HLEN', batch.prefix .. 'tallies') < batch.max_tallies then return true end
-  local oldest = redis.call('ZRANGE', batch.prefix .. 'idle', 0, 0)[1]
-  if not oldest then return false end
-  redis.call('ZREM', batch.prefix .. 'idle', oldest)
-  redis.call('HDEL', batch.prefix .. 'tallies', oldest)
+  while redis.call('HLEN', batch.prefix .. 'tallies') >= batch.max_tallies do
+    local oldest = redis.call('ZRANGE', batch.prefix .. 'idle', 0, 0)[1]
+    if not oldest then return false end
+    redis.call('ZREM', batch.prefix .. 'idle', oldest)
+    redis.call('HDEL', batch.prefix .. 'tallies', oldest)
+  end
   return true
 end
 
