@@ -38,7 +38,7 @@ class Feeds:
         self._redis = client
 
     def create_group(self, group: str, *, from_now: bool = False) -> bool:
-        """Whether the group is new to any feed. A new group has missed nothing that is gone."""
+        """Whether it is new to any feed. A new group has not missed what was already gone."""
         starts = ["$" if from_now else f"0-{_trimmed(stream)}" for stream in self._streams()]
         pipeline = self._redis.pipeline(transaction=False)
         for partition, start in zip(ALL_PARTITIONS, starts, strict=True):

@@ -4,13 +4,13 @@
   sp:shadow:group:NAME:counts       hash  outcome, or "missed" -> how many
       :reasons      hash  "OUTCOME REASON" -> how many     :warnings  set
       :causes       hash  cause id -> Cause                :tally     hash  cause id -> how many
-      :examples:ID  hash  verdict id -> sealed Verdict     :times     hash  first, last and updated
+      :examples:ID  hash  verdict id -> sealed Verdict     :times     hash  what -> when
       :aside        hash  job id -> why it cannot be read  :shadows   hash  name -> Heartbeat
       :latest       hash  instance -> its last verdict from the candidate
       :floors       hash  partition -> the feed entry up to which all are accounted for
       :counted:P    zset  entries above the floor that were counted
 
-Every mismatch is counted, and the first KEPT of each cause are kept whole, with their events pinned.
+Every mismatch is counted. The first KEPT of each cause are kept whole, and pin their events.
 """
 
 import time
@@ -167,8 +167,25 @@ class Findings:
                     pinned.setdefault(instance, set()).add(number)
         return pinned
 
-    def register(self, group: Group) -> None:
-        self.redis.hset(_GROUPS, group.name, msgspec.msgpack.encode(group))
+    def register(self, group: Group) -> int:
+        """Returns when the group was first registered, in milliseconds."""
+        times = _key(group.name, "times")
+        pipeline = self.redis.pipeline(transaction=False)
+        pipeline.hset(_GROUPS, group.name, msgspec.msgpack.encode(group))
+        pipeline.hsetnx(times, "created", int(time.time() * 1000)).hget(times, "created")
+        return int(pipeline.execute()[-1])
+
+    def replace(
+        self, group: Group, verdicts: Iterable[Verdict], matched: int, warnings: Iterable[str]
+    ) -> None:
+        """Keep the outcome of a one-off replay in place of the last one's."""
+        self.delete(group.name)
+        self.register(group)
+        self.count(group.name, map(Counted, verdicts))
+        self._run(group.name, {"items": []})
+        self.redis.hset(_key(group.name, "counts"), "matched", matched)
+        for page in pages(warnings):
+            self.redis.sadd(_key(group.name, "warnings"), *page)
 
     def count(self, name: str, counted: Iterable[Counted]) -> None:
         for page in pages(counted):
@@ -185,9 +202,15 @@ class Findings:
         }
         return self._run(name, {"settled": settled})
 
+    def has_positions(self, name: str) -> bool:
+        return bool(self.redis.hlen(_key(name, "floors")))
+
     def forget_positions(self, name: str) -> None:
-        """For a group that is new to the feeds, whose entries may be numbered afresh."""
         self.redis.delete(_key(name, "floors"), *_counted_keys(name))
+
+    def tried(self, name: str) -> set[str]:
+        """The instances that have a verdict from the group's candidate."""
+        return {instance.decode() for instance in self.redis.hkeys(_key(name, "latest"))}
 
     def marks(self, name: str, instances: Sequence[str]) -> list[str | None]:
         """The mark of the state that each instance's verdict is about."""
@@ -200,6 +223,12 @@ class Findings:
             self.redis.hdel(_key(name, "shadows"), shadow)
         else:
             self.redis.hset(_key(name, "shadows"), shadow, msgspec.msgpack.encode(heartbeat))
+
+    def forget_shadows(self, name: str, idle_ms: int) -> None:
+        for shadow, packed in self._hash(name, "shadows").items():
+            beat = msgspec.msgpack.decode(packed, type=Heartbeat)
+            if beat.milliseconds < time.time() * 1000 - idle_ms:
+                self.beat(name, shadow, None)
 
     def close(self, name: str, cause_id: str) -> None:
         """Forget a cause that has been dealt with, and let its events go. It may open again."""

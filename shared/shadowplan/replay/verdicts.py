@@ -10,14 +10,15 @@ from typing import Literal
 
 import msgspec
 
-from shadowplan.journal.keys import instance_id
+from shadowplan.journal.keys import instance_id, split_instance_id
 from shadowplan.lifecycle.jobs import Stored
 
 Outcome = Literal["matched", "mismatched", "ignored", "skipped"]
+Level = Literal["fatal", "error", "warning"]
 OUTCOMES: tuple[Outcome, ...] = ("matched", "mismatched", "ignored", "skipped")
 
 # Kind -> Sentry level, with what matters most first.
-LEVELS = {
+LEVELS: dict[str, Level] = {
     "replace": "fatal",
     "create": "error",
     "error": "error",
@@ -66,7 +67,7 @@ class Cause(Stored, frozen=True, kw_only=True):
         return hashlib.sha256(msgspec.msgpack.encode(self)).hexdigest()[:16]
 
     @property
-    def level(self) -> str:
+    def level(self) -> Level:
         return LEVELS.get(self.kind, "error")
 
     @property
@@ -94,6 +95,7 @@ class Finding(Stored, frozen=True, kw_only=True):
     sides: tuple[Sides, ...] = ()
     unconfirmed: bool = False  # A refresh, which was not made, might clear it.
     dependents: tuple[str, ...] = ()  # Addresses that depend on an instance to be replaced.
+    more_dependents: int = 0  # Beyond those named.
 
     @property
     def kind(self) -> str:
@@ -133,4 +135,13 @@ class Verdict(Stored, frozen=True, kw_only=True):
 
 
 UNREADABLE = "the record cannot be read"
+CONTROL_FAILED = "the current version fails here too"
+SHADOW_FAILED = "the shadow itself failed"
 NEEDS_MAIN_KEY = "it holds a sensitive value, which the shadow key cannot open"
+
+
+def skipped(instance: str, number: int, reason: str, detail: str = "") -> Verdict:
+    stack, address = split_instance_id(instance)
+    return Verdict(
+        outcome="skipped", stack=stack, address=address, number=number, reason=reason, detail=detail
+    )

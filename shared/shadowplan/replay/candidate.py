@@ -1,0 +1,245 @@
+"""Trying a provider version on each instance's latest state.
+
+- The control is asked first, in the same place. If it fails, the instance is skipped: a candidate
+  that passes where the control cannot run has shown nothing.
+- What the control shows too is not the upgrade's doing. Before a finding stands, the control is
+  asked again, in case the object drifted in between, and so is a candidate that failed.
+- Nothing here writes to the journal.
+
+Weak spot: each instance is planned against its recorded config, so a change that only follows from
+another instance's replacement is not planned. That instance's dependents are named instead.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, Self
+
+from redis import RedisError
+
+from shadowplan.errors import InputError, ProviderError, RecordError, WrongKeyError
+from shadowplan.journal.events import InstanceState
+from shadowplan.journal.keyring import NeedsMainKeyError
+from shadowplan.journal.keys import split_instance_id
+from shadowplan.journal.store import pages
+from shadowplan.lifecycle.rules import Rules
+from shadowplan.providers.catalog import Build, Catalog
+from shadowplan.providers.mirror import provider_name
+from shadowplan.providers.pool import ProviderPool
+from shadowplan.replay.dependents import Dependents
+from shadowplan.replay.effects import Effect, beyond, effect_of
+from shadowplan.replay.engine import raised_at
+from shadowplan.replay.questions import Answer, Asker, Question, failure
+from shadowplan.replay.records import Records, open_state
+from shadowplan.replay.scope import Scope, matches, parse_candidate, type_of
+from shadowplan.replay.staging import Staging, staged_config
+from shadowplan.replay.upgrade_findings import error_text, upgrade_finding
+from shadowplan.replay.verdicts import (
+    CONTROL_FAILED,
+    NEEDS_MAIN_KEY,
+    SHADOW_FAILED,
+    UNREADABLE,
+    Verdict,
+    skipped,
+)
+from shadowplan.settings import Settings
+from shadowplan.values.paths import format_path
+from shadowplan.values.sources import short_source
+from shadowplan.values.types import TypeMismatch
+from shadowplan.values.value import is_known
+
+CONTROL_TOO = "the current version shows the same, so it is not the upgrade's doing"
+NO_CONFIG = "no config is recorded for it; apply its stack once"
+UNKNOWN_CONFIG = "its recorded config is not wholly known; apply its stack once"
+BAD_OVERRIDE = "the settings in shadow.providers do not fit the provider"
+
+_PAGE = 500
+
+
+class _Versions(NamedTuple):
+    control: Build
+    control_config: bytes
+    candidate_config: bytes | Answer  # An answer, if the settings no longer fit.
+    withheld: list[str]
+
+
+class _SkipError(Exception):
+    """Its arguments are the reason and the detail."""
+
+
+class Trial:
+    def __init__(self, records: Records, settings: Settings, rules: Rules, scope: Scope) -> None:
+        self._records = records
+        self._settings = settings.shadow
+        self._scope = scope
+        self._catalog = Catalog(settings.provider_dirs, settings.python_providers)
+        self.build = self._catalog.exact(*parse_candidate(settings.shadow.candidate))
+        self._source = short_source(self.build.source)
+        self._staging = Staging(self._source, settings.shadow.providers, os.environ)
+        limits = settings.provider_processes
+        self._pool = ProviderPool(
+            max_processes=limits.max_processes,
+            max_age_seconds=limits.max_age_seconds,
+            max_calls=limits.max_calls,
+            max_memory_mb=limits.max_memory_mb,
+        )
+        self._asker = Asker(self._pool, rules)
+        self._threads = ThreadPoolExecutor(settings.concurrency, "trial")
+        self._dependents = Dependents(records)
+        self._versions: dict[tuple[str, str, tuple[int, ...]], _Versions] = {}
+
+    def __enter__(self) -> Self:
+        try:
+            schemas = self._pool.schemas(self.build)
+        except BaseException:
+            self._pool.close()
+            raise
+        self._types = {*schemas.resource_names, *schemas.data_source_names}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._threads.shutdown(cancel_futures=True)
+        self._pool.close()
+
+    def start_over(self) -> None:
+        """Forget what may have changed since: dependencies, installed versions, credentials."""
+        self._dependents, self._versions = Dependents(self._records), {}
+        self._asker.forget_refusals()
+
+    def verdicts(self, states: Iterable[tuple[str, bytes]]) -> Iterator[Verdict | None]:
+        """One for each instance id and sealed state. None if it is not this provider's."""
+        for page in pages(states, _PAGE):
+            yield from self._threads.map(self._verdict, *zip(*page, strict=True))
+
+    def _verdict(self, instance: str, sealed: bytes) -> Verdict | None:
+        try:
+            state = open_state(self._records, instance, sealed)
+            return self._try(instance, state) if self._is_ours(state) else None
+        except _SkipError as skip:
+            return skipped(instance, 0, *skip.args)
+        except (RecordError, WrongKeyError, TypeMismatch) as error:
+            type_name = type_of(split_instance_id(instance)[1])
+            named_alike = type_name.partition("_")[0] == provider_name(self._source)
+            if not named_alike and type_name not in self._types:
+                return None
+            if isinstance(error, NeedsMainKeyError):
+                return skipped(instance, 0, NEEDS_MAIN_KEY)
+            return skipped(instance, 0, UNREADABLE, str(error))
+        except RedisError:
+            raise
+        except Exception as error:
+            return skipped(instance, 0, SHADOW_FAILED, f"{raised_at(error)}. This is a bug.")
+
+    def _is_ours(self, state: InstanceState) -> bool:
+        served = state.applied.subject if state.applied else state.provider
+        return bool(state.current and served and short_source(served.source) == self._source)
+
+    def _try(self, instance: str, state: InstanceState) -> Verdict:
+        applied, stored = state.applied, state.current
+        if not (applied and applied.config and stored):
+            raise _SkipError(NO_CONFIG)
+        subject = applied.subject
+        question = Question(
+            applied,
+            stored,
+            self._records.schema(applied.schema),
+            self._settings.refresh,
+            subject.mode == "data" and matches(subject.type, self._settings.read_data),
+        )
+        if not is_known(question.schema.codec.decode(applied.config.value)):
+            raise _SkipError(UNKNOWN_CONFIG)
+        versions = self._versions_for(question, state.provider.alias if state.provider else "")
+        controls = [self._control(versions, question)]
+        answer = self._candidate(versions, question)
+        if answer.result.errors and not answer.crashed:
+            answer = self._candidate(versions, question)
+        effect = effect_of(answer, question)
+        if beyond(effect, controls).kind:
+            controls.append(self._control(versions, question))
+        own, rule = self._not_ignored(question, beyond(effect, controls))
+        stack, address = split_instance_id(instance)
+        findings = []
+        if own.kind:
+            users = self._dependents.of(stack, address) if own.kind == "replace" else []
+            findings.append(upgrade_finding(question, answer, own, self.build, users))
+        return Verdict(
+            outcome="mismatched" if findings else "ignored" if effect.kind else "matched",
+            stack=stack,
+            address=address,
+            findings=tuple(findings),
+            reason="" if findings or not effect.kind else rule or CONTROL_TOO,
+            warnings=tuple(self._warnings(question, answer, versions)),
+            secret=state.secret,
+        )
+
+    def _control(self, versions: _Versions, question: Question) -> Effect:
+        answer = self._asker.ask(versions.control, versions.control_config, question)
+        effect = effect_of(answer, question)
+        if effect.kind == "error":
+            detail = f"{versions.control}: {error_text(question, answer)}"
+            if versions.withheld:
+                detail += (
+                    f" The shadow has no {', '.join(versions.withheld)}; see shadow.providers."
+                )
+            raise _SkipError(CONTROL_FAILED, detail)
+        return effect
+
+    def _candidate(self, versions: _Versions, question: Question) -> Answer:
+        config = versions.candidate_config
+        if isinstance(config, Answer):
+            return config
+        return self._asker.ask(self.build, config, question)
+
+    def _versions_for(self, question: Question, alias: str) -> _Versions:
+        subject = question.applied.subject
+        chosen = self._staging.chosen(subject.stack, alias)
+        key = (question.applied.provider_setup, subject.version, chosen)
+        if key not in self._versions:
+            self._versions[key] = self._configure(*key)
+        return self._versions[key]
+
+    def _configure(self, setup_digest: str, version: str, chosen: tuple[int, ...]) -> _Versions:
+        setup = self._records.provider_setup(setup_digest)
+        recorded = self._records.schema(setup.schema).block
+        try:
+            control = self._catalog.exact(self._source, version)
+            old, new = (self._pool.schemas(one).provider.block for one in (control, self.build))
+        except (InputError, ProviderError) as error:
+            reason = f"the current version, {self._source} {version}, cannot be run here"
+            raise _SkipError(reason, str(error)) from None
+        staged = self._staging.stage(setup, recorded, chosen)
+        config: bytes | Answer
+        try:
+            control_config = staged_config(staged, recorded=recorded, block=old, other=new)
+            try:
+                config = staged_config(staged, recorded=recorded, block=new, other=old)
+            except TypeMismatch as error:
+                place = format_path(error.path[:1])
+                config = failure(f"The provider's {place} does not fit {self.build}", error.reason)
+        except InputError as error:
+            raise _SkipError(BAD_OVERRIDE, str(error)) from None
+        return _Versions(control, control_config, config, staged.withheld)
+
+    def _not_ignored(self, question: Question, effect: Effect) -> tuple[Effect, str]:
+        rules = [self._scope.ignoring(question.applied.subject, path) for path in effect.paths]
+        if rules and all(rules):
+            return Effect(), rules[0]
+        paths = tuple(path for path, rule in zip(effect.paths, rules, strict=True) if not rule)
+        return effect._replace(paths=paths), ""
+
+    def _warnings(self, question: Question, answer: Answer, versions: _Versions) -> Iterator[str]:
+        subject, stored = question.applied.subject, question.stored
+        if versions.withheld:
+            yield f"Both versions ran without production's {', '.join(versions.withheld)}."
+        if subject.mode == "data" and not question.read_data:
+            yield (
+                f"data.{subject.type} was validated, and answered from the journal. "
+                f"--read-data {subject.type} reads it."
+            )
+        version = answer.schema.version if answer.schema and subject.mode != "data" else 0
+        if version > stored.schema_version:
+            yield (
+                f"The schema version of {subject.type} rises from {stored.schema_version} to "
+                f"{version}. Once {self.build.version} has written the state, there is no "
+                f"rollback to {subject.version}."
+            )

@@ -1,0 +1,166 @@
+"""Journals in a file, to be replayed with no Redis.
+
+The file is a header line and a series of msgpack arrays, of which the last says that it is whole:
+
+    ["job", INSTANCE, NUMBER, SEALED]    ["state", INSTANCE, 0, SEALED]
+    ["blob", DIGEST, 0, SEALED]          ["end", "", COUNT, b""]
+
+Records stay sealed, each in its tier. Stack files and provider credentials are never in it.
+"""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+import msgpack
+import msgspec
+
+from shadowplan.errors import InputError, RecordError, WrongKeyError
+from shadowplan.journal.events import JobEvent, ProviderSetup
+from shadowplan.journal.keyring import Keyring, is_secret
+from shadowplan.journal.keys import split_instance_id
+from shadowplan.journal.store import Entry
+from shadowplan.replay.records import Records, all_jobs, all_states, open_state
+from shadowplan.replay.scope import Scope
+from shadowplan.values.schema import Schema
+
+_MAGIC = b"shadowplan export "
+_HEADER = _MAGIC + b"1\n"
+
+T = TypeVar("T")
+_Item = tuple[str, str, int, bytes]
+
+
+def export(records: Records, scope: Scope, path: Path, keyring: Keyring) -> Counter[str]:
+    """Seals under `keyring`. Counts what was written, and as "left out" what cannot be opened."""
+    counts: Counter[str] = Counter()
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(_HEADER)
+            for item in _items(records, scope, keyring, counts):
+                file.write(msgpack.packb(item))
+                counts[item[0]] += 1
+            file.write(msgpack.packb(("end", "", counts.total() - counts["left out"], b"")))
+        if not counts["job"] and not counts["state"]:
+            raise InputError(
+                "Nothing is recorded that this key opens and the filters allow, so no file was "
+                "written. Apply a stack first, or check the filters and SHADOWPLAN_KEY."
+            )
+        draft.replace(path)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check its folder and permissions.") from None
+    finally:
+        draft.unlink(missing_ok=True)
+    return counts
+
+
+def _items(
+    records: Records, scope: Scope, keyring: Keyring, counts: Counter[str]
+) -> Iterator[_Item]:
+    blobs: dict[str, Schema | ProviderSetup] = {}
+
+    def cite(schema: str, provider_setup: str) -> None:
+        if schema:
+            blobs[schema] = records.schema(schema)
+        if provider_setup:
+            setup = blobs[provider_setup] = records.provider_setup(provider_setup)
+            blobs[setup.schema] = records.schema(setup.schema)
+
+    for entry in all_jobs(records, scope):
+        try:
+            event = entry.open(records.keyring)
+            if isinstance(event, JobEvent):
+                cite(event.schema, event.provider_setup)
+            sealed = keyring.seal(event, entry.instance, secret=is_secret(entry.sealed))
+            yield "job", entry.instance, entry.number, sealed
+        except (RecordError, WrongKeyError):
+            counts["left out"] += 1
+    for instance, sealed in all_states(records, scope):
+        try:
+            state = open_state(records, instance, sealed)
+            if state.applied:
+                cite(state.applied.schema, state.applied.provider_setup)
+            yield "state", instance, 0, keyring.seal(state, instance, secret=is_secret(sealed))
+        except (RecordError, WrongKeyError):
+            counts["left out"] += 1
+    for digest, blob in blobs.items():
+        yield "blob", digest, 0, keyring.seal(blob, digest, secret=False)
+
+
+class ExportedRecords:
+    def __init__(self, path: Path, keyring: Keyring) -> None:
+        self.keyring = keyring
+        self._path = path
+        self._jobs: dict[str, dict[tuple[str, int], Entry]] = {}
+        self._states: dict[str, dict[str, bytes]] = {}
+        self._blobs: dict[str, bytes] = {}
+        self._opened: dict[str, Any] = {}
+        with path.open("rb") as file:
+            for kind, name, number, sealed in self._read(file):
+                stack, address = split_instance_id(name)
+                if kind == "job":
+                    entry = Entry(name, number, 0, kind, sealed)
+                    self._jobs.setdefault(stack, {})[name, number] = entry
+                elif kind == "state":
+                    self._states.setdefault(stack, {})[address] = sealed
+                else:
+                    self._blobs[name] = sealed
+        self._check_key()
+
+    def stacks(self) -> list[str]:
+        return sorted(self._jobs.keys() | self._states.keys())
+
+    def jobs(self, stack: str, wanted: Callable[[str], bool]) -> Iterator[Entry]:
+        return (one for one in self._jobs.get(stack, {}).values() if wanted(one.instance))
+
+    def entries(self, wanted: Sequence[tuple[str, int]]) -> list[Entry | None]:
+        return [self._jobs.get(split_instance_id(one[0])[0], {}).get(one) for one in wanted]
+
+    def sealed_states(self, stack: str) -> Iterator[tuple[str, bytes]]:
+        return iter(self._states.get(stack, {}).items())
+
+    def schema(self, digest: str) -> Schema:
+        return self._blob(digest, Schema)
+
+    def provider_setup(self, digest: str) -> ProviderSetup:
+        return self._blob(digest, ProviderSetup)
+
+    def _blob(self, digest: str, type_: type[T]) -> T:
+        if digest not in self._opened:
+            if digest not in self._blobs:
+                raise RecordError(f"{self._path} lacks {digest}, which a record cites.")
+            self._opened[digest] = self.keyring.open(self._blobs[digest], digest, type_)
+        blob: T = self._opened[digest]
+        return blob
+
+    def _read(self, file: BinaryIO) -> Iterator[_Item]:
+        header = file.readline(len(_HEADER) + 8)
+        if header.startswith(_MAGIC) and header[len(_MAGIC) :].strip() != b"1":
+            raise InputError(f"{self._path} has a newer format. Upgrade shadowplan here.")
+        if not header.startswith(_MAGIC):
+            raise InputError(f"{self._path} is not an export. Make one with `shadowplan export`.")
+        try:
+            for count, raw in enumerate(msgpack.Unpacker(file, max_buffer_size=1 << 30)):
+                item = msgspec.convert(raw, _Item)
+                if item[0] == "end" and item[2] == count:
+                    return
+                yield item
+        except (ValueError, TypeError, msgpack.UnpackException, msgspec.ValidationError):
+            pass
+        raise InputError(
+            f"{self._path} is damaged or cut short. Export it again, and copy it as a binary file."
+        )
+
+    def _check_key(self) -> None:
+        """The wrong key must not look like a file in which everything is skipped."""
+        for digest, sealed in list(self._blobs.items())[:1]:
+            try:
+                self.keyring.open(sealed, digest, Any)
+            except WrongKeyError:
+                raise WrongKeyError(
+                    f"SHADOWPLAN_KEY does not open {self._path}. Set it to the key of the journal "
+                    "that was exported, or to the one that `export --own-key` printed."
+                ) from None

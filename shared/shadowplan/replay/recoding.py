@@ -1,0 +1,101 @@
+"""A config that was decoded under one version's schema, as another version's would decode it.
+
+The journal has the decoded value and not the file, so null stands for "not written". What was
+written must still be declared and convert to its new type, as Terraform would insist.
+
+Weak spot: a number that was written for a string attribute is a string by now, so where that
+attribute becomes dynamic the candidate gets the string.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from shadowplan.stack.convert import convert
+from shadowplan.stack.loose import reveal, unfold
+from shadowplan.stack.problems import Fault
+from shadowplan.values.blocks import empty_object
+from shadowplan.values.schema import Block, Nested
+from shadowplan.values.types import Step, Type, TypeMismatch
+from shadowplan.values.value import Typed, Value, ValueSet, bare, children
+from shadowplan.values.wrappers import concrete_form
+
+
+def recode(value: Value, *, old: Block, new: Block) -> Value:
+    """Raises TypeMismatch. Whether the attributes are the right ones is left to the provider."""
+    if old == new or value is None:
+        return value
+    try:
+        return _object(Typed(old.type, value), old, new)
+    except Fault as fault:
+        raise TypeMismatch(fault.reason, fault.path) from None
+
+
+def _object(given: Typed, old: Block | None, new: Block) -> Value:
+    members = _unfolded(given)
+    if not isinstance(members, dict):
+        raise Fault("A block is required.")
+    value = empty_object(new)
+    for name, member in members.items():
+        if bare(member.value) is None or (old and _is_absent_block(old, name, member.value)):
+            continue
+        try:
+            value[name] = _member(name, member, old, new)
+        except Fault as fault:
+            raise fault.under(name) from None
+    for name, nested in new.blocks.items():
+        if nested.min_items and not bare(value[name]):
+            raise Fault("This version requires this block.", (name,))
+    return value
+
+
+def _member(name: str, given: Typed, old: Block | None, new: Block) -> Value:
+    if nested := new.nested.get(name):
+        before = old.nested.get(name) if old else None
+        value = _nested(given, before.block if before else None, nested)
+        wrapped = name in new.blocks and nested.block_type.kind == "dynamic"
+        return concrete_form(nested.collection_type, value) if wrapped else value
+    if name not in new.attributes:
+        raise Fault("This version has no such argument.")
+    return convert(given, _lenient(new.attributes[name].type), (), [])
+
+
+def _nested(given: Typed, old: Block | None, new: Nested) -> Value:
+    inner = _unfolded(given)
+    if new.nesting == "map" and isinstance(inner, dict):
+        return {key: _element(key, one, old, new.block) for key, one in inner.items()}
+    # In a file, one block and a list of one are written alike.
+    elements = inner if isinstance(inner, list) else [given]
+    single = new.nesting in ("single", "group")
+    if new.nesting == "map" or len(elements) > (1 if single else new.max_items or len(elements)):
+        raise Fault("This version does not allow these blocks, or so many.")
+    if single:
+        return _object(elements[0], old, new.block) if elements else None
+    values = [_element(index, one, old, new.block) for index, one in enumerate(elements)]
+    return ValueSet(values) if new.nesting == "set" else values
+
+
+def _element(step: Step, given: Typed, old: Block | None, new: Block) -> Value:
+    try:
+        return None if bare(given.value) is None else _object(given, old, new)
+    except Fault as fault:
+        raise fault.under(step) from None
+
+
+def _is_absent_block(block: Block, name: str, value: Value) -> bool:
+    nested = block.blocks.get(name)
+    if nested is None or nested.nesting == "single":
+        return False
+    if nested.nesting == "group":
+        return bool(value == empty_object(nested.block))
+    return not any(True for _ in children(value))
+
+
+def _lenient(type_: Type) -> Type:
+    """The legacy SDK lets a list of objects be written as blocks, which may leave members out."""
+    members = {name: _lenient(member) for name, member in type_.attributes.items()}
+    items = tuple(map(_lenient, type_.items))
+    return replace(type_, items=items, attributes=members, optional=frozenset(members))
+
+
+def _unfolded(given: Typed) -> Any:
+    return unfold(reveal(given)[0])

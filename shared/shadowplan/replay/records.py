@@ -1,0 +1,87 @@
+"""What a replay reads. A journal in Redis provides it, and so does an exported file."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
+
+from shadowplan.journal.events import InstanceState, ProviderSetup
+from shadowplan.journal.keyring import Keyring
+from shadowplan.journal.keys import instance_id, partition_of
+from shadowplan.journal.store import Entry, Journal, pages, read_entry
+from shadowplan.replay.scope import Scope
+from shadowplan.values.schema import Schema
+
+_INSTANCES_PER_TRIP = 200
+_ENTRIES_PER_INSTANCE = 50
+
+
+class Records(Protocol):
+    keyring: Keyring
+
+    def stacks(self) -> list[str]: ...
+
+    def jobs(self, stack: str, wanted: Callable[[str], bool]) -> Iterator[Entry]: ...
+
+    def entries(self, wanted: Sequence[tuple[str, int]]) -> list[Entry | None]: ...
+
+    def sealed_states(self, stack: str) -> Iterator[tuple[str, bytes]]: ...
+
+    def schema(self, digest: str) -> Schema: ...
+
+    def provider_setup(self, digest: str) -> ProviderSetup: ...
+
+
+class JournalRecords:
+    def __init__(self, journal: Journal) -> None:
+        self.keyring = journal.keyring
+        self.stacks = journal.stacks
+        self.entries = journal.entries
+        self.sealed_states = journal.sealed_states
+        self.schema = journal.schema
+        self.provider_setup = journal.provider_setup
+        self._journal = journal
+
+    def jobs(self, stack: str, wanted: Callable[[str], bool]) -> Iterator[Entry]:
+        addresses = [
+            address
+            for address in sorted(self._journal.addresses(stack))
+            if wanted(instance_id(stack, address))
+        ]
+        for page in pages(addresses, _INSTANCES_PER_TRIP):
+            starts = dict.fromkeys(page, 1)
+            while starts:
+                entries, starts = self._read(stack, starts)
+                yield from filter(is_job, entries)
+
+    def _read(self, stack: str, starts: dict[str, int]) -> tuple[list[Entry], dict[str, int]]:
+        """Some entries of each instance, and where those that have more go on."""
+        pipeline = self._journal.redis.pipeline(transaction=False)
+        for address, start in starts.items():
+            key = partition_of(stack).events(stack, address)
+            pipeline.xrange(key, start, "+", _ENTRIES_PER_INSTANCE)
+        entries, rest = [], {}
+        for address, found in zip(starts, pipeline.execute(), strict=True):
+            entries += [read_entry(instance_id(stack, address), raw) for raw in found]
+            if len(found) == _ENTRIES_PER_INSTANCE:
+                rest[address] = entries[-1].number + 1
+        return entries, rest
+
+
+def is_job(entry: Entry) -> bool:
+    return entry.kind in ("job", "look")
+
+
+def all_jobs(records: Records, scope: Scope) -> Iterator[Entry]:
+    for stack in filter(scope.has_stack, records.stacks()):
+        yield from records.jobs(stack, scope.has)
+
+
+def all_states(records: Records, scope: Scope) -> Iterator[tuple[str, bytes]]:
+    """Instance ids and sealed states."""
+    for stack in filter(scope.has_stack, records.stacks()):
+        for address, sealed in records.sealed_states(stack):
+            if scope.has(instance := instance_id(stack, address)):
+                yield instance, sealed
+
+
+def open_state(records: Records, instance: str, sealed: bytes) -> InstanceState:
+    return records.keyring.open(sealed, instance, InstanceState)

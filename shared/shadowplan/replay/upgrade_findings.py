@@ -1,0 +1,93 @@
+"""Putting a candidate's effect into words, with sensitive values masked."""
+
+from collections.abc import Sequence
+
+from shadowplan.lifecycle.jobs import Diagnostic
+from shadowplan.lifecycle.objects import read_object
+from shadowplan.lifecycle.provider import PLAN
+from shadowplan.providers.catalog import Build
+from shadowplan.replay.effects import Effect
+from shadowplan.replay.masking import Mask
+from shadowplan.replay.questions import Answer, Question
+from shadowplan.replay.verdicts import PHRASES, Cause, Finding, Sides
+from shadowplan.values.paths import format_path
+from shadowplan.values.sources import short_source
+from shadowplan.values.types import Path, Type
+
+MAX_DEPENDENTS = 100
+_MAX_SIDES = 20
+
+
+def upgrade_finding(
+    question: Question, answer: Answer, effect: Effect, build: Build, dependents: Sequence[str]
+) -> Finding:
+    subject, mask = question.applied.subject, _mask(question, answer)
+    type_ = (answer.schema or question.schema).block.type
+    paths = list(dict.fromkeys(map(mask.path, effect.paths)))
+    names = tuple(sorted({str(path[0]) for path in effect.paths if path}))
+    failed_at = [one.path for one in answer.result.errors[:1] if one.path]
+    unconfirmed = not question.refresh and (
+        effect.kind in ("replace", "update") or (effect.kind == "error" and answer.method == PLAN)
+    )
+    message = f"{subject.address} {PHRASES[effect.kind]} with {build}"
+    if effect.kind == "error":
+        message += f": {error_text(question, answer)}"
+    else:
+        message += f": {', '.join(names)}." if names else ": its refresh does not find the object."
+    if effect.kind == "replace" and question.applied.lifecycle.prevent_destroy:
+        message += " It has prevent_destroy, so the plan would fail."
+    return Finding(
+        cause=Cause(
+            source=short_source(subject.source),
+            version=subject.version,
+            candidate=build.version,
+            type=f"data.{subject.type}" if subject.mode == "data" else subject.type,
+            kind=effect.kind,
+            method=answer.method if effect.kind == "error" else "",
+            paths=names or tuple(_declared(path, type_, question) for path in failed_at),
+        ),
+        paths=names,
+        message=message + (" Unconfirmed: a refresh might clear it." if unconfirmed else ""),
+        sides=tuple(
+            Sides(
+                path=format_path(path, type_),
+                real=mask.show(effect.before, path),
+                shadow=mask.show(effect.after, path),
+            )
+            for path in paths[:_MAX_SIDES]
+        ),
+        unconfirmed=unconfirmed,
+        dependents=tuple(dependents[:MAX_DEPENDENTS]),
+        more_dependents=max(0, len(dependents) - MAX_DEPENDENTS),
+    )
+
+
+def error_text(question: Question, answer: Answer) -> str:
+    mask = _mask(question, answer)
+
+    def sentence(one: Diagnostic) -> str:
+        place = format_path(mask.path(one.path))
+        parts = (place, one.summary, " ".join(one.detail.split()))
+        return mask.text(": ".join(filter(None, parts))).removesuffix(".") + "."
+
+    return " ".join(map(sentence, answer.result.errors[:3]))
+
+
+def _declared(path: Path, type_: Type, question: Question) -> str:
+    """A provider chooses an error's path, so only a name that a schema declares may leave."""
+    known = path[0] in type_.attributes or path[0] in question.schema.block.type.attributes
+    return str(path[0]) if known else "[*]"
+
+
+def _mask(question: Question, answer: Answer) -> Mask:
+    """What either version calls sensitive is hidden on both sides."""
+    old, config, change = question.schema, question.applied.config, answer.result.change
+    mask = Mask(old.block, [read_object(question.stored, old)])
+    if config:
+        mask.note(old.codec.decode(config.value), config.sensitive)
+    if answer.schema:
+        new = answer.schema
+        mask.note(read_object(question.stored, new).value, block=new.block)
+        for side in (change.before, change.after) if change else ():
+            mask.note(new.codec.decode(side.value), side.sensitive, new.block)
+    return mask

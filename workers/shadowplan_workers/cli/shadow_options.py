@@ -1,0 +1,69 @@
+"""The options that `replay`, `shadow` and `export` share. Each overrides the [shadow] table."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+from msgspec.structs import replace
+
+from shadowplan.errors import InputError
+from shadowplan.replay.settings import IgnoreRule
+from shadowplan.settings import Settings
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _all(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+filter_options = _all(
+    click.argument("patterns", metavar="[STACK]...", nargs=-1),
+    click.option("--stack", "stacks", metavar="PATTERN", multiple=True, help="Only these stacks."),
+    click.option("--type", "types", metavar="PATTERN", multiple=True, help="Only these types."),
+    click.option(
+        "--sample",
+        metavar="FRACTION",
+        type=click.FloatRange(0, 1, min_open=True),
+        help="Only this share of the instances, such as 0.1. Always the same ones.",
+    ),
+)
+comparison_options = _all(
+    click.option("--candidate", metavar="SOURCE@VERSION", help="Try this provider version."),
+    click.option("--no-refresh", is_flag=True, help="Plan with the candidate without reading."),
+    click.option(
+        "--read-data", metavar="TYPE", multiple=True, help="Let it read this data source type."
+    ),
+    click.option(
+        "--ignore", metavar="PATH=REASON", multiple=True, help="Ignore differences at this path."
+    ),
+)
+
+
+def with_options(settings: Settings, options: dict[str, Any]) -> Settings:
+    given, shadow = dict(options), settings.shadow
+    given["stacks"] = given.get("stacks", ()) + given.pop("patterns", ())
+    if math.isnan(given.get("sample") or 1):
+        raise InputError("--sample is not a number. Give a share, such as 0.1.")
+    given["ignore"] = shadow.ignore + tuple(map(_rule, given.get("ignore", ())))
+    given["read_data"] = tuple(one.removeprefix("data.") for one in given.get("read_data", ()))
+    refresh = not given.pop("no_refresh", False) and shadow.refresh
+    chosen = {name: value for name, value in given.items() if value}
+    return replace(settings, shadow=replace(shadow, **chosen, refresh=refresh))
+
+
+def _rule(written: str) -> IgnoreRule:
+    # A quoted key may hold an equals sign, and so may the reason.
+    found = re.fullmatch(r'((?:"(?:[^"\\]|\\.)*"|[^="])+)=\s*(\S.*)', written, re.DOTALL)
+    if not found:
+        raise InputError(
+            f"--ignore {written!r} gives no reason. Write it like 'tags.owner=set by hand'."
+        )
+    return IgnoreRule(path=found[1].strip(), reason=found[2])

@@ -1,0 +1,72 @@
+"""What a shadow tells Sentry: causes, counts and instance ids. Never a value or a message."""
+
+import os
+from collections.abc import Iterable, Iterator
+
+from shadowplan.replay.findings import Group
+from shadowplan.replay.report import reproduce
+from shadowplan.replay.verdicts import CONTROL_FAILED, SHADOW_FAILED, UNREADABLE, Cause, Verdict
+from shadowplan_workers.alerting import causes
+from shadowplan_workers.alerting.causes import Occurrence
+from shadowplan_workers.alerting.links import cause_link, report_link
+
+_SKIPS: dict[str, tuple[str, causes.Level]] = {
+    UNREADABLE: ("unreadable", "error"),
+    SHADOW_FAILED: ("shadow-failed", "error"),
+    CONTROL_FAILED: ("not-covered", "warning"),
+}
+
+
+def occurrences(verdicts: Iterable[Verdict], group: Group, scope: str) -> Iterator[Occurrence]:
+    """A one-off replay shows a failing control to whoever ran it, so that is no alert."""
+    known: dict[Cause, causes.Cause] = {}
+    for verdict in verdicts:
+        if verdict.outcome == "mismatched":
+            if verdict.cause not in known:
+                known[verdict.cause] = _mismatch(verdict, group)
+            yield Occurrence(verdict.id, known[verdict.cause], verdict.instance, scope)
+        elif verdict.reason in _SKIPS and not (group.once and verdict.reason == CONTROL_FAILED):
+            yield Occurrence(verdict.id, _skip(verdict, group), verdict.instance, scope)
+
+
+def gap(group: Group, missed: int, scope: str) -> Occurrence:
+    cause = causes.Cause(
+        kind="gap",
+        detail=group.name,
+        title=f"Shadow group {group.name} fell behind retention and missed {missed:,} jobs",
+        group=group.name,
+        command="shadowplan replay",
+        link=report_link(group.name),
+    )
+    return Occurrence(os.urandom(8).hex(), cause, scope=scope)
+
+
+def _mismatch(verdict: Verdict, group: Group) -> causes.Cause:
+    cause = verdict.cause
+    return causes.Cause(
+        kind=cause.kind,
+        provider=cause.source,
+        control=cause.version,
+        candidate=cause.candidate,
+        type=cause.type,
+        path=", ".join(cause.paths),
+        detail=cause.method,
+        title=f"{cause.title} ({cause.versions})",
+        level=cause.level,
+        group=group.name,
+        command=reproduce(verdict, group),
+        link=cause_link(group.name, cause.id),
+    )
+
+
+def _skip(verdict: Verdict, group: Group) -> causes.Cause:
+    kind, level = _SKIPS[verdict.reason]
+    return causes.Cause(
+        kind=kind,
+        detail=group.candidate,
+        title=f"Not covered by the shadow: {verdict.reason}",
+        level=level,
+        group=group.name,
+        command=reproduce(verdict, group),
+        link=report_link(group.name),
+    )

@@ -1,0 +1,179 @@
+"""A shadow process: one member of a group that reads the feeds.
+
+- A batch goes to the outbox, then to the findings, and is acknowledged last. Both count a job once,
+  so a shadow may die at any point, and whoever reclaims the batch does no harm.
+- It only reads the journal, and production never waits for it.
+- It waits for a Redis that is away, and joins its group again if Redis has lost it.
+- Check-ins come from this loop, so a shadow that hangs is as silent as one that died.
+"""
+
+import logging
+import os
+import socket
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+
+import redis
+
+from shadowplan.journal.connection import connect, explain, reaching
+from shadowplan.journal.feeds import Announcement, Feeds, is_missing_group
+from shadowplan.journal.store import Journal
+from shadowplan.lifecycle.rules import load_rules
+from shadowplan.replay.candidate import Trial
+from shadowplan.replay.engine import EngineReplay
+from shadowplan.replay.findings import Counted, Findings, Group, Heartbeat, UnknownGroupError
+from shadowplan.replay.records import JournalRecords
+from shadowplan.replay.scope import Scope
+from shadowplan.settings import Settings
+from shadowplan_workers.alerting.outbox import Outbox
+from shadowplan_workers.alerting.sender import Sender
+from shadowplan_workers.shadow import alerts
+from shadowplan_workers.shadow.groups import create_group, describe_group
+from shadowplan_workers.shadow.judges import InstanceJudge, JobJudge, Judge
+
+_TICK_SECONDS = 2.0
+_WAIT_MS = 500
+_RETRY_SECONDS = 0.5
+_FORGET_MS = 3600_000
+
+log = logging.getLogger(__name__)
+
+
+class Shadow:
+    def __init__(
+        self, journal: Journal, findings: Findings, judge: Judge, group: Group, settings: Settings
+    ) -> None:
+        self.group = group
+        self.name = f"{socket.gethostname()}-{os.getpid()}-{os.urandom(2).hex()}"
+        self._feeds = Feeds(journal.redis)
+        self._findings = findings
+        self._judge = judge
+        self._settings = settings
+        self._outbox = Outbox(findings.redis, settings)
+        self._sender = Sender(self._outbox)
+        self._created = 0
+        self._next_tick = 0.0
+        self._unacknowledged = True
+        self._logged: set[str] = set()
+
+    def run(self, stop: threading.Event) -> None:
+        """Until `stop` is set and the batch in hand is done."""
+        self.join()
+        log.info("Shadow %s has joined the group %s.", self.name, self.group.name)
+        joined, problem = True, ""
+        with self._sender:
+            while not stop.is_set():
+                try:
+                    if not joined:
+                        self.join()
+                        joined = True
+                    self.turn(wait=True)
+                    if problem:
+                        log.info("Redis is back.")
+                    problem = ""
+                except (redis.RedisError, UnknownGroupError) as error:
+                    joined, said, problem = False, problem, _problem(error)
+                    if problem != said:
+                        log.warning("%s The shadow will keep trying.", problem)
+                    stop.wait(_RETRY_SECONDS)
+        self.leave()
+
+    def join(self) -> None:
+        # A group that Redis has lost starts from the beginning, so that it misses nothing.
+        from_now = self._settings.shadow.start == "now" and not self._created
+        self._created = create_group(self._feeds, self._findings, self.group, from_now=from_now)
+        self._judge.start_over()
+        self._unacknowledged, self._next_tick = True, 0.0
+        self._tick()
+        self._feeds.forget_shadows(self.group.name, _FORGET_MS)
+        self._findings.forget_shadows(self.group.name, _FORGET_MS)
+
+    def turn(self, *, wait: bool = False) -> bool:
+        """One batch. Returns whether there was any work."""
+        if time.monotonic() >= self._next_tick:
+            self._tick()
+        backlog = self._judge.backlog()
+        self._record(backlog or ())
+        entries = self._take(_WAIT_MS if wait and backlog is None else 0)
+        if entries:
+            # One with no instance is not counted, and so is reported as missed.
+            self._record(self._judge.judge([entry for entry in entries if entry.instance]))
+            self._feeds.acknowledge(self.group.name, entries)
+        return bool(entries) or backlog is not None
+
+    def leave(self) -> None:
+        with suppress(redis.RedisError, UnknownGroupError):
+            self._findings.beat(self.group.name, self.name, None)
+            if warning := self._sender.drain(self._scope, patience=3):
+                log.warning("%s", warning)
+
+    @property
+    def _scope(self) -> str:
+        """A group that is deleted and made again counts afresh in Sentry too."""
+        return f"{self.group.name} {self._created}"
+
+    def _take(self, wait_ms: int) -> list[Announcement]:
+        group, batch = self.group.name, self._judge.batch
+        if self._unacknowledged:
+            idle_ms = int(self._settings.lease_seconds * 1000)
+            entries = self._feeds.read_again(group, self.name, batch)
+            if entries := entries or self._feeds.reclaim(group, self.name, batch, idle_ms):
+                return entries
+            self._unacknowledged = False
+        return self._feeds.read(group, self.name, batch, wait_ms)
+
+    def _record(self, counted: Sequence[Counted]) -> None:
+        unusual = [
+            one.verdict for one in counted if one.verdict and one.verdict.outcome != "matched"
+        ]
+        self._outbox.add(alerts.occurrences(unusual, self.group, self._scope))
+        self._findings.count(self.group.name, counted)
+        for verdict in unusual:
+            what = verdict.cause.title if verdict.findings else verdict.reason
+            if verdict.outcome != "ignored" and what not in self._logged:
+                self._logged.add(what)
+                log.warning("%s is %s: %s.", ascii(verdict.id), verdict.outcome, what)
+
+    def _tick(self) -> None:
+        name = self.group.name
+        positions = self._feeds.positions().get(name)
+        if positions is None:
+            raise UnknownGroupError(f"The feeds have lost the group {name!r}.")
+        if missed := self._findings.settle(name, positions):
+            log.error("Retention dropped %d jobs before this group had read them.", missed)
+            self._outbox.add([alerts.gap(self.group, missed, self._scope)])
+        now, oldest = int(time.time() * 1000), self._feeds.oldest_waiting(positions)
+        # A new group that starts on an old journal is not late for what came before it.
+        late = max(0, now - max(oldest, self._created)) / 1000 if oldest else 0
+        lag = sum(position.lag for position in positions.values())
+        self._findings.beat(name, self.name, Heartbeat(milliseconds=now, lag=lag, lag_seconds=late))
+        self._sender.check_in(name, healthy=late <= self._settings.shadow.max_lag_seconds)
+        self._unacknowledged = True
+        self._next_tick = time.monotonic() + min(_TICK_SECONDS, self._settings.lease_seconds)
+
+
+@contextmanager
+def open_shadow(journal: Journal, settings: Settings) -> Iterator[Shadow]:
+    """`settings` has its URLs filled in. Mistakes in them are raised here, before any work."""
+    scope, rules = Scope(settings.shadow), load_rules(settings.customizers, settings.policies)
+    group, records = describe_group(settings), JournalRecords(journal)
+    findings = Findings(connect(settings.findings_url), journal.keyring)
+    with ExitStack() as stack:
+        stack.callback(findings.redis.connection_pool.disconnect)
+        with reaching(settings.findings_url):
+            findings.group(group.name)
+        judge: Judge
+        if group.candidate:
+            trial = stack.enter_context(Trial(records, settings, rules, scope))
+            judge = InstanceJudge(journal, findings, trial, settings, group.name)
+        else:
+            judge = JobJudge(journal, EngineReplay(records, rules, scope), scope)
+        yield Shadow(journal, findings, judge, group, settings)
+
+
+def _problem(error: redis.RedisError | UnknownGroupError) -> str:
+    if isinstance(error, UnknownGroupError) or is_missing_group(error):
+        return "Redis has lost the group, which will be made again."
+    return f"Redis {explain(error)}"

@@ -1,0 +1,30 @@
+"""What a one-off replay leaves behind: its alerts, and its report for the console."""
+
+import os
+from contextlib import suppress
+from itertools import chain
+
+from redis import RedisError
+
+from shadowplan.journal.connection import explain, shown_url
+from shadowplan.replay.findings import Findings, Group, UnknownGroupError
+from shadowplan.replay.report import Report
+from shadowplan_workers.alerting.outbox import Outbox
+from shadowplan_workers.alerting.sender import Sender
+from shadowplan_workers.shadow import alerts
+
+
+def publish(report: Report, group: Group, findings: Findings, outbox: Outbox, *, keep: bool) -> str:
+    """Returns a warning, or nothing. The report stands whether or not it could be passed on."""
+    scope = os.urandom(8).hex()
+    kinds = (report.mismatched.values(), report.skipped.values(), report.ignored.values())
+    verdicts = list(chain.from_iterable(chain(*kinds)))
+    try:
+        outbox.add(alerts.occurrences(verdicts, group, scope))
+        if keep:
+            with suppress(UnknownGroupError):  # Another replay is writing its own, later one.
+                findings.replace(group, verdicts, report.counts["matched"], report.warnings)
+        return Sender(outbox).drain(scope)
+    except RedisError as error:
+        url = shown_url(outbox.settings.findings_url)
+        return f"The findings were not stored or sent: Redis at {url} {explain(error)}"
