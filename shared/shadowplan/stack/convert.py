@@ -129,7 +129,7 @@ def _child(value: Loose, wanted: Type, path: Path, step: Step, marks: list[Path]
         raise fault.under(step) from None
 
 
-def _object(value: dict[str, Loose], wanted: Type, path: Path, marks: list[Path]) -> Value:
+def _object(value: Loose, wanted: Type, path: Path, marks: list[Path]) -> Value:
     missing = [one for one in wanted.attributes if one not in value and one not in wanted.optional]
     if missing:
         raise Fault(f"These attributes are required, if only as null: {', '.join(missing)}.")

@@ -272,7 +272,7 @@ class Evaluator:
         target = self.stack.resources[use.reference.name]
         steps: list[Step] = []
         for step in use.reference.steps:
-            written = step.key if isinstance(step, Index) else step
+            written: Loose = step.key if isinstance(step, Index) else step
             steps.append(key if isinstance(written, Reference) and key is not None else written)
         if target.repetition == "single":
             return target.address, not steps, tuple(steps)

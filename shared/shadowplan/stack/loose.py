@@ -18,6 +18,7 @@ Loose: TypeAlias = Any
 ANYTHING = Typed(DYNAMIC, UNKNOWN)
 PRIMITIVES = ("string", "number", "bool")
 SEQUENCES = ("list", "set", "tuple")
+_LOOSE_KINDS: dict[type, str] = {dict: "object", list: "tuple"}
 _UNMARKED: frozenset[Path] = frozenset()
 
 
@@ -119,7 +120,7 @@ def select(container: Loose, key: Loose, *, attribute: bool = False) -> Loose:
 def _kind(type_: Type | None, value: Any) -> str:
     if value is None:
         raise Fault("The value is null, so it has no attributes or elements.")
-    kind = type_.kind if type_ else {dict: "object", list: "tuple"}.get(type(value), "string")
+    kind = type_.kind if type_ else _LOOSE_KINDS.get(type(value), "string")
     if kind == "set":
         raise Fault("A set's elements have no index or name. Use [*], or for_each.")
     if kind in PRIMITIVES:

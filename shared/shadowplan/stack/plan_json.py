@@ -37,7 +37,7 @@ def plan_json(view: PlanView) -> Json:
         },
         "resource_drift": [change_json(one) for one in view.drift if one.address.mode == "managed"],
         "resource_changes": changes,
-        "output_changes": {name: _output_change(*rest) for name, *rest in view.output_changes()},  # type: ignore[arg-type]
+        "output_changes": {one[0]: _output_change(*one[1:]) for one in view.output_changes()},
         "errored": False,
     }
 

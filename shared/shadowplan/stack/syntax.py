@@ -289,7 +289,7 @@ def _reference(root: str, steps: Steps) -> Reference | str:
     rest = steps[wanted:]
     match root:
         case "var" | "local" | "count" | "each":
-            return Reference(root, names[0], rest)  # type: ignore[arg-type]
+            return Reference(root, names[0], rest)
         case "path" | "terraform" | "tofu":
             fixed = _FIXED.get(f"{root.replace('tofu', 'terraform')}.{names[0]}")
             if fixed is None or rest:

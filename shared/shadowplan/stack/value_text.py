@@ -166,21 +166,19 @@ class _Diff:
         yield _line(" ", indent, closing)
 
     def _note(self, path: Path, *, whole: bool) -> str:
-        below = whole and any(one[: len(path)] == path for one in self.forcing)
-        return " # forces replacement" if below or path in self.forcing else ""
+        forced = self._forced_within(path) if whole else path in self.forcing
+        return " # forces replacement" if forced else ""
 
     def members(self, old: Any, new: Any, path: Path, indent: str) -> Iterator[Line]:
         container = old if new is None else new
         shown, hidden = [], 0
         for key in sorted({*(old or ()), *(new or ())}):
             one, other = _member(old, key), _member(new, key)
-            if all(side is _ABSENT or _is_empty(side, container) for side in (one, other)):
-                if (old is None or new is None or one == other) and (
-                    *path,
-                    key,
-                ) not in self.forcing:
-                    continue
-            if one != other or key in _IDENTIFYING or self._forced_within((*path, key)):
+            forced = self._forced_within((*path, key))
+            blank = all(side is _ABSENT or _is_empty(side, container) for side in (one, other))
+            if blank and not forced and (old is None or new is None or one == other):
+                continue
+            if one != other or key in _IDENTIFYING or forced:
                 shown.append((key, _key(key, container), one, other))
             else:
                 hidden += 1
@@ -210,8 +208,10 @@ class _Diff:
 
 
 def _is_empty(value: Any, container: Any) -> bool:
-    """An object's empty lists are mostly blocks that were never written."""
-    return isinstance(container, _Object) and isinstance(value, list) and not value
+    """An object's empty members are mostly blocks that were never written."""
+    if isinstance(value, _Object):
+        value = [one for one in value.values() if one is not None and not _is_empty(one, value)]
+    return isinstance(container, _Object) and isinstance(value, list | dict) and not value
 
 
 def _leaf(sign: str, old: Any, new: Any) -> str:

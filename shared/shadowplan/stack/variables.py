@@ -16,6 +16,7 @@ from shadowplan.stack.sections import Section, duplicate
 from shadowplan.stack.sources import Given
 from shadowplan.stack.syntax import Call, Expression, Items, Members, parse_expression
 from shadowplan.values.types import DYNAMIC, Step, Type, object_of, tuple_of, type_from_json
+from shadowplan.values.value import Typed
 
 _ARGUMENTS = ("type", "default", "description", "sensitive", "nullable", "deprecated", "ephemeral")
 _REFUSED = {"validation": "Validation rules"}
@@ -129,10 +130,16 @@ def _fit(given: _Value, constraint: _Constraint | None, secret: bool, problems: 
             value = _literal(value)
         if constraint is None or constraint.type.kind == "dynamic":
             return conceal(value, secret)
-        return to_typed(conceal(constraint.fill(value), secret), constraint.type)
+        typed = to_typed(conceal(constraint.fill(value), secret), constraint.type)
+        return Typed(_without_optional(typed.type), typed.value, typed.sensitive)
     except Fault as fault:
         problems.fault(given.where, fault)
         return ANYTHING
+
+
+def _without_optional(type_: Type) -> Type:
+    members = {name: _without_optional(member) for name, member in type_.attributes.items()}
+    return Type(type_.kind, tuple(map(_without_optional, type_.items)), members)
 
 
 def _literal(written: str) -> Loose:
@@ -166,7 +173,7 @@ def _constraint(expression: Expression) -> _Constraint:
             return _Constraint(DYNAMIC)
         case Call("list" | "set" | "map" as kind, [element]):
             inner = _constraint(element)
-            return _Constraint(Type(kind, (inner.type,)), {None: inner})  # type: ignore[arg-type]
+            return _Constraint(Type(kind, (inner.type,)), {None: inner})
         case Call("tuple", [Items() as items]):
             parts = dict(enumerate(map(_constraint, items)))
             return _Constraint(tuple_of([one.type for one in parts.values()]), parts)

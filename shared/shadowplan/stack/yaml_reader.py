@@ -190,6 +190,8 @@ def _scalar(event: Any) -> Any:
 
 
 def _syntax_message(error: yaml.MarkedYAMLError, content: str, line: int) -> str:
+    if "nesting depth" in str(error.problem):  # libyaml has a limit too, and reads ahead of us.
+        return TOO_DEEP
     written = "".join(content.split("\n", line)[line - 1 : line])
     message = f"Not valid YAML: {error.problem}"
     if error.context and error.context_mark and error.context_mark.line + 1 != line:
