@@ -19,6 +19,7 @@ from shadowplan.lifecycle.provider import (
 from shadowplan.lifecycle.rules import Rules
 from shadowplan.lifecycle.sensitivity import public_path, scrub
 from shadowplan.lifecycle.validity import Problem
+from shadowplan.values.blocks import decode_object
 from shadowplan.values.codec import NULL
 from shadowplan.values.paths import format_path
 from shadowplan.values.schema import Schema
@@ -131,7 +132,7 @@ class Dialogue:
         """An object that the provider returned, or null."""
         summary = f"The provider returned an invalid {field.replace('_', ' ')}"
         try:
-            value = self.block.codec.decode(response.get(field))
+            value = decode_object(self.block, response.get(field))
         except TypeMismatch as error:
             self.report([misfit(error)], summary, PROVIDER_BUG)
             raise Halt from None

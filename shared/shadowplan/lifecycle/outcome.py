@@ -21,6 +21,7 @@ from shadowplan.lifecycle.provider import Message
 from shadowplan.lifecycle.validity import Problem
 from shadowplan.lifecycle.write_only import without_write_only, write_only_problems
 from shadowplan.values import exact_json
+from shadowplan.values.blocks import decode_object, well_formed
 from shadowplan.values.codec import Codec
 from shadowplan.values.paths import differences
 from shadowplan.values.schema import Block
@@ -72,7 +73,7 @@ def _broken_promises(block: Block, planned: Value, actual: Value, *, legacy: boo
 
 def _decode(block: Block, data: bytes | str | None, fallback: Value) -> tuple[Value, list[Problem]]:
     try:
-        value = block.codec.decode(data)
+        value = decode_object(block, data)
     except TypeMismatch as error:
         return unknown_as_null(fallback) | _readable(block, data), [misfit(error)]
     if isinstance(value, Unknown):
@@ -96,4 +97,7 @@ def _readable(block: Block, data: Any) -> dict[str, Value]:
                     exact_json.dumps(raw).decode() if isinstance(data, str) else msgpack.packb(raw)
                 )
                 readable[name] = Codec(type_).decode(one)
-    return readable
+    broken = {
+        name for name, one in block.blocks.items() if not well_formed(one, readable.get(name))
+    }
+    return {name: value for name, value in readable.items() if name not in broken}

@@ -1,5 +1,6 @@
 """Write Terraform providers and provisioners in Python. The names listed here are public."""
 
+from shadowplan.lifecycle.hooks import DiffEvent
 from shadowplan.lifecycle.resource_diff import ResourceDiff
 from shadowplan.sdk.declarations import Attribute, Block
 from shadowplan.sdk.provider import Provider
@@ -13,6 +14,7 @@ __all__ = [
     "Attribute",
     "Block",
     "DataSource",
+    "DiffEvent",
     "Provider",
     "Provisioner",
     "Resource",

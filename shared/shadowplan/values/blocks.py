@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
+from shadowplan.values.codec import Codec
 from shadowplan.values.schema import Attribute, Block, Nested
-from shadowplan.values.types import Path, Step
+from shadowplan.values.types import Path, Step, TypeMismatch
 from shadowplan.values.value import Dynamic, Value, ValueSet
 from shadowplan.values.wrappers import concrete_form, push_wrappers
 
@@ -31,6 +32,31 @@ def declared_form(nested: Nested, value: Value) -> Value:
     if not isinstance(value, Dynamic):
         return value
     return push_wrappers(nested.collection_type, value.type, value.value)
+
+
+def decode_object(block: Block, data: bytes | str | None) -> Value:
+    """Like the codec, but also checks blocks with dynamic members, whose type says nothing."""
+    value = block.codec.decode(data)
+    if block.has_dynamic_blocks and isinstance(value, dict):
+        for name, nested in block.blocks.items():
+            if not well_formed(nested, value[name]):
+                raise TypeMismatch("blocks of the declared shape are required", (name,))
+    return value
+
+
+def well_formed(nested: Nested, value: Value) -> bool:
+    codec = Codec(nested.collection_type)
+    try:
+        declared = declared_form(nested, value)
+        if codec.decode(codec.encode(declared)) != declared:
+            return False
+    except (TypeMismatch, LookupError, TypeError, AttributeError, ValueError):
+        return False
+    return all(
+        well_formed(inner, one[name])
+        for _, one in nested.objects(declared)
+        for name, inner in nested.block.blocks.items()
+    )
 
 
 def map_objects(nested: Nested, value: Value, change: Callable[[Step, Value], Value]) -> Value:

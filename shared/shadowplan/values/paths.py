@@ -56,11 +56,13 @@ def parse_pattern(written: str) -> Pattern:
 
 def _key_step(quoted: str) -> str | Wildcard:
     parts = [""]
-    for token in re.findall(r"\\.|.", text(quoted), re.DOTALL):
+    for token in re.findall(r"(?:\\u[0-9a-fA-F]{4})+|\\.|.", quoted, re.DOTALL):
         if token == "*":
             parts.append("")
         else:
-            parts[-1] += {r"\n": "\n", r"\t": "\t", r"\r": "\r"}.get(token, token[-1])
+            is_json_escape = len(token) > 2 or (len(token) == 2 and token[1] in "bfnrt")
+            parts[-1] += json.loads(f'"{token}"') if is_json_escape else token[-1]
+    parts = [text(part) for part in parts]
     if len(parts) == 1:
         return parts[0]
     return Wildcard(re.compile(".*".join(map(re.escape, parts)), re.DOTALL))

@@ -94,6 +94,11 @@ class Block(_Declared, frozen=True, kw_only=True):
         own = any(attribute.write_only for attribute in self.attributes.values())
         return own or any(one.block.has_write_only for one in self.nested.values())
 
+    @cached_property
+    def has_dynamic_blocks(self) -> bool:
+        blocks = self.blocks.values()
+        return any(b.block_type.kind == "dynamic" or b.block.has_dynamic_blocks for b in blocks)
+
     def sensitive_paths(self, value: Value) -> frozenset[Path]:
         """The paths that the schema marks, null or not. A set with a marked member is marked."""
         if not self.has_sensitive:

@@ -10,6 +10,7 @@ null or unknown goes bare. `==` is exact structural equality, under which unknow
 Nobody mutates a value. Sensitivity is not part of one: it is a set of paths kept beside it.
 """
 
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ Number = int | Decimal
 
 # Terraform's 512 bits hold about 154 digits. The cap keeps "1e999999999" from being written out.
 _MAX_EXPONENT = 4000
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +86,8 @@ def _order(value: Value) -> tuple[Any, ...]:
 
 
 def text(raw: str) -> str:
-    return raw if raw.isascii() else unicodedata.normalize("NFC", raw)
+    """NFC, with no lone surrogate: JSON and Python allow them, but UTF-8 cannot carry one."""
+    return raw if raw.isascii() else unicodedata.normalize("NFC", _SURROGATE.sub("\ufffd", raw))
 
 
 def number(raw: int | float | str | Decimal) -> Number:

@@ -1,0 +1,142 @@
+"""`python -m shadowplan.sdk.serve module:attribute` serves a provider as a go-plugin.
+
+Terraform and OpenTofu send a client certificate and expect TLS. We answer with a certificate of
+our own, but cannot check theirs: grpcio fails on its P-521 key. What keeps other users out is the
+socket's folder, which only this user can enter.
+"""
+
+import base64
+import datetime
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import TextIO
+
+import grpc
+
+from shadowplan.errors import InputError, ShadowplanError
+from shadowplan.lifecycle.entries import load_entry
+from shadowplan.providers import wire
+from shadowplan.providers.process import MAGIC_COOKIE, private_folder
+from shadowplan.sdk.plugin import Plugin
+from shadowplan.sdk.provider import Provider
+
+_PROTOCOL = 6
+_MAX_CALLS = 512  # Threads start only as needed, and a create may hold one for hours.
+_OPTIONS = (("grpc.max_receive_message_length", -1), ("grpc.max_send_message_length", -1))
+
+
+def main(arguments: list[str]) -> int:
+    try:
+        _check_caller(arguments)
+        handshake = _take_stdout()
+        provider = load_entry(arguments[0], "provider")
+        if not isinstance(provider, Provider):
+            raise InputError(f'"{arguments[0]}" must be a shadowplan.sdk.Provider.')
+    except ShadowplanError as error:
+        print(error, file=sys.stderr)
+        return 1
+    _serve(Plugin(provider), handshake)
+    return 0
+
+
+def _check_caller(arguments: list[str]) -> None:
+    if len(arguments) != 1:
+        raise InputError("Usage: python -m shadowplan.sdk.serve module:attribute")
+    if os.environ.get("TF_PLUGIN_MAGIC_COOKIE") != MAGIC_COOKIE:
+        raise InputError("This is a plugin. A shadowplan worker, tofu or terraform must start it.")
+    if str(_PROTOCOL) not in os.environ.get("PLUGIN_PROTOCOL_VERSIONS", "6").split(","):
+        raise InputError("This provider speaks protocol 6, which needs Terraform 1.0 or later.")
+
+
+def _take_stdout() -> TextIO:
+    """The first line must be the handshake, so all that the author's code prints goes to stderr."""
+    handshake = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    return handshake
+
+
+def _serve(plugin: Plugin, handshake: TextIO) -> None:
+    stopping, parent = threading.Event(), os.getppid()
+    # Ctrl-C reaches the whole process group, and it is the caller who decides what to do.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+    server = grpc.server(ThreadPoolExecutor(_MAX_CALLS), options=_OPTIONS)
+    server.add_generic_rpc_handlers([_provider_service(plugin), _controller_service(stopping)])
+    folder = _socket_folder()
+    try:
+        certificate = _listen(server, f"unix:{folder}/p")
+        server.start()
+        print(f"1|{_PROTOCOL}|unix|{folder}/p|grpc|{certificate}", file=handshake, flush=True)
+        while not stopping.wait(1) and os.getppid() == parent:
+            pass
+        server.stop(grace=1).wait()
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _socket_folder() -> str:
+    """Inside the caller's folder if it names one, since the caller cleans up after a kill."""
+    given = os.environ.get("PLUGIN_UNIX_SOCKET_DIR")
+    return tempfile.mkdtemp(prefix="", dir=given) if given else private_folder()
+
+
+def _provider_service(plugin: Plugin) -> grpc.GenericRpcHandler:
+    def handler(method: wire.Method) -> "grpc.RpcMethodHandler[bytes, bytes]":
+        return grpc.unary_unary_rpc_method_handler(
+            lambda data, _: method.response.encode(
+                plugin.call(method.name, method.request.decode(data))
+            )
+        )
+
+    handlers = {name: handler(method) for name, method in wire.methods(_PROTOCOL).items()}
+    return grpc.method_handlers_generic_handler(f"tfplugin{_PROTOCOL}.Provider", handlers)
+
+
+def _controller_service(stopping: threading.Event) -> grpc.GenericRpcHandler:
+    def shut_down(_request: bytes, _context: grpc.ServicerContext) -> bytes:
+        stopping.set()
+        return b""
+
+    handlers = {"Shutdown": grpc.unary_unary_rpc_method_handler(shut_down)}
+    return grpc.method_handlers_generic_handler("plugin.GRPCController", handlers)
+
+
+def _listen(server: grpc.Server, address: str) -> str:
+    """Returns the handshake's certificate field."""
+    if not os.environ.get("PLUGIN_CLIENT_CERT"):
+        server.add_insecure_port(address)
+        return ""
+    key, pem, der = _self_signed()
+    server.add_secure_port(address, grpc.ssl_server_credentials([(key, pem)]))
+    return base64.b64encode(der).decode().rstrip("=")
+
+
+def _self_signed() -> tuple[bytes, bytes, bytes]:
+    """A private key as PEM, and its certificate as PEM and as DER."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes
+    from cryptography.hazmat.primitives.asymmetric import ec
+    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "localhost")])
+    now = datetime.datetime.now(datetime.UTC)
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
+        .not_valid_before(now - datetime.timedelta(minutes=5))
+        .not_valid_after(now + datetime.timedelta(days=365))
+        .add_extension(x509.SubjectAlternativeName([x509.DNSName("localhost")]), critical=False)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
+        .sign(key, hashes.SHA256())
+    )
+    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    return private, certificate.public_bytes(Encoding.PEM), certificate.public_bytes(Encoding.DER)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
