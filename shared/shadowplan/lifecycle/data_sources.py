@@ -2,7 +2,7 @@
 
 from shadowplan.lifecycle.exchange import PROVIDER_BUG, Exchange
 from shadowplan.lifecycle.jobs import Change, DiffJob, Marked
-from shadowplan.lifecycle.objects import Live, marked, pack, read_object
+from shadowplan.lifecycle.objects import Live, marked, read_object
 from shadowplan.lifecycle.proposed import proposed_new
 from shadowplan.lifecycle.provider import READ_DATA, VALIDATE_DATA
 from shadowplan.values.value import UNKNOWN, Typed, is_known
@@ -12,13 +12,13 @@ def diff_data(exchange: Exchange, job: DiffJob) -> None:
     block = exchange.block
     if job.config is None:
         if job.stored is not None:
-            before = pack(block, read_object(job.stored, exchange.schema))
+            before = exchange.pack(read_object(job.stored, exchange.schema))
             exchange.change = Change(action="delete", reason=job.delete_reason, before=before)
         return
     config = exchange.unpack(job.config)
     known = is_known(config.value)
     if known and not job.dependency_pending:
-        answer = pack(block, read_data(exchange, job.config, validate=True))
+        answer = exchange.pack(read_data(exchange, job.config, validate=True))
         exchange.change = Change(action="no-op", before=answer, after=answer)
         return
     planned = proposed_new(block, prior=UNKNOWN, config=config.value)
@@ -33,9 +33,8 @@ def refresh_data(exchange: Exchange, config: Marked) -> None:
     before = exchange.object and read_object(exchange.object, exchange.schema)
     after = read_data(exchange, config, validate=False)
     if before and before.value != after.value:
-        block = exchange.block
         exchange.drift = Change(
-            action="update", before=pack(block, before), after=pack(block, after)
+            action="update", before=exchange.pack(before), after=exchange.pack(after)
         )
 
 

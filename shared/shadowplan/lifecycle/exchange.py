@@ -21,7 +21,7 @@ from shadowplan.lifecycle.sensitivity import public_path, scrub
 from shadowplan.lifecycle.validity import Problem
 from shadowplan.values.blocks import decode_object
 from shadowplan.values.codec import NULL
-from shadowplan.values.paths import format_path
+from shadowplan.values.paths import format_path, path_order
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import Path, TypeMismatch
 from shadowplan.values.value import Typed, Unknown, Value
@@ -46,6 +46,8 @@ class Dialogue:
         self.provider = provider
         self.diagnostics: list[Diagnostic] = []
         self.seen: list[Typed] = []
+        # Most answers echo what was sent, and most values are sent more than once.
+        self._encoded: dict[bytes, Value] = {}
 
     def send(self, method: str, request: Message) -> Message:
         request = {field: value for field, value in request.items() if value}
@@ -119,9 +121,23 @@ class Dialogue:
         self.seen.append(typed(self.block, value, sensitive))
         return self.seen[-1]
 
+    def encode(self, value: Value) -> bytes:
+        for data, known in self._encoded.items():
+            if known is value:
+                return data
+        data = self.block.codec.encode(value)
+        self._encoded[data] = value
+        return data
+
+    def pack(self, one: Typed) -> Marked:
+        paths = tuple(sorted(one.sensitive, key=path_order))
+        return Marked(value=self.encode(one.value), sensitive=paths)
+
     def unpack(self, given: Marked, what: str = "config") -> Typed:
         try:
-            return self.note(self.block.codec.decode(given.value), given.sensitive)
+            if given.value not in self._encoded:
+                self._encoded[given.value] = self.block.codec.decode(given.value)
+            return self.note(self._encoded[given.value], given.sensitive)
         except TypeMismatch as error:
             self.seen.append(Typed(self.block.type, None, frozenset(given.sensitive)))
             summary = f"The {what} does not fit the provider's schema"
@@ -130,6 +146,8 @@ class Dialogue:
 
     def decode(self, response: Message, field: str) -> Value:
         """An object that the provider returned, or null."""
+        if response.get(field) in self._encoded:
+            return self._encoded[response[field]]
         summary = f"The provider returned an invalid {field.replace('_', ' ')}"
         try:
             value = decode_object(self.block, response.get(field))

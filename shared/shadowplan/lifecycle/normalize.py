@@ -20,7 +20,7 @@ def normalize_blocks(block: Block, value: Value) -> Value:
             normal[name] = absent_blocks(nested)
         elif nested.block.blocks:
             normal[name] = map_objects(nested, value[name], partial(_element, nested.block))
-    return normal
+    return value if normal == value else normal
 
 
 def _element(block: Block, _: Step, value: Value) -> Value:

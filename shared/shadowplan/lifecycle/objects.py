@@ -35,12 +35,8 @@ def typed(block: Block, value: Value, sensitive: Iterable[Path] = ()) -> Typed:
 
 def marked(block: Block, value: Value, sensitive: Iterable[Path] = ()) -> Marked:
     """Adds the schema's own sensitive paths, and drops those that lead nowhere."""
-    return pack(block, typed(block, value, sensitive))
-
-
-def pack(block: Block, one: Typed) -> Marked:
-    paths = tuple(sorted(one.sensitive, key=path_order))
-    return Marked(value=block.codec.encode(one.value), sensitive=paths)
+    paths = sorted(sensitive_paths(block, value, sensitive), key=path_order)
+    return Marked(value=block.codec.encode(value), sensitive=tuple(paths))
 
 
 def to_state_path(path: Path, type_: Type, value: Value = None) -> StatePath:

@@ -11,7 +11,7 @@ from shadowplan.lifecycle.customizing import Draft, customize
 from shadowplan.lifecycle.exchange import PROVIDER_BUG, Exchange
 from shadowplan.lifecycle.ignore_changes import check_pattern, ignore_changes, restore_ignored
 from shadowplan.lifecycle.jobs import Action, Change, Lifecycle, Marked
-from shadowplan.lifecycle.objects import Live, pack
+from shadowplan.lifecycle.objects import Live
 from shadowplan.lifecycle.proposed import proposed_new
 from shadowplan.lifecycle.provider import PLAN, POST_DIFF, PRE_DIFF, VALIDATE, Message
 from shadowplan.lifecycle.replace_paths import filter_replace_paths
@@ -52,19 +52,19 @@ def plan(
 ) -> Planned:
     block = exchange.block
     original = _checked_config(exchange, lifecycle, config, validate=validate)
-    before = pack(block, prior.typed)
+    before = exchange.pack(prior.typed)
     if tainted and prior.value is not None:
         prior, replace_reason = exchange.absent(), "replace_because_tainted"
     elif prior.value is None:
         replace_reason = ""
     edited = ignore_changes(block, lifecycle, prior=prior.typed, config=original)
-    proposed = block.codec.encode(proposed_new(block, prior=prior.value, config=edited.value))
+    proposed = exchange.encode(proposed_new(block, prior=prior.value, config=edited.value))
     if hooks:
         _hook(exchange, PRE_DIFF, before, proposed_new_state=proposed)
     request = {
         "prior_state": NULL if prior.value is None else before.value,
         "proposed_new_state": proposed,
-        "config": config.value if edited is original else block.codec.encode(edited.value),
+        "config": config.value if edited is original else exchange.encode(edited.value),
     }
     first = final = _ask(exchange, lifecycle, request, prior=prior, config=edited)
     action = _action(lifecycle, prior.typed, first, forced=bool(replace_reason))
@@ -77,7 +77,7 @@ def plan(
         action=action,
         reason=replace_reason or ("replace_because_cannot_update" if first.replace_paths else ""),
         before=before,
-        after=pack(block, final.after),
+        after=exchange.pack(final.after),
         replace_paths=first.replace_paths,
         private=final.private,
         identity=final.identity,
@@ -92,7 +92,7 @@ def plan(
 def plan_destroy(
     exchange: Exchange, prior: Live, *, reason: str = "", hooks: bool = False
 ) -> Change:
-    before, private = pack(exchange.block, prior.typed), prior.private
+    before, private = exchange.pack(prior.typed), prior.private
     if hooks:
         _hook(exchange, PRE_DIFF, before, proposed_new_state=NULL)
     if exchange.schema.plan_destroy:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from shadowplan.lifecycle.exchange import PROVIDER_BUG, Exchange
 from shadowplan.lifecycle.jobs import Change, ImportJob, StoredObject
 from shadowplan.lifecycle.normalize import normalize_blocks, unknown_as_null
-from shadowplan.lifecycle.objects import Live, from_state_path, pack, read_object
+from shadowplan.lifecycle.objects import Live, from_state_path, read_object
 from shadowplan.lifecycle.provider import IMPORT, READ, UPGRADE, UPGRADE_IDENTITY
 from shadowplan.lifecycle.write_only import without_write_only
 from shadowplan.values import exact_json
@@ -37,8 +37,8 @@ def load_current(exchange: Exchange, *, refresh: bool) -> Live:
     if current.value != loaded.value and current.value != normalize_blocks(block, loaded.value):
         exchange.drift = Change(
             action="delete" if current.value is None else "update",
-            before=pack(block, loaded.typed),
-            after=pack(block, current.typed),
+            before=exchange.pack(loaded.typed),
+            after=exchange.pack(current.typed),
         )
     return current
 
@@ -47,7 +47,7 @@ def read(exchange: Exchange, live: Live) -> Live:
     block = exchange.block
     response = exchange.ask(
         READ,
-        current_state=block.codec.encode(live.value),
+        current_state=exchange.encode(live.value),
         private=live.private,
         current_identity=exchange.encode_identity(live.identity),
     )

@@ -102,8 +102,8 @@ def _controller_service(stopping: threading.Event) -> grpc.GenericRpcHandler:
         stopping.set()
         return b""
 
-    handlers = {"Shutdown": grpc.unary_unary_rpc_method_handler(shut_down)}
-    return grpc.method_handlers_generic_handler("plugin.GRPCController", handlers)
+    handler: grpc.RpcMethodHandler[bytes, bytes] = grpc.unary_unary_rpc_method_handler(shut_down)
+    return grpc.method_handlers_generic_handler("plugin.GRPCController", {"Shutdown": handler})
 
 
 def _listen(server: grpc.Server, address: str) -> str:

@@ -101,9 +101,18 @@ class Block(_Declared, frozen=True, kw_only=True):
 
     def sensitive_paths(self, value: Value) -> frozenset[Path]:
         """The paths that the schema marks, null or not. A set with a marked member is marked."""
-        if not self.has_sensitive:
+        if not self.has_sensitive or not isinstance(value, dict):
             return frozenset()
+        if self._fixed_sensitive_paths is not None:
+            return self._fixed_sensitive_paths
         return frozenset(self.find(value, lambda _, attribute: attribute.sensitive))
+
+    @cached_property
+    def _fixed_sensitive_paths(self) -> frozenset[Path] | None:
+        """With nothing sensitive nested, the paths are the same for every object."""
+        if any(one.block.has_sensitive for one in self.nested.values()):
+            return None
+        return frozenset((name,) for name, one in self.attributes.items() if one.sensitive)
 
     def find(self, value: Value, wanted: Callable[[str, Attribute], bool]) -> Iterator[Path]:
         """The paths of wanted attributes. Set elements have no path, so their set stands in."""
