@@ -32,12 +32,13 @@ from shadowplan.values.value import Typed
 from tests.support.toy_stack import SETTINGS, THING, ToySchemas
 
 SECRET = "hunter2hunter2"
+# In a file of its own, so that no mutation makes it an ordinary variable.
+SECRET_FILE = {"secret.tf.json": '{"variable": {"secret": {"type": "string", "sensitive": true}}}'}
 STACK = yaml.safe_load("""
 terraform: {required_providers: {toy: {source: acme/toy, version: "~> 1.2"}}}
 provider: {toy: [{region: "${var.name}"}, {alias: west, retries: 3}]}
 variable:
   name: {default: shop}
-  secret: {type: string, sensitive: true}
   zones: {type: set(string), default: [b, a]}
   sizes:
     type: 'map(object({n = optional(number, 2), more = optional(list(any), ["x", 1])}))'
@@ -171,7 +172,7 @@ def use_stack(rng):
     elif rng.random() < 0.1:
         given.append(Given("--var", expression(rng), rng.choice(["zones", "sizes", "name"])))
     data = json.dumps(STACK).encode() if given[1:] else mutated_file(rng, STACK, "json" in name)
-    stack = parse_stack(Sources({name: decode_text(data, name)}, tuple(given)))
+    stack = parse_stack(Sources(SECRET_FILE | {name: decode_text(data, name)}, tuple(given)))
     check_stack(stack, ToySchemas)
     known, changes, last = {}, [], Marked()
     evaluator = Evaluator(stack, known.get)

@@ -80,6 +80,12 @@ def test_null_names_the_null_provider_and_an_empty_body_is_a_block():
     assert list(stack.resources) == ["null_resource.a"]
 
 
+def test_keys_alone_are_a_set_and_an_empty_value_is_null():
+    stack = read(f"{THING}for_each: {{é, b}}\n      tags: {{é: , y: 1}}\n      text: # for now")
+    value, _ = config(stack, key="b")
+    assert (value["tags"], value["text"]) == ({"é": None, "y": "1"}, None)
+
+
 def test_merge_keys_yield_to_own_keys_and_to_earlier_merges():
     stack = read(
         "x-one: &one {text: one, size: 1}\nx-two: &two {text: two, size: 2, flag: yes}\n"
@@ -126,12 +132,17 @@ def test_mistakes_come_together_with_file_and_line(tmp_path, monkeypatch):
         ("m.tf.yaml", "locals: &a {b: *a}", "This alias"),
         ("m.tf.yaml", "locals:\n  a: hunter2\x1b", "2: .*control character"),
         ("m.tf.yaml", "locals:\n  a: 'hunter2${'", "2: local.a: The expression is not closed"),
+        ("m.tf.yaml", "locals:\n  a: {env:hunter2}", "2: A key has no value"),
+        ("m.tf.yaml", "locals:\n  é: {é: x, hunter2}", "2: A key has no value"),
+        ("m.tf.yaml", "locals:\r\n  a: #hunter2\r\n", "2: This value is read as a comment"),
+        ("m.tf.yaml", "locals:\n  a:\xa0x\n  b: y", "no-break spaces"),
+        ("m.tf.json", "```json\n{}\n```", "Remove the ``` lines"),
         ("m.tf.yaml", "# nothing\n", "empty"),
         ("m.tf.yaml", "a: 1\nb: é".encode("cp1252"), "2: .*Save the file as UTF-8"),
         ("m.tf.yaml", "a: " + "[" * 100_000, "nested more than 64"),
         ("m.tf.json", "[" * 100_000, "nested more than 64"),
         ("m.tf.json", '{"a": "hunter2",\n}', "Not valid JSON"),
-        ("m.tf.json", '{"locals": {"a": NaN}}', "not a number"),
+        ("m.tf.json", '{"locals": {"a": NaN}}', "1: locals.a: .*not numbers"),
         ("m.tf.json", '{"locals": {"a": 1e999999999}}', "ordinary size"),
         ("m.tf.json", '{"locals": {"a": "\\ud800"}}', "surrogate"),
         ("m.tf.json", codecs.BOM_UTF8, "empty"),

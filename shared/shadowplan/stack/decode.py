@@ -48,6 +48,7 @@ class Decoder:
                 self.problems.add(where.at(name), unsupported("Dynamic blocks"))
             elif name not in declared and name != COMMENT:
                 hint = self.problems.suggest(name, (*declared, *(() if path else _META_ARGUMENTS)))
+                hint = hint or " Remove it, or check that the provider's version has it."
                 self.problems.add(where.at(name), f"Unknown attribute or block.{hint}")
 
     def members(

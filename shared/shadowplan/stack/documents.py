@@ -4,7 +4,7 @@ import codecs
 import json
 import re
 from functools import cache
-from typing import Any, NoReturn
+from typing import Any
 
 from shadowplan.errors import InputError
 from shadowplan.stack import limits
@@ -66,9 +66,7 @@ def load_json(name: str, content: str, problems: Problems) -> Document:
         return found
 
     try:
-        tree = json.loads(
-            content, object_pairs_hook=members, parse_float=read_number, parse_constant=_refuse
-        )
+        tree = json.loads(content, object_pairs_hook=members, parse_float=read_number)
         _vet(tree, 0)
     except json.JSONDecodeError as error:
         problems.add(f"{name}:{error.lineno}", _syntax_message(error))
@@ -89,11 +87,21 @@ def duplicate_key(key: str, first_line: int) -> str:
     return f'Duplicate key "{key}", first set on line {first_line}. Merge the two, or remove one.'
 
 
+def paste_hint(content: str, line: int) -> str:
+    """What a web page or a word processor may have left on a line, or on the one before it."""
+    nearby = "\n".join(content.split("\n", line)[max(line - 2, 0) : line])
+    if "```" in nearby:
+        return " Remove the ``` lines."
+    if "\xa0" in nearby:
+        return " Replace the no-break spaces (U+00A0) here with plain ones."
+    return " Replace the curly quotes with straight ones." if "\u201c" in nearby else ""
+
+
 def _syntax_message(error: json.JSONDecodeError) -> str:
     if not error.doc.strip():
         return "The file is empty. Write {} if that is meant."
     rest = error.doc[error.pos :]
-    hint = ""
+    hint = paste_hint(error.doc, error.lineno)
     if rest.startswith(("//", "/*", "#")):
         hint = ' JSON has no comments: use a "//" key, or YAML.'
     elif rest.startswith(("}", "]")) and error.doc[: error.pos].rstrip().endswith(","):
@@ -101,20 +109,19 @@ def _syntax_message(error: json.JSONDecodeError) -> str:
     return f"Not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}.{hint}"
 
 
-def _refuse(constant: str) -> NoReturn:
-    raise Fault(f"Not valid JSON: {constant} is not a number.")
-
-
 def _vet(node: Any, depth: int) -> None:
     if isinstance(node, str):
         if not is_text(node):
             raise Fault("The text holds half of a surrogate pair, which is not a character.")
+    elif isinstance(node, float):  # Every real number is an int or a Decimal.
+        raise Fault("Not valid JSON: NaN and Infinity are not numbers.")
     elif isinstance(node, dict | list):
         if depth >= limits.NESTING:
             raise Fault(TOO_DEEP)
         for step, child in node.items() if isinstance(node, dict) else enumerate(node):
             try:
-                _vet(step, depth)
+                if isinstance(step, str) and not step.isascii():
+                    _vet(step, depth)
                 _vet(child, depth + 1)
             except Fault as fault:
                 raise fault.under(step) from None

@@ -11,7 +11,7 @@ from shadowplan.stack.model import Output
 from shadowplan.stack.plans import PlannedChange, PlanView
 from shadowplan.stack.problems import printable
 from shadowplan.stack.value_text import Line, member_lines, named_lines, show_value
-from shadowplan.values.paths import format_path
+from shadowplan.values.paths import format_path, path_order
 from shadowplan.values.types import Path
 from shadowplan.values.value import Typed
 
@@ -99,7 +99,7 @@ def _notes(planned: PlannedChange) -> Iterator[str]:
     if planned.previous_address:
         yield f"moved from {planned.previous_address}"
     if change.action == "update" and change.before.value == change.after.value:
-        for path in set(change.after.sensitive).symmetric_difference(change.before.sensitive):
+        for path in sorted({*change.after.sensitive} ^ {*change.before.sensitive}, key=path_order):
             now = "now" if path in change.after.sensitive else "no longer"
             yield f"{_path(planned, path)} is {now} sensitive; its value stays the same"
     for one in change.customizations:

@@ -2,15 +2,19 @@
 
 No scalar is given a type here: an unquoted one becomes `Plain`, or None if it spells null, and a
 key is always text. An alias shares its anchor's tree, so its cost is counted and never paid.
+
+Valid YAML that silently drops what was typed is refused: `{env:prod}`, `{note: a, b}` and
+`channel: #ops` all make null values.
 """
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
 
 from shadowplan.stack import limits
-from shadowplan.stack.documents import COMMENT, TOO_DEEP, duplicate_key
+from shadowplan.stack.documents import COMMENT, TOO_DEEP, duplicate_key, paste_hint
 from shadowplan.stack.problems import Document, Fault, Problems
 from shadowplan.stack.scalars import Plain, read_bool, read_number
 from shadowplan.values.types import Path, Step
@@ -19,7 +23,12 @@ from shadowplan.values.value import text
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _CORE = "tag:yaml.org,2002:"
+_HASH_VALUE = re.compile(r":\s+#[^\s#]+")
 _ODD_TAG = 'This YAML tag is not supported. If the value starts with "!", put it in quotes.'
+_LONE_KEY = "A key has no value. Put a space after its colon, or quote a value that holds a comma."
+_LOST_TO_COMMENT = (
+    'This value is read as a comment. Put it in quotes, or put a space after "#" if it is one.'
+)
 
 
 @dataclass(slots=True)
@@ -33,8 +42,10 @@ class _Anchored:
 @dataclass(slots=True)
 class _Reader:
     name: str
+    content: str
     loader: Any
     problems: Problems
+    rows: list[str] = field(default_factory=list)  # The content's lines, once any is needed.
     lines: dict[int, dict[Step, int]] = field(default_factory=dict)  # By the container's id.
     anchors: dict[str, _Anchored] = field(default_factory=dict)
     event: Any = None
@@ -112,9 +123,15 @@ class _Reader:
         members: dict[str, Any] = {}
         lines = self.lines[id(members)] = {}
         merged: list[Any] = []
+        lone: list[str] = []  # Keys with no colon after them.
         while type(event := self.next()) is not yaml.MappingEndEvent:
             key, line = self.key(event, depth), event.start_mark.line + 1
             value = self.node(self.next(), depth)
+            if value is None:
+                rest = self.after(event)
+                lone += [] if rest.startswith(":") else [key]
+                if _HASH_VALUE.fullmatch(rest):
+                    self.problems.add(f"{self.name}:{line}", _LOST_TO_COMMENT)
             if key == "<<" and not getattr(event, "style", None):
                 merged += value if isinstance(value, list) else [value]
                 if not all(isinstance(source, dict) for source in merged):
@@ -123,11 +140,20 @@ class _Reader:
                 self.problems.add(f"{self.name}:{line}", duplicate_key(key, lines[key]))
             else:
                 members[key], lines[key] = value, line
+        # Keys alone, as in `for_each: {a, b}`, are how YAML writes a set.
+        if lone and (len(set(lone)) < len(members) or any(":" in key for key in lone)):
+            self.problems.add(f"{self.name}:{lines.get(lone[0], line)}", _LONE_KEY)
         for source in merged:
             for key, value in source.items():
                 if key not in members:
                     members[key], lines[key] = value, self.lines[id(source)][key]
         return members
+
+    def after(self, event: Any) -> str:
+        """The start of what follows on the event's line."""
+        self.rows = self.rows or self.content.splitlines()
+        row, column = event.end_mark.line, event.end_mark.column
+        return self.rows[row][column : column + 200].strip() if row < len(self.rows) else ""
 
     def key(self, event: Any, depth: int) -> str:
         written: str | None = None
@@ -154,7 +180,7 @@ class _Reader:
 def load_yaml(name: str, content: str, problems: Problems) -> Document:
     document = Document(name, is_yaml=True)
     try:
-        reader = _Reader(name, _Loader(content), problems)
+        reader = _Reader(name, content, _Loader(content), problems)
         document.tree = reader.stream()
     except Fault as fault:
         problems.add(f"{name}:{reader.event.start_mark.line + 1}", fault.reason)
@@ -198,6 +224,8 @@ def _syntax_message(error: yaml.MarkedYAMLError, content: str, line: int) -> str
         message += f" ({error.context} from line {error.context_mark.line + 1})"
     if "\t" in written[: len(written) - len(written.lstrip())]:
         return f"{message}. Indent with spaces, not tabs."
+    if hint := paste_hint(content, line):
+        return f"{message}.{hint}"
     if "${" in written:
         return f'{message}. Inside {{ }} or [ ], put a value that holds "${{" in quotes.'
     return f'{message}. Check the indentation, and quote a value that holds ": " or " #".'
