@@ -1,0 +1,1 @@
+"""`shadowplan demo`: real commands on real providers, in a temporary folder."""

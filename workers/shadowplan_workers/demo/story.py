@@ -1,0 +1,133 @@
+"""The demo's steps. Each is a real command, and the demo fails if one ends unexpectedly."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
+from pathlib import Path
+from typing import Any
+
+from shadowplan.access import open_journal
+from shadowplan.errors import InternalError
+from shadowplan.providers.conda import install_provider
+from shadowplan.providers.environment import child_environment
+from shadowplan.settings import load_settings
+from shadowplan.values import exact_json
+from shadowplan_workers.cli.terminal import say
+from shadowplan_workers.demo.receiver import receiving
+
+_STACK = Path(__file__).with_name("shop.tf.yaml")
+_PROVIDERS = {"random": ("3.1.0", "3.4.1", "3.9.0"), "local": ("2.9.0",), "tls": ("4.3.0",)}
+_ALERT_FIELDS = ("level", "message", "environment", "release", "fingerprint", "extra")
+_PLAN_DETAIL = re.compile(r"\s{4,}\S|\s*[-+~] resource |\s*$")
+_PAUSE_SECONDS = 2.0
+
+
+class Story:
+    def __init__(self, *, pause: bool) -> None:
+        self._pause = pause
+        self._step = 0
+
+    def tell(self) -> None:
+        alerts: list[Any] = []
+        with receiving(alerts) as dsn, _own_folder(dsn):
+            self._install()
+            # Holding Redis open spares each command its start, and ends it however the demo ends.
+            with open_journal(load_settings()):
+                self._apply()
+                self._drift()
+                self._replay()
+                self._upgrade(alerts)
+        say()
+        say("Nothing was applied with either candidate, and the temporary folder is gone.", "good")
+        say("To try an upgrade on Terraform code of your own, see `shadowplan record --help`.")
+
+    def _install(self) -> None:
+        self._heading("Install released Terraform providers from conda-forge.")
+        for name, versions in _PROVIDERS.items():
+            for version in versions:
+                install_provider(f"hashicorp/{name}", version, load_settings().install_dir)
+            say(f"  hashicorp/{name} {', '.join(versions)}")
+
+    def _apply(self) -> None:
+        self._heading("Apply a stack. Celery workers call the providers, and journal every call.")
+        Path(_STACK.name).write_bytes(_STACK.read_bytes())
+        say(f"$ cat {_STACK.name}", "read")
+        say(_STACK.read_text())
+        self._run("apply", "--auto-approve", brief=True)
+
+    def _drift(self) -> None:
+        self._heading("Edit a file behind its back. A refresh shows the drift.")
+        say("$ echo 'Somebody was here' > hello.txt", "read")
+        Path("hello.txt").write_text("Somebody was here\n")
+        self._run("refresh", brief=True)
+        self._run("apply", "--auto-approve", brief=True)
+
+    def _replay(self) -> None:
+        self._heading("A shadow runs every job again from the journal, and calls no provider.")
+        self._run("replay")
+
+    def _upgrade(self, alerts: list[Any]) -> None:
+        self._heading("Is it safe to upgrade random from 3.1.0 to 3.4.1? Ask the shadow.")
+        self._run("replay", "--candidate", "hashicorp/random@3.4.1", expected=2)
+        self._heading("No: it would change two database passwords. Sentry has been told.")
+        found = [event for event in alerts if event.get("tags", {}).get("candidate")]
+        if not found:
+            raise InternalError("The demo's receiver got no alert. Check for a proxy on 127.0.0.1.")
+        say("A receiver on 127.0.0.1 stood in for it, and got this. It holds no value.")
+        for event in found:
+            say(exact_json.dumps({name: event[name] for name in _ALERT_FIELDS}, indent=2).decode())
+        self._heading("And 3.9.0, whose state upgrader was mended?")
+        self._run("replay", "--candidate", "hashicorp/random@3.9.0")
+
+    def _heading(self, text: str) -> None:
+        if self._pause and self._step:
+            time.sleep(_PAUSE_SECONDS)
+        self._step += 1
+        say()
+        say(f"== {self._step}. {text}", "heading")
+        say()
+
+    def _run(self, *arguments: str, expected: int = 0, brief: bool = False) -> None:
+        """`brief` leaves out a plan's attributes."""
+        typed = shlex.join(["shadowplan", *arguments])
+        say(f"$ {typed}", "read")
+        command = [sys.executable, "-P", "-m", "shadowplan_workers", *arguments]
+        output = subprocess.PIPE if brief else None
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, text=True) as child:
+            for line in child.stdout or ():
+                if not _PLAN_DETAIL.match(line):
+                    say(line.rstrip())
+        if child.returncode != expected:
+            raise InternalError(f"`{typed}` exited with {child.returncode}, not {expected}.")
+        if expected:
+            say(f"(exit code {expected}, which stops a deploy)")
+
+
+@contextmanager
+def _own_folder(dsn: str) -> Iterator[None]:
+    """None of the user's settings apply, so the demo cannot reach their Redis or their Sentry."""
+    before = dict(os.environ)
+    own = child_environment(before) | {"SENTRY_DSN": dsn, "SENTRY_ENVIRONMENT": "demo"}
+    own["no_proxy"] = ",".join(
+        filter(None, ("127.0.0.1", own.get("no_proxy") or own.get("NO_PROXY")))
+    )
+    with tempfile.TemporaryDirectory(prefix="shadowplan-demo-") as temporary:
+        folder = Path(temporary, "shop")
+        folder.mkdir()
+        try:
+            _set_environment(own)
+            with chdir(folder):
+                yield
+        finally:
+            _set_environment(before)
+
+
+def _set_environment(environment: dict[str, str]) -> None:
+    os.environ.clear()
+    os.environ.update(environment)
