@@ -1,0 +1,70 @@
+"""From a run's calls and the tool's own word to one trail for each object."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from shadowplan.lifecycle.jobs import Mode
+from shadowplan.stack.addresses import Address
+from shadowplan.stack.tfstate import StateInstance
+from shadowplan.values.sources import short_source
+from shadowplan_workers.recorder.calls import Calls
+from shadowplan_workers.recorder.evidence import Entry, Evidence
+from shadowplan_workers.recorder.naming import Naming
+from shadowplan_workers.recorder.plans import Plans
+from shadowplan_workers.recorder.trails import Dealer, Trail
+
+
+@dataclass
+class Attribution:
+    trails: list[Trail] = field(default_factory=list)
+    unnamed: list[str] = field(default_factory=list)  # The type of each apply that has no address.
+    bypassed: set[Address] = field(default_factory=set)  # Their provider was not proxied.
+
+
+@dataclass
+class _Said:
+    before: list[StateInstance] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
+    after: list[StateInstance] = field(default_factory=list)
+
+
+def attribute(calls: Calls, evidence: Evidence) -> Attribution:
+    found, dealer = Attribution(), Dealer()
+    for (source, mode, name), said in _by_type(calls, evidence).items():
+        kind = calls.kind(source, mode, name)
+        if not kind:
+            found.bypassed |= {one.address for one in said.before + said.after}
+            continue
+        naming = Naming(kind, evidence, dealer)
+        if mode == "data":
+            found.trails += naming.data_sources(said.before, said.entries, said.after)
+            continue
+        trails = naming.resources(said.before, said.entries, said.after)
+        for trail in trails:
+            assert trail.address
+            trail.declared = evidence.declarations.resource(trail.address, kind.schema.block.type)
+        Plans(kind, evidence, dealer, trails).find(naming.writes)
+        found.trails += trails
+        if not any("apply" in trail.ambiguous for trail in trails):
+            found.unnamed += [name for _ in naming.writes.left() + naming.deletes.left()]
+    return found
+
+
+def _by_type(calls: Calls, evidence: Evidence) -> dict[tuple[str, Mode, str], _Said]:
+    # OpenTofu reads a provider of Terraform's registry in a state as one of its own.
+    proxied = {short_source(source): source for source in calls.schemas}
+    found: dict[tuple[str, Mode, str], _Said] = defaultdict(
+        _Said, {k: _Said() for k in calls.kinds}
+    )
+
+    def about(source: str, address: Address) -> _Said:
+        known = source if source in calls.schemas else proxied.get(short_source(source), source)
+        return found[known, address.mode, address.type]
+
+    for one in evidence.before.instances:
+        about(one.provider.source, one.address).before.append(one)
+    for entry in evidence.plan or ():
+        about(entry.source, entry.address).entries.append(entry)
+    for one in evidence.after.instances if evidence.after else ():
+        about(one.provider.source, one.address).after.append(one)
+    return found

@@ -1,0 +1,179 @@
+"""What the configuration declares, and neither the wire nor the plan shows.
+
+That is each resource's ignore_changes, without which a candidate would report changes that the
+tool ignores, and the provider settings that come from a sensitive value.
+
+Weak spot: secrets are followed by name alone, across all modules, so a variable that is sensitive
+in one module hides the settings that use its namesake in another.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from shadowplan.errors import InputError
+from shadowplan.lifecycle.ignore_changes import check_pattern
+from shadowplan.lifecycle.jobs import Lifecycle
+from shadowplan.stack.addresses import Address
+from shadowplan.values.paths import format_path
+from shadowplan.values.types import DYNAMIC, Step, Type
+from shadowplan_workers.recorder import hcl
+from shadowplan_workers.recorder.hcl import Body
+
+_MODULE_CALL = re.compile(r'module\.([\w-]+)(?:\[(?:\d+|"(?:[^"\\]|\\.)*")\])?')
+_FILE = re.compile(r"(?P<stem>[^.].*)\.(?P<tool>tf|tofu)(?P<json>\.json)?")
+_LABELS = {"resource": 2, "provider": 1, "variable": 1, "output": 1, "module": 1, "locals": 0}
+_REFERENCE = re.compile(r"\b(var|local) ?\. ?([\w-]+)")
+_MEMBER = re.compile(r"\. ?([\w-]+)")
+_SECRET_SOURCE = re.compile(r"\bephemeral ?\.|\bsensitive ?\(")
+_NOT_LITERAL = re.compile(r"[A-Za-z_][\w-]* ?[.(\[]")
+
+
+class Declared(NamedTuple):
+    lifecycle: Lifecycle = Lifecycle()
+    literals: frozenset[str] = frozenset()  # Attributes written out, which cannot be sensitive.
+
+
+class Declarations:
+    def __init__(self, folder: Path, data_dir: Path, *, tofu: bool) -> None:
+        folders = {"": folder}
+        with suppress(OSError, ValueError, KeyError):
+            manifest = json.loads((data_dir / "modules" / "modules.json").read_bytes())
+            folders |= {one["Key"]: folder / one["Dir"] for one in manifest["Modules"]}
+        parsed = {one: list(_read_module(one, tofu=tofu)) for one in set(folders.values())}
+        self._blocks = [block for blocks in parsed.values() for block in blocks]
+        self._resources: dict[tuple[str, ...], list[Body]] = {}
+        self._declared: dict[tuple[str, ...], Declared] = {}
+        for key, one in folders.items():
+            for block in (block for block in parsed[one] if block.kind == "resource"):
+                self._resources.setdefault((key, *block.labels), []).append(block)
+
+    def resource(self, address: Address, type_: Type) -> Declared:
+        key = (".".join(_MODULE_CALL.findall(address.module)), address.type, address.name)
+        if key not in self._declared:
+            self._declared[key] = _declared(self._resources.get(key, []), type_)
+        return self._declared[key]
+
+    def secret_settings(self, other_providers: set[str]) -> set[str]:
+        """Names of attributes, at any depth, in every provider block but those named."""
+        return {
+            name
+            for block in self._blocks
+            if block.kind == "provider" and other_providers.isdisjoint(block.labels)
+            for name, tokens in _attributes(block)
+            if _is_secret(tokens, self._secret_names)
+        }
+
+    @cached_property
+    def _secret_names(self) -> set[str]:
+        names, derived = set(), []
+        for block in self._blocks:
+            own = f"{'var' if block.kind == 'variable' else 'output'}.{''.join(block.labels)}"
+            if block.kind in ("variable", "output"):
+                flags = (block.text(flag) for flag in ("sensitive", "ephemeral"))
+                names |= {own} if any(flag not in ("", "false") for flag in flags) else set()
+                derived.append((own, block.attributes.get("value", [])))
+            elif block.kind in ("locals", "module"):
+                prefix = "local" if block.kind == "locals" else "var"
+                derived += [(f"{prefix}.{name}", one) for name, one in block.attributes.items()]
+        while more := {
+            name for name, one in derived if name not in names and _is_secret(one, names)
+        }:
+            names |= more
+        return names
+
+
+def _is_secret(tokens: list[str], names: set[str]) -> bool:
+    text = " ".join(tokens)
+    used = {".".join(reference) for reference in _REFERENCE.findall(text)}
+    if "module" in text:
+        used |= {f"output.{member}" for member in _MEMBER.findall(text)}
+    return bool(used & names or _SECRET_SOURCE.search(text))
+
+
+def _attributes(block: Body) -> Iterator[tuple[str, list[str]]]:
+    yield from block.attributes.items()
+    for inner in block.blocks:
+        yield from _attributes(inner)
+        if inner.kind == "dynamic":  # Its content may be made of what it iterates over.
+            yield "".join(inner.labels), inner.attributes.get("for_each", [])
+
+
+def _declared(blocks: list[Body], type_: Type) -> Declared:
+    """Later blocks are overrides."""
+    attributes = {name: one for block in blocks for name, one in block.attributes.items()}
+    literals = frozenset(
+        name for name, one in attributes.items() if not _NOT_LITERAL.search(" ".join(one))
+    )
+    lifecycles = [one for block in blocks for one in block.of_kind("lifecycle")]
+    listed = [tokens for one in lifecycles if (tokens := one.attributes.get("ignore_changes"))]
+    tokens = listed[-1] if listed else []
+    if tokens in (["all"], ['"all"']) or '"*"' in tokens[:2]:
+        return Declared(Lifecycle(ignore_all=True), literals)
+    items = (list(item) for comma, item in groupby(tokens[1:-1], ",".__eq__) if not comma)
+    patterns = tuple(filter(None, (_pattern(item, type_) for item in items)))
+    return Declared(Lifecycle(ignore_changes=patterns), literals)
+
+
+def _pattern(tokens: list[str], type_: Type) -> str:
+    """One traversal in our spelling. Empty if the tool makes nothing of it."""
+    if len(tokens) == 1 and tokens[0].startswith('"'):
+        tokens = list(hcl.tokens(hcl.unquoted(tokens[0])))
+    steps: list[Step] = []
+    inner = type_
+    for previous, token in zip(["", *tokens], tokens, strict=False):
+        if token not in ".[]":
+            if previous == "." and inner.kind == "map" and not token.isdigit():
+                return ""
+            steps.append(int(token) if token.isdigit() else hcl.unquoted(token))
+            inner = inner.child(steps[-1]) or DYNAMIC
+    written = format_path(steps, type_)
+    try:
+        check_pattern(written, type_)
+    except InputError:
+        return ""
+    return written
+
+
+def _read_module(folder: Path, *, tofu: bool) -> Iterator[Body]:
+    found = [named for path in folder.glob("*") if (named := _FILE.fullmatch(path.name))]
+    # To OpenTofu, main.tofu stands in for main.tf.
+    chosen = {
+        (named["stem"], bool(named["json"])): named[0]
+        for named in sorted(found, key=lambda named: named["tool"])
+        if tofu or named["tool"] == "tf"
+    }
+    for stem, is_json in sorted(chosen, key=lambda one: (f"_{one[0]}".endswith("_override"), one)):
+        with suppress(OSError, ValueError, RecursionError):
+            text = (folder / chosen[stem, is_json]).read_text("utf-8-sig", "replace")
+            yield from _json_blocks(json.loads(text)) if is_json else hcl.parse(text).blocks
+
+
+def _json_blocks(document: Any) -> Iterator[Body]:
+    for top in _objects(document):
+        for kind, count in _LABELS.items():
+            level: list[tuple[tuple[str, ...], Any]] = [((), top.get(kind))]
+            for _ in range(count):
+                level = [
+                    ((*labels, label), inner)
+                    for labels, tree in level
+                    for one in _objects(tree)
+                    for label, inner in one.items()
+                ]
+            for labels, tree in level:
+                yield from (_json_body(kind, labels, one) for one in _objects(tree))
+
+
+def _json_body(kind: str, labels: tuple[str, ...], members: dict[str, Any]) -> Body:
+    attributes = {name: list(hcl.tokens(json.dumps(one))) for name, one in members.items()}
+    lifecycles = [_json_body("lifecycle", (), one) for one in _objects(members.get("lifecycle"))]
+    return Body(kind, labels, attributes, lifecycles)
+
+
+def _objects(tree: Any) -> list[dict[str, Any]]:
+    return [one for one in (tree if isinstance(tree, list) else [tree]) if isinstance(one, dict)]

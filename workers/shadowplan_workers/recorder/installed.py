@@ -1,0 +1,62 @@
+"""The providers that `init` installed in a folder, and that the tool would start from there."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from shadowplan.providers.mirror import PLATFORM, find_binary
+from shadowplan.values.sources import short_source
+from shadowplan_workers.recorder import hcl
+
+REATTACH = "TF_REATTACH_PROVIDERS"
+
+
+class Installed(NamedTuple):
+    source: str  # With its registry's host.
+    version: str
+    binary: str
+
+
+def data_dir(folder: Path, environment: Mapping[str, str]) -> Path:
+    return folder / (environment.get("TF_DATA_DIR") or ".terraform")
+
+
+def installed_providers(folder: Path, environment: Mapping[str, str]) -> dict[str, Installed]:
+    """By source. One that the user overrides or reattaches is left out, and so left alone."""
+    own = {short_source(source) for source in _overridden(environment)}
+    packages = data_dir(folder, environment) / "providers"
+    found = {}
+    for lock in _read(folder / ".terraform.lock.hcl").of_kind("provider"):
+        source, version = "".join(lock.labels), lock.text("version")
+        binary = find_binary(packages / source / version / PLATFORM, source)
+        if binary and short_source(source) not in own:
+            found[source] = Installed(source, version, binary)
+    return found
+
+
+def reattached(environment: Mapping[str, str]) -> dict[str, object]:
+    return dict(json.loads(environment.get(REATTACH) or "{}"))
+
+
+def _overridden(environment: Mapping[str, str]) -> Iterator[str]:
+    yield from reattached(environment)
+    for path in _cli_settings(environment):
+        for installation in _read(path).of_kind("provider_installation"):
+            for overrides in installation.of_kind("dev_overrides"):
+                yield from overrides.attributes
+
+
+def _cli_settings(environment: Mapping[str, str]) -> list[Path]:
+    if named := environment.get("TF_CLI_CONFIG_FILE") or environment.get("TERRAFORM_CONFIG"):
+        return [Path(named)]
+    home = Path(environment.get("HOME") or os.path.expanduser("~"))
+    xdg = Path(environment.get("XDG_CONFIG_HOME") or home / ".config") / "opentofu"
+    extra = [path for folder in (home / ".terraform.d", xdg) for path in folder.glob("*.tfrc")]
+    return [home / ".tofurc", home / ".terraformrc", xdg / "tofurc", *extra]
+
+
+def _read(path: Path) -> hcl.Body:
+    # A pipe can be read only once, and that is for the tool to do.
+    return hcl.parse(path.read_text("utf-8", "replace")) if path.is_file() else hcl.Body()

@@ -1,0 +1,188 @@
+"""Writing a finished run into the journal.
+
+Afterwards the stack's state here is the tool's: the state that it wrote, or, after a plan, the
+one that it read and refreshed. Whatever the run's jobs do not account for, such as the work of an
+unrecorded run, is an edit. Planned values never become state.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from shadowplan.errors import InputError
+from shadowplan.journal.events import (
+    CURRENT,
+    AnyEvent,
+    Applied,
+    EditEvent,
+    Effect,
+    InstanceState,
+    JobEvent,
+)
+from shadowplan.journal.fold import EMPTY, fold
+from shadowplan.journal.secrecy import holds_risky_text, holds_sensitive_value
+from shadowplan.journal.stacks import StackRecord, read_stack_record, write_stack_record
+from shadowplan.journal.store import Append, Journal
+from shadowplan.lifecycle.jobs import Result, StoredObject
+from shadowplan.runs.store import Runs
+from shadowplan.stack.addresses import ProviderRef
+from shadowplan.values import exact_json
+from shadowplan.values.schema import Schema
+from shadowplan.values.sources import short_source
+from shadowplan_workers.recorder.attribution import attribute
+from shadowplan_workers.recorder.calls import Calls
+from shadowplan_workers.recorder.events import Events, applied_after
+from shadowplan_workers.recorder.evidence import Evidence
+from shadowplan_workers.recorder.installed import Installed
+from shadowplan_workers.recorder.jobs import Jobs, Step
+from shadowplan_workers.recorder.trails import Trail
+
+EDIT_REASON = "state of a recorded run"
+
+_BATCH = 200
+
+
+@dataclass
+class Outcome:
+    jobs: int = 0
+    instances: int = 0
+    twins: list[str] = field(default_factory=list)
+    unnamed: list[str] = field(default_factory=list)
+
+
+@dataclass
+class _Instance:
+    provider: ProviderRef | None = None
+    schema: Schema | None = None
+    objects: dict[str, StoredObject] = field(default_factory=dict)  # As the tool now has them.
+    steps: list[tuple[Trail, Step]] = field(default_factory=list)
+
+
+def journal_run(
+    journal: Journal,
+    stack: str,
+    providers: Mapping[str, Installed],
+    calls: Calls,
+    evidence: Evidence,
+) -> Outcome:
+    states = dict(journal.states(stack))
+    record = _stack_record(journal, stack, states, evidence)
+    found = attribute(calls, evidence)
+    run = f"recorded-{os.urandom(6).hex()}"
+    events = Events(journal, run, providers, calls, evidence.declarations, found.trails)
+    instances = _instances(stack, found.trails, evidence, events)
+    for address in states.keys() - set(map(str, found.bypassed)):
+        instances.setdefault(address, _Instance())
+    versions = {short_source(one): providers[one].version for one in calls.schemas}
+    write_stack_record(journal, stack, replace(record, versions=versions))
+    batch: list[Append] = []
+    for address, instance in instances.items():
+        for event, secret in _events(instance, states.get(address, EMPTY), events):
+            batch.append(Append(stack=stack, address=address, event=event, secret=secret))
+        if len(batch) >= _BATCH:
+            _append(journal, stack, batch)
+            batch = []
+    _append(journal, stack, batch)
+    return Outcome(
+        jobs=sum(len(one.steps) for one in instances.values()),
+        instances=sum(bool(one.steps) for one in instances.values()),
+        twins=sorted({str(trail.address) for trail in found.trails if trail.ambiguous}),
+        unnamed=found.unnamed,
+    )
+
+
+def _append(journal: Journal, stack: str, batch: list[Append]) -> None:
+    # Redis looks for an earlier attempt among all the events after `since`.
+    heads = journal.heads(stack, [one.address for one in batch])
+    journal.append([replace(one, since=at.number) for one, at in zip(batch, heads, strict=True)])
+
+
+def _stack_record(
+    journal: Journal, stack: str, states: Mapping[str, InstanceState], evidence: Evidence
+) -> StackRecord:
+    record, state = read_stack_record(journal, stack), evidence.after or evidence.before
+    ours = any(not one.recorded for one in states.values()) or Runs(journal).lock_holder(stack)
+    if not record.recorded if record else ours:
+        raise InputError(f"shadowplan itself manages the stack {stack}. Name another with --stack.")
+    if record and states and record.lineage not in ("", state.lineage):
+        raise InputError(
+            f"The stack {stack} was recorded from another state file. Name another with --stack."
+        )
+    return StackRecord(
+        lineage=state.lineage, outputs=exact_json.dumps(state.outputs), recorded=True
+    )
+
+
+def _instances(
+    stack: str, trails: list[Trail], evidence: Evidence, events: Events
+) -> dict[str, _Instance]:
+    instances: dict[str, _Instance] = {}
+    for trail in trails:
+        subject = events.subject(stack, trail)
+        jobs = Jobs(trail, subject, evidence)
+        instance = instances.setdefault(subject.address, _Instance(trail.provider))
+        instance.schema = trail.kind.schema
+        instance.steps += [(trail, step) for step in jobs.steps()]
+        only_planned = trail.imported or (trail.kind.mode != "data" and not trail.before)
+        if not evidence.after and jobs.refreshed and not only_planned:
+            instance.objects[trail.slot] = jobs.refreshed
+    for one in evidence.after.instances if evidence.after else ():
+        if written := instances.get(str(one.address)):
+            written.provider = one.provider
+            written.objects = ({CURRENT: one.current} if one.current else {}) | one.deposed
+    return instances
+
+
+def _events(
+    instance: _Instance, state: InstanceState, events: Events
+) -> Iterator[tuple[AnyEvent, bool]]:
+    """Each with whether it needs the main key. The last one leaves the state as the tool has it."""
+    applied, secret = state.applied, _holds_secret(instance.objects, instance.schema)
+    for position, (trail, step) in enumerate(instance.steps, 1):
+        event = events.event(trail, step)
+        sensitive = holds_sensitive_value(event, trail.kind.schema)
+        if trail.slot == CURRENT:
+            applied = applied_after(event, step, applied)
+        inherited = bool(state.secret and applied and not (event.job and step.faithful))
+        kept = bool(applied and applied.config and getattr(event.job, "config", None) is None)
+        secret |= sensitive or inherited or (kept and state.secret)
+        last = position == len(instance.steps)
+        objects = _patch(state, instance.objects) if last else step.objects
+        if last or objects:
+            effect = _effect(instance, state, objects, applied, secret=secret)
+            event = replace(event, effect=effect)
+            state = fold(state, event, 0)
+        yield event, sensitive or holds_risky_text(event) or bool(event.effect and secret)
+    if not instance.steps and (objects := _patch(state, instance.objects)):
+        effect = _effect(instance, state, objects, applied, secret=secret or state.secret)
+        yield EditEvent(run=events.run, effect=effect, reason=EDIT_REASON), secret or state.secret
+
+
+def _effect(
+    instance: _Instance,
+    state: InstanceState,
+    objects: dict[str, StoredObject | None],
+    applied: Applied | None,
+    *,
+    secret: bool,
+) -> Effect | None:
+    same = applied == state.applied and instance.provider == state.provider
+    if not objects and (same or state.is_empty):
+        return None
+    return Effect(
+        objects=objects, provider=instance.provider, applied=applied, recorded=True, secret=secret
+    )
+
+
+def _patch(
+    state: InstanceState, objects: dict[str, StoredObject]
+) -> dict[str, StoredObject | None]:
+    slots = state.objects.keys() | objects.keys()
+    return {one: objects.get(one) for one in slots if objects.get(one) != state.objects.get(one)}
+
+
+def _holds_secret(objects: dict[str, StoredObject], schema: Schema | None) -> bool:
+    probes = (JobEvent(result=Result(object=one)) for one in objects.values())
+    return any(not schema or holds_sensitive_value(probe, schema) for probe in probes)

@@ -1,0 +1,116 @@
+"""Handing out calls that name no instance to the instances that could have made them.
+
+Calls that are equal in request, response and provider settings form a bundle, and it does not
+matter which of them an instance gets. An instance gets a call only when one bundle is left for it,
+and that bundle has enough for all who are in the same position. Otherwise nobody guesses.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import Generic, Protocol, TypeVar
+
+from shadowplan.values.paths import lookup
+from shadowplan.values.types import Path
+from shadowplan.values.value import Dynamic, Unknown, Value, ValueSet, bare, children, is_known
+
+
+class Signed(Protocol):
+    @property
+    def signature(self) -> Hashable: ...
+
+
+C = TypeVar("C", bound=Signed)
+T = TypeVar("T")
+
+
+def likeness(value: Value) -> Hashable:
+    """Equal for one object in all its spellings: on the wire, in a state file and in plan JSON.
+
+    So it is blind to order, and to whether a part is null, empty or unknown.
+    """
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, dict):
+        parts = ((key, likeness(one)) for key, one in value.items())
+        return frozenset(part for part in parts if part[1] is not None) or None
+    if isinstance(value, list | tuple):
+        return frozenset(map(likeness, value)) - {None} or None
+    if isinstance(value, Dynamic):
+        return likeness(value.value)
+    scalar: Hashable = None if isinstance(value, Unknown) else value
+    return scalar
+
+
+def bundles(calls: Iterable[C]) -> list[list[C]]:
+    found: dict[Hashable, list[C]] = {}
+    for call in calls:
+        found.setdefault(call.signature, []).append(call)
+    return list(found.values())
+
+
+class Pool(Generic[C]):
+    """Bundles by a key. They are emptied as their calls are handed out."""
+
+    def __init__(self, calls: Iterable[C], key: Callable[[C], Hashable]) -> None:
+        self.bundles = bundles(calls)
+        self._index: dict[Hashable, list[list[C]]] = {}
+        for bundle in self.bundles:
+            self._index.setdefault(key(bundle[0]), []).append(bundle)
+
+    def at(self, key: Hashable) -> list[list[C]]:
+        return [bundle for bundle in self._index.get(key, ()) if bundle]
+
+    def left(self) -> list[C]:
+        return [call for bundle in self.bundles for call in bundle]
+
+
+class Patterns(Generic[C]):
+    """A pool's bundles by a value with unknowns, to be found by what that value became."""
+
+    def __init__(self, pool: Pool[C], pattern: Callable[[C], Value]) -> None:
+        self._index: dict[tuple[Path, ...], dict[Hashable, list[list[C]]]] = {}
+        for bundle in filter(None, pool.bundles):
+            value = pattern(bundle[0])
+            known = tuple(_known_paths(value, ()))
+            self._index.setdefault(known, {}).setdefault(_parts(value, known), []).append(bundle)
+
+    def fitting(self, value: Value) -> list[list[C]]:
+        found = (by_parts.get(_parts(value, known), ()) for known, by_parts in self._index.items())
+        return [bundle for each in found for bundle in each if bundle]
+
+
+def _known_paths(value: Value, path: Path) -> Iterator[Path]:
+    if is_known(value):
+        yield path
+    elif not isinstance(bare(value), ValueSet):
+        for step, child in children(value):
+            yield from _known_paths(child, (*path, step))
+
+
+def _parts(value: Value, paths: tuple[Path, ...]) -> Hashable:
+    return tuple(likeness(lookup(value, path)) for path in paths)
+
+
+def narrowed(options: list[list[C]], *hints: Callable[[C], object]) -> list[list[C]]:
+    """Each hint in turn keeps the bundles that it holds for, if there are any."""
+    for hint in hints:
+        if len(options) > 1:
+            options = [bundle for bundle in options if hint(bundle[0])] or options
+    return options
+
+
+def hand_out(options: Mapping[T, list[list[C]]]) -> tuple[dict[T, C], list[T]]:
+    """Who gets which call, and who cannot be told apart from another."""
+    given: dict[T, C] = {}
+    waiting = dict(options)
+    while True:
+        left = {who: [one for one in each if one] for who, each in waiting.items()}
+        waiting = {who: each for who, each in left.items() if each}
+        sure: dict[int, list[T]] = {}
+        for who, each in waiting.items():
+            if len(each) == 1:
+                sure.setdefault(id(each[0]), []).append(who)
+        served = [crowd for crowd in sure.values() if len(crowd) <= len(waiting[crowd[0]][0])]
+        if not served:
+            return given, list(waiting)
+        for who in (who for crowd in served for who in crowd):
+            given[who] = waiting.pop(who)[0].pop()

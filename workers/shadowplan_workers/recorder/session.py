@@ -1,0 +1,253 @@
+"""One recorded command, from the checks before it to the journal after it.
+
+The real run comes first. Whatever fails here before the tool starts, the tool runs without us;
+whatever fails later, it is left to finish. Either way there is one warning. Nothing is journalled
+until the tool has ended, and heavy modules load while it runs.
+"""
+
+import gc
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+from importlib import import_module
+from typing import TYPE_CHECKING, TypeVar
+
+from shadowplan.errors import InputError, ShadowplanError
+from shadowplan_workers.recorder.command import RECORDED, Command, parse_command
+from shadowplan_workers.recorder.installed import installed_providers
+from shadowplan_workers.recorder.proxy import Proxy
+from shadowplan_workers.recorder.running import become, exit_code, run_tool
+from shadowplan_workers.recorder.tool import DEFAULT_WORKSPACE, Tool
+
+if TYPE_CHECKING:
+    from shadowplan.access import Access
+    from shadowplan_workers.recorder.declarations import Declarations
+    from shadowplan_workers.recorder.evidence import Evidence
+    from shadowplan_workers.recorder.journalling import Outcome
+
+T = TypeVar("T")
+Tell = Callable[[str], None]
+
+_AUTOMATION = "TF_IN_AUTOMATION"
+_REMOTE_BACKENDS = ("remote", "cloud")
+_NAMED_TWINS = 3
+
+
+def record(words: Sequence[str], stack: str | None, *, warn: Tell, note: Tell) -> int:
+    """Returns the tool's exit code. A command that is not recorded takes this process over."""
+    command = parse_command(words, os.environ)
+    if not command.calls_providers:
+        note(f"Only {', '.join(RECORDED)} are recorded.")
+        become(words)
+    with ExitStack() as cleanup:
+        session = _Session(command, cleanup)
+        try:
+            session.prepare(stack)
+        except Exception as error:
+            cleanup.close()
+            warn(f"This run is not recorded. {_explained(error)}")
+            become(words)
+        status = session.run()
+        try:
+            outcome = session.finish(status)
+        except (Exception, KeyboardInterrupt) as error:
+            warn(f"This run was not recorded, or only in part. {_explained(error)}")
+        else:
+            if outcome:
+                _report(outcome, session.stack, warn, note)
+        with suppress(KeyboardInterrupt):
+            cleanup.close()
+    return exit_code(status)
+
+
+class _Session:
+    def __init__(self, command: Command, cleanup: ExitStack) -> None:
+        self.stack = ""
+        self._command = command
+        self._cleanup = cleanup
+        self._tool = Tool(command)
+        self._words = command.words
+        self._added: dict[str, str] = {}
+        self._plan_path = command.saved_plan
+        self._plan_stamp: object = None
+        self._before: bytes | None = None
+
+    def prepare(self, stack: str | None) -> None:
+        self._providers = installed_providers(self._command.folder, os.environ)
+        if not self._providers:
+            raise InputError(
+                f"{self._command.folder} has no installed provider that can be recorded. "
+                f"Run `{self._tool.name} init` there."
+            )
+        self._proxy = Proxy()
+        self._cleanup.callback(self._proxy.close)
+        checked = _meanwhile(lambda: self._tool.check_providers(self._providers))
+        self._name_stack(stack)
+        checked.result()
+        if self._command.verb == "plan":
+            self._keep_plan()
+        changed = list(self._added)
+        self._added |= self._proxy.listen(self._providers.values(), self._command.folder, changed)
+        self._tool.environment = os.environ | self._added
+
+    def run(self) -> int:
+        # A run leaves millions of objects and no cycle worth the collector's passes.
+        gc.disable()
+        return run_tool(
+            self._words,
+            self._tool.environment,
+            started=self._started,
+            also_received=self._proxy.also_received,
+        )
+
+    def finish(self, status: int) -> "Outcome | None":
+        """Nothing if the tool never came to use a provider."""
+        traffic = self._proxy.traffic()
+        if self._before is None or not traffic.schema_calls:
+            if self._tool.backend.get("type") in _REMOTE_BACKENDS and not status:
+                raise InputError("It ran remotely, and so did its providers.")
+            return None
+        succeeded = status == 0 or (status == 2 and self._command.flag("detailed-exitcode"))
+        evidence = _meanwhile(lambda: self._evidence(succeeded=succeeded))
+        self._loaded.result()
+        from shadowplan.journal.connection import reaching
+        from shadowplan_workers.recorder.calls import read_calls
+        from shadowplan_workers.recorder.journalling import journal_run
+
+        calls = read_calls(traffic, only_applies=bool(self._command.saved_plan))
+        access = self._reach()
+        with reaching(access.settings.journal_url):
+            return journal_run(
+                access.journal, self.stack, self._providers, calls, evidence.result()
+            )
+
+    def _name_stack(self, given: str | None) -> None:
+        from shadowplan.journal.stacks import check_stack_name
+        from shadowplan.settings import load_settings
+
+        self._settings = load_settings()
+        if given is None and not self._settings.embedded:
+            raise InputError("On a shared journal the stack must be named. Add --stack NAME.")
+        name = self._command.folder.name if given is None else given
+        workspace = self._tool.workspace
+        self.stack = check_stack_name(name) + (
+            "" if workspace == DEFAULT_WORKSPACE else f"@{workspace}"
+        )
+        check_stack_name(self.stack)
+
+    def _keep_plan(self) -> None:
+        """A plan holds secrets, so one that the user does not save goes to memory."""
+        command = self._command
+        self._plan_path = command.value("out")
+        self._plan_stamp = self._stamp()
+        remote = self._tool.backend.get("type") in _REMOTE_BACKENDS
+        if self._plan_path or remote or command.value("generate-config-out"):
+            return
+        memory = os.memfd_create("plan")
+        self._cleanup.callback(os.close, memory)
+        self._plan_path = f"/proc/{os.getpid()}/fd/{memory}"
+        self._words = command.with_option(f"-out={self._plan_path}")
+        self._added[_AUTOMATION] = "1"  # Or the tool would advise applying that path.
+
+    def _stamp(self) -> object:
+        with suppress(OSError):
+            status = (self._command.folder / self._plan_path).stat()
+            return status.st_size and status.st_mtime_ns
+        return 0
+
+    def _started(self, pid: int) -> None:
+        self._proxy.follow(pid, self._read_state)
+        self._loaded = _meanwhile(self._load)
+
+    def _read_state(self) -> None:
+        self._before = self._tool.state(after=False)
+
+    def _load(self) -> None:
+        self._declarations = _meanwhile(self._read_declarations)
+        self._access = _meanwhile(self._open_journal)
+        import_module(f"{__package__}.journalling")
+
+    def _read_declarations(self) -> "Declarations":
+        from shadowplan_workers.recorder.declarations import Declarations
+
+        tofu = any(source.startswith("registry.opentofu.org/") for source in self._providers)
+        tofu = tofu or "tofu" in self._tool.name
+        return Declarations(self._command.folder, self._tool.data_dir, tofu=tofu)
+
+    def _open_journal(self) -> "Access":
+        from shadowplan.access import open_journal
+
+        return self._cleanup.enter_context(open_journal(self._settings, writing=True))
+
+    def _reach(self) -> "Access":
+        """A run can be long enough for Redis to have gone, or to have come back."""
+        with suppress(Exception):
+            access = self._access.result()
+            access.journal.redis.ping()
+            return access
+        return self._open_journal()
+
+    def _evidence(self, *, succeeded: bool) -> "Evidence":
+        command, tool = self._command, self._tool
+        written = self._plan_path and self._stamp() not in (0, self._plan_stamp)
+        plan = tool.plan(self._plan_path) if written else None
+        after = None if command.verb == "plan" else tool.state(after=True)
+        self._loaded.result()
+        from shadowplan_workers.recorder.evidence import Evidence, read_plan, state_of
+
+        return Evidence(
+            before=state_of(self._before or b"", "The state before the run"),
+            after=None if after is None else state_of(after, "The state after the run"),
+            plan=None if plan is None else read_plan(plan),
+            declarations=self._declarations.result(),
+            succeeded=succeeded,
+            destroys=command.destroys,
+            replaced=frozenset(command.values("replace")),
+        )
+
+
+def _meanwhile(work: Callable[[], T]) -> "Future[T]":
+    """In a thread that cannot keep the process from ending."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def _report(outcome: "Outcome", stack: str, warn: Tell, note: Tell) -> None:
+    note(f"Recorded {outcome.jobs:,} jobs of {outcome.instances:,} instances in the stack {stack}.")
+    gaps = []
+    if twins := outcome.twins:
+        more = f" and {len(twins) - _NAMED_TWINS:,} more" if len(twins) > _NAMED_TWINS else ""
+        named = ", ".join(twins[:_NAMED_TWINS]) + more
+        gaps.append(f"The calls of {named} cannot be told apart from a twin's, and were left out.")
+    if types := sorted(set(outcome.unnamed)):
+        gaps.append(
+            f"An apply of {', '.join(types)} left nothing in the state to name it by, and was "
+            "left out. A saved plan would have named it."
+        )
+    if gaps:
+        warn(" ".join([*gaps, "The state was recorded in full."]))
+
+
+def _explained(error: BaseException) -> str:
+    """Any other exception's text could quote a value."""
+    if isinstance(error, ShadowplanError):
+        return str(error)
+    if isinstance(error, KeyboardInterrupt):
+        return "It was interrupted."
+    if isinstance(error, OSError):
+        return f"{error.filename or 'The system'}: {error.strerror}."
+    import traceback
+
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = f"{os.path.basename(frame.filename)}, line {frame.lineno}"
+    return f"This is a bug in shadowplan ({type(error).__name__} in {place}). Please report it."
