@@ -50,12 +50,20 @@ class EmbeddedFleet:
             self._fleet = self._ask({"work": True})["fleet"]
         return self._fleet
 
+    def stay(self) -> bool:
+        """Make the child the shared worker, which outlives this process. False if there is one."""
+        started = bool(self._ask({"stay": True})["started"])
+        self.close(wait=not started)
+        return started
+
     @property
     def alive(self) -> bool:
         return self._process.poll() is None
 
     def close(self, *, wait: bool = True) -> None:
         assert self._process.stdin and self._process.stdout
+        if self._process.stdout.closed:
+            return
         try:
             # A fork may hold the pipe too, so closing it is not enough.
             self._process.stdin.write("{}\n")
@@ -92,11 +100,16 @@ def open_journal(
         if settings.embedded:
             embedded = EmbeddedFleet(key=settings.key, worker=worker)
             stack.callback(embedded.close)
-            settings = replace(settings, journal_url=embedded.url, key=embedded.key, broker_url="")
+            settings = on_embedded(settings, embedded.url, embedded.key)
         access = reach_journal(settings, writing=writing)
         stack.callback(access.journal.redis.connection_pool.disconnect)
         with reaching(settings.journal_url):
             yield access._replace(embedded=embedded)
+
+
+def on_embedded(settings: Settings, url: str, key: str) -> Settings:
+    allowed = settings.allow_provisioners is not False
+    return replace(settings, journal_url=url, key=key, broker_url="", allow_provisioners=allowed)
 
 
 def reach_journal(settings: Settings, *, writing: bool) -> Access:

@@ -22,7 +22,7 @@ Production only:
       :ready  list     jobs that may start       :results  hash  job -> what it planned or found
       :gates  hash     the order of the jobs     :log      list  reports for the user
       :tries  hash     job -> interruptions      :errors   list  the reports of failures
-      :marks  stream   wakes those who wait
+      :marks  stream   wakes those who wait     :changes  hash  job -> its action, unless a no-op
   sp:fleet:…                                   workers, schedules, rate limits and metrics
 
 In the findings Redis, which may be the same one:

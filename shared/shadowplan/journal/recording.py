@@ -34,7 +34,7 @@ class RecordingProvider:
             self._announce(Call(method=method, request=request))
         started = time.perf_counter()
         try:
-            response = self._provider.call(method, request)
+            response = self._provider.call(method, dict(request))
         except CallFailed as failure:
             failure.output = scrub(failure.output, self._secrets())
             call = Call(method=method, request=request, failure=str(failure), sent=failure.sent)

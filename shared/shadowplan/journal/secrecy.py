@@ -34,7 +34,7 @@ _MIN_SCRUBBED = 4
 
 
 def credential_paths(block: Block, config: Typed) -> list[Path]:
-    """Provider settings that are sensitive, come from a sensitive value or look like credentials."""
+    """Settings that are sensitive, come from a sensitive value or look like credentials."""
     marked = config.sensitive | block.sensitive_paths(config.value)
     return list(_credentials(config.value, (), marked))
 

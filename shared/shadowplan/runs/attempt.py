@@ -117,7 +117,7 @@ class Attempt:
         error = error_of(address, done.result, done.schema)
         report = failure_report(lease.job, error) if error else Report(job=lease.job, status="done")
         warnings = warnings_of(address, done.result, done.schema)
-        output = "".join(_output(call) for call in event.calls if call.method == methods.PROVISION)
+        output = done.result.output
         return Ending(
             status=report.status,
             intended=bool(self._intents),
@@ -250,10 +250,6 @@ def internal_error(error: Exception) -> InternalError:
         f"shadowplan failed with {type(error).__name__}. This is a bug: please report it, with "
         "the frames in the worker's log."
     )
-
-
-def _output(call: Call) -> str:
-    return str((call.response or {}).get("output", ""))
 
 
 def _secret_texts(job: AnyJob, schema: Schema) -> set[str]:

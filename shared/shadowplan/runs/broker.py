@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 import msgpack
 
-from shadowplan.journal.connection import Redis
+from shadowplan.access import Access
+from shadowplan.journal.connection import Redis, connect, reaching
 
 _NO_CANVAS = {"callbacks": None, "errbacks": None, "chain": None, "chord": None}
 
@@ -38,6 +39,16 @@ def queue_name(queue: str, fleet: str = "") -> str:
 class Broker:
     def __init__(self, redis: Redis) -> None:
         self.redis = redis
+
+    @classmethod
+    def of(cls, access: Access) -> "Broker":
+        url = access.settings.broker_url
+        if url == access.settings.journal_url:
+            return cls(access.journal.redis)
+        broker = cls(connect(url))
+        with reaching(url):
+            broker.redis.ping()
+        return broker
 
     def publish(self, wakes: Iterable[Wake]) -> None:
         for wake in wakes:

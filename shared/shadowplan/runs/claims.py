@@ -4,6 +4,7 @@ A claim has a lease and a fencing token. Only its holder may write an intent or 
 worker that has lost it can still hand in a provider's answer, through `delivery`.
 """
 
+import hashlib
 import logging
 import os
 from collections.abc import Iterable, Sequence
@@ -103,7 +104,7 @@ class Claims:
             "background": request.background,
             "parallelism": parallelism or UNLIMITED,
             "request": keyring.seal(request, run),
-            "once": None if once is None else f"{request.stack}/{request.kind}/{once}",
+            "once": None if once is None else _once_digest(request, once),
         }
         return self._call(_SUBMIT, run, arguments)[0]
 
@@ -208,6 +209,12 @@ class Claims:
             )
         except redis.RedisError:
             log.warning("The broker took no message. The sweeper will publish it again.")
+
+
+def _once_digest(request: Request, key: str) -> str:
+    # Not keyed, so that it outlasts a rotation.
+    written = f"{request.stack}/{request.kind}/{key}"
+    return hashlib.sha256(written.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
 def _claim(reply: list[Any], token: str) -> Claim:

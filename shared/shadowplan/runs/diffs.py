@@ -9,7 +9,7 @@ from shadowplan.runs.attempt import Attempt, Performed
 from shadowplan.runs.claims import Ending
 from shadowplan.runs.interruptions import outcome_unknown
 from shadowplan.runs.model import Planned, failure_report
-from shadowplan.runs.scope import Scope
+from shadowplan.runs.scope import Scope, View
 from shadowplan.stack.addresses import Address
 from shadowplan.stack.model import Resource
 from shadowplan.values.paths import lookup
@@ -43,7 +43,7 @@ def diff(attempt: Attempt) -> Ending:
         job = _with_config(job, scope, wanted, address, schema)
     elif attempt.slot == CURRENT:
         job = _as_destroy(job, scope, resource, address, schema)
-    view = "stored" if scope.request.destroy else "planned"
+    view: View = "stored" if scope.request.destroy else "planned"
     done = attempt.perform(job, scope.provider(ref, view), schema)
     ending = attempt.ending(done)
     if done.result.errors:
@@ -60,7 +60,7 @@ def diff(attempt: Attempt) -> Ending:
         vanished=job.stored is not None and done.result.object is None,
         settled=_is_settled(attempt, job, done, state),
     )
-    return replace(ending, writes=(scope.runs.result_write(scope.run, job_id, planned),))
+    return replace(ending, writes=scope.runs.planned_writes(scope.run, job_id, planned))
 
 
 def config_digest(scope: Scope, config: Marked | None) -> str:

@@ -48,8 +48,8 @@ def refresh(attempt: Attempt) -> Ending:
         schema=schema.digest,
         result=Result(drift=drift),
     )
-    write = scope.runs.result_write(scope.run, attempt.claim.lease.job, planned)
-    return replace(ending, writes=(write,))
+    writes = scope.runs.planned_writes(scope.run, attempt.claim.lease.job, planned)
+    return replace(ending, writes=writes)
 
 
 def adopt(attempt: Attempt) -> Ending:

@@ -15,7 +15,6 @@ from msgspec.structs import replace
 
 from shadowplan.access import Access
 from shadowplan.errors import ShadowplanError
-from shadowplan.journal.connection import connect
 from shadowplan.journal.keys import instance_id
 from shadowplan.journal.store import Head
 from shadowplan.runs import applies, closing, diffs, reads
@@ -53,8 +52,7 @@ log = logging.getLogger(__name__)
 class Runner:
     def __init__(self, access: Access, on_fault: Callable[[Exception, Lease], None]) -> None:
         settings, self.journal = access.settings, access.journal
-        shared = settings.broker_url == settings.journal_url
-        self.broker = Broker(self.journal.redis if shared else connect(settings.broker_url))
+        self.broker = Broker.of(access)
         self.claims = Claims(self.journal, self.broker, settings.lease_seconds)
         self.runs = Runs(self.journal)
         self.toolkit = Toolkit(settings)

@@ -1,5 +1,6 @@
 """A saved plan: its id, how it is shown, and whether it still holds."""
 
+import dataclasses
 import hashlib
 from collections.abc import Collection, Iterable, Mapping
 
@@ -53,13 +54,18 @@ def plan_view(runs: Runs, progress: Progress) -> PlanView | None:
     changes, drift = [], []
     for job, one in runs.planned(run):
         if one.result.drift:
-            drift.append(_shown(runs, one, one.result.drift))
+            drift.append(shown_change(runs, one, one.result.drift))
         if one.result.change and progress.plan_id and job not in plan.withheld:
-            changes.append(_shown(runs, one, one.result.change))
+            changes.append(shown_change(runs, one, one.result.change))
+    return dataclasses.replace(
+        outputs_view(plan), changes=_in_order(changes), drift=_in_order(drift)
+    )
+
+
+def outputs_view(plan: SavedPlan) -> PlanView:
     before = exact_json.loads(plan.outputs_before)
     return PlanView(
-        changes=_in_order(changes),
-        drift=_in_order(drift),
+        changes=[],
         outputs_before={name: output_from_state(one) for name, one in before.items()},
         outputs_after={name: _output(one) for name, one in plan.outputs_after.items()},
     )
@@ -98,7 +104,7 @@ def some_of(names: Iterable[str]) -> str:
     return ", ".join(ordered[:_NAMED_IN_MESSAGE]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def _shown(runs: Runs, planned: Planned, change: Change) -> PlannedChange:
+def shown_change(runs: Runs, planned: Planned, change: Change) -> PlannedChange:
     return PlannedChange(
         address=parse_address(planned.address),
         provider=planned.provider,

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from shadowplan.errors import InputError
+from shadowplan.journal.connection import Redis
 from shadowplan.journal.keys import ALL_PARTITIONS, partition_of
 from shadowplan.journal.store import Journal, pages
 from shadowplan.runs.model import Context, Planned, Progress, Report, SavedPlan, partition_in
@@ -30,14 +31,7 @@ class Runs:
         return found
 
     def listed(self, which: Literal["open", "ended"], limit: int = 0) -> list[Progress]:
-        """The newest first."""
-        pipeline = self._redis.pipeline(transaction=False)
-        for partition in ALL_PARTITIONS:
-            pipeline.zrevrange(partition.runs + which, 0, limit - 1, withscores=True)
-        scored = sorted((p for page in pipeline.execute() for p in page), key=lambda p: -p[1])
-        for run in (run.decode() for run, _ in scored[: limit or None]):
-            pipeline.hgetall(partition_in(run).run(run))
-        return [found for raw in pipeline.execute() if (found := _progress(raw))]
+        return list_runs(self._redis, which, limit)
 
     def lock_holder(self, stack: str) -> str:
         run = self._redis.lindex(f"{partition_of(stack).runs}lock:{stack}", 0)
@@ -85,6 +79,13 @@ class Runs:
     def result_write(self, run: str, job: str, result: object) -> Write:
         return partition_in(run).run(run, "results"), job, self._keyring.seal(result, run)
 
+    def planned_writes(self, run: str, job: str, planned: Planned) -> tuple[Write, ...]:
+        """The result, and an entry in the index of those that are worth showing."""
+        other = "move" if planned.moved_from else "drift" if planned.result.drift else ""
+        label = other if planned.action == "no-op" else planned.action
+        index = (partition_in(run).run(run, "changes"), job, label.encode())
+        return self.result_write(run, job, planned), *([index] if label else [])
+
     def secret_write(self, run: str, field: str, record: object) -> Write:
         return partition_in(run).run_secrets(run), field, self._keyring.seal(record, run)
 
@@ -93,6 +94,17 @@ class Runs:
         if sealed is None:
             raise InputError(f"The {field} of {run} is no longer kept. Plan again.")
         return self._keyring.open(sealed, run, type_)
+
+
+def list_runs(redis: Redis, which: Literal["open", "ended"], limit: int = 0) -> list[Progress]:
+    """The newest first."""
+    pipeline = redis.pipeline(transaction=False)
+    for partition in ALL_PARTITIONS:
+        pipeline.zrevrange(partition.runs + which, 0, limit - 1, withscores=True)
+    scored = sorted((p for page in pipeline.execute() for p in page), key=lambda p: -p[1])
+    for run in (run.decode() for run, _ in scored[: limit or None]):
+        pipeline.hgetall(partition_in(run).run(run))
+    return [found for raw in pipeline.execute() if (found := _progress(raw))]
 
 
 def progress_write(run: str, field: str, value: str) -> Write:

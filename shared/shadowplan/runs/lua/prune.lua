@@ -6,7 +6,7 @@ if plan_id and redis.call('HGET', input.runs .. 'plans', plan_id) == run then
   redis.call('HDEL', input.runs .. 'plans', plan_id)
 end
 if once then redis.call('HDEL', input.runs .. 'idempotency', once) end
-redis.call('UNLINK', key_of(run), key_of(run, 'results'), key_of(run, 'log'),
+redis.call('UNLINK', key_of(run), key_of(run, 'results'), key_of(run, 'changes'), key_of(run, 'log'),
   key_of(run, 'errors'), key_of(run, 'marks'), input.secrets .. run)
 redis.call('ZREM', input.runs .. 'ended', run)
 return reply('ok')

@@ -1,0 +1,48 @@
+# Every target installs what it needs: Python packages into .venv, and Redis, OpenTofu and
+# providers from conda-forge into ~/.cache/shadowplan.
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/pytest
+
+.PHONY: demo test lint test-browser test-slow bench soak fuzz
+
+demo: .venv/.installed
+	@$(BIN)/shadowplan demo
+
+test: .venv/.installed-test
+	$(PYTEST) -n 3 --dist worksteal
+
+lint: .venv/.installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Needs Chromium on PATH.
+test-browser: .venv/.installed-test .venv/.installed-browser
+	$(PYTEST) -m browser
+
+test-slow: .venv/.installed-test
+	$(PYTEST) -m slow --timeout 3600
+
+bench: .venv/.installed-test
+	$(BIN)/python -m tests.bench $(ROWS)
+
+soak: .venv/.installed-test
+	$(BIN)/python -m tests.faults.soak
+
+fuzz: .venv/.installed-test
+	$(BIN)/python -m tests.fuzz.stack_reader 600
+	$(BIN)/python -m tests.fuzz.record_decoder 600
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "shadowplan needs Python 3.11 or newer. Try: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+.venv/.installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@

@@ -1,0 +1,236 @@
+"""The way in for services that enqueue runs."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from shadowplan.client import requests
+from shadowplan.client.handles import Run, with_floats
+from shadowplan.client.session import Session
+from shadowplan.errors import InputError, suggestion
+from shadowplan.runs.model import Kind, Request
+from shadowplan.settings import load_settings
+from shadowplan.stack.sources import read_sources
+from shadowplan.stack.tfstate import write_state
+from shadowplan.values import exact_json
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+Variables = Mapping[str, object]
+
+
+class Client:
+    """Enqueues runs and reads their results. Share one between threads, and across forks.
+
+    Arguments override `shadowplan.toml` and the environment. With no journal URL anywhere, it
+    starts the embedded fleet in the current folder, and closing it waits for its runs.
+
+    `source` is a stack file, a folder of them or a dict. Where it is optional, leaving it out
+    means the files and variables that the stack was last applied with. A call that returns a Run
+    returns at once, and a repeated `idempotency_key` returns the same run.
+    """
+
+    def __init__(
+        self,
+        *,
+        journal_url: str | None = None,
+        broker_url: str | None = None,
+        key: str | None = None,
+    ) -> None:
+        self._settings = load_settings(journal_url=journal_url, broker_url=broker_url, key=key)
+        self._sessions: dict[int, Session] = {}
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._session().close()
+
+    def plan(
+        self,
+        source: Source | None = None,
+        *,
+        stack: str | None = None,
+        variables: Variables | None = None,
+        destroy: bool = False,
+        refresh: bool = True,
+        targets: Iterable[str] = (),
+        replace: Iterable[str] = (),
+        upgrade: bool = False,
+        idempotency_key: str | None = None,
+    ) -> Run:
+        """Save a plan. `run.wait().plan.id` is what `apply` takes."""
+        options = {"destroy": destroy, "refresh": refresh, "upgrade": upgrade}
+        request = self._request("plan", source, stack, variables, targets, replace, **options)
+        return self._submit(request, idempotency_key)
+
+    def apply(
+        self,
+        source: Source | None = None,
+        *,
+        stack: str | None = None,
+        variables: Variables | None = None,
+        plan_id: str | None = None,
+        refresh: bool = True,
+        targets: Iterable[str] = (),
+        replace: Iterable[str] = (),
+        upgrade: bool = False,
+        idempotency_key: str | None = None,
+    ) -> Run:
+        """Carry out a saved plan, or plan and apply in one run."""
+        if plan_id is None:
+            options = {"refresh": refresh, "upgrade": upgrade}
+            request = self._request("apply", source, stack, variables, targets, replace, **options)
+        elif source is not None or variables or targets or replace or upgrade or not refresh:
+            raise InputError("A saved plan is applied as it is. Give only plan_id, or plan again.")
+        else:
+            request = requests.saved_plan_request(self._session(), plan_id, stack)
+        return self._submit(request, idempotency_key)
+
+    def refresh(
+        self,
+        source: Source | None = None,
+        *,
+        stack: str | None = None,
+        variables: Variables | None = None,
+        targets: Iterable[str] = (),
+        idempotency_key: str | None = None,
+    ) -> Run:
+        """Read the real objects into state. The run's `plan` shows the drift."""
+        request = self._request("refresh", source, stack, variables, targets)
+        return self._submit(request, idempotency_key)
+
+    def destroy(
+        self,
+        source: Source | None = None,
+        *,
+        stack: str | None = None,
+        variables: Variables | None = None,
+        targets: Iterable[str] = (),
+        idempotency_key: str | None = None,
+    ) -> Run:
+        request = self._request("destroy", source, stack, variables, targets, destroy=True)
+        return self._submit(request, idempotency_key)
+
+    def import_(
+        self,
+        address: str,
+        id: str,
+        source: Source | None = None,
+        *,
+        stack: str | None = None,
+        variables: Variables | None = None,
+        idempotency_key: str | None = None,
+    ) -> Run:
+        request = self._request("import", source, stack, variables, address, import_id=id)
+        return self._submit(request, idempotency_key)
+
+    def resolve(
+        self,
+        address: str,
+        *,
+        stack: str | None = None,
+        id: str | None = None,
+        absent: bool = False,
+        idempotency_key: str | None = None,
+    ) -> Run:
+        """Settle an unknown outcome: adopt the object with this id, or confirm there is none."""
+        request = requests.resolve_request(self._session().stack_name(stack), address, id, absent)
+        return self._submit(request, idempotency_key)
+
+    def taint(
+        self, address: str, *, stack: str | None = None, idempotency_key: str | None = None
+    ) -> Run:
+        return self._submit(self._request("taint", None, stack, None, address), idempotency_key)
+
+    def untaint(
+        self, address: str, *, stack: str | None = None, idempotency_key: str | None = None
+    ) -> Run:
+        return self._submit(self._request("untaint", None, stack, None, address), idempotency_key)
+
+    def forget(
+        self, address: str, *, stack: str | None = None, idempotency_key: str | None = None
+    ) -> Run:
+        """Drop an instance from state and leave its object be, as `state rm` does."""
+        return self._submit(self._request("remove", None, stack, None, address), idempotency_key)
+
+    def push_state(
+        self,
+        state: Source,
+        *,
+        stack: str | None = None,
+        force: bool = False,
+        idempotency_key: str | None = None,
+    ) -> Run:
+        """Adopt a Terraform or OpenTofu state, from a file or a dict."""
+        if isinstance(state, Mapping):
+            data, name = exact_json.dumps(dict(state)), "the state"
+        else:
+            data, name = requests.read_file(state), os.fspath(state)
+        request = requests.push_request(self._session().stack_name(stack), data, name, force=force)
+        return self._submit(request, idempotency_key)
+
+    def run(self, run_id: str) -> Run:
+        with self._session().reading() as runs:
+            return Run(self._session, run_id, runs.progress(run_id).stack)
+
+    def cancel(self, run_id: str) -> Run:
+        run = self.run(run_id)
+        run.cancel()
+        return run
+
+    def outputs(self, stack: str | None = None) -> dict[str, Any]:
+        """Plain values, sensitive ones too."""
+        name = self._session().stack_name(stack)
+        record = self._session().record(name)
+        if record is None:
+            with self._session().reading() as runs:
+                known = runs.journal.stacks()
+            if name not in known:
+                near = suggestion(name, known) or " Check its name, or apply it first."
+                raise InputError(f"There is no stack {name} in this journal.{near}")
+        outputs = record.output_values if record else {}
+        return {output: with_floats(one["value"]) for output, one in outputs.items()}
+
+    def state(self, stack: str | None = None) -> dict[str, Any]:
+        """A version 4 state file, parsed."""
+        state = self._session().state_file(self._session().stack_name(stack))
+        document: dict[str, Any] = with_floats(exact_json.loads(write_state(state)))
+        return document
+
+    def _request(
+        self,
+        kind: Kind,
+        source: Source | None,
+        stack: str | None,
+        variables: Variables | None,
+        targets: Iterable[str] = (),
+        replace: Iterable[str] = (),
+        **options: Any,
+    ) -> Request:
+        sources = b""
+        if source is not None:
+            given = read_sources(source, variables=variables or {}, environ=os.environ)
+            sources, _ = requests.packed(given)
+        elif variables:
+            raise InputError("Variables go with a stack's files. Give its path or dict too.")
+        path = None if isinstance(source, Mapping) else source
+        return Request(
+            kind=kind,
+            stack=self._session().stack_name(stack, path),
+            sources=sources,
+            targets=requests.addresses(targets),
+            replace=requests.addresses(replace),
+            **options,
+        )
+
+    def _submit(self, request: Request, idempotency_key: str | None) -> Run:
+        run_id = self._session().submit(request, once=idempotency_key)
+        return Run(self._session, run_id, request.stack)
+
+    def _session(self) -> Session:
+        # A fork gets its own: the parent's locks may be held, and its fleet is not the child's.
+        pid = os.getpid()
+        return self._sessions.get(pid) or self._sessions.setdefault(pid, Session(self._settings))

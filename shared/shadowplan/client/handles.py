@@ -1,0 +1,115 @@
+"""What the client hands back: runs and plans."""
+
+import time
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+from shadowplan.errors import RunFailedError, ShadowplanError
+from shadowplan.runs.model import JobId, Progress, Status
+from shadowplan.runs.saved_plans import plan_view
+from shadowplan.stack.plan_json import plan_json
+from shadowplan.stack.plan_text import plan_lines
+from shadowplan.stack.plans import PlanView
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from shadowplan.client.session import Session
+
+_ERRORS_IN_MESSAGE = 20
+
+
+class Plan:
+    """A saved plan, or the drift that a refresh found. `str(plan)` is the text of the CLI."""
+
+    def __init__(self, plan_id: str, view: PlanView) -> None:
+        self.id = plan_id
+        self._view = view
+
+    @property
+    def has_changes(self) -> bool:
+        moves = (one.change.action != "no-op" or one.previous_address for one in self._view.changes)
+        return any(moves) or any(one[1] != "no-op" for one in self._view.output_changes())
+
+    def json(self) -> dict[str, Any]:
+        """OpenTofu's plan JSON, plus "plan_id". It holds sensitive values in clear."""
+        document: dict[str, Any] = with_floats(plan_json(self._view))
+        return document | {"plan_id": self.id} if self.id else document
+
+    def __str__(self) -> str:
+        return "\n".join(text for _, text in plan_lines(self._view))
+
+    def __repr__(self) -> str:
+        return f"<Plan {self.id}>"
+
+
+class Run:
+    """A handle on a run. Each property asks the journal, so it is always current."""
+
+    def __init__(self, session: "Callable[[], Session]", run_id: str, stack: str) -> None:
+        self.id = run_id
+        self.stack = stack
+        self._session = session
+
+    @property
+    def status(self) -> Status:
+        """One of "queued", "running", "succeeded", "failed" and "cancelled"."""
+        with self._session().reading() as runs:
+            return runs.progress(self.id).status
+
+    @property
+    def plan(self) -> Plan | None:
+        """None until planning has ended, and if it failed."""
+        with self._session().reading() as runs:
+            progress = runs.progress(self.id)
+            view = plan_view(runs, progress)
+        return None if view is None else Plan(progress.plan_id, view)
+
+    @property
+    def errors(self) -> dict[str, ShadowplanError]:
+        """By address. An error of the run as a whole is under ""."""
+        with self._session().reading() as runs:
+            reports = reversed(runs.errors(self.id))
+        return dict(sorted({JobId.parse(r.job).address: r.exception() for r in reports}.items()))
+
+    def wait(self, timeout: float | None = None) -> "Run":
+        """Block until the run ends. Raises RunFailedError unless it succeeded.
+
+        TimeoutError, NoWorkerError and InfrastructureError end only the wait: the run goes on.
+        """
+        deadline = None if timeout is None else time.monotonic() + timeout
+        tick = 1.0 if timeout is None else min(1.0, timeout / 10)
+        for progress in self._session().follow(self.id, tick):
+            if progress.is_open and deadline is not None and time.monotonic() >= deadline:
+                raise TimeoutError(f"{self.id} is still {progress.status} after {timeout} s.")
+        if progress.status != "succeeded":
+            raise failure_of(progress, self.errors)
+        return self
+
+    def cancel(self) -> None:
+        """Start nothing new. Calls in flight are awaited and saved."""
+        self._session().cancel(self.id)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} of {self.stack}>"
+
+
+def failure_of(progress: Progress, errors: dict[str, ShadowplanError]) -> RunFailedError:
+    verb = "was cancelled" if progress.status == "cancelled" else "failed"
+    messages = list(dict.fromkeys(map(str, errors.values())))
+    lines = [f"The {progress.kind} of {progress.stack} {verb} ({progress.id})."]
+    lines += messages[:_ERRORS_IN_MESSAGE]
+    if len(messages) > _ERRORS_IN_MESSAGE:
+        lines.append(f"… and {len(messages) - _ERRORS_IN_MESSAGE:,} more.")
+    return RunFailedError("\n".join(lines), progress.id, errors)
+
+
+def with_floats(tree: Any) -> Any:
+    """Fractions as floats, as `json` gives them, except those that a float would alter."""
+    if isinstance(tree, dict):
+        return {key: with_floats(member) for key, member in tree.items()}
+    if isinstance(tree, list):
+        return [with_floats(element) for element in tree]
+    if isinstance(tree, Decimal) and Decimal(repr(float(tree))) == tree:
+        return float(tree)
+    return tree

@@ -1,0 +1,53 @@
+"""Checking what a caller asks for, before anything is queued."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from shadowplan.client.session import Session
+from shadowplan.errors import InputError
+from shadowplan.runs.model import Request
+from shadowplan.stack.addresses import parse_address
+from shadowplan.stack.parse import parse_stack
+from shadowplan.stack.sources import Sources
+from shadowplan.stack.tfstate import read_state
+
+
+def packed(sources: Sources) -> tuple[bytes, list[str]]:
+    """Sources as a request carries them, and warnings. A malformed stack is refused here."""
+    return msgspec.msgpack.encode(sources), parse_stack(sources).warnings
+
+
+def addresses(written: Iterable[str] | str) -> tuple[str, ...]:
+    several = [written] if isinstance(written, str) else written
+    return tuple(str(parse_address(one)) for one in several)
+
+
+def saved_plan_request(session: Session, plan_id: str, stack: str | None) -> Request:
+    with session.reading() as runs:
+        planned_for = runs.progress(runs.run_of_plan(plan_id)).stack
+    if stack not in (None, planned_for):
+        raise InputError(f"The plan {plan_id} is for the stack {planned_for}, not {stack}.")
+    return Request(kind="apply", stack=planned_for, plan_id=plan_id)
+
+
+def resolve_request(stack: str, address: str, object_id: str | None, absent: bool) -> Request:
+    if (object_id is not None) == absent:
+        raise InputError(
+            f"Say what became of {address}: give its object's id, or say that it is absent."
+        )
+    return Request(kind="resolve", stack=stack, targets=addresses(address), import_id=object_id)
+
+
+def push_request(stack: str, data: bytes, name: str, *, force: bool) -> Request:
+    read_state(data, name)
+    return Request(kind="push", stack=stack, state_file=data, state_file_name=name, force=force)
+
+
+def read_file(path: str | os.PathLike[str]) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path.") from None

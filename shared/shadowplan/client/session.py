@@ -1,0 +1,155 @@
+"""One process's hold on the journal and the broker. The client and the CLI are both built on it."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import redis
+
+from shadowplan.access import Access, open_journal
+from shadowplan.errors import InfrastructureError, InputError, NoWorkerError
+from shadowplan.journal.connection import reaching
+from shadowplan.journal.stacks import StackRecord, check_stack_name, read_stack_record
+from shadowplan.runs.broker import Broker
+from shadowplan.runs.claims import Claims
+from shadowplan.runs.fleet import is_served
+from shadowplan.runs.model import Progress, Request
+from shadowplan.runs.store import Runs
+from shadowplan.settings import EMBEDDED_FOLDER, Settings
+from shadowplan.stack.addresses import parse_address
+from shadowplan.stack.tfstate import StateFile, StateInstance
+
+# How long a wait puts up with no worker, and with no Redis: enough for either to restart.
+_WORKER_GRACE_SECONDS = 10
+_REDIS_GRACE_SECONDS = 20
+
+
+class Session:
+    def __init__(self, settings: Settings, *, worker: bool = False) -> None:
+        self.settings = settings
+        self._worker = worker
+        self._lock = threading.RLock()
+        self._exits = ExitStack()
+        self._opened: tuple[Access, Runs, Claims] | None = None
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._lock:
+            self._opened = None
+            self._exits.close()
+
+    @property
+    def access(self) -> Access:
+        return self._open()[0]
+
+    @contextmanager
+    def reading(self) -> Iterator[Runs]:
+        access, runs, _ = self._open()
+        with reaching(access.settings.journal_url):
+            yield runs
+
+    def stack_name(self, given: str | None, path: str | os.PathLike[str] | None = None) -> str:
+        if given is not None:
+            return check_stack_name(given)
+        if not self.settings.embedded:
+            raise InputError(
+                "On a shared journal a stack must be named, so that two folders of one name "
+                "cannot destroy each other. Add --stack NAME, or stack= in Python."
+            )
+        folder = Path(os.path.abspath(path or "."))
+        folder = folder if folder.is_dir() else folder.parent
+        if folder != Path.cwd():
+            return check_stack_name(folder.name)
+        self._open()
+        # Noted when the state was made, so that a renamed folder keeps its stack.
+        return check_stack_name(Path(EMBEDDED_FOLDER, "name").read_text().removesuffix("\n"))
+
+    def fleet(self) -> str:
+        embedded = self.access.embedded
+        with self._lock:
+            return embedded.fleet() if embedded else ""
+
+    def submit(self, request: Request, *, once: str | None = None, parallelism: int = 0) -> str:
+        fleet, claims = self.fleet(), self._open()[2]
+        with self.reading():
+            return claims.submit(request, fleet=fleet, once=once, parallelism=parallelism)
+
+    def cancel(self, run: str) -> None:
+        with self.reading() as runs:
+            runs.progress(run)
+            self._open()[2].cancel(run)
+
+    def follow(self, run: str, tick: float = 1.0) -> Iterator[Progress]:
+        """The run's progress at each change of phase, at least every tick, and last at its end."""
+        with self.reading() as runs:
+            seen: Progress | None = None
+            served = reached = time.monotonic()
+            while seen is None or seen.is_open:
+                try:
+                    if seen:
+                        runs.await_change(seen, tick)
+                    before, seen = seen, runs.progress(run)
+                    if seen == before and seen.is_open and not self._is_served(seen):
+                        self._require_patience(seen, served)
+                    else:
+                        served = time.monotonic()
+                except (redis.ConnectionError, redis.TimeoutError):
+                    if seen is None or time.monotonic() - reached > _REDIS_GRACE_SECONDS:
+                        raise
+                    time.sleep(0.2)
+                    served = time.monotonic()
+                    continue
+                reached = time.monotonic()
+                yield seen
+
+    def record(self, stack: str) -> StackRecord | None:
+        with self.reading() as runs:
+            return read_stack_record(runs.journal, stack)
+
+    def state_file(self, stack: str) -> StateFile:
+        record = self.record(stack) or StackRecord()
+        with self.reading() as runs:
+            serial = record.serial_offset + runs.journal.serial(stack)
+            instances = [
+                StateInstance(parse_address(address), state.provider, state.current, state.deposed)
+                for address, state in runs.journal.states(stack)
+                if state.objects and state.provider
+            ]
+        instances.sort(key=lambda one: one.address.order)
+        return StateFile(record.lineage, serial, instances, record.output_values, record.extra)
+
+    def _is_served(self, progress: Progress) -> bool:
+        access = self.access
+        if access.embedded and not access.embedded.alive:
+            raise InfrastructureError(
+                f"The embedded worker stopped during {progress.id}. See "
+                f"{EMBEDDED_FOLDER}/worker.log; the next command picks up the pieces."
+            )
+        return is_served(access.journal.redis, progress.queue, progress.fleet)
+
+    def _require_patience(self, progress: Progress, since: float) -> None:
+        if time.monotonic() - since > _WORKER_GRACE_SECONDS:
+            raise NoWorkerError(
+                f'No worker serves the "{progress.queue}" queue, so {progress.id} is waiting. '
+                f"Start one with `shadowplan worker --queues {progress.queue}` and the run goes "
+                f"on, or drop it with `shadowplan cancel {progress.id}`."
+            )
+
+    def _open(self) -> tuple[Access, Runs, Claims]:
+        with self._lock:
+            if self._opened is None:
+                opening = open_journal(self.settings, writing=True, worker=self._worker)
+                access = self._exits.enter_context(opening)
+                broker = Broker.of(access)
+                self._exits.callback(broker.redis.connection_pool.disconnect)
+                claims = Claims(access.journal, broker, access.settings.lease_seconds)
+                self._opened = access, Runs(access.journal), claims
+            return self._opened

@@ -1,0 +1,20 @@
+"""What a Redis server says of itself, through INFO, which managed services allow."""
+
+from shadowplan.journal.connection import Redis
+
+
+def eviction_risk(redis: Redis) -> str:
+    """Why this server may drop keys, and how to mend that; empty if it never does."""
+    policy = redis.info("memory").get("maxmemory_policy", "noeviction")
+    if policy == "noeviction":
+        return ""
+    return (
+        f"has maxmemory-policy {policy}, so it may evict keys, and with them state. "
+        "Set it to noeviction."
+    )
+
+
+def replica_count(redis: Redis) -> int:
+    info = redis.info("replication")
+    replicas = (info.get(f"slave{number}") for number in range(info.get("connected_slaves", 0)))
+    return sum(1 for one in replicas if isinstance(one, dict) and one.get("state") == "online")

@@ -1,0 +1,79 @@
+"""Real parts for every test. Each journal that a fixture's commands wrote is replayed at the end."""
+
+import re
+import uuid
+
+import pytest
+
+from shadowplan.journal.connection import connect
+from shadowplan.journal.keyring import Keyring, new_key
+from shadowplan.journal.store import Journal
+from tests.support.api import Api
+from tests.support.project import Fleet, Project
+from tests.support.redis_server import RedisServer
+
+
+@pytest.fixture(scope="session")
+def _redis_server(tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture
+def redis_url(_redis_server):
+    """An empty Redis. A test that kills or reconfigures one starts its own RedisServer."""
+    _redis_server.client.flushall()
+    return _redis_server.url
+
+
+@pytest.fixture
+def journal(redis_url):
+    redis = connect(redis_url)
+    yield Journal(redis, Keyring(new_key()))
+    redis.connection_pool.disconnect()
+
+
+@pytest.fixture
+def api():
+    with Api() as server:
+        yield server
+
+
+@pytest.fixture
+def project(tmp_path):
+    yield from _replayed(Project(tmp_path / "shop"))
+
+
+@pytest.fixture
+def fleet(tmp_path, redis_url):
+    """A shared journal of the test's own, with no worker yet."""
+    yield from _replayed(Fleet(tmp_path / "fleet", redis_url))
+
+
+@pytest.fixture(scope="session")
+def running_fleet(tmp_path_factory):
+    """One warm worker for all tests, and the quickest way to run a stack. Use it with `stack`."""
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        shared = Fleet(tmp_path_factory.mktemp("fleet"), server.url)
+        shared.env["SHADOWPLAN_ALLOW_PROVISIONERS"] = "true"
+        shared.worker()
+        yield from _replayed(shared)
+
+
+@pytest.fixture
+def client(running_fleet):
+    return running_fleet.client
+
+
+@pytest.fixture
+def stack(request):
+    """A stack name that no other test uses."""
+    return f"{re.sub(r'[^a-z]+', '-', request.node.name.lower())[5:45]}-{uuid.uuid4().hex[:6]}"
+
+
+def _replayed(project):
+    try:
+        yield project
+        project.check_replay()
+    finally:
+        project.close()

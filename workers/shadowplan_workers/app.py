@@ -1,0 +1,85 @@
+"""The Celery app, and a consumer that is started again whenever it stops.
+
+Messages are acknowledged on receipt. Celery's redelivery would add nothing: the claim in Redis
+decides who runs a job, and the sweeper publishes again what is lost.
+"""
+
+import logging
+import os
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from celery import Celery
+from celery.app.trace import setup_worker_optimizations
+from celery.worker import WorkController, state
+
+from shadowplan.journal.connection import SOCKET_TIMEOUT_SECONDS, broker_url
+
+_RESTART_SECONDS = 0.5
+
+log = logging.getLogger(__name__)
+
+
+def make_app(url: str) -> Celery:
+    # These would override the settings below.
+    for name in [name for name in os.environ if name.startswith("CELERY_")]:
+        del os.environ[name]
+    app = Celery("shadowplan", fixups=[])
+    app.conf.update(
+        broker_url=broker_url(url),
+        accept_content=["msgpack"],
+        task_serializer="msgpack",
+        task_ignore_result=True,
+        worker_prefetch_multiplier=1,
+        worker_enable_remote_control=False,
+        worker_disable_rate_limits=True,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        broker_transport_options={
+            "socket_timeout": SOCKET_TIMEOUT_SECONDS,
+            "socket_connect_timeout": 3,
+            "priority_steps": [0],
+        },
+    )
+    return app
+
+
+class Consumer:
+    """Celery 5.7 can exit when Redis restarts. Leases and providers must outlive that."""
+
+    def __init__(self, app: Celery, queues: Sequence[str], threads: int, name: str) -> None:
+        self.ready = threading.Event()
+        self._options: dict[str, Any] = {
+            "app": app,
+            "hostname": f"shadowplan@{name}",
+            "queues": list(queues),
+            "pool_cls": "threads",
+            "concurrency": threads,
+            "without_gossip": True,
+            "without_mingle": True,
+            "without_heartbeat": True,
+            "ready_callback": lambda _: self.ready.set(),
+        }
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="celery", daemon=True)
+
+    def start(self) -> None:
+        # Without it, the pool's threads look for tasks in another app.
+        setup_worker_optimizations(self._options["app"], self._options["hostname"])
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        state.should_stop = 0  # type: ignore[assignment]
+
+    def join(self, seconds: float) -> None:
+        self._thread.join(seconds)
+
+    def _run(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                WorkController(**self._options).start()
+            except Exception:
+                log.exception("The Celery consumer failed.")
+            self._stopping.wait(_RESTART_SECONDS)

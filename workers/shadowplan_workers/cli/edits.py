@@ -1,0 +1,89 @@
+"""`import`, `taint`, `untaint` and `resolve`."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+from shadowplan.client.requests import addresses, resolve_request
+from shadowplan.client.session import Session
+from shadowplan.journal.keys import split_instance_id
+from shadowplan.runs.model import Request
+from shadowplan.settings import load_settings
+from shadowplan_workers.cli import options
+from shadowplan_workers.cli.following import Follower, exit_code
+from shadowplan_workers.cli.terminal import say
+
+
+@click.command("import")
+@click.argument("address")
+@click.argument("object_id", metavar="ID")
+@options.together(options.path_argument, options.stack_option, options.variable_options)
+def import_(
+    address: str,
+    object_id: str,
+    path: Path | None,
+    stack: str | None,
+    var: tuple[str, ...],
+    var_file: tuple[str, ...],
+) -> int:
+    """Adopt the existing object ID as ADDRESS of the stack at PATH."""
+    targets, sources = addresses(address), options.stack_sources(path, var, var_file, optional=True)
+
+    def request(name: str) -> Request:
+        return Request(
+            kind="import", stack=name, sources=sources, targets=targets, import_id=object_id
+        )
+
+    return run_edit(stack, request, "Plan next, to see how it differs from the stack.", path)
+
+
+@click.command("taint")
+@click.argument("address")
+@options.stack_option
+def taint(address: str, stack: str | None) -> int:
+    """Mark ADDRESS so that the next plan replaces it."""
+    targets, done = addresses(address), f"{address} is tainted."
+    return run_edit(stack, lambda name: Request(kind="taint", stack=name, targets=targets), done)
+
+
+@click.command("untaint")
+@click.argument("address")
+@options.stack_option
+def untaint(address: str, stack: str | None) -> int:
+    """Clear the taint of ADDRESS."""
+    targets, done = addresses(address), f"{address} is not tainted."
+    return run_edit(stack, lambda name: Request(kind="untaint", stack=name, targets=targets), done)
+
+
+@click.command("resolve")
+@click.argument("address")
+@click.option("--id", "object_id", metavar="ID", help="The object exists: adopt it by this id.")
+@click.option("--absent", is_flag=True, help="It does not exist: let the next apply create it.")
+@options.stack_option
+def resolve(address: str, object_id: str | None, absent: bool, stack: str | None) -> int:
+    """Settle the create of ADDRESS, whose outcome is unknown. Look for its object first."""
+    stack, address = split_address(address, stack)
+    done = f"{address} is resolved. Apply again to finish what it held back."
+    return run_edit(stack, lambda name: resolve_request(name, address, object_id, absent), done)
+
+
+def split_address(written: str, stack: str | None) -> tuple[str | None, str]:
+    """An address, or the instance id STACK/ADDRESS that `status` and alerts give."""
+    if "/" not in written.partition('["')[0]:
+        return stack, addresses(written)[0]
+    named, address = split_instance_id(written)
+    if stack not in (None, named):
+        raise click.UsageError(f"{written} is not in the stack {stack}.")
+    return named, addresses(address)[0]
+
+
+def run_edit(
+    stack: str | None, request: Callable[[str], Request], done: str, path: Path | None = None
+) -> int:
+    with Session(load_settings(), worker=True) as session:
+        run = session.submit(request(session.stack_name(stack, path)))
+        code = exit_code(Follower(session, run).until_end())
+    if not code:
+        say(done)
+    return code

@@ -1,0 +1,165 @@
+"""Following a run on the terminal: a progress bar there, and plain lines elsewhere."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import click
+
+from shadowplan.client.session import Session
+from shadowplan.runs.model import JobId, Progress, Report
+from shadowplan_workers.cli.terminal import say, say_lines
+
+if TYPE_CHECKING:
+    from rich.progress import Progress as Bar
+
+_TICK_SECONDS = 0.2
+_SHOWN_OF_A_KIND = 20
+_DONE = {
+    "create": ("create", "created"),
+    "update": ("update", "updated"),
+    "delete": ("delete", "destroyed"),
+    "read": ("read", "read"),
+    "provision": ("plain", "provisioned"),
+    "import": ("create", "imported"),
+}
+_DOING = {"plan": "Planning", "apply": "Applying", "refresh": "Refreshing", "import": "Importing"}
+
+
+class Follower:
+    """`quiet` keeps standard output for the caller. `on_plan` is called once there is a plan."""
+
+    def __init__(
+        self,
+        session: Session,
+        run: str,
+        *,
+        quiet: bool = False,
+        on_plan: Callable[[Progress], None] | None = None,
+    ) -> None:
+        self.done: Counter[str] = Counter()
+        self.errors: list[Report] = []
+        self._session, self._run, self._quiet, self._on_plan = session, run, quiet, on_plan
+        self._read = 0
+        self._warnings: dict[str, None] = {}
+        self._told_of_lock = False
+        self._bar: Bar | None = None
+
+    def until_end(self) -> Progress:
+        """The first Ctrl-C cancels the run and waits for it. The second only stops waiting."""
+        try:
+            try:
+                return self._follow()
+            except KeyboardInterrupt:
+                self._session.cancel(self._run)
+                self._hide_bar()
+                say("\nCancelling: waiting for calls in flight, to save their answers.", err=True)
+                return self._follow()
+        except KeyboardInterrupt:
+            if embedded := self._session.access.embedded:
+                embedded.close(wait=False)
+            say(
+                f"\nThe worker goes on saving them. `shadowplan status` shows {self._run}.",
+                err=True,
+            )
+            raise click.Abort from None
+        finally:
+            self._hide_bar()
+            _list("Warning", "warning", list(self._warnings))
+            _list("Error", "error", list(dict.fromkeys(one.message for one in self.errors)))
+
+    def _follow(self) -> Progress:
+        for progress in self._session.follow(self._run, _TICK_SECONDS):
+            if progress.plan_id and self._on_plan:
+                self._hide_bar()
+                show, self._on_plan = self._on_plan, None
+                show(progress)
+            # A later report could speak of an apply whose plan has not been shown yet.
+            if not self._on_plan or not progress.is_open:
+                self._show_reports()
+            if progress.status == "queued":
+                self._tell_of_lock(progress)
+            elif progress.is_open and progress.phase and sys.stderr.isatty():
+                self._show_bar(progress)
+        return progress
+
+    def _show_reports(self) -> None:
+        with self._session.reading() as runs:
+            reports = runs.reports(self._run, self._read)
+        self._read += len(reports)
+        lines = [line for report in reports for line in self._take(report)]
+        if lines:
+            self._hide_bar()
+            say_lines(lines, err=self._quiet)
+
+    def _take(self, report: Report) -> list[tuple[str, str]]:
+        job = JobId.parse(report.job)
+        subject = f"{job.address} (deposed {job.slot})" if job.slot else job.address
+        self._warnings |= dict.fromkeys(report.warnings)
+        lines = [("plain", f"{subject} | {line}") for line in report.output.splitlines()]
+        if report.error:
+            self.errors.append(report)
+        elif job.operation in _DONE:
+            self.done[job.operation] += 1
+            style, verb = _DONE[job.operation]
+            lines.append((style, f"{subject}: {verb} in {report.seconds:.1f} s"))
+        return lines
+
+    def _tell_of_lock(self, progress: Progress) -> None:
+        if not self._told_of_lock:
+            self._told_of_lock = True
+            with self._session.reading() as runs:
+                holder = runs.lock_holder(progress.stack)
+            say(f"Waiting for {holder}, which holds the lock of {progress.stack}.", err=True)
+
+    def _show_bar(self, progress: Progress) -> None:
+        if self._bar is None:
+            from rich import progress as bars
+            from rich.console import Console
+
+            columns = (
+                bars.TextColumn("{task.description}"),
+                bars.BarColumn(),
+                bars.MofNCompleteColumn(),
+            )
+            self._bar = bars.Progress(
+                *columns,
+                console=Console(stderr=True),
+                transient=True,
+                auto_refresh=False,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._bar.add_task("")
+            self._bar.start()
+        self._bar.update(
+            self._bar.task_ids[0],
+            description=_DOING[progress.phase],
+            total=progress.total,
+            completed=progress.done + progress.failed,
+            refresh=True,
+        )
+
+    def _hide_bar(self) -> None:
+        if self._bar:
+            self._bar.stop()
+            self._bar = None
+
+
+def exit_code(progress: Progress) -> int:
+    if progress.status == "succeeded":
+        return 0
+    if progress.status == "cancelled":
+        say(f"The {progress.kind} was cancelled. What had been done is saved.", "warning", err=True)
+    elif progress.phase == "apply" and (held := progress.total - progress.done - progress.failed):
+        jobs = "1 job was" if held == 1 else f"{held:,} jobs were"
+        say(f"{jobs} held back. Mend the cause, and apply again.", err=True)
+    return 1
+
+
+def _list(label: str, style: str, messages: list[str]) -> None:
+    for message in messages[:_SHOWN_OF_A_KIND]:
+        say(f"{label}: {message}", style, err=True)
+    if len(messages) > _SHOWN_OF_A_KIND:
+        say(f"… and {len(messages) - _SHOWN_OF_A_KIND:,} more.", style, err=True)

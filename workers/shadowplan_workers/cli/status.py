@@ -1,0 +1,90 @@
+"""`status`."""
+
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from typing import Any
+
+import click
+import msgspec
+
+from shadowplan.access import Access, open_journal
+from shadowplan.journal.feeds import Feeds
+from shadowplan.journal.keys import split_instance_id
+from shadowplan.runs.broker import Broker
+from shadowplan.runs.fleet import live_workers
+from shadowplan.runs.model import QUEUES
+from shadowplan.runs.store import list_runs
+from shadowplan.settings import load_settings
+from shadowplan_workers.cli.terminal import print_json, say_lines
+
+_RECENT_RUNS = 10
+_SEARCHED_RUNS = 1000
+_RUN_FIELDS = (
+    "id",
+    "stack",
+    "kind",
+    "status",
+    "phase",
+    "queue",
+    "total",
+    "done",
+    "failed",
+    "plan_id",
+)
+
+
+@click.command("status")
+@click.argument("pattern", required=False)
+@click.option("--stack", metavar="PATTERN", help="The same as PATTERN.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+def status(pattern: str | None, stack: str | None, as_json: bool) -> None:
+    """Show the fleet, and the runs and unknown outcomes of the stacks that match PATTERN."""
+    with open_journal(load_settings()) as access:
+        found = _gather(access, pattern or stack or "*")
+    if as_json:
+        print_json(found)
+    else:
+        say_lines(_lines(found, embedded=access.embedded is not None))
+
+
+def _gather(access: Access, pattern: str) -> dict[str, Any]:
+    def matches(stack: str) -> bool:
+        return stack == pattern or fnmatchcase(stack, pattern)
+
+    journal, broker = access.journal, Broker.of(access)
+    ended = list_runs(journal.redis, "ended", _RECENT_RUNS if pattern == "*" else _SEARCHED_RUNS)
+    runs = [run for run in list_runs(journal.redis, "open") if matches(run.stack)]
+    runs += [run for run in ended if matches(run.stack)][:_RECENT_RUNS]
+    unknown = journal.outcome_unknown()
+    return {
+        "stacks": journal.stacks(pattern),
+        "workers": [msgspec.structs.asdict(worker) for worker in live_workers(journal.redis)],
+        "queues": {queue: broker.depth(queue) for queue in QUEUES},
+        "shadow_lag": Feeds(journal.redis).lags(),
+        "runs": [{field: getattr(run, field) for field in _RUN_FIELDS} for run in runs],
+        "outcome_unknown": [one for one in unknown if matches(split_instance_id(one)[0])],
+    }
+
+
+def _lines(found: dict[str, Any], *, embedded: bool) -> Iterator[tuple[str, str]]:
+    yield "heading", f"Stacks: {len(found['stacks']):,}"
+    yield "heading", f"Workers: {len(found['workers'])}"
+    for one in found["workers"]:
+        doing = f"{one['jobs']} jobs" + (", draining" if one["draining"] else "")
+        doing += f", {one['spooled']} answers spooled" if one["spooled"] else ""
+        yield "plain", f"  {one['host']} pid {one['pid']}: {', '.join(one['queues'])}; {doing}"
+    for queue, depth in found["queues"].items():
+        if not embedded and not any(queue in one["queues"] for one in found["workers"]):
+            yield "warning", f'  No worker serves "{queue}". Start `shadowplan worker`.'
+        elif depth:
+            yield "plain", f'  {depth:,} messages wait on "{queue}".'
+    for group, lag in found["shadow_lag"].items():
+        yield "heading", f"Shadow group {group}: {lag:,} jobs behind"
+    yield "heading", "Runs:" if found["runs"] else "Runs: none"
+    for run in found["runs"]:
+        jobs = f"{run['done']:,}/{run['total']:,} {run['phase']} jobs" if run["phase"] else ""
+        style = "error" if run["status"] == "failed" else "plain"
+        yield style, f"  {run['id']}  {run['kind']:<8} {run['status']:<10} {run['stack']}  {jobs}"
+    if found["outcome_unknown"]:
+        yield "error", "Outcome unknown. Look for each object, then run `shadowplan resolve`:"
+        yield from (("error", f"  {instance}") for instance in found["outcome_unknown"])

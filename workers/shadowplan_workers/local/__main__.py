@@ -1,0 +1,3 @@
+from shadowplan_workers.local.host import main
+
+main()

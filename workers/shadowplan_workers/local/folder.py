@@ -1,0 +1,86 @@
+"""The folder .shadowplan, and the file locks by which the commands that share it see each other.
+
+    key, name          the main key, and the name of this folder's stack
+    redis/             the server's data, socket and log
+    locks/turn         held while anyone starts or stops Redis
+    locks/server       held by Redis itself
+    locks/users        shared by all who need Redis
+    locks/fleet.NAME   held by a fleet's workers; "fleet." is that of `up`
+
+The kernel drops a lock when its holder dies, however it dies, so none is ever stale.
+"""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from shadowplan.errors import InputError
+
+FOLDER = Path(".shadowplan")
+UP_PID = FOLDER / "up.pid"
+
+
+def prepare() -> None:
+    try:
+        (FOLDER / "locks").mkdir(parents=True, exist_ok=True)
+        FOLDER.chmod(0o700)
+    except OSError as error:
+        raise InputError(
+            f"{FOLDER.absolute()} cannot be made: {error.strerror}. Run this in a folder that you "
+            "can write to, or set SHADOWPLAN_JOURNAL_URL."
+        ) from None
+    with locked("turn"):
+        write_once(FOLDER / ".gitignore", "*\n")
+        write_once(FOLDER / "name", f"{Path.cwd().name or 'default'}\n")
+
+
+def write_once(path: Path, text: str) -> None:
+    if path.exists():
+        return
+    partial = path.with_suffix(".partial")
+    with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.rename(path)
+
+
+def hold(name: str, *, shared: bool = False) -> int:
+    """A descriptor. Closing it lets go."""
+    descriptor = os.open(FOLDER / "locks" / name, os.O_RDWR | os.O_CREAT, 0o600)
+    fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+    return descriptor
+
+
+@contextmanager
+def locked(name: str, *, shared: bool = False) -> Iterator[None]:
+    descriptor = hold(name, shared=shared)
+    try:
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def is_held(name: str) -> bool:
+    if not (FOLDER / "locks" / name).exists():
+        return False
+    # Looking takes the lock for a moment, which another looker must not mistake for a holder.
+    with locked("looking"):
+        try:
+            with (FOLDER / "locks" / name).open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+    return False
+
+
+def fleet_lock(fleet: str) -> str:
+    return f"fleet.{fleet}"
+
+
+def fleet_is_gone(fleet: str) -> bool:
+    return not is_held(fleet_lock(fleet))

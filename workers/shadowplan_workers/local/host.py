@@ -1,0 +1,130 @@
+"""The child process behind `shadowplan.access.EmbeddedFleet`.
+
+It answers one JSON line with another: "join" with Redis's URL and the key, "work" with the fleet
+that will run the client's jobs, and "stay" by becoming the fleet of `up`. Anything else is goodbye.
+"""
+
+import json
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from typing import Any, TextIO
+
+from shadowplan.errors import InputError, ShadowplanError
+from shadowplan_workers.local import folder, server
+from shadowplan_workers.signals import stop_on_signal
+
+_KEY = folder.FOLDER / "key"
+_LOG = folder.FOLDER / "worker.log"
+_MAX_LOG_BYTES = 8 << 20
+
+
+class _Client:
+    def __init__(self) -> None:
+        self._questions: TextIO = os.fdopen(os.dup(0))
+        self._answers: TextIO = os.fdopen(os.dup(1), "w")
+
+    def question(self) -> dict[str, Any]:
+        asked: dict[str, Any] = json.loads(self._questions.readline() or "{}")
+        return asked
+
+    def answer(self, **fields: object) -> None:
+        with suppress(OSError):
+            print(json.dumps(fields), file=self._answers, flush=True)
+
+
+def main() -> None:
+    client = _Client()
+    try:
+        joining = client.question()
+        folder.prepare()
+        _redirect_output()
+        key = joining.get("key") or _own_key()
+        with server.running_redis() as url:
+            client.answer(url=url, key=key)
+            if joining.get("worker"):
+                import_module("shadowplan_workers.worker")
+            _serve(client, url, key)
+    except ShadowplanError as error:
+        client.answer(error=str(error), input=isinstance(error, InputError))
+    sys.stderr.flush()
+    os._exit(0)  # All is saved, and Celery's threads would take a second to notice.
+
+
+def _serve(client: _Client, url: str, key: str) -> None:
+    asked, shared = client.question(), not folder.fleet_is_gone("")
+    if asked.get("stay") and shared:
+        client.answer(started="")
+    elif asked.get("stay"):
+        with folder.locked("up"), _worker(url, key, "") as _:
+            folder.UP_PID.write_text(str(os.getpid()))
+            client.answer(started="yes")
+    elif asked.get("work") and shared:
+        client.answer(fleet="")
+        client.question()
+    elif asked.get("work"):
+        fleet = os.urandom(4).hex()
+        with _worker(url, key, fleet) as stop:
+            client.answer(fleet=fleet)
+            threading.Thread(target=_see_out, args=(client, url, fleet, stop), daemon=True).start()
+        (folder.FOLDER / "locks" / folder.fleet_lock(fleet)).unlink(missing_ok=True)
+
+
+@contextmanager
+def _worker(url: str, key: str, fleet: str) -> Iterator[threading.Event]:
+    """Starts a worker, runs the block, and then serves until the event is set."""
+    from shadowplan.access import on_embedded, reach_journal
+    from shadowplan.settings import load_settings
+    from shadowplan_workers.logs import configure_logs
+    from shadowplan_workers.worker import Worker
+
+    settings, stop = on_embedded(load_settings(), url, key), stop_on_signal()
+    configure_logs(settings.log_level)
+    access = reach_journal(settings, writing=True)
+    worker = Worker(access, fleet=fleet, is_gone=folder.fleet_is_gone)
+    with folder.locked(folder.fleet_lock(fleet), shared=True):
+        worker.start()
+        yield stop
+        worker.serve_until(stop)
+
+
+def _see_out(client: _Client, url: str, fleet: str, stop: threading.Event) -> None:
+    """Once the client has gone, even by kill -9, finish its runs and stop."""
+    from shadowplan.journal.connection import connect
+    from shadowplan.runs.store import list_runs
+
+    try:
+        client.question()
+        redis = connect(url)
+        while any(run.fleet == fleet for run in list_runs(redis, "open")):
+            time.sleep(0.1)
+    finally:
+        stop.set()
+
+
+def _own_key() -> str:
+    with folder.locked("turn"):
+        if not _KEY.exists():
+            if any(server.DATA.glob("appendonlydir/*")):
+                raise InputError(
+                    f"{_KEY} is missing, and the state beside it cannot be read without it. Put "
+                    "it back, or set SHADOWPLAN_KEY to the key that was used."
+                )
+            from shadowplan.journal.keyring import new_key
+
+            folder.write_once(_KEY, f"{new_key()}\n")
+    return _KEY.read_text().strip()
+
+
+def _redirect_output() -> None:
+    """Customizers may print, and the command's own streams must close when it ends."""
+    if _LOG.exists() and _LOG.stat().st_size > _MAX_LOG_BYTES:
+        _LOG.replace(_LOG.with_suffix(".log.1"))
+    log = os.open(_LOG, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(log, 1)
+    os.dup2(log, 2)

@@ -1,0 +1,60 @@
+"""The tasks shadowplan.diff, shadowplan.apply and shadowplan.refresh. Each takes a run's id.
+
+Each queue has its own share of threads, so that slow creates never keep refreshes waiting. A
+message that finds its share taken goes to the back of its queue, where another worker may get it.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Sequence
+
+import redis
+from celery import Celery
+
+from shadowplan.journal.connection import explain
+from shadowplan.runs.broker import Wake, task_name
+from shadowplan.runs.runner import Runner
+
+_WAIT_FOR_THREAD_SECONDS = 0.25
+_WAITING_THREADS = 8
+
+log = logging.getLogger(__name__)
+
+
+class JobTasks:
+    def __init__(
+        self, app: Celery, runner: Runner, queues: Sequence[str], fleet: str, concurrency: int
+    ) -> None:
+        self.threads = concurrency * len(queues) + _WAITING_THREADS
+        self._runner = runner
+        self._fleet = fleet
+        self._concurrency = concurrency
+        self._shares = {queue: threading.Semaphore(concurrency) for queue in queues}
+        for queue in queues:
+            self._register(app, queue)
+
+    def wait_until_idle(self) -> None:
+        for share in self._shares.values():
+            for _ in range(self._concurrency):
+                share.acquire()
+
+    def _register(self, app: Celery, queue: str) -> None:
+        @app.task(name=task_name(queue), shared=False)
+        def task(run: str) -> None:
+            try:
+                self._serve(run, queue)
+            except redis.RedisError as error:
+                log.warning("Redis %s The job will run again.", explain(error), extra={"run": run})
+
+    def _serve(self, run: str, queue: str) -> None:
+        share = self._shares[queue]
+        if self._runner.draining.is_set():
+            time.sleep(_WAIT_FOR_THREAD_SECONDS)
+        elif share.acquire(timeout=_WAIT_FOR_THREAD_SECONDS):
+            try:
+                if not self._runner.draining.is_set():
+                    return self._runner.work(run, queue)
+            finally:
+                share.release()
+        self._runner.broker.publish([Wake(run, queue, self._fleet)])
