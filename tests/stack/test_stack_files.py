@@ -137,6 +137,8 @@ def test_mistakes_come_together_with_file_and_line(tmp_path, monkeypatch):
         ("m.tf.yaml", "locals:\r\n  a: #hunter2\r\n", "2: This value is read as a comment"),
         ("m.tf.yaml", "locals:\n  a:\xa0x\n  b: y", "no-break spaces"),
         ("m.tf.json", "```json\n{}\n```", "Remove the ``` lines"),
+        ("m.tf.yaml", "locals:\n  a:\xa0x", "1: locals: .*plain space after each colon"),
+        ("m.tf.yaml", "locals:\n  a:\n  \xa0\xa0b: x", "3: Indent with plain spaces"),
         ("m.tf.yaml", "# nothing\n", "empty"),
         ("m.tf.yaml", "a: 1\nb: é".encode("cp1252"), "2: .*Save the file as UTF-8"),
         ("m.tf.yaml", "a: " + "[" * 100_000, "nested more than 64"),

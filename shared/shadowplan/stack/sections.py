@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from shadowplan.stack.documents import COMMENT
 from shadowplan.stack.problems import Document, Fault, Problems, Where, unsupported
-from shadowplan.stack.scalars import read_bool
+from shadowplan.stack.scalars import Plain, read_bool
 from shadowplan.values.value import number_text
 
 NAME = re.compile(r"[^\W\d][\w-]*")
@@ -113,7 +113,8 @@ def _objects(node: Any, where: Where, problems: Problems) -> list[tuple[dict[str
     if isinstance(node, list) and all(isinstance(one, dict) for one in node):
         return [(one, where.at(index)) for index, one in enumerate(node)]
     if node is not None:
-        problems.add(where, "A mapping of names to values is required here.")
+        hint = " Put a plain space after each colon." if isinstance(node, Plain) else ""
+        problems.add(where, f"A mapping of names to values is required here.{hint}")
     return []
 
 

@@ -159,6 +159,8 @@ class _Reader:
         written: str | None = None
         if type(event) is yaml.ScalarEvent:
             written = event.value
+            if event.value.startswith("\xa0") and not event.style:
+                raise Fault("Indent with plain spaces, not no-break spaces (U+00A0).")
             if event.anchor or event.tag:
                 self.node(event, depth)
         elif type(event) is yaml.AliasEvent:
