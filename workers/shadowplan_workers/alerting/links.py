@@ -6,7 +6,7 @@ Names travel in the query, where no proxy or browser takes a slash or ".." in on
 from urllib.parse import quote, urlencode
 
 
-def link(page: str, **query: object) -> str:
+def link(page: str, /, **query: object) -> str:
     given = {name: value for name, value in query.items() if value not in ("", None)}
     return f"/{page}{'?' if given else ''}{urlencode(given, safe='/', quote_via=quote)}"
 

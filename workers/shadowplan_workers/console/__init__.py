@@ -1,1 +1,1 @@
-"""The read-only web console."""
+"""The read-only web console, and the metrics beside it."""

@@ -1,0 +1,71 @@
+"""Findings by cause, a group's report, and one cause with both sides of each finding."""
+
+import shlex
+
+from shadowplan.replay.findings import KEPT, GroupReport
+from shadowplan_workers.console.health import read_groups
+from shadowplan_workers.console.sources import Context, NotFoundError, Query, Sources, pager
+
+_EXAMPLES_PER_PAGE = 10
+
+
+def findings_page(sources: Sources, query: Query) -> Context:
+    groups = read_groups(sources)
+    words = query.get("q", "").lower().split()
+    causes = [
+        (group.status.group.name, one)
+        for group in groups
+        for one in group.causes
+        if all(word in f"{one.cause.title} {one.cause.versions}".lower() for word in words)
+    ]
+    causes.sort(key=lambda pair: (pair[1].cause.rank, -pair[1].total))
+    paging = pager(query, len(causes))
+    return {"groups": groups, "causes": paging.of(causes), "pager": paging}
+
+
+def report_page(sources: Sources, query: Query) -> Context:
+    name = query.get("id", "")
+    report = _report(sources, name)
+    paging = pager(query, len(report.causes))
+    return {
+        "report": report,
+        "health": read_groups(sources, report.status)[0],
+        "causes": [(name, one) for one in paging.of(report.causes)],
+        "pager": paging,
+    }
+
+
+def cause_page(sources: Sources, query: Query) -> Context:
+    name, cause_id = query.get("report", ""), query.get("id", "")
+    report = _report(sources, name)
+    found = next((one for one in report.causes if one.cause.id == cause_id), None)
+    if found is None:
+        raise NotFoundError(
+            f"This cause is no longer open in {name!r}: it was closed, or a later replay did not "
+            "meet it. See the findings."
+        )
+    paging = pager(query, min(found.total, KEPT), _EXAMPLES_PER_PAGE)
+    verdicts = sources.findings.examples(name, cause_id, paging.start, paging.size)
+    group = report.status.group
+    command = ["shadowplan", "replay"]
+    if group.candidate:
+        command += ["--candidate", group.candidate, *([] if group.refresh else ["--no-refresh"])]
+    if verdicts:
+        command += ["--job", verdicts[0].id]
+    return {
+        "group": group,
+        "open": found,
+        "verdicts": verdicts,
+        "command": shlex.join(command),
+        "pager": paging,
+    }
+
+
+def _report(sources: Sources, name: str) -> GroupReport:
+    report = sources.findings.report(name)
+    if report is None:
+        raise NotFoundError(
+            f"There is no group or replay named {name!r} here. It was deleted, or its findings "
+            "are in another Redis; check findings_url."
+        )
+    return report

@@ -1,0 +1,76 @@
+"""How the fleet and the shadows are doing, for the overview and for the metrics."""
+
+import time
+from collections import Counter
+from typing import NamedTuple
+
+from shadowplan.journal.feeds import Feeds
+from shadowplan.replay.findings import GroupStatus, OpenCause
+from shadowplan.runs.fleet import WorkerInfo, live_workers
+from shadowplan.runs.model import QUEUES, Progress, partition_in
+from shadowplan_workers.console.sources import Sources
+
+LAGGING_SECONDS = 300
+
+
+class Queue(NamedTuple):
+    name: str
+    waiting: int  # Jobs that may start. The broker holds only a few messages for each run.
+    running: int
+    workers: int
+
+
+class Fleet(NamedTuple):
+    workers: list[WorkerInfo]
+    queues: list[Queue]
+    open_runs: list[Progress]
+
+
+class GroupHealth(NamedTuple):
+    status: GroupStatus
+    causes: list[OpenCause]
+    lag: int
+    lag_seconds: float
+
+    @property
+    def condition(self) -> str:
+        if self.status.group.once:
+            return "one-off"
+        if not self.status.alive:
+            return "no shadow"
+        return "lagging" if self.lag_seconds > LAGGING_SECONDS else "live"
+
+
+def read_fleet(sources: Sources) -> Fleet:
+    redis = sources.journal.redis
+    workers, open_runs = live_workers(redis), sources.runs.listed("open")
+    running = [run for run in open_runs if run.status == "running"]
+    pipeline = redis.pipeline(transaction=False)
+    for run in running:
+        pipeline.llen(partition_in(run.id).run(run.id, "ready"))
+    waiting: Counter[str] = Counter()
+    claimed: Counter[str] = Counter()
+    for run, ready in zip(running, pipeline.execute(), strict=True):
+        waiting[run.queue] += ready
+        claimed[run.queue] += run.claimed
+    queues = [
+        Queue(name, waiting[name], claimed[name], sum(name in one.queues for one in workers))
+        for name in QUEUES
+    ]
+    return Fleet(workers, queues, open_runs)
+
+
+def read_groups(sources: Sources, only: GroupStatus | None = None) -> list[GroupHealth]:
+    """Lag comes from the feeds and not from heartbeats, so it is true when every shadow is dead."""
+    feeds = Feeds(sources.journal.redis)
+    statuses = [only] if only else sources.findings.groups()
+    positions = feeds.positions() if any(not one.group.once for one in statuses) else {}
+    groups = []
+    for status in sorted(statuses, key=lambda one: one.group.once):
+        own = {} if status.group.once else positions.get(status.group.name, {})
+        oldest = feeds.oldest_waiting(own)
+        seconds = max(0.0, time.time() - oldest / 1000) if oldest else 0.0
+        lag = sum(position.lag for position in own.values())
+        causes = sources.findings.causes(status.group.name)
+        groups.append(GroupHealth(status, causes, lag, seconds))
+    return groups

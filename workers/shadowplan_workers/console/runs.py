@@ -1,0 +1,53 @@
+"""The list of runs, and one run with its progress, failures and a page of its plan."""
+
+from shadowplan.errors import InputError, OutcomeUnknownError, ProviderError
+from shadowplan.journal.keys import ALL_PARTITIONS
+from shadowplan.runs.model import JobId, Report, partition_in
+from shadowplan_workers.console.plans import shown_plan
+from shadowplan_workers.console.sources import Context, NotFoundError, Query, Sources, pager
+
+_ERRORS_PER_PAGE, _MAX_MESSAGE = 10, 4000
+# Each page of runs merges every partition's newest, so the depth is bounded.
+_MAX_RUNS = 2000
+
+
+def runs_page(sources: Sources, query: Query) -> Context:
+    _require_production(sources)
+    pipeline = sources.journal.redis.pipeline(transaction=False)
+    for partition in ALL_PARTITIONS:
+        pipeline.zcard(f"{partition.runs}ended")
+    open_runs = sources.runs.listed("open")
+    paging = pager(query, len(open_runs) + min(sum(pipeline.execute()), _MAX_RUNS))
+    wanted = paging.stop - len(open_runs)
+    ended = sources.runs.listed("ended", wanted) if wanted > 0 else []
+    return {"runs": paging.of(open_runs + ended), "pager": paging}
+
+
+def run_page(sources: Sources, query: Query) -> Context:
+    _require_production(sources)
+    try:
+        run = sources.runs.progress(query.get("id", "").strip())
+    except InputError as error:
+        raise NotFoundError(str(error)) from None
+    failures = sources.journal.redis.llen(partition_in(run.id).run(run.id, "errors"))
+    paging = pager(query, failures, _ERRORS_PER_PAGE, "errors")
+    reports = sources.runs.reports(run.id, paging.start, paging.stop - 1, "errors")
+    return {
+        "run": run,
+        "errors": [(JobId.parse(one.job), one.status, _message(one)) for one in reports],
+        "errors_pager": paging,
+        "plan": shown_plan(sources.runs, run, query),
+    }
+
+
+def _message(report: Report) -> str:
+    """The indented lines of a provider's error may be its raw output, so they are left out."""
+    lines = report.message.splitlines()
+    if report.error in (ProviderError.__name__, OutcomeUnknownError.__name__):
+        lines = [line for line in lines if not line.startswith("  ")]
+    return "\n".join(lines)[:_MAX_MESSAGE]
+
+
+def _require_production(sources: Sources) -> None:
+    if sources.staging:
+        raise NotFoundError("This console has the shadow key. Runs are on production's console.")
