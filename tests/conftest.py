@@ -1,4 +1,4 @@
-"""Real parts for every test. Each journal that a fixture's commands wrote is replayed at the end."""
+"""Real parts for every test. Each fixture's journal is replayed at the end."""
 
 import re
 import uuid

@@ -45,6 +45,33 @@ class ProcessLimits(Section, frozen=True, kw_only=True):
     max_memory_mb: Positive = 2048
 
 
+class RateLimit(Section, frozen=True, kw_only=True):
+    """Each provider configuration has its own budget, unless `per` says otherwise."""
+
+    provider: str = "*"
+    types: str | tuple[str, ...] = "*"
+    stacks: str | tuple[str, ...] = "*"
+    per: Literal["configuration", "type", "fleet"] = "configuration"
+    concurrency: Positive | None = None
+    calls_per_second: Seconds | None = None
+    count_plans: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.concurrency and not self.calls_per_second:
+            raise ValueError("A rate limit needs concurrency or calls_per_second")
+
+
+class DriftWatch(Section, frozen=True, kw_only=True):
+    stacks: str | tuple[str, ...] = "*"
+    interval_seconds: Seconds
+
+
+class Retention(Section, frozen=True, kw_only=True):
+    days: Seconds = 30
+    quiet_minutes: Seconds = 60
+    max_feed_entries: Positive = 1_000_000
+
+
 class Settings(Section, frozen=True, kw_only=True):
     journal_url: str = ""
     broker_url: str = ""
@@ -63,6 +90,9 @@ class Settings(Section, frozen=True, kw_only=True):
 
     concurrency: Positive = 16  # For each queue.
     lease_seconds: Seconds = 30
+    rate_limits: tuple[RateLimit, ...] = ()
+    drift_watch: tuple[DriftWatch, ...] = ()
+    retention: Retention = Retention()
     run_retention_days: Seconds = 7
     spool_dir: str = f"{EMBEDDED_FOLDER}/spool"
     log_level: Literal["debug", "info", "warning", "error"] = "info"

@@ -1,4 +1,4 @@
-"""The product as users run it: commands in a folder, on the embedded default or a shared journal."""
+"""The product as users run it: commands in a folder, on an embedded or a shared journal."""
 
 import json
 import os

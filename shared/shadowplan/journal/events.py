@@ -50,6 +50,13 @@ class ProviderSetup(Stored, frozen=True, kw_only=True):
     diagnostics: tuple[Diagnostic, ...] = ()
 
 
+class Returned(Stored, frozen=True, kw_only=True):
+    """A diff that came back although the config had not changed, and how many times in a row."""
+
+    digest: str
+    times: int
+
+
 class Applied(Stored, frozen=True, kw_only=True):
     """What an instance was last applied or imported with. Write-only values are digests."""
 
@@ -58,6 +65,7 @@ class Applied(Stored, frozen=True, kw_only=True):
     provider_setup: str
     config: Marked | None = None
     lifecycle: Lifecycle = Lifecycle()
+    returned: Returned | None = None
 
 
 class Intent(Stored, frozen=True, kw_only=True):
@@ -136,6 +144,7 @@ class JobEvent(Event, frozen=True, kw_only=True, tag="job"):
     calls: tuple[Call, ...] = ()
     result: Result | None = None
     failure: str = ""
+    retries: int = 0  # Reads that failed in passing. `calls` has the last try of each.
     late: bool = False
     recorded: bool = False
 

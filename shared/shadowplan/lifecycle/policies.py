@@ -1,12 +1,12 @@
 """Ready-made rules, written as `[[policies]]` in the settings file."""
 
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
 import msgspec
 
 from shadowplan.errors import InputError, VetoError
+from shadowplan.values.globs import matches
 from shadowplan.values.paths import parse_pattern
 
 
@@ -30,7 +30,7 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
                 raise ValueError(str(error)) from None
 
     def covers(self, stack: str, resource_type: str) -> bool:
-        return _matches(self.stacks, stack) and _matches(self.types, resource_type)
+        return matches(stack, self.stacks) and matches(resource_type, self.types)
 
     def __str__(self) -> str:
         stacks, types = (", ".join(_listed(globs)) for globs in (self.stacks, self.types))
@@ -52,7 +52,3 @@ def check_delete_cap(policies: Sequence[Policy], stack: str, deleted_types: Sequ
 
 def _listed(globs: str | tuple[str, ...]) -> tuple[str, ...]:
     return (globs,) if isinstance(globs, str) else globs
-
-
-def _matches(globs: str | tuple[str, ...], name: str) -> bool:
-    return any(fnmatchcase(name, glob) for glob in _listed(globs))

@@ -13,6 +13,7 @@ from shadowplan.runs.apply_graph import deposed_key
 from shadowplan.runs.attempt import Attempt, Performed
 from shadowplan.runs.claims import Ending
 from shadowplan.runs.diffs import config_digest
+from shadowplan.runs.drift import noting_divergence
 from shadowplan.runs.interruptions import alert, interrupted
 from shadowplan.runs.model import Planned
 
@@ -54,10 +55,11 @@ def make(attempt: Attempt) -> Ending:
     effect = Effect(
         objects=objects,
         provider=planned.provider,
-        applied=attempt.applied(job, done) if took_config else None,
+        applied=attempt.applied(job, done, planned.returned) if took_config else None,
         quiet=address.mode == "data" or (step == "keep" and planned.result.drift is None),
     )
-    return _ending(attempt, done, effect, told=step != "keep")
+    ending = _ending(attempt, done, effect, told=step != "keep")
+    return ending if done.result.errors else noting_divergence(attempt, done, planned, ending)
 
 
 def delete(attempt: Attempt) -> Ending:

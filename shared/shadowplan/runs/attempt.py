@@ -9,7 +9,16 @@ from msgspec.structs import replace
 
 from shadowplan.errors import InfrastructureError, InternalError, ProviderError, ShadowplanError
 from shadowplan.journal import secrecy
-from shadowplan.journal.events import CURRENT, Applied, Call, Effect, Intent, IntentEvent, JobEvent
+from shadowplan.journal.events import (
+    CURRENT,
+    Applied,
+    Call,
+    Effect,
+    Intent,
+    IntentEvent,
+    JobEvent,
+    Returned,
+)
 from shadowplan.journal.recording import RecordingProvider
 from shadowplan.journal.store import Append, Head
 from shadowplan.lifecycle import provider as methods
@@ -17,12 +26,14 @@ from shadowplan.lifecycle.engine import run_job
 from shadowplan.lifecycle.jobs import AnyJob, ApplyJob, DiffJob, ImportJob, Result
 from shadowplan.lifecycle.objects import read_object
 from shadowplan.lifecycle.provider import CallFailed, Message, Provider
-from shadowplan.runs.claims import Claim, Claims, Ending
+from shadowplan.runs.claims import Claim, Claims, Ending, Lease
 from shadowplan.runs.configured import ConfiguredProvider
 from shadowplan.runs.interruptions import interrupted
 from shadowplan.runs.messages import error_of, warnings_of
 from shadowplan.runs.metrics import Metrics
 from shadowplan.runs.model import JobStatus, Report, failure_report
+from shadowplan.runs.pacing import PacedProvider
+from shadowplan.runs.rate_limits import Draining, RateLimits
 from shadowplan.runs.scope import Scope
 from shadowplan.runs.toolkit import Toolkit
 from shadowplan.stack.addresses import parse_address
@@ -55,15 +66,15 @@ class Performed(NamedTuple):
     seconds: float
 
 
+class Services(NamedTuple):
+    claims: Claims
+    metrics: Metrics
+    limits: RateLimits
+    on_fault: Callable[[Exception, Lease], None]
+
+
 class Attempt:
-    def __init__(
-        self,
-        claim: Claim,
-        scope: Scope,
-        claims: Claims,
-        metrics: Metrics,
-        on_fault: Callable[[Exception], None],
-    ) -> None:
+    def __init__(self, claim: Claim, scope: Scope, services: Services) -> None:
         self.claim = claim
         self.scope = scope
         self.address = parse_address(claim.job.address)
@@ -72,9 +83,8 @@ class Attempt:
             claim.head, scope.journal.open_state(scope.name, claim.job.address, claim.state)
         )
         self.before_intent = Effect()  # What else the intent's event changes.
-        self._claims = claims
-        self._metrics = metrics
-        self._on_fault = on_fault
+        self._services = services
+        self._claims = services.claims
         self._intents: dict[str, Intent] = {}
         self._sent = False
         self._answered: JobEvent | None = None
@@ -91,12 +101,18 @@ class Attempt:
                     lambda call: self._announce(job, call, provider, schema),
                 )
                 calls = recording.calls
-                result = run_job(job, schema, recording, scope.toolkit.rules)
+                turns = self._services.limits.turns(
+                    job.subject, provider.key, scope.request.background
+                )
+                paced = PacedProvider(recording, turns)
+                result = run_job(job, schema, paced, scope.toolkit.rules)
         except Exception as error:
             raise self._cut_short(self._event(job, calls, provider, schema), error) from None
         finally:
-            self._metrics.count_calls(calls)
-        event = self._answered = replace(self._event(job, calls, provider, schema), result=result)
+            self._services.metrics.count_calls(calls)
+        event = self._answered = replace(
+            self._event(job, calls, provider, schema), result=result, retries=paced.retries
+        )
         secret = secrecy.holds_sensitive_value(event, schema)
         return Performed(event, result, schema, provider, secret, time.monotonic() - started)
 
@@ -134,13 +150,16 @@ class Attempt:
         event = replace(self._answered, result=None, failure=str(error))
         return interrupted(self.claim, event, error, self._intents, sent=self._sent, retry=False)
 
-    def applied(self, job: DiffJob | ApplyJob | ImportJob, done: Performed) -> Applied:
+    def applied(
+        self, job: DiffJob | ApplyJob | ImportJob, done: Performed, returned: Returned | None = None
+    ) -> Applied:
         return Applied(
             subject=job.subject,
             schema=done.schema.digest,
             provider_setup=done.provider.setup,
             config=secrecy.journal_config(job.config, done.schema, self.scope.journal.keyring),
             lifecycle=job.lifecycle,
+            returned=returned,
         )
 
     def _event(
@@ -213,13 +232,13 @@ class Attempt:
             problem = ProviderError("\n  ".join([f"{address}: {error}", *tail]))
             last = event.calls[-1] if event.calls else None
             sent = sent and not (last and last.method == methods.APPLY and not last.sent)
-        elif isinstance(error, _NotCalled | redis.RedisError):
-            why = error if isinstance(error, _NotCalled) else "Redis did not take the intent"
+        elif isinstance(error, _NotCalled | Draining | redis.RedisError):
+            why = "Redis was away" if isinstance(error, redis.RedisError) else error
             problem = InfrastructureError(f"{address}: no call was made, since {why}. Apply again.")
         elif isinstance(error, ShadowplanError):
             problem, retry = error, False
         else:
-            self._on_fault(error)
+            self._services.on_fault(error, self.claim.lease)
             problem, retry = internal_error(error), False
         event = replace(event, failure=str(problem).partition("\n")[0])
         ending = interrupted(self.claim, event, problem, self._intents, sent=sent, retry=retry)

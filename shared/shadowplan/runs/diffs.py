@@ -7,6 +7,7 @@ from shadowplan.lifecycle.jobs import REPLACEMENTS, DiffJob, Lifecycle, Marked
 from shadowplan.lifecycle.objects import read_object
 from shadowplan.runs.attempt import Attempt, Performed
 from shadowplan.runs.claims import Ending
+from shadowplan.runs.drift import returned_diff
 from shadowplan.runs.interruptions import outcome_unknown
 from shadowplan.runs.model import Planned, failure_report
 from shadowplan.runs.scope import Scope, View
@@ -58,6 +59,7 @@ def diff(attempt: Attempt) -> Ending:
         moved_from=moved_from,
         config_digest=config_digest(scope, job.config),
         vanished=job.stored is not None and done.result.object is None,
+        returned=returned_diff(attempt, job, done, state),
         settled=_is_settled(attempt, job, done, state),
     )
     return replace(ending, writes=scope.runs.planned_writes(scope.run, job_id, planned))

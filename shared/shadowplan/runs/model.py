@@ -4,6 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from shadowplan import errors
+from shadowplan.journal.events import Returned
 from shadowplan.journal.keys import ALL_PARTITIONS, PARTITIONS, Partition, partition_of
 from shadowplan.lifecycle.jobs import Result, Stored
 from shadowplan.stack.addresses import ProviderRef
@@ -97,6 +98,7 @@ class Planned(Stored, frozen=True, kw_only=True):
     moved_from: str = ""
     config_digest: str = ""
     vanished: bool = False
+    returned: Returned | None = None
     settled: bool = False  # A no-op that state already holds in full.
 
     @property

@@ -10,6 +10,7 @@ from shadowplan.lifecycle.jobs import ImportJob, Lifecycle, RefreshJob, Result, 
 from shadowplan.runs.attempt import Attempt
 from shadowplan.runs.claims import Ending
 from shadowplan.runs.delivery import same_remote_object
+from shadowplan.runs.drift import alerting_on_drift, is_clean
 from shadowplan.runs.model import Planned
 
 
@@ -27,20 +28,26 @@ def refresh(attempt: Attempt) -> Ending:
     config = applied.config if applied and applied.schema == schema.digest else None
     if address.mode == "data" and config is None:
         return Ending()
+    watched = scope.request.background and attempt.slot == CURRENT
     job = RefreshJob(
         subject=scope.subject(ref, address),
         stored=stored,
         deposed=attempt.slot,
-        config=config if address.mode == "data" else None,
+        config=config if watched or address.mode == "data" else None,
+        replan=watched and config is not None,
         lifecycle=applied.lifecycle if applied else Lifecycle(),
     )
     done = attempt.perform(job, provider, schema)
     found, drift = done.result.object, done.result.drift
     quiet = drift is None or address.mode == "data"
     effect = Effect(objects={attempt.slot: found}, quiet=quiet) if found != stored else None
+    if watched and applied and applied.returned and is_clean(done.result):
+        effect = replace(effect or Effect(), applied=replace(applied, returned=None))
     ending = attempt.ending(done, effect)
     if quiet:
         return ending
+    if watched:
+        ending = alerting_on_drift(attempt, job, done, ending)
     planned = Planned(
         address=str(address),
         slot=attempt.slot,

@@ -18,13 +18,14 @@ from shadowplan.errors import ShadowplanError
 from shadowplan.journal.keys import instance_id
 from shadowplan.journal.store import Head
 from shadowplan.runs import applies, closing, diffs, reads
-from shadowplan.runs.attempt import Attempt, CutShort, internal_error
+from shadowplan.runs.attempt import Attempt, CutShort, Services, internal_error
 from shadowplan.runs.broker import Broker
 from shadowplan.runs.claims import Claim, Claims, Ending, Lease
 from shadowplan.runs.delivery import Courier
 from shadowplan.runs.metrics import Metrics
 from shadowplan.runs.model import failure_report
 from shadowplan.runs.plan_graph import expand
+from shadowplan.runs.rate_limits import RateLimits
 from shadowplan.runs.scope import Scopes
 from shadowplan.runs.spool import Spool
 from shadowplan.runs.starting import start
@@ -61,7 +62,8 @@ class Runner:
         self.draining = threading.Event()
         self.held: dict[str, Lease] = {}
         self._scopes = Scopes(self.runs, self.toolkit)
-        self._on_fault = on_fault
+        self._limits = RateLimits(self.journal.redis, settings, self.draining)
+        self._services = Services(self.claims, self.metrics, self._limits, on_fault)
 
     def work(self, run: str, queue: str) -> None:
         turn_ends = time.monotonic() + _TURN_SECONDS
@@ -79,6 +81,7 @@ class Runner:
 
     def renew_leases(self) -> None:
         self.claims.renew([*self.held.copy().values(), *self.courier.waiting.copy().values()])
+        self._limits.renew()
 
     def _perform(self, claim: Claim) -> tuple[Ending, Head | None]:
         attempt = None
@@ -86,9 +89,7 @@ class Runner:
             if claim.job.operation not in _JOBS:
                 return self._step(claim), None
             scope = self._scopes.get(claim.lease.run, claim.epoch)
-            attempt = Attempt(
-                claim, scope, self.claims, self.metrics, lambda e: self._on_fault(e, claim.lease)
-            )
+            attempt = Attempt(claim, scope, self._services)
             return _JOBS[claim.job.operation](attempt), attempt.head
         except CutShort as cut:
             return cut.ending, None
@@ -97,7 +98,7 @@ class Runner:
         except ShadowplanError as error:
             problem = error
         except Exception as error:
-            self._on_fault(error, claim.lease)
+            self._services.on_fault(error, claim.lease)
             problem = internal_error(error)
         if attempt and (ending := attempt.abandoned(problem)):
             return ending, None

@@ -126,7 +126,8 @@ class Scope:
     def evaluator(self, view: View) -> Evaluator:
         assert self.stack
         stack = self.stack
-        return self._once(("evaluator", view), lambda: Evaluator(stack, getattr(self, f"_{view}")))
+        lookup = {"planned": self._planned, "applied": self._applied, "stored": self.stored_values}
+        return self._once(("evaluator", view), lambda: Evaluator(stack, lookup[view]))
 
     def keys(self, resource: str) -> Mapping[Key, None]:
         """The keys of a resource's instances, once its count or for_each has been expanded."""
@@ -172,7 +173,7 @@ class Scope:
             return None
         return self._values(resource, dict(zip(addresses, (h.state for h in heads), strict=True)))
 
-    def _stored(self, resource: str) -> Mapping[Key, Typed] | None:
+    def stored_values(self, resource: str) -> Mapping[Key, Typed] | None:
         return self._values(resource, self.states.get(resource, {}))
 
     def _values(

@@ -1,7 +1,6 @@
 """`status`."""
 
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from typing import Any
 
 import click
@@ -15,6 +14,7 @@ from shadowplan.runs.fleet import live_workers
 from shadowplan.runs.model import QUEUES
 from shadowplan.runs.store import list_runs
 from shadowplan.settings import load_settings
+from shadowplan.values.globs import matches
 from shadowplan_workers.cli.terminal import print_json, say_lines
 
 _RECENT_RUNS = 10
@@ -48,13 +48,10 @@ def status(pattern: str | None, stack: str | None, as_json: bool) -> None:
 
 
 def _gather(access: Access, pattern: str) -> dict[str, Any]:
-    def matches(stack: str) -> bool:
-        return stack == pattern or fnmatchcase(stack, pattern)
-
     journal, broker = access.journal, Broker.of(access)
     ended = list_runs(journal.redis, "ended", _RECENT_RUNS if pattern == "*" else _SEARCHED_RUNS)
-    runs = [run for run in list_runs(journal.redis, "open") if matches(run.stack)]
-    runs += [run for run in ended if matches(run.stack)][:_RECENT_RUNS]
+    runs = [run for run in list_runs(journal.redis, "open") if matches(run.stack, pattern)]
+    runs += [run for run in ended if matches(run.stack, pattern)][:_RECENT_RUNS]
     unknown = journal.outcome_unknown()
     return {
         "stacks": journal.stacks(pattern),
@@ -62,7 +59,7 @@ def _gather(access: Access, pattern: str) -> dict[str, Any]:
         "queues": {queue: broker.depth(queue) for queue in QUEUES},
         "shadow_lag": Feeds(journal.redis).lags(),
         "runs": [{field: getattr(run, field) for field in _RUN_FIELDS} for run in runs],
-        "outcome_unknown": [one for one in unknown if matches(split_instance_id(one)[0])],
+        "outcome_unknown": [one for one in unknown if matches(split_instance_id(one)[0], pattern)],
     }
 
 

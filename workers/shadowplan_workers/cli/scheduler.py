@@ -1,0 +1,48 @@
+"""`scheduler`."""
+
+import logging
+
+import click
+import redis
+
+from shadowplan.access import open_journal
+from shadowplan.journal.connection import explain
+from shadowplan.runs.broker import Broker
+from shadowplan.runs.claims import Claims
+from shadowplan.runs.schedule import Schedule
+from shadowplan.settings import DriftWatch, load_settings
+from shadowplan_workers.logs import configure_logs
+from shadowplan_workers.signals import stop_on_signal
+
+log = logging.getLogger(__name__)
+
+
+@click.command("scheduler")
+@click.argument("pattern", required=False)
+@click.option(
+    "--interval",
+    type=click.FloatRange(min=0.1),
+    metavar="SECONDS",
+    help="Watch the stacks that match PATTERN this often, in place of the settings.",
+)
+def scheduler(pattern: str | None, interval: float | None) -> None:
+    """Refresh stacks as the [[drift_watch]] settings say, and alert on drift that matters."""
+    if pattern and not interval:
+        raise click.UsageError("PATTERN goes with --interval.")
+    settings, stop = load_settings(), stop_on_signal()
+    configure_logs(settings.log_level)
+    watches = settings.drift_watch
+    if interval:
+        watches = (DriftWatch(stacks=pattern or "*", interval_seconds=interval),)
+    if not watches:
+        log.warning("No stack is watched. Add [[drift_watch]] to the settings, or give --interval.")
+    with open_journal(settings, writing=True, worker=True) as access:
+        claims = Claims(access.journal, Broker.of(access), settings.lease_seconds)
+        schedule = Schedule(claims, watches, access.embedded.fleet() if access.embedded else "")
+        while not stop.is_set():
+            try:
+                for stack, run in schedule.start_due().items():
+                    log.info("Refreshing.", extra={"stack": stack, "run": run})
+            except redis.RedisError as error:
+                log.warning("Redis %s", explain(error))
+            stop.wait(schedule.tick)
