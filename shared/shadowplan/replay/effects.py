@@ -36,7 +36,10 @@ def effect_of(answer: Answer, question: Question) -> Effect:
         return Effect()
     before, after = (schema.codec.decode(side.value) for side in (change.before, change.after))
     if change.action in REPLACEMENTS:
-        return Effect("replace", change.replace_paths, before, after)
+        # The first plan has the values that force it, unless a customizer set them.
+        first = schema.codec.decode(answer.first_plan)
+        forced = all(lookup(first, path) != lookup(before, path) for path in change.replace_paths)
+        return Effect("replace", change.replace_paths, before, first if forced else after)
     if change.action == "create":
         return Effect("create", (), before, after)
     return Effect("update", _updated(change, before, after), before, after)

@@ -51,6 +51,7 @@ class Answer(NamedTuple):
     result: Result
     schema: Schema | None = None
     method: str = ""  # The last call made.
+    first_plan: bytes | str | None = None  # A replacement's change has only the second.
     crashed: bool = False
 
 
@@ -59,6 +60,7 @@ class ReadOnlyProvider:
 
     def __init__(self, provider: Provider, recorded_answer: bytes | None = b"") -> None:
         self.last_method = ""
+        self.first_plan: bytes | str | None = None
         self._provider = provider
         self._recorded_answer = recorded_answer
 
@@ -68,7 +70,10 @@ class ReadOnlyProvider:
             return {"state": self._recorded_answer}
         if method not in _HARMLESS and method != calls.READ_DATA:
             raise InternalError(f"A shadow may not call {method}. This is a bug in shadowplan.")
-        return self._provider.call(method, request)
+        response = self._provider.call(method, request)
+        if method == calls.PLAN and self.first_plan is None:
+            self.first_plan = response.get("planned_state")
+        return response
 
 
 class _NotConfiguredError(ProviderError):
@@ -118,7 +123,7 @@ class Asker:
             ):
                 provider = ReadOnlyProvider(it[0], _recorded_answer(question, schema))
                 result = run_job(job, schema, provider, self._rules)
-                return Answer(result, schema, provider.last_method)
+                return Answer(result, schema, provider.last_method, provider.first_plan)
         except _NotConfiguredError as error:
             refusal = Answer(Result(diagnostics=error.diagnostics), schema, calls.CONFIGURE)
             self._refusals[build, config] = refusal

@@ -23,6 +23,8 @@ def upgrade_finding(
 ) -> Finding:
     subject, mask = question.applied.subject, _mask(question, answer)
     type_ = (answer.schema or question.schema).block.type
+    if effect.kind == "replace" and answer.schema:
+        mask.note(effect.after, block=answer.schema.block)
     paths = list(dict.fromkeys(map(mask.path, effect.paths)))
     names = tuple(sorted({str(path[0]) for path in effect.paths if path}))
     failed_at = [one.path for one in answer.result.errors[:1] if one.path]
