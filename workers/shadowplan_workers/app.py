@@ -6,17 +6,21 @@ decides who runs a job, and the sweeper publishes again what is lost.
 
 import logging
 import os
+import socket
 import threading
 from collections.abc import Sequence
 from typing import Any
 
 from celery import Celery
 from celery.app.trace import setup_worker_optimizations
+from celery.concurrency.thread import TaskPool
 from celery.worker import WorkController, state
 
 from shadowplan.journal.connection import SOCKET_TIMEOUT_SECONDS, broker_url
 
 _RESTART_SECONDS = 0.5
+# The consumer waits on its connection with no timeout, so only the kernel can notice a dead peer.
+_KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 log = logging.getLogger(__name__)
 
@@ -36,13 +40,26 @@ def make_app(url: str) -> Celery:
         worker_disable_rate_limits=True,
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
+        worker_cancel_long_running_tasks_on_connection_loss=False,
         broker_transport_options={
             "socket_timeout": SOCKET_TIMEOUT_SECONDS,
             "socket_connect_timeout": 3,
+            "socket_keepalive": True,
+            "socket_keepalive_options": {
+                getattr(socket, name): value
+                for name, value in _KEEPALIVE.items()
+                if hasattr(socket, name)
+            },
             "priority_steps": [0],
         },
     )
     return app
+
+
+class _Pool(TaskPool):
+    def on_stop(self) -> None:
+        # A create can take hours, and the next consumer must not wait for it.
+        self.executor.shutdown(wait=False, cancel_futures=True)
 
 
 class Consumer:
@@ -54,7 +71,7 @@ class Consumer:
             "app": app,
             "hostname": f"shadowplan@{name}",
             "queues": list(queues),
-            "pool_cls": "threads",
+            "pool_cls": _Pool,
             "concurrency": threads,
             "without_gossip": True,
             "without_mingle": True,
@@ -80,6 +97,6 @@ class Consumer:
         while not self._stopping.is_set():
             try:
                 WorkController(**self._options).start()
-            except Exception:
+            except (Exception, SystemExit):
                 log.exception("The Celery consumer failed.")
             self._stopping.wait(_RESTART_SECONDS)

@@ -52,19 +52,32 @@ class Worker:
         self._sweeper = Sweeper(self._runner.claims, is_gone)
         self._outbox = Outbox(connect(settings.findings_url), settings, "jobs")
         app = make_app(settings.broker_url)
-        self._tasks = JobTasks(app, self._runner, queues, fleet, settings.concurrency)
+        self._tasks = JobTasks(
+            app, self._runner, queues, fleet, settings.concurrency, self._report_bug
+        )
         names = [queue_name(queue, fleet) for queue in queues]
         self._consumer = Consumer(app, names, self._tasks.threads, self._id)
         self._stopped = threading.Event()
         self._tidied = float("-inf")
-        self._trouble = ""
+        self._troubles: dict[object, str] = {}
+        self._renewing = connect(settings.journal_url, timeout=max(0.5, settings.lease_seconds / 4))
 
     def start(self) -> None:
         self._runner.claims.replicas = replica_count(self._redis)
-        self._beat()
+        with suppress(redis.OutOfMemoryError):  # It may have answers to deliver once there is room.
+            self._beat()
         self._consumer.start()
-        for name, chore in (("leases", self._beat), ("upkeep", self._upkeep)):
-            threading.Thread(target=self._repeat, args=(chore,), name=name, daemon=True).start()
+        courier, sweeper = self._runner.courier, self._sweeper
+        threads = {
+            "leases": [self._renew],
+            # The spool first, so that the sweeper doubts nothing whose answer is at hand.
+            "recovery": [courier.deliver_waiting, sweeper.expire_leases, sweeper.tend_runs],
+            "heartbeat": [self._beat],
+            "upkeep": [self._upkeep],
+            "alerts": [self._relay_alerts],
+        }
+        for name, chores in threads.items():
+            threading.Thread(target=self._repeat, args=chores, name=name, daemon=True).start()
         log.info("Worker %s serves %s.", self._id, ", ".join(self._queues))
 
     def serve_until(self, stop: threading.Event) -> None:
@@ -75,6 +88,8 @@ class Worker:
             self._consumer.stop()
             log.info("Draining %d jobs.", len(self._runner.held))
             self._tasks.wait_until_idle()
+            while self._runner.courier.holds_only_copy:
+                time.sleep(self._tick)
             self._stopped.set()
             self._runner.toolkit.pool.close()
             with suppress(redis.RedisError):
@@ -88,24 +103,44 @@ class Worker:
         else:
             self._consumer.join(3)  # So that it hands back the messages that it has fetched.
 
-    def _repeat(self, chore: Callable[[], None]) -> None:
+    @property
+    def has_spooled(self) -> bool:
+        return bool(self._runner.courier.spool)
+
+    def _repeat(self, *chores: Callable[[], object]) -> None:
+        """No chore's failure stops another: the broker and the outbox may be other servers."""
         while not self._stopped.is_set():
-            try:
-                chore()
-            except redis.RedisError as error:
-                self._sweeper.be_patient()
-                self._runner.journal.forget_blobs()
-                if self._trouble != (trouble := explain(error)):
-                    log.warning("Redis %s", trouble)
-                    self._trouble = trouble
-            except Exception as error:
-                log.exception("Upkeep failed.")
-                report_fault(self._outbox, error, "worker upkeep")
+            for chore in chores:
+                self._try(chore)
             self._stopped.wait(self._tick)
+
+    def _try(self, chore: Callable[[], object]) -> None:
+        before = set(self._troubles.copy().values())
+        try:
+            chore()
+            if self._troubles.pop(chore, None) and not self._troubles:
+                log.info("Redis is back.")
+        except redis.RedisError as error:
+            self._runner.journal.forget_blobs()
+            if isinstance(error, redis.ReadOnlyError):  # After a failover, its name may have moved.
+                for client in (self._redis, self._renewing, self._runner.broker.redis):
+                    client.connection_pool.disconnect(inuse_connections=False)
+            trouble = self._troubles[chore] = explain(error)
+            if trouble not in before:
+                log.warning("Redis %s", trouble)
+        except Exception as error:
+            trouble = self._troubles[chore] = type(error).__name__
+            if trouble not in before:
+                self._report_bug(error, "worker upkeep")
+
+    def _renew(self) -> None:
+        self._runner.renew_leases(self._renewing)
+
+    def _relay_alerts(self) -> None:
+        relay_alerts(self._redis, self._outbox)
 
     def _beat(self) -> None:
         runner = self._runner
-        runner.renew_leases()
         info = WorkerInfo(
             id=self._id,
             host=socket.gethostname(),
@@ -121,24 +156,21 @@ class Worker:
         announce_worker(self._redis, info, max(3.0, min(10.0, self._settings.lease_seconds)))
 
     def _upkeep(self) -> None:
-        # The spool first, so that the sweeper doubts nothing whose answer is at hand.
-        self._runner.courier.deliver_waiting()
-        self._sweeper.sweep()
         self._runner.claims.replicas = replica_count(self._redis)
-        self._runner.metrics.flush(self._redis)
-        relay_alerts(self._redis, self._outbox)
         if time.monotonic() - self._tidied > _TIDY_SECONDS:
             self._tidied = time.monotonic()
             forget_dead_workers(self._redis)
             self._sweeper.prune(self._settings.run_retention_days * _DAY_SECONDS)
-        if self._trouble:
-            log.info("Redis is back.")
-            self._trouble = ""
+        self._runner.metrics.flush(self._redis)
 
     def _drop_queues(self) -> None:
         names = [queue_name(queue, self._fleet) for queue in self._queues]
         with suppress(redis.RedisError):
             self._redis.delete(*names, *(f"_kombu.binding.{name}" for name in names))
+
+    def _report_bug(self, error: Exception, where: str) -> None:
+        log.error("The %s failed.", where, exc_info=error)
+        report_fault(self._outbox, error, where)
 
     def _report_fault(self, error: Exception, lease: Lease) -> None:
         job = JobId.parse(lease.job)

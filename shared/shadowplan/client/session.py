@@ -12,6 +12,7 @@ import redis
 from shadowplan.access import Access, open_journal
 from shadowplan.errors import InfrastructureError, InputError, NoWorkerError
 from shadowplan.journal.connection import reaching
+from shadowplan.journal.server import is_full
 from shadowplan.journal.stacks import StackRecord, check_stack_name, read_stack_record
 from shadowplan.runs.broker import Broker
 from shadowplan.runs.claims import Claims
@@ -137,6 +138,8 @@ class Session:
 
     def _require_patience(self, progress: Progress, since: float) -> None:
         if time.monotonic() - since > _WORKER_GRACE_SECONDS:
+            if is_full(self.access.journal.redis):  # Then workers cannot say that they are alive.
+                raise redis.OutOfMemoryError
             raise NoWorkerError(
                 f'No worker serves the "{progress.queue}" queue, so {progress.id} is waiting. '
                 f"Start one with `shadowplan worker --queues {progress.queue}` and the run goes "

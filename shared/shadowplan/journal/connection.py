@@ -21,7 +21,7 @@ SOCKET_TIMEOUT_SECONDS = 30
 _MAX_CONNECTIONS = 512
 
 
-def connect(url: str) -> Redis:
+def connect(url: str, *, timeout: float = SOCKET_TIMEOUT_SECONDS) -> Redis:
     """A client that may send a command twice, so every write must be idempotent."""
     try:
         pool = redis.BlockingConnectionPool.from_url(
@@ -29,7 +29,7 @@ def connect(url: str) -> Redis:
             max_connections=_MAX_CONNECTIONS,
             timeout=SOCKET_TIMEOUT_SECONDS,
             protocol=2,
-            socket_timeout=SOCKET_TIMEOUT_SECONDS,
+            socket_timeout=timeout,
             socket_connect_timeout=3,
             retry=Retry(ExponentialBackoff(cap=0.2, base=0.02), 2, (redis.ConnectionError,)),
         )

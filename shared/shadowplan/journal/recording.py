@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from shadowplan.journal.events import Call, ProviderSetup
-from shadowplan.journal.secrecy import credential_paths, digested, scrub
+from shadowplan.journal.secrecy import credential_paths, digested
 from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.jobs import Diagnostic
 from shadowplan.lifecycle.provider import SIDE_EFFECTS, CallFailed, Message, Provider
+from shadowplan.lifecycle.sensitivity import hide
 from shadowplan.values.schema import Schema
 from shadowplan.values.value import Typed
 
@@ -36,7 +37,7 @@ class RecordingProvider:
         try:
             response = self._provider.call(method, dict(request))
         except CallFailed as failure:
-            failure.output = scrub(failure.output, self._secrets())
+            failure.output = hide(failure.output, self._secrets())
             call = Call(method=method, request=request, failure=str(failure), sent=failure.sent)
             self.calls.append(replace(call, output=failure.output))
             raise
@@ -49,7 +50,7 @@ class RecordingProvider:
 
 def scrubbed_response(response: Message, secrets: set[str]) -> Message:
     diagnostics = [
-        one | {name: scrub(one[name], secrets) for name in ("summary", "detail") if name in one}
+        one | {name: hide(one[name], secrets) for name in ("summary", "detail") if name in one}
         for one in response["diagnostics"]
     ]
     return response | {"diagnostics": diagnostics}

@@ -7,6 +7,7 @@ nor a reference marks as sensitive is an ordinary value here, as it is to Terraf
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from decimal import Decimal
 
 from msgspec.structs import replace
@@ -14,7 +15,9 @@ from msgspec.structs import replace
 from shadowplan.journal.events import Call, JobEvent
 from shadowplan.journal.keyring import Keyring
 from shadowplan.lifecycle.jobs import AnyJob, Marked, ProvisionJob, StoredObject
+from shadowplan.lifecycle.objects import read_object, typed
 from shadowplan.lifecycle.provider import VALUE_FIELDS, Message
+from shadowplan.lifecycle.sensitivity import secrets_in
 from shadowplan.values.paths import MISSING, lookup, replace_at
 from shadowplan.values.schema import Block, Schema
 from shadowplan.values.types import Path, TypeMismatch
@@ -29,8 +32,12 @@ _CREDENTIAL_NAME = re.compile(
 _CREDENTIAL_IN_URL = re.compile(
     r"://[^/\s]*@|[?&;][\w-]*(key|token|secret|passw|sig)[\w-]*=", re.IGNORECASE
 )
-# Shorter ones would shred ordinary words.
-_MIN_SCRUBBED = 4
+# A message may quote only the secret part of a URL or of an Authorization header.
+_CREDENTIAL_PART = re.compile(
+    r"://[^/\s:]*:([^/\s]+)@|[?&;][\w-]*(?:key|token|secret|passw|sig)[\w-]*=([^&;\s]+)"
+    r"|^(?:bearer|basic|token) +(\S+)$",
+    re.IGNORECASE,
+)
 
 
 def credential_paths(block: Block, config: Typed) -> list[Path]:
@@ -125,15 +132,20 @@ def texts_at(value: Value, paths: Iterable[Path]) -> set[str]:
         part = bare(pending.pop())
         if isinstance(part, str):
             found.add(part)
+            found.update(*(filter(None, groups) for groups in _CREDENTIAL_PART.findall(part)))
         pending += [child for _, child in children(part)]
     return found
 
 
-def scrub(text: str, secrets: Iterable[str]) -> str:
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= _MIN_SCRUBBED:
-            text = text.replace(secret, "(sensitive value)")
-    return text
+def job_secrets(job: AnyJob, schema: Schema) -> set[str]:
+    """What goes into a job that must be scrubbed from its provider's text."""
+    block = schema.block
+    values = [read_object(job.stored, schema)] if job.stored else []
+    change = getattr(job, "change", None)
+    for marked in filter(None, (getattr(job, "config", None), change and change.after)):
+        with suppress(TypeMismatch):
+            values.append(typed(block, block.codec.decode(marked.value), marked.sensitive))
+    return {secret for one in values for secret in secrets_in(block, one)}
 
 
 def job_values(event: JobEvent, schema: Schema) -> Iterator[tuple[Value, frozenset[Path]]]:

@@ -14,6 +14,12 @@ def eviction_risk(redis: Redis) -> str:
     )
 
 
+def is_full(redis: Redis) -> bool:
+    """Or so nearly that it refuses writes on and off."""
+    memory = redis.info("memory")
+    return bool(0 < memory.get("maxmemory", 0) * 0.99 <= memory["used_memory"])
+
+
 def replica_count(redis: Redis) -> int:
     info = redis.info("replication")
     replicas = (info.get(f"slave{number}") for number in range(info.get("connected_slaves", 0)))

@@ -1,13 +1,15 @@
 """Sensitive paths, and keeping their values out of text.
 
-Weak spot: `scrub` finds a value as it is and as Python or JSON would quote it. It cannot find one
-that the text holds in part, hashed or otherwise encoded.
+Weak spot: `hide` finds a value as it is, and as Python, Go, JSON, a URL or base64 would write it.
+It cannot find one that the text holds in part, hashed or otherwise encoded.
 """
 
+import base64
 import json
 import re
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
+from urllib.parse import quote, quote_plus
 
 from shadowplan.values.paths import MISSING, lookup
 from shadowplan.values.schema import Block
@@ -17,6 +19,7 @@ from shadowplan.values.value import Dynamic, Typed, Unknown, Value, ValueSet, ba
 HIDDEN = "(sensitive value)"
 # A shorter value is hidden only as a whole word, or "a" would shred the message.
 _SHORTEST_SUBSTRING = 4
+_GO_JSON = {ord(character): f"\\u{ord(character):04x}" for character in "<>&"}
 
 
 def sensitive_paths(block: Block, value: Value, marked: Iterable[Path]) -> frozenset[Path]:
@@ -45,23 +48,36 @@ def public_path(path: Path, values: Iterable[Typed]) -> Path:
 
 
 def scrub(message: str, block: Block, values: Iterable[Typed]) -> str:
-    secrets = {secret for one in values for secret in _secrets(block, one) if secret.strip()}
+    return hide(message, (secret for one in values for secret in secrets_in(block, one)))
+
+
+def hide(message: str, secrets: Iterable[str]) -> str:
+    """The one scrubber. Text that has been through it may go through it again."""
     spellings = {
         spelling
-        for secret in secrets
-        for spelling in (secret, secret.strip(), repr(secret)[1:-1], json.dumps(secret)[1:-1])
+        for secret in (set(secrets) if message else ())
+        if secret.strip() and len(secret.strip()) <= len(message)
+        for spelling in _spellings(secret)
         if spelling in message
     }
     if not spellings:
         return message
     patterns = (
         re.escape(one) if len(one) >= _SHORTEST_SUBSTRING else rf"(?<!\w){re.escape(one)}(?!\w)"
-        for one in sorted(spellings, key=lambda one: (-len(one), one))
+        for one in sorted({HIDDEN, *spellings}, key=lambda one: (-len(one), one))
     )
     return re.sub("|".join(patterns), HIDDEN, message)
 
 
-def _secrets(block: Block, typed: Typed) -> Iterator[str]:
+def _spellings(secret: str) -> Iterator[str]:
+    quoted, raw = json.dumps(secret, ensure_ascii=False)[1:-1], secret.encode(errors="replace")
+    yield from (secret, secret.strip(), repr(secret)[1:-1], json.dumps(secret)[1:-1], quoted)
+    yield from (quoted.translate(_GO_JSON), quote(raw), quote(raw, safe=""), quote_plus(raw))
+    if len(secret) >= _SHORTEST_SUBSTRING:
+        yield base64.b64encode(raw).decode()
+
+
+def secrets_in(block: Block, typed: Typed) -> Iterator[str]:
     declared = block.find(typed.value, lambda _, one: one.sensitive or one.write_only)
     for path in typed.sensitive.union(declared):
         type_ = block.type

@@ -8,7 +8,7 @@ import redis
 from msgspec.structs import replace
 
 from shadowplan.errors import InfrastructureError, InternalError, ProviderError, ShadowplanError
-from shadowplan.journal import secrecy
+from shadowplan.journal import secrecy, sizes
 from shadowplan.journal.events import (
     CURRENT,
     Applied,
@@ -24,7 +24,6 @@ from shadowplan.journal.store import Append, Head
 from shadowplan.lifecycle import provider as methods
 from shadowplan.lifecycle.engine import run_job
 from shadowplan.lifecycle.jobs import AnyJob, ApplyJob, DiffJob, ImportJob, Result
-from shadowplan.lifecycle.objects import read_object
 from shadowplan.lifecycle.provider import CallFailed, Message, Provider
 from shadowplan.runs.claims import Claim, Claims, Ending, Lease
 from shadowplan.runs.configured import ConfiguredProvider
@@ -91,13 +90,14 @@ class Attempt:
 
     def perform(self, job: AnyJob, provider: ConfiguredProvider, schema: Schema) -> Performed:
         scope, started = self.scope, time.monotonic()
+        sizes.check_config(job)
         scope.journal.put_schema(schema)
         calls: list[Call] = []
         try:
             with provider.lease() as process:
                 recording = RecordingProvider(
                     _Routed(process, scope.toolkit, schema),
-                    lambda: provider.credentials | _secret_texts(job, schema),
+                    lambda: provider.credentials | secrecy.job_secrets(job, schema),
                     lambda call: self._announce(job, call, provider, schema),
                 )
                 calls = recording.calls
@@ -113,6 +113,8 @@ class Attempt:
         event = self._answered = replace(
             self._event(job, calls, provider, schema), result=result, retries=paced.retries
         )
+        if not self._intents:
+            sizes.check_answer(job, result)
         secret = secrecy.holds_sensitive_value(event, schema)
         return Performed(event, result, schema, provider, secret, time.monotonic() - started)
 
@@ -127,6 +129,7 @@ class Attempt:
                 event, effect=replace(effect, intents=effect.intents | closed, secret=done.secret)
             )
         secret = done.secret or secrecy.holds_risky_text(event)
+        event = sizes.fitted_event(event)
         append = Append(
             stack=lease.stack, address=address, event=event, secret=secret, since=self.claim.head
         )
@@ -145,9 +148,10 @@ class Attempt:
 
     def abandoned(self, error: ShadowplanError) -> Ending | None:
         """How to end if a fault of ours strikes after a call with a side effect."""
-        if self._answered is None or not self._intents:
+        if not self._intents:
             return None
-        event = replace(self._answered, result=None, failure=str(error))
+        event = sizes.fitted_event(self._answered or JobEvent(run=self.claim.lease.run))
+        event = replace(event, result=None, failure=str(error))
         return interrupted(self.claim, event, error, self._intents, sent=self._sent, retry=False)
 
     def applied(
@@ -187,9 +191,8 @@ class Attempt:
             dependencies=job.dependencies if isinstance(job, ApplyJob) else (),
         )
         effect = replace(self.before_intent, intents={lease.token: intent}, provider=provider.ref)
-        event = IntentEvent(
-            run=lease.run, effect=effect, call=secrecy.journal_call(call, schema, keyring)
-        )
+        kept = sizes.fitted_call(secrecy.journal_call(call, schema, keyring))
+        event = IntentEvent(run=lease.run, effect=effect, call=kept)
         append = Append(
             stack=lease.stack, address=self.claim.job.address, event=event, since=self.head.number
         )
@@ -240,7 +243,7 @@ class Attempt:
         else:
             self._services.on_fault(error, self.claim.lease)
             problem, retry = internal_error(error), False
-        event = replace(event, failure=str(problem).partition("\n")[0])
+        event = sizes.fitted_event(replace(event, failure=str(problem).partition("\n")[0]))
         ending = interrupted(self.claim, event, problem, self._intents, sent=sent, retry=retry)
         if isinstance(error, _NotCalled) and error.status == "cancelled":
             ending = replace(ending, status="cancelled", report=None)
@@ -269,15 +272,3 @@ def internal_error(error: Exception) -> InternalError:
         f"shadowplan failed with {type(error).__name__}. This is a bug: please report it, with "
         "the frames in the worker's log."
     )
-
-
-def _secret_texts(job: AnyJob, schema: Schema) -> set[str]:
-    block, found = schema.block, set[str]()
-    if config := getattr(job, "config", None):
-        value = block.codec.decode(config.value)
-        marked = [*config.sensitive, *block.sensitive_paths(value)]
-        found |= secrecy.texts_at(value, marked + secrecy.write_only_paths(block, value))
-    if job.stored:
-        stored = read_object(job.stored, schema)
-        found |= secrecy.texts_at(stored.value, stored.sensitive)
-    return found

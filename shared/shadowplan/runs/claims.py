@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import redis
 
 from shadowplan.errors import InfrastructureError
-from shadowplan.journal.connection import Script
+from shadowplan.journal.connection import Redis, Script
 from shadowplan.journal.keys import Partition, partition_of
 from shadowplan.journal.store import APPEND_LUA, Append, Head, Journal, script_keys
 from shadowplan.lifecycle.jobs import Stored
@@ -123,13 +123,14 @@ class Claims:
     def prune(self, run: str) -> bool:
         return self._call(_PRUNE, run, {})[0] == "ok"
 
-    def renew(self, leases: Iterable[Lease]) -> None:
+    def renew(self, leases: Iterable[Lease], through: Redis) -> None:
+        """`through` must give up on a silent connection well within a lease."""
         held: dict[Partition, list[tuple[str, str]]] = {}
         for lease in leases:
             member = (f"{lease.run} {lease.ticket}", lease.token)
             held.setdefault(partition_of(lease.stack), []).append(member)
         for partition, members in held.items():
-            _RENEW(self.journal.redis, partition.feed, self._input(partition, {"held": members}))
+            _RENEW(through, partition.feed, self._input(partition, {"held": members}))
 
     def intend(self, lease: Lease, append: Append, head: Head) -> tuple[str, Head]:
         """The verdict (ok, duplicate, conflict, lost or cancelled), and the head after it."""
@@ -156,8 +157,26 @@ class Claims:
 
         `head` spares a read, if the ending's only append is known to follow it.
         """
+        arguments = self._ending_input(lease, ending) | {"queue": then}
+        while True:
+            arguments["appends"] = prepared = self._prepare(lease.stack, ending.appends, head)
+            firsts = (one for one in prepared if not one.get("follows"))
+            if ending.guarded and any(one["head"] != one["since"] for one in firsts):
+                return self.end(lease, Ending(status="retry", interrupted=True), then=then)
+            verdict, claim = self._call(_END, lease.run, arguments)
+            if verdict != "conflict":
+                return verdict == "ok", claim
+            head = None
+
+    def end_after(self, head: Head, lease: Lease, ending: Ending) -> bool:
+        """False, and nothing is written, if the job's instance has moved past `head`."""
+        appends = [self.journal.prepare(append, head)[0] for append in ending.appends]
+        arguments = self._ending_input(lease, ending) | {"appends": appends}
+        return self._call(_END, lease.run, arguments)[0] != "conflict"
+
+    def _ending_input(self, lease: Lease, ending: Ending) -> dict[str, Any]:
         report = ending.report
-        arguments = {
+        return {
             "ticket": lease.ticket,
             "token": lease.token,
             "status": ending.status,
@@ -168,16 +187,7 @@ class Claims:
             "is_error": bool(report and report.error),
             "phase": ending.phase and _phase_input(ending.phase),
             "close": ending.close,
-            "queue": then,
         }
-        while True:
-            arguments["appends"] = prepared = self._prepare(lease.stack, ending.appends, head)
-            if ending.guarded and any(one["head"] != one["since"] for one in prepared):
-                return self.end(lease, Ending(status="retry", interrupted=True), then=then)
-            verdict, claim = self._call(_END, lease.run, arguments)
-            if verdict != "conflict":
-                return verdict == "ok", claim
-            head = None
 
     def _prepare(self, stack: str, appends: Sequence[Append], head: Head | None) -> list[Any]:
         if head is not None and len(appends) == 1:

@@ -10,6 +10,8 @@ If the claim was lost, the answer is late:
 
 import logging
 import os
+import threading
+from contextlib import suppress
 
 import redis
 from msgspec.structs import replace
@@ -32,28 +34,59 @@ class Courier:
         self._claims = claims
         self._journal = claims.journal
         self._in_memory: list[tuple[Lease, Ending]] = []
+        self._delivering = threading.Lock()
+
+    @property
+    def holds_only_copy(self) -> bool:
+        """Of an answer that neither Redis nor the disk took, so the process must not exit."""
+        return bool(self._in_memory)
 
     def deliver(
         self, lease: Lease, ending: Ending, head: Head | None, then: str | None
     ) -> Claim | None:
         try:
             return self._end(lease, ending, head, then)
-        except redis.RedisError:
+        except Exception as error:
             if not ending.intended:
                 raise  # Nothing is at stake: the lease runs out, and the job runs again.
             self._keep(lease, ending)
+            if not isinstance(error, redis.RedisError):
+                raise
             return None
 
     def deliver_waiting(self) -> None:
-        while self._in_memory:
-            self._end(*self._in_memory[0])
-            self._in_memory.pop(0)
-        waiting = list(self.waiting)
-        for lease, ending in self.spool.drain():
-            self._end(lease, ending)
+        """One answer that cannot be delivered holds up no other. Raises the first failure."""
+        failures: list[Exception] = []
+
+        def delivered(entry: tuple[Lease, Ending]) -> bool:
+            lease = entry[0]
+            try:
+                self._end(*entry)
+            except Exception as error:
+                self._journal.redis.ping()  # If Redis is away, there is no use in going on.
+                failures.append(error)
+                if not isinstance(error, redis.RedisError):
+                    self.waiting.pop(lease.token, None)  # So that its run can end without it.
+                return False
             log.info("Delivered a spooled answer.", extra={"run": lease.run, "job": lease.job})
-        for token in waiting:
-            del self.waiting[token]
+            return True
+
+        with self._delivering:
+            waiting = set(self.waiting.copy())
+            self._move_to_disk()
+            for entry in [entry for entry in self._in_memory.copy() if delivered(entry)]:
+                self._in_memory.remove(entry)
+            self.spool.drain(delivered)
+            if failures:
+                raise failures[0]
+            for token in waiting:  # Also those that another worker found in the folder.
+                self.waiting.pop(token, None)
+
+    def _move_to_disk(self) -> None:
+        with suppress(OSError):
+            while self._in_memory:
+                self.spool.put(*self._in_memory[0])
+                del self._in_memory[0]
 
     def _keep(self, lease: Lease, ending: Ending) -> None:
         ids = {"run": lease.run, "job": lease.job}
@@ -69,7 +102,8 @@ class Courier:
         self, lease: Lease, ending: Ending, head: Head | None = None, then: str | None = None
     ) -> Claim | None:
         held, following = self._claims.end(lease, ending, head, then)
-        if not held and ending.intended:
+        # A claim comes with "lost" only when the ending had landed and its reply was lost.
+        if not held and not following and ending.intended:
             (append,) = ending.appends
             while True:
                 head = self._journal.head(append.stack, append.address)

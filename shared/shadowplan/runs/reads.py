@@ -43,7 +43,8 @@ def refresh(attempt: Attempt) -> Ending:
     effect = Effect(objects={attempt.slot: found}, quiet=quiet) if found != stored else None
     if watched and applied and applied.returned and is_clean(done.result):
         effect = replace(effect or Effect(), applied=replace(applied, returned=None))
-    ending = attempt.ending(done, effect)
+    # A late answer may land meanwhile, and what was read before it must not overwrite it.
+    ending = replace(attempt.ending(done, effect), guarded=effect is not None)
     if quiet:
         return ending
     if watched:

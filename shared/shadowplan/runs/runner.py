@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from shadowplan.access import Access
 from shadowplan.errors import ShadowplanError
+from shadowplan.journal.connection import Redis
 from shadowplan.journal.keys import instance_id
 from shadowplan.journal.store import Head
 from shadowplan.runs import applies, closing, diffs, reads
@@ -79,8 +80,9 @@ class Runner:
             self._account(claim, ending)
             claim = following
 
-    def renew_leases(self) -> None:
-        self.claims.renew([*self.held.copy().values(), *self.courier.waiting.copy().values()])
+    def renew_leases(self, through: Redis) -> None:
+        leases = [*self.held.copy().values(), *self.courier.waiting.copy().values()]
+        self.claims.renew(leases, through)
         self._limits.renew()
 
     def _perform(self, claim: Claim) -> tuple[Ending, Head | None]:

@@ -3,7 +3,7 @@
 import fcntl
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 from shadowplan.errors import RecordError, WrongKeyError
@@ -38,18 +38,19 @@ class Spool:
         finally:
             os.close(folder)
 
-    def drain(self) -> Iterator[tuple[Lease, Ending]]:
-        """Each is removed once the caller comes back for the next. Workers may share a folder."""
+    def drain(self, deliver: Callable[[tuple[Lease, Ending]], bool]) -> None:
+        """Each is removed once `deliver` returns true for it. Workers may share a folder."""
         for path in self._files():
             try:
                 with path.open("rb") as file:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    entry: tuple[Lease, Ending] | None = self._open(path, file.read())
-                    if entry:
-                        yield entry
+                    if (entry := self._open(path, file.read())) and deliver(entry):
                         path.unlink()
             except (FileNotFoundError, BlockingIOError):
                 continue
+            except OSError as error:
+                log.error("%s is left where it is: %s.", path, error.strerror)
+                self._unreadable.add(path)
 
     def _open(self, path: Path, sealed: bytes) -> tuple[Lease, Ending] | None:
         try:

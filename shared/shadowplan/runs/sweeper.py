@@ -1,19 +1,29 @@
-"""Recovering what crashes and the broker lose. Every worker sweeps; any number may at once."""
+"""Recovering what crashes and the broker lose. Every worker sweeps; any number may at once.
+
+A sweep that comes too early is safe, since a late answer settles its doubt, but it is a false
+alarm. So a lease must be seen to have run out twice, a moment apart: when Redis or the network
+comes back, every lease looks dead until its worker gets a turn.
+"""
 
 import logging
 import time
 from collections.abc import Callable
 
-from msgspec.structs import replace
+import redis
 
-from shadowplan.errors import InfrastructureError
+from shadowplan.errors import InfrastructureError, RecordError, WrongKeyError
 from shadowplan.journal.events import JobEvent
-from shadowplan.journal.keys import ALL_PARTITIONS, instance_id
-from shadowplan.runs.claims import Claim, Claims, Ending
+from shadowplan.journal.keys import ALL_PARTITIONS, instance_id, partition_of
+from shadowplan.journal.store import Head, read_entry
+from shadowplan.lifecycle.jobs import ApplyJob
+from shadowplan.runs.claims import Claim, Claims, Ending, Lease
 from shadowplan.runs.interruptions import MAX_INTERRUPTIONS, interrupted
 from shadowplan.runs.model import failure_report, partition_in
+from shadowplan.runs.store import list_runs
 
-_BATCH = 200
+_BATCH = 1000
+_SECOND_LOOK_SECONDS = 2.0
+_RECENT_EVENTS = 16
 # A message that is merely queued behind others looks lost too, so wait longer if there are others.
 _LOST_AFTER_SECONDS, _LOST_IN_BACKLOG_SECONDS = 2, 60
 
@@ -25,78 +35,127 @@ class Sweeper:
 
     def __init__(self, claims: Claims, is_gone: Callable[[str], bool] = lambda _: False) -> None:
         self._claims = claims
+        self._journal = claims.journal
         self._redis = claims.journal.redis
         self._is_gone = is_gone
+        self._due: dict[str, float] = {}  # A lease that has run out -> when to take it over.
         self._patient_until = 0.0
 
-    def be_patient(self) -> None:
-        """Redis was away, so live workers need a moment to renew leases and empty their spools."""
-        self._patient_until = time.monotonic() + self._claims.lease_seconds
-
-    def sweep(self) -> None:
-        now = self._now()
-        if time.monotonic() >= self._patient_until:
-            for member in self._members("leases", now):
+    def expire_leases(self) -> None:
+        try:
+            expired, now = self._members("leases", self._now()), time.monotonic()
+            wait = min(_SECOND_LOOK_SECONDS, self._claims.lease_seconds / 2)
+            later = max(now + wait, self._patient_until)
+            self._due = {member: self._due.get(member, later) for member in expired}
+            for member in [member for member, due in self._due.items() if due <= now]:
+                del self._due[member]
                 self._recover(*member.split(" ", 1))
-        self._tend(self._members("open", now, limit=None), now)
+        except redis.RedisError:
+            # Live workers may need a whole lease to notice that their connections are dead.
+            self._due, self._patient_until = {}, time.monotonic() + self._claims.lease_seconds
+            raise
 
-    def prune(self, seconds: float) -> int:
-        """Forget the runs that ended longer ago than this, and say how many."""
-        old = self._members("ended", self._now() - int(seconds * 1000), limit=None)
-        return sum(map(self._claims.prune, old))
-
-    def _tend(self, runs: list[str], now: int) -> None:
+    def tend_runs(self) -> None:
+        """Publish lost messages again, and end the runs of fleets that are gone."""
+        now = self._now()
+        runs = self._members("open", now, limit=None)
         pipeline = self._redis.pipeline(transaction=False)
         for run in runs:
-            partition = partition_in(run)
-            pipeline.hmget(partition.run(run), "queue", "fleet", "woken", "wakes")
+            pipeline.hmget(partition_in(run).run(run), "queue", "fleet", "woken", "wakes")
         depths: dict[tuple[str, str], int] = {}
         for run, (queue, fleet, woken, wakes) in zip(runs, pipeline.execute(), strict=True):
             if queue is None:
                 continue
             lane = queue.decode(), fleet.decode()
             if self._is_gone(lane[1]):
-                self._bury(run)
+                self._claims.cancel(run)
+                self._release(run)
             elif int(wakes) and (waited := (now - int(woken)) / 1000) > _LOST_AFTER_SECONDS:
                 if lane not in depths:
                     depths[lane] = self._claims.broker.depth(*lane)
                 if not depths[lane] or waited > _LOST_IN_BACKLOG_SECONDS:
                     self._claims.rewake(run, woken)
 
-    def _bury(self, run: str) -> None:
-        self._claims.cancel(run)
+    def release_dead(self) -> None:
+        """For a process that is no worker. The shared fleet's runs stay open for its return."""
+        for run in list_runs(self._redis, "open"):
+            if self._is_gone(run.fleet):
+                if run.fleet:
+                    self._claims.cancel(run.id)
+                self._release(run.id)
+
+    def prune(self, seconds: float) -> int:
+        """Forget the runs that ended longer ago than this, and say how many."""
+        old = self._members("ended", self._now() - int(seconds * 1000), limit=None)
+        return sum(map(self._claims.prune, old))
+
+    def _release(self, run: str) -> None:
         for member in self._redis.hkeys(f"{partition_in(run).runs}claims"):
             owner, ticket = member.decode().split(" ", 1)
             if owner == run:
                 self._recover(run, ticket, dead=True)
 
     def _recover(self, run: str, ticket: str, *, dead: bool = False) -> None:
-        if claim := self._claims.take_over(run, ticket, dead=dead):
-            ending = self._abandon(claim)
-            self._claims.end(claim.lease, ending)
-            ids = {"run": run, "instance": instance_id(claim.lease.stack, claim.job.address)}
-            log.warning("%s lost its worker: %s", claim.job.operation, ending.status, extra=ids)
+        claim = self._claims.take_over(run, ticket, dead=dead)
+        if claim is None:
+            return
+        lease, job = claim.lease, claim.job
+        if not job.address or job.operation == "expand":
+            ending = _abandoned_step(claim)
+            self._claims.end(lease, ending)
+        else:
+            ending = self._end_job(claim)
+        ids = {"run": run, "instance": instance_id(lease.stack, job.address)}
+        log.warning("%s lost its worker: %s", job.operation, ending.status, extra=ids)
 
-    def _abandon(self, claim: Claim) -> Ending:
-        lease, address = claim.lease, claim.job.address
-        error = InfrastructureError(
-            f"{address or lease.stack}: the worker stopped in the middle of this job. "
-            "See the workers' logs."
-        )
-        if not address or claim.job.operation == "expand":
-            if claim.interruptions < MAX_INTERRUPTIONS:
-                return Ending(status="retry", interrupted=True)
-            report = failure_report(lease.job, error)
-            return Ending(status="failed", report=report, close=None if address else "failed")
-        state = self._claims.journal.open_state(lease.stack, address, claim.state)
+    def _end_job(self, claim: Claim) -> Ending:
+        """The verdict holds only for the head that it was reached at: a late answer may land."""
+        lease = claim.lease
+        try:
+            while True:
+                head = self._journal.head(lease.stack, claim.job.address)
+                ending = self._abandoned_job(claim, head)
+                if self._claims.end_after(head, lease, ending):
+                    return ending
+        except (RecordError, WrongKeyError) as error:
+            # Any open intent stays open, and so holds the instance back.
+            ending = Ending(status="failed", report=failure_report(lease.job, error))
+            self._claims.end(lease, ending)
+            return ending
+
+    def _abandoned_job(self, claim: Claim, head: Head) -> Ending:
+        lease = claim.lease
         intents = {
             token: intent
-            for token, intent in state.intents.items()
+            for token, intent in head.state.intents.items()
             if (intent.run, intent.job) == (lease.run, lease.job)
         }
+        if claim.job.operation == "create" and not intents and self._failed_late(claim):
+            error = InfrastructureError(
+                f"{claim.job.address}: the create failed on a worker that had lost its lease. "
+                "See `shadowplan history`, and plan again."
+            )
+            return Ending(status="failed", report=failure_report(lease.job, error))
         event = JobEvent(run=lease.run, failure="its worker stopped")
-        ending = interrupted(claim, event, error, intents, sent=True)
-        return replace(ending, guarded=True)
+        return interrupted(claim, event, _stopped(lease, claim.job.address), intents, sent=True)
+
+    def _failed_late(self, claim: Claim) -> bool:
+        """A create that fails leaves no trace in state, yet may have made an object."""
+        stack, address = claim.lease.stack, claim.job.address
+        key = partition_of(stack).events(stack, address)
+        entries = (
+            read_entry(instance_id(stack, address), raw)
+            for raw in self._redis.xrevrange(key, count=_RECENT_EVENTS)
+        )
+        return any(
+            isinstance(event, JobEvent)
+            and event.run == claim.lease.run
+            and isinstance(event.job, ApplyJob)
+            and event.job.step == "create"
+            and event.result is not None
+            and bool(event.result.errors)
+            for event in (entry.open(self._journal.keyring) for entry in entries)
+        )
 
     def _members(self, key: str, until: int, limit: int | None = _BATCH) -> list[str]:
         pipeline = self._redis.pipeline(transaction=False)
@@ -107,3 +166,18 @@ class Sweeper:
     def _now(self) -> int:
         seconds, micros = self._redis.time()
         return int(seconds * 1000 + micros // 1000)
+
+
+def _abandoned_step(claim: Claim) -> Ending:
+    if claim.interruptions < MAX_INTERRUPTIONS:
+        return Ending(status="retry", interrupted=True)
+    address = claim.job.address
+    report = failure_report(claim.lease.job, _stopped(claim.lease, address))
+    return Ending(status="failed", report=report, close=None if address else "failed")
+
+
+def _stopped(lease: Lease, address: str) -> InfrastructureError:
+    return InfrastructureError(
+        f"{address or lease.stack}: the worker stopped in the middle of this job. "
+        "See the workers' logs."
+    )

@@ -7,6 +7,7 @@ from importlib import import_module
 import click
 
 from shadowplan.errors import ShadowplanError
+from shadowplan.providers.environment import hide_private_variables
 
 # Section -> name -> (module, summary). The module holds a click command of that name.
 COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
@@ -80,6 +81,7 @@ def shadowplan() -> None:
 
 
 def main() -> None:
+    hide_private_variables()
     sys.exit(_run())
 
 

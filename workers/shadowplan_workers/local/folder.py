@@ -6,6 +6,7 @@
     locks/server       held by Redis itself
     locks/users        shared by all who need Redis
     locks/fleet.NAME   held by a fleet's workers; "fleet." is that of `up`
+    locks/working.NAME there from a fleet's start until it has stopped with nothing left undone
 
 The kernel drops a lock when its holder dies, however it dies, so none is ever stale.
 """
@@ -20,6 +21,7 @@ from shadowplan.errors import InputError
 
 FOLDER = Path(".shadowplan")
 UP_PID = FOLDER / "up.pid"
+_WORKING = "working."
 
 
 def prepare() -> None:
@@ -84,3 +86,18 @@ def fleet_lock(fleet: str) -> str:
 
 def fleet_is_gone(fleet: str) -> bool:
     return not is_held(fleet_lock(fleet))
+
+
+def mark_working(fleet: str) -> None:
+    (FOLDER / "locks" / f"{_WORKING}{fleet}").touch()
+
+
+def crashed_fleets() -> list[str]:
+    marks = (FOLDER / "locks").glob(f"{_WORKING}*")
+    return list(filter(fleet_is_gone, (mark.name.removeprefix(_WORKING) for mark in marks)))
+
+
+def forget_fleet(fleet: str) -> None:
+    (FOLDER / "locks" / f"{_WORKING}{fleet}").unlink(missing_ok=True)
+    if fleet:  # Others may be opening the shared fleet's lock.
+        (FOLDER / "locks" / fleet_lock(fleet)).unlink(missing_ok=True)

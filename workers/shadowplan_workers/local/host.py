@@ -12,15 +12,18 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
+from pathlib import Path
 from typing import Any, TextIO
 
 from shadowplan.errors import InputError, ShadowplanError
+from shadowplan.providers.environment import hide_private_variables
 from shadowplan_workers.local import folder, server
 from shadowplan_workers.signals import stop_on_signal
 
 _KEY = folder.FOLDER / "key"
 _LOG = folder.FOLDER / "worker.log"
 _MAX_LOG_BYTES = 8 << 20
+_REDIS_GRACE_SECONDS = 10
 
 
 class _Client:
@@ -38,6 +41,7 @@ class _Client:
 
 
 def main() -> None:
+    hide_private_variables()
     client = _Client()
     try:
         joining = client.question()
@@ -45,6 +49,8 @@ def main() -> None:
         _redirect_output()
         key = joining.get("key") or _own_key()
         with server.running_redis() as url:
+            if not joining.get("worker") and folder.crashed_fleets():
+                _recover(url, key)
             client.answer(url=url, key=key)
             if joining.get("worker"):
                 import_module("shadowplan_workers.worker")
@@ -53,6 +59,30 @@ def main() -> None:
         client.answer(error=str(error), input=isinstance(error, InputError))
     sys.stderr.flush()
     os._exit(0)  # All is saved, and Celery's threads would take a second to notice.
+
+
+def _recover(url: str, key: str) -> None:
+    """So that even a command with no worker, such as `status`, sees what a crash left in doubt."""
+    from redis import RedisError
+
+    from shadowplan.access import on_embedded, reach_journal
+    from shadowplan.runs.broker import Broker
+    from shadowplan.runs.claims import Claims
+    from shadowplan.runs.delivery import Courier
+    from shadowplan.runs.spool import Spool
+    from shadowplan.runs.sweeper import Sweeper
+    from shadowplan.settings import load_settings
+
+    # The command itself reports a wrong key or a full disk.
+    with suppress(ShadowplanError, RedisError):
+        access = reach_journal(on_embedded(load_settings(), url, key), writing=True)
+        settings, journal = access.settings, access.journal
+        claims = Claims(journal, Broker.of(access), settings.lease_seconds)
+        crashed = folder.crashed_fleets()
+        Courier(claims, Spool(Path(settings.spool_dir), journal.keyring)).deliver_waiting()
+        Sweeper(claims, folder.fleet_is_gone).release_dead()
+        for fleet in crashed:
+            folder.forget_fleet(fleet)
 
 
 def _serve(client: _Client, url: str, key: str) -> None:
@@ -71,7 +101,6 @@ def _serve(client: _Client, url: str, key: str) -> None:
         with _worker(url, key, fleet) as stop:
             client.answer(fleet=fleet)
             threading.Thread(target=_see_out, args=(client, url, fleet, stop), daemon=True).start()
-        (folder.FOLDER / "locks" / folder.fleet_lock(fleet)).unlink(missing_ok=True)
 
 
 @contextmanager
@@ -87,20 +116,29 @@ def _worker(url: str, key: str, fleet: str) -> Iterator[threading.Event]:
     access = reach_journal(settings, writing=True)
     worker = Worker(access, fleet=fleet, is_gone=folder.fleet_is_gone)
     with folder.locked(folder.fleet_lock(fleet), shared=True):
+        folder.mark_working(fleet)
         worker.start()
         yield stop
         worker.serve_until(stop)
+        if not worker.has_spooled:
+            folder.forget_fleet(fleet)
 
 
 def _see_out(client: _Client, url: str, fleet: str, stop: threading.Event) -> None:
     """Once the client has gone, even by kill -9, finish its runs and stop."""
+    from redis import RedisError
+
     from shadowplan.journal.connection import connect
     from shadowplan.runs.store import list_runs
 
     try:
         client.question()
-        redis = connect(url)
-        while any(run.fleet == fleet for run in list_runs(redis, "open")):
+        redis, reached = connect(url), time.monotonic()
+        while time.monotonic() - reached < _REDIS_GRACE_SECONDS:
+            with suppress(RedisError):
+                if not any(run.fleet == fleet for run in list_runs(redis, "open")):
+                    return
+                reached = time.monotonic()
             time.sleep(0.1)
     finally:
         stop.set()

@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ from shadowplan_workers.local import folder
 DATA = folder.FOLDER / "redis"
 _SOCKET = DATA / "redis.sock"
 _PLAIN_AND_SHORT = re.compile(r"[\w./-]{1,100}", re.ASCII)
+_WATCH_SECONDS = 0.5
 _OPTIONS = {
     "port": "0",
     "unixsocket": _SOCKET.name,
@@ -36,17 +38,34 @@ def running_redis() -> Iterator[str]:
     """Yields its URL."""
     with folder.locked("turn"):
         user = folder.hold("users", shared=True)
-        if not folder.is_held("server"):
-            _start()
-        _await_ready()
+        _ensure_running()
+    leaving = threading.Event()
+    threading.Thread(target=_watch, args=(leaving,), name="redis", daemon=True).start()
     try:
         yield f"unix://{_socket_path()}"
     finally:
+        leaving.set()
         # The folder may have been deleted, and then there is nothing left to look after.
         with suppress(FileNotFoundError), folder.locked("turn"):
             os.close(user)
             if not folder.is_held("users"):
                 _stop()
+
+
+def _ensure_running() -> None:
+    if not folder.is_held("server"):
+        _start()
+    _await_ready()
+
+
+def _watch(leaving: threading.Event) -> None:
+    """Starts Redis again if it is killed, so that the runs in progress go on."""
+    while not leaving.wait(_WATCH_SECONDS):
+        with suppress(OSError, InfrastructureError):
+            if not folder.is_held("server"):
+                with folder.locked("turn"):
+                    if not leaving.is_set():
+                        _ensure_running()
 
 
 def _start() -> None:
@@ -95,8 +114,9 @@ def _await_ready() -> None:
 
 
 def _stop() -> None:
-    _say(b"SHUTDOWN")
-    os.close(folder.hold("server"))
+    # One that is still loading has no socket yet. One that refuses to stop is left running.
+    while folder.is_held("server") and not _say(b"SHUTDOWN"):
+        time.sleep(0.002)
     with suppress(OSError):
         _link_path().unlink()
 

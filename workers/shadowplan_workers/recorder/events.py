@@ -12,7 +12,6 @@ from shadowplan.journal.secrecy import (
     job_values,
     journal_call,
     journal_job,
-    scrub,
     texts_at,
 )
 from shadowplan.journal.store import Journal
@@ -157,7 +156,7 @@ def _scrubbed(event: JobEvent, trail: Trail, credentials: Iterable[str]) -> JobE
     values += [Typed(block.type, trail.kind.value(config)) for config in configs]
 
     def clean(text: str) -> str:
-        return sensitivity.scrub(scrub(text, credentials), block, values)
+        return sensitivity.scrub(sensitivity.hide(text, credentials), block, values)
 
     def clean_call(call: Call) -> Call:
         if not call.response or "diagnostics" not in call.response:

@@ -7,7 +7,7 @@ message that finds its share taken goes to the back of its queue, where another 
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import redis
 from celery import Celery
@@ -24,10 +24,17 @@ log = logging.getLogger(__name__)
 
 class JobTasks:
     def __init__(
-        self, app: Celery, runner: Runner, queues: Sequence[str], fleet: str, concurrency: int
+        self,
+        app: Celery,
+        runner: Runner,
+        queues: Sequence[str],
+        fleet: str,
+        concurrency: int,
+        on_fault: Callable[[Exception, str], None],
     ) -> None:
         self.threads = concurrency * len(queues) + _WAITING_THREADS
         self._runner = runner
+        self._on_fault = on_fault
         self._fleet = fleet
         self._concurrency = concurrency
         self._shares = {queue: threading.Semaphore(concurrency) for queue in queues}
@@ -46,6 +53,8 @@ class JobTasks:
                 self._serve(run, queue)
             except redis.RedisError as error:
                 log.warning("Redis %s The job will run again.", explain(error), extra={"run": run})
+            except Exception as error:  # Celery would log its text, which could quote a value.
+                self._on_fault(error, f"{queue} task")
 
     def _serve(self, run: str, queue: str) -> None:
         share = self._shares[queue]

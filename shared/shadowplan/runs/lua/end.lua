@@ -60,7 +60,7 @@ local function count(gate)
   end
 end
 
-if not holds_claim() then return reply('lost') end
+if not holds_claim() then return reply('lost', granted_before(run)) end
 if append_all(input.appends) == 'conflict' then return reply('conflict') end
 
 redis.call('HDEL', CLAIMS, run .. ' ' .. ticket)

@@ -94,6 +94,15 @@ local function claim_next(run, queue)
   return grant(run, ticket)
 end
 
+-- A script is sent again when its reply is lost, and must then return the claim that it made.
+local function granted_before(run)
+  if (redis.call('HGET', key_of(run), 'claimed') or '0') == '0' then return nil end
+  local claims = redis.call('HGETALL', CLAIMS)
+  for at = 2, #claims, 2 do
+    if claims[at] == input.new_token then return grant(run, claims[at - 1]:sub(#run + 2)) end
+  end
+end
+
 local function holds_claim()
   return redis.call('HGET', CLAIMS, input.run .. ' ' .. input.ticket) == input.token
 end
