@@ -63,6 +63,7 @@ def test_numbers_keep_every_digit():
         ({"version": 3}, "only version 4"),
         ([], "not a state file"),
         (state(OBJECT, OBJECT), "toy_thing.a is in the file twice"),
+        (state(OBJECT | {"index_key": "\ud800"}), "text, numbers or nesting"),
         (state({}), "no attributes"),
         (state(OBJECT | {"private": "hunter2"}), "toy_thing.a is damaged.*private"),
         (state(OBJECT, provider="toy"), "provider"),

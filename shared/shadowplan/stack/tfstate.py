@@ -95,7 +95,9 @@ class _Damaged(Exception):
 def read_state(data: bytes, name: str) -> StateFile:
     content = decode_text(data, name)
     try:
-        return _read_file(exact_json.loads(content))
+        tree = exact_json.loads(content)
+        exact_json.dumps(tree)  # What cannot be written back is refused now.
+        return _read_file(tree)
     except json.JSONDecodeError as error:
         reason = f"This is not JSON (line {error.lineno}), so it is not a state file. {_PULL}"
     except (ValueError, ArithmeticError, RecursionError):
