@@ -219,6 +219,7 @@ def test_it_works_with_only_the_commands_of_the_shadows_acl(redis, redis_url, ou
     sentry.answer_with(500)
     limited.add(occurrences([1]))
     assert Sender(limited).drain() == ""
+    redis.acl_deluser("outbox")
     assert counts(sentry) == [1]
 
 

@@ -67,6 +67,8 @@ def _group_concerns(group: GroupHealth) -> Iterator[Concern]:
         where = "" if group.status.group.once else f" in the group {name}"
         advice = f"{counted(len(group.causes), 'cause')}{where}."
         yield Concern("bad" if severe else "warn", headline_of(group), advice, page)
+    elif 0 < group.status.counts["skipped"] == sum(group.status.counts.values()):
+        yield Concern("warn", f"{name} skipped everything", "Its report says why.", page)
     if group.condition == "no shadow":
         advice = f"{counted(group.lag, 'job')} waiting. Start `shadowplan shadow`."
         yield Concern("bad", f"The group {name} has no live shadow", advice, page)

@@ -1,0 +1,91 @@
+import shutil
+
+import pytest
+
+from shadowplan_workers.alerting.links import instance_link, run_link
+from tests.support.console import Console
+
+pytestmark = pytest.mark.browser
+
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert chromium, "Install Chromium, such as with `apt-get install chromium`."
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+
+
+@pytest.fixture
+def page(browser, site):
+    """Any complaint of the browser, dialog or request to another host fails the test."""
+    page, problems = browser.new_page(base_url=site.console.url), []
+    page.on("console", lambda message: problems.append(message.text))
+    page.on("dialog", lambda dialog: (problems.append("a dialog"), dialog.dismiss()))
+    page.on("request", lambda one: one.url.startswith(site.console.url) or problems.append(one.url))
+    yield page
+    page.close()
+    assert problems == []
+
+
+def test_an_alert_leads_to_its_cause_the_instance_its_calls_and_its_run(page, site):
+    page.goto(site.alert["extra"]["console"])
+    assert page.inner_text("h1") == "random_password would be replaced: min_upper"
+    real, shadow = (page.locator(side).bounding_box() for side in ("td.real", "td.shadow"))
+    assert real["y"] == shadow["y"] and real["x"] < shadow["x"]
+    page.get_by_role("link", name="random_password.db").click()
+    page.get_by_role("link", name="ApplyResourceChange").click()
+    assert page.locator(":target td.sensitive").inner_text() == "(sensitive value)"
+    page.locator(".facts a").click()
+    assert page.locator("h1").inner_text() == "Apply of shop"
+
+
+def test_search_and_paging_work_from_the_keyboard_and_keep_the_query(page):
+    page.goto("/")
+    page.get_by_label("Find an instance").fill("many web")
+    page.keyboard.press("Enter")
+    page.get_by_role("link", name="Next").click()
+    page.get_by_text("51 to 60 of 60").wait_for()
+    assert page.get_by_label("Words of a stack").input_value() == "many web"
+
+
+def test_a_name_full_of_markup_is_text_and_its_link_works(page, site):
+    page.goto("/stacks")
+    page.get_by_role("link", name=site.markup).click()
+    page.get_by_label("Filter addresses").fill("old")
+    page.keyboard.press("Enter")
+    page.wait_for_url("**q=old")
+    assert page.inner_text("h1") == site.markup
+    assert page.locator("main img").count() == 0
+
+
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 375)])
+def test_every_page_is_styled_and_fits_the_window(page, site, scheme, width):
+    page.emulate_media(color_scheme=scheme)
+    page.set_viewport_size({"width": width, "height": 800})
+    for path in [
+        *("/", "/stacks", "/stack?name=shop", "/search?q=odd", "/runs", "/findings"),
+        *("/report?id=next", "/job?id=shop/local_file.env@3", site.alert["extra"]["console"]),
+        *(run_link(site.plan.id), instance_link(f'shop/random_pet.odd["{site.markup}"]')),
+    ]:
+        assert page.goto(path).status == 200
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, path
+        background = page.evaluate("getComputedStyle(document.body).backgroundColor")
+        assert background == {"light": "rgb(246, 247, 249)", "dark": "rgb(14, 16, 22)"}[scheme]
+
+
+def test_a_browser_gives_the_token_as_a_password(browser, site):
+    token = "a-long-enough-token"
+    console = Console(site.fleet, {"SHADOWPLAN_CONSOLE_TOKEN": token})
+    page = browser.new_page(http_credentials={"username": "me", "password": token})
+    page.goto(console.url)
+    assert page.inner_text("h1") == "Overview"
