@@ -21,14 +21,14 @@ from shadowplan.runs.fleet import WorkerInfo, announce_worker, forget_dead_worke
 from shadowplan.runs.model import QUEUES, JobId
 from shadowplan.runs.runner import Runner
 from shadowplan.runs.sweeper import Sweeper
+from shadowplan.upkeep.retention import maintain
 from shadowplan_workers.alerting.outbox import Outbox
 from shadowplan_workers.alerting.production import relay_alerts, report_fault
 from shadowplan_workers.alerting.sender import Sender
 from shadowplan_workers.app import Consumer, make_app
 from shadowplan_workers.tasks.jobs import JobTasks
 
-_TIDY_SECONDS = 600
-_DAY_SECONDS = 86_400
+_TIDY_SECONDS = 60
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class Worker:
         is_gone: Callable[[str], bool] = lambda _: False,
     ) -> None:
         settings = self._settings = access.settings
-        self._redis = access.journal.redis
+        self._access, self._redis = access, access.journal.redis
         if risk := eviction_risk(self._redis):
             raise InfrastructureError(f"Redis at {shown_url(settings.journal_url)} {risk}")
         self._id = os.urandom(6).hex()
@@ -50,7 +50,7 @@ class Worker:
         self._tick = min(1.0, settings.lease_seconds / 4)
         self._runner = Runner(access, self._report_fault)
         self._sweeper = Sweeper(self._runner.claims, is_gone)
-        self._outbox = Outbox(connect(settings.findings_url), settings, "jobs")
+        self._outbox = Outbox(self._redis, settings, "jobs")
         app = make_app(settings.broker_url)
         self._tasks = JobTasks(
             app, self._runner, queues, fleet, settings.concurrency, self._report_bug
@@ -58,7 +58,7 @@ class Worker:
         names = [queue_name(queue, fleet) for queue in queues]
         self._consumer = Consumer(app, names, self._tasks.threads, self._id)
         self._stopped = threading.Event()
-        self._tidied = float("-inf")
+        self._tidied = time.monotonic() - _TIDY_SECONDS + 1  # Not in the way of the first job.
         self._troubles: dict[object, str] = {}
         self._renewing = connect(settings.journal_url, timeout=max(0.5, settings.lease_seconds / 4))
 
@@ -108,7 +108,7 @@ class Worker:
         return bool(self._runner.courier.spool)
 
     def _repeat(self, *chores: Callable[[], object]) -> None:
-        """No chore's failure stops another: the broker and the outbox may be other servers."""
+        """No chore's failure stops another: the broker may be another server."""
         while not self._stopped.is_set():
             for chore in chores:
                 self._try(chore)
@@ -160,7 +160,7 @@ class Worker:
         if time.monotonic() - self._tidied > _TIDY_SECONDS:
             self._tidied = time.monotonic()
             forget_dead_workers(self._redis)
-            self._sweeper.prune(self._settings.run_retention_days * _DAY_SECONDS)
+            maintain(self._access)
         self._runner.metrics.flush(self._redis)
 
     def _drop_queues(self) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import redis
 from msgspec.structs import replace
 
-from shadowplan.errors import InfrastructureError, InternalError, ProviderError, ShadowplanError
+from shadowplan.errors import InfrastructureError, InternalError, ShadowplanError
 from shadowplan.journal import secrecy, sizes
 from shadowplan.journal.events import (
     CURRENT,
@@ -28,7 +28,7 @@ from shadowplan.lifecycle.provider import CallFailed, Message, Provider
 from shadowplan.runs.claims import Claim, Claims, Ending, Lease
 from shadowplan.runs.configured import ConfiguredProvider
 from shadowplan.runs.interruptions import interrupted
-from shadowplan.runs.messages import error_of, warnings_of
+from shadowplan.runs.messages import error_of, warnings_of, with_output
 from shadowplan.runs.metrics import Metrics
 from shadowplan.runs.model import JobStatus, Report, failure_report
 from shadowplan.runs.pacing import PacedProvider
@@ -37,8 +37,6 @@ from shadowplan.runs.scope import Scope
 from shadowplan.runs.toolkit import Toolkit
 from shadowplan.stack.addresses import parse_address
 from shadowplan.values.schema import Schema
-
-_OUTPUT_LINES_SHOWN = 12
 
 
 class CutShort(Exception):
@@ -231,8 +229,7 @@ class Attempt:
         address, sent, retry = self.claim.job.address, self._sent, True
         problem: ShadowplanError
         if isinstance(error, CallFailed):
-            tail = error.output.strip().splitlines()[-_OUTPUT_LINES_SHOWN:]
-            problem = ProviderError("\n  ".join([f"{address}: {error}", *tail]))
+            problem = with_output(error, address)
             last = event.calls[-1] if event.calls else None
             sent = sent and not (last and last.method == methods.APPLY and not last.sent)
         elif isinstance(error, _NotCalled | Draining | redis.RedisError):

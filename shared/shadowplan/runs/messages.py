@@ -4,9 +4,11 @@ from collections.abc import Iterable
 
 from shadowplan.errors import InputError, ProviderError, ShadowplanError, VetoError
 from shadowplan.lifecycle.jobs import Diagnostic, Result
+from shadowplan.lifecycle.provider import CallFailed
 from shadowplan.values.paths import format_path
 from shadowplan.values.schema import Schema
 
+_OUTPUT_LINES_SHOWN = 12
 _ERROR_OF_ORIGIN = {"provider": ProviderError, "input": InputError, "veto": VetoError}
 
 
@@ -18,6 +20,11 @@ def describe(subject: str, diagnostic: Diagnostic, schema: Schema) -> str:
 
 def describe_all(subject: str, diagnostics: Iterable[Diagnostic], schema: Schema) -> str:
     return "\n".join(describe(subject, one, schema) for one in diagnostics)
+
+
+def with_output(failure: CallFailed, subject: str = "") -> ProviderError:
+    tail = failure.output.strip().splitlines()[-_OUTPUT_LINES_SHOWN:]
+    return ProviderError("\n  ".join([f"{subject}{': ' if subject else ''}{failure}", *tail]))
 
 
 def error_of(subject: str, result: Result, schema: Schema) -> ShadowplanError | None:

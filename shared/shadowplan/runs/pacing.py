@@ -17,7 +17,7 @@ _BACKOFF_SECONDS = (0.25, 1.0, 3.0)
 _PASSING = re.compile(
     r"\b(408|429|500|502|503|504|EOF)\b|time(d)? ?out|deadline exceeded|throttl|temporar"
     r"|rate ?(limit|exceed)|too many requests|unavailable|try again"
-    r"|connection (reset|refused)|broken pipe",
+    r"|connection (reset|refused)|broken pipe|giving up after",
     re.IGNORECASE,
 )
 

@@ -18,11 +18,13 @@ from shadowplan.errors import ShadowplanError
 from shadowplan.journal.connection import Redis
 from shadowplan.journal.keys import instance_id
 from shadowplan.journal.store import Head
+from shadowplan.lifecycle.provider import CallFailed
 from shadowplan.runs import applies, closing, diffs, reads
 from shadowplan.runs.attempt import Attempt, CutShort, Services, internal_error
 from shadowplan.runs.broker import Broker
 from shadowplan.runs.claims import Claim, Claims, Ending, Lease
 from shadowplan.runs.delivery import Courier
+from shadowplan.runs.messages import with_output
 from shadowplan.runs.metrics import Metrics
 from shadowplan.runs.model import failure_report
 from shadowplan.runs.plan_graph import expand
@@ -98,7 +100,7 @@ class Runner:
         except redis.RedisError:
             raise
         except ShadowplanError as error:
-            problem = error
+            problem = with_output(error) if isinstance(error, CallFailed) else error
         except Exception as error:
             self._services.on_fault(error, claim.lease)
             problem = internal_error(error)
