@@ -76,6 +76,7 @@ class Settings(Section, frozen=True, kw_only=True):
     journal_url: str = ""
     broker_url: str = ""
     findings_url: str = ""
+    staging_findings_urls: tuple[str, ...] = ()  # Where retention also looks for open findings.
     key: str = ""
     plugin_dirs: tuple[str, ...] = ()
     python_providers: dict[str, str] = {}

@@ -152,6 +152,7 @@ class Worker:
             providers=len(runner.toolkit.pool.processes()),
             spooled=len(runner.courier.spool),
             draining=runner.draining.is_set(),
+            key=runner.journal.keyring.ids[0],
         )
         announce_worker(self._redis, info, max(3.0, min(10.0, self._settings.lease_seconds)))
 

@@ -21,7 +21,9 @@ local function check_append(append)
   local head = head_of(append.stack, append.address)
   if head > append.since then
     for _, entry in ipairs(redis.call('XRANGE', events_key(append), whole(append.since + 1), '+')) do
-      if entry[2][2] == append.id then return 'duplicate' end
+      -- A snapshot has a fifth field: the ids of the answers that it stands for.
+      local id, answers = entry[2][2], entry[2][10] or ''
+      if id == append.id or string.find(answers, append.id, 1, true) then return 'duplicate' end
     end
   end
   return head == append.head and 'ok' or 'conflict'

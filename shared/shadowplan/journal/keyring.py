@@ -81,9 +81,12 @@ class Keyring:
     def open(self, sealed: bytes, place: str, type_: type[T] | Any) -> T:
         try:
             record: T = _decoder(type_).decode(self._decrypt(sealed, place))
-        except (ValueError, msgspec.MsgspecError, RecursionError, OverflowError, zlib.error):
+        except (ValueError, msgspec.MsgspecError, RecursionError, OverflowError):
             raise _damaged(place) from None
         return record
+
+    def has_first_key(self, sealed: bytes) -> bool:
+        return sealed[2:_HEADER_BYTES] == self._keys[0].id
 
     def reseal(self, sealed: bytes, place: str) -> bytes:
         """The same record under the first key."""
@@ -116,9 +119,12 @@ class Keyring:
             plain = cipher.decrypt(nonce, sealed[body:], header + place.encode())
         except InvalidTag:
             raise _damaged(place) from None
-        if header[1] & _COMPRESSED:
+        if not header[1] & _COMPRESSED:
+            return plain
+        try:
             return zlib.decompressobj().decompress(plain, _MAX_PLAIN_BYTES)
-        return plain
+        except zlib.error:
+            raise _damaged(place) from None
 
     def _cipher(self, header: bytes, place: str) -> AESGCM:
         key = self._by_id.get(header[2:])

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from shadowplan.errors import RecordError, WrongKeyError
+from shadowplan.errors import InfrastructureError, RecordError, WrongKeyError
 from shadowplan.journal import keys
 from shadowplan.journal.alerts import Alert
 from shadowplan.journal.connection import Redis, Script
@@ -27,6 +27,8 @@ from shadowplan.values.schema import Schema
 APPEND_LUA = Path(__file__).with_name("append.lua")
 _APPEND = Script(APPEND_LUA, APPEND_LUA.with_name("append_only.lua"))
 _PAGE = 1000
+# Stands among the key ids, which every process reads first, while state is incomplete.
+RESTORING = "restoring"
 
 T = TypeVar("T")
 
@@ -79,6 +81,11 @@ class Journal:
         if writing:
             self.keyring.require_main()
         used = {key_id.decode() for key_id in self.redis.smembers(keys.KEY_IDS)}
+        if RESTORING in used:
+            raise InfrastructureError(
+                "A restore into this journal has not finished. Wait for it, or run "
+                "`shadowplan restore` again."
+            )
         if used and used.isdisjoint(self.keyring.ids):
             raise WrongKeyError(
                 f"This journal was written with key {', '.join(sorted(used))}, and SHADOWPLAN_KEY "
@@ -180,13 +187,15 @@ class Journal:
         place, event, before = instance_id(append.stack, append.address), append.event, head.state
         after = fold(before, event, head.number + 1)
         is_job = isinstance(event, JobEvent)
+        # A late answer may be delivered again, and an alert sends a person to its event.
+        notable = after != before or append.alert or getattr(event, "late", False)
         arguments: dict[str, Any] = {
             "stack": append.stack,
             "address": append.address,
             "id": append.id,
             "since": append.since,
             "head": head.number,
-            "kind": "look" if is_job and after == before else event.__struct_config__.tag,
+            "kind": "look" if is_job and not notable else event.__struct_config__.tag,
             "event": self.keyring.seal(event, place, secret=append.secret),
             "announce": is_job,
         }

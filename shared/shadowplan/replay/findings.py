@@ -167,6 +167,14 @@ class Findings:
                     pinned.setdefault(instance, set()).add(number)
         return pinned
 
+    def example_keys(self) -> list[str]:
+        """The hashes that hold sealed verdicts, each under the id that is also its place."""
+        return [
+            _key(group.name, f"examples:{cause_id}")
+            for group in self._groups()
+            for cause_id in self._hash(group.name, "causes")
+        ]
+
     def register(self, group: Group) -> int:
         """Returns when the group was first registered, in milliseconds."""
         times = _key(group.name, "times")
@@ -232,7 +240,12 @@ class Findings:
 
     def close(self, name: str, cause_id: str) -> None:
         """Forget a cause that has been dealt with, and let its events go. It may open again."""
-        known = self._hash(name, "causes")
+        group, known = self.group(name), self._hash(name, "causes")
+        if group and group.candidate:
+            raise InputError(
+                "A candidate's finding closes when its instance no longer shows it. Ignore its "
+                "path with a reason, or delete the group."
+            )
         if cause_id not in known:
             advice = suggestion(cause_id, known) or " See `shadowplan groups show`."
             raise InputError(f"The group {name!r} has no cause {cause_id!r}.{advice}")

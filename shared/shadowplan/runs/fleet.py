@@ -18,6 +18,7 @@ class WorkerInfo(Stored, frozen=True, kw_only=True):
     providers: int = 0
     spooled: int = 0
     draining: bool = False
+    key: str = ""  # The id of the key that it seals with.
 
 
 def announce_worker(redis: Redis, info: WorkerInfo, seconds: float) -> None:

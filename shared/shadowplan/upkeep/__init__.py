@@ -1,0 +1,1 @@
+"""Looking after a journal: retention, backups, indexes, key rotation and checks."""

@@ -1,0 +1,127 @@
+"""The backup file, format 1.
+
+    "shadowplan backup 1\\n" | file id (16 bytes) | frames: length (4 bytes) and a sealed Frame
+
+A frame is sealed with the main key, at a place that holds the file's id and the frame's number, and
+the last one says that it is the last. So none can be changed, moved, borrowed or left out.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from shadowplan.errors import InputError, RecordError, WrongKeyError
+from shadowplan.journal.keyring import FORMAT, Keyring
+from shadowplan.lifecycle.jobs import Stored
+
+_MAGIC = f"shadowplan backup {FORMAT}\n".encode()
+_ID_BYTES, _LENGTH_BYTES = 16, 4
+
+
+class SavedInstance(Stored, frozen=True, kw_only=True):
+    """A later one for the same instance takes the place of an earlier one."""
+
+    stack: str
+    address: str
+    head: int
+    state: bytes = b""
+    entries: list[tuple[bytes, dict[bytes, bytes]]] = []
+
+
+class SavedRun(Stored, frozen=True, kw_only=True):
+    progress: dict[str, str]
+    errors: list[bytes] = []
+
+
+class Frame(Stored, frozen=True, kw_only=True):
+    """The records inside are still sealed, each as it was in Redis."""
+
+    instances: list[SavedInstance] = []
+    serials: dict[str, int] = {}
+    stack_records: dict[str, bytes] = {}
+    blobs: dict[str, bytes] = {}
+    runs: list[SavedRun] = []
+    key_ids: list[str] = []
+    milliseconds: int = 0  # When the backup began.
+    last: bool = False
+
+
+def write_frames(path: Path, keyring: Keyring, frames: Iterable[Frame]) -> None:
+    """The file appears whole or not at all, and only its owner can read it."""
+    target = path.resolve()
+    if target.exists() and not target.is_file():
+        raise InputError(f"{path} is not a regular file. Give the name of a file to write.")
+    file_id = os.urandom(_ID_BYTES)
+    partial = target.with_name(f".shadowplan-{file_id.hex()[:8]}.partial")
+    try:
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(_MAGIC + file_id)
+            for number, frame in enumerate(frames):
+                sealed = keyring.seal(frame, _place(file_id, number))
+                file.write(len(sealed).to_bytes(_LENGTH_BYTES) + sealed)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be written: {error.strerror}. Check its folder and the free space."
+        ) from None
+    finally:
+        if partial.exists():
+            partial.unlink()
+
+
+def read_frames(file: BinaryIO, name: str, keyring: Keyring) -> Iterator[Frame]:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    _check_magic(file.readline(len(_MAGIC) + 8), name)
+    file_id, number = file.read(_ID_BYTES), 0
+    while True:
+        length = int.from_bytes(file.read(_LENGTH_BYTES))
+        if not 0 < length <= size - file.tell():
+            raise _damaged(name)
+        frame = _open(file.read(length), _place(file_id, number), name, keyring)
+        if frame.last and file.tell() != size:
+            raise _damaged(name)
+        yield frame
+        if frame.last:
+            return
+        number += 1
+
+
+def _check_magic(line: bytes, name: str) -> None:
+    if line == _MAGIC:
+        return
+    if found := re.fullmatch(rb"shadowplan backup ([0-9]+)\n", line):
+        raise RecordError(
+            f"{name} has format {int(found[1])}, and this release reads format {FORMAT}. "
+            "Upgrade shadowplan here."
+        )
+    raise InputError(f"{name} is not a backup. Give a file that `shadowplan backup` wrote.")
+
+
+def _open(sealed: bytes, place: str, name: str, keyring: Keyring) -> Frame:
+    try:
+        return keyring.open(sealed, place, Frame)
+    except RecordError:
+        raise _damaged(name) from None
+    except WrongKeyError:
+        raise WrongKeyError(
+            f"{name} needs the main key {sealed[2:6].hex()}, and SHADOWPLAN_KEY holds "
+            f"{', '.join(keyring.ids)}. Set it to the key that the backup was made with."
+        ) from None
+
+
+def _place(file_id: bytes, number: int) -> str:
+    return f"backup {file_id.hex()} {number}"
+
+
+def _damaged(name: str) -> RecordError:
+    return RecordError(f"{name} is cut short or has been altered. Use another copy of it.")

@@ -1,0 +1,184 @@
+"""`doctor`: checks a set-up, and changes nothing."""
+
+import socket
+from collections.abc import Callable, Iterable, Iterator
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import click
+
+from shadowplan.access import Access, open_journal
+from shadowplan.errors import InfrastructureError, InputError, ShadowplanError
+from shadowplan.journal.connection import Redis, reaching, shown_url
+from shadowplan.journal.keyring import Keyring
+from shadowplan.journal.store import Journal
+from shadowplan.replay.findings import Findings
+from shadowplan.runs.fleet import live_workers
+from shadowplan.runs.schedule import SCHEDULER
+from shadowplan.settings import Settings, load_settings
+from shadowplan.upkeep import checks, installation, permissions
+from shadowplan.upkeep.checks import Check, Level
+from shadowplan.upkeep.holds import connected
+from shadowplan.upkeep.unchecked import open_redis
+from shadowplan_workers.alerting.outbox import Outbox
+from shadowplan_workers.cli.terminal import print_json, say
+from shadowplan_workers.local import folder, server
+
+_STYLES = {"ok": "create", "note": "plain", "warning": "warning", "failed": "error"}
+
+
+@click.command("doctor")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+@click.option(
+    "--health",
+    type=click.Choice(["worker", "scheduler", "shadow"]),
+    help="Only check that such a process is alive, for a container's health check.",
+)
+def doctor(as_json: bool, health: str | None) -> int:
+    """Check Redis, the ACL, the key, providers, workers and Sentry, and say how to mend each.
+
+    With the shadow key it checks a shadow's set-up. It exits with 1 if a check fails.
+    """
+    settings = load_settings()
+    found = list(_health(settings, health) if health else _examine(settings))
+    failed = any(check.level == "failed" for check in found)
+    if as_json:
+        print_json({"ok": not failed, "checks": [check._asdict() for check in found]})
+        return int(failed)
+    for check in found:
+        say(f"{check.level:<8}{check.name:<13}{check.text}", _STYLES[check.level])
+        if check.mend:
+            say(f"{'':<21}{check.mend}")
+    return int(failed)
+
+
+def _health(settings: Settings, process: str) -> Iterator[Check]:
+    host = socket.gethostname()
+    with open_journal(settings) as access:
+        redis = access.journal.redis
+        if process == "worker":
+            alive = any(worker.host == host for worker in live_workers(redis))
+        elif process == "scheduler":
+            alive = bool(redis.exists(SCHEDULER))
+        else:
+            url = access.settings.findings_url
+            with reaching(url), connected(access, url) as client:
+                groups = Findings(client, access.journal.keyring).groups()
+            alive = any(name.rsplit("-", 2)[0] == host for one in groups for name in one.alive)
+    if alive:
+        yield Check(process, "ok", "It is alive.")
+    else:
+        yield Check(process, "failed", f"No {process} on {host} has a heartbeat.", "See its log.")
+
+
+def _examine(settings: Settings) -> Iterator[Check]:
+    yield from _guarded("rules", lambda: installation.check_rules(settings))
+    access = None
+    if settings.embedded and not server.DATA.is_dir():
+        text = "The embedded default. Nothing is recorded here yet; the first command starts Redis."
+        yield Check("redis", "ok", text)
+    else:
+        try:
+            with open_redis(settings) as (filled, redis):
+                redis.ping()
+                yield Check("redis", "ok", _reached(settings))
+                yield from _guarded("redis", lambda: checks.check_server(redis), filled.journal_url)
+                access = Access(filled, _journal(filled, redis))
+                yield from _with_key(access, embedded=settings.embedded)
+        except ShadowplanError as error:
+            yield Check("key" if "KEY" in str(error) else "redis", "failed", str(error))
+    if access is None:
+        yield from _guarded("providers", lambda: installation.check_providers(settings, {}))
+        yield from _guarded("sentry", lambda: _sentry(settings, settings.embedded))
+
+
+def _reached(settings: Settings) -> str:
+    if settings.embedded:
+        return f"The embedded default, in {folder.FOLDER}. Back up its key with its data."
+    return f"The journal at {shown_url(settings.journal_url)} answers."
+
+
+def _journal(settings: Settings, redis: Redis) -> Journal:
+    if not settings.key:
+        raise InputError(
+            "SHADOWPLAN_KEY is not set. Set it to the journal's key; for a new journal, make one "
+            "with `shadowplan keygen`."
+        )
+    return Journal(redis, Keyring(settings.key))
+
+
+def _with_key(access: Access, *, embedded: bool) -> Iterator[Check]:
+    settings, journal = access.settings, access.journal
+    is_main = journal.keyring.is_main
+    about_key = list(_guarded("key", lambda: checks.check_key(journal), settings.journal_url))
+    yield from about_key
+    opens = all(check.level != "failed" for check in about_key)
+
+    def providers() -> Iterator[Check]:
+        in_use = checks.versions_in_use(journal) if is_main and opens else {}
+        return installation.check_providers(settings, in_use, is_shadow=not is_main)
+
+    steps: dict[str, Callable[[], Iterable[Check]]] = {}
+    if embedded:
+        steps["acl"] = lambda: [
+            Check("acl", "ok", "Redis listens on a socket that is yours alone.")
+        ]
+    elif is_main:
+        steps["acl"] = lambda: permissions.check_production_user(access)
+    else:
+        steps["acl"] = lambda: permissions.check_shadow_user(access)
+    steps["providers"] = providers
+    if is_main:
+        steps["workers"] = lambda: checks.check_fleet(access, embedded=embedded)
+        steps["state"] = lambda: checks.check_state(access)
+    for name, step in steps.items():
+        yield from _guarded(name, step, settings.journal_url)
+    yield from _guarded("shadows", lambda: checks.check_shadows(access), settings.findings_url)
+    yield from _guarded(
+        "sentry", lambda: _sentry(settings, embedded, access), settings.findings_url
+    )
+
+
+def _guarded(name: str, step: Callable[[], Iterable[Check]], url: str = "") -> Iterator[Check]:
+    """One check's failure does not stop the others."""
+    try:
+        with reaching(url):
+            yield from step()
+    except ShadowplanError as error:
+        yield Check(name, "failed", str(error))
+
+
+def _sentry(settings: Settings, is_embedded: bool, access: Access | None = None) -> Iterator[Check]:
+    """No event is sent: that would be a false alarm."""
+    if not settings.sentry_dsn:
+        mend = "Set SENTRY_DSN to the client key of a Sentry project."
+        level: Level = "note" if is_embedded else "warning"
+        yield Check("sentry", level, "No alert is sent.", mend)
+        return
+    Outbox(None, settings)  # It checks the DSN.
+    _connect_to(settings.sentry_dsn)
+    waiting, paused = list[str](), 0.0
+    if access:
+        with connected(access, settings.findings_url) as client:
+            is_main = access.journal.keyring.is_main
+            waiting, paused = Outbox(client, settings, "jobs" if is_main else "findings").waiting()
+    if paused:
+        text = f"Sentry refused the last event, and {len(waiting):,} alerts wait."
+        yield Check("sentry", "warning", text, "Check the DSN and the project's quota.")
+    else:
+        yield Check("sentry", "ok", "The DSN is well formed, and its host takes connections.")
+
+
+def _connect_to(dsn: str) -> None:
+    try:
+        parts = urlsplit(dsn)
+        proxy = getproxies().get(parts.scheme)
+        if proxy and not proxy_bypass(parts.hostname or ""):
+            parts = urlsplit(proxy if "//" in proxy else f"//{proxy}")
+        port = parts.port or (443 if parts.scheme == "https" else 80)
+        socket.create_connection((parts.hostname, port), timeout=5).close()
+    except (OSError, ValueError):
+        raise InfrastructureError(
+            "Sentry's host cannot be reached, so alerts wait in the outbox. Check SENTRY_DSN, "
+            "and the network."
+        ) from None

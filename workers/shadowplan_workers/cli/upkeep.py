@@ -1,0 +1,142 @@
+"""`compact`, `backup`, `restore`, `reindex` and `rekey`."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+
+from shadowplan.access import open_journal
+from shadowplan.errors import InputError
+from shadowplan.journal.keyring import Keyring
+from shadowplan.journal.store import Journal
+from shadowplan.settings import EMBEDDED_FOLDER, Settings, load_settings
+from shadowplan.upkeep.backup import back_up
+from shadowplan.upkeep.reindex import reindex
+from shadowplan.upkeep.rekey import Rekeying
+from shadowplan.upkeep.restore import restore
+from shadowplan.upkeep.retention import Retention
+from shadowplan.upkeep.unchecked import open_redis
+from shadowplan_workers.cli.terminal import say
+
+_SHOWN = 20
+_OWN_KEY = Path(EMBEDDED_FOLDER, "key")
+
+_file = click.argument("file", type=click.Path(path_type=Path, readable=False))
+
+
+@click.command("compact")
+@click.option(
+    "--all",
+    "everything",
+    is_flag=True,
+    help="Disregard age: drop all history, ended runs and saved plans that nothing holds.",
+)
+def compact_command(everything: bool) -> int:
+    """Apply retention now. Workers do the same, a little each minute.
+
+    State, open intents, open findings and jobs that a shadow group has yet to read are kept.
+    """
+    with open_journal(_existing(), writing=True) as access:
+        retention = Retention(access, everything=everything)
+        retention.run()
+    tally = retention.tally
+    say(
+        f"Dropped {_many(tally['events'], 'event')}, {_many(tally['runs'], 'run')} and the "
+        f"journals of {_many(tally['instances'], 'instance')}, and trimmed "
+        f"{_many(tally['feed entries'], 'job')} from the feeds."
+    )
+    for group in retention.holds.unseen:
+        say(
+            f"The findings of the shadow group {group!r} cannot be read from here, so its jobs "
+            "were kept. Set SHADOWPLAN_STAGING_FINDINGS_URLS, or delete the group.",
+            "warning",
+            err=True,
+        )
+    return int(bool(tally["unreadable"]))
+
+
+@click.command("backup")
+@_file
+def backup_command(file: Path) -> None:
+    """Write the journal to FILE, encrypted. Workers may go on meanwhile."""
+    settings = _existing()
+    with open_journal(settings) as access:
+        instances = back_up(access.journal, file)
+    key = f"key {access.journal.keyring.ids[0]}" if settings.key else f"the key in {_OWN_KEY}"
+    say(f"Wrote {_many(instances, 'instance')} to {file}. Restoring it needs {key}.")
+
+
+@click.command("restore")
+@_file
+def restore_command(file: Path) -> None:
+    """Read FILE into an empty journal, with no worker running.
+
+    Runs that were open are cancelled, and creates that were in flight become outcome unknown.
+    """
+    settings = load_settings()
+    if not settings.key and not (settings.embedded and _OWN_KEY.exists()):
+        raise InputError("Set SHADOWPLAN_KEY to the main key that the backup was made with.")
+    with open_redis(settings) as (filled, redis):
+        restored = restore(Journal(redis, Keyring(filled.key)), file)
+    made = datetime.fromtimestamp(restored.milliseconds / 1000, UTC)
+    say(f"Restored {_many(restored.instances, 'instance')}, as of {made:%Y-%m-%d %H:%M:%S} UTC.")
+    _list("These runs were open, and are cancelled:", restored.cancelled)
+    _list(
+        "Outcome unknown. Look for each object, then run `shadowplan resolve`:",
+        restored.outcome_unknown,
+    )
+    say("Objects that were created after that are not in state. Import them before you apply.")
+
+
+@click.command("reindex")
+def reindex_command() -> int:
+    """Rebuild state and indexes from the journals. Workers may go on meanwhile."""
+    with open_journal(_existing(), writing=True) as access:
+        done = reindex(access.journal)
+    say(f"Read {_many(done.instances, 'journal')}, and mended {len(done.mended):,}.")
+    _list("Mended:", done.mended)
+    _list("Left as they were:", done.problems, err=True)
+    return int(bool(done.problems))
+
+
+@click.command("rekey")
+def rekey_command() -> int:
+    """Seal everything again with the first key of SHADOWPLAN_KEY, so that the others can go.
+
+    Every worker must already have that key first. With shadow keys, it seals the findings again.
+    """
+    with open_journal(_existing()) as access:
+        keyring, rekeying = access.journal.keyring, Rekeying(access)
+        access.journal.check_key(writing=keyring.is_main)
+        rekeying.run()
+    say(f"Sealed {_many(rekeying.sealed, 'record')} again, with key {keyring.ids[0]}.")
+    _list("Keep the other keys, since these were left:", rekeying.problems, err=True)
+    if not rekeying.problems and len(keyring.ids) > 1:
+        say("The other keys can leave SHADOWPLAN_KEY. Older backups still need them.")
+    return int(bool(rekeying.problems))
+
+
+def _existing() -> Settings:
+    """A backup that was run in the wrong folder must not pass for one of an empty journal."""
+    settings = load_settings()
+    if settings.embedded and not Path(EMBEDDED_FOLDER, "redis").is_dir():
+        raise InputError(
+            "Nothing is recorded in this folder. Run this beside .shadowplan, or set "
+            "SHADOWPLAN_JOURNAL_URL."
+        )
+    return settings
+
+
+def _list(heading: str, lines: Iterable[str], *, err: bool = False) -> None:
+    listed = list(lines)
+    if listed:
+        say(heading, "error" if err else "warning", err=err)
+    for line in listed[:_SHOWN]:
+        say(f"  {line}", err=err)
+    if len(listed) > _SHOWN:
+        say(f"  and {len(listed) - _SHOWN:,} more", err=err)
+
+
+def _many(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
