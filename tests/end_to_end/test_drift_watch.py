@@ -22,6 +22,13 @@ def watch(fleet, interval=0.5):
     return fleet.spawn("scheduler")
 
 
+def strict(stack):
+    """The provider then reads changes to `data` back, except in the server's own fields."""
+    for block in stack["resource"]["restapi_object"].values():
+        block |= {"ignore_server_additions": False, "ignore_changes_to": ["id", "seen"]}
+    return stack
+
+
 def after_more_refreshes(fleet, stack, address, count=3):
     with fleet.journal() as journal:
         start = journal.head(stack, address).number
@@ -74,7 +81,7 @@ def test_two_schedulers_start_one_refresh_per_interval(fleet, api):
 
 def test_only_drift_that_changes_a_plan_alerts(fleet, api, sentry):
     worker = fleet.worker()
-    stack = api.stack("harmless", "ignored", "edited", "referred")
+    stack = strict(api.stack("harmless", "ignored", "edited", "referred"))
     blocks = stack["resource"]["restapi_object"]
     blocks["ignored"]["lifecycle"] = {"ignore_changes": ["data"]}
     stack["resource"]["random_pet"] = {
@@ -97,7 +104,7 @@ def test_only_drift_that_changes_a_plan_alerts(fleet, api, sentry):
 
 def test_a_diff_that_returns_after_each_apply_is_reported_as_not_converging(fleet, api, sentry):
     worker = fleet.worker()
-    fleet.write(api.stack(a={"size": 1}))
+    fleet.write(strict(api.stack(a={"size": 1})))
     said = []
     for _ in range(4):
         said.append(fleet.run("apply", "--auto-approve", "--stack", "shop").text)

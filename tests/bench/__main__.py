@@ -1,0 +1,49 @@
+"""`make bench`, or `make bench ROWS="wide chain"`. Run it on a quiet machine."""
+
+import argparse
+from pathlib import Path
+
+from tests.bench import chart, commands, fleets, growth, recording
+from tests.bench.measuring import Figure
+
+
+def recorder(rounds):
+    figures = recording.measure(rounds=rounds)
+    seconds = {name: list(figures[name]["wall"].values()) for name in ("plain", "recorded")}
+    added = [100 * figures["added"]["wall"]]
+    yield Figure(
+        "What `record` adds to a tofu apply of 1,000", added, "%", at_most=15, seconds=seconds
+    )
+
+
+USUAL = [
+    commands.wide,
+    growth.ten_thousand,
+    fleets.many_stacks,
+    commands.one_vpc,
+    commands.chain,
+    fleets.slow_creates,
+    fleets.more_workers,
+    growth.recording_share,
+    growth.journal_memory,
+    commands.start_up,
+    recorder,
+]
+ROWS = {row.__name__: row for row in [*USUAL, growth.hundred_thousand]}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
+parser.add_argument("--rounds", type=int, default=3)
+parser.add_argument("--chart", type=Path, default=Path("docs/images/speed.svg"))
+asked = parser.parse_args()
+if unknown := set(asked.rows) - set(ROWS):
+    parser.error(f"no such row: {', '.join(sorted(unknown))}")
+
+print("Medians, with the range in brackets. A ratio is taken within each round.\n")
+for row in [ROWS[name] for name in asked.rows] or USUAL:
+    figures = []
+    for figure in row(asked.rounds):
+        print(figure, flush=True)
+        figures.append(figure)
+    if row is commands.wide:
+        asked.chart.write_text(chart.draw([one for one in figures if one.seconds]))

@@ -1,0 +1,54 @@
+"""A worker that adds up where its time goes, and writes spent.json when it exits."""
+
+import atexit
+import json
+import threading
+import time
+from collections import Counter
+from pathlib import Path
+
+from shadowplan.journal import secrecy
+from shadowplan.journal.connection import Script
+from shadowplan.journal.recording import RecordingProvider
+from shadowplan.journal.store import Journal
+from shadowplan.providers.process import PluginProcess
+from shadowplan.runs.attempt import Attempt
+from shadowplan.runs.runner import Runner
+from shadowplan_workers.cli.main import main
+
+spent = Counter()
+_inside = threading.local()
+
+
+def charge(owner, name, account):
+    """Each moment goes to the innermost account, and all of them to "working" too."""
+    original = getattr(owner, name)
+
+    def charged(*arguments, **options):
+        stack = _inside.__dict__.setdefault("stack", [])
+        if not stack and account != "working":
+            return original(*arguments, **options)
+        stack.append(0.0)
+        started = time.perf_counter()
+        try:
+            return original(*arguments, **options)
+        finally:
+            seconds, inner = time.perf_counter() - started, stack.pop()
+            spent[account] += seconds if account == "working" else seconds - inner
+            if stack:
+                stack[-1] += seconds
+
+    setattr(owner, name, charged)
+
+
+if __name__ == "__main__":
+    charge(Runner, "work", "working")
+    charge(PluginProcess, "call", "provider")
+    charge(Script, "__call__", "redis")
+    charge(RecordingProvider, "call", "recording")
+    charge(secrecy, "holds_sensitive_value", "recording")
+    charge(Journal, "prepare", "recording")
+    for method in ("_event", "ending", "applied"):
+        charge(Attempt, method, "recording")
+    atexit.register(lambda: Path("spent.json").write_text(json.dumps(spent)))
+    main()
