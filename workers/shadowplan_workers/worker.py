@@ -74,6 +74,7 @@ class Worker:
             "recovery": [courier.deliver_waiting, sweeper.expire_leases, sweeper.tend_runs],
             "heartbeat": [self._beat],
             "upkeep": [self._upkeep],
+            "retention": [self._tidy],
             "alerts": [self._relay_alerts],
         }
         for name, chores in threads.items():
@@ -158,11 +159,13 @@ class Worker:
 
     def _upkeep(self) -> None:
         self._runner.claims.replicas = replica_count(self._redis)
+        self._runner.metrics.flush(self._redis)
+
+    def _tidy(self) -> None:
         if time.monotonic() - self._tidied > _TIDY_SECONDS:
             self._tidied = time.monotonic()
             forget_dead_workers(self._redis)
             maintain(self._access)
-        self._runner.metrics.flush(self._redis)
 
     def _drop_queues(self) -> None:
         names = [queue_name(queue, self._fleet) for queue in self._queues]

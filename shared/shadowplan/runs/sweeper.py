@@ -84,11 +84,6 @@ class Sweeper:
                     self._claims.cancel(run.id)
                 self._release(run.id)
 
-    def prune(self, seconds: float) -> int:
-        """Forget the runs that ended longer ago than this, and say how many."""
-        old = self._members("ended", self._now() - int(seconds * 1000), limit=None)
-        return sum(map(self._claims.prune, old))
-
     def _release(self, run: str) -> None:
         for member in self._redis.hkeys(f"{partition_in(run).runs}claims"):
             owner, ticket = member.decode().split(" ", 1)
