@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import signal
 import sys
 from pathlib import Path
 
@@ -143,6 +144,17 @@ def test_when_the_control_fails_the_instance_is_skipped_until_staging_has_creden
     assert vault.trial("denied", providers=(reader,)).counts == {"matched": 1}
     asked = vault.trial("denied", providers=(replace(reader, keep_identity=True),))
     assert "production's role" in asked.skipped[CONTROL_FAILED][0].detail
+    vault.env["READ_ONLY"] = SECRET
+    [refused] = vault.trial("denied", providers=(reader,)).skipped[CONTROL_FAILED]
+    assert "access denied to (sensitive value)" in refused.detail
+
+
+def test_ctrl_c_does_not_wait_for_a_candidate_that_hangs(vault):
+    store = vault.apply("hangs", {"hang": {}})
+    replay = vault.spawn("replay", "hangs", "--candidate", CANDIDATE)
+    until((store / "hanging").exists)
+    replay.send_signal(signal.SIGINT)
+    assert (replay.wait(timeout=60), replay.log.read_text().strip()) == (1, "Interrupted.")
 
 
 def test_without_a_refresh_a_finding_is_unconfirmed_and_a_path_can_be_ignored(vault):
@@ -184,6 +196,25 @@ def test_what_cannot_be_tried_is_not_covered(vault, tmp_path):
     install(tmp_path, "2.0.0", "second")
     vault.env["SHADOWPLAN_PLUGIN_DIRS"] = str(tmp_path)
     assert "acme/vault 1.0.0, cannot be run here" in " ".join(vault.trial("covered").skipped)
+
+
+def test_a_candidate_is_tried_on_an_export_with_no_redis(vault):
+    vault.apply("exported", {"fine": {}, "move": {}})
+    vault.run("export", "estate", "exported")
+    nowhere = {"SHADOWPLAN_JOURNAL_URL": "unix:///no/redis"}
+    arguments = ("replay", "--json", "--from", "estate", "--candidate", CANDIDATE)
+    document = vault.json(*arguments, code=2, env=nowhere)
+    assert (document["matched"], document["findings"][0]["address"]) == (1, "vault_entry.move")
+
+
+def test_an_api_sees_only_reads_from_a_candidate(running_fleet, client, stack, api):
+    client.apply(api.stack("a", "b"), stack=stack).wait()
+    api.requests.clear()
+    document = running_fleet.json(
+        "replay", stack, "--json", "--candidate", "hashicorp/restapi@3.0.0"
+    )
+    assert document["matched"] == 2
+    assert [request.operation for request in api.requests] == ["read"] * 4
 
 
 def test_a_running_candidate_group_keeps_each_instances_latest_verdict(vault):

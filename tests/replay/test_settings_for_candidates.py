@@ -86,6 +86,7 @@ CLOUD = block(
     secret_key="string",
     labels=["map", "string"],
     assume_role=blocks(role_arn="string"),
+    endpoints=blocks("set", ec2="string", secretsmanager="string"),
     cluster=blocks(host="string", token="string", exec=blocks(command="string")),
 )
 PRODUCTION = {
@@ -94,6 +95,7 @@ PRODUCTION = {
     "secret_key": "hush",
     "labels": {"team": "a", "api_key": "hush"},
     "assume_role": [{"role_arn": "admin"}],
+    "endpoints": [{"ec2": "e", "secretsmanager": "s"}],
     "cluster": [{"host": "h", "token": "hush", "exec": [{"command": "login"}]}],
 }
 ANONYMOUS = {
@@ -102,6 +104,7 @@ ANONYMOUS = {
     "secret_key": None,
     "labels": {"team": "a"},
     "assume_role": [],
+    "endpoints": [{"ec2": "e", "secretsmanager": None}],
     "cluster": [{"host": "h", "token": None, "exec": []}],
 }
 

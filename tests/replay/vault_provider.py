@@ -1,6 +1,7 @@
 """Two versions of a provider that keeps its objects in the folder that its settings name."""
 
 import os
+import threading
 from pathlib import Path
 
 from shadowplan.sdk import Attribute, DataSource, Provider, Resource
@@ -41,6 +42,9 @@ class NextEntry(Entry):
         super().read(data)
         if data.id == "crash":
             os._exit(3)
+        if data.id == "hang":
+            (self.client / "hanging").touch()
+            threading.Event().wait()
         if data.id == "refuse":
             raise ValueError(f"cannot read {data.get('secret')}")
         if data.id == "reveal":
@@ -72,7 +76,7 @@ def _configure(settings):
     if settings["role"] and os.environ.get("VAULT_IS_STAGING"):
         raise ValueError("staging may not take production's role")
     if (settings["token"] or os.environ.get("VAULT_TOKEN")) not in ("writer", "reader"):
-        raise ValueError("access denied")
+        raise ValueError(f"access denied to {settings['token']}")
     return Path(settings["folder"])
 
 

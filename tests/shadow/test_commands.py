@@ -184,6 +184,7 @@ def test_groups_are_created_listed_and_deleted(recorded, command):
     shadow.wait()
     cause = command("groups", "show", "all")[1].partition(", cause ")[2].split()[0]
     assert [command("groups", "close", "all", cause)[0] for _ in "12"] == [0, 1]
+    assert command("groups", "show", "all")[1].startswith("5 jobs replayed with no open finding.")
     assert command("groups", "delete", "all")[0] == command("groups", "delete", "later")[0] == 0
     with recorded.journal() as journal:
         assert (lags(), journal.redis.keys("sp:shadow:*")) == ({}, [])

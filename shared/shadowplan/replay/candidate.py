@@ -11,10 +11,13 @@ another instance's replacement is not planned. That instance's dependents are na
 """
 
 import os
+import signal
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import NamedTuple, Self
 
+from msgspec.structs import replace
 from redis import RedisError
 
 from shadowplan.errors import InputError, ProviderError, RecordError, WrongKeyError
@@ -31,7 +34,7 @@ from shadowplan.replay.effects import Effect, beyond, effect_of
 from shadowplan.replay.engine import raised_at
 from shadowplan.replay.questions import Answer, Asker, Question, failure
 from shadowplan.replay.records import Records, open_state
-from shadowplan.replay.scope import Scope, matches, parse_candidate, type_of
+from shadowplan.replay.scope import Scope, parse_candidate, type_of
 from shadowplan.replay.staging import Staging, staged_config
 from shadowplan.replay.upgrade_findings import error_text, upgrade_finding
 from shadowplan.replay.verdicts import (
@@ -43,6 +46,7 @@ from shadowplan.replay.verdicts import (
     skipped,
 )
 from shadowplan.settings import Settings
+from shadowplan.values.globs import matches
 from shadowplan.values.paths import format_path
 from shadowplan.values.sources import short_source
 from shadowplan.values.types import TypeMismatch
@@ -53,6 +57,7 @@ NO_CONFIG = "no config is recorded for it; apply its stack once"
 UNKNOWN_CONFIG = "its recorded config is not wholly known; apply its stack once"
 BAD_OVERRIDE = "the settings in shadow.providers do not fit the provider"
 
+_ALSO = "The current version would do so too, but for other attributes."
 _PAGE = 500
 
 
@@ -83,7 +88,7 @@ class Trial:
             max_calls=limits.max_calls,
             max_memory_mb=limits.max_memory_mb,
         )
-        self._asker = Asker(self._pool, rules)
+        self._asker = Asker(self._pool, rules, self._staging.secrets)
         self._threads = ThreadPoolExecutor(settings.concurrency, "trial")
         self._dependents = Dependents(records)
         self._versions: dict[tuple[str, str, tuple[int, ...]], _Versions] = {}
@@ -98,8 +103,12 @@ class Trial:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._threads.shutdown(cancel_futures=True)
         self._pool.close()
+        # Calls are in flight only after an interruption. They change nothing, so none is awaited.
+        for process in self._pool.processes():
+            with suppress(ProcessLookupError):
+                os.kill(process.pid, signal.SIGKILL)
+        self._threads.shutdown(cancel_futures=True)
 
     def start_over(self) -> None:
         """Forget what may have changed since: dependencies, installed versions, credentials."""
@@ -162,6 +171,8 @@ class Trial:
         if own.kind:
             users = self._dependents.of(stack, address) if own.kind == "replace" else []
             findings.append(upgrade_finding(question, answer, own, self.build, users))
+            if any(control.kind == own.kind for control in controls):
+                findings = [replace(findings[0], message=f"{findings[0].message} {_ALSO}")]
         return Verdict(
             outcome="mismatched" if findings else "ignored" if effect.kind else "matched",
             stack=stack,

@@ -53,7 +53,7 @@ class Mask:
             return HIDDEN
         if isinstance(value, dict):
             members = (
-                f"{self._render(key, (*path, -1))}: {self._render(member, (*path, key))}"
+                f"{self._quoted(key)}: {self._render(member, (*path, key))}"
                 for key, member in value.items()
             )
             return f"{{{', '.join(members)}}}"
@@ -61,8 +61,11 @@ class Mask:
             elements = (self._render(one, (*path, index)) for index, one in enumerate(value))
             return f"[{', '.join(elements)}]"
         if isinstance(value, str):
-            return json.dumps(self.text(value), ensure_ascii=False)
+            return self._quoted(value)
         return json.dumps(value) if isinstance(value, bool) else number_text(value)
+
+    def _quoted(self, text: str) -> str:
+        return json.dumps(self.text(text), ensure_ascii=False)
 
     def _marked_beneath(self, path: Path) -> bool:
         return any(mark[: len(path)] == path for mark in self._marks)

@@ -13,17 +13,20 @@ from msgspec.structs import replace
 
 from shadowplan.errors import InternalError, ProviderError
 from shadowplan.journal.events import Applied
+from shadowplan.journal.secrecy import credential_paths, texts_at
 from shadowplan.lifecycle import provider as calls
 from shadowplan.lifecycle.engine import configure, run_job
 from shadowplan.lifecycle.jobs import Diagnostic, DiffJob, Marked, Result, StoredObject
 from shadowplan.lifecycle.objects import read_object
 from shadowplan.lifecycle.provider import CallFailed, Message, Provider
 from shadowplan.lifecycle.rules import Rules
+from shadowplan.lifecycle.sensitivity import hide
 from shadowplan.providers.catalog import Build
 from shadowplan.providers.pool import ProviderPool
 from shadowplan.replay.recoding import recode
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import Path, TypeMismatch
+from shadowplan.values.value import Typed
 
 _HARMLESS = frozenset(
     {
@@ -83,7 +86,10 @@ class _NotConfiguredError(ProviderError):
 
 
 class Asker:
-    def __init__(self, pool: ProviderPool, rules: Rules) -> None:
+    """`secrets` are scrubbed from what a provider says, as are its settings' credentials."""
+
+    def __init__(self, pool: ProviderPool, rules: Rules, secrets: set[str]) -> None:
+        self._secrets = secrets
         self._pool = pool
         self._rules = rules
         self._alone = threading.Lock()
@@ -96,7 +102,19 @@ class Asker:
     def ask(self, build: Build, config: bytes, question: Question) -> Answer:
         """A crash fails every call in its process, so the question is then put again, alone."""
         answer = self._ask(build, config, question, alone=False)
-        return self._ask(build, config, question, alone=True) if answer.crashed else answer
+        if answer.crashed:
+            answer = self._ask(build, config, question, alone=True)
+        return self._scrubbed(answer, build, config) if answer.result.errors else answer
+
+    def _scrubbed(self, answer: Answer, build: Build, config: bytes) -> Answer:
+        block = self._pool.schemas(build).provider.block
+        settings = Typed(block.type, block.codec.decode(config))
+        secrets = self._secrets | texts_at(settings.value, credential_paths(block, settings))
+        errors = tuple(
+            replace(one, summary=hide(one.summary, secrets), detail=hide(one.detail, secrets))
+            for one in answer.result.errors
+        )
+        return answer._replace(result=replace(answer.result, diagnostics=errors))
 
     def _ask(self, build: Build, config: bytes, question: Question, *, alone: bool) -> Answer:
         subject, schemas = question.applied.subject, self._pool.schemas(build)
@@ -156,6 +174,8 @@ def _job(build: Build, schema: Schema, question: Question) -> DiffJob:
 
 
 def _recorded_answer(question: Question, schema: Schema) -> bytes | None:
-    if question.read_data or question.applied.subject.mode != "data":
-        return None if question.read_data else b""
+    if question.read_data:
+        return None
+    if question.applied.subject.mode != "data":
+        return b""
     return schema.codec.encode(read_object(question.stored, schema).value)

@@ -93,7 +93,8 @@ def headline(counts: Mapping[str, int], causes: Iterable[OpenCause], candidate: 
     if not by_kind and candidate:
         text = f"{candidate} changes nothing in {_amount(total - skipped, True)}"
     elif not by_kind:
-        text = f"{_amount(total - skipped, False)} replayed with no finding"
+        closed = "open " * bool(counts.get("mismatched"))
+        text = f"{_amount(total - skipped, False)} replayed with no {closed}finding"
     elif candidate:
         (kind, count), *rest = by_kind.items()
         parts = [f"{count:,} of {whole} {PHRASES.get(kind, kind)}{suffix}"]

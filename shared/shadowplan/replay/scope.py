@@ -1,8 +1,6 @@
 """Which instances a shadow looks at, and which of their differences it ignores."""
 
 import hashlib
-from collections.abc import Iterable
-from fnmatch import fnmatchcase
 
 from shadowplan.errors import InputError
 from shadowplan.journal.keys import split_instance_id
@@ -11,6 +9,7 @@ from shadowplan.providers.mirror import checked_source
 from shadowplan.providers.versions import is_version
 from shadowplan.replay.settings import ShadowSettings
 from shadowplan.stack.addresses import parse_address
+from shadowplan.values.globs import matches
 from shadowplan.values.paths import covers, parse_pattern
 from shadowplan.values.types import Path
 
@@ -44,7 +43,7 @@ class Scope:
     def ignoring(self, subject: Subject, path: Path) -> str:
         """The rule that ignores a difference, as it is reported, or nothing."""
         for pattern, rule in self._ignored:
-            here = matches(subject.stack, [rule.stack]) and matches(subject.type, [rule.type])
+            here = matches(subject.stack, rule.stack) and matches(subject.type, rule.type)
             if here and covers(pattern, path):
                 return f"{rule.path}: {rule.reason}"
         return ""
@@ -57,10 +56,6 @@ def parse_candidate(written: str) -> tuple[str, str]:
             f"{written!r} does not name a candidate. Write it like hashicorp/random@3.9.0."
         )
     return checked_source(source), version
-
-
-def matches(name: str, patterns: Iterable[str]) -> bool:
-    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def type_of(address: str) -> str:

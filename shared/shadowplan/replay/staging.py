@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 from shadowplan.errors import InputError
 from shadowplan.journal.events import ProviderSetup
 from shadowplan.replay.recoding import recode
-from shadowplan.replay.scope import matches
 from shadowplan.replay.settings import ProviderOverride
 from shadowplan.stack.decode import decode_settings
 from shadowplan.values.blocks import empty_object, map_objects
+from shadowplan.values.globs import matches
 from shadowplan.values.paths import lookup, replace_at
 from shadowplan.values.schema import Block, Nested
 from shadowplan.values.sources import short_source
@@ -52,12 +52,17 @@ class Staging:
                     "set. Set it, or remove it from from_environment."
                 )
 
+    @property
+    def secrets(self) -> set[str]:
+        named = (variable for one in self._overrides for variable in one.from_environment.values())
+        return {self._environ[variable] for variable in named}
+
     def chosen(self, stack: str, alias: str) -> tuple[int, ...]:
         """Which overrides apply. With the setup, this is all that a configuration depends on."""
         return tuple(
             index
             for index, one in enumerate(self._overrides)
-            if matches(stack, [one.stack]) and matches(alias, [one.alias])
+            if matches(stack, one.stack) and matches(alias, one.alias)
         )
 
     def stage(self, setup: ProviderSetup, block: Block, chosen: Sequence[int]) -> Staged:

@@ -1,6 +1,10 @@
 """`shadowplan replay` and `shadowplan export`."""
 
 import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +19,7 @@ from shadowplan.replay import exports
 from shadowplan.replay.findings import Findings, Group
 from shadowplan.replay.once import replay_once
 from shadowplan.replay.records import JournalRecords, Records
-from shadowplan.replay.report import Report
+from shadowplan.replay.report import Report, tally
 from shadowplan.replay.scope import Scope
 from shadowplan.settings import EMBEDDED_FOLDER, Settings, load_settings
 from shadowplan_workers.alerting.outbox import Outbox
@@ -24,6 +28,7 @@ from shadowplan_workers.cli.terminal import print_json, say, say_lines
 from shadowplan_workers.shadow.groups import describe_group
 from shadowplan_workers.shadow.once import publish
 
+_COUNTER_SECONDS = 0.25
 _LIMIT = re.compile(r"[0-9]{1,18}|[0-9]{1,3}(\.[0-9]{1,9})?%")
 
 
@@ -92,11 +97,31 @@ def export(file: Path, own_key: bool, **options: Any) -> None:
 
 def _report(records: Records, settings: Settings, group: Group, job: str) -> Report:
     report = Report(group.candidate)
-    for verdict in replay_once(records, settings, job):
-        report.add(verdict)
+    with _counter() as show:
+        for verdict in replay_once(records, settings, job):
+            report.add(verdict)
+            show(report)
     if group.scope and not job:
         report.warnings.add(f"This covers only {group.scope}.")
     return report
+
+
+@contextmanager
+def _counter() -> Iterator[Callable[[Report], None]]:
+    """A running tally on a terminal, which is wiped before the report."""
+    on_terminal, due = sys.stderr.isatty(), time.monotonic() + _COUNTER_SECONDS
+
+    def show(report: Report) -> None:
+        nonlocal due
+        if on_terminal and time.monotonic() >= due:
+            click.echo(f"\r{tally(report.counts)}..", nl=False, err=True)
+            due = time.monotonic() + _COUNTER_SECONDS
+
+    try:
+        yield show
+    finally:
+        if on_terminal:
+            click.echo("\r\x1b[K", nl=False, err=True)
 
 
 def _show(report: Report, group: Group, max_skipped: str | None, as_json: bool) -> int:

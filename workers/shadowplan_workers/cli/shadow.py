@@ -1,8 +1,5 @@
 """`shadowplan shadow` and `shadowplan groups`."""
 
-import logging
-import signal
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +15,9 @@ from shadowplan.replay.report import cause_lines, headline, tally
 from shadowplan.settings import load_settings
 from shadowplan_workers.cli.shadow_options import comparison_options, filter_options, with_options
 from shadowplan_workers.cli.terminal import print_json, say, say_lines
+from shadowplan_workers.logs import configure_logs
 from shadowplan_workers.shadow import groups as known
+from shadowplan_workers.signals import stop_on_signal
 
 _start_option = click.option(
     "--start",
@@ -36,15 +35,8 @@ def shadow(**options: Any) -> None:
     """Replay jobs as they end, or try a candidate provider on each instance as it changes."""
     from shadowplan_workers.shadow.consumer import open_shadow
 
-    settings, stop = with_options(load_settings(), options), threading.Event()
-    logging.basicConfig(level=settings.log_level.upper(), format="%(asctime)s %(message)s")
-
-    def drain(number: int, _: object) -> None:
-        stop.set()
-        signal.signal(number, signal.SIG_DFL)  # A second signal does not wait.
-
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, drain)
+    settings, stop = with_options(load_settings(), options), stop_on_signal()
+    configure_logs(settings.log_level)
     with open_journal(settings) as access, open_shadow(access.journal, access.settings) as running:
         running.run(stop)
 

@@ -48,7 +48,7 @@ class Story:
         say("To try an upgrade on Terraform code of your own, see `shadowplan record --help`.")
 
     def _install(self) -> None:
-        self._heading("Install released Terraform providers from conda-forge.")
+        self._heading("Install released Terraform providers from conda-forge. They are cached.")
         for name, versions in _PROVIDERS.items():
             for version in versions:
                 install_provider(f"hashicorp/{name}", version, load_settings().install_dir)

@@ -134,7 +134,10 @@ class Shadow:
             what = verdict.cause.title if verdict.findings else verdict.reason
             if verdict.outcome != "ignored" and what not in self._logged:
                 self._logged.add(what)
-                log.warning("%s is %s: %s.", ascii(verdict.id), verdict.outcome, what)
+                ids = {"group": self.group.name, "instance": verdict.instance, "job": verdict.id}
+                log.warning(
+                    "%s: %s. Others like it are only counted.", verdict.outcome, what, extra=ids
+                )
 
     def _tick(self) -> None:
         name = self.group.name
