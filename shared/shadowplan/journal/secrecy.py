@@ -59,8 +59,8 @@ def _credentials(value: Value, path: Path, marked: frozenset[Path]) -> Iterator[
         found = [
             p for step, one in children(inner) for p in _credentials(one, (*path, step), marked)
         ]
-        # A digest reorders a set, so nothing inside one has a lasting path.
-        yield from [path] if found and isinstance(inner, ValueSet) else found
+        # A digest reorders a set, so only a lone element has a lasting path.
+        yield from [path] if found and isinstance(inner, ValueSet) and len(inner) > 1 else found
 
 
 def digested(value: Value, paths: Iterable[Path], keyring: Keyring) -> Value:

@@ -24,6 +24,8 @@ from shadowplan.runs.claims import Claim, Claims, Ending, Lease
 from shadowplan.runs.spool import Spool
 from shadowplan.values import exact_json
 
+REDIS_AWAY = (redis.ConnectionError, redis.TimeoutError, redis.OutOfMemoryError)
+
 log = logging.getLogger(__name__)
 
 
@@ -34,6 +36,7 @@ class Courier:
         self._claims = claims
         self._journal = claims.journal
         self._in_memory: list[tuple[Lease, Ending]] = []
+        self._expendable: list[tuple[Lease, Ending]] = []  # Their jobs could simply run again.
         self._delivering = threading.Lock()
 
     @property
@@ -47,9 +50,13 @@ class Courier:
         try:
             return self._end(lease, ending, head, then)
         except Exception as error:
-            if not ending.intended:
+            if ending.intended:
+                self._keep(lease, ending)
+            elif isinstance(error, REDIS_AWAY):
+                self._expendable.append((lease, ending))
+                self.waiting[lease.token] = lease
+            else:
                 raise  # Nothing is at stake: the lease runs out, and the job runs again.
-            self._keep(lease, ending)
             if not isinstance(error, redis.RedisError):
                 raise
             return None
@@ -77,10 +84,24 @@ class Courier:
             for entry in [entry for entry in self._in_memory.copy() if delivered(entry)]:
                 self._in_memory.remove(entry)
             self.spool.drain(delivered)
+            self._deliver_expendable()
             if failures:
                 raise failures[0]
             for token in waiting:  # Also those that another worker found in the folder.
                 self.waiting.pop(token, None)
+
+    def _deliver_expendable(self) -> None:
+        while self._expendable:
+            lease, ending = self._expendable[0]
+            try:
+                self._end(lease, ending)
+            except redis.OutOfMemoryError:
+                raise
+            except Exception:
+                self._journal.redis.ping()
+                log.warning("Redis refused a job's end, so it will run again.", exc_info=True)
+            self.waiting.pop(lease.token, None)
+            del self._expendable[0]
 
     def _move_to_disk(self) -> None:
         with suppress(OSError):

@@ -23,7 +23,8 @@ from shadowplan.runs import applies, closing, diffs, reads
 from shadowplan.runs.attempt import Attempt, CutShort, Services, internal_error
 from shadowplan.runs.broker import Broker
 from shadowplan.runs.claims import Claim, Claims, Ending, Lease
-from shadowplan.runs.delivery import Courier
+from shadowplan.runs.delivery import REDIS_AWAY, Courier
+from shadowplan.runs.interruptions import MAX_INTERRUPTIONS
 from shadowplan.runs.messages import with_output
 from shadowplan.runs.metrics import Metrics
 from shadowplan.runs.model import failure_report
@@ -97,7 +98,9 @@ class Runner:
             return _JOBS[claim.job.operation](attempt), attempt.head
         except CutShort as cut:
             return cut.ending, None
-        except redis.RedisError:
+        except redis.RedisError as error:
+            if isinstance(error, REDIS_AWAY) and claim.interruptions < MAX_INTERRUPTIONS:
+                return Ending(status="retry", interrupted=True), None
             raise
         except ShadowplanError as error:
             problem = with_output(error) if isinstance(error, CallFailed) else error

@@ -1,0 +1,275 @@
+"""Seeded random faults over thousands of creates: `python -m tests.faults.soak`.
+
+Two workers and a shadow reach a durable Redis through a proxy. Each fault waits until some create
+has reached a chosen step, holds it there, and strikes; other creates are wherever they happen to
+be. Stacks are applied again until none has anything left to create. The seed fixes the faults and
+their steps, and not the timing. It passes if no object was created twice, and each is in state or
+listed as outcome unknown; then every doubt is resolved, and all must exist exactly once.
+"""
+
+import argparse
+import json
+import os
+import random
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import suppress
+
+from shadowplan.runs import claims
+from shadowplan.runs.broker import Broker, Wake
+from shadowplan.runs.model import QUEUES
+from tests.faults.proxy import Proxy
+from tests.faults.rig import Rig, kill, pause, providers, resume
+from tests.faults.rigged import ANY_STACK, STEPS
+from tests.support.api import Api
+from tests.support.replayed import replay_everything
+from tests.support.waiting import until
+
+LEASE_SECONDS = 1.0
+STALL_SECONDS = 120
+_BUG = '"level": "error", "logger": "shadowplan_workers.worker"'
+
+
+class Soak:
+    def __init__(self, rig, proxy, seed):
+        self.rig, self.api, self.proxy = rig, rig.api, proxy
+        self.random = random.Random(seed)
+        self.struck = Counter()
+        self.stacks = {}  # Name -> its files.
+        self.runs = []
+        self.paused = {}  # Worker -> when to resume it.
+        self.workers = [self._start("worker") for _ in range(2)]
+        self.shadow = self._start("shadow")
+
+    def strike(self, size):
+        """Start a stack of `size` creates, and do one harm when a create reaches some step."""
+        fault = self.random.choice(FAULTS)
+        step = self.random.choice([*STEPS, "calling"])
+        self._tend()
+        if step == "calling":
+            trap = self.api.hold("create", after=True, times=1)
+        else:
+            trap = self.rig.trap(ANY_STACK, "create", step)
+        self.add_stack(size)
+        deadline = time.monotonic() + STALL_SECONDS
+        while not (reached := self._reached(trap)):
+            assert time.monotonic() < deadline, f"no create reached {step}"
+            time.sleep(0.01)
+            self._tend()
+            if not self._is_busy():
+                self.add_stack(size)  # An earlier fault left these creates in doubt.
+        worker = next((one for one in self.workers if one.pid == reached), None)
+        fault(self, worker or self.workers[self.struck.total() % 2], trap.open)
+        trap.open()
+        self.api.reset_rules()
+        self.struck[fault.__name__] += 1
+
+    def add_stack(self, size):
+        name = f"s{len(self.stacks)}"
+        files = self.stacks[name] = self.api.stack()
+        resource = self.api.resource(name + "-${count.index}") | {"count": size}
+        files["resource"] = {"restapi_object": {"many": resource}}
+        self.runs.append(self.rig.client.apply(files, stack=name))
+
+    def kill_worker(self, worker, _):
+        self.paused.pop(worker, None)
+        kill(worker)
+        self.workers[self.workers.index(worker)] = self._start("worker")
+
+    def kill_provider(self, worker, _):
+        for pid in providers(worker) or [pid for one in self.workers for pid in providers(one)]:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+    def kill_shadow(self, *_):
+        kill(self.shadow)
+        self.shadow = self._start("shadow")
+
+    def kill_redis(self, _, release):
+        self.rig.redis.kill()
+        release()
+        time.sleep(0.3)
+        self.rig.redis.start()
+
+    def fill_redis(self, _, release):
+        self.rig.redis.client.config_set("maxmemory", 1)
+        release()
+        time.sleep(0.3)
+        self.rig.redis.client.config_set("maxmemory", 0)
+
+    def pause_worker(self, worker, _):
+        pause(worker)
+        self.paused[worker] = time.monotonic() + 2.5 * LEASE_SECONDS
+
+    def cut_connections(self, *_):
+        self.proxy.cut()
+
+    def lose_replies(self, *_):
+        for script in (claims._CLAIM, claims._INTEND, claims._END):
+            self.proxy.lose_reply(script.sha, cut=True)
+
+    def drop_messages(self, _, release):
+        release()
+        for _ in range(50):
+            self.rig.redis.client.delete(*QUEUES)
+            time.sleep(0.002)
+
+    def repeat_messages(self, *_):
+        wakes = [Wake(run.id, queue, copies=3) for run in self.runs[-3:] for queue in QUEUES]
+        Broker(self.rig.store.redis).publish(wakes)
+
+    def settle(self):
+        """Wait for every run, and apply again wherever one failed."""
+        failed = self._await_runs()
+        self.runs = [self.rig.client.apply(self.stacks[name], stack=name) for name in failed]
+        self._await_runs()
+        until(lambda: not self.rig.spooled())
+
+    def resolve_all(self):
+        stacks = set()
+        for instance in self.rig.store.outcome_unknown():
+            stack, address = instance.split("/")
+            found = self.api.ids(_name(stack, address))
+            how = {"id": f"/objects/{found[0]}"} if found else {"absent": True}
+            self.runs.append(self.rig.client.resolve(address, stack=stack, **how))
+            stacks.add(stack)
+        self.runs += [self.rig.client.apply(self.stacks[name], stack=name) for name in stacks]
+        self._await_runs()
+
+    def audit(self):
+        store, in_state, wanted = self.rig.store, {}, set()
+        unknown = {_name(*instance.split("/")) for instance in store.outcome_unknown()}
+        for stack, files in self.stacks.items():
+            size = files["resource"]["restapi_object"]["many"]["count"]
+            wanted |= {f"{stack}-{index}" for index in range(size)}
+            for address, state in store.states(stack):
+                for one in state.objects.values():
+                    in_state[json.loads(one.attributes)["id"]] = _name(stack, address)
+        real = {id_: data["name"] for id_, data in self.api.objects.items()}
+        doubted = {id_ for id_, name in real.items() if name in unknown}
+        return {
+            "wanted": len(wanted),
+            "in state": len(in_state),
+            "outcome unknown": len(unknown),
+            "outcome unknown, and it exists": len(doubted),
+            "created twice": sum(count > 1 for count in self.api.creates.values()),
+            "lost": len(real.keys() - in_state.keys() - doubted),
+            "wrong in state": len(in_state.items() - real.items()),
+            "never created": len(wanted - unknown - set(real.values())),
+        }
+
+    def _start(self, command):
+        settings = {"journal_url": self.proxy.url, "lease_seconds": LEASE_SECONDS}
+        return self.rig.start(command, concurrency=3, **settings)
+
+    def _reached(self, trap):
+        if hasattr(trap, "holder"):
+            return trap.holder()
+        return trap.times == 0
+
+    def _is_busy(self):
+        return any(run.status in ("queued", "running") for run in self.runs[:-4:-1])
+
+    def _tend(self):
+        for worker, when in list(self.paused.items()):
+            if time.monotonic() > when:
+                resume(worker)
+                del self.paused[worker]
+        for process in (*self.workers, self.shadow):
+            if not process.is_alive():
+                self._restart(process)
+
+    def _restart(self, process):
+        """One that starts while Redis is away says so and exits. No other exit is allowed."""
+        said = process.log.read_text()
+        assert "Error: Redis at" in said and " serves " not in said, said
+        if process is self.shadow:
+            self.shadow = self._start("shadow")
+        else:
+            self.workers[self.workers.index(process)] = self._start("worker")
+
+    def _await_runs(self):
+        for run in self.runs:
+            until(
+                lambda run=run: self._tend() or run.status not in ("queued", "running"),
+                STALL_SECONDS,
+                f"{run} to end",
+            )
+        until(lambda: self._tend() or not self.paused)
+        return sorted({run.stack for run in self.runs if run.status != "succeeded"})
+
+
+FAULTS = [
+    Soak.kill_worker,
+    Soak.kill_worker,
+    Soak.kill_provider,
+    Soak.kill_shadow,
+    Soak.kill_redis,
+    Soak.fill_redis,
+    Soak.pause_worker,
+    Soak.cut_connections,
+    Soak.lose_replies,
+    Soak.drop_messages,
+    Soak.repeat_messages,
+]
+MUST_BE_NONE = ("created twice", "lost", "wrong in state", "never created")
+
+
+def _name(stack, address):
+    return f"{stack}-{address.partition('[')[2][:-1]}"
+
+
+def soak(folder, *, faults, creates, seed):
+    started = time.monotonic()
+    with Api() as api:
+        rig = Rig(folder, api)
+        try:
+            with Proxy(rig.redis.port) as proxy:
+                run = Soak(rig, proxy, seed)
+                for number in range(1, faults + 1):
+                    run.strike(-(-creates // faults))
+                    if number % 50 == 0:
+                        print(f"{number} faults, {api.creates.total()} creates", file=sys.stderr)
+                run.settle()
+                after_faults = run.audit()
+                run.resolve_all()
+                report = replay_everything(rig.store)
+                return {
+                    "seed": seed,
+                    "faults": dict(run.struck.most_common()),
+                    "after the faults": after_faults,
+                    "after resolving": run.audit(),
+                    "answers delivered from the spool": rig.logs().count("Delivered a"),
+                    "bugs logged": rig.logs().count(_BUG),
+                    "jobs that replay the same": report.counts["matched"],
+                    "seconds": round(time.monotonic() - started),
+                }
+        finally:
+            rig.close()
+
+
+def passed(figures):
+    first, last = figures["after the faults"], figures["after resolving"]
+    harmless = not any(audit[name] for audit in (first, last) for name in MUST_BE_NONE)
+    return harmless and last["in state"] == last["wanted"] and not figures["bugs logged"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--faults", type=int, default=500)
+    parser.add_argument("--creates", type=int, default=5000)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--keep", metavar="FOLDER", help="Keep the logs and Redis's files here.")
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = os.path.abspath(given.keep or scratch)
+        figures = soak(folder, faults=given.faults, creates=given.creates, seed=given.seed)
+    print(json.dumps(figures, indent=2))
+    return 0 if passed(figures) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
