@@ -77,8 +77,8 @@ class Rig(Fleet):
         self._forked.append(process)
         return process
 
-    def worker(self, lease=3, **options):
-        process = self.start("worker", lease_seconds=lease, **options)
+    def worker(self, lease=3, queues="diff,apply,refresh", **options):
+        process = self.start("worker", "--queues", queues, lease_seconds=lease, **options)
 
         def is_serving():
             assert process.is_alive(), process.log.read_text()

@@ -21,6 +21,7 @@ from contextlib import suppress
 from shadowplan.runs import claims
 from shadowplan.runs.broker import Broker, Wake
 from shadowplan.runs.model import QUEUES
+from shadowplan.runs.store import list_runs
 from tests.faults.proxy import Proxy
 from tests.faults.rig import Rig, kill, pause, providers, resume
 from tests.faults.rigged import ANY_STACK, STEPS
@@ -30,6 +31,7 @@ from tests.support.waiting import until
 
 LEASE_SECONDS = 1.0
 STALL_SECONDS = 120
+OPEN_RUNS = 6
 _BUG = '"level": "error", "logger": "shadowplan_workers.worker"'
 
 
@@ -48,7 +50,8 @@ class Soak:
         """Start a stack of `size` creates, and do one harm when a create reaches some step."""
         fault = self.random.choice(FAULTS)
         step = self.random.choice([*STEPS, "calling"])
-        self._tend()
+        # Or the faults would all be over while most creates were still waiting.
+        until(lambda: self._tend() or self._open_runs() < OPEN_RUNS, STALL_SECONDS, "runs to end")
         if step == "calling":
             trap = self.api.hold("create", after=True, times=1)
         else:
@@ -57,9 +60,9 @@ class Soak:
         deadline = time.monotonic() + STALL_SECONDS
         while not (reached := self._reached(trap)):
             assert time.monotonic() < deadline, f"no create reached {step}"
-            time.sleep(0.01)
+            time.sleep(0.02)
             self._tend()
-            if not self._is_busy():
+            if not self._open_runs() and not self._reached(trap):
                 self.add_stack(size)  # An earlier fault left these creates in doubt.
         worker = next((one for one in self.workers if one.pid == reached), None)
         fault(self, worker or self.workers[self.struck.total() % 2], trap.open)
@@ -170,8 +173,8 @@ class Soak:
             return trap.holder()
         return trap.times == 0
 
-    def _is_busy(self):
-        return any(run.status in ("queued", "running") for run in self.runs[:-4:-1])
+    def _open_runs(self):
+        return len(list_runs(self.rig.store.redis, "open"))
 
     def _tend(self):
         for worker, when in list(self.paused.items()):
@@ -232,7 +235,11 @@ def soak(folder, *, faults, creates, seed):
                 for number in range(1, faults + 1):
                     run.strike(-(-creates // faults))
                     if number % 50 == 0:
-                        print(f"{number} faults, {api.creates.total()} creates", file=sys.stderr)
+                        print(
+                            f"{number} faults, {api.creates.total()} creates",
+                            file=sys.stderr,
+                            flush=True,
+                        )
                 run.settle()
                 after_faults = run.audit()
                 run.resolve_all()

@@ -34,6 +34,9 @@ def halt_everywhere(rig):
     for run in [rig.apply(stack, size=1) for stack in existing]:
         run.wait()
     runs, traps = {}, []
+    # Another thread may take a halted run further, and must not get as far as its call.
+    early = [f"{operation}-{step}" for operation, step in RUN_STEPS if operation != "finish"]
+    backstops = [rig.trap(stack, "create", "claimed") for stack in early]
     changes = [(change, step) for change in ("create", "update", "delete") for step in CALL_STEPS]
     for operation, step in RUN_STEPS + changes:
         stack = f"{operation}-{step}"
@@ -42,7 +45,7 @@ def halt_everywhere(rig):
         runs[stack] = rig.client.destroy(stack=stack) if deleting else rig.apply(stack, size=2)
     for trap in traps:
         trap.wait()
-    return runs, traps
+    return runs, traps + backstops
 
 
 def check(rig, runs, **doubted):

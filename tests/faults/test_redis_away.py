@@ -21,7 +21,9 @@ def fill(rig, full=True):
 
 def test_workers_and_shadows_outlive_a_restart_with_a_long_create_in_flight(rig):
     # With every thread taken, the consumer holds messages, which is when Celery 5.7 exits.
-    worker, shadow = rig.worker(NEVER, concurrency=2), rig.start("shadow")
+    no_spare_threads = {"shadowplan_workers.tasks.jobs._WAITING_THREADS": 0}
+    worker = rig.worker(NEVER, "apply", concurrency=2, constants=no_spare_threads)
+    planner, shadow = rig.worker(NEVER, "diff"), rig.start("shadow")
     gate, long = rig.api.hold("create", "long"), rig.apply("long")
     gate.wait()
     findings = Findings(rig.store.redis, rig.store.keyring)
@@ -29,8 +31,8 @@ def test_workers_and_shadows_outlive_a_restart_with_a_long_create_in_flight(rig)
     second = rig.api.hold("create", "second")
     other = rig.apply("second")
     second.wait()
-    Broker(rig.store.redis).publish([Wake(long.id, "apply", copies=40)])
-    until(lambda: rig.redis.client.hlen("unacked"))
+    Broker(rig.store.redis).publish([Wake(long.id, "apply", copies=1)])
+    until(lambda: rig.redis.client.hlen("unacked") == 1)
     rig.redis.kill()
     until(lambda: "cannot be reached" in worker.log.read_text())
     rig.redis.start()
@@ -40,7 +42,8 @@ def test_workers_and_shadows_outlive_a_restart_with_a_long_create_in_flight(rig)
     gate.open()
     assert rig.outcome(long) == MADE_ONCE
     until(lambda: findings.report("default").status.counts["matched"] == 6)
-    assert worker.is_alive() and shadow.is_alive()
+    assert "Unrecoverable error" in worker.log.read_text(), "Celery is mended: simplify app.py"
+    assert worker.is_alive() and planner.is_alive() and shadow.is_alive()
 
 
 def test_an_answer_that_a_full_redis_refuses_outlives_its_worker(rig, monkeypatch):
@@ -155,7 +158,9 @@ def test_recovery_goes_on_while_the_outboxs_redis_is_away(rig, proxy, sentry):
     sentry.wait_for(lambda: sentry.events)
 
 
-def test_messages_may_be_lost_repeated_or_nonsense(rig):
+def test_messages_may_be_lost_repeated_or_nonsense(rig, proxy):
+    proxy.refusing = True
+    rig.env["CELERY_BROKER_URL"] = proxy.url  # Celery would prefer it to our setting.
     lost = rig.apply("lost")
     assert rig.redis.client.delete(*QUEUES)
     worker, gate = rig.worker(), rig.api.hold("create", "repeated")

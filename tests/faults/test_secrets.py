@@ -159,7 +159,7 @@ def test_a_planted_secret_is_found_nowhere(rig, sentry, tmp_path):
         findings = Findings(rig.store.redis, keyring)
         until(lambda: all(one.counts["skipped"] for one in findings.groups() if one.alive))
         assert not findings.causes("staging") and until(lambda: findings.causes("trial"))
-        for kind in ("apply-failed", "outcome-unknown", "result"):
+        for kind in ("apply-failed", "outcome-unknown", "unreplayed-call"):
             sentry.wait_for(
                 lambda kind=kind: kind in {one["tags"]["kind"] for one in sentry.events}
             )
