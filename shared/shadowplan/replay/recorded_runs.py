@@ -24,7 +24,7 @@ from shadowplan.replay.comparison import Comparison
 from shadowplan.replay.recorded import RecordedProvider
 from shadowplan.values.schema import Schema
 
-# In the result of a job whose run failed before the tool was seen to accept the job's outcome.
+# In the result of each job of a failed run, unless the tool was seen to act on that result.
 RUN_FAILED = Diagnostic(
     severity="warning", origin="input", summary="The recorded run failed or was cancelled"
 )

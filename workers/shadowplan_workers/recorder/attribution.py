@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cache, partial
 
 from shadowplan.lifecycle.jobs import Mode
-from shadowplan.stack.addresses import Address
+from shadowplan.stack.addresses import Address, ProviderRef
 from shadowplan.stack.tfstate import StateInstance
 from shadowplan.values.sources import short_source
+from shadowplan.values.value import Value, children
 from shadowplan_workers.recorder.calls import Calls
 from shadowplan_workers.recorder.evidence import Entry, Evidence
 from shadowplan_workers.recorder.naming import Naming
@@ -29,7 +31,31 @@ class _Said:
 
 
 def attribute(calls: Calls, evidence: Evidence) -> Attribution:
-    found, dealer = Attribution(), Dealer()
+    dealer = Dealer(cache(partial(_declared_settings, calls, evidence)))
+    found = _attribute(calls, evidence, dealer)
+    # A later type may have shown which alias is which.
+    ambiguous = any(trail.ambiguous for trail in found.trails)
+    return _attribute(calls, evidence, dealer) if ambiguous else found
+
+
+def _declared_settings(calls: Calls, evidence: Evidence, provider: ProviderRef) -> set[bytes]:
+    """Those of the configs seen that agree with what the provider's block has in plain strings."""
+    literals = evidence.declarations.provider_literals(provider)
+    return {
+        settings
+        for source, seen in calls.settings.items()
+        if literals and source in calls.schemas and short_source(source) == provider.identity[0]
+        for settings in seen
+        if literals.items() <= _strings(calls.schemas[source].provider.codec.decode(settings))
+    }
+
+
+def _strings(config: Value) -> set[tuple[str, str]]:
+    return {(str(name), one) for name, one in children(config) if isinstance(one, str)}
+
+
+def _attribute(calls: Calls, evidence: Evidence, dealer: Dealer) -> Attribution:
+    found = Attribution()
     for (source, mode, name), said in _by_type(calls, evidence).items():
         kind = calls.kind(source, mode, name)
         if not kind:
@@ -42,6 +68,7 @@ def attribute(calls: Calls, evidence: Evidence) -> Attribution:
         trails = naming.resources(said.before, said.entries, said.after)
         for trail in trails:
             assert trail.address
+            trail.settled = evidence.succeeded and evidence.applies
             trail.declared = evidence.declarations.resource(trail.address, kind.schema.block.type)
         Plans(kind, evidence, dealer, trails).find(naming.writes)
         found.trails += trails
@@ -64,7 +91,7 @@ def _by_type(calls: Calls, evidence: Evidence) -> dict[tuple[str, Mode, str], _S
     for one in evidence.before.instances:
         about(one.provider.source, one.address).before.append(one)
     for entry in evidence.plan or ():
-        about(entry.source, entry.address).entries.append(entry)
+        about(entry.provider.source, entry.address).entries.append(entry)
     for one in evidence.after.instances if evidence.after else ():
         about(one.provider.source, one.address).after.append(one)
     return found

@@ -135,6 +135,7 @@ class Seen:
 @dataclass
 class Calls:
     schemas: dict[str, ProviderSchemas] = field(default_factory=dict)
+    settings: dict[str, set[bytes]] = field(default_factory=dict)  # By source.
     kinds: dict[tuple[str, Mode, str], Kind] = field(default_factory=dict)
 
     def kind(self, source: str, mode: Mode, name: str) -> Kind | None:
@@ -165,6 +166,7 @@ def read_calls(traffic: Traffic, *, only_applies: bool) -> Calls:
         mode: Mode = "data" if name in _ABOUT_DATA else "managed"
         if name == provider.CONFIGURE:
             settings[connection] = request.get("config", b"")
+            calls.settings.setdefault(connection.source, set()).add(settings[connection])
         elif kind := calls.kind(connection.source, mode, request.get("type_name", "")):
             call = _call(raw, request, decode(raw.method.response, message_in(raw.response)))
             applying = raw.started >= applying_from

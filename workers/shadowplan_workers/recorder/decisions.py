@@ -11,13 +11,12 @@ from shadowplan.values.paths import path_order
 from shadowplan.values.types import Path, TypeMismatch
 from shadowplan.values.value import Value, is_known
 from shadowplan_workers.recorder.calls import Kind, Seen
-from shadowplan_workers.recorder.evidence import Evidence
 from shadowplan_workers.recorder.trails import Trail
 
 UNPROMPTED = ("replace_by_request", "replace_by_triggers")
 
 
-def decided_change(trail: Trail, evidence: Evidence, lifecycle: Lifecycle) -> Change:
+def decided_change(trail: Trail, lifecycle: Lifecycle) -> Change:
     """For a trail whose first plan is known, and succeeded."""
     first, block = trail.plan, trail.kind.schema.block
     assert first
@@ -27,7 +26,7 @@ def decided_change(trail: Trail, evidence: Evidence, lifecycle: Lifecycle) -> Ch
         planned = restore_ignored(block, lifecycle, prior=prior, planned=planned)
     asked = map(tuple, first.response.get("requires_replace", ()) if trail.replan else ())
     paths, _ = filter_replace_paths(block, asked, prior=prior, planned=planned)
-    action = _action(trail, evidence, prior=prior, planned=planned)
+    action = _action(trail, prior=prior, planned=planned)
     after = last.value("planned_state") if trail.replan else planned
     return Change(
         action=action,
@@ -39,7 +38,7 @@ def decided_change(trail: Trail, evidence: Evidence, lifecycle: Lifecycle) -> Ch
     )
 
 
-def _action(trail: Trail, evidence: Evidence, *, prior: Value, planned: Value) -> Action:
+def _action(trail: Trail, *, prior: Value, planned: Value) -> Action:
     if trail.entry and trail.entry.action:
         return trail.entry.action
     if planned is None:
@@ -50,8 +49,8 @@ def _action(trail: Trail, evidence: Evidence, *, prior: Value, planned: Value) -
         return "create"
     if trail.write or trail.final_plan:
         return "update"
-    finished = evidence.succeeded and evidence.after and not trail.ambiguous
-    return "no-op" if planned == prior or (finished and is_known(planned)) else "update"
+    passed_over = trail.settled and not trail.ambiguous and is_known(planned)
+    return "no-op" if planned == prior or passed_over else "update"
 
 
 def replacement(trail: Trail) -> Action:
@@ -80,7 +79,8 @@ def sensitive_paths(trail: Trail, seen: Seen) -> tuple[Path, ...]:
     """Of the config and planned value in a call. What the tool never wrote down counts as such."""
     if trail.entry:
         return _ordered(set(trail.entry.sensitive))
-    if trail.after and trail.write and trail.write.value("new_state") is not None:
+    written = trail.write and trail.write.value("new_state") is not None
+    if trail.after and (written or trail.settled):
         return marks_of(trail.after)
     unseen = unvouched(trail, seen.value("config"), trail.refreshed)
     return _ordered({*marks_of(trail.before), *marks_of(trail.after), *unseen})

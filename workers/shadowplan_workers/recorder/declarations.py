@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from shadowplan.errors import InputError
 from shadowplan.lifecycle.ignore_changes import check_pattern
 from shadowplan.lifecycle.jobs import Lifecycle
-from shadowplan.stack.addresses import Address
+from shadowplan.stack.addresses import Address, ProviderRef
 from shadowplan.values.paths import format_path
 from shadowplan.values.types import DYNAMIC, Step, Type
 from shadowplan_workers.recorder import hcl
@@ -31,6 +31,7 @@ _LABELS = {"resource": 2, "provider": 1, "variable": 1, "output": 1, "module": 1
 _REFERENCE = re.compile(r"\b(var|local) ?\. ?([\w-]+)")
 _MEMBER = re.compile(r"\. ?([\w-]+)")
 _SECRET_SOURCE = re.compile(r"\bephemeral ?\.|\bsensitive ?\(")
+_PLAIN_STRING = re.compile(r'"[^"{]*"')
 _NOT_LITERAL = re.compile(r"[A-Za-z_][\w-]* ?[.(\[]")
 
 
@@ -47,6 +48,7 @@ class Declarations:
             folders |= {one["Key"]: folder / one["Dir"] for one in manifest["Modules"]}
         parsed = {one: list(_read_module(one, tofu=tofu)) for one in set(folders.values())}
         self._blocks = [block for blocks in parsed.values() for block in blocks]
+        self._modules = {key: parsed[one] for key, one in folders.items()}
         self._resources: dict[tuple[str, ...], list[Body]] = {}
         self._declared: dict[tuple[str, ...], Declared] = {}
         for key, one in folders.items():
@@ -54,10 +56,22 @@ class Declarations:
                 self._resources.setdefault((key, *block.labels), []).append(block)
 
     def resource(self, address: Address, type_: Type) -> Declared:
-        key = (".".join(_MODULE_CALL.findall(address.module)), address.type, address.name)
+        key = (module_key(address.module), address.type, address.name)
         if key not in self._declared:
             self._declared[key] = _declared(self._resources.get(key, []), type_)
         return self._declared[key]
+
+    def provider_literals(self, provider: ProviderRef) -> dict[str, str]:
+        """The settings of a provider block that are plain strings."""
+        name = provider.source.rpartition("/")[2]
+        return {
+            setting: block.text(setting)
+            for block in self._modules.get(module_key(provider.module), ())
+            if (block.kind, block.labels, block.text("alias"))
+            == ("provider", (name,), provider.alias)
+            for setting, tokens in block.attributes.items()
+            if setting not in ("alias", "version") and _PLAIN_STRING.fullmatch("".join(tokens))
+        }
 
     def secret_settings(self, other_providers: set[str]) -> set[str]:
         """Names of attributes, at any depth, in every provider block but those named."""
@@ -86,6 +100,11 @@ class Declarations:
         }:
             names |= more
         return names
+
+
+def module_key(module: str) -> str:
+    """`module.a["x"].module.b` is `a.b`."""
+    return ".".join(_MODULE_CALL.findall(module))
 
 
 def _is_secret(tokens: list[str], names: set[str]) -> bool:

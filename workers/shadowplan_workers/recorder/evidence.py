@@ -1,16 +1,16 @@
 """What the tool itself says about a run: its state before and after, and its plan."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from shadowplan.lifecycle.jobs import Action
-from shadowplan.stack.addresses import Address
+from shadowplan.stack.addresses import Address, ProviderRef
 from shadowplan.stack.tfstate import StateFile, read_state
 from shadowplan.values import exact_json
 from shadowplan.values.types import Path
 from shadowplan.values.value import UNKNOWN, Unknown, Value, ValueSet, bare, children, text
-from shadowplan_workers.recorder.declarations import Declarations
+from shadowplan_workers.recorder.declarations import Declarations, module_key
 from shadowplan_workers.recorder.matching import likeness
 
 _ACTIONS: dict[tuple[str, ...], Action] = {
@@ -30,7 +30,7 @@ class Entry:
     """One object in a plan. Its values are plain JSON, with UNKNOWN put back."""
 
     address: Address
-    source: str
+    provider: ProviderRef
     after: Any
     sensitive: tuple[Path, ...]
     action: Action | None = None  # None if it is only forgotten, or is a data source's answer.
@@ -49,6 +49,7 @@ class Evidence:
     plan: list[Entry] | None  # None for an apply that made its own plan, which it never saves.
     declarations: Declarations
     succeeded: bool = True
+    applies: bool = False  # It was to carry out whatever it planned.
     destroys: bool = False
     replaced: frozenset[str] = frozenset()  # The addresses after -replace.
 
@@ -61,7 +62,27 @@ def read_plan(content: bytes) -> list[Entry]:
     plan = exact_json.loads(content)
     changes = [_entry(one) for one in plan.get("resource_changes", ()) if one["mode"] == "managed"]
     root = plan.get("prior_state", {}).get("values", {}).get("root_module", {})
-    return changes + list(_answers(root))
+    configuration = plan.get("configuration", {})
+    keys = dict(_provider_keys(configuration.get("root_module", {}), ()))
+
+    def with_alias(entry: Entry) -> Entry:
+        address = entry.address
+        key = keys.get((module_key(address.module), address.mode, address.type, address.name))
+        block = configuration.get("provider_config", {}).get(key, {})
+        alias, module = block.get("alias", ""), block.get("module_address", "")
+        return replace(entry, provider=ProviderRef(entry.provider.source, alias, module))
+
+    return [with_alias(entry) for entry in (*changes, *_answers(root))]
+
+
+def _provider_keys(module: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
+    for raw in module.get("resources", ()):
+        yield (
+            (".".join(path), raw["mode"], raw["type"], raw["name"]),
+            raw.get("provider_config_key"),
+        )
+    for name, call in module.get("module_calls", {}).items():
+        yield from _provider_keys(call.get("module", {}), (*path, name))
 
 
 def agrees(written: Any, value: Value, *, later: bool = False) -> bool:
@@ -83,7 +104,7 @@ def _entry(raw: dict[str, Any]) -> Entry:
     change = raw["change"]
     return Entry(
         address=_address(raw, raw.get("module_address", "")),
-        source=raw["provider_name"],
+        provider=ProviderRef(raw["provider_name"]),
         action=_ACTIONS.get(tuple(change["actions"])),
         reason=raw.get("action_reason", ""),
         previous=raw.get("previous_address", ""),
@@ -101,7 +122,7 @@ def _answers(module: dict[str, Any]) -> Iterator[Entry]:
         if raw["mode"] == "data":
             yield Entry(
                 address=_address(raw, module.get("address", "")),
-                source=raw["provider_name"],
+                provider=ProviderRef(raw["provider_name"]),
                 after=raw.get("values"),
                 sensitive=tuple(_flagged(raw.get("sensitive_values"), ())),
             )

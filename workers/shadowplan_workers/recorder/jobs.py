@@ -144,7 +144,7 @@ class Jobs:
         if not plan.failed and not (trail.replan and trail.replan.failed):
             if plan.value("prior_state") is not None and trail.to_be_created and not trail.replan:
                 return Step(job, [one for one in (*loading, plan) if one], failure=CUT_SHORT)
-            self._change = decisions.decided_change(trail, self._evidence, job.lifecycle)
+            self._change = decisions.decided_change(trail, job.lifecycle)
         calls = [*loading, self._kind.validation(original), plan, trail.replan]
         step = self._step(job, calls, replace(result, change=self._change))
         edited = trail.exists and trail.ignored_names() and not (trail.replan or trail.original)

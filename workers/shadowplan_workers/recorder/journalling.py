@@ -145,9 +145,8 @@ def _events(
         sensitive = holds_sensitive_value(event, trail.kind.schema)
         if trail.slot == CURRENT:
             applied = applied_after(event, step, applied)
-        inherited = bool(state.secret and applied and not (event.job and step.faithful))
-        kept = bool(applied and applied.config and getattr(event.job, "config", None) is None)
-        secret |= sensitive or inherited or (kept and state.secret)
+        carried = applied and applied.config not in (None, getattr(event.job, "config", None))
+        secret |= sensitive or bool(carried and state.secret)
         last = position == len(instance.steps)
         objects = _patch(state, instance.objects) if last else step.objects
         if last or objects:

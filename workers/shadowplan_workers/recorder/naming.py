@@ -62,7 +62,7 @@ class Naming:
         for one in after:
             trails[one.address].after = one.current
         for entry in entries:
-            fresh = Trail(self._kind, entry.address, ProviderRef(entry.source))
+            fresh = Trail(self._kind, entry.address, entry.provider)
             trails.setdefault(entry.address, fresh).entry = entry
         reads = Pool(self._kind.made(READ_DATA), lambda one: one.likeness("state"))
 
@@ -121,7 +121,7 @@ class Naming:
                 free = (one for one in imported if not one.entry)
                 trail = next((one for one in free if likeness(one.refreshed) == same), None)
             if not trail:
-                trail = Trail(self._kind, None, ProviderRef(entry.source), entry.deposed)
+                trail = Trail(self._kind, None, entry.provider, entry.deposed)
                 self._trails.append(trail)
             trail.address, trail.entry = entry.address, entry
 

@@ -158,7 +158,7 @@ class Plans:
 
     def _find_originals(self) -> None:
         """Under ignore_changes, only a validation shows the config as it was written."""
-        plans = {one: one.plan for one in self.trails if one.plan}
+        plans = {one: one.plan for one in self.trails if one.plan and one.plan.value("config")}
         ignoring = {one: names for one in plans if one.exists and (names := one.ignored_names())}
         if not ignoring:
             return

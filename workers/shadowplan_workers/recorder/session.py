@@ -106,8 +106,8 @@ class _Session:
         """Nothing if the tool never came to use a provider."""
         traffic = self._proxy.traffic()
         if self._before is None or not traffic.schema_calls:
-            if self._tool.backend.get("type") in _REMOTE_BACKENDS and not status:
-                raise InputError("It ran remotely, and so did its providers.")
+            if not status:
+                raise InputError("The tool used no provider on this machine.")
             return None
         succeeded = status == 0 or (status == 2 and self._command.flag("detailed-exitcode"))
         evidence = _meanwhile(lambda: self._evidence(succeeded=succeeded))
@@ -145,6 +145,8 @@ class _Session:
         remote = self._tool.backend.get("type") in _REMOTE_BACKENDS
         if self._plan_path or remote or command.value("generate-config-out"):
             return
+        if not self._tool.can_enter(f"/proc/{os.getpid()}/fd"):
+            return
         memory = os.memfd_create("plan")
         self._cleanup.callback(os.close, memory)
         self._plan_path = f"/proc/{os.getpid()}/fd/{memory}"
@@ -165,9 +167,9 @@ class _Session:
         self._before = self._tool.state(after=False)
 
     def _load(self) -> None:
+        import_module(f"{__package__}.journalling")
         self._declarations = _meanwhile(self._read_declarations)
         self._access = _meanwhile(self._open_journal)
-        import_module(f"{__package__}.journalling")
 
     def _read_declarations(self) -> "Declarations":
         from shadowplan_workers.recorder.declarations import Declarations
@@ -183,6 +185,8 @@ class _Session:
 
     def _reach(self) -> "Access":
         """A run can be long enough for Redis to have gone, or to have come back."""
+        if not self._access.done():
+            return self._access.result()
         with suppress(Exception):
             access = self._access.result()
             access.journal.redis.ping()
@@ -203,6 +207,7 @@ class _Session:
             plan=None if plan is None else read_plan(plan),
             declarations=self._declarations.result(),
             succeeded=succeeded,
+            applies=command.verb in ("apply", "destroy") and not command.flag("refresh-only"),
             destroys=command.destroys,
             replaced=frozenset(command.values("replace")),
         )

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,6 +20,7 @@ DEFAULT_WORKSPACE = "default"
 
 _REQUIREMENT = re.compile(r"provider\[([^]]+)\] +(\S.*)")
 _ENCRYPTED = re.compile(rb'"encrypted_data"\s*:\s*"[^"]*"\s*,\s*"encryption_version"')
+_DOCUMENT = re.compile(rb"^\{(?:[^\n]*\}$|\n.*?^\})", re.MULTILINE | re.DOTALL)
 _SECONDS = 600
 
 
@@ -61,10 +63,17 @@ class Tool:
             content = path.read_bytes() if path.exists() else b""
             if not _ENCRYPTED.search(content):
                 return content
-        return self._ask("state", "pull")
+        return _document(self._ask("state", "pull"))
 
     def plan(self, path: str) -> bytes:
-        return self._ask("show", "-json", operand=path)
+        return _document(self._ask("show", "-json", operand=path))
+
+    def can_enter(self, folder: str) -> bool:
+        """A wrapper script may run the tool in a container, or as another user."""
+        program = self.command.words[0]
+        with open(shutil.which(program) or program, "rb") as file:
+            is_script = file.read(2) == b"#!"
+        return not is_script or not self._run([program, f"-chdir={folder}", "version"]).returncode
 
     def _local_state(self, *, after: bool) -> Path | None:
         if self.backend.get("type") != "local":
@@ -85,7 +94,7 @@ class Tool:
         variables = self._variables()
         for extra in ([], variables) if variables else ([],):
             with suppress(subprocess.TimeoutExpired):
-                done = self._run([*words, *extra, *filter(None, [operand])])
+                done = self._run([*self.command.prefix, *words, *extra, *filter(None, [operand])])
                 if not done.returncode:
                     return done.stdout
         asked = " ".join([self.name, *words])
@@ -98,7 +107,7 @@ class Tool:
             if not name.startswith(("TF_CLI_ARGS", "TF_LOG"))
         }
         return subprocess.run(
-            [*self.command.prefix, *words],
+            words,
             env=kept | {"TF_INPUT": "0", "CHECKPOINT_DISABLE": "1"},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -113,3 +122,9 @@ class Tool:
             for name, value in self.command.options
             if name == "var" or (name == "var-file" and (self.command.folder / value).is_file())
         ]
+
+
+def _document(output: bytes) -> bytes:
+    """The JSON in it. Warnings, as of a backend's deprecated setting, are printed there too."""
+    found = _DOCUMENT.search(output)
+    return found[0] if found else b""

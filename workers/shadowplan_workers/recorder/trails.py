@@ -33,6 +33,7 @@ class Trail:
     after: StoredObject | None = None
     entry: Entry | None = None
     requested: bool = False  # Named after -replace.
+    settled: bool = False  # The run applied all that it planned.
     declared: Declared = field(default_factory=Declared)
     ambiguous: set[str] = field(default_factory=set)  # "plan", "apply" or both.
 
@@ -128,7 +129,8 @@ class Trail:
 class Dealer:
     """Gives trails their calls, and learns on the way which settings each provider block has."""
 
-    def __init__(self) -> None:
+    def __init__(self, declared: Callable[[ProviderRef], set[bytes]]) -> None:
+        self._declared = declared
         self._settings: dict[ProviderRef, set[bytes]] = {}
 
     def give(self, step: str, trails: Iterable[Trail], options: Callable[[Trail], Options]) -> None:
@@ -144,4 +146,8 @@ class Dealer:
 
     def _via_own(self, trail: Trail, options: Options) -> Options:
         known = self._settings.get(trail.provider, ())
-        return narrowed(options, lambda one: one.settings in known)
+        return narrowed(
+            options,
+            lambda one: one.settings in known,
+            lambda one: one.settings in self._declared(trail.provider),
+        )

@@ -1,0 +1,82 @@
+import sys
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from shadowplan.journal import keys
+from shadowplan.journal.keyring import is_secret
+from shadowplan.providers.mirror import PLATFORM
+from tests.support.estate import STACK, TOOLS
+
+SOURCE = """
+    terraform {
+      required_providers {
+        restapi = { source = "hashicorp/restapi" }
+        time    = { source = "hashicorp/time" }
+      }
+    }
+    variable "uri" {}
+    variable "hidden" { sensitive = true }
+    locals { user = "x-${var.hidden}" }
+    resource "random_password" "made" { length = 30 }
+    provider "restapi" {
+      uri                  = var.uri
+      write_returns_object = true
+      username             = local.user
+      password             = "planted-password"
+      id_attribute         = replace(ephemeral.tls_private_key.brief.algorithm, "ED25519", "id")
+      xssi_prefix          = random_password.made.result
+    }
+    resource "restapi_object" "a" {
+      path                    = "/objects"
+      ignore_server_additions = true
+      data                    = jsonencode({ name = "a" })
+    }
+    ephemeral "tls_private_key" "brief" { algorithm = "ED25519" }
+    resource "local_file" "marked" {
+      filename = provider::time::rfc3339_parse("2020-01-01T00:00:00Z").year
+      content  = sensitive("marked")
+    }
+"""
+
+
+@pytest.mark.parametrize("program", TOOLS)
+def test_credentials_and_ephemeral_values_never_reach_the_journal(estates, api, program):
+    estate = estates(program)
+    estate.init(SOURCE)
+    estate.env |= {"TF_VAR_uri": api.url, "TF_VAR_hidden": "planted-user"}
+    estate.apply()
+    estate.record("plan")
+    assert (estate.folder / "2020").exists()  # A function is a call that we do not know.
+    made = estate.objects()["random_password.made"]["result"]
+    with estate.journal() as journal:
+        blobs = b"".join(
+            msgspec.msgpack.encode(journal.keyring.open(sealed, digest.decode(), object))
+            for digest, sealed in journal.redis.hgetall(keys.BLOBS).items()
+        )
+        marked = [is_secret(entry.sealed) for entry in journal.history(STACK, "local_file.marked")]
+    events = msgspec.msgpack.encode(estate.events())
+    assert api.url.encode() in blobs and made.encode() not in blobs
+    for secret in (b"planted", b"PRIVATE KEY", b"Ephemeral"):
+        assert secret not in blobs + events
+    assert b"id_attribute\xd9'digest:" in blobs
+    assert marked == [True] * 3
+    assert not estate.replayed().skipped
+
+
+def test_a_write_only_value_is_digested_and_scrubbed_and_a_crash_is_shown(estates, tmp_path):
+    package = tmp_path / "mirror/registry.opentofu.org/hashicorp/vault/1.0.0" / PLATFORM
+    package.mkdir(parents=True)
+    binary = package / "terraform-provider-vault"
+    binary.write_text(f"#!/bin/sh\nexec {sys.executable} {Path(__file__).with_name('vault.py')}\n")
+    binary.chmod(0o755)
+    estate = estates(plugin_dir=tmp_path / "mirror")
+    estate.init('resource "vault_entry" "a" {\n name = "a"\n secret = "planted"\n}')
+    assert "Weak: planted" in estate.apply().stdout
+    events = msgspec.msgpack.encode(estate.events())
+    assert b"planted" not in events and b"digest:" in events and b"Weak: " in events
+
+    estate.write('resource "vault_entry" "a" { name = "crash" }', "main.tf")
+    assert "panic: told to crash" in estate.record("plan", code=1, warned=True).stderr
+    assert estate.last_run() == {"vault_entry.a": ["skipped"]}

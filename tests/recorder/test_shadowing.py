@@ -1,0 +1,65 @@
+"""What a recording is for: candidates and drift, but never an apply."""
+
+import pytest
+
+from shadowplan import ShadowplanError
+from tests.support import parts
+from tests.support.estate import STACK, restapi
+
+USERS = """
+    terraform {
+      required_providers { random = { source = "hashicorp/random", version = "3.1.0" } }
+    }
+    module "users" {
+      source   = "./users"
+      for_each = toset(["a", "b"])
+    }
+    resource "random_pet" "harmless" {}
+"""
+PASSWORDS = """
+    resource "random_password" "this" {
+      length    = 16
+      min_upper = 2
+    }
+    resource "random_password" "pinned" {
+      length    = 20
+      min_upper = 2
+      lifecycle { ignore_changes = all }
+    }
+"""
+PET = {"resource": {"random_pet": {"a": {}}}}
+
+
+def test_one_recorded_plan_is_enough_to_name_what_an_upgrade_would_replace(estates):
+    estate = estates(plugin_dir=parts.plugin_dir(random=["3.1.0", "3.4.1"]))
+    estate.write(PASSWORDS, "users/main.tf")
+    estate.init(USERS).tool.apply()
+    estate.record("plan")
+    report = estate.json("replay", "--candidate", "hashicorp/random@3.4.1", "--json", code=2)
+    found = sorted((one["address"], one["kind"]) for one in report["findings"])
+    assert found == [(f'module.users["{key}"].random_password.this', "replace") for key in "ab"]
+    assert report["skipped"] == 0
+
+
+def test_a_recorded_stack_is_refreshed_for_drift_and_never_applied(estate, api):
+    estate.init(restapi(api)).apply()
+    estate.worker()
+    api.objects[api.ids("a")[0]]["size"] = 5
+    report = estate.json("refresh", "--stack", STACK, "--json")
+    assert [one["address"] for one in report["resource_drift"]] == ["restapi_object.a"]
+    for refused in (
+        lambda: estate.client.apply(PET, stack=STACK),
+        lambda: estate.client.destroy(stack=STACK),
+    ):
+        with pytest.raises(ShadowplanError, match="belongs to that tool"):
+            refused().wait()
+    assert api.names() == ["a"]
+
+
+def test_a_stack_that_shadowplan_manages_takes_no_recording(estate):
+    estate.worker()
+    estate.client.apply(PET, stack=STACK).wait()
+    ours = estate.objects()
+    done = estate.init('resource "random_pet" "b" {}').apply(warned=True)
+    assert "itself manages the stack shop" in done.stderr
+    assert estate.objects() == ours and estate.tool.state()["resources"]

@@ -1,0 +1,57 @@
+"""A provider with a write-only attribute, which it quotes in a warning, and a way to crash."""
+
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+
+import grpc
+
+from shadowplan.providers import wire
+from shadowplan.providers.schemas import schema_response
+from shadowplan.values.schema import Attribute, Block, Schema
+
+NAME = Attribute(notation="string", required=True)
+SECRET = Attribute(notation="string", optional=True, write_only=True)
+ENTRY = Schema(block=Block(attributes={"name": NAME, "secret": SECRET}))
+
+
+def answer(method, request):
+    if method == wire.GET_SCHEMA:
+        return schema_response(Schema(block=Block()), {"vault_entry": ENTRY}, {})
+    if method == "UpgradeResourceState":
+        return {"upgraded_state": request["raw_state"]["json"].decode()}
+    if method == "ReadResource":
+        return {"new_state": request["current_state"]}
+    if method not in ("PlanResourceChange", "ApplyResourceChange"):
+        return {}
+    config = ENTRY.codec.decode(request["config"])
+    if config["name"] == "crash":
+        print("panic: told to crash", file=sys.stderr, flush=True)
+        os._exit(2)
+    kept = ENTRY.codec.encode(config | {"secret": None})
+    warning = {"severity": "warning", "summary": f"Weak: {config['secret']}"}
+    return {"planned_state": kept, "new_state": kept, "diagnostics": [warning]}
+
+
+def handler(method):
+    return grpc.unary_unary_rpc_method_handler(
+        lambda data, _: method.response.encode(answer(method.name, method.request.decode(data)))
+    )
+
+
+if __name__ == "__main__":
+    ended = Event()
+    shutdown = grpc.unary_unary_rpc_method_handler(lambda *_: ended.set() or b"")
+    handlers = {name: handler(method) for name, method in wire.methods(6).items()}
+    services = [
+        grpc.method_handlers_generic_handler("tfplugin6.Provider", handlers),
+        grpc.method_handlers_generic_handler("plugin.GRPCController", {"Shutdown": shutdown}),
+    ]
+    server = grpc.server(ThreadPoolExecutor(4), services)
+    path = f"{os.environ['PLUGIN_UNIX_SOCKET_DIR']}/vault{os.getpid()}"
+    server.add_insecure_port(f"unix:{path}")
+    server.start()
+    print(f"1|6|unix|{path}|grpc|", flush=True)
+    ended.wait()
+    server.stop(0)
