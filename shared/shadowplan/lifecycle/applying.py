@@ -141,7 +141,7 @@ def _apply(exchange: Exchange, prior: Live, planned: Planned, config: Marked) ->
 
 def _adopt(exchange: Exchange, job: ApplyJob) -> None:
     """Note what the stack now says about the object, for the day that it leaves the stack."""
-    if exchange.object is None:
+    if exchange.object is None or job.subject.mode == "data":
         return
     adopted = replace(
         exchange.object,

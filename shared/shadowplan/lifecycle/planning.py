@@ -54,7 +54,9 @@ def plan(
     original = _checked_config(exchange, lifecycle, config, validate=validate)
     before = exchange.pack(prior.typed)
     if tainted and prior.value is not None:
-        prior, replace_reason = exchange.absent(), "replace_because_tainted"
+        prior = exchange.absent()
+        if replace_reason != "replace_by_triggers":
+            replace_reason = "replace_because_tainted"
     elif prior.value is None:
         replace_reason = ""
     edited = ignore_changes(block, lifecycle, prior=prior.typed, config=original)

@@ -16,6 +16,7 @@ from shadowplan.runs.diffs import config_digest
 from shadowplan.runs.drift import noting_divergence
 from shadowplan.runs.interruptions import alert, interrupted
 from shadowplan.runs.model import Planned
+from shadowplan.runs.scope import View
 
 Step = Literal["create", "update", "read", "keep"]
 
@@ -84,7 +85,8 @@ def delete(attempt: Attempt) -> Ending:
         own = read_object(stored, schema)
         steps = scope.evaluator("stored").provisioners(resource, address.key, "destroy", own)
         job = replace(job, provisioners=steps)
-    done = attempt.perform(job, scope.provider(planned.provider, "stored"), schema)
+    view: View = "late" if attempt.slot or (stored and stored.create_before_destroy) else "early"
+    done = attempt.perform(job, scope.provider(planned.provider, view), schema)
     effect = Effect(objects={attempt.slot: done.result.object})
     return _ending(attempt, done, effect, told=address.mode == "managed")
 

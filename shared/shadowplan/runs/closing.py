@@ -1,6 +1,7 @@
 """The steps that follow a phase: saving a plan, beginning its apply, and ending a run."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -8,16 +9,18 @@ from msgspec.structs import replace
 from shadowplan.errors import InputError, suggestion
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.stacks import StackRecord, read_stack_record
+from shadowplan.journal.store import Append
 from shadowplan.lifecycle.policies import check_delete_cap
 from shadowplan.runs.apply_graph import apply_phase
 from shadowplan.runs.claims import Ending
-from shadowplan.runs.edits import moves, record_write
-from shadowplan.runs.model import JobId, Planned, Report, SavedPlan
+from shadowplan.runs.edits import moves, record_write, refreshed
+from shadowplan.runs.model import JobId, Planned, Report, SavedPlan, Status
 from shadowplan.runs.saved_plans import plan_id, planned_output
 from shadowplan.runs.scope import Scope, View
 from shadowplan.runs.store import progress_write
 from shadowplan.stack.addresses import parse_address
 from shadowplan.stack.evaluate import Output
+from shadowplan.stack.model import Stack
 from shadowplan.stack.tfstate import output_from_state, output_to_state
 from shadowplan.values import exact_json
 from shadowplan.values.value import is_known
@@ -76,7 +79,7 @@ def begin_apply(
         record_write(journal, scope.name, _with_files(scope, record)),
     )
     return Ending(
-        phase=apply_phase(run, scope.resources, scope.ancestry, changes, renamed),
+        phase=apply_phase(run, scope.stack or Stack(), scope.ancestry, changes, renamed),
         appends=tuple(moves(journal, run, scope.name, moved_from)) if moved_from else (),
         guarded=True,
         writes=writes,
@@ -86,6 +89,7 @@ def begin_apply(
 def finish(scope: Scope) -> Ending:
     request, runs = scope.request, scope.runs
     errors, report = runs.errors(scope.run), None
+    appends: tuple[Append, ...] = ()
     record = updated = read_stack_record(scope.journal, scope.name) or StackRecord()
     if request.kind == "import" and not errors:
         updated = _with_files(scope, record)
@@ -99,8 +103,20 @@ def finish(scope: Scope) -> Ending:
         kept = {n: one for n, one in record.output_values.items() if n in plan.outputs_after}
         known = {} if request.destroy else _known(_evaluate(scope, "applied", unfinished))
         updated = _with_outputs(record, kept | known)
+        appends = tuple(_held_back(scope, errors)) if errors else ()
     writes = (record_write(scope.journal, scope.name, updated),) if updated != record else ()
-    return Ending(writes=writes, report=report, close="failed" if errors or report else "succeeded")
+    close: Status = "failed" if errors or report else "succeeded"
+    return Ending(writes=writes, appends=appends, guarded=True, report=report, close=close)
+
+
+def _held_back(scope: Scope, errors: list[Report]) -> Iterator[Append]:
+    """What the plan found is saved by each object's job, so here for the jobs that never ran."""
+    failed = {JobId.parse(report.job)[1:] for report in errors}
+    plans: dict[str, list[Planned]] = defaultdict(list)
+    for _, one in scope.runs.planned(scope.context.plan_run):
+        if not one.settled and (one.slot, one.address) not in failed:
+            plans[one.address].append(one)
+    return refreshed(scope.journal, scope.run, scope.name, plans)
 
 
 def _held_report(plan: SavedPlan) -> Report:
@@ -172,6 +188,8 @@ def _evaluate(scope: Scope, view: View, unfinished: set[str], only: str = "") ->
 
     needs = scope.stack.output_dependencies
     names = [name for name in ([only] if only else needs) if all(map(is_ready, needs[name]))]
+    if scope.targets:  # As in Terraform, one that refers to no resource is not among the targets.
+        names = [name for name in names if needs[name]]
     return scope.evaluator(view).outputs(names) if names else {}
 
 

@@ -3,7 +3,15 @@
 from msgspec.structs import replace
 
 from shadowplan.journal.events import CURRENT, InstanceState
-from shadowplan.lifecycle.jobs import REPLACEMENTS, DiffJob, Lifecycle, Marked
+from shadowplan.lifecycle.jobs import (
+    REPLACEMENTS,
+    Change,
+    DiffJob,
+    Lifecycle,
+    Marked,
+    Result,
+    StoredObject,
+)
 from shadowplan.lifecycle.objects import read_object
 from shadowplan.runs.attempt import Attempt, Performed
 from shadowplan.runs.claims import Ending
@@ -11,8 +19,9 @@ from shadowplan.runs.drift import returned_diff
 from shadowplan.runs.interruptions import outcome_unknown
 from shadowplan.runs.model import Planned, failure_report
 from shadowplan.runs.scope import Scope, View
-from shadowplan.stack.addresses import Address
+from shadowplan.stack.addresses import Address, parse_address
 from shadowplan.stack.model import Resource
+from shadowplan.stack.problems import Problems
 from shadowplan.values.paths import lookup
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import Path
@@ -28,7 +37,9 @@ def diff(attempt: Attempt) -> Ending:
         return Ending(status="held", report=failure_report(job_id, error, "held"))
     resource = scope.resources.get(address.resource)
     wanted = resource if _is_wanted(scope, resource, address, attempt.slot) else None
-    ref = wanted.provider if wanted else state.provider
+    reread = resource if resource and _configures_a_destroy(scope, resource, address) else None
+    declared = wanted or reread
+    ref = declared.provider if declared else state.provider
     if ref is None:
         return Ending()
     schema = scope.schema(ref, address)
@@ -42,26 +53,36 @@ def diff(attempt: Attempt) -> Ending:
     )
     if wanted:
         job = _with_config(job, scope, wanted, address, schema)
+    elif reread:
+        job = _with_fresh_read(job, scope, reread, address, schema)
     elif attempt.slot == CURRENT:
         job = _as_destroy(job, scope, resource, address, schema)
-    view: View = "stored" if scope.request.destroy else "planned"
+    spared = scope.request.destroy and not scope.targets.dooms(address, state)
+    if spared and job.config is None:
+        return Ending()
+    view: View = "early" if scope.request.destroy else "planned"
     done = attempt.perform(job, scope.provider(ref, view), schema)
     ending = attempt.ending(done)
     if done.result.errors:
         return ending
+    result = replace(done.result, diagnostics=())
+    if resource and result.object and address.mode == "managed" and attempt.slot == CURRENT:
+        result = replace(result, object=_as_configured(scope, job, result, result.object))
     planned = Planned(
         address=str(address),
         slot=attempt.slot,
         provider=ref,
         schema=schema.digest,
-        result=replace(done.result, diagnostics=()),
+        result=result,
         version=state.version,
         moved_from=moved_from,
         config_digest=config_digest(scope, job.config),
         vanished=job.stored is not None and done.result.object is None,
         returned=returned_diff(attempt, job, done, state),
-        settled=_is_settled(attempt, job, done, state),
+        settled=_is_settled(attempt, job, done._replace(result=result), state),
     )
+    if scope.request.destroy and job.config:
+        planned = _read_then_forgotten(planned, doomed=not spared)
     return replace(ending, writes=scope.runs.planned_writes(scope.run, job_id, planned))
 
 
@@ -80,22 +101,51 @@ def _with_config(
 ) -> DiffJob:
     evaluator = scope.evaluator("planned")
     reason = ""
-    if job.subject.address in scope.request.replace:
-        reason = "replace_by_request"
-    elif any(_triggers(scope, *one) for one in evaluator.triggers(resource, address.key)):
+    if any(_triggers(scope, *one) for one in evaluator.triggers(resource, address.key)):
         reason = "replace_by_triggers"
+    elif job.subject.address in scope.request.replace:
+        reason = "replace_by_request"
     return replace(
         job,
         config=evaluator.config(resource, address.key, schema.block),
         replace_reason=reason,
-        dependency_pending=any(
-            one.action != "no-op"
-            for name in resource.waits_for
-            for one in scope.plans(name).values()
-        ),
+        dependency_pending=any(map(scope.has_pending_change, resource.waits_for)),
         provisioners=evaluator.provisioners(resource, address.key, "create", None)
         + evaluator.provisioners(resource, address.key, "destroy", None),
     )
+
+
+def _configures_a_destroy(scope: Scope, resource: Resource, address: Address) -> bool:
+    reads = scope.request.destroy and scope.request.refresh and address.mode == "data"
+    if not reads or address.resource not in scope.provider_inputs:
+        return False
+    return address.key in (scope.evaluator("early").expand(resource, Problems()) or ())
+
+
+def _with_fresh_read(
+    job: DiffJob, scope: Scope, resource: Resource, address: Address, schema: Schema
+) -> DiffJob:
+    """If what it refers to is gone already, the last answer has to do."""
+    config = scope.evaluator("early").config(resource, address.key, schema.block)
+    return replace(job, config=config) if is_known(schema.codec.decode(config.value)) else job
+
+
+def _read_then_forgotten(planned: Planned, *, doomed: bool) -> Planned:
+    assert planned.result.change
+    change = Change(action="delete", before=planned.result.change.after)
+    result = replace(planned.result, change=change) if doomed else planned.result
+    return replace(planned, result=result, settled=not doomed)
+
+
+def _as_configured(scope: Scope, job: DiffJob, result: Result, found: StoredObject) -> StoredObject:
+    """Until it is changed, an object needs what it did before and what the stack now says."""
+    if job.config is None and not scope.request.destroy:
+        return found
+    needs = scope.ancestry.of(parse_address(job.subject.address).resource)
+    if result.change is None or result.change.action != "no-op":
+        needs = tuple(sorted({*found.dependencies, *(needs if job.refresh else ())}))
+    goes_last = job.lifecycle.create_before_destroy
+    return replace(found, dependencies=needs, create_before_destroy=goes_last)
 
 
 def _as_destroy(
@@ -139,14 +189,9 @@ def _is_settled(attempt: Attempt, job: DiffJob, done: Performed, state: Instance
     change, found = done.result.change, done.result.object
     if change is None or found is None:
         return change is None and job.stored is None
-    kept = replace(
-        found,
-        dependencies=attempt.scope.ancestry.of(attempt.address.resource),
-        create_before_destroy=job.lifecycle.create_before_destroy,
-    )
     return (
         change.action == "no-op"
-        and kept == state.current
+        and found == state.current
         and state.provider == done.provider.ref
         and state.applied == attempt.applied(job, done)
     )

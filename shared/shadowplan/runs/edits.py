@@ -11,7 +11,7 @@ from shadowplan.journal.stacks import StackRecord
 from shadowplan.journal.store import Append, Head, Journal
 from shadowplan.lifecycle.jobs import StoredObject
 from shadowplan.runs.claims import Ending
-from shadowplan.runs.model import Request
+from shadowplan.runs.model import Planned, Request
 from shadowplan.runs.reads import require_doubt
 from shadowplan.runs.saved_plans import some_of
 from shadowplan.runs.store import Write
@@ -54,6 +54,29 @@ def moves(
                 secret=arriving.secret,
             )
         yield _append(run, stack, address, head, reason, effect)
+
+
+def refreshed(
+    journal: Journal, run: str, stack: str, plans: Mapping[str, list[Planned]]
+) -> Iterator[Append]:
+    """Saves objects as a plan read them, unless the run has changed them since."""
+    for (address, own), head in zip(plans.items(), journal.heads(stack, list(plans)), strict=True):
+        state = head.state
+        objects = {one.slot: one.result.object for one in own if _is_newer(one, state, run)}
+        if objects and not state.intents:
+            secret = state.secret or any(one and one.sensitive for one in objects.values())
+            provider = state.provider or own[0].provider
+            effect = Effect(objects=objects, provider=provider, secret=secret)
+            yield _append(run, stack, address, head, "read by the plan", effect)
+
+
+def _is_newer(planned: Planned, state: InstanceState, run: str) -> bool:
+    read, stored = planned.result.object, state.objects.get(planned.slot)
+    if read == stored or (planned.slot == CURRENT and state.changed_by.startswith(f"{run} ")):
+        return False
+    if parse_address(planned.address).mode == "data":
+        return planned.action == "no-op"
+    return stored is not None and (read is not None or planned.vanished)
 
 
 def record_write(journal: Journal, stack: str, record: StackRecord) -> Write:

@@ -1,5 +1,6 @@
 """The diff and refresh jobs of a run, and their order."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from shadowplan.journal.events import CURRENT, InstanceState
@@ -13,14 +14,8 @@ from shadowplan.stack.model import Resource
 def plan_phase(scope: Scope) -> tuple[Phase, list[Write]]:
     """One gate per resource. A count or for_each that needs other resources waits in its gate."""
     if scope.request.destroy:
-        doomed = [
-            job
-            for states in scope.states.values()
-            for address, state in states.items()
-            if scope.targets.dooms(address, state)
-            for job in _jobs("diff", address, state)
-        ]
-        return Phase("plan", "diff", "planned", [Gate(doomed, set())]), []
+        doomed = {name: _destroy_jobs(scope, name) for name in (*scope.resources, *scope.states)}
+        return Phase("plan", "diff", "planned", _providers_first(scope, doomed)), []
     gates: list[Gate] = []
     position: dict[str, int] = {}
     writes: list[Write] = []
@@ -52,14 +47,41 @@ def expand(scope: Scope, resource: Resource) -> tuple[list[str], list[Write]]:
 
 
 def refresh_phase(scope: Scope) -> Phase:
-    jobs = [
-        job
-        for states in scope.states.values()
-        for address, state in states.items()
-        if scope.targets.names(address) and _can_refresh(scope, address, state)
-        for job in _jobs("refresh", address, state)
+    jobs = {
+        name: [
+            job
+            for address, state in states.items()
+            if scope.targets.names(address) and _can_refresh(scope, address, state)
+            for job in _jobs("refresh", address, state)
+        ]
+        for name, states in scope.states.items()
+    }
+    return Phase("refresh", "refresh", "finish", _providers_first(scope, jobs))
+
+
+def _destroy_jobs(scope: Scope, name: str) -> list[str]:
+    """A data source that configures a provider is read again, whether or not it is doomed."""
+    states = scope.states.get(name, {})
+    if name in scope.provider_inputs and (resource := scope.resources[name]).address.mode == "data":
+        addresses = [resource.address] if resource.repetition == "single" else []
+        return [str(JobId("diff", CURRENT, str(one))) for one in {*addresses, *states}]
+    doomed = {one: state for one, state in states.items() if scope.targets.dooms(one, state)}
+    return [job for address, state in doomed.items() for job in _jobs("diff", address, state)]
+
+
+def _providers_first(scope: Scope, jobs: Mapping[str, list[str]]) -> list[Gate]:
+    """Jobs by resource, which wait for nothing but what their providers are configured from."""
+    inputs = [name for name in scope.resources if name in scope.provider_inputs]
+    position = {name: number for number, name in enumerate(inputs)}
+    gates = [
+        Gate(jobs.get(name, []), {position[one] for one in scope.resources[name].dependencies})
+        for name in inputs
     ]
-    return Phase("refresh", "refresh", "finish", [Gate(jobs, set())])
+    waiting: dict[frozenset[str], list[str]] = defaultdict(list)
+    for name, own in jobs.items():
+        if name not in position:
+            waiting[frozenset(_provider_needs(scope, scope.states.get(name, {})))] += own
+    return gates + [Gate(own, {position[one] for one in needs}) for needs, own in waiting.items()]
 
 
 def _can_refresh(scope: Scope, address: Address, state: InstanceState) -> bool:

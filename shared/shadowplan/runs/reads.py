@@ -23,7 +23,7 @@ def refresh(attempt: Attempt) -> Ending:
     if applied and state.recorded:
         provider = scope.recorded_provider(ref, applied)
     else:
-        provider = scope.provider(ref, "stored")
+        provider = scope.provider(ref, "early")
     # A config is encoded under its schema, so it is no use to a build with another.
     config = applied.config if applied and applied.schema == schema.digest else None
     if address.mode == "data" and config is None:

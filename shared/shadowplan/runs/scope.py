@@ -13,7 +13,7 @@ import msgspec
 
 from shadowplan.errors import InputError, suggestion
 from shadowplan.journal.events import Applied, InstanceState
-from shadowplan.lifecycle.jobs import Subject
+from shadowplan.lifecycle.jobs import StoredObject, Subject
 from shadowplan.lifecycle.objects import read_object
 from shadowplan.providers.catalog import Build
 from shadowplan.providers.pool import ProviderSchemas
@@ -32,8 +32,9 @@ from shadowplan.values.schema import Schema
 from shadowplan.values.value import Typed
 
 # What references resolve to: the plan's values, the state as the apply leaves each resource, or
-# the state as it was found.
-View = Literal["planned", "applied", "stored"]
+# the state as it was found. "early" and "late" are each object as it stands when first asked for,
+# before and after the run's changes; they configure the providers that refresh and delete.
+View = Literal["planned", "applied", "stored", "early", "late"]
 
 _CACHED_RUNS = 128
 
@@ -127,7 +128,9 @@ class Scope:
         assert self.stack
         stack = self.stack
         lookup = {"planned": self._planned, "applied": self._applied, "stored": self.stored_values}
-        return self._once(("evaluator", view), lambda: Evaluator(stack, lookup[view]))
+        return self._once(
+            ("evaluator", view), lambda: Evaluator(stack, lookup.get(view, self._standing))
+        )
 
     def keys(self, resource: str) -> Mapping[Key, None]:
         """The keys of a resource's instances, once its count or for_each has been expanded."""
@@ -151,6 +154,29 @@ class Scope:
 
         return self._once(("plans", resource), read)
 
+    def has_pending_change(self, resource: str) -> bool:
+        """Deletes count too. Ask only once its diff jobs have ended."""
+
+        def read() -> bool:
+            jobs = [
+                str(JobId("diff", slot, str(address)))
+                for address, state in self.states.get(resource, {}).items()
+                for slot in state.objects
+                if slot or address.key not in self.keys(resource)
+            ]
+            leaving: list[Planned | None] = self.runs.results(self.context.plan_run, jobs, Planned)
+            plans = [*self.plans(resource).values(), *leaving]
+            return any(one and one.action != "no-op" for one in plans)
+
+        return self._once(("pending", resource), read)
+
+    @cached_property
+    def provider_inputs(self) -> frozenset[str]:
+        """The resources that providers' configurations depend on, at any distance."""
+        blocks = self.stack.providers.values() if self.stack else ()
+        direct = frozenset(name for block in blocks for name in block.dependencies)
+        return direct.union(*map(self.ancestry.of, direct))
+
     @cached_property
     def states(self) -> dict[str, dict[Address, InstanceState]]:
         """The stack's state when first asked for, by resource."""
@@ -171,21 +197,37 @@ class Scope:
         heads = self.journal.heads(self.name, [str(address) for address in addresses])
         if not all(head.state.current for head in heads):
             return None
-        return self._values(resource, dict(zip(addresses, (h.state for h in heads), strict=True)))
+        objects = (head.state.current for head in heads)
+        return self._values(resource, dict(zip(addresses, objects, strict=True)))
+
+    def _standing(self, resource: str) -> Mapping[Key, Typed] | None:
+        """What the plan read is newer than state, which may hold an expired token."""
+        states, block = self.states.get(resource, {}), self.resources[resource].address
+        addresses = list({*states, *map(block.with_key, self.keys(resource))})
+        heads = self.journal.heads(self.name, [str(address) for address in addresses])
+        jobs = [str(JobId("diff", "", str(address))) for address in addresses]
+        plans: list[Planned | None] = self.runs.results(self.context.plan_run, jobs, Planned)
+        objects = {}
+        for address, head, plan in zip(addresses, heads, plans, strict=True):
+            read = plan.result.object if plan and plan.action in ("no-op", "delete") else None
+            found = states[address].current if address in states else None
+            objects[address] = read or head.state.current or found
+        return self._values(resource, objects)
 
     def stored_values(self, resource: str) -> Mapping[Key, Typed] | None:
-        return self._values(resource, self.states.get(resource, {}))
+        states = self.states.get(resource, {})
+        return self._values(resource, {address: one.current for address, one in states.items()})
 
     def _values(
-        self, resource: str, states: Mapping[Address, InstanceState]
+        self, resource: str, objects: Mapping[Address, StoredObject | None]
     ) -> Mapping[Key, Typed] | None:
         repetition = self.resources[resource].repetition
         key_type = {"single": type(None), "count": int, "for_each": str}[repetition]
         schema = self._resource_schema(resource)
         values = {
             address.key: read_object(current, schema)
-            for address in sorted(states, key=lambda one: one.order)
-            if (current := states[address].current) and isinstance(address.key, key_type)
+            for address in sorted(objects, key=lambda one: one.order)
+            if (current := objects[address]) and isinstance(address.key, key_type)
         }
         return values if values or repetition != "single" else None
 

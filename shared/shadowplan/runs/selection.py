@@ -74,6 +74,15 @@ class Targets:
                 f"{suggestion(resource, known) or ' `shadowplan state list` shows the addresses.'}"
             )
 
+    def check_moves(self, moved_from: Mapping[str, str]) -> None:
+        """Half of a move would make a second object, or lose the order of a delete."""
+        ends = {parse_address(end) for move in moved_from.items() for end in move} if self else ()
+        if missing := sorted({end.resource for end in ends if not self.names(end)}):
+            raise InputError(
+                "Some instances have moved, and the targets leave them out. Plan with no target, "
+                f"or add {' '.join(f'--target {one}' for one in missing)}."
+            )
+
 
 def find_moves(stack: Stack, addresses: Collection[str]) -> dict[str, str]:
     """New address -> old. As in Terraform, nothing moves onto an address that is taken."""
@@ -83,17 +92,13 @@ def find_moves(stack: Stack, addresses: Collection[str]) -> dict[str, str]:
         moving = [one for one in origin if one.with_key(None) == source] if whole else [source]
         for old in moving:
             _move(origin, old, target.with_key(old.key) if whole else target)
-    explicit = {end for move in stack.moves for end in move if _by_instance(move)}
-    spoken_for = {address.resource for address in explicit}
+    # Adding or removing count implies a move, unless a moved block names the resource.
+    spoken_for = {end.resource for move in stack.moves for end in move}
     for address in [one for one in origin if one.key is None or one.key == 0]:
         resource = stack.resources.get(address.resource)
         if resource and resource.repetition != "for_each" and address.resource not in spoken_for:
             _move(origin, address, address.with_key(0 if resource.repetition == "count" else None))
     return {str(new): old for new, old in origin.items() if str(new) != old}
-
-
-def _by_instance(move: tuple[Address, Address]) -> bool:
-    return any(end.key is not None for end in move)
 
 
 def _move(origin: dict[Address, str], old: Address, new: Address) -> None:

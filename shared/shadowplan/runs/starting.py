@@ -67,7 +67,9 @@ def _settle(
     pinned = {source: (build.version, build.digest) for source, build in builds.items()}
     scope.adopt(replace(context, builds=pinned, moved_from=moved_from), builds)
     scope.states = after_moves(states, moved_from)
-    scope.targets.check([*scope.resources, *scope.states])
+    left = [parse_address(old).resource for old in moved_from.values()]
+    scope.targets.check([*scope.resources, *scope.states, *left])
+    scope.targets.check_moves(moved_from)
     if scope.stack and request.kind != "refresh":
         check_stack(scope.stack, scope.schemas)
     return scope

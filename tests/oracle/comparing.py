@@ -1,0 +1,252 @@
+"""Where our outcomes differ from tofu's.
+
+Providers draw ids and keys at random, so each side has its own. Wherever both states hold one, ours
+is paired with tofu's, and is then written as tofu's in all that is compared. An id that one side
+kept and the other drew afresh therefore shows as a difference.
+"""
+
+import json
+import re
+
+_DRAWN = re.compile(
+    r"id|base64|b64_.*|dec|hex|rendered|(content|output)_(base64|md5|sha).*|.*_(pem|openssh).*|public_key_.*"
+)
+_SHORTEST_DRAWN = 8
+_SETS = {"groups", "grants", "rule", "peer", "filter", "source"}
+_NOT_COMPARED = {"output_size"}  # It follows from how well a drawn value compresses.
+_UNKNOWN = "(unknown)"
+_FLAG = "create before destroy"
+
+
+class Comparison:
+    """Of one series. It ends at a difference, or where the two sides knowingly part ways."""
+
+    def __init__(self, steps, theirs, ours):
+        self.difference = ""
+        self.parted = ""
+        self.compared = []  # tofu's outcomes.
+        self._spelling = {}
+        self._has_failed = False
+        self._outputs_unsettled = False
+        self._unflagged = set()
+        self._last_state = {}
+        for number, (step, expected, actual) in enumerate(zip(steps, theirs, ours, strict=True)):
+            if lines := self._compare(step, expected, actual):
+                said = [f"{who} said: {one}" for who, one in _errors(expected, actual)]
+                self.difference = "\n  ".join([f"step {number}:", *lines, *said])
+            if self.difference or self.parted:
+                break
+
+    def _compare(self, step, expected, actual):
+        if any("Error: Cycle" in message for message in expected["errors"].values()):
+            self.parted = "tofu met a cycle in its graph"
+            return []
+        self.compared.append(expected)
+        _pair_drawn(expected["state"], actual["state"], self._spelling)
+        wanted, got = _summary(expected), _summary(_respelt(actual, self._spelling))
+        targeted, failed = step.get("plan", {}).get("targets"), "apply" in expected["errors"]
+        self._has_failed |= failed
+        self._excuse_flags(wanted, got)
+        self._excuse_outputs(wanted, got, failed, settles=not (targeted or expected["errors"]))
+        if self._has_failed:
+            self._excuse_leftovers(wanted, got)
+        self.parted = self.parted or self._parting(step, wanted, got, targeted, failed)
+        self._last_state = wanted["state"]
+        return list(_differences(wanted, got, ""))
+
+    def _parting(self, step, wanted, got, targeted, failed):
+        """The plans are still compared, but not what came of them."""
+        reason = ""
+        if wanted["state"] != got["state"] or wanted["operations"] != got["operations"]:
+            if targeted and not failed and self._left_undone(wanted):
+                reason = "tofu left part of a targeted plan undone"
+            elif failed and _went_past_a_sibling(step, wanted, got):
+                reason = "tofu went on past a failed sibling"
+        if reason:
+            for part in ("failed", "operations", "state", "outputs"):
+                got[part] = wanted[part]
+        return reason
+
+    def _left_undone(self, wanted):
+        def attributes(state, address):
+            return state.get(address, {}).get("attributes")
+
+        return any(
+            attributes(wanted["state"], address) == attributes(self._last_state, address)
+            for address, change in wanted["changes"].items()
+            if "deposed" not in address and change["actions"] != ["no-op"]
+        )
+
+    def _excuse_flags(self, wanted, got):
+        """tofu may store an inherited create_before_destroy only at the plan after a change."""
+        changes = wanted["changes"].items()
+        changed = {
+            name for name, one in changes if "deposed" in name or one["actions"] != ["no-op"]
+        }
+        excusable, self._unflagged = changed | self._unflagged, set()
+        for address, theirs, ours in _paired(wanted, got):
+            if address in excusable and ours[_FLAG] and not theirs[_FLAG]:
+                ours[_FLAG] = False
+                self._unflagged.add(address)
+
+    def _excuse_outputs(self, wanted, got, failed, settles):
+        """After a failure tofu stores outputs as planned, and we keep the last true ones."""
+        if self._outputs_unsettled:
+            got["output changes"] = wanted["output changes"]
+        differ = wanted["outputs"] != got["outputs"]
+        self._outputs_unsettled = differ and (failed or (self._outputs_unsettled and not settles))
+        if self._outputs_unsettled:
+            got["outputs"] = wanted["outputs"]
+
+    def _excuse_leftovers(self, wanted, got):
+        for address in got["state"].keys() - wanted["state"].keys():
+            if address.startswith("data."):  # tofu drops the last answer before it has the next.
+                del got["state"][address]
+        for _, theirs, ours in _paired(wanted, got):
+            kept = all(path in ours["sensitive"] for path in theirs["sensitive"])
+            if "apply" in wanted["failed"] and kept and ours["sensitive"] != theirs["sensitive"]:
+                ours["sensitive"] = theirs["sensitive"]
+                self.parted = "tofu dropped sensitive marks after a failure"
+
+
+def _paired(wanted, got):
+    for address in wanted["state"].keys() & got["state"].keys():
+        both = wanted["state"][address], got["state"][address]
+        if all(isinstance(one, dict) for one in both):
+            yield address, *both
+
+
+def _went_past_a_sibling(step, wanted, got):
+    """What refers to `a[0]` waits for that instance alone in tofu, and for all of `a` here."""
+    written = json.dumps(step["config"]).replace('\\"', '"')
+    held = {
+        address
+        for address, change in wanted["changes"].items()
+        if "deposed" not in address and address.endswith("]") and change["actions"] != ["no-op"]
+    }
+    blocks = {address.partition("[")[0] for address in held}
+    by_key = any(f"{block}[" in written for block in blocks)
+    return by_key and set(got["operations"]) <= set(wanted["operations"])
+
+
+def _errors(expected, actual):
+    for who, outcome in (("tofu", expected), ("we", actual)):
+        yield from ((who, " ".join(one.split())[:600]) for one in outcome["errors"].values())
+
+
+def _pair_drawn(theirs, ours, spelling):
+    expected = dict(_objects(theirs))
+    for address, actual in _objects(ours):
+        for name, value in actual["attributes"].items():
+            twin = expected.get(address, {}).get("attributes", {}).get(name)
+            drawn = _DRAWN.fullmatch(name) and isinstance(value, str) and isinstance(twin, str)
+            if drawn and len(value) >= _SHORTEST_DRAWN and twin not in spelling.values():
+                spelling.setdefault(value, twin)
+
+
+def _respelt(tree, spelling):
+    drawn = sorted((one for one, twin in spelling.items() if one != twin), key=len, reverse=True)
+    pattern = re.compile("|".join(map(re.escape, drawn)) or "(?!)")
+
+    def walk(node):
+        if isinstance(node, dict):
+            return {key: walk(member) for key, member in node.items()}
+        if isinstance(node, list):
+            return list(map(walk, node))
+        return pattern.sub(lambda one: spelling[one[0]], node) if isinstance(node, str) else node
+
+    return walk(tree)
+
+
+def _objects(state):
+    for resource in state["resources"]:
+        prefix = "data." if resource["mode"] == "data" else ""
+        for one in resource["instances"]:
+            key = f"[{json.dumps(one['index_key'])}]" if "index_key" in one else ""
+            deposed = " deposed" if "deposed" in one else ""
+            yield f"{prefix}{resource['type']}.{resource['name']}{key}{deposed}", one
+
+
+def _summary(outcome):
+    plan, state = outcome["plan"] or {}, outcome["state"]
+    return {
+        "failed": sorted(outcome["errors"]),
+        "changes": _grouped(map(_change, plan.get("resource_changes", ()))),
+        "output changes": {
+            name: {"actions": one["actions"], "after": _merged(one, "after")}
+            for name, one in plan.get("output_changes", {}).items()
+            if one["actions"] != ["no-op"]
+        },
+        "operations": sorted(outcome["operations"]),
+        "state": _grouped((address, _stored(one)) for address, one in _objects(state)),
+        "outputs": state["outputs"],
+    }
+
+
+def _grouped(pairs):
+    """Deposed keys are random, so the deposed objects of an instance are compared as a set."""
+    groups = {}
+    for name, one in pairs:
+        groups.setdefault(name, []).append(one)
+    return {name: _in_order(some) if some[1:] else some[0] for name, some in groups.items()}
+
+
+def _change(entry):
+    change = entry["change"]
+    return entry["address"] + " deposed" * ("deposed" in entry), {
+        "actions": change["actions"],
+        # tofu gives replace_by_triggers also as the reason of a plain create.
+        "reason": None if change["actions"] == ["create"] else entry.get("action_reason"),
+        "previous address": entry.get("previous_address"),
+        "replace paths": _in_order(change.get("replace_paths", ())),
+        "before": _merged(change, "before"),
+        "after": _merged(change, "after"),
+    }
+
+
+def _stored(one):
+    paths = [[step["value"] for step in path] for path in one.get("sensitive_attributes", ())]
+    return {
+        "attributes": _merge(one["attributes"], False, False),
+        "status": one.get("status"),
+        "schema version": one["schema_version"],
+        "dependencies": one.get("dependencies", []),
+        _FLAG: one.get("create_before_destroy", False),
+        "sensitive": _in_order(paths),
+    }
+
+
+def _merged(change, side):
+    return _merge(change.get(side), change.get(f"{side}_unknown"), change.get(f"{side}_sensitive"))
+
+
+def _merge(value, unknown, sensitive, name=""):
+    """One tree from plan JSON's three, with its sets in one order."""
+    if sensitive is True:
+        return {"(sensitive)": _merge(value, unknown, False, name)}
+    if unknown is True:
+        return _UNKNOWN
+    if isinstance(value, dict):
+        unknown, sensitive = unknown or {}, sensitive or {}
+        return {
+            key: _merge(value.get(key), unknown.get(key), sensitive.get(key), key)
+            for key in {*value, *unknown} - _NOT_COMPARED
+        }
+    if isinstance(value, list):
+        blank = [False] * len(value)
+        merged = list(map(_merge, value, unknown or blank, sensitive or blank))
+        return _in_order(merged) if name in _SETS else merged
+    return value
+
+
+def _in_order(elements):
+    return sorted(elements, key=lambda one: json.dumps(one, sort_keys=True))
+
+
+def _differences(expected, actual, place):
+    if isinstance(expected, dict) and isinstance(actual, dict):
+        for key in sorted(expected.keys() | actual.keys()):
+            pair = (side.get(key, "(absent)") for side in (expected, actual))
+            yield from _differences(*pair, f"{place} / {key}")
+    elif expected != actual:
+        yield f"{place[3:]}: tofu {json.dumps(expected)[:300]}, ours {json.dumps(actual)[:300]}"

@@ -1,0 +1,192 @@
+"""`acme/lab`: a provider with every kind of nesting, whose failures and drift are files.
+
+It plans whatever core proposes, so a wrong proposal shows in the plan. An object's `label` is a
+path under the provider's working directory. A file beside it changes what happens:
+
+    LABEL.gone, LABEL.edited                        what a read finds
+    LABEL.fail-create, .fail-update, .fail-delete   the call fails and does nothing
+    LABEL.fail-halfway                              a create fails and leaves an object
+
+Each apply call adds a line to `operations` in the label's folder.
+"""
+
+import os
+import shlex
+import sys
+import uuid
+from pathlib import Path
+
+from shadowplan.lifecycle import provider as calls
+from shadowplan.providers import wire
+from shadowplan.providers.mirror import PLATFORM
+from shadowplan.providers.schemas import schema_response
+from shadowplan.sdk import serve
+from shadowplan.values.blocks import empty_object, map_objects
+from shadowplan.values.schema import Attribute, Block, Nested, Schema
+from shadowplan.values.value import UNKNOWN, Unknown
+
+REQUIRED = {"lab": {"source": "acme/lab"}}
+
+
+def _given(notation="string", **flags):
+    return Attribute(notation=notation, optional=True, **flags)
+
+
+def _nested(nesting, blocks=None, **attributes):
+    return Nested(nesting=nesting, block=Block(attributes=attributes, blocks=blocks or {}))
+
+
+_NEEDED = Attribute(notation="string", required=True)
+_COMPUTED = Attribute(notation="string", computed=True)
+_EITHER = _given(computed=True)
+
+THING = Block(
+    attributes={
+        "id": _COMPUTED,
+        "revision": _COMPUTED,
+        "label": _NEEDED,
+        "zone": _given(),  # It forces replacement, as do tags["pin"] and route[*].via.
+        "size": _given("number"),
+        "note": _EITHER,
+        "secret": _given(sensitive=True),
+        "password": _given(write_only=True),
+        "tags": _given(["map", "string"]),
+        "groups": _given(["set", "string"]),
+        "aliases": _given(["list", "string"]),
+        "extra": _given("dynamic"),
+        "mounts": Attribute(nested=_nested("list", path=_NEEDED, mode=_EITHER), optional=True),
+        "grants": Attribute(nested=_nested("set", who=_NEEDED, key=_COMPUTED), optional=True),
+        "limits": Attribute(
+            nested=_nested("single", cpu=_given(), used=_COMPUTED), optional=True, computed=True
+        ),
+    },
+    blocks={
+        "rule": _nested(
+            "set",
+            {"peer": _nested("set", cidr=_NEEDED, tag=_EITHER)},
+            port=_NEEDED,
+            remark=_EITHER,
+            handle=_COMPUTED,
+        ),
+        "route": _nested("list", via=_NEEDED, weight=_EITHER),
+        "disk": _nested("map", kind=_given(), serial=_COMPUTED),
+        "log": _nested("single", level=_EITHER, token=_given(sensitive=True)),
+    },
+)
+LOOKUP = Block(
+    attributes={"key": _given(), "tags": _given(["map", "string"]), "answer": _COMPUTED},
+    blocks={"filter": _nested("set", name=_NEEDED, hits=_COMPUTED)},
+)
+
+
+def _computing(block, value, fill):
+    """`value`, with `fill(name)` for each computed string that is null or unknown."""
+    filled = dict(value)
+    for name, nested in block.nested.items():
+        filled[name] = map_objects(
+            nested, value[name], lambda _, one, inner=nested.block: _computing(inner, one, fill)
+        )
+    for name, attribute in block.attributes.items():
+        if attribute.computed and not attribute.nested and not value[name]:
+            filled[name] = fill(name)
+    return filled
+
+
+def _failure(what):
+    return {"diagnostics": [{"severity": "error", "summary": f"Told to fail the {what}"}]}
+
+
+def _told(thing, what):
+    return os.path.exists(f"{thing['label']}.{what}")
+
+
+class Lab:
+    def call(self, method, request):
+        handlers = {
+            wire.GET_SCHEMA: self._schemas,
+            calls.UPGRADE: self._upgrade,
+            calls.READ: self._read,
+            calls.PLAN: self._plan,
+            calls.APPLY: self._apply,
+            calls.IMPORT: self._import,
+            calls.READ_DATA: self._look_up,
+        }
+        return handlers[method](request) if method in handlers else {}
+
+    def _schemas(self, _):
+        own = Schema(block=Block())
+        things = {"lab_thing": Schema(block=THING), "lab_legacy": Schema(block=THING)}
+        return schema_response(own, things, {"lab_lookup": Schema(block=LOOKUP)})
+
+    def _upgrade(self, request):
+        value = THING.codec.from_json(request["raw_state"]["json"])
+        return {"upgraded_state": THING.codec.encode(value)}
+
+    def _read(self, request):
+        thing = THING.codec.decode(request["current_state"])
+        if _told(thing, "edited"):
+            thing |= {"size": 99, "tags": (thing["tags"] or {}) | {"edited": "outside"}}
+        return {"new_state": THING.codec.encode(None if _told(thing, "gone") else thing)}
+
+    def _plan(self, request):
+        prior = THING.codec.decode(request["prior_state"])
+        proposed = THING.codec.decode(request["proposed_new_state"])
+        planned = _computing(THING, proposed, lambda _: UNKNOWN) | {"password": None}
+        if planned != prior:
+            planned["revision"] = UNKNOWN
+        forcing = [["zone"]]
+        for one in (prior, planned) if prior else ():
+            if isinstance(one["tags"], dict) and "pin" in one["tags"]:
+                forcing.append(["tags", wire.MapKey("pin")])
+            forcing += [["route", index, "via"] for index in range(len(one["route"]))]
+        return {
+            "planned_state": THING.codec.encode(planned),
+            "requires_replace": [one for n, one in enumerate(forcing) if one not in forcing[:n]],
+            "legacy_type_system": request["type_name"] == "lab_legacy",
+        }
+
+    def _apply(self, request):
+        prior, planned, config = (
+            THING.codec.decode(request[name]) for name in ("prior_state", "planned_state", "config")
+        )
+        step = "create" if prior is None else "update" if planned else "delete"
+        thing = planned or prior
+        password = f" with {config['password']}" if config and config["password"] else ""
+        with Path(thing["label"]).with_name("operations").open("a") as log:
+            log.write(f"{step} {Path(thing['label']).name}{password}\n")
+        if _told(thing, f"fail-{step}"):
+            return _failure(step) | {"new_state": request["prior_state"]}
+        if planned:
+            revision = str(int(prior["revision"]) + 1 if prior else 1)
+            fresh = {"id": uuid.uuid4().hex, "revision": revision}
+            planned = _computing(THING, planned, lambda n: fresh.get(n, f"{n}-{revision}"))
+            assert not any(isinstance(one, Unknown) for one in planned.values())
+        halfway = _failure(step) if step == "create" and _told(thing, "fail-halfway") else {}
+        return halfway | {"new_state": THING.codec.encode(planned)}
+
+    def _import(self, request):
+        known = {"label": request["id"], "id": "imported", "revision": "1", "note": "found"}
+        state = THING.codec.encode(empty_object(THING) | known)
+        return {"imported_resources": [{"type_name": request["type_name"], "state": state}]}
+
+    def _look_up(self, request):
+        config = LOOKUP.codec.decode(request["config"])
+        answer = _computing(LOOKUP, config, lambda name: f"{name} to {config['key']}")
+        return {"state": LOOKUP.codec.encode(answer)}
+
+
+def install(mirror):
+    root = shlex.quote(str(Path(__file__).parents[2]))
+    script = Path(
+        mirror, "registry.opentofu.org/acme/lab/1.0.0", PLATFORM, "terraform-provider-lab"
+    )
+    script.parent.mkdir(parents=True)
+    script.write_text(
+        f"#!/bin/sh\nPYTHONPATH={root} exec {shlex.quote(sys.executable)} -m tests.oracle.lab\n"
+    )
+    script.chmod(0o755)
+    return script
+
+
+if __name__ == "__main__":
+    serve._serve(Lab(), serve._take_stdout())

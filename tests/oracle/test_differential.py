@@ -1,0 +1,38 @@
+import copy
+
+import pytest
+
+from tests.oracle.comparing import Comparison
+from tests.oracle.sequences import sequence
+
+
+@pytest.mark.parametrize("seed", [1, 8, 9, 25, 28, 65])
+def test_a_generated_sequence_ends_as_in_tofu(both, seed):
+    both(*sequence(seed))
+
+
+def test_the_comparison_sees_a_wrong_action_value_id_or_dependency(both):
+    def config(length):
+        pet = {"random_id": {"a": {"byte_length": 8}}}
+        user = {"triggers": {"id": "${random_id.a.hex}", "length": length}}
+        return {"resource": pet | {"null_resource": {"b": user}}}
+
+    steps = [{"config": config(1)}, {"config": config(2)}]
+    theirs, ours = both(*steps)
+
+    def change(outcome):
+        return outcome["plan"]["resource_changes"][0]["change"]
+
+    def stored(outcome, index):
+        return outcome["state"]["resources"][index]["instances"][0]
+
+    for spoil in (
+        lambda one: change(one).update(actions=["update"]),
+        lambda one: change(one).update(replace_paths=[]),
+        lambda one: change(one)["after"]["triggers"].update(length="3"),
+        lambda one: stored(one, 0).update(dependencies=[]),
+        lambda one: stored(one, 1)["attributes"].update(hex="0123456789abcdef"),
+    ):
+        spoilt = copy.deepcopy(ours)
+        spoil(spoilt[1])
+        assert Comparison(steps, theirs, spoilt).difference.startswith("step 1")
