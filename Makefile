@@ -4,12 +4,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest
 
-.PHONY: demo test lint test-browser test-slow bench soak fuzz
+.PHONY: demo test lint test-browser test-slow bench soak fuzz compiled
 
-demo: .venv/.installed
+demo: .venv/.installed compiled
 	@$(BIN)/shadowplan demo
 
-test: .venv/.installed-test
+test: .venv/.installed-test compiled
 	$(PYTEST) -n 3 --dist worksteal
 
 lint: .venv/.installed-lint
@@ -19,16 +19,16 @@ lint: .venv/.installed-lint
 	$(BIN)/lint-imports
 
 # Needs Chromium on PATH.
-test-browser: .venv/.installed-test .venv/.installed-browser
+test-browser: .venv/.installed-test .venv/.installed-browser compiled
 	$(PYTEST) -m browser
 
-test-slow: .venv/.installed-test
+test-slow: .venv/.installed-test compiled
 	$(PYTEST) -m slow --timeout 3600
 
-bench: .venv/.installed-test
+bench: .venv/.installed-test compiled
 	$(BIN)/python -m tests.bench $(ROWS)
 
-soak: .venv/.installed-test
+soak: .venv/.installed-test compiled
 	$(BIN)/python -m tests.faults.soak
 
 fuzz: .venv/.installed-test
@@ -46,3 +46,7 @@ $(BIN)/python:
 .venv/.installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	@touch $@
+
+# As installing a wheel does. Under PYTHONDONTWRITEBYTECODE, every command would compile it all again.
+compiled: | $(BIN)/python
+	@$(BIN)/python -m compileall -q shared workers

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 from urllib.parse import urlsplit
@@ -18,13 +18,50 @@ from shadowplan.errors import InfrastructureError, InputError
 Redis: TypeAlias = Any
 
 SOCKET_TIMEOUT_SECONDS = 30
-_MAX_CONNECTIONS = 512
+_MAX_CONNECTIONS, _KEPT_CONNECTIONS = 512, 64
+
+
+class _Pool(redis.BlockingConnectionPool):
+    """Keeps a few connections checked out for scripts, of which every job runs one or two.
+
+    redis-py's checks and instrumentation around one command cost more than a small job's engine.
+    """
+
+    def reset(self) -> None:
+        self._kept: list[Any] = []
+        super().reset()  # type: ignore[no-untyped-call]
+
+    def exchange(self, *command: object) -> Any:
+        self._checkpid()
+        try:
+            connection = self._kept.pop()
+        except IndexError:
+            connection = self.get_connection()
+        try:
+            connection.send_command(*command)
+            return connection.read_response()
+        except redis.ResponseError:
+            raise
+        except BaseException:
+            connection.disconnect()  # Its reply may still come, and must not pass for the next.
+            raise
+        finally:
+            if len(self._kept) < _KEPT_CONNECTIONS:
+                self._kept.append(connection)
+            else:
+                self.release(connection)  # type: ignore[no-untyped-call]
+
+    def disconnect(self, inuse_connections: bool = True) -> None:
+        with suppress(IndexError):
+            for _ in range(len(self._kept)):
+                self.release(self._kept.pop())  # type: ignore[no-untyped-call]
+        super().disconnect(inuse_connections)
 
 
 def connect(url: str, *, timeout: float = SOCKET_TIMEOUT_SECONDS) -> Redis:
     """A client that may send a command twice, so every write must be idempotent."""
     try:
-        pool = redis.BlockingConnectionPool.from_url(
+        pool = _Pool.from_url(
             url,
             max_connections=_MAX_CONNECTIONS,
             timeout=SOCKET_TIMEOUT_SECONDS,
@@ -99,6 +136,9 @@ class Script:
     def __call__(self, client: Redis, anchor: str, arguments: Any) -> Any:
         """`anchor` is any key of the partition that the script works in."""
         packed = _pack(arguments)
+        if isinstance(client.connection_pool, _Pool):
+            with suppress(redis.ConnectionError, redis.exceptions.NoScriptError):
+                return client.connection_pool.exchange("EVALSHA", self.sha, 1, anchor, packed)
         try:
             return client.execute_command("EVALSHA", self.sha, 1, anchor, packed)
         except redis.exceptions.NoScriptError:

@@ -9,6 +9,7 @@ be moved. The shadow key is derived from the main key and opens only what is not
 import base64
 import hmac
 import os
+import ssl
 import zlib
 from functools import cache
 from typing import Any, TypeVar
@@ -26,6 +27,10 @@ _SECRET, _COMPRESSED = 1, 2
 _HEADER_BYTES, _NONCE_BYTES, _TAG_BYTES = 6, 12, 16
 _COMPRESS_FROM_BYTES = 4096
 _MAX_PLAIN_BYTES = 1 << 30
+
+# As strong as os.urandom, and as safe across forks, but it keeps the GIL. With many threads at
+# work, giving that up costs more than sealing a record.
+random_bytes = ssl.RAND_bytes
 
 T = TypeVar("T")
 _encoder = msgspec.msgpack.Encoder()
@@ -101,7 +106,7 @@ class Keyring:
         if len(plain) >= _COMPRESS_FROM_BYTES:
             plain, flags = zlib.compress(plain, 1), flags | _COMPRESSED
         header = bytes((FORMAT, flags)) + key.id
-        nonce = os.urandom(_NONCE_BYTES)
+        nonce = random_bytes(_NONCE_BYTES)
         return header + nonce + cipher.encrypt(nonce, plain, header + place.encode())
 
     def _decrypt(self, sealed: bytes, place: str) -> bytes:

@@ -5,7 +5,6 @@ refused if another append came first; an event that has already landed is recogn
 """
 
 import hashlib
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -19,7 +18,7 @@ from shadowplan.journal.alerts import Alert
 from shadowplan.journal.connection import Redis, Script
 from shadowplan.journal.events import AnyEvent, InstanceState, JobEvent, ProviderSetup
 from shadowplan.journal.fold import EMPTY, fold
-from shadowplan.journal.keyring import Keyring
+from shadowplan.journal.keyring import Keyring, random_bytes
 from shadowplan.journal.keys import Partition, instance_id, partition_of
 from shadowplan.lifecycle.jobs import Stored
 from shadowplan.values.schema import Schema
@@ -49,7 +48,7 @@ class Append(Stored, frozen=True, kw_only=True):
     secret: bool = True
     alert: Alert | None = None
     since: int = 0
-    id: str = msgspec.field(default_factory=lambda: os.urandom(8).hex())
+    id: str = msgspec.field(default_factory=lambda: random_bytes(8).hex())
 
 
 class Entry(NamedTuple):

@@ -6,7 +6,6 @@ worker that has lost it can still hand in a provider's answer, through `delivery
 
 import hashlib
 import logging
-import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ import redis
 
 from shadowplan.errors import InfrastructureError
 from shadowplan.journal.connection import Redis, Script
+from shadowplan.journal.keyring import random_bytes
 from shadowplan.journal.keys import Partition, partition_of
 from shadowplan.journal.store import APPEND_LUA, Append, Head, Journal, script_keys
 from shadowplan.lifecycle.jobs import Stored
@@ -94,7 +94,7 @@ class Claims:
         self, request: Request, *, fleet: str = "", once: str | None = None, parallelism: int = 0
     ) -> str:
         """The run's id; empty if it is a background run and its stack is busy."""
-        run = make_id("run", request.stack, os.urandom(9).hex())
+        run = make_id("run", request.stack, random_bytes(9).hex())
         keyring = self.journal.keyring
         arguments = {
             "stack": request.stack,
@@ -204,7 +204,7 @@ class Claims:
         }
 
     def _call(self, script: Script, run: str, given: dict[str, Any]) -> tuple[str, Claim | None]:
-        partition, token = partition_in(run), os.urandom(8).hex()
+        partition, token = partition_in(run), random_bytes(8).hex()
         arguments = self._input(partition, {"run": run, "new_token": token, **given})
         verdict, wakes, *claim = script(self.journal.redis, partition.feed, arguments)
         if wakes:

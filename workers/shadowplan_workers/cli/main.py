@@ -1,5 +1,6 @@
 """The `shadowplan` command. A subcommand's module is imported only when it runs."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -82,7 +83,9 @@ def shadowplan() -> None:
 
 def main() -> None:
     hide_private_variables()
-    sys.exit(_run())
+    code = _run()
+    gc.freeze()  # Or the interpreter would walk every object once more on its way out.
+    sys.exit(code)
 
 
 def _run() -> int:
