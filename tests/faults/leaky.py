@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import threading
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -55,6 +56,10 @@ class Leaky(plugin.Plugin):
             planned = self._codec.decode(response["planned_state"]) | {"pin": None}
             return response | {"planned_state": self._codec.encode(planned)}
         said = f"I was given {config!r} and {json.dumps(_settings)}"
+        if config["mood"] == "patient" and method == APPLY:
+            print(said, file=sys.stderr, flush=True)
+            Path("patient-is-waiting").touch()
+            threading.Event().wait()
         if config["mood"] == "crash":
             print(said, file=sys.stderr, flush=True)
             os._exit(2)

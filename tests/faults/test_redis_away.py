@@ -20,7 +20,7 @@ def fill(rig, full=True):
 
 
 def test_workers_and_shadows_outlive_a_restart_with_a_long_create_in_flight(rig):
-    # With every thread taken, the consumer holds messages, which is when Celery 5.7 exits.
+    # With every thread taken, the consumer holds a message, which is when Celery 5.7 can exit.
     no_spare_threads = {"shadowplan_workers.tasks.jobs._WAITING_THREADS": 0}
     worker = rig.worker(NEVER, "apply", concurrency=2, constants=no_spare_threads)
     planner, shadow = rig.worker(NEVER, "diff"), rig.start("shadow")
@@ -35,14 +35,14 @@ def test_workers_and_shadows_outlive_a_restart_with_a_long_create_in_flight(rig)
     until(lambda: rig.redis.client.hlen("unacked") == 1)
     rig.redis.kill()
     until(lambda: "cannot be reached" in worker.log.read_text())
-    rig.redis.start()
     second.open()
+    until(rig.spooled)
+    rig.redis.start()
     assert rig.outcome(other) == MADE_ONCE
     assert rig.outcome(rig.apply("after")) == MADE_ONCE
     gate.open()
     assert rig.outcome(long) == MADE_ONCE
     until(lambda: findings.report("default").status.counts["matched"] == 6)
-    assert "Unrecoverable error" in worker.log.read_text(), "Celery is mended: simplify app.py"
     assert worker.is_alive() and planner.is_alive() and shadow.is_alive()
 
 
@@ -168,7 +168,9 @@ def test_messages_may_be_lost_repeated_or_nonsense(rig, proxy):
     gate.wait()
     rig.redis.client.lpush("apply", "not a message", "{}")
     broker.publish(Wake(run, queue, copies=5) for run in (repeated.id, "no") for queue in QUEUES)
+    # The nonsense ends the consumer, and the next one must not wait for the create.
     until(lambda: not any(map(broker.depth, QUEUES)))
+    assert "Unrecoverable error" in worker.log.read_text()
     gate.open()
     assert [rig.outcome(lost), rig.outcome(repeated)] == [MADE_ONCE] * 2
     broker.publish([Wake(repeated.id, "apply")])

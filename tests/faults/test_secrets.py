@@ -153,8 +153,8 @@ def test_a_planted_secret_is_found_nowhere(rig, sentry, tmp_path):
         rig.write(stack_of({"a": {}}, region="nowhere"))
         said.append(rig.command("plan", "--stack", "refused", code=1))
         said.append(rig.command("replay", customizers="tests.faults.leaky:new_customizer", code=2))
-        # The customizer, the hook, two warnings, the error, the crash and the configuration.
-        assert "".join(said[:-1]).count("I was given") == 7, said
+        # Vetoes and warnings; warnings and the error; the crash, twice; the configuration.
+        assert [n for n, text in enumerate(said[:-1]) if "I was given" in text] == [0, 1, 4, 5, 6]
 
         findings = Findings(rig.store.redis, keyring)
         until(lambda: all(one.counts["skipped"] for one in findings.groups() if one.alive))
@@ -182,6 +182,19 @@ def test_a_planted_secret_is_found_nowhere(rig, sentry, tmp_path):
     for address in rig.store.addresses("s"):  # Not even the main key finds these in a journal.
         journal = repr(rig.events("s", address))
         assert not any(f"{MARK}-{one}" in journal for one in ("pin", "marked", "named", "url"))
+
+
+def test_a_crash_does_not_show_one_job_the_secret_of_another(rig):
+    rig.write(SETTINGS, "shadowplan.toml")
+    rig.replays_clean = False
+    rig.worker(env=ENVIRONMENT)
+    rig.client.apply(stack_of({"a": safe("patient")}), stack="theirs")
+    until((rig.folder / "patient-is-waiting").exists)
+    ours = rig.client.apply(stack_of({"a": {"mood": "crash"}}), stack="ours")
+    rig.outcome(ours)
+    history = rig.command("history", "ours/leaky_safe.a")
+    assert "'mood': 'patient'" in history
+    assert not holds(history)
 
 
 def test_the_embedded_default_leaves_no_secret_in_its_folder(project):

@@ -8,6 +8,7 @@ import logging
 import os
 import socket
 import threading
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from celery.worker import WorkController, state
 
 from shadowplan.journal.connection import SOCKET_TIMEOUT_SECONDS, broker_url
 
-_RESTART_SECONDS = 0.5
+_RESTART_SECONDS, _LONGEST_RESTART_SECONDS = 0.25, 4
 # The consumer waits on its connection with no timeout, so only the kernel can notice a dead peer.
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
@@ -94,9 +95,14 @@ class Consumer:
         self._thread.join(seconds)
 
     def _run(self) -> None:
+        pause = _RESTART_SECONDS
         while not self._stopping.is_set():
+            started = time.monotonic()
             try:
                 WorkController(**self._options).start()
             except (Exception, SystemExit):
                 log.exception("The Celery consumer failed.")
-            self._stopping.wait(_RESTART_SECONDS)
+            # It fails at once, again and again, for as long as Redis is full.
+            soon = time.monotonic() - started < _LONGEST_RESTART_SECONDS
+            pause = min(2 * pause, _LONGEST_RESTART_SECONDS) if soon else _RESTART_SECONDS
+            self._stopping.wait(pause)

@@ -17,18 +17,21 @@ from shadowplan.values.value import Typed
 
 class RecordingProvider:
     """`secrets` gives the strings to scrub from the provider's text, before the engine sees it, so
-    that a replay gets the same answer. `announce` runs before each call with a side effect."""
+    that a replay gets the same answer. `announce` runs before each call with a side effect.
+    `others` gives more to scrub from the process's output, which other jobs share."""
 
     def __init__(
         self,
         provider: Provider,
         secrets: Callable[[], Iterable[str]],
         announce: Callable[[Call], None] | None = None,
+        others: Callable[[], Iterable[str]] = tuple,
     ) -> None:
         self.calls: list[Call] = []
         self._provider = provider
         self._secrets = secrets
         self._announce = announce
+        self._others = others
 
     def call(self, method: str, request: Message) -> Message:
         if self._announce and method in SIDE_EFFECTS:
@@ -37,7 +40,7 @@ class RecordingProvider:
         try:
             response = self._provider.call(method, dict(request))
         except CallFailed as failure:
-            failure.output = hide(failure.output, self._secrets())
+            failure.output = hide(failure.output, {*self._secrets(), *self._others()})
             call = Call(method=method, request=request, failure=str(failure), sent=failure.sent)
             self.calls.append(replace(call, output=failure.output))
             raise

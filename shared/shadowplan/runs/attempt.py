@@ -31,6 +31,7 @@ from shadowplan.runs.interruptions import interrupted
 from shadowplan.runs.messages import error_of, warnings_of, with_output
 from shadowplan.runs.metrics import Metrics
 from shadowplan.runs.model import JobStatus, Report, failure_report
+from shadowplan.runs.neighbours import Neighbours
 from shadowplan.runs.pacing import PacedProvider
 from shadowplan.runs.rate_limits import Draining, RateLimits
 from shadowplan.runs.scope import Scope
@@ -67,6 +68,7 @@ class Services(NamedTuple):
     claims: Claims
     metrics: Metrics
     limits: RateLimits
+    neighbours: Neighbours
     on_fault: Callable[[Exception, Lease], None]
 
 
@@ -91,12 +93,14 @@ class Attempt:
         sizes.check_config(job)
         scope.journal.put_schema(schema)
         calls: list[Call] = []
+        neighbours = self._services.neighbours
         try:
-            with provider.lease() as process:
+            with provider.lease() as process, neighbours.including(job, schema):
                 recording = RecordingProvider(
                     _Routed(process, scope.toolkit, schema),
                     lambda: provider.credentials | secrecy.job_secrets(job, schema),
                     lambda call: self._announce(job, call, provider, schema),
+                    neighbours.secrets,
                 )
                 calls = recording.calls
                 turns = self._services.limits.turns(

@@ -14,8 +14,8 @@ import redis
 from msgspec.structs import replace
 
 from shadowplan.access import Access
-from shadowplan.errors import ShadowplanError
-from shadowplan.journal.connection import Redis
+from shadowplan.errors import InfrastructureError, ShadowplanError
+from shadowplan.journal.connection import Redis, explain
 from shadowplan.journal.keys import instance_id
 from shadowplan.journal.store import Head
 from shadowplan.lifecycle.provider import CallFailed
@@ -28,6 +28,7 @@ from shadowplan.runs.interruptions import MAX_INTERRUPTIONS
 from shadowplan.runs.messages import with_output
 from shadowplan.runs.metrics import Metrics
 from shadowplan.runs.model import failure_report
+from shadowplan.runs.neighbours import Neighbours
 from shadowplan.runs.plan_graph import expand
 from shadowplan.runs.rate_limits import RateLimits
 from shadowplan.runs.scope import Scopes
@@ -67,7 +68,7 @@ class Runner:
         self.held: dict[str, Lease] = {}
         self._scopes = Scopes(self.runs, self.toolkit)
         self._limits = RateLimits(self.journal.redis, settings, self.draining)
-        self._services = Services(self.claims, self.metrics, self._limits, on_fault)
+        self._services = Services(self.claims, self.metrics, self._limits, Neighbours(), on_fault)
 
     def work(self, run: str, queue: str) -> None:
         turn_ends = time.monotonic() + _TURN_SECONDS
@@ -99,6 +100,9 @@ class Runner:
         except CutShort as cut:
             return cut.ending, None
         except redis.RedisError as error:
+            away = InfrastructureError(f"Redis {explain(error)}")
+            if attempt and (ending := attempt.abandoned(away)):
+                return ending, None
             if isinstance(error, REDIS_AWAY) and claim.interruptions < MAX_INTERRUPTIONS:
                 return Ending(status="retry", interrupted=True), None
             raise

@@ -69,7 +69,8 @@ def _call(call: Call) -> dict[str, Any]:
     diagnostics = (call.response or {}).get("diagnostics", ())
     failed = any(one.get("severity") == "error" for one in diagnostics)
     answer = "no answer" if call.response is None else "error" if failed else "ok"
-    return {"method": call.method, "answer": answer, "milliseconds": round(call.micros / 1000, 1)}
+    row = {"method": call.method, "answer": answer, "milliseconds": round(call.micros / 1000, 1)}
+    return row | {"output": call.output} if call.output else row
 
 
 def _lines(row: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -80,3 +81,4 @@ def _lines(row: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for call in row.get("calls", ()):
         style = "plain" if call["answer"] == "ok" else "error"
         yield style, f"        {call['method']:<28}{call['answer']:<10}{call['milliseconds']:>9} ms"
+        yield from (("plain", f"        | {line}") for line in call.get("output", "").splitlines())
