@@ -47,6 +47,8 @@ def test_a_file_is_read_as_editors_save_it(file, encoding, newline):
         ("[retention]\nday = 1", {}, 'mean "days"'),
         ("concurrency = 0", {}, "shadowplan.toml: concurrency"),
         ("concurrency = ", {}, "not valid TOML.*end of document"),
+        ("```toml\nconcurrency = 1\n```", {}, "line 1.*Remove the ```"),
+        ("concurrency =\u00a01", {}, "line 1.*no-break space"),
         ("", {"SHADOWPLAN_LEASE_SECONDS": "soon"}, "SHADOWPLAN_LEASE_SECONDS"),
         ("", {"SHADOWPLAN_JOURNAL_URI": "x"}, 'mean "SHADOWPLAN_JOURNAL_URL"'),
         ("", {"SHADOWPLAN_CONFIG": "missing.toml"}, "missing.toml"),

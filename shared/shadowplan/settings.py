@@ -144,7 +144,16 @@ def _read_file(path: Path) -> dict[str, Any]:
     except UnicodeError:
         raise InputError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}. Mend that line.") from None
+        raise InputError(f"{path} is not valid TOML: {error}. {_toml_advice(text)}") from None
+
+
+def _toml_advice(text: str) -> str:
+    """Names what pasting brings along, since it is hard to see."""
+    if re.search(r"^```", text, re.MULTILINE):
+        return "Remove the ``` lines that came with it."
+    if re.search("[\u00a0\u200b\u2018\u2019\u201c\u201d]", text):
+        return "Look there for a no-break space or a curly quote, and type it again."
+    return "Mend that line."
 
 
 def _read_environment(environ: Mapping[str, str]) -> dict[str, Any]:

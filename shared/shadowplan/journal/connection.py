@@ -22,40 +22,53 @@ _MAX_CONNECTIONS, _KEPT_CONNECTIONS = 512, 64
 
 
 class _Pool(redis.BlockingConnectionPool):
-    """Keeps a few connections checked out for scripts, of which every job runs one or two.
-
-    redis-py's checks and instrumentation around one command cost more than a small job's engine.
-    """
+    """Keeps a few connections checked out, for `_Client`."""
 
     def reset(self) -> None:
         self._kept: list[Any] = []
         super().reset()  # type: ignore[no-untyped-call]
 
-    def exchange(self, *command: object) -> Any:
+    def take(self) -> Any:
         self._checkpid()
         try:
-            connection = self._kept.pop()
+            return self._kept.pop()
         except IndexError:
-            connection = self.get_connection()
-        try:
-            connection.send_command(*command)
-            return connection.read_response()
-        except redis.ResponseError:
-            raise
-        except BaseException:
-            connection.disconnect()  # Its reply may still come, and must not pass for the next.
-            raise
-        finally:
-            if len(self._kept) < _KEPT_CONNECTIONS:
-                self._kept.append(connection)
-            else:
-                self.release(connection)  # type: ignore[no-untyped-call]
+            return self.get_connection()  # type: ignore[no-untyped-call]
+
+    def give_back(self, connection: Any) -> None:
+        if len(self._kept) < _KEPT_CONNECTIONS:
+            self._kept.append(connection)
+        else:
+            self.release(connection)  # type: ignore[no-untyped-call]
 
     def disconnect(self, inuse_connections: bool = True) -> None:
         with suppress(IndexError):
             for _ in range(len(self._kept)):
                 self.release(self._kept.pop())  # type: ignore[no-untyped-call]
         super().disconnect(inuse_connections)
+
+
+class _Client(redis.Redis):
+    """Sends a command straight out, and leaves only a broken connection to redis-py, whose checks
+    and instrumentation around one command cost more than the engine does for a small job."""
+
+    connection_pool: _Pool
+
+    def execute_command(self, *command: Any, **options: Any) -> Any:
+        connection = self.connection_pool.take()
+        try:
+            connection.send_command(*command)
+            return self.parse_response(connection, command[0], **options)  # type: ignore[no-untyped-call]
+        except redis.ResponseError:
+            raise
+        except redis.ConnectionError:
+            connection.disconnect()
+        except BaseException:
+            connection.disconnect()  # Its reply may still come, and must not pass for the next.
+            raise
+        finally:
+            self.connection_pool.give_back(connection)
+        return super().execute_command(*command, **options)  # type: ignore[no-untyped-call]
 
 
 def connect(url: str, *, timeout: float = SOCKET_TIMEOUT_SECONDS) -> Redis:
@@ -75,7 +88,7 @@ def connect(url: str, *, timeout: float = SOCKET_TIMEOUT_SECONDS) -> Redis:
             f"{shown_url(url)!r} is not a Redis URL. Write redis://HOST:PORT/DB, "
             "rediss://… for TLS, or unix:///PATH."
         ) from None
-    return redis.Redis(connection_pool=pool)
+    return _Client(connection_pool=pool)
 
 
 def shown_url(url: str) -> str:
@@ -136,9 +149,6 @@ class Script:
     def __call__(self, client: Redis, anchor: str, arguments: Any) -> Any:
         """`anchor` is any key of the partition that the script works in."""
         packed = _pack(arguments)
-        if isinstance(client.connection_pool, _Pool):
-            with suppress(redis.ConnectionError, redis.exceptions.NoScriptError):
-                return client.connection_pool.exchange("EVALSHA", self.sha, 1, anchor, packed)
         try:
             return client.execute_command("EVALSHA", self.sha, 1, anchor, packed)
         except redis.exceptions.NoScriptError:

@@ -42,11 +42,11 @@ class Sources(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def has_stack_files(path: str | os.PathLike[str]) -> bool:
-    """Whether there is something to read. HCL counts, so that reading it says why it is refused."""
+    """HCL does not count: it is a recorded stack's, which is refreshed without its files."""
     path = Path(path)
     if not os.path.isdir(path):
         return os.path.exists(path)
-    return any(one.name.lower().endswith((*_STACK_ENDINGS, ".tf", ".tofu")) for one in _list(path))
+    return any(one.name.lower().endswith(_STACK_ENDINGS) for one in _list(path))
 
 
 def read_sources(

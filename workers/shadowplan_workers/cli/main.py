@@ -1,6 +1,7 @@
 """The `shadowplan` command. A subcommand's module is imported only when it runs."""
 
 import gc
+import io
 import os
 import sys
 from importlib import import_module
@@ -83,6 +84,8 @@ def shadowplan() -> None:
 
 def main() -> None:
     hide_private_variables()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a character.
     code = _run()
     gc.freeze()  # Or the interpreter would walk every object once more on its way out.
     sys.exit(code)

@@ -45,7 +45,7 @@ def stack_sources(
     path: Path | None, var: Sequence[str], var_file: Sequence[str], *, optional: bool = False
 ) -> bytes:
     """With `optional` and no files here, nothing: the run then uses those last applied."""
-    if optional and path is None and not _has_own_files():
+    if optional and path is None and not has_stack_files("."):
         if var or var_file:
             raise InputError("Variables go with a stack's files. Give their path too.")
         return b""
@@ -54,8 +54,3 @@ def stack_sources(
     for warning in warnings:
         say(f"Warning: {warning}", "warning", err=True)
     return sources
-
-
-def _has_own_files() -> bool:
-    # A folder of HCL is a recorded stack's, which is refreshed without its files.
-    return has_stack_files(".") and any(Path().glob("*.tf.*[nl]"))
