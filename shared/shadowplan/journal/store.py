@@ -224,6 +224,9 @@ class Journal:
     def provider_setup(self, digest: str) -> ProviderSetup:
         return self._blob(digest, ProviderSetup)
 
+    def remembers(self, digest: str) -> bool:
+        return digest in self._blobs
+
     def forget_blobs(self) -> None:
         """Redis may have lost its last writes, so store each blob again when it is next used."""
         self._blobs = {}

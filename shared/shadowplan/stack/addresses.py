@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from shadowplan.errors import InputError
@@ -49,6 +50,7 @@ class Address(NamedTuple):
         return f"{self.resource}[{key}]"
 
 
+@lru_cache(maxsize=1024)
 def parse_address(written: str) -> Address:
     found = _ADDRESS.fullmatch(written)
     try:
