@@ -173,3 +173,20 @@ def test_a_providers_crash_is_journalled_with_the_tail_of_its_output(rig):
     assert "exited with status 2" in str(run.errors[A])
     gate.open()
     assert rig.outcome(rig.apply("next")) == MADE_ONCE
+
+
+def test_an_interrupted_provisioner_is_not_run_again_and_its_object_stays_tainted(rig):
+    rig.env["SHADOWPLAN_ALLOW_PROVISIONERS"] = "true"
+    files = rig.api.stack("a")
+    files["resource"]["restapi_object"]["a"]["provisioner"] = [
+        {"local-exec": {"command": "echo ran >> runs"}}
+    ]
+    victim, trap = rig.worker(1), rig.trap("a", "provision", "ending")
+    run = rig.client.apply(files, stack="a")
+    trap.wait()
+    kill(victim)
+    rig.worker(1)
+    assert rig.outcome(run) == ("failed", "in state", 1)
+    state = rig.store.head("a", A).state
+    assert state.current.tainted and not state.intents
+    assert (rig.folder / "runs").read_text() == "ran\n"

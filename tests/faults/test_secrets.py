@@ -12,7 +12,7 @@ from urllib.request import urlopen
 import pytest
 
 from shadowplan.errors import RecordError, WrongKeyError
-from shadowplan.journal.keyring import FORMAT, Keyring
+from shadowplan.journal.keyring import FORMAT, Keyring, is_secret
 from shadowplan.journal.secrecy import texts_at
 from shadowplan.lifecycle.sensitivity import HIDDEN, hide
 from shadowplan.replay.findings import Findings
@@ -112,9 +112,11 @@ def opened_by(keyring, redis):
             values += redis.lrange(key, 0, -1)
     opened, key_id = [], bytes.fromhex(keyring.ids[0])
     for value in (one for one in values if one[:1] == bytes([FORMAT]) and one[2:6] == key_id):
+        before = len(opened)
         for place in places:
             with suppress(RecordError, WrongKeyError):
                 opened.append(keyring._decrypt(value, place))
+        assert len(opened) > before or is_secret(value), "the search misses a kind of record"
     return b"\n".join(opened)
 
 
