@@ -2,6 +2,7 @@
 
 A group's findings may be in a Redis that production is not given, or cannot reach just now. Any job
 that such a group has read may then be behind a finding, so it is treated as having read nothing.
+That protects its findings up to the limits of retention, and no further.
 """
 
 import logging
@@ -12,6 +13,7 @@ from typing import NamedTuple
 import redis
 
 from shadowplan.access import Access
+from shadowplan.errors import InputError
 from shadowplan.journal.connection import Redis, connect, explain, shown_url
 from shadowplan.journal.feeds import Feeds
 from shadowplan.replay.findings import Findings
@@ -23,12 +25,13 @@ class Holds(NamedTuple):
     read_through: dict[int, int]  # Partition -> the last entry that every group is done with.
     pinned: dict[str, set[int]]  # Instance id -> numbers of events.
     unseen: list[str]  # Groups whose findings could not be read.
+    interrupted: bool  # Theirs may be in a Redis that is given, and did not answer.
 
 
 def read_holds(access: Access) -> Holds:
     # Positions first: a shadow stores a finding before it acknowledges the job.
     positions = Feeds(access.journal.redis).positions()
-    settings, seen = access.settings, set[str]()
+    settings, seen, failed = access.settings, set[str](), False
     pinned: dict[str, set[int]] = {}
     for url in dict.fromkeys((settings.findings_url, *settings.staging_findings_urls)):
         try:
@@ -39,12 +42,17 @@ def read_holds(access: Access) -> Holds:
                 seen.update(status.group.name for status in findings.groups())
         except redis.RedisError as error:
             log.warning("The findings Redis at %s %s", shown_url(url), explain(error))
+            failed = True
+        except InputError as error:
+            log.warning("%s", error)
+            failed = True
     read_through: dict[int, int] = {}
     for group, by_partition in positions.items():
         for partition, position in by_partition.items():
             done = position.consumed if group in seen else 0
             read_through[partition] = min(done, read_through.get(partition, done))
-    return Holds(read_through, pinned, sorted(positions.keys() - seen))
+    unseen = sorted(positions.keys() - seen)
+    return Holds(read_through, pinned, unseen, failed and bool(unseen))
 
 
 @contextmanager

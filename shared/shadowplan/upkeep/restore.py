@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from shadowplan.errors import InputError, WrongKeyError
+from shadowplan.errors import InputError, RecordError, WrongKeyError
 from shadowplan.journal import keys
 from shadowplan.journal.alerts import Alert
 from shadowplan.journal.events import EditEvent, Effect, InstanceState
@@ -22,12 +22,15 @@ from shadowplan.stack.addresses import parse_address
 from shadowplan.upkeep.backup_file import Frame, SavedInstance, SavedRun, read_frames
 from shadowplan.upkeep.streams import now_milliseconds
 
+_Place = tuple[str, str]  # A stack and an address.
+
 
 class Restored(NamedTuple):
     milliseconds: int  # When the backup began.
     instances: int
     cancelled: list[str]
     outcome_unknown: list[str]
+    damaged: list[str]  # Instances whose state could not be read when it was saved either.
 
 
 def restore(journal: Journal, path: Path) -> Restored:
@@ -35,40 +38,48 @@ def restore(journal: Journal, path: Path) -> Restored:
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not a regular file. Give one that `shadowplan backup` wrote.")
     with path.open("rb") as file:
-        last, present, unfinished = _checked(journal, read_frames(file, str(path), journal.keyring))
+        contents = _Contents(journal, read_frames(file, str(path), journal.keyring))
         _claim_empty(journal)
         now, cancelled = now_milliseconds(journal.redis), list[str]()
         for frame in read_frames(file, str(path), journal.keyring):
             _write(journal, frame, now)
             cancelled += [run.progress["id"] for run in frame.runs if _is_open(run)]
-    for (stack, address), state in unfinished.items():
+    for (stack, address), state in contents.unfinished.items():
         journal.append([_closing(stack, address, state)])
         if state.outcome_unknown:
             journal.redis.sadd(keys.partition_of(stack).unknown, keys.instance_id(stack, address))
     pipeline = journal.redis.pipeline(transaction=True).delete(keys.KEY_IDS)
-    pipeline.sadd(keys.KEY_IDS, journal.keyring.ids[0], *last.key_ids).execute()
-    return Restored(last.milliseconds, present, cancelled, journal.outcome_unknown())
+    pipeline.sadd(keys.KEY_IDS, journal.keyring.ids[0], *contents.last.key_ids).execute()
+    damaged = sorted(keys.instance_id(*place) for place in contents.damaged)
+    began, present = contents.last.milliseconds, len(contents.present)
+    return Restored(began, present, cancelled, journal.outcome_unknown(), damaged)
 
 
-def _checked(
-    journal: Journal, frames: Iterator[Frame]
-) -> tuple[Frame, int, dict[tuple[str, str], InstanceState]]:
-    """The last frame, how many instances have state, and the states that have open intents."""
-    states: dict[tuple[str, str], InstanceState | None] = {}
-    for frame in frames:
-        for one in frame.instances:
-            states.pop((one.stack, one.address), None)
-            if one.state:
-                state = _state(journal, one)
-                states[one.stack, one.address] = state if state.intents else None
-    return frame, len(states), {place: state for place, state in states.items() if state}
+class _Contents:
+    """What reading the whole file has shown."""
 
+    def __init__(self, journal: Journal, frames: Iterator[Frame]) -> None:
+        self.present: set[_Place] = set()
+        self.unfinished: dict[_Place, InstanceState] = {}
+        self.damaged: set[_Place] = set()
+        for frame in frames:
+            self.last = frame
+            for saved in frame.instances:
+                self._add(journal, saved)
 
-def _state(journal: Journal, saved: SavedInstance) -> InstanceState:
-    try:
-        return journal.open_state(saved.stack, saved.address, saved.state)
-    except WrongKeyError as error:
-        raise WrongKeyError(f"The backup was made during a rotation. {error}") from None
+    def _add(self, journal: Journal, saved: SavedInstance) -> None:
+        place = saved.stack, saved.address
+        self.unfinished.pop(place, None)
+        self.damaged.discard(place)
+        (self.present.add if saved.state else self.present.discard)(place)
+        try:
+            state = journal.open_state(*place, saved.state)
+        except WrongKeyError as error:
+            raise WrongKeyError(f"The backup was made during a rotation. {error}") from None
+        except RecordError:
+            self.damaged.add(place)
+        else:
+            self.unfinished |= {place: state} if state.intents else {}
 
 
 def _claim_empty(journal: Journal) -> None:

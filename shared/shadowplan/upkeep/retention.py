@@ -1,7 +1,7 @@
 """Keeping Redis from growing.
 
-    a feed entry     goes once every group has read it and `quiet_minutes` have passed; or, read or
-                     not, after `days` or beyond `max_feed_entries`, and the group is told of the gap
+    a feed entry     goes once every group has read it and `quiet_minutes` have passed; or, read
+                     or not, after `days` or beyond `max_feed_entries`, and the group hears of it
     a look           (a job that changed nothing) goes with its feed entry
     any other event  goes after `days`, behind a snapshot
     a run            goes after `run_retention_days`, with its results
@@ -74,6 +74,9 @@ class Retention:
             (now, now, now) if everything else (self._expired, quiet, runs_expired)
         )
         self.holds = read_holds(access)
+        if self.holds.unseen:
+            # Their findings may be older than the feeds. A Redis that is away can be waited for.
+            self._old = 0 if self.holds.interrupted else self._expired
         self._compactor = Compactor(journal, self.holds.pinned, self.tally)
 
     def run(self) -> None:
@@ -110,7 +113,7 @@ class Retention:
         """Visit every instance, a few times a day."""
         swept, place = self._redis.hmget(NOTES, "swept", "place")
         gap = min(_LONGEST_SWEEP_GAP_MS, self._now - self._expired)
-        if not place and self._now - int(swept or 0) < gap:
+        if self.holds.interrupted or (not place and self._now - int(swept or 0) < gap):
             return
         written, _, start = (place or b"0 ").decode().partition(" ")
         stacks = self._journal.stacks()

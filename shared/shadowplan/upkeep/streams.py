@@ -60,13 +60,19 @@ class Stream(NamedTuple):
 def read_streams(redis: Redis, stack: str, addresses: Iterable[str]) -> Iterator[Stream]:
     partition = partition_of(stack)
     for page in pages(addresses, _INSTANCES_PER_TRIP):
-        pipeline = redis.pipeline(transaction=True)
-        pipeline.hmget(partition.heads(stack), page).hmget(partition.states(stack), page)
-        for address in page:
-            pipeline.xrange(partition.events(stack, address))
-        heads, states, *streams = pipeline.execute()
-        for address, head, state, raw in zip(page, heads, states, streams, strict=True):
-            yield Stream(stack, address, int(head or 0), state or b"", raw)
+        # Redis 7.0 refuses MULTI when it is full. A head that has not moved proves as much.
+        while page:
+            pipeline = redis.pipeline(transaction=False)
+            pipeline.hmget(partition.heads(stack), page).hmget(partition.states(stack), page)
+            for address in page:
+                pipeline.xrange(partition.events(stack, address))
+            heads, states, *streams, after = pipeline.hmget(partition.heads(stack), page).execute()
+            read, page = zip(page, heads, states, streams, after, strict=True), []
+            for address, head, state, raw, head_after in read:
+                if head == head_after:
+                    yield Stream(stack, address, int(head or 0), state or b"", raw)
+                else:
+                    page.append(address)
 
 
 def from_last_snapshot(entries: list[Entry]) -> list[Entry]:

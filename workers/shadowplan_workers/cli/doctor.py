@@ -158,10 +158,11 @@ def _sentry(settings: Settings, is_embedded: bool, access: Access | None = None)
     Outbox(None, settings)  # It checks the DSN.
     _connect_to(settings.sentry_dsn)
     waiting, paused = list[str](), 0.0
-    if access:
+    if access and access.journal.keyring.is_main:
+        waiting, paused = Outbox(access.journal.redis, settings, "jobs").waiting()
+    elif access:
         with connected(access, settings.findings_url) as client:
-            is_main = access.journal.keyring.is_main
-            waiting, paused = Outbox(client, settings, "jobs" if is_main else "findings").waiting()
+            waiting, paused = Outbox(client, settings).waiting()
     if paused:
         text = f"Sentry refused the last event, and {len(waiting):,} alerts wait."
         yield Check("sentry", "warning", text, "Check the DSN and the project's quota.")

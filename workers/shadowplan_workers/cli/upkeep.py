@@ -86,6 +86,7 @@ def restore_command(file: Path) -> None:
         "Outcome unknown. Look for each object, then run `shadowplan resolve`:",
         restored.outcome_unknown,
     )
+    _list("These were saved with damaged state. Run `shadowplan reindex`:", restored.damaged)
     say("Objects that were created after that are not in state. Import them before you apply.")
 
 

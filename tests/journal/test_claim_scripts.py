@@ -1,0 +1,93 @@
+import pytest
+
+from shadowplan.journal.keys import partition_of
+from shadowplan.journal.store import Head
+from shadowplan.runs.broker import Broker
+from shadowplan.runs.claims import Claims, Ending
+from shadowplan.runs.model import Gate, Phase, Request
+from shadowplan.runs.store import Runs
+from tests.support.journals import ADDRESS, STACK, answer, intent, kinds, stored
+from tests.support.waiting import until
+
+REQUEST = Request(kind="apply", stack=STACK)
+
+
+@pytest.fixture
+def claims(journal):
+    return Claims(journal, Broker(journal.redis), 60)
+
+
+def applying(claims, *gates):
+    run = claims.submit(REQUEST)
+    phase = Phase("apply", "apply", "finish", list(gates or [Gate([f"create::{ADDRESS}"], set())]))
+    start = claims.claim(run, "diff")
+    assert claims.end(start.lease, Ending(phase=phase, writes=(plan_run_of(run),)))[0]
+    return run
+
+
+def plan_run_of(run):
+    return partition_of(STACK).run(run), "plan_run", run.encode()
+
+
+def test_a_job_is_claimed_once_and_only_after_those_that_it_waits_for(claims, journal):
+    run = applying(claims, Gate(["create::x.a"], set()), Gate(["create::x.b"], {0}))
+
+    first = claims.claim(run, "apply")
+    assert (first.job.address, claims.claim(run, "apply")) == ("x.a", None)
+    _, second = claims.end(first.lease, Ending(), then="apply")
+    assert second.job.address == "x.b"
+    assert claims.end(first.lease, Ending()) == (False, None)
+    _, closer = claims.end(second.lease, Ending(), then="apply")
+    claims.end(closer.lease, Ending(close="succeeded"))
+
+    progress = Runs(journal).progress(run)
+    assert (progress.status, progress.done, progress.total) == ("succeeded", 2, 2)
+
+
+def test_an_intent_that_is_sent_twice_is_written_once(claims, journal):
+    lease, append = claims.claim(applying(claims), "apply").lease, intent()
+
+    assert [claims.intend(lease, append, Head())[0] for _ in range(2)] == ["ok", "duplicate"]
+    assert claims.end(lease, Ending(appends=(answer("one"),)))[0]
+    assert kinds(journal) == [(1, "intent"), (2, "job")]
+    assert journal.head(STACK, ADDRESS).state.current == stored("one")
+
+
+def test_a_live_lease_is_kept_and_a_lost_one_is_fenced_off(claims, journal):
+    run = applying(claims)
+    lease = claims.claim(run, "apply").lease
+    assert claims.take_over(run, lease.ticket) is None
+
+    claims.lease_seconds = 0.001
+    claims.renew([lease], journal.redis)
+    until(lambda: claims.take_over(run, lease.ticket))
+
+    assert claims.intend(lease, intent(), Head())[0] == "lost"
+    assert not claims.end(lease, Ending(appends=(answer("one"),)))[0]
+    assert kinds(journal) == []
+
+
+def test_a_cancelled_run_writes_no_new_intent_and_hands_on_its_lock(claims, journal):
+    run = applying(claims)
+    lease, waiting = claims.claim(run, "apply").lease, claims.submit(REQUEST)
+    journal.redis.config_set("maxmemory", 1)
+    claims.cancel(run)
+    journal.redis.config_set("maxmemory", 0)
+
+    assert Runs(journal).progress(waiting).status == "queued"
+    assert claims.intend(lease, intent(), Head())[0] == "cancelled"
+    claims.end(lease, Ending(status="cancelled"))
+    assert [Runs(journal).progress(one).status for one in (run, waiting)] == [
+        "cancelled",
+        "running",
+    ]
+
+
+def test_an_idempotency_key_gives_one_run_and_pruning_leaves_no_key_of_it(claims, journal):
+    run = claims.submit(REQUEST, once="order 1")
+    assert claims.submit(REQUEST, once="order 1") == run
+
+    claims.cancel(run)
+    assert claims.prune(run)
+    assert not journal.redis.keys(f"*{run}*")
+    assert claims.submit(REQUEST, once="order 1") != run

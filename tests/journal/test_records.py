@@ -1,0 +1,95 @@
+import os
+
+import pytest
+from msgspec.structs import replace
+
+from shadowplan.errors import InputError, RecordError, WrongKeyError
+from shadowplan.journal.events import (
+    CURRENT,
+    EditEvent,
+    Effect,
+    InstanceState,
+    Intent,
+    JobEvent,
+    SnapshotEvent,
+)
+from shadowplan.journal.fold import EMPTY, fold
+from shadowplan.journal.keyring import Keyring, NeedsMainKeyError, is_secret, new_key
+from tests.support.journals import stored
+
+A, B = stored("a"), stored("b")
+CREATING = Intent(run="run", job="job", step="create")
+HAS_A = InstanceState(objects={CURRENT: A}, version=3)
+
+
+@pytest.mark.parametrize(
+    ("before", "effect", "after"),
+    [
+        (EMPTY, Effect(intents={"t": CREATING}), InstanceState(intents={"t": CREATING})),
+        (InstanceState(intents={"t": CREATING}), Effect(intents={"t": None}), EMPTY),
+        (HAS_A, Effect(objects={CURRENT: A}), HAS_A),
+        (HAS_A, Effect(objects={CURRENT: B}), InstanceState(objects={CURRENT: B}, version=9)),
+        (HAS_A, Effect(objects={CURRENT: B}, quiet=True), replace(HAS_A, objects={CURRENT: B})),
+        (
+            HAS_A,
+            Effect(objects={"old": B}),
+            InstanceState(objects={CURRENT: A, "old": B}, version=9),
+        ),
+        (replace(HAS_A, secret=True), Effect(objects={CURRENT: A}), replace(HAS_A, secret=True)),
+        (replace(HAS_A, secret=True), Effect(objects={CURRENT: None}), EMPTY),
+    ],
+)
+def test_an_effect_folds_into_state(before, effect, after):
+    assert fold(before, EditEvent(reason="test", effect=effect), 9) == after
+
+
+def test_a_snapshot_stands_for_all_before_it_and_a_job_with_no_effect_for_nothing():
+    assert fold(InstanceState(objects={"old": B}), SnapshotEvent(state=HAS_A), 9) == HAS_A
+    assert fold(HAS_A, JobEvent(), 9) == HAS_A
+
+
+@pytest.mark.parametrize("size", [0, 100, 100_000])
+@pytest.mark.parametrize("secret", [False, True])
+def test_a_record_opens_only_in_its_place_and_keeps_its_tier_through_a_rotation(size, secret):
+    old, new, record = new_key(), new_key(), os.urandom(size // 2) * 2
+    sealed = Keyring(old).seal(record, "here", secret=secret)
+    resealed = Keyring(f"{new},{old}").reseal(sealed, "here")
+
+    assert Keyring(new).open(resealed, "here", bytes) == record
+    assert is_secret(resealed) == secret
+    with pytest.raises(RecordError, match="damaged"):
+        Keyring(old).open(sealed, "there", bytes)
+
+
+def test_no_bit_of_a_record_can_be_changed_and_none_can_be_cut():
+    keyring = Keyring(new_key())
+    sealed = keyring.seal("text", "here")
+    flipped = [
+        sealed[:place] + bytes([sealed[place] ^ 1 << bit]) + sealed[place + 1 :]
+        for place in range(len(sealed))
+        for bit in range(8)
+    ]
+    for altered in (*flipped, *(sealed[:end] for end in range(len(sealed)))):
+        with pytest.raises((RecordError, WrongKeyError)):
+            keyring.open(altered, "here", str)
+
+
+def test_clearing_the_secret_flag_does_not_give_a_record_to_the_shadow_key():
+    keyring = Keyring(new_key())
+    shadow, sealed = Keyring(keyring.shadow_keys()), keyring.seal("text", "here")
+
+    with pytest.raises(NeedsMainKeyError):
+        shadow.open(sealed, "here", str)
+    with pytest.raises(RecordError):
+        shadow.open(b"\x01\x00" + sealed[2:], "here", str)
+
+
+@pytest.mark.parametrize(
+    "damage", [str.lower, lambda key: key[1:], lambda key: f"{key},é", "".join]
+)
+def test_a_mistyped_key_is_refused_without_being_shown(damage):
+    key = new_key()
+    written = damage(key) if damage(key) != key else ""
+    with pytest.raises(InputError, match="not a whole key") as raised:
+        Keyring(written)
+    assert key[10:20].lower() not in str(raised.value).lower()

@@ -1,0 +1,159 @@
+import threading
+
+import pytest
+
+from shadowplan import Client
+from shadowplan.errors import InputError
+from shadowplan.journal.events import EditEvent, Effect, Intent
+from shadowplan.journal.keyring import Keyring, new_key
+from shadowplan.journal.keys import KEY_IDS, partition_of
+from shadowplan.journal.store import Append, Journal
+from shadowplan.replay.findings import Counted, Findings, Group
+from shadowplan.replay.verdicts import Cause, Finding, Verdict
+from shadowplan.upkeep.reindex import reindex
+from shadowplan.upkeep.rekey import Rekeying
+from shadowplan.upkeep.retention import Retention
+from tests.support.journals import (
+    ADDRESS,
+    STACK,
+    access_to,
+    answer,
+    everything_in,
+    intent,
+    look,
+    random_strings,
+    stored,
+)
+
+PARTITION = partition_of(STACK)
+STATES, HEADS = PARTITION.states(STACK), PARTITION.heads(STACK)
+
+
+def edit(effect, address=ADDRESS):
+    return Append(stack=STACK, address=address, event=EditEvent(reason="test", effect=effect))
+
+
+def view(journal):
+    heads = journal.redis.hgetall(HEADS)
+    return heads, dict(journal.states(STACK)), journal.outcome_unknown(), journal.stacks()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        ("DEL", STATES, HEADS, PARTITION.unknown, PARTITION.serials),
+        ("HSET", STATES, ADDRESS, "junk"),
+        ("HSET", STATES, "x.gone", "junk"),
+        ("HSET", HEADS, ADDRESS, 1),
+        ("SADD", PARTITION.unknown, f"{STACK}/{ADDRESS}", f"{STACK}/x.never"),
+    ],
+)
+def test_every_index_is_rebuilt_from_the_streams(journal, damage):
+    doubted = Intent(run="run", job="job", step="create", unknown=True)
+    journal.append([intent(), answer("one", secret=True), look(), answer(None, address="x.gone")])
+    journal.append([edit(Effect(intents={"token": doubted}), 'x.doubt["a/b"]')])
+    journal.redis.xdel(PARTITION.events(STACK, ADDRESS), "3-0")
+    before, serial = view(journal), journal.serial(STACK)
+    journal.redis.execute_command(*damage)
+
+    done = reindex(journal)
+
+    assert (view(journal), done.problems) == (before, [])
+    assert done.mended and not reindex(journal).mended
+    assert journal.serial(STACK) >= serial
+
+
+@pytest.mark.parametrize("damage", ["lost", "altered"])
+def test_state_whose_events_cannot_be_read_is_kept_and_named(journal, damage):
+    journal.append([answer("one")])
+    journal.redis.delete(PARTITION.events(STACK, ADDRESS))
+    if damage == "altered":
+        journal.redis.xadd(PARTITION.events(STACK, ADDRESS), {"k": "job", "d": "junk"}, "1-0")
+
+    (problem,) = reindex(journal).problems
+
+    assert f"{STACK}/{ADDRESS}" in problem
+    assert journal.head(STACK, ADDRESS).state.current == stored("one")
+
+
+def test_rekeying_beside_a_writer_and_retention_loses_nothing(journal):
+    old, new = new_key(), new_key()
+    addresses = [f"x.a[{number}]" for number in range(60)]
+    Journal(journal.redis, Keyring(old)).append([answer("one", address=a) for a in addresses])
+    both = Journal(journal.redis, Keyring(f"{new},{old}"))
+
+    def write():
+        for slot in "abcde":
+            both.append([edit(Effect(objects={slot: stored(slot)}), a) for a in addresses])
+            Retention(access_to(both), everything=slot == "c").run()
+
+    writer = threading.Thread(target=write)
+    writer.start()
+    Rekeying(access_to(both)).run()
+    writer.join()
+
+    after = Journal(journal.redis, Keyring(new))
+    assert reindex(after) == (60, [], [])
+    assert {len(state.objects) for _, state in after.states(STACK)} == {6}
+
+
+def test_a_record_that_no_key_opens_is_named_and_its_key_stays_listed(journal):
+    journal.check_key(writing=True)
+    journal.append([answer("one")])
+    rekeying = Rekeying(access_to(Journal(journal.redis, Keyring(new_key()))))
+
+    rekeying.run()
+
+    assert [f"{STACK}/{ADDRESS}" in problem for problem in rekeying.problems] == [True]
+    assert journal.redis.smembers(KEY_IDS) == {journal.keyring.ids[0].encode()}
+
+
+def test_shadow_keys_seal_the_findings_again(journal):
+    old, new = (Keyring(new_key()).shadow_keys() for _ in range(2))
+    cause = Cause(source="a/b", version="1", type="x", kind="result")
+    found = (Finding(cause=cause, message="differs"),)
+    verdict = Verdict(outcome="mismatched", stack=STACK, address=ADDRESS, number=1, findings=found)
+    findings = Findings(journal.redis, Keyring(old))
+    findings.register(Group(name="staging"))
+    findings.count("staging", [Counted(verdict)])
+
+    Rekeying(access_to(Journal(journal.redis, Keyring(f"{new},{old}")))).run()
+
+    assert Findings(journal.redis, Keyring(new)).examples("staging", cause.id) == [verdict]
+
+
+def test_after_a_rotation_nothing_needs_the_old_key(fleet, api):
+    old, new, worker = fleet.key, new_key(), fleet.worker()
+    fleet.client.apply(api.stack("a"), stack=STACK).wait()
+    api.fail("create", "b", times=1)
+    failed = fleet.client.apply(api.stack("a", "b"), stack=STACK)
+    with pytest.raises(Exception, match=r"restapi_object\.b"):
+        failed.wait()
+    plan = fleet.client.plan(random_strings(2), stack="names").wait().plan
+    fleet.env["SHADOWPLAN_KEY"] = f"{new},{old}"
+
+    with fleet.journal() as journal, pytest.raises(InputError, match="still seals with key"):
+        Rekeying(access_to(journal)).run()
+    worker.terminate()
+    worker.wait()
+    assert "can leave" in fleet.run("rekey").stdout
+
+    fleet.env["SHADOWPLAN_KEY"] = new
+    with fleet.journal() as journal:
+        old_id = Keyring(old).ids[0]
+        assert not list(holding(everything_in(journal.redis), bytes.fromhex(old_id)))
+        assert journal.redis.smembers(KEY_IDS) == {journal.keyring.ids[0].encode()}
+    fleet.worker()
+    with Client(journal_url=fleet.url, key=new) as client:
+        assert list(client.run(failed.id).errors) == ["restapi_object.b"]
+        client.apply(plan_id=plan.id).wait()
+        client.destroy(stack=STACK).wait()
+    assert api.names() == []
+
+
+def holding(tree, wanted):
+    if isinstance(tree, bytes) and wanted in tree:
+        yield tree
+    elif isinstance(tree, dict | list | tuple | set):
+        for part in tree.values() if isinstance(tree, dict) else tree:
+            yield from holding(part, wanted)
