@@ -290,7 +290,17 @@ def test_with_no_dsn_nothing_piles_up(redis):
     assert sum(redis.xlen(partition.alerts) for partition in ALL_PARTITIONS) == 1000
 
 
-@pytest.mark.parametrize("dsn", ["sentry", "https://host/1", "https://hunter2@host", "ftp://k@h/1"])
+@pytest.mark.parametrize(
+    "dsn",
+    [
+        "sentry",
+        "https://host/1",
+        "https://hunter2@host",
+        "ftp://k@h/1",
+        "http://k@h:port/1",
+        "http://:hunter2@h/1",
+    ],
+)
 def test_a_malformed_dsn_is_refused_without_being_shown(dsn):
     with pytest.raises(InputError, match="SENTRY_DSN is not a DSN") as refusal:
         Outbox(None, Settings(sentry_dsn=dsn))

@@ -9,12 +9,16 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from shadowplan.journal.feeds import Feeds
 from shadowplan.journal.keyring import Keyring
+from shadowplan.lifecycle.policies import Policy
 from shadowplan.providers import mirror
 from shadowplan.providers.schemas import ProviderSchemas
 from shadowplan.replay.candidate import CONTROL_TOO, NO_CONFIG
+from shadowplan.replay.findings import Findings, Group
+from shadowplan.replay.report import reproduce
 from shadowplan.replay.settings import IgnoreRule, ProviderOverride, ShadowSettings
-from shadowplan.replay.verdicts import CONTROL_FAILED, NEEDS_MAIN_KEY
+from shadowplan.replay.verdicts import CONTROL_FAILED, NEEDS_MAIN_KEY, OUTCOMES
 from shadowplan.settings import load_settings
 from tests.support.project import Fleet
 from tests.support.recording import SECRET
@@ -50,10 +54,12 @@ class Vault(Fleet):
         self.client.apply(source | more, stack=stack).wait()
         return store
 
-    def trial(self, stack, **shadow):
+    def trial(self, stack, policies=(), **shadow):
         with self.journal() as journal:
             chosen = ShadowSettings(candidate=CANDIDATE, stacks=(stack,), **shadow)
-            return replay_report(journal, replace(load_settings(), shadow=chosen))
+            return replay_report(
+                journal, replace(load_settings(), shadow=chosen, policies=policies)
+            )
 
 
 @pytest.fixture(scope="module")
@@ -115,14 +121,10 @@ def test_each_kind_is_reported_with_noise_cancelled_and_no_secret_or_write(vault
         "refuse": ("error",),
         "reveal": ("update", "note"),
     }
-    assert [document[one] for one in ("matched", "mismatched", "ignored", "skipped")] == [
-        3,
-        5,
-        2,
-        0,
-    ]
+    assert [document[one] for one in OUTCOMES] == [3, 5, 2, 0]
     assert document["ignored_because"][0]["reason"] == CONTROL_TOO
     assert by_name["move"]["dependents"] == ["vault_entry.child", "vault_entry.grandchild"]
+    assert "Depended on by vault_entry.child, vault_entry.grandchild" in by_name["move"]["message"]
     assert by_name["move"]["sides"] == [{"path": "region", "real": '"north"', "shadow": '"south"'}]
     assert "prevent_destroy" in by_name["move"]["message"]
     assert "cannot read (sensitive value)" in by_name["refuse"]["message"]
@@ -147,6 +149,14 @@ def test_when_the_control_fails_the_instance_is_skipped_until_staging_has_creden
     vault.env["READ_ONLY"] = SECRET
     [refused] = vault.trial("denied", providers=(reader,)).skipped[CONTROL_FAILED]
     assert "access denied to (sensitive value)" in refused.detail
+
+
+def test_neither_a_deny_policy_nor_a_refusal_in_passing_turns_a_verdict_into_an_error(vault):
+    store = vault.apply("guarded", {"move": {}})
+    (store / "throttled").touch()
+    report = vault.trial("guarded", policies=(Policy(deny=("replace",)),))
+    assert found(report) == {"move": ("replace", "region")}
+    assert not (store / "throttled").exists()
 
 
 def test_ctrl_c_does_not_wait_for_a_candidate_that_hangs(vault):
@@ -175,6 +185,8 @@ def test_a_data_source_is_read_only_when_named_and_its_random_values_cancel(vaul
     assert (store / "reads.log").read_text() == reads
     report = vault.trial("clock", read_data=("vault_clock",))
     assert found(report) == {"data.vault_clock.now": ("differs", "edition")}
+    again = reproduce(Group(name="next", candidate=CANDIDATE), report.causes[0].cause, "")
+    assert again == f"shadowplan replay --candidate {CANDIDATE} --read-data vault_clock"
 
 
 def test_s11_each_version_is_asked_for_its_schemas_once(vault, monkeypatch, tmp_path):
@@ -221,8 +233,13 @@ def test_a_running_candidate_group_keeps_each_instances_latest_verdict(vault):
     vault.apply("live", {"fine": {}, "move": {}})
 
     def counts():
-        listed = {one["name"]: one for one in vault.json("groups", "--json")["groups"]}
-        return [listed.get(CANDIDATE, {}).get(one) for one in ("matched", "mismatched", "lag")]
+        with vault.journal() as journal:
+            counted = Findings(journal.redis, journal.keyring).report(CANDIDATE).status.counts
+            return [
+                counted["matched"],
+                counted["mismatched"],
+                Feeds(journal.redis).lags()[CANDIDATE],
+            ]
 
     with SentryMock() as sentry:
         options = ("live", "--candidate", CANDIDATE)

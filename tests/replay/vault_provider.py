@@ -80,13 +80,20 @@ def _configure(settings):
     return Path(settings["folder"])
 
 
-def _provider(entry, clock):
+def _configure_next(settings):
+    if (throttled := Path(settings["folder"], "throttled")).exists():
+        throttled.unlink()
+        raise ValueError("too many requests")
+    return _configure(settings)
+
+
+def _provider(entry, clock, configure=_configure):
     return Provider(
         schema={name: Attribute(str, optional=True) for name in ("folder", "token", "role")},
         resources={"vault_entry": entry},
         data_sources={"vault_clock": clock},
-        configure=_configure,
+        configure=configure,
     )
 
 
-first, second = _provider(Entry, Clock), _provider(NextEntry, NextClock)
+first, second = _provider(Entry, Clock), _provider(NextEntry, NextClock, _configure_next)

@@ -130,6 +130,11 @@ def test_the_exit_code_gates_a_deploy(recorded, command, arguments, code, said):
     assert done[0] == code and said in done[1]
 
 
+def test_what_a_customizer_prints_stays_out_of_the_json(recorded, command):
+    chatty = {"SHADOWPLAN_CUSTOMIZERS": "tests.support.recording:chatter"}
+    assert json.loads(command("replay", "--json", env=chatty)[1])["matched"] == 5
+
+
 def test_an_ignored_path_is_counted_apart_with_its_reason(recorded, command):
     code, text = command("replay", "--ignore", "etag=it is new=ish", env=RETAG)
     assert code == 0 and "5 jobs: etag: it is new=ish" in text and "0 matched" in text

@@ -6,7 +6,7 @@ import pytest
 import redis
 from msgspec.structs import replace
 
-from shadowplan.errors import InputError
+from shadowplan.errors import InfrastructureError, InputError
 from shadowplan.journal.connection import connect
 from shadowplan.journal.feeds import Feeds
 from shadowplan.journal.keyring import Keyring, new_key
@@ -16,7 +16,7 @@ from shadowplan.lifecycle.jobs import RefreshJob
 from shadowplan.replay.engine import UNFINISHED
 from shadowplan.replay.findings import KEPT, Findings
 from shadowplan.replay.settings import IgnoreRule
-from shadowplan.replay.verdicts import NEEDS_MAIN_KEY, UNREADABLE
+from shadowplan.replay.verdicts import NEEDS_MAIN_KEY, SHADOW_FAILED, UNREADABLE
 from shadowplan_workers.shadow.consumer import open_shadow
 from shadowplan_workers.shadow.judges import DROPPED
 from tests.support.recording import SECRET, RecordingBench
@@ -218,6 +218,29 @@ def test_a_group_keeps_to_one_candidate(journal, settings):
         catch_up(journal, settings())
 
 
+def test_a_groups_filters_change_only_while_none_of_its_shadows_runs(journal, settings):
+    with running(journal, settings(stacks=("shop",))):
+        until(lambda: report(journal) and report(journal).status.alive)
+        with pytest.raises(InputError, match="cover stacks shop"):
+            catch_up(journal, settings(stacks=("bank",)))
+    catch_up(journal, settings(stacks=("bank",)))
+    assert report(journal).status.group.scope == "stacks bank"
+
+
+def test_a_bug_in_the_shadow_itself_is_an_alert_and_the_feed_moves_on(
+    journal, bench, settings, sentry, monkeypatch
+):
+    bench.write(journal, machines(2))
+    monkeypatch.setattr("shadowplan.replay.engine._finding", lambda *_: {}[SECRET])
+    catch_up(journal, settings("retag"))
+    assert (report(journal).skipped, Feeds(journal.redis).lags()) == (
+        {SHADOW_FAILED: 2},
+        {"default": 0},
+    )
+    assert [event["extra"]["count"] for event in sentry.events] == [2]
+    assert SECRET not in sentry.text
+
+
 def test_ten_thousand_mismatches_are_one_issue_in_a_few_events(journal, settings, sentry):
     bench = RecordingBench()
     bench.diff(None, {"password": SECRET, "tags": {SECRET: SECRET}})
@@ -276,3 +299,6 @@ def test_a_shadow_needs_only_the_shadow_key_and_cannot_change_a_feed(tmp_path, b
         for command in (("XADD", "*", "i", "x"), ("XDEL", "0-1"), ("XTRIM", "MAXLEN", 0), ("DEL",)):
             with pytest.raises(redis.exceptions.NoPermissionError):
                 staging.redis.execute_command(command[0], SHOP.feed, *command[1:])
+        server.client.execute_command("ACL", "SETUSER", "shadow", "clearselectors")
+        with pytest.raises(InfrastructureError, match="Set SHADOWPLAN_FINDINGS_URL"):
+            catch_up(staging, replace(settings(), journal_url=url, findings_url=url))

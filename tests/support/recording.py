@@ -80,5 +80,9 @@ def retag(diff):
     diff.set_new("etag", "retagged")
 
 
+def chatter(diff):
+    print("customizing", diff.address)
+
+
 def copy_password(diff):
     diff.set_new("etag", f"copy of {diff.get('password')}")

@@ -31,7 +31,7 @@ from shadowplan.providers.mirror import provider_name
 from shadowplan.providers.pool import ProviderPool
 from shadowplan.replay.dependents import Dependents
 from shadowplan.replay.effects import Effect, beyond, effect_of
-from shadowplan.replay.engine import raised_at
+from shadowplan.replay.engine import shadow_failed
 from shadowplan.replay.questions import Answer, Asker, Question, failure
 from shadowplan.replay.records import Records, open_state
 from shadowplan.replay.scope import Scope, parse_candidate, type_of
@@ -40,7 +40,6 @@ from shadowplan.replay.upgrade_findings import error_text, upgrade_finding
 from shadowplan.replay.verdicts import (
     CONTROL_FAILED,
     NEEDS_MAIN_KEY,
-    SHADOW_FAILED,
     UNREADABLE,
     Verdict,
     skipped,
@@ -137,7 +136,7 @@ class Trial:
         except RedisError:
             raise
         except Exception as error:
-            return skipped(instance, 0, SHADOW_FAILED, f"{raised_at(error)}. This is a bug.")
+            return shadow_failed(instance, 0, error)
 
     def _is_ours(self, state: InstanceState) -> bool:
         served = state.applied.subject if state.applied else state.provider

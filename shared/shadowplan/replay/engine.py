@@ -4,6 +4,8 @@ import traceback
 from collections.abc import Iterator
 from pathlib import PurePath
 
+from redis import RedisError
+
 from shadowplan.errors import RecordError, WrongKeyError
 from shadowplan.journal.events import JobEvent
 from shadowplan.journal.keyring import NeedsMainKeyError, is_secret
@@ -20,6 +22,7 @@ from shadowplan.replay.records import Records
 from shadowplan.replay.scope import Scope
 from shadowplan.replay.verdicts import (
     NEEDS_MAIN_KEY,
+    SHADOW_FAILED,
     UNREADABLE,
     Cause,
     Finding,
@@ -46,19 +49,26 @@ class EngineReplay:
     def verdict(self, entry: Entry) -> Verdict:
         """Only a failure of Redis is raised."""
         try:
-            event = entry.open(self._records.keyring)
-            if not isinstance(event, JobEvent):
-                return skipped(entry.instance, entry.number, UNREADABLE, "It is not a job's end.")
-            if event.job is None or event.result is None:
-                return skipped(entry.instance, entry.number, UNFINISHED, event.failure)
-            secret = is_secret(entry.sealed)
-            found = self._configuring(event) + replay_job(
-                event, self._records.schema(event.schema), self._rules, secret=secret
-            )
+            return self._replay(entry)
         except NeedsMainKeyError:
             return skipped(entry.instance, entry.number, NEEDS_MAIN_KEY)
         except (RecordError, WrongKeyError) as error:
             return skipped(entry.instance, entry.number, UNREADABLE, str(error))
+        except RedisError:
+            raise
+        except Exception as error:  # Raised, it would end each shadow that reclaims the job.
+            return shadow_failed(entry.instance, entry.number, error)
+
+    def _replay(self, entry: Entry) -> Verdict:
+        event = entry.open(self._records.keyring)
+        if not isinstance(event, JobEvent):
+            raise RecordError("It is not a job's end.")
+        if event.job is None or event.result is None:
+            return skipped(entry.instance, entry.number, UNFINISHED, event.failure)
+        secret = is_secret(entry.sealed)
+        found = self._configuring(event) + replay_job(
+            event, self._records.schema(event.schema), self._rules, secret=secret
+        )
         stack, address = split_instance_id(entry.instance)
         kept, rule = self._not_ignored(event.job.subject, found)
         return Verdict(
@@ -127,7 +137,11 @@ def replay_job(
     return comparison.differences
 
 
-def raised_at(error: BaseException) -> str:
+def shadow_failed(instance: str, number: int, error: Exception) -> Verdict:
+    return skipped(instance, number, SHADOW_FAILED, f"{_raised_at(error)}. This is a bug.")
+
+
+def _raised_at(error: BaseException) -> str:
     frame = traceback.extract_tb(error.__traceback__)[-1]
     place = f"{PurePath(frame.filename).name}, line {frame.lineno}"
     return f"{type(error).__name__} in {frame.name} ({place})"
@@ -135,7 +149,7 @@ def raised_at(error: BaseException) -> str:
 
 def _crash(error: BaseException, comparison: Comparison) -> Difference:
     """An exception's text can quote a secret in any spelling, so a secret record drops it."""
-    note = raised_at(error)
+    note = _raised_at(error)
     if str(error) and not comparison.secret:
         note += f": {comparison.mask.text(str(error))}"
     return Difference("crash", note.partition(" (")[0], "", note=note)

@@ -112,11 +112,22 @@ class Findings:
         self._keyring = keyring
 
     def groups(self) -> list[GroupStatus]:
-        return [self._status(group) for group in self._groups()]
+        return [self.status(group) for group in self._groups()]
 
     def group(self, name: str) -> Group | None:
         packed = self.redis.hget(_GROUPS, name)
         return msgspec.msgpack.decode(packed, type=Group) if packed else None
+
+    def status(self, group: Group) -> GroupStatus:
+        counts = self._hash(group.name, "counts")
+        shadows = self._hash(group.name, "shadows")
+        return GroupStatus(
+            group,
+            {outcome: int(counts.get(outcome, 0)) for outcome in OUTCOMES},
+            int(counts.get("missed", 0)),
+            {name: msgspec.msgpack.decode(one, type=Heartbeat) for name, one in shadows.items()},
+            int(self.redis.hget(_key(group.name, "times"), "updated") or 0),
+        )
 
     def report(self, name: str) -> GroupReport | None:
         group = self.group(name)
@@ -127,7 +138,7 @@ class Findings:
             outcome, _, reason = written.partition(" ")
             by_outcome.setdefault(outcome, {})[reason] = int(count)
         return GroupReport(
-            self._status(group),
+            self.status(group),
             self.causes(name),
             by_outcome["skipped"],
             by_outcome["ignored"],
@@ -303,17 +314,6 @@ class Findings:
     def _groups(self) -> list[Group]:
         packed = sorted(self.redis.hgetall(_GROUPS).items())
         return [msgspec.msgpack.decode(one, type=Group) for _, one in packed]
-
-    def _status(self, group: Group) -> GroupStatus:
-        counts = self._hash(group.name, "counts")
-        shadows = self._hash(group.name, "shadows")
-        return GroupStatus(
-            group,
-            {outcome: int(counts.get(outcome, 0)) for outcome in OUTCOMES},
-            int(counts.get("missed", 0)),
-            {name: msgspec.msgpack.decode(one, type=Heartbeat) for name, one in shadows.items()},
-            int(self.redis.hget(_key(group.name, "times"), "updated") or 0),
-        )
 
     def _hash(self, name: str, part: str) -> dict[str, bytes]:
         return {field.decode(): one for field, one in self.redis.hgetall(_key(name, part)).items()}

@@ -56,6 +56,7 @@ class Answer(NamedTuple):
     method: str = ""  # The last call made.
     first_plan: bytes | str | None = None  # A replacement's change has only the second.
     crashed: bool = False
+    refused: bool = False  # The provider did not accept its settings.
 
 
 class ReadOnlyProvider:
@@ -91,18 +92,21 @@ class Asker:
     def __init__(self, pool: ProviderPool, rules: Rules, secrets: set[str]) -> None:
         self._secrets = secrets
         self._pool = pool
-        self._rules = rules
+        # As with prevent_destroy, a denial would turn a replacement into an error.
+        policies = tuple(replace(one, deny=()) for one in rules.policies if one.replace_on)
+        self._rules = Rules(rules.customizers, policies)
         self._alone = threading.Lock()
         self._refusals: dict[tuple[Build, bytes], Answer] = {}
 
     def forget_refusals(self) -> None:
-        """Until then, settings that were refused are not tried again for each instance."""
+        """Until then, settings that were refused twice are not tried again for each instance."""
         self._refusals = {}
 
     def ask(self, build: Build, config: bytes, question: Question) -> Answer:
-        """A crash fails every call in its process, so the question is then put again, alone."""
+        """A crash or a refusal fails every question in its process, and may be one in passing, so
+        the question is then put again, alone."""
         answer = self._ask(build, config, question, alone=False)
-        if answer.crashed:
+        if answer.crashed or answer.refused:
             answer = self._ask(build, config, question, alone=True)
         return self._scrubbed(answer, build, config) if answer.result.errors else answer
 
@@ -143,8 +147,10 @@ class Asker:
                 result = run_job(job, schema, provider, self._rules)
                 return Answer(result, schema, provider.last_method, provider.first_plan)
         except _NotConfiguredError as error:
-            refusal = Answer(Result(diagnostics=error.diagnostics), schema, calls.CONFIGURE)
-            self._refusals[build, config] = refusal
+            said = Result(diagnostics=error.diagnostics)
+            refusal = Answer(said, schema, calls.CONFIGURE, refused=True)
+            if alone:
+                self._refusals[build, config] = refusal
             return refusal
         except CallFailed as error:
             return failure(f"{build} crashed or did not answer", str(error))._replace(crashed=True)

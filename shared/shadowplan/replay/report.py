@@ -126,18 +126,14 @@ def cause_lines(one: OpenCause, examples: Sequence[Verdict]) -> Iterator[Line]:
         yield "plain", f"  Also {_listed(others, one.total - _EXAMPLES)}"
 
 
-def reproduce(verdict: Verdict, group: Group) -> str:
-    """The command that shows this verdict again."""
+def reproduce(group: Group, cause: Cause | None, job: str) -> str:
+    """The command that shows a verdict again. With no `job`, all of them."""
     words = ["shadowplan", "replay"]
     if group.candidate:
         words += ["--candidate", group.candidate, *["--no-refresh"] * (not group.refresh)]
-    if verdict.findings and verdict.cause.candidate and verdict.cause.type.startswith("data."):
-        words += ["--read-data", verdict.cause.type.removeprefix("data.")] * _was_read(verdict)
-    return shlex.join([*words, "--job", verdict.id])
-
-
-def _was_read(verdict: Verdict) -> bool:
-    return verdict.cause.kind == "differs" or verdict.cause.method == READ_DATA
+        if cause and (cause.kind == "differs" or cause.method == READ_DATA):
+            words += ["--read-data", cause.type.removeprefix("data.")]
+    return shlex.join([*words, "--job", job] if job else words)
 
 
 def _finding_lines(finding: Finding) -> Iterator[str]:
@@ -152,6 +148,10 @@ def _finding_lines(finding: Finding) -> Iterator[str]:
         yield f"{cause.kind}: {where}"
         for one in finding.sides:
             yield f"  {one.path}: {one.real} in production, {one.shadow} here"
+    yield from _dependents(finding)
+
+
+def _dependents(finding: Finding) -> Iterator[str]:
     if finding.dependents:
         total = len(finding.dependents) + finding.more_dependents
         yield f"Depended on by {_listed(finding.dependents[:_NAMES], total)}"
@@ -171,6 +171,7 @@ def _finding_document(verdict: Verdict, finding: Finding) -> dict[str, Any]:
     if not finding.cause.candidate:
         return document | {"method": finding.cause.method, "input": finding.input}
     return document | {
+        "message": " ".join([finding.message, *(f"{one}." for one in _dependents(finding))]),
         "unconfirmed": finding.unconfirmed,
         "dependents": finding.dependents,
         "more_dependents": finding.more_dependents,

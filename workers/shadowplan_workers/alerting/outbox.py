@@ -20,6 +20,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 import msgspec
 
@@ -55,7 +56,7 @@ class Outbox:
     def __init__(
         self, redis: Redis, settings: Settings, lane: Literal["findings", "jobs"] = "findings"
     ) -> None:
-        if settings.sentry_dsn and not _DSN.fullmatch(settings.sentry_dsn):
+        if settings.sentry_dsn and not _is_dsn(settings.sentry_dsn):
             raise InputError(
                 "SENTRY_DSN is not a DSN. Copy it from the Sentry project's client keys; it looks "
                 "like https://KEY@HOST/NUMBER."
@@ -135,6 +136,16 @@ class Outbox:
     def _step(self, step: str, script: Script = _SEND, **arguments: Any) -> Any:
         arguments |= {"step": step, "prefix": self._prefix}
         return script(self.redis, f"{self._prefix}due", arguments)
+
+
+def _is_dsn(written: str) -> bool:
+    try:
+        parts = urlsplit(written)
+        return bool(
+            _DSN.fullmatch(written) and parts.username and parts.hostname and parts.port != 0
+        )
+    except ValueError:
+        return False
 
 
 def _digest(*parts: str) -> str:

@@ -4,7 +4,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -97,7 +97,8 @@ def export(file: Path, own_key: bool, **options: Any) -> None:
 
 def _report(records: Records, settings: Settings, group: Group, job: str) -> Report:
     report = Report(group.candidate)
-    with _counter() as show:
+    # What a customizer prints must not end up in the report.
+    with _counter() as show, redirect_stdout(sys.stderr):
         for verdict in replay_once(records, settings, job):
             report.add(verdict)
             show(report)

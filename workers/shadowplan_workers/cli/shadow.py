@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 from shadowplan.access import open_journal
-from shadowplan.journal.connection import connect, reaching
 from shadowplan.journal.feeds import Feeds
 from shadowplan.replay.findings import Findings, GroupStatus
 from shadowplan.replay.report import cause_lines, headline, tally
@@ -122,9 +121,7 @@ def delete(name: str, force: bool) -> None:
 @contextmanager
 def _stores() -> Iterator[tuple[Feeds, Findings]]:
     with open_journal(load_settings()) as access:
-        findings = Findings(connect(access.settings.findings_url), access.journal.keyring)
-        with reaching(access.settings.findings_url):
-            findings.group("")
+        findings = known.reach_findings(access.settings, access.journal.keyring)
         yield Feeds(access.journal.redis), findings
 
 

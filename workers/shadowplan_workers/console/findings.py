@@ -1,8 +1,7 @@
 """Findings by cause, a group's report, and one cause with both sides of each finding."""
 
-import shlex
-
 from shadowplan.replay.findings import KEPT, GroupReport
+from shadowplan.replay.report import reproduce
 from shadowplan_workers.console.health import read_groups
 from shadowplan_workers.console.sources import Context, NotFoundError, Query, Sources, pager
 
@@ -47,16 +46,11 @@ def cause_page(sources: Sources, query: Query) -> Context:
     paging = pager(query, min(found.total, KEPT), _EXAMPLES_PER_PAGE)
     verdicts = sources.findings.examples(name, cause_id, paging.start, paging.size)
     group = report.status.group
-    command = ["shadowplan", "replay"]
-    if group.candidate:
-        command += ["--candidate", group.candidate, *([] if group.refresh else ["--no-refresh"])]
-    if verdicts:
-        command += ["--job", verdicts[0].id]
     return {
         "group": group,
         "open": found,
         "verdicts": verdicts,
-        "command": shlex.join(command),
+        "command": reproduce(group, found.cause, verdicts[0].id if verdicts else ""),
         "pager": paging,
     }
 

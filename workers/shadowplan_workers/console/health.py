@@ -10,8 +10,6 @@ from shadowplan.runs.fleet import WorkerInfo, live_workers
 from shadowplan.runs.model import QUEUES, Progress, partition_in
 from shadowplan_workers.console.sources import Sources
 
-LAGGING_SECONDS = 300
-
 
 class Queue(NamedTuple):
     name: str
@@ -31,6 +29,7 @@ class GroupHealth(NamedTuple):
     causes: list[OpenCause]
     lag: int
     lag_seconds: float
+    max_lag_seconds: float
 
     @property
     def condition(self) -> str:
@@ -38,7 +37,7 @@ class GroupHealth(NamedTuple):
             return "one-off"
         if not self.status.alive:
             return "no shadow"
-        return "lagging" if self.lag_seconds > LAGGING_SECONDS else "live"
+        return "lagging" if self.lag_seconds > self.max_lag_seconds else "live"
 
 
 def read_fleet(sources: Sources) -> Fleet:
@@ -65,12 +64,12 @@ def read_groups(sources: Sources, only: GroupStatus | None = None) -> list[Group
     feeds = Feeds(sources.journal.redis)
     statuses = [only] if only else sources.findings.groups()
     positions = feeds.positions() if any(not one.group.once for one in statuses) else {}
-    groups = []
+    groups, limit = [], sources.settings.shadow.max_lag_seconds
     for status in sorted(statuses, key=lambda one: one.group.once):
         own = {} if status.group.once else positions.get(status.group.name, {})
         oldest = feeds.oldest_waiting(own)
         seconds = max(0.0, time.time() - oldest / 1000) if oldest else 0.0
         lag = sum(position.lag for position in own.values())
         causes = sources.findings.causes(status.group.name)
-        groups.append(GroupHealth(status, causes, lag, seconds))
+        groups.append(GroupHealth(status, causes, lag, seconds, limit))
     return groups

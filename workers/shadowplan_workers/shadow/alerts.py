@@ -54,7 +54,7 @@ def _mismatch(verdict: Verdict, group: Group) -> causes.Cause:
         title=f"{cause.title} ({cause.versions})",
         level=cause.level,
         group=group.name,
-        command=reproduce(verdict, group),
+        command=reproduce(group, cause, verdict.id),
         link=cause_link(group.name, cause.id),
     )
 
@@ -67,6 +67,6 @@ def _skip(verdict: Verdict, group: Group) -> causes.Cause:
         title=f"Not covered by the shadow: {verdict.reason}",
         level=level,
         group=group.name,
-        command=reproduce(verdict, group),
+        command=reproduce(group, None, verdict.id),
         link=report_link(group.name),
     )

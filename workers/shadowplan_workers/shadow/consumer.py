@@ -17,7 +17,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import redis
 
-from shadowplan.journal.connection import connect, explain, reaching
+from shadowplan.journal.connection import explain
 from shadowplan.journal.feeds import Announcement, Feeds, is_missing_group
 from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.rules import load_rules
@@ -30,7 +30,7 @@ from shadowplan.settings import Settings
 from shadowplan_workers.alerting.outbox import Outbox
 from shadowplan_workers.alerting.sender import Sender
 from shadowplan_workers.shadow import alerts
-from shadowplan_workers.shadow.groups import create_group, describe_group
+from shadowplan_workers.shadow.groups import create_group, describe_group, reach_findings
 from shadowplan_workers.shadow.judges import InstanceJudge, JobJudge, Judge
 
 _TICK_SECONDS = 2.0
@@ -162,11 +162,9 @@ def open_shadow(journal: Journal, settings: Settings) -> Iterator[Shadow]:
     """`settings` has its URLs filled in. Mistakes in them are raised here, before any work."""
     scope, rules = Scope(settings.shadow), load_rules(settings.customizers, settings.policies)
     group, records = describe_group(settings), JournalRecords(journal)
-    findings = Findings(connect(settings.findings_url), journal.keyring)
+    findings = reach_findings(settings, journal.keyring)
     with ExitStack() as stack:
         stack.callback(findings.redis.connection_pool.disconnect)
-        with reaching(settings.findings_url):
-            findings.group(group.name)
         judge: Judge
         if group.candidate:
             trial = stack.enter_context(Trial(records, settings, rules, scope))

@@ -2,14 +2,39 @@
 
 import re
 
-from shadowplan.errors import InputError, suggestion
+from redis import RedisError
+from redis.exceptions import NoPermissionError
+
+from shadowplan.errors import InfrastructureError, InputError, suggestion
+from shadowplan.journal.connection import connect, explain, shown_url
 from shadowplan.journal.feeds import Feeds
+from shadowplan.journal.keyring import Keyring
 from shadowplan.replay.findings import Findings, Group, GroupStatus
 from shadowplan.replay.scope import Scope, parse_candidate
 from shadowplan.settings import Settings
 
 _NAME = re.compile(r"[^\s\x00-\x1f\x7f-\x9f\ud800-\udfff]{1,200}")
 _ONCE = "replay"
+
+
+def reach_findings(settings: Settings, keyring: Keyring) -> Findings:
+    """`settings` has its URLs filled in."""
+    findings = Findings(connect(settings.findings_url), keyring)
+    try:
+        findings.group(_ONCE)
+    except RedisError as error:
+        raise InfrastructureError(findings_problem(settings, error)) from None
+    return findings
+
+
+def findings_problem(settings: Settings, error: RedisError) -> str:
+    url = shown_url(settings.findings_url)
+    if isinstance(error, NoPermissionError) and settings.findings_url == settings.journal_url:
+        return (
+            f"Redis at {url} holds the journal, and does not let this user keep findings there. "
+            "Set SHADOWPLAN_FINDINGS_URL to the shadow's own Redis."
+        )
+    return f"Redis at {url} {explain(error)}"
 
 
 def describe_group(settings: Settings, *, once: bool = False) -> Group:
@@ -41,6 +66,12 @@ def create_group(feeds: Feeds, findings: Findings, group: Group, *, from_now: bo
         raise InputError(
             f"The group {group.name!r} {does}, and its shadows share its jobs. Choose another "
             "--group, or delete this one with `shadowplan groups delete`."
+        )
+    # Each job goes to one shadow, so one that filters it out would hide it from the others.
+    if known and known.scope != group.scope and findings.status(known).alive:
+        raise InputError(
+            f"The running shadows of the group {group.name!r} cover {known.scope or 'everything'}, "
+            "and share its jobs, so they must all have the same filters. Choose another --group."
         )
     # A restored journal has new feeds, whose entries are numbered afresh.
     if findings.has_positions(group.name) and group.name not in feeds.positions():

@@ -6,12 +6,12 @@ from itertools import chain
 
 from redis import RedisError
 
-from shadowplan.journal.connection import explain, shown_url
 from shadowplan.replay.findings import Findings, Group, UnknownGroupError
 from shadowplan.replay.report import Report
 from shadowplan_workers.alerting.outbox import Outbox
 from shadowplan_workers.alerting.sender import Sender
 from shadowplan_workers.shadow import alerts
+from shadowplan_workers.shadow.groups import findings_problem
 
 
 def publish(report: Report, group: Group, findings: Findings, outbox: Outbox, *, keep: bool) -> str:
@@ -26,5 +26,4 @@ def publish(report: Report, group: Group, findings: Findings, outbox: Outbox, *,
                 findings.replace(group, verdicts, report.counts["matched"], report.warnings)
         return Sender(outbox).drain(scope)
     except RedisError as error:
-        url = shown_url(outbox.settings.findings_url)
-        return f"The findings were not stored or sent: Redis at {url} {explain(error)}"
+        return f"The findings were not stored or sent. {findings_problem(outbox.settings, error)}"
