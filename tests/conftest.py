@@ -9,8 +9,9 @@ from shadowplan.journal.connection import connect
 from shadowplan.journal.keyring import Keyring, new_key
 from shadowplan.journal.store import Journal
 from tests.support.api import Api
-from tests.support.project import Fleet, Project
+from tests.support.project import Fleet, Project, replayed
 from tests.support.redis_server import RedisServer
+from tests.support.sentry import SentryMock
 
 
 @pytest.fixture(scope="session")
@@ -37,6 +38,12 @@ def journal(redis_url):
 def api():
     with Api() as server:
         yield server
+
+
+@pytest.fixture
+def sentry():
+    with SentryMock() as mock:
+        yield mock
 
 
 @pytest.fixture
@@ -72,8 +79,5 @@ def stack(request):
 
 
 def _replayed(project):
-    try:
+    with replayed(project):
         yield project
-        project.check_replay()
-    finally:
-        project.close()

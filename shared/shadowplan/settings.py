@@ -11,13 +11,14 @@ import tomllib
 import typing
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import msgspec
 
 from shadowplan.errors import InputError, suggestion
 from shadowplan.lifecycle.policies import Policy
 from shadowplan.replay.settings import ShadowSettings
+from shadowplan.setting_types import Positive, Seconds, Section
 
 FILE_NAME = "shadowplan.toml"
 PREFIX = "SHADOWPLAN_"
@@ -29,13 +30,6 @@ _SENTRY_VARIABLES = {
     "SENTRY_ENVIRONMENT": "environment",
     "SENTRY_RELEASE": "release",
 }
-
-Positive = Annotated[int, msgspec.Meta(gt=0)]
-Seconds = Annotated[float, msgspec.Meta(gt=0, lt=1e10)]
-
-
-class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    pass
 
 
 class ProcessLimits(Section, frozen=True, kw_only=True):

@@ -21,7 +21,7 @@ from shadowplan_workers.alerting.outbox import OUTBOX_LUA, Outbox
 from shadowplan_workers.alerting.production import relay_alerts, report_fault
 from shadowplan_workers.alerting.sender import Sender
 from shadowplan_workers.alerting.transport import retry_after
-from tests.support.sentry import DROP, SentryMock
+from tests.support.sentry import DROP
 
 REPLACE = Cause(
     kind="replace",
@@ -34,12 +34,6 @@ REPLACE = Cause(
     command="shadowplan replay --candidate hashicorp/random@3.4.1",
     link=cause_link("next", "abc"),
 )
-
-
-@pytest.fixture
-def sentry():
-    with SentryMock() as mock:
-        yield mock
 
 
 @pytest.fixture

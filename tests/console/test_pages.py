@@ -15,7 +15,7 @@ from tests.support.waiting import until
 
 SHADOW_ACL = [
     *("on", ">word", "-@all", "+hello", "+ping"),
-    "(%R~sp:journal:* +smembers +hget +hmget +hkeys +hscan +xrange)",
+    "(%R~sp:journal:* +smembers +hget +hmget +hkeys +hlen +hscan +xrange)",
     "(~sp:feed:* +xrange +xinfo|stream +xinfo|groups +xpending)",
     "(%R~sp:shadow:* +hget +hmget +hgetall +hkeys +smembers)",
 ]

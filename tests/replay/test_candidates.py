@@ -20,7 +20,7 @@ from shadowplan.replay.report import reproduce
 from shadowplan.replay.settings import IgnoreRule, ProviderOverride, ShadowSettings
 from shadowplan.replay.verdicts import CONTROL_FAILED, NEEDS_MAIN_KEY, OUTCOMES
 from shadowplan.settings import load_settings
-from tests.support.project import Fleet
+from tests.support.project import Fleet, replayed
 from tests.support.recording import SECRET
 from tests.support.redis_server import RedisServer
 from tests.support.replayed import replay_report
@@ -70,12 +70,9 @@ def _vault(tmp_path_factory):
     with RedisServer(tmp_path_factory.mktemp("redis")) as server:
         fleet = Vault(tmp_path_factory.mktemp("vault"), server.url, plugins)
         fleet.env["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
-        try:
+        with replayed(fleet):
             fleet.worker()
             yield fleet
-            fleet.check_replay()
-        finally:
-            fleet.close()
 
 
 @pytest.fixture

@@ -65,9 +65,14 @@ def keeping_private(field):
     return lambda response: response | {field: field.encode()}
 
 
+@pytest.fixture(scope="module")
+def bench():
+    return record()
+
+
 @pytest.fixture
-def journal(journal):
-    record().write(journal)
+def journal(journal, bench):
+    bench.write(journal)
     return journal
 
 
@@ -196,8 +201,8 @@ FAULTS = {
 }
 
 
-def test_the_sound_engine_matches_its_own_journal(journal):
-    assert replay_everything(journal).counts == {"matched": len(record().events)}
+def test_the_sound_engine_matches_its_own_journal(journal, bench):
+    assert replay_everything(journal).counts == {"matched": len(bench.events)}
 
 
 @pytest.mark.parametrize("fault", FAULTS)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from shadowplan.replay.settings import ShadowSettings
 from shadowplan.settings import load_settings
 from tests.support import parts
-from tests.support.project import Fleet, Project
+from tests.support.project import Fleet, Project, replayed
 from tests.support.redis_server import RedisServer
 from tests.support.replayed import replay_report
 
@@ -53,12 +53,9 @@ def check(case, document):
 def estate(tmp_path_factory):
     with RedisServer(tmp_path_factory.mktemp("redis")) as server:
         fleet = Fleet(tmp_path_factory.mktemp("estate"), server.url, mirror())
-        try:
+        with replayed(fleet):
             fleet.worker()
             yield fleet
-            fleet.check_replay()
-        finally:
-            fleet.close()
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])

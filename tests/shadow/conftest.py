@@ -4,13 +4,6 @@ from msgspec.structs import replace
 from shadowplan.replay.settings import ShadowSettings
 from shadowplan.settings import Settings
 from tests.support.recording import RecordingBench
-from tests.support.sentry import SentryMock
-
-
-@pytest.fixture
-def sentry():
-    with SentryMock() as mock:
-        yield mock
 
 
 @pytest.fixture

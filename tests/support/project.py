@@ -126,6 +126,16 @@ class Fleet(Project):
         super().close()
 
 
+@contextmanager
+def replayed(project):
+    """At the end, its journal must replay with no finding."""
+    try:
+        yield project
+        project.check_replay()
+    finally:
+        project.close()
+
+
 def actions(plan):
     """Address -> actions, from a Plan or from plan JSON, leaving out no-ops."""
     document = plan if isinstance(plan, dict) else plan.json()

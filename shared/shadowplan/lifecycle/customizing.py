@@ -1,6 +1,5 @@
 """Running an operator's customizers, then `replace_on` policies, over a provider's plan."""
 
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from shadowplan.errors import ShadowplanError
@@ -13,6 +12,7 @@ from shadowplan.lifecycle.resource_diff import ResourceDiff
 from shadowplan.lifecycle.rules import Customizer
 from shadowplan.lifecycle.sensitivity import public_path
 from shadowplan.lifecycle.validity import plan_problems
+from shadowplan.values.globs import matches
 from shadowplan.values.paths import parse_pattern
 from shadowplan.values.types import Path
 from shadowplan.values.value import Value
@@ -30,7 +30,7 @@ def customize(
     """With `strict`, the edited plan must still be one that the config allows."""
     subject, provided = exchange.subject, draft.planned
     for customizer in exchange.rules.customizers:
-        if fnmatchcase(subject.type, customizer.types):
+        if matches(subject.type, customizer.types):
             draft = _run(exchange, customizer, draft, prior)
     if strict and draft.planned is not provided:
         _check_edits(exchange, draft, prior=prior, config=config, provided=provided)

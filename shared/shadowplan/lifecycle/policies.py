@@ -6,11 +6,12 @@ from typing import Annotated, Literal
 import msgspec
 
 from shadowplan.errors import InputError, VetoError
+from shadowplan.setting_types import Section
 from shadowplan.values.globs import matches
 from shadowplan.values.paths import parse_pattern
 
 
-class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Policy(Section, frozen=True, kw_only=True):
     """`stacks` and `types` each take one glob pattern or a list of them."""
 
     stacks: str | tuple[str, ...] = "*"

@@ -17,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple, Self
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 from redis import RedisError
 
 from shadowplan.errors import InputError, ProviderError, RecordError, WrongKeyError
@@ -80,13 +80,7 @@ class Trial:
         self.build = self._catalog.exact(*parse_candidate(settings.shadow.candidate))
         self._source = short_source(self.build.source)
         self._staging = Staging(self._source, settings.shadow.providers, os.environ)
-        limits = settings.provider_processes
-        self._pool = ProviderPool(
-            max_processes=limits.max_processes,
-            max_age_seconds=limits.max_age_seconds,
-            max_calls=limits.max_calls,
-            max_memory_mb=limits.max_memory_mb,
-        )
+        self._pool = ProviderPool(**asdict(settings.provider_processes))
         self._asker = Asker(self._pool, rules, self._staging.secrets)
         self._threads = ThreadPoolExecutor(settings.concurrency, "trial")
         self._dependents = Dependents(records)

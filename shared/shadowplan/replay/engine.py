@@ -21,6 +21,7 @@ from shadowplan.replay.recorded_runs import replay_recorded
 from shadowplan.replay.records import Records
 from shadowplan.replay.scope import Scope
 from shadowplan.replay.verdicts import (
+    MAX_SIDES,
     NEEDS_MAIN_KEY,
     SHADOW_FAILED,
     UNREADABLE,
@@ -35,8 +36,6 @@ from shadowplan.values.sources import short_source
 from shadowplan.values.value import Typed
 
 UNFINISHED = "it has no result in production"
-
-_MAX_SIDES = 20
 
 
 class EngineReplay:
@@ -170,8 +169,7 @@ def _finding(subject: Subject, difference: Difference) -> Finding:
         input=name,
         message=_message(subject, difference),
         sides=tuple(
-            Sides(path=spot.shown, real=spot.real, shadow=spot.shadow)
-            for spot in spots[:_MAX_SIDES]
+            Sides(path=spot.shown, real=spot.real, shadow=spot.shadow) for spot in spots[:MAX_SIDES]
         ),
     )
 

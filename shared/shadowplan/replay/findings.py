@@ -81,6 +81,11 @@ class OpenCause(NamedTuple):
     first_seen: int = 0  # In milliseconds.
     last_seen: int = 0
 
+    @property
+    def order(self) -> tuple[int, int, str]:
+        """A sort key that puts what matters most first."""
+        return self.cause.rank, -self.total, self.cause.title
+
 
 class GroupReport(NamedTuple):
     """For a group with a candidate, this is the upgrade report."""
@@ -147,7 +152,6 @@ class Findings:
         )
 
     def causes(self, name: str) -> list[OpenCause]:
-        """What matters most comes first."""
         tally, times = self._hash(name, "tally"), self._hash(name, "times")
         found = [
             OpenCause(
@@ -158,7 +162,7 @@ class Findings:
             )
             for cause_id, packed in self._hash(name, "causes").items()
         ]
-        return sorted(found, key=lambda one: (one.cause.rank, -one.total, one.cause.title))
+        return sorted(found, key=lambda one: one.order)
 
     def examples(self, name: str, cause_id: str, start: int = 0, count: int = 20) -> list[Verdict]:
         """One that this keyring cannot open has no findings, and says why in `detail`."""

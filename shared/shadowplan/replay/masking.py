@@ -1,16 +1,16 @@
 """Values as text for a finding. What is sensitive anywhere in a job is hidden everywhere in it."""
 
-import json
 from collections.abc import Iterable
 from itertools import groupby
 from operator import itemgetter
 
 from shadowplan.lifecycle.objects import typed
-from shadowplan.lifecycle.sensitivity import HIDDEN, public_path, scrub
+from shadowplan.lifecycle.sensitivity import public_path, scrub
+from shadowplan.stack.value_text import show_value
 from shadowplan.values.paths import MISSING, lookup
 from shadowplan.values.schema import Block
-from shadowplan.values.types import Path
-from shadowplan.values.value import Typed, Unknown, Value, ValueSet, bare, number_text
+from shadowplan.values.types import DYNAMIC, Path
+from shadowplan.values.value import Typed, Value, ValueSet, bare
 
 _MAX_TEXT = 1000
 
@@ -39,36 +39,21 @@ class Mask:
 
     def show(self, value: Value, path: Path) -> str:
         """The part of a whole value that is at a path, which must have been through `path`."""
-        return _cut(self._render(lookup(value, path), path))
-
-    def _render(self, value: Value, path: Path) -> str:
-        value = bare(value)
-        if value is MISSING:
+        part = lookup(value, path)
+        if part is MISSING:
             return "(absent)"
-        if value is None:
-            return "null"
-        if isinstance(value, Unknown):
-            return "(known after apply)"
-        if path in self._marks or (isinstance(value, ValueSet) and self._marked_beneath(path)):
-            return HIDDEN
+        beneath = (mark[len(path) :] for mark in self._marks if mark[: len(path)] == path)
+        marks = frozenset(tuple(map(self._scrubbed, mark)) for mark in beneath)
+        return _cut(show_value(Typed(DYNAMIC, self._scrubbed(part), marks)))
+
+    def _scrubbed(self, value: Value) -> Value:
+        """Before it is quoted, which could change a secret's spelling."""
+        value = bare(value)
         if isinstance(value, dict):
-            members = (
-                f"{self._quoted(key)}: {self._render(member, (*path, key))}"
-                for key, member in value.items()
-            )
-            return f"{{{', '.join(members)}}}"
-        if isinstance(value, list | tuple):
-            elements = (self._render(one, (*path, index)) for index, one in enumerate(value))
-            return f"[{', '.join(elements)}]"
-        if isinstance(value, str):
-            return self._quoted(value)
-        return json.dumps(value) if isinstance(value, bool) else number_text(value)
-
-    def _quoted(self, text: str) -> str:
-        return json.dumps(self.text(text), ensure_ascii=False)
-
-    def _marked_beneath(self, path: Path) -> bool:
-        return any(mark[: len(path)] == path for mark in self._marks)
+            return {self.text(key): self._scrubbed(member) for key, member in value.items()}
+        if isinstance(value, list | ValueSet):
+            return type(value)(map(self._scrubbed, value))
+        return self.text(value) if isinstance(value, str) else value
 
 
 def _cut(text: str) -> str:

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec.structs import asdict
+
 from shadowplan.lifecycle.provider import READ_DATA
 from shadowplan.replay.findings import Group, OpenCause
 from shadowplan.replay.verdicts import OUTCOMES, PHRASES, Cause, Finding, Verdict
-
-Line = tuple[str, str]  # A style, and the text.
+from shadowplan.stack.value_text import Line
 
 _EXAMPLES = 3
 _NAMES = 8
@@ -40,7 +41,7 @@ class Report:
     @property
     def causes(self) -> list[OpenCause]:
         found = [OpenCause(cause, len(verdicts)) for cause, verdicts in self.mismatched.items()]
-        return sorted(found, key=lambda one: (one.cause.rank, -one.total, one.cause.title))
+        return sorted(found, key=lambda one: one.order)
 
     def document(self) -> dict[str, Any]:
         causes = self.causes
@@ -106,6 +107,10 @@ def headline(counts: Mapping[str, int], causes: Iterable[OpenCause], candidate: 
 
 def tally(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{counts.get(outcome, 0):,} {outcome}" for outcome in OUTCOMES) + "."
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def cause_lines(one: OpenCause, examples: Sequence[Verdict]) -> Iterator[Line]:
@@ -179,8 +184,7 @@ def _finding_document(verdict: Verdict, finding: Finding) -> dict[str, Any]:
 
 
 def _cause_document(one: OpenCause) -> dict[str, Any]:
-    fields = {name: getattr(one.cause, name) for name in Cause.__struct_fields__}
-    return {"id": one.cause.id, "count": one.total, "title": one.cause.title, **fields}
+    return {"id": one.cause.id, "count": one.total, "title": one.cause.title, **asdict(one.cause)}
 
 
 def _reasons_document(by_reason: Mapping[str, Sequence[Verdict]]) -> list[dict[str, Any]]:
@@ -204,4 +208,4 @@ def _listed(names: Sequence[str], total: int) -> str:
 
 
 def _amount(count: int, instances: bool) -> str:
-    return f"{count:,} {'instance' if instances else 'job'}{'s' * (count != 1)}"
+    return counted(count, "instance" if instances else "job")

@@ -4,14 +4,12 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from shadowplan.setting_types import Seconds, Section
+
 _Text = Annotated[str, msgspec.Meta(pattern=r"\S")]
 
 
-class _Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    pass
-
-
-class IgnoreRule(_Section, frozen=True, kw_only=True):
+class IgnoreRule(Section, frozen=True, kw_only=True):
     """Differences at or beneath `path` are not findings. `stack` and `type` are patterns."""
 
     path: _Text
@@ -20,7 +18,7 @@ class IgnoreRule(_Section, frozen=True, kw_only=True):
     type: str = "*"
 
 
-class ProviderOverride(_Section, frozen=True, kw_only=True):
+class ProviderOverride(Section, frozen=True, kw_only=True):
     """Settings for a candidate and its control, over the recorded ones. Later overrides win."""
 
     source: _Text
@@ -32,7 +30,7 @@ class ProviderOverride(_Section, frozen=True, kw_only=True):
     keep_identity: bool = False  # Take on production's role, profile and the like.
 
 
-class ShadowSettings(_Section, frozen=True, kw_only=True):
+class ShadowSettings(Section, frozen=True, kw_only=True):
     group: str = ""  # Unset: "default", or the candidate's name.
     candidate: str = ""
     start: Literal["beginning", "now"] = "beginning"  # Where a new group starts.
@@ -43,4 +41,4 @@ class ShadowSettings(_Section, frozen=True, kw_only=True):
     refresh: bool = True
     read_data: tuple[str, ...] = ()
     providers: tuple[ProviderOverride, ...] = ()
-    max_lag_seconds: Annotated[float, msgspec.Meta(gt=0, lt=1e10)] = 300
+    max_lag_seconds: Seconds = 300

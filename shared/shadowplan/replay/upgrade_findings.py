@@ -9,13 +9,12 @@ from shadowplan.providers.catalog import Build
 from shadowplan.replay.effects import Effect
 from shadowplan.replay.masking import Mask
 from shadowplan.replay.questions import Answer, Question
-from shadowplan.replay.verdicts import PHRASES, Cause, Finding, Sides
+from shadowplan.replay.verdicts import MAX_SIDES, PHRASES, Cause, Finding, Sides
 from shadowplan.values.paths import format_path
 from shadowplan.values.sources import short_source
 from shadowplan.values.types import Path, Type
 
 MAX_DEPENDENTS = 100
-_MAX_SIDES = 20
 
 
 def upgrade_finding(
@@ -56,7 +55,7 @@ def upgrade_finding(
                 real=mask.show(effect.before, path),
                 shadow=mask.show(effect.after, path),
             )
-            for path in paths[:_MAX_SIDES]
+            for path in paths[:MAX_SIDES]
         ),
         unconfirmed=unconfirmed,
         dependents=tuple(dependents[:MAX_DEPENDENTS]),

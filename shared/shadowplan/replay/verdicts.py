@@ -17,6 +17,8 @@ Outcome = Literal["matched", "mismatched", "ignored", "skipped"]
 Level = Literal["fatal", "error", "warning"]
 OUTCOMES: tuple[Outcome, ...] = ("matched", "mismatched", "ignored", "skipped")
 
+MAX_SIDES = 20  # Of one finding.
+
 # Kind -> Sentry level, with what matters most first.
 LEVELS: dict[str, Level] = {
     "replace": "fatal",

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from shadowplan.lifecycle.jobs import Stored
 
-Level = Literal["fatal", "error", "warning", "info"]
+Level = Literal["fatal", "error", "warning"]
 
 
 class Frame(Stored, frozen=True):

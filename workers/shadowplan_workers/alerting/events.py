@@ -6,9 +6,9 @@ from importlib.metadata import version
 from typing import Any
 
 from shadowplan.settings import Settings
+from shadowplan.stack.problems import printable
 from shadowplan_workers.alerting.causes import Raised, Tally
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _MAX_TAG, _MAX_TITLE, _MAX_TEXT = 200, 400, 2000
 
 
@@ -93,7 +93,7 @@ def _exception(raised: Raised) -> dict[str, Any]:
 
 
 def _fit(text: str, limit: int) -> str:
-    text = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+    text = printable(text)
     return text if len(text) <= limit else f"{text[: limit - 1]}…"
 
 

@@ -1,4 +1,4 @@
--- The outbox. Its keys and rules are in outbox.py. Only `outbox_add` is for other scripts.
+-- The outbox. Its keys and rules are in outbox.py.
 
 local outbox = {
   FIRST_GAP = 2000, GROWTH = 3, LONGEST_GAP = 3600000, CALM = 6 * 3600000, EXAMPLES = 10,
@@ -69,7 +69,6 @@ end
 
 -- `batch` is what Outbox.prepare returned.
 local function outbox_add(batch)
-  if not batch then return end
   local now, seen = outbox.now(), batch.prefix .. 'seen'
   local stamp = outbox.whole(now)
   for _, wanted in ipairs(batch.tallies) do

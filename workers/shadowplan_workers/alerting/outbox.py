@@ -31,7 +31,6 @@ from shadowplan.journal.store import pages
 from shadowplan.settings import Settings
 from shadowplan_workers.alerting.causes import Cause, Notice, Occurrence, Tally
 
-# Defines `outbox_add(batch)`, for a script that adds in the same step as its own writes.
 OUTBOX_LUA = Path(__file__).with_name("outbox.lua")
 MAX_SEEN = 100_000
 MAX_TALLIES = 5_000
@@ -73,13 +72,11 @@ class Outbox:
         for page in pages(occurrences if self.enabled else ()):
             self._step("add", _ADD, batch=self.prepare(page))
 
-    def prepare(self, occurrences: Iterable[Occurrence]) -> dict[str, Any] | None:
-        """The argument of `outbox_add`. None, which it accepts, when there is nothing to add."""
+    def prepare(self, occurrences: Iterable[Occurrence]) -> dict[str, Any]:
+        """The argument of outbox.lua's `outbox_add`."""
         grouped: dict[tuple[str, tuple[str, ...]], list[Occurrence]] = {}
-        for one in occurrences if self.enabled else ():
+        for one in occurrences:
             grouped.setdefault((one.scope, one.cause.fingerprint), []).append(one)
-        if not grouped:
-            return None
         tallies = [self._counted(same) for same in grouped.values()]
         return {
             "prefix": self._prefix,

@@ -7,9 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
-from shadowplan.client.requests import packed
 from shadowplan.errors import InputError
-from shadowplan.stack.sources import has_stack_files, read_sources
 from shadowplan_workers.cli.terminal import say
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -45,6 +43,10 @@ def stack_sources(
     path: Path | None, var: Sequence[str], var_file: Sequence[str], *, optional: bool = False
 ) -> bytes:
     """With `optional` and no files here, nothing: the run then uses those last applied."""
+    # A shadow shares these options, and has no use for the client.
+    from shadowplan.client.requests import packed
+    from shadowplan.stack.sources import has_stack_files, read_sources
+
     if optional and path is None and not has_stack_files("."):
         if var or var_file:
             raise InputError("Variables go with a stack's files. Give their path too.")

@@ -23,6 +23,7 @@ from shadowplan.replay.report import Report, tally
 from shadowplan.replay.scope import Scope
 from shadowplan.settings import EMBEDDED_FOLDER, Settings, load_settings
 from shadowplan_workers.alerting.outbox import Outbox
+from shadowplan_workers.cli.options import json_option
 from shadowplan_workers.cli.shadow_options import comparison_options, filter_options, with_options
 from shadowplan_workers.cli.terminal import print_json, say, say_lines
 from shadowplan_workers.shadow.groups import describe_group
@@ -45,7 +46,7 @@ _LIMIT = re.compile(r"[0-9]{1,18}|[0-9]{1,3}(\.[0-9]{1,9})?%")
     help="Replay a file that `export` wrote. Needs no Redis, and sends no alert.",
 )
 @click.option("--max-skipped", metavar="N|N%", help="Fail if more than this is not covered.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+@json_option
 def replay(
     job: str, file: Path | None, max_skipped: str | None, as_json: bool, **options: Any
 ) -> int:

@@ -6,12 +6,14 @@ from contextlib import contextmanager
 from typing import Any
 
 import click
+from msgspec.structs import asdict
 
 from shadowplan.access import open_journal
 from shadowplan.journal.feeds import Feeds
 from shadowplan.replay.findings import Findings, GroupStatus
 from shadowplan.replay.report import cause_lines, headline, tally
 from shadowplan.settings import load_settings
+from shadowplan_workers.cli.options import json_option
 from shadowplan_workers.cli.shadow_options import comparison_options, filter_options, with_options
 from shadowplan_workers.cli.terminal import print_json, say, say_lines
 from shadowplan_workers.logs import configure_logs
@@ -41,7 +43,7 @@ def shadow(**options: Any) -> None:
 
 
 @click.group("groups", invoke_without_command=True)
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+@json_option
 @click.pass_context
 def groups(context: click.Context, as_json: bool) -> None:
     """List shadow groups, or show, create or delete one."""
@@ -50,7 +52,7 @@ def groups(context: click.Context, as_json: bool) -> None:
 
 
 @groups.command("list")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+@json_option
 def list_(as_json: bool) -> None:
     """List groups, with their shadows, lag and verdicts."""
     with _stores() as (feeds, findings):
@@ -142,5 +144,5 @@ def _facts(status: GroupStatus, lag: int | None) -> Iterator[str]:
 
 
 def _document(status: GroupStatus, lag: int | None) -> dict[str, Any]:
-    group = {name: getattr(status.group, name) for name in status.group.__struct_fields__}
+    group = asdict(status.group)
     return {**group, "shadows": status.alive, "lag": lag, "missed": status.missed, **status.counts}

@@ -2,8 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 from msgspec.structs import replace
@@ -11,20 +10,9 @@ from msgspec.structs import replace
 from shadowplan.errors import InputError
 from shadowplan.replay.settings import IgnoreRule
 from shadowplan.settings import Settings
+from shadowplan_workers.cli.options import together
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def _all(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
-    def decorate(function: F) -> F:
-        for decorator in reversed(decorators):
-            function = decorator(function)
-        return function
-
-    return decorate
-
-
-filter_options = _all(
+filter_options = together(
     click.argument("patterns", metavar="[STACK]...", nargs=-1),
     click.option("--stack", "stacks", metavar="PATTERN", multiple=True, help="Only these stacks."),
     click.option("--type", "types", metavar="PATTERN", multiple=True, help="Only these types."),
@@ -35,7 +23,7 @@ filter_options = _all(
         help="Only this share of the instances, such as 0.1. Always the same ones.",
     ),
 )
-comparison_options = _all(
+comparison_options = together(
     click.option("--candidate", metavar="SOURCE@VERSION", help="Try this provider version."),
     click.option("--no-refresh", is_flag=True, help="Plan with the candidate without reading."),
     click.option(

@@ -17,7 +17,7 @@ def findings_page(sources: Sources, query: Query) -> Context:
         for one in group.causes
         if all(word in f"{one.cause.title} {one.cause.versions}".lower() for word in words)
     ]
-    causes.sort(key=lambda pair: (pair[1].cause.rank, -pair[1].total))
+    causes.sort(key=lambda pair: pair[1].order)
     paging = pager(query, len(causes))
     return {"groups": groups, "causes": paging.of(causes), "pager": paging}
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from shadowplan.journal.events import InstanceState, JobEvent
 from shadowplan.journal.secrecy import job_values, write_only_paths
 from shadowplan.lifecycle.jobs import StoredObject
+from shadowplan.lifecycle.objects import from_state_path
 from shadowplan.lifecycle.sensitivity import HIDDEN, public_path, scrub
 from shadowplan.values.paths import format_path
 from shadowplan.values.schema import Block, Schema
@@ -51,7 +52,7 @@ class Mask:
         config = state.applied and state.applied.config
         self._paths.update(config.sensitive if config else ())
         for stored in state.objects.values():
-            self._paths.update(tuple(step for _, step in path) for path in stored.sensitive)
+            self._paths.update(map(from_state_path, stored.sensitive))
             if schema and (value := stored_value(stored, schema)) is not None:
                 self._learn(schema.block, value, self._paths | schema.block.sensitive_paths(value))
 

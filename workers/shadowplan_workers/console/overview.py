@@ -6,10 +6,11 @@ from typing import NamedTuple
 from redis import RedisError
 
 from shadowplan.journal.connection import explain
+from shadowplan.replay.report import counted
 from shadowplan_workers.alerting.links import link, report_link
 from shadowplan_workers.console.health import Fleet, GroupHealth, read_fleet, read_groups
 from shadowplan_workers.console.sources import Context, Query, Sources
-from shadowplan_workers.console.wording import counted, duration, headline_of
+from shadowplan_workers.console.wording import duration, headline_of
 
 _RUNS_SHOWN = 8
 

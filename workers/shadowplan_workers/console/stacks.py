@@ -24,7 +24,7 @@ _RUNS_SEARCHED, _RUNS_SHOWN = 300, 5
 
 class StackRow(NamedTuple):
     name: str
-    instances: int | None
+    instances: int
     unknown: int
     run: str
 
@@ -47,16 +47,11 @@ def stacks_page(sources: Sources, query: Query) -> Context:
     pipeline = journal.redis.pipeline(transaction=False)
     for name in paging.of(names):
         pipeline.hlen(partition_of(name).states(name))
-    # A shadow's ACL need not allow HLEN.
-    sizes = pipeline.execute(raise_on_error=not sources.staging)
     rows = [
         StackRow(
-            name,
-            size if isinstance(size, int) else None,
-            unknown[name],
-            "" if sources.staging else sources.runs.lock_holder(name),
+            name, size, unknown[name], "" if sources.staging else sources.runs.lock_holder(name)
         )
-        for name, size in zip(paging.of(names), sizes, strict=True)
+        for name, size in zip(paging.of(names), pipeline.execute(), strict=True)
     ]
     return {"stacks": rows, "pager": paging}
 

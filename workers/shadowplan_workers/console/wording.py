@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from shadowplan.replay.report import headline
+from shadowplan.replay.report import counted, headline
 from shadowplan.replay.verdicts import PHRASES
 from shadowplan_workers.alerting import links
 from shadowplan_workers.cli.terminal import styled
@@ -51,10 +51,6 @@ def templates() -> Environment:
     }
     environment.globals |= {"links": links, "link": links.link, "now": time.time}
     return environment
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def duration(seconds: float) -> str:
