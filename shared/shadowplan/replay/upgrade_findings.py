@@ -14,7 +14,8 @@ from shadowplan.values.paths import format_path
 from shadowplan.values.sources import short_source
 from shadowplan.values.types import Path, Type
 
-MAX_DEPENDENTS = 100
+_MAX_DEPENDENTS = 100
+_MAX_ERRORS = 10
 
 
 def upgrade_finding(
@@ -58,8 +59,8 @@ def upgrade_finding(
             for path in paths[:MAX_SIDES]
         ),
         unconfirmed=unconfirmed,
-        dependents=tuple(dependents[:MAX_DEPENDENTS]),
-        more_dependents=max(0, len(dependents) - MAX_DEPENDENTS),
+        dependents=tuple(dependents[:_MAX_DEPENDENTS]),
+        more_dependents=max(0, len(dependents) - _MAX_DEPENDENTS),
     )
 
 
@@ -71,7 +72,9 @@ def error_text(question: Question, answer: Answer) -> str:
         parts = (place, one.summary, " ".join(one.detail.split()))
         return mask.text(": ".join(filter(None, parts))).removesuffix(".") + "."
 
-    return " ".join(map(sentence, answer.result.errors[:3]))
+    errors = answer.result.errors
+    more = f" And {len(errors) - _MAX_ERRORS:,} more." if len(errors) > _MAX_ERRORS else ""
+    return " ".join(map(sentence, errors[:_MAX_ERRORS])) + more
 
 
 def _declared(path: Path, type_: Type, question: Question) -> str:

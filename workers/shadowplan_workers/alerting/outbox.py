@@ -1,4 +1,4 @@
-"""Counts of causes, kept in the findings Redis until Sentry has accepted them.
+"""Counts of causes, kept in Redis until Sentry has accepted them.
 
   sp:shadow:outbox:LANE:tallies    hash    scope and cause -> its count, and how much is sent
                        :due        zset    tallies with something unsent, by when it may go
