@@ -95,7 +95,7 @@ PRODUCTION = {
     "secret_key": "hush",
     "labels": {"team": "a", "api_key": "hush"},
     "assume_role": [{"role_arn": "admin"}],
-    "endpoints": [{"ec2": "e", "secretsmanager": "s"}],
+    "endpoints": [{"ec2": "e", "secretsmanager": "https://s.test"}],
     "cluster": [{"host": "h", "token": "hush", "exec": [{"command": "login"}]}],
 }
 ANONYMOUS = {
@@ -104,7 +104,7 @@ ANONYMOUS = {
     "secret_key": None,
     "labels": {"team": "a"},
     "assume_role": [],
-    "endpoints": [{"ec2": "e", "secretsmanager": None}],
+    "endpoints": [{"ec2": "e", "secretsmanager": "https://s.test"}],
     "cluster": [{"host": "h", "token": None, "exec": []}],
 }
 
@@ -144,6 +144,25 @@ def configured(*overrides, stack="shop", alias="", other=CLOUD):
 )
 def test_a_candidate_gets_no_credential_identity_or_program_of_production(overrides, changed):
     assert configured(*overrides) == ANONYMOUS | changed
+
+
+@pytest.mark.parametrize(
+    ("name", "written", "kept"),
+    [
+        ("secret_manager_custom_endpoint", "https://private.test:8443/v1/", True),
+        ("auth_url", "https://keystone.test/", True),
+        ("token_url", "https://hooks.test/T0/hush", False),
+        ("token_endpoint", "https://me:hush@login.test", False),
+        ("token_endpoint", "https://login.test/?code=hush", False),
+        ("token_endpoint", "hush", False),
+        ("password", "https://hush.test", False),
+    ],
+)
+def test_an_address_is_no_credential_whatever_its_service_is_called(name, written, kept):
+    for sensitive in (False, True):
+        one = block(**{name: Attribute(notation="string", optional=True, sensitive=sensitive)})
+        withheld = credential_paths(one, Typed(one.type, {name: written}))
+        assert withheld == ([] if kept and not sensitive else [(name,)])
 
 
 def test_an_override_that_only_the_other_version_knows_is_left_to_it():

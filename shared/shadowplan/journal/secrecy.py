@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from shadowplan.journal.events import Call, JobEvent
 from shadowplan.journal.keyring import Keyring
 from shadowplan.lifecycle.jobs import AnyJob, Marked, ProvisionJob, StoredObject
-from shadowplan.lifecycle.objects import read_object, typed
+from shadowplan.lifecycle.objects import from_state_path, read_object, typed
 from shadowplan.lifecycle.provider import VALUE_FIELDS, Message
 from shadowplan.lifecycle.sensitivity import secrets_in
 from shadowplan.values.paths import MISSING, lookup, replace_at
@@ -32,6 +32,7 @@ _CREDENTIAL_NAME = re.compile(
 _CREDENTIAL_IN_URL = re.compile(
     r"://[^/\s]*@|[?&;][\w-]*(key|token|secret|passw|sig)[\w-]*=", re.IGNORECASE
 )
+_PLAIN_URL = re.compile(r"https?://[^/\s@?#]+(?P<path>/[^\s?#]*)?")
 # A message may quote only the secret part of a URL or of an Authorization header.
 _CREDENTIAL_PART = re.compile(
     r"://[^/\s:]*:([^/\s]+)@|[?&;][\w-]*(?:key|token|secret|passw|sig)[\w-]*=([^&;\s]+)"
@@ -51,7 +52,7 @@ def _credentials(value: Value, path: Path, marked: frozenset[Path]) -> Iterator[
     if not _holds_data(inner):
         return
     named = bool(path) and isinstance(path[-1], str) and _CREDENTIAL_NAME.search(path[-1])
-    if path in marked or (named and not isinstance(inner, bool)):
+    if path in marked or (named and not isinstance(inner, bool) and not _is_address(path, inner)):
         yield path
     elif isinstance(inner, str):
         yield from [path] if _CREDENTIAL_IN_URL.search(inner) else []
@@ -61,6 +62,19 @@ def _credentials(value: Value, path: Path, marked: frozenset[Path]) -> Iterator[
         ]
         # A digest reorders a set, so only a lone element has a lasting path.
         yield from [path] if found and isinstance(inner, ValueSet) and len(inner) > 1 else found
+
+
+def _is_address(path: Path, value: Value) -> bool:
+    """As in `endpoints.secretsmanager`. Withheld, it would send a candidate to the default host.
+
+    A webhook's secret is in its path, so only an endpoint may have one.
+    """
+    url = isinstance(value, str) and _PLAIN_URL.fullmatch(value)
+    if not url or _CREDENTIAL_IN_URL.search(value):
+        return False
+    if any("endpoint" in str(step) for step in path):
+        return True
+    return str(path[-1]).endswith(("_url", "_uri")) and url["path"] in (None, "/")
 
 
 def digested(value: Value, paths: Iterable[Path], keyring: Keyring) -> Value:
@@ -152,7 +166,7 @@ def job_values(event: JobEvent, schema: Schema) -> Iterator[tuple[Value, frozens
     """Each value in a job's record, with every path that is sensitive anywhere in the job."""
     objects, marked = _parts(event)
     paths = {path for one in marked for path in one.sensitive}
-    paths |= {tuple(step for _, step in path) for one in objects for path in one.sensitive}
+    paths |= {from_state_path(path) for one in objects for path in one.sensitive}
     if not paths and not schema.block.has_sensitive:
         return
     encoded: list[bytes | str] = [one.attributes.decode() for one in objects]
