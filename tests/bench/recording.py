@@ -17,7 +17,14 @@ from pathlib import Path
 from tests.support.estate import Estate
 from tests.support.redis_server import RedisServer
 
-SOURCE = 'resource "random_string" "s" {{\n  count  = {count}\n  length = 8 + count.index\n}}\n'
+# No two are alike, so that each call has to be matched to its own instance.
+SOURCE = """
+    resource "random_string" "s" {{
+      count   = {count}
+      length  = 12
+      keepers = {{ number = count.index }}
+    }}
+"""
 
 
 def measure(resources=1000, rounds=5, *, embedded=False, quiet_providers=False):

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from tests.support import parts
 from tests.support.api import Api
 from tests.support.estate import TOOLS, restapi, restapi_object, tool_objects
 
@@ -207,3 +208,20 @@ def test_twins_under_two_aliases_are_told_apart_by_their_providers_settings(esta
         for name, url in (("a", api.url), ("twin", other.url)):
             setup = journal.provider_setup(states[f"restapi_object.{name}"].applied.provider_setup)
             assert journal.schema(setup.schema).codec.decode(setup.config)["uri"] == url
+
+
+def test_identical_answers_are_identical_in_whichever_order_a_provider_writes_them(estates):
+    """The legacy SDK shuffles the paths that force a replacement, and the framework map keys."""
+    estate = estates(plugin_dir=parts.plugin_dir(random="3.1.0", null="3.3.0"))
+    estate.init("""
+        resource "random_string" "a" {
+          count  = 6
+          length = 5
+        }
+        resource "null_resource" "a" {
+          count    = 6
+          triggers = { a = "${count.index}-${random_string.a[0].id}", b = 2, c = 3, d = 4 }
+        }
+    """)
+    estate.apply()
+    assert list(estate.last_run().values()) == [["diff:create", "create"]] * 12

@@ -44,6 +44,10 @@ class Kind:
     def likeness(self, data: bytes | str | None) -> Hashable:
         return self._read(data)[1]
 
+    def canonical(self, data: bytes | str) -> bytes | str:
+        value = self.value(data)
+        return data if value is None else self.schema.codec.encode(value)
+
     def validation(self, config: bytes) -> "Seen | None":
         return self._validations.get(config)
 
@@ -109,7 +113,13 @@ class Seen:
 
     @cached_property
     def signature(self) -> Hashable:
-        packed: bytes = msgpack.packb((self.settings, self.call.request, self.call.response))
+        """Providers write maps, paths and diagnostics in whichever order Go iterates them."""
+        answer = dict(self.response)
+        for name in VALUE_FIELDS & answer.keys():
+            answer[name] = self.kind.canonical(answer[name])
+        for name in {"requires_replace", "diagnostics"} & answer.keys():
+            answer[name] = sorted(map(repr, answer[name]))
+        packed: bytes = msgpack.packb((self.settings, self.call.request, answer))
         return packed
 
     @property

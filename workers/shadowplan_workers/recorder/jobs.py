@@ -155,7 +155,11 @@ class Jobs:
         trail, write, plan = self._trail, self._trail.write, self._trail.final_plan
         if not plan:
             return Step(None, [write], failure=CUT_SHORT) if write else None
-        if not write and not plan.failed and not self._evidence.succeeded:
+        if (
+            not write
+            and not plan.failed
+            and plan.value("planned_state") != plan.value("prior_state")
+        ):
             return Step(None, [plan], failure=CUT_SHORT)
         creates = plan.value("prior_state") is None
         stored, upgrade = (None, None) if creates else self._reloaded(plan)

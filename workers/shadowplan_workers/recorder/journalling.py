@@ -23,6 +23,7 @@ from shadowplan.journal.events import (
 )
 from shadowplan.journal.fold import EMPTY, fold
 from shadowplan.journal.secrecy import holds_risky_text, holds_sensitive_value
+from shadowplan.journal.sizes import fitted_event
 from shadowplan.journal.stacks import StackRecord, read_stack_record, write_stack_record
 from shadowplan.journal.store import Append, Journal
 from shadowplan.lifecycle.jobs import Result, StoredObject
@@ -153,6 +154,7 @@ def _events(
             effect = _effect(instance, state, objects, applied, secret=secret)
             event = replace(event, effect=effect)
             state = fold(state, event, 0)
+        event = fitted_event(event)
         yield event, sensitive or holds_risky_text(event) or bool(event.effect and secret)
     if not instance.steps and (objects := _patch(state, instance.objects)):
         effect = _effect(instance, state, objects, applied, secret=secret or state.secret)

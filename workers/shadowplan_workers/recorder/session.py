@@ -196,7 +196,10 @@ class _Session:
     def _evidence(self, *, succeeded: bool) -> "Evidence":
         command, tool = self._command, self._tool
         written = self._plan_path and self._stamp() not in (0, self._plan_stamp)
-        plan = tool.plan(self._plan_path) if written else None
+        plan = None
+        # After a provider upgrade, the tool cannot show a plan that -target kept from some objects.
+        with suppress(InputError):
+            plan = tool.plan(self._plan_path) if written else None
         after = None if command.verb == "plan" else tool.state(after=True)
         self._loaded.result()
         from shadowplan_workers.recorder.evidence import Evidence, read_plan, state_of
@@ -209,8 +212,12 @@ class _Session:
             succeeded=succeeded,
             applies=command.verb in ("apply", "destroy") and not command.flag("refresh-only"),
             destroys=command.destroys,
-            replaced=frozenset(command.values("replace")),
+            replaced=frozenset(map(_unescaped, command.values("replace"))),
         )
+
+
+def _unescaped(address: str) -> str:
+    return address.strip().replace("$${", "${").replace("%%{", "%{")
 
 
 def _meanwhile(work: Callable[[], T]) -> "Future[T]":

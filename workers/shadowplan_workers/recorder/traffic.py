@@ -150,9 +150,9 @@ class Traffic:
             if name in (provider.READ, provider.IMPORT):
                 self._last_refreshing = now
             elif name == provider.APPLY:
-                finished += self._opened_before(self._last_refreshing)
+                finished += self._ended_by(connection, self._last_refreshing)
             elif name == provider.CONFIGURE:
-                finished += self._opened_before(self._last_validating)
+                finished += self._ended_by(connection, self._last_validating)
             elif name in (provider.VALIDATE, provider.VALIDATE_DATA) and (
                 provider.CONFIGURE not in connection.methods
             ):
@@ -162,7 +162,9 @@ class Traffic:
     def answered(self, number: int, data: bytes, now: int) -> None:
         self._connections[number].answered(data, now)
 
-    def _opened_before(self, moment: int) -> list[int]:
+    def _ended_by(self, caller: Connection, moment: int) -> list[int]:
+        if caller.opened < moment:
+            return []  # This tool keeps its providers from one walk to the next.
         old = [number for number in self._running if self._connections[number].opened < moment]
         self._running.difference_update(old)
         return [number for number in old if self._connections[number].may_retire]
