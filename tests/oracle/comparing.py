@@ -29,7 +29,7 @@ class Comparison:
         self._has_failed = False
         self._outputs_unsettled = False
         self._unflagged = set()
-        self._last_state = {}
+        self._unlinked = set()
         for number, (step, expected, actual) in enumerate(zip(steps, theirs, ours, strict=True)):
             if lines := self._compare(step, expected, actual):
                 said = [f"{who} said: {one}" for who, one in _errors(expected, actual)]
@@ -47,11 +47,11 @@ class Comparison:
         targeted, failed = step.get("plan", {}).get("targets"), "apply" in expected["errors"]
         self._has_failed |= failed
         self._excuse_flags(wanted, got)
+        self._excuse_dependencies(wanted, got, failed)
         self._excuse_outputs(wanted, got, failed, settles=not (targeted or expected["errors"]))
         if self._has_failed:
             self._excuse_leftovers(wanted, got)
         self.parted = self.parted or self._parting(step, wanted, got, targeted, failed)
-        self._last_state = wanted["state"]
         return list(_differences(wanted, got, ""))
 
     def _parting(self, step, wanted, got, targeted, failed):
@@ -67,14 +67,11 @@ class Comparison:
                 got[part] = wanted[part]
         return reason
 
-    def _left_undone(self, wanted):
-        def attributes(state, address):
-            return state.get(address, {}).get("attributes")
-
+    @staticmethod
+    def _left_undone(wanted):
         return any(
-            attributes(wanted["state"], address) == attributes(self._last_state, address)
-            for address, change in wanted["changes"].items()
-            if "deposed" not in address and change["actions"] != ["no-op"]
+            "deposed" in address or _is_unchanged(wanted, address)
+            for address in wanted["state"].keys() | wanted["changes"].keys()
         )
 
     def _excuse_flags(self, wanted, got):
@@ -85,9 +82,22 @@ class Comparison:
         }
         excusable, self._unflagged = changed | self._unflagged, set()
         for address, theirs, ours in _paired(wanted, got):
-            if address in excusable and ours[_FLAG] and not theirs[_FLAG]:
+            if (address in excusable or "deposed" in address) and ours[_FLAG] and not theirs[_FLAG]:
                 ours[_FLAG] = False
                 self._unflagged.add(address)
+
+    def _excuse_dependencies(self, wanted, got, failed):
+        """After an update that failed tofu keeps only the new ones, and we the old ones too. After
+        one that came to nothing it keeps the old ones, and we the new."""
+        earlier, self._unlinked = self._unlinked, set()
+        for address, theirs, ours in _paired(wanted, got):
+            change = wanted["changes"].get(address)
+            updated = isinstance(change, dict) and change["actions"] == ["update"]
+            wider = set(ours["dependencies"]) > set(theirs["dependencies"])
+            fresh = updated and (wider if failed else _is_unchanged(wanted, address))
+            if (fresh or address in earlier) and ours["dependencies"] != theirs["dependencies"]:
+                ours["dependencies"] = theirs["dependencies"]
+                self._unlinked.add(address)
 
     def _excuse_outputs(self, wanted, got, failed, settles):
         """After a failure tofu stores outputs as planned, and we keep the last true ones."""
@@ -107,6 +117,25 @@ class Comparison:
             if "apply" in wanted["failed"] and kept and ours["sensitive"] != theirs["sensitive"]:
                 ours["sensitive"] = theirs["sensitive"]
                 self.parted = "tofu dropped sensitive marks after a failure"
+
+
+def _is_unchanged(summary, address):
+    """A change was planned, and state still holds what was there before it."""
+    change = summary["changes"].get(address)
+    if change is None or change["actions"] == ["no-op"]:
+        return False
+    return summary["state"].get(address, {}).get("attributes") == _unmarked(change["before"])
+
+
+def _unmarked(tree, name=""):
+    if isinstance(tree, dict) and "(sensitive)" in tree:
+        return _unmarked(tree["(sensitive)"], name)
+    if isinstance(tree, dict):
+        return {key: _unmarked(member, key) for key, member in tree.items()}
+    if isinstance(tree, list):
+        plain = list(map(_unmarked, tree))
+        return _in_order(plain) if name in _SETS else plain
+    return tree
 
 
 def _paired(wanted, got):

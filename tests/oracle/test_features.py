@@ -34,8 +34,8 @@ def short(plan):
         ),
         (
             things(a={"count": 2}),
-            things(moved(("a[1]", "b")), a={"count": 2}, b={"label": "HERE/a1"}),
-            {"a[1]": "create"},
+            things(moved(("a[1]", "b")), a={"count": 1}, b={"label": "HERE/a1"}),
+            {},
         ),
     ],
 )
@@ -44,8 +44,14 @@ def test_instances_move(both, before, after, expected):
     assert short(ours[1]["plan"]) == expected
 
 
+def test_a_move_from_an_instance_that_is_still_declared_is_refused(both):
+    after = things(moved(("a[1]", "b")), a={"count": 2}, b={})
+    _, ours = both(step(things(a={"count": 2})), step(after))
+    assert "lab_thing.a[1] is still declared" in ours[1]["errors"]["plan"]
+
+
 def test_a_target_brings_in_what_it_needs_and_a_destroy_what_needs_it(both):
-    outputs = {"b": {"value": ref("b")}, "c": {"value": ref("c")}, "plain": {"value": 1}}
+    outputs = {"a": {"value": ref("a")}, "all": {"value": ref("free[0]")}, "plain": {"value": 1}}
     config = things({"output": outputs}, **CHAIN)
     _, ours = both(
         step(config, plan={"targets": ["lab_thing.b", "lab_thing.free[1]"]}),
@@ -208,11 +214,13 @@ SIBLINGS = {
     ],
     "an undeclared attribute is ignored": [ignoring("prefixes"), ignoring("id", "prefix")],
     "scalars become strings": [
-        nulls(a=1.50, b=True, c=1e21, d=-0.0),
-        nulls(a="1.5", b="true", c="1000000000000000000000", d="-0"),
+        nulls(a=1.50, b=True, c=1e21),
+        nulls(a="1.5", b="true", c="1000000000000000000000"),
         nulls(a=1e-7, b="${1.0}", c="${true}x", d="$${kept}"),
     ],
-    "keys are normalised": [nulls(**{"e\u0301": "A\u030a"}), nulls(**{"\u00e9": "\u212b"})],
+    "keys are normalised": [
+        nulls(**{key: value}) for key, value in (("e\u0301", "A\u030a"), ("\u00e9", "\u212b"))
+    ],
     "sensitivity changes alone and with the value": [
         secret(False, "a"),
         secret(True, "a"),

@@ -74,7 +74,10 @@ def _update(exchange: Exchange, job: ApplyJob, config: Marked) -> None:
     if unchanged:
         exchange.save(Live(planned.after, prior.private, prior.identity))
     elif _apply(exchange, prior, planned, config):
-        return
+        # After a failure the object may still use what it did, or already what it was to.
+        job = replace(
+            job, dependencies=tuple(sorted({*job.stored.dependencies, *job.dependencies}))
+        )
     _adopt(exchange, job)
 
 

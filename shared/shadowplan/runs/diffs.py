@@ -37,7 +37,7 @@ def diff(attempt: Attempt) -> Ending:
         return Ending(status="held", report=failure_report(job_id, error, "held"))
     resource = scope.resources.get(address.resource)
     wanted = resource if _is_wanted(scope, resource, address, attempt.slot) else None
-    reread = resource if resource and _configures_a_destroy(scope, resource, address) else None
+    reread = resource if resource and _feeds_a_provider(scope, resource, address) else None
     declared = wanted or reread
     ref = declared.provider if declared else state.provider
     if ref is None:
@@ -57,10 +57,11 @@ def diff(attempt: Attempt) -> Ending:
         job = _with_fresh_read(job, scope, reread, address, schema)
     elif attempt.slot == CURRENT:
         job = _as_destroy(job, scope, resource, address, schema)
-    spared = scope.request.destroy and not scope.targets.dooms(address, state)
+    doomed = scope.request.destroy and scope.targets.dooms(address, state)
+    spared = _builds_nothing(scope) and not doomed
     if spared and job.config is None:
         return Ending()
-    view: View = "early" if scope.request.destroy else "planned"
+    view: View = "early" if _builds_nothing(scope) else "planned"
     done = attempt.perform(job, scope.provider(ref, view), schema)
     ending = attempt.ending(done)
     if done.result.errors:
@@ -81,8 +82,8 @@ def diff(attempt: Attempt) -> Ending:
         returned=returned_diff(attempt, job, done, state),
         settled=_is_settled(attempt, job, done._replace(result=result), state),
     )
-    if scope.request.destroy and job.config:
-        planned = _read_then_forgotten(planned, doomed=not spared)
+    if reread and job.config:
+        planned = _read_then_forgotten(planned, doomed=doomed)
     return replace(ending, writes=scope.runs.planned_writes(scope.run, job_id, planned))
 
 
@@ -91,7 +92,7 @@ def config_digest(scope: Scope, config: Marked | None) -> str:
 
 
 def _is_wanted(scope: Scope, resource: Resource | None, address: Address, slot: str) -> bool:
-    if resource is None or slot != CURRENT or scope.request.destroy:
+    if resource is None or slot != CURRENT or _builds_nothing(scope):
         return False
     return address.key in scope.keys(address.resource)
 
@@ -115,8 +116,13 @@ def _with_config(
     )
 
 
-def _configures_a_destroy(scope: Scope, resource: Resource, address: Address) -> bool:
-    reads = scope.request.destroy and scope.request.refresh and address.mode == "data"
+def _builds_nothing(scope: Scope) -> bool:
+    """Such a run reads only the data sources that its providers are configured from."""
+    return scope.request.destroy or scope.request.kind == "import"
+
+
+def _feeds_a_provider(scope: Scope, resource: Resource, address: Address) -> bool:
+    reads = _builds_nothing(scope) and scope.request.refresh and address.mode == "data"
     if not reads or address.resource not in scope.provider_inputs:
         return False
     return address.key in (scope.evaluator("early").expand(resource, Problems()) or ())

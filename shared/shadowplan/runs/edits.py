@@ -162,8 +162,25 @@ def _check_push(
         raise InputError(
             f"{name} has serial {pushed.serial}, and {stack} is at {current}. {advice}"
         )
+    if pushed.serial == current and (altered := _altered(pushed, present)):
+        raise InputError(
+            f"{name} has the same serial as {stack}, but differs in {some_of(altered)}. Nothing "
+            "was pushed. If you edited it, raise its serial; or overwrite with --force."
+        )
     if left_out := present.keys() - {str(one.address) for one in pushed.instances}:
         raise InputError(f"{name} lacks {some_of(left_out)}, which {stack} holds. {advice}")
+
+
+def _altered(pushed: StateFile, present: Mapping[str, InstanceState]) -> list[str]:
+    def content(stored: StoredObject | None) -> object:
+        return stored and (exact_json.loads(stored.attributes or b"null"), stored.tainted)
+
+    return [
+        str(one.address)
+        for one in pushed.instances
+        if one.address.mode == "managed"
+        if content(one.current) != content(present.get(str(one.address), InstanceState()).current)
+    ]
 
 
 def _emptied(state: InstanceState) -> Effect:

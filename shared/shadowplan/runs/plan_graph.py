@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+from shadowplan.errors import InputError
 from shadowplan.journal.events import CURRENT, InstanceState
 from shadowplan.runs.model import Gate, JobId, Phase
 from shadowplan.runs.scope import Scope, keys_field
 from shadowplan.runs.store import Write
-from shadowplan.stack.addresses import Address
+from shadowplan.stack.addresses import Address, Key
 from shadowplan.stack.model import Resource
+from shadowplan.stack.problems import Problems
 
 
 def plan_phase(scope: Scope) -> tuple[Phase, list[Write]]:
@@ -38,12 +40,24 @@ def expand(scope: Scope, resource: Resource) -> tuple[list[str], list[Write]]:
     """A resource's diff jobs, for the instances that it should have and those that it has."""
     name = resource.address.resource
     keys = scope.evaluator("planned").keys(resource)
+    _check_vacated(scope, resource, keys)
     wanted = (resource.address.with_key(key) for key in keys)
     jobs = [str(JobId("diff", CURRENT, str(one))) for one in wanted if scope.targets.covers(one)]
     jobs = list(dict.fromkeys([*jobs, *_covered_jobs(scope, scope.states.get(name, {}))]))
     if resource.repetition == "single":
         return jobs, []
     return jobs, [scope.runs.result_write(scope.run, keys_field(name), keys)]
+
+
+def _check_vacated(scope: Scope, resource: Resource, keys: list[Key]) -> None:
+    if resource.repetition == "single" or scope.stack is None:
+        return
+    for source, target in scope.stack.moves:
+        if source.resource == resource.address.resource and source.key in keys:
+            raise InputError(
+                f"{resource.body.where}: {source} is still declared, though it moves to {target}. "
+                f"Take it out of {resource.repetition}, or remove the moved block."
+            )
 
 
 def refresh_phase(scope: Scope) -> Phase:
@@ -59,12 +73,27 @@ def refresh_phase(scope: Scope) -> Phase:
     return Phase("refresh", "refresh", "finish", _providers_first(scope, jobs))
 
 
+def import_phase(scope: Scope, address: str) -> Phase:
+    inputs = scope.provider_inputs if scope.request.kind == "import" else ()
+    gates = _providers_first(scope, {name: _input_reads(scope, name) for name in inputs})
+    gates.append(Gate([str(JobId("import", "", address))], set(range(len(gates)))))
+    return Phase("import", "refresh", "finish", gates)
+
+
+def _input_reads(scope: Scope, name: str) -> list[str]:
+    """A data source that configures a provider is read again, since its token may have expired."""
+    resource = scope.resources[name] if name in scope.provider_inputs else None
+    if resource is None or resource.address.mode != "data":
+        return []
+    keys = scope.evaluator("stored").expand(resource, Problems()) or ()
+    addresses = {*map(resource.address.with_key, keys), *scope.states.get(name, {})}
+    return [str(JobId("diff", CURRENT, str(one))) for one in addresses]
+
+
 def _destroy_jobs(scope: Scope, name: str) -> list[str]:
-    """A data source that configures a provider is read again, whether or not it is doomed."""
+    if reads := _input_reads(scope, name):
+        return reads
     states = scope.states.get(name, {})
-    if name in scope.provider_inputs and (resource := scope.resources[name]).address.mode == "data":
-        addresses = [resource.address] if resource.repetition == "single" else []
-        return [str(JobId("diff", CURRENT, str(one))) for one in {*addresses, *states}]
     doomed = {one: state for one, state in states.items() if scope.targets.dooms(one, state)}
     return [job for address, state in doomed.items() for job in _jobs("diff", address, state)]
 

@@ -84,7 +84,7 @@ def adopt(attempt: Attempt) -> Ending:
         lifecycle=resource.lifecycle if resource else Lifecycle(),
         dependencies=scope.ancestry.of(address.resource),
     )
-    done = attempt.perform(job, scope.provider(ref, "stored"), schema)
+    done = attempt.perform(job, scope.provider(ref, "early"), schema)
     found = done.result.object
     if found is None or done.result.errors:
         return attempt.ending(done)

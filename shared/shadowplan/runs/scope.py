@@ -17,7 +17,7 @@ from shadowplan.lifecycle.jobs import StoredObject, Subject
 from shadowplan.lifecycle.objects import read_object
 from shadowplan.providers.catalog import Build
 from shadowplan.providers.pool import ProviderSchemas
-from shadowplan.runs.configured import ConfiguredProvider
+from shadowplan.runs.configured import ConfiguredProvider, configured
 from shadowplan.runs.model import Context, JobId, Planned
 from shadowplan.runs.selection import Ancestry, Targets, after_moves
 from shadowplan.runs.store import Runs
@@ -33,7 +33,7 @@ from shadowplan.values.value import Typed
 
 # What references resolve to: the plan's values, the state as the apply leaves each resource, or
 # the state as it was found. "early" and "late" are each object as it stands when first asked for,
-# before and after the run's changes; they configure the providers that refresh and delete.
+# before and after the run's changes; they configure providers to refresh, import and delete.
 View = Literal["planned", "applied", "stored", "early", "late"]
 
 _CACHED_RUNS = 128
@@ -236,7 +236,7 @@ class Scope:
 
     def _configured(self, ref: ProviderRef, config: Typed) -> ConfiguredProvider:
         build = self.build(ref.source)
-        return ConfiguredProvider(self.journal, self.toolkit.pool, ref, build, config)
+        return configured(self.journal, self.toolkit.pool, ref, build, config)
 
     def _once(self, key: tuple[Any, ...], make: Callable[[], T]) -> T:
         # Two threads may both make it, which is harmless: they make the same.

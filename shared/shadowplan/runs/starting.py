@@ -11,8 +11,8 @@ from shadowplan.providers.catalog import Build
 from shadowplan.runs.claims import Claim, Ending
 from shadowplan.runs.closing import begin_apply
 from shadowplan.runs.edits import edit
-from shadowplan.runs.model import Context, Gate, JobId, Phase, Request
-from shadowplan.runs.plan_graph import plan_phase, refresh_phase
+from shadowplan.runs.model import Context, Request
+from shadowplan.runs.plan_graph import import_phase, plan_phase, refresh_phase
 from shadowplan.runs.saved_plans import check_fresh, stale
 from shadowplan.runs.scope import Scope, Scopes
 from shadowplan.runs.selection import after_moves, find_moves
@@ -100,8 +100,7 @@ def _first_phase(scope: Scope) -> Ending:
     if request.kind in ("import", "resolve"):
         if request.kind == "import":
             _check_importable(scope, request.targets[0])
-        gate = Gate([str(JobId("import", "", request.targets[0]))], set())
-        return Ending(phase=Phase("import", "refresh", "finish", [gate]))
+        return Ending(phase=import_phase(scope, request.targets[0]))
     phase, writes = plan_phase(scope)
     return Ending(phase=phase, writes=tuple(writes))
 
