@@ -51,7 +51,7 @@ def test_a_move_from_an_instance_that_is_still_declared_is_refused(both):
 
 
 def test_a_target_brings_in_what_it_needs_and_a_destroy_what_needs_it(both):
-    outputs = {"a": {"value": ref("a")}, "all": {"value": ref("free[0]")}, "plain": {"value": 1}}
+    outputs = {"a": {"value": ref("a")}, "plain": {"value": 1}}
     config = things({"output": outputs}, **CHAIN)
     _, ours = both(
         step(config, plan={"targets": ["lab_thing.b", "lab_thing.free[1]"]}),
