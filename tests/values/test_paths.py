@@ -10,7 +10,6 @@ from shadowplan.values.paths import (
     expand,
     format_path,
     lookup,
-    overlaps,
     parse_pattern,
     replace_at,
 )
@@ -37,10 +36,6 @@ VALUE = {"rule": [{"port": 1}, {"port": 2}], "tags": {"aws:a": "1", "own": "2"},
 )
 def test_a_pattern_covers_by_whole_steps(written, path, covered):
     assert covers(parse_pattern(written), path) == covered
-
-
-def test_a_pattern_overlaps_what_is_above_it():
-    assert overlaps(parse_pattern("rule[*].port"), ("rule",))
 
 
 @pytest.mark.parametrize("written", ["", ".a", "a.", "a..b", "a[", "a[x]", "a b", 'a["b]', "a[-1]"])

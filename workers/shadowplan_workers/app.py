@@ -10,6 +10,7 @@ import socket
 import threading
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from celery import Celery
@@ -58,6 +59,8 @@ def make_app(url: str) -> Celery:
 
 
 class _Pool(TaskPool):
+    executor: ThreadPoolExecutor
+
     def on_stop(self) -> None:
         # A create can take hours, and the next consumer must not wait for it.
         self.executor.shutdown(wait=False, cancel_futures=True)

@@ -12,7 +12,7 @@ import os
 import ssl
 import zlib
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 from cryptography.exceptions import InvalidTag
@@ -85,7 +85,7 @@ class Keyring:
 
     def open(self, sealed: bytes, place: str, type_: type[T] | Any) -> T:
         try:
-            record: T = _decoder(type_).decode(self._decrypt(sealed, place))
+            record: T = _decoder(cast(Any, type_)).decode(self._decrypt(sealed, place))
         except (ValueError, msgspec.MsgspecError, RecursionError, OverflowError):
             raise _damaged(place) from None
         return record

@@ -6,7 +6,6 @@ refused if another append came first; an event that has already landed is recogn
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,6 +20,7 @@ from shadowplan.journal.fold import EMPTY, fold
 from shadowplan.journal.keyring import Keyring, random_bytes
 from shadowplan.journal.keys import Partition, instance_id, partition_of
 from shadowplan.lifecycle.jobs import Stored
+from shadowplan.values.globs import matches
 from shadowplan.values.schema import Schema
 
 APPEND_LUA = Path(__file__).with_name("append.lua")
@@ -96,7 +96,7 @@ class Journal:
 
     def stacks(self, pattern: str = "*") -> list[str]:
         found = self._from_each_partition("hkeys", "serials")
-        return [name for name in found if name == pattern or fnmatchcase(name, pattern)]
+        return [name for name in found if matches(name, pattern)]
 
     def outcome_unknown(self) -> list[str]:
         return self._from_each_partition("smembers", "unknown")

@@ -79,11 +79,6 @@ def covers(pattern: Pattern, path: Path) -> bool:
     return len(pattern) <= len(path) and all(map(step_matches, pattern, path))
 
 
-def overlaps(pattern: Pattern, path: Path) -> bool:
-    """Whether the path is at, beneath or above something that the pattern names."""
-    return all(map(step_matches, pattern, path))
-
-
 def expand(pattern: Pattern, value: Value) -> Iterator[Path]:
     """Every path in the value that the pattern names."""
     if not pattern:

@@ -10,6 +10,7 @@ from shadowplan.access import open_journal
 from shadowplan.errors import InputError
 from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.store import Journal
+from shadowplan.replay.report import counted
 from shadowplan.settings import EMBEDDED_FOLDER, Settings, load_settings
 from shadowplan.upkeep.backup import back_up
 from shadowplan.upkeep.reindex import reindex
@@ -42,9 +43,9 @@ def compact_command(everything: bool) -> int:
         retention.run()
     tally = retention.tally
     say(
-        f"Dropped {_many(tally['events'], 'event')}, {_many(tally['runs'], 'run')} and the "
-        f"journals of {_many(tally['instances'], 'instance')}, and trimmed "
-        f"{_many(tally['feed entries'], 'job')} from the feeds."
+        f"Dropped {counted(tally['events'], 'event')}, {counted(tally['runs'], 'run')} and the "
+        f"journals of {counted(tally['instances'], 'instance')}, and trimmed "
+        f"{counted(tally['feed entries'], 'job')} from the feeds."
     )
     for group in retention.holds.unseen:
         say(
@@ -64,7 +65,7 @@ def backup_command(file: Path) -> None:
     with open_journal(settings) as access:
         instances = back_up(access.journal, file)
     key = f"key {access.journal.keyring.ids[0]}" if settings.key else f"the key in {_OWN_KEY}"
-    say(f"Wrote {_many(instances, 'instance')} to {file}. Restoring it needs {key}.")
+    say(f"Wrote {counted(instances, 'instance')} to {file}. Restoring it needs {key}.")
 
 
 @click.command("restore")
@@ -80,7 +81,7 @@ def restore_command(file: Path) -> None:
     with open_redis(settings) as (filled, redis):
         restored = restore(Journal(redis, Keyring(filled.key)), file)
     made = datetime.fromtimestamp(restored.milliseconds / 1000, UTC)
-    say(f"Restored {_many(restored.instances, 'instance')}, as of {made:%Y-%m-%d %H:%M:%S} UTC.")
+    say(f"Restored {counted(restored.instances, 'instance')}, as of {made:%Y-%m-%d %H:%M:%S} UTC.")
     _list("These runs were open, and are cancelled:", restored.cancelled)
     _list(
         "Outcome unknown. Look for each object, then run `shadowplan resolve`:",
@@ -95,7 +96,7 @@ def reindex_command() -> int:
     """Rebuild state and indexes from the journals. Workers may go on meanwhile."""
     with open_journal(_existing(), writing=True) as access:
         done = reindex(access.journal)
-    say(f"Read {_many(done.instances, 'journal')}, and mended {len(done.mended):,}.")
+    say(f"Read {counted(done.instances, 'journal')}, and mended {len(done.mended):,}.")
     _list("Mended:", done.mended)
     _list("Left as they were:", done.problems, err=True)
     return int(bool(done.problems))
@@ -111,7 +112,7 @@ def rekey_command() -> int:
         keyring, rekeying = access.journal.keyring, Rekeying(access)
         access.journal.check_key(writing=keyring.is_main)
         rekeying.run()
-    say(f"Sealed {_many(rekeying.sealed, 'record')} again, with key {keyring.ids[0]}.")
+    say(f"Sealed {counted(rekeying.sealed, 'record')} again, with key {keyring.ids[0]}.")
     _list("Keep the other keys, since these were left:", rekeying.problems, err=True)
     if not rekeying.problems and len(keyring.ids) > 1:
         say("The other keys can leave SHADOWPLAN_KEY. Older backups still need them.")
@@ -137,7 +138,3 @@ def _list(heading: str, lines: Iterable[str], *, err: bool = False) -> None:
         say(f"  {line}", err=err)
     if len(listed) > _SHOWN:
         say(f"  and {len(listed) - _SHOWN:,} more", err=err)
-
-
-def _many(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
