@@ -65,13 +65,17 @@ def test_credentials_and_ephemeral_values_never_reach_the_journal(estates, api, 
     assert not estate.replayed().skipped
 
 
-def test_a_write_only_value_is_digested_and_scrubbed_and_a_crash_is_shown(estates, tmp_path):
-    package = tmp_path / "mirror/registry.opentofu.org/hashicorp/vault/1.0.0" / PLATFORM
+def vault_mirror(folder, host):
+    package = folder / host / "hashicorp/vault/1.0.0" / PLATFORM
     package.mkdir(parents=True)
     binary = package / "terraform-provider-vault"
     binary.write_text(f"#!/bin/sh\nexec {sys.executable} {Path(__file__).with_name('vault.py')}\n")
     binary.chmod(0o755)
-    estate = estates(plugin_dir=tmp_path / "mirror")
+    return folder
+
+
+def test_a_write_only_value_is_digested_and_scrubbed_and_a_crash_is_shown(estates, tmp_path):
+    estate = estates(plugin_dir=vault_mirror(tmp_path / "mirror", "registry.opentofu.org"))
     estate.init('resource "vault_entry" "a" {\n name = "a"\n secret = "planted"\n}')
     assert "Weak: planted" in estate.apply().stdout
     events = msgspec.msgpack.encode(estate.events())
@@ -80,3 +84,12 @@ def test_a_write_only_value_is_digested_and_scrubbed_and_a_crash_is_shown(estate
     estate.write('resource "vault_entry" "a" { name = "crash" }', "main.tf")
     assert "panic: told to crash" in estate.record("plan", code=1, warned=True).stderr
     assert estate.last_run() == {"vault_entry.a": ["skipped"]}
+
+
+def test_a_replacement_by_terraform_replays_with_its_identity_and_its_digest(estates, tmp_path):
+    estate = estates("terraform", vault_mirror(tmp_path / "mirror", "registry.terraform.io"))
+    estate.init('resource "vault_entry" "a" {\n name = "a"\n secret = "planted"\n}').apply()
+    estate.apply("-replace=vault_entry.a")
+    second_plan = estate.events()["vault_entry.a"][2].calls[-1].request
+    assert (second_plan["prior_state"], "prior_identity" in second_plan) == (b"\xc0", True)
+    assert not estate.replayed().skipped

@@ -1,4 +1,4 @@
-"""A provider with a write-only attribute, which it quotes in a warning, and a way to crash."""
+"""A provider with an identity, a write-only attribute that it quotes, and a way to crash."""
 
 import os
 import sys
@@ -8,30 +8,40 @@ from threading import Event
 import grpc
 
 from shadowplan.providers import wire
-from shadowplan.providers.schemas import schema_response
+from shadowplan.providers.schemas import identity_response, schema_response
 from shadowplan.values.schema import Attribute, Block, Schema
 
 NAME = Attribute(notation="string", required=True)
 SECRET = Attribute(notation="string", optional=True, write_only=True)
-ENTRY = Schema(block=Block(attributes={"name": NAME, "secret": SECRET}))
+IDENTITY = Block(attributes={"name": NAME})
+ENTRY = Schema(block=Block(attributes={"name": NAME, "secret": SECRET}), identity=IDENTITY)
 
 
 def answer(method, request):
     if method == wire.GET_SCHEMA:
         return schema_response(Schema(block=Block()), {"vault_entry": ENTRY}, {})
+    if method == wire.GET_IDENTITY_SCHEMAS:
+        return identity_response({"vault_entry": ENTRY})
     if method == "UpgradeResourceState":
         return {"upgraded_state": request["raw_state"]["json"].decode()}
     if method == "ReadResource":
-        return {"new_state": request["current_state"]}
+        return {
+            "new_state": request["current_state"],
+            "new_identity": request.get("current_identity"),
+        }
     if method not in ("PlanResourceChange", "ApplyResourceChange"):
         return {}
     config = ENTRY.codec.decode(request["config"])
+    if config is None:
+        return {"new_state": request["config"]}
     if config["name"] == "crash":
         print("panic: told to crash", file=sys.stderr, flush=True)
         os._exit(2)
     kept = ENTRY.codec.encode(config | {"secret": None})
     warning = {"severity": "warning", "summary": f"Weak: {config['secret']}"}
-    return {"planned_state": kept, "new_state": kept, "diagnostics": [warning]}
+    identity = IDENTITY.codec.encode({"name": config["name"]})
+    planned = {"planned_state": kept, "planned_identity": identity}
+    return planned | {"new_state": kept, "new_identity": identity, "diagnostics": [warning]}
 
 
 def handler(method):

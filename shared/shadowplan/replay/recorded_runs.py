@@ -8,6 +8,7 @@ differ only in this:
   validation at most. One that the record lacks passes.
 - Capabilities and `provider_meta` belong to the client and the module, not to the change. Nor is
   an import by identity ours to make.
+- In a replacement's second plan Terraform sends an identity with the null prior. We send none.
 - Sensitivity does not travel on the wire, so neither marks nor an update of marks alone count.
 - Provisioners, conditions and the tool's own checks are not seen either. Taint is not compared,
   and in a run that failed, an error of our own may be the one that the tool raised.
@@ -22,6 +23,7 @@ from shadowplan.lifecycle.provider import VALIDATE, VALIDATE_DATA, Message, Prov
 from shadowplan.lifecycle.rules import Rules
 from shadowplan.replay.comparison import Comparison
 from shadowplan.replay.recorded import RecordedProvider
+from shadowplan.values.codec import NULL
 from shadowplan.values.schema import Schema
 
 # In the result of each job of a failed run, unless the tool was seen to act on that result.
@@ -54,7 +56,8 @@ class _Tolerant:
 
 
 def _compared(request: Message) -> Message:
-    return {name: field for name, field in request.items() if name not in _NOT_COMPARED}
+    left_out = _NOT_COMPARED | ({"prior_identity"} if request.get("prior_state") == NULL else set())
+    return {name: field for name, field in request.items() if name not in left_out}
 
 
 def _decision(result: Result) -> Result:
