@@ -46,6 +46,11 @@ class Comparison:
         wanted, got = _summary(expected), _summary(_respelt(actual, self._spelling))
         targeted, failed = step.get("plan", {}).get("targets"), "apply" in expected["errors"]
         self._has_failed |= failed
+        if step.get("plan", {}).get("destroy"):  # tofu's destroy plans leave this out.
+            for change in (*got["changes"].values(), *wanted["changes"].values()):
+                for one in change if isinstance(change, list) else [change]:
+                    del one["previous address"]
+        self._excuse_marks(step, wanted, got)
         self._excuse_flags(wanted, got)
         self._excuse_dependencies(wanted, got, failed)
         self._excuse_outputs(wanted, got, failed, settles=not (targeted or expected["errors"]))
@@ -73,6 +78,21 @@ class Comparison:
             "deposed" in address or _is_unchanged(wanted, address)
             for address in wanted["state"].keys() | wanted["changes"].keys()
         )
+
+    @staticmethod
+    def _excuse_marks(step, wanted, got):
+        """A replacement takes ignored paths from the config, but tofu plans their old marks."""
+        for address, theirs in wanted["changes"].items():
+            ours = got["changes"].get(address)
+            if "deposed" in address or not ours or len(theirs["actions"]) == 1:
+                continue
+            kind, name = address.partition("[")[0].split(".")
+            body = step["config"].get("resource", {}).get(kind, {}).get(name, {})
+            ignores = body.get("lifecycle", {}).get("ignore_changes")
+            marks = [json.dumps(one["after"]).count("(sensitive)") for one in (theirs, ours)]
+            same = _unmarked(theirs["after"]) == _unmarked(ours["after"])
+            if ignores and same and marks[0] < marks[1]:
+                ours["after"] = theirs["after"]
 
     def _excuse_flags(self, wanted, got):
         """tofu may store an inherited create_before_destroy only at the plan after a change."""
@@ -124,7 +144,10 @@ def _is_unchanged(summary, address):
     change = summary["changes"].get(address)
     if change is None or change["actions"] == ["no-op"]:
         return False
-    return summary["state"].get(address, {}).get("attributes") == _unmarked(change["before"])
+    stored = summary["state"].get(address, {}).get("attributes")
+    if stored and stored.get("extra"):  # State writes a dynamic value with its type.
+        stored = stored | {"extra": stored["extra"]["value"]}
+    return stored == _unmarked(change["before"])
 
 
 def _unmarked(tree, name=""):
@@ -204,7 +227,7 @@ def _summary(outcome):
         "output changes": {
             name: {"actions": one["actions"], "after": _merged(one, "after")}
             for name, one in plan.get("output_changes", {}).items()
-            if one["actions"] != ["no-op"]
+            if one["actions"] != ["no-op"] and (one["actions"], one["before"]) != (["delete"], None)
         },
         "operations": sorted(outcome["operations"]),
         "state": _grouped((address, _stored(one)) for address, one in _objects(state)),

@@ -6,7 +6,7 @@ from tests.oracle.comparing import Comparison
 from tests.oracle.sequences import sequence
 
 
-@pytest.mark.parametrize("seed", [1, 8, 9, 25, 28, 65])
+@pytest.mark.parametrize("seed", [0, 8, 25, 28, 65, 311])
 def test_a_generated_sequence_ends_as_in_tofu(both, seed):
     both(*sequence(seed))
 

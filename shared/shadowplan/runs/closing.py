@@ -181,8 +181,15 @@ def _evaluate(scope: Scope, view: View, unfinished: set[str], only: str = "") ->
     if scope.stack is None:
         return {}
 
+    def is_covered(resource: str) -> bool:
+        block, targets = scope.resources[resource].address, scope.targets
+        return targets.covers_whole(resource) or (
+            targets.touches(resource)
+            and all(targets.covers(block.with_key(key)) for key in scope.keys(resource))
+        )
+
     def is_ready(resource: str) -> bool:
-        return scope.targets.covers_whole(resource) and not (
+        return is_covered(resource) and not (
             unfinished and not unfinished.isdisjoint((resource, *scope.ancestry.of(resource)))
         )
 

@@ -24,6 +24,7 @@ from shadowplan.runs.store import Runs
 from shadowplan.runs.toolkit import Toolkit
 from shadowplan.stack.addresses import Address, Key, ProviderRef, short_source
 from shadowplan.stack.evaluate import Evaluator
+from shadowplan.stack.graph import spread_create_before_destroy
 from shadowplan.stack.model import Resource, Stack
 from shadowplan.stack.parse import parse_stack
 from shadowplan.stack.sources import Sources
@@ -57,6 +58,8 @@ class Scope:
         self.resources: Mapping[str, Resource] = self.stack.resources if self.stack else {}
         self.ancestry = Ancestry(self.stack)
         self.targets = Targets(context.request.targets, self.ancestry)
+        if self.stack and self.targets:
+            spread_create_before_destroy(self.stack, self.targets.touches)
         self._remembered: dict[tuple[Any, ...], Any] = {}
 
     def build(self, source: str) -> Build:

@@ -4,7 +4,7 @@ The graph's nodes are resources, locals and provider configurations. Only resour
 a resource inherits what the locals and the provider that it uses depend on.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 import msgspec
 
@@ -52,21 +52,25 @@ def link(stack: Stack, problems: Problems) -> None:
     for block in stack.providers.values():
         block.dependencies = graph.reach[_provider_node(block.ref)]
     stack.output_dependencies = {name: graph.resources_behind(to) for name, to in outputs.items()}
-    _spread_create_before_destroy(stack)
+    spread_create_before_destroy(stack)
 
 
 def _provider_node(ref: ProviderRef) -> str:
     return f"provider {ref}"
 
 
-def _spread_create_before_destroy(stack: Stack) -> None:
+def spread_create_before_destroy(stack: Stack, planned: Callable[[str], bool] = bool) -> None:
+    """To all that a resource depends on. One that is not `planned`, by its name, spreads none."""
     forced: set[str] = set()
     for node, resource in reversed(stack.resources.items()):
-        if resource.lifecycle.create_before_destroy or node in forced:
+        declared = resource.lifecycle.create_before_destroy and not resource.inherits_order
+        if (declared and planned(node)) or node in forced:
             forced |= resource.dependencies
-            if resource.address.mode == "managed":
-                spread = msgspec.structs.replace(resource.lifecycle, create_before_destroy=True)
-                resource.lifecycle = spread
+        inherits = not declared and node in forced and resource.address.mode == "managed"
+        if inherits != resource.inherits_order:
+            resource.inherits_order = inherits
+            spread = msgspec.structs.replace(resource.lifecycle, create_before_destroy=inherits)
+            resource.lifecycle = spread
 
 
 class _Graph:

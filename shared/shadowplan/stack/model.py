@@ -1,4 +1,4 @@
-"""A parsed stack. Nothing in it changes after `parse_stack` returns."""
+"""A parsed stack. Nothing in it changes once a run has begun to use it."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -44,6 +44,7 @@ class Resource:
     # For a data source, the managed resources whose pending changes defer its read.
     waits_for: frozenset[str] = frozenset()
     static_keys: bool = True
+    inherits_order: bool = False  # Its create_before_destroy comes from a dependent.
 
     def provisions(self, when: When) -> bool:
         return any(one.when == when for one in self.provisioners)
