@@ -27,6 +27,8 @@ def faulty(diff):
         diff.set_new("mode", 644)
     elif name == "fickle":
         diff.set_new("mode", "0600" if diff.new_value_known("content") else "0640")
+    elif name == "moody":
+        diff.set_new("mode", "0640" if __import__("os").path.exists("MOOD") else "0600")
     elif name == "indiscreet":
         raise ValueError(f"{diff.get('content')} will not do")
 
@@ -161,6 +163,27 @@ def test_a_customizer_that_answers_differently_at_apply_applies_nothing(house, s
     errors = errors_of(house.client.apply(config, stack=stack))
     assert "differs from the saved plan" in str(errors["files_file.fickle"])
     assert [file.name for file in tmp_path.iterdir()] == ["first"]
+
+
+def test_it_is_caught_before_the_delete_of_a_replacement(fleet, stack, tmp_path_factory):
+    root = tmp_path_factory.mktemp("files")
+    fleet.replays_clean = False  # Such a customizer does not replay the same either.
+    fleet.env["PYTHONPATH"] = str(firewall.EXAMPLES)
+    fleet.write(RULES, "own_house.py")
+    fleet.write(SETTINGS, "shadowplan.toml")
+    fleet.worker()
+    fleet.client.apply(files(root, moody={}), stack=stack).wait()
+    plan = fleet.client.plan(files(root, moody={"path": "moved"}), stack=stack).wait().plan
+    assert actions(plan) == {"files_file.moody": ["delete", "create"]}
+
+    mood = fleet.write("", "MOOD")
+    errors = errors_of(fleet.client.apply(plan_id=plan.id))
+    mood.unlink()
+    assert "differs from the saved plan" in str(errors["files_file.moody"])
+    assert [file.name for file in root.iterdir()] == ["moody"]
+
+    fleet.client.apply(stack=stack).wait()
+    assert [file.name for file in root.iterdir()] == ["moved"]
 
 
 def test_a_hook_stops_a_diff_and_does_not_fire_in_a_replay(house, tmp_path):

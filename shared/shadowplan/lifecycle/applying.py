@@ -89,6 +89,8 @@ def _delete(exchange: Exchange, job: ApplyJob) -> None:
     prior = load_current(exchange, refresh=True) if job.recovering else load(exchange)
     if prior.value is None:
         return
+    if job.config is not None:
+        _rehearse_create(exchange, job, job.config)
     afresh = job.deposed or job.recovering
     private = (plan_destroy(exchange, prior) if afresh else job.change).private
     if not job.stored.tainted and not job.deposed:
@@ -102,6 +104,12 @@ def _delete(exchange: Exchange, job: ApplyJob) -> None:
     }
     response = exchange.send(APPLY, request)
     take_outcome(exchange, response, prior=prior, planned=exchange.absent().typed)
+
+
+def _rehearse_create(exchange: Exchange, job: ApplyJob, config: Marked) -> None:
+    """A create that would be refused must be found out while the old object still exists."""
+    planned = plan(exchange, job.lifecycle, prior=exchange.absent(), config=config, validate=False)
+    _require_agreement(exchange, replace(job, step="create"), planned)
 
 
 def _plan_again(exchange: Exchange, job: ApplyJob, prior: Live, config: Marked) -> Planned:

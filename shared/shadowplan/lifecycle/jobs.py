@@ -124,8 +124,8 @@ class DiffJob(Job, frozen=True, kw_only=True, tag="diff"):
 class ApplyJob(Job, frozen=True, kw_only=True, tag="apply"):
     """Carry out one step of a saved change. `stored` is the object as the plan refreshed it.
 
-    A replacement is a delete job and a create job. "keep" makes no call: it stores a no-op's
-    refreshed object.
+    A replacement is a delete job and a create job; a delete that has a `config` first checks that
+    the create still plans as it did. "keep" makes no call: it stores a no-op's refreshed object.
     """
 
     step: Literal["create", "update", "delete", "read", "keep"]

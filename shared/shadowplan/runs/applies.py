@@ -85,6 +85,9 @@ def delete(attempt: Attempt) -> Ending:
         own = read_object(stored, schema)
         steps = scope.evaluator("stored").provisioners(resource, address.key, "destroy", own)
         job = replace(job, provisioners=steps)
+    if resource and _has_customized_create(planned):
+        config = scope.evaluator("planned").config(resource, address.key, schema.block)
+        job = replace(job, config=config, lifecycle=resource.lifecycle)
     view: View = "late" if attempt.slot or (stored and stored.create_before_destroy) else "early"
     done = attempt.perform(job, scope.provider(planned.provider, view), schema)
     effect = Effect(objects={attempt.slot: done.result.object})
@@ -109,6 +112,12 @@ def provision(attempt: Attempt) -> Ending:
     return _ending(
         attempt, done, Effect(objects={CURRENT: done.result.object or stored}), told=True
     )
+
+
+def _has_customized_create(planned: Planned) -> bool:
+    edits = planned.result.change.customizations if planned.result.change else ()
+    valued = any(one.method not in ("force_new", "replace_on") for one in edits)
+    return valued and planned.action == "delete-create"
 
 
 def _planned(attempt: Attempt) -> Planned:
