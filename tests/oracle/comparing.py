@@ -50,6 +50,10 @@ class Comparison:
             for change in (*got["changes"].values(), *wanted["changes"].values()):
                 for one in change if isinstance(change, list) else [change]:
                     del one["previous address"]
+            # They also delete outputs that were never stored.
+            stored = self.compared[-2]["state"]["outputs"] if self.compared[1:] else {}
+            for name in wanted["output changes"].keys() - stored.keys():
+                del wanted["output changes"][name]
         self._excuse_marks(step, wanted, got)
         self._excuse_flags(wanted, got)
         self._excuse_dependencies(wanted, got, failed)
@@ -227,7 +231,7 @@ def _summary(outcome):
         "output changes": {
             name: {"actions": one["actions"], "after": _merged(one, "after")}
             for name, one in plan.get("output_changes", {}).items()
-            if one["actions"] != ["no-op"] and (one["actions"], one["before"]) != (["delete"], None)
+            if one["actions"] != ["no-op"]
         },
         "operations": sorted(outcome["operations"]),
         "state": _grouped((address, _stored(one)) for address, one in _objects(state)),
