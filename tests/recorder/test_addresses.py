@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import parts
 from tests.support.api import Api
-from tests.support.estate import TOOLS, restapi, restapi_object, tool_objects
+from tests.support.estate import TOFU_THEN_TERRAFORM, restapi, restapi_object, tool_objects
 
 BEFORE = """
     resource "random_pet" "old" {}
@@ -63,8 +63,15 @@ PLANS = {
 }
 
 
-@pytest.mark.parametrize("program", TOOLS)
-@pytest.mark.parametrize("saved", [False, True], ids=["plain", "saved"])
+@pytest.mark.parametrize(
+    ("program", "saved"),
+    [
+        ("opentofu", False),
+        ("terraform", True),
+        pytest.param("opentofu", True, marks=pytest.mark.slow),
+        pytest.param("terraform", False, marks=pytest.mark.slow),
+    ],
+)
 def test_moves_imports_taints_requests_and_triggers_are_told(estates, program, saved):
     estate = estates(program).init(BEFORE)
     estate.apply()
@@ -124,6 +131,7 @@ def test_chdir_and_workspaces_name_the_stack_on_the_embedded_default(estate):
     assert found == {"prod": ["local_file.a"], "prod@blue": ["local_file.a"]}
 
 
+@pytest.mark.slow
 def test_an_encrypted_state_and_plan_are_read_through_the_tool(estate):
     estate.init("""
         variable "phrase" { default = "a long and ordinary passphrase" }
@@ -195,7 +203,7 @@ def test_a_stack_takes_recordings_of_one_state_only(estate):
     assert estate.last_run() == {"random_pet.a": ["refresh"]}
 
 
-@pytest.mark.parametrize("program", TOOLS)
+@pytest.mark.parametrize("program", TOFU_THEN_TERRAFORM)
 def test_twins_under_two_aliases_are_told_apart_by_their_providers_settings(estates, api, program):
     with Api() as other:
         twin = restapi_object("a", "provider = restapi.other").replace('"a" {', '"twin" {')

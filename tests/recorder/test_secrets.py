@@ -7,7 +7,7 @@ import pytest
 from shadowplan.journal import keys
 from shadowplan.journal.keyring import is_secret
 from shadowplan.providers.mirror import PLATFORM
-from tests.support.estate import STACK, TOOLS
+from tests.support.estate import STACK, TOFU_THEN_TERRAFORM
 
 SOURCE = """
     terraform {
@@ -41,7 +41,7 @@ SOURCE = """
 """
 
 
-@pytest.mark.parametrize("program", TOOLS)
+@pytest.mark.parametrize("program", TOFU_THEN_TERRAFORM)
 def test_credentials_and_ephemeral_values_never_reach_the_journal(estates, api, program):
     estate = estates(program)
     estate.init(SOURCE)

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from shadowplan.journal.events import JobEvent
 from tests.support import parts
 from tests.support.project import COMMAND, Fleet
@@ -10,6 +12,7 @@ from tests.support.tofu import Tofu
 
 STACK = "shop"
 TOOLS = ("opentofu", "terraform")
+TOFU_THEN_TERRAFORM = (TOOLS[0], pytest.param(TOOLS[1], marks=pytest.mark.slow))
 
 
 def restapi(api, name="a", extra=""):
