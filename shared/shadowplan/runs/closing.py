@@ -111,7 +111,9 @@ def finish(scope: Scope) -> Ending:
 
 def _held_back(scope: Scope, errors: list[Report]) -> Iterator[Append]:
     """What the plan found is saved by each object's job, so here for the jobs that never ran."""
-    failed = {JobId.parse(report.job)[1:] for report in errors}
+    ended = [(JobId.parse(report.job), report.status) for report in errors]
+    # A create that plainly failed may have returned nothing, and so left the old object unsaved.
+    failed = {job[1:] for job, status in ended if (job.operation, status) != ("create", "failed")}
     plans: dict[str, list[Planned]] = defaultdict(list)
     for _, one in scope.runs.planned(scope.context.plan_run):
         if not one.settled and (one.slot, one.address) not in failed:
