@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from shadowplan.journal.events import JobEvent
 from shadowplan.providers import wire
 from shadowplan.providers.catalog import Catalog
-from shadowplan.providers.process import PluginProcess, plugin_environment
+from shadowplan.providers.process import PluginProcess, go_tuning, plugin_environment
 from tests.bench.measuring import timed
 
 _THREADS = 8
@@ -16,7 +16,9 @@ class BareLoop:
     def __init__(self, plugin_dir):
         build = Catalog([plugin_dir]).find("hashicorp/random")
         self._process = PluginProcess(
-            build.command, plugin_environment(os.environ, "random"), "random"
+            build.command,
+            go_tuning(build.command) | plugin_environment(os.environ, "random"),
+            "random",
         )
         self._process.call(wire.GET_SCHEMA, {})
         self._process.call("ConfigureProvider", {"config": b"\x80"})

@@ -127,7 +127,7 @@ class Bench:
 
     def apply(self, step, planned, values=None, *, sensitive=(), **fields):
         fields.setdefault("stored", None if step == "create" else planned.object)
-        config = self.config(values, sensitive)
+        config = None if step == "delete" else self.config(values, sensitive)
         return self.run(ApplyJob, step=step, change=planned.change, config=config, **fields)
 
     def create(self, **values):

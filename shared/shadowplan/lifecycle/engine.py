@@ -71,6 +71,7 @@ def _diff(exchange: Exchange, job: DiffJob) -> None:
             config=job.config,
             tainted=bool(job.stored and job.stored.tainted),
             replace_reason=job.replace_reason,
+            validate=not job.validated,
             hooks=job.hooks,
         ).change
     elif prior.value is not None:

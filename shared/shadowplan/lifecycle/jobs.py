@@ -117,6 +117,7 @@ class DiffJob(Job, frozen=True, kw_only=True, tag="diff"):
     replace_reason: str = ""  # Forces a replacement: replace_by_request or replace_by_triggers.
     delete_reason: str = ""
     dependency_pending: bool = False
+    validated: bool = False  # This run has validated an equal config, with no diagnostic.
     provisioners: tuple[Provisioning, ...] = ()  # Only validated.
     hooks: bool = False
 

@@ -24,7 +24,7 @@ from shadowplan.providers import wire
 from shadowplan.providers.cache import cache_dir
 from shadowplan.providers.catalog import Build
 from shadowplan.providers.mirror import provider_name
-from shadowplan.providers.process import PluginProcess, plugin_environment
+from shadowplan.providers.process import PluginProcess, go_tuning, plugin_environment
 from shadowplan.providers.schemas import ProviderSchemas
 
 __all__ = ["ProcessStatus", "ProviderPool", "ProviderSchemas"]
@@ -233,7 +233,9 @@ class ProviderPool:
             slot.process.stop()
             slot.process = None
         environment = plugin_environment(self._environment, provider_name(build.source))
-        slot.process = PluginProcess(build.command, environment, str(build))
+        slot.process = PluginProcess(
+            build.command, go_tuning(build.command) | environment, str(build)
+        )
         if config_key is not None and not self._schemas[build].schema_call_optional:
             slot.process.call(wire.GET_SCHEMA, {})
 

@@ -44,6 +44,7 @@ CHANNEL_OPTIONS = (
 
 _TAIL_BYTES = 32 * 1024
 _GRACE_SECONDS = 2.0
+_SMALL_BINARY_BYTES = 100 << 20
 _MAX_SOCKET_FOLDER_BYTES = 80
 _HANDSHAKE = re.compile(rb"1\|([0-9]{1,9})\|(unix|tcp)\|([^|]+)(?:\|([a-z]*)(?:\|.*)?)?")
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\]):[0-9]+")
@@ -68,6 +69,15 @@ def plugin_environment(environment: Mapping[str, str] | None, name: str) -> dict
     logs = ("SDK", "SDK_PROTO", "SDK_FRAMEWORK", "SDK_HELPER_SCHEMA", "SDK_MUX", own_log)
     kept = {key: value for key, value in inherited.items() if not key.startswith("TF_LOG")}
     return kept | {f"TF_LOG_{log}": "off" for log in logs}
+
+
+def go_tuning(command: Sequence[str]) -> dict[str, str]:
+    """A small provider spends much of its time collecting a tiny heap. A large one has no memory
+    to spare."""
+    with suppress(OSError):
+        if len(command) == 1 and os.path.getsize(command[0]) < _SMALL_BINARY_BYTES:
+            return {"GOGC": "400"}
+    return {}
 
 
 def private_folder() -> str:

@@ -62,7 +62,13 @@ def diff(attempt: Attempt) -> Ending:
     if spared and job.config is None:
         return Ending()
     view: View = "early" if _builds_nothing(scope) else "planned"
+    digest = config_digest(scope, job.config)
+    question = (ref, address.mode, address.type, digest)
+    if question in scope.validated:
+        job = replace(job, validated=True)
     done = attempt.perform(job, scope.provider(ref, view), schema)
+    if job.config and address.mode == "managed" and not done.result.diagnostics:
+        scope.validated.add(question)
     ending = attempt.ending(done)
     if done.result.errors:
         return ending
@@ -77,7 +83,7 @@ def diff(attempt: Attempt) -> Ending:
         result=result,
         version=state.version,
         moved_from=moved_from,
-        config_digest=config_digest(scope, job.config),
+        config_digest=digest,
         vanished=job.stored is not None and done.result.object is None,
         returned=returned_diff(attempt, job, done, state),
         settled=_is_settled(attempt, job, done._replace(result=result), state),

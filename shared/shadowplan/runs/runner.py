@@ -38,7 +38,7 @@ from shadowplan.runs.store import Runs
 from shadowplan.runs.toolkit import Toolkit
 
 # How long a thread stays with one run before other runs' messages get their turn.
-_TURN_SECONDS = 2.0
+_TURN_SECONDS = 4.0
 
 _JOBS: dict[str, Callable[[Attempt], Ending]] = {
     "diff": diffs.diff,

@@ -60,6 +60,7 @@ class Scope:
         self.targets = Targets(context.request.targets, self.ancestry)
         if self.stack and self.targets:
             spread_create_before_destroy(self.stack, self.targets.touches)
+        self.validated: set[tuple[object, ...]] = set()
         self._remembered: dict[tuple[Any, ...], Any] = {}
 
     def build(self, source: str) -> Build:

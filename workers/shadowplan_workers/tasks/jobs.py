@@ -16,7 +16,7 @@ from shadowplan.journal.connection import explain
 from shadowplan.runs.broker import Wake, task_name
 from shadowplan.runs.runner import Runner
 
-_WAIT_FOR_THREAD_SECONDS = 0.25
+_WAIT_FOR_THREAD_SECONDS = 0.5
 _WAITING_THREADS = 8
 
 log = logging.getLogger(__name__)

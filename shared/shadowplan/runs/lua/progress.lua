@@ -4,7 +4,7 @@
 -- done. The run's own steps have gate 0. A script's reply lists the messages to publish, and a run
 -- counts those under way in `wakes`, so that a large graph does not flood the broker.
 
-local MAX_WAKES = 8
+local MAX_WAKES = 4
 local LEASES, CLAIMS = input.runs .. 'leases', input.runs .. 'claims'
 local wakes = {}
 
