@@ -24,6 +24,7 @@ from shadowplan.runs.store import list_runs
 _BATCH = 1000
 _SECOND_LOOK_SECONDS = 2.0
 _RECENT_EVENTS = 16
+_RUNS_TENDED_PER_SECOND = 200  # Or watching a long backlog would slow the work on it.
 # A message that is merely queued behind others looks lost too, so wait longer if there are others.
 _LOST_AFTER_SECONDS, _LOST_IN_BACKLOG_SECONDS = 2, 60
 
@@ -40,6 +41,7 @@ class Sweeper:
         self._is_gone = is_gone
         self._due: dict[str, float] = {}  # A lease that has run out -> when to take it over.
         self._patient_until = 0.0
+        self._next_tending = 0.0
 
     def expire_leases(self) -> None:
         try:
@@ -57,8 +59,11 @@ class Sweeper:
 
     def tend_runs(self) -> None:
         """Publish lost messages again, and end the runs of fleets that are gone."""
+        if time.monotonic() < self._next_tending:
+            return
         now = self._now()
         runs = self._members("open", now, limit=None)
+        self._next_tending = time.monotonic() + len(runs) / _RUNS_TENDED_PER_SECOND
         pipeline = self._redis.pipeline(transaction=False)
         for run in runs:
             pipeline.hmget(partition_in(run).run(run), "queue", "fleet", "woken", "wakes")

@@ -1,6 +1,7 @@
 """Writing to the terminal. Whatever a user or a provider wrote stays text."""
 
 import re
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -32,7 +33,10 @@ def say(text: str = "", style: str = "plain", *, err: bool = False) -> None:
 
 
 def say_lines(lines: Iterable[tuple[str, str]], *, err: bool = False) -> None:
-    click.echo("\n".join(styled(text, style) for style, text in lines), err=err)
+    if (sys.stderr if err else sys.stdout).isatty():
+        click.echo("\n".join(styled(text, style) for style, text in lines), err=err)
+    else:
+        say("\n".join(text for _, text in lines), err=err)
 
 
 def print_json(document: Any) -> None:
