@@ -18,7 +18,7 @@ STACKS, CONFIGURATIONS, SAMPLE = 2000, 20, 10
 CONCURRENCY = 16
 
 
-def many_stacks(rounds):
+def many_stacks(rounds, workers=1):
     took, memory = defaultdict(list), []
     with durable_fleet() as fleet, Api() as api:
 
@@ -35,7 +35,7 @@ def many_stacks(rounds):
                 forget_state(tofu)
                 tofu.apply()
 
-        worker = fleet.worker()
+        worker, *_ = [fleet.worker() for _ in range(workers)]
         tofu = tool(fleet, "tofu", tenant(0))
         apply_all("warm-up", CONFIGURATIONS)
         for number in range(rounds):
@@ -46,7 +46,7 @@ def many_stacks(rounds):
 
         gate = api.hold("create")
         slow = [fleet.client.apply(tenant(n), stack=f"slow-{n}") for n in range(4 * CONCURRENCY)]
-        gate.wait(CONCURRENCY)
+        gate.wait(CONCURRENCY * workers)
         meanwhile = [
             timed(lambda n=n: fleet.client.refresh(stack=f"0-{n}").wait()) for n in range(20)
         ]
@@ -54,9 +54,14 @@ def many_stacks(rounds):
         for run in slow:
             run.wait()
     faster = ratios(took["tofu, per stack"], took["shadowplan, per stack"])
-    yield Figure(f"Apply {STACKS:,} stacks: against tofu", faster, at_least=20, seconds=dict(took))
+    name = f"Apply {STACKS:,} stacks, {workers} worker(s): against tofu"
+    yield Figure(name, faster, at_least=20, seconds=dict(took))
     yield Figure(f"  Worker's memory after each {STACKS:,}", memory, "MB")
     yield Figure("  A refresh while slow creates fill the worker", meanwhile, "s")
+
+
+def many_stacks_two_workers(rounds):
+    return many_stacks(rounds, workers=2)
 
 
 def slow_creates(rounds):
