@@ -52,8 +52,8 @@ def test_every_make_target_and_link_in_the_manual_exists():
     assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+# The only test without the test tools installed, so the only one that sees a missing dependency.
+@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_it_works_when_installed_outside_the_checkout(project, tmp_path, origin):
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
     programs = tmp_path / "venv/bin"

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import kombu.transport.redis  # noqa: F401 (If it cannot load, fail at start, not in a thread.)
 from celery import Celery
 from celery.app.trace import setup_worker_optimizations
 from celery.concurrency.thread import TaskPool
