@@ -71,7 +71,6 @@ class Consumer:
     """Celery 5.7 can exit when Redis restarts. Leases and providers must outlive that."""
 
     def __init__(self, app: Celery, queues: Sequence[str], threads: int, name: str) -> None:
-        self.ready = threading.Event()
         self._options: dict[str, Any] = {
             "app": app,
             "hostname": f"shadowplan@{name}",
@@ -81,7 +80,6 @@ class Consumer:
             "without_gossip": True,
             "without_mingle": True,
             "without_heartbeat": True,
-            "ready_callback": lambda _: self.ready.set(),
         }
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="celery", daemon=True)
