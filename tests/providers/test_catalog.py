@@ -73,15 +73,12 @@ def test_a_digest_picks_among_builds_of_one_version(catalog, tmp_path, place):
     assert catalog.exact("random", "3.1.0", digest).command == (str(rebuilt),)
     with pytest.raises(InputError, match="build feed is needed"):
         catalog.exact("random", "3.1.0", "feed")
-    assert [build.version for build in catalog.installed()] == ["3.1.0", "3.9.0", "3.10.0"]
 
 
 def test_a_private_host_is_a_different_provider(tmp_path, place):
     place(tmp_path, "example.test/hashicorp/random", "1.0.0")
     assert not Catalog([tmp_path]).has("hashicorp/random")
-    assert [str(one) for one in Catalog([tmp_path]).installed()] == [
-        "example.test/hashicorp/random 1.0.0"
-    ]
+    assert Catalog([tmp_path]).has("example.test/hashicorp/random")
 
 
 def test_a_link_into_a_plugin_cache_is_followed(tmp_path, place):

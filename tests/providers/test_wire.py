@@ -15,6 +15,7 @@ from shadowplan.providers import proto, schemas, wire
 from shadowplan.providers.process import PluginProcess, plugin_environment
 from shadowplan.providers.proto import calls_pb2
 from shadowplan.values.schema import Attribute, Block, Nested, Schema
+from tests.recorder.vault import identity_response
 
 PROTO = Path(proto.__file__).parent
 ERROR = {"severity": "error", "summary": "no", "detail": "", "path": ["rule", 0, ""]}
@@ -138,14 +139,11 @@ def test_schemas_survive_the_wire_and_the_cache(tmp_path):
     plain = Schema(block=inner)
     form = wire.methods(6)[wire.GET_SCHEMA].response
     response = form.decode(form.encode(schemas.schema_response(plain, {"a": thing}, {"a": plain})))
-    sent = schemas.ProviderSchemas.from_responses(
-        6, response, schemas.identity_response({"a": thing})
-    )
+    sent = schemas.ProviderSchemas.from_responses(6, response, identity_response({"a": thing}))
     sent.save(tmp_path / "saved")
     loaded = schemas.ProviderSchemas.load(tmp_path / "saved")
     assert (loaded.provider, loaded.resource("a"), loaded.data_source("a")) == (plain, thing, plain)
     assert loaded.resource("a") is loaded.resource("a") and loaded.resource("b") is None
-    assert schemas.decode_schema(5, schemas.encode_schema(5, plain)) == plain
 
 
 def test_a_malformed_schema_is_the_providers_fault():

@@ -8,13 +8,31 @@ from threading import Event
 import grpc
 
 from shadowplan.providers import wire
-from shadowplan.providers.schemas import identity_response, schema_response
+from shadowplan.providers.proto import calls_pb2
+from shadowplan.providers.schemas import schema_response
+from shadowplan.values import exact_json
 from shadowplan.values.schema import Attribute, Block, Schema
 
 NAME = Attribute(notation="string", required=True)
 SECRET = Attribute(notation="string", optional=True, write_only=True)
 IDENTITY = Block(attributes={"name": NAME})
 ENTRY = Schema(block=Block(attributes={"name": NAME, "secret": SECRET}), identity=IDENTITY)
+
+
+def identity_response(resources):
+    encoded = {}
+    for name, schema in resources.items():
+        if schema.identity:
+            message = calls_pb2.IdentitySchema(version=schema.identity_version)
+            for member, attribute in schema.identity.attributes.items():
+                message.identity_attributes.add(
+                    name=member,
+                    type=exact_json.dumps(attribute.notation),
+                    required_for_import=attribute.required,
+                    optional_for_import=attribute.optional,
+                )
+            encoded[name] = message.SerializeToString()
+    return {"identity_schemas": encoded}
 
 
 def answer(method, request):

@@ -100,6 +100,8 @@ def at_destroy(command):
         (moved(("a", "b"), ("a", "c")), "also moves from toy_thing.a"),
         ({"terraform": {"required_providers": {"toy": "latest"}}}, "version constraint"),
         ({"terraform": {"required_providers": {"toy": {"source": "../x"}}}}, "provider source"),
+        ({"terraform": {"required_providers": {"toy": {"source": "a/_x"}}}}, "provider source"),
+        ({"terraform": {"required_providers": {"toy": "1.0.0-a_b"}}}, "version constraint"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -4,8 +4,9 @@ from shadowplan.lifecycle.jobs import Change, Customization, Marked
 from shadowplan.stack.addresses import ProviderRef, parse_address
 from shadowplan.stack.model import Output
 from shadowplan.stack.plan_json import plan_json
-from shadowplan.stack.plan_text import change_lines, plan_lines, show_value
+from shadowplan.stack.plan_text import change_lines, plan_lines
 from shadowplan.stack.plans import PlannedChange, PlanView
+from shadowplan.stack.value_text import show_value
 from shadowplan.values.blocks import empty_object
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import STRING, list_of, map_of

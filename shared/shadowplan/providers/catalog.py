@@ -88,13 +88,6 @@ class Catalog:
     def is_python(self, source: str) -> bool:
         return mirror.checked_source(source) in self._python
 
-    def installed(self) -> list[Build]:
-        builds = [_python_build(source, entry) for source, entry in self._python.items()]
-        for source in self._sources() - self._python.keys():
-            first = dict(reversed(self._packages(source)))
-            builds += [_binary_build(source, *package) for package in first.items()]
-        return sorted(builds, key=lambda build: (build.source, version_key(build.version)))
-
     def _find_python(self, source: str, constraint: str) -> Build:
         build = _python_build(source, self._python[source])
         if build.version != _UNVERSIONED and not satisfies(build.version, constraint):
@@ -103,9 +96,6 @@ class Catalog:
                 "is needed. Change the constraint, or the provider's entry in the settings."
             )
         return build
-
-    def _sources(self) -> set[str]:
-        return {source for folder in self.dirs for source in mirror.sources(folder)}
 
     def _packages(self, source: str) -> list[tuple[str, str]]:
         return [package for folder in self.dirs for package in mirror.packages(folder, source)]
@@ -126,7 +116,7 @@ class Catalog:
 
     def _near(self, source: str) -> str:
         """By name alone: a shared namespace would make any two sources look alike."""
-        others = (self._sources() | self._python.keys()) - {source}
+        others = set(self._python).union(*map(mirror.sources, self.dirs)) - {source}
         known = {mirror.provider_name(one): one for one in sorted(others)}
         names = get_close_matches(mirror.provider_name(source), known, n=1, cutoff=0.75)
         return f' Did you mean "{known[names[0]]}"?' if names else ""

@@ -125,43 +125,19 @@ def decode_schema(protocol: int, data: bytes) -> Schema:
         ) from None
 
 
-def encode_schema(protocol: int, schema: Schema) -> bytes:
-    """Protocol 5 cannot express nested attributes."""
-    block = _write_block(schema.block)
-    message = wire.PROTOCOLS[protocol].Schema(version=schema.version, block=block)
-    return bytes(message.SerializeToString())
-
-
 def schema_response(
     provider: Schema, resources: Mapping[str, Schema], data_sources: Mapping[str, Schema]
 ) -> Message:
     """A protocol 6 server's answer to GetProviderSchema."""
     return {
-        "provider": encode_schema(6, provider),
-        "resource_schemas": {name: encode_schema(6, one) for name, one in resources.items()},
-        "data_source_schemas": {name: encode_schema(6, one) for name, one in data_sources.items()},
+        "provider": _write_schema(provider),
+        "resource_schemas": {name: _write_schema(one) for name, one in resources.items()},
+        "data_source_schemas": {name: _write_schema(one) for name, one in data_sources.items()},
         "server_capabilities": {
             "plan_destroy": any(one.plan_destroy for one in resources.values()),
             "get_provider_schema_optional": True,
         },
     }
-
-
-def identity_response(resources: Mapping[str, Schema]) -> Message:
-    """A server's answer to GetResourceIdentitySchemas."""
-    encoded = {}
-    for name, schema in resources.items():
-        if schema.identity:
-            message = calls_pb2.IdentitySchema(version=schema.identity_version)
-            for member, attribute in schema.identity.attributes.items():
-                message.identity_attributes.add(
-                    name=member,
-                    type=exact_json.dumps(attribute.notation),
-                    required_for_import=attribute.required,
-                    optional_for_import=attribute.optional,
-                )
-            encoded[name] = message.SerializeToString()
-    return {"identity_schemas": encoded}
 
 
 def _with_identity(schema: Schema, data: bytes) -> Schema:
@@ -203,6 +179,11 @@ def _read_attribute(one: Any) -> Attribute:
     members = Block(attributes=_read_attributes(one.nested_type))
     nested = Nested(nesting=_NESTINGS[one.nested_type.nesting], block=members)
     return Attribute(nested=nested, **flags)
+
+
+def _write_schema(schema: Schema) -> bytes:
+    message = wire.PROTOCOLS[6].Schema(version=schema.version, block=_write_block(schema.block))
+    return bytes(message.SerializeToString())
 
 
 def _write_block(block: Block) -> Message:

@@ -19,8 +19,7 @@ from shadowplan.runs.saved_plans import plan_id, planned_output
 from shadowplan.runs.scope import Scope, View
 from shadowplan.runs.store import progress_write
 from shadowplan.stack.addresses import parse_address
-from shadowplan.stack.evaluate import Output
-from shadowplan.stack.model import Stack
+from shadowplan.stack.model import Output, Stack
 from shadowplan.stack.tfstate import output_from_state, output_to_state
 from shadowplan.values import exact_json
 from shadowplan.values.value import is_known

@@ -13,7 +13,7 @@ from shadowplan.lifecycle.jobs import Change
 from shadowplan.runs.model import Context, Planned, PlannedOutput, Progress, SavedPlan, make_id
 from shadowplan.runs.store import Runs
 from shadowplan.stack.addresses import parse_address
-from shadowplan.stack.evaluate import Output
+from shadowplan.stack.model import Output
 from shadowplan.stack.plans import PlannedChange, PlanView
 from shadowplan.stack.tfstate import output_from_state
 from shadowplan.values import exact_json

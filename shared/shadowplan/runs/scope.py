@@ -22,7 +22,7 @@ from shadowplan.runs.model import Context, JobId, Planned
 from shadowplan.runs.selection import Ancestry, Targets, after_moves
 from shadowplan.runs.store import Runs
 from shadowplan.runs.toolkit import Toolkit
-from shadowplan.stack.addresses import Address, Key, ProviderRef, short_source
+from shadowplan.stack.addresses import Address, Key, ProviderRef
 from shadowplan.stack.evaluate import Evaluator
 from shadowplan.stack.graph import spread_create_before_destroy
 from shadowplan.stack.model import Resource, Stack
@@ -30,6 +30,7 @@ from shadowplan.stack.parse import parse_stack
 from shadowplan.stack.sources import Sources
 from shadowplan.values.paths import replace_at
 from shadowplan.values.schema import Schema
+from shadowplan.values.sources import short_source
 from shadowplan.values.value import Typed
 
 # What references resolve to: the plan's values, the state as the apply leaves each resource, or

@@ -17,8 +17,9 @@ from shadowplan.runs.saved_plans import check_fresh, stale
 from shadowplan.runs.scope import Scope, Scopes
 from shadowplan.runs.selection import after_moves, find_moves
 from shadowplan.runs.store import Runs, progress_write
-from shadowplan.stack.addresses import parse_address, short_source
+from shadowplan.stack.addresses import parse_address
 from shadowplan.stack.check import check_stack
+from shadowplan.values.sources import short_source
 
 
 def start(claim: Claim, runs: Runs, scopes: Scopes) -> Ending:

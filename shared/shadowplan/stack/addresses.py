@@ -10,11 +10,10 @@ from shadowplan.lifecycle.jobs import Mode
 from shadowplan.values.sources import short_source
 from shadowplan.values.value import text
 
-__all__ = ["Address", "Key", "ProviderRef", "parse_address", "short_source"]
-
 Key = str | int | None
 
 _NAME = r"[^\W\d][\w-]*"
+NAME = re.compile(_NAME)
 _KEY = r'(?:[0-9]{1,18}|"(?:[^"\\]|\\.)*")'
 _ADDRESS = re.compile(
     rf"(?P<module>(?:module\.{_NAME}(?:\[{_KEY}\])?\.)*)(?P<data>data\.)?"

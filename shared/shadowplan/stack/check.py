@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Protocol
 
-from shadowplan.stack.addresses import Key, short_source
+from shadowplan.stack.addresses import Key
 from shadowplan.stack.evaluate import Evaluator
 from shadowplan.stack.expressions import evaluate
 from shadowplan.stack.loose import ANYTHING, Loose
@@ -18,6 +18,7 @@ from shadowplan.stack.problems import Fault, Problems, near
 from shadowplan.stack.scope import Scope
 from shadowplan.values.paths import Pattern, Wildcard, parse_pattern
 from shadowplan.values.schema import Block, Schema
+from shadowplan.values.sources import short_source
 from shadowplan.values.types import Type, list_of, map_of
 from shadowplan.values.value import UNKNOWN, Typed, Unknown
 

@@ -14,6 +14,7 @@ from shadowplan.values.types import Path, Step
 from shadowplan.values.value import text
 
 COMMENT = "//"
+EMPTY = "The file is empty. Write {} if that is meant."
 TOO_DEEP = f"Values are nested more than {limits.NESTING} deep, which is the limit."
 
 _MARKS = (
@@ -99,7 +100,7 @@ def paste_hint(content: str, line: int) -> str:
 
 def _syntax_message(error: json.JSONDecodeError) -> str:
     if not error.doc.strip():
-        return "The file is empty. Write {} if that is meant."
+        return EMPTY
     rest = error.doc[error.pos :]
     hint = paste_hint(error.doc, error.lineno)
     if rest.startswith(("//", "/*", "#")):

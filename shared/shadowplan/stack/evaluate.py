@@ -35,8 +35,6 @@ from shadowplan.values.schema import Block
 from shadowplan.values.types import DYNAMIC, NUMBER, STRING, Path, Step
 from shadowplan.values.value import UNKNOWN, Dynamic, Typed, Unknown, Value, is_known
 
-__all__ = ["Evaluator", "Output"]
-
 Lookup = Callable[[str], Mapping[Key, Typed] | None]
 # The instances of a block: a range for count, and each.value by key for for_each.
 Expansion = range | Mapping[Key, Loose]

@@ -6,8 +6,8 @@ from typing import Any
 
 from shadowplan.lifecycle.jobs import Mode
 from shadowplan.stack import limits
-from shadowplan.stack.addresses import ProviderRef
-from shadowplan.stack.documents import COMMENT, load_document
+from shadowplan.stack.addresses import NAME, ProviderRef
+from shadowplan.stack.documents import COMMENT, EMPTY, load_document
 from shadowplan.stack.evaluate import TOO_MANY, Evaluator
 from shadowplan.stack.expressions import compile_body, compile_value
 from shadowplan.stack.graph import link
@@ -16,7 +16,7 @@ from shadowplan.stack.moves import read_moves
 from shadowplan.stack.problems import Problems, unsupported
 from shadowplan.stack.requirements import Requirements
 from shadowplan.stack.resources import CONDITIONS, read_depends_on, read_resource
-from shadowplan.stack.sections import INVALID_NAME, NAME, Section, duplicate, read_sections
+from shadowplan.stack.sections import INVALID_NAME, Section, duplicate, read_sections
 from shadowplan.stack.sources import Sources, read_files
 from shadowplan.stack.variables import read_variables
 
@@ -74,7 +74,7 @@ def _sections(files: dict[str, str], problems: Problems) -> dict[str, list[Secti
         raise problems.error()
     if documents and all(document.tree is None for document in documents):
         # A file cut to nothing by accident must not plan to destroy everything.
-        problems.add(documents[0].name, "The file is empty. Write {} if that is meant.")
+        problems.add(documents[0].name, EMPTY)
     return read_sections(documents, problems)
 
 

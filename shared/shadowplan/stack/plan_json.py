@@ -20,7 +20,7 @@ def plan_json(view: PlanView) -> Json:
         action = planned.change.action
         if planned.address.mode == "data" and action != "read":
             continue
-        entry = change_json(planned)
+        entry = _change(planned)
         changes.append(entry)
         if action != "delete" and not planned.deposed:
             change = entry["change"]
@@ -35,14 +35,14 @@ def plan_json(view: PlanView) -> Json:
             **({"outputs": outputs} if outputs else {}),
             "root_module": {"resources": resources} if resources else {},
         },
-        "resource_drift": [change_json(one) for one in view.drift if one.address.mode == "managed"],
+        "resource_drift": [_change(one) for one in view.drift if one.address.mode == "managed"],
         "resource_changes": changes,
         "output_changes": {one[0]: _output_change(*one[1:]) for one in view.output_changes()},
         "errored": False,
     }
 
 
-def change_json(planned: PlannedChange) -> Json:
+def _change(planned: PlannedChange) -> Json:
     change, before, after = planned.change, planned.before, planned.after
     body = {
         "actions": change.action.split("-") if change.action in REPLACEMENTS else [change.action],

@@ -7,15 +7,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from shadowplan.lifecycle.jobs import REPLACEMENTS
+from shadowplan.lifecycle.sensitivity import public_path
 from shadowplan.stack.model import Output
 from shadowplan.stack.plans import PlannedChange, PlanView
 from shadowplan.stack.problems import printable
-from shadowplan.stack.value_text import Line, member_lines, named_lines, show_value
+from shadowplan.stack.value_text import Line, member_lines, named_lines
 from shadowplan.values.paths import format_path, path_order
 from shadowplan.values.types import Path
 from shadowplan.values.value import Typed
-
-__all__ = ["change_lines", "drift_lines", "plan_lines", "show_value"]
 
 # Style, sign and phrase.
 _ACTIONS = {
@@ -107,10 +106,8 @@ def _notes(planned: PlannedChange) -> Iterator[str]:
 
 
 def _path(planned: PlannedChange, path: Path) -> str:
-    """Cut short where it enters a sensitive value, whose keys are sensitive too."""
-    marks = planned.before.sensitive | planned.after.sensitive
-    length = next((n for n in range(1, len(path)) if path[:n] in marks), len(path))
-    return format_path(path[:length], planned.schema.block.type)
+    shown = public_path(path, (planned.before, planned.after))
+    return format_path(shown, planned.schema.block.type)
 
 
 def _body(planned: PlannedChange) -> Iterator[Line]:

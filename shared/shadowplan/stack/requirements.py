@@ -1,16 +1,17 @@
 """Which providers a stack needs, and what its local names for them stand for."""
 
 import re
+from collections.abc import Callable
 
-from shadowplan.stack.addresses import ProviderRef, short_source
+from shadowplan.errors import InputError
+from shadowplan.providers.mirror import checked_source
+from shadowplan.providers.versions import check_constraint
+from shadowplan.stack.addresses import NAME, ProviderRef
 from shadowplan.stack.documents import COMMENT
 from shadowplan.stack.problems import Problems, Where, unsupported
-from shadowplan.stack.sections import NAME, Section, duplicate
+from shadowplan.stack.sections import Section, duplicate
+from shadowplan.values.sources import short_source
 
-_SOURCE = re.compile(r"(?:(?:[\w.-]*\w(?::[0-9]+)?/)?\w[\w-]*/)?\w[\w-]*", re.ASCII)
-_CONSTRAINT = re.compile(
-    r"\s*(?:(?:=|!=|>=?|<=?|~>)\s*)?v?[0-9]+(?:\.[0-9]+){0,2}(?:[-+][\w.+-]+)?\s*"
-)
 _PROVIDER = re.compile(rf"({NAME.pattern})(?:\.({NAME.pattern}))?")
 _REFUSED = {
     "backend": "Backends (state is kept in the journal; see `shadowplan state push`)",
@@ -43,17 +44,16 @@ class Requirements:
         entry = Section((), written if isinstance(written, dict) else {"version": written}, where)
         entry.allow(("source", "version"), problems, {"configuration_aliases": "Modules"})
         source = entry.word("source", problems).strip() or f"hashicorp/{name}"
-        if not _SOURCE.fullmatch(source):
-            problems.add(where.at("source"), "Not a provider source. Write it like hashicorp/aws.")
+        if objection := _objection(checked_source, source):
+            problems.add(where.at("source"), objection)
         self._sources[name] = source
         self.constrain(source, entry)
 
     def constrain(self, source: str, section: Section) -> None:
         """Take in the section's `version`."""
         written = section.word("version", self._problems).strip()
-        if written and not all(map(_CONSTRAINT.fullmatch, written.split(","))):
-            message = 'Not a version constraint. Write it like "~> 3.9" or ">= 1.2, < 2.0".'
-            self._problems.add(section.where.at("version"), message)
+        if objection := _objection(check_constraint, written):
+            self._problems.add(section.where.at("version"), objection)
         short = short_source(source)
         earlier = self.constraints.get(short, "")
         self.constraints[short] = ", ".join(dict.fromkeys(filter(None, (earlier, written))))
@@ -65,7 +65,7 @@ class Requirements:
             source = f"hashicorp/{name}"
             if name == "terraform":
                 self._problems.add(where, unsupported("Terraform's built-in types"))
-            elif not _SOURCE.fullmatch(source):
+            elif _objection(checked_source, source):
                 self._problems.add(where, "This does not start with the name of a provider.")
             else:
                 self._sources[name] = source
@@ -83,3 +83,11 @@ class Requirements:
             self._problems.add(where, "Name a provider like aws, or with its alias like aws.west.")
             return ProviderRef("")
         return ProviderRef(self.source(found[1], where), found[2] or "")
+
+
+def _objection(check: Callable[[str], object], written: str) -> str:
+    try:
+        check(written)
+    except InputError as error:
+        return str(error)
+    return ""

@@ -11,6 +11,7 @@ from shadowplan.stack.loose import Loose, Secret
 from shadowplan.stack.model import Stack
 from shadowplan.stack.problems import Fault
 from shadowplan.stack.syntax import Reference
+from shadowplan.values.value import children
 
 
 class Scope:
@@ -77,16 +78,11 @@ class Scope:
         while isinstance(value, Secret):
             value = value.value
         if not isinstance(value, dict | list):
-            return 1 + (
-                len(value) // limits.CHARACTERS_PER_VALUE if isinstance(value, str) else 0
-            ), 0
+            characters = len(value) if isinstance(value, str) else 0
+            return 1 + characters // limits.CHARACTERS_PER_VALUE, 0
         if id(value) not in self._measured:
-            parts = [
-                self._measure(one) for one in (value.values() if isinstance(value, dict) else value)
-            ]
-            size, depth = (
-                sum(size for size, _ in parts),
-                max((depth for _, depth in parts), default=0),
-            )
+            parts = [self._measure(child) for _, child in children(value)]
+            size = sum(size for size, _ in parts)
+            depth = max((depth for _, depth in parts), default=0)
             self._measured[id(value)] = (size + 1, depth + 1, value)
         return self._measured[id(value)][:2]

@@ -3,16 +3,19 @@
 Wherever an object of blocks may stand, so may an array of such objects.
 """
 
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from shadowplan.stack.addresses import NAME
 from shadowplan.stack.documents import COMMENT
 from shadowplan.stack.problems import Document, Fault, Problems, Where, unsupported
 from shadowplan.stack.scalars import Plain, read_bool
 from shadowplan.values.value import number_text
 
-NAME = re.compile(r"[^\W\d][\w-]*")
+INVALID_NAME = (
+    "Not a valid name. Start with a letter or underscore, and use only letters, digits, "
+    "underscores and dashes."
+)
 
 _LABELS = {
     "terraform": 0,
@@ -133,12 +136,6 @@ def _unpack(
                 yield from _unpack(child, place.at(label), (*labels, label), wanted, problems)
             elif label != COMMENT:
                 problems.add(place.at(label), INVALID_NAME)
-
-
-INVALID_NAME = (
-    "Not a valid name. Start with a letter or underscore, and use only letters, digits, "
-    "underscores and dashes."
-)
 
 
 def duplicate(first: Where) -> str:

@@ -1,6 +1,5 @@
 """Gathering a stack's files and given variables. Nothing after this reads a disk."""
 
-import json
 import os
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
@@ -183,7 +182,7 @@ def _as_json(value: object, label: str, problems: Problems) -> str:
         problems.fault(Where(Document(""), label=label), fault)
     except ValueError:
         problems.add(label, "Text must be valid Unicode, and numbers of ordinary size.")
-    return json.dumps(None)
+    return "null"
 
 
 def python_tree(value: object, depth: int = 0) -> Any:

@@ -9,6 +9,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
+from shadowplan.stack.addresses import NAME
 from shadowplan.stack.problems import Fault, unsupported
 from shadowplan.stack.scalars import read_number
 from shadowplan.values.value import text
@@ -20,7 +21,6 @@ _MAX_DEPTH = 32
 _MARKER = re.compile(r"\$\$\{|%%\{|\$\{|%\{")
 _QUOTED_MARKER = re.compile(r'\$\$\{|%%\{|\$\{|%\{|["\n]|\\(?:u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)')
 _SPACE = re.compile(r"(?:\s+|/\*.*?\*/|(?:#|//)[^\n]*\n)*", re.DOTALL)
-_NAME = re.compile(r"[^\W\d][\w-]*")
 _NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
 _DIGITS = re.compile(r"[0-9]{1,18}")
 _FOR = re.compile(r"for\s+[^\W\d]")
@@ -177,7 +177,7 @@ class _Parser:
     def expression(self) -> Expression:
         self.deeper()
         self.peek()
-        if name := self.match(_NAME):
+        if name := self.match(NAME):
             found = self.named(name)
         else:
             found = self.term()
@@ -224,7 +224,7 @@ class _Parser:
         self.refuse_for()
         members = Members()
         while not self.take("}"):
-            key = text(self.match(_NAME)) or self.expression()
+            key = text(self.match(NAME)) or self.expression()
             if not self.take(":"):
                 self.expect("=")
             members[key if isinstance(key, str) else Template([key])] = self.expression()
@@ -257,7 +257,7 @@ class _Parser:
             elif mark == "[":
                 steps.append(Index(self.expression()))
                 self.expect("]")
-            elif name := self.match(_NAME):
+            elif name := self.match(NAME):
                 steps.append(text(name))
             elif digits := self.match(_DIGITS):
                 steps.append(Index(int(digits)))

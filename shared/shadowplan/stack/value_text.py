@@ -12,6 +12,7 @@ from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Any
 
+from shadowplan.lifecycle.sensitivity import HIDDEN
 from shadowplan.stack.problems import printable
 from shadowplan.values import exact_json
 from shadowplan.values.types import DYNAMIC, Path, Step, Type, TypeMismatch
@@ -108,7 +109,7 @@ def _inline(value: Any) -> str:
         case None | bool():
             return json.dumps(value)
         case _Hidden():
-            return "(sensitive value)"
+            return HIDDEN
         case Unknown():
             return "(known after apply)"
         case dict():
