@@ -46,6 +46,8 @@ EXPRESSIONS = [
     "${1.50}-${true}-${1e3}-${-2}",
     " a ${~ local.key ~} b ",
     "${~1~}",
+    "a \n ${~1~} \n b \n\n${~2~}\r\n\r\n${~3~} \n ${~4}",
+    '${"a \\n ${~1~} \\n b"}',
     '${"q\\"\\n\\u00e9${local.key}$${"}',
     "${local.key}${local.key}",
     "${ local.tree[local.key][1].id /* why */ }",

@@ -22,6 +22,7 @@ _MARKER = re.compile(r"\$\$\{|%%\{|\$\{|%\{")
 _QUOTED_MARKER = re.compile(r'\$\$\{|%%\{|\$\{|%\{|["\n]|\\(?:u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)')
 _SPACE = re.compile(r"(?:\s+|/\*.*?\*/|(?:#|//)[^\n]*\n)*", re.DOTALL)
 _NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
+_LINE_START = re.compile(r"(?<=\n)(?!\Z)")
 _DIGITS = re.compile(r"[0-9]{1,18}")
 _FOR = re.compile(r"for\s+[^\W\d]")
 _OPERATOR = re.compile(r"[-+*/%<>!?]|==|&&|\|\|")
@@ -136,13 +137,17 @@ class _Parser:
         strip = False
         while True:
             literal, more = self.literal(quoted=quoted)
-            literal = literal.lstrip() if strip else literal
+            # "~" strips within one line of the text, and a quoted string is all one line.
+            lines = [literal] if quoted else _LINE_START.split(literal)
+            if strip:
+                lines[0] = lines[0].lstrip()
+            literal = "".join(lines)
             if not more:
                 break
             alone = not parts and not literal
             if self.written.startswith("~", self.position):
                 self.position += 1
-                literal = literal.rstrip()
+                literal = "".join(lines[:-1]) + lines[-1].rstrip()
             parts += [literal, self.expression()]
             strip = self.take("~")
             self.expect("}")
