@@ -8,8 +8,9 @@ from shadowplan.stack.plan_text import change_lines, plan_lines
 from shadowplan.stack.plans import PlannedChange, PlanView
 from shadowplan.stack.value_text import show_value
 from shadowplan.values.blocks import empty_object
+from shadowplan.values.from_plain import from_plain
 from shadowplan.values.schema import Schema
-from shadowplan.values.types import STRING, list_of, map_of
+from shadowplan.values.types import DYNAMIC, STRING, list_of, map_of
 from shadowplan.values.value import UNKNOWN, Typed, ValueSet
 from tests.support.toy_stack import THING
 
@@ -168,6 +169,13 @@ def test_what_is_sensitive_on_either_side_is_hidden_on_both(before, after):
     shown = text(change_lines(planned("toy_thing.a", "update", before=before, after=after)))
     assert "sensitive" in shown
     assert "hunter" not in shown
+
+
+def test_a_number_that_becomes_a_bool_is_a_change():
+    before = side(text='{"debug": 0, "n": 1}', any=from_plain(DYNAMIC, [1]))
+    after = side(text='{"debug": false, "n": 2}', any=from_plain(DYNAMIC, [True]))
+    shown = text(change_lines(planned("toy_thing.a", "update", before=before, after=after)))
+    assert "0 -> false" in shown and "1 -> true" in shown
 
 
 def test_text_cannot_drive_the_terminal():

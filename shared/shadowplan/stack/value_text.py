@@ -52,6 +52,13 @@ class _Hidden:
     value: Value
 
 
+@dataclass(frozen=True, slots=True)
+class _Bool:
+    """Python's own are equal to 1 and 0, which would hide a change from one to the other."""
+
+    value: bool
+
+
 class _Absent:
     pass
 
@@ -97,7 +104,7 @@ def _mask(typed: Typed, marks: frozenset[Path]) -> Any:
         if isinstance(value, list | tuple):
             items = [walk(v, type_.child(i) or DYNAMIC, (*path, i)) for i, v in enumerate(value)]
             return _Set(items) if isinstance(value, ValueSet) else items
-        return value
+        return _Bool(value) if isinstance(value, bool) else value
 
     return walk(typed.value, typed.type, ())
 
@@ -106,8 +113,10 @@ def _inline(value: Any) -> str:
     match value:
         case str():
             return printable(json.dumps(value, ensure_ascii=False))
-        case None | bool():
-            return json.dumps(value)
+        case None:
+            return "null"
+        case _Bool():
+            return json.dumps(value.value)
         case _Hidden():
             return HIDDEN
         case Unknown():
@@ -280,12 +289,11 @@ def _json_documents(old: Any, new: Any) -> tuple[Any, Any] | None:
         if not isinstance(one, str) or not one.lstrip().startswith(("{", "[")):
             return None
     try:
-        documents = exact_json.loads(old), exact_json.loads(new)
-        shown = [_inline(one) for one in documents]
+        old, new = (_mask(Typed(DYNAMIC, exact_json.loads(one)), frozenset()) for one in (old, new))
+        differ = _inline(old) != _inline(new) and old != new
     except (ValueError, ArithmeticError, RecursionError, TypeMismatch):
         return None
-    shallow = all(_depth(one) < _DEEPEST_JSON for one in documents)
-    return documents if shallow and documents[0] != documents[1] and shown[0] != shown[1] else None
+    return (old, new) if differ and max(_depth(old), _depth(new)) < _DEEPEST_JSON else None
 
 
 def _depth(value: Any) -> int:
