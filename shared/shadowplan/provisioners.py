@@ -15,9 +15,11 @@ from shadowplan.lifecycle.entries import load_entry
 from shadowplan.lifecycle.provider import PROVISION, Message
 from shadowplan.providers.environment import child_environment
 from shadowplan.sdk.provisioner import Provisioner
+from shadowplan.stack.loose import scalar_text
+from shadowplan.stack.scalars import PLAIN_BOOLS
 from shadowplan.values.codec import Codec
 from shadowplan.values.types import DYNAMIC
-from shadowplan.values.value import Unknown, number_text, plain
+from shadowplan.values.value import Unknown, plain
 
 MAX_OUTPUT = 64 * 1024  # Characters. The end is kept, since that is where errors are.
 WITHHELD = "(output withheld, because the provisioner's config holds a sensitive value)\n"
@@ -46,14 +48,15 @@ class LocalExec(Provisioner):
             raise InputError('It needs a "command".')
 
     def provision(self, config: dict[str, Any], output: Callable[[str], None]) -> None:
-        command = _text(config["command"])
-        interpreter = [_text(word) for word in config.get("interpreter") or ("/bin/sh", "-c")]
-        added = {k: _text(v) for k, v in (config.get("environment") or {}).items() if v is not None}
+        command = scalar_text(config["command"])
+        interpreter = [scalar_text(word) for word in config.get("interpreter") or ("/bin/sh", "-c")]
+        environment = config.get("environment") or {}
+        added = {name: scalar_text(one) for name, one in environment.items() if one is not None}
         try:
             # A session of its own lets it finish when the user presses Ctrl-C.
             child = subprocess.Popen(
                 [*interpreter, command],
-                cwd=_text(config.get("working_dir") or "."),
+                cwd=scalar_text(config.get("working_dir") or "."),
                 env=child_environment() | added,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -74,7 +77,7 @@ class LocalExec(Provisioner):
         if status:
             how = f"exited with status {status}" if status > 0 else f"died of signal {-status}"
             failure = ProviderError(f"The command {how}.")
-            if config.get("quiet") not in (True, "true"):
+            if not _flag(config.get("quiet")):
                 failure.add_note(f"Command: {command}")
             raise failure
 
@@ -156,17 +159,16 @@ def _fits(name: str, value: Any) -> bool:
         return isinstance(value, list) and all(map(_is_scalar, value))
     if name == "environment":
         return isinstance(value, dict) and all(v is None or _is_scalar(v) for v in value.values())
-    return value in (True, False, "true", "false") if name == "quiet" else _is_scalar(value)
+    return _flag(value) is not None if name == "quiet" else _is_scalar(value)
+
+
+def _flag(value: object) -> bool | None:
+    """A provisioner has no schema, so a YAML bool reaches it as text."""
+    return PLAIN_BOOLS.get(str(value).lower())
 
 
 def _is_scalar(value: Any) -> bool:
     return isinstance(value, str | int | Decimal | Unknown)
-
-
-def _text(value: str | int | Decimal) -> str:
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    return value if isinstance(value, str) else number_text(value)
 
 
 def _relay(pipe: BufferedReader, output: Callable[[str], None]) -> None:

@@ -40,6 +40,12 @@ def test_a_failure_leaves_the_taint_and_stops_later_provisioners():
     assert "status 3" in said(result) and "Command: echo oops" in said(result)
 
 
+@pytest.mark.parametrize(("quiet", "shown"), [(True, False), ("True", False), ("no", True)])
+def test_quiet_is_read_as_yaml_writes_a_bool(quiet, shown):
+    message = said(provision(block(command="exit 3", quiet=quiet)))
+    assert ("status 3" in message, "Command:" in message) == (True, shown)
+
+
 def test_on_failure_continue_turns_the_error_into_a_warning():
     result = provision(block(command="false", go_on=True), block(command="echo later"))
     assert (result.object.tainted, result.output) == (False, "later\n")
@@ -73,6 +79,7 @@ def test_a_command_that_cannot_start_is_an_error(config):
         (block(comand="x"), 'Did you mean "command"'),
         (block(command=["x"]), '"command" must be a string'),
         (block(command="x", interpreter="bash"), "a list of strings"),
+        (block(command="x", quiet="hush"), '"quiet" must be true or false'),
         (block("remote-exec"), "has only local-exec"),
     ],
 )

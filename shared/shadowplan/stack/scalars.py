@@ -10,7 +10,7 @@ _DECIMAL = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _GROUPED = re.compile(r"[-+]?[0-9]+(?:_[0-9]+)+(?:\.[0-9]+)?")
 _RADIX = re.compile(r"[-+]?0(?:x[0-9a-fA-F]{1,128}|o[0-7]{1,128}|b[01]{1,512})")
 _QUOTED_BOOLS = {"true": True, "false": False, "1": True, "0": False}
-_PLAIN_BOOLS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+PLAIN_BOOLS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 class Plain(str):
@@ -34,7 +34,7 @@ def read_number(written: str) -> Number:
 
 def read_bool(written: str) -> bool:
     plain = isinstance(written, Plain)
-    found = _PLAIN_BOOLS.get(written.lower()) if plain else _QUOTED_BOOLS.get(written)
+    found = PLAIN_BOOLS.get(written.lower()) if plain else _QUOTED_BOOLS.get(written)
     if found is None:
         raise Fault("A bool is required: write true or false.")
     return found
