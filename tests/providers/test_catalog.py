@@ -46,6 +46,7 @@ def test_the_preferred_version_wins_while_allowed_and_else_the_newest(
         (("random", "~> 4.0"), r"/a, .*/b; found 3\.1\.0, 3\.9\.0, 3\.10\.0.*`shadowplan init`"),
         (("tls",), r"hashicorp/tls is not installed.*PLUGIN_DIRS\.$"),
         (("tls", "", "4.3.0"), r"init --provider hashicorp/tls@4\.3\.0`"),
+        (("acme/python", "", "0.0.0"), r"acme/python is not installed.*`shadowplan init`"),
         (("randon",), 'Did you mean "hashicorp/random"'),
         (("acme/random",), 'Did you mean "hashicorp/random"'),
         (("../../etc",), "not a provider source"),

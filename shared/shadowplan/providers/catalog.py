@@ -50,7 +50,8 @@ class Catalog:
             return self._find_python(source, constraint)
         packages = self._packages(source)
         allowed = [package for package in packages if satisfies(package[0], constraint)]
-        if prefer and prefer != _UNVERSIONED and satisfies(prefer, constraint):
+        kept = prefer if prefer not in ("", _UNVERSIONED) and satisfies(prefer, constraint) else ""
+        if kept:
             allowed = [one for one in allowed if version_key(one[0]) == version_key(prefer)]
             if packages and not allowed:
                 raise InputError(
@@ -59,7 +60,6 @@ class Catalog:
                     f"--provider {source}@{prefer}`, or move on with --upgrade."
                 )
         if not allowed:
-            kept = prefer if prefer and satisfies(prefer, constraint) else ""
             raise self._missing(source, kept or constraint.strip(), packages)
         return _binary_build(source, *max(allowed, key=lambda one: version_key(one[0])))
 
