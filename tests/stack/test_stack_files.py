@@ -62,6 +62,8 @@ locals: {{one: {written}}}
         ("text: ~", None),
         ("text: 'null'", "null"),
         ("text: !!str null", "null"),
+        ("text: ! 'as Ruby writes it'", "as Ruby writes it"),
+        ("text: &none null", None),
         (
             "any: [1, 1.5, true, 0644, 1.10, NO, '2', !!int 010]",
             [1, Decimal("1.5"), True, "0644", "1.10", "NO", "2", 10],
@@ -135,6 +137,12 @@ def test_mistakes_come_together_with_file_and_line(tmp_path, monkeypatch):
         ("m.tf.yaml", "locals:\n  a: {env:hunter2}", "2: A key has no value"),
         ("m.tf.yaml", "locals:\n  é: {é: x, hunter2}", "2: A key has no value"),
         ("m.tf.yaml", "locals:\r\n  a: #hunter2\r\n", "2: This value is read as a comment"),
+        ("m.tf.yaml", "locals:\n  a:\n  - #hunter2\n", "3: This value is read as a comment"),
+        ("m.tf.yaml", "locals:\n  a: &hunter2\n  b: x", "2: YAML reads the first character"),
+        ("m.tf.yaml", "locals:\n  a: ! test -f hunter2", "2: YAML reads the first character"),
+        ("m.tf.yaml", "locals:\n  a: >\n  b: x", "2: YAML reads the first character"),
+        ("m.tf.yaml", "locals:\n  a:\n  - |\n", "3: YAML reads the first character"),
+        ("m.tf.yaml", 'locals:\n  a: "C:\\Users\\hunter2"', "2: .*single quotes"),
         ("m.tf.yaml", "locals:\n  a:\xa0x\n  b: y", "no-break spaces"),
         ("m.tf.json", "```json\n{}\n```", "Remove the ``` lines"),
         ("m.tf.yaml", "locals:\n  a:\xa0x", "1: locals: .*plain space after each colon"),
@@ -159,6 +167,13 @@ def test_a_bad_file_is_refused_with_its_cause_and_none_of_its_text(tmp_path, nam
     with pytest.raises(InputError, match=words) as raised:
         read(folder(tmp_path, **{name: content}))
     assert "hunter2" not in str(raised.value)
+
+
+def test_a_link_that_cannot_be_followed_matters_only_as_a_stack_file(tmp_path):
+    (folder(tmp_path, m__tf__json="{}") / "result").symlink_to("x" * 300)
+    assert read(tmp_path).resources == {}
+    (tmp_path / "result").rename(tmp_path / "n.tf.json")
+    assert "n.tf.json: Cannot read" in errors(tmp_path)[0]
 
 
 def test_hcl_var_files_are_never_passed_over(tmp_path):

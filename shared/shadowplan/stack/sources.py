@@ -95,7 +95,8 @@ def _list(folder: Path) -> list[Path]:
         entries = sorted(folder.iterdir())
     except OSError as error:
         raise InputError(printable(f"Cannot list {folder}: {error.strerror}.")) from None
-    return [one for one in entries if not one.name.startswith((".", "#")) and not one.is_dir()]
+    visible = (one for one in entries if not one.name.startswith((".", "#")))
+    return [one for one in visible if not os.path.isdir(one)]
 
 
 def _folder_files(folder: Path, problems: Problems) -> list[Path]:

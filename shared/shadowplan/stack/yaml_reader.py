@@ -3,8 +3,9 @@
 No scalar is given a type here: an unquoted one becomes `Plain`, or None if it spells null, and a
 key is always text. An alias shares its anchor's tree, so its cost is counted and never paid.
 
-Valid YAML that silently drops what was typed is refused: `{env:prod}`, `{note: a, b}` and
-`channel: #ops` all make null values.
+Valid YAML that silently drops what was typed is refused: `{env:prod}`, `{note: a, b}`,
+`channel: #ops` and `password: &x9` make null values, `operator: >` an empty one, and
+`command: ! grep x` loses its "!".
 """
 
 import re
@@ -23,9 +24,10 @@ from shadowplan.values.value import text
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _CORE = "tag:yaml.org,2002:"
-_HASH_VALUE = re.compile(r":\s+#[^\s#]+")
+_HASH_VALUE = re.compile(r"#[^\s#]+")
 _ODD_TAG = 'This YAML tag is not supported. If the value starts with "!", put it in quotes.'
 _LONE_KEY = "A key has no value. Put a space after its colon, or quote a value that holds a comma."
+_LOST_TO_SYNTAX = "YAML reads the first character of this value as syntax. Put the value in quotes."
 _LOST_TO_COMMENT = (
     'This value is read as a comment. Put it in quotes, or put a space after "#" if it is one.'
 )
@@ -115,8 +117,10 @@ class _Reader:
         items: list[Any] = []
         lines = self.lines[id(items)] = {}
         while type(event := self.next()) is not yaml.SequenceEndEvent:
-            lines[len(items)] = event.start_mark.line + 1
+            line = lines[len(items)] = event.start_mark.line + 1
             items.append(self.node(event, depth))
+            if items[-1] is None and _is_empty(event) and _HASH_VALUE.fullmatch(self.after(event)):
+                self.problems.add(f"{self.name}:{line}", _LOST_TO_COMMENT)
         return items
 
     def mapping(self, depth: int) -> dict[str, Any]:
@@ -129,8 +133,9 @@ class _Reader:
             value = self.node(self.next(), depth)
             if value is None:
                 rest = self.after(event)
-                lone += [] if rest.startswith(":") else [key]
-                if _HASH_VALUE.fullmatch(rest):
+                if not rest.startswith(":"):
+                    lone.append(key)
+                elif _HASH_VALUE.fullmatch(rest[1:].lstrip()):
                     self.problems.add(f"{self.name}:{line}", _LOST_TO_COMMENT)
             if key == "<<" and not getattr(event, "style", None):
                 merged += value if isinstance(value, list) else [value]
@@ -199,9 +204,17 @@ def load_yaml(name: str, content: str, problems: Problems) -> Document:
     return document
 
 
+def _is_empty(event: Any) -> bool:
+    return type(event) is yaml.ScalarEvent and not event.value
+
+
 def _scalar(event: Any) -> Any:
     written, tag = event.value, event.tag
+    if tag == "!" and not event.style:
+        raise Fault(_LOST_TO_SYNTAX)
     if tag is None:
+        if not written and (event.style in ("|", ">") if event.style else event.anchor):
+            raise Fault(_LOST_TO_SYNTAX)
         if event.style:
             return written
         return None if written in _NULLS else Plain(written)
@@ -230,4 +243,7 @@ def _syntax_message(error: yaml.MarkedYAMLError, content: str, line: int) -> str
         return f"{message}.{hint}"
     if "${" in written:
         return f'{message}. Inside {{ }} or [ ], put a value that holds "${{" in quotes.'
-    return f'{message}. Check the indentation, and quote a value that holds ": " or " #".'
+    return (
+        f"{message}. Check the indentation, and put single quotes around a value that starts with "
+        'a symbol or holds ": ", " #" or a backslash.'
+    )
