@@ -18,7 +18,8 @@ from contextlib import ExitStack, chdir
 from pathlib import Path
 
 from shadowplan.errors import ShadowplanError
-from shadowplan.providers.process import MAGIC_COOKIE, PluginProcess, plugin_environment
+from shadowplan.providers.environment import MAGIC_COOKIE
+from shadowplan.providers.process import PluginProcess, plugin_environment
 from tests.oracle import lab
 from tests.support import parts
 from tests.support.project import Fleet

@@ -27,10 +27,9 @@ from google.protobuf.message import DecodeError
 
 from shadowplan.lifecycle.provider import APPLY, CallFailed, Message
 from shadowplan.providers import wire
-from shadowplan.providers.environment import child_environment
+from shadowplan.providers.environment import MAGIC_COOKIE, child_environment
 from shadowplan.providers.proto.calls_pb2 import Printed
 
-MAGIC_COOKIE = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2"
 START_SECONDS = 60.0
 CALL_SECONDS = 1800.0  # Longer than the 20 minutes after which most providers give up a read.
 CHANNEL_OPTIONS = (

@@ -21,7 +21,8 @@ import grpc
 from shadowplan.errors import InputError, ShadowplanError
 from shadowplan.lifecycle.entries import load_entry
 from shadowplan.providers import wire
-from shadowplan.providers.process import MAGIC_COOKIE, private_folder
+from shadowplan.providers.environment import MAGIC_COOKIE
+from shadowplan.providers.process import private_folder
 from shadowplan.sdk.plugin import Plugin
 from shadowplan.sdk.provider import Provider
 

@@ -12,12 +12,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from shadowplan.errors import ProviderError
+from shadowplan.providers.environment import MAGIC_COOKIE
+from shadowplan.providers.mirror import provider_name
 from shadowplan_workers.recorder.installed import Installed
 
 START_SECONDS = 60.0
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 
-_COOKIE = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2"
 _HANDSHAKE = re.compile(rb"1\|([56])\|unix\|([^|]+)\|grpc(\|.*)?\s*")
 _CRASH = re.compile(rb"^(panic: |fatal error: ).*", re.MULTILINE | re.DOTALL)
 _GRACE_SECONDS = 2.0
@@ -139,13 +140,14 @@ def _environment(
     inherited: Mapping[str, str], source: str, sockets: str, *, quiet: bool
 ) -> dict[str, str]:
     # Providers log at trace level unless told otherwise, for the tool to throw away.
-    own = "PROVIDER_" + source.rpartition("/")[2].upper().replace("-", "_")
+    own = "PROVIDER_" + provider_name(source).upper().replace("-", "_")
     logs = ("SDK", "SDK_PROTO", "SDK_FRAMEWORK", "SDK_HELPER_SCHEMA", "SDK_MUX", own)
+    # SENTRY_* stays, as under the tool: the Sentry provider reads it.
     private = ("SHADOWPLAN_", "PLUGIN_CLIENT_CERT", "PLUGIN_MULTIPLEX_GRPC")
     return {
         **{f"TF_LOG_{log}": "off" for log in logs if quiet},
         **{name: value for name, value in inherited.items() if not name.startswith(private)},
-        "TF_PLUGIN_MAGIC_COOKIE": _COOKIE,
+        "TF_PLUGIN_MAGIC_COOKIE": MAGIC_COOKIE,
         "PLUGIN_PROTOCOL_VERSIONS": "5,6",
         "PLUGIN_UNIX_SOCKET_DIR": sockets,
     }
