@@ -4,13 +4,13 @@ import json
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from shadowplan.errors import InfrastructureError, InputError
-from shadowplan.journal.connection import connect, reaching
+from shadowplan.journal.connection import Redis, connect, reaching
 from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.store import Journal
 from shadowplan.settings import Settings
@@ -95,16 +95,25 @@ def open_journal(
 
     `worker` says that the embedded default will be asked for one, so that it can load meanwhile.
     """
-    with ExitStack() as stack:
-        embedded = None
-        if settings.embedded:
-            embedded = EmbeddedFleet(key=settings.key, worker=worker)
-            stack.callback(embedded.close)
-            settings = on_embedded(settings, embedded.url, embedded.key)
-        access = reach_journal(settings, writing=writing)
-        stack.callback(access.journal.redis.connection_pool.disconnect)
-        with reaching(settings.journal_url):
+    with _joined(settings, worker=worker) as (joined, embedded):
+        access = reach_journal(joined, writing=writing)
+        with _disconnecting(access.journal.redis), reaching(joined.journal_url):
             yield access._replace(embedded=embedded)
+
+
+@contextmanager
+def open_redis(settings: Settings) -> Iterator[tuple[Settings, Redis]]:
+    """As `open_journal`, for a journal whose key may be wrong or whose restore is unfinished."""
+    with _joined(settings, worker=False) as (joined, _):
+        url = joined.journal_url
+        with _disconnecting(connect(url)) as redis, reaching(url):
+            yield _with_urls(joined), redis
+
+
+def connected(access: Access, url: str) -> AbstractContextManager[Redis]:
+    """A client for a Redis that may well be the journal's."""
+    is_journal = url == access.settings.journal_url
+    return nullcontext(access.journal.redis) if is_journal else _disconnecting(connect(url))
 
 
 def on_embedded(settings: Settings, url: str, key: str) -> Settings:
@@ -122,7 +131,28 @@ def reach_journal(settings: Settings, *, writing: bool) -> Access:
     journal = Journal(connect(url), Keyring(settings.key))
     with reaching(url):
         journal.check_key(writing=writing)
-    filled = replace(
+    return Access(_with_urls(settings), journal)
+
+
+def _with_urls(settings: Settings) -> Settings:
+    url = settings.journal_url
+    return replace(
         settings, broker_url=settings.broker_url or url, findings_url=settings.findings_url or url
     )
-    return Access(filled, journal)
+
+
+@contextmanager
+def _joined(settings: Settings, *, worker: bool) -> Iterator[tuple[Settings, EmbeddedFleet | None]]:
+    if not settings.embedded:
+        yield settings, None
+        return
+    with closing(EmbeddedFleet(key=settings.key, worker=worker)) as embedded:
+        yield on_embedded(settings, embedded.url, embedded.key), embedded
+
+
+@contextmanager
+def _disconnecting(redis: Redis) -> Iterator[Redis]:
+    try:
+        yield redis
+    finally:
+        redis.connection_pool.disconnect()

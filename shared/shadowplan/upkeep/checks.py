@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import redis
 
-from shadowplan.access import Access
+from shadowplan.access import Access, connected
 from shadowplan.errors import RecordError, WrongKeyError
 from shadowplan.journal import keys
 from shadowplan.journal.connection import Redis
@@ -20,7 +20,7 @@ from shadowplan.runs.broker import Broker
 from shadowplan.runs.fleet import live_workers
 from shadowplan.runs.model import QUEUES
 from shadowplan.runs.schedule import SCHEDULER
-from shadowplan.upkeep.holds import connected, read_holds
+from shadowplan.upkeep.holds import read_holds
 
 Level = Literal["ok", "note", "warning", "failed"]
 
@@ -129,7 +129,7 @@ def check_fleet(access: Access, *, embedded: bool) -> Iterator[Check]:
     settings, client = access.settings, access.journal.redis
     workers = live_workers(client)
     served = {queue for one in workers if not one.draining for queue in one.queues}
-    Broker.of(access)
+    Broker.of(access)  # It raises if a separate broker does not answer.
     if embedded:
         yield Check("workers", "ok", f"Each command runs its own. Alive now: {len(workers)}.")
     elif idle := [queue for queue in QUEUES if queue not in served]:

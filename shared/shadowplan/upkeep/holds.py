@@ -6,15 +6,13 @@ That protects its findings up to the limits of retention, and no further.
 """
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 import redis
 
-from shadowplan.access import Access
+from shadowplan.access import Access, connected
 from shadowplan.errors import InputError
-from shadowplan.journal.connection import Redis, connect, explain, shown_url
+from shadowplan.journal.connection import explain, shown_url
 from shadowplan.journal.feeds import Feeds
 from shadowplan.replay.findings import Findings
 
@@ -53,16 +51,3 @@ def read_holds(access: Access) -> Holds:
             read_through[partition] = min(done, read_through.get(partition, done))
     unseen = sorted(positions.keys() - seen)
     return Holds(read_through, pinned, unseen, failed and bool(unseen))
-
-
-@contextmanager
-def connected(access: Access, url: str) -> Iterator[Redis]:
-    """A client for a Redis that may well be the journal's."""
-    if url == access.settings.journal_url:
-        yield access.journal.redis
-        return
-    client = connect(url)
-    try:
-        yield client
-    finally:
-        client.connection_pool.disconnect()

@@ -9,11 +9,10 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import redis
 
-from shadowplan.access import Access
+from shadowplan.access import Access, connected
 from shadowplan.journal import keys
-from shadowplan.journal.connection import Redis, connect
+from shadowplan.journal.connection import Redis
 from shadowplan.upkeep.checks import Check
-from shadowplan.upkeep.holds import connected
 
 _ANY = keys.ALL_PARTITIONS[0]
 _Probe = tuple[str, ...]
@@ -46,12 +45,12 @@ def may(client: Redis, probe: _Probe) -> bool:
 
 
 def check_production_user(access: Access) -> Iterator[Check]:
-    client, url = access.journal.redis, access.settings.journal_url
+    client = access.journal.redis
     if denied := [what for what, probe in _PRODUCTION_ONLY.items() if not may(client, probe)]:
         text = f"This is the main key, and its Redis user may not {', '.join(denied)}."
         mend = "Give production its own user, and give staging only `shadowplan keygen --shadow`."
         yield Check("acl", "failed", text, mend)
-    elif _is_open_to_anyone(url):
+    elif _is_open_to_anyone(access):
         text = "Redis takes commands with no password, so whoever reaches it can change state."
         yield Check("acl", "warning", text, f"Turn its default user off. {_SEE_ACL}")
     elif allowed := _allowed_to(client, "shadow"):
@@ -78,19 +77,17 @@ def check_shadow_user(access: Access) -> Iterator[Check]:
             yield Check("acl", "failed", "This user may not write findings.", mend)
 
 
-def _is_open_to_anyone(url: str) -> bool:
-    parts = urlsplit(url)
+def _is_open_to_anyone(access: Access) -> bool:
+    parts = urlsplit(access.settings.journal_url)
     if parts.scheme == "unix":
         return False  # The socket's own permissions decide.
     query = [pair for pair in parse_qsl(parts.query) if pair[0] not in ("username", "password")]
     bare = parts._replace(netloc=parts.netloc.rpartition("@")[2], query=urlencode(query))
-    stranger = connect(bare.geturl())
     try:
-        return may(stranger, _PRODUCTION_ONLY["write state"])
+        with connected(access, bare.geturl()) as stranger:
+            return may(stranger, _PRODUCTION_ONLY["write state"])
     except redis.RedisError:
         return False
-    finally:
-        stranger.connection_pool.disconnect()
 
 
 def _allowed_to(client: Redis, user: str) -> list[str]:

@@ -6,7 +6,7 @@ finds nothing under another key, and only then are the other keys struck off the
 
 from collections.abc import Callable, Iterable
 
-from shadowplan.access import Access
+from shadowplan.access import Access, connected
 from shadowplan.errors import InputError, RecordError, WrongKeyError
 from shadowplan.journal import keys
 from shadowplan.journal.connection import Redis, reaching
@@ -14,7 +14,6 @@ from shadowplan.journal.keyring import NeedsMainKeyError
 from shadowplan.journal.store import pages
 from shadowplan.replay.findings import Findings
 from shadowplan.runs.fleet import live_workers
-from shadowplan.upkeep.holds import connected
 from shadowplan.upkeep.streams import Stream, read_streams, upkeep_script
 
 _REWRITE = upkeep_script("instance", "rewrite")

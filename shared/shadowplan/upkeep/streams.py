@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from shadowplan.journal.connection import Redis, Script
-from shadowplan.journal.events import AnyEvent, InstanceState
+from shadowplan.journal.events import InstanceState
 from shadowplan.journal.fold import EMPTY, fold
 from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.keys import instance_id, partition_of
@@ -40,8 +40,7 @@ class Stream(NamedTuple):
         state = EMPTY
         for entry in from_last_snapshot(self.entries()):
             if entry.kind != "look":
-                event: AnyEvent = entry.open(keyring)
-                state = fold(state, event, entry.number)
+                state = fold(state, entry.open(keyring), entry.number)
         return state
 
     def arguments(self) -> dict[str, Any]:

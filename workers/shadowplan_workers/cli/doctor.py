@@ -7,7 +7,7 @@ from urllib.request import getproxies, proxy_bypass
 
 import click
 
-from shadowplan.access import Access, open_journal
+from shadowplan.access import Access, connected, open_journal, open_redis
 from shadowplan.errors import InfrastructureError, InputError, ShadowplanError
 from shadowplan.journal.connection import Redis, reaching, shown_url
 from shadowplan.journal.keyring import Keyring
@@ -18,8 +18,6 @@ from shadowplan.runs.schedule import SCHEDULER
 from shadowplan.settings import Settings, load_settings
 from shadowplan.upkeep import checks, installation, permissions
 from shadowplan.upkeep.checks import Check, Level
-from shadowplan.upkeep.holds import connected
-from shadowplan.upkeep.unchecked import open_redis
 from shadowplan_workers.alerting.outbox import Outbox
 from shadowplan_workers.cli.terminal import print_json, say
 from shadowplan_workers.local import folder, server

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from shadowplan.access import open_journal
+from shadowplan.access import open_journal, open_redis
 from shadowplan.errors import InputError
 from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.store import Journal
@@ -17,7 +17,6 @@ from shadowplan.upkeep.reindex import reindex
 from shadowplan.upkeep.rekey import Rekeying
 from shadowplan.upkeep.restore import restore
 from shadowplan.upkeep.retention import Retention
-from shadowplan.upkeep.unchecked import open_redis
 from shadowplan_workers.cli.terminal import say
 
 _SHOWN = 20
