@@ -119,6 +119,7 @@ def test_settings_made_from_a_secret_are_followed_through_locals_and_modules(tmp
         locals {
           second = upper(local.first)
           first  = "a${var.secret}"
+          stored = data.t.n.hidden
         }
         output "made" { value = local.second }
         provider "p" {
@@ -127,12 +128,17 @@ def test_settings_made_from_a_secret_are_followed_through_locals_and_modules(tmp
           derived  = local.second
           returned = module.m["a"].made
           brief    = ephemeral.t.n.value
+          cut      = jsondecode(local.stored).user
+          keyed    = t.n[local.keys["a"]].hidden
+          splat    = one(t.n.*.hidden)
+          shown    = "${t.n.name} ${u.n.hidden}"
           inner { wrapped = sensitive("x") }
         }
         provider "other" { region = var.secret }
     """
-    found = declarations(tmp_path, {"a.tf": source}).secret_settings({"other"})
-    assert found == {"direct", "derived", "returned", "brief", "wrapped"}
+    declared = declarations(tmp_path, {"a.tf": source})
+    found = declared.secret_settings({"other"}, frozenset({"t.hidden"}))
+    assert found == {"direct", "derived", "returned", "brief", "cut", "keyed", "splat", "wrapped"}
 
 
 @pytest.mark.parametrize(

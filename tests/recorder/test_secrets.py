@@ -7,7 +7,7 @@ import pytest
 from shadowplan.journal import keys
 from shadowplan.journal.keyring import is_secret
 from shadowplan.providers.mirror import PLATFORM
-from tests.support.estate import STACK, TOFU_THEN_TERRAFORM
+from tests.support.estate import STACK, TOFU_THEN_TERRAFORM, restapi
 
 SOURCE = """
     terraform {
@@ -41,6 +41,13 @@ SOURCE = """
 """
 
 
+def opened_blobs(journal):
+    return b"".join(
+        msgspec.msgpack.encode(journal.keyring.open(sealed, digest.decode(), object))
+        for digest, sealed in journal.redis.hgetall(keys.BLOBS).items()
+    )
+
+
 @pytest.mark.parametrize("program", TOFU_THEN_TERRAFORM)
 def test_credentials_and_ephemeral_values_never_reach_the_journal(estates, api, program):
     estate = estates(program)
@@ -51,10 +58,7 @@ def test_credentials_and_ephemeral_values_never_reach_the_journal(estates, api, 
     assert (estate.folder / "2020").exists()  # A function is a call that we do not know.
     made = estate.objects()["random_password.made"]["result"]
     with estate.journal() as journal:
-        blobs = b"".join(
-            msgspec.msgpack.encode(journal.keyring.open(sealed, digest.decode(), object))
-            for digest, sealed in journal.redis.hgetall(keys.BLOBS).items()
-        )
+        blobs = opened_blobs(journal)
         marked = [is_secret(entry.sealed) for entry in journal.history(STACK, "local_file.marked")]
     events = msgspec.msgpack.encode(estate.events())
     assert api.url.encode() in blobs and made.encode() not in blobs
@@ -63,6 +67,26 @@ def test_credentials_and_ephemeral_values_never_reach_the_journal(estates, api, 
     assert b"id_attribute\xd9'digest:" in blobs
     assert marked == [True] * 3
     assert not estate.replayed().skipped
+
+
+def test_a_setting_that_is_cut_from_a_sensitive_attribute_is_digested(estate, api):
+    estate.write({"user": "planted-by-the-schema"}, "login.json")
+    settings = """provider "restapi" {
+        username      = jsondecode(data.local_sensitive_file.login.content).user
+        xssi_prefix   = lower(null_resource.marked[0].triggers.a)
+        create_method = data.local_sensitive_file.login.filename == "" ? "PUT" : "POST"
+    """
+    sources = """
+        data "local_sensitive_file" "login" { filename = "login.json" }
+        resource "null_resource" "marked" {
+          count    = 1
+          triggers = { a = sensitive("PLANTED-BY-A-MARK") }
+        }
+    """
+    estate.init(restapi(api).replace('provider "restapi" {', settings) + sources).apply()
+    with estate.journal() as journal:
+        blobs = opened_blobs(journal)
+    assert b"POST" in blobs and b"planted" not in blobs
 
 
 def vault_mirror(folder, host):

@@ -3,15 +3,16 @@
 That is each resource's ignore_changes, without which a candidate would report changes that the
 tool ignores, and the provider settings that come from a sensitive value.
 
-Weak spot: secrets are followed by name alone, across all modules, so a variable that is sensitive
-in one module hides the settings that use its namesake in another.
+Weak spots: secrets are followed by name alone, across all modules, so a variable that is sensitive
+in one module hides the settings that use its namesake in another. And one is lost from sight when
+the resource or module that holds it is passed on whole.
 """
 
 import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from typing import Any, NamedTuple
 from shadowplan.errors import InputError
 from shadowplan.lifecycle.ignore_changes import check_pattern
 from shadowplan.lifecycle.jobs import Lifecycle
+from shadowplan.providers.mirror import provider_name
 from shadowplan.stack.addresses import Address, ProviderRef
 from shadowplan.values.paths import format_path
 from shadowplan.values.types import DYNAMIC, Step, Type
@@ -29,6 +31,10 @@ _MODULE_CALL = re.compile(r'module\.([\w-]+)(?:\[(?:\d+|"(?:[^"\\]|\\.)*")\])?')
 _FILE = re.compile(r"(?P<stem>[^.].*)\.(?P<tool>tf|tofu)(?P<json>\.json)?")
 _LABELS = {"resource": 2, "provider": 1, "variable": 1, "output": 1, "module": 1, "locals": 0}
 _REFERENCE = re.compile(r"\b(var|local) ?\. ?([\w-]+)")
+# TYPE.NAME, any index or splat, then .ATTRIBUTE. It only looks ahead, so matches may overlap.
+_ATTRIBUTE = re.compile(
+    r"(?<![\w-])(?=([\w-]+) ?\. ?[\w-]+ ?(?:\[[^]]*\][] ]*|\. ?[*\d]+ ?)?\. ?([\w-]+))"
+)
 _MEMBER = re.compile(r"\. ?([\w-]+)")
 _SECRET_SOURCE = re.compile(r"\bephemeral ?\.|\bsensitive ?\(")
 _PLAIN_STRING = re.compile(r'"[^"{]*"')
@@ -51,8 +57,9 @@ class Declarations:
         self._modules = {key: parsed[one] for key, one in folders.items()}
         self._resources: dict[tuple[str, ...], list[Body]] = {}
         self._declared: dict[tuple[str, ...], Declared] = {}
-        for key, one in folders.items():
-            for block in (block for block in parsed[one] if block.kind == "resource"):
+        self._secret_names = cache(self._follow_secrets)
+        for key, blocks in self._modules.items():
+            for block in (block for block in blocks if block.kind == "resource"):
                 self._resources.setdefault((key, *block.labels), []).append(block)
 
     def resource(self, address: Address, type_: Type) -> Declared:
@@ -63,7 +70,7 @@ class Declarations:
 
     def provider_literals(self, provider: ProviderRef) -> dict[str, str]:
         """The settings of a provider block that are plain strings."""
-        name = provider.source.rpartition("/")[2]
+        name = provider_name(provider.source)
         return {
             setting: block.text(setting)
             for block in self._modules.get(module_key(provider.module), ())
@@ -73,19 +80,21 @@ class Declarations:
             if setting not in ("alias", "version") and _PLAIN_STRING.fullmatch("".join(tokens))
         }
 
-    def secret_settings(self, other_providers: set[str]) -> set[str]:
-        """Names of attributes, at any depth, in every provider block but those named."""
+    def secret_settings(self, other_providers: set[str], sensitive: frozenset[str]) -> set[str]:
+        """Names of attributes, at any depth, in every provider block but those named.
+
+        `sensitive` has the TYPE.ATTRIBUTE of resources and data sources that may hold a secret.
+        """
         return {
             name
             for block in self._blocks
             if block.kind == "provider" and other_providers.isdisjoint(block.labels)
             for name, tokens in _attributes(block)
-            if _is_secret(tokens, self._secret_names)
+            if _is_secret(tokens, self._secret_names(sensitive))
         }
 
-    @cached_property
-    def _secret_names(self) -> set[str]:
-        names, derived = set(), []
+    def _follow_secrets(self, sensitive: frozenset[str]) -> set[str]:
+        names, derived = set(sensitive), []
         for block in self._blocks:
             own = f"{'var' if block.kind == 'variable' else 'output'}.{''.join(block.labels)}"
             if block.kind in ("variable", "output"):
@@ -109,7 +118,7 @@ def module_key(module: str) -> str:
 
 def _is_secret(tokens: list[str], names: set[str]) -> bool:
     text = " ".join(tokens)
-    used = {".".join(reference) for reference in _REFERENCE.findall(text)}
+    used = {".".join(pair) for pair in _REFERENCE.findall(text) + _ATTRIBUTE.findall(text)}
     if "module" in text:
         used |= {f"output.{member}" for member in _MEMBER.findall(text)}
     return bool(used & names or _SECRET_SOURCE.search(text))

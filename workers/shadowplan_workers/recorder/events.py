@@ -19,11 +19,12 @@ from shadowplan.lifecycle import sensitivity
 from shadowplan.lifecycle.jobs import Lifecycle, Subject
 from shadowplan.lifecycle.objects import read_object
 from shadowplan.providers.cache import file_digest
+from shadowplan.providers.mirror import provider_name
 from shadowplan.values.sources import short_source
 from shadowplan.values.types import Path, TypeMismatch
 from shadowplan.values.value import Typed, Value, children
 from shadowplan_workers.recorder.calls import Calls
-from shadowplan_workers.recorder.decisions import refreshed_object
+from shadowplan_workers.recorder.decisions import marks_of, refreshed_object
 from shadowplan_workers.recorder.declarations import Declarations
 from shadowplan_workers.recorder.installed import Installed
 from shadowplan_workers.recorder.jobs import Step
@@ -89,8 +90,8 @@ class Events:
         if (source, settings) not in self._setups:
             schema = self._calls.schemas[source].provider
             value = schema.codec.decode(settings)
-            others = {one.rpartition("/")[2] for one in self._providers if one != source}
-            names = self._declarations.secret_settings(others - {source.rpartition("/")[2]})
+            others = set(map(provider_name, self._providers)) - {provider_name(source)}
+            names = self._declarations.secret_settings(others, self._sensitive_attributes)
             marked = {*schema.block.find(value, lambda name, _: name in names)}
             marked |= {(name,) for name in names & schema.block.blocks.keys()}
             config = Typed(schema.block.type, value, frozenset(marked | self._quoting(value, ())))
@@ -100,6 +101,21 @@ class Events:
                 texts_at(value, credential_paths(schema.block, config)),
             )
         return self._setups[source, settings]
+
+    @cached_property
+    def _sensitive_attributes(self) -> frozenset[str]:
+        """Each TYPE.ATTRIBUTE in which the schema, the plan or the state marks anything."""
+        found: set[str] = set()
+        for kind in self._calls.kinds.values():
+            block = kind.schema.block
+            names = [name for name, one in block.attributes.items() if one.sensitive]
+            names += [name for name, one in block.nested.items() if one.block.has_sensitive]
+            found.update(f"{kind.name}.{name}" for name in names)
+        for trail in self._trails:
+            planned = trail.entry.sensitive if trail.entry else ()
+            paths = (*planned, *marks_of(trail.before), *marks_of(trail.after))
+            found.update(f"{trail.kind.name}.{path[0]}" for path in paths if path)
+        return frozenset(found)
 
     def _quoting(self, value: Value, path: Path) -> set[Path]:
         """Settings that hold a sensitive value of some resource or data source."""
