@@ -7,9 +7,9 @@ from shadowplan.lifecycle.jobs import Action, Change, Lifecycle, Marked, StoredO
 from shadowplan.lifecycle.objects import Live, from_state_path, store, typed
 from shadowplan.lifecycle.replace_paths import filter_replace_paths
 from shadowplan.values.codec import NULL
-from shadowplan.values.paths import path_order
+from shadowplan.values.paths import lookup, path_order
 from shadowplan.values.types import Path, TypeMismatch
-from shadowplan.values.value import Value, is_known
+from shadowplan.values.value import Value, children, is_known
 from shadowplan_workers.recorder.calls import Kind, Seen
 from shadowplan_workers.recorder.trails import Trail
 
@@ -113,7 +113,8 @@ def lifecycle_of(trail: Trail, original: bytes, plan: Seen) -> Lifecycle:
     lifecycle = trail.declared.lifecycle
     if original != plan.raw("config"):
         written, edited = trail.kind.value(original) or {}, plan.value("config") or {}
-        more = {name for name in written if written[name] != edited.get(name)}
+        prior = plan.value("prior_state") or {}
+        more = {name for name in prior if written.get(name) != edited.get(name) == prior[name]}
         extra = sorted(more - trail.ignored_names())
         lifecycle = replace(lifecycle, ignore_changes=(*lifecycle.ignore_changes, *extra))
     replaces = trail.exists and (trail.replan or trail.to_be_created)
@@ -124,6 +125,17 @@ def lifecycle_of(trail: Trail, original: bytes, plan: Seen) -> Lifecycle:
         else stored and stored.create_before_destroy
     )
     return replace(lifecycle, create_before_destroy=bool(first))
+
+
+def is_put_back(*, written: Value, edited: Value, prior: Value) -> bool:
+    """Whether two configs differ only by parts of the prior state, as under ignore_changes."""
+    if edited in (written, prior):
+        return True
+    paths = {(step,) for side in (written, edited) for step, _ in children(side)}
+    return bool(paths) and all(
+        is_put_back(written=lookup(written, at), edited=lookup(edited, at), prior=lookup(prior, at))
+        for at in paths
+    )
 
 
 def refreshed_object(trail: Trail) -> StoredObject | None:

@@ -33,6 +33,10 @@ from shadowplan_workers.recorder.trails import Trail
 
 TWINS = "Its calls cannot be told apart from those of a twin, so they were not recorded."
 CUT_SHORT = "The run ended before the tool had made all of this job's calls."
+EVALUATED_TWICE = (
+    "The tool planned it with one config and applied it with another, as it does with uuid() or "
+    "timestamp()."
+)
 
 # The tool's own key for an object that it deposed and deleted in one run is never seen.
 _DEPOSED = "00000000"
@@ -57,9 +61,8 @@ class Jobs:
         self._subject = subject
         self._evidence = evidence
         self._change: Change | None = None
-        self.refreshed = self._answer() if subject.mode == "data" else None
-        if subject.mode != "data":
-            self.refreshed = decisions.refreshed_object(trail)
+        is_data = subject.mode == "data"
+        self.refreshed = self._answer() if is_data else decisions.refreshed_object(trail)
 
     def steps(self) -> list[Step]:
         trail = self._trail
@@ -152,9 +155,11 @@ class Jobs:
         return step
 
     def _write(self) -> Step | None:
-        trail, write, plan = self._trail, self._trail.write, self._trail.final_plan
+        trail, write = self._trail, self._trail.write
+        # A create's final plan is found by its config, so not if that came out differently.
+        plan = trail.final_plan or write
         if not plan:
-            return Step(None, [write], failure=CUT_SHORT) if write else None
+            return None
         if (
             not write
             and not plan.failed
@@ -175,7 +180,14 @@ class Jobs:
         )
         written = write.value("new_state") is not None if write else not plan.failed
         result = Result(object=trail.after if written else stored)
-        step = self._step(job, [upgrade, self._kind.validation(original), plan, write], result)
+        calls = [upgrade, self._kind.validation(original), trail.final_plan, write]
+        step = self._step(job, calls, result)
+        if plan is write or not decisions.is_put_back(
+            written=self._kind.value(original),
+            edited=plan.value("config"),
+            prior=plan.value("prior_state"),
+        ):
+            step.result, step.failure = None, step.failure or EVALUATED_TWICE
         step.faithful = bool(write) or not trail.ignored_names()
         step.objects = {CURRENT: trail.after} if written else {}
         if written and creates and trail.delete and job.change.action == "create-delete":
