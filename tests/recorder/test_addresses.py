@@ -92,6 +92,33 @@ def test_moves_imports_taints_requests_and_triggers_are_told(estates, program, s
     assert not estate.replayed().skipped
 
 
+def test_keys_that_the_tool_escapes_are_followed_through_a_move_and_a_request(estate):
+    keys = {"a${b}": '"a$${b}"', "\U000e0001\\U": r'"\U000E0001\\U"'}
+    pets = f'resource "random_pet" "a" {{ for_each = toset([{", ".join(keys.values())}]) }}\n'
+    estate.init(pets).tool.apply()
+    moved = "moved {\n from = random_pet.a\n to = random_pet.b\n}"
+    estate.write(pets.replace('"a" {', '"b" {') + moved, "main.tf")
+    names = [f"random_pet.b[{json.dumps(key, ensure_ascii=False)}]" for key in keys]
+    estate.record("plan")
+    assert estate.last_run() == {name: ["diff:no-op"] for name in names}
+    estate.apply()
+    estate.apply(*(f"-replace=random_pet.b[{key}]" for key in keys.values()))
+    replaced = ["diff:delete-create:replace_by_request", "delete", "create"]
+    assert estate.last_run() == dict.fromkeys(names, replaced)
+
+
+@pytest.mark.parametrize("program", TOFU_THEN_TERRAFORM)
+def test_an_apply_whose_config_differs_each_time_is_skipped_and_no_alarm(estates, api, program):
+    """The tool evaluates uuid() and timestamp() once for its final plan, and again to apply."""
+    estate = estates(program).init(restapi(api) + restapi_object("b", size="uuid()"))
+    for action in ("create", "update"):
+        estate.apply()
+        assert estate.last_run()["restapi_object.b"] == [f"diff:{action}", "skipped"]
+        assert "uuid()" in estate.events()["restapi_object.b"][-1].failure
+        assert not estate.states()["restapi_object.b"].applied.lifecycle.ignore_changes
+        assert estate.objects() == tool_objects(estate.tool.state())
+
+
 def test_twins_are_told_apart_where_they_can_be_and_reported_where_not(estate):
     twins = """
         variable "second" { default = 1 }

@@ -1,5 +1,7 @@
 """What the tool itself says about a run: its state before and after, and its plan."""
 
+import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,9 +12,11 @@ from shadowplan.stack.tfstate import StateFile, read_state
 from shadowplan.values import exact_json
 from shadowplan.values.types import Path
 from shadowplan.values.value import UNKNOWN, Unknown, Value, ValueSet, bare, children, text
+from shadowplan_workers.recorder import hcl
 from shadowplan_workers.recorder.declarations import Declarations, module_key
 from shadowplan_workers.recorder.matching import likeness
 
+_KEYED = re.compile(r'(.*)\[("(?:[^"\\]|\\.)*")\]')
 _ACTIONS: dict[tuple[str, ...], Action] = {
     ("no-op",): "no-op",
     ("create",): "create",
@@ -56,6 +60,14 @@ class Evidence:
 
 def state_of(content: bytes, name: str) -> StateFile:
     return read_state(content, name) if content.strip() else StateFile("", 0, [])
+
+
+def respelled(address: str) -> str:
+    """The tool writes an instance's key as HCL does, and we as JSON does."""
+    found = _KEYED.fullmatch(address)
+    if not found:
+        return address
+    return f"{found[1]}[{json.dumps(text(hcl.unquoted(found[2])), ensure_ascii=False)}]"
 
 
 def read_plan(content: bytes) -> list[Entry]:
@@ -107,7 +119,7 @@ def _entry(raw: dict[str, Any]) -> Entry:
         provider=ProviderRef(raw["provider_name"]),
         action=_ACTIONS.get(tuple(change["actions"])),
         reason=raw.get("action_reason", ""),
-        previous=raw.get("previous_address", ""),
+        previous=respelled(raw.get("previous_address", "")),
         deposed=raw.get("deposed", ""),
         before=change.get("before"),
         after=_with_unknowns(change.get("after"), change.get("after_unknown")),

@@ -16,6 +16,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL | re.MULTILINE,
 )
 _IN_STRING = re.compile(r'\\.|\$\$\{|%%\{|[$%]\{|"', re.DOTALL)
+_LONG_ESCAPE = re.compile(r"\\(?:U([0-9A-Fa-f]{8})|.)")  # The one escape that JSON lacks.
 _DEPTH = {"{": 1, "[": 1, "(": 1, "}": -1, "]": -1, ")": -1}
 
 
@@ -46,8 +47,9 @@ def tokens(source: str) -> Iterator[str]:
 def unquoted(token: str) -> str:
     if not token.startswith('"'):
         return token
-    with suppress(ValueError):
-        return str(json.loads(token)).replace("$${", "${").replace("%%{", "%{")
+    with suppress(ValueError, OverflowError):
+        as_json = _LONG_ESCAPE.sub(lambda one: chr(int(one[1], 16)) if one[1] else one[0], token)
+        return str(json.loads(as_json)).replace("$${", "${").replace("%%{", "%{")
     return token[1:-1]
 
 

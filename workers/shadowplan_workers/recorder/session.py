@@ -202,7 +202,7 @@ class _Session:
             plan = tool.plan(self._plan_path) if written else None
         after = None if command.verb == "plan" else tool.state(after=True)
         self._loaded.result()
-        from shadowplan_workers.recorder.evidence import Evidence, read_plan, state_of
+        from shadowplan_workers.recorder.evidence import Evidence, read_plan, respelled, state_of
 
         return Evidence(
             before=state_of(self._before or b"", "The state before the run"),
@@ -212,12 +212,8 @@ class _Session:
             succeeded=succeeded,
             applies=command.verb in ("apply", "destroy") and not command.flag("refresh-only"),
             destroys=command.destroys,
-            replaced=frozenset(map(_unescaped, command.values("replace"))),
+            replaced=frozenset(respelled(one.strip()) for one in command.values("replace")),
         )
-
-
-def _unescaped(address: str) -> str:
-    return address.strip().replace("$${", "${").replace("%%{", "%{")
 
 
 def _meanwhile(work: Callable[[], T]) -> "Future[T]":
