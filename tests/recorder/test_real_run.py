@@ -1,5 +1,6 @@
 """The real run comes first."""
 
+import json
 import os
 import pty
 import re
@@ -216,18 +217,39 @@ def test_a_mistake_in_our_settings_does_not_stop_the_run(estate, env, stack, sai
     assert list(tool_objects(estate.tool.state())) == ["random_pet.a"]
 
 
+def test_a_mistake_in_the_tools_own_setting_is_not_called_our_bug(estate):
+    done = estate.init(PET).apply(env={"TF_REATTACH_PROVIDERS": "[1]"}, code=1, warned=True)
+    assert "TF_REATTACH_PROVIDERS is not a JSON object" in done.stderr
+
+
+def test_on_another_system_the_tool_runs_unrecorded(estate):
+    estate.init(PET)
+    start = (
+        "from shadowplan_workers.recorder import session; "
+        "session.OS = 'darwin'; import shadowplan_workers.__main__"
+    )
+    command = [COMMAND[0], "-c", start, *estate.command("apply", "-auto-approve")[len(COMMAND) :]]
+    process = estate.spawn(command=command)
+    assert process.wait() == 0 and "Recording needs Linux" in process.log.read_text()
+    assert estate.states() == {} and tool_objects(estate.tool.state())
+
+
 def test_other_commands_just_run_and_a_missing_program_is_an_error(estate):
     assert estate.record("version").stdout.startswith("OpenTofu v")
     assert estate.run("record", "--", "sh", "-c", "exit 7", code=7).text == ""
     assert "Cannot run no-such-tool" in estate.run("record", "no-such-tool", "plan", code=1).stderr
 
 
-def test_a_provider_that_the_user_overrides_is_left_alone(estate):
+@pytest.mark.parametrize("syntax", ["hcl", "json"])
+def test_a_provider_that_the_user_overrides_is_left_alone(estate, syntax):
     estate.init(PET + FILE)
     own = estate.plugin_dir / "registry.opentofu.org/hashicorp/random/3.9.0" / PLATFORM
     settings = Path(estate.env["TF_CLI_CONFIG_FILE"])
     overrides = f'{{\n dev_overrides {{\n "hashicorp/random" = "{own}"\n }}\n'
     settings.write_text(settings.read_text().replace("{\n", overrides, 1))
+    if syntax == "json":
+        methods = {"dev_overrides": {"hashicorp/random": str(own)}}
+        settings.write_text(json.dumps({"provider_installation": [methods]}))
     estate.apply("-var=content=x")
     assert list(estate.objects()) == ["local_file.a"]
 

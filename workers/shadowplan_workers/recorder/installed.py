@@ -3,9 +3,12 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+from shadowplan.errors import InputError
 from shadowplan.providers.mirror import PLATFORM, find_binary
 from shadowplan.values.sources import short_source
 from shadowplan_workers.recorder import hcl
@@ -28,7 +31,7 @@ def installed_providers(folder: Path, environment: Mapping[str, str]) -> dict[st
     own = {short_source(source) for source in _overridden(environment)}
     packages = data_dir(folder, environment) / "providers"
     found = {}
-    for lock in _read(folder / ".terraform.lock.hcl").of_kind("provider"):
+    for lock in hcl.parse(_read(folder / ".terraform.lock.hcl")).of_kind("provider"):
         source, version = "".join(lock.labels), lock.text("version")
         binary = find_binary(packages / source / version / PLATFORM, source)
         if binary and short_source(source) not in own:
@@ -37,15 +40,20 @@ def installed_providers(folder: Path, environment: Mapping[str, str]) -> dict[st
 
 
 def reattached(environment: Mapping[str, str]) -> dict[str, object]:
-    return dict(json.loads(environment.get(REATTACH) or "{}"))
+    with suppress(ValueError):
+        if isinstance(found := json.loads(environment.get(REATTACH) or "{}"), dict):
+            return found
+    raise InputError(f"{REATTACH} is not a JSON object. Copy it again, or unset it.")
 
 
 def _overridden(environment: Mapping[str, str]) -> Iterator[str]:
     yield from reattached(environment)
     for path in _cli_settings(environment):
-        for installation in _read(path).of_kind("provider_installation"):
-            for overrides in installation.of_kind("dev_overrides"):
-                yield from overrides.attributes
+        # Word by word, since the file may be HCL or JSON.
+        words = map(hcl.unquoted, hcl.tokens(_read(path)))
+        while "dev_overrides" in words:
+            block = takewhile("}".__ne__, words)
+            yield from (name for name, sign in pairwise(block) if sign in ("=", ":"))
 
 
 def _cli_settings(environment: Mapping[str, str]) -> list[Path]:
@@ -53,10 +61,11 @@ def _cli_settings(environment: Mapping[str, str]) -> list[Path]:
         return [Path(named)]
     home = Path(environment.get("HOME") or os.path.expanduser("~"))
     xdg = Path(environment.get("XDG_CONFIG_HOME") or home / ".config") / "opentofu"
-    extra = [path for folder in (home / ".terraform.d", xdg) for path in folder.glob("*.tfrc")]
+    folders, patterns = (home / ".terraform.d", xdg), ("*.tfrc", "*.tfrc.json")
+    extra = [path for folder in folders for pattern in patterns for path in folder.glob(pattern)]
     return [home / ".tofurc", home / ".terraformrc", xdg / "tofurc", *extra]
 
 
-def _read(path: Path) -> hcl.Body:
+def _read(path: Path) -> str:
     # A pipe can be read only once, and that is for the tool to do.
-    return hcl.parse(path.read_text("utf-8", "replace")) if path.is_file() else hcl.Body()
+    return path.read_text("utf-8", "replace") if path.is_file() else ""

@@ -15,6 +15,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, TypeVar
 
 from shadowplan.errors import InputError, ShadowplanError
+from shadowplan.providers.mirror import OS
 from shadowplan_workers.recorder.command import RECORDED, Command, parse_command
 from shadowplan_workers.recorder.installed import installed_providers
 from shadowplan_workers.recorder.proxy import Proxy
@@ -75,6 +76,8 @@ class _Session:
         self._before: bytes | None = None
 
     def prepare(self, stack: str | None) -> None:
+        if OS != "linux":
+            raise InputError("Recording needs Linux.")
         self._providers = installed_providers(self._command.folder, os.environ)
         if not self._providers:
             raise InputError(
