@@ -63,6 +63,11 @@ def test_a_command_line_is_read_as_the_tool_reads_it(line, environment, expected
     assert found == expected
 
 
+def test_a_folder_that_cannot_be_entered_is_left_for_the_tool_to_refuse(tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    assert parse_command(["tofu", f"-chdir={tmp_path}/loop", "plan"], {}).folder.name == "loop"
+
+
 @pytest.mark.parametrize("state", ['{"version":4}', '{\n  "a": {\n  }\n}', ""])
 def test_a_pulled_state_is_found_among_warnings(tmp_path, monkeypatch, state):
     monkeypatch.chdir(tmp_path)

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from shadowplan.errors import InfrastructureError, InputError, RecordError, WrongKeyError
@@ -114,6 +116,15 @@ def test_a_backup_that_fails_leaves_the_earlier_file(journal, saved):
     with pytest.raises(Exception, match="WRONGTYPE"):
         back_up(journal, saved)
     assert (saved.read_bytes(), list(saved.parent.iterdir())) == (before, [saved])
+
+
+@pytest.mark.parametrize("name", [".", "-", "loop"])
+def test_a_backup_goes_only_to_a_regular_file(journal, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    Path("loop").symlink_to("loop")
+
+    with pytest.raises(InputError, match="not a regular file"):
+        back_up(journal, Path(name))
 
 
 def test_an_object_that_moves_during_a_backup_is_saved_once(journal, empty, tmp_path, monkeypatch):

@@ -50,8 +50,9 @@ class Frame(Stored, frozen=True, kw_only=True):
 
 def write_frames(path: Path, keyring: Keyring, frames: Iterable[Frame]) -> None:
     """The file appears whole or not at all, and only its owner can read it."""
-    target = path.resolve()
-    if target.exists() and not target.is_file():
+    target = Path(os.path.realpath(path))
+    # Whoever writes "-" expects standard output, and would keep an empty backup.
+    if str(path) == "-" or (os.path.lexists(target) and not target.is_file()):
         raise InputError(f"{path} is not a regular file. Give the name of a file to write.")
     file_id = os.urandom(_ID_BYTES)
     partial = target.with_name(f".shadowplan-{file_id.hex()[:8]}.partial")

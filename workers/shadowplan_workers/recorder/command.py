@@ -1,5 +1,6 @@
 """What a terraform or tofu command line asks for."""
 
+import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
@@ -64,7 +65,7 @@ def parse_command(words: Sequence[str], environment: Mapping[str, str]) -> Comma
         name, equals, value = word.lstrip("-").partition("=")
         separate = not equals and _WITH_VALUE.fullmatch(name) and rest
         options.append((name, rest.pop(0) if separate else value))
-    folder = Path.cwd().joinpath(*chdir[-1:]).resolve()
+    folder = Path(os.path.realpath("".join(chdir[-1:])))
     return Command(tuple(words), folder, prefix, verb, tuple(options), tuple(rest))
 
 
