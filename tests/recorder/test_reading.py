@@ -136,7 +136,7 @@ def test_settings_made_from_a_secret_are_followed_through_locals_and_modules(tmp
           cut      = jsondecode(local.stored).user
           keyed    = t.n[local.keys["a"]].hidden
           splat    = one(t.n.*.hidden)
-          shown    = "${t.n.name} ${u.n.hidden}"
+          shown    = "${t.n.name} ${u.n.hidden} ${var.plain.secret}"
           inner { wrapped = sensitive("x") }
         }
         provider "other" { region = var.secret }

@@ -33,7 +33,8 @@ _LABELS = {"resource": 2, "provider": 1, "variable": 1, "output": 1, "module": 1
 _REFERENCE = re.compile(r"\b(var|local) ?\. ?([\w-]+)")
 # TYPE.NAME, any index or splat, then .ATTRIBUTE. It only looks ahead, so matches may overlap.
 _ATTRIBUTE = re.compile(
-    r"(?<![\w-])(?=([\w-]+) ?\. ?[\w-]+ ?(?:\[[^]]*\][] ]*|\. ?[*\d]+ ?)?\. ?([\w-]+))"
+    r"(?<![\w-])(?!var\b|local\b)"
+    r"(?=([\w-]+) ?\. ?[\w-]+ ?(?:\[[^]]*\][] ]*|\. ?[*\d]+ ?)?\. ?([\w-]+))"
 )
 _MEMBER = re.compile(r"\. ?([\w-]+)")
 _SECRET_SOURCE = re.compile(r"\bephemeral ?\.|\bsensitive ?\(")
