@@ -4,6 +4,7 @@ import pytest
 
 from shadowplan import Client
 from shadowplan.errors import InputError
+from shadowplan.journal.connection import connect
 from shadowplan.journal.events import EditEvent, Effect, Intent
 from shadowplan.journal.keyring import Keyring, new_key
 from shadowplan.journal.keys import KEY_IDS, partition_of
@@ -24,6 +25,7 @@ from tests.support.journals import (
     random_strings,
     stored,
 )
+from tests.support.servers import GuardedRedis
 
 PARTITION = partition_of(STACK)
 STATES, HEADS = PARTITION.states(STACK), PARTITION.heads(STACK)
@@ -108,18 +110,24 @@ def test_a_record_that_no_key_opens_is_named_and_its_key_stays_listed(journal):
     assert journal.redis.smembers(KEY_IDS) == {journal.keyring.ids[0].encode()}
 
 
-def test_shadow_keys_seal_the_findings_again(journal):
+@pytest.fixture
+def findings_redis(tmp_path):
+    with GuardedRedis(tmp_path) as server:
+        yield connect(server.url("findings"))
+
+
+def test_shadow_keys_and_stagings_own_user_seal_the_findings_again(findings_redis):
     old, new = (Keyring(new_key()).shadow_keys() for _ in range(2))
     cause = Cause(source="a/b", version="1", type="x", kind="result")
     found = (Finding(cause=cause, message="differs"),)
     verdict = Verdict(outcome="mismatched", stack=STACK, address=ADDRESS, number=1, findings=found)
-    findings = Findings(journal.redis, Keyring(old))
+    findings = Findings(findings_redis, Keyring(old))
     findings.register(Group(name="staging"))
     findings.count("staging", [Counted(verdict)])
 
-    Rekeying(access_to(Journal(journal.redis, Keyring(f"{new},{old}")))).run()
+    Rekeying(access_to(Journal(findings_redis, Keyring(f"{new},{old}")))).run()
 
-    assert Findings(journal.redis, Keyring(new)).examples("staging", cause.id) == [verdict]
+    assert Findings(findings_redis, Keyring(new)).examples("staging", cause.id) == [verdict]
 
 
 def test_after_a_rotation_nothing_needs_the_old_key(fleet, api):
