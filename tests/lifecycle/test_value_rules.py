@@ -1,5 +1,7 @@
 """The rules that compare or combine values, each as a table."""
 
+from decimal import Decimal
+
 import msgpack
 import pytest
 
@@ -11,6 +13,7 @@ from shadowplan.lifecycle.normalize import normalize_blocks
 from shadowplan.lifecycle.objects import marked, read_object, typed
 from shadowplan.lifecycle.proposed import proposed_new
 from shadowplan.lifecycle.replace_paths import filter_replace_paths
+from shadowplan.lifecycle.sensitivity import HIDDEN, hide, scrub
 from shadowplan.lifecycle.validity import plan_problems
 from shadowplan.lifecycle.write_only import without_write_only, write_only_problems
 from shadowplan.values.blocks import decode_object, empty_object
@@ -304,3 +307,12 @@ def test_blocks_with_dynamic_members_must_still_have_their_declared_shape(blocks
     assert decode_object(BLOCK, BLOCK.codec.encode(sound)) == sound
     with pytest.raises(TypeMismatch, match="declared shape"):
         decode_object(BLOCK, BLOCK.codec.encode(value({"loose": blocks})))
+
+
+def test_secrets_that_overlap_in_a_message_are_both_hidden():
+    assert hide("bad abcdefgh!", ["abcde", "defgh"]) == f"bad {HIDDEN}!"
+
+
+def test_a_small_sensitive_number_is_hidden_as_a_provider_writes_it():
+    secret = typed(BLOCK, empty_object(BLOCK) | {"n": Decimal("1.2E-7")}, [("n",)])
+    assert scrub("0.00000012 or 1.2E-7", BLOCK, [secret]) == f"{HIDDEN} or {HIDDEN}"

@@ -14,7 +14,16 @@ from urllib.parse import quote, quote_plus
 from shadowplan.values.paths import MISSING, lookup
 from shadowplan.values.schema import Block
 from shadowplan.values.types import DYNAMIC, Path, Type
-from shadowplan.values.value import Dynamic, Typed, Unknown, Value, ValueSet, bare, children
+from shadowplan.values.value import (
+    Dynamic,
+    Typed,
+    Unknown,
+    Value,
+    ValueSet,
+    bare,
+    children,
+    number_text,
+)
 
 HIDDEN = "(sensitive value)"
 # A shorter value is hidden only as a whole word, or "a" would shred the message.
@@ -66,7 +75,13 @@ def hide(message: str, secrets: Iterable[str]) -> str:
         re.escape(one) if len(one) >= _SHORTEST_SUBSTRING else rf"(?<!\w){re.escape(one)}(?!\w)"
         for one in sorted({HIDDEN, *spellings}, key=lambda one: (-len(one), one))
     )
-    return re.sub("|".join(patterns), HIDDEN, message)
+    parts, end = [], 0
+    # A lookahead also finds the secret that begins inside another.
+    for found in re.finditer(f"(?=({'|'.join(patterns)}))", message):
+        if found.start() >= end:
+            parts += [message[end : found.start()], HIDDEN]
+        end = max(end, found.end(1))
+    return "".join(parts) + message[end:]
 
 
 def _spellings(secret: str) -> Iterator[str]:
@@ -91,6 +106,8 @@ def _leaves(type_: Type, value: Value) -> Iterator[str]:
         type_, value = value.type, bare(value)
     if isinstance(value, str | int | Decimal) and not isinstance(value, bool):
         yield str(value)
+    if isinstance(value, Decimal):
+        yield number_text(value)
     for step, child in children(value):
         if isinstance(step, str) and type_.kind != "object":
             yield step
