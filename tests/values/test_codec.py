@@ -148,3 +148,8 @@ def test_a_mismatch_names_its_path_and_not_the_value():
 
 def test_a_lone_surrogate_becomes_a_replacement_character():
     assert Codec(STRING).from_json(r'"a\ud800"') == from_plain(STRING, "a\ud800") == "a\ufffd"
+
+
+def test_a_json_number_beyond_any_exponent_is_a_mismatch():
+    with pytest.raises(TypeMismatch):
+        Codec(NUMBER).from_json("1e99999999999999999999")

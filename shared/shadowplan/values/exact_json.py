@@ -17,4 +17,7 @@ def dumps(tree: Any, *, indent: int = 0) -> bytes:
 
 def loads(data: bytes | str) -> Any:
     """Raises ValueError."""
-    return _decoder.decode(data if isinstance(data, str) else data.decode())
+    try:
+        return _decoder.decode(data if isinstance(data, str) else data.decode())
+    except ArithmeticError:
+        raise ValueError("a number's exponent is out of range") from None
