@@ -309,6 +309,9 @@ def test_customizers_and_hooks_load_from_the_current_folder(own_module):
     ("entry", "message"),
     [
         ("own_rules", "module:name"),
+        ("own_rules.py:fine", "Name a module, not a file"),
+        ("./own_rules:fine", "Name a module, not a file"),
+        ("random:fine", "random.py"),
         ("no_such_rules:fine", "ModuleNotFoundError"),
         ("broken_rules:fine", "SyntaxError"),
         ("own_rules:fin", 'Did you mean "fine"'),

@@ -14,6 +14,8 @@ def load_entry(entry: str, role: str) -> Any:
     module_name, _, path = (part.strip() for part in entry.partition(":"))
     if not module_name or not path:
         raise InputError(f'The {role} "{entry}" must be written as module:name.')
+    if "/" in module_name or (module_name.endswith(".py") and os.path.isfile(module_name)):
+        raise InputError(f'The {role} "{entry}": Name a module, not a file: rules for rules.py.')
     # Last, so that a stray file in the folder cannot stand in for an installed module.
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
@@ -25,10 +27,12 @@ def load_entry(entry: str, role: str) -> Any:
             f'The {role} "{entry}" cannot be imported: {type(error).__name__}: {error}. '
             "Its module must be installed, on PYTHONPATH or in the current folder."
         ) from None
+    # A module of the standard library may have the same name.
+    where = getattr(found, "__file__", None) or module_name
     for name in path.split("."):
         if not hasattr(found, name):
             raise InputError(
-                f'The {role} "{entry}" cannot be imported: there is no "{name}" in {module_name}.'
+                f'The {role} "{entry}" cannot be imported: there is no "{name}" in {where}.'
                 + suggestion(name, dir(found))
             )
         found = getattr(found, name)

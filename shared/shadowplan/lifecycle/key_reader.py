@@ -4,13 +4,7 @@ from typing import Any, NamedTuple
 
 from shadowplan.errors import InputError, suggestion
 from shadowplan.lifecycle.replace_paths import resolve
-from shadowplan.values.paths import (
-    MISSING,
-    Wildcard,
-    differences,
-    format_path,
-    parse_pattern,
-)
+from shadowplan.values.paths import MISSING, Wildcard, differences, format_path, parse_pattern
 from shadowplan.values.schema import Block
 from shadowplan.values.types import Path
 from shadowplan.values.value import UNKNOWN, Unknown, Value, ValueSet, bare, is_known, plain
@@ -100,10 +94,8 @@ class KeyReader:
             path.append(str(step) if type_.kind == "map" else step)
             child = type_.child(path[-1])
             if child is None:
-                owner, hint = (
-                    self.resource_type or "the type",
-                    suggestion(str(step), type_.attributes),
-                )
+                owner = self.resource_type or "the type"
+                hint = suggestion(str(step), type_.attributes)
                 raise DiffError(method, key, f"invalid key: {owner} has no such attribute.{hint}")
             type_ = child
         if count and type_.kind in ("string", "number", "bool"):

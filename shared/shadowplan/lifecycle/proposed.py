@@ -13,9 +13,7 @@ from shadowplan.values.value import UNKNOWN, Unknown, Value, bare, children
 
 def proposed_new(block: Block, *, prior: Value, config: Value) -> Value:
     """An unknown prior makes every unset computed attribute unknown, as a deferred read needs."""
-    if not isinstance(config, dict):
-        return config
-    if prior is None:
+    if prior is None or not isinstance(config, dict):
         return config
     if isinstance(prior, Unknown):
         prior = dict.fromkeys(empty_object(block), UNKNOWN)

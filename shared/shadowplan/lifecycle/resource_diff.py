@@ -10,11 +10,7 @@ from typing import Any, NamedTuple
 from shadowplan.lifecycle.key_reader import DiffError, KeyReader
 from shadowplan.values.blocks import attribute_at
 from shadowplan.values.from_plain import from_plain
-from shadowplan.values.paths import (
-    MISSING,
-    lookup,
-    replace_at,
-)
+from shadowplan.values.paths import MISSING, lookup, replace_at
 from shadowplan.values.schema import Block
 from shadowplan.values.types import Path, Step, TypeMismatch
 from shadowplan.values.value import UNKNOWN, Value, ValueSet, bare
