@@ -23,6 +23,8 @@ def test_the_environment_overrides_the_file(file):
             "SHADOWPLAN_PLUGIN_DIRS": "/a,b:/c",
             "SHADOWPLAN_JOURNAL_URL": "",
             "SHADOWPLAN_SERVICE_HOST": "made up by a platform",
+            "SHADOWPLAN_CONSOLE_PORT": "made up for a service named shadowplan-console",
+            "SHADOWPLAN_FINDINGS_PORT": "the same",
             "SENTRY_DSN": "http://key@127.0.0.1/1",
         }
     )
@@ -45,6 +47,14 @@ def test_a_file_is_read_as_editors_save_it(file, encoding, newline):
         ("[[rate_limits]]\nconcurency = 1", {}, r'rate_limits\[0\].concurency.*"concurrency"'),
         ("[[rate_limits]]\ntypes = 'a'", {}, "needs concurrency or calls_per_second"),
         ("[retention]\nday = 1", {}, 'mean "days"'),
+        ("[retention]\ncustomizers = ['a:b']", {}, "Move it above the first table"),
+        ("[policies]\ndeny = ['delete']", {}, r"policies: .*\[\[policies\]\]"),
+        ("customizers = 'a:b'", {}, "customizers: .*in square brackets"),
+        ("[[policies]]\ndeny = ['destroy']", {}, r"deny\[0\]: .*Use delete or replace"),
+        ("", {"SHADOWPLAN_LOG_LEVEL": "DEBUG"}, "Use debug or info or"),
+        ("", {"SHADOWPLAN_ALLOW_PROVISIONERS": "yes"}, "Use true or false"),
+        ("", {"SHADOWPLAN_POLICIES": "a"}, "SHADOWPLAN_POLICIES: .*only in shadowplan.toml"),
+        ("", {"SHADOWPLAN_CONFG": "a"}, 'mean "SHADOWPLAN_CONFIG"'),
         ("concurrency = 0", {}, "shadowplan.toml: concurrency"),
         ("concurrency = ", {}, "not valid TOML.*end of document"),
         ("```toml\nconcurrency = 1\n```", {}, "line 1.*Remove the ```"),
@@ -58,6 +68,10 @@ def test_a_mistake_names_its_place_and_the_near_name(file, text, environ, words)
     file.write_text(text)
     with pytest.raises(InputError, match=words):
         load_settings(environ)
+
+
+def test_a_tilde_that_names_no_user_stays_as_it_is():
+    assert load_settings({"SHADOWPLAN_PLUGIN_DIRS": "~plugins"}).install_dir.name == "~plugins"
 
 
 def test_settings_never_print_their_secrets():

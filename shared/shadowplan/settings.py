@@ -25,6 +25,8 @@ PREFIX = "SHADOWPLAN_"
 EMBEDDED_FOLDER = ".shadowplan"
 
 _FILE_VARIABLE = f"{PREFIX}CONFIG"
+# Kubernetes and Docker invent such variables for a service named, say, shadowplan-console.
+_INVENTED = re.compile(r"_(PORT|SERVICE)(_|$)")
 _SENTRY_VARIABLES = {
     "SENTRY_DSN": "sentry_dsn",
     "SENTRY_ENVIRONMENT": "environment",
@@ -114,7 +116,7 @@ class Settings(Section, frozen=True, kw_only=True):
     @property
     def provider_dirs(self) -> list[Path]:
         folders = [*self.plugin_dirs, f"{EMBEDDED_FOLDER}/plugins", ".terraform/providers"]
-        return [Path(folder).expanduser().absolute() for folder in folders]
+        return [Path(os.path.expanduser(folder)).absolute() for folder in folders]
 
 
 def load_settings(environ: Mapping[str, str] | None = None, **overrides: Any) -> Settings:
@@ -157,8 +159,7 @@ def _read_environment(environ: Mapping[str, str]) -> dict[str, Any]:
     for variable, text in environ.items():
         name = names.get(variable)
         if name is None:
-            # Platforms invent variables from service names, so only a near miss is a mistake.
-            if variable.startswith(PREFIX) and (near := _near_variable(variable, names)):
+            if near := _near_variable(variable, names):
                 raise InputError(f"{variable} is not a setting.{near}")
         elif text.strip():
             parts = text.split(os.pathsep if name == "plugin_dirs" else ",")
@@ -168,7 +169,10 @@ def _read_environment(environ: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _near_variable(variable: str, names: Mapping[str, str]) -> str:
-    known = [name.removeprefix(PREFIX) for name in names if name.startswith(PREFIX)]
+    """Others may use the prefix too, so only a near miss is a mistake."""
+    if not variable.startswith(PREFIX) or variable == _FILE_VARIABLE or _INVENTED.search(variable):
+        return ""
+    known = [name.removeprefix(PREFIX) for name in (*names, _FILE_VARIABLE) if PREFIX in name]
     near = suggestion(variable.removeprefix(PREFIX), known, cutoff=0.8)
     return near.replace('"', f'"{PREFIX}', 1)
 
@@ -181,16 +185,41 @@ def _convert(raw: dict[str, Any], file: str) -> Settings:
         path = where.strip(".`")
         if unknown := re.match(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
             name = f"{path}.{unknown[1]}".lstrip(".")
-            near = suggestion(unknown[1], _fields_at(path)) or " Remove it."
-            raise InputError(f"{file}: {name!r} is not a setting.{near}") from None
-        place = f"{file}: {path}" if file else f"{PREFIX}{path.upper()}"
-        raise InputError(f"{place}: {problem}. See docs/settings.md.") from None
+            advice = _name_advice(unknown[1], path)
+            raise InputError(f"{file}: {name!r} is not a setting.{advice}") from None
+        if file:
+            raise InputError(f"{file}: {path}: {problem}. {_value_advice(problem, path)}") from None
+        name = path.partition("[")[0]
+        is_table = "Expected `object`" in problem
+        advice = f"Set it only in {FILE_NAME}." if is_table else _value_advice(problem, path)
+        raise InputError(f"{PREFIX}{name.upper()}: {problem}. {advice}") from None
 
 
-def _fields_at(path: str) -> list[str]:
-    section: Any = Settings
+def _name_advice(name: str, table: str) -> str:
+    if table and name in Settings.__struct_fields__:
+        return " Move it above the first table: all that follows a [heading] belongs to it."
+    fields = getattr(_type_at(table), "__struct_encode_fields__", ())
+    return suggestion(name, fields) or " Remove it."
+
+
+def _value_advice(problem: str, path: str) -> str:
+    wanted = _type_at(path)
+    if wanted is bool:
+        return "Use true or false."
+    if problem.startswith("Invalid enum"):
+        return f"Use {' or '.join(typing.get_args(wanted))}."
+    if problem == "Expected `array`, got `object`":
+        return f"Head each one with two brackets: [[{path}]]."
+    if problem.startswith("Expected `array`"):
+        return "Put it in square brackets."
+    return "See docs/settings.md."
+
+
+def _type_at(path: str) -> Any:
+    """Of a list, the type of its elements."""
+    found: Any = Settings
     for name in re.findall(r"\w+", re.sub(r"\[[^]]*\]", "", path)):
-        section = typing.get_type_hints(section).get(name, Section)
-        while inner := [one for one in typing.get_args(section) if one not in (..., type(None))]:
-            section = inner[-1]
-    return list(getattr(section, "__struct_encode_fields__", ()))
+        found = getattr(found, "__annotations__", {}).get(name)
+        while typing.get_origin(found) not in (None, Literal):
+            found = next(one for one in typing.get_args(found) if one is not type(None))
+    return found
