@@ -1,9 +1,11 @@
 import os
 import pty
+import signal
 import subprocess
 
 from shadowplan_workers.local import folder
 from tests.support.project import COMMAND, Project, actions, attributes
+from tests.support.waiting import until
 
 EXAMPLE = """\
 terraform:
@@ -122,3 +124,22 @@ def test_a_terminal_gets_a_progress_bar_and_colours(running_fleet, stack, api, t
         shown += os.read(ours, 4096)
     assert process.wait() == 0 and b"\x1b[32m" in shown
     os.close(ours), os.close(theirs)
+
+
+def test_two_ups_at_once_start_one_fleet_and_down_needs_no_settings(project):
+    both = [project.spawn("up") for _ in range(2)]
+    until(lambda: all(one.poll() == 0 for one in both), what="both to return")
+    assert sorted("already" in one.log.read_text() for one in both) == [False, True]
+    broken = project.write("not TOML", "shadowplan.toml")
+    assert "is down" in project.run("down", env={"SHADOWPLAN_KEY": "another"}).stdout
+    assert not is_running(project)
+    broken.unlink()
+
+
+def test_down_stops_the_redis_that_a_killed_fleet_left(project):
+    project.run("up")
+    with project.inside():
+        os.kill(int(folder.UP_PID.read_text()), signal.SIGKILL)
+        until(lambda: not folder.is_held("users"))
+    project.run("down")
+    assert not is_running(project)

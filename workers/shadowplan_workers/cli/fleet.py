@@ -1,7 +1,5 @@
 """`worker`, `up`, `down` and `keygen`."""
 
-import os
-import signal
 from contextlib import ExitStack
 
 import click
@@ -12,6 +10,7 @@ from shadowplan.journal.keyring import Keyring, new_key
 from shadowplan.settings import load_settings
 from shadowplan_workers.cli.terminal import say
 from shadowplan_workers.local import folder
+from shadowplan_workers.local.host import bring_down
 from shadowplan_workers.logs import configure_logs
 from shadowplan_workers.signals import stop_on_signal
 
@@ -49,22 +48,16 @@ def up() -> None:
             "`up` is for the embedded default, and SHADOWPLAN_JOURNAL_URL is set. "
             "On a shared journal, run `shadowplan worker`."
         )
-    started = EmbeddedFleet(key=settings.key, worker=True).stay()
-    say("The embedded fleet is up. `shadowplan down` stops it." if started else "It is already up.")
+    if EmbeddedFleet(key=settings.key, worker=True).stay():
+        say("The embedded fleet is up. `shadowplan down` stops it.")
+    else:
+        say("A worker is already up, with the settings it had then. Stop it to load new ones.")
 
 
 @click.command("down")
 def down() -> None:
     """Stop what `up` started, once its calls in flight have answered."""
-    if not folder.is_held("up"):
-        say("Nothing is up in this folder.")
-        return
-    # As the last one out, this command stops Redis.
-    with open_journal(load_settings(journal_url="")):
-        os.kill(int(folder.UP_PID.read_text()), signal.SIGTERM)
-        with folder.locked("up"):
-            folder.UP_PID.unlink()
-    say("The embedded fleet is down.")
+    say("The embedded fleet is down." if bring_down() else "Nothing is up in this folder.")
 
 
 @click.command("keygen")
@@ -74,8 +67,8 @@ def keygen(shadow: bool) -> None:
     if not shadow:
         say(new_key())
         return
-    settings, own = load_settings(), folder.FOLDER / "key"
-    key = settings.key or (own.read_text() if settings.embedded and own.exists() else "")
+    settings = load_settings()
+    key = settings.key or (folder.stored_key() if settings.embedded else "")
     if not key:
         raise InputError("A shadow key is derived from the main key. Set SHADOWPLAN_KEY to that.")
     say(Keyring(key).shadow_keys())

@@ -21,11 +21,12 @@ from shadowplan.replay.once import replay_once
 from shadowplan.replay.records import JournalRecords, Records
 from shadowplan.replay.report import Report, tally
 from shadowplan.replay.scope import Scope
-from shadowplan.settings import EMBEDDED_FOLDER, Settings, load_settings
+from shadowplan.settings import Settings, load_settings
 from shadowplan_workers.alerting.outbox import Outbox
 from shadowplan_workers.cli.options import json_option
 from shadowplan_workers.cli.shadow_options import comparison_options, filter_options, with_options
 from shadowplan_workers.cli.terminal import print_json, say, say_lines
+from shadowplan_workers.local import folder
 from shadowplan_workers.shadow.groups import describe_group
 from shadowplan_workers.shadow.once import publish
 
@@ -155,10 +156,9 @@ def _shortfall(report: Report, group: Group, max_skipped: str | None) -> str:
 
 
 def _file_keyring(settings: Settings) -> Keyring:
-    embedded = Path(EMBEDDED_FOLDER, "key")
-    if not settings.key and not embedded.is_file():
+    if not (key := settings.key or folder.stored_key()):
         raise InputError(
             "SHADOWPLAN_KEY is not set, and an export is encrypted. Set it to the key of the "
             "journal that was exported, or to the one that `export --own-key` printed."
         )
-    return Keyring(settings.key or embedded.read_text())
+    return Keyring(key)

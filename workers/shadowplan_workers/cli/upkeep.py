@@ -11,16 +11,16 @@ from shadowplan.errors import InputError
 from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.store import Journal
 from shadowplan.replay.report import counted
-from shadowplan.settings import EMBEDDED_FOLDER, Settings, load_settings
+from shadowplan.settings import Settings, load_settings
 from shadowplan.upkeep.backup import back_up
 from shadowplan.upkeep.reindex import reindex
 from shadowplan.upkeep.rekey import Rekeying
 from shadowplan.upkeep.restore import restore
 from shadowplan.upkeep.retention import Retention
 from shadowplan_workers.cli.terminal import say
+from shadowplan_workers.local import folder, server
 
 _SHOWN = 20
-_OWN_KEY = Path(EMBEDDED_FOLDER, "key")
 
 _file = click.argument("file", type=click.Path(path_type=Path, readable=False))
 
@@ -63,7 +63,7 @@ def backup_command(file: Path) -> None:
     settings = _existing()
     with open_journal(settings) as access:
         instances = back_up(access.journal, file)
-    key = f"key {access.journal.keyring.ids[0]}" if settings.key else f"the key in {_OWN_KEY}"
+    key = f"key {access.journal.keyring.ids[0]}" if settings.key else f"the key in {folder.KEY}"
     say(f"Wrote {counted(instances, 'instance')} to {file}. Restoring it needs {key}.")
 
 
@@ -75,7 +75,7 @@ def restore_command(file: Path) -> None:
     Runs that were open are cancelled, and creates that were in flight become outcome unknown.
     """
     settings = load_settings()
-    if not settings.key and not (settings.embedded and _OWN_KEY.exists()):
+    if not settings.key and not (settings.embedded and folder.stored_key()):
         raise InputError("Set SHADOWPLAN_KEY to the main key that the backup was made with.")
     with open_redis(settings) as (filled, redis):
         restored = restore(Journal(redis, Keyring(filled.key)), file)
@@ -121,7 +121,7 @@ def rekey_command() -> int:
 def _existing() -> Settings:
     """A backup that was run in the wrong folder must not pass for one of an empty journal."""
     settings = load_settings()
-    if settings.embedded and not Path(EMBEDDED_FOLDER, "redis").is_dir():
+    if settings.embedded and not server.DATA.is_dir():
         raise InputError(
             "Nothing is recorded in this folder. Run this beside .shadowplan, or set "
             "SHADOWPLAN_JOURNAL_URL."

@@ -5,6 +5,8 @@
     locks/turn         held while anyone starts or stops Redis
     locks/server       held by Redis itself
     locks/users        shared by all who need Redis
+    locks/switch       held while `up` starts its fleet, or `down` stops it
+    locks/up, up.pid   held by the process that `up` leaves behind, and its id
     locks/fleet.NAME   held by a fleet's workers; "fleet." is that of `up`
     locks/working.NAME there from a fleet's start until it has stopped with nothing left undone
 
@@ -20,6 +22,7 @@ from pathlib import Path
 from shadowplan.errors import InputError
 
 FOLDER = Path(".shadowplan")
+KEY = FOLDER / "key"
 UP_PID = FOLDER / "up.pid"
 _WORKING = "working."
 
@@ -36,6 +39,10 @@ def prepare() -> None:
     with locked("turn"):
         write_once(FOLDER / ".gitignore", "*\n")
         write_once(FOLDER / "name", f"{Path.cwd().name or 'default'}\n")
+
+
+def stored_key() -> str:
+    return KEY.read_text().strip() if KEY.is_file() else ""
 
 
 def write_once(path: Path, text: str) -> None:

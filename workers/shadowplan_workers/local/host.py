@@ -6,11 +6,12 @@ that will run the client's jobs, and "stay" by becoming the fleet of `up`. Anyth
 
 import json
 import os
+import signal
 import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TextIO
@@ -20,7 +21,6 @@ from shadowplan.providers.environment import hide_private_variables
 from shadowplan_workers.local import folder, server
 from shadowplan_workers.signals import stop_on_signal
 
-_KEY = folder.FOLDER / "key"
 _LOG = folder.FOLDER / "worker.log"
 _MAX_LOG_BYTES = 8 << 20
 _REDIS_GRACE_SECONDS = 10
@@ -61,6 +61,19 @@ def main() -> None:
     os._exit(0)  # All is saved, and Celery's threads would take a second to notice.
 
 
+def bring_down() -> bool:
+    """Stops the fleet of `up`, if there is one. It reads no settings, which may be broken."""
+    was_up = False
+    if folder.UP_PID.exists():
+        with folder.locked("switch"):
+            if was_up := folder.is_held("up"):
+                os.kill(int(folder.UP_PID.read_text()), signal.SIGTERM)
+            with folder.locked("up"):
+                folder.UP_PID.unlink(missing_ok=True)
+    server.stop_abandoned()
+    return was_up
+
+
 def _recover(url: str, key: str) -> None:
     """So that even a command with no worker, such as `status`, sees what a crash left in doubt."""
     from redis import RedisError
@@ -86,14 +99,10 @@ def _recover(url: str, key: str) -> None:
 
 
 def _serve(client: _Client, url: str, key: str) -> None:
-    asked, shared = client.question(), not folder.fleet_is_gone("")
-    if asked.get("stay") and shared:
-        client.answer(started="")
-    elif asked.get("stay"):
-        with folder.locked("up"), _worker(url, key, "") as _:
-            folder.UP_PID.write_text(str(os.getpid()))
-            client.answer(started="yes")
-    elif asked.get("work") and shared:
+    asked = client.question()
+    if asked.get("stay"):
+        _stay(client, url, key)
+    elif asked.get("work") and not folder.fleet_is_gone(""):
         client.answer(fleet="")
         client.question()
     elif asked.get("work"):
@@ -101,6 +110,16 @@ def _serve(client: _Client, url: str, key: str) -> None:
         with _worker(url, key, fleet) as stop:
             client.answer(fleet=fleet)
             threading.Thread(target=_see_out, args=(client, url, fleet, stop), daemon=True).start()
+
+
+def _stay(client: _Client, url: str, key: str) -> None:
+    with ExitStack() as serving:
+        with folder.locked("switch"):
+            if needed := folder.fleet_is_gone(""):
+                folder.hold("up")  # Until this process has ended, which is what `down` waits for.
+                folder.UP_PID.write_text(str(os.getpid()))
+                serving.enter_context(_worker(url, key, ""))
+        client.answer(started="yes" if needed else "")
 
 
 @contextmanager
@@ -146,16 +165,16 @@ def _see_out(client: _Client, url: str, fleet: str, stop: threading.Event) -> No
 
 def _own_key() -> str:
     with folder.locked("turn"):
-        if not _KEY.exists():
+        if not folder.KEY.exists():
             if any(server.DATA.glob("appendonlydir/*")):
                 raise InputError(
-                    f"{_KEY} is missing, and the state beside it cannot be read without it. Put "
-                    "it back, or set SHADOWPLAN_KEY to the key that was used."
+                    f"{folder.KEY} is missing, and the state beside it cannot be read without it. "
+                    "Put it back, or set SHADOWPLAN_KEY to the key that was used."
                 )
             from shadowplan.journal.keyring import new_key
 
-            folder.write_once(_KEY, f"{new_key()}\n")
-    return _KEY.read_text().strip()
+            folder.write_once(folder.KEY, f"{new_key()}\n")
+    return folder.stored_key()
 
 
 def _redirect_output() -> None:

@@ -48,8 +48,14 @@ def running_redis() -> Iterator[str]:
         # The folder may have been deleted, and then there is nothing left to look after.
         with suppress(FileNotFoundError), folder.locked("turn"):
             os.close(user)
-            if not folder.is_held("users"):
-                _stop()
+            _stop_if_unused()
+
+
+def stop_abandoned() -> None:
+    """A killed command leaves Redis running."""
+    if folder.is_held("server"):
+        with folder.locked("turn"):
+            _stop_if_unused()
 
 
 def _ensure_running() -> None:
@@ -113,7 +119,9 @@ def _await_ready() -> None:
         time.sleep(0.05 if answer else 0.003)
 
 
-def _stop() -> None:
+def _stop_if_unused() -> None:
+    if folder.is_held("users"):
+        return
     # One that is still loading has no socket yet. One that refuses to stop is left running.
     while folder.is_held("server") and not _say(b"SHUTDOWN"):
         time.sleep(0.002)
