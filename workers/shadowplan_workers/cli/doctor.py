@@ -19,6 +19,7 @@ from shadowplan.settings import Settings, load_settings
 from shadowplan.upkeep import checks, installation, permissions
 from shadowplan.upkeep.checks import Check, Level
 from shadowplan_workers.alerting.outbox import Outbox
+from shadowplan_workers.cli.options import json_option
 from shadowplan_workers.cli.terminal import print_json, say
 from shadowplan_workers.local import folder, server
 
@@ -26,7 +27,7 @@ _STYLES = {"ok": "create", "note": "plain", "warning": "warning", "failed": "err
 
 
 @click.command("doctor")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+@json_option
 @click.option(
     "--health",
     type=click.Choice(["worker", "scheduler", "shadow"]),

@@ -8,7 +8,7 @@ import click
 from shadowplan.client.requests import addresses, resolve_request
 from shadowplan.client.session import Session
 from shadowplan.journal.keys import split_instance_id
-from shadowplan.runs.model import Request
+from shadowplan.runs.model import Kind, Request
 from shadowplan.settings import load_settings
 from shadowplan_workers.cli import options
 from shadowplan_workers.cli.following import Follower, exit_code
@@ -43,8 +43,7 @@ def import_(
 @options.stack_option
 def taint(address: str, stack: str | None) -> int:
     """Mark ADDRESS so that the next plan replaces it."""
-    targets, done = addresses(address), f"{address} is tainted."
-    return run_edit(stack, lambda name: Request(kind="taint", stack=name, targets=targets), done)
+    return _mark("taint", address, stack, "is tainted")
 
 
 @click.command("untaint")
@@ -52,8 +51,14 @@ def taint(address: str, stack: str | None) -> int:
 @options.stack_option
 def untaint(address: str, stack: str | None) -> int:
     """Clear the taint of ADDRESS."""
-    targets, done = addresses(address), f"{address} is not tainted."
-    return run_edit(stack, lambda name: Request(kind="untaint", stack=name, targets=targets), done)
+    return _mark("untaint", address, stack, "is not tainted")
+
+
+def _mark(kind: Kind, written: str, stack: str | None, done: str) -> int:
+    stack, address = split_address(written, stack)
+    return run_edit(
+        stack, lambda name: Request(kind=kind, stack=name, targets=(address,)), f"{address} {done}."
+    )
 
 
 @click.command("resolve")

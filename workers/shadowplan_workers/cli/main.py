@@ -3,6 +3,7 @@
 import gc
 import io
 import os
+import re
 import sys
 from importlib import import_module
 
@@ -99,12 +100,22 @@ def _run() -> int:
         return code or 0
     except click.ClickException as error:
         error.show()
+        if isinstance(error, click.NoSuchOption):
+            _advise_dashes(error.option_name)
     except click.Abort:
         click.echo("Interrupted.", err=True)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (ShadowplanError, OSError) as error:
+    except (ShadowplanError, OSError, UnicodeEncodeError) as error:
         from shadowplan_workers.cli.terminal import show_error
 
         show_error(error)
     return 1
+
+
+def _advise_dashes(unknown: str) -> None:
+    """Terraform's `-auto-approve` reaches click as the unknown option `-a`."""
+    for word in sys.argv[1:]:
+        if word.startswith(unknown) and (found := re.match(r"-[a-z][a-z-]+", word)):
+            click.echo(f"Long options take two dashes: -{found[0]}.", err=True)
+            return

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -22,6 +23,16 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 target_option = click.option(
     "--target", "targets", metavar="ADDRESS", multiple=True, help="Only this, and what it needs."
 )
+
+
+class NumberRange(click.FloatRange):
+    """Click's own range lets "nan" through."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        if param and math.isnan(number):
+            raise InputError(f"{param.opts[0]} is not a number. Give one, such as 0.5.")
+        return number
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:

@@ -11,6 +11,7 @@ from shadowplan.runs.broker import Broker
 from shadowplan.runs.claims import Claims
 from shadowplan.runs.schedule import Schedule
 from shadowplan.settings import DriftWatch, load_settings
+from shadowplan_workers.cli.options import NumberRange
 from shadowplan_workers.logs import configure_logs
 from shadowplan_workers.signals import stop_on_signal
 
@@ -21,7 +22,7 @@ log = logging.getLogger(__name__)
 @click.argument("pattern", required=False)
 @click.option(
     "--interval",
-    type=click.FloatRange(min=0.1),
+    type=NumberRange(min=0.1),
     metavar="SECONDS",
     help="Watch the stacks that match PATTERN this often, in place of the settings.",
 )

@@ -59,12 +59,12 @@ def list_(as_json: bool) -> None:
         listed = known.list_groups(feeds, findings)
     if as_json:
         print_json({"groups": [_document(*one) for one in listed]})
-    elif not listed:
+        return
+    if not listed:
         say("There are no groups. `shadowplan shadow` makes one.")
-    for status, lag in () if as_json else listed:
-        say_lines(
-            [("heading", status.group.name), *(("plain", f"  {t}") for t in _facts(status, lag))]
-        )
+    for status, lag in listed:
+        say(status.group.name, "heading")
+        say_lines(("plain", f"  {text}") for text in _facts(status, lag))
 
 
 @groups.command("show")

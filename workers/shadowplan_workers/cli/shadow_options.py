@@ -1,6 +1,5 @@
 """The options that `replay`, `shadow` and `export` share. Each overrides the [shadow] table."""
 
-import math
 import re
 from typing import Any
 
@@ -10,7 +9,7 @@ from msgspec.structs import replace
 from shadowplan.errors import InputError
 from shadowplan.replay.settings import IgnoreRule
 from shadowplan.settings import Settings
-from shadowplan_workers.cli.options import together
+from shadowplan_workers.cli.options import NumberRange, together
 
 filter_options = together(
     click.argument("patterns", metavar="[STACK]...", nargs=-1),
@@ -19,7 +18,7 @@ filter_options = together(
     click.option(
         "--sample",
         metavar="FRACTION",
-        type=click.FloatRange(0, 1, min_open=True),
+        type=NumberRange(0, 1, min_open=True),
         help="Only this share of the instances, such as 0.1. Always the same ones.",
     ),
 )
@@ -38,8 +37,6 @@ comparison_options = together(
 def with_options(settings: Settings, options: dict[str, Any]) -> Settings:
     given, shadow = dict(options), settings.shadow
     given["stacks"] = given.get("stacks", ()) + given.pop("patterns", ())
-    if math.isnan(given.get("sample") or 1):
-        raise InputError("--sample is not a number. Give a share, such as 0.1.")
     given["ignore"] = shadow.ignore + tuple(map(_rule, given.get("ignore", ())))
     given["read_data"] = tuple(one.removeprefix("data.") for one in given.get("read_data", ()))
     refresh = not given.pop("no_refresh", False) and shadow.refresh

@@ -15,6 +15,7 @@ from shadowplan.runs.model import QUEUES
 from shadowplan.runs.store import list_runs
 from shadowplan.settings import load_settings
 from shadowplan.values.globs import matches
+from shadowplan_workers.cli.options import json_option
 from shadowplan_workers.cli.terminal import print_json, say_lines
 
 _RECENT_RUNS = 10
@@ -36,7 +37,7 @@ _RUN_FIELDS = (
 @click.command("status")
 @click.argument("pattern", required=False)
 @click.option("--stack", metavar="PATTERN", help="The same as PATTERN.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+@json_option
 def status(pattern: str | None, stack: str | None, as_json: bool) -> None:
     """Show the fleet, and the runs and unknown outcomes of the stacks that match PATTERN."""
     with open_journal(load_settings()) as access:

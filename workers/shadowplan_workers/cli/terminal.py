@@ -7,9 +7,10 @@ from typing import Any
 
 import click
 
+from shadowplan.stack.problems import printable
 from shadowplan.values import exact_json
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_BETWEEN_BREAKS = re.compile(r"[^\n\t]+")
 _STYLES: dict[str, dict[str, Any]] = {
     "create": {"fg": "green"},
     "update": {"fg": "yellow"},
@@ -24,7 +25,7 @@ _STYLES: dict[str, dict[str, Any]] = {
 
 
 def styled(text: str, style: str = "plain") -> str:
-    text = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+    text = _BETWEEN_BREAKS.sub(lambda found: printable(found[0]), text)
     return click.style(text, **_STYLES[style]) if style in _STYLES else text
 
 
@@ -47,4 +48,6 @@ def show_error(error: Exception) -> None:
     message = str(error)
     if isinstance(error, OSError) and error.filename:
         message = f"{error.filename}: {error.strerror}. Check the path and its permissions."
+    elif isinstance(error, UnicodeEncodeError):
+        message = "An argument, a setting or a file's name is not UTF-8 text. Type it again."
     say(f"Error: {message}", "error", err=True)
