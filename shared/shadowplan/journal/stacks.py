@@ -41,6 +41,10 @@ def check_stack_name(name: str) -> str:
 
 def read_stack_record(journal: Journal, stack: str) -> StackRecord | None:
     sealed = journal.redis.hget(partition_of(stack).stack_records, stack)
+    return open_stack_record(journal, stack, sealed)
+
+
+def open_stack_record(journal: Journal, stack: str, sealed: bytes | None) -> StackRecord | None:
     return journal.keyring.open(sealed, stack, StackRecord) if sealed else None
 
 

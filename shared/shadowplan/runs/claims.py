@@ -59,7 +59,8 @@ class Lease(Stored, frozen=True, kw_only=True):
 
 
 class Claim(NamedTuple):
-    """`given` is sealed: the request for a run's first step, and the plan for an apply job."""
+    """With what its job reads first. `given` is sealed: the request for a run's first step, the
+    object's plan for an apply job, and the saved plan for the step after those."""
 
     lease: Lease
     job: JobId
@@ -68,6 +69,8 @@ class Claim(NamedTuple):
     head: int
     state: bytes
     given: bytes
+    stack_record: bytes = b""  # Sealed. This and the count of errors are for a run's own steps.
+    errors: int = 0
 
 
 class Ending(Stored, frozen=True, kw_only=True):
@@ -199,6 +202,7 @@ class Claims:
             **script_keys(partition),
             "runs": partition.runs,
             "secrets": partition.run_secrets(""),
+            "stacks": partition.stack_records,
             "lease": int(self.lease_seconds * 1000),
             **arguments,
         }

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from shadowplan.errors import InputError, suggestion
 from shadowplan.journal.keys import partition_of
-from shadowplan.journal.stacks import StackRecord, read_stack_record
+from shadowplan.journal.stacks import StackRecord, open_stack_record
 from shadowplan.journal.store import Append
 from shadowplan.lifecycle.policies import check_delete_cap
 from shadowplan.runs.apply_graph import apply_phase
-from shadowplan.runs.claims import Ending
+from shadowplan.runs.claims import Claim, Ending
 from shadowplan.runs.edits import moves, record_write, refreshed
 from shadowplan.runs.model import JobId, Planned, Report, SavedPlan, Status
 from shadowplan.runs.saved_plans import plan_id, planned_output
@@ -27,14 +27,13 @@ from shadowplan.values.value import is_known
 _DELETING = ("delete", "delete-create", "create-delete")
 
 
-def save_plan(scope: Scope) -> Ending:
+def save_plan(claim: Claim, scope: Scope) -> Ending:
     """As in Terraform, a plan with an error is no plan. A held instance only leaves a gap in it."""
     runs, run, request = scope.runs, scope.run, scope.request
-    errors = runs.errors(run)
+    errors, record = _found(claim, scope)
     if any(report.status != "held" for report in errors):
         return Ending(close="failed")
     planned = dict(runs.planned(run))
-    record = read_stack_record(scope.journal, scope.name)
     held = {JobId.parse(report.job).address: report.message for report in errors}
     withheld = _withheld(scope, planned) if held else frozenset()
     _check_plan(scope, [one for job, one in planned.items() if job not in withheld], bool(held))
@@ -85,17 +84,17 @@ def begin_apply(
     )
 
 
-def finish(scope: Scope) -> Ending:
-    request, runs = scope.request, scope.runs
-    errors, report = runs.errors(scope.run), None
+def finish(claim: Claim, scope: Scope) -> Ending:
+    request, report = scope.request, None
+    errors, stored = _found(claim, scope)
     appends: tuple[Append, ...] = ()
-    record = updated = read_stack_record(scope.journal, scope.name) or StackRecord()
+    record = updated = stored or StackRecord()
     if request.kind == "import" and not errors:
         updated = _with_files(scope, record)
     elif request.kind == "refresh":
         updated = _with_outputs(record, _refreshed_outputs(scope, record, errors))
     elif request.kind not in ("import", "resolve"):
-        plan = runs.saved_plan(scope.context.plan_run)
+        plan: SavedPlan = scope.journal.keyring.open(claim.given, scope.context.plan_run, SavedPlan)
         if plan.held and not any(one.status == "held" for one in errors):
             report = _held_report(plan)
         unfinished = _resources([*plan.held, *(JobId.parse(one.job).address for one in errors)])
@@ -106,6 +105,11 @@ def finish(scope: Scope) -> Ending:
     writes = (record_write(scope.journal, scope.name, updated),) if updated != record else ()
     close: Status = "failed" if errors or report else "succeeded"
     return Ending(writes=writes, appends=appends, guarded=True, report=report, close=close)
+
+
+def _found(claim: Claim, scope: Scope) -> tuple[list[Report], StackRecord | None]:
+    errors = scope.runs.errors(scope.run) if claim.errors else []
+    return errors, open_stack_record(scope.journal, scope.name, claim.stack_record)
 
 
 def _held_back(scope: Scope, errors: list[Report]) -> Iterator[Append]:

@@ -123,9 +123,8 @@ class Runner:
         if claim.job.operation == "expand":
             jobs, writes = expand(scope, scope.resources[claim.job.address])
             return Ending(added=tuple(jobs), writes=tuple(writes))
-        return (
-            closing.save_plan(scope) if claim.job.operation == "planned" else closing.finish(scope)
-        )
+        closer = closing.save_plan if claim.job.operation == "planned" else closing.finish
+        return closer(claim, scope)
 
     def _account(self, claim: Claim, ending: Ending) -> None:
         lease, job = claim.lease, claim.job

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from shadowplan.errors import InputError, suggestion
 from shadowplan.journal.events import InstanceState
-from shadowplan.journal.stacks import StackRecord, read_stack_record
+from shadowplan.journal.stacks import StackRecord, open_stack_record
 from shadowplan.providers.catalog import Build
 from shadowplan.runs.claims import Claim, Ending
 from shadowplan.runs.closing import begin_apply
@@ -25,7 +25,7 @@ from shadowplan.values.sources import short_source
 def start(claim: Claim, runs: Runs, scopes: Scopes) -> Ending:
     run, journal = claim.lease.run, runs.journal
     request: Request = journal.keyring.open(claim.given, run, Request)
-    record = read_stack_record(journal, request.stack)
+    record = open_stack_record(journal, request.stack, claim.stack_record)
     if record and record.recorded and request.kind != "refresh":
         raise InputError(
             f"The stack {request.stack} was recorded from terraform or tofu, and belongs to that "

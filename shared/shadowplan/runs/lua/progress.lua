@@ -68,18 +68,27 @@ local function grant(run, ticket)
   local stack, epoch, plan_run, phase =
     unpack(redis.call('HMGET', key_of(run), 'stack', 'epoch', 'plan_run', 'phase'))
   local operation, slot, address = string.match(ticket, '^%d+:(%a+):([^:]*):(.*)$')
+  local tries = redis.call('HGET', key_of(run, 'tries'), ticket) or 0
   local given = false
-  if operation == 'start' then
-    given = redis.call('HGET', input.secrets .. run, 'request')
-  elseif phase == 'apply' and address ~= '' then
+  if address == '' then
+    if operation == 'start' then
+      given = redis.call('HGET', input.secrets .. run, 'request')
+    elseif phase == 'apply' then
+      given = redis.call('HGET', input.secrets .. plan_run, 'plan')
+    end
+    return {
+      run, ticket, stack, epoch or '', tries, 0, '', given or '',
+      redis.call('HGET', input.stacks, stack) or '', redis.call('LLEN', key_of(run, 'errors')),
+    }
+  end
+  if phase == 'apply' then
     -- An object that this run deposed was planned as the current one.
     local results = key_of(plan_run, 'results')
     given = redis.call('HGET', results, 'diff:' .. slot .. ':' .. address)
       or redis.call('HGET', results, 'diff::' .. address)
   end
   return {
-    run, ticket, stack, epoch or '', redis.call('HGET', key_of(run, 'tries'), ticket) or 0,
-    head_of(stack, address),
+    run, ticket, stack, epoch or '', tries, head_of(stack, address),
     redis.call('HGET', input.journal .. 'state:' .. stack, address) or '', given or '',
   }
 end
