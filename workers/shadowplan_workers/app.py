@@ -1,7 +1,8 @@
 """The Celery app, and a consumer that is started again whenever it stops.
 
-Messages are acknowledged on receipt. Celery's redelivery would add nothing: the claim in Redis
-decides who runs a job, and the sweeper publishes again what is lost.
+Messages are acknowledged on receipt, and kombu keeps no copy of them in Redis meanwhile. Its
+redelivery would add nothing: the claim in Redis decides who runs a job, and the sweeper publishes
+again what is lost.
 """
 
 import logging
@@ -54,6 +55,7 @@ def make_app(url: str) -> Celery:
                 if hasattr(socket, name)
             },
             "priority_steps": [0],
+            "ack_emulation": False,
         },
     )
     return app
