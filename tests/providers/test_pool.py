@@ -154,7 +154,7 @@ def test_threads_share_one_process_per_configuration(new_pool, builds, api, thre
         [pid] = {one.result()[0] for one in work}
         assert (api.names(), api.peak, other.names()) == (list("abcd"), 4, ["z"])
     assert pid != other_pid
-    assert {(one.protocol, one.leases) for one in pool.processes()} == {(6, 0)}
+    assert {one.leases for one in pool.processes()} == {0}
 
 
 def test_a_process_whose_configure_fails_is_not_kept(new_pool, builds):

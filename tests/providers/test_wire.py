@@ -12,7 +12,8 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from shadowplan.errors import ProviderError
 from shadowplan.lifecycle import provider as calls
 from shadowplan.providers import proto, schemas, wire
-from shadowplan.providers.process import PluginProcess, plugin_environment
+from shadowplan.providers.launching import plugin_environment
+from shadowplan.providers.process import PluginProcess
 from shadowplan.providers.proto import calls_pb2
 from shadowplan.values.schema import Attribute, Block, Nested, Schema
 from tests.recorder.vault import identity_response

@@ -1,4 +1,4 @@
-"""What a Redis server says of itself, through INFO, which managed services allow."""
+"""What a Redis server says of itself, through INFO and TIME, which managed services allow."""
 
 from shadowplan.journal.connection import Redis
 
@@ -24,3 +24,9 @@ def replica_count(redis: Redis) -> int:
     info = redis.info("replication")
     replicas = (info.get(f"slave{number}") for number in range(info.get("connected_slaves", 0)))
     return sum(1 for one in replicas if isinstance(one, dict) and one.get("state") == "online")
+
+
+def now_milliseconds(redis: Redis) -> int:
+    """The one clock that a whole fleet shares."""
+    seconds, micros = redis.time()
+    return int(seconds * 1000 + micros // 1000)

@@ -3,9 +3,6 @@
 import os
 from collections.abc import Mapping
 
-# A provider serves only if TF_PLUGIN_MAGIC_COOKIE holds this.
-MAGIC_COOKIE = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2"
-
 # These hold the encryption key, Redis passwords and the Sentry DSN.
 _PRIVATE = ("SHADOWPLAN_", "SENTRY_", "CELERY_")
 _SECRET = ("_KEY", "_URL", "_DSN", "_TOKEN")

@@ -23,11 +23,10 @@ from shadowplan.lifecycle.provider import CallFailed, Provider
 from shadowplan.providers import wire
 from shadowplan.providers.cache import cache_dir
 from shadowplan.providers.catalog import Build
+from shadowplan.providers.launching import go_tuning, plugin_environment
 from shadowplan.providers.mirror import provider_name
-from shadowplan.providers.process import PluginProcess, go_tuning, plugin_environment
+from shadowplan.providers.process import PluginProcess
 from shadowplan.providers.schemas import ProviderSchemas
-
-__all__ = ["ProcessStatus", "ProviderPool", "ProviderSchemas"]
 
 T = TypeVar("T")
 _Key = tuple[Build, str | None]  # None: not configured.
@@ -37,14 +36,9 @@ _TIDY_SECONDS = 30.0
 
 
 class ProcessStatus(NamedTuple):
-    source: str
-    version: str
-    config_key: str | None
     pid: int
-    protocol: int
-    age_seconds: float
+    config_key: str | None
     calls: int
-    memory_mb: float
     leases: int
     retiring: bool
 
@@ -119,18 +113,7 @@ class ProviderPool:
             running = [(slot, slot.process) for slot in self._slots if slot.process]
             serving = set(self._serving.values())
         return [
-            ProcessStatus(
-                source=slot.key[0].source,
-                version=slot.key[0].version,
-                config_key=slot.key[1],
-                pid=process.pid,
-                protocol=process.protocol,
-                age_seconds=time.monotonic() - process.started,
-                calls=process.calls,
-                memory_mb=process.memory_mb(),
-                leases=slot.leases,
-                retiring=slot not in serving,
-            )
+            ProcessStatus(process.pid, slot.key[1], process.calls, slot.leases, slot not in serving)
             for slot, process in sorted(running, key=lambda pair: pair[1].started)
             if process.alive
         ]

@@ -13,7 +13,6 @@ import re
 import shlex
 import shutil
 import subprocess
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -27,7 +26,8 @@ from google.protobuf.message import DecodeError
 
 from shadowplan.lifecycle.provider import APPLY, CallFailed, Message
 from shadowplan.providers import wire
-from shadowplan.providers.environment import MAGIC_COOKIE, child_environment
+from shadowplan.providers.environment import child_environment
+from shadowplan.providers.launching import private_folder, with_handshake
 from shadowplan.providers.proto.calls_pb2 import Printed
 
 START_SECONDS = 60.0
@@ -43,8 +43,6 @@ CHANNEL_OPTIONS = (
 
 _TAIL_BYTES = 32 * 1024
 _GRACE_SECONDS = 2.0
-_SMALL_BINARY_BYTES = 100 << 20
-_MAX_SOCKET_FOLDER_BYTES = 80
 _HANDSHAKE = re.compile(rb"1\|([0-9]{1,9})\|(unix|tcp)\|([^|]+)(?:\|([a-z]*)(?:\|.*)?)?")
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\]):[0-9]+")
 _WATCHDOG = 'read -r pid; read -r _; [ -z "$pid" ] || kill -s KILL -- "-$pid"; rm -rf -- "$1"'
@@ -59,31 +57,6 @@ def _drop_lifelines() -> None:
 
 # A forked child that kept these pipes open would keep its parent's providers alive.
 os.register_at_fork(after_in_child=_drop_lifelines)
-
-
-def plugin_environment(environment: Mapping[str, str] | None, name: str) -> dict[str, str]:
-    """With logging off: it is slow, and some of it writes values to disk."""
-    inherited = child_environment(environment)
-    own_log = "PROVIDER_" + name.upper().replace("-", "_")
-    logs = ("SDK", "SDK_PROTO", "SDK_FRAMEWORK", "SDK_HELPER_SCHEMA", "SDK_MUX", own_log)
-    kept = {key: value for key, value in inherited.items() if not key.startswith("TF_LOG")}
-    return kept | {f"TF_LOG_{log}": "off" for log in logs}
-
-
-def go_tuning(command: Sequence[str]) -> dict[str, str]:
-    """A small provider spends much of its time collecting a tiny heap. A large one has no memory
-    to spare."""
-    with suppress(OSError):
-        if len(command) == 1 and os.path.getsize(command[0]) < _SMALL_BINARY_BYTES:
-            return {"GOGC": "400"}
-    return {}
-
-
-def private_folder() -> str:
-    """Short enough for a socket, whose path is limited to about a hundred bytes."""
-    base = tempfile.gettempdir()
-    fits = len(os.fsencode(f"{base}/shadowplan-12345678")) <= _MAX_SOCKET_FOLDER_BYTES
-    return tempfile.mkdtemp(prefix="shadowplan-", dir=base if fits else "/tmp")
 
 
 class PluginProcess:
@@ -193,7 +166,7 @@ class PluginProcess:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                env=_with_handshake(environment, self._folder),
+                env=with_handshake(environment, self._folder),
                 start_new_session=True,
             )
         except OSError as error:
@@ -294,18 +267,6 @@ class PluginProcess:
 
     def _failure(self, what: str, *, sent: bool = True) -> CallFailed:
         return CallFailed(f"Provider {self.name} {what}", output=self.output, sent=sent)
-
-
-def _with_handshake(environment: Mapping[str, str], folder: str) -> dict[str, str]:
-    stale = ("PLUGIN_CLIENT_CERT", "PLUGIN_MULTIPLEX_GRPC", "PLUGIN_UNIX_SOCKET_GROUP")
-    kept = {name: value for name, value in environment.items() if name not in stale}
-    if len(os.fsencode(kept.get("TMPDIR", ""))) > _MAX_SOCKET_FOLDER_BYTES:
-        kept["TMPDIR"] = folder  # Where old providers put their socket.
-    return kept | {
-        "TF_PLUGIN_MAGIC_COOKIE": MAGIC_COOKIE,
-        "PLUGIN_PROTOCOL_VERSIONS": ",".join(map(str, wire.PROTOCOLS)),
-        "PLUGIN_UNIX_SOCKET_DIR": folder,
-    }
 
 
 def _start(work: Callable[[], None]) -> threading.Thread:

@@ -18,6 +18,7 @@ import redis
 
 from shadowplan.journal.connection import Redis, Script
 from shadowplan.journal.keys import FLEET
+from shadowplan.journal.server import now_milliseconds
 from shadowplan.lifecycle.jobs import Subject
 from shadowplan.lifecycle.provider import APPLY, IMPORT, PLAN, READ, READ_DATA
 from shadowplan.runs.pacing import Turn
@@ -51,11 +52,11 @@ class RateLimits:
 
     def renew(self) -> None:
         if held := self._held.copy():
-            seconds, _ = self._redis.time()
+            deadline = now_milliseconds(self._redis) + self._lease_ms
             pipeline = self._redis.pipeline(transaction=False)
             for token, keys in held.items():
                 for key in keys:
-                    pipeline.zadd(key, {token: (seconds + 1) * 1000 + self._lease_ms}, xx=True)
+                    pipeline.zadd(key, {token: deadline}, xx=True)
             pipeline.execute()
 
     @contextmanager

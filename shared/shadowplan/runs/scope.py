@@ -16,7 +16,7 @@ from shadowplan.journal.events import Applied, InstanceState
 from shadowplan.lifecycle.jobs import StoredObject, Subject
 from shadowplan.lifecycle.objects import read_object
 from shadowplan.providers.catalog import Build
-from shadowplan.providers.pool import ProviderSchemas
+from shadowplan.providers.schemas import ProviderSchemas
 from shadowplan.runs.configured import ConfiguredProvider, configured
 from shadowplan.runs.model import Context, JobId, Planned
 from shadowplan.runs.selection import Ancestry, Targets, after_moves

@@ -14,6 +14,7 @@ import redis
 from shadowplan.errors import InfrastructureError, RecordError, WrongKeyError
 from shadowplan.journal.events import JobEvent
 from shadowplan.journal.keys import ALL_PARTITIONS, instance_id, partition_of
+from shadowplan.journal.server import now_milliseconds
 from shadowplan.journal.store import Head, read_entry
 from shadowplan.lifecycle.jobs import ApplyJob
 from shadowplan.runs.claims import Claim, Claims, Ending, Lease
@@ -45,7 +46,7 @@ class Sweeper:
 
     def expire_leases(self) -> None:
         try:
-            expired, now = self._members("leases", self._now()), time.monotonic()
+            expired, now = self._members("leases", now_milliseconds(self._redis)), time.monotonic()
             wait = min(_SECOND_LOOK_SECONDS, self._claims.lease_seconds / 2)
             later = max(now + wait, self._patient_until)
             self._due = {member: self._due.get(member, later) for member in expired}
@@ -61,7 +62,7 @@ class Sweeper:
         """Publish lost messages again, and end the runs of fleets that are gone."""
         if time.monotonic() < self._next_tending:
             return
-        now = self._now()
+        now = now_milliseconds(self._redis)
         runs = self._members("open", now, limit=None)
         self._next_tending = time.monotonic() + len(runs) / _RUNS_TENDED_PER_SECOND
         pipeline = self._redis.pipeline(transaction=False)
@@ -162,10 +163,6 @@ class Sweeper:
         for partition in ALL_PARTITIONS:
             pipeline.zrangebyscore(partition.runs + key, 0, until, 0, limit or -1)
         return [member.decode() for page in pipeline.execute() for member in page]
-
-    def _now(self) -> int:
-        seconds, micros = self._redis.time()
-        return int(seconds * 1000 + micros // 1000)
 
 
 def _abandoned_step(claim: Claim) -> Ending:

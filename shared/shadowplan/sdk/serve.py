@@ -21,8 +21,7 @@ import grpc
 from shadowplan.errors import InputError, ShadowplanError
 from shadowplan.lifecycle.entries import load_entry
 from shadowplan.providers import wire
-from shadowplan.providers.environment import MAGIC_COOKIE
-from shadowplan.providers.process import private_folder
+from shadowplan.providers.launching import MAGIC_COOKIE, private_folder
 from shadowplan.sdk.plugin import Plugin
 from shadowplan.sdk.provider import Provider
 

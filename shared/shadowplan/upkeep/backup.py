@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from shadowplan.journal import keys
+from shadowplan.journal.server import now_milliseconds
 from shadowplan.journal.store import Journal, pages
 from shadowplan.upkeep.backup_file import Frame, SavedInstance, SavedRun, write_frames
-from shadowplan.upkeep.streams import now_milliseconds, read_streams
+from shadowplan.upkeep.streams import read_streams
 
 _FRAME_BYTES = 1 << 20
 _ROUNDS = 4

@@ -15,12 +15,12 @@ from shadowplan.errors import InputError, RecordError, WrongKeyError
 from shadowplan.journal import keys
 from shadowplan.journal.alerts import Alert
 from shadowplan.journal.events import EditEvent, Effect, InstanceState
+from shadowplan.journal.server import now_milliseconds
 from shadowplan.journal.store import RESTORING, Append, Journal, pages
 from shadowplan.runs.fleet import live_workers
 from shadowplan.runs.model import partition_in
 from shadowplan.stack.addresses import parse_address
 from shadowplan.upkeep.backup_file import Frame, SavedInstance, SavedRun, read_frames
-from shadowplan.upkeep.streams import now_milliseconds
 
 _Place = tuple[str, str]  # A stack and an address.
 

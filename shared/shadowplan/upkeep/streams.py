@@ -83,8 +83,3 @@ def from_last_snapshot(entries: list[Entry]) -> list[Entry]:
 def upkeep_script(*names: str, flags: str = "") -> Script:
     folder = Path(__file__).with_name("lua")
     return Script(*(folder / f"{name}.lua" for name in names), flags=flags)
-
-
-def now_milliseconds(redis: Redis) -> int:
-    seconds, micros = redis.time()
-    return int(seconds * 1000 + micros // 1000)

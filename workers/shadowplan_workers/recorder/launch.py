@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from shadowplan.errors import ProviderError
-from shadowplan.providers.environment import MAGIC_COOKIE
+from shadowplan.providers.launching import logs_off, with_handshake
 from shadowplan.providers.mirror import provider_name
 from shadowplan_workers.recorder.installed import Installed
 
@@ -139,15 +139,6 @@ def _log_target(environment: Mapping[str, str], cwd: Path) -> str | None:
 def _environment(
     inherited: Mapping[str, str], source: str, sockets: str, *, quiet: bool
 ) -> dict[str, str]:
-    # Providers log at trace level unless told otherwise, for the tool to throw away.
-    own = "PROVIDER_" + provider_name(source).upper().replace("-", "_")
-    logs = ("SDK", "SDK_PROTO", "SDK_FRAMEWORK", "SDK_HELPER_SCHEMA", "SDK_MUX", own)
     # SENTRY_* stays, as under the tool: the Sentry provider reads it.
-    private = ("SHADOWPLAN_", "PLUGIN_CLIENT_CERT", "PLUGIN_MULTIPLEX_GRPC")
-    return {
-        **{f"TF_LOG_{log}": "off" for log in logs if quiet},
-        **{name: value for name, value in inherited.items() if not name.startswith(private)},
-        "TF_PLUGIN_MAGIC_COOKIE": MAGIC_COOKIE,
-        "PLUGIN_PROTOCOL_VERSIONS": "5,6",
-        "PLUGIN_UNIX_SOCKET_DIR": sockets,
-    }
+    kept = {name: value for name, value in inherited.items() if not name.startswith("SHADOWPLAN_")}
+    return with_handshake((logs_off(provider_name(source)) if quiet else {}) | kept, sockets)

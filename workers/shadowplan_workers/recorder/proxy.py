@@ -7,7 +7,6 @@ import shutil
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -15,13 +14,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shadowplan.errors import InfrastructureError, ProviderError
+from shadowplan.providers.launching import private_folder
 from shadowplan_workers.recorder import relay
 from shadowplan_workers.recorder.installed import REATTACH, Installed, reattached
 
 if TYPE_CHECKING:
     from shadowplan_workers.recorder.traffic import Traffic
 
-_LONGEST_FOLDER = 56  # A socket's path is limited to about a hundred bytes.
 _WITNESS_SECONDS = 0.25
 
 
@@ -47,9 +46,7 @@ class Proxy:
         self, providers: Iterable[Installed], folder: Path, changed: Iterable[str]
     ) -> Mapping[str, str]:
         """Returns what to add to the tool's environment. `changed` names what else is added."""
-        base = tempfile.gettempdir()
-        base = base if len(os.fsencode(base)) <= _LONGEST_FOLDER else "/tmp"
-        self._sockets = tempfile.mkdtemp(prefix="shadowplan-", dir=base)
+        self._sockets = private_folder()
         settings = {
             "sockets": self._sockets,
             "folder": str(folder),
