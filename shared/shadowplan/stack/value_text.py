@@ -116,7 +116,7 @@ def _inline(value: Any) -> str:
         case None:
             return "null"
         case _Bool():
-            return json.dumps(value.value)
+            return "true" if value.value else "false"
         case _Hidden():
             return HIDDEN
         case Unknown():
@@ -155,18 +155,19 @@ class _Diff:
 
     def value(self, label: str, old: Any, new: Any, path: Path, indent: str) -> Iterator[Line]:
         sign = "+" if old is _ABSENT else "-" if new is _ABSENT else " " if old == new else "~"
-        sides = [one for one in (old, new) if one is not _ABSENT]
+        # A side that is absent is taken to be of the other's kind.
+        one, other = (new if old is _ABSENT else old), (old if new is _ABSENT else new)
+        old, new = (None if old is _ABSENT else old), (None if new is _ABSENT else new)
         inner, note = indent + _STEP, self._note(path, whole=False)
-        old, new = (None if one is _ABSENT else one for one in (old, new))
-        if any(sides) and all(isinstance(one, dict) for one in sides):
+        if isinstance(one, dict) and isinstance(other, dict) and (one or other):
             opening, lines, closing = "{", self.members(old, new, path, inner), "}"
-        elif any(sides) and all(isinstance(one, list) for one in sides):
-            note = self._note(path, whole=isinstance(sides[0], _Set))
+        elif isinstance(one, list) and isinstance(other, list) and (one or other):
+            note = self._note(path, whole=isinstance(one, _Set))
             opening, lines, closing = "[", self._elements(old or [], new or [], path, inner), "]"
         elif sign == "~" and (documents := _json_documents(old, new)):
             lines = _Diff(frozenset()).value("", *documents, (), inner)
             opening, closing = "jsonencode(", ")"
-        elif all(isinstance(one, str) for one in sides) and any("\n" in s.strip() for s in sides):
+        elif isinstance(one, str) and isinstance(other, str) and _has_lines(one, other):
             opening, lines, closing = "<<-EOT", _text_lines(old, new, inner), "EOT"
         else:
             yield _line(sign, indent, label + _leaf(sign, old, new) + self._note(path, whole=True))
@@ -185,7 +186,7 @@ class _Diff:
         for key in sorted({*(old or ()), *(new or ())}):
             one, other = _member(old, key), _member(new, key)
             forced = self._forced_within((*path, key))
-            blank = all(side is _ABSENT or _is_empty(side, container) for side in (one, other))
+            blank = _is_empty(one, container) and _is_empty(other, container)
             if blank and not forced and (old is None or new is None or one == other):
                 continue
             if one != other or key in _IDENTIFYING or forced:
@@ -201,7 +202,7 @@ class _Diff:
         yield from _unchanged(hidden, noun, indent)
 
     def _forced_within(self, path: Path) -> bool:
-        return any(one[: len(path)] == path for one in self.forcing)
+        return bool(self.forcing) and any(one[: len(path)] == path for one in self.forcing)
 
     def _elements(self, old: list[Any], new: list[Any], path: Path, indent: str) -> Iterator[Line]:
         is_set = isinstance(old, _Set) or isinstance(new, _Set)
@@ -219,9 +220,15 @@ class _Diff:
 
 def _is_empty(value: Any, container: Any) -> bool:
     """An object's empty members are mostly blocks that were never written."""
+    if not isinstance(value, list | dict):
+        return value is _ABSENT
     if isinstance(value, _Object):
         value = [one for one in value.values() if one is not None and not _is_empty(one, value)]
-    return isinstance(container, _Object) and isinstance(value, list | dict) and not value
+    return isinstance(container, _Object) and not value
+
+
+def _has_lines(*texts: str) -> bool:
+    return any("\n" in text.strip() for text in texts)
 
 
 def _leaf(sign: str, old: Any, new: Any) -> str:
