@@ -6,7 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from shadowplan.journal.events import JobEvent
 from shadowplan.providers import wire
 from shadowplan.providers.catalog import Catalog
-from shadowplan.providers.process import PluginProcess, go_tuning, plugin_environment
+from shadowplan.providers.launching import go_tuning, plugin_environment
+from shadowplan.providers.process import PluginProcess
+from shadowplan_workers.tuning import schedule_as_batch
 from tests.bench.measuring import timed
 
 _THREADS = 8
@@ -14,12 +16,12 @@ _THREADS = 8
 
 class BareLoop:
     def __init__(self, plugin_dir):
+        """Its threads, and the provider that one of them starts, are tuned as a worker's are."""
         build = Catalog([plugin_dir]).find("hashicorp/random")
-        self._process = PluginProcess(
-            build.command,
-            go_tuning(build.command) | plugin_environment(os.environ, "random"),
-            "random",
-        )
+        environment = go_tuning(build.command) | plugin_environment(os.environ, "random")
+        self._threads = ThreadPoolExecutor(_THREADS, initializer=schedule_as_batch)
+        starting = self._threads.submit(PluginProcess, build.command, environment, "random")
+        self._process = starting.result()
         self._process.call(wire.GET_SCHEMA, {})
         self._process.call("ConfigureProvider", {"config": b"\x80"})
 
@@ -27,6 +29,7 @@ class BareLoop:
         return self
 
     def __exit__(self, *_):
+        self._threads.shutdown()
         self._process.stop()
 
     def seconds(self, journal, stack, run):
@@ -48,5 +51,4 @@ class BareLoop:
             for stub, request in calls[share::_THREADS]:
                 stub(request)
 
-        with ThreadPoolExecutor(_THREADS) as threads:
-            return timed(lambda: list(threads.map(send, range(_THREADS))))
+        return timed(lambda: list(self._threads.map(send, range(_THREADS))))

@@ -27,6 +27,7 @@ from shadowplan_workers.alerting.production import relay_alerts, report_fault
 from shadowplan_workers.alerting.sender import Sender
 from shadowplan_workers.app import Consumer, make_app
 from shadowplan_workers.tasks.jobs import JobTasks
+from shadowplan_workers.tuning import collect_seldom, schedule_as_batch
 
 _TIDY_SECONDS = 60
 
@@ -63,6 +64,8 @@ class Worker:
         self._renewing = connect(settings.journal_url, timeout=max(0.5, settings.lease_seconds / 4))
 
     def start(self) -> None:
+        collect_seldom()
+        schedule_as_batch()
         self._runner.claims.replicas = replica_count(self._redis)
         with suppress(redis.OutOfMemoryError):  # It may have answers to deliver once there is room.
             self._beat()

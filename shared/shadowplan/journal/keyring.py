@@ -49,7 +49,7 @@ class _Key:
         self.id = _derive(self.shadow, "key id")[:4]
         self.open_cipher = AESGCM(_derive(self.shadow, "encryption"))
         self.secret_cipher = AESGCM(_derive(main, "encryption")) if main else None
-        self.digest_key = _derive(main or self.shadow, "digests")
+        self.digests = hmac.new(_derive(main or self.shadow, "digests"), digestmod="sha256")
 
 
 class Keyring:
@@ -78,7 +78,9 @@ class Keyring:
 
     def digest(self, data: bytes) -> str:
         """Equal for equal data, and useless for guessing it without the key."""
-        return hmac.digest(self._keys[0].digest_key, data, "sha256")[:16].hex()
+        keyed = self._keys[0].digests.copy()  # Unlike hmac.digest, this keeps the GIL.
+        keyed.update(data)
+        return keyed.digest()[:16].hex()
 
     def seal(self, record: object, place: str, *, secret: bool = True) -> bytes:
         return self._encrypt(_encoder.encode(record), place, secret)

@@ -11,6 +11,7 @@ import click
 
 from shadowplan.errors import ShadowplanError
 from shadowplan.providers.environment import hide_private_variables
+from shadowplan_workers.tuning import collect_seldom
 
 # Section -> name -> (module, summary). The module holds a click command of that name.
 COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
@@ -85,6 +86,7 @@ def shadowplan() -> None:
 
 def main() -> None:
     hide_private_variables()
+    collect_seldom()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a character.
     code = _run()
