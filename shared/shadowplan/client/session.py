@@ -10,6 +10,7 @@ from pathlib import Path
 import redis
 
 from shadowplan.access import Access, open_journal
+from shadowplan.client import places
 from shadowplan.errors import InfrastructureError, InputError, NoWorkerError
 from shadowplan.journal.connection import reaching
 from shadowplan.journal.server import is_full
@@ -59,19 +60,15 @@ class Session:
 
     def stack_name(self, given: str | None, path: str | os.PathLike[str] | None = None) -> str:
         if given is not None:
-            return check_stack_name(given)
-        if not self.settings.embedded:
+            check_stack_name(given)
+        if self.settings.embedded:
+            return self._embedded_name(given, Path(os.path.abspath(path or ".")))
+        if given is None:
             raise InputError(
                 "On a shared journal a stack must be named, so that two folders of one name "
                 "cannot destroy each other. Add --stack NAME, or stack= in Python."
             )
-        folder = Path(os.path.abspath(path or "."))
-        folder = folder if folder.is_dir() else folder.parent
-        if folder != Path.cwd():
-            return check_stack_name(folder.name)
-        self._open()
-        # Noted when the state was made, so that a renamed folder keeps its stack.
-        return check_stack_name(Path(EMBEDDED_FOLDER, "name").read_text().removesuffix("\n"))
+        return given
 
     def fleet(self) -> str:
         embedded = self.access.embedded
@@ -80,6 +77,8 @@ class Session:
 
     def submit(self, request: Request, *, once: str | None = None, parallelism: int = 0) -> str:
         fleet, claims = self.fleet(), self._open()[2]
+        if self.settings.embedded and request.makes_state:
+            places.note_applied(request.stack)
         with self.reading():
             return claims.submit(request, fleet=fleet, once=once, parallelism=parallelism)
 
@@ -126,6 +125,21 @@ class Session:
             ]
         instances.sort(key=lambda one: one.address.order)
         return StateFile(record.lineage, serial, instances, record.output_values, record.extra)
+
+    def _embedded_name(self, given: str | None, path: Path) -> str:
+        folder = path if path.is_dir() else path.parent
+        if given is None:
+            places.check_no_other_state(folder)
+        self._open()
+        usual = folder.name
+        if folder.resolve() == Path.cwd():
+            # Noted when the state was made, so that a renamed folder keeps its stack.
+            usual = Path(EMBEDDED_FOLDER, "name").read_text().removesuffix("\n")
+        if given is None:
+            places.check_no_namesake(check_stack_name(usual), folder)
+        if given in (None, usual):
+            places.note_asked(usual, folder)
+        return given or usual
 
     def _is_served(self, progress: Progress) -> bool:
         access = self.access

@@ -39,6 +39,10 @@ class Request(Stored, frozen=True, kw_only=True):
     force: bool = False
 
     @property
+    def makes_state(self) -> bool:
+        return self.kind in ("apply", "import", "push") and not self.destroy
+
+    @property
     def first_queue(self) -> str:
         if self.kind in ("refresh", "import", "resolve"):
             return "refresh"
