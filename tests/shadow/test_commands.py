@@ -160,6 +160,8 @@ def test_an_export_replays_with_no_redis_and_holds_nothing_in_clear(recorded, co
         (recorded.folder / "other").write_bytes(content)
         code, text = command("replay", "--from", "other", env=nowhere | env)
         assert code == 1 and said in text
+    assert "is no export" in command("export", "other")[1]
+    assert (recorded.folder / "other").read_bytes() == b"{}"
     assert command("export", "none", "nope")[0] == command("export", "no/folder")[0] == 1
     assert sorted(path.name for path in recorded.folder.iterdir()) == [
         "golden",

@@ -127,6 +127,21 @@ def test_a_backup_goes_only_to_a_regular_file(journal, tmp_path, monkeypatch, na
         back_up(journal, Path(name))
 
 
+def test_a_backup_replaces_only_an_empty_file_or_another_backup(journal, tmp_path):
+    stack, saved = tmp_path / "main.tf.yaml", tmp_path / "saved"
+    stack.write_text("resource: {}")
+    saved.touch()
+
+    with pytest.raises(InputError, match="is no backup, so it was left alone"):
+        back_up(journal, stack)
+    back_up(journal, saved)
+    first = saved.read_bytes()
+    back_up(journal, saved)
+
+    assert stack.read_text() == "resource: {}"
+    assert b"" != first != saved.read_bytes()
+
+
 def test_an_object_that_moves_during_a_backup_is_saved_once(journal, empty, tmp_path, monkeypatch):
     journal.append([answer("one", address="x.z")])
     moves = [[answer(None, address="x.z"), answer("one", address="x.a")]]

@@ -8,7 +8,6 @@ The file is a header line and a series of msgpack arrays, of which the last says
 Records stay sealed, each in its tier. Stack files and provider credentials are never in it.
 """
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -19,6 +18,7 @@ import msgspec
 
 from shadowplan.errors import InputError, RecordError, WrongKeyError
 from shadowplan.journal.events import JobEvent, ProviderSetup
+from shadowplan.journal.files import written_whole
 from shadowplan.journal.keyring import Keyring, is_secret
 from shadowplan.journal.keys import split_instance_id
 from shadowplan.journal.store import Entry
@@ -26,8 +26,9 @@ from shadowplan.replay.records import Records, all_jobs, all_states, open_state
 from shadowplan.replay.scope import Scope
 from shadowplan.values.schema import Schema
 
+_FORMAT = 1
 _MAGIC = b"shadowplan export "
-_HEADER = _MAGIC + b"1\n"
+_HEADER = b"%s%d\n" % (_MAGIC, _FORMAT)
 
 T = TypeVar("T")
 _Item = tuple[str, str, int, bytes]
@@ -36,24 +37,16 @@ _Item = tuple[str, str, int, bytes]
 def export(records: Records, scope: Scope, path: Path, keyring: Keyring) -> Counter[str]:
     """Seals under `keyring`. Counts what was written, and as "left out" what cannot be opened."""
     counts: Counter[str] = Counter()
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(_HEADER)
-            for item in _items(records, scope, keyring, counts):
-                file.write(msgpack.packb(item))
-                counts[item[0]] += 1
-            file.write(msgpack.packb(("end", "", counts.total() - counts["left out"], b"")))
+    with written_whole(path, "export", _FORMAT) as file:
+        for item in _items(records, scope, keyring, counts):
+            file.write(msgpack.packb(item))
+            counts[item[0]] += 1
+        file.write(msgpack.packb(("end", "", counts.total() - counts["left out"], b"")))
         if not counts["job"] and not counts["state"]:
             raise InputError(
                 "Nothing is recorded that this key opens and the filters allow, so no file was "
                 "written. Apply a stack first, or check the filters and SHADOWPLAN_KEY."
             )
-        draft.replace(path)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Check its folder and permissions.") from None
-    finally:
-        draft.unlink(missing_ok=True)
     return counts
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from shadowplan.errors import InputError, RecordError, WrongKeyError
+from shadowplan.journal.files import written_whole
 from shadowplan.journal.keyring import FORMAT, Keyring
 from shadowplan.lifecycle.jobs import Stored
 
@@ -49,34 +50,12 @@ class Frame(Stored, frozen=True, kw_only=True):
 
 
 def write_frames(path: Path, keyring: Keyring, frames: Iterable[Frame]) -> None:
-    """The file appears whole or not at all, and only its owner can read it."""
-    target = Path(os.path.realpath(path))
-    # Whoever writes "-" expects standard output, and would keep an empty backup.
-    if str(path) == "-" or (os.path.lexists(target) and not target.is_file()):
-        raise InputError(f"{path} is not a regular file. Give the name of a file to write.")
     file_id = os.urandom(_ID_BYTES)
-    partial = target.with_name(f".shadowplan-{file_id.hex()[:8]}.partial")
-    try:
-        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(_MAGIC + file_id)
-            for number, frame in enumerate(frames):
-                sealed = keyring.seal(frame, _place(file_id, number))
-                file.write(len(sealed).to_bytes(_LENGTH_BYTES) + sealed)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
-        folder = os.open(target.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
-    except OSError as error:
-        raise InputError(
-            f"{path} cannot be written: {error.strerror}. Check its folder and the free space."
-        ) from None
-    finally:
-        if partial.exists():
-            partial.unlink()
+    with written_whole(path, "backup", FORMAT) as file:
+        file.write(file_id)
+        for number, frame in enumerate(frames):
+            sealed = keyring.seal(frame, _place(file_id, number))
+            file.write(len(sealed).to_bytes(_LENGTH_BYTES) + sealed)
 
 
 def read_frames(file: BinaryIO, name: str, keyring: Keyring) -> Iterator[Frame]:
