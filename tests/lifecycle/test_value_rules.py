@@ -313,6 +313,11 @@ def test_secrets_that_overlap_in_a_message_are_both_hidden():
     assert hide("bad abcdefgh!", ["abcde", "defgh"]) == f"bad {HIDDEN}!"
 
 
+def test_a_secret_is_hidden_whole_after_a_pass_that_knew_only_a_part_of_it():
+    once = hide("bad db://ann:hunter2@host!", ["hunter2"])
+    assert hide(once, ["hunter2", "db://ann:hunter2@host"]) == f"bad {HIDDEN}!"
+
+
 def test_a_small_sensitive_number_is_hidden_as_a_provider_writes_it():
     secret = typed(BLOCK, empty_object(BLOCK) | {"n": Decimal("1.2E-7")}, [("n",)])
     assert scrub("0.00000012 or 1.2E-7", BLOCK, [secret]) == f"{HIDDEN} or {HIDDEN}"

@@ -62,10 +62,16 @@ def scrub(message: str, block: Block, values: Iterable[Typed]) -> str:
 
 def hide(message: str, secrets: Iterable[str]) -> str:
     """The one scrubber. Text that has been through it may go through it again."""
+    known = {secret for secret in secrets if secret.strip()} if message else set()
+    if HIDDEN in message:
+        # An earlier pass may have known only a secret that is part of another.
+        ends = _SHORTEST_SUBSTRING
+        cut = [one for one in known if one[:ends] in message or one[-ends:] in message]
+        known |= {one.replace(part, HIDDEN) for one in cut for part in known if part in one}
     spellings = {
         spelling
-        for secret in (set(secrets) if message else ())
-        if secret.strip() and len(secret.strip()) <= len(message)
+        for secret in known
+        if len(secret.strip()) <= len(message)
         for spelling in _spellings(secret)
         if spelling in message
     }
