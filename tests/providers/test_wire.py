@@ -150,3 +150,6 @@ def test_schemas_survive_the_wire_and_the_cache(tmp_path):
 def test_a_malformed_schema_is_the_providers_fault():
     with pytest.raises(ProviderError, match="malformed schema"):
         schemas.decode_schema(6, b"\xff")
+    sent = {"resource_schemas": {"a": b""}}, {"identity_schemas": {"a": b"\xff"}}
+    with pytest.raises(ProviderError, match="malformed schema"):
+        schemas.ProviderSchemas.from_responses(6, *sent).resource("a")

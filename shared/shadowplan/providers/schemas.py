@@ -5,7 +5,8 @@ provider costs little time or memory.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -98,7 +99,8 @@ class ProviderSchemas:
         if name not in self._resources and name in self._sent.resources:
             schema = self._decode(self._sent.resources[name], plan_destroy=self._sent.plan_destroy)
             if name in self._sent.identities:
-                schema = _with_identity(schema, bytes(self._sent.identities[name]))
+                with _well_formed():
+                    schema = _with_identity(schema, bytes(self._sent.identities[name]))
             self._resources.setdefault(name, schema)
         return self._resources.get(name)
 
@@ -116,9 +118,15 @@ class ProviderSchemas:
 
 
 def decode_schema(protocol: int, data: bytes) -> Schema:
-    try:
+    with _well_formed():
         message = wire.PROTOCOLS[protocol].Schema.FromString(data)
         return Schema(version=message.version, block=_read_block(message.block))
+
+
+@contextmanager
+def _well_formed() -> Iterator[None]:
+    try:
+        yield
     except (DecodeError, KeyError, ValueError):
         raise ProviderError(
             "A provider declared a malformed schema. Try another version of it."
