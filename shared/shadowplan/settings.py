@@ -119,11 +119,14 @@ class Settings(Section, frozen=True, kw_only=True):
         return [Path(os.path.expanduser(folder)).absolute() for folder in folders]
 
 
+def settings_file(environ: Mapping[str, str]) -> Path:
+    return Path(environ.get(_FILE_VARIABLE) or FILE_NAME)
+
+
 def load_settings(environ: Mapping[str, str] | None = None, **overrides: Any) -> Settings:
     environ = os.environ if environ is None else environ
-    named = environ.get(_FILE_VARIABLE)
-    path = Path(named or FILE_NAME)
-    from_file = _read_file(path) if named or path.exists() else {}
+    path = settings_file(environ)
+    from_file = _read_file(path) if environ.get(_FILE_VARIABLE) or path.exists() else {}
     _convert(from_file, str(path))
     given = {name: value for name, value in overrides.items() if value is not None}
     return _convert(from_file | _read_environment(environ) | given, "")

@@ -1,7 +1,9 @@
 import os
 import pty
+import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 from shadowplan_workers.local import folder
 from tests.support.project import COMMAND, Project, actions, attributes
@@ -143,3 +145,31 @@ def test_down_stops_the_redis_that_a_killed_fleet_left(project):
         until(lambda: not folder.is_held("users"))
     project.run("down")
     assert not is_running(project)
+
+
+def test_deleting_the_state_ends_the_fleet_and_a_redis_that_was_started_again(project):
+    def redis_pid():
+        with project.journal() as journal:
+            return journal.redis.info("server")["process_id"]
+
+    def has_ended(pid):
+        status = Path(f"/proc/{pid}/status")
+        return not status.exists() or "zombie" in status.read_text()
+
+    project.run("up")
+    os.kill(redis_pid(), signal.SIGKILL)
+    until(lambda: is_running(project))
+    pids = [redis_pid(), int((project.folder / folder.UP_PID).read_text())]
+    shutil.rmtree(project.folder / folder.FOLDER)
+    until(lambda: all(map(has_ended, pids)))
+
+
+def test_a_command_warns_that_the_fleet_of_up_has_older_settings(project):
+    project.write(PET)
+    settings = project.write("", "shadowplan.toml")
+    project.run("up")
+    assert "has changed" not in project.run("plan").stderr
+    settings.write_text("concurrency = 2")
+    assert "shadowplan.toml has changed" in project.run("plan").stderr
+    project.run("down")
+    assert "has changed" not in project.run("plan").stderr

@@ -1,5 +1,6 @@
 """`plan`, `apply`, `refresh`, `destroy` and `cancel`."""
 
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -14,13 +15,14 @@ from shadowplan.client.session import Session
 from shadowplan.errors import InputError
 from shadowplan.runs.model import Kind, Progress, Request
 from shadowplan.runs.saved_plans import plan_view
-from shadowplan.settings import load_settings
+from shadowplan.settings import load_settings, settings_file
 from shadowplan.stack.plan_text import drift_lines, plan_lines
 from shadowplan.stack.plans import PlanView
 from shadowplan_workers.cli import options
 from shadowplan_workers.cli.following import Follower, exit_code
 from shadowplan_workers.cli.state import output_lines
 from shadowplan_workers.cli.terminal import print_json, say, say_lines
+from shadowplan_workers.local import folder
 
 _stack_options = options.together(
     options.path_argument, options.stack_option, options.variable_options, options.target_option
@@ -123,7 +125,11 @@ def cancel(run: str | None, stack: str | None) -> None:
 
 
 def _session() -> Session:
-    return Session(load_settings(), worker=True)
+    settings, path = load_settings(), settings_file(os.environ)
+    if settings.embedded and folder.changed_since_up(path):
+        advice = "Run `shadowplan down` and `shadowplan up` to load it."
+        say(f"Warning: {path} has changed since the worker started. {advice}", "warning", err=True)
+    return Session(settings, worker=True)
 
 
 def _request(

@@ -1,6 +1,7 @@
 """The folder .shadowplan, and the file locks by which the commands that share it see each other.
 
     key, name          the main key, and the name of this folder's stack
+    stacks/            where stacks were applied from; see client/places.py
     redis/             the server's data, socket and log
     locks/turn         held while anyone starts or stops Redis
     locks/server       held by Redis itself
@@ -85,6 +86,13 @@ def is_held(name: str) -> bool:
         except FileNotFoundError:
             pass
     return False
+
+
+def changed_since_up(path: Path) -> bool:
+    try:
+        return path.stat().st_mtime > UP_PID.stat().st_mtime and is_held("up")
+    except FileNotFoundError:
+        return False
 
 
 def fleet_lock(fleet: str) -> str:

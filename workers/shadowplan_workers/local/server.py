@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -12,6 +13,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from shadowplan.errors import InfrastructureError
 from shadowplan_workers.local import folder
@@ -40,7 +42,8 @@ def running_redis() -> Iterator[str]:
         user = folder.hold("users", shared=True)
         _ensure_running()
     leaving = threading.Event()
-    threading.Thread(target=_watch, args=(leaving,), name="redis", daemon=True).start()
+    watched = leaving, (folder.FOLDER / "locks" / "users").open("rb"), _connect()
+    threading.Thread(target=_watch, args=watched, name="redis", daemon=True).start()
     try:
         yield f"unix://{_socket_path()}"
     finally:
@@ -64,14 +67,24 @@ def _ensure_running() -> None:
     _await_ready()
 
 
-def _watch(leaving: threading.Event) -> None:
-    """Starts Redis again if it is killed, so that the runs in progress go on."""
+def _watch(leaving: threading.Event, lock: BinaryIO, line: socket.socket) -> None:
+    """Starts Redis again if it is killed, so that the runs in progress go on.
+
+    Once the folder is deleted, nobody else can reach Redis or this process, so both are ended.
+    """
     while not leaving.wait(_WATCH_SECONDS):
+        if not os.fstat(lock.fileno()).st_nlink:
+            with suppress(OSError):
+                line.sendall(b"SHUTDOWN NOSAVE\r\n")
+            os.kill(os.getpid(), signal.SIGTERM)
+            return
         with suppress(OSError, InfrastructureError):
             if not folder.is_held("server"):
                 with folder.locked("turn"):
                     if not leaving.is_set():
                         _ensure_running()
+            if _is_closed(line):
+                line = _connect()
 
 
 def _start() -> None:
@@ -129,10 +142,23 @@ def _stop_if_unused() -> None:
         _link_path().unlink()
 
 
+def _connect() -> socket.socket:
+    """One that could not connect is as one that was closed."""
+    connection = socket.socket(socket.AF_UNIX)
+    connection.connect_ex(str(_SOCKET))
+    return connection
+
+
+def _is_closed(connection: socket.socket) -> bool:
+    try:
+        return not connection.recv(1, socket.MSG_DONTWAIT)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
+
+
 def _say(command: bytes) -> bytes:
     try:
-        with socket.socket(socket.AF_UNIX) as connection:
-            connection.connect(str(_SOCKET))
+        with _connect() as connection:
             connection.sendall(command + b"\r\n")
             return connection.recv(64)
     except OSError:
