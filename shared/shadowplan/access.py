@@ -121,14 +121,18 @@ def on_embedded(settings: Settings, url: str, key: str) -> Settings:
     return replace(settings, journal_url=url, key=key, broker_url="", allow_provisioners=allowed)
 
 
-def reach_journal(settings: Settings, *, writing: bool) -> Access:
+def keyring_of(settings: Settings) -> Keyring:
     if not settings.key:
         raise InputError(
             "SHADOWPLAN_KEY is not set, and a shared journal needs it. Set it to the journal's "
             "key; for a new journal, make one with `shadowplan keygen`."
         )
-    url = settings.journal_url
-    journal = Journal(connect(url), Keyring(settings.key))
+    return Keyring(settings.key)
+
+
+def reach_journal(settings: Settings, *, writing: bool) -> Access:
+    url, keyring = settings.journal_url, keyring_of(settings)
+    journal = Journal(connect(url), keyring)
     with reaching(url):
         journal.check_key(writing=writing)
     return Access(_with_urls(settings), journal)

@@ -7,10 +7,9 @@ from urllib.request import getproxies, proxy_bypass
 
 import click
 
-from shadowplan.access import Access, connected, open_journal, open_redis
-from shadowplan.errors import InfrastructureError, InputError, ShadowplanError
-from shadowplan.journal.connection import Redis, reaching, shown_url
-from shadowplan.journal.keyring import Keyring
+from shadowplan.access import Access, connected, keyring_of, open_journal, open_redis
+from shadowplan.errors import InfrastructureError, ShadowplanError
+from shadowplan.journal.connection import reaching, shown_url
 from shadowplan.journal.store import Journal
 from shadowplan.replay.findings import Findings
 from shadowplan.runs.fleet import live_workers
@@ -82,7 +81,7 @@ def _examine(settings: Settings) -> Iterator[Check]:
                 redis.ping()
                 yield Check("redis", "ok", _reached(settings))
                 yield from _guarded("redis", lambda: checks.check_server(redis), filled.journal_url)
-                access = Access(filled, _journal(filled, redis))
+                access = Access(filled, Journal(redis, keyring_of(filled)))
                 yield from _with_key(access, embedded=settings.embedded)
         except ShadowplanError as error:
             yield Check("key" if "KEY" in str(error) else "redis", "failed", str(error))
@@ -95,15 +94,6 @@ def _reached(settings: Settings) -> str:
     if settings.embedded:
         return f"The embedded default, in {folder.FOLDER}. Back up its key with its data."
     return f"The journal at {shown_url(settings.journal_url)} answers."
-
-
-def _journal(settings: Settings, redis: Redis) -> Journal:
-    if not settings.key:
-        raise InputError(
-            "SHADOWPLAN_KEY is not set. Set it to the journal's key; for a new journal, make one "
-            "with `shadowplan keygen`."
-        )
-    return Journal(redis, Keyring(settings.key))
 
 
 def _with_key(access: Access, *, embedded: bool) -> Iterator[Check]:
