@@ -44,6 +44,7 @@ def test_workers_and_shadows_outlive_a_restart_with_a_long_create_in_flight(rig)
     assert rig.outcome(long) == MADE_ONCE
     until(lambda: findings.report("default").status.counts["matched"] == 6)
     assert worker.is_alive() and planner.is_alive() and shadow.is_alive()
+    assert '"logger": "kombu' not in worker.log.read_text()
 
 
 def test_an_answer_that_a_full_redis_refuses_outlives_its_worker(rig, monkeypatch):

@@ -5,6 +5,7 @@ import signal
 import time
 
 from shadowplan.errors import InputError, ProviderError
+from shadowplan.runs.broker import Broker, Wake
 from shadowplan.runs.store import Runs
 from tests.faults.rig import NEVER, A, exit_code, is_running, providers
 from tests.support.replayed import replay_report
@@ -33,6 +34,28 @@ def test_a_create_that_outlasts_many_leases_and_a_sigterm_runs_once(rig):
     run.wait()
     assert rig.api.creates == {"a": 1, "b": 1}
     assert providers(second), "the draining worker started something new"
+
+
+def test_a_draining_worker_hands_back_the_messages_that_it_had_fetched(rig):
+    no_spare_threads = {"shadowplan_workers.tasks.jobs._WAITING_THREADS": 0}
+    worker = rig.worker(NEVER, "apply", concurrency=1, constants=no_spare_threads)
+    rig.worker(NEVER, "diff")
+    gate, run, broker = rig.api.hold("create"), rig.apply("s"), Broker(rig.store.redis)
+    gate.wait()
+    broker.publish([Wake(run.id, "apply")])
+    until(lambda: not broker.depth("apply"))
+    worker.terminate()
+    until(lambda: "Draining 1 jobs" in worker.log.read_text())
+    gate.open()
+    assert exit_code(worker) == 0
+    # The second wakes the run's last step.
+    assert broker.depth("apply") == 2
+
+
+def test_a_workers_providers_are_scheduled_as_batch_work(rig):
+    worker = rig.worker(NEVER)
+    rig.apply("s").wait()
+    assert [os.sched_getscheduler(one) for one in providers(worker)] == [os.SCHED_BATCH]
 
 
 def test_ctrl_c_and_cancel_start_nothing_new_and_save_what_is_in_flight(rig):

@@ -12,13 +12,15 @@ import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
-import kombu.transport.redis  # noqa: F401 (If it cannot load, fail at start, not in a thread.)
+import redis
 from celery import Celery
 from celery.app.trace import setup_worker_optimizations
 from celery.concurrency.thread import TaskPool
 from celery.worker import WorkController, state
+from kombu.transport.redis import Channel, Transport
 
 from shadowplan.journal.connection import SOCKET_TIMEOUT_SECONDS, broker_url
 
@@ -29,7 +31,17 @@ _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 log = logging.getLogger(__name__)
 
 
+class _Channel(Channel):
+    ack_emulation = False
+
+    def _restore(self, message: Any, **_: object) -> None:
+        # kombu would report an emergency, and save the message to a file.
+        with suppress(redis.RedisError):
+            super()._restore(message)
+
+
 def make_app(url: str) -> Celery:
+    Transport.Channel = _Channel
     # These would override the settings below.
     for name in [name for name in os.environ if name.startswith("CELERY_")]:
         del os.environ[name]
@@ -55,7 +67,6 @@ def make_app(url: str) -> Celery:
                 if hasattr(socket, name)
             },
             "priority_steps": [0],
-            "ack_emulation": False,
         },
     )
     return app

@@ -119,7 +119,6 @@ class Worker:
             self._stopped.wait(self._tick)
 
     def _try(self, chore: Callable[[], object]) -> None:
-        before = set(self._troubles.copy().values())
         try:
             chore()
             if self._troubles.pop(chore, None) and not self._troubles:
@@ -129,13 +128,16 @@ class Worker:
             if isinstance(error, redis.ReadOnlyError):  # After a failover, its name may have moved.
                 for client in (self._redis, self._renewing, self._runner.broker.redis):
                     client.connection_pool.disconnect(inuse_connections=False)
-            trouble = self._troubles[chore] = explain(error)
-            if trouble not in before:
-                log.warning("Redis %s", trouble)
+            if self._is_news(chore, explain(error)):
+                log.warning("Redis %s", explain(error))
         except Exception as error:
-            trouble = self._troubles[chore] = type(error).__name__
-            if trouble not in before:
+            if self._is_news(chore, type(error).__name__):
                 self._report_bug(error, "worker upkeep")
+
+    def _is_news(self, chore: object, trouble: str) -> bool:
+        known = set(self._troubles.copy().values())
+        self._troubles[chore] = trouble
+        return trouble not in known
 
     def _renew(self) -> None:
         self._runner.renew_leases(self._renewing)
@@ -182,6 +184,5 @@ class Worker:
     def _report_fault(self, error: Exception, lease: Lease) -> None:
         job = JobId.parse(lease.job)
         instance = instance_id(lease.stack, job.address)
-        ids = {"run": lease.run, "instance": instance}
-        log.error("A %s job hit a bug.", job.operation, exc_info=error, extra=ids)
+        log.error("A %s job hit a bug.", job.operation, exc_info=error, extra=lease.log_ids)
         report_fault(self._outbox, error, f"{job.operation} job", example=instance)

@@ -15,7 +15,7 @@ import redis
 from shadowplan.errors import InfrastructureError
 from shadowplan.journal.connection import Redis, Script
 from shadowplan.journal.keyring import random_bytes
-from shadowplan.journal.keys import Partition, partition_of
+from shadowplan.journal.keys import Partition, instance_id, partition_of
 from shadowplan.journal.store import APPEND_LUA, Append, Head, Journal, script_keys
 from shadowplan.lifecycle.jobs import Stored
 from shadowplan.runs.broker import Broker, Wake
@@ -56,6 +56,12 @@ class Lease(Stored, frozen=True, kw_only=True):
     @property
     def job(self) -> str:
         return self.ticket.partition(":")[2]
+
+    @property
+    def log_ids(self) -> dict[str, str]:
+        if address := JobId.parse(self.job).address:
+            return {"run": self.run, "instance": instance_id(self.stack, address)}
+        return {"run": self.run, "stack": self.stack}
 
 
 class Claim(NamedTuple):

@@ -16,7 +16,6 @@ from msgspec.structs import replace
 from shadowplan.access import Access
 from shadowplan.errors import InfrastructureError, ShadowplanError
 from shadowplan.journal.connection import Redis, explain
-from shadowplan.journal.keys import instance_id
 from shadowplan.journal.store import Head
 from shadowplan.lifecycle.provider import CallFailed
 from shadowplan.runs import applies, closing, diffs, reads
@@ -134,8 +133,7 @@ class Runner:
         if ending.intended or ending.close:
             level = max(level, logging.INFO)
         if log.isEnabledFor(level):
-            ids = {"run": lease.run, "instance": instance_id(lease.stack, job.address)}
             outcome = f"run {ending.close}" if ending.close else f"{job.operation} {ending.status}"
-            log.log(level, outcome, extra=ids)
+            log.log(level, outcome, extra=lease.log_ids)
         if ending.close:
             self._scopes.drop(lease.run, claim.epoch or lease.token)

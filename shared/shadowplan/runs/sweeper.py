@@ -106,8 +106,7 @@ class Sweeper:
             self._claims.end(lease, ending)
         else:
             ending = self._end_job(claim)
-        ids = {"run": run, "instance": instance_id(lease.stack, job.address)}
-        log.warning("%s lost its worker: %s", job.operation, ending.status, extra=ids)
+        log.warning("%s lost its worker: %s", job.operation, ending.status, extra=lease.log_ids)
 
     def _end_job(self, claim: Claim) -> Ending:
         """The verdict holds only for the head that it was reached at: a late answer may land."""
