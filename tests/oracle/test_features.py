@@ -28,6 +28,21 @@ def short(plan):
         (things(a={}), things(moved(("a", "b"))), {"b": "delete"}),
         (things(a={}, b={}), things(moved(("a", "b")), b={}), {"a": "delete"}),
         (
+            things(a={"count": 2}, b={"count": 1}),
+            things(moved(("a", "b")), b={"count": 2}),
+            {"a[0]": "delete", "a[1]": "delete", "b[1]": "create"},
+        ),
+        (
+            things(a={}, b={"count": 1}),
+            things(moved(("a", "b")), b={"count": 1}),
+            {"a": "delete"},
+        ),
+        (
+            things(a={"for_each": {"x": 1}}, b={"for_each": {"y": 1}}),
+            things(moved(("a", "b")), b={"for_each": {"x": 1, "y": 1}}),
+            {'a["x"]': "delete", 'b["x"]': "create"},
+        ),
+        (
             things(a={}),
             things(moved(("a", "b")), b=ZERO | {"count": 1}),
             {"b": "delete", "b[0]": "create"},

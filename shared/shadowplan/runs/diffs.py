@@ -17,7 +17,7 @@ from shadowplan.runs.attempt import Attempt, Performed
 from shadowplan.runs.claims import Ending
 from shadowplan.runs.drift import returned_diff
 from shadowplan.runs.interruptions import outcome_unknown
-from shadowplan.runs.model import Planned, failure_report
+from shadowplan.runs.model import JobStatus, Planned, failure_report
 from shadowplan.runs.scope import Scope, View
 from shadowplan.stack.addresses import Address, parse_address
 from shadowplan.stack.model import Resource
@@ -34,7 +34,9 @@ def diff(attempt: Attempt) -> Ending:
     state = scope.journal.head(scope.name, moved_from).state if moved_from else attempt.head.state
     if state.open_creates:
         error = outcome_unknown(scope.name, moved_from or str(address))
-        return Ending(status="held", report=failure_report(job_id, error, "held"))
+        # If its siblings moved without it, it could never follow them.
+        status: JobStatus = "failed" if moved_from else "held"
+        return Ending(status=status, report=failure_report(job_id, error, status))
     resource = scope.resources.get(address.resource)
     wanted = resource if _is_wanted(scope, resource, address, attempt.slot) else None
     reread = resource if resource and _feeds_a_provider(scope, resource, address) else None

@@ -85,13 +85,16 @@ class Targets:
 
 
 def find_moves(stack: Stack, addresses: Collection[str]) -> dict[str, str]:
-    """New address -> old. As in Terraform, nothing moves onto an address that is taken."""
+    """New address -> old. As in Terraform, nothing moves onto an address that is taken, and a
+    whole resource does not move to one that has any instance."""
     origin = {parse_address(written): written for written in addresses}
     for source, target in stack.moves:
         whole = source.key is None and target.key is None
-        moving = [one for one in origin if one.with_key(None) == source] if whole else [source]
-        for old in moving:
-            _move(origin, old, target.with_key(old.key) if whole else target)
+        if not whole:
+            _move(origin, source, target)
+        elif not any(one.with_key(None) == target for one in origin):
+            for old in [one for one in origin if one.with_key(None) == source]:
+                _move(origin, old, target.with_key(old.key))
     # Adding or removing count implies a move, unless a moved block names the resource.
     spoken_for = {end.resource for move in stack.moves for end in move}
     for address in [one for one in origin if one.key is None or one.key == 0]:
@@ -99,6 +102,17 @@ def find_moves(stack: Stack, addresses: Collection[str]) -> dict[str, str]:
         if resource and resource.repetition != "for_each" and address.resource not in spoken_for:
             _move(origin, address, address.with_key(0 if resource.repetition == "count" else None))
     return {str(new): old for new, old in origin.items() if str(new) != old}
+
+
+def blocked_moves(stack: Stack, states: Mapping[str, Collection[Address]]) -> tuple[str, ...]:
+    """A warning for each moved block whose source is still there after the moves."""
+    return tuple(
+        f"{source} does not move to {target}, where state already has an object. Check what the "
+        "plan deletes; to keep it, move it to a free address."
+        for source, target in stack.moves
+        if (left := states.get(source.resource))
+        and (source in left or (source.key is None and target.key is None))
+    )
 
 
 def _move(origin: dict[Address, str], old: Address, new: Address) -> None:

@@ -11,11 +11,11 @@ from shadowplan.providers.catalog import Build
 from shadowplan.runs.claims import Claim, Ending
 from shadowplan.runs.closing import begin_apply
 from shadowplan.runs.edits import edit
-from shadowplan.runs.model import Context, Request
+from shadowplan.runs.model import Context, JobId, Report, Request
 from shadowplan.runs.plan_graph import import_phase, plan_phase, refresh_phase
 from shadowplan.runs.saved_plans import check_fresh, stale
 from shadowplan.runs.scope import Scope, Scopes
-from shadowplan.runs.selection import after_moves, find_moves
+from shadowplan.runs.selection import after_moves, blocked_moves, find_moves
 from shadowplan.runs.store import Runs, progress_write
 from shadowplan.stack.addresses import parse_address
 from shadowplan.stack.check import check_stack
@@ -103,7 +103,9 @@ def _first_phase(scope: Scope) -> Ending:
             _check_importable(scope, request.targets[0])
         return Ending(phase=import_phase(scope, request.targets[0]))
     phase, writes = plan_phase(scope)
-    return Ending(phase=phase, writes=tuple(writes))
+    warnings = blocked_moves(scope.stack, scope.states) if scope.stack else ()
+    report = Report(job=str(JobId("start")), status="done", warnings=warnings) if warnings else None
+    return Ending(phase=phase, writes=tuple(writes), report=report)
 
 
 def _check_importable(scope: Scope, written: str) -> None:
