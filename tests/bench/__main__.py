@@ -20,7 +20,6 @@ USUAL = [
     commands.wide,
     growth.ten_thousand,
     fleets.many_stacks,
-    fleets.many_stacks_two_workers,
     commands.one_vpc,
     commands.chain,
     fleets.slow_creates,

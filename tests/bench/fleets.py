@@ -18,7 +18,7 @@ STACKS, CONFIGURATIONS, SAMPLE = 2000, 20, 10
 CONCURRENCY = 16
 
 
-def many_stacks(rounds, workers=1):
+def many_stacks(rounds):
     took, memory = defaultdict(list), []
     with durable_fleet() as fleet, Api() as api:
 
@@ -35,7 +35,7 @@ def many_stacks(rounds, workers=1):
                 forget_state(tofu)
                 tofu.apply()
 
-        worker, *_ = [fleet.worker() for _ in range(workers)]
+        worker = fleet.worker()
         tofu = tool(fleet, "tofu", tenant(0))
         apply_all("warm-up", CONFIGURATIONS)
         for number in range(rounds):
@@ -46,7 +46,7 @@ def many_stacks(rounds, workers=1):
 
         gate = api.hold("create")
         slow = [fleet.client.apply(tenant(n), stack=f"slow-{n}") for n in range(4 * CONCURRENCY)]
-        gate.wait(CONCURRENCY * workers)
+        gate.wait(CONCURRENCY)
         meanwhile = [
             timed(lambda n=n: fleet.client.refresh(stack=f"0-{n}").wait()) for n in range(20)
         ]
@@ -54,14 +54,10 @@ def many_stacks(rounds, workers=1):
         for run in slow:
             run.wait()
     faster = ratios(took["tofu, per stack"], took["shadowplan, per stack"])
-    name = f"Apply {STACKS:,} stacks, {workers} worker(s): against tofu"
+    name = f"Apply {STACKS:,} stacks, one worker: against tofu"
     yield Figure(name, faster, at_least=20, seconds=dict(took))
     yield Figure(f"  Worker's memory after each {STACKS:,}", memory, "MB")
     yield Figure("  A refresh while slow creates fill the worker", meanwhile, "s")
-
-
-def many_stacks_two_workers(rounds):
-    return many_stacks(rounds, workers=2)
 
 
 def slow_creates(rounds):
