@@ -59,6 +59,23 @@ def test_instances_move(both, before, after, expected):
     assert short(ours[1]["plan"]) == expected
 
 
+@pytest.mark.parametrize("written", [list, reversed])
+@pytest.mark.parametrize(
+    ("moves", "counts"),
+    [
+        ([("x", "b[2]"), ("a", "b")], {"b": 3}),
+        ([("a[1]", "x[1]"), ("x", "x[0]"), ("a", "b")], {"b": 1, "x": 2}),
+        ([("x", "a[2]"), ("a", "b")], {"b": 3}),
+        ([("a", "b"), ("b[1]", "x[1]"), ("x", "x[0]")], {"b": 1, "x": 2}),
+    ],
+)
+def test_whole_and_single_moves_lose_nothing_in_any_order(both, moves, counts, written):
+    blocks = {name: {"count": count} for name, count in counts.items()}
+    after = things(moved(*written(moves)), **blocks)
+    _, ours = both(step(things(a={"count": 2}, x={})), step(after))
+    assert set(short(ours[1]["plan"]).values()) <= {"update"}
+
+
 def test_a_move_from_an_instance_that_is_still_declared_is_refused(both):
     after = things(moved(("a[1]", "b")), a={"count": 2}, b={})
     _, ours = both(step(things(a={"count": 2})), step(after))

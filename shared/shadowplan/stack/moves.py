@@ -72,14 +72,24 @@ def _objection(move: _Move, resources: Mapping[str, Resource]) -> str:
 
 
 def _predecessors(moves: list[_Move]) -> dict[_Move, list[_Move]]:
+    """As in OpenTofu: a move follows those that fill its source. An instance leaves a resource
+    before the rest does, and joins one after the rest has arrived."""
     arriving: dict[str, dict[Key | tuple[()], list[_Move]]] = defaultdict(dict)
+    leaving: dict[str, list[_Move]] = defaultdict(list)
     for move in moves:
         arriving[move.target.resource].setdefault(() if move.whole else move.target.key, []).append(
             move
         )
+        if not move.whole:
+            leaving[move.source.resource].append(move)
     needs = {}
     for move in moves:
         into = arriving[move.source.resource]
         keys = list(into) if move.whole else [(), move.source.key]
-        needs[move] = [one for key in keys for one in into.get(key, ()) if one != move]
+        earlier = [one for key in keys for one in into.get(key, ())]
+        if move.whole:
+            earlier += leaving[move.source.resource]
+        else:
+            earlier += arriving[move.target.resource].get((), ())
+        needs[move] = [one for one in dict.fromkeys(earlier) if one != move]
     return needs
