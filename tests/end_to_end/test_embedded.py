@@ -3,9 +3,12 @@ import pty
 import shutil
 import signal
 import subprocess
-from pathlib import Path
+from contextlib import suppress
+
+import redis
 
 from shadowplan_workers.local import folder
+from tests.faults import rig
 from tests.support.project import COMMAND, Project, actions, attributes
 from tests.support.waiting import until
 
@@ -149,19 +152,17 @@ def test_down_stops_the_redis_that_a_killed_fleet_left(project):
 
 def test_deleting_the_state_ends_the_fleet_and_a_redis_that_was_started_again(project):
     def redis_pid():
-        with project.journal() as journal:
-            return journal.redis.info("server")["process_id"]
-
-    def has_ended(pid):
-        status = Path(f"/proc/{pid}/status")
-        return not status.exists() or "zombie" in status.read_text()
+        with project.inside(), suppress(redis.ConnectionError):
+            client = redis.Redis(unix_socket_path=".shadowplan/redis/redis.sock", retry=None)
+            return client.info("server")["process_id"]
 
     project.run("up")
-    os.kill(redis_pid(), signal.SIGKILL)
-    until(lambda: is_running(project))
+    os.kill(first := redis_pid(), signal.SIGKILL)
+    until(lambda: redis_pid() not in (None, first))
+    project.run("status")
     pids = [redis_pid(), int((project.folder / folder.UP_PID).read_text())]
-    shutil.rmtree(project.folder / folder.FOLDER)
-    until(lambda: all(map(has_ended, pids)))
+    shutil.rmtree(project.folder / folder.FOLDER, ignore_errors=True)
+    until(lambda: not any(map(rig.is_running, pids)))
 
 
 def test_a_command_warns_that_the_fleet_of_up_has_older_settings(project):

@@ -1,7 +1,10 @@
 """The embedded default's state is where a command runs, and a stack's files may be elsewhere."""
 
+import os
+
 import pytest
 
+from shadowplan import Client
 from tests.support.project import Project
 
 
@@ -28,6 +31,8 @@ def test_files_that_were_applied_in_their_folder_are_not_created_again_from_abov
 def test_nor_in_their_folder_after_a_saved_plan_was_applied_from_above(project, shop, api):
     plan = project.json("plan", "shop/main.tf.json", "--json")["plan_id"]
     shop.run("plan")
+    project.write(api.stack("b"), "eu/shop/main.tf.json")
+    project.run("plan", "eu/shop")
     project.run("apply", "--plan", plan)
     assert f"Run this in {project.folder}," in shop.run("apply", "--auto-approve", code=1).stderr
     assert api.creates["a"] == 1
@@ -42,3 +47,20 @@ def test_a_folder_of_the_same_name_takes_a_stack_over_only_if_the_first_is_gone(
     (project.folder / "us").mkdir()
     shop.folder.rename(project.folder / "us/shop")
     project.run("plan", "us/shop", "--detailed-exitcode")
+
+
+def test_a_failed_apply_or_a_destroy_that_leaves_no_state_binds_no_folder(project, shop, api):
+    api.fail("create", times=1, status=400)
+    project.run("apply", "shop", "--auto-approve", code=1)
+    shop.run("apply", "--auto-approve")
+    shop.run("destroy", "--auto-approve")
+    project.run("apply", "shop", "--auto-approve")
+    assert api.names() == ["a"]
+
+
+def test_a_client_keeps_its_state_when_its_process_changes_folder(project, shop, api):
+    with project.inside(), Client() as client:
+        client.apply("shop").wait()
+        os.chdir(shop.folder)
+        assert not client.plan(".").wait().plan.has_changes
+        assert client.outputs("shop") == {}

@@ -4,8 +4,7 @@ That default keeps state where a command runs, and names a stack after the folde
 the same files, run from elsewhere, would be created again, and another folder of the same name
 would replace the stack. Both are refused, unless the stack is named outright.
 
-    .shadowplan/stacks/DIGEST         the stack's folder, relative to the one that holds the state
-    .shadowplan/stacks/DIGEST.asked   the same, until the stack is applied
+    .shadowplan/stacks/DIGEST   the stack's folder, relative to the one that holds the state
 
 Weak spot: other state is looked for only in the stack's folder and those above it.
 """
@@ -17,55 +16,63 @@ from contextlib import suppress
 from pathlib import Path
 
 from shadowplan.errors import InputError
+from shadowplan.journal.stacks import check_stack_name
 from shadowplan.settings import EMBEDDED_FOLDER
 
-_NOTES = Path(EMBEDDED_FOLDER, "stacks")
 
+class Places:
+    """`home` is the folder that holds `.shadowplan`."""
 
-def check_no_other_state(folder: Path) -> None:
-    folder = folder.resolve()
-    if folder in _applied_from(Path.cwd()):
-        return
-    for home in (folder, *folder.parents):
-        if folder in _applied_from(home):
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._notes = home / EMBEDDED_FOLDER / "stacks"
+
+    def usual_name(self, folder: Path) -> str:
+        if folder.resolve() != self._home:
+            return folder.name
+        # Noted when the state was made, so that a renamed folder keeps its stack.
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return (self._home / EMBEDDED_FOLDER / "name").read_text().removesuffix("\n")
+        return self._home.name or "default"
+
+    def checked_name(self, folder: Path) -> str:
+        stack, folder = check_stack_name(self.usual_name(folder)), folder.resolve()
+        noted = self._read(self._note(stack))
+        if noted and noted != folder and noted.is_dir():
             raise InputError(
-                f"The state of {folder} is in {home / EMBEDDED_FOLDER}, and from here it would "
-                f"look empty. Run this in {home}, or add --stack NAME to keep a second copy here."
+                f"The stack {stack} was applied from {noted}, and {folder} has the same name. Add "
+                "--stack NAME: a new name keeps the two apart, and that one replaces the stack."
             )
+        for home in () if noted == folder else (folder, *folder.parents):
+            if home != self._home and Places(home)._has_applied(folder):
+                raise InputError(
+                    f"The state of {folder} is in {home / EMBEDDED_FOLDER}, and from here it would "
+                    f"look empty. Run this in {home}, or add --stack NAME to keep a second copy "
+                    "here."
+                )
+        return stack
 
+    def written(self, folder: Path) -> bytes:
+        return os.fsencode(os.path.relpath(folder.resolve(), self._home))
 
-def check_no_namesake(stack: str, folder: Path) -> None:
-    noted = _read(Path.cwd(), _note(stack))
-    if noted and noted.is_dir() and noted != folder.resolve():
-        raise InputError(
-            f"The stack {stack} was applied from {noted}, and {folder} has the same name. Add "
-            "--stack NAME: a new name keeps the two apart, and that one replaces the stack."
-        )
+    def note(self, stack: str, written: bytes) -> None:
+        self._notes.mkdir(exist_ok=True)
+        draft = self._note(stack).with_suffix(f".{os.getpid()}-{threading.get_ident()}")
+        draft.write_bytes(written)
+        draft.replace(self._note(stack))
 
+    def forget(self, stack: str) -> None:
+        self._note(stack).unlink(missing_ok=True)
 
-def note_asked(stack: str, folder: Path) -> None:
-    _NOTES.mkdir(exist_ok=True)
-    draft = _note(stack).with_suffix(f".{os.getpid()}-{threading.get_ident()}")
-    draft.write_bytes(os.fsencode(os.path.relpath(folder.resolve())))
-    draft.replace(draft.with_suffix(".asked"))
+    def _note(self, stack: str) -> Path:
+        return self._notes / hashlib.sha256(stack.encode()).hexdigest()[:24]
 
+    def _has_applied(self, folder: Path) -> bool:
+        with suppress(OSError):
+            return folder in map(self._read, self._notes.iterdir())
+        return False
 
-def note_applied(stack: str) -> None:
-    with suppress(FileNotFoundError):
-        _note(stack).with_suffix(".asked").replace(_note(stack))
-
-
-def _note(stack: str) -> Path:
-    return _NOTES / hashlib.sha256(stack.encode()).hexdigest()[:24]
-
-
-def _applied_from(home: Path) -> list[Path | None]:
-    with suppress(OSError):
-        return [_read(home, note) for note in (home / _NOTES).iterdir() if not note.suffix]
-    return []
-
-
-def _read(home: Path, note: Path) -> Path | None:
-    with suppress(FileNotFoundError):
-        return Path(os.path.realpath(home / os.fsdecode(note.read_bytes())))
-    return None
+    def _read(self, note: Path) -> Path | None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return Path(os.path.realpath(self._home / os.fsdecode(note.read_bytes())))
+        return None

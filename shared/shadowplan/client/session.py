@@ -8,9 +8,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import redis
+from msgspec.structs import replace
 
 from shadowplan.access import Access, open_journal
-from shadowplan.client import places
+from shadowplan.client.places import Places
 from shadowplan.errors import InfrastructureError, InputError, NoWorkerError
 from shadowplan.journal.connection import reaching
 from shadowplan.journal.server import is_full
@@ -36,6 +37,8 @@ class Session:
         self._lock = threading.RLock()
         self._exits = ExitStack()
         self._opened: tuple[Access, Runs, Claims] | None = None
+        self._places: Places | None = None  # Set once the embedded default is open.
+        self._folders: dict[str, bytes] = {}  # By stack, from its naming until its submission.
 
     def __enter__(self) -> "Session":
         return self
@@ -45,7 +48,7 @@ class Session:
 
     def close(self) -> None:
         with self._lock:
-            self._opened = None
+            self._opened = self._places = None
             self._exits.close()
 
     @property
@@ -77,9 +80,9 @@ class Session:
 
     def submit(self, request: Request, *, once: str | None = None, parallelism: int = 0) -> str:
         fleet, claims = self.fleet(), self._open()[2]
-        if self.settings.embedded and request.makes_state:
-            places.note_applied(request.stack)
-        with self.reading():
+        with self.reading() as runs:
+            if self._places:
+                request = self._with_folder(request, runs, self._places)
             return claims.submit(request, fleet=fleet, once=once, parallelism=parallelism)
 
     def cancel(self, run: str) -> None:
@@ -97,6 +100,8 @@ class Session:
                     if seen:
                         runs.await_change(seen, tick)
                     before, seen = seen, runs.progress(run)
+                    if not seen.is_open:
+                        self._forget_if_empty(seen.stack, runs)
                     if seen == before and seen.is_open and not self._is_served(seen):
                         self._require_patience(seen, served)
                     else:
@@ -127,19 +132,24 @@ class Session:
         return StateFile(record.lineage, serial, instances, record.output_values, record.extra)
 
     def _embedded_name(self, given: str | None, path: Path) -> str:
-        folder = path if path.is_dir() else path.parent
-        if given is None:
-            places.check_no_other_state(folder)
-        self._open()
-        usual = folder.name
-        if folder.resolve() == Path.cwd():
-            # Noted when the state was made, so that a renamed folder keeps its stack.
-            usual = Path(EMBEDDED_FOLDER, "name").read_text().removesuffix("\n")
-        if given is None:
-            places.check_no_namesake(check_stack_name(usual), folder)
-        if given in (None, usual):
-            places.note_asked(usual, folder)
-        return given or usual
+        folder, places = path if path.is_dir() else path.parent, self._places or Places(Path.cwd())
+        name = given or places.checked_name(folder)
+        if name == places.usual_name(folder):
+            self._folders[name] = places.written(folder)
+        return name
+
+    def _with_folder(self, request: Request, runs: Runs, places: Places) -> Request:
+        """Notes it too, if the run may leave state."""
+        folder = self._folders.pop(request.stack, b"")
+        if request.plan_id:
+            folder = runs.context(runs.run_of_plan(request.plan_id)).request.folder
+        if folder and request.makes_state:
+            places.note(request.stack, folder)
+        return replace(request, folder=folder)
+
+    def _forget_if_empty(self, stack: str, runs: Runs) -> None:
+        if self._places and not runs.lock_holder(stack) and not runs.journal.has_state(stack):
+            self._places.forget(stack)
 
     def _is_served(self, progress: Progress) -> bool:
         access = self.access
@@ -165,6 +175,7 @@ class Session:
             if self._opened is None:
                 opening = open_journal(self.settings, writing=True, worker=self._worker)
                 access = self._exits.enter_context(opening)
+                self._places = Places(Path.cwd()) if access.embedded else None
                 broker = Broker.of(access)
                 self._exits.callback(broker.redis.connection_pool.disconnect)
                 claims = Claims(access.journal, broker, access.settings.lease_seconds)

@@ -112,6 +112,9 @@ class Journal:
         for address, sealed in self.sealed_states(stack):
             yield address, self.open_state(stack, address, sealed)
 
+    def has_state(self, stack: str) -> bool:
+        return bool(self.redis.hlen(partition_of(stack).states(stack)))
+
     def sealed_states(self, stack: str) -> Iterator[tuple[str, bytes]]:
         return self._scan(partition_of(stack).states(stack))
 

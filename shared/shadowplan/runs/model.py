@@ -37,6 +37,7 @@ class Request(Stored, frozen=True, kw_only=True):
     state_file: bytes = b""
     state_file_name: str = ""
     force: bool = False
+    folder: bytes = b""  # On the embedded default, that of the files. See client/places.py.
 
     @property
     def makes_state(self) -> bool:
