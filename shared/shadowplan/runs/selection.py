@@ -88,9 +88,9 @@ def find_moves(stack: Stack, addresses: Collection[str]) -> dict[str, str]:
     """New address -> old. As in Terraform, nothing moves onto an address that is taken, and a
     whole resource does not move to one that has any instance."""
     origin = {parse_address(written): written for written in addresses}
-    for source, target in stack.moves:
-        whole = source.key is None and target.key is None
-        if not whole:
+    for move in stack.moves:
+        source, target = move
+        if not move.whole:
             _move(origin, source, target)
         elif not any(one.with_key(None) == target for one in origin):
             for old in [one for one in origin if one.with_key(None) == source]:
@@ -107,11 +107,10 @@ def find_moves(stack: Stack, addresses: Collection[str]) -> dict[str, str]:
 def blocked_moves(stack: Stack, states: Mapping[str, Collection[Address]]) -> tuple[str, ...]:
     """A warning for each moved block whose source is still there after the moves."""
     return tuple(
-        f"{source} does not move to {target}, where state already has an object. Check what the "
-        "plan deletes; to keep it, move it to a free address."
-        for source, target in stack.moves
-        if (left := states.get(source.resource))
-        and (source in left or (source.key is None and target.key is None))
+        f"{move.source} does not move to {move.target}, where state already has an object. Check "
+        "what the plan deletes; to keep it, move it to a free address."
+        for move in stack.moves
+        if (left := states.get(move.source.resource)) and (move.whole or move.source in left)
     )
 
 

@@ -67,11 +67,20 @@ class OutputBlock:
     depends_on: tuple[Use, ...]
 
 
+class Move(NamedTuple):
+    source: Address
+    target: Address
+
+    @property
+    def whole(self) -> bool:
+        return self.source.key is None and self.target.key is None
+
+
 @dataclass(slots=True, eq=False, repr=False)
 class Stack:
     resources: dict[str, Resource] = field(default_factory=dict)  # In dependency order.
     requirements: dict[str, str] = field(default_factory=dict)  # Short source to constraint.
-    moves: list[tuple[Address, Address]] = field(default_factory=list)
+    moves: list[Move] = field(default_factory=list)
     providers: dict[tuple[str, str], ProviderBlock] = field(default_factory=dict)  # By identity.
     variables: dict[str, Loose] = field(default_factory=dict)
     locals: dict[str, Compiled] = field(default_factory=dict)

@@ -2,35 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from shadowplan.errors import InputError
 from shadowplan.stack.addresses import Address, Key, parse_address
-from shadowplan.stack.model import Resource
+from shadowplan.stack.model import Move, Resource
 from shadowplan.stack.ordering import order
 from shadowplan.stack.problems import Problems, Where, unsupported
 from shadowplan.stack.sections import Section
 
 
-class _Move(NamedTuple):
-    source: Address
-    target: Address
-
-    @property
-    def whole(self) -> bool:
-        return self.source.key is None and self.target.key is None
-
-
 def read_moves(
     sections: list[Section], resources: Mapping[str, Resource], problems: Problems
-) -> list[tuple[Address, Address]]:
+) -> list[Move]:
     """The moves in an order in which applying each once resolves every chain."""
-    places: dict[_Move, Where] = {}
+    places: dict[Move, Where] = {}
     for section in sections:
         section.allow(("from", "to"), problems)
         source, target = (_address(section, name, problems) for name in ("from", "to"))
         if source and target:
-            places.setdefault(_Move(source, target), section.where)
+            places.setdefault(Move(source, target), section.where)
     ends: set[tuple[str, Address, bool]] = set()
     for move, where in places.items():
         if message := _objection(move, resources):
@@ -42,7 +32,7 @@ def read_moves(
     ordered, cycles = order(_predecessors(list(places)))
     for cycle in cycles:
         problems.add(places[cycle[0]], "These moves form a cycle. Remove the ones that are past.")
-    return [(move.source, move.target) for move in ordered]
+    return ordered
 
 
 def _address(section: Section, name: str, problems: Problems) -> Address | None:
@@ -57,7 +47,7 @@ def _address(section: Section, name: str, problems: Problems) -> Address | None:
         return None
 
 
-def _objection(move: _Move, resources: Mapping[str, Resource]) -> str:
+def _objection(move: Move, resources: Mapping[str, Resource]) -> str:
     source, target = move
     if source == target:
         return "This moves an address to itself. Remove the block."
@@ -71,11 +61,11 @@ def _objection(move: _Move, resources: Mapping[str, Resource]) -> str:
     return ""
 
 
-def _predecessors(moves: list[_Move]) -> dict[_Move, list[_Move]]:
+def _predecessors(moves: list[Move]) -> dict[Move, list[Move]]:
     """As in OpenTofu: a move follows those that fill its source. An instance leaves a resource
     before the rest does, and joins one after the rest has arrived."""
-    arriving: dict[str, dict[Key | tuple[()], list[_Move]]] = defaultdict(dict)
-    leaving: dict[str, list[_Move]] = defaultdict(list)
+    arriving: dict[str, dict[Key | tuple[()], list[Move]]] = defaultdict(dict)
+    leaving: dict[str, list[Move]] = defaultdict(list)
     for move in moves:
         arriving[move.target.resource].setdefault(() if move.whole else move.target.key, []).append(
             move
