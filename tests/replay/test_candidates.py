@@ -20,6 +20,7 @@ from shadowplan.replay.report import reproduce
 from shadowplan.replay.settings import IgnoreRule, ProviderOverride, ShadowSettings
 from shadowplan.replay.verdicts import CONTROL_FAILED, NEEDS_MAIN_KEY, OUTCOMES
 from shadowplan.settings import load_settings
+from tests.support.journals import everything_in
 from tests.support.project import Fleet, replayed
 from tests.support.recording import SECRET
 from tests.support.redis_server import RedisServer
@@ -89,8 +90,8 @@ def found(report):
 
 
 def contents(journal):
-    keys = journal.redis.keys("sp:journal:*") + journal.redis.keys("sp:feed:*")
-    return {key: journal.redis.dump(key) for key in keys}
+    held = everything_in(journal.redis)
+    return {key: held[key] for key in held if key.startswith((b"sp:journal:", b"sp:feed:"))}
 
 
 def test_each_kind_is_reported_with_noise_cancelled_and_no_secret_or_write(vault):

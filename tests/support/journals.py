@@ -46,7 +46,7 @@ def access_to(journal, url="journal", **settings):
 
 
 def everything_in(redis):
-    """Every key and its content."""
+    """Every key and its content. DUMP would not do: a mere read can reorder a hash's fields."""
     readers = {
         b"stream": redis.xrange,
         b"hash": redis.hgetall,
