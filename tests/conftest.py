@@ -1,6 +1,7 @@
 """Real parts for every test. Each fixture's journal is replayed at the end."""
 
 import re
+import signal
 import uuid
 
 import pytest
@@ -12,6 +13,12 @@ from tests.support.api import Api
 from tests.support.project import Fleet, Project, replayed
 from tests.support.redis_server import RedisServer
 from tests.support.sentry import SentryMock
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would every command that a test interrupts.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
