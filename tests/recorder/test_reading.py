@@ -117,35 +117,6 @@ def test_a_module_instance_finds_its_module(tmp_path):
     assert declarations(tmp_path, files).resource(address, TYPE).lifecycle.ignore_all
 
 
-def test_settings_made_from_a_secret_are_followed_through_locals_and_modules(tmp_path):
-    source = """
-        variable "secret" { sensitive = true }
-        variable "plain" { sensitive = false }
-        locals {
-          second = upper(local.first)
-          first  = "a${var.secret}"
-          stored = data.t.n.hidden
-        }
-        output "made" { value = local.second }
-        provider "p" {
-          region   = var.plain
-          direct   = var.secret
-          derived  = local.second
-          returned = module.m["a"].made
-          brief    = ephemeral.t.n.value
-          cut      = jsondecode(local.stored).user
-          keyed    = t.n[local.keys["a"]].hidden
-          splat    = one(t.n.*.hidden)
-          shown    = "${t.n.name} ${u.n.hidden} ${var.plain.secret}"
-          inner { wrapped = sensitive("x") }
-        }
-        provider "other" { region = var.secret }
-    """
-    declared = declarations(tmp_path, {"a.tf": source})
-    found = declared.secret_settings({"other"}, frozenset({"t.hidden"}))
-    assert found == {"direct", "derived", "returned", "brief", "cut", "keyed", "splat", "wrapped"}
-
-
 @pytest.mark.parametrize(
     ("calls", "wanted", "given", "twins"),
     [

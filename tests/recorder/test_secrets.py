@@ -89,6 +89,46 @@ def test_a_setting_that_is_cut_from_a_sensitive_attribute_is_digested(estate, ap
     assert b"POST" in blobs and b"planted" not in blobs
 
 
+@pytest.mark.parametrize("program", TOFU_THEN_TERRAFORM)
+def test_a_secret_is_followed_through_a_resource_and_a_module_passed_on_whole(
+    estates, api, program
+):
+    estate = estates(program)
+    estate.write({"user": "planted-in-a-module"}, "login.json")
+    (estate.folder / "login").mkdir()
+    module = """
+        data "local_sensitive_file" "login" { filename = "login.json" }
+        locals { file = data.local_sensitive_file.login }
+        output "name" { value = local.file.filename }
+        output "user" {
+          value     = jsondecode(local.file["content"]).user
+          sensitive = true
+        }
+    """
+    estate.write(module, "login/main.tf")
+    settings = """provider "restapi" {
+        username      = values(local.login)[1]
+        xssi_prefix   = lower(local.marked.triggers.a)
+        id_attribute  = lower(terraform_data.built_in.input)
+        create_method = local.login.name == "" ? "PUT" : "POST"
+        update_method = local.marked.id == "" ? "PUT" : "PATCH"
+    """
+    sources = """
+        module "login" { source = "./login" }
+        resource "null_resource" "marked" { triggers = { a = sensitive("PLANTED-BY-A-MARK") } }
+        resource "terraform_data" "built_in" { input = sensitive("ID") }
+        locals {
+          login  = module.login
+          marked = null_resource.marked
+        }
+    """
+    estate.init(restapi(api).replace('provider "restapi" {', settings) + sources).apply()
+    with estate.journal() as journal:
+        blobs = opened_blobs(journal)
+    assert b"POST" in blobs and b"PATCH" in blobs and b"planted" not in blobs
+    assert b"id_attribute\xa2id" not in blobs and b"id_attribute\xd9'digest:" in blobs
+
+
 def vault_mirror(folder, host):
     package = folder / host / "hashicorp/vault/1.0.0" / PLATFORM
     package.mkdir(parents=True)

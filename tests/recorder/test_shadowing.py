@@ -1,8 +1,12 @@
 """What a recording is for: candidates and drift, but never an apply."""
 
+from functools import partial
+
 import pytest
 
 from shadowplan import ShadowplanError
+from shadowplan.errors import InputError
+from shadowplan.journal.stacks import StackRecord, update_stack_record
 from tests.support import parts
 from tests.support.estate import STACK, restapi
 
@@ -63,3 +67,29 @@ def test_a_stack_that_shadowplan_manages_takes_no_recording(estate):
     done = estate.init('resource "random_pet" "b" {}').apply(warned=True)
     assert "itself manages the stack shop" in done.stderr
     assert estate.objects() == ours and estate.tool.state()["resources"]
+
+
+def test_a_stack_that_shadowplan_takes_while_a_recording_looks_stays_its_own(estate):
+    def record(stack, meanwhile):
+        seen = []
+
+        def take(found):
+            seen.append(found)
+            if len(seen) > 1:
+                raise InputError("Taken.")
+            meanwhile()
+            return StackRecord(recorded=True)
+
+        with estate.journal() as journal, pytest.raises(InputError, match="Taken"):
+            update_stack_record(journal, stack, take)
+        return [one and one.recorded for one in seen]
+
+    apply, queued = partial(estate.client.apply, PET), []
+    assert record("queued", lambda: queued.append(apply(stack="queued"))) == [None, None]
+    estate.worker()
+    queued[0].wait()
+    assert record("applied", lambda: apply(stack="applied").wait()) == [None, False]
+    for stack in ("queued", "applied"):
+        assert estate.objects(stack)
+        estate.client.destroy(stack=stack).wait()
+        assert not estate.objects(stack)

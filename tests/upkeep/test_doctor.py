@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from shadowplan.journal.connection import connect
 from shadowplan.journal.feeds import Feeds
 from shadowplan.journal.keyring import Keyring, new_key
-from shadowplan.journal.stacks import StackRecord, write_stack_record
+from shadowplan.journal.stacks import StackRecord, update_stack_record
 from shadowplan.journal.store import Journal
 from shadowplan.runs.fleet import WorkerInfo, announce_worker
 from shadowplan.runs.model import QUEUES
@@ -47,7 +47,8 @@ def examine(server, tmp_path, monkeypatch):
         redis.execute_command(*command.split())
     journal.check_key(writing=True)
     journal.append([answer("one")])
-    write_stack_record(journal, STACK, StackRecord(versions={"hashicorp/random": "3.9.0"}))
+    record = StackRecord(versions={"hashicorp/random": "3.9.0"})
+    update_stack_record(journal, STACK, lambda _: record)
     announce_worker(redis, WorkerInfo(id="w", host="here", pid=1, queues=QUEUES), 600)
 
     def run(command="", **variables):

@@ -83,6 +83,9 @@ class Partition(NamedTuple):
     def states(self, stack: str) -> str:
         return f"{self.journal}state:{stack}"
 
+    def lock(self, stack: str) -> str:
+        return f"{self.runs}lock:{stack}"
+
     def run(self, run_id: str, part: str = "") -> str:
         return f"{self.runs}run:{run_id}{':' if part else ''}{part}"
 

@@ -2,17 +2,21 @@
 
 import re
 import uuid
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from shadowplan.errors import InputError
+from shadowplan.journal.connection import Script
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.jobs import Stored
 from shadowplan.values import exact_json
 
 _NAME = re.compile(r"[^/\x00-\x1f\x7f-\x9f\ud800-\udfff]{1,200}")
+_SWAP = Script(Path(__file__).with_name("swap_stack_record.lua"))
 
 
 class StackRecord(Stored, frozen=True, kw_only=True):
@@ -48,7 +52,18 @@ def open_stack_record(journal: Journal, stack: str, sealed: bytes | None) -> Sta
     return journal.keyring.open(sealed, stack, StackRecord) if sealed else None
 
 
-def write_stack_record(journal: Journal, stack: str, record: StackRecord) -> None:
-    """For callers outside a run. A run writes the record in the script that ends its step."""
-    sealed = journal.keyring.seal(record, stack)
-    journal.redis.hset(partition_of(stack).stack_records, stack, sealed)
+def update_stack_record(
+    journal: Journal, stack: str, change: Callable[[StackRecord | None], StackRecord]
+) -> None:
+    """For callers outside a run. A run writes the record in the script that ends its step.
+
+    `change` is asked again if the record changed meanwhile, or if there is none and a run holds
+    the stack's lock. It must then raise, rather than wait for the run.
+    """
+    partition = partition_of(stack)
+    while True:
+        old = journal.redis.hget(partition.stack_records, stack)
+        new = journal.keyring.seal(change(open_stack_record(journal, stack, old)), stack)
+        swap = {"stack": stack, "old": old or b"", "new": new, "lock": partition.lock(stack)}
+        if _SWAP(journal.redis, partition.stack_records, swap):
+            return

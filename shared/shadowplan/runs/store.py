@@ -34,7 +34,7 @@ class Runs:
         return list_runs(self._redis, which, limit)
 
     def lock_holder(self, stack: str) -> str:
-        run = self._redis.lindex(f"{partition_of(stack).runs}lock:{stack}", 0)
+        run = self._redis.lindex(partition_of(stack).lock(stack), 0)
         return str(run.decode()) if run else ""
 
     def await_change(self, seen: Progress, seconds: float) -> None:

@@ -84,7 +84,7 @@ class Compactor:
         history = [entry for entry in entries if entry.kind != "look"]
         is_idle = len(old) == len(entries) and all(e.milliseconds < cutoffs.gone for e in history)
         if state.is_empty and is_idle:
-            lock = f"{partition_of(stream.stack).runs}lock:{stream.stack}"
+            lock = partition_of(stream.stack).lock(stream.stack)
             return {"forget": True, "lock": lock, "dropped": _ids(old)}
         if state.intents:
             looks = [entry for entry in old if entry.kind == "look"]

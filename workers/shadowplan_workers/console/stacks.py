@@ -94,7 +94,7 @@ def search_page(sources: Sources, query: Query) -> Context:
 def _recent_runs(sources: Sources, stack: str) -> list[Progress]:
     partition = partition_of(stack)
     pipeline = sources.journal.redis.pipeline(transaction=False)
-    pipeline.lrange(f"{partition.runs}lock:{stack}", 0, _RUNS_SHOWN - 1)
+    pipeline.lrange(partition.lock(stack), 0, _RUNS_SHOWN - 1)
     pipeline.zrevrange(f"{partition.runs}ended", 0, _RUNS_SEARCHED - 1)
     queued, ended = pipeline.execute()
     ids = [run.decode() for run in (*reversed(queued), *ended)]

@@ -2,17 +2,12 @@
 
 That is each resource's ignore_changes, without which a candidate would report changes that the
 tool ignores, and the provider settings that come from a sensitive value.
-
-Weak spots: secrets are followed by name alone, across all modules, so a variable that is sensitive
-in one module hides the settings that use its namesake in another. And one is lost from sight when
-the resource or module that holds it is passed on whole.
 """
 
 import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,18 +21,19 @@ from shadowplan.values.paths import format_path
 from shadowplan.values.types import DYNAMIC, Step, Type
 from shadowplan_workers.recorder import hcl
 from shadowplan_workers.recorder.hcl import Body
+from shadowplan_workers.recorder.secret_sources import SecretSources
 
 _MODULE_CALL = re.compile(r'module\.([\w-]+)(?:\[(?:\d+|"(?:[^"\\]|\\.)*")\])?')
 _FILE = re.compile(r"(?P<stem>[^.].*)\.(?P<tool>tf|tofu)(?P<json>\.json)?")
-_LABELS = {"resource": 2, "provider": 1, "variable": 1, "output": 1, "module": 1, "locals": 0}
-_REFERENCE = re.compile(r"\b(var|local) ?\. ?([\w-]+)")
-# TYPE.NAME, any index or splat, then .ATTRIBUTE. It only looks ahead, so matches may overlap.
-_ATTRIBUTE = re.compile(
-    r"(?<![\w-])(?!var\b|local\b)"
-    r"(?=([\w-]+) ?\. ?[\w-]+ ?(?:\[[^]]*\][] ]*|\. ?[*\d]+ ?)?\. ?([\w-]+))"
-)
-_MEMBER = re.compile(r"\. ?([\w-]+)")
-_SECRET_SOURCE = re.compile(r"\bephemeral ?\.|\bsensitive ?\(")
+_LABELS = {
+    "resource": 2,
+    "data": 2,
+    "provider": 1,
+    "variable": 1,
+    "output": 1,
+    "module": 1,
+    "locals": 0,
+}
 _PLAIN_STRING = re.compile(r'"[^"{]*"')
 _NOT_LITERAL = re.compile(r"[A-Za-z_][\w-]* ?[.(\[]")
 
@@ -54,11 +50,9 @@ class Declarations:
             manifest = json.loads((data_dir / "modules" / "modules.json").read_bytes())
             folders |= {one["Key"]: folder / one["Dir"] for one in manifest["Modules"]}
         parsed = {one: list(_read_module(one, tofu=tofu)) for one in set(folders.values())}
-        self._blocks = [block for blocks in parsed.values() for block in blocks]
         self._modules = {key: parsed[one] for key, one in folders.items()}
         self._resources: dict[tuple[str, ...], list[Body]] = {}
         self._declared: dict[tuple[str, ...], Declared] = {}
-        self._secret_names = cache(self._follow_secrets)
         for key, blocks in self._modules.items():
             for block in (block for block in blocks if block.kind == "resource"):
                 self._resources.setdefault((key, *block.labels), []).append(block)
@@ -86,43 +80,20 @@ class Declarations:
 
         `sensitive` has the TYPE.ATTRIBUTE of resources and data sources that may hold a secret.
         """
+        sources = SecretSources(self._modules, sensitive)
         return {
             name
-            for block in self._blocks
+            for module, blocks in self._modules.items()
+            for block in blocks
             if block.kind == "provider" and other_providers.isdisjoint(block.labels)
             for name, tokens in _attributes(block)
-            if _is_secret(tokens, self._secret_names(sensitive))
+            if sources.feed(module, block, tokens)
         }
-
-    def _follow_secrets(self, sensitive: frozenset[str]) -> set[str]:
-        names, derived = set(sensitive), []
-        for block in self._blocks:
-            own = f"{'var' if block.kind == 'variable' else 'output'}.{''.join(block.labels)}"
-            if block.kind in ("variable", "output"):
-                flags = (block.text(flag) for flag in ("sensitive", "ephemeral"))
-                names |= {own} if any(flag not in ("", "false") for flag in flags) else set()
-                derived.append((own, block.attributes.get("value", [])))
-            elif block.kind in ("locals", "module"):
-                prefix = "local" if block.kind == "locals" else "var"
-                derived += [(f"{prefix}.{name}", one) for name, one in block.attributes.items()]
-        while more := {
-            name for name, one in derived if name not in names and _is_secret(one, names)
-        }:
-            names |= more
-        return names
 
 
 def module_key(module: str) -> str:
     """`module.a["x"].module.b` is `a.b`."""
     return ".".join(_MODULE_CALL.findall(module))
-
-
-def _is_secret(tokens: list[str], names: set[str]) -> bool:
-    text = " ".join(tokens)
-    used = {".".join(pair) for pair in _REFERENCE.findall(text) + _ATTRIBUTE.findall(text)}
-    if "module" in text:
-        used |= {f"output.{member}" for member in _MEMBER.findall(text)}
-    return bool(used & names or _SECRET_SOURCE.search(text))
 
 
 def _attributes(block: Body) -> Iterator[tuple[str, list[str]]]:
@@ -199,7 +170,8 @@ def _json_blocks(document: Any) -> Iterator[Body]:
 
 
 def _json_body(kind: str, labels: tuple[str, ...], members: dict[str, Any]) -> Body:
-    attributes = {name: list(hcl.tokens(json.dumps(one))) for name, one in members.items()}
+    written = {name: json.dumps(one, ensure_ascii=False) for name, one in members.items()}
+    attributes = {name: list(hcl.tokens(one)) for name, one in written.items()}
     lifecycles = [_json_body("lifecycle", (), one) for one in _objects(members.get("lifecycle"))]
     return Body(kind, labels, attributes, lifecycles)
 

@@ -25,7 +25,7 @@ from shadowplan.values.types import Path, TypeMismatch
 from shadowplan.values.value import Typed, Value, children
 from shadowplan_workers.recorder.calls import Calls
 from shadowplan_workers.recorder.decisions import marks_of, refreshed_object
-from shadowplan_workers.recorder.declarations import Declarations
+from shadowplan_workers.recorder.evidence import Evidence
 from shadowplan_workers.recorder.installed import Installed
 from shadowplan_workers.recorder.jobs import Step
 from shadowplan_workers.recorder.trails import Trail
@@ -41,14 +41,14 @@ class Events:
         run: str,
         providers: Mapping[str, Installed],
         calls: Calls,
-        declarations: Declarations,
+        evidence: Evidence,
         trails: list[Trail],
     ) -> None:
         self.run = run
         self._journal = journal
         self._providers = providers
         self._calls = calls
-        self._declarations = declarations
+        self._evidence = evidence
         self._trails = trails
         self._builds = {source: file_digest(providers[source].binary) for source in calls.schemas}
         self._setups: dict[tuple[str, bytes], tuple[str, set[str]]] = {}
@@ -91,7 +91,7 @@ class Events:
             schema = self._calls.schemas[source].provider
             value = schema.codec.decode(settings)
             others = set(map(provider_name, self._providers)) - {provider_name(source)}
-            names = self._declarations.secret_settings(others, self._sensitive_attributes)
+            names = self._evidence.declarations.secret_settings(others, self._sensitive_attributes)
             marked = {*schema.block.find(value, lambda name, _: name in names)}
             marked |= {(name,) for name in names & schema.block.blocks.keys()}
             config = Typed(schema.block.type, value, frozenset(marked | self._quoting(value, ())))
@@ -111,10 +111,12 @@ class Events:
             names = [name for name, one in block.attributes.items() if one.sensitive]
             names += [name for name, one in block.nested.items() if one.block.has_sensitive]
             found.update(f"{kind.name}.{name}" for name in names)
-        for trail in self._trails:
-            planned = trail.entry.sensitive if trail.entry else ()
-            paths = (*planned, *marks_of(trail.before), *marks_of(trail.after))
-            found.update(f"{trail.kind.name}.{path[0]}" for path in paths if path)
+        # Not from the trails: a type that is not recorded, such as terraform_data, has none.
+        evidence = self._evidence
+        marks = [(entry.address, entry.sensitive) for entry in evidence.plan or ()]
+        for state in filter(None, (evidence.before, evidence.after)):
+            marks += [(one.address, marks_of(one.current)) for one in state.instances]
+        found.update(f"{one.type}.{path[0]}" for one, paths in marks for path in paths if path)
         return frozenset(found)
 
     def _quoting(self, value: Value, path: Path) -> set[Path]:

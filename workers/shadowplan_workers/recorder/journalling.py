@@ -8,6 +8,7 @@ unrecorded run, is an edit. Planned values never become state.
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -24,7 +25,7 @@ from shadowplan.journal.events import (
 from shadowplan.journal.fold import EMPTY, fold
 from shadowplan.journal.secrecy import holds_risky_text, holds_sensitive_value
 from shadowplan.journal.sizes import fitted_event
-from shadowplan.journal.stacks import StackRecord, read_stack_record, write_stack_record
+from shadowplan.journal.stacks import StackRecord, update_stack_record
 from shadowplan.journal.store import Append, Journal
 from shadowplan.lifecycle.jobs import Result, StoredObject
 from shadowplan.runs.store import Runs
@@ -68,16 +69,15 @@ def journal_run(
     calls: Calls,
     evidence: Evidence,
 ) -> Outcome:
-    states = dict(journal.states(stack))
-    record = _stack_record(journal, stack, states, evidence)
     found = attribute(calls, evidence)
+    versions = {short_source(one): providers[one].version for one in calls.schemas}
+    update_stack_record(journal, stack, partial(_taken, journal, stack, evidence, versions))
+    states = dict(journal.states(stack))
     run = f"recorded-{os.urandom(6).hex()}"
-    events = Events(journal, run, providers, calls, evidence.declarations, found.trails)
+    events = Events(journal, run, providers, calls, evidence, found.trails)
     instances = _instances(stack, found.trails, evidence, events)
     for address in states.keys() - set(map(str, found.bypassed)):
         instances.setdefault(address, _Instance())
-    versions = {short_source(one): providers[one].version for one in calls.schemas}
-    write_stack_record(journal, stack, replace(record, versions=versions))
     batch: list[Append] = []
     for address, instance in instances.items():
         for event, secret in _events(instance, states.get(address, EMPTY), events):
@@ -100,20 +100,28 @@ def _append(journal: Journal, stack: str, batch: list[Append]) -> None:
     journal.append([replace(one, since=at.number) for one, at in zip(batch, heads, strict=True)])
 
 
-def _stack_record(
-    journal: Journal, stack: str, states: Mapping[str, InstanceState], evidence: Evidence
+def _taken(
+    journal: Journal,
+    stack: str,
+    evidence: Evidence,
+    versions: dict[str, str],
+    record: StackRecord | None,
 ) -> StackRecord:
-    record, state = read_stack_record(journal, stack), evidence.after or evidence.before
-    ours = any(not one.recorded for one in states.values()) or Runs(journal).lock_holder(stack)
-    if not record.recorded if record else ours:
+    """Once this is stored, no run but a refresh can start on the stack."""
+    state = evidence.after or evidence.before
+    if not record.recorded if record else _is_being_managed(journal, stack):
         raise InputError(f"shadowplan itself manages the stack {stack}. Name another with --stack.")
-    if record and states and record.lineage not in ("", state.lineage):
+    if record and record.lineage not in ("", state.lineage) and journal.has_state(stack):
         raise InputError(
             f"The stack {stack} was recorded from another state file. Name another with --stack."
         )
-    return StackRecord(
-        lineage=state.lineage, outputs=exact_json.dumps(state.outputs), recorded=True
-    )
+    outputs = exact_json.dumps(state.outputs)
+    return StackRecord(lineage=state.lineage, versions=versions, outputs=outputs, recorded=True)
+
+
+def _is_being_managed(journal: Journal, stack: str) -> bool:
+    states = journal.states(stack)
+    return bool(Runs(journal).lock_holder(stack)) or any(not one.recorded for _, one in states)
 
 
 def _instances(
