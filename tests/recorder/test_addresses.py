@@ -228,6 +228,9 @@ def test_a_stack_takes_recordings_of_one_state_only(estate):
     assert estate.objects() == recorded
     estate.record("apply", "-refresh-only", "-auto-approve", "-state=other.tfstate")
     assert estate.last_run() == {"random_pet.a": ["refresh"]}
+    estate.record("destroy", "-auto-approve", "-state=other.tfstate")
+    estate.apply()
+    assert estate.objects() == tool_objects(estate.tool.state()) != recorded
 
 
 @pytest.mark.parametrize("program", TOFU_THEN_TERRAFORM)

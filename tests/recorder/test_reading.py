@@ -117,6 +117,12 @@ def test_a_module_instance_finds_its_module(tmp_path):
     assert declarations(tmp_path, files).resource(address, TYPE).lifecycle.ignore_all
 
 
+def test_a_reference_that_is_broken_across_lines_is_no_literal(tmp_path):
+    source = 'resource "t" "n" {\n size = (var\n.size)\n tags = {\n a = 1\n }\n}'
+    declared = declarations(tmp_path, {"a.tf": source}).resource(parse_address("t.n"), TYPE)
+    assert declared.literals == {"tags"}
+
+
 @pytest.mark.parametrize(
     ("calls", "wanted", "given", "twins"),
     [

@@ -1,6 +1,7 @@
 """Which provider settings come from a secret, as the files alone tell."""
 
 import json
+import random
 
 import pytest
 
@@ -15,6 +16,7 @@ ROOT = """
     resource "t" "counted" { count = 2 }
     resource "t" "keyed" { for_each = var.plain }
     resource "u" "single" {}
+    resource "terraform_data" "copy" { input = var.secret }
     data "t" "read" {}
     module "m" {
       source = "./m"
@@ -38,6 +40,13 @@ ROOT = """
       listed  = t.counted[*]
       wrapped = { name = t.single }
       module  = module.m
+      maybe   = try(t.counted[0], null)
+      either  = var.plain ? t.single : null
+      by_name = { for one in t.counted : one.name => one }
+      login = {
+        host     = "a" # A comment.
+        password = var.secret
+      }
       größe   = var.secret
       round   = local.about.a
       about   = local.round.b
@@ -94,6 +103,37 @@ SECRET = [
     "local.module.thing.hidden",
     "values(module.m)[0]",
     "module.lost.anything",
+    "1e3-var.secret",
+    "-var.secret",
+    'core::sensitive("x")',
+    "var.secret != null",
+    "local.login.password",
+    "local.login[var.plain]",
+    "local.login[*].password",
+    "{ var.plain = var.secret }.a",
+    "terraform_data.copy.output",
+    "provider::p::length(t.keyed)",
+    "local.maybe.hidden",
+    "local.either.hidden",
+    "local.by_name.a.hidden",
+    "local.by_name[*].a.hidden",
+    "var.secret ? 1 : 2",
+    "var.plain ? 1 : var.plain ? var.secret : 2",
+    'lookup(var.plain, "a", t.single).hidden',
+    "element(t.counted, 0).hidden",
+    "element(t.counted, var.secret).name",
+    "values(t.keyed)[*].hidden",
+    "merge([t.keyed]...).a.hidden",
+    "keys(var.secret)[0]",
+    "[for key, one in var.secret : key]",
+    "[for one in t.counted : one.name if one.hidden != 1]",
+    "{ for one in t.counted : one.hidden => one.name }",
+    "{ for one in t.counted : one.name => one... }.a[0].hidden",
+    "[for one in var.plain ? [] : t.counted : [for one in [one] : one.hidden]]",
+    "[for one in t.counted : { a = one\n(1) = 2 }][0].a.hidden",
+    '"%{ for one in t.counted ~}${one.hidden}%{ endfor }"',
+    '"${~ t.single ~}".hidden',
+    "{ (var.secret) = 1 }",
 ]
 PLAIN = [
     "var.plain",
@@ -117,6 +157,21 @@ PLAIN = [
     "module.m.thing.name",
     'module.each["a"].text',
     "local.module.thing.name",
+    '"$${var.secret} var.secret"',
+    "terraform_data.copy.id",
+    "local.login.host",
+    'lookup(t.single, "name")',
+    "t.counted[0] != null",
+    "local.maybe.name",
+    "local.either.name",
+    "local.by_name.a.name",
+    'lookup(t.keyed, "a", t.single).name',
+    "one(t.counted[*]).name",
+    "element(concat(t.counted, [t.single]), 0).name",
+    "values(t.keyed)[*].name",
+    "keys(t.keyed)[0]",
+    "{ for key, one in module.each : key => one.fixed }.a",
+    '{ for key, one in t.keyed : key => { one = "x${one.name}" } if one.name == key }',
 ]
 
 
@@ -160,4 +215,72 @@ def test_blocks_are_found_in_json_files(tmp_path):
         "locals": {"json": "${data.t.json[0]}"},
         "provider": {"p": {"region": "${local.json.name}", "user": "${local.json.hidden}"}},
     }
-    assert secret_settings(tmp_path, **{"p.tf.json": json.dumps(document)}) == {"user"}
+    repeated = json.dumps(document).removesuffix("}") + ', "data": {"u": {"json": {}}}}'
+    assert secret_settings(tmp_path, **{"p.tf.json": repeated}) == {"user"}
+
+
+def holds_secret(value):
+    inner = value.values() if isinstance(value, dict) else value
+    return value if isinstance(value, bool) else any(map(holds_secret, inner))
+
+
+def rearranged(choose, text, value, other):
+    """One more operation on an expression, with the value that it then has. True is a secret."""
+    other_text, other_value = other
+    forms = [
+        (f"{{\n a = {text}\n b : {other_text}\n}}", {"a": value, "b": other_value}),
+        (f'{{ ("a") = {text}, "c" = {other_text} }}', {"a": value, "c": other_value}),
+        (f"[{other_text}, {text}]", [other_value, value]),
+        (f"(var.plain ? {other_text} : {text})", value),
+        (f"try({text}, {other_text})", value),
+        (f'"${{{text}}}"', value),
+        (f"jsonencode({text})", holds_secret(value)),
+    ]
+    if isinstance(value, dict):
+        key, members = choose(list(value)), list(value.values())
+        forms += [
+            (f"{text}{step}", value[key]) for step in (f".{key}", f'["{key}"]', "[var.plain]")
+        ]
+        forms += [
+            (f'lookup({text}, "{key}", {other_text})', value[key]),
+            (f"({text}[*].{key})", [value[key]]),
+            (f"values({text})", members),
+            (f"merge({{ a = {other_text} }}, {text})", {"a": other_value} | value),
+            (f"{{ for k, v in {text} : k => [v] }}", {k: [v] for k, v in value.items()}),
+            (f"{{ for k, v in {text} : k => v... }}", {k: [v] for k, v in value.items()}),
+        ]
+    elif isinstance(value, list):
+        at = choose(range(len(value)))
+        forms += [(one, value[at]) for one in (f"{text}[{at}]", f"element({text}, {at})")] * 3
+        forms += [
+            (f"concat([{other_text}], {text})", [other_value, *value]),
+            (f"[for v in {text} : {{ b = v }}]", [{"b": one} for one in value]),
+        ]
+        for key in value[0] if all(isinstance(one, dict) for one in value) else ():
+            if all(key in one for one in value):
+                picked = [one[key] for one in value]
+                forms += [(f"({text}[*].{key})", picked), (f"{text}.*.{key}[{at}]", picked[at])] * 3
+    return choose(forms)
+
+
+def test_no_rearrangement_hides_a_secret(tmp_path):
+    choose, thing = random.Random(1).choice, {"name": False, "hidden": True}
+    starts = [
+        ("var.secret", True),
+        ("var.plain", False),
+        ("t.single", thing),
+        ("t.counted", [thing, thing]),
+        ("t.keyed", {"a": thing, "name": thing}),
+        ("module.m", {"text": True, "thing": thing, "fixed": False, "brief": True}),
+    ]
+    made = []
+    for _ in range(1500):
+        expression = choose(starts)
+        for _ in range(choose(range(1, 9))):
+            expression = rearranged(choose, *expression, choose(starts))
+        made.append(expression)
+    settings = "".join(f"s{n} = {text}\n" for n, (text, _) in enumerate(made))
+    found = secret_settings(tmp_path, **{"p.tf": f'provider "p" {{\n{settings}}}'})
+    cleared = [one for n, one in enumerate(made) if f"s{n}" not in found]
+    assert [text for text, value in cleared if holds_secret(value)] == []
+    assert len(cleared) > 50

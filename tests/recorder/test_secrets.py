@@ -109,7 +109,7 @@ def test_a_secret_is_followed_through_a_resource_and_a_module_passed_on_whole(
     settings = """provider "restapi" {
         username      = values(local.login)[1]
         xssi_prefix   = lower(local.marked.triggers.a)
-        id_attribute  = lower(terraform_data.built_in.input)
+        id_attribute  = lower(terraform_data.built_in.output)
         create_method = local.login.name == "" ? "PUT" : "POST"
         update_method = local.marked.id == "" ? "PUT" : "PATCH"
     """

@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,7 +35,7 @@ _LABELS = {
     "locals": 0,
 }
 _PLAIN_STRING = re.compile(r'"[^"{]*"')
-_NOT_LITERAL = re.compile(r"[A-Za-z_][\w-]* ?[.(\[]")
+_NOT_LITERAL = re.compile(r"[A-Za-z_][\w-]*\s*[.(\[]")
 
 
 class Declared(NamedTuple):
@@ -112,7 +112,7 @@ def _declared(blocks: list[Body], type_: Type) -> Declared:
     )
     lifecycles = [one for block in blocks for one in block.of_kind("lifecycle")]
     listed = [tokens for one in lifecycles if (tokens := one.attributes.get("ignore_changes"))]
-    tokens = listed[-1] if listed else []
+    tokens = [token for token in listed[-1] if token != "\n"] if listed else []
     if tokens in (["all"], ['"all"']) or '"*"' in tokens[:2]:
         return Declared(Lifecycle(ignore_all=True), literals)
     items = (list(item) for comma, item in groupby(tokens[1:-1], ",".__eq__) if not comma)
@@ -151,7 +151,10 @@ def _read_module(folder: Path, *, tofu: bool) -> Iterator[Body]:
     for stem, is_json in sorted(chosen, key=lambda one: (f"_{one[0]}".endswith("_override"), one)):
         with suppress(OSError, ValueError, RecursionError):
             text = (folder / chosen[stem, is_json]).read_text("utf-8-sig", "replace")
-            yield from _json_blocks(json.loads(text)) if is_json else hcl.parse(text).blocks
+            if is_json:
+                yield from _json_blocks(json.loads(text, object_pairs_hook=_gathered))
+            else:
+                yield from hcl.parse(text).blocks
 
 
 def _json_blocks(document: Any) -> Iterator[Body]:
@@ -170,11 +173,33 @@ def _json_blocks(document: Any) -> Iterator[Body]:
 
 
 def _json_body(kind: str, labels: tuple[str, ...], members: dict[str, Any]) -> Body:
-    written = {name: json.dumps(one, ensure_ascii=False) for name, one in members.items()}
-    attributes = {name: list(hcl.tokens(one)) for name, one in written.items()}
+    attributes = {name: _json_tokens(one) for name, one in members.items()}
     lifecycles = [_json_body("lifecycle", (), one) for one in _objects(members.get("lifecycle"))]
     return Body(kind, labels, attributes, lifecycles)
 
 
+def _json_tokens(tree: Any) -> list[str]:
+    if isinstance(tree, dict):
+        items = ([*_json_tokens(key), ":", *_json_tokens(one), ","] for key, one in tree.items())
+        return ["{", *chain.from_iterable(items), "}"]
+    if isinstance(tree, list):
+        return ["[", *chain.from_iterable([*_json_tokens(one), ","] for one in tree), "]"]
+    # As in HCL, nothing inside an interpolation is escaped.
+    is_template = isinstance(tree, str) and any(hcl.interpolations(tree))
+    return [f'"{tree}"' if is_template else json.dumps(tree)]
+
+
+def _gathered(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A key may be repeated, and then stands for each of its blocks."""
+    members: dict[str, Any] = {}
+    for name, one in pairs:
+        members[name] = [*_listed(members[name]), *_listed(one)] if name in members else one
+    return members
+
+
 def _objects(tree: Any) -> list[dict[str, Any]]:
-    return [one for one in (tree if isinstance(tree, list) else [tree]) if isinstance(one, dict)]
+    return [one for one in _listed(tree) if isinstance(one, dict)]
+
+
+def _listed(tree: Any) -> list[Any]:
+    return tree if isinstance(tree, list) else [tree]

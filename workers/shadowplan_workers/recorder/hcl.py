@@ -12,10 +12,11 @@ from dataclasses import dataclass, field
 _TOKEN = re.compile(
     r"""(?P<skip>[ \t\r\ufeff]+|(?:\#|//)[^\n]*|/\*.*?\*/)
       |<<-?(?P<marker>[\w-]+)\r?\n(?P<heredoc>.*?)^[ \t]*(?P=marker)[ \t]*\r?$
-      |[\w][\w-]*|.""",
+      |\d+(?:[eE][+-]?\d+)?|\w[\w-]*(?:::[\w-]+)*|.""",
     re.VERBOSE | re.DOTALL | re.MULTILINE,
 )
 _IN_STRING = re.compile(r'\\.|\$\$\{|%%\{|[$%]\{|"', re.DOTALL)
+_IN_TEMPLATE = re.compile(r"\$\$\{|%%\{|(?P<opener>[$%]\{)")
 _LONG_ESCAPE = re.compile(r"\\(?:U([0-9A-Fa-f]{8})|.)")  # The one escape that JSON lacks.
 _DEPTH = {"{": 1, "[": 1, "(": 1, "}": -1, "]": -1, ")": -1}
 
@@ -42,6 +43,16 @@ def parse(source: str) -> Body:
 def tokens(source: str) -> Iterator[str]:
     """A string or a heredoc is one token, whatever it interpolates."""
     return (token for token, _ in _scan(source, 0))
+
+
+def interpolations(template: str) -> Iterator[list[str]]:
+    """The tokens of each interpolation and directive in a string or a heredoc."""
+    position = 0
+    while found := _IN_TEMPLATE.search(template, position):
+        position = found.end()
+        if found["opener"]:
+            position = _interpolation_end(template, found.end())
+            yield list(tokens(template[found.end() : position - 1]))
 
 
 def unquoted(token: str) -> str:
@@ -105,6 +116,5 @@ def _expression(stream: Iterator[str]) -> tuple[list[str], bool]:
         if not depth and token in ("\n", "}"):
             return found, token == "}"
         depth += _DEPTH.get(token, 0)
-        if token != "\n":
-            found.append(token)
+        found.append(token)
     return found, False

@@ -111,12 +111,13 @@ def _taken(
     state = evidence.after or evidence.before
     if not record.recorded if record else _is_being_managed(journal, stack):
         raise InputError(f"shadowplan itself manages the stack {stack}. Name another with --stack.")
-    if record and record.lineage not in ("", state.lineage) and journal.has_state(stack):
+    if record and record.lineage not in ("", state.lineage):
         raise InputError(
             f"The stack {stack} was recorded from another state file. Name another with --stack."
         )
+    lineage = state.lineage if state.instances else ""  # An empty stack is free for any state.
     outputs = exact_json.dumps(state.outputs)
-    return StackRecord(lineage=state.lineage, versions=versions, outputs=outputs, recorded=True)
+    return StackRecord(lineage=lineage, versions=versions, outputs=outputs, recorded=True)
 
 
 def _is_being_managed(journal: Journal, stack: str) -> bool:

@@ -1,33 +1,28 @@
 """Whether an expression's value may come from a sensitive or ephemeral one.
 
-The wire carries no marks, so references are followed back through variables, locals, outputs and
-`each.value`. Nothing is evaluated: whatever is computed from a value that holds a secret anywhere
-counts as secret.
+The wire carries no marks, so references are followed back through the files: through variables,
+locals, outputs, `each` and `terraform_data`.
 """
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from shadowplan_workers.recorder.flows import ANY, COUNTED, MARKED, SPLAT, Flow, Steps, flow_of
 from shadowplan_workers.recorder.hcl import Body
-from shadowplan_workers.recorder.references import ANY, COUNTED, SPLAT, Steps, references, text_of
 
-_MARKING = re.compile(r"\bephemeral\s*\.|\bsensitive\s*\(")
-_NAME = re.compile(r"[^\W\d][\w-]*")
 # Ends the search in files with a cycle. Fewer steps only ask about a larger part.
-_DEEPEST = 8
+_DEEPEST = 10
 
 
 class _Part(NamedTuple):
-    """What lies at `steps` in the value of a block's attribute."""
+    """What lies at `steps` in a value that is written in the top-level block named by `place`."""
 
-    module: str
-    text: str
-    for_each: str
+    place: tuple[str, ...]  # The module's key, the block's kind and its labels.
+    flow: Flow
     steps: Steps = ()
 
 
-_MARKED = _Part("", "sensitive()", "")
+_SECRET = _Part((), MARKED)
 
 
 class SecretSources:
@@ -36,6 +31,8 @@ class SecretSources:
         self._modules = modules
         self._sensitive = sensitive
         self._sensitive_types = {one.partition(".")[0] for one in sensitive}
+        self._flows: dict[tuple[str, ...], list[Flow]] = {}
+        self._clean: set[_Part] = set()
         self._blocks: dict[tuple[str, ...], list[Body]] = {}  # Several, with override files.
         for module, blocks in modules.items():
             for block in blocks:
@@ -43,80 +40,79 @@ class SecretSources:
 
     def feed(self, module: str, block: Body, tokens: list[str]) -> bool:
         """For an expression anywhere in a top-level block."""
-        waiting = [_part(module, block, tokens, ())]
-        seen = set(waiting)
+        waiting = [_Part((module, block.kind, *block.labels), flow_of(tokens))]
+        seen: set[_Part] = set()
         while waiting:
-            part = waiting.pop()
-            if _MARKING.search(part.text):
+            place, flow, steps = waiting.pop()
+            if flow is MARKED:
                 return True
-            for steps, is_all in references(part.text):
-                wanted = (*steps, *part.steps)[:_DEEPEST] if is_all else steps
-                sources = set(self._sources(part, wanted)) - seen
-                seen |= sources
-                waiting += sources
+            needed = _Part(place, flow, flow.needs(steps)[:_DEEPEST])
+            if needed not in seen and needed not in self._clean:
+                seen.add(needed)
+                waiting += self._sources(needed)
+        self._clean |= seen
         return False
 
-    def _sources(self, part: _Part, steps: Steps) -> Iterator[_Part]:
-        module = part.module
-        match steps:
+    def _sources(self, part: _Part) -> Iterator[_Part]:
+        module = part.place[0]
+        yield from (_Part(part.place, *asked) for asked in part.flow.asks(part.steps))
+        match part.steps if part.flow.prefix and not part.flow.sources else ():
+            case ("ephemeral", _, *_):
+                yield _SECRET
             case ("var", name, *rest):
-                yield from self._variable(module, name, tuple(rest))
+                if self._is_flagged(module, "variable", name):
+                    yield _SECRET
+                parent, _, called = module.rpartition(".")
+                yield from self._argument((parent, "module", called), name, rest)
             case ("local", name, *rest):
-                for block in self._named(module, "locals"):
-                    yield _part(module, block, block.attributes.get(name, []), tuple(rest))
-            case ("each", "value", *rest):
-                yield _Part(module, part.for_each, "", (ANY, *rest))
+                yield from self._argument((module, "locals"), name, rest)
+            case ("each", which, *rest):
+                inner = [COUNTED] if which == "key" else rest
+                yield from self._argument(part.place, "for_each", [ANY, *inner])
             case ("module", name, *rest):
-                yield from self._outputs(module, name, tuple(rest))
+                yield from self._outputs(module, name, rest)
             case ("data", type_, name, *rest):
-                yield from self._attribute(self._named(module, "data", type_, name), tuple(rest))
+                yield from self._attribute((module, "data", type_, name), rest)
             case ("resource", type_, name, *rest) | (type_, name, *rest):
-                blocks = self._named(module, "resource", type_, name)
-                yield from self._attribute(blocks, tuple(rest))
+                yield from self._attribute((module, "resource", type_, name), rest)
 
-    def _variable(self, module: str, name: str, steps: Steps) -> Iterator[_Part]:
-        if any(map(_is_flagged, self._named(module, "variable", name))):
-            yield _MARKED
-        parent, _, called = module.rpartition(".")
-        calls = self._named(parent, "module", called)
-        for call in calls:
-            for repeating in calls:  # An override may use the for_each of the block it overrides.
-                yield _part(parent, repeating, call.attributes.get(name, []), steps)
+    def _argument(self, place: tuple[str, ...], name: str, steps: list[str]) -> list[_Part]:
+        if (*place, name) not in self._flows:
+            written = (block.attributes.get(name) for block in self._blocks.get(place, ()))
+            self._flows[(*place, name)] = list(map(flow_of, filter(None, written)))
+        return [_Part(place, flow, tuple(steps)) for flow in self._flows[(*place, name)]]
 
-    def _outputs(self, module: str, name: str, steps: Steps) -> Iterator[_Part]:
-        calls, child = self._named(module, "module", name), f"{module}.{name}".lstrip(".")
-        if calls and child not in self._modules:
-            yield _MARKED  # Its files were not found.
-        chosen, steps = _member(calls, steps)
-        for block in self._modules.get(child, ()):
-            if block.kind == "output" and chosen in (ANY, *block.labels):
-                value = _part(child, block, block.attributes.get("value", []), steps)
-                yield _MARKED if _is_flagged(block) else value
+    def _outputs(self, module: str, name: str, steps: list[str]) -> Iterator[_Part]:
+        child = f"{module}.{name}".lstrip(".")
+        if child not in self._modules:
+            yield _SECRET  # Its files were not found.
+            return
+        chosen, *rest = self._members((module, "module", name), steps)
+        every = (one.labels[0] for one in self._modules[child] if one.kind == "output")
+        for output in every if chosen == ANY else [chosen]:
+            if self._is_flagged(child, "output", output):
+                yield _SECRET
+            yield from self._argument((child, "output", output), "value", rest)
 
-    def _attribute(self, blocks: list[Body], steps: Steps) -> Iterator[_Part]:
-        if blocks and (type_ := blocks[0].labels[0]) in self._sensitive_types:
-            chosen, _ = _member(blocks, steps)
-            if chosen == ANY or f"{type_}.{chosen}" in self._sensitive:
-                yield _MARKED
+    def _attribute(self, place: tuple[str, ...], steps: list[str]) -> Iterator[_Part]:
+        type_, members = place[2], self._members(place, steps)
+        chosen, *rest = members
+        if type_ in self._sensitive_types and (
+            chosen == ANY or any(f"{type_}.{one}" in self._sensitive for one in members)
+        ):
+            yield _SECRET
+        if type_ == "terraform_data" and chosen in (ANY, "input", "output"):
+            yield from self._argument(place, "input", rest)  # Its copy loses the marks.
 
-    def _named(self, *key: str) -> list[Body]:
-        return self._blocks.get(key, [])
+    def _members(self, place: tuple[str, ...], steps: list[str]) -> list[str]:
+        """The steps into one instance of a resource or module. There is at least one."""
+        blocks = self._blocks.get(place, ())
+        # A splat goes over the instances of a count, but wraps those of a for_each in a list.
+        repeating = {"count"} if steps[:1] == [SPLAT] else {"count", "for_each"}
+        steps = steps[any(not repeating.isdisjoint(one.attributes) for one in blocks) :]
+        return steps if steps and steps[0] != SPLAT and not steps[0].isdigit() else [ANY]
 
-
-def _part(module: str, block: Body, tokens: list[str], steps: Steps) -> _Part:
-    return _Part(module, text_of(tokens), text_of(block.attributes.get("for_each", ())), steps)
-
-
-def _is_flagged(block: Body) -> bool:
-    return any(block.text(flag) not in ("", "false") for flag in ("sensitive", "ephemeral"))
-
-
-def _member(blocks: list[Body], steps: Steps) -> tuple[str, Steps]:
-    """The attribute or output that steps pick from a resource or module, and the steps after it."""
-    arguments = {name for block in blocks for name in block.attributes}
-    # A splat goes over the instances of a count, but wraps those of a for_each in a list.
-    if "count" in arguments or ("for_each" in arguments and steps[:1] != (SPLAT,)):
-        steps = steps[1:]
-    if steps and (steps[0] == COUNTED or _NAME.fullmatch(steps[0])):
-        return steps[0], steps[1:]
-    return ANY, ()
+    def _is_flagged(self, *place: str) -> bool:
+        flags = ("sensitive", "ephemeral")
+        blocks = self._blocks.get(place, ())
+        return any(one.text(flag) not in ("", "false") for one in blocks for flag in flags)
