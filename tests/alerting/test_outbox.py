@@ -143,10 +143,13 @@ def test_a_drain_passes_the_throttle(outbox, sentry):
         ((302, {"Location": "/"}), "HTTP 302"),
     ],
 )
-def test_a_drain_that_fails_warns_and_the_next_one_sends_it_all(outbox, sentry, answer, said):
+def test_a_drain_that_fails_warns_and_the_next_one_sends_it_all(
+    outbox, sentry, monkeypatch, answer, said
+):
+    monkeypatch.setattr("shadowplan_workers.alerting.sender._FIRST_RETRY_SECONDS", 1.5)
     sentry.answer_with(answer)
     outbox.add(occurrences(range(3), scope="first"))
-    warning = Sender(outbox).drain("first", patience=0.2)
+    warning = Sender(outbox).drain("first", patience=1.4)
     assert warning.startswith("1 alert has not reached Sentry") and said in warning
     outbox.add(occurrences([1], at("length"), scope="second"))
     assert Sender(outbox).drain("second") == ""
@@ -257,7 +260,8 @@ def test_an_unreadable_alert_is_reported_and_blocks_nothing(outbox, sentry, redi
     assert {event["tags"]["kind"] for event in sentry.events} == {"unreadable-alert", "drift"}
 
 
-def test_a_fault_is_sent_as_types_and_frames_only(outbox, sentry):
+def test_a_fault_is_sent_as_types_and_frames_only(outbox, sentry, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["planted-argument"])
     secret = "planted" + "-secret"
     try:
         try:
@@ -270,7 +274,7 @@ def test_a_fault_is_sent_as_types_and_frames_only(outbox, sentry):
     raised = sentry.events[0]["exception"]["values"]
     assert [one["type"] for one in raised] == ["KeyError", "ValueError"]
     assert raised[1]["stacktrace"]["frames"][0]["function"].startswith("test_a_fault")
-    assert "planted" not in sentry.text and sys.argv[0] not in sentry.text
+    assert "planted" not in sentry.text
 
 
 def test_with_no_dsn_nothing_piles_up(redis):

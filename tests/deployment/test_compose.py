@@ -19,7 +19,7 @@ from shadowplan.journal.keyring import Keyring, new_key
 from shadowplan.providers.environment import child_environment
 from shadowplan.replay.findings import Findings
 from tests.support import parts
-from tests.support.redis_server import free_port
+from tests.support.ports import free_port
 from tests.support.sentry import SentryMock
 from tests.support.servers import ROOT, path_with
 from tests.support.waiting import until

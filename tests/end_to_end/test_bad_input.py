@@ -2,8 +2,8 @@ import pytest
 
 from shadowplan import NoWorkerError
 from shadowplan.client import session
+from tests.support.ports import free_port
 from tests.support.project import Project
-from tests.support.redis_server import free_port
 
 PET = {"resource": {"random_pet": {"name": {}}}}
 

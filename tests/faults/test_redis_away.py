@@ -27,7 +27,7 @@ def test_workers_and_shadows_outlive_a_restart_with_a_long_create_in_flight(rig)
     gate, long = rig.api.hold("create", "long"), rig.apply("long")
     gate.wait()
     findings = Findings(rig.store.redis, rig.store.keyring)
-    until(lambda: findings.group("default"))
+    until(lambda: "has joined" in shadow.log.read_text())
     second = rig.api.hold("create", "second")
     other = rig.apply("second")
     second.wait()
@@ -95,7 +95,7 @@ def test_a_damaged_file_in_the_spool_holds_up_nothing(rig):
     fill(rig, False)
     assert rig.outcome(run) == MADE_ONCE
     until(lambda: rig.spooled() == [damaged])
-    assert "0.ending is left where it is" in worker.log.read_text()
+    until(lambda: "0.ending is left where it is" in worker.log.read_text())
 
 
 def test_a_script_whose_reply_is_lost_takes_effect_once_and_strands_no_job(rig, proxy):

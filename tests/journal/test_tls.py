@@ -10,7 +10,8 @@ from kombu.exceptions import OperationalError
 
 from shadowplan.errors import InfrastructureError
 from shadowplan.journal.connection import broker_url, connect, reaching
-from tests.support.redis_server import RedisServer, free_port
+from tests.support.ports import free_port
+from tests.support.redis_server import RedisServer
 from tests.support.servers import SERVERS
 
 

@@ -1,19 +1,13 @@
 """A real Redis or Valkey on a loopback port, which a test may kill and start again."""
 
-import socket
 import subprocess
 from pathlib import Path
 
 import redis
 
 from tests.support import parts
+from tests.support.ports import free_port
 from tests.support.waiting import until
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 class RedisServer:

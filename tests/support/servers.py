@@ -7,7 +7,7 @@ from pathlib import Path
 import redis
 
 from tests.support import parts
-from tests.support.redis_server import free_port
+from tests.support.ports import free_port
 from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]

@@ -15,7 +15,8 @@ from shadowplan.runs.model import QUEUES
 from shadowplan_workers.cli.doctor import doctor
 from tests.support import parts
 from tests.support.journals import STACK, answer, everything_in, random_strings
-from tests.support.redis_server import RedisServer, free_port
+from tests.support.ports import free_port
+from tests.support.redis_server import RedisServer
 from tests.support.sentry import SentryMock
 
 KEY, OTHER_KEY = new_key(), new_key()

@@ -30,7 +30,7 @@ from tests.support.journals import (
     look,
     stored,
 )
-from tests.support.redis_server import free_port
+from tests.support.ports import free_port
 
 FEED = partition_of(STACK).feed
 
