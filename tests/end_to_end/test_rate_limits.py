@@ -34,8 +34,8 @@ def test_two_workers_together_keep_to_a_rate(fleet, api):
 
     times = sorted(request.time for request in api.requests)
     assert len(times) == len(NAMES)
-    # The first call may be slow to arrive. With a budget each, the two would take under 2 s.
-    assert times[-1] - times[0] >= (len(NAMES) - 1) / 6 - 1.3
+    # Half a second allows for a first call that was slow to arrive.
+    assert times[-1] - times[0] >= (len(NAMES) - 1) / 6 - 0.5
     assert all("create done" in worker.log.read_text() for worker in workers)
 
 
