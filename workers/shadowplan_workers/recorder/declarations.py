@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache, partial
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ from shadowplan.values.paths import format_path
 from shadowplan.values.types import DYNAMIC, Step, Type
 from shadowplan_workers.recorder import hcl
 from shadowplan_workers.recorder.hcl import Body
-from shadowplan_workers.recorder.secret_sources import SecretSources
+from shadowplan_workers.recorder.secret_sources import Place, SecretSources
 
 _MODULE_CALL = re.compile(r'module\.([\w-]+)(?:\[(?:\d+|"(?:[^"\\]|\\.)*")\])?')
 _FILE = re.compile(r"(?P<stem>[^.].*)\.(?P<tool>tf|tofu)(?P<json>\.json)?")
@@ -51,26 +52,26 @@ class Declarations:
             folders |= {one["Key"]: folder / one["Dir"] for one in manifest["Modules"]}
         parsed = {one: list(_read_module(one, tofu=tofu)) for one in set(folders.values())}
         self._modules = {key: parsed[one] for key, one in folders.items()}
-        self._resources: dict[tuple[str, ...], list[Body]] = {}
-        self._declared: dict[tuple[str, ...], Declared] = {}
+        self._blocks: dict[Place, list[Body]] = {}  # Several, with aliases or override files.
+        self._declared: dict[Place, Declared] = {}
         for key, blocks in self._modules.items():
-            for block in (block for block in blocks if block.kind == "resource"):
-                self._resources.setdefault((key, *block.labels), []).append(block)
+            for block in blocks:
+                self._blocks.setdefault((key, block.kind, *block.labels), []).append(block)
+        self._secret_sources = cache(partial(SecretSources, self._modules, self._blocks))
 
     def resource(self, address: Address, type_: Type) -> Declared:
-        key = (module_key(address.module), address.type, address.name)
+        key = (module_key(address.module), "resource", address.type, address.name)
         if key not in self._declared:
-            self._declared[key] = _declared(self._resources.get(key, []), type_)
+            self._declared[key] = _declared(self._blocks.get(key, []), type_)
         return self._declared[key]
 
     def provider_literals(self, provider: ProviderRef) -> dict[str, str]:
         """The settings of a provider block that are plain strings."""
-        name = provider_name(provider.source)
+        place = (module_key(provider.module), "provider", provider_name(provider.source))
         return {
             setting: block.text(setting)
-            for block in self._modules.get(module_key(provider.module), ())
-            if (block.kind, block.labels, block.text("alias"))
-            == ("provider", (name,), provider.alias)
+            for block in self._blocks.get(place, ())
+            if block.text("alias") == provider.alias
             for setting, tokens in block.attributes.items()
             if setting not in ("alias", "version") and _PLAIN_STRING.fullmatch("".join(tokens))
         }
@@ -80,14 +81,14 @@ class Declarations:
 
         `sensitive` has the TYPE.ATTRIBUTE of resources and data sources that may hold a secret.
         """
-        sources = SecretSources(self._modules, sensitive)
+        sources = self._secret_sources(sensitive)
         return {
             name
-            for module, blocks in self._modules.items()
+            for place, blocks in self._blocks.items()
             for block in blocks
             if block.kind == "provider" and other_providers.isdisjoint(block.labels)
             for name, tokens in _attributes(block)
-            if sources.feed(module, block, tokens)
+            if sources.feed(place, tokens)
         }
 
 

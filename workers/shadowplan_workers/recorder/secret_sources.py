@@ -10,14 +10,16 @@ from typing import NamedTuple
 from shadowplan_workers.recorder.flows import ANY, COUNTED, MARKED, SPLAT, Flow, Steps, flow_of
 from shadowplan_workers.recorder.hcl import Body
 
+Place = tuple[str, ...]  # Of a top-level block: its module's key, its kind and its labels.
+
 # Ends the search in files with a cycle. Fewer steps only ask about a larger part.
 _DEEPEST = 10
 
 
 class _Part(NamedTuple):
-    """What lies at `steps` in a value that is written in the top-level block named by `place`."""
+    """What lies at `steps` in a value that is written in the block at `place`."""
 
-    place: tuple[str, ...]  # The module's key, the block's kind and its labels.
+    place: Place
     flow: Flow
     steps: Steps = ()
 
@@ -26,21 +28,23 @@ _SECRET = _Part((), MARKED)
 
 
 class SecretSources:
-    def __init__(self, modules: Mapping[str, list[Body]], sensitive: frozenset[str]) -> None:
+    def __init__(
+        self,
+        modules: Mapping[str, list[Body]],
+        blocks: Mapping[Place, list[Body]],
+        sensitive: frozenset[str],
+    ) -> None:
         """`sensitive` has each TYPE.ATTRIBUTE, of resources and data, that may hold a secret."""
         self._modules = modules
+        self._blocks = blocks
         self._sensitive = sensitive
         self._sensitive_types = {one.partition(".")[0] for one in sensitive}
         self._flows: dict[tuple[str, ...], list[Flow]] = {}
         self._clean: set[_Part] = set()
-        self._blocks: dict[tuple[str, ...], list[Body]] = {}  # Several, with override files.
-        for module, blocks in modules.items():
-            for block in blocks:
-                self._blocks.setdefault((module, block.kind, *block.labels), []).append(block)
 
-    def feed(self, module: str, block: Body, tokens: list[str]) -> bool:
+    def feed(self, place: Place, tokens: list[str]) -> bool:
         """For an expression anywhere in a top-level block."""
-        waiting = [_Part((module, block.kind, *block.labels), flow_of(tokens))]
+        waiting = [_Part(place, flow_of(tokens))]
         seen: set[_Part] = set()
         while waiting:
             place, flow, steps = waiting.pop()
@@ -76,7 +80,7 @@ class SecretSources:
             case ("resource", type_, name, *rest) | (type_, name, *rest):
                 yield from self._attribute((module, "resource", type_, name), rest)
 
-    def _argument(self, place: tuple[str, ...], name: str, steps: list[str]) -> list[_Part]:
+    def _argument(self, place: Place, name: str, steps: list[str]) -> list[_Part]:
         if (*place, name) not in self._flows:
             written = (block.attributes.get(name) for block in self._blocks.get(place, ()))
             self._flows[(*place, name)] = list(map(flow_of, filter(None, written)))
@@ -94,7 +98,7 @@ class SecretSources:
                 yield _SECRET
             yield from self._argument((child, "output", output), "value", rest)
 
-    def _attribute(self, place: tuple[str, ...], steps: list[str]) -> Iterator[_Part]:
+    def _attribute(self, place: Place, steps: list[str]) -> Iterator[_Part]:
         type_, members = place[2], self._members(place, steps)
         chosen, *rest = members
         if type_ in self._sensitive_types and (
@@ -104,7 +108,7 @@ class SecretSources:
         if type_ == "terraform_data" and chosen in (ANY, "input", "output"):
             yield from self._argument(place, "input", rest)  # Its copy loses the marks.
 
-    def _members(self, place: tuple[str, ...], steps: list[str]) -> list[str]:
+    def _members(self, place: Place, steps: list[str]) -> list[str]:
         """The steps into one instance of a resource or module. There is at least one."""
         blocks = self._blocks.get(place, ())
         # A splat goes over the instances of a count, but wraps those of a for_each in a list.
