@@ -22,7 +22,7 @@ from shadowplan.errors import (
 
 if TYPE_CHECKING:
     from shadowplan.client import Client, Plan, Run
-    from shadowplan.lifecycle.resource_diff import ResourceDiff
+    from shadowplan.lifecycle.extensions.resource_diff import ResourceDiff
     from shadowplan.values.value import UNKNOWN
 
 __all__ = [
@@ -48,7 +48,7 @@ _LAZY = {
     "Client": "shadowplan.client",
     "Plan": "shadowplan.client",
     "Run": "shadowplan.client",
-    "ResourceDiff": "shadowplan.lifecycle.resource_diff",
+    "ResourceDiff": "shadowplan.lifecycle.extensions.resource_diff",
     "UNKNOWN": "shadowplan.values.value",
 }
 

@@ -10,8 +10,8 @@ from types import MappingProxyType
 from typing import Any
 
 from shadowplan.errors import InputError, ProviderError, ShadowplanError, suggestion
-from shadowplan.lifecycle.customizing import refusal
-from shadowplan.lifecycle.entries import load_entry
+from shadowplan.lifecycle.extensions.customizing import refusal
+from shadowplan.lifecycle.extensions.entries import load_entry
 from shadowplan.lifecycle.provider import PROVISION, Message
 from shadowplan.providers.environment import child_environment
 from shadowplan.sdk.provisioner import Provisioner

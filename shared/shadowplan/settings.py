@@ -16,7 +16,7 @@ from typing import Any, Literal
 import msgspec
 
 from shadowplan.errors import InputError, suggestion
-from shadowplan.lifecycle.policies import Policy
+from shadowplan.lifecycle.extensions.policies import Policy
 from shadowplan.replay.settings import ShadowSettings
 from shadowplan.setting_types import Positive, Seconds, Section
 

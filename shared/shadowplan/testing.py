@@ -7,11 +7,11 @@ from typing import Any
 
 from shadowplan.errors import VetoError
 from shadowplan.lifecycle.engine import run_job
+from shadowplan.lifecycle.extensions.resource_diff import ResourceDiff
+from shadowplan.lifecycle.extensions.rules import Customizer, Rules
 from shadowplan.lifecycle.jobs import REPLACEMENTS, DiffJob, StoredObject, Subject
 from shadowplan.lifecycle.objects import marked
 from shadowplan.lifecycle.provider import PLAN, Message
-from shadowplan.lifecycle.resource_diff import ResourceDiff
-from shadowplan.lifecycle.rules import Customizer, Rules
 from shadowplan.values.codec import NULL
 from shadowplan.values.from_plain import from_plain
 from shadowplan.values.paths import format_path

@@ -6,7 +6,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from shadowplan.runs.store import list_runs
+from shadowplan.fleet.queue.store import list_runs
 from tests.bench.bare import BareLoop
 from tests.bench.measuring import (
     QUIET_PROVIDERS,

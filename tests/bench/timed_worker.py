@@ -7,13 +7,13 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from shadowplan.fleet.jobs.attempt import Attempt
+from shadowplan.fleet.runner import Runner
 from shadowplan.journal import secrecy
 from shadowplan.journal.connection import Script
 from shadowplan.journal.recording import RecordingProvider
 from shadowplan.journal.store import Journal
 from shadowplan.providers.process import PluginProcess
-from shadowplan.runs.attempt import Attempt
-from shadowplan.runs.runner import Runner
 from shadowplan_workers.cli.main import main
 
 spent = Counter()

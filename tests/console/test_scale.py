@@ -6,9 +6,9 @@ import time
 import pytest
 from msgspec.structs import replace
 
+from shadowplan.fleet.queue.store import Runs
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.store import Append, pages
-from shadowplan.runs.store import Runs
 from tests.support.console import Console
 
 INSTANCES = 100_000

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from shadowplan.runs.schedule import slot_of
-from shadowplan.runs.store import list_runs
+from shadowplan.fleet.drift.schedule import slot_of
+from shadowplan.fleet.queue.store import list_runs
 from tests.support.sentry import SentryMock
 from tests.support.waiting import until
 

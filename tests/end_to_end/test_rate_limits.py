@@ -3,10 +3,10 @@ import threading
 import pytest
 
 from shadowplan import ProviderError, RunFailedError
+from shadowplan.fleet.queue.rate_limits import RateLimits
 from shadowplan.journal.connection import connect
 from shadowplan.lifecycle.jobs import Subject
 from shadowplan.lifecycle.provider import APPLY, PLAN, READ
-from shadowplan.runs.rate_limits import RateLimits
 from shadowplan.settings import RateLimit, Settings
 from tests.support.waiting import until
 

@@ -11,13 +11,13 @@ import time
 from importlib import import_module
 from pathlib import Path
 
+from shadowplan.fleet.queue.broker import Broker
+from shadowplan.fleet.queue.claims import Claims
+from shadowplan.fleet.runner import Runner
 from shadowplan.journal.feeds import Feeds
 from shadowplan.lifecycle.provider import APPLY
 from shadowplan.providers.process import PluginProcess
 from shadowplan.replay.findings import Findings
-from shadowplan.runs.broker import Broker
-from shadowplan.runs.claims import Claims
-from shadowplan.runs.runner import Runner
 from shadowplan_workers.cli.main import main
 
 ANY_STACK = "any"

@@ -18,10 +18,10 @@ import time
 from collections import Counter
 from contextlib import suppress
 
-from shadowplan.runs import claims
-from shadowplan.runs.broker import Broker, Wake
-from shadowplan.runs.model import QUEUES
-from shadowplan.runs.store import list_runs
+from shadowplan.fleet.queue import claims
+from shadowplan.fleet.queue.broker import Broker, Wake
+from shadowplan.fleet.queue.model import QUEUES
+from shadowplan.fleet.queue.store import list_runs
 from tests.faults.proxy import Proxy
 from tests.faults.rig import Rig, kill, pause, providers, resume
 from tests.faults.rigged import ANY_STACK, STEPS

@@ -4,9 +4,9 @@ import os
 import signal
 from itertools import pairwise
 
+from shadowplan.fleet.recovery.interruptions import MAX_INTERRUPTIONS
 from shadowplan.journal.feeds import Feeds
 from shadowplan.replay.findings import Findings
-from shadowplan.runs.interruptions import MAX_INTERRUPTIONS
 from tests.faults.rig import NEVER, A, exit_code, is_running, kill, providers
 from tests.faults.rigged import ANY_STACK, STEPS
 from tests.support.waiting import until

@@ -3,11 +3,11 @@
 import pytest
 
 from shadowplan.errors import InfrastructureError
+from shadowplan.fleet.queue import claims
+from shadowplan.fleet.queue.broker import Broker, Wake
+from shadowplan.fleet.queue.model import QUEUES
 from shadowplan.journal.server import replica_count
 from shadowplan.replay.findings import Findings
-from shadowplan.runs import claims
-from shadowplan.runs.broker import Broker, Wake
-from shadowplan.runs.model import QUEUES
 from tests.faults.rig import NEVER, A, exit_code, kill, pause, resume
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import until
@@ -184,7 +184,7 @@ def test_no_call_is_made_until_the_replicas_have_its_intent(rig, tmp_path):
     rig.redis.client.config_set("repl-diskless-sync-delay", 0)
     with RedisServer(tmp_path / "replica", "--replicaof", "127.0.0.1", rig.redis.port) as replica:
         until(lambda: replica_count(rig.store.redis) == 1)
-        hasty = rig.worker(NEVER, constants={"shadowplan.runs.claims._REPLICA_WAIT_MS": 300})
+        hasty = rig.worker(NEVER, constants={"shadowplan.fleet.queue.claims._REPLICA_WAIT_MS": 300})
         pause(replica.process)
         run = rig.apply("unconfirmed")
         assert rig.outcome(run) == ("failed", "absent", 0)
@@ -192,7 +192,7 @@ def test_no_call_is_made_until_the_replicas_have_its_intent(rig, tmp_path):
         resume(replica.process)
         kill(hasty)
 
-        rig.worker(1, constants={"shadowplan.runs.claims._REPLICA_WAIT_MS": 60_000})
+        rig.worker(1, constants={"shadowplan.fleet.queue.claims._REPLICA_WAIT_MS": 60_000})
         gate, run = rig.api.hold("create", after=True), rig.apply("s")
         gate.wait()
         pause(replica.process)  # It gets nothing more before it takes the primary's place.

@@ -5,8 +5,8 @@ import signal
 import time
 
 from shadowplan.errors import InputError, ProviderError
-from shadowplan.runs.broker import Broker, Wake
-from shadowplan.runs.store import Runs
+from shadowplan.fleet.queue.broker import Broker, Wake
+from shadowplan.fleet.queue.store import Runs
 from tests.faults.rig import NEVER, A, exit_code, is_running, providers
 from tests.support.replayed import replay_report
 from tests.support.waiting import until

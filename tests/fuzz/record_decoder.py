@@ -23,7 +23,7 @@ from shadowplan.journal.fold import EMPTY, fold
 from shadowplan.journal.keyring import Keyring, is_secret
 from shadowplan.journal.keys import instance_id
 from shadowplan.journal.store import read_entry
-from shadowplan.lifecycle.rules import NO_RULES
+from shadowplan.lifecycle.extensions.rules import NO_RULES
 from shadowplan.replay.engine import EngineReplay
 from shadowplan.replay.records import is_job
 from shadowplan.replay.report import Report

@@ -16,16 +16,21 @@ from collections import Counter
 import yaml
 
 from shadowplan.errors import InputError
+from shadowplan.formats.plan_json import plan_json
+from shadowplan.formats.plan_text import plan_lines
+from shadowplan.formats.plan_view import PlannedChange, PlanView
+from shadowplan.formats.state_file import (
+    output_from_state,
+    output_to_state,
+    read_state,
+    write_state,
+)
 from shadowplan.lifecycle.jobs import Change, Marked
 from shadowplan.stack.check import check_stack
 from shadowplan.stack.documents import decode_text
 from shadowplan.stack.evaluate import Evaluator
 from shadowplan.stack.parse import parse_stack
-from shadowplan.stack.plan_json import plan_json
-from shadowplan.stack.plan_text import plan_lines
-from shadowplan.stack.plans import PlannedChange, PlanView
 from shadowplan.stack.sources import Given, Sources
-from shadowplan.stack.tfstate import output_from_state, output_to_state, read_state, write_state
 from shadowplan.values import exact_json
 from shadowplan.values.schema import Schema
 from shadowplan.values.value import Typed

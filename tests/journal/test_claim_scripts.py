@@ -1,11 +1,11 @@
 import pytest
 
+from shadowplan.fleet.queue.broker import Broker
+from shadowplan.fleet.queue.claims import Claims, Ending
+from shadowplan.fleet.queue.model import Gate, Phase, Request
+from shadowplan.fleet.queue.store import Runs
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.store import Head
-from shadowplan.runs.broker import Broker
-from shadowplan.runs.claims import Claims, Ending
-from shadowplan.runs.model import Gate, Phase, Request
-from shadowplan.runs.store import Runs
 from tests.support.journals import ADDRESS, STACK, answer, intent, kinds, stored
 from tests.support.waiting import until
 

@@ -5,10 +5,10 @@ import pytest
 from msgspec.structs import replace
 
 from shadowplan import UNKNOWN, InputError, ResourceDiff, VetoError
-from shadowplan.lifecycle.hooks import load_hooks
-from shadowplan.lifecycle.policies import Policy, check_delete_cap
+from shadowplan.lifecycle.extensions.hooks import load_hooks
+from shadowplan.lifecycle.extensions.policies import Policy, check_delete_cap
+from shadowplan.lifecycle.extensions.rules import Customizer, Rules, load_rules
 from shadowplan.lifecycle.provider import APPLY, PLAN
-from shadowplan.lifecycle.rules import Customizer, Rules, load_rules
 from shadowplan.values.blocks import empty_object
 from shadowplan.values.from_plain import from_plain
 from tests.support.machines import Bench, Machine, said

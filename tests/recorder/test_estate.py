@@ -9,8 +9,8 @@ from unittest import mock
 import pytest
 
 from shadowplan.journal.keyring import is_secret
-from shadowplan.lifecycle import applying, planning, reading
 from shadowplan.lifecycle.objects import Live
+from shadowplan.lifecycle.steps import applying, planning, reading
 from shadowplan.replay.once import replay_once
 from shadowplan.replay.records import JournalRecords
 from shadowplan.settings import Settings

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from shadowplan.journal.feeds import Feeds
 from shadowplan.journal.keyring import Keyring
-from shadowplan.lifecycle.policies import Policy
+from shadowplan.lifecycle.extensions.policies import Policy
 from shadowplan.providers import mirror
 from shadowplan.providers.schemas import ProviderSchemas
 from shadowplan.replay.candidate import CONTROL_TOO, NO_CONFIG

@@ -209,7 +209,7 @@ def test_s16_a_crash_is_a_finding_and_leaves_the_record_alone(monkeypatch, confi
         raise KeyError(SECRET.upper() if config else "a detail")
 
     with monkeypatch.context() as patch:
-        patch.setattr("shadowplan.lifecycle.planning.proposed_new", broken)
+        patch.setattr("shadowplan.lifecycle.steps.planning.proposed_new", broken)
         [crash] = bench.replay()
     assert (crash.kind, crash.method) == ("crash", "KeyError in broken")
     assert ("a detail" in crash.note, SECRET.upper() in crash.note) == (not config, False)
@@ -297,7 +297,7 @@ def test_an_upgrade_of_what_the_same_build_wrote_may_be_made_by_either_side(monk
     stored = bench.create(size=1)
     bench.diff(stored, {"size": 2})
     with monkeypatch.context() as patch:
-        patch.setattr("shadowplan.lifecycle.reading._own_value", lambda *_: None)
+        patch.setattr("shadowplan.lifecycle.steps.reading._own_value", lambda *_: None)
         assert rpc.UPGRADE not in bench.methods and bench.replay() == []
         bench.diff(stored, {"size": 2})
     assert rpc.UPGRADE in bench.methods and bench.replay() == []

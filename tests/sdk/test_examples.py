@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from shadowplan import UNKNOWN, InputError, VetoError
-from shadowplan.lifecycle.policies import Policy
+from shadowplan.lifecycle.extensions.policies import Policy
 from shadowplan.testing import customize
 from tests.support.firewall import EXAMPLES
 

@@ -18,7 +18,7 @@ PETS = {
 }
 # The shadow's process alone loads this, and so has an engine that loses a config's keepers.
 FAULT = """
-from shadowplan.lifecycle import planning
+from shadowplan.lifecycle.steps import planning
 
 sound = planning.proposed_new
 planning.proposed_new = lambda *a, **k: sound(*a, **k) | {"keepers": {"customer-42": "lost"}}

@@ -5,14 +5,19 @@ import json
 import pytest
 
 from shadowplan.errors import InputError
+from shadowplan.formats.plan_json import plan_json
+from shadowplan.formats.plan_view import PlannedChange, PlanView
+from shadowplan.formats.state_file import (
+    output_from_state,
+    output_to_state,
+    read_state,
+    write_state,
+)
 from shadowplan.lifecycle.jobs import Change, Marked
 from shadowplan.stack.addresses import ProviderRef
 from shadowplan.stack.evaluate import Evaluator
 from shadowplan.stack.parse import parse_stack
-from shadowplan.stack.plan_json import plan_json
-from shadowplan.stack.plans import PlannedChange, PlanView
 from shadowplan.stack.sources import read_sources
-from shadowplan.stack.tfstate import output_from_state, output_to_state, read_state, write_state
 from shadowplan.values.schema import Attribute, Block, Schema
 from shadowplan.values.value import UNKNOWN, Typed
 from tests.support import parts

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from shadowplan.errors import InputError
+from shadowplan.formats.state_file import read_state, write_state
 from shadowplan.stack.addresses import ProviderRef
-from shadowplan.stack.tfstate import read_state, write_state
 
 OBJECT = {"schema_version": 1, "attributes": {"id": "x"}, "sensitive_attributes": []}
 RESOURCE = {"mode": "managed", "type": "toy_thing", "name": "a", "provider": 'provider["acme/toy"]'}

@@ -3,11 +3,11 @@
 from msgspec.structs import replace
 
 from shadowplan.lifecycle.engine import configure, run_job
-from shadowplan.lifecycle.hooks import Hooks
+from shadowplan.lifecycle.extensions.hooks import Hooks
+from shadowplan.lifecycle.extensions.rules import Customizer, Rules
 from shadowplan.lifecycle.jobs import ApplyJob, DiffJob, Lifecycle, Subject
 from shadowplan.lifecycle.objects import marked, read_object
 from shadowplan.lifecycle.provider import POST_DIFF, PRE_DIFF, PROVISION, VALIDATE_PROVISIONER
-from shadowplan.lifecycle.rules import Customizer, Rules
 from shadowplan.provisioners import Provisioners
 from shadowplan.sdk import Attribute, Block, DataSource, Provider, Resource
 from shadowplan.sdk.plugin import Plugin

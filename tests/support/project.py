@@ -11,9 +11,9 @@ from unittest import mock
 
 from shadowplan import Client
 from shadowplan.access import open_journal
+from shadowplan.fleet.queue.workers import live_workers
 from shadowplan.journal.keyring import new_key
 from shadowplan.providers.environment import child_environment
-from shadowplan.runs.fleet import live_workers
 from shadowplan.settings import load_settings
 from tests.support import parts
 from tests.support.replayed import replay_everything

@@ -7,8 +7,8 @@ from shadowplan.journal.recording import RecordingProvider, record_provider_setu
 from shadowplan.journal.secrecy import holds_sensitive_value
 from shadowplan.journal.store import Append, pages
 from shadowplan.lifecycle.engine import configure, run_job
+from shadowplan.lifecycle.extensions.rules import NO_RULES, Customizer, Rules
 from shadowplan.lifecycle.jobs import Provisioning
-from shadowplan.lifecycle.rules import NO_RULES, Customizer, Rules
 from shadowplan.replay.engine import replay_job
 from shadowplan.values.codec import Codec
 from shadowplan.values.from_plain import from_plain

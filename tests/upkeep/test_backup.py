@@ -3,11 +3,11 @@ from pathlib import Path
 import pytest
 
 from shadowplan.errors import InfrastructureError, InputError, RecordError, WrongKeyError
+from shadowplan.fleet.queue.workers import WorkerInfo, announce_worker
 from shadowplan.journal.connection import connect
 from shadowplan.journal.keyring import Keyring, new_key
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.store import Journal
-from shadowplan.runs.fleet import WorkerInfo, announce_worker
 from shadowplan.upkeep import backup, restore
 from shadowplan.upkeep.backup import back_up
 from shadowplan.upkeep.reindex import reindex

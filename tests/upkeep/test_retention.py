@@ -3,6 +3,9 @@ import threading
 import pytest
 from msgspec.structs import replace
 
+from shadowplan.fleet.queue.broker import Broker
+from shadowplan.fleet.queue.claims import Claims
+from shadowplan.fleet.queue.model import Request
 from shadowplan.journal.connection import connect
 from shadowplan.journal.events import EditEvent, Effect
 from shadowplan.journal.feeds import Feeds
@@ -11,9 +14,6 @@ from shadowplan.journal.keys import partition_of
 from shadowplan.journal.store import Append
 from shadowplan.replay.findings import Counted, Findings, Group
 from shadowplan.replay.verdicts import Cause, Finding, Verdict
-from shadowplan.runs.broker import Broker
-from shadowplan.runs.claims import Claims
-from shadowplan.runs.model import Request
 from shadowplan.settings import Retention as Limits
 from shadowplan.upkeep.reindex import reindex
 from shadowplan.upkeep.retention import LEASE, Retention, fair_cap, maintain

@@ -12,15 +12,20 @@ import redis
 
 from shadowplan.access import Access
 from shadowplan.errors import InfrastructureError
+from shadowplan.fleet.queue.broker import queue_name
+from shadowplan.fleet.queue.claims import Lease
+from shadowplan.fleet.queue.model import QUEUES, JobId
+from shadowplan.fleet.queue.workers import (
+    WorkerInfo,
+    announce_worker,
+    forget_dead_workers,
+    withdraw_worker,
+)
+from shadowplan.fleet.recovery.sweeper import Sweeper
+from shadowplan.fleet.runner import Runner
 from shadowplan.journal.connection import connect, explain, shown_url
 from shadowplan.journal.keys import instance_id
 from shadowplan.journal.server import eviction_risk, replica_count
-from shadowplan.runs.broker import queue_name
-from shadowplan.runs.claims import Lease
-from shadowplan.runs.fleet import WorkerInfo, announce_worker, forget_dead_workers, withdraw_worker
-from shadowplan.runs.model import QUEUES, JobId
-from shadowplan.runs.runner import Runner
-from shadowplan.runs.sweeper import Sweeper
 from shadowplan.upkeep.retention import maintain
 from shadowplan_workers.alerting.outbox import Outbox
 from shadowplan_workers.alerting.production import relay_alerts, report_fault
@@ -95,7 +100,7 @@ class Worker:
             while self._runner.courier.holds_only_copy:
                 time.sleep(self._tick)
             self._stopped.set()
-            self._runner.toolkit.pool.close()
+            self._runner.plugins.pool.close()
             with suppress(redis.RedisError):
                 self._runner.courier.deliver_waiting()
                 self._runner.metrics.flush(self._redis)
@@ -155,7 +160,7 @@ class Worker:
             fleet=self._fleet,
             concurrency=self._settings.concurrency,
             jobs=len(runner.held),
-            providers=len(runner.toolkit.pool.processes()),
+            providers=len(runner.plugins.pool.processes()),
             spooled=len(runner.courier.spool),
             draining=runner.draining.is_set(),
             key=runner.journal.keyring.ids[0],

@@ -8,10 +8,10 @@ from shadowplan.client import requests
 from shadowplan.client.handles import Run, with_floats
 from shadowplan.client.session import Session
 from shadowplan.errors import InputError, suggestion
-from shadowplan.runs.model import Kind, Request
+from shadowplan.fleet.queue.model import Kind, Request
+from shadowplan.formats.state_file import write_state
 from shadowplan.settings import load_settings
 from shadowplan.stack.sources import read_sources
-from shadowplan.stack.tfstate import write_state
 from shadowplan.values import exact_json
 
 Source = str | os.PathLike[str] | Mapping[str, Any]

@@ -5,11 +5,11 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from shadowplan.errors import RunFailedError, ShadowplanError
-from shadowplan.runs.model import JobId, Progress, Status
-from shadowplan.runs.saved_plans import plan_view
-from shadowplan.stack.plan_json import plan_json
-from shadowplan.stack.plan_text import plan_lines
-from shadowplan.stack.plans import PlanView
+from shadowplan.fleet.queue.model import JobId, Progress, Status
+from shadowplan.fleet.steps.saved_plans import plan_view
+from shadowplan.formats.plan_json import plan_json
+from shadowplan.formats.plan_text import plan_lines
+from shadowplan.formats.plan_view import PlanView
 
 if TYPE_CHECKING:
     from collections.abc import Callable

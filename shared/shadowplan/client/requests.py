@@ -8,11 +8,11 @@ import msgspec
 
 from shadowplan.client.session import Session
 from shadowplan.errors import InputError
-from shadowplan.runs.model import Request
+from shadowplan.fleet.queue.model import Request
+from shadowplan.formats.state_file import read_state
 from shadowplan.stack.addresses import parse_address
 from shadowplan.stack.parse import parse_stack
 from shadowplan.stack.sources import Sources
-from shadowplan.stack.tfstate import read_state
 
 
 def packed(sources: Sources) -> tuple[bytes, list[str]]:

@@ -11,19 +11,19 @@ import redis
 from msgspec.structs import replace
 
 from shadowplan.access import Access, open_journal
-from shadowplan.client.places import Places
+from shadowplan.client.stack_folders import Places
 from shadowplan.errors import InfrastructureError, InputError, NoWorkerError
+from shadowplan.fleet.queue.broker import Broker
+from shadowplan.fleet.queue.claims import Claims
+from shadowplan.fleet.queue.model import Progress, Request
+from shadowplan.fleet.queue.store import Runs
+from shadowplan.fleet.queue.workers import is_served
+from shadowplan.formats.state_file import StateFile, StateInstance
 from shadowplan.journal.connection import reaching
 from shadowplan.journal.server import is_full
 from shadowplan.journal.stacks import StackRecord, check_stack_name, read_stack_record
-from shadowplan.runs.broker import Broker
-from shadowplan.runs.claims import Claims
-from shadowplan.runs.fleet import is_served
-from shadowplan.runs.model import Progress, Request
-from shadowplan.runs.store import Runs
 from shadowplan.settings import EMBEDDED_FOLDER, Settings
 from shadowplan.stack.addresses import parse_address
-from shadowplan.stack.tfstate import StateFile, StateInstance
 
 # How long a wait puts up with no worker, and with no Redis: enough for either to restart.
 _WORKER_GRACE_SECONDS = 10

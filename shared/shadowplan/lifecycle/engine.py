@@ -4,10 +4,9 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from shadowplan.lifecycle.applying import run_apply
-from shadowplan.lifecycle.data_sources import diff_data, refresh_data
+from shadowplan.lifecycle.checks.guards import check_denied, check_prevent_destroy
 from shadowplan.lifecycle.exchange import Dialogue, Exchange, Halt
-from shadowplan.lifecycle.guards import check_denied, check_prevent_destroy
+from shadowplan.lifecycle.extensions.rules import NO_RULES, Rules
 from shadowplan.lifecycle.jobs import (
     AnyJob,
     ApplyJob,
@@ -20,11 +19,12 @@ from shadowplan.lifecycle.jobs import (
     Result,
 )
 from shadowplan.lifecycle.objects import Live, read_object
-from shadowplan.lifecycle.planning import plan, plan_destroy
 from shadowplan.lifecycle.provider import CONFIGURE, VALIDATE_PROVIDER, CallFailed, Provider
-from shadowplan.lifecycle.provisioning import provision, validate_provisioners
-from shadowplan.lifecycle.reading import load_current, run_import
-from shadowplan.lifecycle.rules import NO_RULES, Rules
+from shadowplan.lifecycle.steps.applying import run_apply
+from shadowplan.lifecycle.steps.data_sources import diff_data, refresh_data
+from shadowplan.lifecycle.steps.planning import plan, plan_destroy
+from shadowplan.lifecycle.steps.provisioning import provision, validate_provisioners
+from shadowplan.lifecycle.steps.reading import load_current, run_import
 from shadowplan.values.schema import Schema
 
 # Providers turn features on by this number, so it is the release whose behaviour we follow.

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Literal, NoReturn
 
+from shadowplan.lifecycle.checks.validity import Problem
+from shadowplan.lifecycle.extensions.rules import Rules
 from shadowplan.lifecycle.jobs import Change, Diagnostic, Job, Marked, Result, StoredObject
 from shadowplan.lifecycle.objects import Live, store, typed
 from shadowplan.lifecycle.provider import (
@@ -16,9 +18,7 @@ from shadowplan.lifecycle.provider import (
     Message,
     Provider,
 )
-from shadowplan.lifecycle.rules import Rules
 from shadowplan.lifecycle.sensitivity import public_path, scrub
-from shadowplan.lifecycle.validity import Problem
 from shadowplan.values.blocks import decode_object
 from shadowplan.values.codec import NULL
 from shadowplan.values.paths import format_path, path_order

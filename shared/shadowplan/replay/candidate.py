@@ -25,7 +25,7 @@ from shadowplan.journal.events import InstanceState
 from shadowplan.journal.keyring import NeedsMainKeyError
 from shadowplan.journal.keys import split_instance_id
 from shadowplan.journal.store import pages
-from shadowplan.lifecycle.rules import Rules
+from shadowplan.lifecycle.extensions.rules import Rules
 from shadowplan.providers.catalog import Build, Catalog
 from shadowplan.providers.mirror import provider_name
 from shadowplan.providers.pool import ProviderPool

@@ -13,8 +13,8 @@ from shadowplan.journal.keys import split_instance_id
 from shadowplan.journal.secrecy import job_values
 from shadowplan.journal.store import Entry
 from shadowplan.lifecycle.engine import configure, run_job
+from shadowplan.lifecycle.extensions.rules import Rules
 from shadowplan.lifecycle.jobs import Result, Subject
-from shadowplan.lifecycle.rules import Rules
 from shadowplan.replay.comparison import Comparison, Difference
 from shadowplan.replay.recorded import RecordedProvider
 from shadowplan.replay.recorded_runs import replay_recorded

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from itertools import groupby
 from operator import itemgetter
 
+from shadowplan.formats.value_text import show_value
 from shadowplan.lifecycle.objects import typed
 from shadowplan.lifecycle.sensitivity import public_path, scrub
-from shadowplan.stack.value_text import show_value
 from shadowplan.values.paths import MISSING, lookup
 from shadowplan.values.schema import Block
 from shadowplan.values.types import DYNAMIC, Path

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from shadowplan.errors import InputError, suggestion
 from shadowplan.journal.keys import instance_id, split_instance_id
 from shadowplan.journal.store import Entry
-from shadowplan.lifecycle.rules import load_rules
+from shadowplan.lifecycle.extensions.rules import load_rules
 from shadowplan.replay.engine import EngineReplay
 from shadowplan.replay.findings import split_job_id
 from shadowplan.replay.records import Records, all_jobs, all_states, is_job

@@ -16,10 +16,10 @@ from shadowplan.journal.events import Applied
 from shadowplan.journal.secrecy import credential_paths, texts_at
 from shadowplan.lifecycle import provider as calls
 from shadowplan.lifecycle.engine import configure, run_job
+from shadowplan.lifecycle.extensions.rules import Rules
 from shadowplan.lifecycle.jobs import Diagnostic, DiffJob, Marked, Result, StoredObject
 from shadowplan.lifecycle.objects import read_object
 from shadowplan.lifecycle.provider import CallFailed, Message, Provider
-from shadowplan.lifecycle.rules import Rules
 from shadowplan.lifecycle.sensitivity import hide
 from shadowplan.providers.catalog import Build
 from shadowplan.providers.pool import ProviderPool

@@ -18,9 +18,9 @@ from msgspec.structs import replace
 
 from shadowplan.journal.events import Call, JobEvent
 from shadowplan.lifecycle.engine import run_job
+from shadowplan.lifecycle.extensions.rules import Rules
 from shadowplan.lifecycle.jobs import Change, Diagnostic, Marked, Result, StoredObject
 from shadowplan.lifecycle.provider import VALIDATE, VALIDATE_DATA, Message, Provider
-from shadowplan.lifecycle.rules import Rules
 from shadowplan.replay.comparison import Comparison
 from shadowplan.replay.recorded import RecordedProvider
 from shadowplan.values.codec import NULL

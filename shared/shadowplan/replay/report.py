@@ -8,10 +8,10 @@ from typing import Any
 
 from msgspec.structs import asdict
 
+from shadowplan.formats.value_text import Line
 from shadowplan.lifecycle.provider import READ_DATA
 from shadowplan.replay.findings import Group, OpenCause
 from shadowplan.replay.verdicts import OUTCOMES, PHRASES, Cause, Finding, Verdict
-from shadowplan.stack.value_text import Line
 
 _EXAMPLES = 3
 _NAMES = 8

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shadowplan.lifecycle.key_reader import DiffError, KeyReader
+from shadowplan.lifecycle.extensions.key_reader import DiffError, KeyReader
 from shadowplan.values.from_plain import from_plain
 from shadowplan.values.schema import Block
 from shadowplan.values.types import TypeMismatch

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from shadowplan.errors import InputError
-from shadowplan.lifecycle.resource_diff import ResourceDiff
+from shadowplan.lifecycle.extensions.resource_diff import ResourceDiff
 from shadowplan.sdk.declarations import Members
 from shadowplan.sdk.resource_data import ResourceData
 

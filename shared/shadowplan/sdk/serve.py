@@ -19,7 +19,7 @@ from typing import TextIO
 import grpc
 
 from shadowplan.errors import InputError, ShadowplanError
-from shadowplan.lifecycle.entries import load_entry
+from shadowplan.lifecycle.extensions.entries import load_entry
 from shadowplan.providers import wire
 from shadowplan.providers.launching import MAGIC_COOKIE, private_folder
 from shadowplan.sdk.plugin import Plugin

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any, get_args
 
-from shadowplan.lifecycle.customizing import refusal
-from shadowplan.lifecycle.validity import Problem
+from shadowplan.lifecycle.checks.validity import Problem
+from shadowplan.lifecycle.extensions.customizing import refusal
 from shadowplan.sdk.declarations import ID, Attribute, Block, Members
 from shadowplan.values.types import Path
 from shadowplan.values.value import Unknown, Value, bare, children, is_known, plain

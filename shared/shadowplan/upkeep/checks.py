@@ -8,6 +8,10 @@ import redis
 
 from shadowplan.access import Access, connected
 from shadowplan.errors import RecordError, WrongKeyError
+from shadowplan.fleet.drift.schedule import SCHEDULER
+from shadowplan.fleet.queue.broker import Broker
+from shadowplan.fleet.queue.model import QUEUES
+from shadowplan.fleet.queue.workers import live_workers
 from shadowplan.journal import keys
 from shadowplan.journal.connection import Redis
 from shadowplan.journal.feeds import Feeds
@@ -16,11 +20,7 @@ from shadowplan.journal.server import eviction_risk
 from shadowplan.journal.stacks import read_stack_record
 from shadowplan.journal.store import Journal
 from shadowplan.replay.findings import Findings
-from shadowplan.runs.broker import Broker
-from shadowplan.runs.fleet import live_workers
-from shadowplan.runs.model import QUEUES
-from shadowplan.runs.schedule import SCHEDULER
-from shadowplan.upkeep.holds import read_holds
+from shadowplan.upkeep.pins import read_holds
 
 Level = Literal["ok", "note", "warning", "failed"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from shadowplan.errors import ShadowplanError
-from shadowplan.lifecycle.rules import load_rules
+from shadowplan.lifecycle.extensions.rules import load_rules
 from shadowplan.providers import mirror
 from shadowplan.providers.catalog import Catalog
 from shadowplan.replay.scope import parse_candidate

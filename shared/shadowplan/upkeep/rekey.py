@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable
 
 from shadowplan.access import Access, connected
 from shadowplan.errors import InputError, RecordError, WrongKeyError
+from shadowplan.fleet.queue.workers import live_workers
 from shadowplan.journal import keys
 from shadowplan.journal.connection import Redis, reaching
 from shadowplan.journal.keyring import NeedsMainKeyError
 from shadowplan.journal.store import pages
 from shadowplan.replay.findings import Findings
-from shadowplan.runs.fleet import live_workers
 from shadowplan.upkeep.streams import Stream, read_streams, upkeep_script
 
 _REWRITE = upkeep_script("instance", "rewrite")

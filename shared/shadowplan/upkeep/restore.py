@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from shadowplan.errors import InputError, RecordError, WrongKeyError
+from shadowplan.fleet.queue.model import partition_in
+from shadowplan.fleet.queue.workers import live_workers
 from shadowplan.journal import keys
 from shadowplan.journal.alerts import Alert
 from shadowplan.journal.events import EditEvent, Effect, InstanceState
 from shadowplan.journal.server import now_milliseconds
 from shadowplan.journal.store import RESTORING, Append, Journal, pages
-from shadowplan.runs.fleet import live_workers
-from shadowplan.runs.model import partition_in
 from shadowplan.stack.addresses import parse_address
 from shadowplan.upkeep.backup_file import Frame, SavedInstance, SavedRun, read_frames
 

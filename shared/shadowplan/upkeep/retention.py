@@ -17,13 +17,13 @@ from collections.abc import Callable, Sequence
 from itertools import takewhile
 
 from shadowplan.access import Access
+from shadowplan.fleet.queue.broker import Broker
+from shadowplan.fleet.queue.claims import Claims
 from shadowplan.journal.keys import ALL_PARTITIONS, FLEET, Partition, partition_of
 from shadowplan.journal.server import now_milliseconds
 from shadowplan.journal.store import pages
-from shadowplan.runs.broker import Broker
-from shadowplan.runs.claims import Claims
 from shadowplan.upkeep.compaction import Compactor, Cutoffs
-from shadowplan.upkeep.holds import read_holds
+from shadowplan.upkeep.pins import read_holds
 from shadowplan.upkeep.streams import Fields, upkeep_script
 
 LEASE = f"{FLEET}retention:lease"

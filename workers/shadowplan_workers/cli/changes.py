@@ -13,11 +13,11 @@ from shadowplan.client.handles import Plan
 from shadowplan.client.requests import addresses, saved_plan_request
 from shadowplan.client.session import Session
 from shadowplan.errors import InputError
-from shadowplan.runs.model import Kind, Progress, Request
-from shadowplan.runs.saved_plans import plan_view
+from shadowplan.fleet.queue.model import Kind, Progress, Request
+from shadowplan.fleet.steps.saved_plans import plan_view
+from shadowplan.formats.plan_text import drift_lines, plan_lines
+from shadowplan.formats.plan_view import PlanView
 from shadowplan.settings import load_settings, settings_file
-from shadowplan.stack.plan_text import drift_lines, plan_lines
-from shadowplan.stack.plans import PlanView
 from shadowplan_workers.cli import options
 from shadowplan_workers.cli.following import Follower, exit_code
 from shadowplan_workers.cli.state import output_lines

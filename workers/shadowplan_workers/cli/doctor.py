@@ -9,11 +9,11 @@ import click
 
 from shadowplan.access import Access, connected, keyring_of, open_journal, open_redis
 from shadowplan.errors import InfrastructureError, ShadowplanError
+from shadowplan.fleet.drift.schedule import SCHEDULER
+from shadowplan.fleet.queue.workers import live_workers
 from shadowplan.journal.connection import reaching, shown_url
 from shadowplan.journal.store import Journal
 from shadowplan.replay.findings import Findings
-from shadowplan.runs.fleet import live_workers
-from shadowplan.runs.schedule import SCHEDULER
 from shadowplan.settings import Settings, load_settings
 from shadowplan.upkeep import checks, installation, permissions
 from shadowplan.upkeep.checks import Check, Level

@@ -7,8 +7,8 @@ import click
 
 from shadowplan.client.requests import addresses, resolve_request
 from shadowplan.client.session import Session
+from shadowplan.fleet.queue.model import Kind, Request
 from shadowplan.journal.keys import split_instance_id
-from shadowplan.runs.model import Kind, Request
 from shadowplan.settings import load_settings
 from shadowplan_workers.cli import options
 from shadowplan_workers.cli.following import Follower, exit_code

@@ -20,7 +20,7 @@ from shadowplan_workers.signals import stop_on_signal
 @click.option("--concurrency", type=click.IntRange(min=1), help="Jobs at once, for each queue.")
 def worker(queues: str, concurrency: int | None) -> None:
     """Run jobs until SIGTERM, and then finish those in flight."""
-    from shadowplan.runs.model import QUEUES
+    from shadowplan.fleet.queue.model import QUEUES
     from shadowplan_workers.worker import Worker
 
     names = list(dict.fromkeys(name.strip() for name in queues.split(",")))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from shadowplan.client.session import Session
-from shadowplan.runs.model import JobId, Progress, Report
+from shadowplan.fleet.queue.model import JobId, Progress, Report
 from shadowplan_workers.cli.terminal import say, say_lines
 
 if TYPE_CHECKING:

@@ -6,10 +6,10 @@ import click
 import redis
 
 from shadowplan.access import open_journal
+from shadowplan.fleet.drift.schedule import Schedule
+from shadowplan.fleet.queue.broker import Broker
+from shadowplan.fleet.queue.claims import Claims
 from shadowplan.journal.connection import explain
-from shadowplan.runs.broker import Broker
-from shadowplan.runs.claims import Claims
-from shadowplan.runs.schedule import Schedule
 from shadowplan.settings import DriftWatch, load_settings
 from shadowplan_workers.cli.options import NumberRange
 from shadowplan_workers.logs import configure_logs

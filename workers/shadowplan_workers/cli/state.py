@@ -10,12 +10,12 @@ import click
 from shadowplan.client.requests import addresses, push_request, read_file
 from shadowplan.client.session import Session
 from shadowplan.errors import InputError, suggestion
+from shadowplan.fleet.queue.model import Request
+from shadowplan.fleet.steps.saved_plans import some_of
+from shadowplan.formats.state_file import StateFile, output_from_state, write_state
+from shadowplan.formats.value_text import show_value
 from shadowplan.journal.keys import split_instance_id
-from shadowplan.runs.model import Request
-from shadowplan.runs.saved_plans import some_of
 from shadowplan.settings import load_settings
-from shadowplan.stack.tfstate import StateFile, output_from_state, write_state
-from shadowplan.stack.value_text import show_value
 from shadowplan.values import exact_json
 from shadowplan_workers.cli import options
 from shadowplan_workers.cli.edits import run_edit

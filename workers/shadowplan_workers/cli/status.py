@@ -7,12 +7,12 @@ import click
 import msgspec
 
 from shadowplan.access import Access, open_journal
+from shadowplan.fleet.queue.broker import Broker
+from shadowplan.fleet.queue.model import QUEUES
+from shadowplan.fleet.queue.store import list_runs
+from shadowplan.fleet.queue.workers import live_workers
 from shadowplan.journal.feeds import Feeds
 from shadowplan.journal.keys import split_instance_id
-from shadowplan.runs.broker import Broker
-from shadowplan.runs.fleet import live_workers
-from shadowplan.runs.model import QUEUES
-from shadowplan.runs.store import list_runs
 from shadowplan.settings import load_settings
 from shadowplan.values.globs import matches
 from shadowplan_workers.cli.options import json_option

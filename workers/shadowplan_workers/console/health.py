@@ -4,10 +4,10 @@ import time
 from collections import Counter
 from typing import NamedTuple
 
+from shadowplan.fleet.queue.model import QUEUES, Progress, partition_in
+from shadowplan.fleet.queue.workers import WorkerInfo, live_workers
 from shadowplan.journal.feeds import Feeds
 from shadowplan.replay.findings import GroupStatus, OpenCause
-from shadowplan.runs.fleet import WorkerInfo, live_workers
-from shadowplan.runs.model import QUEUES, Progress, partition_in
 from shadowplan_workers.console.sources import Sources
 
 

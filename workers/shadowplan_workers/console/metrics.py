@@ -13,7 +13,7 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 from redis import RedisError
 
-from shadowplan.runs.metrics import BUCKET_SECONDS, read_totals
+from shadowplan.fleet.metrics import BUCKET_SECONDS, read_totals
 from shadowplan_workers.console.health import GroupHealth, read_fleet, read_groups
 from shadowplan_workers.console.sources import Sources
 

@@ -1,8 +1,8 @@
 """The list of runs, and one run with its progress, failures and a page of its plan."""
 
 from shadowplan.errors import InputError, OutcomeUnknownError, ProviderError
+from shadowplan.fleet.queue.model import JobId, Report, partition_in
 from shadowplan.journal.keys import ALL_PARTITIONS
-from shadowplan.runs.model import JobId, Report, partition_in
 from shadowplan_workers.console.plans import shown_plan
 from shadowplan_workers.console.sources import Context, NotFoundError, Query, Sources, pager
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from shadowplan.errors import InputError
+from shadowplan.fleet.queue.store import Runs
 from shadowplan.journal.store import Journal
 from shadowplan.replay.findings import Findings
-from shadowplan.runs.store import Runs
 from shadowplan.settings import Settings
 
 T = TypeVar("T")

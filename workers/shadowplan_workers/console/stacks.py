@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from shadowplan.errors import RecordError, WrongKeyError
+from shadowplan.fleet.queue.model import Progress
 from shadowplan.journal.events import InstanceState
 from shadowplan.journal.keys import instance_id, partition_of, split_instance_id
 from shadowplan.journal.store import Journal, pages
-from shadowplan.runs.model import Progress
 from shadowplan_workers.console.sources import (
     Context,
     NotFoundError,

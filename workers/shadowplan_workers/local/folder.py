@@ -1,7 +1,7 @@
 """The folder .shadowplan, and the file locks by which the commands that share it see each other.
 
     key, name          the main key, and the name of this folder's stack
-    stacks/            where stacks were applied from; see client/places.py
+    stacks/            where stacks were applied from; see client/stack_folders.py
     redis/             the server's data, socket and log
     locks/turn         held while anyone starts or stops Redis
     locks/server       held by Redis itself

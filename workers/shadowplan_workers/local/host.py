@@ -79,11 +79,11 @@ def _recover(url: str, key: str) -> None:
     from redis import RedisError
 
     from shadowplan.access import on_embedded, reach_journal
-    from shadowplan.runs.broker import Broker
-    from shadowplan.runs.claims import Claims
-    from shadowplan.runs.delivery import Courier
-    from shadowplan.runs.spool import Spool
-    from shadowplan.runs.sweeper import Sweeper
+    from shadowplan.fleet.queue.broker import Broker
+    from shadowplan.fleet.queue.claims import Claims
+    from shadowplan.fleet.recovery.delivery import Courier
+    from shadowplan.fleet.recovery.spool import Spool
+    from shadowplan.fleet.recovery.sweeper import Sweeper
     from shadowplan.settings import load_settings
 
     # The command itself reports a wrong key or a full disk.
@@ -147,8 +147,8 @@ def _see_out(client: _Client, url: str, fleet: str, stop: threading.Event) -> No
     """Once the client has gone, even by kill -9, finish its runs and stop."""
     from redis import RedisError
 
+    from shadowplan.fleet.queue.store import list_runs
     from shadowplan.journal.connection import connect
-    from shadowplan.runs.store import list_runs
 
     try:
         client.question()

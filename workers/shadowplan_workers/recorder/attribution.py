@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache, partial
 
+from shadowplan.formats.state_file import StateInstance
 from shadowplan.lifecycle.jobs import Mode
 from shadowplan.stack.addresses import Address, ProviderRef
-from shadowplan.stack.tfstate import StateInstance
 from shadowplan.values.sources import short_source
 from shadowplan.values.value import Value, children
 from shadowplan_workers.recorder.calls import Calls

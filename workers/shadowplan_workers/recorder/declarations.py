@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from shadowplan.errors import InputError
-from shadowplan.lifecycle.ignore_changes import check_pattern
 from shadowplan.lifecycle.jobs import Lifecycle
+from shadowplan.lifecycle.steps.ignore_changes import check_pattern
 from shadowplan.providers.mirror import provider_name
 from shadowplan.stack.addresses import Address, ProviderRef
 from shadowplan.values.paths import format_path

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from shadowplan.formats.state_file import StateFile, read_state
 from shadowplan.lifecycle.jobs import Action
 from shadowplan.stack.addresses import Address, ProviderRef
-from shadowplan.stack.tfstate import StateFile, read_state
 from shadowplan.values import exact_json
 from shadowplan.values.types import Path
 from shadowplan.values.value import UNKNOWN, Unknown, Value, ValueSet, bare, children, text

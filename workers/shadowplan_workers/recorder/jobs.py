@@ -19,9 +19,9 @@ from shadowplan.lifecycle.jobs import (
     StoredObject,
     Subject,
 )
-from shadowplan.lifecycle.normalize import normalize_blocks
 from shadowplan.lifecycle.objects import marked
 from shadowplan.lifecycle.provider import UPGRADE_IDENTITY
+from shadowplan.lifecycle.steps.normalize import normalize_blocks
 from shadowplan.replay.recorded_runs import RUN_FAILED
 from shadowplan.values import exact_json
 from shadowplan.values.value import is_known

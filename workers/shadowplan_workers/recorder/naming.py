@@ -11,10 +11,10 @@ to be created. Weak spot: without it, an object that was never created has no na
 
 from collections.abc import Hashable
 
+from shadowplan.formats.state_file import StateInstance
 from shadowplan.journal.events import CURRENT
 from shadowplan.lifecycle.provider import APPLY, IMPORT, READ, READ_DATA
 from shadowplan.stack.addresses import Address, ProviderRef, parse_address
-from shadowplan.stack.tfstate import StateInstance
 from shadowplan_workers.recorder.calls import Kind
 from shadowplan_workers.recorder.evidence import Entry, Evidence, agrees
 from shadowplan_workers.recorder.matching import Pool, likeness, narrowed

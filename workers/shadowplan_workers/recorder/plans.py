@@ -7,7 +7,7 @@ planned value in the plan's JSON, or else by what the unknowns in its config bec
 from collections.abc import Hashable
 from functools import cache
 
-from shadowplan.lifecycle.compatibility import compatibility_problems
+from shadowplan.lifecycle.checks.compatibility import compatibility_problems
 from shadowplan.lifecycle.jobs import REPLACEMENTS
 from shadowplan.lifecycle.provider import PLAN, VALIDATE
 from shadowplan.values.value import Value

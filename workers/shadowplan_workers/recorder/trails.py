@@ -6,7 +6,7 @@ from functools import cached_property
 
 from shadowplan.journal.events import CURRENT
 from shadowplan.lifecycle.jobs import REPLACEMENTS, StoredObject
-from shadowplan.lifecycle.normalize import normalize_blocks
+from shadowplan.lifecycle.steps.normalize import normalize_blocks
 from shadowplan.stack.addresses import Address, ProviderRef
 from shadowplan.values.blocks import attribute_at
 from shadowplan.values.paths import MISSING, lookup

@@ -20,7 +20,7 @@ import redis
 from shadowplan.journal.connection import explain
 from shadowplan.journal.feeds import Announcement, Feeds, is_missing_group
 from shadowplan.journal.store import Journal
-from shadowplan.lifecycle.rules import load_rules
+from shadowplan.lifecycle.extensions.rules import load_rules
 from shadowplan.replay.candidate import Trial
 from shadowplan.replay.engine import EngineReplay
 from shadowplan.replay.findings import Counted, Findings, Group, Heartbeat, UnknownGroupError

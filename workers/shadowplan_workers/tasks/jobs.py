@@ -12,9 +12,9 @@ from collections.abc import Callable, Sequence
 import redis
 from celery import Celery
 
+from shadowplan.fleet.queue.broker import Wake, task_name
+from shadowplan.fleet.runner import Runner
 from shadowplan.journal.connection import explain
-from shadowplan.runs.broker import Wake, task_name
-from shadowplan.runs.runner import Runner
 
 _WAIT_FOR_THREAD_SECONDS = 0.5
 _WAITING_THREADS = 8

@@ -1,0 +1,67 @@
+"""When the drift watch refreshes each stack.
+
+Time is cut into slots of a stack's interval, shifted by its name so that stacks are spread out. A
+slot's number is its run's idempotency key, so any number of schedulers start one run for it.
+"""
+
+import zlib
+from collections.abc import Sequence
+
+from shadowplan.fleet.queue.claims import Claims
+from shadowplan.fleet.queue.model import Request
+from shadowplan.journal.keys import ALL_PARTITIONS, FLEET, partition_of
+from shadowplan.settings import DriftWatch
+from shadowplan.values.globs import matches
+
+SCHEDULER = f"{FLEET}scheduler"  # Exists while one is alive.
+_WATCHED = f"{FLEET}watched"  # Stack -> "TIME RUN" of its last refresh.
+
+
+class Schedule:
+    def __init__(self, claims: Claims, watches: Sequence[DriftWatch], fleet: str = "") -> None:
+        self.tick = min([5.0, *(watch.interval_seconds / 4 for watch in watches)])
+        self._claims = claims
+        self._redis = claims.journal.redis
+        self._watches = watches
+        self._fleet = fleet
+
+    def start_due(self) -> dict[str, str]:
+        """Stack -> the run started. A busy stack stays due."""
+        pipeline = self._redis.pipeline(transaction=False)
+        pipeline.set(SCHEDULER, 1, ex=30).time().hgetall(_WATCHED)
+        for partition in ALL_PARTITIONS:
+            pipeline.hkeys(partition.stack_records)
+        _, (seconds, micros), watched, *stacks = pipeline.execute()
+        now, started = seconds + micros / 1e6, {}
+        for name in (name for page in stacks for name in page):
+            stack = name.decode()
+            watch = next((one for one in self._watches if matches(stack, one.stacks)), None)
+            if watch and (
+                run := self._visit(stack, watch.interval_seconds, now, watched.get(name))
+            ):
+                started[stack] = run
+        return started
+
+    def _visit(self, stack: str, interval: float, now: float, last: bytes | None) -> str:
+        if last is None:  # Its first turn is its next slot, or all would start at once.
+            self._redis.hsetnx(_WATCHED, stack, f"{now} ")
+            return ""
+        then, _, earlier_run = last.decode().partition(" ")
+        slot = slot_of(stack, interval, now)
+        if slot <= slot_of(stack, interval, float(then)):
+            return ""
+        if earlier_run and self._was_uneventful(stack, earlier_run):
+            self._claims.prune(earlier_run)
+        request = Request(kind="refresh", stack=stack, background=True)
+        run = self._claims.submit(request, fleet=self._fleet, once=f"watch {interval} {slot}")
+        if run:
+            self._redis.hset(_WATCHED, stack, f"{now} {run}")
+        return run
+
+    def _was_uneventful(self, stack: str, run: str) -> bool:
+        partition = partition_of(stack)
+        return not self._redis.exists(partition.run(run, "results"), partition.run(run, "errors"))
+
+
+def slot_of(stack: str, interval: float, time: float) -> int:
+    return int(time / interval + zlib.crc32(stack.encode()) / 2**32)

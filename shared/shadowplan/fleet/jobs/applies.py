@@ -1,0 +1,181 @@
+"""Apply jobs: one step of a saved change, and its effect on state."""
+
+from typing import Literal, cast
+
+from msgspec.structs import replace
+
+from shadowplan.errors import InfrastructureError, StalePlanError
+from shadowplan.fleet.apply_graph import deposed_key
+from shadowplan.fleet.drift.alerts import noting_divergence
+from shadowplan.fleet.jobs.attempt import Attempt, Performed
+from shadowplan.fleet.jobs.diffs import config_digest
+from shadowplan.fleet.queue.claims import Ending
+from shadowplan.fleet.queue.model import Planned
+from shadowplan.fleet.recovery.interruptions import alert, interrupted
+from shadowplan.fleet.scope import View
+from shadowplan.journal.events import CURRENT, EditEvent, Effect, JobEvent
+from shadowplan.journal.store import Append
+from shadowplan.lifecycle.jobs import ApplyJob, ProvisionJob, StoredObject
+from shadowplan.lifecycle.objects import read_object
+
+Step = Literal["create", "update", "read", "keep"]
+
+
+def make(attempt: Attempt) -> Ending:
+    """Create, update, read or keep an object that the stack asks for."""
+    scope, address, planned = attempt.scope, attempt.address, _planned(attempt)
+    step, change = cast(Step, attempt.claim.job.operation), planned.result.change
+    if change is None:
+        return _forget(attempt)
+    if ending := _earlier_outcome(attempt):
+        return ending
+    if step == "create":
+        _make_room(attempt, planned)
+    resource, schema = scope.resources[address.resource], scope.schema(planned.provider, address)
+    config = scope.evaluator("applied").config(resource, address.key, schema.block)
+    job = ApplyJob(
+        subject=scope.subject(planned.provider, address),
+        stored=None if step == "create" else planned.result.object,
+        step=step,
+        change=change,
+        config=config,
+        lifecycle=resource.lifecycle,
+        dependencies=scope.ancestry.of(address.resource),
+        validated=config_digest(scope, config) == planned.config_digest,
+        recovering=step == "update" and attempt.claim.interruptions > 0,
+        unprovisioned=step == "create" and resource.provisions("create"),
+        hooks=bool(scope.plugins.hooks),
+    )
+    done = attempt.perform(job, scope.provider(planned.provider, "applied"), schema)
+    made, objects = done.result.object, dict[str, StoredObject | None]()
+    if made or step != "create":
+        objects[CURRENT] = made
+    if made and change.action == "create-delete":
+        objects[deposed_key(scope.run, str(address))] = planned.result.object
+    took_config = made is not None and (step == "create" or not done.result.errors)
+    effect = Effect(
+        objects=objects,
+        provider=planned.provider,
+        applied=attempt.applied(job, done, planned.returned) if took_config else None,
+        quiet=address.mode == "data" or (step == "keep" and planned.result.drift is None),
+    )
+    ending = _ending(attempt, done, effect, told=step != "keep")
+    return ending if done.result.errors else noting_divergence(attempt, done, planned, ending)
+
+
+def delete(attempt: Attempt) -> Ending:
+    scope, address, planned = attempt.scope, attempt.address, _planned(attempt)
+    present = attempt.head.state.objects.get(attempt.slot)
+    stored = planned.result.object if attempt.slot == planned.slot else present
+    if present is None or planned.result.change is None:
+        return Ending()
+    resource, schema = (
+        scope.resources.get(address.resource),
+        scope.schema(planned.provider, address),
+    )
+    job = ApplyJob(
+        subject=scope.subject(planned.provider, address),
+        stored=stored,
+        deposed=attempt.slot,
+        step="delete",
+        change=planned.result.change,
+        recovering=attempt.claim.interruptions > 0,
+    )
+    if resource and stored and attempt.slot == CURRENT and resource.provisions("destroy"):
+        own = read_object(stored, schema)
+        steps = scope.evaluator("stored").provisioners(resource, address.key, "destroy", own)
+        job = replace(job, provisioners=steps)
+    if resource and _has_customized_create(planned):
+        config = scope.evaluator("planned").config(resource, address.key, schema.block)
+        job = replace(job, config=config, lifecycle=resource.lifecycle)
+    view: View = "late" if attempt.slot or (stored and stored.create_before_destroy) else "early"
+    done = attempt.perform(job, scope.provider(planned.provider, view), schema)
+    effect = Effect(objects={attempt.slot: done.result.object})
+    return _ending(attempt, done, effect, told=address.mode == "managed")
+
+
+def provision(attempt: Attempt) -> Ending:
+    scope, address, stored = attempt.scope, attempt.address, attempt.head.state.current
+    if stored is None or not stored.tainted:
+        return Ending()
+    if ending := _earlier_outcome(attempt):
+        return ending
+    resource = scope.resources[address.resource]
+    schema = scope.schema(resource.provider, address)
+    own = read_object(stored, schema)
+    job = ProvisionJob(
+        subject=scope.subject(resource.provider, address),
+        stored=stored,
+        provisioners=scope.evaluator("applied").provisioners(resource, address.key, "create", own),
+    )
+    done = attempt.perform(job, scope.provider(resource.provider, "applied"), schema)
+    return _ending(
+        attempt, done, Effect(objects={CURRENT: done.result.object or stored}), told=True
+    )
+
+
+def _has_customized_create(planned: Planned) -> bool:
+    edits = planned.result.change.customizations if planned.result.change else ()
+    valued = any(one.method not in ("force_new", "replace_on") for one in edits)
+    return valued and planned.action == "delete-create"
+
+
+def _planned(attempt: Attempt) -> Planned:
+    scope = attempt.scope
+    return scope.journal.keyring.open(attempt.claim.given, scope.context.plan_run, Planned)
+
+
+def _ending(attempt: Attempt, done: Performed, effect: Effect, *, told: bool) -> Ending:
+    if attempt.slot == CURRENT and effect.objects:
+        effect = replace(effect, by=_mark(attempt, failed=bool(done.result.errors)))
+    ending = attempt.ending(done, effect, told=told)
+    if not done.result.errors:
+        return ending
+    failed = alert("apply-failed", attempt.claim, done.event)
+    return replace(ending, appends=(replace(ending.appends[0], alert=failed),))
+
+
+def _mark(attempt: Attempt, *, failed: bool) -> str:
+    lease = attempt.claim.lease
+    return f"{lease.run} {lease.job}{' failed' if failed else ''}"
+
+
+def _earlier_outcome(attempt: Attempt) -> Ending | None:
+    """An earlier attempt, given up for dead, may have answered since, or left its intent open."""
+    state, claim = attempt.head.state, attempt.claim
+    if state.changed_by == _mark(attempt, failed=False):
+        return Ending()
+    if state.changed_by == _mark(attempt, failed=True):
+        raise InfrastructureError(
+            f"{attempt.address}: the job failed on a worker that had lost its lease. "
+            "See `shadowplan history`, and plan again."
+        )
+    if state.open_creates:
+        event = JobEvent(run=claim.lease.run, failure="an earlier create was never answered")
+        error = InfrastructureError(f"{attempt.address}: {event.failure}.")
+        ending = interrupted(claim, event, error, state.open_creates, sent=True)
+        return replace(ending, guarded=True, intended=False)
+    return None
+
+
+def _make_room(attempt: Attempt, planned: Planned) -> None:
+    """A create must never take the place of an object that is not accounted for."""
+    if attempt.head.state.current is None:
+        return
+    if not planned.vanished and planned.action != "create-delete":
+        raise StalePlanError(f"{attempt.address} changed during the run. Plan again.")
+    if planned.vanished:
+        attempt.before_intent = Effect(objects={CURRENT: None})
+
+
+def _forget(attempt: Attempt) -> Ending:
+    """The object was to be deleted, and the plan found it gone."""
+    lease = attempt.claim.lease
+    event = EditEvent(
+        run=lease.run, reason="found gone", effect=Effect(objects={attempt.slot: None})
+    )
+    address = attempt.claim.job.address
+    append = Append(
+        stack=lease.stack, address=address, event=event, secret=False, since=attempt.claim.head
+    )
+    return Ending(appends=(append,))

@@ -1,0 +1,73 @@
+"""A provider build with one configuration."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+
+from shadowplan.errors import ProviderError
+from shadowplan.fleet.jobs.messages import describe_all
+from shadowplan.journal.events import Call
+from shadowplan.journal.recording import RecordingProvider, record_provider_setup
+from shadowplan.journal.secrecy import credential_paths, texts_at
+from shadowplan.journal.store import Journal
+from shadowplan.lifecycle.engine import configure
+from shadowplan.lifecycle.jobs import Diagnostic
+from shadowplan.lifecycle.provider import Provider
+from shadowplan.providers.catalog import Build
+from shadowplan.providers.pool import ProviderPool
+from shadowplan.stack.addresses import ProviderRef
+from shadowplan.values.types import Path
+from shadowplan.values.value import Typed
+
+_Configuring = tuple[list[Call], tuple[Diagnostic, ...]]
+
+
+class ConfiguredProvider:
+    def __init__(
+        self,
+        journal: Journal,
+        pool: ProviderPool,
+        ref: ProviderRef,
+        build: Build,
+        encoded: bytes,
+        sensitive: frozenset[Path],
+    ) -> None:
+        self.ref = ref
+        self.build = build
+        self.setup = ""  # Its digest in the journal, once a process has been leased.
+        self._journal = journal
+        self._pool = pool
+        self._schema = schema = pool.schemas(build).provider
+        self._encoded = encoded
+        self._config = config = Typed(schema.block.type, schema.codec.decode(encoded), sensitive)
+        self.key = journal.keyring.digest(self._encoded)
+        self.credentials = texts_at(config.value, credential_paths(self._schema.block, config))
+
+    @contextmanager
+    def lease(self) -> Iterator[Provider]:
+        build = self.build
+        with self._pool.lease(build, self.key, self._configure) as (provider, configuring):
+            if not self._journal.remembers(self.setup):
+                named = build.source, build.version, build.digest
+                self.setup = record_provider_setup(
+                    self._journal, named, self._schema, self._config, *configuring
+                )
+            yield provider
+
+    def _configure(self, provider: Provider) -> _Configuring:
+        recording = RecordingProvider(provider, lambda: self.credentials)
+        diagnostics = configure(self._schema, self._encoded, recording)
+        if errors := [one for one in diagnostics if one.severity == "error"]:
+            raise ProviderError(describe_all(f"provider {self.ref}", errors, self._schema))
+        return recording.calls, diagnostics
+
+
+def configured(
+    journal: Journal, pool: ProviderPool, ref: ProviderRef, build: Build, config: Typed
+) -> ConfiguredProvider:
+    """Many stacks share few configurations, so each is searched for credentials only once."""
+    encoded = pool.schemas(build).provider.codec.encode(config.value)
+    return _remembered(journal, pool, ref, build, encoded, config.sensitive)
+
+
+_remembered = lru_cache(maxsize=256)(ConfiguredProvider)

@@ -1,0 +1,255 @@
+"""Every write to a run: submitting it, claiming its jobs, intents, endings and cancelling.
+
+A claim has a lease and a fencing token. Only its holder may write an intent or end the job; a
+worker that has lost it can still hand in a provider's answer, through `delivery`.
+"""
+
+import hashlib
+import logging
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import redis
+
+from shadowplan.errors import InfrastructureError
+from shadowplan.fleet.queue.broker import Broker, Wake
+from shadowplan.fleet.queue.model import (
+    JobId,
+    JobStatus,
+    Phase,
+    Report,
+    Request,
+    Status,
+    make_id,
+    partition_in,
+)
+from shadowplan.journal.connection import Redis, Script
+from shadowplan.journal.keyring import random_bytes
+from shadowplan.journal.keys import Partition, instance_id, partition_of
+from shadowplan.journal.store import APPEND_LUA, Append, Head, Journal, script_keys
+from shadowplan.lifecycle.jobs import Stored
+
+UNLIMITED = 1_000_000
+_REPLICA_WAIT_MS = 5000
+
+log = logging.getLogger(__name__)
+
+
+def _script(name: str, flags: str = "") -> Script:
+    folder = Path(__file__).with_name("lua")
+    return Script(APPEND_LUA, folder / "progress.lua", folder / f"{name}.lua", flags=flags)
+
+
+_SUBMIT, _CLAIM, _INTEND, _END = map(_script, ("submit", "claim", "intend", "end"))
+_TAKE_OVER, _REWAKE = map(_script, ("take_over", "rewake"))
+# These must work on a full Redis: they keep work alive, stop it, or free memory.
+_RENEW, _CANCEL, _PRUNE = (_script(name, "allow-oom") for name in ("renew", "cancel", "prune"))
+
+
+class Lease(Stored, frozen=True, kw_only=True):
+    run: str
+    ticket: str
+    token: str
+    stack: str
+
+    @property
+    def job(self) -> str:
+        return self.ticket.partition(":")[2]
+
+    @property
+    def log_ids(self) -> dict[str, str]:
+        if address := JobId.parse(self.job).address:
+            return {"run": self.run, "instance": instance_id(self.stack, address)}
+        return {"run": self.run, "stack": self.stack}
+
+
+class Claim(NamedTuple):
+    """With what its job reads first. `given` is sealed: the request for a run's first step, the
+    object's plan for an apply job, and the saved plan for the step after those."""
+
+    lease: Lease
+    job: JobId
+    epoch: str
+    interruptions: int
+    head: int
+    state: bytes
+    given: bytes
+    stack_record: bytes = b""  # Sealed. This and the count of errors are for a run's own steps.
+    errors: int = 0
+
+
+class Ending(Stored, frozen=True, kw_only=True):
+    status: JobStatus = "done"
+    interrupted: bool = False
+    intended: bool = False  # An intent may have been written, so this must reach Redis somehow.
+    appends: tuple[Append, ...] = ()
+    guarded: bool = False  # Run the job again if any instance has moved past its append's `since`.
+    report: Report | None = None
+    writes: tuple[tuple[str, str, bytes], ...] = ()  # Key, field and value, for hashes.
+    added: tuple[str, ...] = ()  # More jobs for this job's gate.
+    phase: Phase | None = None
+    close: Status | None = None
+
+
+class Claims:
+    def __init__(self, journal: Journal, broker: Broker, lease_seconds: float) -> None:
+        self.journal = journal
+        self.broker = broker
+        self.lease_seconds = lease_seconds
+        self.replicas = 0  # How many must confirm an intent.
+
+    def submit(
+        self, request: Request, *, fleet: str = "", once: str | None = None, parallelism: int = 0
+    ) -> str:
+        """The run's id; empty if it is a background run and its stack is busy."""
+        run = make_id("run", request.stack, random_bytes(9).hex())
+        keyring = self.journal.keyring
+        arguments = {
+            "stack": request.stack,
+            "kind": request.kind,
+            "queue": request.first_queue,
+            "fleet": fleet,
+            "background": request.background,
+            "parallelism": parallelism or UNLIMITED,
+            "request": keyring.seal(request, run),
+            "once": None if once is None else _once_digest(request, once),
+        }
+        return self._call(_SUBMIT, run, arguments)[0]
+
+    def cancel(self, run: str) -> None:
+        self._call(_CANCEL, run, {})
+
+    def claim(self, run: str, queue: str) -> Claim | None:
+        return self._call(_CLAIM, run, {"queue": queue})[1]
+
+    def take_over(self, run: str, ticket: str, *, dead: bool = False) -> Claim | None:
+        return self._call(_TAKE_OVER, run, {"ticket": ticket, "dead": dead})[1]
+
+    def rewake(self, run: str, woken: bytes) -> None:
+        self._call(_REWAKE, run, {"woken": woken})
+
+    def prune(self, run: str) -> bool:
+        return self._call(_PRUNE, run, {})[0] == "ok"
+
+    def renew(self, leases: Iterable[Lease], through: Redis) -> None:
+        """`through` must give up on a silent connection well within a lease."""
+        held: dict[Partition, list[tuple[str, str]]] = {}
+        for lease in leases:
+            member = (f"{lease.run} {lease.ticket}", lease.token)
+            held.setdefault(partition_of(lease.stack), []).append(member)
+        for partition, members in held.items():
+            _RENEW(through, partition.feed, self._input(partition, {"held": members}))
+
+    def intend(self, lease: Lease, append: Append, head: Head) -> tuple[str, Head]:
+        """The verdict (ok, duplicate, conflict, lost or cancelled), and the head after it."""
+        prepared, after = self.journal.prepare(append, head)
+        arguments = {"ticket": lease.ticket, "token": lease.token, "appends": [prepared]}
+        if not self.replicas:
+            return self._call(_INTEND, lease.run, arguments)[0], after
+        partition, wanted = partition_of(lease.stack), self.replicas
+        arguments = self._input(partition, arguments | {"run": lease.run})
+        reply, confirmed = _INTEND.replicated(
+            self.journal.redis, partition.feed, arguments, wanted, _REPLICA_WAIT_MS
+        )
+        if confirmed < wanted:
+            raise InfrastructureError(
+                f"Only {confirmed} of {wanted} Redis replicas confirmed the intent, so the call "
+                "was not made. Check replication, and apply again."
+            )
+        return reply[0].decode(), after
+
+    def end(
+        self, lease: Lease, ending: Ending, head: Head | None = None, then: str | None = None
+    ) -> tuple[bool, Claim | None]:
+        """Whether the claim was still held, and the run's next job on the queue `then`.
+
+        `head` spares a read, if the ending's only append is known to follow it.
+        """
+        arguments = self._ending_input(lease, ending) | {"queue": then}
+        while True:
+            arguments["appends"] = prepared = self._prepare(lease.stack, ending.appends, head)
+            firsts = (one for one in prepared if not one.get("follows"))
+            if ending.guarded and any(one["head"] != one["since"] for one in firsts):
+                return self.end(lease, Ending(status="retry", interrupted=True), then=then)
+            verdict, claim = self._call(_END, lease.run, arguments)
+            if verdict != "conflict":
+                return verdict == "ok", claim
+            head = None
+
+    def end_after(self, head: Head, lease: Lease, ending: Ending) -> bool:
+        """False, and nothing is written, if the job's instance has moved past `head`."""
+        appends = [self.journal.prepare(append, head)[0] for append in ending.appends]
+        arguments = self._ending_input(lease, ending) | {"appends": appends}
+        return self._call(_END, lease.run, arguments)[0] != "conflict"
+
+    def _ending_input(self, lease: Lease, ending: Ending) -> dict[str, Any]:
+        report = ending.report
+        return {
+            "ticket": lease.ticket,
+            "token": lease.token,
+            "status": ending.status,
+            "interrupted": ending.interrupted,
+            "writes": ending.writes,
+            "added": ending.added,
+            "report": report and self.journal.keyring.seal(report, lease.run),
+            "is_error": bool(report and report.error),
+            "phase": ending.phase and _phase_input(ending.phase),
+            "close": ending.close,
+        }
+
+    def _prepare(self, stack: str, appends: Sequence[Append], head: Head | None) -> list[Any]:
+        if head is not None and len(appends) == 1:
+            return [self.journal.prepare(appends[0], head)[0]]
+        return self.journal.prepare_all(stack, appends)
+
+    def _input(self, partition: Partition, arguments: dict[str, Any]) -> dict[str, Any]:
+        return {
+            **script_keys(partition),
+            "runs": partition.runs,
+            "secrets": partition.run_secrets(""),
+            "stacks": partition.stack_records,
+            "lease": int(self.lease_seconds * 1000),
+            **arguments,
+        }
+
+    def _call(self, script: Script, run: str, given: dict[str, Any]) -> tuple[str, Claim | None]:
+        partition, token = partition_in(run), random_bytes(8).hex()
+        arguments = self._input(partition, {"run": run, "new_token": token, **given})
+        verdict, wakes, *claim = script(self.journal.redis, partition.feed, arguments)
+        if wakes:
+            self._publish(wakes)
+        return verdict.decode(), _claim(claim[0], token) if claim else None
+
+    def _publish(self, wakes: list[list[Any]]) -> None:
+        try:
+            self.broker.publish(
+                Wake(run.decode(), queue.decode(), fleet.decode(), copies)
+                for run, queue, fleet, copies in wakes
+            )
+        except redis.RedisError:
+            log.warning("The broker took no message. The sweeper will publish it again.")
+
+
+def _once_digest(request: Request, key: str) -> str:
+    # Not keyed, so that it outlasts a rotation.
+    written = f"{request.stack}/{request.kind}/{key}"
+    return hashlib.sha256(written.encode(errors="surrogatepass")).hexdigest()[:32]
+
+
+def _claim(reply: list[Any], token: str) -> Claim:
+    run, ticket, stack, epoch = (part.decode() for part in reply[:4])
+    lease = Lease(run=run, ticket=ticket, token=token, stack=stack)
+    return Claim(lease, JobId.parse(lease.job), epoch, int(reply[4]), *reply[5:])
+
+
+def _phase_input(phase: Phase) -> dict[str, Any]:
+    followers: list[list[int]] = [[] for _ in phase.gates]
+    for number, gate in enumerate(phase.gates, start=1):
+        for earlier in gate.after:
+            followers[earlier].append(number)
+    gates = [
+        (gate.jobs, following, len(gate.after))
+        for gate, following in zip(phase.gates, followers, strict=True)
+    ]
+    return {"name": phase.name, "queue": phase.queue, "closer": phase.closer, "gates": gates}

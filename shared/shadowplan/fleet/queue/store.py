@@ -1,0 +1,116 @@
+"""Reading runs: their progress, reports and results."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from shadowplan.errors import InputError
+from shadowplan.fleet.queue.model import Context, Planned, Progress, Report, SavedPlan, partition_in
+from shadowplan.journal.connection import Redis
+from shadowplan.journal.keys import ALL_PARTITIONS, partition_of
+from shadowplan.journal.store import Journal, pages
+
+T = TypeVar("T")
+Write = tuple[str, str, bytes]
+
+
+class Runs:
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        self._redis = journal.redis
+        self._keyring = journal.keyring
+
+    def progress(self, run: str) -> Progress:
+        found = _progress(self._redis.hgetall(partition_in(run).run(run)))
+        if found is None:
+            raise InputError(
+                f"There is no run {run} in this journal; ended runs are kept for "
+                "run_retention_days. `shadowplan status` lists them."
+            )
+        return found
+
+    def listed(self, which: Literal["open", "ended"], limit: int = 0) -> list[Progress]:
+        return list_runs(self._redis, which, limit)
+
+    def lock_holder(self, stack: str) -> str:
+        run = self._redis.lindex(partition_of(stack).lock(stack), 0)
+        return str(run.decode()) if run else ""
+
+    def await_change(self, seen: Progress, seconds: float) -> None:
+        """Block until the run starts, changes phase or ends, or the time is up."""
+        marks = {partition_in(seen.id).run(seen.id, "marks"): f"0-{seen.marks}"}
+        self._redis.xread(marks, count=1, block=max(1, int(seconds * 1000)))
+
+    def reports(self, run: str, start: int = 0, stop: int = -1, part: str = "log") -> list[Report]:
+        sealed = self._redis.lrange(partition_in(run).run(run, part), start, stop)
+        return [self._keyring.open(one, run, Report) for one in sealed]
+
+    def errors(self, run: str) -> list[Report]:
+        return self.reports(run, part="errors")
+
+    def context(self, run: str) -> Context:
+        return self._secret(run, "context", Context)
+
+    def saved_plan(self, run: str) -> SavedPlan:
+        return self._secret(run, "plan", SavedPlan)
+
+    def run_of_plan(self, plan_id: str) -> str:
+        run = self._redis.hget(f"{partition_in(plan_id, 'plan').runs}plans", plan_id)
+        if run is None:
+            raise InputError(f"There is no plan {plan_id} in this journal. Plan again.")
+        return str(run.decode())
+
+    def planned(self, run: str) -> Iterator[tuple[str, Planned]]:
+        """By job, in no order."""
+        seen = set()
+        for job, sealed in self._redis.hscan_iter(
+            partition_in(run).run(run, "results"), count=1000
+        ):
+            if job not in seen and not job.startswith(b"keys:"):
+                seen.add(job)
+                yield job.decode(), self._keyring.open(sealed, run, Planned)
+
+    def results(self, run: str, jobs: Sequence[str], type_: type[T] | Any) -> list[T | None]:
+        key = partition_in(run).run(run, "results")
+        sealed = [one for page in pages(jobs) for one in self._redis.hmget(key, page)]
+        return [self._keyring.open(one, run, type_) if one else None for one in sealed]
+
+    def result_write(self, run: str, job: str, result: object) -> Write:
+        return partition_in(run).run(run, "results"), job, self._keyring.seal(result, run)
+
+    def planned_writes(self, run: str, job: str, planned: Planned) -> tuple[Write, ...]:
+        """The result, and an entry in the index of those that are worth showing."""
+        other = "move" if planned.moved_from else "drift" if planned.result.drift else ""
+        label = other if planned.action == "no-op" else planned.action
+        index = (partition_in(run).run(run, "changes"), job, label.encode())
+        return self.result_write(run, job, planned), *([index] if label else [])
+
+    def secret_write(self, run: str, field: str, record: object) -> Write:
+        return partition_in(run).run_secrets(run), field, self._keyring.seal(record, run)
+
+    def _secret(self, run: str, field: str, type_: type[T]) -> T:
+        sealed = self._redis.hget(partition_in(run).run_secrets(run), field)
+        if sealed is None:
+            raise InputError(f"The {field} of {run} is no longer kept. Plan again.")
+        return self._keyring.open(sealed, run, type_)
+
+
+def list_runs(redis: Redis, which: Literal["open", "ended"], limit: int = 0) -> list[Progress]:
+    """The newest first."""
+    pipeline = redis.pipeline(transaction=False)
+    for partition in ALL_PARTITIONS:
+        pipeline.zrevrange(partition.runs + which, 0, limit - 1, withscores=True)
+    scored = sorted((p for page in pipeline.execute() for p in page), key=lambda p: -p[1])
+    for run in (run.decode() for run, _ in scored[: limit or None]):
+        pipeline.hgetall(partition_in(run).run(run))
+    return [found for raw in pipeline.execute() if (found := _progress(raw))]
+
+
+def progress_write(run: str, field: str, value: str) -> Write:
+    return partition_in(run).run(run), field, value.encode()
+
+
+def _progress(raw: dict[bytes, bytes]) -> Progress | None:
+    fields = {name.decode(): value.decode() for name, value in raw.items()}
+    return msgspec.convert(fields, Progress, strict=False) if fields else None

@@ -1,0 +1,1 @@
+"""What happens to a job when its worker, its provider or Redis goes away."""

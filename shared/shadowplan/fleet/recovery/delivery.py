@@ -1,0 +1,179 @@
+"""Getting a provider's answer into the journal, whatever has happened meanwhile.
+
+If the claim is still held, the job simply ends. If Redis is away, the ending waits in the spool.
+If the claim was lost, the answer is late:
+
+    its intent is still open                   it takes effect, which settles any doubt
+    a create, and a person has resolved it     its object is kept as deposed, and alerts
+    anything else                              it takes effect only if state has not moved on
+"""
+
+import logging
+import os
+import threading
+from contextlib import suppress
+
+import redis
+from msgspec.structs import replace
+
+from shadowplan.fleet.queue.claims import Claim, Claims, Ending, Lease
+from shadowplan.fleet.recovery.spool import Spool
+from shadowplan.journal.alerts import Alert
+from shadowplan.journal.events import CURRENT, Effect, InstanceState, JobEvent
+from shadowplan.journal.store import Append, Head
+from shadowplan.lifecycle.jobs import ApplyJob, StoredObject
+from shadowplan.values import exact_json
+
+REDIS_AWAY = (redis.ConnectionError, redis.TimeoutError, redis.OutOfMemoryError)
+
+log = logging.getLogger(__name__)
+
+
+class Courier:
+    def __init__(self, claims: Claims, spool: Spool) -> None:
+        self.spool = spool
+        self.waiting: dict[str, Lease] = {}  # Their leases are kept alive.
+        self._claims = claims
+        self._journal = claims.journal
+        self._in_memory: list[tuple[Lease, Ending]] = []
+        self._expendable: list[tuple[Lease, Ending]] = []  # Their jobs could simply run again.
+        self._delivering = threading.Lock()
+
+    @property
+    def holds_only_copy(self) -> bool:
+        """Of an answer that neither Redis nor the disk took, so the process must not exit."""
+        return bool(self._in_memory)
+
+    def deliver(
+        self, lease: Lease, ending: Ending, head: Head | None, then: str | None
+    ) -> Claim | None:
+        try:
+            return self._end(lease, ending, head, then)
+        except Exception as error:
+            if ending.intended:
+                self._keep(lease, ending)
+            elif isinstance(error, REDIS_AWAY):
+                self._expendable.append((lease, ending))
+                self.waiting[lease.token] = lease
+            else:
+                raise  # Nothing is at stake: the lease runs out, and the job runs again.
+            if not isinstance(error, redis.RedisError):
+                raise
+            return None
+
+    def deliver_waiting(self) -> None:
+        """One answer that cannot be delivered holds up no other. Raises the first failure."""
+        failures: list[Exception] = []
+
+        def delivered(entry: tuple[Lease, Ending]) -> bool:
+            lease = entry[0]
+            try:
+                self._end(*entry)
+            except Exception as error:
+                self._journal.redis.ping()  # If Redis is away, there is no use in going on.
+                failures.append(error)
+                if not isinstance(error, redis.RedisError):
+                    self.waiting.pop(lease.token, None)  # So that its run can end without it.
+                return False
+            log.info("Delivered a spooled answer.", extra={"run": lease.run, "job": lease.job})
+            return True
+
+        with self._delivering:
+            waiting = set(self.waiting.copy())
+            self._move_to_disk()
+            for entry in [entry for entry in self._in_memory.copy() if delivered(entry)]:
+                self._in_memory.remove(entry)
+            self.spool.drain(delivered)
+            self._deliver_expendable()
+            if failures:
+                raise failures[0]
+            for token in waiting:  # Also those that another worker found in the folder.
+                self.waiting.pop(token, None)
+
+    def _deliver_expendable(self) -> None:
+        while self._expendable:
+            lease, ending = self._expendable[0]
+            try:
+                self._end(lease, ending)
+            except redis.OutOfMemoryError:
+                raise
+            except Exception:
+                self._journal.redis.ping()
+                log.warning("Redis refused a job's end, so it will run again.", exc_info=True)
+            self.waiting.pop(lease.token, None)
+            del self._expendable[0]
+
+    def _move_to_disk(self) -> None:
+        with suppress(OSError):
+            while self._in_memory:
+                self.spool.put(*self._in_memory[0])
+                del self._in_memory[0]
+
+    def _keep(self, lease: Lease, ending: Ending) -> None:
+        ids = {"run": lease.run, "job": lease.job}
+        try:
+            self.spool.put(lease, ending)
+            log.warning("Redis is away. The answer waits in %s.", self.spool.folder, extra=ids)
+        except OSError as error:
+            self._in_memory.append((lease, ending))
+            log.error("Redis is away, and the spool failed: %s.", error.strerror, extra=ids)
+        self.waiting[lease.token] = lease
+
+    def _end(
+        self, lease: Lease, ending: Ending, head: Head | None = None, then: str | None = None
+    ) -> Claim | None:
+        held, following = self._claims.end(lease, ending, head, then)
+        # A claim comes with "lost" only when the ending had landed and its reply was lost.
+        if not held and not following and ending.intended:
+            (append,) = ending.appends
+            while True:
+                head = self._journal.head(append.stack, append.address)
+                if self._journal.append_after(head, _late(append, lease, head.state)):
+                    break
+        return following
+
+
+def _late(append: Append, lease: Lease, state: InstanceState) -> Append:
+    event = append.event
+    assert isinstance(event, JobEvent) and event.effect
+    effect: Effect | None = event.effect
+    alert = append.alert
+    if lease.token not in state.intents:
+        made = event.effect.objects.get(CURRENT)
+        effect, alert = None, None
+        if isinstance(event.job, ApplyJob) and event.job.step == "create":
+            if made and not any(same_remote_object(made, one) for one in state.objects.values()):
+                effect, alert = _deposing(event, made), _late_alert(event.job, lease)
+        elif state.objects and state.version <= append.since and not state.intents:
+            effect = replace(event.effect, intents={})
+    elif state.intents[lease.token].unknown and alert and alert.kind == "outcome-unknown":
+        alert = None
+    return replace(append, event=replace(event, effect=effect, late=True), alert=alert)
+
+
+def _deposing(event: JobEvent, made: StoredObject) -> Effect:
+    assert event.effect
+    objects: dict[str, StoredObject | None] = {os.urandom(4).hex(): made}
+    return Effect(objects=objects, provider=event.effect.provider, secret=event.effect.secret)
+
+
+def _late_alert(job: ApplyJob, lease: Lease) -> Alert:
+    subject = job.subject
+    return Alert(
+        kind="late-answer",
+        stack=subject.stack,
+        address=subject.address,
+        run=lease.run,
+        type=subject.type,
+        source=subject.source,
+        version=subject.version,
+        action="create",
+    )
+
+
+def same_remote_object(one: StoredObject, other: StoredObject) -> bool:
+    """Deposing an object that is also current would have the next apply delete both."""
+    first, second = (exact_json.loads(side.attributes or b"{}") for side in (one, other))
+    if first.get("id") or second.get("id"):
+        return bool(first.get("id") == second.get("id"))
+    return one.identity == other.identity if one.identity else bool(first == second)

@@ -1,0 +1,84 @@
+"""What becomes of a job whose call got no answer, or whose worker died.
+
+    no intent yet, or the call never left     run it again
+    update or delete                          run it again: refresh, plan, and apply what is left
+    provision                                 fail; the object stays tainted
+    create                                    outcome unknown, until `resolve` or a late answer
+
+A job that is interrupted time after time fails.
+"""
+
+import shlex
+
+from msgspec.structs import replace
+
+from shadowplan.errors import OutcomeUnknownError, ShadowplanError
+from shadowplan.fleet.queue.claims import Claim, Ending
+from shadowplan.fleet.queue.model import failure_report
+from shadowplan.journal.alerts import Alert
+from shadowplan.journal.events import Effect, Intent, JobEvent
+from shadowplan.journal.store import Append
+from shadowplan.stack.addresses import parse_address
+
+MAX_INTERRUPTIONS = 4
+
+
+def interrupted(
+    claim: Claim,
+    event: JobEvent,
+    error: ShadowplanError,
+    intents: dict[str, Intent],
+    *,
+    sent: bool,
+    retry: bool = True,
+) -> Ending:
+    """`intents` are the job's open ones, by token; `sent` says that their call may have left."""
+    lease = claim.lease
+    doubted = {t: one for t, one in intents.items() if sent and one.step == "create"}
+    changes = {
+        t: replace(one, unknown=True) if t in doubted else None for t, one in intents.items()
+    }
+    append = Append(
+        stack=lease.stack,
+        address=claim.job.address,
+        event=replace(event, effect=Effect(intents=changes) if changes else None),
+        secret=event.job is not None,
+        since=claim.head,
+    )
+    ending = Ending(interrupted=True, intended=bool(intents), appends=(append,))
+    if doubted:
+        doubt = outcome_unknown(lease.stack, claim.job.address, f"{error}\n")
+        alerting = replace(append, alert=alert("outcome-unknown", claim, event))
+        report = failure_report(lease.job, doubt, "unknown")
+        return replace(ending, status="unknown", appends=(alerting,), report=report)
+    repeatable = retry and not (sent and intents and claim.job.operation == "provision")
+    if repeatable and claim.interruptions < MAX_INTERRUPTIONS:
+        return replace(ending, status="retry")
+    if intents:
+        ending = replace(
+            ending, appends=(replace(append, alert=alert("apply-failed", claim, event)),)
+        )
+    return replace(ending, status="failed", report=failure_report(lease.job, error))
+
+
+def outcome_unknown(stack: str, address: str, cause: str = "") -> OutcomeUnknownError:
+    command = f"shadowplan resolve {shlex.quote(address)} --stack {shlex.quote(stack)}"
+    return OutcomeUnknownError(
+        f"{cause}{address}: outcome unknown. A create was sent and never answered, so the object "
+        f"may exist. Look for it, then run `{command} --id ID` to adopt it, or "
+        f"`{command} --absent`."
+    )
+
+
+def alert(kind: str, claim: Claim, event: JobEvent) -> Alert:
+    subject = event.job.subject if event.job else None
+    return Alert(
+        kind=kind,
+        stack=claim.lease.stack,
+        address=claim.job.address,
+        run=claim.lease.run,
+        type=parse_address(claim.job.address).type,
+        source=subject.source if subject else "",
+        version=subject.version if subject else "",
+        action=claim.job.operation,
+    )

@@ -1,0 +1,179 @@
+"""Recovering what crashes and the broker lose. Every worker sweeps; any number may at once.
+
+A sweep that comes too early is safe, since a late answer settles its doubt, but it is a false
+alarm. So a lease must be seen to have run out twice, a moment apart: when Redis or the network
+comes back, every lease looks dead until its worker gets a turn.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+
+import redis
+
+from shadowplan.errors import InfrastructureError, RecordError, WrongKeyError
+from shadowplan.fleet.queue.claims import Claim, Claims, Ending, Lease
+from shadowplan.fleet.queue.model import failure_report, partition_in
+from shadowplan.fleet.queue.store import list_runs
+from shadowplan.fleet.recovery.interruptions import MAX_INTERRUPTIONS, interrupted
+from shadowplan.journal.events import JobEvent
+from shadowplan.journal.keys import ALL_PARTITIONS, instance_id, partition_of
+from shadowplan.journal.server import now_milliseconds
+from shadowplan.journal.store import Head, read_entry
+from shadowplan.lifecycle.jobs import ApplyJob
+
+_BATCH = 1000
+_SECOND_LOOK_SECONDS = 2.0
+_RECENT_EVENTS = 16
+_RUNS_TENDED_PER_SECOND = 200  # Or watching a long backlog would slow the work on it.
+# A message that is merely queued behind others looks lost too, so wait longer if there are others.
+_LOST_AFTER_SECONDS, _LOST_IN_BACKLOG_SECONDS = 2, 60
+
+log = logging.getLogger(__name__)
+
+
+class Sweeper:
+    """`is_gone` tells of a fleet that will never serve its queues again."""
+
+    def __init__(self, claims: Claims, is_gone: Callable[[str], bool] = lambda _: False) -> None:
+        self._claims = claims
+        self._journal = claims.journal
+        self._redis = claims.journal.redis
+        self._is_gone = is_gone
+        self._due: dict[str, float] = {}  # A lease that has run out -> when to take it over.
+        self._patient_until = 0.0
+        self._next_tending = 0.0
+
+    def expire_leases(self) -> None:
+        try:
+            expired, now = self._members("leases", now_milliseconds(self._redis)), time.monotonic()
+            wait = min(_SECOND_LOOK_SECONDS, self._claims.lease_seconds / 2)
+            later = max(now + wait, self._patient_until)
+            self._due = {member: self._due.get(member, later) for member in expired}
+            for member in [member for member, due in self._due.items() if due <= now]:
+                del self._due[member]
+                self._recover(*member.split(" ", 1))
+        except redis.RedisError:
+            # Live workers may need a whole lease to notice that their connections are dead.
+            self._due, self._patient_until = {}, time.monotonic() + self._claims.lease_seconds
+            raise
+
+    def tend_runs(self) -> None:
+        """Publish lost messages again, and end the runs of fleets that are gone."""
+        if time.monotonic() < self._next_tending:
+            return
+        now = now_milliseconds(self._redis)
+        runs = self._members("open", now, limit=None)
+        self._next_tending = time.monotonic() + len(runs) / _RUNS_TENDED_PER_SECOND
+        pipeline = self._redis.pipeline(transaction=False)
+        for run in runs:
+            pipeline.hmget(partition_in(run).run(run), "queue", "fleet", "woken", "wakes")
+        depths: dict[tuple[str, str], int] = {}
+        for run, (queue, fleet, woken, wakes) in zip(runs, pipeline.execute(), strict=True):
+            if queue is None:
+                continue
+            lane = queue.decode(), fleet.decode()
+            if self._is_gone(lane[1]):
+                self._claims.cancel(run)
+                self._release(run)
+            elif int(wakes) and (waited := (now - int(woken)) / 1000) > _LOST_AFTER_SECONDS:
+                if lane not in depths:
+                    depths[lane] = self._claims.broker.depth(*lane)
+                if not depths[lane] or waited > _LOST_IN_BACKLOG_SECONDS:
+                    self._claims.rewake(run, woken)
+
+    def release_dead(self) -> None:
+        """For a process that is no worker. The shared fleet's runs stay open for its return."""
+        for run in list_runs(self._redis, "open"):
+            if self._is_gone(run.fleet):
+                if run.fleet:
+                    self._claims.cancel(run.id)
+                self._release(run.id)
+
+    def _release(self, run: str) -> None:
+        for member in self._redis.hkeys(f"{partition_in(run).runs}claims"):
+            owner, ticket = member.decode().split(" ", 1)
+            if owner == run:
+                self._recover(run, ticket, dead=True)
+
+    def _recover(self, run: str, ticket: str, *, dead: bool = False) -> None:
+        claim = self._claims.take_over(run, ticket, dead=dead)
+        if claim is None:
+            return
+        lease, job = claim.lease, claim.job
+        if not job.address or job.operation == "expand":
+            ending = _abandoned_step(claim)
+            self._claims.end(lease, ending)
+        else:
+            ending = self._end_job(claim)
+        log.warning("%s lost its worker: %s", job.operation, ending.status, extra=lease.log_ids)
+
+    def _end_job(self, claim: Claim) -> Ending:
+        """The verdict holds only for the head that it was reached at: a late answer may land."""
+        lease = claim.lease
+        try:
+            while True:
+                head = self._journal.head(lease.stack, claim.job.address)
+                ending = self._abandoned_job(claim, head)
+                if self._claims.end_after(head, lease, ending):
+                    return ending
+        except (RecordError, WrongKeyError) as error:
+            # Any open intent stays open, and so holds the instance back.
+            ending = Ending(status="failed", report=failure_report(lease.job, error))
+            self._claims.end(lease, ending)
+            return ending
+
+    def _abandoned_job(self, claim: Claim, head: Head) -> Ending:
+        lease = claim.lease
+        intents = {
+            token: intent
+            for token, intent in head.state.intents.items()
+            if (intent.run, intent.job) == (lease.run, lease.job)
+        }
+        if claim.job.operation == "create" and not intents and self._failed_late(claim):
+            error = InfrastructureError(
+                f"{claim.job.address}: the create failed on a worker that had lost its lease. "
+                "See `shadowplan history`, and plan again."
+            )
+            return Ending(status="failed", report=failure_report(lease.job, error))
+        event = JobEvent(run=lease.run, failure="its worker stopped")
+        return interrupted(claim, event, _stopped(lease, claim.job.address), intents, sent=True)
+
+    def _failed_late(self, claim: Claim) -> bool:
+        """A create that fails leaves no trace in state, yet may have made an object."""
+        stack, address = claim.lease.stack, claim.job.address
+        key = partition_of(stack).events(stack, address)
+        entries = (
+            read_entry(instance_id(stack, address), raw)
+            for raw in self._redis.xrevrange(key, count=_RECENT_EVENTS)
+        )
+        return any(
+            isinstance(event, JobEvent)
+            and event.run == claim.lease.run
+            and isinstance(event.job, ApplyJob)
+            and event.job.step == "create"
+            and event.result is not None
+            and bool(event.result.errors)
+            for event in (entry.open(self._journal.keyring) for entry in entries)
+        )
+
+    def _members(self, key: str, until: int, limit: int | None = _BATCH) -> list[str]:
+        pipeline = self._redis.pipeline(transaction=False)
+        for partition in ALL_PARTITIONS:
+            pipeline.zrangebyscore(partition.runs + key, 0, until, 0, limit or -1)
+        return [member.decode() for page in pipeline.execute() for member in page]
+
+
+def _abandoned_step(claim: Claim) -> Ending:
+    if claim.interruptions < MAX_INTERRUPTIONS:
+        return Ending(status="retry", interrupted=True)
+    address = claim.job.address
+    report = failure_report(claim.lease.job, _stopped(claim.lease, address))
+    return Ending(status="failed", report=report, close=None if address else "failed")
+
+
+def _stopped(lease: Lease, address: str) -> InfrastructureError:
+    return InfrastructureError(
+        f"{address or lease.stack}: the worker stopped in the middle of this job. "
+        "See the workers' logs."
+    )

@@ -1,0 +1,142 @@
+"""What a worker does when a message wakes it: take a run's jobs, one after another.
+
+A job's end and the claim of the next share one round trip, so a large run needs few messages, and
+a slow job holds up only the thread that it is on.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import redis
+from msgspec.structs import replace
+
+from shadowplan.access import Access
+from shadowplan.errors import InfrastructureError, ShadowplanError
+from shadowplan.fleet.jobs import applies, diffs, reads
+from shadowplan.fleet.jobs.attempt import Attempt, CutShort, Services, internal_error
+from shadowplan.fleet.jobs.messages import with_output
+from shadowplan.fleet.jobs.recent_secrets import RecentSecrets
+from shadowplan.fleet.metrics import Metrics
+from shadowplan.fleet.plan_graph import expand
+from shadowplan.fleet.plugins import Plugins
+from shadowplan.fleet.queue.broker import Broker
+from shadowplan.fleet.queue.claims import Claim, Claims, Ending, Lease
+from shadowplan.fleet.queue.model import failure_report
+from shadowplan.fleet.queue.rate_limits import RateLimits
+from shadowplan.fleet.queue.store import Runs
+from shadowplan.fleet.recovery.delivery import REDIS_AWAY, Courier
+from shadowplan.fleet.recovery.interruptions import MAX_INTERRUPTIONS
+from shadowplan.fleet.recovery.spool import Spool
+from shadowplan.fleet.scope import Scopes
+from shadowplan.fleet.steps import closing
+from shadowplan.fleet.steps.starting import start
+from shadowplan.journal.connection import Redis, explain
+from shadowplan.journal.store import Head
+from shadowplan.lifecycle.provider import CallFailed
+
+# How long a thread stays with one run before other runs' messages get their turn.
+_TURN_SECONDS = 4.0
+
+_JOBS: dict[str, Callable[[Attempt], Ending]] = {
+    "diff": diffs.diff,
+    "create": applies.make,
+    "update": applies.make,
+    "read": applies.make,
+    "keep": applies.make,
+    "delete": applies.delete,
+    "provision": applies.provision,
+    "refresh": reads.refresh,
+    "import": reads.adopt,
+}
+
+log = logging.getLogger(__name__)
+
+
+class Runner:
+    def __init__(self, access: Access, on_fault: Callable[[Exception, Lease], None]) -> None:
+        settings, self.journal = access.settings, access.journal
+        self.broker = Broker.of(access)
+        self.claims = Claims(self.journal, self.broker, settings.lease_seconds)
+        self.runs = Runs(self.journal)
+        self.plugins = Plugins(settings)
+        self.metrics = Metrics()
+        self.courier = Courier(self.claims, Spool(Path(settings.spool_dir), self.journal.keyring))
+        self.draining = threading.Event()
+        self.held: dict[str, Lease] = {}
+        self._scopes = Scopes(self.runs, self.plugins)
+        self._limits = RateLimits(self.journal.redis, settings, self.draining)
+        self._services = Services(
+            self.claims, self.metrics, self._limits, RecentSecrets(), on_fault
+        )
+
+    def work(self, run: str, queue: str) -> None:
+        turn_ends = time.monotonic() + _TURN_SECONDS
+        claim = self.claims.claim(run, queue)
+        while claim:
+            lease = self.held[claim.lease.token] = claim.lease
+            try:
+                ending, head = self._perform(claim)
+                stays = time.monotonic() < turn_ends and not self.draining.is_set()
+                following = self.courier.deliver(lease, ending, head, queue if stays else None)
+            finally:
+                del self.held[lease.token]
+            self._account(claim, ending)
+            claim = following
+
+    def renew_leases(self, through: Redis) -> None:
+        leases = [*self.held.copy().values(), *self.courier.waiting.copy().values()]
+        self.claims.renew(leases, through)
+        self._limits.renew()
+
+    def _perform(self, claim: Claim) -> tuple[Ending, Head | None]:
+        attempt = None
+        try:
+            if claim.job.operation not in _JOBS:
+                return self._step(claim), None
+            scope = self._scopes.get(claim.lease.run, claim.epoch)
+            attempt = Attempt(claim, scope, self._services)
+            return _JOBS[claim.job.operation](attempt), attempt.head
+        except CutShort as cut:
+            return cut.ending, None
+        except redis.RedisError as error:
+            away = InfrastructureError(f"Redis {explain(error)}")
+            if attempt and (ending := attempt.abandoned(away)):
+                return ending, None
+            if isinstance(error, REDIS_AWAY) and claim.interruptions < MAX_INTERRUPTIONS:
+                return Ending(status="retry", interrupted=True), None
+            raise
+        except ShadowplanError as error:
+            problem = with_output(error) if isinstance(error, CallFailed) else error
+        except Exception as error:
+            self._services.on_fault(error, claim.lease)
+            problem = internal_error(error)
+        if attempt and (ending := attempt.abandoned(problem)):
+            return ending, None
+        ending = Ending(status="failed", report=failure_report(claim.lease.job, problem))
+        return ending if claim.job.address else replace(ending, close="failed"), None
+
+    def _step(self, claim: Claim) -> Ending:
+        if claim.job.operation == "start":
+            return start(claim, self.runs, self._scopes)
+        scope = self._scopes.get(claim.lease.run, claim.epoch)
+        if claim.job.operation == "expand":
+            jobs, writes = expand(scope, scope.resources[claim.job.address])
+            return Ending(added=tuple(jobs), writes=tuple(writes))
+        closer = closing.save_plan if claim.job.operation == "planned" else closing.finish
+        return closer(claim, scope)
+
+    def _account(self, claim: Claim, ending: Ending) -> None:
+        lease, job = claim.lease, claim.job
+        if job.operation in _JOBS:
+            self.metrics.count_job(job.operation, ending.status)
+        level = logging.WARNING if ending.status not in ("done", "cancelled") else logging.DEBUG
+        if ending.intended or ending.close:
+            level = max(level, logging.INFO)
+        if log.isEnabledFor(level):
+            outcome = f"run {ending.close}" if ending.close else f"{job.operation} {ending.status}"
+            log.log(level, outcome, extra=lease.log_ids)
+        if ending.close:
+            self._scopes.drop(lease.run, claim.epoch or lease.token)

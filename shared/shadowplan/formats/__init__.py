@@ -1,0 +1,1 @@
+"""Files and text that people and other tools read: state files, plans and archives."""

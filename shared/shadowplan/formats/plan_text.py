@@ -1,0 +1,131 @@
+"""A plan as people read it: lines of (style, text), safe to print on a terminal.
+
+The styles are create, update, delete, replace, read, heading and plain.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from shadowplan.formats.plan_view import PlannedChange, PlanView
+from shadowplan.formats.value_text import Line, member_lines, named_lines
+from shadowplan.lifecycle.jobs import REPLACEMENTS
+from shadowplan.lifecycle.sensitivity import public_path
+from shadowplan.stack.model import Output
+from shadowplan.stack.problems import printable
+from shadowplan.values.paths import format_path, path_order
+from shadowplan.values.types import Path
+from shadowplan.values.value import Typed
+
+# Style, sign and phrase.
+_ACTIONS = {
+    "no-op": ("plain", "", "is unchanged"),
+    "create": ("create", "+", "will be created"),
+    "read": ("read", "<=", "will be read during apply"),
+    "update": ("update", "~", "will be updated in place"),
+    "delete": ("delete", "-", "will be destroyed"),
+    "delete-create": ("replace", "-/+", "must be replaced"),
+    "create-delete": ("replace", "+/-", "must be replaced, the new one first"),
+}
+_REASONS = {
+    "replace_because_tainted": "it is tainted",
+    "replace_by_request": "--replace asks for it",
+    "replace_by_triggers": "something in its replace_triggered_by changes",
+    "delete_because_no_resource_config": "it is no longer in the stack",
+    "delete_because_no_module": "its module is not in the stack",
+    "delete_because_wrong_repetition": "its block's use of count or for_each changed",
+    "delete_because_count_index": "its index is beyond count",
+    "delete_because_each_key": "its key is no longer in for_each",
+    "delete_because_no_move_target": "it was moved to an address that is not in the stack",
+    "read_because_config_unknown": "its configuration has values that are not known yet",
+    "read_because_dependency_pending": "it depends on a resource with pending changes",
+}
+_BLANK = ("plain", "")
+
+
+def plan_lines(view: PlanView) -> Iterator[Line]:
+    yield from drift_lines(view.drift)
+    shown = [one for one in view.changes if _is_news(one)]
+    for planned in shown:
+        yield from change_lines(planned)
+        yield _BLANK
+    outputs = [one for one in view.output_changes() if one[1] != "no-op"]
+    if outputs:
+        yield "heading", "Changes to outputs:"
+        for name, _, before, after in outputs:
+            yield from named_lines(name, _masked(before), _masked(after))
+        yield _BLANK
+    yield "heading", _summary(shown) if shown or outputs else "No changes."
+
+
+def drift_lines(drift: Iterable[PlannedChange]) -> Iterator[Line]:
+    for position, planned in enumerate(drift):
+        if position == 0:
+            yield "heading", "Changed outside of shadowplan:"
+            yield _BLANK
+        gone = planned.change.action == "delete"
+        yield "heading", f"  # {_subject(planned)} has {'been deleted' if gone else 'changed'}"
+        yield from _body(planned)
+        yield _BLANK
+
+
+def change_lines(planned: PlannedChange) -> Iterator[Line]:
+    change, moved = planned.change, printable(planned.previous_address)
+    if change.action == "no-op" and moved:
+        yield "heading", f"  # {moved} has moved to {_subject(planned)}"
+        return
+    yield "heading", f"  # {_subject(planned)} {_ACTIONS[change.action][2]}"
+    yield from (("plain", f"  # ({printable(note)})") for note in _notes(planned))
+    yield from _body(planned)
+
+
+def _is_news(planned: PlannedChange) -> bool:
+    if planned.address.mode == "data":
+        return planned.change.action == "read"
+    return planned.change.action != "no-op" or bool(planned.previous_address)
+
+
+def _subject(planned: PlannedChange) -> str:
+    deposed = f" (deposed object {planned.deposed})" if planned.deposed else ""
+    return printable(f"{planned.address}{deposed}")
+
+
+def _notes(planned: PlannedChange) -> Iterator[str]:
+    change = planned.change
+    if change.reason in _REASONS:
+        yield f"because {_REASONS[change.reason]}"
+    if planned.deposed:
+        yield "left over from a replacement that did not finish"
+    if planned.previous_address:
+        yield f"moved from {planned.previous_address}"
+    if change.action == "update" and change.before.value == change.after.value:
+        for path in sorted({*change.after.sensitive} ^ {*change.before.sensitive}, key=path_order):
+            now = "now" if path in change.after.sensitive else "no longer"
+            yield f"{_path(planned, path)} is {now} sensitive; its value stays the same"
+    for one in change.customizations:
+        yield f"{one.by} called {one.method} on {_path(planned, one.path)}"
+
+
+def _path(planned: PlannedChange, path: Path) -> str:
+    shown = public_path(path, (planned.before, planned.after))
+    return format_path(shown, planned.schema.block.type)
+
+
+def _body(planned: PlannedChange) -> Iterator[Line]:
+    address = planned.address
+    style, sign, _ = _ACTIONS[planned.change.action]
+    kind = "data" if address.mode == "data" else "resource"
+    yield style, printable(f'{sign:>3} {kind} "{address.type}" "{address.name}" {{')
+    yield from member_lines(planned.before, planned.after, planned.change.replace_paths)
+    yield "plain", "    }"
+
+
+def _masked(output: Output) -> Typed:
+    typed = output.value
+    return Typed(typed.type, typed.value, frozenset({()})) if output.sensitive else typed
+
+
+def _summary(changes: list[PlannedChange]) -> str:
+    counts = Counter(one.change.action for one in changes)
+    replaced = sum(count for action, count in counts.items() if action in REPLACEMENTS)
+    added, destroyed = counts["create"] + replaced, counts["delete"] + replaced
+    return f"Plan: {added} to add, {counts['update']} to change, {destroyed} to destroy."

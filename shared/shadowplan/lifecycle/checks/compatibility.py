@@ -1,0 +1,88 @@
+"""Whether a later value keeps the promises of an earlier one.
+
+It holds the saved plan against the plan made at apply, and that plan against the result.
+Problems name paths, never values.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from shadowplan.lifecycle.checks.validity import Problem
+from shadowplan.values.blocks import declared_form
+from shadowplan.values.refinements import within_refinements
+from shadowplan.values.schema import Block, Nested
+from shadowplan.values.types import Path
+from shadowplan.values.value import Dynamic, Unknown, Value, ValueSet, bare, children
+
+Check = Callable[[Value, Value, Path], Iterator[Problem]]
+
+
+def compatibility_problems(block: Block, *, planned: Value, actual: Value) -> list[Problem]:
+    return list(_object(block, planned, actual, ()))
+
+
+def _object(block: Block, planned: Value, actual: Value, path: Path) -> Iterator[Problem]:
+    if not isinstance(planned, dict) or not isinstance(actual, dict):
+        yield from _value(planned, actual, path)
+        return
+    for name in block.attributes:
+        if planned[name] != actual[name]:
+            yield from _value(planned[name], actual[name], (*path, name))
+    for name, nested in block.blocks.items():
+        if planned[name] != actual[name]:
+            yield from _blocks(nested, planned[name], actual[name], (*path, name))
+
+
+def _blocks(nested: Nested, planned: Value, actual: Value, path: Path) -> Iterator[Problem]:
+    planned, actual = declared_form(nested, planned), declared_form(nested, actual)
+    if nested.nesting in ("single", "group"):
+        yield from _object(nested.block, planned, actual, path)
+    elif all(isinstance(side, dict | list | tuple) for side in (planned, actual)):
+        yield from _elements(partial(_object, nested.block), planned, actual, path)
+    elif nested.nesting == "map":
+        yield from _value(planned, actual, path)
+
+
+def _value(planned: Value, actual: Value, path: Path) -> Iterator[Problem]:
+    if planned == actual:
+        return
+    if isinstance(planned, Dynamic) and isinstance(actual, Dynamic):
+        exact = not planned.type.has_dynamic
+        if planned.type.kind != actual.type.kind or (exact and planned.type != actual.type):
+            yield Problem(path, "changed its type")
+            return
+    planned, actual = bare(planned), bare(actual)
+    if isinstance(planned, Unknown):
+        if not within_refinements(planned, actual):
+            yield Problem(path, "is outside the range that was planned")
+    elif isinstance(actual, Unknown):
+        yield Problem(path, "was known, but is now unknown")
+    elif planned is None or actual is None:
+        if planned is not actual:
+            yield Problem(path, "was null, but is now set" if planned is None else "is now null")
+    elif isinstance(planned, dict | list | tuple) and type(planned) is type(actual):
+        yield from _elements(_value, planned, actual, path)
+    elif planned != actual:
+        yield Problem(path, "has a different value")
+
+
+def _elements(check: Check, planned: Value, actual: Value, path: Path) -> Iterator[Problem]:
+    if isinstance(planned, ValueSet):
+        yield from _set(check, planned, actual, path)
+    elif dict(children(planned)).keys() != dict(children(actual)).keys():
+        yield Problem(path, "has gained or lost elements")
+    else:
+        for step, one in children(planned):
+            yield from check(one, actual[step], (*path, step))
+
+
+def _set(check: Check, planned: ValueSet, actual: ValueSet, path: Path) -> Iterator[Problem]:
+    def fits(one: Value, other: Value) -> bool:
+        return next(check(one, other, path), None) is None
+
+    if len(actual) > len(planned):
+        yield Problem(path, "has gained elements")
+    elif not all(one in actual or any(fits(one, new) for new in actual) for one in planned):
+        yield Problem(path, "has lost a planned element")
+    elif not all(new in planned or any(fits(one, new) for one in planned) for new in actual):
+        yield Problem(path, "has an element that was not planned")

@@ -1,0 +1,20 @@
+"""Write-only attributes go to the provider in config, and never come back or get stored."""
+
+from shadowplan.lifecycle.checks.validity import Problem
+from shadowplan.values.blocks import null_attributes
+from shadowplan.values.paths import differences
+from shadowplan.values.schema import Block
+from shadowplan.values.value import Value
+
+
+def without_write_only(block: Block, value: Value) -> Value:
+    if not block.has_write_only:
+        return value
+    return null_attributes(block, value, lambda attribute: attribute.write_only)
+
+
+def write_only_problems(block: Block, value: Value) -> list[Problem]:
+    if not block.has_write_only:
+        return []
+    returned = differences(value, without_write_only(block, value))
+    return [Problem(path, "is write-only, but was returned") for path in returned]

@@ -1,0 +1,1 @@
+"""What operators add to a plan: customizers, hooks and policies."""

@@ -1,0 +1,1 @@
+"""The calls that make up a job, and the rules for what goes into them."""

@@ -1,0 +1,163 @@
+"""Bringing an object into the current schema and up to date: upgrade, refresh and import."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from shadowplan.lifecycle.checks.write_only import without_write_only
+from shadowplan.lifecycle.exchange import PROVIDER_BUG, Exchange
+from shadowplan.lifecycle.jobs import Change, ImportJob, StoredObject
+from shadowplan.lifecycle.objects import Live, from_state_path, read_object
+from shadowplan.lifecycle.provider import IMPORT, READ, UPGRADE, UPGRADE_IDENTITY
+from shadowplan.lifecycle.steps.normalize import normalize_blocks, unknown_as_null
+from shadowplan.values import exact_json
+from shadowplan.values.types import Type, TypeMismatch
+from shadowplan.values.value import Value, is_known
+
+
+def load(exchange: Exchange) -> Live:
+    """The job's object in the current schema."""
+    stored = exchange.object
+    if stored is None:
+        return exchange.absent()
+    _refuse_newer(exchange, "state", stored.schema_version, exchange.schema.version)
+    value = _own_value(exchange, stored) or _upgraded_value(exchange, stored)
+    marks = map(from_state_path, stored.sensitive)
+    return Live(exchange.note(value, marks), stored.private, _identity(exchange, stored))
+
+
+def load_current(exchange: Exchange, *, refresh: bool) -> Live:
+    """Load, perhaps read again, and note the outcome as the job's object and its drift."""
+    loaded = load(exchange)
+    if loaded.value is None:
+        return loaded
+    current = read(exchange, loaded) if refresh else loaded
+    exchange.save(current)
+    block = exchange.block
+    if current.value != loaded.value and current.value != normalize_blocks(block, loaded.value):
+        exchange.drift = Change(
+            action="delete" if current.value is None else "update",
+            before=exchange.pack(loaded.typed),
+            after=exchange.pack(current.typed),
+        )
+    return current
+
+
+def read(exchange: Exchange, live: Live) -> Live:
+    block = exchange.block
+    response = exchange.ask(
+        READ,
+        current_state=exchange.encode(live.value),
+        private=live.private,
+        current_identity=exchange.encode_identity(live.identity),
+    )
+    private = response.get("private", b"")
+    value = exchange.decode(response, "new_state")
+    if value is None:
+        return exchange.absent(private)
+    value = normalize_blocks(block, _storable(exchange, value))
+    identity = exchange.decode_identity(response.get("new_identity")) or live.identity
+    # The schema's marks are worked out afresh, or one on a set would outlive its elements.
+    marks = live.typed.sensitive - block.sensitive_paths(live.value)
+    return Live(exchange.note(value, marks), private, identity)
+
+
+def run_import(exchange: Exchange, job: ImportJob) -> None:
+    if job.stored is not None:
+        exchange.fail(
+            "This address already has an object",
+            "Remove it from the state first, or import to another address.",
+            "input",
+        )
+    found = exchange.ask(IMPORT, id=job.id).get("imported_resources", ())
+    if len(found) > 1 or (found and found[0].get("type_name") != job.subject.type):
+        exchange.fail(f"The provider did not import exactly one {job.subject.type}")
+    value = exchange.decode(found[0], "state") if found else None
+    live = exchange.absent()
+    if value is not None:
+        identity = exchange.decode_identity(found[0].get("identity"))
+        live = read(exchange, Live(exchange.note(value), found[0].get("private", b""), identity))
+    if live.value is None:
+        exchange.fail(
+            "There is no object with this id to import",
+            "Check the id, and the provider's region or endpoint.",
+            "input",
+        )
+    marks = job.config.sensitive if job.config else ()
+    exchange.save(Live(exchange.note(live.value, marks), live.private, live.identity))
+    assert exchange.object is not None
+    exchange.object = replace(
+        exchange.object,
+        dependencies=job.dependencies,
+        create_before_destroy=job.lifecycle.create_before_destroy,
+    )
+
+
+def _storable(exchange: Exchange, value: Value) -> Value:
+    return without_write_only(exchange.block, value if is_known(value) else unknown_as_null(value))
+
+
+def _refuse_newer(exchange: Exchange, what: str, stored: int, current: int) -> None:
+    if stored > current:
+        exchange.fail(
+            f"The {what} was written by a newer provider",
+            f"It has schema version {stored}, and {exchange.subject.source} "
+            f"{exchange.subject.version} knows only {current}. Use the newer provider.",
+            "input",
+        )
+
+
+def _own_value(exchange: Exchange, stored: StoredObject) -> Value:
+    """What this very build wrote needs no upgrade."""
+    own = stored.build and stored.build == exchange.subject.build
+    if not own or stored.schema_version != exchange.schema.version:
+        return None
+    try:
+        return exchange.block.codec.from_json(stored.attributes)
+    except TypeMismatch:
+        return None
+
+
+def _upgraded_value(exchange: Exchange, stored: StoredObject) -> Value:
+    raw: dict[str, object] = {"json": stored.attributes}
+    if stored.flatmap is not None and not stored.attributes:
+        raw = {"flatmap": stored.flatmap}
+    elif stored.schema_version == exchange.schema.version:
+        raw = {"json": _without_undeclared(stored.attributes, exchange.block.type)}
+    exchange.seen.append(read_object(stored, exchange.schema))
+    response = exchange.ask(UPGRADE, version=stored.schema_version, raw_state=raw)
+    value = exchange.decode(response, "upgraded_state")
+    if value is None:
+        exchange.fail("The provider upgraded the state to nothing", PROVIDER_BUG)
+    return _storable(exchange, value)
+
+
+def _without_undeclared(attributes: bytes, type_: Type) -> bytes:
+    try:
+        tree = exact_json.loads(attributes)
+    except (ValueError, RecursionError):
+        return attributes
+    declared = _declared(tree, type_)
+    return attributes if declared == tree else exact_json.dumps(declared)
+
+
+def _declared(tree: Any, type_: Type) -> Any:
+    if isinstance(tree, dict) and type_.kind in ("object", "map"):
+        members = ((key, member, type_.child(key)) for key, member in tree.items())
+        return {key: _declared(member, inner) for key, member, inner in members if inner}
+    if isinstance(tree, list) and type_.kind in ("list", "set"):
+        return [_declared(element, type_.element) for element in tree]
+    return tree
+
+
+def _identity(exchange: Exchange, stored: StoredObject) -> Value:
+    schema = exchange.schema
+    if schema.identity is None or not stored.identity:
+        return None
+    _refuse_newer(exchange, "identity", stored.identity_version, schema.identity_version)
+    if stored.identity_version == schema.identity_version:
+        return exchange.decode_identity(stored.identity.decode(errors="replace"))
+    response = exchange.ask(
+        UPGRADE_IDENTITY, version=stored.identity_version, raw_identity={"json": stored.identity}
+    )
+    return exchange.decode_identity(response.get("upgraded_identity"))

@@ -1,1 +1,0 @@
-"""Runs: graphs of jobs, with their claims, locks, saved plans and recovery."""
