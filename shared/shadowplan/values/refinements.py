@@ -8,7 +8,7 @@ import msgpack
 from shadowplan.values.types import TypeMismatch
 from shadowplan.values.value import Unknown, Value, is_known, number
 
-_IS_NULL, _PREFIX, _LOWER, _UPPER, _MIN_LENGTH, _MAX_LENGTH = range(1, 7)
+IS_NULL, PREFIX, LOWER, UPPER, MIN_LENGTH, MAX_LENGTH = range(1, 7)
 
 
 def within_refinements(unknown: Unknown, value: Value) -> bool:
@@ -22,16 +22,16 @@ def within_refinements(unknown: Unknown, value: Value) -> bool:
 
 
 def _within(promised: dict[int, Any], value: Value) -> bool:
-    if promised.get(_IS_NULL, value is None) != (value is None):
+    if promised.get(IS_NULL, value is None) != (value is None):
         return False
     if isinstance(value, str):
-        return value.startswith(promised.get(_PREFIX, ""))
+        return value.startswith(promised.get(PREFIX, ""))
     if isinstance(value, int | Decimal):
-        low, low_included = promised.get(_LOWER, ("-Infinity", True))
-        high, high_included = promised.get(_UPPER, ("Infinity", True))
+        low, low_included = promised.get(LOWER, ("-Infinity", True))
+        high, high_included = promised.get(UPPER, ("Infinity", True))
         above = value >= number(low) if low_included else value > number(low)
         return above and (value <= number(high) if high_included else value < number(high))
     if isinstance(value, dict | list | tuple) and is_known(value):
         size = len(value)
-        return bool(promised.get(_MIN_LENGTH, 0) <= size <= promised.get(_MAX_LENGTH, size))
+        return bool(promised.get(MIN_LENGTH, 0) <= size <= promised.get(MAX_LENGTH, size))
     return True
