@@ -8,8 +8,8 @@ from shadowplan.errors import RunFailedError
 from shadowplan.journal.events import Call, Effect, Intent, IntentEvent, JobEvent
 from shadowplan.journal.feeds import Feeds
 from shadowplan.journal.store import Append
-from shadowplan.replay.findings import Counted, Findings, Group
-from shadowplan.replay.verdicts import Cause, Finding, Sides, Verdict
+from shadowplan.replay.findings.store import Counted, Findings, Group
+from shadowplan.replay.findings.verdicts import Cause, Finding, Sides, Verdict
 from tests.support import parts
 from tests.support.console import Console
 from tests.support.project import Fleet, attributes
@@ -116,5 +116,5 @@ def _add_mishaps(journal):
         Verdict(outcome="skipped", reason=MARKUP, **job),
     ]
     findings.count("next", map(Counted, verdicts))
-    findings.register(Group(name="blind", once=True))
+    findings.register(Group(name="blind", one_off=True))
     findings.count("blind", [Counted(verdicts[1])])

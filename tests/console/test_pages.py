@@ -4,11 +4,11 @@ import re
 import pytest
 
 from shadowplan.journal.keyring import Keyring
-from shadowplan.replay.findings import Findings
+from shadowplan.replay.findings.store import Findings
 from shadowplan.settings import Settings
 from shadowplan_workers.alerting.links import instance_link, link, run_link
 from shadowplan_workers.console.app import PAGES
-from shadowplan_workers.console.sources import Sources
+from shadowplan_workers.console.stores import Stores
 from tests.support.console import Console
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import until
@@ -132,7 +132,7 @@ def test_no_list_decrypts_more_than_its_page(site, monkeypatch):
     with site.fleet.journal() as journal:
         opened, real = [], journal.keyring.open
         monkeypatch.setattr(journal.keyring, "open", lambda *a: opened.append(a) or real(*a))
-        sources = Sources(Settings(), journal, Findings(journal.redis, journal.keyring))
+        sources = Stores(Settings(), journal, Findings(journal.redis, journal.keyring))
         for path, query, most in [
             ("", {}, 0),
             ("stacks", {}, 0),

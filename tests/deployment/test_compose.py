@@ -17,7 +17,7 @@ from shadowplan import Client
 from shadowplan.journal.connection import connect
 from shadowplan.journal.keyring import Keyring, new_key
 from shadowplan.providers.environment import child_environment
-from shadowplan.replay.findings import Findings
+from shadowplan.replay.findings.store import Findings
 from tests.support import parts
 from tests.support.ports import free_port
 from tests.support.sentry import SentryMock

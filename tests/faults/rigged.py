@@ -17,7 +17,7 @@ from shadowplan.fleet.runner import Runner
 from shadowplan.journal.feeds import Feeds
 from shadowplan.lifecycle.provider import APPLY
 from shadowplan.providers.process import PluginProcess
-from shadowplan.replay.findings import Findings
+from shadowplan.replay.findings.store import Findings
 from shadowplan_workers.cli.main import main
 
 ANY_STACK = "any"

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from shadowplan.fleet.recovery.interruptions import MAX_INTERRUPTIONS
 from shadowplan.journal.feeds import Feeds
-from shadowplan.replay.findings import Findings
+from shadowplan.replay.findings.store import Findings
 from tests.faults.rig import NEVER, A, exit_code, is_running, kill, providers
 from tests.faults.rigged import ANY_STACK, STEPS
 from tests.support.waiting import until

@@ -7,7 +7,7 @@ from shadowplan.fleet.queue import claims
 from shadowplan.fleet.queue.broker import Broker, Wake
 from shadowplan.fleet.queue.model import QUEUES
 from shadowplan.journal.server import replica_count
-from shadowplan.replay.findings import Findings
+from shadowplan.replay.findings.store import Findings
 from tests.faults.rig import NEVER, A, exit_code, kill, pause, resume
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import until

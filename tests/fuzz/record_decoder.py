@@ -24,10 +24,10 @@ from shadowplan.journal.keyring import Keyring, is_secret
 from shadowplan.journal.keys import instance_id
 from shadowplan.journal.store import read_entry
 from shadowplan.lifecycle.extensions.rules import NO_RULES
-from shadowplan.replay.engine import EngineReplay
+from shadowplan.replay.engine.jobs import EngineReplay
+from shadowplan.replay.filters import Filters
+from shadowplan.replay.findings.report import ReplayReport
 from shadowplan.replay.records import is_job
-from shadowplan.replay.report import Report
-from shadowplan.replay.scope import Scope
 from shadowplan.replay.settings import ShadowSettings
 from shadowplan.values.schema import Schema
 from tests.support import format_1
@@ -158,8 +158,8 @@ def attempt(seed):
     if not is_job(entry):
         return outcome
     # A shadow goes on to its next job whatever this one holds, so here nothing may be raised.
-    verdict = EngineReplay(Blobs(blobs), NO_RULES, Scope(ShadowSettings())).verdict(entry)
-    report = Report("")
+    verdict = EngineReplay(Blobs(blobs), NO_RULES, Filters(ShadowSettings())).verdict(entry)
+    report = ReplayReport("")
     report.add(verdict)
     "".join(line for _, line in report.lines())
     KEYRING.seal(verdict, verdict.id)

@@ -11,7 +11,7 @@ import pytest
 from shadowplan.journal.keyring import is_secret
 from shadowplan.lifecycle.objects import Live
 from shadowplan.lifecycle.steps import applying, planning, reading
-from shadowplan.replay.once import replay_once
+from shadowplan.replay.one_off import replay_one_off
 from shadowplan.replay.records import JournalRecords
 from shadowplan.settings import Settings
 from tests.support.api import Api
@@ -144,5 +144,5 @@ def _sending_the_plan_as_config(exchange, prior, planned, config, apply=applying
 def test_a_fault_planted_in_the_engine_is_found(story, module, name, fault, found):
 
     with story.estate.journal() as journal, mock.patch.object(module, name, fault):
-        verdicts = list(replay_once(JournalRecords(journal), Settings()))
+        verdicts = list(replay_one_off(JournalRecords(journal), Settings()))
     assert found in {finding.input for verdict in verdicts for finding in verdict.findings}

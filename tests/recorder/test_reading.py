@@ -9,12 +9,12 @@ import pytest
 from shadowplan.lifecycle.jobs import Lifecycle
 from shadowplan.stack.addresses import parse_address
 from shadowplan.values.types import STRING, list_of, map_of, object_of
-from shadowplan_workers.recorder.command import parse_command
-from shadowplan_workers.recorder.declarations import Declarations
-from shadowplan_workers.recorder.launch import PREFACE, frame
-from shadowplan_workers.recorder.matching import Pool, hand_out
-from shadowplan_workers.recorder.tool import Tool
-from shadowplan_workers.recorder.traffic import Traffic, message_in
+from shadowplan_workers.recorder.attribution.matching import Pool, hand_out
+from shadowplan_workers.recorder.proxy.launch import PREFACE, frame
+from shadowplan_workers.recorder.proxy.traffic import Traffic, message_in
+from shadowplan_workers.recorder.tool.command import parse_command
+from shadowplan_workers.recorder.tool.declarations import Declarations
+from shadowplan_workers.recorder.tool.queries import Tool
 
 TYPE = object_of(
     {"size": STRING, "tags": map_of(STRING), "disk": list_of(object_of({"size": STRING}))}

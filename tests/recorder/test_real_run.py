@@ -171,7 +171,7 @@ def test_a_provider_that_dies_is_not_replaced_by_an_unconfigured_one(estate, api
         os.kill(pid, signal.SIGKILL)
     assert process.wait() == 1
     shown = process.log.read_text()
-    assert shown.count("Plugin did not respond") == 2, shown
+    assert shown.count("RelayedPlugin did not respond") == 2, shown
     assert "left nothing in the state to name it by" in shown
 
 

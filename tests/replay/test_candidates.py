@@ -14,11 +14,11 @@ from shadowplan.journal.keyring import Keyring
 from shadowplan.lifecycle.extensions.policies import Policy
 from shadowplan.providers import mirror
 from shadowplan.providers.schemas import ProviderSchemas
-from shadowplan.replay.candidate import CONTROL_TOO, NO_CONFIG
-from shadowplan.replay.findings import Findings, Group
-from shadowplan.replay.report import reproduce
+from shadowplan.replay.findings.report import reproduce
+from shadowplan.replay.findings.store import Findings, Group
+from shadowplan.replay.findings.verdicts import CONTROL_FAILED, NEEDS_MAIN_KEY, OUTCOMES
+from shadowplan.replay.preview.trial import CONTROL_TOO, NO_CONFIG
 from shadowplan.replay.settings import IgnoreRule, ProviderOverride, ShadowSettings
-from shadowplan.replay.verdicts import CONTROL_FAILED, NEEDS_MAIN_KEY, OUTCOMES
 from shadowplan.settings import load_settings
 from tests.support.journals import everything_in
 from tests.support.project import Fleet, replayed

@@ -10,9 +10,9 @@ from shadowplan.lifecycle import provider as rpc
 from shadowplan.lifecycle.jobs import Diagnostic, ImportJob, ProvisionJob, Result
 from shadowplan.lifecycle.provider import APPLY, PLAN, PROVISION, VALIDATE, CallFailed
 from shadowplan.providers.wire import STOP
-from shadowplan.replay.comparison import Comparison
-from shadowplan.replay.questions import ReadOnlyProvider
-from shadowplan.replay.recorded import RecordedProvider
+from shadowplan.replay.engine.comparison import Comparison
+from shadowplan.replay.engine.recorded_provider import RecordedProvider
+from shadowplan.replay.preview.questions import ReadOnlyProvider
 from shadowplan.values.schema import Attribute, Block, Schema
 from shadowplan.values.value import Unknown, ValueSet
 from tests.support.machines import error

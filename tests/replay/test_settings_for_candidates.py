@@ -4,11 +4,11 @@ from shadowplan.errors import InputError
 from shadowplan.journal.events import ProviderSetup
 from shadowplan.journal.keyring import Keyring, new_key
 from shadowplan.journal.secrecy import credential_paths, digested
-from shadowplan.replay.effects import Effect, beyond
-from shadowplan.replay.recoding import recode
-from shadowplan.replay.scope import Scope
+from shadowplan.replay.filters import Filters
+from shadowplan.replay.preview.impacts import Impact, beyond
+from shadowplan.replay.preview.recoding import recode
+from shadowplan.replay.preview.staging import Staging, staged_config
 from shadowplan.replay.settings import IgnoreRule, ProviderOverride, ShadowSettings
-from shadowplan.replay.staging import Staging, staged_config
 from shadowplan.values.blocks import empty_object
 from shadowplan.values.from_plain import from_plain
 from shadowplan.values.schema import Attribute, Block, Nested
@@ -177,31 +177,31 @@ def test_a_missing_variable_is_named():
         configured({"from_environment": {"secret_key": "NOT_SET"}})
 
 
-def effect(kind="", *paths):
-    return Effect(kind, tuple(tuple(path.split(".")) for path in paths))
+def impact(kind="", *paths):
+    return Impact(kind, tuple(tuple(path.split(".")) for path in paths))
 
 
 @pytest.mark.parametrize(
     ("candidate", "control", "left"),
     [
-        (effect("replace", "a"), effect(), effect("replace", "a")),
-        (effect("replace", "a"), effect("replace", "a"), effect()),
-        (effect("replace", "a", "b"), effect("replace", "a"), effect("replace", "b")),
-        (effect("replace", "a"), effect("update", "a"), effect("replace", "a")),
-        (effect("replace"), effect("replace"), effect()),
+        (impact("replace", "a"), impact(), impact("replace", "a")),
+        (impact("replace", "a"), impact("replace", "a"), impact()),
+        (impact("replace", "a", "b"), impact("replace", "a"), impact("replace", "b")),
+        (impact("replace", "a"), impact("update", "a"), impact("replace", "a")),
+        (impact("replace"), impact("replace"), impact()),
         (
-            effect("update", "tags.x", "tags.y"),
-            effect("update", "tags.x"),
-            effect("update", "tags.y"),
+            impact("update", "tags.x", "tags.y"),
+            impact("update", "tags.x"),
+            impact("update", "tags.y"),
         ),
         (
-            effect("update", "name_prefix"),
-            effect("update", "name"),
-            effect("update", "name_prefix"),
+            impact("update", "name_prefix"),
+            impact("update", "name"),
+            impact("update", "name_prefix"),
         ),
-        (effect("create"), effect("create"), effect()),
-        (effect("create"), effect(), effect("create")),
-        (effect(), effect("replace", "a"), effect()),
+        (impact("create"), impact("create"), impact()),
+        (impact("create"), impact(), impact("create")),
+        (impact(), impact("replace", "a"), impact()),
     ],
 )
 def test_noise_is_cancelled_by_kind_and_path(candidate, control, left):
@@ -210,16 +210,18 @@ def test_noise_is_cancelled_by_kind_and_path(candidate, control, left):
 
 def test_a_sample_is_by_instance_and_a_larger_one_holds_a_smaller():
     instances = [f"shop/random_pet.a[{index}]" for index in range(2000)]
-    small, large = (set(filter(Scope(ShadowSettings(sample=n)).has, instances)) for n in (0.1, 0.5))
+    small, large = (
+        set(filter(Filters(ShadowSettings(sample=n)).has, instances)) for n in (0.1, 0.5)
+    )
     assert small < large and 150 < len(small) < 250 and 900 < len(large) < 1100
 
 
 def test_filters_match_stacks_and_types_also_inside_modules():
-    scope = Scope(ShadowSettings(stacks=("sh*",), types=("random_*",)))
-    assert scope.has('shop/module.m["a/b"].random_pet.a') and scope.has("shop/data.random_x.a")
-    assert not scope.has("shop/local_file.random_a") and not scope.has("bar/random_pet.a")
+    filters = Filters(ShadowSettings(stacks=("sh*",), types=("random_*",)))
+    assert filters.has('shop/module.m["a/b"].random_pet.a') and filters.has("shop/data.random_x.a")
+    assert not filters.has("shop/local_file.random_a") and not filters.has("bar/random_pet.a")
 
 
 def test_a_malformed_ignore_rule_is_refused():
     with pytest.raises(InputError, match=r"shadow\.ignore"):
-        Scope(ShadowSettings(ignore=(IgnoreRule(path="a..b", reason="why"),)))
+        Filters(ShadowSettings(ignore=(IgnoreRule(path="a..b", reason="why"),)))

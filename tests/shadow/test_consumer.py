@@ -13,10 +13,10 @@ from shadowplan.journal.keyring import Keyring, new_key
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.jobs import RefreshJob
-from shadowplan.replay.engine import UNFINISHED
-from shadowplan.replay.findings import KEPT, Findings
+from shadowplan.replay.engine.jobs import UNFINISHED
+from shadowplan.replay.findings.store import KEPT, Findings
+from shadowplan.replay.findings.verdicts import NEEDS_MAIN_KEY, SHADOW_FAILED, UNREADABLE
 from shadowplan.replay.settings import IgnoreRule
-from shadowplan.replay.verdicts import NEEDS_MAIN_KEY, SHADOW_FAILED, UNREADABLE
 from shadowplan_workers.shadow.consumer import open_shadow
 from shadowplan_workers.shadow.judges import DROPPED
 from tests.support.recording import SECRET, RecordingBench
@@ -90,7 +90,7 @@ def test_shadows_of_a_group_share_its_jobs_and_each_group_sees_them_all(journal,
     assert report(journal).status.missed == 0
 
 
-@pytest.mark.parametrize("dies_in", ["findings.Findings.count", "feeds.Feeds.acknowledge"])
+@pytest.mark.parametrize("dies_in", ["findings.store.Findings.count", "feeds.Feeds.acknowledge"])
 def test_a_dead_shadows_batch_is_reclaimed_and_counts_once(
     journal, bench, settings, sentry, monkeypatch, dies_in
 ):
@@ -231,7 +231,7 @@ def test_a_bug_in_the_shadow_itself_is_an_alert_and_the_feed_moves_on(
     journal, bench, settings, sentry, monkeypatch
 ):
     bench.write(journal, machines(2))
-    monkeypatch.setattr("shadowplan.replay.engine._finding", lambda *_: {}[SECRET])
+    monkeypatch.setattr("shadowplan.replay.engine.jobs._finding", lambda *_: {}[SECRET])
     catch_up(journal, settings("retag"))
     assert (report(journal).skipped, Feeds(journal.redis).lags()) == (
         {SHADOW_FAILED: 2},

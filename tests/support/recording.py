@@ -9,7 +9,7 @@ from shadowplan.journal.store import Append, pages
 from shadowplan.lifecycle.engine import configure, run_job
 from shadowplan.lifecycle.extensions.rules import NO_RULES, Customizer, Rules
 from shadowplan.lifecycle.jobs import Provisioning
-from shadowplan.replay.engine import replay_job
+from shadowplan.replay.engine.jobs import replay_job
 from shadowplan.values.codec import Codec
 from shadowplan.values.from_plain import from_plain
 from shadowplan.values.schema import Block, Schema

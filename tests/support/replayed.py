@@ -1,16 +1,16 @@
 """A build replayed against itself raises no finding. Every end-to-end test is held to that."""
 
-from shadowplan.replay.once import replay_once
+from shadowplan.replay.findings.report import ReplayReport
+from shadowplan.replay.findings.verdicts import UNREADABLE
+from shadowplan.replay.one_off import replay_one_off
 from shadowplan.replay.records import JournalRecords
-from shadowplan.replay.report import Report
-from shadowplan.replay.verdicts import UNREADABLE
 from shadowplan.settings import Settings
 
 
 def replay_report(journal, settings=None, job=""):
     settings = settings or Settings()
-    report = Report(settings.shadow.candidate)
-    for verdict in replay_once(JournalRecords(journal), settings, job):
+    report = ReplayReport(settings.shadow.candidate)
+    for verdict in replay_one_off(JournalRecords(journal), settings, job):
         report.add(verdict)
     return report
 

@@ -9,8 +9,8 @@ from shadowplan.journal.events import EditEvent, Effect, Intent
 from shadowplan.journal.keyring import Keyring, new_key
 from shadowplan.journal.keys import KEY_IDS, partition_of
 from shadowplan.journal.store import Append, Journal
-from shadowplan.replay.findings import Counted, Findings, Group
-from shadowplan.replay.verdicts import Cause, Finding, Verdict
+from shadowplan.replay.findings.store import Counted, Findings, Group
+from shadowplan.replay.findings.verdicts import Cause, Finding, Verdict
 from shadowplan.upkeep.reindex import reindex
 from shadowplan.upkeep.rekey import Rekeying
 from shadowplan.upkeep.retention import Retention

@@ -12,8 +12,8 @@ from shadowplan.journal.feeds import Feeds
 from shadowplan.journal.keyring import is_secret
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.store import Append
-from shadowplan.replay.findings import Counted, Findings, Group
-from shadowplan.replay.verdicts import Cause, Finding, Verdict
+from shadowplan.replay.findings.store import Counted, Findings, Group
+from shadowplan.replay.findings.verdicts import Cause, Finding, Verdict
 from shadowplan.settings import Retention as Limits
 from shadowplan.upkeep.reindex import reindex
 from shadowplan.upkeep.retention import LEASE, Retention, fair_cap, maintain

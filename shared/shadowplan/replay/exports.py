@@ -22,8 +22,8 @@ from shadowplan.journal.files import written_whole
 from shadowplan.journal.keyring import Keyring, is_secret
 from shadowplan.journal.keys import split_instance_id
 from shadowplan.journal.store import Entry
+from shadowplan.replay.filters import Filters
 from shadowplan.replay.records import Records, all_jobs, all_states, open_state
-from shadowplan.replay.scope import Scope
 from shadowplan.values.schema import Schema
 
 _FORMAT = 1
@@ -34,11 +34,11 @@ T = TypeVar("T")
 _Item = tuple[str, str, int, bytes]
 
 
-def export(records: Records, scope: Scope, path: Path, keyring: Keyring) -> Counter[str]:
+def export(records: Records, filters: Filters, path: Path, keyring: Keyring) -> Counter[str]:
     """Seals under `keyring`. Counts what was written, and as "left out" what cannot be opened."""
     counts: Counter[str] = Counter()
     with written_whole(path, "export", _FORMAT) as file:
-        for item in _items(records, scope, keyring, counts):
+        for item in _items(records, filters, keyring, counts):
             file.write(msgpack.packb(item))
             counts[item[0]] += 1
         file.write(msgpack.packb(("end", "", counts.total() - counts["left out"], b"")))
@@ -51,7 +51,7 @@ def export(records: Records, scope: Scope, path: Path, keyring: Keyring) -> Coun
 
 
 def _items(
-    records: Records, scope: Scope, keyring: Keyring, counts: Counter[str]
+    records: Records, filters: Filters, keyring: Keyring, counts: Counter[str]
 ) -> Iterator[_Item]:
     blobs: dict[str, Schema | ProviderSetup] = {}
 
@@ -62,7 +62,7 @@ def _items(
             setup = blobs[provider_setup] = records.provider_setup(provider_setup)
             blobs[setup.schema] = records.schema(setup.schema)
 
-    for entry in all_jobs(records, scope):
+    for entry in all_jobs(records, filters):
         try:
             event = entry.open(records.keyring)
             if isinstance(event, JobEvent):
@@ -71,7 +71,7 @@ def _items(
             yield "job", entry.instance, entry.number, sealed
         except (RecordError, WrongKeyError):
             counts["left out"] += 1
-    for instance, sealed in all_states(records, scope):
+    for instance, sealed in all_states(records, filters):
         try:
             state = open_state(records, instance, sealed)
             if state.applied:

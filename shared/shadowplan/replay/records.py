@@ -7,7 +7,7 @@ from shadowplan.journal.events import InstanceState, ProviderSetup
 from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.keys import instance_id, partition_of
 from shadowplan.journal.store import Entry, Journal, pages, read_entry
-from shadowplan.replay.scope import Scope
+from shadowplan.replay.filters import Filters
 from shadowplan.values.schema import Schema
 
 _INSTANCES_PER_TRIP = 200
@@ -70,16 +70,16 @@ def is_job(entry: Entry) -> bool:
     return entry.kind in ("job", "look")
 
 
-def all_jobs(records: Records, scope: Scope) -> Iterator[Entry]:
-    for stack in filter(scope.has_stack, records.stacks()):
-        yield from records.jobs(stack, scope.has)
+def all_jobs(records: Records, filters: Filters) -> Iterator[Entry]:
+    for stack in filter(filters.has_stack, records.stacks()):
+        yield from records.jobs(stack, filters.has)
 
 
-def all_states(records: Records, scope: Scope) -> Iterator[tuple[str, bytes]]:
+def all_states(records: Records, filters: Filters) -> Iterator[tuple[str, bytes]]:
     """Instance ids and sealed states."""
-    for stack in filter(scope.has_stack, records.stacks()):
+    for stack in filter(filters.has_stack, records.stacks()):
         for address, sealed in records.sealed_states(stack):
-            if scope.has(instance := instance_id(stack, address)):
+            if filters.has(instance := instance_id(stack, address)):
                 yield instance, sealed
 
 

@@ -19,7 +19,7 @@ from shadowplan.journal.keyring import NeedsMainKeyError
 from shadowplan.journal.server import eviction_risk
 from shadowplan.journal.stacks import read_stack_record
 from shadowplan.journal.store import Journal
-from shadowplan.replay.findings import Findings
+from shadowplan.replay.findings.store import Findings
 from shadowplan.upkeep.pins import read_holds
 
 Level = Literal["ok", "note", "warning", "failed"]
@@ -173,7 +173,7 @@ def check_shadows(access: Access) -> Iterator[Check]:
         if status.alive:
             text = f"The group {name!r} has {len(status.alive)} alive, {lag:,} jobs behind."
             yield Check("shadows", "ok", text)
-        elif not status.group.once:
+        elif not status.group.one_off:
             text = f"The group {name!r} has no live shadow, and is {lag:,} jobs behind."
             mend = "Start `shadowplan shadow`, or run `shadowplan groups delete`."
             yield Check("shadows", "warning", text, mend)

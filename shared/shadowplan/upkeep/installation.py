@@ -6,7 +6,7 @@ from shadowplan.errors import ShadowplanError
 from shadowplan.lifecycle.extensions.rules import load_rules
 from shadowplan.providers import mirror
 from shadowplan.providers.catalog import Catalog
-from shadowplan.replay.scope import parse_candidate
+from shadowplan.replay.filters import parse_candidate
 from shadowplan.settings import Settings
 from shadowplan.upkeep.checks import Check
 

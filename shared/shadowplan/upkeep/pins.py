@@ -14,7 +14,7 @@ from shadowplan.access import Access, connected
 from shadowplan.errors import InputError
 from shadowplan.journal.connection import explain, shown_url
 from shadowplan.journal.feeds import Feeds
-from shadowplan.replay.findings import Findings
+from shadowplan.replay.findings.store import Findings
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from shadowplan.journal import keys
 from shadowplan.journal.connection import Redis, reaching
 from shadowplan.journal.keyring import NeedsMainKeyError
 from shadowplan.journal.store import pages
-from shadowplan.replay.findings import Findings
+from shadowplan.replay.findings.store import Findings
 from shadowplan.upkeep.streams import Stream, read_streams, upkeep_script
 
 _REWRITE = upkeep_script("instance", "rewrite")

@@ -13,7 +13,7 @@ from shadowplan.fleet.drift.schedule import SCHEDULER
 from shadowplan.fleet.queue.workers import live_workers
 from shadowplan.journal.connection import reaching, shown_url
 from shadowplan.journal.store import Journal
-from shadowplan.replay.findings import Findings
+from shadowplan.replay.findings.store import Findings
 from shadowplan.settings import Settings, load_settings
 from shadowplan.upkeep import checks, installation, permissions
 from shadowplan.upkeep.checks import Check, Level

@@ -16,11 +16,11 @@ from shadowplan.errors import InputError
 from shadowplan.journal.connection import connect
 from shadowplan.journal.keyring import Keyring, new_key
 from shadowplan.replay import exports
-from shadowplan.replay.findings import Findings, Group
-from shadowplan.replay.once import replay_once
+from shadowplan.replay.filters import Filters
+from shadowplan.replay.findings.report import ReplayReport, tally
+from shadowplan.replay.findings.store import Findings, Group
+from shadowplan.replay.one_off import replay_one_off
 from shadowplan.replay.records import JournalRecords, Records
-from shadowplan.replay.report import Report, tally
-from shadowplan.replay.scope import Scope
 from shadowplan.settings import Settings, load_settings
 from shadowplan_workers.alerting.outbox import Outbox
 from shadowplan_workers.cli.options import json_option
@@ -28,7 +28,7 @@ from shadowplan_workers.cli.shadow_options import comparison_options, filter_opt
 from shadowplan_workers.cli.terminal import print_json, say, say_lines
 from shadowplan_workers.local import folder
 from shadowplan_workers.shadow.groups import describe_group
-from shadowplan_workers.shadow.once import publish
+from shadowplan_workers.shadow.publishing import publish
 
 _COUNTER_SECONDS = 0.25
 _LIMIT = re.compile(r"[0-9]{1,18}|[0-9]{1,3}(\.[0-9]{1,9})?%")
@@ -60,7 +60,7 @@ def replay(
     loaded = load_settings()
     # A candidate in the file is for the long-running shadow.
     settings = with_options(replace(loaded, shadow=replace(loaded.shadow, candidate="")), options)
-    group = describe_group(settings, once=True)
+    group = describe_group(settings, one_off=True)
     if not group.candidate and (options["no_refresh"] or options["read_data"]):
         raise InputError("--no-refresh and --read-data go with --candidate SOURCE@VERSION.")
     if file:
@@ -85,10 +85,10 @@ def replay(
 def export(file: Path, own_key: bool, **options: Any) -> None:
     """Write recorded jobs and states to FILE, for `replay --from FILE`. It stays encrypted."""
     settings = with_options(load_settings(), options)
-    scope, key = Scope(settings.shadow), new_key() if own_key else ""
+    filters, key = Filters(settings.shadow), new_key() if own_key else ""
     with open_journal(settings) as access:
         keyring = Keyring(key) if key else access.journal.keyring
-        counts = exports.export(JournalRecords(access.journal), scope, file, keyring)
+        counts = exports.export(JournalRecords(access.journal), filters, file, keyring)
     say(f"Wrote {counts['job']:,} jobs and {counts['state']:,} states to {file}.", err=own_key)
     if counts["left out"]:
         say(f"{counts['left out']:,} records that this key does not open are left out.", err=True)
@@ -97,11 +97,11 @@ def export(file: Path, own_key: bool, **options: Any) -> None:
         say(key)
 
 
-def _report(records: Records, settings: Settings, group: Group, job: str) -> Report:
-    report = Report(group.candidate)
+def _report(records: Records, settings: Settings, group: Group, job: str) -> ReplayReport:
+    report = ReplayReport(group.candidate)
     # What a customizer prints must not end up in the report.
     with _counter() as show, redirect_stdout(sys.stderr):
-        for verdict in replay_once(records, settings, job):
+        for verdict in replay_one_off(records, settings, job):
             report.add(verdict)
             show(report)
     if group.scope and not job:
@@ -110,11 +110,11 @@ def _report(records: Records, settings: Settings, group: Group, job: str) -> Rep
 
 
 @contextmanager
-def _counter() -> Iterator[Callable[[Report], None]]:
+def _counter() -> Iterator[Callable[[ReplayReport], None]]:
     """A running tally on a terminal, which is wiped before the report."""
     on_terminal, due = sys.stderr.isatty(), time.monotonic() + _COUNTER_SECONDS
 
-    def show(report: Report) -> None:
+    def show(report: ReplayReport) -> None:
         nonlocal due
         if on_terminal and time.monotonic() >= due:
             click.echo(f"\r{tally(report.counts)}..", nl=False, err=True)
@@ -127,7 +127,7 @@ def _counter() -> Iterator[Callable[[Report], None]]:
             click.echo("\r\x1b[K", nl=False, err=True)
 
 
-def _show(report: Report, group: Group, max_skipped: str | None, as_json: bool) -> int:
+def _show(report: ReplayReport, group: Group, max_skipped: str | None, as_json: bool) -> int:
     if as_json:
         print_json(report.document())
     elif report.counts:
@@ -137,7 +137,7 @@ def _show(report: Report, group: Group, max_skipped: str | None, as_json: bool) 
     return 2 if report.mismatched else 1 if shortfall else 0
 
 
-def _shortfall(report: Report, group: Group, max_skipped: str | None) -> str:
+def _shortfall(report: ReplayReport, group: Group, max_skipped: str | None) -> str:
     total, skipped = report.counts.total(), report.counts["skipped"]
     if not total:
         source = group.candidate.partition("@")[0]

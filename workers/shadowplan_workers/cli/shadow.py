@@ -10,8 +10,8 @@ from msgspec.structs import asdict
 
 from shadowplan.access import open_journal
 from shadowplan.journal.feeds import Feeds
-from shadowplan.replay.findings import Findings, GroupStatus
-from shadowplan.replay.report import cause_lines, headline, tally
+from shadowplan.replay.findings.report import cause_lines, headline, tally
+from shadowplan.replay.findings.store import Findings, GroupStatus
 from shadowplan.settings import load_settings
 from shadowplan_workers.cli.options import json_option
 from shadowplan_workers.cli.shadow_options import comparison_options, filter_options, with_options
@@ -134,7 +134,7 @@ def _facts(status: GroupStatus, lag: int | None) -> Iterator[str]:
         return
     does = f"Tries {group.candidate}" if group.candidate else "Replays the engine"
     yield does + (f", for {group.scope}." if group.scope else ".")
-    if group.once:
+    if group.one_off:
         yield f"Ran once, at {time.strftime('%F %T', time.localtime(status.updated / 1000))}."
     else:
         yield f"Shadows running: {len(status.alive)}. Jobs waiting: {lag or 0:,}."

@@ -10,7 +10,7 @@ from shadowplan.access import open_journal, open_redis
 from shadowplan.errors import InputError
 from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.store import Journal
-from shadowplan.replay.report import counted
+from shadowplan.replay.findings.report import counted
 from shadowplan.settings import Settings, load_settings
 from shadowplan.upkeep.backup import back_up
 from shadowplan.upkeep.reindex import reindex

@@ -6,7 +6,7 @@ import click
 from shadowplan.access import open_journal
 from shadowplan.errors import InputError
 from shadowplan.journal.connection import connect
-from shadowplan.replay.findings import Findings
+from shadowplan.replay.findings.store import Findings
 from shadowplan.settings import Settings, load_settings
 from shadowplan_workers.cli.terminal import say
 
@@ -24,12 +24,12 @@ def web(port: int, host: str) -> None:
     import uvicorn
 
     from shadowplan_workers.console.app import console_app
-    from shadowplan_workers.console.sources import Sources
+    from shadowplan_workers.console.stores import Stores
 
     settings, host = load_settings(), host.strip("[]")
     with _listen(host, port, settings) as listener, open_journal(settings) as access:
         findings = Findings(connect(access.settings.findings_url), access.journal.keyring)
-        app = console_app(Sources(access.settings, access.journal, findings), host)
+        app = console_app(Stores(access.settings, access.journal, findings), host)
         config = uvicorn.Config(
             app,
             log_level="warning",

@@ -21,10 +21,10 @@ from shadowplan_workers.alerting.links import link, run_link
 from shadowplan_workers.console import findings, overview, runs, stacks, timeline
 from shadowplan_workers.console.guard import Guard, allowed_names
 from shadowplan_workers.console.metrics import metrics_text
-from shadowplan_workers.console.sources import Context, NotFoundError, Query, Sources
+from shadowplan_workers.console.stores import Context, NotFoundError, Query, Stores
 from shadowplan_workers.console.wording import templates
 
-Page = Callable[[Sources, Query], Context]
+Page = Callable[[Stores, Query], Context]
 
 # Path -> the page, and the part of the navigation that it is under. Its template has its name.
 PAGES: dict[str, tuple[Page, str]] = {
@@ -45,27 +45,27 @@ _STATIC = {"console.css": "text/css", "icon.svg": "image/svg+xml"}
 log = logging.getLogger(__name__)
 
 
-def console_app(sources: Sources, listening_on: str = "127.0.0.1") -> ASGIApp:
-    site = _Site(sources)
+def console_app(stores: Stores, listening_on: str = "127.0.0.1") -> ASGIApp:
+    site = _Site(stores)
     routes = [Route("/metrics", site.metrics), Route("/{path:path}", site.answer)]
-    names = allowed_names(sources.settings, listening_on)
-    return Guard(Starlette(routes=routes), names, sources.settings.console_token)
+    names = allowed_names(stores.settings, listening_on)
+    return Guard(Starlette(routes=routes), names, stores.settings.console_token)
 
 
 class _Site:
-    def __init__(self, sources: Sources) -> None:
-        self._sources = sources
+    def __init__(self, stores: Stores) -> None:
+        self._stores = stores
         folder = Path(__file__).with_name("static")
         self._static = {name: (folder / name).read_bytes() for name in _STATIC}
         self._templates = templates()
         self._templates.globals |= {
-            "staging": sources.staging,
-            "environment": sources.settings.environment,
+            "staging": stores.staging,
+            "environment": stores.settings.environment,
             "static_version": hashlib.sha256(b"".join(self._static.values())).hexdigest()[:8],
         }
 
     def metrics(self, request: Request) -> Response:
-        return Response(metrics_text(self._sources), media_type=CONTENT_TYPE_LATEST)
+        return Response(metrics_text(self._stores), media_type=CONTENT_TYPE_LATEST)
 
     def answer(self, request: Request) -> Response:
         path, query = request.path_params["path"], dict(request.query_params)
@@ -77,7 +77,7 @@ class _Site:
         try:
             if path not in PAGES:
                 raise NotFoundError("The console has no such page.")
-            context = PAGES[path][0](self._sources, query)
+            context = PAGES[path][0](self._stores, query)
             return self._render(path or "overview", path, query, context)
         except Exception as error:
             status, title, message = _explained(error)

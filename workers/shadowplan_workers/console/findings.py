@@ -1,15 +1,15 @@
 """Findings by cause, a group's report, and one cause with both sides of each finding."""
 
-from shadowplan.replay.findings import KEPT, GroupReport
-from shadowplan.replay.report import reproduce
+from shadowplan.replay.findings.report import reproduce
+from shadowplan.replay.findings.store import KEPT, GroupReport
 from shadowplan_workers.console.health import read_groups
-from shadowplan_workers.console.sources import Context, NotFoundError, Query, Sources, pager
+from shadowplan_workers.console.stores import Context, NotFoundError, Query, Stores, pager
 
 _EXAMPLES_PER_PAGE = 10
 
 
-def findings_page(sources: Sources, query: Query) -> Context:
-    groups = read_groups(sources)
+def findings_page(stores: Stores, query: Query) -> Context:
+    groups = read_groups(stores)
     words = query.get("q", "").lower().split()
     causes = [
         (group.status.group.name, one)
@@ -22,21 +22,21 @@ def findings_page(sources: Sources, query: Query) -> Context:
     return {"groups": groups, "causes": paging.of(causes), "pager": paging}
 
 
-def report_page(sources: Sources, query: Query) -> Context:
+def report_page(stores: Stores, query: Query) -> Context:
     name = query.get("id", "")
-    report = _report(sources, name)
+    report = _report(stores, name)
     paging = pager(query, len(report.causes))
     return {
         "report": report,
-        "health": read_groups(sources, report.status)[0],
+        "health": read_groups(stores, report.status)[0],
         "causes": [(name, one) for one in paging.of(report.causes)],
         "pager": paging,
     }
 
 
-def cause_page(sources: Sources, query: Query) -> Context:
+def cause_page(stores: Stores, query: Query) -> Context:
     name, cause_id = query.get("report", ""), query.get("id", "")
-    report = _report(sources, name)
+    report = _report(stores, name)
     found = next((one for one in report.causes if one.cause.id == cause_id), None)
     if found is None:
         raise NotFoundError(
@@ -44,7 +44,7 @@ def cause_page(sources: Sources, query: Query) -> Context:
             "meet it. See the findings."
         )
     paging = pager(query, min(found.total, KEPT), _EXAMPLES_PER_PAGE)
-    verdicts = sources.findings.examples(name, cause_id, paging.start, paging.size)
+    verdicts = stores.findings.examples(name, cause_id, paging.start, paging.size)
     group = report.status.group
     return {
         "group": group,
@@ -55,8 +55,8 @@ def cause_page(sources: Sources, query: Query) -> Context:
     }
 
 
-def _report(sources: Sources, name: str) -> GroupReport:
-    report = sources.findings.report(name)
+def _report(stores: Stores, name: str) -> GroupReport:
+    report = stores.findings.report(name)
     if report is None:
         raise NotFoundError(
             f"There is no group or replay named {name!r} here. It was deleted, or its findings "

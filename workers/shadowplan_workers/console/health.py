@@ -7,8 +7,8 @@ from typing import NamedTuple
 from shadowplan.fleet.queue.model import QUEUES, Progress, partition_in
 from shadowplan.fleet.queue.workers import WorkerInfo, live_workers
 from shadowplan.journal.feeds import Feeds
-from shadowplan.replay.findings import GroupStatus, OpenCause
-from shadowplan_workers.console.sources import Sources
+from shadowplan.replay.findings.store import GroupStatus, OpenCause
+from shadowplan_workers.console.stores import Stores
 
 
 class Queue(NamedTuple):
@@ -33,16 +33,16 @@ class GroupHealth(NamedTuple):
 
     @property
     def condition(self) -> str:
-        if self.status.group.once:
+        if self.status.group.one_off:
             return "one-off"
         if not self.status.alive:
             return "no shadow"
         return "lagging" if self.lag_seconds > self.max_lag_seconds else "live"
 
 
-def read_fleet(sources: Sources) -> Fleet:
-    redis = sources.journal.redis
-    workers, open_runs = live_workers(redis), sources.runs.listed("open")
+def read_fleet(stores: Stores) -> Fleet:
+    redis = stores.journal.redis
+    workers, open_runs = live_workers(redis), stores.runs.listed("open")
     running = [run for run in open_runs if run.status == "running"]
     pipeline = redis.pipeline(transaction=False)
     for run in running:
@@ -59,17 +59,17 @@ def read_fleet(sources: Sources) -> Fleet:
     return Fleet(workers, queues, open_runs)
 
 
-def read_groups(sources: Sources, only: GroupStatus | None = None) -> list[GroupHealth]:
+def read_groups(stores: Stores, only: GroupStatus | None = None) -> list[GroupHealth]:
     """Lag comes from the feeds and not from heartbeats, so it is true when every shadow is dead."""
-    feeds = Feeds(sources.journal.redis)
-    statuses = [only] if only else sources.findings.groups()
-    positions = feeds.positions() if any(not one.group.once for one in statuses) else {}
-    groups, limit = [], sources.settings.shadow.max_lag_seconds
-    for status in sorted(statuses, key=lambda one: one.group.once):
-        own = {} if status.group.once else positions.get(status.group.name, {})
+    feeds = Feeds(stores.journal.redis)
+    statuses = [only] if only else stores.findings.groups()
+    positions = feeds.positions() if any(not one.group.one_off for one in statuses) else {}
+    groups, limit = [], stores.settings.shadow.max_lag_seconds
+    for status in sorted(statuses, key=lambda one: one.group.one_off):
+        own = {} if status.group.one_off else positions.get(status.group.name, {})
         oldest = feeds.oldest_waiting(own)
         seconds = max(0.0, time.time() - oldest / 1000) if oldest else 0.0
         lag = sum(position.lag for position in own.values())
-        causes = sources.findings.causes(status.group.name)
+        causes = stores.findings.causes(status.group.name)
         groups.append(GroupHealth(status, causes, lag, seconds, limit))
     return groups

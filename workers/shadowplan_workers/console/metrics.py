@@ -15,7 +15,7 @@ from redis import RedisError
 
 from shadowplan.fleet.metrics import BUCKET_SECONDS, read_totals
 from shadowplan_workers.console.health import GroupHealth, read_fleet, read_groups
-from shadowplan_workers.console.sources import Sources
+from shadowplan_workers.console.stores import Stores
 
 _OF_A_GROUP: dict[str, tuple[str, Callable[[GroupHealth], float]]] = {
     "shadow_lag_jobs": ("Jobs yet to be replayed.", lambda one: one.lag),
@@ -25,40 +25,40 @@ _OF_A_GROUP: dict[str, tuple[str, Callable[[GroupHealth], float]]] = {
 }
 
 
-def metrics_text(sources: Sources) -> bytes:
-    return generate_latest(_Scrape(sources))
+def metrics_text(stores: Stores) -> bytes:
+    return generate_latest(_Scrape(stores))
 
 
 class _Scrape(Collector):
-    def __init__(self, sources: Sources) -> None:
-        self._sources = sources
+    def __init__(self, stores: Stores) -> None:
+        self._stores = stores
 
     def collect(self) -> Iterable[Metric]:
         """What cannot be read is left out, since a zero would look like health."""
-        parts: dict[str, Callable[[Sources], Iterator[Metric]]] = {
+        parts: dict[str, Callable[[Stores], Iterator[Metric]]] = {
             "journal": _journal,
             "findings": _shadows,
         }
         metrics, up = [], {}
         for name, read in parts.items():
             try:
-                metrics += list(read(self._sources))
+                metrics += list(read(self._stores))
                 up[name] = 1
             except RedisError:
                 up[name] = 0
         return [_gauge("up", "Whether this source could be read.", "source", up), *metrics]
 
 
-def _journal(sources: Sources) -> Iterator[Metric]:
-    unknown = len(sources.journal.outcome_unknown())
+def _journal(stores: Stores) -> Iterator[Metric]:
+    unknown = len(stores.journal.outcome_unknown())
     yield GaugeMetricFamily("shadowplan_outcome_unknown", "Creates to be resolved.", unknown)
-    if not sources.staging:
-        yield from _fleet(sources)
-        yield from _totals(sources)
+    if not stores.staging:
+        yield from _fleet(stores)
+        yield from _totals(stores)
 
 
-def _fleet(sources: Sources) -> Iterator[Metric]:
-    workers, queues, runs = read_fleet(sources)
+def _fleet(stores: Stores) -> Iterator[Metric]:
+    workers, queues, runs = read_fleet(stores)
     waiting = {queue.name: queue.waiting for queue in queues}
     yield _gauge("queue_depth", "Jobs that are ready and wait for a worker.", "queue", waiting)
     running = {queue.name: queue.running for queue in queues}
@@ -70,8 +70,8 @@ def _fleet(sources: Sources) -> Iterator[Metric]:
     yield GaugeMetricFamily("shadowplan_results_spooled", "Results waiting on disk.", spooled)
 
 
-def _totals(sources: Sources) -> Iterator[Metric]:
-    totals = read_totals(sources.journal.redis)
+def _totals(stores: Stores) -> Iterator[Metric]:
+    totals = read_totals(stores.journal.redis)
     jobs = CounterMetricFamily("shadowplan_jobs", "Ended jobs.", labels=["operation", "status"])
     for labels, count in sorted(totals.jobs.items()):
         jobs.add_metric(labels, count)
@@ -83,8 +83,8 @@ def _totals(sources: Sources) -> Iterator[Metric]:
     yield from (jobs, calls)
 
 
-def _shadows(sources: Sources) -> Iterator[Metric]:
-    groups = {one.status.group.name: one for one in read_groups(sources)}
+def _shadows(stores: Stores) -> Iterator[Metric]:
+    groups = {one.status.group.name: one for one in read_groups(stores)}
     # A gauge, because a candidate's verdict on an instance is retracted when the instance changes.
     verdicts = GaugeMetricFamily("shadowplan_verdicts", "Verdicts.", labels=["group", "outcome"])
     for name, one in groups.items():
@@ -92,7 +92,7 @@ def _shadows(sources: Sources) -> Iterator[Metric]:
             verdicts.add_metric([name, outcome], count)
     yield verdicts
     yield _gauge("causes", "Open causes.", "group", {n: len(g.causes) for n, g in groups.items()})
-    live = {name: one for name, one in groups.items() if not one.status.group.once}
+    live = {name: one for name, one in groups.items() if not one.status.group.one_off}
     for name, (text, read) in _OF_A_GROUP.items():
         yield _gauge(name, text, "group", {group: read(one) for group, one in live.items()})
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from redis import RedisError
 
 from shadowplan.journal.connection import explain
-from shadowplan.replay.report import counted
+from shadowplan.replay.findings.report import counted
 from shadowplan_workers.alerting.links import link, report_link
 from shadowplan_workers.console.health import Fleet, GroupHealth, read_fleet, read_groups
-from shadowplan_workers.console.sources import Context, Query, Sources
+from shadowplan_workers.console.stores import Context, Query, Stores
 from shadowplan_workers.console.wording import duration, headline_of
 
 _RUNS_SHOWN = 8
@@ -22,20 +22,20 @@ class Concern(NamedTuple):
     link: str = ""
 
 
-def overview_page(sources: Sources, query: Query) -> Context:
-    unknown = sources.journal.outcome_unknown()
-    fleet = None if sources.staging else read_fleet(sources)
+def overview_page(stores: Stores, query: Query) -> Context:
+    unknown = stores.journal.outcome_unknown()
+    fleet = None if stores.staging else read_fleet(stores)
     concerns = list(_fleet_concerns(fleet, len(unknown)))
     try:
-        groups = read_groups(sources)
+        groups = read_groups(stores)
     except RedisError as error:
         groups = []
         concerns.append(Concern("bad", "Findings cannot be read", f"Their Redis {explain(error)}"))
     concerns += [concern for group in groups for concern in _group_concerns(group)]
-    runs = fleet.open_runs + sources.runs.listed("ended", _RUNS_SHOWN) if fleet else []
+    runs = fleet.open_runs + stores.runs.listed("ended", _RUNS_SHOWN) if fleet else []
     return {
         "concerns": sorted(concerns, key=lambda concern: concern.tone != "bad"),
-        "stacks": len(sources.journal.stacks()),
+        "stacks": len(stores.journal.stacks()),
         "unknown": len(unknown),
         "fleet": fleet,
         "groups": groups,
@@ -65,7 +65,7 @@ def _group_concerns(group: GroupHealth) -> Iterator[Concern]:
     page = report_link(name)
     if group.causes:
         severe = any(one.cause.level != "warning" for one in group.causes)
-        where = "" if group.status.group.once else f" in the group {name}"
+        where = "" if group.status.group.one_off else f" in the group {name}"
         advice = f"{counted(len(group.causes), 'cause')}{where}."
         yield Concern("bad" if severe else "warn", headline_of(group), advice, page)
     elif 0 < group.status.counts["skipped"] == sum(group.status.counts.values()):

@@ -12,7 +12,7 @@ from shadowplan.fleet.steps.saved_plans import outputs_view, shown_change
 from shadowplan.formats.plan_text import change_lines, drift_lines, plan_lines
 from shadowplan.formats.value_text import Line
 from shadowplan.lifecycle.jobs import REPLACEMENTS
-from shadowplan_workers.console.sources import Pager, Query, address_order, matching, pager
+from shadowplan_workers.console.stores import Pager, Query, address_order, matching, pager
 
 _CHANGES_PER_PAGE, _MAX_LINES, _MAX_WIDTH = 25, 400, 2000
 _WORST_FIRST = ("replace", "delete", "update", "create", "read", "move", "drift")

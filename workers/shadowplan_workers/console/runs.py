@@ -4,39 +4,39 @@ from shadowplan.errors import InputError, OutcomeUnknownError, ProviderError
 from shadowplan.fleet.queue.model import JobId, Report, partition_in
 from shadowplan.journal.keys import ALL_PARTITIONS
 from shadowplan_workers.console.plans import shown_plan
-from shadowplan_workers.console.sources import Context, NotFoundError, Query, Sources, pager
+from shadowplan_workers.console.stores import Context, NotFoundError, Query, Stores, pager
 
 _ERRORS_PER_PAGE, _MAX_MESSAGE = 10, 4000
 # Each page of runs merges every partition's newest, so the depth is bounded.
 _MAX_RUNS = 2000
 
 
-def runs_page(sources: Sources, query: Query) -> Context:
-    _require_production(sources)
-    pipeline = sources.journal.redis.pipeline(transaction=False)
+def runs_page(stores: Stores, query: Query) -> Context:
+    _require_production(stores)
+    pipeline = stores.journal.redis.pipeline(transaction=False)
     for partition in ALL_PARTITIONS:
         pipeline.zcard(f"{partition.runs}ended")
-    open_runs = sources.runs.listed("open")
+    open_runs = stores.runs.listed("open")
     paging = pager(query, len(open_runs) + min(sum(pipeline.execute()), _MAX_RUNS))
     wanted = paging.stop - len(open_runs)
-    ended = sources.runs.listed("ended", wanted) if wanted > 0 else []
+    ended = stores.runs.listed("ended", wanted) if wanted > 0 else []
     return {"runs": paging.of(open_runs + ended), "pager": paging}
 
 
-def run_page(sources: Sources, query: Query) -> Context:
-    _require_production(sources)
+def run_page(stores: Stores, query: Query) -> Context:
+    _require_production(stores)
     try:
-        run = sources.runs.progress(query.get("id", "").strip())
+        run = stores.runs.progress(query.get("id", "").strip())
     except InputError as error:
         raise NotFoundError(str(error)) from None
-    failures = sources.journal.redis.llen(partition_in(run.id).run(run.id, "errors"))
+    failures = stores.journal.redis.llen(partition_in(run.id).run(run.id, "errors"))
     paging = pager(query, failures, _ERRORS_PER_PAGE, "errors")
-    reports = sources.runs.reports(run.id, paging.start, paging.stop - 1, "errors")
+    reports = stores.runs.reports(run.id, paging.start, paging.stop - 1, "errors")
     return {
         "run": run,
         "errors": [(JobId.parse(one.job), one.status, _message(one)) for one in reports],
         "errors_pager": paging,
-        "plan": shown_plan(sources.runs, run, query),
+        "plan": shown_plan(stores.runs, run, query),
     }
 
 
@@ -48,6 +48,6 @@ def _message(report: Report) -> str:
     return "\n".join(lines)[:_MAX_MESSAGE]
 
 
-def _require_production(sources: Sources) -> None:
-    if sources.staging:
+def _require_production(stores: Stores) -> None:
+    if stores.staging:
         raise NotFoundError("This console has the shadow key. Runs are on production's console.")

@@ -9,11 +9,11 @@ from shadowplan.fleet.queue.model import Progress
 from shadowplan.journal.events import InstanceState
 from shadowplan.journal.keys import instance_id, partition_of, split_instance_id
 from shadowplan.journal.store import Journal, pages
-from shadowplan_workers.console.sources import (
+from shadowplan_workers.console.stores import (
     Context,
     NotFoundError,
     Query,
-    Sources,
+    Stores,
     address_order,
     matching,
     pager,
@@ -39,8 +39,8 @@ class InstanceRow(NamedTuple):
     deposed: int = 0
 
 
-def stacks_page(sources: Sources, query: Query) -> Context:
-    journal = sources.journal
+def stacks_page(stores: Stores, query: Query) -> Context:
+    journal = stores.journal
     names = matching(journal.stacks(), query)
     paging = pager(query, len(names))
     unknown = Counter(split_instance_id(one)[0] for one in journal.outcome_unknown())
@@ -48,18 +48,16 @@ def stacks_page(sources: Sources, query: Query) -> Context:
     for name in paging.of(names):
         pipeline.hlen(partition_of(name).states(name))
     rows = [
-        StackRow(
-            name, size, unknown[name], "" if sources.staging else sources.runs.lock_holder(name)
-        )
+        StackRow(name, size, unknown[name], "" if stores.staging else stores.runs.lock_holder(name))
         for name, size in zip(paging.of(names), pipeline.execute(), strict=True)
     ]
     return {"stacks": rows, "pager": paging}
 
 
-def stack_page(sources: Sources, query: Query) -> Context:
-    journal, stack = sources.journal, query.get("name", "")
+def stack_page(stores: Stores, query: Query) -> Context:
+    journal, stack = stores.journal, query.get("name", "")
     partition = partition_of(stack)
-    runs = [] if sources.staging else _recent_runs(sources, stack)
+    runs = [] if stores.staging else _recent_runs(stores, stack)
     if not runs and journal.redis.hget(partition.serials, stack) is None:
         raise NotFoundError(f"The journal has no stack {stack!r}. See the list of stacks.")
     key = partition.heads(stack) if query.get("show") == "all" else partition.states(stack)
@@ -74,8 +72,8 @@ def stack_page(sources: Sources, query: Query) -> Context:
     }
 
 
-def search_page(sources: Sources, query: Query) -> Context:
-    journal, found = sources.journal, []
+def search_page(stores: Stores, query: Query) -> Context:
+    journal, found = stores.journal, []
     if query.get("show") == "unknown":
         found = matching(journal.outcome_unknown(), query)
     elif query.get("q", "").strip():
@@ -91,9 +89,9 @@ def search_page(sources: Sources, query: Query) -> Context:
     return {"instances": _rows(journal, paging.of(found)), "pager": paging}
 
 
-def _recent_runs(sources: Sources, stack: str) -> list[Progress]:
+def _recent_runs(stores: Stores, stack: str) -> list[Progress]:
     partition = partition_of(stack)
-    pipeline = sources.journal.redis.pipeline(transaction=False)
+    pipeline = stores.journal.redis.pipeline(transaction=False)
     pipeline.lrange(partition.lock(stack), 0, _RUNS_SHOWN - 1)
     pipeline.zrevrange(f"{partition.runs}ended", 0, _RUNS_SEARCHED - 1)
     queued, ended = pipeline.execute()
@@ -101,7 +99,7 @@ def _recent_runs(sources: Sources, stack: str) -> list[Progress]:
     for run in ids:
         pipeline.hget(partition.run(run), "stack")
     own = [run for run, of in zip(ids, pipeline.execute(), strict=True) if of == stack.encode()]
-    return [sources.runs.progress(run) for run in list(dict.fromkeys(own))[:_RUNS_SHOWN]]
+    return [stores.runs.progress(run) for run in list(dict.fromkeys(own))[:_RUNS_SHOWN]]
 
 
 def _rows(journal: Journal, instances: Sequence[str]) -> list[InstanceRow]:

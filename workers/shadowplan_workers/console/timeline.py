@@ -11,11 +11,11 @@ from shadowplan.journal.fold import EMPTY
 from shadowplan.journal.keys import partition_of, split_instance_id
 from shadowplan.journal.store import Entry, Journal
 from shadowplan.lifecycle.jobs import ApplyJob
-from shadowplan.replay.findings import split_job_id
+from shadowplan.replay.findings.store import split_job_id
 from shadowplan.values.schema import Schema
 from shadowplan_workers.console.calls import Table, notes, shown_call, value_table
 from shadowplan_workers.console.masking import Mask, stored_value
-from shadowplan_workers.console.sources import Context, NotFoundError, Query, Sources, pager
+from shadowplan_workers.console.stores import Context, NotFoundError, Query, Stores, pager
 
 _EVENTS_PER_PAGE = 20
 
@@ -32,8 +32,8 @@ class Moment(NamedTuple):
     is_job: bool = False
 
 
-def instance_page(sources: Sources, query: Query) -> Context:
-    journal, instance = sources.journal, query.get("id", "")
+def instance_page(stores: Stores, query: Query) -> Context:
+    journal, instance = stores.journal, query.get("id", "")
     stack, address = split_instance_id(instance)
     head = int(journal.redis.hget(partition_of(stack).heads(stack), address) or 0)
     if not head:
@@ -58,8 +58,8 @@ def instance_page(sources: Sources, query: Query) -> Context:
     }
 
 
-def job_page(sources: Sources, query: Query) -> Context:
-    journal = sources.journal
+def job_page(stores: Stores, query: Query) -> Context:
+    journal = stores.journal
     instance, number = split_job_id(query.get("id", ""))
     entry = journal.entries([(instance, number)])[0] if number else None
     event = entry.open(journal.keyring) if entry else None

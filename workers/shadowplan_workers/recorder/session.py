@@ -16,17 +16,17 @@ from typing import TYPE_CHECKING, TypeVar
 
 from shadowplan.errors import InputError, ShadowplanError
 from shadowplan.providers.mirror import OS
-from shadowplan_workers.recorder.command import RECORDED, Command, parse_command
-from shadowplan_workers.recorder.installed import installed_providers
-from shadowplan_workers.recorder.proxy import Proxy
-from shadowplan_workers.recorder.running import become, exit_code, run_tool
-from shadowplan_workers.recorder.tool import DEFAULT_WORKSPACE, Tool
+from shadowplan_workers.recorder.proxy.listener import Proxy
+from shadowplan_workers.recorder.tool.command import RECORDED, Command, parse_command
+from shadowplan_workers.recorder.tool.installed import installed_providers
+from shadowplan_workers.recorder.tool.queries import DEFAULT_WORKSPACE, Tool
+from shadowplan_workers.recorder.tool.running import become, exit_code, run_tool
 
 if TYPE_CHECKING:
     from shadowplan.access import Access
-    from shadowplan_workers.recorder.declarations import Declarations
-    from shadowplan_workers.recorder.evidence import Evidence
-    from shadowplan_workers.recorder.journalling import Outcome
+    from shadowplan_workers.recorder.journalling.writing import JournalledRun
+    from shadowplan_workers.recorder.tool.declarations import Declarations
+    from shadowplan_workers.recorder.tool.state_and_plan import StateAndPlan
 
 T = TypeVar("T")
 Tell = Callable[[str], None]
@@ -105,7 +105,7 @@ class _Session:
             also_received=self._proxy.also_received,
         )
 
-    def finish(self, status: int) -> "Outcome | None":
+    def finish(self, status: int) -> "JournalledRun | None":
         """Nothing if the tool never came to use a provider."""
         traffic = self._proxy.traffic()
         if self._before is None or not traffic.schema_calls:
@@ -113,17 +113,17 @@ class _Session:
                 raise InputError("The tool used no provider on this machine.")
             return None
         succeeded = status == 0 or (status == 2 and self._command.flag("detailed-exitcode"))
-        evidence = _meanwhile(lambda: self._evidence(succeeded=succeeded))
+        reported = _meanwhile(lambda: self._reported(succeeded=succeeded))
         self._loaded.result()
         from shadowplan.journal.connection import reaching
-        from shadowplan_workers.recorder.calls import read_calls
-        from shadowplan_workers.recorder.journalling import journal_run
+        from shadowplan_workers.recorder.attribution.calls import read_calls
+        from shadowplan_workers.recorder.journalling.writing import journal_run
 
         calls = read_calls(traffic, only_applies=bool(self._command.saved_plan))
         access = self._reach()
         with reaching(access.settings.journal_url):
             return journal_run(
-                access.journal, self.stack, self._providers, calls, evidence.result()
+                access.journal, self.stack, self._providers, calls, reported.result()
             )
 
     def _name_stack(self, given: str | None) -> None:
@@ -175,7 +175,7 @@ class _Session:
         self._access = _meanwhile(self._open_journal)
 
     def _read_declarations(self) -> "Declarations":
-        from shadowplan_workers.recorder.declarations import Declarations
+        from shadowplan_workers.recorder.tool.declarations import Declarations
 
         tofu = any(source.startswith("registry.opentofu.org/") for source in self._providers)
         tofu = tofu or "tofu" in self._tool.name
@@ -196,7 +196,7 @@ class _Session:
             return access
         return self._open_journal()
 
-    def _evidence(self, *, succeeded: bool) -> "Evidence":
+    def _reported(self, *, succeeded: bool) -> "StateAndPlan":
         command, tool = self._command, self._tool
         written = self._plan_path and self._stamp() not in (0, self._plan_stamp)
         plan = None
@@ -205,9 +205,14 @@ class _Session:
             plan = tool.plan(self._plan_path) if written else None
         after = None if command.verb == "plan" else tool.state(after=True)
         self._loaded.result()
-        from shadowplan_workers.recorder.evidence import Evidence, read_plan, respelled, state_of
+        from shadowplan_workers.recorder.tool.state_and_plan import (
+            StateAndPlan,
+            read_plan,
+            respelled,
+            state_of,
+        )
 
-        return Evidence(
+        return StateAndPlan(
             before=state_of(self._before or b"", "The state before the run"),
             after=None if after is None else state_of(after, "The state after the run"),
             plan=None if plan is None else read_plan(plan),
@@ -233,7 +238,7 @@ def _meanwhile(work: Callable[[], T]) -> "Future[T]":
     return future
 
 
-def _report(outcome: "Outcome", stack: str, warn: Tell, note: Tell) -> None:
+def _report(outcome: "JournalledRun", stack: str, warn: Tell, note: Tell) -> None:
     note(f"Recorded {outcome.jobs:,} jobs of {outcome.instances:,} instances in the stack {stack}.")
     gaps = []
     if twins := outcome.twins:

@@ -3,9 +3,15 @@
 import os
 from collections.abc import Iterable, Iterator
 
-from shadowplan.replay.findings import Group
-from shadowplan.replay.report import reproduce
-from shadowplan.replay.verdicts import CONTROL_FAILED, SHADOW_FAILED, UNREADABLE, Cause, Verdict
+from shadowplan.replay.findings.report import reproduce
+from shadowplan.replay.findings.store import Group
+from shadowplan.replay.findings.verdicts import (
+    CONTROL_FAILED,
+    SHADOW_FAILED,
+    UNREADABLE,
+    Cause,
+    Verdict,
+)
 from shadowplan_workers.alerting import causes
 from shadowplan_workers.alerting.causes import Occurrence
 from shadowplan_workers.alerting.links import cause_link, report_link
@@ -25,7 +31,7 @@ def occurrences(verdicts: Iterable[Verdict], group: Group, scope: str) -> Iterat
             if verdict.cause not in known:
                 known[verdict.cause] = _mismatch(verdict, group)
             yield Occurrence(verdict.id, known[verdict.cause], verdict.instance, scope)
-        elif verdict.reason in _SKIPS and not (group.once and verdict.reason == CONTROL_FAILED):
+        elif verdict.reason in _SKIPS and not (group.one_off and verdict.reason == CONTROL_FAILED):
             yield Occurrence(verdict.id, _skip(verdict, group), verdict.instance, scope)
 
 

@@ -21,11 +21,11 @@ from shadowplan.journal.connection import explain
 from shadowplan.journal.feeds import Announcement, Feeds, is_missing_group
 from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.extensions.rules import load_rules
-from shadowplan.replay.candidate import Trial
-from shadowplan.replay.engine import EngineReplay
-from shadowplan.replay.findings import Counted, Findings, Group, Heartbeat, UnknownGroupError
+from shadowplan.replay.engine.jobs import EngineReplay
+from shadowplan.replay.filters import Filters
+from shadowplan.replay.findings.store import Counted, Findings, Group, Heartbeat, UnknownGroupError
+from shadowplan.replay.preview.trial import Trial
 from shadowplan.replay.records import JournalRecords
-from shadowplan.replay.scope import Scope
 from shadowplan.settings import Settings
 from shadowplan_workers.alerting.outbox import Outbox
 from shadowplan_workers.alerting.sender import Sender
@@ -160,17 +160,17 @@ class Shadow:
 @contextmanager
 def open_shadow(journal: Journal, settings: Settings) -> Iterator[Shadow]:
     """`settings` has its URLs filled in. Mistakes in them are raised here, before any work."""
-    scope, rules = Scope(settings.shadow), load_rules(settings.customizers, settings.policies)
+    filters, rules = Filters(settings.shadow), load_rules(settings.customizers, settings.policies)
     group, records = describe_group(settings), JournalRecords(journal)
     findings = reach_findings(settings, journal.keyring)
     with ExitStack() as stack:
         stack.callback(findings.redis.connection_pool.disconnect)
         judge: Judge
         if group.candidate:
-            trial = stack.enter_context(Trial(records, settings, rules, scope))
+            trial = stack.enter_context(Trial(records, settings, rules, filters))
             judge = InstanceJudge(journal, findings, trial, settings, group.name)
         else:
-            judge = JobJudge(journal, EngineReplay(records, rules, scope), scope)
+            judge = JobJudge(journal, EngineReplay(records, rules, filters), filters)
         yield Shadow(journal, findings, judge, group, settings)
 
 

@@ -9,19 +9,19 @@ from shadowplan.errors import InfrastructureError, InputError, suggestion
 from shadowplan.journal.connection import connect, explain, shown_url
 from shadowplan.journal.feeds import Feeds
 from shadowplan.journal.keyring import Keyring
-from shadowplan.replay.findings import Findings, Group, GroupStatus
-from shadowplan.replay.scope import Scope, parse_candidate
+from shadowplan.replay.filters import Filters, parse_candidate
+from shadowplan.replay.findings.store import Findings, Group, GroupStatus
 from shadowplan.settings import Settings
 
 _NAME = re.compile(r"[^\s\x00-\x1f\x7f-\x9f\ud800-\udfff]{1,200}")
-_ONCE = "replay"
+_ONE_OFF = "replay"
 
 
 def reach_findings(settings: Settings, keyring: Keyring) -> Findings:
     """`settings` has its URLs filled in."""
     findings = Findings(connect(settings.findings_url), keyring)
     try:
-        findings.group(_ONCE)
+        findings.group(_ONE_OFF)
     except RedisError as error:
         raise InfrastructureError(findings_problem(settings, error)) from None
     return findings
@@ -37,21 +37,21 @@ def findings_problem(settings: Settings, error: RedisError) -> str:
     return f"Redis at {url} {explain(error)}"
 
 
-def describe_group(settings: Settings, *, once: bool = False) -> Group:
-    shadow, scope = settings.shadow, str(Scope(settings.shadow))
+def describe_group(settings: Settings, *, one_off: bool = False) -> Group:
+    shadow, scope = settings.shadow, str(Filters(settings.shadow))
     candidate = "@".join(parse_candidate(shadow.candidate)) if shadow.candidate else ""
     name = shadow.group or candidate or "default"
-    if once:
-        name = " ".join(filter(None, (_ONCE, candidate, scope and f"({scope})")))
-    elif not _NAME.fullmatch(name) or name == _ONCE:
+    if one_off:
+        name = " ".join(filter(None, (_ONE_OFF, candidate, scope and f"({scope})")))
+    elif not _NAME.fullmatch(name) or name == _ONE_OFF:
         raise InputError(
             f"{name!r} cannot name a group. Use up to 200 characters, with no space. "
-            f"The name {_ONCE!r} is kept for one-off replays."
+            f"The name {_ONE_OFF!r} is kept for one-off replays."
         )
     return Group(
         name=name,
         candidate=candidate,
-        once=once,
+        one_off=one_off,
         scope=scope,
         refresh=shadow.refresh,
         release=settings.release,
@@ -104,6 +104,6 @@ def delete_group(feeds: Feeds, findings: Findings, name: str, *, force: bool) ->
             f"The group {name!r} has running shadows ({', '.join(status.alive)}), which would "
             "make it again. Stop them first; if they are dead, pass --force."
         )
-    if not status.group.once:
+    if not status.group.one_off:
         feeds.delete_group(name)
     findings.delete(name)

@@ -10,12 +10,12 @@ import msgspec
 from shadowplan.journal.feeds import Announcement
 from shadowplan.journal.keys import partition_of, split_instance_id
 from shadowplan.journal.store import Journal, pages
-from shadowplan.replay.candidate import Trial
-from shadowplan.replay.engine import EngineReplay
-from shadowplan.replay.findings import Counted, Findings
+from shadowplan.replay.engine.jobs import EngineReplay
+from shadowplan.replay.filters import Filters
+from shadowplan.replay.findings.store import Counted, Findings
+from shadowplan.replay.findings.verdicts import skipped
+from shadowplan.replay.preview.trial import Trial
 from shadowplan.replay.records import JournalRecords, all_states
-from shadowplan.replay.scope import Scope
-from shadowplan.replay.verdicts import skipped
 from shadowplan.settings import Settings
 
 DROPPED = "retention dropped its record before the shadow came to it"
@@ -40,15 +40,15 @@ class Judge(Protocol):
 class JobJudge:
     batch = 100
 
-    def __init__(self, journal: Journal, replay: EngineReplay, scope: Scope) -> None:
+    def __init__(self, journal: Journal, replay: EngineReplay, filters: Filters) -> None:
         self._journal = journal
         self._replay = replay
-        self._scope = scope
+        self._filters = filters
 
     def judge(self, entries: Sequence[Announcement]) -> list[Counted]:
         counted, wanted = [], []
         for entry in entries:
-            if self._scope.has(entry.instance):
+            if self._filters.has(entry.instance):
                 wanted.append(entry)
             else:
                 counted.append(Counted(None, entry))
@@ -80,7 +80,7 @@ class InstanceJudge:
         self._findings = findings
         self._trial = trial
         self._group = group
-        self._scope = Scope(settings.shadow)
+        self._filters = Filters(settings.shadow)
         self._page = settings.concurrency * 4
         self._sweeps = settings.shadow.start == "beginning"
         self._sweep: Iterator[list[str]] = iter(())
@@ -89,13 +89,13 @@ class InstanceJudge:
         self._salt = msgspec.msgpack.encode((trial.build.digest, journal.keyring.is_main, asked))
 
     def judge(self, entries: Sequence[Announcement]) -> list[Counted]:
-        instances = [one for one in {e.instance: None for e in entries} if self._scope.has(one)]
+        instances = [one for one in {e.instance: None for e in entries} if self._filters.has(one)]
         return self._try(instances) + [Counted(None, entry) for entry in entries]
 
     def backlog(self) -> list[Counted] | None:
         """The feeds forget old jobs, and say nothing of a state that was pushed or removed."""
         if self._sweeps and time.monotonic() >= self._next_sweep:
-            present = {one for one, _ in all_states(JournalRecords(self._journal), self._scope)}
+            present = {one for one, _ in all_states(JournalRecords(self._journal), self._filters)}
             self._sweep = pages(sorted(present | self._findings.tried(self._group)), self._page)
             self._next_sweep = time.monotonic() + _SWEEP_SECONDS
         page = next(self._sweep, None)
@@ -111,7 +111,7 @@ class InstanceJudge:
         counted, changed = [], []
         known = self._findings.marks(self._group, instances)
         for instance, sealed, last in zip(instances, self._states(instances), known, strict=True):
-            if not sealed or not self._scope.has(instance):
+            if not sealed or not self._filters.has(instance):
                 counted.append(Counted(None, instance=instance, mark=""))
             elif self._mark(sealed) != last:
                 changed.append((instance, sealed))

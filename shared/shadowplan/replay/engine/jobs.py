@@ -1,0 +1,189 @@
+"""Engine replay: each job runs through this build's engine, against its own recorded calls."""
+
+import traceback
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from redis import RedisError
+
+from shadowplan.errors import RecordError, WrongKeyError
+from shadowplan.journal.events import JobEvent
+from shadowplan.journal.keyring import NeedsMainKeyError, is_secret
+from shadowplan.journal.keys import split_instance_id
+from shadowplan.journal.secrecy import job_values
+from shadowplan.journal.store import Entry
+from shadowplan.lifecycle.engine import configure, run_job
+from shadowplan.lifecycle.extensions.rules import Rules
+from shadowplan.lifecycle.jobs import Result, Subject
+from shadowplan.replay.engine.comparison import Comparison, Difference
+from shadowplan.replay.engine.recorded_provider import RecordedProvider
+from shadowplan.replay.engine.tool_jobs import replay_recorded
+from shadowplan.replay.filters import Filters
+from shadowplan.replay.findings.verdicts import (
+    MAX_SIDES,
+    NEEDS_MAIN_KEY,
+    SHADOW_FAILED,
+    UNREADABLE,
+    Cause,
+    Finding,
+    Sides,
+    Verdict,
+    skipped,
+)
+from shadowplan.replay.records import Records
+from shadowplan.values.schema import Schema
+from shadowplan.values.sources import short_source
+from shadowplan.values.value import Typed
+
+UNFINISHED = "it has no result in production"
+
+
+class EngineReplay:
+    def __init__(self, records: Records, rules: Rules, filters: Filters) -> None:
+        self._records = records
+        self._rules = rules
+        self._filters = filters
+        self._setups: dict[str, list[Difference]] = {}
+
+    def verdict(self, entry: Entry) -> Verdict:
+        """Only a failure of Redis is raised."""
+        try:
+            return self._replay(entry)
+        except NeedsMainKeyError:
+            return skipped(entry.instance, entry.number, NEEDS_MAIN_KEY)
+        except (RecordError, WrongKeyError) as error:
+            return skipped(entry.instance, entry.number, UNREADABLE, str(error))
+        except RedisError:
+            raise
+        except Exception as error:  # Raised, it would end each shadow that reclaims the job.
+            return shadow_failed(entry.instance, entry.number, error)
+
+    def _replay(self, entry: Entry) -> Verdict:
+        event = entry.open(self._records.keyring)
+        if not isinstance(event, JobEvent):
+            raise RecordError("It is not a job's end.")
+        if event.job is None or event.result is None:
+            return skipped(entry.instance, entry.number, UNFINISHED, event.failure)
+        secret = is_secret(entry.sealed)
+        found = self._configuring(event) + replay_job(
+            event, self._records.schema(event.schema), self._rules, secret=secret
+        )
+        stack, address = split_instance_id(entry.instance)
+        kept, rule = self._not_ignored(event.job.subject, found)
+        return Verdict(
+            outcome="mismatched" if kept else "ignored" if found else "matched",
+            stack=stack,
+            address=address,
+            number=entry.number,
+            findings=tuple(_finding(event.job.subject, one) for one in kept),
+            reason="" if kept else rule,
+            secret=secret,
+        )
+
+    def _configuring(self, event: JobEvent) -> list[Difference]:
+        """A provider was configured once for many jobs, so that is replayed once too."""
+        if event.recorded or not event.provider_setup:
+            return []
+        if event.provider_setup not in self._setups:
+            setup = self._records.provider_setup(event.provider_setup)
+            schema = self._records.schema(setup.schema)
+            comparison = Comparison(schema)
+            provider = RecordedProvider(setup.calls, comparison)
+            try:
+                said = Result(diagnostics=configure(schema, setup.config, provider))
+                provider.finish()
+                heard = Result(diagnostics=setup.diagnostics)
+                comparison.results(real=heard, shadow=said, warnings=False)
+            except Exception as error:
+                comparison.differences.append(_crash(error, comparison))
+            self._setups[event.provider_setup] = comparison.differences if setup.calls else []
+        return self._setups[event.provider_setup]
+
+    def _not_ignored(
+        self, subject: Subject, found: list[Difference]
+    ) -> tuple[list[Difference], str]:
+        kept, first_rule = [], ""
+        for difference in found:
+            rules = [self._filters.ignoring(subject, spot.path) for spot in difference.spots]
+            spots = tuple(s for s, rule in zip(difference.spots, rules, strict=True) if not rule)
+            if spots or difference.kind not in ("arguments", "result"):
+                kept.append(difference._replace(spots=spots))
+            first_rule = first_rule or next(filter(None, rules), "")
+        return kept, first_rule
+
+
+def replay_job(
+    event: JobEvent, schema: Schema, rules: Rules, *, secret: bool = False
+) -> list[Difference]:
+    """Every difference between a job as it was recorded and as this build runs it."""
+
+    def values() -> Iterator[Typed]:
+        for value, paths in job_values(event, schema):
+            yield Typed(schema.block.type, value, paths)
+
+    comparison = Comparison(schema, values, secret=secret)
+    try:
+        if event.recorded:
+            replay_recorded(event, schema, rules, comparison)
+            return comparison.differences
+        assert event.job and event.result
+        provider = RecordedProvider(event.calls, comparison, event.job)
+        result = run_job(event.job, schema, provider, rules)
+        provider.finish()
+        comparison.results(real=event.result, shadow=result, warnings=provider.paired)
+    except (Exception, SystemExit) as error:
+        comparison.differences.append(_crash(error, comparison))
+    return comparison.differences
+
+
+def shadow_failed(instance: str, number: int, error: Exception) -> Verdict:
+    return skipped(instance, number, SHADOW_FAILED, f"{_raised_at(error)}. This is a bug.")
+
+
+def _raised_at(error: BaseException) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = f"{PurePath(frame.filename).name}, line {frame.lineno}"
+    return f"{type(error).__name__} in {frame.name} ({place})"
+
+
+def _crash(error: BaseException, comparison: Comparison) -> Difference:
+    """An exception's text can quote a secret in any spelling, so a secret record drops it."""
+    note = _raised_at(error)
+    if str(error) and not comparison.secret:
+        note += f": {comparison.mask.text(str(error))}"
+    return Difference("crash", note.partition(" (")[0], "", note=note)
+
+
+def _finding(subject: Subject, difference: Difference) -> Finding:
+    kind, method, name, spots, _ = difference
+    return Finding(
+        cause=Cause(
+            source=short_source(subject.source),
+            version=subject.version,
+            type=subject.type,
+            kind=kind,
+            method=method,
+            paths=tuple(spot.anonymous for spot in spots[:1]),
+        ),
+        paths=tuple(dict.fromkeys(spot.shown for spot in spots)),
+        input=name,
+        message=_message(subject, difference),
+        sides=tuple(
+            Sides(path=spot.shown, real=spot.real, shadow=spot.shadow) for spot in spots[:MAX_SIDES]
+        ),
+    )
+
+
+def _message(subject: Subject, difference: Difference) -> str:
+    kind, method, name, spots, note = difference
+    lead = {
+        "arguments": f"{method} of {subject.address} has a different {name}",
+        "result": f"The result of {subject.address} has a different {name}",
+        "unexpected-call": f"The shadow called {method} for {subject.address}; production did not",
+        "unreplayed-call": f"Production called {method} for {subject.address}; the shadow did not",
+        "crash": f"Replaying {subject.address} raised {note}",
+    }[kind]
+    if not spots:
+        return f"{lead}."
+    first, more = spots[0], f", and {len(spots) - 1} more" if len(spots) > 1 else ""
+    return f"{lead}: {first.shown} is {first.real} in production, {first.shadow} here{more}."

@@ -1,0 +1,105 @@
+"""The shadow half of the provider pair: it answers from a sealed job's calls, and reaches nothing.
+
+- The nth call of a method pairs with the nth record of that method, and consumes it. Validations
+  and provisioners may come in any order: they take the earliest record with an equal config.
+- A request that differs still gets the recorded answer, so one run finds every difference.
+- A call with no record gets an empty answer. Differences are collected, and never raised.
+- Production may leave out an upgrade when the same build wrote the state, and a validation of a
+  config that was validated before. Either side may make such a call that the other did not.
+
+Weak spot: the order of calls of different methods is not compared.
+"""
+
+from collections.abc import Sequence
+from copy import deepcopy
+
+from shadowplan.journal.events import Call
+from shadowplan.lifecycle.jobs import AnyJob, ApplyJob
+from shadowplan.lifecycle.provider import (
+    PROVISION,
+    UPGRADE,
+    VALIDATE,
+    VALIDATE_DATA,
+    VALIDATE_PROVISIONER,
+    CallFailed,
+    Message,
+)
+from shadowplan.replay.engine.comparison import Comparison
+
+_VALIDATIONS = frozenset({VALIDATE, VALIDATE_DATA, VALIDATE_PROVISIONER})
+_CHOSEN_BY_CONFIG = _VALIDATIONS | {PROVISION}
+
+
+class RecordedProvider:
+    def __init__(
+        self, calls: Sequence[Call], comparison: Comparison, job: AnyJob | None = None
+    ) -> None:
+        self.paired = True  # Neither side made a call that the other was free to leave out.
+        self._waiting = list(calls)
+        self._consumed: list[Call] = []
+        self._comparison = comparison
+        self._job = job
+
+    def call(self, method: str, request: Message) -> Message:
+        record = self._take(method, request)
+        if record is None:
+            return self._without_record(method, request)
+        if request != record.request:
+            self._comparison.requests(method, real=record.request, shadow=request)
+        return _answer(record)
+
+    def finish(self) -> None:
+        """Report the records that no call has consumed."""
+        waiting, self._waiting = self._waiting, []
+        for record in waiting:
+            if self._free_answer(record.method, record.request) is None:
+                self._comparison.call("unreplayed-call", record.method)
+
+    def _take(self, method: str, request: Message) -> Call | None:
+        for index, record in enumerate(self._waiting):
+            if record.method == method and (
+                method not in _CHOSEN_BY_CONFIG or self._same_config(record, request)
+            ):
+                self._consumed.append(self._waiting.pop(index))
+                return record
+        return None
+
+    def _without_record(self, method: str, request: Message) -> Message:
+        answer = self._free_answer(method, request)
+        if answer is None:
+            nearest = next((one.request for one in self._waiting if one.method == method), None)
+            self._comparison.call("unexpected-call", method, real=nearest, shadow=request)
+        return answer or {}
+
+    def _free_answer(self, method: str, request: Message) -> Message | None:
+        """The answer to a call that either side may leave out. None for any other."""
+        job, answer = self._job, None
+        if method == UPGRADE and job and job.stored and job.stored.build == job.subject.build:
+            state = request.get("raw_state", {}).get("json", b"")
+            answer = {"upgraded_state": state.decode(errors="replace")}
+        elif method in _VALIDATIONS:
+            same = (one for one in self._consumed if one.method == method)
+            if earlier := next((one for one in same if self._same_config(one, request)), None):
+                answer = _answer(earlier)
+            elif method != VALIDATE_PROVISIONER and self._was_validated(request):
+                answer = {}
+        self.paired &= answer is None
+        return answer
+
+    def _was_validated(self, request: Message) -> bool:
+        job = self._job
+        if not (isinstance(job, ApplyJob) and job.validated and job.config):
+            return False
+        return self._comparison.same_config({"config": job.config.value}, request)
+
+    def _same_config(self, record: Call, request: Message) -> bool:
+        return self._comparison.same_config(record.request, request)
+
+
+def _answer(record: Call) -> Message:
+    if record.response is None:
+        raise CallFailed(record.failure, output=record.output, sent=record.sent)
+    return {
+        name: deepcopy(field) if isinstance(field, list | dict) else field
+        for name, field in record.response.items()
+    }

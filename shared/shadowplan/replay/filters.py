@@ -1,0 +1,69 @@
+"""Which instances a shadow looks at, and which of their differences it ignores."""
+
+import hashlib
+
+from shadowplan.errors import InputError
+from shadowplan.journal.keys import split_instance_id
+from shadowplan.lifecycle.jobs import Subject
+from shadowplan.providers.mirror import checked_source
+from shadowplan.providers.versions import is_version
+from shadowplan.replay.settings import ShadowSettings
+from shadowplan.stack.addresses import parse_address
+from shadowplan.values.globs import matches
+from shadowplan.values.paths import covers, parse_pattern
+from shadowplan.values.types import Path
+
+
+class Filters:
+    def __init__(self, settings: ShadowSettings) -> None:
+        self._settings = settings
+        try:
+            self._ignored = [(parse_pattern(rule.path), rule) for rule in settings.ignore]
+        except InputError as error:
+            raise InputError(f"shadow.ignore: {error}") from None
+
+    def __str__(self) -> str:
+        stacks, types, sample = self._settings.stacks, self._settings.types, self._settings.sample
+        parts = [f"stacks {', '.join(stacks)}"] if stacks else []
+        parts += [f"types {', '.join(types)}"] if types else []
+        parts += [f"a sample of {sample * 100:g}%"] if sample < 1 else []
+        return "; ".join(parts)
+
+    def has_stack(self, stack: str) -> bool:
+        return not self._settings.stacks or matches(stack, self._settings.stacks)
+
+    def has(self, instance: str) -> bool:
+        """Decided by the id alone, so every shadow agrees, and no record need be opened."""
+        stack, address = split_instance_id(instance)
+        types, sample = self._settings.types, self._settings.sample
+        if not self.has_stack(stack) or (types and not matches(type_of(address), types)):
+            return False
+        return sample >= 1 or _lot(instance) < sample
+
+    def ignoring(self, subject: Subject, path: Path) -> str:
+        """The rule that ignores a difference, as it is reported, or nothing."""
+        for pattern, rule in self._ignored:
+            here = matches(subject.stack, rule.stack) and matches(subject.type, rule.type)
+            if here and covers(pattern, path):
+                return f"{rule.path}: {rule.reason}"
+        return ""
+
+
+def parse_candidate(written: str) -> tuple[str, str]:
+    source, _, version = written.strip().partition("@")
+    if not is_version(version):
+        raise InputError(
+            f"{written!r} does not name a candidate. Write it like hashicorp/random@3.9.0."
+        )
+    return checked_source(source), version
+
+
+def type_of(address: str) -> str:
+    try:
+        return parse_address(address).type
+    except InputError:
+        return ""
+
+
+def _lot(instance: str) -> float:
+    return int.from_bytes(hashlib.sha256(instance.encode()).digest()[:6]) / 2**48

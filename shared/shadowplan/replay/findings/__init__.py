@@ -1,0 +1,1 @@
+"""Verdicts and findings: their shape, their store and their report."""

@@ -1,0 +1,211 @@
+"""The outcome of a one-off replay, as text and as JSON. What matters most comes first."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import asdict
+
+from shadowplan.formats.value_text import Line
+from shadowplan.lifecycle.provider import READ_DATA
+from shadowplan.replay.findings.store import Group, OpenCause
+from shadowplan.replay.findings.verdicts import OUTCOMES, PHRASES, Cause, Finding, Verdict
+
+_EXAMPLES = 3
+_NAMES = 8
+_STYLES = {"replace": "replace", "update": "update", "differs": "update"}
+
+
+@dataclass
+class ReplayReport:
+    """It keeps what is not plainly matched, so its size follows the trouble, not the journal."""
+
+    candidate: str = ""
+    counts: Counter[str] = field(default_factory=Counter)
+    mismatched: dict[Cause, list[Verdict]] = field(default_factory=dict)
+    skipped: dict[str, list[Verdict]] = field(default_factory=dict)
+    ignored: dict[str, list[Verdict]] = field(default_factory=dict)
+    warnings: set[str] = field(default_factory=set)
+
+    def add(self, verdict: Verdict) -> None:
+        self.counts[verdict.outcome] += 1
+        self.warnings.update(verdict.warnings)
+        if verdict.outcome == "mismatched":
+            self.mismatched.setdefault(verdict.cause, []).append(verdict)
+        elif verdict.outcome != "matched":
+            by_reason = self.skipped if verdict.outcome == "skipped" else self.ignored
+            by_reason.setdefault(verdict.reason, []).append(verdict)
+
+    @property
+    def causes(self) -> list[OpenCause]:
+        found = [OpenCause(cause, len(verdicts)) for cause, verdicts in self.mismatched.items()]
+        return sorted(found, key=lambda one: one.order)
+
+    def document(self) -> dict[str, Any]:
+        causes = self.causes
+        return {
+            **{outcome: self.counts[outcome] for outcome in OUTCOMES},
+            "findings": [
+                _finding_document(verdict, finding)
+                for one in causes
+                for verdict in _in_order(self.mismatched[one.cause])
+                for finding in verdict.findings
+            ],
+            "causes": [_cause_document(one) for one in causes],
+            "skipped_because": _reasons_document(self.skipped),
+            "ignored_because": _reasons_document(self.ignored),
+            "warnings": sorted(self.warnings),
+        }
+
+    def lines(self) -> Iterator[Line]:
+        causes = self.causes
+        covered = self.counts.total() > self.counts["skipped"]
+        style = "error" if causes else "good" if covered else "warning"
+        yield style, headline(self.counts, causes, self.candidate)
+        for one in causes:
+            yield from cause_lines(one, _in_order(self.mismatched[one.cause]))
+        for title, by_reason in (("Not covered", self.skipped), ("Ignored", self.ignored)):
+            yield from [("plain", ""), ("heading", title)] if by_reason else ()
+            for reason, verdicts in by_reason.items():
+                yield from self._reason_lines(reason, _in_order(verdicts))
+        yield from [("plain", "")] if self.warnings else ()
+        yield from (("warning", f"Note: {warning}") for warning in sorted(self.warnings))
+        yield "plain", ""
+        yield "plain", tally(self.counts)
+
+    def _reason_lines(self, reason: str, verdicts: Sequence[Verdict]) -> Iterator[Line]:
+        yield "plain", f"  {_amount(len(verdicts), bool(self.candidate))}: {reason}"
+        for verdict in verdicts[:_EXAMPLES]:
+            yield "plain", f"    {verdict.id}{': ' if verdict.detail else ''}{verdict.detail}"
+        if len(verdicts) > _EXAMPLES:
+            yield "plain", f"    and {len(verdicts) - _EXAMPLES:,} more"
+
+
+def headline(counts: Mapping[str, int], causes: Iterable[OpenCause], candidate: str = "") -> str:
+    total, skipped = sum(counts.values()), counts.get("skipped", 0)
+    whole, by_kind = _amount(total, bool(candidate)), Counter[str]()
+    for one in sorted(causes, key=lambda one: one.cause.rank):
+        by_kind[one.cause.kind] += one.total
+    suffix = f" with {candidate}" if candidate else ""
+    if total == skipped:
+        return f"Nothing was {'tried' if candidate else 'replayed'}{suffix}."
+    if not by_kind and candidate:
+        text = f"{candidate} changes nothing in {_amount(total - skipped, True)}"
+    elif not by_kind:
+        closed = "open " * bool(counts.get("mismatched"))
+        text = f"{_amount(total - skipped, False)} replayed with no {closed}finding"
+    elif candidate:
+        (kind, count), *rest = by_kind.items()
+        parts = [f"{count:,} of {whole} {PHRASES.get(kind, kind)}{suffix}"]
+        text = "; ".join(parts + [f"{n:,} {PHRASES.get(other, other)}" for other, n in rest])
+    else:
+        text = f"{by_kind.total():,} of {whole} did not replay as recorded"
+    return text + (f"; {skipped:,} not covered." if skipped else ".")
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{counts.get(outcome, 0):,} {outcome}" for outcome in OUTCOMES) + "."
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def cause_lines(one: OpenCause, examples: Sequence[Verdict]) -> Iterator[Line]:
+    cause = one.cause
+    yield "plain", ""
+    yield _STYLES.get(cause.kind, "error"), cause.title
+    yield (
+        "plain",
+        f"  {_amount(one.total, bool(cause.candidate))}, {cause.versions}, cause {cause.id}",
+    )
+    for verdict in examples[:_EXAMPLES]:
+        yield "heading", f"  {verdict.id}"
+        yield from [("plain", f"      {verdict.detail}")] if verdict.detail else ()
+        for finding in verdict.findings:
+            yield from (("plain", f"      {text}") for text in _finding_lines(finding))
+    if one.total > _EXAMPLES:
+        others = [verdict.id for verdict in examples[_EXAMPLES : _EXAMPLES + _NAMES]]
+        yield "plain", f"  Also {_listed(others, one.total - _EXAMPLES)}"
+
+
+def reproduce(group: Group, cause: Cause | None, job: str) -> str:
+    """The command that shows a verdict again. With no `job`, all of them."""
+    words = ["shadowplan", "replay"]
+    if group.candidate:
+        words += ["--candidate", group.candidate, *["--no-refresh"] * (not group.refresh)]
+        if cause and (cause.kind == "differs" or cause.method == READ_DATA):
+            words += ["--read-data", cause.type.removeprefix("data.")]
+    return shlex.join([*words, "--job", job] if job else words)
+
+
+def _finding_lines(finding: Finding) -> Iterator[str]:
+    cause = finding.cause
+    if not finding.sides:
+        yield finding.message
+    elif cause.candidate:
+        yield from (f"{one.path}: {one.real} -> {one.shadow}" for one in finding.sides)
+        yield from ["Unconfirmed: a refresh might clear it."] * finding.unconfirmed
+    else:
+        where = " ".join(filter(None, (cause.method, finding.input)))
+        yield f"{cause.kind}: {where}"
+        for one in finding.sides:
+            yield f"  {one.path}: {one.real} in production, {one.shadow} here"
+    yield from _dependents(finding)
+
+
+def _dependents(finding: Finding) -> Iterator[str]:
+    if finding.dependents:
+        total = len(finding.dependents) + finding.more_dependents
+        yield f"Depended on by {_listed(finding.dependents[:_NAMES], total)}"
+
+
+def _finding_document(verdict: Verdict, finding: Finding) -> dict[str, Any]:
+    document: dict[str, Any] = {
+        "stack": verdict.stack,
+        "address": verdict.address,
+        "kind": finding.kind,
+        "paths": finding.paths,
+        "message": finding.message,
+        "job": verdict.id,
+        "cause": verdict.cause.id,
+        "sides": finding.sides,
+    }
+    if not finding.cause.candidate:
+        return document | {"method": finding.cause.method, "input": finding.input}
+    return document | {
+        "message": " ".join([finding.message, *(f"{one}." for one in _dependents(finding))]),
+        "unconfirmed": finding.unconfirmed,
+        "dependents": finding.dependents,
+        "more_dependents": finding.more_dependents,
+    }
+
+
+def _cause_document(one: OpenCause) -> dict[str, Any]:
+    return {"id": one.cause.id, "count": one.total, "title": one.cause.title, **asdict(one.cause)}
+
+
+def _reasons_document(by_reason: Mapping[str, Sequence[Verdict]]) -> list[dict[str, Any]]:
+    return [
+        {
+            "reason": reason,
+            "count": len(verdicts),
+            "examples": [{"job": one.id, "detail": one.detail} for one in _in_order(verdicts)[:20]],
+        }
+        for reason, verdicts in by_reason.items()
+    ]
+
+
+def _in_order(verdicts: Iterable[Verdict]) -> list[Verdict]:
+    return sorted(verdicts, key=lambda one: (one.stack, one.address, one.number))
+
+
+def _listed(names: Sequence[str], total: int) -> str:
+    more = [f"{total - len(names):,} more"] if total > len(names) else []
+    return " and ".join(filter(None, (", ".join(names), *more)))
+
+
+def _amount(count: int, instances: bool) -> str:
+    return counted(count, "instance" if instances else "job")

@@ -1,0 +1,339 @@
+"""The findings Redis: shadow groups, their verdicts, and their findings by cause.
+
+  sp:shadow:groups                  hash  name -> Group
+  sp:shadow:group:NAME:counts       hash  outcome, or "missed" -> how many
+      :reasons      hash  "OUTCOME REASON" -> how many     :warnings  set
+      :causes       hash  cause id -> Cause                :tally     hash  cause id -> how many
+      :examples:ID  hash  verdict id -> sealed Verdict     :times     hash  what -> when
+      :aside        hash  job id -> why it cannot be read  :shadows   hash  name -> Heartbeat
+      :latest       hash  instance -> its last verdict from the candidate
+      :floors       hash  partition -> the feed entry up to which all are accounted for
+      :counted:P    zset  entries above the floor that were counted
+
+Every mismatch is counted. The first KEPT of each cause are kept whole, and pin their events.
+"""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import msgpack
+import msgspec
+
+from shadowplan.errors import InputError, RecordError, WrongKeyError, suggestion
+from shadowplan.journal import keys
+from shadowplan.journal.connection import Redis, Script
+from shadowplan.journal.feeds import Announcement, Position
+from shadowplan.journal.keyring import Keyring
+from shadowplan.journal.store import pages
+from shadowplan.lifecycle.jobs import Stored
+from shadowplan.replay.findings.verdicts import OUTCOMES, UNREADABLE, Cause, Verdict
+
+KEPT = 1000
+ALIVE_SECONDS = 30
+
+_GROUPS = f"{keys.SHADOW}groups"
+_PARTS = "counts reasons warnings causes tally times aside shadows latest floors"
+_COUNT = Script(Path(__file__).with_name("store.lua"))
+
+
+class UnknownGroupError(InputError):
+    """The group was deleted, or the findings Redis has lost it."""
+
+
+class Group(Stored, frozen=True, kw_only=True):
+    name: str
+    candidate: str = ""  # SOURCE@VERSION
+    # The outcome of a `replay`, which has no shadows and no place in the feeds.
+    one_off: bool = msgspec.field(default=False, name="once")
+    scope: str = ""  # Its filters, in words.
+    refresh: bool = True
+    release: str = ""
+
+
+class Heartbeat(Stored, frozen=True, kw_only=True):
+    milliseconds: int
+    lag: int = 0  # The group's, in jobs.
+    lag_seconds: float = 0
+
+
+class GroupStatus(NamedTuple):
+    group: Group
+    counts: dict[str, int]  # By outcome.
+    missed: int  # Jobs that retention dropped before the group had read them.
+    shadows: dict[str, Heartbeat]
+    updated: int  # When the last verdict came, in milliseconds.
+
+    @property
+    def alive(self) -> list[str]:
+        since = (time.time() - ALIVE_SECONDS) * 1000
+        return sorted(name for name, beat in self.shadows.items() if beat.milliseconds > since)
+
+    @property
+    def heartbeat(self) -> Heartbeat | None:
+        return max(self.shadows.values(), key=lambda beat: beat.milliseconds, default=None)
+
+
+class OpenCause(NamedTuple):
+    cause: Cause
+    total: int
+    first_seen: int = 0  # In milliseconds.
+    last_seen: int = 0
+
+    @property
+    def order(self) -> tuple[int, int, str]:
+        """A sort key that puts what matters most first."""
+        return self.cause.rank, -self.total, self.cause.title
+
+
+class GroupReport(NamedTuple):
+    """For a group with a candidate, this is the upgrade report."""
+
+    status: GroupStatus
+    causes: list[OpenCause]
+    skipped: dict[str, int]  # By reason.
+    ignored: dict[str, int]  # By rule.
+    warnings: list[str]
+    set_aside: dict[str, str]  # Job id -> why its record cannot be read.
+
+
+class Counted(NamedTuple):
+    """A verdict on its way in. With no verdict, the entry was outside the group's scope.
+
+    A `mark` names the state that a candidate was tried on. The instance's earlier verdict is then
+    retracted, also when it has no new one because it is gone.
+    """
+
+    verdict: Verdict | None
+    entry: Announcement | None = None
+    instance: str = ""
+    mark: str | None = None
+
+
+class Findings:
+    def __init__(self, redis: Redis, keyring: Keyring) -> None:
+        self.redis = redis
+        self._keyring = keyring
+
+    def groups(self) -> list[GroupStatus]:
+        return [self.status(group) for group in self._groups()]
+
+    def group(self, name: str) -> Group | None:
+        packed = self.redis.hget(_GROUPS, name)
+        return msgspec.msgpack.decode(packed, type=Group) if packed else None
+
+    def status(self, group: Group) -> GroupStatus:
+        counts = self._hash(group.name, "counts")
+        shadows = self._hash(group.name, "shadows")
+        return GroupStatus(
+            group,
+            {outcome: int(counts.get(outcome, 0)) for outcome in OUTCOMES},
+            int(counts.get("missed", 0)),
+            {name: msgspec.msgpack.decode(one, type=Heartbeat) for name, one in shadows.items()},
+            int(self.redis.hget(_key(group.name, "times"), "updated") or 0),
+        )
+
+    def report(self, name: str) -> GroupReport | None:
+        group = self.group(name)
+        if group is None:
+            return None
+        by_outcome: dict[str, dict[str, int]] = {"skipped": {}, "ignored": {}}
+        for written, count in self._hash(name, "reasons").items():
+            outcome, _, reason = written.partition(" ")
+            by_outcome.setdefault(outcome, {})[reason] = int(count)
+        return GroupReport(
+            self.status(group),
+            self.causes(name),
+            by_outcome["skipped"],
+            by_outcome["ignored"],
+            sorted(one.decode() for one in self.redis.smembers(_key(name, "warnings"))),
+            {job: why.decode() for job, why in self._hash(name, "aside").items()},
+        )
+
+    def causes(self, name: str) -> list[OpenCause]:
+        tally, times = self._hash(name, "tally"), self._hash(name, "times")
+        found = [
+            OpenCause(
+                msgspec.msgpack.decode(packed, type=Cause),
+                int(tally.get(cause_id, 0)),
+                int(times.get(f"first {cause_id}", 0)),
+                int(times.get(f"last {cause_id}", 0)),
+            )
+            for cause_id, packed in self._hash(name, "causes").items()
+        ]
+        return sorted(found, key=lambda one: one.order)
+
+    def examples(self, name: str, cause_id: str, start: int = 0, count: int = 20) -> list[Verdict]:
+        """One that this keyring cannot open has no findings, and says why in `detail`."""
+        key = _key(name, f"examples:{cause_id}")
+        ids = sorted(one.decode() for one in self.redis.hkeys(key))[start : start + count]
+        found = zip(ids, self.redis.hmget(key, ids) if ids else (), strict=True)
+        return [self._open(verdict_id, sealed) for verdict_id, sealed in found if sealed]
+
+    def pinned(self) -> dict[str, set[int]]:
+        """Instance id -> the numbers of the events behind open findings."""
+        pinned: dict[str, set[int]] = {}
+        for group in self._groups():
+            parts = [f"examples:{cause_id}" for cause_id in self._hash(group.name, "causes")]
+            for part in () if group.candidate else ("aside", *parts):
+                for job in self.redis.hkeys(_key(group.name, part)):
+                    instance, number = split_job_id(job.decode())
+                    pinned.setdefault(instance, set()).add(number)
+        return pinned
+
+    def example_keys(self) -> list[str]:
+        """The hashes that hold sealed verdicts, each under the id that is also its place."""
+        return [
+            _key(group.name, f"examples:{cause_id}")
+            for group in self._groups()
+            for cause_id in self._hash(group.name, "causes")
+        ]
+
+    def register(self, group: Group) -> int:
+        """Returns when the group was first registered, in milliseconds."""
+        times = _key(group.name, "times")
+        pipeline = self.redis.pipeline(transaction=False)
+        pipeline.hset(_GROUPS, group.name, msgspec.msgpack.encode(group))
+        pipeline.hsetnx(times, "created", int(time.time() * 1000)).hget(times, "created")
+        return int(pipeline.execute()[-1])
+
+    def replace(
+        self, group: Group, verdicts: Iterable[Verdict], matched: int, warnings: Iterable[str]
+    ) -> None:
+        """Keep the outcome of a one-off replay in place of the last one's."""
+        self.delete(group.name)
+        self.register(group)
+        self.count(group.name, map(Counted, verdicts))
+        self._run(group.name, {"items": []})
+        self.redis.hset(_key(group.name, "counts"), "matched", matched)
+        for page in pages(warnings):
+            self.redis.sadd(_key(group.name, "warnings"), *page)
+
+    def count(self, name: str, counted: Iterable[Counted]) -> None:
+        for page in pages(counted):
+            self._run(name, {"items": [self._item(one) for one in page], "kept": KEPT})
+
+    def settle(self, name: str, positions: Mapping[int, Position]) -> int:
+        """Account for the feeds up to these positions. Returns how many more jobs were missed."""
+        settled = {
+            str(partition): {
+                "consumed": str(position.consumed),
+                "through": str(max(position.consumed, position.trimmed)),
+            }
+            for partition, position in positions.items()
+        }
+        return self._run(name, {"settled": settled})
+
+    def has_positions(self, name: str) -> bool:
+        return bool(self.redis.hlen(_key(name, "floors")))
+
+    def forget_positions(self, name: str) -> None:
+        self.redis.delete(_key(name, "floors"), *_counted_keys(name))
+
+    def tried(self, name: str) -> set[str]:
+        """The instances that have a verdict from the group's candidate."""
+        return {instance.decode() for instance in self.redis.hkeys(_key(name, "latest"))}
+
+    def marks(self, name: str, instances: Sequence[str]) -> list[str | None]:
+        """The mark of the state that each instance's verdict is about."""
+        found = self.redis.hmget(_key(name, "latest"), instances) if instances else ()
+        return [msgpack.unpackb(packed)["mark"] if packed else None for packed in found]
+
+    def beat(self, name: str, shadow: str, heartbeat: Heartbeat | None) -> None:
+        """With no heartbeat, the shadow has left."""
+        if heartbeat is None:
+            self.redis.hdel(_key(name, "shadows"), shadow)
+        else:
+            self.redis.hset(_key(name, "shadows"), shadow, msgspec.msgpack.encode(heartbeat))
+
+    def forget_shadows(self, name: str, idle_ms: int) -> None:
+        for shadow, packed in self._hash(name, "shadows").items():
+            beat = msgspec.msgpack.decode(packed, type=Heartbeat)
+            if beat.milliseconds < time.time() * 1000 - idle_ms:
+                self.beat(name, shadow, None)
+
+    def close(self, name: str, cause_id: str) -> None:
+        """Forget a cause that has been dealt with, and let its events go. It may open again."""
+        group, known = self.group(name), self._hash(name, "causes")
+        if group and group.candidate:
+            raise InputError(
+                "A candidate's finding closes when its instance no longer shows it. Ignore its "
+                "path with a reason, or delete the group."
+            )
+        if cause_id not in known:
+            advice = suggestion(cause_id, known) or " See `shadowplan groups show`."
+            raise InputError(f"The group {name!r} has no cause {cause_id!r}.{advice}")
+        pipeline = self.redis.pipeline(transaction=False)
+        pipeline.hdel(_key(name, "causes"), cause_id).hdel(_key(name, "tally"), cause_id)
+        pipeline.hdel(_key(name, "times"), f"first {cause_id}", f"last {cause_id}")
+        pipeline.delete(_key(name, f"examples:{cause_id}")).execute()
+
+    def delete(self, name: str) -> bool:
+        existed = bool(self.redis.hdel(_GROUPS, name))
+        parts = [*_PARTS.split(), *(f"examples:{one}" for one in self._hash(name, "causes"))]
+        self.redis.delete(*(_key(name, part) for part in parts), *_counted_keys(name))
+        return existed
+
+    def _run(self, name: str, arguments: dict[str, Any]) -> int:
+        given = {"groups": _GROUPS, "name": name, "group": _key(name, ""), **arguments}
+        missed: int = _COUNT(self.redis, _GROUPS, given)
+        if missed < 0:
+            raise UnknownGroupError(f"The group {name!r} was deleted.")
+        return missed
+
+    def _item(self, counted: Counted) -> dict[str, Any]:
+        verdict, entry, instance, mark = counted
+        item: dict[str, Any] = {}
+        if entry:
+            item |= {"partition": str(entry.partition), "entry": str(entry.sequence)}
+        if mark is not None:
+            item |= {"id": instance, "mark": mark}
+        if verdict is None:
+            return item
+        item["outcome"] = verdict.outcome
+        if verdict.reason:
+            item["reason"] = verdict.reason
+        if verdict.warnings:
+            item["warnings"] = verdict.warnings
+        if verdict.reason == UNREADABLE:
+            item |= {"id": verdict.id, "aside": verdict.detail}
+        if verdict.outcome == "mismatched":
+            item["id"], item["cause_id"] = verdict.id, verdict.cause.id
+            item["cause"] = msgspec.msgpack.encode(verdict.cause)
+            secret = verdict.secret and self._keyring.is_main
+            item["sealed"] = self._keyring.seal(verdict, verdict.id, secret=secret)
+        return item
+
+    def _open(self, verdict_id: str, sealed: bytes) -> Verdict:
+        try:
+            return self._keyring.open(sealed, verdict_id, Verdict)
+        except (WrongKeyError, RecordError) as error:
+            instance, number = split_job_id(verdict_id)
+            stack, address = keys.split_instance_id(instance)
+            return Verdict(
+                outcome="mismatched", stack=stack, address=address, number=number, detail=str(error)
+            )
+
+    def _groups(self) -> list[Group]:
+        packed = sorted(self.redis.hgetall(_GROUPS).items())
+        return [msgspec.msgpack.decode(one, type=Group) for _, one in packed]
+
+    def _hash(self, name: str, part: str) -> dict[str, bytes]:
+        return {field.decode(): one for field, one in self.redis.hgetall(_key(name, part)).items()}
+
+
+def split_job_id(written: str) -> tuple[str, int]:
+    """The instance id and the event's number, which is 0 if it has none."""
+    instance, _, number = written.rpartition("@")
+    numbered = instance and number.isascii() and number.isdigit() and len(number) < 19
+    return (instance, int(number)) if numbered else (written, 0)
+
+
+def _key(name: str, part: str) -> str:
+    return f"{keys.SHADOW}group:{quote(name, safe='/@')}:{part}"
+
+
+def _counted_keys(name: str) -> list[str]:
+    return [_key(name, f"counted:{number}") for number in range(keys.PARTITIONS)]

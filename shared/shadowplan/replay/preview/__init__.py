@@ -1,0 +1,1 @@
+"""What would another provider version do? Live providers are asked, and change nothing."""

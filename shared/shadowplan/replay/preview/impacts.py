@@ -1,0 +1,71 @@
+"""What an answer would do to an instance, and how much of that the control would do too.
+
+Noise is cancelled by kind and path, one instance at a time, and never by a rate.
+
+Weak spot: a set differs as a whole, so drift in one element hides a change to another.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from shadowplan.lifecycle.jobs import REPLACEMENTS, Change
+from shadowplan.lifecycle.objects import read_object
+from shadowplan.replay.preview.questions import ProviderAnswer, Question
+from shadowplan.values.paths import differences, lookup, path_order, touches
+from shadowplan.values.schema import Schema
+from shadowplan.values.types import Path
+from shadowplan.values.value import Unknown, Value, bare, plain
+
+
+class Impact(NamedTuple):
+    """With no kind, nothing would happen."""
+
+    kind: str = ""
+    paths: tuple[Path, ...] = ()
+    before: Value = None
+    after: Value = None
+
+
+def impact_of(answer: ProviderAnswer, question: Question) -> Impact:
+    change, schema = answer.result.change, answer.schema
+    if answer.result.errors or change is None or schema is None:
+        return Impact("error")
+    if question.applied.subject.mode == "data":
+        return _reading(change, schema, question) if question.read_data else Impact()
+    if change.action == "no-op":
+        return Impact()
+    before, after = (schema.codec.decode(side.value) for side in (change.before, change.after))
+    if change.action in REPLACEMENTS:
+        # The first plan has the values that force it, unless a customizer set them.
+        first = schema.codec.decode(answer.first_plan)
+        forced = all(lookup(first, path) != lookup(before, path) for path in change.replace_paths)
+        return Impact("replace", change.replace_paths, before, first if forced else after)
+    if change.action == "create":
+        return Impact("create", (), before, after)
+    return Impact("update", _updated(change, before, after), before, after)
+
+
+def beyond(candidate: Impact, controls: Iterable[Impact]) -> Impact:
+    """What is left of the candidate's impact once the control's is cancelled."""
+    alike = [control for control in controls if control.kind == candidate.kind]
+    if not alike:
+        return candidate
+    shown = [path for control in alike for path in control.paths]
+    paths = tuple(path for path in candidate.paths if not touches(shown, path))
+    return candidate._replace(paths=paths) if paths else Impact()
+
+
+def _updated(change: Change, before: Value, after: Value) -> tuple[Path, ...]:
+    """A value that only becomes unknown follows from the update, and is not behind it."""
+    changed = list(differences(before, after))
+    known = [path for path in changed if not isinstance(bare(lookup(after, path)), Unknown)]
+    remarked = set(change.before.sensitive) ^ set(change.after.sensitive)
+    return tuple(known or changed or sorted(remarked, key=path_order))
+
+
+def _reading(change: Change, schema: Schema, question: Question) -> Impact:
+    """A new attribute is no difference, since nothing refers to it yet."""
+    before = plain(read_object(question.stored, question.schema).value) or {}
+    after = plain(schema.codec.decode(change.after.value)) or {}
+    paths = tuple(differences(before, {name: after.get(name) for name in before}))
+    return Impact("differs", paths, before, after) if paths else Impact()

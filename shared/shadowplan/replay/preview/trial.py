@@ -1,0 +1,253 @@
+"""Trying a provider version on each instance's latest state.
+
+- The control is asked first, in the same place. If it fails, the instance is skipped: a candidate
+  that passes where the control cannot run has shown nothing.
+- What the control shows too is not the upgrade's doing. Before a finding stands, the control is
+  asked again, in case the object drifted in between, and so is a candidate that failed.
+- Nothing here writes to the journal.
+
+Weak spot: each instance is planned against its recorded config, so a change that only follows from
+another instance's replacement is not planned. That instance's dependents are named instead.
+"""
+
+import os
+import signal
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import NamedTuple, Self
+
+from msgspec.structs import asdict, replace
+from redis import RedisError
+
+from shadowplan.errors import InputError, ProviderError, RecordError, WrongKeyError
+from shadowplan.journal.events import InstanceState
+from shadowplan.journal.keyring import NeedsMainKeyError
+from shadowplan.journal.keys import split_instance_id
+from shadowplan.journal.store import pages
+from shadowplan.lifecycle.extensions.rules import Rules
+from shadowplan.providers.catalog import Build, Catalog
+from shadowplan.providers.mirror import provider_name
+from shadowplan.providers.pool import ProviderPool
+from shadowplan.replay.engine.jobs import shadow_failed
+from shadowplan.replay.filters import Filters, parse_candidate, type_of
+from shadowplan.replay.findings.verdicts import (
+    CONTROL_FAILED,
+    NEEDS_MAIN_KEY,
+    UNREADABLE,
+    Verdict,
+    skipped,
+)
+from shadowplan.replay.preview.dependents import Dependents
+from shadowplan.replay.preview.impacts import Impact, beyond, impact_of
+from shadowplan.replay.preview.questions import Asker, ProviderAnswer, Question, failure
+from shadowplan.replay.preview.staging import Staging, staged_config
+from shadowplan.replay.preview.upgrade_findings import error_text, upgrade_finding
+from shadowplan.replay.records import Records, open_state
+from shadowplan.settings import Settings
+from shadowplan.values.globs import matches
+from shadowplan.values.paths import format_path
+from shadowplan.values.sources import short_source
+from shadowplan.values.types import TypeMismatch
+from shadowplan.values.value import is_known
+
+CONTROL_TOO = "the current version shows the same, so it is not the upgrade's doing"
+NO_CONFIG = "no config is recorded for it; apply its stack once"
+UNKNOWN_CONFIG = "its recorded config is not wholly known; apply its stack once"
+BAD_OVERRIDE = "the settings in shadow.providers do not fit the provider"
+
+_ALSO = "The current version would do so too, but for other attributes."
+_PAGE = 500
+
+
+class _Versions(NamedTuple):
+    control: Build
+    control_config: bytes
+    candidate_config: bytes | ProviderAnswer  # An answer, if the settings no longer fit.
+    withheld: list[str]
+
+
+class _SkipError(Exception):
+    """Its arguments are the reason and the detail."""
+
+
+class Trial:
+    def __init__(
+        self, records: Records, settings: Settings, rules: Rules, filters: Filters
+    ) -> None:
+        self._records = records
+        self._settings = settings.shadow
+        self._filters = filters
+        self._catalog = Catalog(settings.provider_dirs, settings.python_providers)
+        self.build = self._catalog.exact(*parse_candidate(settings.shadow.candidate))
+        self._source = short_source(self.build.source)
+        self._staging = Staging(self._source, settings.shadow.providers, os.environ)
+        self._pool = ProviderPool(**asdict(settings.provider_processes))
+        self._asker = Asker(self._pool, rules, self._staging.secrets)
+        self._threads = ThreadPoolExecutor(settings.concurrency, "trial")
+        self._dependents = Dependents(records)
+        self._versions: dict[tuple[str, str, tuple[int, ...]], _Versions] = {}
+
+    def __enter__(self) -> Self:
+        try:
+            schemas = self._pool.schemas(self.build)
+        except BaseException:
+            self._pool.close()
+            raise
+        self._types = {*schemas.resource_names, *schemas.data_source_names}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.close()
+        # Calls are in flight only after an interruption. They change nothing, so none is awaited.
+        for process in self._pool.processes():
+            with suppress(ProcessLookupError):
+                os.kill(process.pid, signal.SIGKILL)
+        self._threads.shutdown(cancel_futures=True)
+
+    def start_over(self) -> None:
+        """Forget what may have changed since: dependencies, installed versions, credentials."""
+        self._dependents, self._versions = Dependents(self._records), {}
+        self._asker.forget_refusals()
+
+    def verdicts(self, states: Iterable[tuple[str, bytes]]) -> Iterator[Verdict | None]:
+        """One for each instance id and sealed state. None if it is not this provider's."""
+        for page in pages(states, _PAGE):
+            yield from self._threads.map(self._verdict, *zip(*page, strict=True))
+
+    def _verdict(self, instance: str, sealed: bytes) -> Verdict | None:
+        try:
+            state = open_state(self._records, instance, sealed)
+            return self._try(instance, state) if self._is_ours(state) else None
+        except _SkipError as skip:
+            return skipped(instance, 0, *skip.args)
+        except (RecordError, WrongKeyError, TypeMismatch) as error:
+            type_name = type_of(split_instance_id(instance)[1])
+            named_alike = type_name.partition("_")[0] == provider_name(self._source)
+            if not named_alike and type_name not in self._types:
+                return None
+            if isinstance(error, NeedsMainKeyError):
+                return skipped(instance, 0, NEEDS_MAIN_KEY)
+            return skipped(instance, 0, UNREADABLE, str(error))
+        except RedisError:
+            raise
+        except Exception as error:
+            return shadow_failed(instance, 0, error)
+
+    def _is_ours(self, state: InstanceState) -> bool:
+        served = state.applied.subject if state.applied else state.provider
+        return bool(state.current and served and short_source(served.source) == self._source)
+
+    def _try(self, instance: str, state: InstanceState) -> Verdict:
+        applied, stored = state.applied, state.current
+        if not (applied and applied.config and stored):
+            raise _SkipError(NO_CONFIG)
+        subject = applied.subject
+        question = Question(
+            applied,
+            stored,
+            self._records.schema(applied.schema),
+            self._settings.refresh,
+            subject.mode == "data" and matches(subject.type, self._settings.read_data),
+        )
+        if not is_known(question.schema.codec.decode(applied.config.value)):
+            raise _SkipError(UNKNOWN_CONFIG)
+        versions = self._versions_for(question, state.provider.alias if state.provider else "")
+        controls = [self._control(versions, question)]
+        answer = self._candidate(versions, question)
+        if answer.result.errors and not answer.crashed:
+            answer = self._candidate(versions, question)
+        impact = impact_of(answer, question)
+        if beyond(impact, controls).kind:
+            controls.append(self._control(versions, question))
+        own, rule = self._not_ignored(question, beyond(impact, controls))
+        stack, address = split_instance_id(instance)
+        findings = []
+        if own.kind:
+            users = self._dependents.of(stack, address) if own.kind == "replace" else []
+            findings.append(upgrade_finding(question, answer, own, self.build, users))
+            if any(control.kind == own.kind for control in controls):
+                findings = [replace(findings[0], message=f"{findings[0].message} {_ALSO}")]
+        return Verdict(
+            outcome="mismatched" if findings else "ignored" if impact.kind else "matched",
+            stack=stack,
+            address=address,
+            findings=tuple(findings),
+            reason="" if findings or not impact.kind else rule or CONTROL_TOO,
+            warnings=tuple(self._warnings(question, answer, versions)),
+            secret=state.secret,
+        )
+
+    def _control(self, versions: _Versions, question: Question) -> Impact:
+        answer = self._asker.ask(versions.control, versions.control_config, question)
+        impact = impact_of(answer, question)
+        if impact.kind == "error":
+            detail = f"{versions.control}: {error_text(question, answer)}"
+            if versions.withheld:
+                detail += (
+                    f" The shadow has no {', '.join(versions.withheld)}; see shadow.providers."
+                )
+            raise _SkipError(CONTROL_FAILED, detail)
+        return impact
+
+    def _candidate(self, versions: _Versions, question: Question) -> ProviderAnswer:
+        config = versions.candidate_config
+        if isinstance(config, ProviderAnswer):
+            return config
+        return self._asker.ask(self.build, config, question)
+
+    def _versions_for(self, question: Question, alias: str) -> _Versions:
+        subject = question.applied.subject
+        chosen = self._staging.chosen(subject.stack, alias)
+        key = (question.applied.provider_setup, subject.version, chosen)
+        if key not in self._versions:
+            self._versions[key] = self._configure(*key)
+        return self._versions[key]
+
+    def _configure(self, setup_digest: str, version: str, chosen: tuple[int, ...]) -> _Versions:
+        setup = self._records.provider_setup(setup_digest)
+        recorded = self._records.schema(setup.schema).block
+        try:
+            control = self._catalog.exact(self._source, version)
+            old, new = (self._pool.schemas(one).provider.block for one in (control, self.build))
+        except (InputError, ProviderError) as error:
+            reason = f"the current version, {self._source} {version}, cannot be run here"
+            raise _SkipError(reason, str(error)) from None
+        staged = self._staging.stage(setup, recorded, chosen)
+        config: bytes | ProviderAnswer
+        try:
+            control_config = staged_config(staged, recorded=recorded, block=old, other=new)
+            try:
+                config = staged_config(staged, recorded=recorded, block=new, other=old)
+            except TypeMismatch as error:
+                place = format_path(error.path[:1])
+                config = failure(f"The provider's {place} does not fit {self.build}", error.reason)
+        except InputError as error:
+            raise _SkipError(BAD_OVERRIDE, str(error)) from None
+        return _Versions(control, control_config, config, staged.withheld)
+
+    def _not_ignored(self, question: Question, impact: Impact) -> tuple[Impact, str]:
+        rules = [self._filters.ignoring(question.applied.subject, path) for path in impact.paths]
+        if rules and all(rules):
+            return Impact(), rules[0]
+        paths = tuple(path for path, rule in zip(impact.paths, rules, strict=True) if not rule)
+        return impact._replace(paths=paths), ""
+
+    def _warnings(
+        self, question: Question, answer: ProviderAnswer, versions: _Versions
+    ) -> Iterator[str]:
+        subject, stored = question.applied.subject, question.stored
+        if versions.withheld:
+            yield f"Both versions ran without production's {', '.join(versions.withheld)}."
+        if subject.mode == "data" and not question.read_data:
+            yield (
+                f"data.{subject.type} was validated, and answered from the journal. "
+                f"--read-data {subject.type} reads it."
+            )
+        version = answer.schema.version if answer.schema and subject.mode != "data" else 0
+        if version > stored.schema_version:
+            yield (
+                f"The schema version of {subject.type} rises from {stored.schema_version} to "
+                f"{version}. Once {self.build.version} has written the state, there is no "
+                f"rollback to {subject.version}."
+            )

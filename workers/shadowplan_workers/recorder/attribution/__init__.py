@@ -1,0 +1,1 @@
+"""Which object each call was about, since no request names an address."""

@@ -1,0 +1,158 @@
+"""What happened to one object in a run: the tool's word on it, and the calls that were its own."""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from shadowplan.journal.events import CURRENT
+from shadowplan.lifecycle.jobs import REPLACEMENTS, StoredObject
+from shadowplan.lifecycle.steps.normalize import normalize_blocks
+from shadowplan.stack.addresses import Address, ProviderRef
+from shadowplan.values.blocks import attribute_at
+from shadowplan.values.paths import MISSING, lookup
+from shadowplan.values.value import Value
+from shadowplan_workers.recorder.attribution.calls import Kind, Seen
+from shadowplan_workers.recorder.attribution.matching import hand_out, likeness, narrowed
+from shadowplan_workers.recorder.tool.declarations import Declared
+from shadowplan_workers.recorder.tool.state_and_plan import PlanEntry
+
+Options = list[list[Seen]]
+
+_APPLY_STEPS = ("write", "delete", "final_plan", "deposed_plan")
+
+
+@dataclass(eq=False)
+class ObjectHistory:
+    """A replacement is one history: the old object's, which goes on with the new one."""
+
+    kind: Kind
+    address: Address | None  # None while an imported object has no name yet, or has lost its own.
+    provider: ProviderRef
+    slot: str = CURRENT
+    before: StoredObject | None = None
+    after: StoredObject | None = None
+    entry: PlanEntry | None = None
+    requested: bool = False  # Named after -replace.
+    settled: bool = False  # The run applied all that it planned.
+    declared: Declared = field(default_factory=Declared)
+    ambiguous: set[str] = field(default_factory=set)  # "plan", "apply" or both.
+
+    imported: Seen | None = None
+    upgrade: Seen | None = None
+    read: Seen | None = None
+    plan: Seen | None = None
+    replan: Seen | None = None  # A replacement's second plan.
+    original: bytes | None = None  # The config before ignore_changes, if it could be told.
+
+    final_plan: Seen | None = None  # The one made while applying.
+    write: Seen | None = None  # The apply that created or updated.
+    deposed_plan: Seen | None = None
+    delete: Seen | None = None
+
+    @property
+    def refreshed(self) -> Value:
+        """The object as planning found it. Null if it is gone, or if no call shows it."""
+        if self.read and not self.read.failed:
+            return normalize_blocks(self.kind.schema.block, self.read.value("new_state"))
+        return self.upgrade.value("upgraded_state") if self.upgrade else None
+
+    @cached_property
+    def prior(self) -> Hashable:
+        """For once the refresh is known."""
+        if self.entry:
+            return likeness(self.entry.before)
+        return likeness(self.refreshed) if self.upgrade or self.read else self.stored(self.before)
+
+    @property
+    def exists(self) -> bool:
+        if self.read and not self.read.failed:
+            return self.read.value("new_state") is not None
+        return self.before is not None or bool(self.entry and self.entry.importing)
+
+    @property
+    def tainted(self) -> bool:
+        return bool(self.before and self.before.tainted)
+
+    @property
+    def creates(self) -> bool:
+        return bool(self.write and self.write.value("prior_state") is None)
+
+    @property
+    def applied_prior(self) -> Hashable:
+        return self.kind.upgraded_again.get(self.prior, self.prior)
+
+    @property
+    def forced(self) -> bool:
+        """Whether it is known to be replaced, for a reason that the wire need not show."""
+        if self.entry:
+            return self.entry.action in REPLACEMENTS
+        return self.tainted or self.requested
+
+    @property
+    def to_be_created(self) -> bool:
+        """Anew, or as a replacement."""
+        if self.entry:
+            return self.entry.action in ("create", *REPLACEMENTS)
+        if self.write:
+            return self.creates
+        planned = self.plan and not self.plan.failed and self.plan.value("config") is not None
+        return bool(planned and (self.delete or self.forced or self.forced_by_provider))
+
+    @property
+    def forced_by_provider(self) -> bool:
+        """Kept apart from the engine's own filter, which a replay is to test."""
+        if not self.plan:
+            return False
+        sides = (self.plan.value("prior_state"), self.plan.value("planned_state"))
+        for path in map(tuple, self.plan.response.get("requires_replace", ())):
+            old, new = (lookup(side, path) for side in sides)
+            if old != new and not (old in (None, MISSING) and new in (None, MISSING)):
+                return True
+            attribute = attribute_at(self.kind.schema.block, path)
+            if attribute and attribute.write_only:
+                return True
+        return False
+
+    def stored(self, stored: StoredObject | None) -> Hashable:
+        return self.kind.likeness(stored.attributes.decode()) if stored else None
+
+    def ignored_names(self) -> frozenset[str]:
+        """The attributes that ignore_changes may have edited."""
+        lifecycle, names = self.declared.lifecycle, self.kind.schema.block.type.attributes
+        if lifecycle.ignore_all:
+            return frozenset(names)
+        return frozenset(
+            one.partition("[")[0].partition(".")[0] for one in lifecycle.ignore_changes
+        )
+
+
+class Dealer:
+    """Gives histories their calls, and learns on the way which settings each provider block has."""
+
+    def __init__(self, declared: Callable[[ProviderRef], set[bytes]]) -> None:
+        self._declared = declared
+        self._settings: dict[ProviderRef, set[bytes]] = {}
+
+    def give(
+        self,
+        step: str,
+        histories: Iterable[ObjectHistory],
+        options: Callable[[ObjectHistory], Options],
+    ) -> None:
+        """`step` is the history's field. A second round profits from what the first has taught."""
+        waiting = list(histories)
+        for _ in range(2):
+            given, waiting = hand_out({one: self._via_own(one, options(one)) for one in waiting})
+            for history, seen in given.items():
+                setattr(history, step, seen)
+                self._settings.setdefault(history.provider, set()).add(seen.settings)
+        for history in waiting:
+            history.ambiguous.add("apply" if step in _APPLY_STEPS else "plan")
+
+    def _via_own(self, history: ObjectHistory, options: Options) -> Options:
+        known = self._settings.get(history.provider, ())
+        return narrowed(
+            options,
+            lambda one: one.settings in known,
+            lambda one: one.settings in self._declared(history.provider),
+        )

@@ -1,0 +1,99 @@
+"""From a run's calls and the tool's own word to one history for each object."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cache, partial
+
+from shadowplan.formats.state_file import StateInstance
+from shadowplan.lifecycle.jobs import Mode
+from shadowplan.stack.addresses import Address, ProviderRef
+from shadowplan.values.sources import short_source
+from shadowplan.values.value import Value, children
+from shadowplan_workers.recorder.attribution.calls import Calls
+from shadowplan_workers.recorder.attribution.histories import Dealer, ObjectHistory
+from shadowplan_workers.recorder.attribution.naming import Naming
+from shadowplan_workers.recorder.attribution.plans import Plans
+from shadowplan_workers.recorder.tool.state_and_plan import PlanEntry, StateAndPlan
+
+
+@dataclass
+class Attribution:
+    histories: list[ObjectHistory] = field(default_factory=list)
+    unnamed: list[str] = field(default_factory=list)  # The type of each apply that has no address.
+    bypassed: set[Address] = field(default_factory=set)  # Their provider was not proxied.
+
+
+@dataclass
+class _Said:
+    before: list[StateInstance] = field(default_factory=list)
+    entries: list[PlanEntry] = field(default_factory=list)
+    after: list[StateInstance] = field(default_factory=list)
+
+
+def attribute(calls: Calls, reported: StateAndPlan) -> Attribution:
+    dealer = Dealer(cache(partial(_declared_settings, calls, reported)))
+    found = _attribute(calls, reported, dealer)
+    # A later type may have shown which alias is which.
+    ambiguous = any(history.ambiguous for history in found.histories)
+    return _attribute(calls, reported, dealer) if ambiguous else found
+
+
+def _declared_settings(calls: Calls, reported: StateAndPlan, provider: ProviderRef) -> set[bytes]:
+    """Those of the configs seen that agree with what the provider's block has in plain strings."""
+    literals = reported.declarations.provider_literals(provider)
+    return {
+        settings
+        for source, seen in calls.settings.items()
+        if literals and source in calls.schemas and short_source(source) == provider.identity[0]
+        for settings in seen
+        if literals.items() <= _strings(calls.schemas[source].provider.codec.decode(settings))
+    }
+
+
+def _strings(config: Value) -> set[tuple[str, str]]:
+    return {(str(name), one) for name, one in children(config) if isinstance(one, str)}
+
+
+def _attribute(calls: Calls, reported: StateAndPlan, dealer: Dealer) -> Attribution:
+    found = Attribution()
+    for (source, mode, name), said in _by_type(calls, reported).items():
+        kind = calls.kind(source, mode, name)
+        if not kind:
+            found.bypassed |= {one.address for one in said.before + said.after}
+            continue
+        naming = Naming(kind, reported, dealer)
+        if mode == "data":
+            found.histories += naming.data_sources(said.before, said.entries, said.after)
+            continue
+        histories = naming.resources(said.before, said.entries, said.after)
+        for history in histories:
+            assert history.address
+            history.settled = reported.succeeded and reported.applies
+            history.declared = reported.declarations.resource(
+                history.address, kind.schema.block.type
+            )
+        Plans(kind, reported, dealer, histories).find(naming.writes)
+        found.histories += histories
+        if not any("apply" in history.ambiguous for history in histories):
+            found.unnamed += [name for _ in naming.writes.left() + naming.deletes.left()]
+    return found
+
+
+def _by_type(calls: Calls, reported: StateAndPlan) -> dict[tuple[str, Mode, str], _Said]:
+    # OpenTofu reads a provider of Terraform's registry in a state as one of its own.
+    proxied = {short_source(source): source for source in calls.schemas}
+    found: dict[tuple[str, Mode, str], _Said] = defaultdict(
+        _Said, {k: _Said() for k in calls.kinds}
+    )
+
+    def about(source: str, address: Address) -> _Said:
+        known = source if source in calls.schemas else proxied.get(short_source(source), source)
+        return found[known, address.mode, address.type]
+
+    for one in reported.before.instances:
+        about(one.provider.source, one.address).before.append(one)
+    for entry in reported.plan or ():
+        about(entry.provider.source, entry.address).entries.append(entry)
+    for one in reported.after.instances if reported.after else ():
+        about(one.provider.source, one.address).after.append(one)
+    return found

@@ -1,0 +1,198 @@
+"""Writing a finished run into the journal.
+
+Afterwards the stack's state here is the tool's: the state that it wrote, or, after a plan, the
+one that it read and refreshed. Whatever the run's jobs do not account for, such as the work of an
+unrecorded run, is an edit. Planned values never become state.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+from msgspec.structs import replace
+
+from shadowplan.errors import InputError
+from shadowplan.fleet.queue.store import Runs
+from shadowplan.journal.events import (
+    CURRENT,
+    AnyEvent,
+    Applied,
+    EditEvent,
+    Effect,
+    InstanceState,
+    JobEvent,
+)
+from shadowplan.journal.fold import EMPTY, fold
+from shadowplan.journal.secrecy import holds_risky_text, holds_sensitive_value
+from shadowplan.journal.sizes import fitted_event
+from shadowplan.journal.stacks import StackRecord, update_stack_record
+from shadowplan.journal.store import Append, Journal
+from shadowplan.lifecycle.jobs import Result, StoredObject
+from shadowplan.stack.addresses import ProviderRef
+from shadowplan.values import exact_json
+from shadowplan.values.schema import Schema
+from shadowplan.values.sources import short_source
+from shadowplan_workers.recorder.attribution.calls import Calls
+from shadowplan_workers.recorder.attribution.histories import ObjectHistory
+from shadowplan_workers.recorder.attribution.objects import attribute
+from shadowplan_workers.recorder.journalling.events import Events, applied_after
+from shadowplan_workers.recorder.journalling.jobs import Jobs, RecordedJob
+from shadowplan_workers.recorder.tool.installed import InstalledProvider
+from shadowplan_workers.recorder.tool.state_and_plan import StateAndPlan
+
+EDIT_REASON = "state of a recorded run"
+
+_BATCH = 200
+
+
+@dataclass
+class JournalledRun:
+    jobs: int = 0
+    instances: int = 0
+    twins: list[str] = field(default_factory=list)
+    unnamed: list[str] = field(default_factory=list)
+
+
+@dataclass
+class _Instance:
+    provider: ProviderRef | None = None
+    schema: Schema | None = None
+    objects: dict[str, StoredObject] = field(default_factory=dict)  # As the tool now has them.
+    steps: list[tuple[ObjectHistory, RecordedJob]] = field(default_factory=list)
+
+
+def journal_run(
+    journal: Journal,
+    stack: str,
+    providers: Mapping[str, InstalledProvider],
+    calls: Calls,
+    reported: StateAndPlan,
+) -> JournalledRun:
+    found = attribute(calls, reported)
+    versions = {short_source(one): providers[one].version for one in calls.schemas}
+    update_stack_record(journal, stack, partial(_taken, journal, stack, reported, versions))
+    states = dict(journal.states(stack))
+    run = f"recorded-{os.urandom(6).hex()}"
+    events = Events(journal, run, providers, calls, reported, found.histories)
+    instances = _instances(stack, found.histories, reported, events)
+    for address in states.keys() - set(map(str, found.bypassed)):
+        instances.setdefault(address, _Instance())
+    batch: list[Append] = []
+    for address, instance in instances.items():
+        for event, secret in _events(instance, states.get(address, EMPTY), events):
+            batch.append(Append(stack=stack, address=address, event=event, secret=secret))
+        if len(batch) >= _BATCH:
+            _append(journal, stack, batch)
+            batch = []
+    _append(journal, stack, batch)
+    return JournalledRun(
+        jobs=sum(len(one.steps) for one in instances.values()),
+        instances=sum(bool(one.steps) for one in instances.values()),
+        twins=sorted({str(history.address) for history in found.histories if history.ambiguous}),
+        unnamed=found.unnamed,
+    )
+
+
+def _append(journal: Journal, stack: str, batch: list[Append]) -> None:
+    # Redis looks for an earlier attempt among all the events after `since`.
+    heads = journal.heads(stack, [one.address for one in batch])
+    journal.append([replace(one, since=at.number) for one, at in zip(batch, heads, strict=True)])
+
+
+def _taken(
+    journal: Journal,
+    stack: str,
+    reported: StateAndPlan,
+    versions: dict[str, str],
+    record: StackRecord | None,
+) -> StackRecord:
+    """Once this is stored, no run but a refresh can start on the stack."""
+    state = reported.after or reported.before
+    if not record.recorded if record else _is_being_managed(journal, stack):
+        raise InputError(f"shadowplan itself manages the stack {stack}. Name another with --stack.")
+    if record and record.lineage not in ("", state.lineage):
+        raise InputError(
+            f"The stack {stack} was recorded from another state file. Name another with --stack."
+        )
+    lineage = state.lineage if state.instances else ""  # An empty stack is free for any state.
+    outputs = exact_json.dumps(state.outputs)
+    return StackRecord(lineage=lineage, versions=versions, outputs=outputs, recorded=True)
+
+
+def _is_being_managed(journal: Journal, stack: str) -> bool:
+    states = journal.states(stack)
+    return bool(Runs(journal).lock_holder(stack)) or any(not one.recorded for _, one in states)
+
+
+def _instances(
+    stack: str, histories: list[ObjectHistory], reported: StateAndPlan, events: Events
+) -> dict[str, _Instance]:
+    instances: dict[str, _Instance] = {}
+    for history in histories:
+        subject = events.subject(stack, history)
+        jobs = Jobs(history, subject, reported)
+        instance = instances.setdefault(subject.address, _Instance(history.provider))
+        instance.schema = history.kind.schema
+        instance.steps += [(history, step) for step in jobs.steps()]
+        only_planned = history.imported or (history.kind.mode != "data" and not history.before)
+        if not reported.after and jobs.refreshed and not only_planned:
+            instance.objects[history.slot] = jobs.refreshed
+    for one in reported.after.instances if reported.after else ():
+        if written := instances.get(str(one.address)):
+            written.provider = one.provider
+            written.objects = ({CURRENT: one.current} if one.current else {}) | one.deposed
+    return instances
+
+
+def _events(
+    instance: _Instance, state: InstanceState, events: Events
+) -> Iterator[tuple[AnyEvent, bool]]:
+    """Each with whether it needs the main key. The last one leaves the state as the tool has it."""
+    applied, secret = state.applied, _holds_secret(instance.objects, instance.schema)
+    for position, (history, step) in enumerate(instance.steps, 1):
+        event = events.event(history, step)
+        sensitive = holds_sensitive_value(event, history.kind.schema)
+        if history.slot == CURRENT:
+            applied = applied_after(event, step, applied)
+        carried = applied and applied.config not in (None, getattr(event.job, "config", None))
+        secret |= sensitive or bool(carried and state.secret)
+        last = position == len(instance.steps)
+        objects = _patch(state, instance.objects) if last else step.objects
+        if last or objects:
+            effect = _effect(instance, state, objects, applied, secret=secret)
+            event = replace(event, effect=effect)
+            state = fold(state, event, 0)
+        event = fitted_event(event)
+        yield event, sensitive or holds_risky_text(event) or bool(event.effect and secret)
+    if not instance.steps and (objects := _patch(state, instance.objects)):
+        effect = _effect(instance, state, objects, applied, secret=secret or state.secret)
+        yield EditEvent(run=events.run, effect=effect, reason=EDIT_REASON), secret or state.secret
+
+
+def _effect(
+    instance: _Instance,
+    state: InstanceState,
+    objects: dict[str, StoredObject | None],
+    applied: Applied | None,
+    *,
+    secret: bool,
+) -> Effect | None:
+    same = applied == state.applied and instance.provider == state.provider
+    if not objects and (same or state.is_empty):
+        return None
+    return Effect(
+        objects=objects, provider=instance.provider, applied=applied, recorded=True, secret=secret
+    )
+
+
+def _patch(
+    state: InstanceState, objects: dict[str, StoredObject]
+) -> dict[str, StoredObject | None]:
+    slots = state.objects.keys() | objects.keys()
+    return {one: objects.get(one) for one in slots if objects.get(one) != state.objects.get(one)}
+
+
+def _holds_secret(objects: dict[str, StoredObject], schema: Schema | None) -> bool:
+    probes = (JobEvent(result=Result(object=one)) for one in objects.values())
+    return any(not schema or holds_sensitive_value(probe, schema) for probe in probes)

@@ -1,0 +1,1 @@
+"""The wire between the tool and its providers, copied and decoded."""

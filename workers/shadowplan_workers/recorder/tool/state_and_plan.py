@@ -1,0 +1,171 @@
+"""What the tool itself says about a run: its state before and after, and its plan."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from shadowplan.formats.state_file import StateFile, read_state
+from shadowplan.lifecycle.jobs import Action
+from shadowplan.stack.addresses import Address, ProviderRef
+from shadowplan.values import exact_json
+from shadowplan.values.types import Path
+from shadowplan.values.value import UNKNOWN, Unknown, Value, ValueSet, bare, children, text
+from shadowplan_workers.recorder.attribution.matching import likeness
+from shadowplan_workers.recorder.tool import hcl
+from shadowplan_workers.recorder.tool.declarations import Declarations, module_key
+
+_KEYED = re.compile(r'(.*)\[("(?:[^"\\]|\\.)*")\]')
+_ACTIONS: dict[tuple[str, ...], Action] = {
+    ("no-op",): "no-op",
+    ("create",): "create",
+    ("update",): "update",
+    ("delete",): "delete",
+    ("delete", "create"): "delete-create",
+    ("create", "delete"): "create-delete",
+    ("forget", "create"): "delete-create",
+    ("create", "forget"): "create-delete",
+}
+
+
+@dataclass(frozen=True)
+class PlanEntry:
+    """One object in a plan. Its values are plain JSON, with UNKNOWN put back."""
+
+    address: Address
+    provider: ProviderRef
+    after: Any
+    sensitive: tuple[Path, ...]
+    action: Action | None = None  # None if it is only forgotten, or is a data source's answer.
+    reason: str = ""
+    previous: str = ""  # Its address in the state, if it has moved.
+    deposed: str = ""
+    before: Any = None
+    replace_paths: tuple[Path, ...] = ()
+    importing: bool = False
+
+
+@dataclass(frozen=True)
+class StateAndPlan:
+    before: StateFile
+    after: StateFile | None  # None if the command writes no state.
+    plan: list[PlanEntry] | None  # None for an apply that made its own plan, which it never saves.
+    declarations: Declarations
+    succeeded: bool = True
+    applies: bool = False  # It was to carry out whatever it planned.
+    destroys: bool = False
+    replaced: frozenset[str] = frozenset()  # The addresses after -replace.
+
+
+def state_of(content: bytes, name: str) -> StateFile:
+    return read_state(content, name) if content.strip() else StateFile("", 0, [])
+
+
+def respelled(address: str) -> str:
+    """The tool writes an instance's key as HCL does, and we as JSON does."""
+    found = _KEYED.fullmatch(address)
+    if not found:
+        return address
+    return f"{found[1]}[{json.dumps(text(hcl.unquoted(found[2])), ensure_ascii=False)}]"
+
+
+def read_plan(content: bytes) -> list[PlanEntry]:
+    plan = exact_json.loads(content)
+    changes = [_entry(one) for one in plan.get("resource_changes", ()) if one["mode"] == "managed"]
+    root = plan.get("prior_state", {}).get("values", {}).get("root_module", {})
+    configuration = plan.get("configuration", {})
+    keys = dict(_provider_keys(configuration.get("root_module", {}), ()))
+
+    def with_alias(entry: PlanEntry) -> PlanEntry:
+        address = entry.address
+        key = keys.get((module_key(address.module), address.mode, address.type, address.name))
+        block = configuration.get("provider_config", {}).get(key, {})
+        alias, module = block.get("alias", ""), block.get("module_address", "")
+        return replace(entry, provider=ProviderRef(entry.provider.source, alias, module))
+
+    return [with_alias(entry) for entry in (*changes, *_answers(root))]
+
+
+def _provider_keys(module: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
+    for raw in module.get("resources", ()):
+        yield (
+            (".".join(path), raw["mode"], raw["type"], raw["name"]),
+            raw.get("provider_config_key"),
+        )
+    for name, call in module.get("module_calls", {}).items():
+        yield from _provider_keys(call.get("module", {}), (*path, name))
+
+
+def agrees(written: Any, value: Value, *, later: bool = False) -> bool:
+    """Whether plan JSON could have been written from this value, or, with `later`, become it."""
+    value = bare(value)
+    if isinstance(value, Unknown) or written is UNKNOWN:
+        return written is UNKNOWN and (later or isinstance(value, Unknown))
+    if isinstance(value, ValueSet):
+        return later or likeness(value) == likeness(written)
+    if isinstance(value, dict | list) and type(value) is type(written):
+        mine, theirs = dict(children(value)), dict(children(written))
+        return mine.keys() == theirs.keys() and all(
+            agrees(theirs[step], one, later=later) for step, one in mine.items()
+        )
+    return bool(written == value)
+
+
+def _entry(raw: dict[str, Any]) -> PlanEntry:
+    change = raw["change"]
+    return PlanEntry(
+        address=_address(raw, raw.get("module_address", "")),
+        provider=ProviderRef(raw["provider_name"]),
+        action=_ACTIONS.get(tuple(change["actions"])),
+        reason=raw.get("action_reason", ""),
+        previous=respelled(raw.get("previous_address", "")),
+        deposed=raw.get("deposed", ""),
+        before=change.get("before"),
+        after=_with_unknowns(change.get("after"), change.get("after_unknown")),
+        sensitive=tuple(_flagged(change.get("after_sensitive"), ())),
+        replace_paths=tuple(map(_named_steps, change.get("replace_paths", ()))),
+        importing="importing" in change,
+    )
+
+
+def _answers(module: dict[str, Any]) -> Iterator[PlanEntry]:
+    for raw in module.get("resources", ()):
+        if raw["mode"] == "data":
+            yield PlanEntry(
+                address=_address(raw, module.get("address", "")),
+                provider=ProviderRef(raw["provider_name"]),
+                after=raw.get("values"),
+                sensitive=tuple(_flagged(raw.get("sensitive_values"), ())),
+            )
+    for child in module.get("child_modules", ()):
+        yield from _answers(child)
+
+
+def _address(raw: dict[str, Any], module: str) -> Address:
+    key = raw.get("index")
+    key = text(key) if isinstance(key, str) else key
+    return Address(raw["mode"], raw["type"], raw["name"], key, module)
+
+
+def _with_unknowns(value: Any, flags: Any) -> Any:
+    if flags is True:
+        return UNKNOWN
+    if isinstance(value, dict) and isinstance(flags, dict):
+        return value | {key: _with_unknowns(value.get(key), flag) for key, flag in flags.items()}
+    if isinstance(value, list) and isinstance(flags, list) and len(value) == len(flags):
+        return list(map(_with_unknowns, value, flags))
+    return value
+
+
+def _flagged(flags: Any, path: Path) -> Iterator[Path]:
+    if flags is True:
+        yield path
+    elif isinstance(flags, dict | list):
+        for step, inner in flags.items() if isinstance(flags, dict) else enumerate(flags):
+            yield from _flagged(inner, (*path, step))
+
+
+def _named_steps(steps: list[Any]) -> Path:
+    odd = (index for index, step in enumerate(steps) if not isinstance(step, str | int))
+    return tuple(steps[: next(odd, len(steps))])

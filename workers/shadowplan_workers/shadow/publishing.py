@@ -1,0 +1,31 @@
+"""What a one-off replay leaves behind: its alerts, and its report for the console."""
+
+import os
+from contextlib import suppress
+from itertools import chain
+
+from redis import RedisError
+
+from shadowplan.replay.findings.report import ReplayReport
+from shadowplan.replay.findings.store import Findings, Group, UnknownGroupError
+from shadowplan_workers.alerting.outbox import Outbox
+from shadowplan_workers.alerting.sender import Sender
+from shadowplan_workers.shadow import alerts
+from shadowplan_workers.shadow.groups import findings_problem
+
+
+def publish(
+    report: ReplayReport, group: Group, findings: Findings, outbox: Outbox, *, keep: bool
+) -> str:
+    """Returns a warning, or nothing. The report stands whether or not it could be passed on."""
+    scope = os.urandom(8).hex()
+    kinds = (report.mismatched.values(), report.skipped.values(), report.ignored.values())
+    verdicts = list(chain.from_iterable(chain(*kinds)))
+    try:
+        outbox.add(alerts.occurrences(verdicts, group, scope))
+        if keep:
+            with suppress(UnknownGroupError):  # Another replay is writing its own, later one.
+                findings.replace(group, verdicts, report.counts["matched"], report.warnings)
+        return Sender(outbox).drain(scope)
+    except RedisError as error:
+        return f"The findings were not stored or sent. {findings_problem(outbox.settings, error)}"
