@@ -1,0 +1,53 @@
+"""Why an expression has no value. `try` meets these all the time, so they do no work until read."""
+
+from collections.abc import Callable
+
+from shadowplan.errors import InputError
+from shadowplan.language.problems import SHOWN, Problem, Span, render
+from shadowplan.values.val import DYNAMIC_VAL, Val
+
+
+class Failure(InputError):
+    others: tuple["Failure", ...] = ()
+
+    def __init__(self, span: Span, message: str | Callable[[], str]) -> None:
+        self.span = span
+        self._message = message
+
+    @property
+    def message(self) -> str:
+        return self._message if isinstance(self._message, str) else self._message()
+
+    def problems(self, subject: str = "") -> list[Problem]:
+        own = Problem(self.message, self.span, subject)
+        return [own, *(problem for other in self.others for problem in other.problems(subject))]
+
+    def __str__(self) -> str:
+        return render(self.problems(), quote=False)
+
+
+class EvalError(Failure):
+    """`try` and `can` catch it.
+
+    `value` is what is known of the result all the same: a conditional takes its type from both
+    arms, also from one that fails and is not chosen.
+    """
+
+    value: Val = DYNAMIC_VAL
+
+    def giving(self, value: Val) -> "EvalError":
+        self.value = value
+        return self
+
+    def after(self, earlier: "EvalError | None") -> "EvalError":
+        """One error for both."""
+        if earlier is None:
+            return self
+        if len(earlier.others) < SHOWN:
+            earlier.others = (*earlier.others, self, *self.others)[:SHOWN]
+            self.others = ()
+        return earlier
+
+
+class LimitError(Failure):
+    """Past one of the limits. Nothing in the language catches it."""

@@ -1,0 +1,197 @@
+"""Mistakes in a configuration: where each one is, and all of them gathered into one error."""
+
+import json
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from shadowplan.errors import InputError, suggestion
+
+SHOWN = 50
+HIDDEN = "(sensitive)"
+
+_NAMES_COMPARED = 3000
+_QUOTED_WIDTH = 160
+
+
+class Source:
+    """A file's text. A dict has no name, and a file of variables is not `quotable`."""
+
+    __slots__ = ("_starts", "name", "quotable", "text")
+
+    def __init__(self, name: str, text: str, quotable: bool = True) -> None:
+        self.name = name
+        self.text = text
+        self.quotable = quotable
+        self._starts: list[int] = []
+
+    def locate(self, offset: int) -> tuple[int, int]:
+        """The line and the column, from 1."""
+        if not self._starts:
+            self._starts = [0, *(found.end() for found in re.finditer("\n", self.text))]
+        line = bisect_right(self._starts, offset)
+        return line, offset - self._starts[line - 1] + 1
+
+
+@dataclass(slots=True, unsafe_hash=True, repr=False)
+class Span:
+    source: Source
+    start: int
+    end: int
+
+    @property
+    def file(self) -> str:
+        return self.source.name
+
+    @property
+    def line(self) -> int:
+        return self.source.locate(self.start)[0]
+
+    @property
+    def column(self) -> int:
+        return self.source.locate(self.start)[1]
+
+    @property
+    def text(self) -> str:
+        return self.source.text[self.start : self.end]
+
+    def __repr__(self) -> str:
+        return f"{self.file}:{self.line}" if self.file else ""
+
+
+NOWHERE = Span(Source("", ""), 0, 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """`subject` is what it is about, such as `random_pet.name`."""
+
+    message: str
+    span: Span = NOWHERE
+    subject: str = ""
+    warning: bool = False
+
+    @property
+    def file(self) -> str:
+        return self.span.file
+
+    @property
+    def line(self) -> int:
+        return self.span.line if self.span.file else 0
+
+
+class ConfigError(InputError):
+    def __init__(self, message: str, problems: Sequence[Problem] = ()) -> None:
+        super().__init__(message)
+        self.problems = tuple(problems) or (Problem(message),)
+
+    @classmethod
+    def at(cls, span: Span, message: str) -> "ConfigError":
+        problems = [Problem(message, span)]
+        return cls(render(problems), problems)
+
+    def render(self, secrets: Iterable[str] = (), quote: bool = True) -> str:
+        return render(self.problems, secrets, quote)
+
+
+class Problems:
+    """A mistake that many instances share is kept once. Length and truth count errors only."""
+
+    def __init__(self) -> None:
+        self._errors: dict[object, Problem] = {}
+        self._warnings: dict[object, Problem] = {}
+
+    def __len__(self) -> int:
+        return len(self._errors)
+
+    @property
+    def errors(self) -> list[Problem]:
+        return list(self._errors.values())
+
+    @property
+    def warnings(self) -> list[Problem]:
+        return list(self._warnings.values())
+
+    def add(self, span: Span | None, message: str, subject: str = "") -> None:
+        self.append(Problem(message, span or NOWHERE, subject))
+
+    def warn(self, span: Span | None, message: str, subject: str = "") -> None:
+        self.append(Problem(message, span or NOWHERE, subject, warning=True))
+
+    def append(self, problem: Problem) -> None:
+        span = problem.span
+        place = problem.subject if span is NOWHERE else (span.file, span.start, span.end)
+        kept = self._warnings if problem.warning else self._errors
+        kept.setdefault((place, problem.message), problem)
+
+    def extend(self, others: "Problems | Iterable[Problem]") -> None:
+        for one in others.errors + others.warnings if isinstance(others, Problems) else others:
+            self.append(one)
+
+    def suggest(self, name: str, known: Iterable[str]) -> str:
+        return near(name, known) if len(self) < SHOWN else ""
+
+    def error(self, secrets: Iterable[str] = (), quote: bool = True) -> ConfigError:
+        return ConfigError(render(self.errors, secrets, quote), self.errors)
+
+    def raise_any(self, secrets: Iterable[str] = (), quote: bool = True) -> None:
+        if self._errors:
+            raise self.error(secrets, quote) from None
+
+
+def render(problems: Sequence[Problem], secrets: Iterable[str] = (), quote: bool = True) -> str:
+    """A line for each problem, and under it, with `quote`, its line of source."""
+    hidden = _spellings(secrets)
+    lines = []
+    for one in problems[:SHOWN]:
+        message = _hide(one.message, [secret for secret in hidden if len(secret) > 3])
+        lines.append(printable(": ".join(filter(None, (str(one.span), one.subject, message)))))
+        if quote and one.file and one.span.source.quotable and (text := _quoted(one.span, hidden)):
+            lines.append(f"    {one.line} | {printable(text)}")
+    if len(problems) > SHOWN:
+        lines.append(f"... and {len(problems) - SHOWN} more.")
+    return "\n".join(lines)
+
+
+def _spellings(secrets: Iterable[str]) -> list[str]:
+    """A secret may be written with escapes, or over several lines."""
+    found: set[str] = set()
+    for secret in secrets:
+        for text in (secret, *map(str.strip, secret.splitlines())):
+            forms = (text, json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1])
+            found.update(forms, [text.replace("'", "''")])
+            found.update(form.replace("${", "$${").replace("%{", "%%{") for form in forms)
+    return sorted(found - {""}, key=len, reverse=True)
+
+
+def _hide(text: str, hidden: Sequence[str]) -> str:
+    present = [re.escape(secret) for secret in hidden if secret in text]
+    return re.sub("|".join(present), HIDDEN, text) if present else text
+
+
+def _quoted(span: Span, hidden: Sequence[str]) -> str:
+    text = span.source.text
+    first, last = span.start - span.column + 1, text.find("\n", span.start)
+    written = text[first : len(text) if last < 0 else last]
+    # Secrets go before the line is cut, or half of one could stay.
+    line = _hide(written, hidden).replace("\t", " ")
+    if len(line) <= _QUOTED_WIDTH:
+        return line.strip()
+    start = max(len(_hide(written[: span.column - 1], hidden)) - _QUOTED_WIDTH // 4, 0)
+    end = start + _QUOTED_WIDTH
+    return f"{'...' if start else ''}{line[start:end].strip()}{'...' if end < len(line) else ''}"
+
+
+def near(name: str, known: Iterable[str]) -> str:
+    return suggestion(name[:200], islice(known, _NAMES_COMPARED))
+
+
+def printable(raw: str) -> str:
+    """Text that cannot move a terminal's cursor, change its colours or reorder a line."""
+    if raw.isprintable():
+        return raw
+    return "".join(
+        one if one.isprintable() else one.encode("unicode_escape").decode() for one in raw
+    )

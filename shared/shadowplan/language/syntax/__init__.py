@@ -1,0 +1,1 @@
+"""One tree for HCL, JSON, YAML and dicts."""

@@ -1,0 +1,276 @@
+"""A file's or a block's content. JSON cannot tell arguments from blocks, so a schema does."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from shadowplan.language.problems import Problems, Span
+from shadowplan.language.syntax.tree import Expr, Literal, Members, Text, TupleOf
+
+COMMENT = "//"
+DYNAMIC = "dynamic"
+
+
+@dataclass(slots=True, eq=False)
+class Attribute:
+    name: str
+    expr: Expr
+    span: Span
+
+
+@dataclass(slots=True, eq=False)
+class Block:
+    """Its span is that of its header."""
+
+    type: str
+    labels: tuple[str, ...]
+    body: "Body"
+    span: Span
+
+
+Entry = Attribute | Block
+
+
+@dataclass(frozen=True, slots=True)
+class BodySchema:
+    """`blocks` gives the names of each type's labels. `required` are among the `attributes`."""
+
+    attributes: Collection[str] = ()
+    blocks: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    required: Collection[str] = ()
+
+
+@dataclass(slots=True)
+class Content:
+    attributes: dict[str, Attribute]
+    blocks: list[Block]
+
+    def of(self, type_: str) -> list[Block]:
+        return [block for block in self.blocks if block.type == type_]
+
+
+class Body(ABC):
+    __slots__ = ()
+
+    span: Span
+
+    @property
+    def blank(self) -> bool:
+        """Whether nothing is written, not even `{}`."""
+        return False
+
+    @abstractmethod
+    def entries(self) -> Sequence[Entry]:
+        """With no schema, all of JSON's members but `dynamic` blocks count as arguments."""
+
+    @abstractmethod
+    def take(self, schema: BodySchema, problems: Problems) -> tuple[Content, "Body"]:
+        """What the schema names and the rest, whether or not something required is missing."""
+
+    def partial(self, schema: BodySchema, problems: Problems) -> tuple[Content, "Body"]:
+        content, rest = self.take(schema, problems)
+        for name in schema.required:
+            if name not in content.attributes:
+                problems.add(self.span, f'The argument "{name}" is required. Give it a value.')
+        return content, rest
+
+    def content(self, schema: BodySchema, problems: Problems) -> Content:
+        content, rest = self.partial(schema, problems)
+        for entry in rest.entries():
+            problems.add(entry.span, unexpected(entry, schema, problems))
+        return content
+
+    def just_attributes(self, problems: Problems) -> dict[str, Attribute]:
+        found = {}
+        for entry in self.entries():
+            if isinstance(entry, Attribute):
+                found[entry.name] = entry
+            else:
+                problems.add(entry.span, _not_a_block(entry.type))
+        return found
+
+
+def name_of(entry: Entry) -> str:
+    """A dynamic block goes by the type that it makes."""
+    if isinstance(entry, Attribute):
+        return entry.name
+    return entry.labels[0] if entry.type == DYNAMIC and entry.labels else entry.type
+
+
+def unexpected(entry: Entry, schema: BodySchema, problems: Problems) -> str:
+    name = entry.name if isinstance(entry, Attribute) else entry.type
+    if name == DYNAMIC and name in schema.blocks:
+        name = name_of(entry)
+    if isinstance(entry, Block) and name in schema.attributes:
+        return _not_a_block(name)
+    if isinstance(entry, Attribute) and name in schema.blocks and name != DYNAMIC:
+        return f'Unsupported argument "{name}". It is a block: write {name} {{ ... }}, with no "=".'
+    hint = problems.suggest(name, (*schema.attributes, *schema.blocks)) or " Remove it."
+    if isinstance(entry, Block):
+        return f'Unsupported block type "{name}".{hint}'
+    either = isinstance(entry.expr, Members) and schema.blocks
+    return f'Unsupported argument{" or block" if either else ""} "{name}".{hint}'
+
+
+def _not_a_block(name: str) -> str:
+    return f'Unsupported block type "{name}". To set an argument, write {name} = ...'
+
+
+@dataclass(slots=True, eq=False)
+class NativeBody(Body):
+    items: tuple[Entry, ...]
+    span: Span
+
+    @property
+    def blank(self) -> bool:
+        return not self.items
+
+    def entries(self) -> Sequence[Entry]:
+        return self.items
+
+    def take(self, schema: BodySchema, problems: Problems) -> tuple[Content, Body]:
+        content, rest = Content({}, []), list[Entry]()
+        for entry in self.items:
+            if isinstance(entry, Attribute):
+                if entry.name in schema.attributes:
+                    content.attributes[entry.name] = entry
+                else:
+                    rest.append(entry)
+            elif (labels := schema.blocks.get(entry.type)) is None:
+                rest.append(entry)
+            elif len(labels) == len(entry.labels):
+                content.blocks.append(entry)
+            else:
+                header = "".join(f' "{label.upper()}"' for label in labels)
+                wrong = "Too many" if len(entry.labels) > len(labels) else "Too few"
+                problems.add(entry.span, f"{wrong} labels. Write {entry.type}{header} {{ ... }}.")
+        return content, NativeBody(tuple(rest), self.span)
+
+
+@dataclass(slots=True, eq=False)
+class DocumentBody(Body):
+    """Wherever an object of blocks may stand, so may an array of such objects."""
+
+    items: tuple[tuple[Text, Expr], ...]
+    span: Span
+    yaml: bool = False
+    written: bool = True
+
+    @property
+    def blank(self) -> bool:
+        return not self.written
+
+    def entries(self) -> Sequence[Entry]:
+        found: list[Entry] = []
+        for key, value in self.items:
+            if key.text == DYNAMIC and (blocks := dynamic_blocks(key, value)):
+                found += blocks
+            elif key.text != COMMENT:
+                found.append(Attribute(key.text, value, key.span))
+        return found
+
+    def take(self, schema: BodySchema, problems: Problems) -> tuple[Content, Body]:
+        content, rest = Content({}, []), []
+        for key, value in self.items:
+            name = key.text
+            if name in schema.attributes:
+                _set_once(content.attributes, key, value, problems)
+            elif name not in schema.blocks:
+                rest.append((key, value))
+            elif not _is_null(value):
+                wanted = len(schema.blocks[name])
+                content.blocks += self._blocks(name, (), wanted, key.span, value, problems)
+        return content, DocumentBody(tuple(rest), self.span, self.yaml)
+
+    def just_attributes(self, problems: Problems) -> dict[str, Attribute]:
+        found: dict[str, Attribute] = {}
+        for key, value in self.items:
+            if key.text != COMMENT:
+                _set_once(found, key, value, problems)
+        return found
+
+    def _blocks(
+        self,
+        type_: str,
+        labels: tuple[str, ...],
+        wanted: int,
+        span: Span,
+        node: Expr,
+        problems: Problems,
+    ) -> Iterator[Block]:
+        # In JSON a null body means no block. In YAML it is how people write an empty one.
+        if self.yaml and len(labels) == wanted and _is_null(node):
+            node = Members(span, ())
+        for one in objects_in(node, problems):
+            if len(labels) == wanted:
+                at = span if one is node else one.span
+                yield Block(type_, labels, DocumentBody(one.items, at, self.yaml), at)
+                continue
+            for key, child in one.items:
+                if key.text != COMMENT:
+                    below = (*labels, key.text)
+                    yield from self._blocks(type_, below, wanted, key.span, child, problems)
+
+
+def _set_once(found: dict[str, Attribute], key: Text, value: Expr, problems: Problems) -> None:
+    if key.text in found:
+        problems.add(key.span, f'"{key.text}" is set twice. Remove one.')
+    found[key.text] = Attribute(key.text, value, key.span)
+
+
+def _is_null(node: Expr) -> bool:
+    return isinstance(node, Literal) and node.value.is_null
+
+
+def objects_in(node: Expr, problems: Problems) -> list[Members]:
+    given = node.items if isinstance(node, TupleOf) else () if _is_null(node) else (node,)
+    found = [one for one in given if isinstance(one, Members)]
+    if len(found) < len(given):
+        unspaced = isinstance(node, Text) and node.unquoted and ":" in node.text
+        problems.add(
+            node.span,
+            "A mapping of names to values, or a list of them, is required here. "
+            + ("Put a plain space after each colon." if unspaced else "A block is no expression."),
+        )
+    return found
+
+
+def dynamic_blocks(key: Text, value: Expr) -> list[Block]:
+    """The blocks under a `dynamic` key, or none if it has the shape of an ordinary value."""
+    wrong = Problems()
+    schema = BodySchema(blocks={DYNAMIC: ("type",)})
+    blocks = DocumentBody(((key, value),), key.span).take(schema, wrong)[0].blocks
+    own = BodySchema(("for_each", "content"))
+    shaped = all(block.body.take(own, wrong)[0].attributes for block in blocks)
+    return blocks if shaped and not wrong else []
+
+
+@dataclass(slots=True, eq=False)
+class _Overridden(Body):
+    base: Body
+    override: Body
+    span: Span
+
+    def entries(self) -> Sequence[Entry]:
+        later = self.override.entries()
+        names = set(map(name_of, later))
+        return [*(one for one in self.base.entries() if name_of(one) not in names), *later]
+
+    def take(self, schema: BodySchema, problems: Problems) -> tuple[Content, Body]:
+        base, base_rest = self.base.take(schema, problems)
+        later, later_rest = self.override.take(schema, problems)
+        names = {*later.attributes, *map(name_of, later.blocks)}
+        content = Content(
+            {name: one for name, one in base.attributes.items() if name not in names},
+            [block for block in base.blocks if name_of(block) not in names] + later.blocks,
+        )
+        content.attributes |= later.attributes
+        return content, replace(self, base=base_rest, override=later_rest)
+
+    def just_attributes(self, problems: Problems) -> dict[str, Attribute]:
+        return self.base.just_attributes(problems) | self.override.just_attributes(problems)
+
+
+def overridden(base: Body, override: Body) -> Body:
+    """An argument replaces that of its name, and a block all those of its type."""
+    return _Overridden(base, override, base.span)
