@@ -5,11 +5,11 @@ from graphlib import TopologicalSorter
 
 import pytest
 
+from shadowplan.addresses import ProviderRef
 from shadowplan.fleet.apply_graph import apply_phase, deposed_key
 from shadowplan.fleet.queue.model import Planned
 from shadowplan.fleet.selection import Ancestry, find_moves
 from shadowplan.lifecycle.jobs import Change, Result, StoredObject
-from shadowplan.stack.addresses import ProviderRef
 from shadowplan.stack.parse import parse_stack
 from shadowplan.stack.sources import read_sources
 

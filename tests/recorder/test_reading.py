@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import hpack
 import pytest
 
+from shadowplan.addresses import parse_address
 from shadowplan.lifecycle.jobs import Lifecycle
-from shadowplan.stack.addresses import parse_address
 from shadowplan.values.types import STRING, list_of, map_of, object_of
 from shadowplan_workers.recorder.attribution.matching import Pool, hand_out
 from shadowplan_workers.recorder.proxy.launch import PREFACE, frame

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from shadowplan.addresses import ProviderRef
 from shadowplan.errors import InputError
 from shadowplan.formats.plan_json import plan_json
 from shadowplan.formats.plan_view import PlannedChange, PlanView
@@ -14,7 +15,6 @@ from shadowplan.formats.state_file import (
     write_state,
 )
 from shadowplan.lifecycle.jobs import Change, Marked
-from shadowplan.stack.addresses import ProviderRef
 from shadowplan.stack.evaluate import Evaluator
 from shadowplan.stack.parse import parse_stack
 from shadowplan.stack.sources import read_sources

@@ -2,8 +2,8 @@ from decimal import Decimal
 
 import pytest
 
+from shadowplan.addresses import ProviderRef
 from shadowplan.errors import InputError
-from shadowplan.stack.addresses import ProviderRef
 from shadowplan.stack.decode import decode_settings
 from shadowplan.stack.evaluate import Evaluator
 from shadowplan.values.blocks import empty_object

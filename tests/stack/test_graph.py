@@ -1,7 +1,7 @@
 import pytest
 
+from shadowplan.addresses import ProviderRef
 from shadowplan.errors import InputError
-from shadowplan.stack.addresses import ProviderRef
 from tests.support.toy_stack import config, read, things
 
 

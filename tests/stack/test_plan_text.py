@@ -1,11 +1,11 @@
 import pytest
 
+from shadowplan.addresses import ProviderRef, parse_address
 from shadowplan.formats.plan_json import plan_json
 from shadowplan.formats.plan_text import change_lines, plan_lines
 from shadowplan.formats.plan_view import PlannedChange, PlanView
 from shadowplan.formats.value_text import show_value
 from shadowplan.lifecycle.jobs import Change, Customization, Marked
-from shadowplan.stack.addresses import ProviderRef, parse_address
 from shadowplan.stack.model import Output
 from shadowplan.values.blocks import empty_object
 from shadowplan.values.from_plain import from_plain

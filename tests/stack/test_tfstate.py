@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from shadowplan.addresses import ProviderRef
 from shadowplan.errors import InputError
 from shadowplan.formats.state_file import read_state, write_state
-from shadowplan.stack.addresses import ProviderRef
 
 OBJECT = {"schema_version": 1, "attributes": {"id": "x"}, "sensitive_attributes": []}
 RESOURCE = {"mode": "managed", "type": "toy_thing", "name": "a", "provider": 'provider["acme/toy"]'}

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import msgspec
 
+from shadowplan.addresses import parse_address
 from shadowplan.client.session import Session
 from shadowplan.errors import InputError
 from shadowplan.fleet.queue.model import Request
 from shadowplan.formats.state_file import read_state
-from shadowplan.stack.addresses import parse_address
 from shadowplan.stack.parse import parse_stack
 from shadowplan.stack.sources import Sources
 

@@ -11,6 +11,7 @@ import redis
 from msgspec.structs import replace
 
 from shadowplan.access import Access, open_journal
+from shadowplan.addresses import parse_address
 from shadowplan.client.stack_folders import Places
 from shadowplan.errors import InfrastructureError, InputError, NoWorkerError
 from shadowplan.fleet.queue.broker import Broker
@@ -23,7 +24,6 @@ from shadowplan.journal.connection import reaching
 from shadowplan.journal.server import is_full
 from shadowplan.journal.stacks import StackRecord, check_stack_name, read_stack_record
 from shadowplan.settings import EMBEDDED_FOLDER, Settings
-from shadowplan.stack.addresses import parse_address
 
 # How long a wait puts up with no worker, and with no Redis: enough for either to restart.
 _WORKER_GRACE_SECONDS = 10

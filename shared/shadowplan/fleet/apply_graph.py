@@ -19,12 +19,12 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import NamedTuple
 
+from shadowplan.addresses import parse_address
 from shadowplan.errors import InternalError
 from shadowplan.fleet.queue.model import Gate, JobId, Phase, Planned
 from shadowplan.fleet.selection import Ancestry
 from shadowplan.journal.events import CURRENT
 from shadowplan.lifecycle.jobs import REPLACEMENTS
-from shadowplan.stack.addresses import parse_address
 from shadowplan.stack.model import Resource, Stack
 
 _Edge = tuple[int, int]  # The earlier gate, and the later.
@@ -58,7 +58,7 @@ def apply_phase(
     by_resource: dict[str, list[Planned]] = defaultdict(list)
     for one in planned:
         if not one.settled:
-            by_resource[parse_address(one.address).resource].append(one)
+            by_resource[str(parse_address(one.address).config)].append(one)
     graph = _Graph(run, stack, ancestry, renamed)
     if by_resource:
         for name, resource in stack.resources.items():

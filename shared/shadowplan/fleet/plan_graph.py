@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+from shadowplan.addresses import Address, Key
 from shadowplan.errors import InputError
 from shadowplan.fleet.queue.model import Gate, JobId, Phase
 from shadowplan.fleet.queue.store import Write
 from shadowplan.fleet.scope import Scope, keys_field
 from shadowplan.journal.events import CURRENT, InstanceState
-from shadowplan.stack.addresses import Address, Key
 from shadowplan.stack.model import Resource
 from shadowplan.stack.problems import Problems
 
@@ -38,7 +38,7 @@ def plan_phase(scope: Scope) -> tuple[Phase, list[Write]]:
 
 def expand(scope: Scope, resource: Resource) -> tuple[list[str], list[Write]]:
     """A resource's diff jobs, for the instances that it should have and those that it has."""
-    name = resource.address.resource
+    name = str(resource.address.config)
     keys = scope.evaluator("planned").keys(resource)
     _check_vacated(scope, resource, keys)
     wanted = (resource.address.with_key(key) for key in keys)
@@ -53,7 +53,7 @@ def _check_vacated(scope: Scope, resource: Resource, keys: list[Key]) -> None:
     if resource.repetition == "single" or scope.stack is None:
         return
     for source, target in scope.stack.moves:
-        if source.resource == resource.address.resource and source.key in keys:
+        if str(source.config) == str(resource.address.config) and source.key in keys:
             raise InputError(
                 f"{resource.body.where}: {source} is still declared, though it moves to {target}. "
                 f"Take it out of {resource.repetition}, or remove the moved block."

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
+from shadowplan.addresses import Address, Key, ProviderRef
 from shadowplan.errors import InputError, suggestion
 from shadowplan.fleet.jobs.configured import ConfiguredProvider, configured
 from shadowplan.fleet.plugins import Plugins
@@ -22,7 +23,6 @@ from shadowplan.lifecycle.jobs import StoredObject, Subject
 from shadowplan.lifecycle.objects import read_object
 from shadowplan.providers.catalog import Build
 from shadowplan.providers.schemas import ProviderSchemas
-from shadowplan.stack.addresses import Address, Key, ProviderRef
 from shadowplan.stack.evaluate import Evaluator
 from shadowplan.stack.graph import spread_create_before_destroy
 from shadowplan.stack.model import Resource, Stack

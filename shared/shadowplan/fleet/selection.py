@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 
+from shadowplan.addresses import Address, parse_address
 from shadowplan.errors import InputError, suggestion
 from shadowplan.journal.events import InstanceState
-from shadowplan.stack.addresses import Address, parse_address
 from shadowplan.stack.model import Stack
 
 
@@ -43,7 +43,7 @@ class Targets:
 
     @cached_property
     def resources(self) -> set[str]:
-        return {address.resource for address in self._addresses}
+        return {str(address.config) for address in self._addresses}
 
     @cached_property
     def _needed(self) -> set[str]:
@@ -53,7 +53,7 @@ class Targets:
         return not self or bool({address, address.with_key(None)} & self._addresses)
 
     def covers(self, address: Address) -> bool:
-        return self.names(address) or address.resource in self._needed
+        return self.names(address) or str(address.config) in self._needed
 
     def touches(self, resource: str) -> bool:
         return not self or resource in self.resources or resource in self._needed
@@ -64,7 +64,7 @@ class Targets:
     def dooms(self, address: Address, state: InstanceState) -> bool:
         """In a destroy, a target brings in all that depends on it instead."""
         stored = (name for one in state.objects.values() for name in one.dependencies)
-        needs = {*stored, *self._ancestry.of(address.resource)} if self else set()
+        needs = {*stored, *self._ancestry.of(str(address.config))} if self else set()
         return self.names(address) or not self.resources.isdisjoint(needs)
 
     def check(self, known: Collection[str]) -> None:
@@ -77,7 +77,7 @@ class Targets:
     def check_moves(self, moved_from: Mapping[str, str]) -> None:
         """Half of a move would make a second object, or lose the order of a delete."""
         ends = {parse_address(end) for move in moved_from.items() for end in move} if self else ()
-        if missing := sorted({end.resource for end in ends if not self.names(end)}):
+        if missing := sorted({str(end.config) for end in ends if not self.names(end)}):
             raise InputError(
                 "Some instances have moved, and the targets leave them out. Plan with no target, "
                 f"or add {' '.join(f'--target {one}' for one in missing)}."
@@ -96,10 +96,10 @@ def find_moves(stack: Stack, addresses: Collection[str]) -> dict[str, str]:
             for old in [one for one in origin if one.with_key(None) == source]:
                 _move(origin, old, target.with_key(old.key))
     # Adding or removing count implies a move, unless a moved block names the resource.
-    spoken_for = {end.resource for move in stack.moves for end in move}
+    spoken_for = {str(end.config) for move in stack.moves for end in move}
     for address in [one for one in origin if one.key is None or one.key == 0]:
-        resource = stack.resources.get(address.resource)
-        if resource and resource.repetition != "for_each" and address.resource not in spoken_for:
+        resource = stack.resources.get(str(address.config))
+        if resource and resource.repetition != "for_each" and str(address.config) not in spoken_for:
             _move(origin, address, address.with_key(0 if resource.repetition == "count" else None))
     return {str(new): old for new, old in origin.items() if str(new) != old}
 
@@ -110,7 +110,7 @@ def blocked_moves(stack: Stack, states: Mapping[str, Collection[Address]]) -> tu
         f"{move.source} does not move to {move.target}, where state already has an object. Check "
         "what the plan deletes; to keep it, move it to a free address."
         for move in stack.moves
-        if (left := states.get(move.source.resource)) and (move.whole or move.source in left)
+        if (left := states.get(str(move.source.config))) and (move.whole or move.source in left)
     )
 
 
@@ -127,5 +127,5 @@ def after_moves(
     grouped: dict[str, dict[Address, InstanceState]] = {}
     for written, state in states.items():
         address = parse_address(moved_to.get(written, written))
-        grouped.setdefault(address.resource, {})[address] = state
+        grouped.setdefault(str(address.config), {})[address] = state
     return grouped

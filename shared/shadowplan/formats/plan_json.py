@@ -67,7 +67,7 @@ def _identity(planned: PlannedChange) -> Json:
     parts = planned.provider.source.lower().split("/")
     return {
         "address": str(address),
-        **({"module_address": address.module} if address.module else {}),
+        **({"module_address": str(address.module)} if address.module else {}),
         "mode": address.mode,
         "type": address.type,
         "name": address.name,

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from shadowplan.addresses import Address, ProviderRef
 from shadowplan.lifecycle.jobs import Action, Change, Marked
-from shadowplan.stack.addresses import Address, ProviderRef
 from shadowplan.stack.model import Output
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import DYNAMIC

@@ -14,9 +14,9 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
+from shadowplan.addresses import Address, ProviderRef, parse_address, parse_module
 from shadowplan.errors import InputError
-from shadowplan.lifecycle.jobs import Mode, StatePath, StoredObject
-from shadowplan.stack.addresses import Address, ProviderRef, parse_address
+from shadowplan.lifecycle.jobs import StatePath, StoredObject
 from shadowplan.stack.documents import decode_text
 from shadowplan.stack.model import Output
 from shadowplan.stack.problems import printable
@@ -63,7 +63,7 @@ class _File(msgspec.Struct):
 
 
 class _Resource(msgspec.Struct):
-    mode: Mode
+    mode: Literal["managed", "data"]
     type: str
     name: str
     module: str = ""
@@ -114,11 +114,11 @@ def _read_file(tree: Any) -> StateFile:
     extra = {key: value for key, value in tree.items() if key not in _OWN_FIELDS}
     for index, raw in enumerate(file.resources or ()):
         resource = _shaped(raw, _Resource, f"resources[{index}]")
-        address = Address(resource.mode, resource.type, resource.name, None, resource.module)
-        if not _is_valid(address):
+        address = _address(resource)
+        if address is None:
             raise _Damaged(f"resources[{index}] does not have a valid module, type and name.")
         if unread := _unread(raw, _Resource):
-            extra.setdefault("resources", {})[address.resource] = unread
+            extra.setdefault("resources", {})[str(address)] = unread
         for one in resource.instances or ():
             _add_object(instances, address, resource.provider, one)
     for output_name, output in (file.outputs or {}).items():
@@ -146,11 +146,13 @@ def _check_kind(tree: Any) -> None:
         )
 
 
-def _is_valid(address: Address) -> bool:
+def _address(resource: _Resource) -> Address | None:
     try:
-        return parse_address(str(address)) == address
+        module = parse_module(resource.module)
+        address = Address(resource.mode, resource.type, resource.name, None, module)
+        return address if parse_address(str(address)) == address else None
     except InputError:
-        return False
+        return None
 
 
 def _shaped(raw: Any, shape: type[_Shape], what: str) -> _Shape:
@@ -223,7 +225,7 @@ def write_state(state: StateFile) -> bytes:
     extra = exact_json.loads(state.extra) if state.extra else {}
     unread = extra.pop("resources", {})
     present = [one for one in state.instances if one.current or one.deposed]
-    present.sort(key=lambda one: (one.address.module, one.address.mode, one.address.order))
+    present.sort(key=lambda one: (str(one.address.module), one.address.mode, one.address.order))
     tree = {
         "version": 4,
         "terraform_version": _TERRAFORM_VERSION,
@@ -234,7 +236,7 @@ def write_state(state: StateFile) -> bytes:
         },
         "resources": [
             _write_resource(list(instances)) | unread.get(block, {})
-            for block, instances in groupby(present, lambda one: one.address.resource)
+            for block, instances in groupby(present, lambda one: str(one.address.with_key(None)))
         ],
         "check_results": None,
     }
@@ -254,7 +256,7 @@ def _write_resource(instances: list[StateInstance]) -> dict[str, Any]:
         for deposed, stored in sorted(instance.deposed.items()):
             objects.append(own | {"deposed": deposed} | _write_object(stored))
     return {
-        **({"module": address.module} if address.module else {}),
+        **({"module": str(address.module)} if address.module else {}),
         "mode": address.mode,
         "type": address.type,
         "name": address.name,

@@ -6,6 +6,7 @@ added, with a default, but never renamed or retyped.
 
 from typing import Any, Literal
 
+from shadowplan.addresses import ProviderRef
 from shadowplan.lifecycle.jobs import (
     AnyJob,
     Diagnostic,
@@ -16,7 +17,6 @@ from shadowplan.lifecycle.jobs import (
     StoredObject,
     Subject,
 )
-from shadowplan.stack.addresses import ProviderRef
 from shadowplan.values.types import Path
 
 CURRENT = ""  # The slot of the current object. Any other slot is a deposed key.

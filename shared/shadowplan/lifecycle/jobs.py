@@ -8,10 +8,10 @@ from typing import Literal
 
 import msgspec
 
+from shadowplan.addresses import Mode
 from shadowplan.values.codec import NULL
 from shadowplan.values.types import Path, Step
 
-Mode = Literal["managed", "data"]
 Action = Literal["no-op", "create", "read", "update", "delete", "delete-create", "create-delete"]
 REPLACEMENTS = ("delete-create", "create-delete")
 

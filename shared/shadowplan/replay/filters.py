@@ -2,13 +2,13 @@
 
 import hashlib
 
+from shadowplan.addresses import parse_address
 from shadowplan.errors import InputError
 from shadowplan.journal.keys import split_instance_id
 from shadowplan.lifecycle.jobs import Subject
 from shadowplan.providers.mirror import checked_source
 from shadowplan.providers.versions import is_version
 from shadowplan.replay.settings import ShadowSettings
-from shadowplan.stack.addresses import parse_address
 from shadowplan.values.globs import matches
 from shadowplan.values.paths import covers, parse_pattern
 from shadowplan.values.types import Path

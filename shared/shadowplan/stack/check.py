@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Protocol
 
-from shadowplan.stack.addresses import Key
+from shadowplan.addresses import Key
 from shadowplan.stack.evaluate import Evaluator
 from shadowplan.stack.expressions import evaluate
 from shadowplan.stack.loose import ANYTHING, Loose

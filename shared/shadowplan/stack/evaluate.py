@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from threading import Lock
 
+from shadowplan.addresses import Address, Key, ProviderRef
 from shadowplan.errors import InputError
 from shadowplan.lifecycle.jobs import Marked, Provisioning
 from shadowplan.stack import limits
-from shadowplan.stack.addresses import Address, Key, ProviderRef
 from shadowplan.stack.convert import convert, to_typed
 from shadowplan.stack.decode import Decoder
 from shadowplan.stack.expressions import Compiled, Resolve, Use, evaluate
@@ -238,7 +238,7 @@ class Evaluator:
                 if key is None:
                     raise Fault(f"This instance has no key, so it has no {root}.{reference.name}.")
                 return Typed(NUMBER if root == "count" else STRING, key) if key is UNKNOWN else key
-            if own and root == "resource" and reference.name == resource.address.resource:
+            if own and root == "resource" and reference.name == str(resource.address.config):
                 return ANYTHING if resource.repeat and own is ANYTHING else _only(resource, own)
             return own if root == "self" else self.scope.resolve(reference)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable
 
 import msgspec
 
-from shadowplan.stack.addresses import ProviderRef
+from shadowplan.addresses import ProviderRef
 from shadowplan.stack.expressions import Use
 from shadowplan.stack.model import Resource, Stack
 from shadowplan.stack.ordering import order
@@ -127,7 +127,7 @@ class _Graph:
                 self._check_destroy_time(uses)
             # As in Terraform, a provisioner may name its own resource.
             needed = self.targets(uses, (*own, "self."))
-            nodes += [node for node in needed if node != resource.address.resource]
+            nodes += [node for node in needed if node != str(resource.address.config)]
         if self.stack.providers or resource.provider.alias:
             nodes += self._provider_of(resource)
         return nodes
@@ -143,7 +143,9 @@ class _Graph:
         if ref.identity in self.stack.providers:
             return [_provider_node(ref)]
         if ref.alias:
-            aliases = [alias for source, alias in self.stack.providers if source == ref.identity[0]]
+            aliases = [
+                alias for source, alias, _ in self.stack.providers if source == ref.identity[0]
+            ]
             hint = self.problems.suggest(ref.alias, aliases) or " Add one."
             message = f'No provider block has the alias "{ref.alias}".{hint}'
             self.problems.add(resource.body.where.at("provider"), message)

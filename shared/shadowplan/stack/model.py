@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from shadowplan.addresses import Address, ProviderRef
 from shadowplan.lifecycle.jobs import Lifecycle
-from shadowplan.stack.addresses import Address, ProviderRef
 from shadowplan.stack.expressions import Compiled, Use
 from shadowplan.stack.loose import Loose
 from shadowplan.stack.problems import Where
@@ -81,7 +81,7 @@ class Stack:
     resources: dict[str, Resource] = field(default_factory=dict)  # In dependency order.
     requirements: dict[str, str] = field(default_factory=dict)  # Short source to constraint.
     moves: list[Move] = field(default_factory=list)
-    providers: dict[tuple[str, str], ProviderBlock] = field(default_factory=dict)  # By identity.
+    providers: dict[ProviderRef, ProviderBlock] = field(default_factory=dict)  # By identity.
     variables: dict[str, Loose] = field(default_factory=dict)
     locals: dict[str, Compiled] = field(default_factory=dict)
     outputs: dict[str, OutputBlock] = field(default_factory=dict)

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
+from shadowplan.addresses import Address, Key, parse_address
 from shadowplan.errors import InputError
-from shadowplan.stack.addresses import Address, Key, parse_address
 from shadowplan.stack.model import Move, Resource
 from shadowplan.stack.ordering import order
 from shadowplan.stack.problems import Problems, Where, unsupported
@@ -55,7 +55,7 @@ def _objection(move: Move, resources: Mapping[str, Resource]) -> str:
         return "Nothing can move between a resource and a data source."
     if source.type != target.type:
         return unsupported("Moves between resource types")
-    declared = resources.get(source.resource)
+    declared = resources.get(str(source.config))
     if declared and source.key is None and (move.whole or declared.repetition == "single"):
         return f"{source} is still declared. Rename its block to match, or remove this move."
     return ""
@@ -67,19 +67,19 @@ def _predecessors(moves: list[Move]) -> dict[Move, list[Move]]:
     arriving: dict[str, dict[Key | tuple[()], list[Move]]] = defaultdict(dict)
     leaving: dict[str, list[Move]] = defaultdict(list)
     for move in moves:
-        arriving[move.target.resource].setdefault(() if move.whole else move.target.key, []).append(
-            move
-        )
+        arriving[str(move.target.config)].setdefault(
+            () if move.whole else move.target.key, []
+        ).append(move)
         if not move.whole:
-            leaving[move.source.resource].append(move)
+            leaving[str(move.source.config)].append(move)
     needs = {}
     for move in moves:
-        into = arriving[move.source.resource]
+        into = arriving[str(move.source.config)]
         keys = list(into) if move.whole else [(), move.source.key]
         earlier = [one for key in keys for one in into.get(key, ())]
         if move.whole:
-            earlier += leaving[move.source.resource]
+            earlier += leaving[str(move.source.config)]
         else:
-            earlier += arriving[move.target.resource].get((), ())
+            earlier += arriving[str(move.target.config)].get((), ())
         needs[move] = [one for one in dict.fromkeys(earlier) if one != move]
     return needs

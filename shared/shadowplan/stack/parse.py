@@ -4,9 +4,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from shadowplan.lifecycle.jobs import Mode
+from shadowplan.addresses import NAME, Mode, ProviderRef
 from shadowplan.stack import limits
-from shadowplan.stack.addresses import NAME, ProviderRef
 from shadowplan.stack.documents import COMMENT, EMPTY, load_document
 from shadowplan.stack.evaluate import TOO_MANY, Evaluator
 from shadowplan.stack.expressions import compile_body, compile_value

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable
 
+from shadowplan.addresses import NAME, ProviderRef
 from shadowplan.errors import InputError
 from shadowplan.providers.mirror import checked_source
 from shadowplan.providers.versions import check_constraint
-from shadowplan.stack.addresses import NAME, ProviderRef
 from shadowplan.stack.documents import COMMENT
 from shadowplan.stack.problems import Problems, Where, unsupported
 from shadowplan.stack.sections import Section, duplicate

@@ -1,8 +1,8 @@
 """Reading a `resource` or `data` block: its meta-arguments, and its body as expressions."""
 
+from shadowplan.addresses import Address, Mode, ProviderRef
 from shadowplan.errors import InputError
-from shadowplan.lifecycle.jobs import Lifecycle, Mode
-from shadowplan.stack.addresses import Address, ProviderRef
+from shadowplan.lifecycle.jobs import Lifecycle
 from shadowplan.stack.expressions import Use, compile_body, compile_value
 from shadowplan.stack.model import Provisioner, Resource
 from shadowplan.stack.problems import Fault, Problems, unsupported

@@ -6,7 +6,7 @@ Wherever an object of blocks may stand, so may an array of such objects.
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from shadowplan.stack.addresses import NAME
+from shadowplan.addresses import NAME
 from shadowplan.stack.documents import COMMENT
 from shadowplan.stack.problems import Document, Fault, Problems, Where, unsupported
 from shadowplan.stack.scalars import Plain, read_bool

@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from shadowplan.stack.addresses import NAME
+from shadowplan.addresses import NAME
 from shadowplan.stack.problems import Fault, unsupported
 from shadowplan.stack.scalars import read_number
 from shadowplan.values.value import text

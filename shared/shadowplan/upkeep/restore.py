@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from shadowplan.addresses import parse_address
 from shadowplan.errors import InputError, RecordError, WrongKeyError
 from shadowplan.fleet.queue.model import partition_in
 from shadowplan.fleet.queue.workers import live_workers
@@ -19,7 +20,6 @@ from shadowplan.journal.alerts import Alert
 from shadowplan.journal.events import EditEvent, Effect, InstanceState
 from shadowplan.journal.server import now_milliseconds
 from shadowplan.journal.store import RESTORING, Append, Journal, pages
-from shadowplan.stack.addresses import parse_address
 from shadowplan.upkeep.backup_file import Frame, SavedInstance, SavedRun, read_frames
 
 _Place = tuple[str, str]  # A stack and an address.

@@ -9,6 +9,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from shadowplan.addresses import Address, Key
 from shadowplan.errors import InputError
 from shadowplan.fleet.jobs.attempt import Attempt, Performed
 from shadowplan.fleet.queue.claims import Ending
@@ -18,7 +19,6 @@ from shadowplan.fleet.scope import Scope
 from shadowplan.journal.events import InstanceState, Returned
 from shadowplan.lifecycle.jobs import REPLACEMENTS, Change, DiffJob, Marked, RefreshJob, Result
 from shadowplan.lifecycle.sensitivity import public_path
-from shadowplan.stack.addresses import Address, Key
 from shadowplan.stack.evaluate import Evaluator
 from shadowplan.values.paths import differences, format_path, lookup
 from shadowplan.values.schema import Schema
@@ -127,7 +127,9 @@ def _anonymous_paths(change: Change, schema: Schema) -> tuple[str, ...]:
 
 def _moves_dependents(scope: Scope, address: Address, drift: Change, schema: Schema) -> bool:
     stack = scope.stack
-    dependents = [one for one in scope.resources.values() if address.resource in one.dependencies]
+    dependents = [
+        one for one in scope.resources.values() if str(address.config) in one.dependencies
+    ]
     if stack is None or not dependents:
         return False
 
@@ -135,7 +137,9 @@ def _moves_dependents(scope: Scope, address: Address, drift: Change, schema: Sch
         def values(resource: str) -> Mapping[Key, Typed] | None:
             stored = scope.stored_values(resource)
             return (
-                {**(stored or {}), address.key: value} if resource == address.resource else stored
+                {**(stored or {}), address.key: value}
+                if resource == str(address.config)
+                else stored
             )
 
         return Evaluator(stack, values)

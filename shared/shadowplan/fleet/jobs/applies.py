@@ -31,7 +31,7 @@ def make(attempt: Attempt) -> Ending:
         return ending
     if step == "create":
         _make_room(attempt, planned)
-    resource, schema = scope.resources[address.resource], scope.schema(planned.provider, address)
+    resource, schema = scope.resources[str(address.config)], scope.schema(planned.provider, address)
     config = scope.evaluator("applied").config(resource, address.key, schema.block)
     job = ApplyJob(
         subject=scope.subject(planned.provider, address),
@@ -40,7 +40,7 @@ def make(attempt: Attempt) -> Ending:
         change=change,
         config=config,
         lifecycle=resource.lifecycle,
-        dependencies=scope.ancestry.of(address.resource),
+        dependencies=scope.ancestry.of(str(address.config)),
         validated=config_digest(scope, config) == planned.config_digest,
         recovering=step == "update" and attempt.claim.interruptions > 0,
         unprovisioned=step == "create" and resource.provisions("create"),
@@ -70,7 +70,7 @@ def delete(attempt: Attempt) -> Ending:
     if present is None or planned.result.change is None:
         return Ending()
     resource, schema = (
-        scope.resources.get(address.resource),
+        scope.resources.get(str(address.config)),
         scope.schema(planned.provider, address),
     )
     job = ApplyJob(
@@ -100,7 +100,7 @@ def provision(attempt: Attempt) -> Ending:
         return Ending()
     if ending := _earlier_outcome(attempt):
         return ending
-    resource = scope.resources[address.resource]
+    resource = scope.resources[str(address.config)]
     schema = scope.schema(resource.provider, address)
     own = read_object(stored, schema)
     job = ProvisionJob(

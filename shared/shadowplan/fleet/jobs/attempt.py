@@ -7,6 +7,7 @@ from typing import NamedTuple
 import redis
 from msgspec.structs import replace
 
+from shadowplan.addresses import parse_address
 from shadowplan.errors import InfrastructureError, InternalError, ShadowplanError
 from shadowplan.fleet.jobs.configured import ConfiguredProvider
 from shadowplan.fleet.jobs.messages import error_of, warnings_of, with_output
@@ -36,7 +37,6 @@ from shadowplan.lifecycle import provider as methods
 from shadowplan.lifecycle.engine import run_job
 from shadowplan.lifecycle.jobs import AnyJob, ApplyJob, DiffJob, ImportJob, Result
 from shadowplan.lifecycle.provider import CallFailed, Message, Provider
-from shadowplan.stack.addresses import parse_address
 from shadowplan.values.schema import Schema
 
 

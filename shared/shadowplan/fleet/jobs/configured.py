@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 
+from shadowplan.addresses import ProviderRef
 from shadowplan.errors import ProviderError
 from shadowplan.fleet.jobs.messages import describe_all
 from shadowplan.journal.events import Call
@@ -15,7 +16,6 @@ from shadowplan.lifecycle.jobs import Diagnostic
 from shadowplan.lifecycle.provider import Provider
 from shadowplan.providers.catalog import Build
 from shadowplan.providers.pool import ProviderPool
-from shadowplan.stack.addresses import ProviderRef
 from shadowplan.values.types import Path
 from shadowplan.values.value import Typed
 

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from shadowplan.addresses import Address, parse_address
 from shadowplan.fleet.drift.alerts import returned_diff
 from shadowplan.fleet.jobs.attempt import Attempt, Performed
 from shadowplan.fleet.queue.claims import Ending
@@ -19,7 +20,6 @@ from shadowplan.lifecycle.jobs import (
     StoredObject,
 )
 from shadowplan.lifecycle.objects import read_object
-from shadowplan.stack.addresses import Address, parse_address
 from shadowplan.stack.model import Resource
 from shadowplan.stack.problems import Problems
 from shadowplan.values.paths import lookup
@@ -37,7 +37,7 @@ def diff(attempt: Attempt) -> Ending:
         # If its siblings moved without it, it could never follow them.
         status: JobStatus = "failed" if moved_from else "held"
         return Ending(status=status, report=failure_report(job_id, error, status))
-    resource = scope.resources.get(address.resource)
+    resource = scope.resources.get(str(address.config))
     wanted = resource if _is_wanted(scope, resource, address, attempt.slot) else None
     reread = resource if resource and _feeds_a_provider(scope, resource, address) else None
     declared = wanted or reread
@@ -102,7 +102,7 @@ def config_digest(scope: Scope, config: Marked | None) -> str:
 def _is_wanted(scope: Scope, resource: Resource | None, address: Address, slot: str) -> bool:
     if resource is None or slot != CURRENT or _builds_nothing(scope):
         return False
-    return address.key in scope.keys(address.resource)
+    return address.key in scope.keys(str(address.config))
 
 
 def _with_config(
@@ -131,7 +131,7 @@ def _builds_nothing(scope: Scope) -> bool:
 
 def _feeds_a_provider(scope: Scope, resource: Resource, address: Address) -> bool:
     reads = _builds_nothing(scope) and scope.request.refresh and address.mode == "data"
-    if not reads or address.resource not in scope.provider_inputs:
+    if not reads or str(address.config) not in scope.provider_inputs:
         return False
     return address.key in (scope.evaluator("early").expand(resource, Problems()) or ())
 
@@ -155,7 +155,7 @@ def _as_configured(scope: Scope, job: DiffJob, result: Result, found: StoredObje
     """Until it is changed, an object needs what it did before and what the stack now says."""
     if job.config is None and not scope.request.destroy:
         return found
-    needs = scope.ancestry.of(parse_address(job.subject.address).resource)
+    needs = scope.ancestry.of(str(parse_address(job.subject.address).config))
     if result.change is None or result.change.action != "no-op":
         needs = tuple(sorted({*found.dependencies, *(needs if job.refresh else ())}))
     goes_last = job.lifecycle.create_before_destroy
@@ -184,7 +184,7 @@ def _as_destroy(
 
 
 def _triggers(scope: Scope, address: Address, whole: bool, path: Path) -> bool:
-    plans = scope.plans(address.resource)
+    plans = scope.plans(str(address.config))
     named = plans.values() if whole else [plans[address.key]] if address.key in plans else []
     for planned in named:
         change = planned.result.change

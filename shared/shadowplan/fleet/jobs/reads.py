@@ -71,7 +71,7 @@ def adopt(attempt: Attempt) -> Ending:
         raise InputError(
             f"{address} already has an object. To import another, `shadowplan state rm` it first."
         )
-    resource = scope.resources.get(address.resource)
+    resource = scope.resources.get(str(address.config))
     ref = resource.provider if resource else state.provider
     assert ref and scope.request.import_id is not None
     schema = scope.schema(ref, address)
@@ -82,7 +82,7 @@ def adopt(attempt: Attempt) -> Ending:
         if resource
         else None,
         lifecycle=resource.lifecycle if resource else Lifecycle(),
-        dependencies=scope.ancestry.of(address.resource),
+        dependencies=scope.ancestry.of(str(address.config)),
     )
     done = attempt.perform(job, scope.provider(ref, "early"), schema)
     found = done.result.object

@@ -4,10 +4,10 @@ import re
 from typing import Literal, NamedTuple
 
 from shadowplan import errors
+from shadowplan.addresses import ProviderRef
 from shadowplan.journal.events import Returned
 from shadowplan.journal.keys import ALL_PARTITIONS, PARTITIONS, Partition, partition_of
 from shadowplan.lifecycle.jobs import Result, Stored
-from shadowplan.stack.addresses import ProviderRef
 
 QUEUES = ("diff", "apply", "refresh")
 

@@ -12,13 +12,13 @@ import shlex
 
 from msgspec.structs import replace
 
+from shadowplan.addresses import parse_address
 from shadowplan.errors import OutcomeUnknownError, ShadowplanError
 from shadowplan.fleet.queue.claims import Claim, Ending
 from shadowplan.fleet.queue.model import failure_report
 from shadowplan.journal.alerts import Alert
 from shadowplan.journal.events import Effect, Intent, JobEvent
 from shadowplan.journal.store import Append
-from shadowplan.stack.addresses import parse_address
 
 MAX_INTERRUPTIONS = 4
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from shadowplan.addresses import parse_address
 from shadowplan.errors import InputError, suggestion
 from shadowplan.fleet.apply_graph import apply_phase
 from shadowplan.fleet.queue.claims import Claim, Ending
@@ -19,7 +20,6 @@ from shadowplan.journal.keys import partition_of
 from shadowplan.journal.stacks import StackRecord, open_stack_record
 from shadowplan.journal.store import Append
 from shadowplan.lifecycle.extensions.policies import check_delete_cap
-from shadowplan.stack.addresses import parse_address
 from shadowplan.stack.model import Output, Stack
 from shadowplan.values import exact_json
 from shadowplan.values.value import is_known
@@ -67,7 +67,8 @@ def begin_apply(
     changes = [one for job, one in sorted(planned.items()) if job not in plan.withheld]
     moved_from = {one.address: one.moved_from for one in changes if one.moved_from}
     renamed = {
-        parse_address(old).resource: parse_address(new).resource for new, old in moved_from.items()
+        str(parse_address(old).config): str(parse_address(new).config)
+        for new, old in moved_from.items()
     }
     writes = (
         progress_write(run, "plan_id", plan.id),
@@ -154,7 +155,7 @@ def _withheld(scope: Scope, planned: Mapping[str, Planned]) -> frozenset[str]:
     return frozenset(
         job
         for job, one in planned.items()
-        if one.action == "delete" and parse_address(one.address).resource in needed
+        if one.action == "delete" and str(parse_address(one.address).config) in needed
     )
 
 
@@ -212,7 +213,7 @@ def _known(outputs: Mapping[str, Output]) -> dict[str, Any]:
 
 
 def _resources(addresses: Iterable[str]) -> set[str]:
-    return {parse_address(address).resource for address in addresses if address}
+    return {str(parse_address(address).config) for address in addresses if address}
 
 
 def _with_files(scope: Scope, record: StackRecord | None) -> StackRecord:

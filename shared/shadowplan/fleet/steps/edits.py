@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
+from shadowplan.addresses import parse_address
 from shadowplan.errors import InputError, suggestion
 from shadowplan.fleet.jobs.reads import require_doubt
 from shadowplan.fleet.queue.claims import Ending
@@ -16,7 +17,6 @@ from shadowplan.journal.keys import partition_of
 from shadowplan.journal.stacks import StackRecord
 from shadowplan.journal.store import Append, Head, Journal
 from shadowplan.lifecycle.jobs import StoredObject
-from shadowplan.stack.addresses import parse_address
 from shadowplan.values import exact_json
 
 

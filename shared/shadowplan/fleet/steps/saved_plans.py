@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 import msgspec
 
+from shadowplan.addresses import parse_address
 from shadowplan.errors import StalePlanError
 from shadowplan.fleet.queue.model import (
     Context,
@@ -21,7 +22,6 @@ from shadowplan.formats.state_file import output_from_state
 from shadowplan.journal.events import InstanceState
 from shadowplan.journal.keyring import Keyring
 from shadowplan.lifecycle.jobs import Change
-from shadowplan.stack.addresses import parse_address
 from shadowplan.stack.model import Output
 from shadowplan.values import exact_json
 from shadowplan.values.codec import Codec

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from shadowplan.addresses import parse_address
 from shadowplan.errors import InputError, suggestion
 from shadowplan.fleet.plan_graph import import_phase, plan_phase, refresh_phase
 from shadowplan.fleet.queue.claims import Claim, Ending
@@ -17,7 +18,6 @@ from shadowplan.fleet.steps.saved_plans import check_fresh, stale
 from shadowplan.journal.events import InstanceState
 from shadowplan.journal.stacks import StackRecord, open_stack_record
 from shadowplan.providers.catalog import Build
-from shadowplan.stack.addresses import parse_address
 from shadowplan.stack.check import check_stack
 from shadowplan.values.sources import short_source
 
@@ -68,7 +68,7 @@ def _settle(
     pinned = {source: (build.version, build.digest) for source, build in builds.items()}
     scope.adopt(replace(context, builds=pinned, moved_from=moved_from), builds)
     scope.states = after_moves(states, moved_from)
-    left = [parse_address(old).resource for old in moved_from.values()]
+    left = [str(parse_address(old).config) for old in moved_from.values()]
     scope.targets.check([*scope.resources, *scope.states, *left])
     scope.targets.check_moves(moved_from)
     if scope.stack and request.kind != "refresh":
@@ -110,10 +110,10 @@ def _first_phase(scope: Scope) -> Ending:
 
 def _check_importable(scope: Scope, written: str) -> None:
     address = parse_address(written)
-    resource = scope.resources.get(address.resource)
+    resource = scope.resources.get(str(address.config))
     if resource is None or address.mode == "data":
-        near = suggestion(address.resource, scope.resources) or " Add its block first."
-        raise InputError(f"The stack has no managed resource {address.resource}.{near}")
+        near = suggestion(str(address.config), scope.resources) or " Add its block first."
+        raise InputError(f"The stack has no managed resource {address.config!s}.{near}")
     known = [str(address.with_key(key)) for key in scope.evaluator("stored").keys(resource)]
     if written not in known:
         near = suggestion(written, known) or " Check its count or for_each."

@@ -8,9 +8,10 @@ from typing import Any
 
 import msgpack
 
+from shadowplan.addresses import Mode
 from shadowplan.journal.events import Call
 from shadowplan.lifecycle import provider
-from shadowplan.lifecycle.jobs import Mode, StoredObject
+from shadowplan.lifecycle.jobs import StoredObject
 from shadowplan.lifecycle.provider import VALUE_FIELDS, Message
 from shadowplan.providers import wire
 from shadowplan.providers.schemas import ProviderSchemas

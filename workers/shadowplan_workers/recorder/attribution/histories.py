@@ -4,10 +4,10 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from shadowplan.addresses import Address, ProviderRef
 from shadowplan.journal.events import CURRENT
 from shadowplan.lifecycle.jobs import REPLACEMENTS, StoredObject
 from shadowplan.lifecycle.steps.normalize import normalize_blocks
-from shadowplan.stack.addresses import Address, ProviderRef
 from shadowplan.values.blocks import attribute_at
 from shadowplan.values.paths import MISSING, lookup
 from shadowplan.values.value import Value

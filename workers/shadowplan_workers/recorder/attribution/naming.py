@@ -11,10 +11,10 @@ to be created. Weak spot: without it, an object that was never created has no na
 
 from collections.abc import Hashable
 
+from shadowplan.addresses import Address, ProviderRef, parse_address
 from shadowplan.formats.state_file import StateInstance
 from shadowplan.journal.events import CURRENT
 from shadowplan.lifecycle.provider import APPLY, IMPORT, READ, READ_DATA
-from shadowplan.stack.addresses import Address, ProviderRef, parse_address
 from shadowplan_workers.recorder.attribution.calls import Kind
 from shadowplan_workers.recorder.attribution.histories import Dealer, ObjectHistory, Options
 from shadowplan_workers.recorder.attribution.matching import Pool, likeness, narrowed

@@ -4,9 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache, partial
 
+from shadowplan.addresses import Address, Mode, ProviderRef
 from shadowplan.formats.state_file import StateInstance
-from shadowplan.lifecycle.jobs import Mode
-from shadowplan.stack.addresses import Address, ProviderRef
 from shadowplan.values.sources import short_source
 from shadowplan.values.value import Value, children
 from shadowplan_workers.recorder.attribution.calls import Calls

@@ -12,6 +12,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from shadowplan.addresses import ProviderRef
 from shadowplan.errors import InputError
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.journal.events import (
@@ -29,7 +30,6 @@ from shadowplan.journal.sizes import fitted_event
 from shadowplan.journal.stacks import StackRecord, update_stack_record
 from shadowplan.journal.store import Append, Journal
 from shadowplan.lifecycle.jobs import Result, StoredObject
-from shadowplan.stack.addresses import ProviderRef
 from shadowplan.values import exact_json
 from shadowplan.values.schema import Schema
 from shadowplan.values.sources import short_source

@@ -13,18 +13,17 @@ from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from shadowplan.addresses import Address, ProviderRef, parse_module
 from shadowplan.errors import InputError
 from shadowplan.lifecycle.jobs import Lifecycle
 from shadowplan.lifecycle.steps.ignore_changes import check_pattern
 from shadowplan.providers.mirror import provider_name
-from shadowplan.stack.addresses import Address, ProviderRef
 from shadowplan.values.paths import format_path
 from shadowplan.values.types import DYNAMIC, Step, Type
 from shadowplan_workers.recorder.tool import hcl
 from shadowplan_workers.recorder.tool.hcl import Body
 from shadowplan_workers.recorder.tool.secret_sources import Place, SecretSources
 
-_MODULE_CALL = re.compile(r'module\.([\w-]+)(?:\[(?:\d+|"(?:[^"\\]|\\.)*")\])?')
 _FILE = re.compile(r"(?P<stem>[^.].*)\.(?P<tool>tf|tofu)(?P<json>\.json)?")
 _LABELS = {
     "resource": 2,
@@ -60,14 +59,18 @@ class Declarations:
         self._secret_sources = cache(partial(SecretSources, self._modules, self._blocks))
 
     def resource(self, address: Address, type_: Type) -> Declared:
-        key = (module_key(address.module), "resource", address.type, address.name)
+        key = (".".join(address.module.path), "resource", address.type, address.name)
         if key not in self._declared:
             self._declared[key] = _declared(self._blocks.get(key, []), type_)
         return self._declared[key]
 
     def provider_literals(self, provider: ProviderRef) -> dict[str, str]:
         """The settings of a provider block that are plain strings."""
-        place = (module_key(provider.module), "provider", provider_name(provider.source))
+        place = (
+            ".".join(parse_module(provider.module).path),
+            "provider",
+            provider_name(provider.source),
+        )
         return {
             setting: block.text(setting)
             for block in self._blocks.get(place, ())
@@ -90,11 +93,6 @@ class Declarations:
             for name, tokens in _attributes(block)
             if sources.feed(place, tokens)
         }
-
-
-def module_key(module: str) -> str:
-    """`module.a["x"].module.b` is `a.b`."""
-    return ".".join(_MODULE_CALL.findall(module))
 
 
 def _attributes(block: Body) -> Iterator[tuple[str, list[str]]]:

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from shadowplan.addresses import Address, ProviderRef, parse_module
 from shadowplan.formats.state_file import StateFile, read_state
 from shadowplan.lifecycle.jobs import Action
-from shadowplan.stack.addresses import Address, ProviderRef
 from shadowplan.values import exact_json
 from shadowplan.values.types import Path
 from shadowplan.values.value import UNKNOWN, Unknown, Value, ValueSet, bare, children, text
 from shadowplan_workers.recorder.attribution.matching import likeness
 from shadowplan_workers.recorder.tool import hcl
-from shadowplan_workers.recorder.tool.declarations import Declarations, module_key
+from shadowplan_workers.recorder.tool.declarations import Declarations
 
 _KEYED = re.compile(r'(.*)\[("(?:[^"\\]|\\.)*")\]')
 _ACTIONS: dict[tuple[str, ...], Action] = {
@@ -79,7 +79,7 @@ def read_plan(content: bytes) -> list[PlanEntry]:
 
     def with_alias(entry: PlanEntry) -> PlanEntry:
         address = entry.address
-        key = keys.get((module_key(address.module), address.mode, address.type, address.name))
+        key = keys.get((".".join(address.module.path), address.mode, address.type, address.name))
         block = configuration.get("provider_config", {}).get(key, {})
         alias, module = block.get("alias", ""), block.get("module_address", "")
         return replace(entry, provider=ProviderRef(entry.provider.source, alias, module))
@@ -145,7 +145,7 @@ def _answers(module: dict[str, Any]) -> Iterator[PlanEntry]:
 def _address(raw: dict[str, Any], module: str) -> Address:
     key = raw.get("index")
     key = text(key) if isinstance(key, str) else key
-    return Address(raw["mode"], raw["type"], raw["name"], key, module)
+    return Address(raw["mode"], raw["type"], raw["name"], key, parse_module(module))
 
 
 def _with_unknowns(value: Any, flags: Any) -> Any:
