@@ -9,6 +9,7 @@ Nobody mutates a value. A set's elements are in the order of `set_order` and car
 move to the set. Python's `==` is structural; the language's `==` is `equality.equals`.
 """
 
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -256,6 +257,19 @@ def unknown(type: Type = DYNAMIC, pending: Pending = PENDING) -> Val:
             if (type.kind == "list" and length <= 100_000) or (type.kind, length) == ("set", 1):
                 return Val(type, (Val(type.element, PENDING),) * length)
     return Val(type, pending)
+
+
+def safe_prefix(known: str) -> str:
+    """The part of a string's start that nothing written after it can join or change."""
+    if known.endswith(_DELIMITERS):
+        return known
+    end = len(known) - (2 if known.endswith("\r\n") else 1)
+    while end > 0 and unicodedata.category(known[end]) in ("Mn", "Mc", "Me", "Cf"):
+        end -= 1
+    return known[:end]
+
+
+_DELIMITERS = tuple("-_:;/\\,.(){}[]|?!~ \t@#$%^&*+\"'")
 
 
 def list_val(items: Iterable[Val], element_type: Type) -> Val:

@@ -1,0 +1,180 @@
+import math
+from fractions import Fraction
+from functools import reduce
+from string import ascii_lowercase, ascii_uppercase, digits
+
+from shadowplan.language.functions.declare import (
+    ANY,
+    INT,
+    NUM,
+    FunctionError,
+    Param,
+    function,
+    wrong_kind,
+)
+from shadowplan.language.functions.host import Host
+from shadowplan.values import numbers
+from shadowplan.values.convert import convert
+from shadowplan.values.types import NUMBER, TypeMismatch, list_of
+from shadowplan.values.val import Narrow, Val, count, list_val
+
+_MAX_RANGE = 1024
+_MAX_DIGITS = 13_000
+_DIGITS = digits + ascii_lowercase + ascii_uppercase
+
+
+def _number(raw: numbers.Num, bits: int) -> Val:
+    return Val(NUMBER, raw) if bits == numbers.BITS else Narrow(raw, bits)
+
+
+def _add(left: Val, right: Val) -> Val:
+    bits = max(left.bits, right.bits)
+    return _number(numbers.add(left.raw, right.raw, bits), bits)
+
+
+@function("abs", NUM.but(lifts="outer"), returns=NUMBER)
+def abs_(val: Val) -> Val:
+    return _number(abs(val.raw), val.bits)
+
+
+@function("ceil", NUM, returns=NUMBER)
+def ceil(val: Val) -> Val:
+    return _number(math.ceil(val.raw), val.bits) if type(val.raw) is Fraction else val
+
+
+@function("floor", NUM, returns=NUMBER)
+def floor(val: Val) -> Val:
+    return _number(math.floor(val.raw), val.bits) if type(val.raw) is Fraction else val
+
+
+@function("signum", INT, returns=NUMBER)
+def signum(value: int) -> Val:
+    return count((value > 0) - (value < 0))
+
+
+@function("min", rest=NUM, least=1, returns=NUMBER)
+def min_(*vals: Val) -> Val:
+    return min(vals, key=lambda val: val.raw)
+
+
+@function("max", rest=NUM, least=1, returns=NUMBER)
+def max_(*vals: Val) -> Val:
+    return max(vals, key=lambda val: val.raw)
+
+
+@function("sum", ANY, returns=NUMBER)
+def sum_(val: Val) -> Val | None:
+    if type(val.raw) is not tuple:
+        raise wrong_kind(val, ("list", "set", "tuple"), 0)
+    if not val.is_wholly_known:
+        return None
+    if not val.raw or any(item.is_null for item in val.raw):
+        raise FunctionError("There must be at least one number, and no null.", 0)
+    return reduce(_add, [convert(item, NUMBER) for item in val.raw])
+
+
+@function("range", rest=NUM, least=1, most=3, returns=list_of(NUMBER), hosted=True)
+def range_(host: Host, *vals: Val) -> Val:
+    item, end = (Narrow(0, 53), vals[0]) if len(vals) == 1 else vals[:2]
+    step = vals[2] if len(vals) == 3 else count(-1 if end.raw < item.raw else 1)
+    down = step.raw < 0
+    if end.raw > item.raw if down else end.raw < item.raw:
+        raise FunctionError("The step leads away from the end.", 1)
+    items: list[Val] = []
+    while item.raw > end.raw if down else item.raw < end.raw:
+        if len(items) == _MAX_RANGE:
+            raise FunctionError(f"A range has at most {_MAX_RANGE} numbers. Take a longer step.")
+        host.spend(1)
+        items.append(item)
+        item = _add(item, step)
+    return list_val(items, NUMBER)
+
+
+@function("parseint", Param(kinds=("string",)), INT, returns=NUMBER, hosted=True)
+def parseint(host: Host, val: Val, base: int) -> Val:
+    if not 2 <= base <= len(_DIGITS):
+        raise FunctionError("The base must be between 2 and 62.", 1)
+    written = val.raw[1:] if val.raw.startswith(("+", "-")) else val.raw
+    host.spend(len(written))
+    places = [_DIGITS.find(one) for one in (written.lower() if base <= 36 else written)]
+    if not written.isascii() or not places or min(places) < 0 or max(places) >= base:
+        raise FunctionError("{it} is not a whole number in this base.", 0)
+    if len(places) * math.log2(base) > _MAX_DIGITS:
+        raise FunctionError("A number of ordinary size is required.", 0)
+    value = reduce(lambda total, place: total * base + place, places)
+    return _number(-value if val.raw[0] == "-" else value, max(64, value.bit_length()))
+
+
+def _to_float(val: Val) -> float:
+    try:
+        return float(val.raw)
+    except OverflowError:
+        raise TypeMismatch("a number that fits a 64-bit float is required") from None
+
+
+def _from_float(value: float) -> Val:
+    if math.isnan(value):
+        raise FunctionError("The result is not a number.")
+    return Narrow(value if math.isinf(value) else numbers.rounded(Fraction(value)), 53)
+
+
+_FLOAT = Param(NUMBER, _to_float)
+
+# The published minimax coefficients for the logarithm, odd and even terms apart, highest first.
+_ODD = (1.479819860511658591e-01, 1.818357216161805012e-01, 2.857142874366239149e-01)
+_FIRST = 6.666666666666735130e-01
+_EVEN = (1.531383769920937332e-01, 2.222219843214978396e-01, 3.999999999940941908e-01)
+_LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
+
+
+def _ln(value: float) -> float:
+    """Rounds as OpenTofu does. The C library's last bit differs, and `ceil(log(n, 2))` shows it."""
+    if value <= 0 or math.isinf(value):
+        return math.nan if value < 0 else value or -math.inf
+    fraction, power = math.frexp(value)
+    if fraction < math.sqrt(2) / 2:
+        fraction, power = fraction * 2, power - 1
+    near = fraction - 1
+    ratio = near / (2 + near)
+    square = ratio * ratio
+    fourth = square * square
+    odd, even = (reduce(lambda a, b: a * fourth + b, terms) for terms in ((*_ODD, _FIRST), _EVEN))
+    half = 0.5 * near * near
+    tail = ratio * (half + (square * odd + fourth * even)) + power * _LN2_LOW
+    return power * _LN2_HIGH - ((half - tail) - near)
+
+
+@function("log", _FLOAT, _FLOAT, returns=NUMBER)
+def log(value: float, base: float) -> Val:
+    top, bottom = _ln(value), _ln(base)
+    return _from_float(top / bottom if bottom else top * math.inf)
+
+
+@function("pow", _FLOAT, _FLOAT, returns=NUMBER)
+def pow_(base: float, power: float) -> Val:
+    negative = base < 0 and power % 2 == 1
+    try:
+        return _from_float(_power(base, power))
+    except OverflowError:
+        return _from_float(-math.inf if negative else math.inf)
+    except ValueError:
+        return _from_float(math.nan if base else math.inf)
+
+
+def _power(base: float, power: float) -> float:
+    """By repeated squaring, which rounds as OpenTofu does for a whole power."""
+    if not base or math.isinf(base) or abs(power) >= 2**63 or (base < 0 and power % 1):
+        return math.pow(base, power)
+    if abs(power) == 0.5:
+        return math.sqrt(base) if power > 0 else 1 / math.sqrt(base)
+    times, part = divmod(abs(power), 1)
+    if part > 0.5:
+        times, part = times + 1, part - 1
+    total, scale = math.exp(part * _ln(base)) if part else 1.0, 0
+    factor, shift = math.frexp(base)
+    for bit in reversed(f"{int(times):b}"):
+        if bit == "1":
+            total, scale = total * factor, scale + shift
+        factor, carry = math.frexp(factor * factor)
+        shift = 2 * shift + carry
+    return math.ldexp(total, scale) if power > 0 else math.ldexp(1 / total, -scale)
