@@ -84,10 +84,10 @@ def test_a_cancelled_run_writes_no_new_intent_and_hands_on_its_lock(claims, jour
 
 
 def test_an_idempotency_key_gives_one_run_and_pruning_leaves_no_key_of_it(claims, journal):
-    run = claims.submit(REQUEST, once="order 1")
-    assert claims.submit(REQUEST, once="order 1") == run
+    run = claims.submit(REQUEST, idempotency_key="order 1")
+    assert claims.submit(REQUEST, idempotency_key="order 1") == run
 
     claims.cancel(run)
     assert claims.prune(run)
     assert not journal.redis.keys(f"*{run}*")
-    assert claims.submit(REQUEST, once="order 1") != run
+    assert claims.submit(REQUEST, idempotency_key="order 1") != run

@@ -8,7 +8,7 @@ from shadowplan.client import requests
 from shadowplan.client.handles import Run, with_floats
 from shadowplan.client.session import Session
 from shadowplan.errors import InputError, suggestion
-from shadowplan.fleet.queue.model import Kind, Request
+from shadowplan.fleet.queue.model import Request, RunKind
 from shadowplan.formats.state_file import write_state
 from shadowplan.settings import load_settings
 from shadowplan.stack.sources import read_sources
@@ -202,7 +202,7 @@ class Client:
 
     def _request(
         self,
-        kind: Kind,
+        kind: RunKind,
         source: Source | None,
         stack: str | None,
         variables: Variables | None,
@@ -227,7 +227,7 @@ class Client:
         )
 
     def _submit(self, request: Request, idempotency_key: str | None) -> Run:
-        run_id = self._session().submit(request, once=idempotency_key)
+        run_id = self._session().submit(request, idempotency_key=idempotency_key)
         return Run(self._session, run_id, request.stack)
 
     def _session(self) -> Session:

@@ -78,12 +78,16 @@ class Session:
         with self._lock:
             return embedded.fleet() if embedded else ""
 
-    def submit(self, request: Request, *, once: str | None = None, parallelism: int = 0) -> str:
+    def submit(
+        self, request: Request, *, idempotency_key: str | None = None, parallelism: int = 0
+    ) -> str:
         fleet, claims = self.fleet(), self._open()[2]
         with self.reading() as runs:
             if self._places:
                 request = self._with_folder(request, runs, self._places)
-            return claims.submit(request, fleet=fleet, once=once, parallelism=parallelism)
+            return claims.submit(
+                request, fleet=fleet, idempotency_key=idempotency_key, parallelism=parallelism
+            )
 
     def cancel(self, run: str) -> None:
         with self.reading() as runs:

@@ -14,10 +14,11 @@ import redis
 from msgspec.structs import replace
 
 from shadowplan.access import Access
-from shadowplan.errors import InfrastructureError, ShadowplanError
+from shadowplan.errors import ShadowplanError
 from shadowplan.fleet.jobs import applies, diffs, reads
-from shadowplan.fleet.jobs.attempt import Attempt, CutShort, Services, internal_error
-from shadowplan.fleet.jobs.messages import with_output
+from shadowplan.fleet.jobs.attempt import Attempt, Services
+from shadowplan.fleet.jobs.intents import Refused
+from shadowplan.fleet.jobs.messages import problem_of
 from shadowplan.fleet.jobs.recent_secrets import RecentSecrets
 from shadowplan.fleet.metrics import Metrics
 from shadowplan.fleet.plan_graph import expand
@@ -25,7 +26,7 @@ from shadowplan.fleet.plugins import Plugins
 from shadowplan.fleet.queue.broker import Broker
 from shadowplan.fleet.queue.claims import Claim, Claims, Ending, Lease
 from shadowplan.fleet.queue.model import failure_report
-from shadowplan.fleet.queue.rate_limits import RateLimits
+from shadowplan.fleet.queue.rate_limits import Draining, RateLimits
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.fleet.recovery.delivery import REDIS_AWAY, Courier
 from shadowplan.fleet.recovery.interruptions import MAX_INTERRUPTIONS
@@ -33,12 +34,13 @@ from shadowplan.fleet.recovery.spool import Spool
 from shadowplan.fleet.scope import Scopes
 from shadowplan.fleet.steps import closing
 from shadowplan.fleet.steps.starting import start
-from shadowplan.journal.connection import Redis, explain
+from shadowplan.journal.connection import Redis
 from shadowplan.journal.store import Head
-from shadowplan.lifecycle.provider import CallFailed
 
 # How long a thread stays with one run before other runs' messages get their turn.
 _TURN_SECONDS = 4.0
+
+_FORESEEN = (ShadowplanError, redis.RedisError, Refused, Draining)
 
 _JOBS: dict[str, Callable[[Attempt], Ending]] = {
     "diff": diffs.diff,
@@ -69,8 +71,9 @@ class Runner:
         self._scopes = Scopes(self.runs, self.plugins)
         self._limits = RateLimits(self.journal.redis, settings, self.draining)
         self._services = Services(
-            self.claims, self.metrics, self._limits, RecentSecrets(), on_fault
+            self.claims, self.plugins, self.metrics, self._limits, RecentSecrets()
         )
+        self._on_fault = on_fault
 
     def work(self, run: str, queue: str) -> None:
         turn_ends = time.monotonic() + _TURN_SECONDS
@@ -99,24 +102,10 @@ class Runner:
             scope = self._scopes.get(claim.lease.run, claim.epoch)
             attempt = Attempt(claim, scope, self._services)
             return _JOBS[claim.job.operation](attempt), attempt.head
-        except CutShort as cut:
-            return cut.ending, None
-        except redis.RedisError as error:
-            away = InfrastructureError(f"Redis {explain(error)}")
-            if attempt and (ending := attempt.abandoned(away)):
-                return ending, None
-            if isinstance(error, REDIS_AWAY) and claim.interruptions < MAX_INTERRUPTIONS:
-                return Ending(status="retry", interrupted=True), None
-            raise
-        except ShadowplanError as error:
-            problem = with_output(error) if isinstance(error, CallFailed) else error
         except Exception as error:
-            self._services.on_fault(error, claim.lease)
-            problem = internal_error(error)
-        if attempt and (ending := attempt.abandoned(problem)):
-            return ending, None
-        ending = Ending(status="failed", report=failure_report(claim.lease.job, problem))
-        return ending if claim.job.address else replace(ending, close="failed"), None
+            if not isinstance(error, _FORESEEN):
+                self._on_fault(error, claim.lease)
+            return (attempt and attempt.cut_short(error)) or _failed_early(claim, error), None
 
     def _step(self, claim: Claim) -> Ending:
         if claim.job.operation == "start":
@@ -140,3 +129,13 @@ class Runner:
             log.log(level, outcome, extra=lease.log_ids)
         if ending.close:
             self._scopes.drop(lease.run, claim.epoch or lease.token)
+
+
+def _failed_early(claim: Claim, error: Exception) -> Ending:
+    """For a job or a step that leaves nothing in the journal."""
+    if isinstance(error, redis.RedisError):
+        if isinstance(error, REDIS_AWAY) and claim.interruptions < MAX_INTERRUPTIONS:
+            return Ending(status="retry", interrupted=True)
+        raise error
+    ending = Ending(status="failed", report=failure_report(claim.lease.job, problem_of(error)))
+    return ending if claim.job.address else replace(ending, close="failed")

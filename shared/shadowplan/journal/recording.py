@@ -9,7 +9,7 @@ from shadowplan.journal.events import Call, ProviderSetup
 from shadowplan.journal.secrecy import credential_paths, digested
 from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.jobs import Diagnostic
-from shadowplan.lifecycle.provider import SIDE_EFFECTS, CallFailed, Message, Provider
+from shadowplan.lifecycle.provider import CallFailed, Message, Provider
 from shadowplan.lifecycle.sensitivity import hide
 from shadowplan.values.schema import Schema
 from shadowplan.values.value import Typed
@@ -17,25 +17,21 @@ from shadowplan.values.value import Typed
 
 class RecordingProvider:
     """`secrets` gives the strings to scrub from the provider's text, before the engine sees it, so
-    that a replay gets the same answer. `announce` runs before each call with a side effect.
-    `others` gives more to scrub from the process's output, which other jobs share."""
+    that a replay gets the same answer. `others` gives more to scrub from the process's output,
+    which other jobs share."""
 
     def __init__(
         self,
         provider: Provider,
         secrets: Callable[[], Iterable[str]],
-        announce: Callable[[Call], None] | None = None,
         others: Callable[[], Iterable[str]] = tuple,
     ) -> None:
         self.calls: list[Call] = []
         self._provider = provider
         self._secrets = secrets
-        self._announce = announce
         self._others = others
 
     def call(self, method: str, request: Message) -> Message:
-        if self._announce and method in SIDE_EFFECTS:
-            self._announce(Call(method=method, request=request))
         started = time.perf_counter()
         try:
             response = self._provider.call(method, dict(request))

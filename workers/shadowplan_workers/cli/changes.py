@@ -13,7 +13,7 @@ from shadowplan.client.handles import Plan
 from shadowplan.client.requests import addresses, saved_plan_request
 from shadowplan.client.session import Session
 from shadowplan.errors import InputError
-from shadowplan.fleet.queue.model import Kind, Progress, Request
+from shadowplan.fleet.queue.model import Progress, Request, RunKind
 from shadowplan.fleet.steps.saved_plans import plan_view
 from shadowplan.formats.plan_text import drift_lines, plan_lines
 from shadowplan.formats.plan_view import PlanView
@@ -134,7 +134,7 @@ def _session() -> Session:
 
 def _request(
     session: Session,
-    kind: Kind,
+    kind: RunKind,
     path: Path | None,
     stack: str | None,
     var: tuple[str, ...],

@@ -7,7 +7,7 @@ import click
 
 from shadowplan.client.requests import addresses, resolve_request
 from shadowplan.client.session import Session
-from shadowplan.fleet.queue.model import Kind, Request
+from shadowplan.fleet.queue.model import Request, RunKind
 from shadowplan.journal.keys import split_instance_id
 from shadowplan.settings import load_settings
 from shadowplan_workers.cli import options
@@ -54,7 +54,7 @@ def untaint(address: str, stack: str | None) -> int:
     return _mark("untaint", address, stack, "is not tainted")
 
 
-def _mark(kind: Kind, written: str, stack: str | None, done: str) -> int:
+def _mark(kind: RunKind, written: str, stack: str | None, done: str) -> int:
     stack, address = split_address(written, stack)
     return run_edit(
         stack, lambda name: Request(kind=kind, stack=name, targets=(address,)), f"{address} {done}."

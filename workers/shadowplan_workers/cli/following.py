@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from shadowplan.client.session import Session
-from shadowplan.fleet.queue.model import JobId, Progress, Report
+from shadowplan.fleet.queue.model import JobId, JobReport, Progress
 from shadowplan_workers.cli.terminal import say, say_lines
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Follower:
         on_plan: Callable[[Progress], None] | None = None,
     ) -> None:
         self.done: Counter[str] = Counter()
-        self.errors: list[Report] = []
+        self.errors: list[JobReport] = []
         self._session, self._run, self._quiet, self._on_plan = session, run, quiet, on_plan
         self._read = 0
         self._warnings: dict[str, None] = {}
@@ -93,7 +93,7 @@ class Follower:
             self._hide_bar()
             say_lines(lines, err=self._quiet)
 
-    def _take(self, report: Report) -> list[tuple[str, str]]:
+    def _take(self, report: JobReport) -> list[tuple[str, str]]:
         job = JobId.parse(report.job)
         subject = f"{job.address} (deposed {job.slot})" if job.slot else job.address
         self._warnings |= dict.fromkeys(report.warnings)

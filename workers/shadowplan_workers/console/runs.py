@@ -1,7 +1,7 @@
 """The list of runs, and one run with its progress, failures and a page of its plan."""
 
 from shadowplan.errors import InputError, OutcomeUnknownError, ProviderError
-from shadowplan.fleet.queue.model import JobId, Report, partition_in
+from shadowplan.fleet.queue.model import JobId, JobReport, partition_in
 from shadowplan.journal.keys import ALL_PARTITIONS
 from shadowplan_workers.console.plans import shown_plan
 from shadowplan_workers.console.stores import Context, NotFoundError, Query, Stores, pager
@@ -40,7 +40,7 @@ def run_page(stores: Stores, query: Query) -> Context:
     }
 
 
-def _message(report: Report) -> str:
+def _message(report: JobReport) -> str:
     """The indented lines of a provider's error may be its raw output, so they are left out."""
     lines = report.message.splitlines()
     if report.error in (ProviderError.__name__, OutcomeUnknownError.__name__):

@@ -53,7 +53,9 @@ class Schedule:
         if earlier_run and self._was_uneventful(stack, earlier_run):
             self._claims.prune(earlier_run)
         request = Request(kind="refresh", stack=stack, background=True)
-        run = self._claims.submit(request, fleet=self._fleet, once=f"watch {interval} {slot}")
+        run = self._claims.submit(
+            request, fleet=self._fleet, idempotency_key=f"watch {interval} {slot}"
+        )
         if run:
             self._redis.hset(_WATCHED, stack, f"{now} {run}")
         return run

@@ -1,57 +1,39 @@
 """Apply jobs: one step of a saved change, and its effect on state."""
 
-from typing import Literal, cast
+from typing import cast
 
 from msgspec.structs import replace
 
 from shadowplan.errors import InfrastructureError, StalePlanError
 from shadowplan.fleet.apply_graph import deposed_key
 from shadowplan.fleet.drift.alerts import noting_divergence
+from shadowplan.fleet.jobs.apply_inputs import Step, to_delete, to_make, to_provision
 from shadowplan.fleet.jobs.attempt import Attempt, Performed
-from shadowplan.fleet.jobs.diffs import config_digest
 from shadowplan.fleet.queue.claims import Ending
 from shadowplan.fleet.queue.model import Planned
 from shadowplan.fleet.recovery.interruptions import alert, interrupted
-from shadowplan.fleet.scope import View
 from shadowplan.journal.events import CURRENT, EditEvent, Effect, JobEvent
 from shadowplan.journal.store import Append
-from shadowplan.lifecycle.jobs import ApplyJob, ProvisionJob, StoredObject
-from shadowplan.lifecycle.objects import read_object
-
-Step = Literal["create", "update", "read", "keep"]
+from shadowplan.lifecycle.jobs import StoredObject
 
 
 def make(attempt: Attempt) -> Ending:
     """Create, update, read or keep an object that the stack asks for."""
-    scope, address, planned = attempt.scope, attempt.address, _planned(attempt)
+    address, planned = attempt.address, _planned(attempt)
     step, change = cast(Step, attempt.claim.job.operation), planned.result.change
     if change is None:
         return _forget(attempt)
     if ending := _earlier_outcome(attempt):
         return ending
-    if step == "create":
-        _make_room(attempt, planned)
-    resource, schema = scope.resources[str(address.config)], scope.schema(planned.provider, address)
-    config = scope.evaluator("applied").config(resource, address.key, schema.block)
-    job = ApplyJob(
-        subject=scope.subject(planned.provider, address),
-        stored=None if step == "create" else planned.result.object,
-        step=step,
-        change=change,
-        config=config,
-        lifecycle=resource.lifecycle,
-        dependencies=scope.ancestry.of(str(address.config)),
-        validated=config_digest(scope, config) == planned.config_digest,
-        recovering=step == "update" and attempt.claim.interruptions > 0,
-        unprovisioned=step == "create" and resource.provisions("create"),
-        hooks=bool(scope.plugins.hooks),
-    )
-    done = attempt.perform(job, scope.provider(planned.provider, "applied"), schema)
+    room = _make_room(attempt, planned) if step == "create" else Effect()
+    job, provider, schema = to_make(attempt.scope, address, planned, step)
+    job = replace(job, recovering=step == "update" and attempt.claim.interruptions > 0)
+    done = attempt.perform(job, provider, schema, room)
     made, objects = done.result.object, dict[str, StoredObject | None]()
     if made or step != "create":
         objects[CURRENT] = made
     if made and change.action == "create-delete":
-        objects[deposed_key(scope.run, str(address))] = planned.result.object
+        objects[deposed_key(attempt.claim.lease.run, str(address))] = planned.result.object
     took_config = made is not None and (step == "create" or not done.result.errors)
     effect = Effect(
         objects=objects,
@@ -64,60 +46,28 @@ def make(attempt: Attempt) -> Ending:
 
 
 def delete(attempt: Attempt) -> Ending:
-    scope, address, planned = attempt.scope, attempt.address, _planned(attempt)
+    address, planned = attempt.address, _planned(attempt)
     present = attempt.head.state.objects.get(attempt.slot)
     stored = planned.result.object if attempt.slot == planned.slot else present
     if present is None or planned.result.change is None:
         return Ending()
-    resource, schema = (
-        scope.resources.get(str(address.config)),
-        scope.schema(planned.provider, address),
-    )
-    job = ApplyJob(
-        subject=scope.subject(planned.provider, address),
-        stored=stored,
-        deposed=attempt.slot,
-        step="delete",
-        change=planned.result.change,
-        recovering=attempt.claim.interruptions > 0,
-    )
-    if resource and stored and attempt.slot == CURRENT and resource.provisions("destroy"):
-        own = read_object(stored, schema)
-        steps = scope.evaluator("stored").provisioners(resource, address.key, "destroy", own)
-        job = replace(job, provisioners=steps)
-    if resource and _has_customized_create(planned):
-        config = scope.evaluator("planned").config(resource, address.key, schema.block)
-        job = replace(job, config=config, lifecycle=resource.lifecycle)
-    view: View = "late" if attempt.slot or (stored and stored.create_before_destroy) else "early"
-    done = attempt.perform(job, scope.provider(planned.provider, view), schema)
+    job, provider, schema = to_delete(attempt.scope, address, planned, attempt.slot, stored)
+    job = replace(job, recovering=attempt.claim.interruptions > 0)
+    done = attempt.perform(job, provider, schema)
     effect = Effect(objects={attempt.slot: done.result.object})
     return _ending(attempt, done, effect, told=address.mode == "managed")
 
 
 def provision(attempt: Attempt) -> Ending:
-    scope, address, stored = attempt.scope, attempt.address, attempt.head.state.current
+    stored = attempt.head.state.current
     if stored is None or not stored.tainted:
         return Ending()
     if ending := _earlier_outcome(attempt):
         return ending
-    resource = scope.resources[str(address.config)]
-    schema = scope.schema(resource.provider, address)
-    own = read_object(stored, schema)
-    job = ProvisionJob(
-        subject=scope.subject(resource.provider, address),
-        stored=stored,
-        provisioners=scope.evaluator("applied").provisioners(resource, address.key, "create", own),
-    )
-    done = attempt.perform(job, scope.provider(resource.provider, "applied"), schema)
+    done = attempt.perform(*to_provision(attempt.scope, attempt.address, stored))
     return _ending(
         attempt, done, Effect(objects={CURRENT: done.result.object or stored}), told=True
     )
-
-
-def _has_customized_create(planned: Planned) -> bool:
-    edits = planned.result.change.customizations if planned.result.change else ()
-    valued = any(one.method not in ("force_new", "replace_on") for one in edits)
-    return valued and planned.action == "delete-create"
 
 
 def _planned(attempt: Attempt) -> Planned:
@@ -158,14 +108,13 @@ def _earlier_outcome(attempt: Attempt) -> Ending | None:
     return None
 
 
-def _make_room(attempt: Attempt, planned: Planned) -> None:
+def _make_room(attempt: Attempt, planned: Planned) -> Effect:
     """A create must never take the place of an object that is not accounted for."""
     if attempt.head.state.current is None:
-        return
+        return Effect()
     if not planned.vanished and planned.action != "create-delete":
         raise StalePlanError(f"{attempt.address} changed during the run. Plan again.")
-    if planned.vanished:
-        attempt.before_intent = Effect(objects={CURRENT: None})
+    return Effect(objects={CURRENT: None} if planned.vanished else {})
 
 
 def _forget(attempt: Attempt) -> Ending:

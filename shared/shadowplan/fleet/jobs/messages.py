@@ -1,8 +1,18 @@
-"""Diagnostics, worded for the user."""
+"""Diagnostics and exceptions, worded for the user."""
 
 from collections.abc import Iterable
 
-from shadowplan.errors import InputError, ProviderError, ShadowplanError, VetoError
+import redis
+
+from shadowplan.errors import (
+    InfrastructureError,
+    InputError,
+    InternalError,
+    ProviderError,
+    ShadowplanError,
+    VetoError,
+)
+from shadowplan.journal.connection import explain
 from shadowplan.lifecycle.jobs import Diagnostic, Result
 from shadowplan.lifecycle.provider import CallFailed
 from shadowplan.values.paths import format_path
@@ -25,6 +35,20 @@ def describe_all(subject: str, diagnostics: Iterable[Diagnostic], schema: Schema
 def with_output(failure: CallFailed, subject: str = "") -> ProviderError:
     tail = failure.output.strip().splitlines()[-_OUTPUT_LINES_SHOWN:]
     return ProviderError("\n  ".join([f"{subject}{': ' if subject else ''}{failure}", *tail]))
+
+
+def problem_of(error: Exception, subject: str = "") -> ShadowplanError:
+    if isinstance(error, CallFailed):
+        return with_output(error, subject)
+    if isinstance(error, ShadowplanError):
+        return error
+    if isinstance(error, redis.RedisError):
+        return InfrastructureError(f"Redis {explain(error)}")
+    # The exception's text could hold a value.
+    return InternalError(
+        f"shadowplan failed with {type(error).__name__}. This is a bug: please report it, with "
+        "the frames in the worker's log."
+    )
 
 
 def error_of(subject: str, result: Result, schema: Schema) -> ShadowplanError | None:

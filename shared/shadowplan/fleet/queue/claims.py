@@ -16,9 +16,9 @@ from shadowplan.errors import InfrastructureError
 from shadowplan.fleet.queue.broker import Broker, Wake
 from shadowplan.fleet.queue.model import (
     JobId,
+    JobReport,
     JobStatus,
     Phase,
-    Report,
     Request,
     Status,
     make_id,
@@ -72,6 +72,7 @@ class Claim(NamedTuple):
     job: JobId
     epoch: str
     interruptions: int
+    background: bool
     head: int
     state: bytes
     given: bytes
@@ -85,7 +86,7 @@ class Ending(Stored, frozen=True, kw_only=True):
     intended: bool = False  # An intent may have been written, so this must reach Redis somehow.
     appends: tuple[Append, ...] = ()
     guarded: bool = False  # Run the job again if any instance has moved past its append's `since`.
-    report: Report | None = None
+    report: JobReport | None = None
     writes: tuple[tuple[str, str, bytes], ...] = ()  # Key, field and value, for hashes.
     added: tuple[str, ...] = ()  # More jobs for this job's gate.
     phase: Phase | None = None
@@ -100,7 +101,12 @@ class Claims:
         self.replicas = 0  # How many must confirm an intent.
 
     def submit(
-        self, request: Request, *, fleet: str = "", once: str | None = None, parallelism: int = 0
+        self,
+        request: Request,
+        *,
+        fleet: str = "",
+        idempotency_key: str | None = None,
+        parallelism: int = 0,
     ) -> str:
         """The run's id; empty if it is a background run and its stack is busy."""
         run = make_id("run", request.stack, random_bytes(9).hex())
@@ -113,7 +119,7 @@ class Claims:
             "background": request.background,
             "parallelism": parallelism or UNLIMITED,
             "request": keyring.seal(request, run),
-            "once": None if once is None else _once_digest(request, once),
+            "idempotency": None if idempotency_key is None else _digest(request, idempotency_key),
         }
         return self._call(_SUBMIT, run, arguments)[0]
 
@@ -231,7 +237,7 @@ class Claims:
             log.warning("The broker took no message. The sweeper will publish it again.")
 
 
-def _once_digest(request: Request, key: str) -> str:
+def _digest(request: Request, key: str) -> str:
     # Not keyed, so that it outlasts a rotation.
     written = f"{request.stack}/{request.kind}/{key}"
     return hashlib.sha256(written.encode(errors="surrogatepass")).hexdigest()[:32]
@@ -240,7 +246,7 @@ def _once_digest(request: Request, key: str) -> str:
 def _claim(reply: list[Any], token: str) -> Claim:
     run, ticket, stack, epoch = (part.decode() for part in reply[:4])
     lease = Lease(run=run, ticket=ticket, token=token, stack=stack)
-    return Claim(lease, JobId.parse(lease.job), epoch, int(reply[4]), *reply[5:])
+    return Claim(lease, JobId.parse(lease.job), epoch, int(reply[4]), reply[5] == b"1", *reply[6:])
 
 
 def _phase_input(phase: Phase) -> dict[str, Any]:

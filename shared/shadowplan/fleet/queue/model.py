@@ -11,7 +11,7 @@ from shadowplan.lifecycle.jobs import Result, Stored
 
 QUEUES = ("diff", "apply", "refresh")
 
-Kind = Literal[
+RunKind = Literal[
     "plan", "apply", "destroy", "refresh", "import", "resolve", "taint", "untaint", "remove", "push"
 ]
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -23,7 +23,7 @@ _ID = re.compile(r"(run|plan)-([0-9a-f]{2})[0-9a-f]{18}")
 
 
 class Request(Stored, frozen=True, kw_only=True):
-    kind: Kind
+    kind: RunKind
     stack: str
     sources: bytes = b""  # The msgpack of Sources. Empty means those last applied.
     plan_id: str = ""
@@ -126,7 +126,7 @@ class SavedPlan(Stored, frozen=True, kw_only=True):
     held: dict[str, str] = {}  # Address -> why.
 
 
-class Report(Stored, frozen=True, kw_only=True):
+class JobReport(Stored, frozen=True, kw_only=True):
     """A job's word to the user."""
 
     job: str
@@ -147,7 +147,7 @@ class Progress(Stored, frozen=True, kw_only=True):
 
     id: str
     stack: str
-    kind: Kind
+    kind: RunKind
     status: Status
     phase: str = ""
     queue: str = ""
@@ -170,9 +170,11 @@ class Progress(Stored, frozen=True, kw_only=True):
         return self.status in ("queued", "running")
 
 
-def failure_report(job: str, error: errors.ShadowplanError, status: JobStatus = "failed") -> Report:
+def failure_report(
+    job: str, error: errors.ShadowplanError, status: JobStatus = "failed"
+) -> JobReport:
     kind = next(one for one in type(error).__mro__ if one.__module__ == errors.__name__)
-    return Report(job=job, status=status, error=kind.__name__, message=str(error))
+    return JobReport(job=job, status=status, error=kind.__name__, message=str(error))
 
 
 def make_id(prefix: Literal["run", "plan"], stack: str, digits: str) -> str:

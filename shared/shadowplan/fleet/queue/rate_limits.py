@@ -8,15 +8,14 @@ import hashlib
 import os
 import random
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import redis
 
-from shadowplan.fleet.jobs.read_retries import Turn
 from shadowplan.journal.connection import Redis, Script
 from shadowplan.journal.keys import FLEET
 from shadowplan.journal.server import now_milliseconds
@@ -31,6 +30,7 @@ _PREFIX = f"{FLEET}{{limits}}:"
 _REMOTE = (READ, READ_DATA, IMPORT, APPLY)
 
 Budget = dict[str, Any]
+Turn = Callable[[str], AbstractContextManager[object]]  # Held around one call of a method.
 
 
 class Draining(Exception):
@@ -46,9 +46,11 @@ class RateLimits:
         self._draining = draining
         self._held: dict[str, list[str]] = {}
 
-    def turns(self, subject: Subject, config_key: str, background: bool) -> Turn | None:
+    def turns(self, subject: Subject, config_key: str, background: bool) -> Turn:
         limits = [limit for limit in self._limits if _covers(limit, subject)]
-        return partial(self._turn, limits, subject, config_key, background) if limits else None
+        if not limits:
+            return nullcontext
+        return partial(self._turn, limits, subject, config_key, background)
 
     def renew(self) -> None:
         if held := self._held.copy():

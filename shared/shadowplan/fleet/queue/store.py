@@ -6,7 +6,14 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from shadowplan.errors import InputError
-from shadowplan.fleet.queue.model import Context, Planned, Progress, Report, SavedPlan, partition_in
+from shadowplan.fleet.queue.model import (
+    Context,
+    JobReport,
+    Planned,
+    Progress,
+    SavedPlan,
+    partition_in,
+)
 from shadowplan.journal.connection import Redis
 from shadowplan.journal.keys import ALL_PARTITIONS, partition_of
 from shadowplan.journal.store import Journal, pages
@@ -42,11 +49,13 @@ class Runs:
         marks = {partition_in(seen.id).run(seen.id, "marks"): f"0-{seen.marks}"}
         self._redis.xread(marks, count=1, block=max(1, int(seconds * 1000)))
 
-    def reports(self, run: str, start: int = 0, stop: int = -1, part: str = "log") -> list[Report]:
+    def reports(
+        self, run: str, start: int = 0, stop: int = -1, part: str = "log"
+    ) -> list[JobReport]:
         sealed = self._redis.lrange(partition_in(run).run(run, part), start, stop)
-        return [self._keyring.open(one, run, Report) for one in sealed]
+        return [self._keyring.open(one, run, JobReport) for one in sealed]
 
-    def errors(self, run: str) -> list[Report]:
+    def errors(self, run: str) -> list[JobReport]:
         return self.reports(run, part="errors")
 
     def context(self, run: str) -> Context:

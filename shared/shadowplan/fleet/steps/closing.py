@@ -10,7 +10,7 @@ from shadowplan.addresses import parse_address
 from shadowplan.errors import InputError, suggestion
 from shadowplan.fleet.apply_graph import apply_phase
 from shadowplan.fleet.queue.claims import Claim, Ending
-from shadowplan.fleet.queue.model import JobId, Planned, Report, SavedPlan, Status
+from shadowplan.fleet.queue.model import JobId, JobReport, Planned, SavedPlan, Status
 from shadowplan.fleet.queue.store import progress_write
 from shadowplan.fleet.scope import Scope, View
 from shadowplan.fleet.steps.edits import moves, record_write, refreshed
@@ -108,12 +108,12 @@ def finish(claim: Claim, scope: Scope) -> Ending:
     return Ending(writes=writes, appends=appends, guarded=True, report=report, close=close)
 
 
-def _found(claim: Claim, scope: Scope) -> tuple[list[Report], StackRecord | None]:
+def _found(claim: Claim, scope: Scope) -> tuple[list[JobReport], StackRecord | None]:
     errors = scope.runs.errors(scope.run) if claim.errors else []
     return errors, open_stack_record(scope.journal, scope.name, claim.stack_record)
 
 
-def _held_back(scope: Scope, errors: list[Report]) -> Iterator[Append]:
+def _held_back(scope: Scope, errors: list[JobReport]) -> Iterator[Append]:
     """What the plan found is saved by each object's job, so here for the jobs that never ran."""
     ended = [(JobId.parse(report.job), report.status) for report in errors]
     # A create that plainly failed may have returned nothing, and so left the old object unsaved.
@@ -125,10 +125,10 @@ def _held_back(scope: Scope, errors: list[Report]) -> Iterator[Append]:
     return refreshed(scope.journal, scope.run, scope.name, plans)
 
 
-def _held_report(plan: SavedPlan) -> Report:
+def _held_report(plan: SavedPlan) -> JobReport:
     job = str(JobId("diff", "", min(plan.held)))
     message = "\n".join(plan.held.values())
-    return Report(job=job, status="held", error="OutcomeUnknownError", message=message)
+    return JobReport(job=job, status="held", error="OutcomeUnknownError", message=message)
 
 
 def _check_plan(scope: Scope, planned: list[Planned], partial: bool) -> None:
@@ -168,7 +168,9 @@ def _lasting(scope: Scope, before: Mapping[str, Any], planned: Mapping[str, Plan
     return [name for name in before if scope.targets and doomed.isdisjoint(needs.get(name, ()))]
 
 
-def _refreshed_outputs(scope: Scope, record: StackRecord, errors: list[Report]) -> dict[str, Any]:
+def _refreshed_outputs(
+    scope: Scope, record: StackRecord, errors: list[JobReport]
+) -> dict[str, Any]:
     stored = record.output_values
     if not stored or not scope.stack:
         return stored

@@ -8,7 +8,7 @@ from shadowplan.addresses import parse_address
 from shadowplan.errors import InputError, suggestion
 from shadowplan.fleet.plan_graph import import_phase, plan_phase, refresh_phase
 from shadowplan.fleet.queue.claims import Claim, Ending
-from shadowplan.fleet.queue.model import Context, JobId, Report, Request
+from shadowplan.fleet.queue.model import Context, JobId, JobReport, Request
 from shadowplan.fleet.queue.store import Runs, progress_write
 from shadowplan.fleet.scope import Scope, Scopes
 from shadowplan.fleet.selection import after_moves, blocked_moves, find_moves
@@ -104,7 +104,9 @@ def _first_phase(scope: Scope) -> Ending:
         return Ending(phase=import_phase(scope, request.targets[0]))
     phase, writes = plan_phase(scope)
     warnings = blocked_moves(scope.stack, scope.states) if scope.stack else ()
-    report = Report(job=str(JobId("start")), status="done", warnings=warnings) if warnings else None
+    report = (
+        JobReport(job=str(JobId("start")), status="done", warnings=warnings) if warnings else None
+    )
     return Ending(phase=phase, writes=tuple(writes), report=report)
 
 

@@ -65,8 +65,8 @@ end
 local function grant(run, ticket)
   redis.call('HSET', CLAIMS, run .. ' ' .. ticket, input.new_token)
   redis.call('ZADD', LEASES, whole(now + input.lease), run .. ' ' .. ticket)
-  local stack, epoch, plan_run, phase =
-    unpack(redis.call('HMGET', key_of(run), 'stack', 'epoch', 'plan_run', 'phase'))
+  local stack, epoch, plan_run, phase, background =
+    unpack(redis.call('HMGET', key_of(run), 'stack', 'epoch', 'plan_run', 'phase', 'background'))
   local operation, slot, address = string.match(ticket, '^%d+:(%a+):([^:]*):(.*)$')
   local tries = redis.call('HGET', key_of(run, 'tries'), ticket) or 0
   local given = false
@@ -77,7 +77,7 @@ local function grant(run, ticket)
       given = redis.call('HGET', input.secrets .. plan_run, 'plan')
     end
     return {
-      run, ticket, stack, epoch or '', tries, 0, '', given or '',
+      run, ticket, stack, epoch or '', tries, background, 0, '', given or '',
       redis.call('HGET', input.stacks, stack) or '', redis.call('LLEN', key_of(run, 'errors')),
     }
   end
@@ -88,7 +88,7 @@ local function grant(run, ticket)
       or redis.call('HGET', results, 'diff::' .. address)
   end
   return {
-    run, ticket, stack, epoch or '', tries, head_of(stack, address),
+    run, ticket, stack, epoch or '', tries, background, head_of(stack, address),
     redis.call('HGET', input.journal .. 'state:' .. stack, address) or '', given or '',
   }
 end

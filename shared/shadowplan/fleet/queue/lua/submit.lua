@@ -1,6 +1,6 @@
 -- Queues a run behind the others of its stack. A repeated id or idempotency key returns the first.
 local run, lock = input.run, input.runs .. 'lock:' .. input.stack
-local earlier = input.once and redis.call('HGET', input.runs .. 'idempotency', input.once)
+local earlier = input.idempotency and redis.call('HGET', input.runs .. 'idempotency', input.idempotency)
 if earlier then return reply(earlier) end
 if redis.call('EXISTS', key_of(run)) == 1 then return reply(run) end
 if input.background and redis.call('LLEN', lock) > 0 then return reply('') end
@@ -12,9 +12,9 @@ if first and redis.call('HGET', key_of(first), 'background') == '1' then cancel(
 redis.call('HSET', key_of(run), 'id', run, 'stack', input.stack, 'kind', input.kind,
   'status', 'queued', 'queue', input.queue, 'fleet', input.fleet, 'created', whole(now),
   'background', input.background and 1 or 0, 'parallelism', input.parallelism,
-  'claimed', 0, 'wakes', 0, 'once', input.once or '')
+  'claimed', 0, 'wakes', 0, 'once', input.idempotency or '')
 redis.call('HSET', input.secrets .. run, 'request', input.request)
 redis.call('ZADD', input.runs .. 'open', whole(now), run)
-if input.once then redis.call('HSET', input.runs .. 'idempotency', input.once, run) end
+if input.idempotency then redis.call('HSET', input.runs .. 'idempotency', input.idempotency, run) end
 if redis.call('RPUSH', lock, run) == 1 then begin(run) end
 return reply(run)
