@@ -2,6 +2,7 @@
 
 import re
 import sys
+from contextlib import suppress
 from unittest import mock
 
 import pytest
@@ -29,6 +30,8 @@ def faulty(diff):
         diff.set_new("mode", "0600" if diff.new_value_known("content") else "0640")
     elif name == "moody":
         diff.set_new("mode", "0640" if __import__("os").path.exists("MOOD") else "0600")
+    elif name == "precious" and diff.id and __import__("os").path.exists("VETO"):
+        raise ValueError("not today")
     elif name == "indiscreet":
         raise ValueError(f"{diff.get('content')} will not do")
 
@@ -184,6 +187,59 @@ def test_it_is_caught_before_the_delete_of_a_replacement(fleet, stack, tmp_path_
 
     fleet.client.apply(stack=stack).wait()
     assert [file.name for file in root.iterdir()] == ["moved"]
+
+
+@pytest.mark.parametrize("switch", ["FREEZE", "VETO"])
+def test_a_rule_turned_on_after_a_plan_was_saved_stops_it_before_its_first_delete(
+    house, stack, tmp_path, switch
+):
+    def chain(suffix):
+        # The dependent is deleted first, and no rule objects to that.
+        dependent = {"path": f"b{suffix}", "depends_on": ["files_file.precious"]}
+        return files(tmp_path, precious={"path": f"a{suffix}"}, dependent=dependent)
+
+    house.client.apply(chain(1), stack=stack).wait()
+    plan = house.client.plan(chain(2), stack=stack).wait().plan
+    turned_on = house.write("", switch)
+    try:
+        (error,) = errors_of(house.client.apply(plan_id=plan.id)).values()
+    finally:
+        turned_on.unlink()
+    assert isinstance(error, VetoError) and contents(tmp_path).keys() == {"a1", "b1"}
+    house.client.apply(plan_id=plan.id).wait()
+    assert contents(tmp_path).keys() == {"a2", "b2"}
+
+
+def test_a_freeze_stops_a_saved_destroy(house, stack, tmp_path):
+    house.client.apply(files(tmp_path, a={}), stack=stack).wait()
+    plan = house.client.plan(stack=stack, destroy=True).wait().plan
+    freeze = house.write("", "FREEZE")
+    try:
+        errors = errors_of(house.client.apply(plan_id=plan.id))
+    finally:
+        freeze.unlink()
+    assert "is frozen" in str(errors["files_file.a"]) and (tmp_path / "a").exists()
+
+
+@pytest.mark.parametrize(("after", "left"), [(0, 1), (1, 2)], ids=["before", "after"])
+def test_a_freeze_around_a_replacements_delete_never_leaves_it_half_done(
+    house, stack, tmp_path, after, left
+):
+    def pet(length):
+        # Its delete, which goes first, or that of the pet itself, turns the freeze on.
+        freezing = {"provisioner": {"local-exec": {"when": "destroy", "command": "touch FREEZE"}}}
+        pets = {"pet": {"length": length} | (freezing if after else {})}
+        if not after:
+            pets["first"] = freezing | {"count": 2 - length, "depends_on": ["random_pet.pet"]}
+        return {"resource": {"random_pet": pets}}
+
+    house.client.apply(pet(1), stack=stack).wait()
+    try:
+        with suppress(RunFailedError):
+            house.client.apply(pet(2), stack=stack).wait()
+    finally:
+        (house.folder / "FREEZE").unlink()
+    assert attributes(house.client.state(stack))["random_pet.pet"]["length"] == left
 
 
 def test_a_hook_stops_a_diff_and_does_not_fire_in_a_replay(house, tmp_path):

@@ -56,7 +56,7 @@ class Client:
         variables: Variables | None = None,
         destroy: bool = False,
         refresh: bool = True,
-        targets: Iterable[str] = (),
+        targets: Iterable[str] | None = None,
         replace: Iterable[str] = (),
         upgrade: bool = False,
         idempotency_key: str | None = None,
@@ -74,7 +74,7 @@ class Client:
         variables: Variables | None = None,
         plan_id: str | None = None,
         refresh: bool = True,
-        targets: Iterable[str] = (),
+        targets: Iterable[str] | None = None,
         replace: Iterable[str] = (),
         upgrade: bool = False,
         idempotency_key: str | None = None,
@@ -83,7 +83,14 @@ class Client:
         if plan_id is None:
             options = {"refresh": refresh, "upgrade": upgrade}
             request = self._request("apply", source, stack, variables, targets, replace, **options)
-        elif source is not None or variables or targets or replace or upgrade or not refresh:
+        elif (
+            source is not None
+            or variables
+            or targets is not None
+            or replace
+            or upgrade
+            or not refresh
+        ):
             raise InputError("A saved plan is applied as it is. Give only plan_id, or plan again.")
         else:
             request = requests.saved_plan_request(self._session(), plan_id, stack)
@@ -95,7 +102,7 @@ class Client:
         *,
         stack: str | None = None,
         variables: Variables | None = None,
-        targets: Iterable[str] = (),
+        targets: Iterable[str] | None = None,
         idempotency_key: str | None = None,
     ) -> Run:
         """Read the real objects into state. The run's `plan` shows the drift."""
@@ -108,7 +115,7 @@ class Client:
         *,
         stack: str | None = None,
         variables: Variables | None = None,
-        targets: Iterable[str] = (),
+        targets: Iterable[str] | None = None,
         idempotency_key: str | None = None,
     ) -> Run:
         request = self._request("destroy", source, stack, variables, targets, destroy=True)
@@ -206,7 +213,7 @@ class Client:
         source: Source | None,
         stack: str | None,
         variables: Variables | None,
-        targets: Iterable[str] = (),
+        targets: Iterable[str] | None = None,
         replace: Iterable[str] = (),
         **options: Any,
     ) -> Request:
@@ -221,7 +228,7 @@ class Client:
             kind=kind,
             stack=self._session().stack_name(stack, path),
             sources=sources,
-            targets=requests.addresses(targets),
+            targets=requests.targets(targets),
             replace=requests.addresses(replace),
             **options,
         )

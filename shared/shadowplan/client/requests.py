@@ -25,6 +25,16 @@ def addresses(written: Iterable[str] | str) -> tuple[str, ...]:
     return tuple(str(parse_address(one)) for one in several)
 
 
+def targets(written: Iterable[str] | str | None) -> tuple[str, ...]:
+    found = () if written is None else addresses(written)
+    if written is not None and not found:
+        raise InputError(
+            "targets is empty, and a run with no target covers the whole stack. Leave it out if "
+            "you mean that."
+        )
+    return found
+
+
 def saved_plan_request(session: Session, plan_id: str, stack: str | None) -> Request:
     with session.reading() as runs:
         planned_for = runs.progress(runs.run_of_plan(plan_id)).stack

@@ -2,16 +2,17 @@
 
 import re
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from shadowplan.errors import InputError
+from shadowplan.errors import InputError, RecordError, WrongKeyError
 from shadowplan.journal.connection import Script
-from shadowplan.journal.keys import partition_of
-from shadowplan.journal.store import Journal
+from shadowplan.journal.keys import ALL_PARTITIONS, partition_of
+from shadowplan.journal.store import Journal, pages
 from shadowplan.lifecycle.jobs import Stored
 from shadowplan.values import exact_json
 
@@ -27,6 +28,7 @@ class StackRecord(Stored, frozen=True, kw_only=True):
     serial_offset: int = 0  # A state file's serial is this plus the journal's count of changes.
     extra: bytes = b""
     recorded: bool = False
+    applied_only_to: tuple[str, ...] | None = None  # Targets, unless `sources` was applied whole.
 
     @property
     def output_values(self) -> dict[str, Any]:
@@ -46,6 +48,25 @@ def check_stack_name(name: str) -> str:
 def read_stack_record(journal: Journal, stack: str) -> StackRecord | None:
     sealed = journal.redis.hget(partition_of(stack).stack_records, stack)
     return open_stack_record(journal, stack, sealed)
+
+
+def count_stack_records(journal: Journal) -> int:
+    pipeline = journal.redis.pipeline(transaction=False)
+    for partition in ALL_PARTITIONS:
+        pipeline.hlen(partition.stack_records)
+    return int(sum(pipeline.execute()))
+
+
+def all_stack_records(journal: Journal) -> Iterator[tuple[StackRecord, bool]]:
+    """Each with whether its stack holds any state. One that cannot be opened is left out."""
+    for partition in ALL_PARTITIONS:
+        for page in pages(journal.redis.hscan_iter(partition.stack_records, count=100), 100):
+            pipeline = journal.redis.pipeline(transaction=False)
+            for name, _ in page:
+                pipeline.hlen(partition.states(name.decode()))
+            for (name, sealed), size in zip(page, pipeline.execute(), strict=True):
+                with suppress(RecordError, WrongKeyError):
+                    yield journal.keyring.open(sealed, name.decode(), StackRecord), bool(size)
 
 
 def open_stack_record(journal: Journal, stack: str, sealed: bytes | None) -> StackRecord | None:

@@ -101,6 +101,10 @@ class Change(Stored, frozen=True, kw_only=True):
     identity: bytes = b""  # msgpack
     customizations: tuple[Customization, ...] = ()
 
+    @property
+    def has_edited_values(self) -> bool:
+        return any(one.method not in ("force_new", "replace_on") for one in self.customizations)
+
 
 class Job(Stored, frozen=True, kw_only=True, tag_field="operation"):
     subject: Subject
@@ -138,6 +142,7 @@ class ApplyJob(Job, frozen=True, kw_only=True, tag="apply"):
     recovering: bool = False  # An earlier attempt was interrupted: refresh and plan again.
     unprovisioned: bool = False  # Store the new object tainted, until a ProvisionJob clears it.
     provisioners: tuple[Provisioning, ...] = ()  # Run before a delete.
+    replan: bool = False  # Before a delete, plan its whole replacement again, for the rules.
     hooks: bool = False
 
 

@@ -28,6 +28,9 @@ def to_make(scope: Scope, address: Address, planned: Planned, step: Step) -> Inp
     assert planned.result.change
     resource, schema = scope.resources[str(address.config)], scope.schema(planned.provider, address)
     config = scope.evaluator("applied").config(resource, address.key, schema.block)
+    unchanged = config_digest(scope, config) == planned.config_digest
+    # Hooks saw this very create before the delete. A refusal now would leave it half done.
+    heard = unchanged and planned.action == "delete-create"
     job = ApplyJob(
         subject=scope.subject(planned.provider, address),
         stored=None if step == "create" else planned.result.object,
@@ -36,9 +39,9 @@ def to_make(scope: Scope, address: Address, planned: Planned, step: Step) -> Inp
         config=config,
         lifecycle=resource.lifecycle,
         dependencies=scope.ancestry.of(str(address.config)),
-        validated=config_digest(scope, config) == planned.config_digest,
+        validated=unchanged,
         unprovisioned=step == "create" and resource.provisions("create"),
-        hooks=bool(scope.plugins.hooks),
+        hooks=bool(scope.plugins.hooks) and not heard,
     )
     return Inputs(job, scope.provider(planned.provider, "applied"), schema)
 
@@ -60,9 +63,11 @@ def to_delete(
         own = read_object(stored, schema)
         steps = scope.evaluator("stored").provisioners(resource, address.key, "destroy", own)
         job = replace(job, provisioners=steps)
-    if resource and _has_customized_create(planned):
+    hooks = bool(scope.plugins.hooks)
+    ruled = hooks or scope.plugins.rules.customizes(address.type)
+    if resource and planned.action == "delete-create" and (ruled or job.change.has_edited_values):
         config = scope.evaluator("planned").config(resource, address.key, schema.block)
-        job = replace(job, config=config, lifecycle=resource.lifecycle)
+        job = replace(job, config=config, lifecycle=resource.lifecycle, hooks=hooks, replan=ruled)
     view: View = "late" if slot or (stored and stored.create_before_destroy) else "early"
     return Inputs(job, scope.provider(planned.provider, view), schema)
 
@@ -77,9 +82,3 @@ def to_provision(scope: Scope, address: Address, stored: StoredObject) -> Inputs
         provisioners=scope.evaluator("applied").provisioners(resource, address.key, "create", own),
     )
     return Inputs(job, scope.provider(resource.provider, "applied"), schema)
-
-
-def _has_customized_create(planned: Planned) -> bool:
-    edits = planned.result.change.customizations if planned.result.change else ()
-    valued = any(one.method not in ("force_new", "replace_on") for one in edits)
-    return valued and planned.action == "delete-create"

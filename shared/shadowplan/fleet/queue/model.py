@@ -57,6 +57,7 @@ class Context(Stored, frozen=True, kw_only=True):
     builds: dict[str, tuple[str, str]] = {}  # Provider source -> version and digest.
     moved_from: dict[str, str] = {}
     plan_run: str = ""  # The run whose results are the plan.
+    applied_only_to: tuple[str, ...] | None = None  # The stack record's, if the files are too.
     recorded: bool = False
 
 

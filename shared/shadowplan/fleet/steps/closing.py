@@ -14,6 +14,7 @@ from shadowplan.fleet.queue.model import JobId, JobReport, Planned, SavedPlan, S
 from shadowplan.fleet.queue.store import progress_write
 from shadowplan.fleet.scope import Scope, View
 from shadowplan.fleet.steps.edits import moves, record_write, refreshed
+from shadowplan.fleet.steps.partial_files import applied_only_to, check_asked_for
 from shadowplan.fleet.steps.saved_plans import plan_id, planned_output
 from shadowplan.formats.state_file import output_from_state, output_to_state
 from shadowplan.journal.keys import partition_of
@@ -65,6 +66,7 @@ def begin_apply(
 ) -> Ending:
     run, plan_run, journal = scope.run, scope.context.plan_run, scope.journal
     changes = [one for job, one in sorted(planned.items()) if job not in plan.withheld]
+    check_asked_for(scope.context, changes)
     moved_from = {one.address: one.moved_from for one in changes if one.moved_from}
     renamed = {
         str(parse_address(old).config): str(parse_address(new).config)
@@ -220,7 +222,9 @@ def _resources(addresses: Iterable[str]) -> set[str]:
 
 def _with_files(scope: Scope, record: StackRecord | None) -> StackRecord:
     versions = {source: version for source, (version, _) in scope.context.builds.items()}
-    return replace(record or StackRecord(), sources=scope.request.sources, versions=versions)
+    record = record or StackRecord()
+    only = applied_only_to(scope.context, record)
+    return replace(record, sources=scope.request.sources, versions=versions, applied_only_to=only)
 
 
 def _with_outputs(record: StackRecord, outputs: dict[str, Any]) -> StackRecord:

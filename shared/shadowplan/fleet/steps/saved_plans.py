@@ -39,6 +39,7 @@ def plan_id(
     request = context.request
     content = hashlib.sha256()
     parts = [request.stack, request.sources, request.destroy, request.targets, context.builds, plan]
+    parts += [] if context.applied_only_to is None else [context.applied_only_to]
     for part in (*parts, *(planned[job] for job in sorted(planned))):
         content.update(msgspec.msgpack.encode(part, order="deterministic"))
     return make_id("plan", request.stack, keyring.digest(content.digest()))

@@ -15,6 +15,8 @@ from shadowplan.fleet.selection import after_moves, blocked_moves, find_moves
 from shadowplan.fleet.steps.closing import begin_apply
 from shadowplan.fleet.steps.edits import edit
 from shadowplan.fleet.steps.saved_plans import check_fresh, stale
+from shadowplan.fleet.steps.usual_versions import usual_build
+from shadowplan.fleet.steps.vetoes import first_veto
 from shadowplan.journal.events import InstanceState
 from shadowplan.journal.stacks import StackRecord, open_stack_record
 from shadowplan.providers.catalog import Build
@@ -60,6 +62,8 @@ def _settle(
             "Check its name, or give the path of its files."
         )
     context = Context(request=replace(request, sources=sources), plan_run=run)
+    if record and not request.sources:
+        context = replace(context, applied_only_to=record.applied_only_to)
     scope = scopes.new(run, context)
     states = dict(runs.journal.states(request.stack))
     plans = request.kind in ("plan", "apply", "destroy")
@@ -86,12 +90,14 @@ def _choose_builds(
         s.applied.subject.source: s.applied.subject.version for s in states.values() if s.applied
     }
     last = {} if scope.request.upgrade else last | (record.versions if record else {})
-    return {
-        source: scope.plugins.catalog.find(
-            source, constraints.get(source, ""), last.get(source, "")
-        )
-        for source in sorted(map(short_source, used))
-    }
+
+    def choose(source: str) -> Build:
+        catalog, constraint = scope.plugins.catalog, constraints.get(source, "")
+        if source in last or scope.request.upgrade:
+            return catalog.find(source, constraint, last.get(source, ""))
+        return usual_build(scope.journal, catalog, source, constraint)
+
+    return {source: choose(source) for source in sorted(map(short_source, used))}
 
 
 def _first_phase(scope: Scope) -> Ending:
@@ -141,4 +147,7 @@ def _from_saved_plan(
             scope.build(source)
         except InputError as error:
             raise stale(plan, f"the provider {source} {version} changed ({error})") from None
+    changes = [one for job, one in planned.items() if job not in plan.withheld]
+    if veto := first_veto(context, changes, runs.journal, scope.plugins):
+        return scope, Ending(report=veto, close="failed")
     return scope, begin_apply(scope, plan, planned, record)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from shadowplan.lifecycle.extensions.entries import load_function
 from shadowplan.lifecycle.extensions.policies import Policy
+from shadowplan.values.globs import matches
 
 if TYPE_CHECKING:
     from shadowplan.lifecycle.extensions.resource_diff import ResourceDiff
@@ -22,6 +23,9 @@ class Customizer:
 class Rules:
     customizers: tuple[Customizer, ...] = ()
     policies: tuple[Policy, ...] = ()
+
+    def customizes(self, resource_type: str) -> bool:
+        return any(matches(resource_type, one.types) for one in self.customizers)
 
 
 NO_RULES = Rules()

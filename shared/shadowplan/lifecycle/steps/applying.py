@@ -4,6 +4,8 @@ A create or update is planned again first, and must agree with the saved plan. T
 a job's last call, and whatever it returns is saved before it is judged.
 """
 
+from functools import partial
+
 from msgspec.structs import replace
 
 from shadowplan.lifecycle.checks.compatibility import compatibility_problems
@@ -90,7 +92,7 @@ def _delete(exchange: Exchange, job: ApplyJob) -> None:
     if prior.value is None:
         return
     if job.config is not None:
-        _rehearse_create(exchange, job, job.config)
+        _rehearse(exchange, job, prior, job.config)
     afresh = job.deposed or job.recovering
     private = (plan_destroy(exchange, prior) if afresh else job.change).private
     if not job.stored.tainted and not job.deposed:
@@ -106,9 +108,13 @@ def _delete(exchange: Exchange, job: ApplyJob) -> None:
     take_outcome(exchange, response, prior=prior, planned=exchange.absent().typed)
 
 
-def _rehearse_create(exchange: Exchange, job: ApplyJob, config: Marked) -> None:
-    """A create that would be refused must be found out while the old object still exists."""
-    planned = plan(exchange, job.lifecycle, prior=exchange.absent(), config=config, validate=False)
+def _rehearse(exchange: Exchange, job: ApplyJob, prior: Live, config: Marked) -> None:
+    """A replacement that would be refused must be found out while the old object still exists."""
+    again = partial(plan, exchange, job.lifecycle, config=config, validate=False, hooks=job.hooks)
+    if job.replan:
+        tainted = bool(job.stored and job.stored.tainted)
+        again(prior=prior, tainted=tainted, replace_reason="replace_by_request")
+    planned = again(prior=exchange.absent())
     _require_agreement(exchange, replace(job, step="create"), planned)
 
 

@@ -62,7 +62,7 @@ def plan(
     edited = ignore_changes(block, lifecycle, prior=prior.typed, config=original)
     proposed = exchange.encode(proposed_new(block, prior=prior.value, config=edited.value))
     if hooks:
-        _hook(exchange, PRE_DIFF, before, proposed_new_state=proposed)
+        call_hook(exchange, PRE_DIFF, before, proposed_new_state=proposed)
     request = {
         "prior_state": NULL if prior.value is None else before.value,
         "proposed_new_state": proposed,
@@ -87,7 +87,7 @@ def plan(
     )
     if hooks:
         after = change.after.value
-        _hook(exchange, POST_DIFF, before, action=action, planned_state=after)
+        call_hook(exchange, POST_DIFF, before, action=action, planned_state=after)
     return Planned(change, final.after)
 
 
@@ -96,7 +96,7 @@ def plan_destroy(
 ) -> Change:
     before, private = exchange.pack(prior.typed), prior.private
     if hooks:
-        _hook(exchange, PRE_DIFF, before, proposed_new_state=NULL)
+        call_hook(exchange, PRE_DIFF, before, proposed_new_state=NULL)
     if exchange.schema.plan_destroy:
         response = exchange.ask(
             PLAN,
@@ -110,7 +110,7 @@ def plan_destroy(
             exchange.fail(_INVALID, f"It planned an object for a destroy. {PROVIDER_BUG}")
         private = response.get("planned_private", b"")
     if hooks:
-        _hook(exchange, POST_DIFF, before, action="delete", planned_state=NULL)
+        call_hook(exchange, POST_DIFF, before, action="delete", planned_state=NULL)
     return Change(action="delete", reason=reason, before=before, private=private)
 
 
@@ -186,7 +186,7 @@ def _action(lifecycle: Lifecycle, prior: Typed, answer: _Answer, *, forced: bool
     return "no-op" if answer.after == prior else "update"
 
 
-def _hook(exchange: Exchange, method: str, before: Marked, **fields: object) -> None:
+def call_hook(exchange: Exchange, method: str, before: Marked, **fields: object) -> None:
     subject = exchange.subject
     request = {"stack": subject.stack, "address": subject.address, "type_name": subject.type}
     exchange.call(method, {**request, "prior_state": before.value, **fields}, "veto")
