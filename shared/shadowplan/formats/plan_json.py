@@ -5,8 +5,8 @@ from typing import Any
 from shadowplan.formats.plan_view import PlannedChange, PlanView
 from shadowplan.lifecycle.jobs import REPLACEMENTS, Action
 from shadowplan.stack.model import Output
-from shadowplan.values.types import Path, type_to_json
-from shadowplan.values.value import Typed, Unknown, Value, bare, is_known
+from shadowplan.values.types import DYNAMIC, Path, Type, type_to_json
+from shadowplan.values.value import Dynamic, Typed, Unknown, Value, bare, children, is_known
 
 _REGISTRY = "registry.opentofu.org"
 
@@ -22,7 +22,7 @@ def plan_json(view: PlanView) -> Json:
             continue
         entry = _change(planned)
         changes.append(entry)
-        if action != "delete" and not planned.deposed:
+        if action not in ("delete", "forget") and not planned.deposed:
             change = entry["change"]
             values = {"values": change["after"], "sensitive_values": change["after_sensitive"]}
             resources.append(
@@ -54,6 +54,8 @@ def _change(planned: PlannedChange) -> Json:
     }
     if change.replace_paths:
         body["replace_paths"] = [list(path) for path in change.replace_paths]
+    if change.importing:
+        body["importing"] = {"id": change.importing}
     optional = {
         "previous_address": planned.previous_address,
         "deposed": planned.deposed,
@@ -113,14 +115,18 @@ def _unknowns(value: Value) -> Any:
 
 
 def _sensitive(typed: Typed) -> Any:
-    def walk(value: Value, path: Path) -> Any:
-        value = bare(value)
+    def walk(value: Value, type_: Type, path: Path) -> Any:
+        type_, value = value.type if isinstance(value, Dynamic) else type_, bare(value)
         if path in typed.sensitive:
             return True
-        if isinstance(value, dict):
-            return {k: f for k, v in value.items() if (f := walk(v, (*path, k))) is not False}
-        if isinstance(value, list | tuple):
-            return [walk(element, (*path, index)) for index, element in enumerate(value)]
+        found = {
+            step: walk(child, type_.child(step) or DYNAMIC, (*path, step))
+            for step, child in children(value)
+        }
+        if value is not None and type_.kind in ("object", "map"):
+            return {key: marks for key, marks in found.items() if marks is not False}
+        if value is not None and type_.kind in ("list", "set", "tuple"):
+            return list(found.values())
         return False
 
-    return walk(typed.value, ())
+    return walk(typed.value, typed.type, ())

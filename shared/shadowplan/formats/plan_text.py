@@ -25,6 +25,7 @@ _ACTIONS = {
     "delete": ("delete", "-", "will be destroyed"),
     "delete-create": ("replace", "-/+", "must be replaced"),
     "create-delete": ("replace", "+/-", "must be replaced, the new one first"),
+    "forget": ("plain", ".", "will be removed from the state, but not destroyed"),
 }
 _REASONS = {
     "replace_because_tainted": "it is tainted",
@@ -70,6 +71,12 @@ def drift_lines(drift: Iterable[PlannedChange]) -> Iterator[Line]:
 
 def change_lines(planned: PlannedChange) -> Iterator[Line]:
     change, moved = planned.change, printable(planned.previous_address)
+    if change.action == "no-op" and change.importing:
+        yield (
+            "heading",
+            f'  # {_subject(planned)} will be imported from "{printable(change.importing)}"',
+        )
+        return
     if change.action == "no-op" and moved:
         yield "heading", f"  # {moved} has moved to {_subject(planned)}"
         return
@@ -81,7 +88,9 @@ def change_lines(planned: PlannedChange) -> Iterator[Line]:
 def _is_news(planned: PlannedChange) -> bool:
     if planned.address.mode == "data":
         return planned.change.action == "read"
-    return planned.change.action != "no-op" or bool(planned.previous_address)
+    return planned.change.action != "no-op" or bool(
+        planned.previous_address or planned.change.importing
+    )
 
 
 def _subject(planned: PlannedChange) -> str:
@@ -97,6 +106,10 @@ def _notes(planned: PlannedChange) -> Iterator[str]:
         yield "left over from a replacement that did not finish"
     if planned.previous_address:
         yield f"moved from {planned.previous_address}"
+    if change.importing:
+        yield f'importing "{change.importing}" first'
+        if change.action in REPLACEMENTS:
+            yield "this destroys the imported object"
     if change.action == "update" and change.before.value == change.after.value:
         for path in sorted({*change.after.sensitive} ^ {*change.before.sensitive}, key=path_order):
             now = "now" if path in change.after.sensitive else "no longer"
@@ -115,7 +128,8 @@ def _body(planned: PlannedChange) -> Iterator[Line]:
     style, sign, _ = _ACTIONS[planned.change.action]
     kind = "data" if address.mode == "data" else "resource"
     yield style, printable(f'{sign:>3} {kind} "{address.type}" "{address.name}" {{')
-    yield from member_lines(planned.before, planned.after, planned.change.replace_paths)
+    after = planned.before if planned.change.action == "forget" else planned.after
+    yield from member_lines(planned.before, after, planned.change.replace_paths)
     yield "plain", "    }"
 
 
@@ -128,4 +142,8 @@ def _summary(changes: list[PlannedChange]) -> str:
     counts = Counter(one.change.action for one in changes)
     replaced = sum(count for action, count in counts.items() if action in REPLACEMENTS)
     added, destroyed = counts["create"] + replaced, counts["delete"] + replaced
-    return f"Plan: {added} to add, {counts['update']} to change, {destroyed} to destroy."
+    imported = sum(bool(one.change.importing) for one in changes)
+    parts = [f"{imported} to import"] if imported else []
+    parts += [f"{added} to add", f"{counts['update']} to change", f"{destroyed} to destroy"]
+    parts += [f"{counts['forget']} to forget"] if counts["forget"] else []
+    return f"Plan: {', '.join(parts)}."

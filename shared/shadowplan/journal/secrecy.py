@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 from shadowplan.journal.events import Call, JobEvent
 from shadowplan.journal.keyring import Keyring
-from shadowplan.lifecycle.jobs import AnyJob, Marked, ProvisionJob, StoredObject
-from shadowplan.lifecycle.objects import from_state_path, read_object, typed
+from shadowplan.lifecycle.jobs import AnyJob, DiffJob, Marked, ProvisionJob, StoredObject
+from shadowplan.lifecycle.objects import foreign_secrets, from_state_path, read_object, typed
 from shadowplan.lifecycle.provider import VALUE_FIELDS, Message
 from shadowplan.lifecycle.sensitivity import secrets_in
 from shadowplan.values.paths import MISSING, lookup, replace_at
@@ -159,7 +159,12 @@ def job_secrets(job: AnyJob, schema: Schema) -> set[str]:
     for marked in filter(None, (getattr(job, "config", None), change and change.after)):
         with suppress(TypeMismatch):
             values.append(typed(block, block.codec.decode(marked.value), marked.sensitive))
-    return {secret for one in values for secret in secrets_in(block, one)}
+    foreign = foreign_secrets(job.stored) if job.stored and _changes_type(job) else ()
+    return {secret for one in values for secret in secrets_in(block, one)}.union(foreign)
+
+
+def _changes_type(job: AnyJob | None) -> bool:
+    return isinstance(job, DiffJob) and job.stored_as is not None
 
 
 def job_values(event: JobEvent, schema: Schema) -> Iterator[tuple[Value, frozenset[Path]]]:
@@ -182,7 +187,9 @@ def job_values(event: JobEvent, schema: Schema) -> Iterator[tuple[Value, frozens
 
 def holds_sensitive_value(event: JobEvent, schema: Schema) -> bool:
     objects, _ = _parts(event)
-    # Today's schema says nothing about what was sensitive under another version.
+    # Today's schema says nothing about what was sensitive under another version or type.
+    if _changes_type(event.job):
+        return True
     if any(one.flatmap or one.schema_version != schema.version for one in objects):
         return True
     try:

@@ -22,9 +22,9 @@ from shadowplan.lifecycle.objects import Live, read_object
 from shadowplan.lifecycle.provider import CONFIGURE, VALIDATE_PROVIDER, CallFailed, Provider
 from shadowplan.lifecycle.steps.applying import run_apply
 from shadowplan.lifecycle.steps.data_sources import diff_data, refresh_data
-from shadowplan.lifecycle.steps.planning import plan, plan_destroy
+from shadowplan.lifecycle.steps.planning import plan, plan_destroy, plan_forget
 from shadowplan.lifecycle.steps.provisioning import provision, validate_provisioners
-from shadowplan.lifecycle.steps.reading import load_current, run_import
+from shadowplan.lifecycle.steps.reading import import_object, load_current, run_import
 from shadowplan.values.schema import Schema
 
 # Providers turn features on by this number, so it is the release whose behaviour we follow.
@@ -62,7 +62,11 @@ def configure(schema: Schema, config: bytes, provider: Provider) -> tuple[Diagno
 
 
 def _diff(exchange: Exchange, job: DiffJob) -> None:
-    prior = load_current(exchange, refresh=job.refresh)
+    importing = job.import_id if job.stored is None else ""
+    if importing:
+        prior = import_object(exchange, importing, job.config)
+    else:
+        prior = load_current(exchange, refresh=job.refresh, stored_as=job.stored_as)
     if job.config is not None:
         change = plan(
             exchange,
@@ -74,16 +78,17 @@ def _diff(exchange: Exchange, job: DiffJob) -> None:
             validate=not job.validated,
             hooks=job.hooks,
         ).change
-    elif prior.value is not None:
-        change = plan_destroy(exchange, prior, reason=job.delete_reason, hooks=job.hooks)
-    else:
+    elif prior.value is None:
         return
+    else:
+        plan_removal = plan_forget if job.forget else plan_destroy
+        change = plan_removal(exchange, prior, reason=job.delete_reason, hooks=job.hooks)
     validate_provisioners(exchange, job.provisioners)
     # A deposed object is the remains of a replacement that was already allowed.
     if not job.deposed:
         check_prevent_destroy(exchange, job.lifecycle, change.action)
         check_denied(exchange, change.action)
-    exchange.change = change
+    exchange.change = replace(change, importing=importing) if importing else change
 
 
 def _refresh(exchange: Exchange, job: RefreshJob) -> None:

@@ -11,6 +11,7 @@ from shadowplan.lifecycle.provider import (
     APPLY,
     CONFIGURE,
     IMPORT,
+    OPEN,
     PLAN,
     READ,
     READ_DATA,
@@ -18,7 +19,7 @@ from shadowplan.lifecycle.provider import (
     Message,
     Provider,
 )
-from shadowplan.lifecycle.sensitivity import public_path, scrub
+from shadowplan.lifecycle.sensitivity import hide, public_path, scrub
 from shadowplan.values.blocks import decode_object
 from shadowplan.values.codec import NULL
 from shadowplan.values.paths import format_path, path_order
@@ -29,7 +30,7 @@ from shadowplan.values.value import Typed, Unknown, Value
 Origin = Literal["provider", "input", "veto"]
 
 PROVIDER_BUG = "This is a bug in the provider; report it to its authors."
-_TAKE_CAPABILITIES = frozenset({CONFIGURE, VALIDATE, READ, READ_DATA, PLAN, IMPORT})
+_TAKE_CAPABILITIES = frozenset({CONFIGURE, VALIDATE, READ, READ_DATA, PLAN, IMPORT, OPEN})
 _TAKE_META = frozenset({READ, READ_DATA, PLAN, APPLY})
 
 
@@ -44,8 +45,10 @@ class Dialogue:
         self.schema = schema
         self.block = schema.block
         self.provider = provider
+        self.provider_meta = NULL
         self.diagnostics: list[Diagnostic] = []
         self.seen: list[Typed] = []
+        self.secrets: list[str] = []  # Those of values that have another schema.
         # Most answers echo what was sent, and most values are sent more than once.
         self._encoded: dict[bytes, Value] = {}
 
@@ -54,7 +57,7 @@ class Dialogue:
         if method in _TAKE_CAPABILITIES:
             request["client_capabilities"] = {"write_only_attributes_allowed": True}
         if self.schema.provider_meta and method in _TAKE_META:
-            request["provider_meta"] = NULL
+            request["provider_meta"] = self.provider_meta
         return self.provider.call(method, request)
 
     def call(
@@ -86,7 +89,7 @@ class Dialogue:
         return failed
 
     def scrub(self, message: str) -> str:
-        return scrub(message, self.block, self.seen)
+        return scrub(hide(message, self.secrets), self.block, self.seen)
 
     def fail(
         self, summary: str, detail: str = "", origin: Origin = "provider", path: Path = ()
@@ -178,6 +181,7 @@ class Exchange(Dialogue):
     def __init__(self, job: Job, schema: Schema, provider: Provider, rules: Rules) -> None:
         super().__init__(schema, provider)
         self.subject = job.subject
+        self.provider_meta = job.provider_meta or NULL
         self.rules = rules
         self.object: StoredObject | None = job.stored
         self.change: Change | None = None

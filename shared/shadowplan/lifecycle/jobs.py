@@ -12,7 +12,9 @@ from shadowplan.addresses import Mode
 from shadowplan.values.codec import NULL
 from shadowplan.values.types import Path, Step
 
-Action = Literal["no-op", "create", "read", "update", "delete", "delete-create", "create-delete"]
+Action = Literal[
+    "no-op", "create", "read", "update", "delete", "delete-create", "create-delete", "forget"
+]
 REPLACEMENTS = ("delete-create", "create-delete")
 
 # A state file tells attributes from keys, and must be written without a schema at hand.
@@ -100,6 +102,14 @@ class Change(Stored, frozen=True, kw_only=True):
     private: bytes = b""
     identity: bytes = b""  # msgpack
     customizations: tuple[Customization, ...] = ()
+    importing: str = ""  # The id of an object that enters the state with this change.
+
+
+class StoredAs(Stored, frozen=True, kw_only=True):
+    """The resource type and provider that an object was written by, before a move."""
+
+    type: str
+    source: str
 
     @property
     def has_edited_values(self) -> bool:
@@ -110,6 +120,7 @@ class Job(Stored, frozen=True, kw_only=True, tag_field="operation"):
     subject: Subject
     stored: StoredObject | None = None
     deposed: str = ""  # Set when `stored` is a deposed object.
+    provider_meta: bytes = b""  # msgpack of its module's block for this provider.
 
 
 class DiffJob(Job, frozen=True, kw_only=True, tag="diff"):
@@ -124,16 +135,20 @@ class DiffJob(Job, frozen=True, kw_only=True, tag="diff"):
     validated: bool = False  # This run has validated an equal config, with no diagnostic.
     provisioners: tuple[Provisioning, ...] = ()  # Only validated.
     hooks: bool = False
+    stored_as: StoredAs | None = None  # `stored` is of another type, and the provider converts it.
+    import_id: str = ""  # With no stored object: import this one, and plan from it.
+    forget: bool = False  # With no config: drop the object from the state, and leave it be.
 
 
 class ApplyJob(Job, frozen=True, kw_only=True, tag="apply"):
     """Carry out one step of a saved change. `stored` is the object as the plan refreshed it.
 
     A replacement is a delete job and a create job; a delete that has a `config` first checks that
-    the create still plans as it did. "keep" makes no call: it stores a no-op's refreshed object.
+    the create still plans as it did. Two steps make no call: "keep" stores the object as the plan
+    refreshed, imported or moved it, and "forget" drops it from the state.
     """
 
-    step: Literal["create", "update", "delete", "read", "keep"]
+    step: Literal["create", "update", "delete", "read", "keep", "forget"]
     change: Change
     config: Marked | None = None
     lifecycle: Lifecycle = Lifecycle()

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from shadowplan.lifecycle.jobs import Marked, StatePath, StoredObject
-from shadowplan.lifecycle.sensitivity import sensitive_paths
+from shadowplan.lifecycle.sensitivity import secrets_in, sensitive_paths
 from shadowplan.values import exact_json
 from shadowplan.values.codec import Codec
 from shadowplan.values.paths import lookup, path_order
@@ -65,6 +65,12 @@ def read_object(stored: StoredObject, schema: Schema) -> Typed:
             name: _member(type_, members.get(name)) for name, type_ in block.type.attributes.items()
         }
     return typed(block, value, map(from_state_path, stored.sensitive))
+
+
+def foreign_secrets(stored: StoredObject) -> list[str]:
+    """What its own marks point at, for an object whose schema is not at hand."""
+    marks = frozenset(map(from_state_path, stored.sensitive))
+    return list(secrets_in(Block(), Typed(DYNAMIC, _members(stored.attributes), marks)))
 
 
 def store(live: Live, schema: Schema, build: str, previous: StoredObject | None) -> StoredObject:

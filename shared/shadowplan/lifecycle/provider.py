@@ -4,10 +4,11 @@ A call is a method name, a request and a response. Both are dicts of msgpack-abl
 protocol 6's field names, whichever protocol the provider speaks:
 
 - A DynamicValue is its msgpack as bytes, or its JSON as text. An identity is its value alone.
-- `raw_state` and `raw_identity` are `{"json": bytes}` or `{"flatmap": {…}}`.
+- A raw state or identity is `{"json": bytes}` or `{"flatmap": {…}}`.
 - A path is a list of names, keys and indexes.
 - A diagnostic is `{"severity": "error" | "warning", "summary", "detail", "path"}`.
 - Any other nested message is a dict, and a field at its empty default is left out.
+- The built-in provider may add `sensitive_paths` to a data source's answer.
 
 Provisioners and hooks are called the same way, so they are recorded and replayed like the rest.
 """
@@ -29,6 +30,12 @@ READ_DATA = "ReadDataSource"
 PLAN = "PlanResourceChange"
 APPLY = "ApplyResourceChange"
 IMPORT = "ImportResourceState"
+MOVE = "MoveResourceState"
+CALL_FUNCTION = "CallFunction"
+VALIDATE_EPHEMERAL = "ValidateEphemeralResourceConfig"
+OPEN = "OpenEphemeralResource"
+RENEW = "RenewEphemeralResource"
+CLOSE = "CloseEphemeralResource"
 VALIDATE_PROVISIONER = "ValidateProvisionerConfig"
 PROVISION = "ProvisionResource"
 PRE_DIFF = "PreDiffHook"
@@ -47,6 +54,7 @@ VALUE_FIELDS = frozenset(
         "prior_state",
         "proposed_new_state",
         "state",
+        "target_state",
         "upgraded_state",
     }
 )

@@ -16,6 +16,7 @@ from shadowplan.errors import InputError
 from shadowplan.providers import mirror
 from shadowplan.providers.cache import file_digest
 from shadowplan.providers.versions import check_constraint, is_version, satisfies, version_key
+from shadowplan.values.sources import BUILTIN
 
 _UNVERSIONED = "0.0.0"
 
@@ -29,6 +30,10 @@ class Build:
 
     def __str__(self) -> str:
         return f"{self.source} {self.version}"
+
+
+# Its digest names the form of the state that it writes, so that every release agrees on it.
+BUILTIN_BUILD = Build(BUILTIN, _UNVERSIONED, "builtin-1", ())
 
 
 class Catalog:
@@ -46,6 +51,8 @@ class Catalog:
         """The preferred version while the constraint allows it, else the newest that it allows."""
         source = mirror.checked_source(source)
         check_constraint(constraint)
+        if source == BUILTIN:
+            return BUILTIN_BUILD
         if source in self._python:
             return self._find_python(source, constraint)
         packages = self._packages(source)
@@ -64,6 +71,8 @@ class Catalog:
         return _binary_build(source, *max(allowed, key=lambda one: version_key(one[0])))
 
     def exact(self, source: str, version: str, digest: str = "") -> Build:
+        if source == BUILTIN:
+            return BUILTIN_BUILD
         source, key = mirror.checked_source(source), version_key(version)
         if source in self._python:
             builds = [self._find_python(source, version)]
@@ -86,7 +95,8 @@ class Catalog:
         return any(satisfies(version, constraint) for version, _ in packages)
 
     def is_python(self, source: str) -> bool:
-        return mirror.checked_source(source) in self._python
+        """Whether it is served by Python code, with nothing to install."""
+        return source == BUILTIN or mirror.checked_source(source) in self._python
 
     def _find_python(self, source: str, constraint: str) -> Build:
         build = _python_build(source, self._python[source])

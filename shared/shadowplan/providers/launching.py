@@ -37,6 +37,13 @@ def go_tuning(command: Sequence[str]) -> dict[str, str]:
     return {}
 
 
+def away_from_home(environment: Mapping[str, str]) -> dict[str, str]:
+    """For a provider that works in a stack's folder: Python must not import from there."""
+    entries = [*environment.get("PYTHONPATH", "").split(os.pathsep), ""]
+    paths = dict.fromkeys(map(os.path.abspath, entries))
+    return {**environment, "PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(paths)}
+
+
 def private_folder() -> str:
     """Short enough for a socket."""
     base = tempfile.gettempdir()

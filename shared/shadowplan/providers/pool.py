@@ -1,4 +1,4 @@
-"""Warm provider processes: one per build and configuration, shared by every thread.
+"""Warm provider processes: one per build, configuration and folder, shared by every thread.
 
 - A process is configured once, and never again. One that has only given its schemas is still
   free to take any configuration.
@@ -21,15 +21,22 @@ from typing import Any, NamedTuple, TypeVar
 
 from shadowplan.lifecycle.provider import CallFailed, Provider
 from shadowplan.providers import wire
+from shadowplan.providers.builtin.provider import BuiltinProvider, builtin_schemas
 from shadowplan.providers.cache import cache_dir
-from shadowplan.providers.catalog import Build
-from shadowplan.providers.launching import go_tuning, plugin_environment
+from shadowplan.providers.catalog import BUILTIN_BUILD, Build
+from shadowplan.providers.launching import away_from_home, go_tuning, plugin_environment
 from shadowplan.providers.mirror import provider_name
 from shadowplan.providers.process import PluginProcess
 from shadowplan.providers.schemas import ProviderSchemas
 
 T = TypeVar("T")
-_Key = tuple[Build, str | None]  # None: not configured.
+
+
+class _Key(NamedTuple):
+    build: Build
+    config: str | None  # None: not configured.
+    folder: Path | None = None
+
 
 _WEIGH_SECONDS = 1.0
 _TIDY_SECONDS = 30.0
@@ -68,13 +75,13 @@ class ProviderPool:
         max_memory_mb: float = 2048,
         environment: Mapping[str, str] | None = None,
     ) -> None:
-        self._cache = (cache or cache_dir()) / "schemas-1"
+        self._cache = (cache or cache_dir()) / "schemas-2"
         self._max_processes = max(1, max_processes)
         self._max_age_seconds = max_age_seconds
         self._max_calls = max_calls
         self._max_memory_mb = max_memory_mb
         self._environment = environment
-        self._schemas: dict[Build, ProviderSchemas] = {}
+        self._schemas: dict[Build, ProviderSchemas] = {BUILTIN_BUILD: builtin_schemas()}
         self._schema_locks: dict[Build, threading.Lock] = {}
         self._changed = threading.Condition()
         self._slots: set[_Slot] = set()
@@ -97,23 +104,39 @@ class ProviderPool:
 
     @contextmanager
     def lease(
-        self, build: Build, config_key: str, configure: Callable[[Provider], T]
+        self,
+        build: Build,
+        config_key: str | None,
+        configure: Callable[[Provider], T],
+        folder: Path | None = None,
     ) -> Iterator[tuple[Provider, T]]:
         """`configure` runs once per process. If it raises, all who waited for it get its error."""
+        if build == BUILTIN_BUILD:
+            builtin = BuiltinProvider()
+            yield builtin, configure(builtin)
+            return
         self.schemas(build)
-        slot = self._acquire((build, config_key), configure)
+        slot = self._acquire(_Key(build, config_key, folder), configure)
         assert slot.process
         try:
             yield slot.process, slot.configured
         finally:
             self._release(slot)
 
+    @contextmanager
+    def unconfigured(self, build: Build, folder: Path | None = None) -> Iterator[Provider]:
+        """For functions and validations, which need no credentials."""
+        with self.lease(build, None, lambda _: None, folder) as (provider, _):
+            yield provider
+
     def processes(self) -> list[ProcessStatus]:
         with self._changed:
             running = [(slot, slot.process) for slot in self._slots if slot.process]
             serving = set(self._serving.values())
         return [
-            ProcessStatus(process.pid, slot.key[1], process.calls, slot.leases, slot not in serving)
+            ProcessStatus(
+                process.pid, slot.key.config, process.calls, slot.leases, slot not in serving
+            )
             for slot, process in sorted(running, key=lambda pair: pair[1].started)
             if process.alive
         ]
@@ -134,7 +157,7 @@ class ProviderPool:
         cacheable = len(build.command) == 1
         if cacheable and (cached := ProviderSchemas.load(path)):
             return cached
-        slot = self._acquire((build, None), lambda _: None)
+        slot = self._acquire(_Key(build, None), lambda _: None)
         assert slot.process
         try:
             schemas = ProviderSchemas.fetch(slot.process, slot.process.protocol, str(build))
@@ -169,7 +192,7 @@ class ProviderPool:
             if not slot.leases:
                 return self._take_over(slot, key)
             del self._serving[key]
-        spare = self._serving.get((key[0], None))
+        spare = self._serving.get(key._replace(config=None))
         if spare and not spare.leases:
             return self._take_over(spare, key)
         if len(self._slots) < self._max_processes:
@@ -186,7 +209,7 @@ class ProviderPool:
     def _take_over(self, old: _Slot, key: _Key) -> _Slot:
         """A new slot in an idle one's place. Preparing it reuses or stops the old process."""
         assert old.process
-        reusable = old.key == (key[0], None) and not self._worn(old)
+        reusable = old.key == key._replace(config=None) and not self._worn(old)
         del self._serving[old.key]
         self._slots.remove(old)
         slot = self._serving[key] = _Slot(key, old.process, reusable=reusable)
@@ -211,15 +234,17 @@ class ProviderPool:
                 self._tidier.start()
 
     def _start(self, slot: _Slot) -> None:
-        build, config_key = slot.key
+        build, _, folder = slot.key
         if slot.process:
             slot.process.stop()
             slot.process = None
         environment = plugin_environment(self._environment, provider_name(build.source))
+        if folder and len(build.command) > 1:
+            environment = away_from_home(environment)
         slot.process = PluginProcess(
-            build.command, go_tuning(build.command) | environment, str(build)
+            build.command, go_tuning(build.command) | environment, str(build), folder
         )
-        if config_key is not None and not self._schemas[build].schema_call_optional:
+        if build in self._schemas and not self._schemas[build].schema_call_optional:
             slot.process.call(wire.GET_SCHEMA, {})
 
     def _release(self, slot: _Slot) -> None:

@@ -62,7 +62,13 @@ os.register_at_fork(after_in_child=_drop_lifelines)
 class PluginProcess:
     """Running once constructed; `environment` is all that it inherits. Raises CallFailed."""
 
-    def __init__(self, command: Sequence[str], environment: Mapping[str, str], name: str) -> None:
+    def __init__(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        name: str,
+        folder: Path | None = None,
+    ) -> None:
         self.name = name
         self.calls = 0
         self.started = time.monotonic()
@@ -74,7 +80,7 @@ class PluginProcess:
         self._announced = threading.Event()
         self._exited = threading.Event()
         self._gone = threading.Event()
-        self._spawn(command, environment)
+        self._spawn(command, environment, folder)
         try:
             self.protocol, self.address = self._await_handshake()
         except BaseException:
@@ -146,7 +152,9 @@ class PluginProcess:
         self._child.kill()
         self._gone.wait(5 * _GRACE_SECONDS)
 
-    def _spawn(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+    def _spawn(
+        self, command: Sequence[str], environment: Mapping[str, str], folder: Path | None
+    ) -> None:
         self._folder = private_folder()
         # Sessions of their own keep Ctrl-C, and signals to our group, away from both.
         self._watchdog = subprocess.Popen(
@@ -166,6 +174,7 @@ class PluginProcess:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
+                cwd=folder,
                 env=with_handshake(environment, self._folder),
                 start_new_session=True,
             )

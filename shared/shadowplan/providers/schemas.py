@@ -9,18 +9,21 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import msgspec
 from google.protobuf.message import DecodeError
 
 from shadowplan.errors import ProviderError
+from shadowplan.lifecycle.functions import Parameter, Signature
 from shadowplan.lifecycle.provider import Message, Provider
 from shadowplan.providers import wire
 from shadowplan.providers.cache import remember
 from shadowplan.providers.proto import calls_pb2
 from shadowplan.values import exact_json
 from shadowplan.values.schema import Attribute, Block, Nested, Nesting, Schema
+from shadowplan.values.types import TypeMismatch, type_from_json, type_to_json
 
 _NESTINGS: dict[int, Nesting] = {1: "single", 2: "list", 3: "set", 4: "map", 5: "group"}
 _FLAGS = ("required", "optional", "computed", "sensitive", "write_only")
@@ -32,7 +35,9 @@ class _Sent(msgspec.Struct, frozen=True):
     resources: dict[str, memoryview]
     data_sources: dict[str, memoryview]
     identities: dict[str, memoryview]
-    provider_meta: bool
+    ephemerals: dict[str, memoryview]
+    functions: dict[str, memoryview]
+    provider_meta: memoryview | None
     plan_destroy: bool
     schema_call_optional: bool
 
@@ -44,8 +49,12 @@ class ProviderSchemas:
         self._sent = sent
         self._resources: dict[str, Schema] = {}
         self._data_sources: dict[str, Schema] = {}
+        self._ephemerals: dict[str, Schema] = {}
+        self._functions: dict[str, Signature] = {}
         self.resource_names = tuple(sent.resources)
         self.data_source_names = tuple(sent.data_sources)
+        self.ephemeral_names = tuple(sent.ephemerals)
+        self.function_names = tuple(sent.functions)
         # If not, a new process must be asked for its schemas before anything else.
         self.schema_call_optional = sent.schema_call_optional
 
@@ -57,6 +66,7 @@ class ProviderSchemas:
             return {name: memoryview(one) for name, one in response.get(field, {}).items()}
 
         capabilities = schemas.get("server_capabilities", {})
+        meta = schemas.get("provider_meta")
         return cls(
             _Sent(
                 protocol=protocol,
@@ -64,7 +74,9 @@ class ProviderSchemas:
                 resources=views(schemas, "resource_schemas"),
                 data_sources=views(schemas, "data_source_schemas"),
                 identities=views(identities or {}, "identity_schemas"),
-                provider_meta="provider_meta" in schemas,
+                ephemerals=views(schemas, "ephemeral_resource_schemas"),
+                functions=views(schemas, "functions"),
+                provider_meta=None if meta is None else memoryview(meta),
                 plan_destroy=capabilities.get("plan_destroy", False),
                 schema_call_optional=capabilities.get("get_provider_schema_optional", False),
             )
@@ -95,6 +107,11 @@ class ProviderSchemas:
     def provider(self) -> Schema:
         return decode_schema(self._sent.protocol, bytes(self._sent.provider))
 
+    @cached_property
+    def provider_meta(self) -> Schema | None:
+        sent = self._sent.provider_meta
+        return None if sent is None else decode_schema(self._sent.protocol, bytes(sent))
+
     def resource(self, name: str) -> Schema | None:
         if name not in self._resources and name in self._sent.resources:
             schema = self._decode(self._sent.resources[name], plan_destroy=self._sent.plan_destroy)
@@ -109,10 +126,21 @@ class ProviderSchemas:
             self._data_sources.setdefault(name, self._decode(self._sent.data_sources[name]))
         return self._data_sources.get(name)
 
+    def ephemeral(self, name: str) -> Schema | None:
+        if name not in self._ephemerals and name in self._sent.ephemerals:
+            self._ephemerals.setdefault(name, self._decode(self._sent.ephemerals[name]))
+        return self._ephemerals.get(name)
+
+    def function(self, name: str) -> Signature | None:
+        if name not in self._functions and name in self._sent.functions:
+            with _well_formed():
+                self._functions.setdefault(name, _read_function(bytes(self._sent.functions[name])))
+        return self._functions.get(name)
+
     def _decode(self, data: memoryview, *, plan_destroy: bool = False) -> Schema:
         return msgspec.structs.replace(
             decode_schema(self._sent.protocol, bytes(data)),
-            provider_meta=self._sent.provider_meta,
+            provider_meta=self._sent.provider_meta is not None,
             plan_destroy=plan_destroy,
         )
 
@@ -127,20 +155,24 @@ def decode_schema(protocol: int, data: bytes) -> Schema:
 def _well_formed() -> Iterator[None]:
     try:
         yield
-    except (DecodeError, KeyError, ValueError):
+    except (DecodeError, KeyError, ValueError, TypeMismatch):
         raise ProviderError(
             "A provider declared a malformed schema. Try another version of it."
         ) from None
 
 
 def schema_response(
-    provider: Schema, resources: Mapping[str, Schema], data_sources: Mapping[str, Schema]
+    provider: Schema,
+    resources: Mapping[str, Schema],
+    data_sources: Mapping[str, Schema],
+    functions: Mapping[str, Signature] = MappingProxyType({}),
 ) -> Message:
     """A protocol 6 server's answer to GetProviderSchema."""
     return {
         "provider": _write_schema(provider),
         "resource_schemas": {name: _write_schema(one) for name, one in resources.items()},
         "data_source_schemas": {name: _write_schema(one) for name, one in data_sources.items()},
+        "functions": {name: _write_function(one) for name, one in functions.items()},
         "server_capabilities": {
             "plan_destroy": any(one.plan_destroy for one in resources.values()),
             "get_provider_schema_optional": True,
@@ -160,6 +192,37 @@ def _with_identity(schema: Schema, data: bytes) -> Schema:
     }
     identity = Block(attributes=attributes)
     return msgspec.structs.replace(schema, identity=identity, identity_version=message.version)
+
+
+def _read_function(data: bytes) -> Signature:
+    def parameter(one: calls_pb2.Parameter) -> Parameter:
+        type_ = type_from_json(json.loads(one.type))
+        return Parameter(one.name, type_, one.allow_null_value, one.allow_unknown_values)
+
+    message = calls_pb2.Function.FromString(data)
+    variadic = message.HasField("variadic_parameter")
+    return Signature(
+        tuple(map(parameter, message.parameters)),
+        type_from_json(json.loads(getattr(message, "return").type)),
+        parameter(message.variadic_parameter) if variadic else None,
+    )
+
+
+def _write_function(signature: Signature) -> bytes:
+    def parameter(one: Parameter) -> Message:
+        return {
+            "name": one.name,
+            "type": exact_json.dumps(type_to_json(one.type)),
+            "allow_null_value": one.allows_null,
+            "allow_unknown_values": one.allows_unknown,
+        }
+
+    fields: Message = {
+        "parameters": list(map(parameter, signature.parameters)),
+        "variadic_parameter": signature.variadic and parameter(signature.variadic),
+        "return": {"type": exact_json.dumps(type_to_json(signature.returns))},
+    }
+    return calls_pb2.Function(**fields).SerializeToString()
 
 
 def _read_block(block: Any) -> Block:

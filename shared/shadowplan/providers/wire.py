@@ -33,6 +33,14 @@ _RENAMED_IN_6 = {
     "Configure": provider.CONFIGURE,
     "Stop": STOP,
 }
+_NOT_RECORDED = {
+    provider.MOVE,
+    provider.CALL_FUNCTION,
+    provider.VALIDATE_EPHEMERAL,
+    provider.OPEN,
+    provider.RENEW,
+    provider.CLOSE,
+}
 
 Convert = Callable[[Any], Any]
 
@@ -82,12 +90,14 @@ def methods(protocol: int) -> dict[str, Method]:
 
 
 def method_at(path: str) -> Method | None:
+    """Only those that the recorder follows."""
     return _by_path().get(path)
 
 
 @cache
 def _by_path() -> dict[str, Method]:
-    return {one.path: one for protocol in PROTOCOLS for one in methods(protocol).values()}
+    every = (one for protocol in PROTOCOLS for one in methods(protocol).values())
+    return {one.path: one for one in every if one.name not in _NOT_RECORDED}
 
 
 @cache

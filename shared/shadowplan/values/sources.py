@@ -1,6 +1,7 @@
 """Provider source addresses, such as `hashicorp/random`."""
 
 DEFAULT_HOSTS = ("registry.terraform.io", "registry.opentofu.org")
+BUILTIN = "terraform.io/builtin/terraform"
 
 
 def short_source(source: str) -> str:

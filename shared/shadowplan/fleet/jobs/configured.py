@@ -1,5 +1,6 @@
 """A provider build with one configuration."""
 
+import pathlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -31,10 +32,13 @@ class ConfiguredProvider:
         build: Build,
         encoded: bytes,
         sensitive: frozenset[Path],
+        folder: pathlib.Path | None = None,
     ) -> None:
         self.ref = ref
         self.build = build
         self.setup = ""  # Its digest in the journal, once a process has been leased.
+        self.warnings: tuple[Diagnostic, ...] = ()  # Of its own configuration, likewise.
+        self._folder = folder
         self._journal = journal
         self._pool = pool
         self._schema = schema = pool.schemas(build).provider
@@ -46,7 +50,11 @@ class ConfiguredProvider:
     @contextmanager
     def lease(self) -> Iterator[Provider]:
         build = self.build
-        with self._pool.lease(build, self.key, self._configure) as (provider, configuring):
+        with self._pool.lease(build, self.key, self._configure, self._folder) as (
+            provider,
+            configuring,
+        ):
+            self.warnings = configuring[1]
             if not self._journal.remembers(self.setup):
                 named = build.source, build.version, build.digest
                 self.setup = record_provider_setup(
@@ -63,11 +71,16 @@ class ConfiguredProvider:
 
 
 def configured(
-    journal: Journal, pool: ProviderPool, ref: ProviderRef, build: Build, config: Typed
+    journal: Journal,
+    pool: ProviderPool,
+    ref: ProviderRef,
+    build: Build,
+    config: Typed,
+    folder: pathlib.Path | None = None,
 ) -> ConfiguredProvider:
     """Many stacks share few configurations, so each is searched for credentials only once."""
     encoded = pool.schemas(build).provider.codec.encode(config.value)
-    return _remembered(journal, pool, ref, build, encoded, config.sensitive)
+    return _remembered(journal, pool, ref, build, encoded, config.sensitive, folder)
 
 
 _remembered = lru_cache(maxsize=256)(ConfiguredProvider)

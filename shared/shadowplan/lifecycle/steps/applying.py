@@ -32,7 +32,7 @@ _CHANGED_ADVICE = (
 def run_apply(exchange: Exchange, job: ApplyJob) -> None:
     if job.step == "keep":
         _adopt(exchange, job)
-    elif job.step == "delete" and job.subject.mode == "data":
+    elif job.step == "forget" or (job.step == "delete" and job.subject.mode == "data"):
         exchange.object = None
     elif job.step == "delete":
         _delete(exchange, job)

@@ -45,9 +45,11 @@ def read_data(exchange: Exchange, config: Marked, *, validate: bool) -> Typed:
         exchange.fail("The config still holds unknown values", "Plan again.", "input")
     if validate:
         exchange.ask(VALIDATE_DATA, config=config.value)
-    value = exchange.decode(exchange.ask(READ_DATA, config=config.value), "state")
+    response = exchange.ask(READ_DATA, config=config.value)
+    value = exchange.decode(response, "state")
     if value is None or not is_known(value):
         exchange.fail("The provider's answer is null or holds unknown values", PROVIDER_BUG)
-    answer = exchange.note(value, given.sensitive)
+    marks = given.sensitive.union(map(tuple, response.get("sensitive_paths", ())))
+    answer = exchange.note(value, marks)
     exchange.save(Live(answer))
     return answer

@@ -114,6 +114,14 @@ def plan_destroy(
     return Change(action="delete", reason=reason, before=before, private=private)
 
 
+def plan_forget(exchange: Exchange, prior: Live, *, reason: str, hooks: bool) -> Change:
+    before = exchange.pack(prior.typed)
+    if hooks:
+        _hook(exchange, PRE_DIFF, before, proposed_new_state=NULL)
+        _hook(exchange, POST_DIFF, before, action="forget", planned_state=NULL)
+    return Change(action="forget", reason=reason, before=before)
+
+
 def _checked_config(
     exchange: Exchange, lifecycle: Lifecycle, config: Marked, *, validate: bool
 ) -> Typed:

@@ -1,4 +1,4 @@
-"""Bringing an object into the current schema and up to date: upgrade, refresh and import."""
+"""Bringing an object into the current schema and up to date: upgrade, move, refresh, import."""
 
 from typing import Any
 
@@ -6,11 +6,12 @@ from msgspec.structs import replace
 
 from shadowplan.lifecycle.checks.write_only import without_write_only
 from shadowplan.lifecycle.exchange import PROVIDER_BUG, Exchange
-from shadowplan.lifecycle.jobs import Change, ImportJob, StoredObject
-from shadowplan.lifecycle.objects import Live, from_state_path, read_object
-from shadowplan.lifecycle.provider import IMPORT, READ, UPGRADE, UPGRADE_IDENTITY
+from shadowplan.lifecycle.jobs import Change, ImportJob, Marked, StoredAs, StoredObject
+from shadowplan.lifecycle.objects import Live, foreign_secrets, from_state_path, read_object
+from shadowplan.lifecycle.provider import IMPORT, MOVE, READ, UPGRADE, UPGRADE_IDENTITY
 from shadowplan.lifecycle.steps.normalize import normalize_blocks, unknown_as_null
 from shadowplan.values import exact_json
+from shadowplan.values.sources import DEFAULT_HOSTS
 from shadowplan.values.types import Type, TypeMismatch
 from shadowplan.values.value import Value, is_known
 
@@ -26,9 +27,9 @@ def load(exchange: Exchange) -> Live:
     return Live(exchange.note(value, marks), stored.private, _identity(exchange, stored))
 
 
-def load_current(exchange: Exchange, *, refresh: bool) -> Live:
+def load_current(exchange: Exchange, *, refresh: bool, stored_as: StoredAs | None = None) -> Live:
     """Load, perhaps read again, and note the outcome as the job's object and its drift."""
-    loaded = load(exchange)
+    loaded = _moved(exchange, stored_as) if stored_as else load(exchange)
     if loaded.value is None:
         return loaded
     current = read(exchange, loaded) if refresh else loaded
@@ -69,9 +70,21 @@ def run_import(exchange: Exchange, job: ImportJob) -> None:
             "Remove it from the state first, or import to another address.",
             "input",
         )
-    found = exchange.ask(IMPORT, id=job.id).get("imported_resources", ())
-    if len(found) > 1 or (found and found[0].get("type_name") != job.subject.type):
-        exchange.fail(f"The provider did not import exactly one {job.subject.type}")
+    import_object(exchange, job.id, job.config)
+    assert exchange.object is not None
+    exchange.object = replace(
+        exchange.object,
+        dependencies=job.dependencies,
+        create_before_destroy=job.lifecycle.create_before_destroy,
+    )
+
+
+def import_object(exchange: Exchange, id_: str, config: Marked | None) -> Live:
+    """Import and read, and note the outcome as the job's object."""
+    type_name = exchange.subject.type
+    found = exchange.ask(IMPORT, id=id_).get("imported_resources", ())
+    if len(found) > 1 or (found and found[0].get("type_name") != type_name):
+        exchange.fail(f"The provider did not import exactly one {type_name}")
     value = exchange.decode(found[0], "state") if found else None
     live = exchange.absent()
     if value is not None:
@@ -83,14 +96,48 @@ def run_import(exchange: Exchange, job: ImportJob) -> None:
             "Check the id, and the provider's region or endpoint.",
             "input",
         )
-    marks = job.config.sensitive if job.config else ()
-    exchange.save(Live(exchange.note(live.value, marks), live.private, live.identity))
-    assert exchange.object is not None
-    exchange.object = replace(
-        exchange.object,
-        dependencies=job.dependencies,
-        create_before_destroy=job.lifecycle.create_before_destroy,
-    )
+    marks = config.sensitive if config else ()
+    live = Live(exchange.note(live.value, marks), live.private, live.identity)
+    exchange.save(live)
+    return live
+
+
+def _moved(exchange: Exchange, old: StoredAs) -> Live:
+    stored = exchange.object
+    if stored is None:
+        return exchange.absent()
+    marks = [from_state_path(path) for path in stored.sensitive]
+    exchange.secrets += foreign_secrets(stored)
+    request = {
+        "source_provider_address": "/".join([DEFAULT_HOSTS[0], *old.source.split("/")][-3:]),
+        "source_type_name": old.type,
+        "source_schema_version": stored.schema_version,
+        "source_state": _raw_state(stored),
+        "source_private": stored.private,
+        "source_identity": {"json": stored.identity} if stored.identity else None,
+        "source_identity_schema_version": stored.identity_version,
+        "target_type_name": exchange.subject.type,
+    }
+    response = exchange.call(MOVE, request)
+    value = exchange.decode(response, "target_state")
+    if value is None:
+        exchange.fail(
+            f"The provider cannot turn a {old.type} into a {exchange.subject.type}",
+            "Use a removed block and an import block instead of the moved block.",
+            "input",
+        )
+    # Nothing of the old type may outlive the move, even where the two look alike.
+    exchange.object = replace(stored, attributes=b"", identity=b"", identity_version=0)
+    identity = exchange.decode_identity(response.get("target_identity"))
+    moved = exchange.note(_storable(exchange, value), marks)
+    live = Live(moved, response.get("target_private", b""), identity)
+    exchange.save(live)
+    return live
+
+
+def _raw_state(stored: StoredObject) -> dict[str, object]:
+    flat = stored.flatmap is not None and not stored.attributes
+    return {"flatmap": stored.flatmap} if flat else {"json": stored.attributes}
 
 
 def _storable(exchange: Exchange, value: Value) -> Value:
@@ -119,10 +166,8 @@ def _own_value(exchange: Exchange, stored: StoredObject) -> Value:
 
 
 def _upgraded_value(exchange: Exchange, stored: StoredObject) -> Value:
-    raw: dict[str, object] = {"json": stored.attributes}
-    if stored.flatmap is not None and not stored.attributes:
-        raw = {"flatmap": stored.flatmap}
-    elif stored.schema_version == exchange.schema.version:
+    raw = _raw_state(stored)
+    if "json" in raw and stored.schema_version == exchange.schema.version:
         raw = {"json": _without_undeclared(stored.attributes, exchange.block.type)}
     exchange.seen.append(read_object(stored, exchange.schema))
     response = exchange.ask(UPGRADE, version=stored.schema_version, raw_state=raw)

@@ -101,7 +101,7 @@ class ServerCapabilities(_message.Message):
     def __init__(self, plan_destroy: _Optional[bool] = ..., get_provider_schema_optional: _Optional[bool] = ..., move_resource_state: _Optional[bool] = ...) -> None: ...
 
 class SchemaResponse(_message.Message):
-    __slots__ = ("provider", "resource_schemas", "data_source_schemas", "diagnostics", "provider_meta", "server_capabilities")
+    __slots__ = ("provider", "resource_schemas", "data_source_schemas", "diagnostics", "provider_meta", "server_capabilities", "functions", "ephemeral_resource_schemas")
     class ResourceSchemasEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -116,19 +116,64 @@ class SchemaResponse(_message.Message):
         key: str
         value: bytes
         def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
+    class FunctionsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: bytes
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
+    class EphemeralResourceSchemasEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: bytes
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
     PROVIDER_FIELD_NUMBER: _ClassVar[int]
     RESOURCE_SCHEMAS_FIELD_NUMBER: _ClassVar[int]
     DATA_SOURCE_SCHEMAS_FIELD_NUMBER: _ClassVar[int]
     DIAGNOSTICS_FIELD_NUMBER: _ClassVar[int]
     PROVIDER_META_FIELD_NUMBER: _ClassVar[int]
     SERVER_CAPABILITIES_FIELD_NUMBER: _ClassVar[int]
+    FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
+    EPHEMERAL_RESOURCE_SCHEMAS_FIELD_NUMBER: _ClassVar[int]
     provider: bytes
     resource_schemas: _containers.ScalarMap[str, bytes]
     data_source_schemas: _containers.ScalarMap[str, bytes]
     diagnostics: _containers.RepeatedCompositeFieldContainer[Diagnostic]
     provider_meta: bytes
     server_capabilities: ServerCapabilities
-    def __init__(self, provider: _Optional[bytes] = ..., resource_schemas: _Optional[_Mapping[str, bytes]] = ..., data_source_schemas: _Optional[_Mapping[str, bytes]] = ..., diagnostics: _Optional[_Iterable[_Union[Diagnostic, _Mapping]]] = ..., provider_meta: _Optional[bytes] = ..., server_capabilities: _Optional[_Union[ServerCapabilities, _Mapping]] = ...) -> None: ...
+    functions: _containers.ScalarMap[str, bytes]
+    ephemeral_resource_schemas: _containers.ScalarMap[str, bytes]
+    def __init__(self, provider: _Optional[bytes] = ..., resource_schemas: _Optional[_Mapping[str, bytes]] = ..., data_source_schemas: _Optional[_Mapping[str, bytes]] = ..., diagnostics: _Optional[_Iterable[_Union[Diagnostic, _Mapping]]] = ..., provider_meta: _Optional[bytes] = ..., server_capabilities: _Optional[_Union[ServerCapabilities, _Mapping]] = ..., functions: _Optional[_Mapping[str, bytes]] = ..., ephemeral_resource_schemas: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
+
+class Function(_message.Message):
+    __slots__ = ("parameters", "variadic_parameter")
+    PARAMETERS_FIELD_NUMBER: _ClassVar[int]
+    VARIADIC_PARAMETER_FIELD_NUMBER: _ClassVar[int]
+    RETURN_FIELD_NUMBER: _ClassVar[int]
+    parameters: _containers.RepeatedCompositeFieldContainer[Parameter]
+    variadic_parameter: Parameter
+    def __init__(self, parameters: _Optional[_Iterable[_Union[Parameter, _Mapping]]] = ..., variadic_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., **kwargs) -> None: ...
+
+class Parameter(_message.Message):
+    __slots__ = ("name", "type", "allow_null_value", "allow_unknown_values")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    ALLOW_NULL_VALUE_FIELD_NUMBER: _ClassVar[int]
+    ALLOW_UNKNOWN_VALUES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    type: bytes
+    allow_null_value: bool
+    allow_unknown_values: bool
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[bytes] = ..., allow_null_value: _Optional[bool] = ..., allow_unknown_values: _Optional[bool] = ...) -> None: ...
+
+class Returned(_message.Message):
+    __slots__ = ("type",)
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    type: bytes
+    def __init__(self, type: _Optional[bytes] = ...) -> None: ...
 
 class IdentitySchemasResponse(_message.Message):
     __slots__ = ("identity_schemas", "diagnostics")
@@ -402,6 +447,102 @@ class Imported(_message.Message):
     private: bytes
     identity: Identity
     def __init__(self, type_name: _Optional[str] = ..., state: _Optional[_Union[DynamicValue, _Mapping]] = ..., private: _Optional[bytes] = ..., identity: _Optional[_Union[Identity, _Mapping]] = ...) -> None: ...
+
+class MoveRequest(_message.Message):
+    __slots__ = ("source_provider_address", "source_type_name", "source_schema_version", "source_state", "target_type_name", "source_private", "source_identity", "source_identity_schema_version")
+    SOURCE_PROVIDER_ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_TYPE_NAME_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_SCHEMA_VERSION_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_STATE_FIELD_NUMBER: _ClassVar[int]
+    TARGET_TYPE_NAME_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_PRIVATE_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_IDENTITY_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_IDENTITY_SCHEMA_VERSION_FIELD_NUMBER: _ClassVar[int]
+    source_provider_address: str
+    source_type_name: str
+    source_schema_version: int
+    source_state: RawState
+    target_type_name: str
+    source_private: bytes
+    source_identity: RawState
+    source_identity_schema_version: int
+    def __init__(self, source_provider_address: _Optional[str] = ..., source_type_name: _Optional[str] = ..., source_schema_version: _Optional[int] = ..., source_state: _Optional[_Union[RawState, _Mapping]] = ..., target_type_name: _Optional[str] = ..., source_private: _Optional[bytes] = ..., source_identity: _Optional[_Union[RawState, _Mapping]] = ..., source_identity_schema_version: _Optional[int] = ...) -> None: ...
+
+class MoveResponse(_message.Message):
+    __slots__ = ("target_state", "diagnostics", "target_private", "target_identity")
+    TARGET_STATE_FIELD_NUMBER: _ClassVar[int]
+    DIAGNOSTICS_FIELD_NUMBER: _ClassVar[int]
+    TARGET_PRIVATE_FIELD_NUMBER: _ClassVar[int]
+    TARGET_IDENTITY_FIELD_NUMBER: _ClassVar[int]
+    target_state: DynamicValue
+    diagnostics: _containers.RepeatedCompositeFieldContainer[Diagnostic]
+    target_private: bytes
+    target_identity: Identity
+    def __init__(self, target_state: _Optional[_Union[DynamicValue, _Mapping]] = ..., diagnostics: _Optional[_Iterable[_Union[Diagnostic, _Mapping]]] = ..., target_private: _Optional[bytes] = ..., target_identity: _Optional[_Union[Identity, _Mapping]] = ...) -> None: ...
+
+class FunctionRequest(_message.Message):
+    __slots__ = ("name", "arguments")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    arguments: _containers.RepeatedCompositeFieldContainer[DynamicValue]
+    def __init__(self, name: _Optional[str] = ..., arguments: _Optional[_Iterable[_Union[DynamicValue, _Mapping]]] = ...) -> None: ...
+
+class FunctionResponse(_message.Message):
+    __slots__ = ("result", "error")
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    result: DynamicValue
+    error: FunctionError
+    def __init__(self, result: _Optional[_Union[DynamicValue, _Mapping]] = ..., error: _Optional[_Union[FunctionError, _Mapping]] = ...) -> None: ...
+
+class FunctionError(_message.Message):
+    __slots__ = ("text", "function_argument")
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    FUNCTION_ARGUMENT_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    function_argument: int
+    def __init__(self, text: _Optional[str] = ..., function_argument: _Optional[int] = ...) -> None: ...
+
+class Timestamp(_message.Message):
+    __slots__ = ("seconds", "nanos")
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    NANOS_FIELD_NUMBER: _ClassVar[int]
+    seconds: int
+    nanos: int
+    def __init__(self, seconds: _Optional[int] = ..., nanos: _Optional[int] = ...) -> None: ...
+
+class OpenResponse(_message.Message):
+    __slots__ = ("diagnostics", "renew_at", "result", "private", "deferred")
+    DIAGNOSTICS_FIELD_NUMBER: _ClassVar[int]
+    RENEW_AT_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    PRIVATE_FIELD_NUMBER: _ClassVar[int]
+    DEFERRED_FIELD_NUMBER: _ClassVar[int]
+    diagnostics: _containers.RepeatedCompositeFieldContainer[Diagnostic]
+    renew_at: Timestamp
+    result: DynamicValue
+    private: bytes
+    deferred: Deferred
+    def __init__(self, diagnostics: _Optional[_Iterable[_Union[Diagnostic, _Mapping]]] = ..., renew_at: _Optional[_Union[Timestamp, _Mapping]] = ..., result: _Optional[_Union[DynamicValue, _Mapping]] = ..., private: _Optional[bytes] = ..., deferred: _Optional[_Union[Deferred, _Mapping]] = ...) -> None: ...
+
+class OpenedRequest(_message.Message):
+    __slots__ = ("type_name", "private")
+    TYPE_NAME_FIELD_NUMBER: _ClassVar[int]
+    PRIVATE_FIELD_NUMBER: _ClassVar[int]
+    type_name: str
+    private: bytes
+    def __init__(self, type_name: _Optional[str] = ..., private: _Optional[bytes] = ...) -> None: ...
+
+class RenewResponse(_message.Message):
+    __slots__ = ("diagnostics", "renew_at", "private")
+    DIAGNOSTICS_FIELD_NUMBER: _ClassVar[int]
+    RENEW_AT_FIELD_NUMBER: _ClassVar[int]
+    PRIVATE_FIELD_NUMBER: _ClassVar[int]
+    diagnostics: _containers.RepeatedCompositeFieldContainer[Diagnostic]
+    renew_at: Timestamp
+    private: bytes
+    def __init__(self, diagnostics: _Optional[_Iterable[_Union[Diagnostic, _Mapping]]] = ..., renew_at: _Optional[_Union[Timestamp, _Mapping]] = ..., private: _Optional[bytes] = ...) -> None: ...
 
 class Printed(_message.Message):
     __slots__ = ("data",)
