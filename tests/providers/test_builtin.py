@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from shadowplan.addresses import ProviderRef, parse_address
 from shadowplan.errors import InputError
 from shadowplan.formats.plan_json import plan_json
 from shadowplan.formats.plan_text import plan_lines
@@ -21,7 +22,6 @@ from shadowplan.lifecycle.validation import validate
 from shadowplan.providers.builtin.provider import BuiltinProvider, builtin_schemas
 from shadowplan.providers.catalog import Catalog
 from shadowplan.providers.pool import ProviderPool
-from shadowplan.stack.addresses import ProviderRef, parse_address
 from shadowplan.values import exact_json
 from shadowplan.values.blocks import empty_object
 from shadowplan.values.bridge import from_python, to_wire
