@@ -1,1 +1,28 @@
 """One tree for HCL, JSON, YAML and dicts."""
+
+from shadowplan.language.syntax.body import Attribute, Block, Body, BodySchema, Content, overridden
+from shadowplan.language.syntax.files import (
+    body_of,
+    decode_text,
+    expression_of,
+    parse_expression,
+    parse_file,
+    parse_template,
+)
+from shadowplan.language.syntax.tree import Expr
+
+__all__ = [
+    "Attribute",
+    "Block",
+    "Body",
+    "BodySchema",
+    "Content",
+    "Expr",
+    "body_of",
+    "decode_text",
+    "expression_of",
+    "overridden",
+    "parse_expression",
+    "parse_file",
+    "parse_template",
+]

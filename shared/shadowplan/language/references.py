@@ -1,0 +1,112 @@
+"""What an expression or a body refers to, and which functions it calls. No schema is needed."""
+
+from collections.abc import Sequence
+
+from shadowplan.language.problems import Problems
+from shadowplan.language.scope import Key, Reference
+from shadowplan.language.syntax.body import DYNAMIC, Attribute, Block, Body, dynamic_blocks
+from shadowplan.language.syntax.embedded import expression_in
+from shadowplan.language.syntax.tree import (
+    Call,
+    Expr,
+    For,
+    Invalid,
+    Literal,
+    Members,
+    Step,
+    Text,
+    Traversal,
+    Variable,
+)
+from shadowplan.language.syntax.walk import children, indexes, member_value, walk
+
+__all__ = ["Key", "Reference", "calls", "reference_at", "references"]
+
+
+def reference_at(expr: Expr) -> Reference | None:
+    """The reference that the expression starts with."""
+    if isinstance(expr, Variable):
+        return Reference(expr.name, (), expr.span)
+    if isinstance(expr, Traversal) and isinstance(expr.source, Variable):
+        return Reference(expr.source.name, _static(expr.steps), expr.span)
+    return None
+
+
+def _static(steps: Sequence[Step]) -> tuple[str | Key, ...]:
+    found: list[str | Key] = []
+    for step in steps:
+        if isinstance(step, str):
+            found.append(step)
+        elif isinstance(step, Literal) and type(step.value.raw) in (str, int):
+            found.append(Key(step.value.raw))
+        else:
+            break
+    return tuple(found)
+
+
+def references(tree: Expr | Body, problems: Problems | None = None) -> list[Reference]:
+    """The iterators of `for` and `dynamic` are left out. Bad templates go to `problems`."""
+    finder = _Finder(Problems() if problems is None else problems)
+    if isinstance(tree, Body):
+        finder.body(tree, frozenset())
+    else:
+        finder.expression(tree, frozenset())
+    return finder.found
+
+
+def calls(tree: Expr | Body) -> list[Call]:
+    return [expr for expr in walk(tree) if isinstance(expr, Call)]
+
+
+class _Finder:
+    def __init__(self, problems: Problems) -> None:
+        self.problems = problems
+        self.found: list[Reference] = []
+
+    def body(self, body: Body, bound: frozenset[str]) -> None:
+        for entry in body.entries():
+            if isinstance(entry, Attribute):
+                self.expression(entry.expr, bound, in_body=True)
+            elif entry.type == DYNAMIC and entry.labels:
+                self._dynamic(entry, bound)
+            else:
+                self.body(entry.body, bound)
+
+    def _dynamic(self, block: Block, bound: frozenset[str]) -> None:
+        entries = block.body.entries()
+        own = {one.name: one.expr for one in entries if isinstance(one, Attribute)}
+        named = own.pop("iterator", None)
+        named = expression_in(named) if isinstance(named, Text) else named
+        inside = bound | {named.name if isinstance(named, Variable) else block.labels[0]}
+        for name, expr in own.items():
+            self.expression(expr, bound if name == "for_each" else inside, in_body=True)
+        for one in entries:
+            if isinstance(one, Block):
+                self.body(one.body, inside)
+
+    def expression(self, expr: Expr, bound: frozenset[str], in_body: bool = False) -> None:
+        """`in_body` says that a JSON object here may be a nested block."""
+        if isinstance(expr, Literal):
+            return
+        if reference := reference_at(expr):
+            if reference.root not in bound:
+                self.found.append(reference)
+            for index in indexes(expr.steps) if isinstance(expr, Traversal) else ():
+                self.expression(index, bound)
+        elif isinstance(expr, For):
+            self.expression(expr.collection, bound)
+            for child in children(expr)[1:]:
+                self.expression(child, bound | {expr.key_name, expr.value_name})
+        elif isinstance(expr, Invalid):
+            self.problems.add(expr.span, expr.message)
+        elif in_body and isinstance(expr, Members):
+            for key, value in expr.items:
+                if key.text == DYNAMIC and (blocks := dynamic_blocks(key, value)):
+                    for block in blocks:
+                        self._dynamic(block, bound)
+                else:
+                    self.expression(key, bound)
+                    self.expression(member_value(key, value), bound, in_body)
+        else:
+            for child in children(expr):
+                self.expression(child, bound, in_body)

@@ -1,0 +1,94 @@
+"""From bytes to text, and from text or Python data to a tree."""
+
+import codecs
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from shadowplan.language.problems import NOWHERE, ConfigError, Problems, Source, Span
+from shadowplan.language.syntax.body import Body, DocumentBody, NativeBody, objects_in
+from shadowplan.language.syntax.documents import NOT_TEXT, SURROGATE, PythonReader, read_json
+from shadowplan.language.syntax.expressions import ExpressionParser
+from shadowplan.language.syntax.native import parse_native
+from shadowplan.language.syntax.scanner import TOO_DEEP, Mistake
+from shadowplan.language.syntax.tree import Expr
+
+
+def decode_text(data: bytes, name: str) -> str:
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        before = "\n" * data.count(b"\n", 0, error.start)
+        span = Span(Source(name, before, quotable=False), len(before), len(before))
+        raise ConfigError.at(span, "This is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def parse_file(
+    name: str, text: str, problems: Problems, quote: bool = True, anchors: bool = True
+) -> Body:
+    """The name's ending decides the syntax, and no name means JSON.
+
+    Without `quote`, no message shows the text. With `anchors`, YAML's top-level keys that start
+    with `x-` are left out.
+    """
+    source = Source(name, text.lstrip("\ufeff"), quote)
+    start, ending = Span(source, 0, 0), name.lower()
+    try:
+        _check_text(source)
+        if ending.endswith((".yaml", ".yml")):
+            from shadowplan.language.syntax.yaml_reader import read_yaml
+
+            tree = read_yaml(source, problems)
+            items = _top_level(tree, start, problems).items if tree else ()
+            kept = tuple(one for one in items if not (anchors and one[0].text.startswith("x-")))
+            return DocumentBody(kept, start, yaml=True, written=tree is not None)
+        if not name or ending.endswith(".json"):
+            return _top_level(read_json(source, problems), start, problems)
+        return parse_native(source, problems)
+    except Mistake as mistake:
+        problems.add(mistake.span, mistake.message)
+        return NativeBody((), start)
+
+
+def _top_level(tree: Expr, start: Span, problems: Problems) -> DocumentBody:
+    objects = objects_in(tree, problems)
+    items = tuple(item for one in objects for item in one.items)
+    return DocumentBody(items, start, written=bool(objects))
+
+
+def body_of(data: Mapping[str, Any], problems: Problems) -> Body:
+    try:
+        return _top_level(PythonReader().node(data), NOWHERE, problems)
+    except Mistake as mistake:
+        problems.add(mistake.span, mistake.message)
+        return NativeBody((), NOWHERE)
+
+
+def expression_of(data: object) -> Expr:
+    try:
+        return PythonReader().node(data)
+    except Mistake as mistake:
+        raise ConfigError.at(mistake.span, mistake.message) from None
+
+
+def parse_expression(text: str, name: str = "", quote: bool = True) -> Expr:
+    return _parse(Source(name, text, quote), ExpressionParser.whole_expression)
+
+
+def parse_template(text: str, name: str = "", quote: bool = True) -> Expr:
+    return _parse(Source(name, text, quote), ExpressionParser.bare_template)
+
+
+def _parse(source: Source, rule: Callable[[ExpressionParser], Expr]) -> Expr:
+    try:
+        _check_text(source)
+        return rule(ExpressionParser(source, source.text))
+    except Mistake as mistake:
+        raise ConfigError.at(mistake.span, mistake.message) from None
+    except RecursionError:
+        raise ConfigError.at(Span(source, 0, 0), TOO_DEEP) from None
+
+
+def _check_text(source: Source) -> None:
+    if not source.text.isascii() and (found := SURROGATE.search(source.text)):
+        raise Mistake(Span(source, *found.span()), NOT_TEXT)

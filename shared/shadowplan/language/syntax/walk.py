@@ -1,0 +1,167 @@
+"""Visiting every expression of a tree, and making a tree with some of them replaced."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from shadowplan.language.syntax.body import (
+    COMMENT,
+    Attribute,
+    Body,
+    DocumentBody,
+    Entry,
+    NativeBody,
+)
+from shadowplan.language.syntax.embedded import is_template
+from shadowplan.language.syntax.tree import (
+    Call,
+    Conditional,
+    Expr,
+    For,
+    Join,
+    Literal,
+    Members,
+    ObjectOf,
+    Operation,
+    Parens,
+    Splat,
+    Step,
+    Template,
+    Text,
+    Traversal,
+    TupleOf,
+    Unary,
+    Variable,
+)
+from shadowplan.values.val import string
+
+# Gives the expression to stand in another's place, or None to look inside it.
+Change = Callable[[Expr], Expr | None]
+
+
+def member_value(key: Text, value: Expr) -> Expr:
+    """A comment's text is never a template."""
+    is_comment = key.text == COMMENT and isinstance(value, Text) and is_template(value.text)
+    return Literal(value.span, string(value.text)) if is_comment else value  # type: ignore[attr-defined]
+
+
+def indexes(steps: Sequence[Step]) -> Iterator[Expr]:
+    for step in steps:
+        if isinstance(step, Splat):
+            yield from indexes(step.each)
+        elif not isinstance(step, str):
+            yield step
+
+
+def children(expr: Expr) -> Sequence[Expr]:
+    """A JSON string has its template as a child only if it holds `${` or `%{`."""
+    match expr:
+        case Literal() | Variable():
+            return ()
+        case Text():
+            return (expr.template,) if is_template(expr.text) else ()
+        case Traversal():
+            return (expr.source, *indexes(expr.steps))
+        case Call():
+            return expr.args
+        case TupleOf():
+            return expr.items
+        case ObjectOf():
+            return [one for pair in expr.items for one in pair]
+        case Members():
+            return [one for key, value in expr.items for one in (key, member_value(key, value))]
+        case Conditional():
+            return expr.condition, expr.then, expr.otherwise
+        case Operation():
+            return expr.operands
+        case Template():
+            return expr.parts
+        case Parens():
+            return (expr.inner,)
+        case Unary():
+            return (expr.operand,)
+        case For():
+            return [one for one in (expr.collection, expr.key, expr.value, expr.condition) if one]
+        case Join():
+            return (expr.loop,)
+    return ()
+
+
+def walk(tree: Expr | Body) -> Iterator[Expr]:
+    """Each expression before those in it, in the order written."""
+    waiting = [tree]
+    while waiting:
+        one = waiting.pop()
+        if isinstance(one, Expr):
+            yield one
+            waiting += reversed(children(one))
+        else:
+            entries = reversed(one.entries())
+            waiting += [each.expr if isinstance(each, Attribute) else each.body for each in entries]
+
+
+def rebuild(expr: Expr, change: Change) -> Expr:
+    """`change` sees the keys of HCL's objects, but not JSON's, which may be names or labels."""
+    if (changed := change(expr)) is not None:
+        return changed
+
+    def new(child: Expr) -> Expr:
+        return rebuild(child, change)
+
+    def steps(old: Sequence[Step]) -> tuple[Step, ...]:
+        return tuple(
+            Splat(steps(one.each))
+            if isinstance(one, Splat)
+            else (one if isinstance(one, str) else new(one))
+            for one in old
+        )
+
+    match expr:
+        case Text() if is_template(expr.text):
+            return new(expr.template)
+        case Traversal():
+            return Traversal(expr.span, new(expr.source), steps(expr.steps))
+        case Call():
+            return Call(expr.span, expr.name, tuple(map(new, expr.args)), expr.expand)
+        case TupleOf():
+            return TupleOf(expr.span, tuple(map(new, expr.items)))
+        case ObjectOf():
+            return ObjectOf(expr.span, tuple((new(key), new(value)) for key, value in expr.items))
+        case Members():
+            items = tuple((key, new(member_value(key, value))) for key, value in expr.items)
+            return Members(expr.span, items)
+        case Conditional():
+            return Conditional(expr.span, *map(new, children(expr)))
+        case Operation():
+            return Operation(expr.span, tuple(map(new, expr.operands)), expr.operators)
+        case Template():
+            return Template(expr.span, tuple(map(new, expr.parts)))
+        case Parens():
+            return type(expr)(expr.span, new(expr.inner))
+        case Unary():
+            return Unary(expr.span, expr.operator, new(expr.operand))
+        case For():
+            return replace(
+                expr,
+                collection=new(expr.collection),
+                key=expr.key and new(expr.key),
+                value=new(expr.value),
+                condition=expr.condition and new(expr.condition),
+            )
+        case Join():
+            loop = new(expr.loop)
+            return Join(expr.span, loop) if isinstance(loop, For) else loop
+    return expr
+
+
+def rebuild_body(body: Body, change: Change) -> Body:
+    """For the body of one file, or of a block in it."""
+    if isinstance(body, DocumentBody):
+        items = ((key, value) for key, value in body.items if key.text != COMMENT)
+        return replace(body, items=tuple((key, rebuild(value, change)) for key, value in items))
+    entries: list[Entry] = [
+        replace(one, expr=rebuild(one.expr, change))
+        if isinstance(one, Attribute)
+        else replace(one, body=rebuild_body(one.body, change))
+        for one in body.entries()
+    ]
+    return NativeBody(tuple(entries), body.span)
