@@ -12,8 +12,15 @@ __all__ = ["NAMES", "FunctionError", "Host", "call"]
 # Importing a family declares its functions.
 for _family in (
     "conversions",
+    "crypto",
+    "dates",
+    "encoding.bytes_text",
+    "encoding.csv_text",
     "encoding.json_text",
+    "encoding.yaml_text",
+    "files",
     "mappings",
+    "networks",
     "numeric",
     "sequences",
     "sets",

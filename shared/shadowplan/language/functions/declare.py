@@ -62,6 +62,8 @@ class Param:
     untyped: bool = False
     # Which marks move to the result. The body sees the others.
     lifts: Literal["all", "outer", "none"] = "all"
+    # The body sees even those that move, to keep them out of a message or a record.
+    sees_marks: bool = False
 
     def but(self, **changes: Any) -> "Param":
         return replace(self, **changes)
@@ -130,7 +132,8 @@ class Function:
                 if kind is tuple or kind is dict or val.marks:
                     work += val.size
                     if found := val.deep_marks():
-                        marks, val = marks | found, val.deep_unmarked()
+                        marks |= found
+                        val = val if param.sees_marks else val.deep_unmarked()
                 elif kind is str:
                     work += len(raw) >> 4
             else:

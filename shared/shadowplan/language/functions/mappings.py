@@ -39,7 +39,7 @@ def _default_for(mapping: Val, default: Val) -> Val:
 
 
 def _lookup_type(mapping: Val, key: Val, default: Val | None = None) -> Type:
-    fallback = default and _default_for(mapping, default).type
+    fallback = _default_for(mapping, default).type if default else None
     if mapping.type.kind == "map":
         return mapping.type.element
     found = mapping.type.attributes.get(key.raw, fallback) if key.is_known else DYNAMIC

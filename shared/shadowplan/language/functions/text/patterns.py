@@ -1,7 +1,7 @@
 """Regular expressions, in RE2's syntax. They run on UTF-8, so that offsets need no translating."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -12,6 +12,12 @@ from shadowplan.values.val import Val, list_val, null, string
 
 _REFERENCE = re.compile(r"\$(?:(\$)|(\w+)|\{(\w+)\})")
 _GROUP_NUMBER = re.compile(r"0|[1-9][0-9]{0,8}")
+_GLOB_PART = re.compile(
+    r"(?P<folders>(?<![^/{,])\*\*/)|(?P<all>(?<![^/{,])\*\*(?![^},]))|(?P<name>\*+)|(?P<one>\?)"
+    r"|\[(?P<negated>[!^])?+(?P<among>(?:\\.|[^\]\\])++)\]|(?P<sign>[{},])|\\(?P<kept>.)|[^\[\\]",
+    re.DOTALL,
+)
+_WILDCARDS = {"folders": "(?:.*/)?", "all": ".*", "name": "[^/]*", "one": "[^/]"}
 
 
 class _Pattern:
@@ -77,6 +83,30 @@ def _compiled(pattern: str, at: int) -> _Pattern:
         # What follows the colon quotes the pattern.
         reason = error.args[0].partition(b":")[0].decode()
         raise FunctionError(f"The pattern {{it}} is not valid: {reason}.", at) from None
+
+
+def glob_matcher(glob: str) -> Callable[[str], bool]:
+    """Through RE2, since a glob library can be made to backtrack for ever."""
+    parts, at, depth = [], 0, 0
+    while found := _GLOB_PART.match(glob, at):
+        at = found.end()
+        if found["among"]:
+            among = re.findall(r"\\(.)|(.)", found["among"], re.DOTALL)
+            listed = [one if one == "-" else _literal(kept or one) for kept, one in among]
+            parts.append(f"[{'^/' if found['negated'] else ''}{''.join(listed)}]")
+        elif found["sign"] == "{" or (found["sign"] and depth):
+            depth += {"{": 1, ",": 0, "}": -1}[found[0]]
+            parts.append({"{": "(?:", ",": "|", "}": ")"}[found[0]])
+        else:
+            parts.append(_WILDCARDS.get(found.lastgroup or "") or _literal(found[0][-1]))
+    if depth or at < len(glob):
+        raise FunctionError("The pattern {it} has a bracket that is not closed.", 1)
+    pattern = _compiled(rf"(?s)\A{''.join(parts)}\z", 1)
+    return lambda name: bool(pattern.search(name.encode()))
+
+
+def _literal(character: str) -> str:
+    return f"\\x{{{ord(character):x}}}"
 
 
 def _match_type(pattern: Val, _: Val) -> Type:

@@ -1,0 +1,132 @@
+"""Paths, files and templates. Only the host reads."""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import takewhile
+
+from shadowplan.language.failures import EvalError
+from shadowplan.language.functions.declare import TEXT, FunctionError, Param, function
+from shadowplan.language.functions.encoding.bytes_text import to_base64
+from shadowplan.language.functions.host import Host
+from shadowplan.language.functions.text.patterns import glob_matcher
+from shadowplan.language.problems import ConfigError
+from shadowplan.values.types import BOOL, DYNAMIC, STRING, set_of
+from shadowplan.values.val import Val, set_val, string
+
+_SECRETIVE = Param(STRING, sees_marks=True)
+_WILD = re.compile(r"[*?\[{\\]")
+
+
+def _clean(path: str) -> str:
+    return re.sub("^//", "/", posixpath.normpath(path))
+
+
+@function("basename", TEXT)
+def basename(path: str) -> str:
+    return posixpath.basename(path.rstrip("/")) or path[:1] or "."
+
+
+@function("dirname", TEXT)
+def dirname(path: str) -> str:
+    return _clean(posixpath.dirname(path))
+
+
+@function("abspath", TEXT, hosted=True)
+def abspath(host: Host, path: str) -> str:
+    return _clean(posixpath.join(host.cwd, path))
+
+
+@function("pathexpand", TEXT, hosted=True)
+def pathexpand(host: Host, path: str) -> str:
+    if not path.startswith("~"):
+        return path
+    if path[1:2] not in ("", "/", "\\"):
+        raise FunctionError("Only your own home folder can be written with ~.", 0)
+    return _clean(f"{host.home}/{path[1:]}")
+
+
+@contextmanager
+def _worded(*paths: Val) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if any(path.marks for path in paths):
+            raise FunctionError("Nothing can be read at this sensitive path.", 0) from None
+        raise FunctionError(error.strerror or str(error), 0) from None
+
+
+def _read(host: Host, path: Val) -> bytes:
+    with _worded(path):
+        data = host.read_file(_clean(pathexpand(host, path.raw)))
+    host.spend(len(data) >> 4)
+    return data
+
+
+def _text(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        raise FunctionError("The file {it} is not UTF-8. Read it with filebase64.", 0) from None
+
+
+def reading(name: str, spell: Callable[[bytes], str]) -> None:
+    """Declare a function of one file's bytes."""
+
+    @function(name, _SECRETIVE, hosted=True)
+    def read(host: Host, path: Val) -> str:
+        return spell(_read(host, path))
+
+
+reading("file", _text)
+reading("filebase64", to_base64)
+
+
+@function("fileexists", _SECRETIVE, returns=BOOL, hosted=True)
+def fileexists(host: Host, path: Val) -> bool:
+    with _worded(path):
+        kind = host.file_kind(_clean(pathexpand(host, path.raw)))
+    if kind == "dir":
+        raise FunctionError("{it} is a folder, not a file.", 0)
+    return kind == "file"
+
+
+@function("fileset", _SECRETIVE, _SECRETIVE, returns=set_of(STRING), hosted=True)
+def fileset(host: Host, folder: Val, pattern: Val) -> Val:
+    *steps, last = _clean(f"./{pattern.raw}").split("/")
+    fixed = list(takewhile(lambda step: not _WILD.search(step), steps))
+    matches = glob_matcher("/".join([*steps[len(fixed) :], last]))
+    start = _clean(posixpath.join(folder.raw, *fixed))
+    with _worded(folder, pattern):
+        names = list(host.list_files(start)) if host.file_kind(start) == "dir" else []
+    host.spend(len(names) * (2 + (len(pattern.raw) >> 4)))
+    root = abspath(host, folder.raw)
+    found = [
+        posixpath.relpath(posixpath.join(root, *fixed, one), root) for one in names if matches(one)
+    ]
+    return set_val(map(string, found), STRING)
+
+
+def _render(host: Host, source: str, name: str, given: Val, variables: Val) -> Val:
+    if variables.type.kind not in ("map", "object"):
+        raise FunctionError("The variables must be a map or an object.", 1)
+    if not all(key.replace("-", "_").isidentifier() and key[0] != "-" for key in variables.raw):
+        raise FunctionError("A variable's name must be letters, digits, _ and -.", 1)
+    try:
+        return host.render(source, name, variables.raw).marked(variables.marks)
+    except (EvalError, ConfigError, FunctionError):
+        if not given.marks and not variables.marks:
+            raise
+    raise FunctionError("The template failed, and is sensitive, so no more is shown.", 0)
+
+
+@function("templatefile", _SECRETIVE, Param(sees_marks=True), returns=DYNAMIC, hosted=True)
+def templatefile(host: Host, path: Val, variables: Val) -> Val:
+    source = string(_text(_read(host, path))).raw
+    return _render(host, source, "(sensitive path)" if path.marks else path.raw, path, variables)
+
+
+@function("templatestring", _SECRETIVE, Param(lifts="none"), returns=DYNAMIC, hosted=True)
+def templatestring(host: Host, source: Val, variables: Val) -> Val:
+    return _render(host, source.raw, "", source, variables)
