@@ -47,12 +47,12 @@ _MAX_PREFIX_BYTES = 255
 
 
 def from_wire(type: Type, value: Value, sensitive: frozenset[Path] = frozenset()) -> Val:
-    val = _read(type, value, type.has_dynamic)
+    val = _read(type, value)
     return _mark(val, list(sensitive)) if sensitive else val
 
 
-def _read(type_: Type, value: Value, loose: bool) -> Val:
-    """`loose` says that there may be dynamic parts, whose real types the result must have."""
+def _read(type_: Type, value: Value) -> Val:
+    """The result has the real types of any dynamic parts."""
     kind = type(value)
     if kind is str:
         return Val(STRING, value)
@@ -69,18 +69,18 @@ def _read(type_: Type, value: Value, loose: bool) -> Val:
     if type_.kind == "dynamic":
         return from_python(value)
     if type_.kind == "object":
-        members = {name: _read(t, value.get(name), loose) for name, t in type_.attributes.items()}
-        return object_val(members) if loose else Val(type_, members)
+        members = {name: _read(t, value.get(name)) for name, t in type_.attributes.items()}
+        return object_val(members) if type_.has_dynamic else Val(type_, members)
     if type_.kind == "tuple":
-        return tuple_val([_read(*pair, loose) for pair in zip(type_.items, value, strict=True)])
+        return tuple_val([_read(*pair) for pair in zip(type_.items, value, strict=True)])
     element = type_.element
     if type_.kind == "map":
-        val = Val(type_, {key: _read(element, value[key], loose) for key in sorted(value)})
+        val = Val(type_, {key: _read(element, value[key]) for key in sorted(value)})
     else:
-        val = Val(type_, tuple([_read(element, item, loose) for item in value]))
-    if loose and value and element.has_dynamic:
+        val = Val(type_, tuple([_read(element, item) for item in value]))
+    if value and element.has_dynamic:
         return _with_real_types(val)
-    return set_val(val.raw, element) if type_.kind == "set" else val
+    return set_val(val.raw, element) if type_.kind == "set" and len(value) > 1 else val
 
 
 def _with_real_types(collection: Val) -> Val:

@@ -45,7 +45,7 @@ def convert(val: Val, wanted: Type) -> Val:
     found = val.type
     if wanted.kind == "dynamic":
         return val
-    if (found is wanted or found == wanted) and type(val) is not Scalar:
+    if (found is wanted or found == wanted) and not val.has_scalars:
         return val
     if not val.marks:
         return _convert(val, wanted)

@@ -1,21 +1,19 @@
-"""Values from the plain Python data that users' code hands in. The inverse of `plain`."""
+"""Values from the plain Python data that users' code hands in. The inverse of `plain`.
+
+This is a check and no conversion: a provider's wrong kind or misspelt attribute is its mistake.
+"""
 
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
+from shadowplan.values.bridge import from_python, to_wire
 from shadowplan.values.types import (
-    BOOL,
-    DYNAMIC,
-    NUMBER,
-    STRING,
     Step,
     Type,
     TypeMismatch,
-    object_of,
-    tuple_of,
 )
-from shadowplan.values.value import Dynamic, Unknown, Value, ValueSet, number, text
+from shadowplan.values.value import Unknown, Value, ValueSet, number, text
 
 
 def from_plain(type_: Type, raw: Any) -> Value:
@@ -24,8 +22,7 @@ def from_plain(type_: Type, raw: Any) -> Value:
         return raw
     match type_.kind, raw:
         case "dynamic", _:
-            found = _type_of(raw)
-            return Dynamic(found, from_plain(found, raw))
+            return to_wire(from_python(raw), type_)
         case "string", str():
             return text(raw)
         case "bool", bool():
@@ -52,20 +49,3 @@ def _child(type_: Type, step: Step, raw: Any) -> Value:
         return from_plain(type_, raw)
     except TypeMismatch as error:
         raise error.under(step) from None
-
-
-def _type_of(raw: Any) -> Type:
-    match raw:
-        case None | Unknown():
-            return DYNAMIC
-        case str():
-            return STRING
-        case bool():
-            return BOOL
-        case int() | float() | Decimal():
-            return NUMBER
-        case list() | tuple():
-            return tuple_of([_type_of(item) for item in raw])
-        case Mapping() if all(isinstance(key, str) for key in raw):
-            return object_of({key: _type_of(item) for key, item in raw.items()})
-    raise TypeMismatch(f"a {type(raw).__name__} is not a value")

@@ -20,6 +20,8 @@ _TEN_DIGITS = Context(prec=10)
 
 def in_set_order(items: Sequence["Val"], element: Type) -> tuple["Val", ...]:
     """Sorted and without duplicates. Elements that hold an unknown never merge."""
+    if len(items) < 2:
+        return tuple(items)
     primitive = element.kind in ("string", "number", "bool")
     distinct: dict[Any, Val] = {}
     for item in items:

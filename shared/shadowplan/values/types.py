@@ -23,8 +23,14 @@ class TypeMismatch(ShadowplanError):
         return TypeMismatch(self.reason, (step, *self.path))
 
 
+class _Remembering:
+    """Room for an answer that is no part of the type. A provider's can have a million members."""
+
+    __slots__ = ("_has_dynamic",)
+
+
 @dataclass(frozen=True, slots=True)
-class Type:
+class Type(_Remembering):
     kind: Kind
     # A collection's element type is its only item.
     items: tuple["Type", ...] = ()
@@ -37,8 +43,12 @@ class Type:
 
     @property
     def has_dynamic(self) -> bool:
-        members = (*self.items, *self.attributes.values())
-        return self.kind == "dynamic" or any(member.has_dynamic for member in members)
+        found: bool | None = getattr(self, "_has_dynamic", None)
+        if found is None:
+            members = (*self.items, *self.attributes.values())
+            found = self.kind == "dynamic" or any(member.has_dynamic for member in members)
+            object.__setattr__(self, "_has_dynamic", found)
+        return found
 
     def child(self, step: Step) -> "Type | None":
         """The type one step down, or None if this type has no such step."""

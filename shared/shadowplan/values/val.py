@@ -60,6 +60,7 @@ class _Facts(NamedTuple):
     known: bool
     size: int
     depth: int
+    scalars: bool
 
 
 class Val:
@@ -111,6 +112,12 @@ class Val:
     def depth(self) -> int:
         return self._inside().depth if type(self.raw) in (tuple, dict) else 0
 
+    @property
+    def has_scalars(self) -> bool:
+        """Whether YAML text in it still waits for a type."""
+        kind = type(self.raw)
+        return self._inside().scalars if kind is tuple or kind is dict else type(self) is Scalar
+
     def members(self) -> Iterable["Val"]:
         """The values one level down, without this value's marks."""
         raw = self.raw
@@ -147,17 +154,20 @@ class Val:
     def _inside(self) -> _Facts:
         if self._facts is not None:
             return self._facts
-        marks, known, size, depth = NO_MARKS, True, 1, 0
+        known, size, depth, scalars = True, 1, 0, False
         found: list[Marks] = []
         for member in self.members():
             kind = type(member.raw)
             if member.marks:
                 found.append(member.marks)
+            if type(member) is Scalar:
+                scalars = True
             if kind is str:
                 size += 1 + (len(member.raw) >> 4)
             elif kind is tuple or kind is dict:
                 inner = member._inside()
-                known, size, depth = known and inner.known, size + inner.size, max(depth, inner[3])
+                known, scalars = known and inner.known, scalars or inner.scalars
+                size, depth = size + inner.size, max(depth, inner.depth)
                 if inner.marks:
                     found.append(inner.marks)
             else:
@@ -165,7 +175,8 @@ class Val:
                 known = known and kind is not Pending
         if type(self.raw) is dict:
             size += sum(map(len, self.raw)) >> 4
-        self._facts = _Facts(marks.union(*set(found)) if found else marks, known, size, depth + 1)
+        marks = NO_MARKS.union(*set(found)) if found else NO_MARKS
+        self._facts = _Facts(marks, known, size, depth + 1, scalars)
         return self._facts
 
     def __eq__(self, other: object) -> bool:
