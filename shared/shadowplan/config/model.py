@@ -1,0 +1,200 @@
+"""A loaded configuration. It depends on the files alone, so stacks of one template share it,
+and nothing in it changes once it is linked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from shadowplan.addresses import ConfigResource, Endpoint, Key, ModulePath, ProviderRef
+from shadowplan.language.constraints import Constraint
+from shadowplan.language.problems import Span
+from shadowplan.language.syntax import Body, Expr
+from shadowplan.lifecycle.jobs import Lifecycle
+from shadowplan.values.val import Val
+
+When = Literal["create", "destroy"]
+Needs = frozenset[ConfigResource]
+
+
+class Repetition(NamedTuple):
+    kind: Literal["count", "for_each", "enabled"]
+    expression: Expr
+
+
+class Condition(NamedTuple):
+    """A validation, precondition, postcondition or assert block."""
+
+    condition: Expr
+    message: Expr
+    span: Span
+
+
+@dataclass(slots=True, eq=False)
+class Variable:
+    name: str
+    span: Span
+    constraint: Constraint | None = None
+    default: Val | None = None  # Converted. None makes the variable required.
+    sensitive: bool = False
+    ephemeral: bool = False
+    nullable: bool = True
+    deprecated: str = ""
+    description: str = ""
+    validations: tuple[Condition, ...] = ()
+
+
+@dataclass(slots=True, eq=False)
+class Output:
+    name: str
+    span: Span
+    value: Expr
+    sensitive: bool = False
+    ephemeral: bool = False
+    deprecated: str = ""
+    description: str = ""
+    preconditions: tuple[Condition, ...] = ()
+    dependencies: Needs = frozenset()
+
+
+class Provisioner(NamedTuple):
+    name: str
+    body: Body
+    when: When
+    continue_on_failure: bool
+
+
+class Trigger(NamedTuple):
+    """One of replace_triggered_by. `key` may use count.index or each.key."""
+
+    resource: ConfigResource
+    key: Expr | None
+    path: tuple[str | int | Expr, ...]
+    span: Span
+
+
+class ProviderKey(NamedTuple):
+    """Picks an instance of a provider that has for_each. It stands in the call of `module`, and
+    sees that call's `each`; with no module, it stands in the resource's own block."""
+
+    expression: Expr
+    module: ModulePath | None
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Resource:
+    """A resource, data or ephemeral block. `body` is what is left for the provider's schema."""
+
+    address: ConfigResource
+    span: Span
+    body: Body
+    provider: ProviderRef  # Resolved through `providers` and inheritance, with no key.
+    provider_key: ProviderKey | None = None
+    provider_meta: Body | None = None
+    repetition: Repetition | None = None
+    lifecycle: Lifecycle = Lifecycle()  # As declared: create_before_destroy is not spread.
+    provisioners: tuple[Provisioner, ...] = ()
+    triggers: tuple[Trigger, ...] = ()
+    preconditions: tuple[Condition, ...] = ()
+    postconditions: tuple[Condition, ...] = ()
+    check: str = ""  # The check block that a data source stands in.
+    # The nearest resources of any mode behind all that it uses: its expressions, depends_on, its
+    # provider's block, the providers of its functions, its import blocks, and the count, for_each
+    # and depends_on of the calls above it. Equal sets should be one object.
+    dependencies: Needs = frozenset()
+    # Those of them that it reaches only through literal keys, as in `a.b[0].id`.
+    picks: Mapping[ConfigResource, frozenset[Key]] = field(default_factory=dict)
+    # For a data or ephemeral block, the managed resources whose pending changes defer it.
+    waits_for: Needs = frozenset()
+    # Its instances, and its modules', can be listed with no resource's value.
+    static_keys: bool = True
+
+
+@dataclass(slots=True, eq=False)
+class Provider:
+    ref: ProviderRef
+    span: Span
+    body: Body
+    for_each: Expr | None = None
+    dependencies: Needs = frozenset()
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    name: str
+    span: Span
+    source: str
+    arguments: dict[str, Expr]
+    repetition: Repetition | None = None
+
+
+class Check(NamedTuple):
+    name: str
+    asserts: tuple[Condition, ...]
+
+
+class Move(NamedTuple):
+    """The ends are relative to each instance of `module`."""
+
+    module: ModulePath
+    source: Endpoint
+    target: Endpoint
+    span: Span
+
+
+class Removed(NamedTuple):
+    """`source` is absolute, has no keys, and means all instances."""
+
+    source: Endpoint
+    destroy: bool
+    provisioners: tuple[Provisioner, ...]
+    module: ModulePath
+    span: Span
+
+
+class Import(NamedTuple):
+    """Its expressions belong to the root module. `keys` has one for each call, then the last."""
+
+    resource: ConfigResource
+    keys: tuple[Expr | None, ...]
+    id: Expr
+    for_each: Expr | None
+    span: Span
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Module:
+    """One call's module. Calls of one folder share its parsed expressions."""
+
+    path: ModulePath
+    folder: str  # path.module
+    call: Call | None = None
+    variables: dict[str, Variable] = field(default_factory=dict)
+    locals: dict[str, Expr] = field(default_factory=dict)
+    outputs: dict[str, Output] = field(default_factory=dict)
+    children: dict[str, "Module"] = field(default_factory=dict)
+    resources: dict[tuple[str, str, str], Resource] = field(default_factory=dict)  # Mode, type, name.
+    checks: dict[str, Check] = field(default_factory=dict)
+    # What `provider::NAME::f` and `provider::NAME::ALIAS::f` stand for, by (name, alias).
+    function_providers: dict[tuple[str, str], ProviderRef] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Config:
+    root: Module
+    modules: dict[ModulePath, Module]  # Parents first.
+    resources: dict[ConfigResource, Resource]  # In dependency order.
+    providers: dict[ProviderRef, Provider]  # The blocks, by `ProviderRef.block`.
+    # Short source -> each module's constraint. Every provider that anything uses is here.
+    requirements: dict[str, dict[ModulePath, str]]
+    moves: tuple[Move, ...] = ()  # In an order in which applying each once resolves every chain.
+    removed: tuple[Removed, ...] = ()
+    imports: tuple[Import, ...] = ()
+    backend: str = ""  # The type of the root's backend block, or "cloud".
+    warnings: tuple[str, ...] = ()
+
+    def has_provider(self, ref: ProviderRef) -> bool:
+        return not (ref.alias or ref.module) or ref.block in self.providers
+
+    def provider_dependencies(self, ref: ProviderRef) -> Needs:
+        block = self.providers.get(ref.block)
+        return block.dependencies if block else frozenset()
