@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from shadowplan.values.types import (
     COLLECTIONS,
     DYNAMIC,
+    STRING,
     Type,
     list_of,
     map_of,
@@ -71,7 +72,12 @@ def unify(types: Sequence[Type]) -> Type | None:
         return first
     kinds = {one.kind for one in types}
     concrete = kinds - {"dynamic"}
-    if len(concrete) == 1 and not concrete.issubset(PRIMITIVES):
+    if concrete.issubset(PRIMITIVES):
+        if "string" in concrete:
+            return STRING
+        if len(concrete) == 1:
+            return next(one for one in types if one.kind != "dynamic")
+    elif len(concrete) == 1:
         return DYNAMIC if "dynamic" in kinds else _same_kind(types)
     if {"object", "tuple"} <= kinds:
         return None
