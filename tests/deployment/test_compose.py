@@ -231,7 +231,7 @@ def check_doctors_and_stop(deployment):
         checks = json.loads(done.stdout)["checks"]
         assert {check["level"] for check in checks} == levels, done.stdout
         assert {"acl", "key", "providers", "sentry"} <= {check["name"] for check in checks}
-    replayed = deployment.run("shadow", "shadowplan", "replay", "--json")
+    replayed = deployment.run("shadow", "shadowplan", "replay", "--json", "--max-skipped", "100%")
     assert (replayed.returncode, replayed.stderr) == (2, "")
     stopping = [name for name in deployment.processes if name not in SERVERS]
     for name in stopping:

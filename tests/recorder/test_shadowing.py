@@ -6,7 +6,7 @@ import pytest
 
 from shadowplan import ShadowplanError
 from shadowplan.errors import InputError
-from shadowplan.journal.stacks import StackRecord, update_stack_record
+from shadowplan.journal.stacks import StackRecord, read_stack_record, update_stack_record
 from tests.support import parts
 from tests.support.estate import STACK, restapi
 
@@ -43,6 +43,40 @@ def test_one_recorded_plan_is_enough_to_name_what_an_upgrade_would_replace(estat
     found = sorted((one["address"], one["kind"]) for one in report["findings"])
     assert found == [(f'module.users["{key}"].random_password.this', "replace") for key in "ab"]
     assert report["skipped"] == 0
+
+
+def test_what_nobody_applied_does_not_move_the_baseline(estates):
+    def use(version):
+        estate.write(USERS.replace("3.1.0", version), "main.tf")
+        estate.tool.run("init", "-upgrade")
+
+    def baseline():
+        return {name: one.applied.subject.version for name, one in estate.states().items()}
+
+    estate = estates(plugin_dir=parts.plugin_dir(random=["3.1.0", "3.4.1", "3.9.0"]))
+    estate.write(PASSWORDS, "users/main.tf")
+    estate.init(USERS).apply()
+    applied = estate.states()
+    use("3.4.1")
+    estate.record("plan")
+    assert estate.last_run()["random_pet.harmless"] == ["diff:no-op"]
+    estate.record("plan", "-refresh-only")
+    estate.record("apply", input="no\n", code=1)
+    assert estate.states() == applied
+    with estate.journal() as journal:
+        assert read_stack_record(journal, STACK).versions == {"hashicorp/random": "3.1.0"}
+
+    use("3.1.0")
+    estate.tool.run("apply", "-auto-approve", "-replace=random_pet.harmless")
+    use("3.4.1")
+    estate.record("plan")
+    assert [name for name, one in baseline().items() if one != "3.1.0"] == ["random_pet.harmless"]
+    report = estate.json("replay", "--candidate", "hashicorp/random@3.4.1", "--json", code=2)
+    assert (report["mismatched"], report["already_on_candidate"]) == (2, 1)
+
+    use("3.9.0")
+    estate.record("plan", "-detailed-exitcode")
+    assert set(baseline().values()) == {"3.9.0"}
 
 
 def test_a_recorded_stack_is_refreshed_for_drift_and_never_applied(estate, api):

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -217,11 +218,16 @@ def test_a_candidate_is_tried_on_an_export_with_no_redis(vault):
     assert (document["matched"], document["findings"][0]["address"]) == (1, "vault_entry.move")
 
 
-def test_an_api_sees_only_reads_from_a_candidate(running_fleet, client, stack, api):
+def test_an_api_sees_only_reads_from_a_candidate(running_fleet, client, stack, api, tmp_path):
     client.apply(api.stack("a", "b"), stack=stack).wait()
     api.requests.clear()
+    [binary] = running_fleet.plugin_dir.glob("registry.terraform.io/hashicorp/restapi/*/*/*")
+    later = mirror.package_dir(tmp_path, "hashicorp/restapi", "3.0.1")
+    later.mkdir(parents=True)
+    shutil.copy(binary, later)
+    both = {"SHADOWPLAN_PLUGIN_DIRS": f"{running_fleet.plugin_dir}:{tmp_path}"}
     document = running_fleet.json(
-        "replay", stack, "--json", "--candidate", "hashicorp/restapi@3.0.0"
+        "replay", stack, "--json", "--candidate", "hashicorp/restapi@3.0.1", env=both
     )
     assert document["matched"] == 2
     assert [request.operation for request in api.requests] == ["read"] * 4

@@ -6,9 +6,10 @@ import pytest
 from click.testing import CliRunner
 
 from shadowplan.errors import ShadowplanError
+from shadowplan.journal.events import JobEvent
 from shadowplan.journal.keyring import Keyring, new_key
 from shadowplan_workers.cli.main import shadowplan
-from tests.support.recording import SECRET
+from tests.support.recording import SECRET, RecordingBench
 from tests.support.waiting import until
 
 RETAG = {"SHADOWPLAN_CUSTOMIZERS": "tests.support.recording:retag"}
@@ -101,7 +102,7 @@ def test_replay_reports_counts_and_findings_as_one_document(recorded, command, s
 @pytest.mark.parametrize(
     ("arguments", "code", "said"),
     [
-        ((), 0, "4 jobs replayed with no finding; 1 not covered."),
+        ((), 1, "4 jobs replayed with no finding; 1 not covered."),
         (("--max-skipped", "1"), 0, "the shadow key cannot open"),
         (("--max-skipped", "0"), 1, "1 of 5 were skipped"),
         (("--max-skipped", "20%"), 0, "Not covered"),
@@ -110,7 +111,7 @@ def test_replay_reports_counts_and_findings_as_one_document(recorded, command, s
         (("sh*",), 0, "3 jobs replayed"),
         (("--stack", "shop"), 0, "covers only stacks shop"),
         (("--stack", "nope"), 1, "No job is recorded in stacks nope"),
-        (("--job", "bank/machine.a"), 0, "1 matched, 0 mismatched, 0 ignored, 1 skipped"),
+        (("--job", "bank/machine.a"), 1, "1 matched, 0 mismatched, 0 ignored, 1 skipped"),
         (("--job", "bank/machine.a@2"), 1, "Everything was skipped"),
         (("--job", 'shop/machine.b["\\u001b[31m x@1"]'), 0, "1 job replayed"),
         (("--job", "bank/machine.a@9"), 1, "There is no job"),
@@ -128,6 +129,28 @@ def test_the_exit_code_gates_a_deploy(recorded, command, arguments, code, said):
         "replay", *arguments, env={"SHADOWPLAN_KEY": Keyring(recorded.key).shadow_keys()}
     )
     assert done[0] == code and said in done[1]
+
+
+def test_a_job_that_ended_with_no_result_does_not_fail_the_gate(recorded, command):
+    with recorded.journal() as journal:
+        RecordingBench().write(journal, events=[JobEvent(failure="the worker died")])
+    code, text = command("replay")
+    assert code == 0
+    assert text.startswith("5 jobs replayed with no finding; 1 with no result to compare.")
+
+
+def test_the_settings_file_may_allow_what_the_option_then_forbids(recorded, command):
+    staging = {"SHADOWPLAN_KEY": Keyring(recorded.key).shadow_keys()}
+    recorded.write("[shadow]\nmax_skipped = 1", "shadowplan.toml")
+    assert command("replay", env=staging)[0] == 0
+    assert command("replay", "--max-skipped", "0", env=staging)[0] == 1
+
+
+def test_what_an_export_had_to_leave_out_is_not_covered_by_its_replay(recorded, command):
+    staging = {"SHADOWPLAN_KEY": Keyring(recorded.key).shadow_keys()}
+    assert command("export", "partial", env=staging)[0] == 0
+    code, text = command("replay", "--from", "partial")
+    assert code == 1 and "1 not covered" in text and "a key that does not open it" in text
 
 
 def test_what_a_customizer_prints_stays_out_of_the_json(recorded, command):

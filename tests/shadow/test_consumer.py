@@ -13,9 +13,13 @@ from shadowplan.journal.keyring import Keyring, new_key
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.jobs import RefreshJob
-from shadowplan.replay.engine.jobs import UNFINISHED
 from shadowplan.replay.findings.store import KEPT, Findings
-from shadowplan.replay.findings.verdicts import NEEDS_MAIN_KEY, SHADOW_FAILED, UNREADABLE
+from shadowplan.replay.findings.verdicts import (
+    NEEDS_MAIN_KEY,
+    SHADOW_FAILED,
+    UNFINISHED,
+    UNREADABLE,
+)
 from shadowplan.replay.settings import IgnoreRule
 from shadowplan_workers.shadow.consumer import open_shadow
 from shadowplan_workers.shadow.judges import DROPPED
@@ -140,7 +144,8 @@ def test_what_cannot_be_replayed_is_skipped_with_its_reason_and_the_feed_moves_o
     reasons = (UNREADABLE, DROPPED, UNFINISHED, NEEDS_MAIN_KEY)
     assert report(journal).skipped == dict.fromkeys(reasons, 1)
     assert list(report(journal).set_aside) == ["shop/machine.damaged@1"]
-    assert [event["extra"]["examples"] for event in sentry.events] == [["shop/machine.damaged"]]
+    alerted = sorted(one for event in sentry.events for one in event["extra"]["examples"])
+    assert alerted == [f"shop/machine.{name}" for name in ("damaged", "dropped", "last")]
 
 
 @pytest.mark.parametrize(
@@ -192,6 +197,25 @@ def test_a_lagging_group_checks_in_as_failing(journal, bench, settings, sentry):
     with running(journal, settings(max_lag_seconds=0.001)):
         sentry.wait_for(lambda: "error" in [one["status"] for one in sentry.check_ins])
         assert report(journal).status.heartbeat.lag == 3
+
+
+def test_a_group_is_failing_until_what_it_skipped_is_allowed_or_closed(journal, settings, sentry):
+    def status(**options):
+        sentry.check_ins.clear()
+        for turn in journal.redis.keys("sp:shadow:outbox:*:turn:*"):
+            journal.redis.delete(turn)
+        with running(staging, settings(**options)):
+            return sentry.wait_for(lambda: sentry.check_ins)[0]["status"]
+
+    bench = RecordingBench()
+    bench.diff(None, {"password": SECRET})
+    bench.write(journal)
+    staging = Journal(journal.redis, Keyring(journal.keyring.shadow_keys()))
+    catch_up(staging, settings())
+    assert [event["tags"]["kind"] for event in sentry.events] == ["not-covered"]
+    assert (status(), status(max_skipped=1)) == ("error", "ok")
+    Findings(journal.redis, journal.keyring).close("default", "not-covered")
+    assert (status(), report(journal).skipped) == ("ok", {})
 
 
 def test_open_findings_pin_their_events_until_they_are_closed(journal, settings):

@@ -9,7 +9,7 @@ from shadowplan.settings import Settings
 
 def replay_report(journal, settings=None, job=""):
     settings = settings or Settings()
-    report = ReplayReport(settings.shadow.candidate)
+    report = ReplayReport(",".join(settings.shadow.candidates))
     for verdict in replay_one_off(JournalRecords(journal), settings, job):
         report.add(verdict)
     return report

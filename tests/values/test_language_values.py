@@ -47,7 +47,9 @@ def test_an_unquoted_yaml_scalar_becomes_what_the_manual_says(written, number, t
 def test_a_scalar_keeps_its_text_until_a_type_settles_it():
     loose = object_val({"on": Scalar("True")})
     assert as_type(loose, object_of({"on": STRING})) == {"on": "True"}
-    assert as_type(convert(loose, object_of({"on": BOOL})), object_of({"on": STRING})) == {"on": "true"}
+    assert as_type(convert(loose, object_of({"on": BOOL})), object_of({"on": STRING})) == {
+        "on": "true"
+    }
     assert as_type(tuple_val([Scalar("1.10"), Scalar("2")]), list_of(DYNAMIC)) == ["1.10", "2"]
 
 

@@ -172,7 +172,9 @@ class Module:
     locals: dict[str, Expr] = field(default_factory=dict)
     outputs: dict[str, Output] = field(default_factory=dict)
     children: dict[str, "Module"] = field(default_factory=dict)
-    resources: dict[tuple[str, str, str], Resource] = field(default_factory=dict)  # Mode, type, name.
+    resources: dict[tuple[str, str, str], Resource] = field(
+        default_factory=dict
+    )  # Mode, type, name.
     checks: dict[str, Check] = field(default_factory=dict)
     # What `provider::NAME::f` and `provider::NAME::ALIAS::f` stand for, by (name, alias).
     function_providers: dict[tuple[str, str], ProviderRef] = field(default_factory=dict)

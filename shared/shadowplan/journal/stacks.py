@@ -28,6 +28,7 @@ class StackRecord(Stored, frozen=True, kw_only=True):
     serial_offset: int = 0  # A state file's serial is this plus the journal's count of changes.
     extra: bytes = b""
     recorded: bool = False
+    tool_serial: int | None = None  # That of the tool's state, when it was last recorded.
     applied_only_to: tuple[str, ...] | None = None  # Targets, unless `sources` was applied whole.
 
     @property

@@ -5,7 +5,8 @@ The file is a header line and a series of msgpack arrays, of which the last says
     ["job", INSTANCE, NUMBER, SEALED]    ["state", INSTANCE, 0, SEALED]
     ["blob", DIGEST, 0, SEALED]          ["end", "", COUNT, b""]
 
-Records stay sealed, each in its tier. Stack files and provider credentials are never in it.
+Records stay sealed, each in its tier. One that could not be opened keeps its place, so that a
+replay counts it as not covered. Stack files and provider credentials are never in the file.
 """
 
 from collections import Counter
@@ -23,7 +24,7 @@ from shadowplan.journal.keyring import Keyring, is_secret
 from shadowplan.journal.keys import split_instance_id
 from shadowplan.journal.store import Entry
 from shadowplan.replay.filters import Filters
-from shadowplan.replay.records import Records, all_jobs, all_states, open_state
+from shadowplan.replay.records import LEFT_OUT, Records, all_jobs, all_states, open_state
 from shadowplan.values.schema import Schema
 
 _FORMAT = 1
@@ -38,10 +39,10 @@ def export(records: Records, filters: Filters, path: Path, keyring: Keyring) -> 
     """Seals under `keyring`. Counts what was written, and as "left out" what cannot be opened."""
     counts: Counter[str] = Counter()
     with written_whole(path, "export", _FORMAT) as file:
-        for item in _items(records, filters, keyring, counts):
+        for item in _items(records, filters, keyring):
             file.write(msgpack.packb(item))
-            counts[item[0]] += 1
-        file.write(msgpack.packb(("end", "", counts.total() - counts["left out"], b"")))
+            counts["left out" if item[3] == LEFT_OUT else item[0]] += 1
+        file.write(msgpack.packb(("end", "", counts.total(), b"")))
         if not counts["job"] and not counts["state"]:
             raise InputError(
                 "Nothing is recorded that this key opens and the filters allow, so no file was "
@@ -50,9 +51,7 @@ def export(records: Records, filters: Filters, path: Path, keyring: Keyring) -> 
     return counts
 
 
-def _items(
-    records: Records, filters: Filters, keyring: Keyring, counts: Counter[str]
-) -> Iterator[_Item]:
+def _items(records: Records, filters: Filters, keyring: Keyring) -> Iterator[_Item]:
     blobs: dict[str, Schema | ProviderSetup] = {}
 
     def cite(schema: str, provider_setup: str) -> None:
@@ -70,7 +69,7 @@ def _items(
             sealed = keyring.seal(event, entry.instance, secret=is_secret(entry.sealed))
             yield "job", entry.instance, entry.number, sealed
         except (RecordError, WrongKeyError):
-            counts["left out"] += 1
+            yield "job", entry.instance, entry.number, LEFT_OUT
     for instance, sealed in all_states(records, filters):
         try:
             state = open_state(records, instance, sealed)
@@ -78,7 +77,7 @@ def _items(
                 cite(state.applied.schema, state.applied.provider_setup)
             yield "state", instance, 0, keyring.seal(state, instance, secret=is_secret(sealed))
         except (RecordError, WrongKeyError):
-            counts["left out"] += 1
+            yield "state", instance, 0, LEFT_OUT
     for digest, blob in blobs.items():
         yield "blob", digest, 0, keyring.seal(blob, digest, secret=False)
 

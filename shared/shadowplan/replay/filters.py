@@ -1,6 +1,8 @@
 """Which instances a shadow looks at, and which of their differences it ignores."""
 
 import hashlib
+from collections.abc import Iterable
+from itertools import zip_longest
 
 from shadowplan.addresses import parse_address
 from shadowplan.errors import InputError
@@ -11,6 +13,7 @@ from shadowplan.providers.versions import is_version
 from shadowplan.replay.settings import ShadowSettings
 from shadowplan.values.globs import matches
 from shadowplan.values.paths import covers, parse_pattern
+from shadowplan.values.sources import short_source
 from shadowplan.values.types import Path
 
 
@@ -56,6 +59,15 @@ def parse_candidate(written: str) -> tuple[str, str]:
             f"{written!r} does not name a candidate. Write it like hashicorp/random@3.9.0."
         )
     return checked_source(source), version
+
+
+def line_ups(candidates: Iterable[str]) -> list[tuple[str, ...]]:
+    """The candidates that are tried together. A stack runs one version of a provider, so each
+    further version of one has a turn of its own."""
+    versions: dict[str, list[str]] = {}
+    for source, version in dict.fromkeys(map(parse_candidate, candidates)):
+        versions.setdefault(short_source(source), []).append(f"{source}@{version}")
+    return [tuple(sorted(filter(None, turn))) for turn in zip_longest(*versions.values())]
 
 
 def type_of(address: str) -> str:

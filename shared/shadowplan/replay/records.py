@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
-from shadowplan.journal.events import InstanceState, ProviderSetup
+from shadowplan.errors import RecordError
+from shadowplan.journal.events import AnyEvent, InstanceState, ProviderSetup
 from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.keys import instance_id, partition_of
 from shadowplan.journal.store import Entry, Journal, pages, read_entry
 from shadowplan.replay.filters import Filters
 from shadowplan.values.schema import Schema
+
+LEFT_OUT = b"left out"  # In an export, in place of a record that could not be opened.
 
 _INSTANCES_PER_TRIP = 200
 _ENTRIES_PER_INSTANCE = 50
@@ -83,5 +86,16 @@ def all_states(records: Records, filters: Filters) -> Iterator[tuple[str, bytes]
                 yield instance, sealed
 
 
+def open_job(records: Records, entry: Entry) -> AnyEvent:
+    _require(entry.sealed)
+    return entry.open(records.keyring)
+
+
 def open_state(records: Records, instance: str, sealed: bytes) -> InstanceState:
+    _require(sealed)
     return records.keyring.open(sealed, instance, InstanceState)
+
+
+def _require(sealed: bytes) -> None:
+    if sealed == LEFT_OUT:
+        raise RecordError("The export was made with a key that does not open it.")

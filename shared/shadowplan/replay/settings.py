@@ -6,6 +6,9 @@ import msgspec
 
 from shadowplan.setting_types import Seconds, Section
 
+MAX_SKIPPED = r"^([0-9]{1,18}|[0-9]{1,3}(\.[0-9]{1,9})?%)\Z"
+
+_Count = Annotated[int, msgspec.Meta(ge=0)]
 _Text = Annotated[str, msgspec.Meta(pattern=r"\S")]
 
 
@@ -32,7 +35,7 @@ class ProviderOverride(Section, frozen=True, kw_only=True):
 
 class ShadowSettings(Section, frozen=True, kw_only=True):
     group: str = ""  # Unset: "default", or the candidate's name.
-    candidate: str = ""
+    candidate: str | tuple[str, ...] = ""
     start: Literal["beginning", "now"] = "beginning"  # Where a new group starts.
     stacks: tuple[str, ...] = ()
     types: tuple[str, ...] = ()
@@ -42,3 +45,9 @@ class ShadowSettings(Section, frozen=True, kw_only=True):
     read_data: tuple[str, ...] = ()
     providers: tuple[ProviderOverride, ...] = ()
     max_lag_seconds: Seconds = 300
+    max_skipped: _Count | Annotated[str, msgspec.Meta(pattern=MAX_SKIPPED)] = 0
+
+    @property
+    def candidates(self) -> tuple[str, ...]:
+        written = self.candidate
+        return (written,) if written and isinstance(written, str) else tuple(written)

@@ -19,8 +19,8 @@ def check_providers(
     """`in_use` maps a source and a version to a stack that needs it."""
     catalog = Catalog(settings.provider_dirs, settings.python_providers)
     needed = {pair: f"the stack {stack}" for pair, stack in in_use.items()}
-    if settings.shadow.candidate:
-        needed[parse_candidate(settings.shadow.candidate)] = "the shadow's candidate"
+    for candidate in settings.shadow.candidates:
+        needed[parse_candidate(candidate)] = "the shadow's candidate"
     missing = [
         (source, version, user)
         for (source, version), user in sorted(needed.items())

@@ -11,6 +11,7 @@ import click
 
 from shadowplan.errors import ShadowplanError
 from shadowplan.providers.environment import hide_private_variables
+from shadowplan_workers.cli.repeats import refuse_repeats
 from shadowplan_workers.tuning import collect_seldom
 
 # Section -> name -> (module, summary). The module holds a click command of that name.
@@ -71,6 +72,14 @@ class _Commands(click.Group):
                 commands = (one for one in vars(module).values() if isinstance(one, click.Command))
                 return next(one for one in commands if one.name == cmd_name)
         return None
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, words = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            refuse_repeats(command, words, ctx)
+        return name, command, words
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in COMMANDS.items():

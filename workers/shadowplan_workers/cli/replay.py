@@ -1,12 +1,11 @@
 """`shadowplan replay` and `shadowplan export`."""
 
-import re
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 from msgspec.structs import replace
@@ -16,12 +15,13 @@ from shadowplan.errors import InputError
 from shadowplan.journal.connection import connect
 from shadowplan.journal.keyring import Keyring, new_key
 from shadowplan.replay import exports
-from shadowplan.replay.filters import Filters
+from shadowplan.replay.filters import Filters, line_ups
 from shadowplan.replay.findings.report import ReplayReport, tally
 from shadowplan.replay.findings.store import Findings, Group
 from shadowplan.replay.one_off import replay_one_off
 from shadowplan.replay.records import JournalRecords, Records
 from shadowplan.settings import Settings, load_settings
+from shadowplan.values.sources import short_source
 from shadowplan_workers.alerting.outbox import Outbox
 from shadowplan_workers.cli.options import json_option
 from shadowplan_workers.cli.shadow_options import comparison_options, filter_options, with_options
@@ -31,7 +31,12 @@ from shadowplan_workers.shadow.groups import describe_group
 from shadowplan_workers.shadow.publishing import publish
 
 _COUNTER_SECONDS = 0.25
-_LIMIT = re.compile(r"[0-9]{1,18}|[0-9]{1,3}(\.[0-9]{1,9})?%")
+
+
+class _Replayed(NamedTuple):
+    group: Group
+    report: ReplayReport
+    shortfall: str
 
 
 @click.command("replay")
@@ -46,36 +51,34 @@ _LIMIT = re.compile(r"[0-9]{1,18}|[0-9]{1,3}(\.[0-9]{1,9})?%")
     type=click.Path(dir_okay=False, path_type=Path),
     help="Replay a file that `export` wrote. Needs no Redis, and sends no alert.",
 )
-@click.option("--max-skipped", metavar="N|N%", help="Fail if more than this is not covered.")
 @json_option
-def replay(
-    job: str, file: Path | None, max_skipped: str | None, as_json: bool, **options: Any
-) -> int:
-    """Replay every recorded job through this build, or try a candidate provider on every instance.
+def replay(job: str, file: Path | None, as_json: bool, **options: Any) -> int:
+    """Replay every recorded job through this build, or try candidate providers on every instance.
 
-    Exits with 0 if there is no finding, 2 if there is one, and 1 if too little was covered.
+    Exits with 0 if there is no finding, 2 if there is one, and 1 if something was not covered.
     """
-    if max_skipped is not None and not _LIMIT.fullmatch(max_skipped):
-        raise InputError("--max-skipped takes a number, such as 0, or a share, such as 5%.")
-    loaded = load_settings()
+    settings = with_options(load_settings(), options)
     # A candidate in the file is for the long-running shadow.
-    settings = with_options(replace(loaded, shadow=replace(loaded.shadow, candidate="")), options)
-    group = describe_group(settings, one_off=True)
-    if not group.candidate and (options["no_refresh"] or options["read_data"]):
+    turns = [
+        replace(settings, shadow=replace(settings.shadow, candidate=candidates))
+        for candidates in line_ups(options["candidate"]) or [()]
+    ]
+    if not options["candidate"] and (options["no_refresh"] or options["read_data"]):
         raise InputError("--no-refresh and --read-data go with --candidate SOURCE@VERSION.")
     if file:
-        records = exports.ExportedRecords(file, _file_keyring(settings))
-        return _show(_report(records, settings, group, job), group, max_skipped, as_json)
+        records: Records = exports.ExportedRecords(file, _file_keyring(settings))
+        return _show([_replayed(records, turn, job) for turn in turns], as_json)
     with open_journal(settings) as access:
         findings = Findings(connect(access.settings.findings_url), access.journal.keyring)
-        outbox = Outbox(findings.redis, access.settings)
-        report = _report(JournalRecords(access.journal), settings, group, job)
-        keep = not job and report.counts.total() > 0
+        outbox, records = Outbox(findings.redis, access.settings), JournalRecords(access.journal)
+        replayed = [_replayed(records, turn, job) for turn in turns]
         try:
-            return _show(report, group, max_skipped, as_json)
+            return _show(replayed, as_json)
         finally:
-            if warning := publish(report, group, findings, outbox, keep=keep):
-                say(warning, "warning", err=True)
+            for group, report, _ in replayed:
+                keep = not job and report.counts.total() + report.already > 0
+                if warning := publish(report, group, findings, outbox, keep=keep):
+                    say(warning, "warning", err=True)
 
 
 @click.command("export")
@@ -91,22 +94,29 @@ def export(file: Path, own_key: bool, **options: Any) -> None:
         counts = exports.export(JournalRecords(access.journal), filters, file, keyring)
     say(f"Wrote {counts['job']:,} jobs and {counts['state']:,} states to {file}.", err=own_key)
     if counts["left out"]:
-        say(f"{counts['left out']:,} records that this key does not open are left out.", err=True)
+        left = f"{counts['left out']:,} records that this key does not open are left out"
+        say(f"{left}. A replay of the file counts them as not covered.", err=True)
     if key:
         say("Replay it with SHADOWPLAN_KEY set to this key, which opens nothing else:", err=True)
         say(key)
 
 
-def _report(records: Records, settings: Settings, group: Group, job: str) -> ReplayReport:
-    report = ReplayReport(group.candidate)
+def _replayed(records: Records, settings: Settings, job: str) -> _Replayed:
+    group = describe_group(settings, one_off=True)
+    report, met = ReplayReport(group.candidate), set()
     # What a customizer prints must not end up in the report.
     with _counter() as show, redirect_stdout(sys.stderr):
         for verdict in replay_one_off(records, settings, job):
             report.add(verdict)
+            met.add(verdict.source)
             show(report)
     if group.scope and not job:
         report.warnings.add(f"This covers only {group.scope}.")
-    return report
+    sources = [one.partition("@")[0] for one in settings.shadow.candidates]
+    unmet = [one for one in sources if short_source(one) not in met]
+    if job and met:
+        unmet = []
+    return _Replayed(group, report, _shortfall(report, group, unmet, settings.shadow.max_skipped))
 
 
 @contextmanager
@@ -127,31 +137,41 @@ def _counter() -> Iterator[Callable[[ReplayReport], None]]:
             click.echo("\r\x1b[K", nl=False, err=True)
 
 
-def _show(report: ReplayReport, group: Group, max_skipped: str | None, as_json: bool) -> int:
+def _show(replayed: Sequence[_Replayed], as_json: bool) -> int:
+    whole = ReplayReport(replayed[0].group.candidate)
+    for turn, (_, report, _) in enumerate(replayed):
+        whole.extend(report)
+        if not as_json and (report.counts or report.already):
+            say_lines([*[("plain", "")] * bool(turn), *report.lines()])
     if as_json:
-        print_json(report.document())
-    elif report.counts:
-        say_lines(report.lines())
-    if shortfall := _shortfall(report, group, max_skipped):
+        print_json(whole.document())
+    shortfalls = dict.fromkeys(one.shortfall for one in replayed if one.shortfall)
+    for shortfall in shortfalls:
         say(f"Error: {shortfall}", "error", err=True)
-    return 2 if report.mismatched else 1 if shortfall else 0
+    return 2 if whole.mismatched else 1 if shortfalls else 0
 
 
-def _shortfall(report: ReplayReport, group: Group, max_skipped: str | None) -> str:
-    total, skipped = report.counts.total(), report.counts["skipped"]
-    if not total:
-        source = group.candidate.partition("@")[0]
-        what = f"No instance of {source} is recorded" if source else "No job is recorded"
+def _shortfall(report: ReplayReport, group: Group, unmet: list[str], max_skipped: int | str) -> str:
+    """`unmet` are the candidates' providers of which there was no instance."""
+    coverage = report.coverage
+    if unmet or not (report.counts or report.already):
+        what = f"No instance of {' or '.join(unmet)}" if unmet else "No job"
         where = f" in {group.scope}" if group.scope else ""
-        return f"{what}{where}. Apply a stack first, or check SHADOWPLAN_JOURNAL_URL."
-    if skipped == total:
+        return f"{what} is recorded{where}. Apply a stack first, or check SHADOWPLAN_JOURNAL_URL."
+    if not report.counts:
+        return (
+            "Every instance is on the candidate already, so there is nothing to compare it with. "
+            "To preview an upgrade, first apply or record with the current version."
+        )
+    if not coverage.checked:
         return (
             f"Everything was skipped, so nothing is shown to be safe: {'; '.join(report.skipped)}."
         )
-    if max_skipped is not None:
-        share = max_skipped.endswith("%")
-        if (skipped * 100 / total if share else skipped) > float(max_skipped.removesuffix("%")):
-            return f"{skipped:,} of {total:,} were skipped, and --max-skipped is {max_skipped}."
+    if coverage.exceeds(max_skipped):
+        return (
+            f"{coverage.uncovered:,} of {coverage.total:,} were skipped, and --max-skipped is "
+            f"{max_skipped}. Mend what the report lists as not covered, or allow it."
+        )
     return ""
 
 

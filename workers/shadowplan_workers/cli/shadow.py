@@ -9,12 +9,18 @@ import click
 from msgspec.structs import asdict
 
 from shadowplan.access import open_journal
+from shadowplan.errors import InputError
 from shadowplan.journal.feeds import Feeds
 from shadowplan.replay.findings.report import cause_lines, headline, tally
 from shadowplan.replay.findings.store import Findings, GroupStatus
 from shadowplan.settings import load_settings
 from shadowplan_workers.cli.options import json_option
-from shadowplan_workers.cli.shadow_options import comparison_options, filter_options, with_options
+from shadowplan_workers.cli.shadow_options import (
+    candidate_option,
+    comparison_options,
+    filter_options,
+    with_options,
+)
 from shadowplan_workers.cli.terminal import print_json, say, say_lines
 from shadowplan_workers.logs import configure_logs
 from shadowplan_workers.shadow import groups as known
@@ -49,6 +55,8 @@ def groups(context: click.Context, as_json: bool) -> None:
     """List shadow groups, or show, create or delete one."""
     if context.invoked_subcommand is None:
         context.invoke(list_, as_json=as_json)
+    elif as_json:
+        raise InputError("--json goes with `groups` alone, or after `groups list`.")
 
 
 @groups.command("list")
@@ -74,7 +82,7 @@ def show(name: str) -> None:
     with _stores() as (feeds, findings):
         status, report = known.find_group(feeds, findings, name), findings.report(name)
         lag, causes = feeds.lags().get(name), report.causes if report else []
-        say(headline(status.counts, causes, status.group.candidate), "heading")
+        say(headline(status.coverage, causes, status.group.candidate), "heading")
         say_lines(("plain", text) for text in _facts(status, lag))
         for one in causes:
             say_lines(cause_lines(one, findings.examples(name, one.cause.id)))
@@ -88,7 +96,7 @@ def show(name: str) -> None:
 
 @groups.command("create")
 @click.argument("group", metavar="NAME")
-@click.option("--candidate", metavar="SOURCE@VERSION", help="The provider version it will try.")
+@candidate_option
 @_start_option
 def create(**options: Any) -> None:
     """Make a group ahead of its shadows, so that the feeds keep its place."""
@@ -103,7 +111,10 @@ def create(**options: Any) -> None:
 @click.argument("name")
 @click.argument("cause")
 def close(name: str, cause: str) -> None:
-    """Forget a cause that has been dealt with, so that retention may drop its records."""
+    """Forget a cause that has been dealt with, so that retention may drop its records.
+
+    The cause `not-covered` stands for the jobs that were skipped or missed so far.
+    """
     with _stores() as (feeds, findings):
         known.find_group(feeds, findings, name)
         findings.close(name, cause)
@@ -145,4 +156,6 @@ def _facts(status: GroupStatus, lag: int | None) -> Iterator[str]:
 
 def _document(status: GroupStatus, lag: int | None) -> dict[str, Any]:
     group = asdict(status.group)
-    return {**group, "shadows": status.alive, "lag": lag, "missed": status.missed, **status.counts}
+    group["once"] = group.pop("one_off")
+    counts = {"missed": status.missed, "already_on_candidate": status.already, **status.counts}
+    return {**group, "shadows": status.alive, "lag": lag, **counts}

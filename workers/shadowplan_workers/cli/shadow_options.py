@@ -7,7 +7,7 @@ import click
 from msgspec.structs import replace
 
 from shadowplan.errors import InputError
-from shadowplan.replay.settings import IgnoreRule
+from shadowplan.replay.settings import MAX_SKIPPED, IgnoreRule
 from shadowplan.settings import Settings
 from shadowplan_workers.cli.options import NumberRange, together
 
@@ -22,8 +22,11 @@ filter_options = together(
         help="Only this share of the instances, such as 0.1. Always the same ones.",
     ),
 )
+candidate_option = click.option(
+    "--candidate", metavar="SOURCE@VERSION", multiple=True, help="Try this provider version."
+)
 comparison_options = together(
-    click.option("--candidate", metavar="SOURCE@VERSION", help="Try this provider version."),
+    candidate_option,
     click.option("--no-refresh", is_flag=True, help="Plan with the candidate without reading."),
     click.option(
         "--read-data", metavar="TYPE", multiple=True, help="Let it read this data source type."
@@ -31,11 +34,16 @@ comparison_options = together(
     click.option(
         "--ignore", metavar="PATH=REASON", multiple=True, help="Ignore differences at this path."
     ),
+    click.option(
+        "--max-skipped", metavar="N|N%", help="Fail if more is not covered.  [default: 0]"
+    ),
 )
 
 
 def with_options(settings: Settings, options: dict[str, Any]) -> Settings:
     given, shadow = dict(options), settings.shadow
+    if (limit := given.get("max_skipped")) is not None and not re.match(MAX_SKIPPED, limit):
+        raise InputError("--max-skipped takes a number, such as 0, or a share, such as 5%.")
     given["stacks"] = given.get("stacks", ()) + given.pop("patterns", ())
     given["ignore"] = shadow.ignore + tuple(map(_rule, given.get("ignore", ())))
     given["read_data"] = tuple(one.removeprefix("data.") for one in given.get("read_data", ()))

@@ -68,8 +68,10 @@ def _group_concerns(group: GroupHealth) -> Iterator[Concern]:
         where = "" if group.status.group.one_off else f" in the group {name}"
         advice = f"{counted(len(group.causes), 'cause')}{where}."
         yield Concern("bad" if severe else "warn", headline_of(group), advice, page)
-    elif 0 < group.status.counts["skipped"] == sum(group.status.counts.values()):
-        yield Concern("warn", f"{name} skipped everything", "Its report says why.", page)
+    elif skipped := group.status.counts["skipped"] - group.status.unfinished:
+        coverage = group.status.coverage
+        what = f"{skipped:,} of {coverage.total:,}" if coverage.checked else "everything"
+        yield Concern("warn", f"{name} skipped {what}", "Its report says why.", page)
     if group.condition == "no shadow":
         advice = f"{counted(group.lag, 'job')} waiting. Start `shadowplan shadow`."
         yield Concern("bad", f"The group {name} has no live shadow", advice, page)

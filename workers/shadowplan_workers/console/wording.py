@@ -63,7 +63,7 @@ def duration(seconds: float) -> str:
 
 
 def headline_of(group: GroupHealth) -> str:
-    return headline(group.status.counts, group.causes, group.status.group.candidate)
+    return headline(group.status.coverage, group.causes, group.status.group.candidate)
 
 
 def _when(milliseconds: int) -> Markup:

@@ -170,7 +170,7 @@ class _Session:
         self._before = self._tool.state(after=False)
 
     def _load(self) -> None:
-        import_module(f"{__package__}.journalling")
+        import_module(f"{__package__}.journalling.writing")
         self._declarations = _meanwhile(self._read_declarations)
         self._access = _meanwhile(self._open_journal)
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from shadowplan.replay.findings.report import reproduce
 from shadowplan.replay.findings.store import Group
 from shadowplan.replay.findings.verdicts import (
-    CONTROL_FAILED,
     SHADOW_FAILED,
     UNREADABLE,
     Cause,
@@ -16,22 +15,21 @@ from shadowplan_workers.alerting import causes
 from shadowplan_workers.alerting.causes import Occurrence
 from shadowplan_workers.alerting.links import cause_link, report_link
 
-_SKIPS: dict[str, tuple[str, causes.Level]] = {
+_FAULTS: dict[str, tuple[str, causes.Level]] = {
     UNREADABLE: ("unreadable", "error"),
     SHADOW_FAILED: ("shadow-failed", "error"),
-    CONTROL_FAILED: ("not-covered", "warning"),
 }
 
 
 def occurrences(verdicts: Iterable[Verdict], group: Group, scope: str) -> Iterator[Occurrence]:
-    """A one-off replay shows a failing control to whoever ran it, so that is no alert."""
+    """A one-off replay fails for whoever ran it if it covers too little, so that is no alert."""
     known: dict[Cause, causes.Cause] = {}
     for verdict in verdicts:
         if verdict.outcome == "mismatched":
             if verdict.cause not in known:
                 known[verdict.cause] = _mismatch(verdict, group)
             yield Occurrence(verdict.id, known[verdict.cause], verdict.instance, scope)
-        elif verdict.reason in _SKIPS and not (group.one_off and verdict.reason == CONTROL_FAILED):
+        elif verdict.reason in _FAULTS or (verdict.uncovered and not group.one_off):
             yield Occurrence(verdict.id, _skip(verdict, group), verdict.instance, scope)
 
 
@@ -66,10 +64,10 @@ def _mismatch(verdict: Verdict, group: Group) -> causes.Cause:
 
 
 def _skip(verdict: Verdict, group: Group) -> causes.Cause:
-    kind, level = _SKIPS[verdict.reason]
+    kind, level = _FAULTS.get(verdict.reason, ("not-covered", "warning"))
     return causes.Cause(
         kind=kind,
-        detail=group.candidate,
+        detail=group.candidate if verdict.reason in _FAULTS else f"{group.name}: {verdict.reason}",
         title=f"Not covered by the shadow: {verdict.reason}",
         level=level,
         group=group.name,

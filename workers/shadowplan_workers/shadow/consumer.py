@@ -125,14 +125,13 @@ class Shadow:
         return self._feeds.read(group, self.name, batch, wait_ms)
 
     def _record(self, counted: Sequence[Counted]) -> None:
-        unusual = [
-            one.verdict for one in counted if one.verdict and one.verdict.outcome != "matched"
-        ]
+        verdicts = (one.verdict for one in counted if one.verdict)
+        unusual = [one for one in verdicts if one.outcome in ("mismatched", "skipped")]
         self._outbox.add(alerts.occurrences(unusual, self.group, self._scope))
         self._findings.count(self.group.name, counted)
         for verdict in unusual:
             what = verdict.cause.title if verdict.findings else verdict.reason
-            if verdict.outcome != "ignored" and what not in self._logged:
+            if what not in self._logged:
                 self._logged.add(what)
                 ids = {"group": self.group.name, "instance": verdict.instance, "job": verdict.id}
                 log.warning(
@@ -152,7 +151,9 @@ class Shadow:
         late = max(0, now - max(oldest, self._created)) / 1000 if oldest else 0
         lag = sum(position.lag for position in positions.values())
         self._findings.beat(name, self.name, Heartbeat(milliseconds=now, lag=lag, lag_seconds=late))
-        self._sender.check_in(name, healthy=late <= self._settings.shadow.max_lag_seconds)
+        limits = self._settings.shadow
+        blind = self._findings.status(self.group).coverage.exceeds(limits.max_skipped)
+        self._sender.check_in(name, healthy=late <= limits.max_lag_seconds and not blind)
         self._unacknowledged = True
         self._next_tick = time.monotonic() + min(_TICK_SECONDS, self._settings.lease_seconds)
 

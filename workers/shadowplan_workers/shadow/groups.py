@@ -9,7 +9,7 @@ from shadowplan.errors import InfrastructureError, InputError, suggestion
 from shadowplan.journal.connection import connect, explain, shown_url
 from shadowplan.journal.feeds import Feeds
 from shadowplan.journal.keyring import Keyring
-from shadowplan.replay.filters import Filters, parse_candidate
+from shadowplan.replay.filters import Filters, line_ups
 from shadowplan.replay.findings.store import Findings, Group, GroupStatus
 from shadowplan.settings import Settings
 
@@ -39,7 +39,12 @@ def findings_problem(settings: Settings, error: RedisError) -> str:
 
 def describe_group(settings: Settings, *, one_off: bool = False) -> Group:
     shadow, scope = settings.shadow, str(Filters(settings.shadow))
-    candidate = "@".join(parse_candidate(shadow.candidate)) if shadow.candidate else ""
+    turns = line_ups(shadow.candidates)
+    if len(turns) > 1:
+        raise InputError(
+            f"A group tries one version of each provider. Give {turns[1][0]} a group of its own."
+        )
+    candidate = ",".join(turns[0]) if turns else ""
     name = shadow.group or candidate or "default"
     if one_off:
         name = " ".join(filter(None, (_ONE_OFF, candidate, scope and f"({scope})")))

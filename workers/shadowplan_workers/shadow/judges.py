@@ -86,7 +86,8 @@ class InstanceJudge:
         self._sweep: Iterator[list[str]] = iter(())
         self._next_sweep = self._next_forget = 0.0
         asked = (settings.shadow, settings.customizers, settings.policies, settings.release)
-        self._salt = msgspec.msgpack.encode((trial.build.digest, journal.keyring.is_main, asked))
+        builds = [build.digest for build in trial.builds]
+        self._salt = msgspec.msgpack.encode((builds, journal.keyring.is_main, asked))
 
     def judge(self, entries: Sequence[Announcement]) -> list[Counted]:
         instances = [one for one in {e.instance: None for e in entries} if self._filters.has(one)]

@@ -2,7 +2,6 @@
 
 import os
 from contextlib import suppress
-from itertools import chain
 
 from redis import RedisError
 
@@ -19,13 +18,12 @@ def publish(
 ) -> str:
     """Returns a warning, or nothing. The report stands whether or not it could be passed on."""
     scope = os.urandom(8).hex()
-    kinds = (report.mismatched.values(), report.skipped.values(), report.ignored.values())
-    verdicts = list(chain.from_iterable(chain(*kinds)))
+    verdicts = list(report.kept())
     try:
         outbox.add(alerts.occurrences(verdicts, group, scope))
         if keep:
             with suppress(UnknownGroupError):  # Another replay is writing its own, later one.
-                findings.replace(group, verdicts, report.counts["matched"], report.warnings)
+                findings.replace(group, verdicts, report.coverage, report.warnings)
         return Sender(outbox).drain(scope)
     except RedisError as error:
         return f"The findings were not stored or sent. {findings_problem(outbox.settings, error)}"

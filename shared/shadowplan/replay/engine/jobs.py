@@ -23,6 +23,7 @@ from shadowplan.replay.findings.verdicts import (
     MAX_SIDES,
     NEEDS_MAIN_KEY,
     SHADOW_FAILED,
+    UNFINISHED,
     UNREADABLE,
     Cause,
     Finding,
@@ -30,12 +31,10 @@ from shadowplan.replay.findings.verdicts import (
     Verdict,
     skipped,
 )
-from shadowplan.replay.records import Records
+from shadowplan.replay.records import Records, open_job
 from shadowplan.values.schema import Schema
 from shadowplan.values.sources import short_source
 from shadowplan.values.value import Typed
-
-UNFINISHED = "it has no result in production"
 
 
 class EngineReplay:
@@ -59,7 +58,7 @@ class EngineReplay:
             return shadow_failed(entry.instance, entry.number, error)
 
     def _replay(self, entry: Entry) -> Verdict:
-        event = entry.open(self._records.keyring)
+        event = open_job(self._records, entry)
         if not isinstance(event, JobEvent):
             raise RecordError("It is not a job's end.")
         if event.job is None or event.result is None:

@@ -10,8 +10,16 @@ from msgspec.structs import asdict
 
 from shadowplan.formats.value_text import Line
 from shadowplan.lifecycle.provider import READ_DATA
+from shadowplan.replay.findings.coverage import Coverage
 from shadowplan.replay.findings.store import Group, OpenCause
-from shadowplan.replay.findings.verdicts import OUTCOMES, PHRASES, Cause, Finding, Verdict
+from shadowplan.replay.findings.verdicts import (
+    OUTCOMES,
+    PHRASES,
+    UNFINISHED,
+    Cause,
+    Finding,
+    Verdict,
+)
 
 _EXAMPLES = 3
 _NAMES = 8
@@ -28,8 +36,12 @@ class ReplayReport:
     skipped: dict[str, list[Verdict]] = field(default_factory=dict)
     ignored: dict[str, list[Verdict]] = field(default_factory=dict)
     warnings: set[str] = field(default_factory=set)
+    already: int = 0
 
     def add(self, verdict: Verdict) -> None:
+        if verdict.outcome == "already":
+            self.already += 1
+            return
         self.counts[verdict.outcome] += 1
         self.warnings.update(verdict.warnings)
         if verdict.outcome == "mismatched":
@@ -37,6 +49,21 @@ class ReplayReport:
         elif verdict.outcome != "matched":
             by_reason = self.skipped if verdict.outcome == "skipped" else self.ignored
             by_reason.setdefault(verdict.reason, []).append(verdict)
+
+    def extend(self, other: "ReplayReport") -> None:
+        for verdict in other.kept():
+            self.add(verdict)
+        self.counts += Counter(matched=other.counts["matched"])
+        self.already += other.already
+        self.warnings |= other.warnings
+
+    def kept(self) -> Iterator[Verdict]:
+        for verdicts in (*self.mismatched.values(), *self.skipped.values(), *self.ignored.values()):
+            yield from verdicts
+
+    @property
+    def coverage(self) -> Coverage:
+        return Coverage(self.counts, len(self.skipped.get(UNFINISHED, ())), self.already)
 
     @property
     def causes(self) -> list[OpenCause]:
@@ -47,6 +74,7 @@ class ReplayReport:
         causes = self.causes
         return {
             **{outcome: self.counts[outcome] for outcome in OUTCOMES},
+            **({"already_on_candidate": self.already} if self.candidate else {}),
             "findings": [
                 _finding_document(verdict, finding)
                 for one in causes
@@ -61,9 +89,10 @@ class ReplayReport:
 
     def lines(self) -> Iterator[Line]:
         causes = self.causes
-        covered = self.counts.total() > self.counts["skipped"]
-        style = "error" if causes else "good" if covered else "warning"
-        yield style, headline(self.counts, causes, self.candidate)
+        coverage = self.coverage
+        clear = coverage.checked and not coverage.uncovered
+        style = "error" if causes else "good" if clear else "warning"
+        yield style, headline(coverage, causes, self.candidate)
         for one in causes:
             yield from cause_lines(one, _in_order(self.mismatched[one.cause]))
         for title, by_reason in (("Not covered", self.skipped), ("Ignored", self.ignored)):
@@ -83,26 +112,36 @@ class ReplayReport:
             yield "plain", f"    and {len(verdicts) - _EXAMPLES:,} more"
 
 
-def headline(counts: Mapping[str, int], causes: Iterable[OpenCause], candidate: str = "") -> str:
-    total, skipped = sum(counts.values()), counts.get("skipped", 0)
-    whole, by_kind = _amount(total, bool(candidate)), Counter[str]()
+def headline(coverage: Coverage, causes: Iterable[OpenCause], candidate: str = "") -> str:
+    parts = [_outcome(coverage, causes, candidate.replace(",", " and "))]
+    for count, what in (
+        (coverage.uncovered, "not covered"),
+        (coverage.unfinished, "with no result to compare"),
+        (coverage.already, "already on the candidate"),
+    ):
+        parts += [f"{count:,} {what}"] if count else []
+    return "; ".join(parts) + "."
+
+
+def _outcome(coverage: Coverage, causes: Iterable[OpenCause], candidate: str) -> str:
+    whole, checked = (_amount(n, bool(candidate)) for n in (coverage.total, coverage.checked))
+    by_kind = Counter[str]()
     for one in sorted(causes, key=lambda one: one.cause.rank):
         by_kind[one.cause.kind] += one.total
-    suffix = f" with {candidate}" if candidate else ""
-    if total == skipped:
-        return f"Nothing was {'tried' if candidate else 'replayed'}{suffix}."
-    if not by_kind and candidate:
-        text = f"{candidate} changes nothing in {_amount(total - skipped, True)}"
-    elif not by_kind:
-        closed = "open " * bool(counts.get("mismatched"))
-        text = f"{_amount(total - skipped, False)} replayed with no {closed}finding"
-    elif candidate:
+    if not coverage.checked:
+        return f"Nothing was tried with {candidate}" if candidate else "Nothing was replayed"
+    if by_kind and candidate:
         (kind, count), *rest = by_kind.items()
-        parts = [f"{count:,} of {whole} {PHRASES.get(kind, kind)}{suffix}"]
-        text = "; ".join(parts + [f"{n:,} {PHRASES.get(other, other)}" for other, n in rest])
-    else:
-        text = f"{by_kind.total():,} of {whole} did not replay as recorded"
-    return text + (f"; {skipped:,} not covered." if skipped else ".")
+        parts = [f"{count:,} of {whole} {PHRASES.get(kind, kind)} with {candidate}"]
+        return "; ".join(parts + [f"{n:,} {PHRASES.get(other, other)}" for other, n in rest])
+    if by_kind:
+        return f"{by_kind.total():,} of {whole} did not replay as recorded"
+    if not candidate:
+        closed = "open " * bool(coverage.counts.get("mismatched"))
+        return f"{checked} replayed with no {closed}finding"
+    if coverage.uncovered:
+        return f"Only {coverage.checked:,} of {whole} could be tried with {candidate}"
+    return f"{candidate} {'change' if ' and ' in candidate else 'changes'} nothing in {checked}"
 
 
 def tally(counts: Mapping[str, int]) -> str:
@@ -135,7 +174,9 @@ def reproduce(group: Group, cause: Cause | None, job: str) -> str:
     """The command that shows a verdict again. With no `job`, all of them."""
     words = ["shadowplan", "replay"]
     if group.candidate:
-        words += ["--candidate", group.candidate, *["--no-refresh"] * (not group.refresh)]
+        for candidate in group.candidate.split(","):
+            words += ["--candidate", candidate]
+        words += ["--no-refresh"] * (not group.refresh)
         if cause and (cause.kind == "differs" or cause.method == READ_DATA):
             words += ["--read-data", cause.type.removeprefix("data.")]
     return shlex.join([*words, "--job", job] if job else words)
@@ -177,6 +218,7 @@ def _finding_document(verdict: Verdict, finding: Finding) -> dict[str, Any]:
         return document | {"method": finding.cause.method, "input": finding.input}
     return document | {
         "message": " ".join([finding.message, *(f"{one}." for one in _dependents(finding))]),
+        "candidate": f"{finding.cause.source}@{finding.cause.candidate}",
         "unconfirmed": finding.unconfirmed,
         "dependents": finding.dependents,
         "more_dependents": finding.more_dependents,

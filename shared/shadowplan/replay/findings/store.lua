@@ -1,4 +1,4 @@
--- Counting verdicts. The keys are those of findings.py; `input.group` is the group's prefix.
+-- Counting verdicts. The keys are those of store.py; `input.group` is the group's prefix.
 
 local function key(part) return input.group .. part end
 
@@ -58,6 +58,14 @@ local function retract(id)
 end
 
 if redis.call('HEXISTS', input.groups, input.name) == 0 then return -1 end
+
+if input.forget_skipped then
+  redis.call('HDEL', key('counts'), 'skipped', 'missed')
+  redis.call('DEL', key('aside'))
+  for _, reason in ipairs(redis.call('HKEYS', key('reasons'))) do
+    if reason:find('^skipped ') then redis.call('HDEL', key('reasons'), reason) end
+  end
+end
 
 for _, item in ipairs(input.items or {}) do
   local first = first_delivery(item)

@@ -29,10 +29,12 @@ from shadowplan.journal.feeds import Announcement, Position
 from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.store import pages
 from shadowplan.lifecycle.jobs import Stored
-from shadowplan.replay.findings.verdicts import OUTCOMES, UNREADABLE, Cause, Verdict
+from shadowplan.replay.findings.coverage import Coverage
+from shadowplan.replay.findings.verdicts import OUTCOMES, UNFINISHED, UNREADABLE, Cause, Verdict
 
 KEPT = 1000
 ALIVE_SECONDS = 30
+NOT_COVERED = "not-covered"  # What `close` takes in place of a cause.
 
 _GROUPS = f"{keys.SHADOW}groups"
 _PARTS = "counts reasons warnings causes tally times aside shadows latest floors"
@@ -45,7 +47,7 @@ class UnknownGroupError(InputError):
 
 class Group(Stored, frozen=True, kw_only=True):
     name: str
-    candidate: str = ""  # SOURCE@VERSION
+    candidate: str = ""  # SOURCE@VERSION, or several with commas between.
     # The outcome of a `replay`, which has no shadows and no place in the feeds.
     one_off: bool = msgspec.field(default=False, name="once")
     scope: str = ""  # Its filters, in words.
@@ -65,6 +67,14 @@ class GroupStatus(NamedTuple):
     missed: int  # Jobs that retention dropped before the group had read them.
     shadows: dict[str, Heartbeat]
     updated: int  # When the last verdict came, in milliseconds.
+    unfinished: int = 0
+    already: int = 0
+
+    @property
+    def coverage(self) -> Coverage:
+        # A candidate is tried on states, which no lost job takes away.
+        missed = 0 if self.group.candidate else self.missed
+        return Coverage(self.counts, self.unfinished, self.already, missed)
 
     @property
     def alive(self) -> list[str]:
@@ -133,6 +143,8 @@ class Findings:
             int(counts.get("missed", 0)),
             {name: msgspec.msgpack.decode(one, type=Heartbeat) for name, one in shadows.items()},
             int(self.redis.hget(_key(group.name, "times"), "updated") or 0),
+            int(self.redis.hget(_key(group.name, "reasons"), f"skipped {UNFINISHED}") or 0),
+            int(counts.get("already", 0)),
         )
 
     def report(self, name: str) -> GroupReport | None:
@@ -200,14 +212,15 @@ class Findings:
         return int(pipeline.execute()[-1])
 
     def replace(
-        self, group: Group, verdicts: Iterable[Verdict], matched: int, warnings: Iterable[str]
+        self, group: Group, verdicts: Iterable[Verdict], coverage: Coverage, warnings: Iterable[str]
     ) -> None:
         """Keep the outcome of a one-off replay in place of the last one's."""
         self.delete(group.name)
         self.register(group)
         self.count(group.name, map(Counted, verdicts))
         self._run(group.name, {"items": []})
-        self.redis.hset(_key(group.name, "counts"), "matched", matched)
+        self.redis.hset(_key(group.name, "counts"), "matched", coverage.counts.get("matched", 0))
+        self.redis.hset(_key(group.name, "counts"), "already", coverage.already)
         for page in pages(warnings):
             self.redis.sadd(_key(group.name, "warnings"), *page)
 
@@ -262,6 +275,9 @@ class Findings:
                 "A candidate's finding closes when its instance no longer shows it. Ignore its "
                 "path with a reason, or delete the group."
             )
+        if cause_id == NOT_COVERED:
+            self._run(name, {"forget_skipped": True})
+            return
         if cause_id not in known:
             advice = suggestion(cause_id, known) or " See `shadowplan groups show`."
             raise InputError(f"The group {name!r} has no cause {cause_id!r}.{advice}")

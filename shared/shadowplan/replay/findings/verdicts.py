@@ -13,7 +13,8 @@ import msgspec
 from shadowplan.journal.keys import instance_id, split_instance_id
 from shadowplan.lifecycle.jobs import Stored
 
-Outcome = Literal["matched", "mismatched", "ignored", "skipped"]
+# "already" is an instance that is on the candidate. It is counted apart from the four OUTCOMES.
+Outcome = Literal["matched", "mismatched", "ignored", "skipped", "already"]
 Level = Literal["fatal", "error", "warning"]
 OUTCOMES: tuple[Outcome, ...] = ("matched", "mismatched", "ignored", "skipped")
 
@@ -120,6 +121,7 @@ class Verdict(Stored, frozen=True, kw_only=True):
     detail: str = ""
     warnings: tuple[str, ...] = ()
     secret: bool = False  # It comes from a record that only the main key opens.
+    source: str = ""  # With a candidate, the provider on trial.
 
     @property
     def instance(self) -> str:
@@ -131,11 +133,16 @@ class Verdict(Stored, frozen=True, kw_only=True):
         return f"{self.instance}@{self.number}" if self.number else self.instance
 
     @property
+    def uncovered(self) -> bool:
+        return self.outcome == "skipped" and self.reason != UNFINISHED
+
+    @property
     def cause(self) -> Cause:
         """A job's cause is its first difference: the later ones usually follow from it."""
         return self.findings[0].cause
 
 
+UNFINISHED = "it has no result in production"
 UNREADABLE = "the record cannot be read"
 CONTROL_FAILED = "the current version fails here too"
 SHADOW_FAILED = "the shadow itself failed"

@@ -1,4 +1,4 @@
-"""Trying a provider version on each instance's latest state.
+"""Trying provider versions, one of each provider, on each instance's latest state.
 
 - The control is asked first, in the same place. If it fails, the instance is skipped: a candidate
   that passes where the control cannot run has shown nothing.
@@ -26,6 +26,7 @@ from shadowplan.journal.keyring import NeedsMainKeyError
 from shadowplan.journal.keys import split_instance_id
 from shadowplan.journal.store import pages
 from shadowplan.lifecycle.extensions.rules import Rules
+from shadowplan.lifecycle.jobs import Subject
 from shadowplan.providers.catalog import Build, Catalog
 from shadowplan.providers.mirror import provider_name
 from shadowplan.providers.pool import ProviderPool
@@ -60,7 +61,14 @@ _ALSO = "The current version would do so too, but for other attributes."
 _PAGE = 500
 
 
+class _Candidate(NamedTuple):
+    build: Build
+    staging: Staging
+    asker: Asker
+
+
 class _Versions(NamedTuple):
+    candidate: _Candidate
     control: Build
     control_config: bytes
     candidate_config: bytes | ProviderAnswer  # An answer, if the settings no longer fit.
@@ -79,22 +87,31 @@ class Trial:
         self._settings = settings.shadow
         self._filters = filters
         self._catalog = Catalog(settings.provider_dirs, settings.python_providers)
-        self.build = self._catalog.exact(*parse_candidate(settings.shadow.candidate))
-        self._source = short_source(self.build.source)
-        self._staging = Staging(self._source, settings.shadow.providers, os.environ)
+        self.builds = [
+            self._catalog.exact(*parse_candidate(one)) for one in settings.shadow.candidates
+        ]
+        sources = [short_source(build.source) for build in self.builds]
+        stagings = [Staging(one, settings.shadow.providers, os.environ) for one in sources]
         self._pool = ProviderPool(**asdict(settings.provider_processes))
-        self._asker = Asker(self._pool, rules, self._staging.secrets)
+        self._candidates = {
+            source: _Candidate(build, staging, Asker(self._pool, rules, staging.secrets))
+            for source, build, staging in zip(sources, self.builds, stagings, strict=True)
+        }
         self._threads = ThreadPoolExecutor(settings.concurrency, "trial")
         self._dependents = Dependents(records)
-        self._versions: dict[tuple[str, str, tuple[int, ...]], _Versions] = {}
+        self._versions: dict[tuple[str, str, str, tuple[int, ...]], _Versions] = {}
 
     def __enter__(self) -> Self:
         try:
-            schemas = self._pool.schemas(self.build)
+            schemas = {name: self._pool.schemas(c.build) for name, c in self._candidates.items()}
         except BaseException:
             self._pool.close()
             raise
-        self._types = {*schemas.resource_names, *schemas.data_source_names}
+        self._types = {
+            name: source
+            for source, one in schemas.items()
+            for name in (*one.resource_names, *one.data_source_names)
+        }
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -108,38 +125,46 @@ class Trial:
     def start_over(self) -> None:
         """Forget what may have changed since: dependencies, installed versions, credentials."""
         self._dependents, self._versions = Dependents(self._records), {}
-        self._asker.forget_refusals()
+        for candidate in self._candidates.values():
+            candidate.asker.forget_refusals()
 
     def verdicts(self, states: Iterable[tuple[str, bytes]]) -> Iterator[Verdict | None]:
-        """One for each instance id and sealed state. None if it is not this provider's."""
+        """One for each instance id and sealed state. None if its provider is not on trial."""
         for page in pages(states, _PAGE):
             yield from self._threads.map(self._verdict, *zip(*page, strict=True))
 
     def _verdict(self, instance: str, sealed: bytes) -> Verdict | None:
+        # Until the state says whose it is, its type has to.
+        source = self._source_of_type(type_of(split_instance_id(instance)[1]))
         try:
             state = open_state(self._records, instance, sealed)
-            return self._try(instance, state) if self._is_ours(state) else None
-        except _SkipError as skip:
-            return skipped(instance, 0, *skip.args)
-        except (RecordError, WrongKeyError, TypeMismatch) as error:
-            type_name = type_of(split_instance_id(instance)[1])
-            named_alike = type_name.partition("_")[0] == provider_name(self._source)
-            if not named_alike and type_name not in self._types:
+            served = state.applied.subject if state.applied else state.provider
+            source = short_source(served.source) if served and state.current else ""
+            if source not in self._candidates:
                 return None
-            if isinstance(error, NeedsMainKeyError):
-                return skipped(instance, 0, NEEDS_MAIN_KEY)
-            return skipped(instance, 0, UNREADABLE, str(error))
+            verdict = self._try(instance, state)
+        except _SkipError as skip:
+            verdict = skipped(instance, 0, *skip.args)
+        except NeedsMainKeyError:
+            verdict = skipped(instance, 0, NEEDS_MAIN_KEY)
+        except (RecordError, WrongKeyError, TypeMismatch) as error:
+            verdict = skipped(instance, 0, UNREADABLE, str(error))
         except RedisError:
             raise
         except Exception as error:
-            return shadow_failed(instance, 0, error)
+            return replace(shadow_failed(instance, 0, error), source=source)
+        return replace(verdict, source=source) if source else None
 
-    def _is_ours(self, state: InstanceState) -> bool:
-        served = state.applied.subject if state.applied else state.provider
-        return bool(state.current and served and short_source(served.source) == self._source)
+    def _source_of_type(self, type_name: str) -> str:
+        prefix = type_name.partition("_")[0]
+        alike = (source for source in self._candidates if provider_name(source) == prefix)
+        return self._types.get(type_name) or next(alike, "")
 
     def _try(self, instance: str, state: InstanceState) -> Verdict:
+        stack, address = split_instance_id(instance)
         applied, stored = state.applied, state.current
+        if applied and applied.subject.version == self._candidate_of(applied.subject).build.version:
+            return Verdict(outcome="already", stack=stack, address=address)
         if not (applied and applied.config and stored):
             raise _SkipError(NO_CONFIG)
         subject = applied.subject
@@ -161,11 +186,10 @@ class Trial:
         if beyond(impact, controls).kind:
             controls.append(self._control(versions, question))
         own, rule = self._not_ignored(question, beyond(impact, controls))
-        stack, address = split_instance_id(instance)
         findings = []
         if own.kind:
             users = self._dependents.of(stack, address) if own.kind == "replace" else []
-            findings.append(upgrade_finding(question, answer, own, self.build, users))
+            findings.append(upgrade_finding(question, answer, own, versions.candidate.build, users))
             if any(control.kind == own.kind for control in controls):
                 findings = [replace(findings[0], message=f"{findings[0].message} {_ALSO}")]
         return Verdict(
@@ -179,7 +203,7 @@ class Trial:
         )
 
     def _control(self, versions: _Versions, question: Question) -> Impact:
-        answer = self._asker.ask(versions.control, versions.control_config, question)
+        answer = versions.candidate.asker.ask(versions.control, versions.control_config, question)
         impact = impact_of(answer, question)
         if impact.kind == "error":
             detail = f"{versions.control}: {error_text(question, answer)}"
@@ -194,37 +218,50 @@ class Trial:
         config = versions.candidate_config
         if isinstance(config, ProviderAnswer):
             return config
-        return self._asker.ask(self.build, config, question)
+        return versions.candidate.asker.ask(versions.candidate.build, config, question)
+
+    def _candidate_of(self, subject: Subject) -> _Candidate:
+        return self._candidates[short_source(subject.source)]
 
     def _versions_for(self, question: Question, alias: str) -> _Versions:
         subject = question.applied.subject
-        chosen = self._staging.chosen(subject.stack, alias)
-        key = (question.applied.provider_setup, subject.version, chosen)
+        chosen = self._candidate_of(subject).staging.chosen(subject.stack, alias)
+        key = (
+            short_source(subject.source),
+            question.applied.provider_setup,
+            subject.version,
+            chosen,
+        )
         if key not in self._versions:
             self._versions[key] = self._configure(*key)
         return self._versions[key]
 
-    def _configure(self, setup_digest: str, version: str, chosen: tuple[int, ...]) -> _Versions:
+    def _configure(
+        self, source: str, setup_digest: str, version: str, chosen: tuple[int, ...]
+    ) -> _Versions:
+        candidate = self._candidates[source]
         setup = self._records.provider_setup(setup_digest)
         recorded = self._records.schema(setup.schema).block
         try:
-            control = self._catalog.exact(self._source, version)
-            old, new = (self._pool.schemas(one).provider.block for one in (control, self.build))
+            control = self._catalog.exact(source, version)
+            old, new = (
+                self._pool.schemas(one).provider.block for one in (control, candidate.build)
+            )
         except (InputError, ProviderError) as error:
-            reason = f"the current version, {self._source} {version}, cannot be run here"
+            reason = f"the current version, {source} {version}, cannot be run here"
             raise _SkipError(reason, str(error)) from None
-        staged = self._staging.stage(setup, recorded, chosen)
+        staged = candidate.staging.stage(setup, recorded, chosen)
         config: bytes | ProviderAnswer
         try:
             control_config = staged_config(staged, recorded=recorded, block=old, other=new)
             try:
                 config = staged_config(staged, recorded=recorded, block=new, other=old)
             except TypeMismatch as error:
-                place = format_path(error.path[:1])
-                config = failure(f"The provider's {place} does not fit {self.build}", error.reason)
+                place, build = format_path(error.path[:1]), candidate.build
+                config = failure(f"The provider's {place} does not fit {build}", error.reason)
         except InputError as error:
             raise _SkipError(BAD_OVERRIDE, str(error)) from None
-        return _Versions(control, control_config, config, staged.withheld)
+        return _Versions(candidate, control, control_config, config, staged.withheld)
 
     def _not_ignored(self, question: Question, impact: Impact) -> tuple[Impact, str]:
         rules = [self._filters.ignoring(question.applied.subject, path) for path in impact.paths]
@@ -248,6 +285,6 @@ class Trial:
         if version > stored.schema_version:
             yield (
                 f"The schema version of {subject.type} rises from {stored.schema_version} to "
-                f"{version}. Once {self.build.version} has written the state, there is no "
-                f"rollback to {subject.version}."
+                f"{version}. Once {versions.candidate.build.version} has written the state, there "
+                f"is no rollback to {subject.version}."
             )

@@ -1,8 +1,8 @@
 """Writing a finished run into the journal.
 
 Afterwards the stack's state here is the tool's: the state that it wrote, or, after a plan, the
-one that it read and refreshed. Whatever the run's jobs do not account for, such as the work of an
-unrecorded run, is an edit. Planned values never become state.
+one that it read and refreshed, as far as baseline.py allows. Whatever the run's jobs do not account
+for, such as the work of an unrecorded run, is an edit. Planned values never become state.
 """
 
 import os
@@ -27,7 +27,7 @@ from shadowplan.journal.events import (
 from shadowplan.journal.fold import EMPTY, fold
 from shadowplan.journal.secrecy import holds_risky_text, holds_sensitive_value
 from shadowplan.journal.sizes import fitted_event
-from shadowplan.journal.stacks import StackRecord, update_stack_record
+from shadowplan.journal.stacks import StackRecord, read_stack_record, update_stack_record
 from shadowplan.journal.store import Append, Journal
 from shadowplan.lifecycle.jobs import Result, StoredObject
 from shadowplan.values import exact_json
@@ -36,6 +36,7 @@ from shadowplan.values.sources import short_source
 from shadowplan_workers.recorder.attribution.calls import Calls
 from shadowplan_workers.recorder.attribution.histories import ObjectHistory
 from shadowplan_workers.recorder.attribution.objects import attribute
+from shadowplan_workers.recorder.journalling.baseline import Baseline
 from shadowplan_workers.recorder.journalling.events import Events, applied_after
 from shadowplan_workers.recorder.journalling.jobs import Jobs, RecordedJob
 from shadowplan_workers.recorder.tool.installed import InstalledProvider
@@ -71,6 +72,7 @@ def journal_run(
 ) -> JournalledRun:
     found = attribute(calls, reported)
     versions = {short_source(one): providers[one].version for one in calls.schemas}
+    record = read_stack_record(journal, stack)
     update_stack_record(journal, stack, partial(_taken, journal, stack, reported, versions))
     states = dict(journal.states(stack))
     run = f"recorded-{os.urandom(6).hex()}"
@@ -78,14 +80,22 @@ def journal_run(
     instances = _instances(stack, found.histories, reported, events)
     for address in states.keys() - set(map(str, found.bypassed)):
         instances.setdefault(address, _Instance())
+    steps = (step for one in instances.values() for _, step in one.steps)
+    baseline = Baseline(record, states, reported, steps)
     batch: list[Append] = []
+    moved: dict[str, str] = {}
     for address, instance in instances.items():
-        for event, secret in _events(instance, states.get(address, EMPTY), events):
+        moves = baseline.moves(address, (history for history, _ in instance.steps))
+        if moves and instance.steps:
+            source = short_source(instance.steps[0][0].kind.source)
+            moved[source] = versions[source]
+        for event, secret in _events(instance, states.get(address, EMPTY), events, moves=moves):
             batch.append(Append(stack=stack, address=address, event=event, secret=secret))
         if len(batch) >= _BATCH:
             _append(journal, stack, batch)
             batch = []
     _append(journal, stack, batch)
+    update_stack_record(journal, stack, partial(_caught_up, reported, moved))
     return JournalledRun(
         jobs=sum(len(one.steps) for one in instances.values()),
         instances=sum(bool(one.steps) for one in instances.values()),
@@ -117,7 +127,17 @@ def _taken(
         )
     lineage = state.lineage if state.instances else ""  # An empty stack is free for any state.
     outputs = exact_json.dumps(state.outputs)
-    return StackRecord(lineage=lineage, versions=versions, outputs=outputs, recorded=True)
+    known = record or StackRecord(recorded=True)
+    return replace(known, lineage=lineage, versions=versions | known.versions, outputs=outputs)
+
+
+def _caught_up(
+    reported: StateAndPlan, versions: dict[str, str], record: StackRecord | None
+) -> StackRecord:
+    """Last of all, so that the next recording makes up for one that was cut short."""
+    assert record
+    serial = (reported.after or reported.before).serial
+    return replace(record, versions=record.versions | versions, tool_serial=serial)
 
 
 def _is_being_managed(journal: Journal, stack: str) -> bool:
@@ -146,9 +166,9 @@ def _instances(
 
 
 def _events(
-    instance: _Instance, state: InstanceState, events: Events
+    instance: _Instance, state: InstanceState, events: Events, *, moves: bool
 ) -> Iterator[tuple[AnyEvent, bool]]:
-    """Each with whether it needs the main key. The last one leaves the state as the tool has it."""
+    """Each with whether it needs the main key. With `moves`, they leave the state as the tool's."""
     applied, secret = state.applied, _holds_secret(instance.objects, instance.schema)
     for position, (history, step) in enumerate(instance.steps, 1):
         event = events.event(history, step)
@@ -159,13 +179,13 @@ def _events(
         secret |= sensitive or bool(carried and state.secret)
         last = position == len(instance.steps)
         objects = _patch(state, instance.objects) if last else step.objects
-        if last or objects:
+        if moves and (last or objects):
             effect = _effect(instance, state, objects, applied, secret=secret)
             event = replace(event, effect=effect)
             state = fold(state, event, 0)
         event = fitted_event(event)
         yield event, sensitive or holds_risky_text(event) or bool(event.effect and secret)
-    if not instance.steps and (objects := _patch(state, instance.objects)):
+    if moves and not instance.steps and (objects := _patch(state, instance.objects)):
         effect = _effect(instance, state, objects, applied, secret=secret or state.secret)
         yield EditEvent(run=events.run, effect=effect, reason=EDIT_REASON), secret or state.secret
 
