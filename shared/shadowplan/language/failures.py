@@ -19,8 +19,7 @@ class Failure(InputError):
         return self._message if isinstance(self._message, str) else self._message()
 
     def problems(self, subject: str = "") -> list[Problem]:
-        own = Problem(self.message, self.span, subject)
-        return [own, *(problem for other in self.others for problem in other.problems(subject))]
+        return [Problem(one.message, one.span, subject) for one in (self, *self.others)]
 
     def __str__(self) -> str:
         return render(self.problems(), quote=False)
@@ -39,13 +38,17 @@ class EvalError(Failure):
         self.value = value
         return self
 
+    def concealed(self) -> "EvalError":
+        """The members of a sensitive value carry no marks, so a message may have quoted one."""
+        message = "This failed for a member of a sensitive value, so no more is shown."
+        return EvalError(self.span, message).giving(self.value)
+
     def after(self, earlier: "EvalError | None") -> "EvalError":
         """One error for both."""
-        if earlier is None:
+        if earlier is None or earlier is self:
             return self
         if len(earlier.others) < SHOWN:
             earlier.others = (*earlier.others, self, *self.others)[:SHOWN]
-            self.others = ()
         return earlier
 
 

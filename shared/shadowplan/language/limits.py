@@ -7,13 +7,13 @@ from shadowplan.language.problems import NOWHERE
 DOCUMENT_NESTING = 64
 # Of blocks and expressions together, and of a value.
 NESTING = 100
-TEMPLATE_NESTING = 16
+TEMPLATE_NESTING = 32
 # As `Val.size` counts.
-VALUE_SIZE = 10_000_000
+VALUE_SIZE = 5_000_000
 STRING_CHARACTERS = 32 * 1024 * 1024
 # What aliases may add to one YAML file. Text counts one for each 64 characters.
 ALIASED_VALUES = 5_000_000
-WORK = 30_000_000
+WORK = 20_000_000
 
 
 class Budget:

@@ -19,9 +19,10 @@ _QUOTED_WIDTH = 160
 class Source:
     """A file's text. A dict has no name, and a file of variables is not `quotable`."""
 
-    __slots__ = ("_starts", "name", "quotable", "text")
+    __slots__ = ("_starts", "name", "native", "quotable", "text")
 
-    def __init__(self, name: str, text: str, quotable: bool = True) -> None:
+    def __init__(self, name: str, text: str, quotable: bool = True, native: bool = True) -> None:
+        self.native = native  # HCL, and not JSON, YAML or a dict.
         self.name = name
         self.text = text
         self.quotable = quotable

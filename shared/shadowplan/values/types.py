@@ -36,6 +36,18 @@ class Type(_Remembering):
     items: tuple["Type", ...] = ()
     attributes: Mapping[str, "Type"] = field(default_factory=dict, hash=False)
     optional: frozenset[str] = field(default=frozenset(), compare=False)
+    _extent: tuple[int, int] | None = field(default=None, init=False, compare=False, repr=False)
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """How many types it holds, were it written out, and how deep. Cheap to ask again."""
+        if (known := self._extent) is None:
+            size, depth = 1, 0
+            for member in self.items or self.attributes.values():
+                inner = member.extent if member.items or member.attributes else (1, 0)
+                size, depth = size + inner[0], max(depth, inner[1] + 1)
+            object.__setattr__(self, "_extent", known := (size, depth))
+        return known
 
     @property
     def element(self) -> "Type":

@@ -104,7 +104,7 @@ class PythonReader:
     """Data has no text, so each node's place is only its turn. Raises `Mistake`."""
 
     def __init__(self) -> None:
-        self._source = Source("", "")
+        self._source = Source("", "", native=False)
         self._turns = count()
 
     def node(self, value: object, path: Path = ()) -> Expr:

@@ -31,18 +31,20 @@ def parse_file(
     Without `quote`, no message shows the text. With `anchors`, YAML's top-level keys that start
     with `x-` are left out.
     """
-    source = Source(name, text.lstrip("\ufeff"), quote)
-    start, ending = Span(source, 0, 0), name.lower()
+    is_yaml = name.lower().endswith((".yaml", ".yml"))
+    is_json = not name or name.lower().endswith(".json")
+    source = Source(name, text.lstrip("\ufeff"), quote, native=not (is_yaml or is_json))
+    start = Span(source, 0, 0)
     try:
         _check_text(source)
-        if ending.endswith((".yaml", ".yml")):
+        if is_yaml:
             from shadowplan.language.syntax.yaml_reader import read_yaml
 
             tree = read_yaml(source, problems)
             items = _top_level(tree, start, problems).items if tree else ()
             kept = tuple(one for one in items if not (anchors and one[0].text.startswith("x-")))
             return DocumentBody(kept, start, yaml=True, written=tree is not None)
-        if not name or ending.endswith(".json"):
+        if is_json:
             return _top_level(read_json(source, problems), start, problems)
         return parse_native(source, problems)
     except Mistake as mistake:

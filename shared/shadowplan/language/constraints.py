@@ -1,0 +1,145 @@
+"""A variable's `type`, with the defaults of its `optional()` attributes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from shadowplan.language.evaluate.run import mismatch_text
+from shadowplan.language.problems import Problems, near
+from shadowplan.language.static import (
+    as_expression,
+    as_keyword,
+    as_list,
+    as_map,
+    as_string,
+    literal,
+)
+from shadowplan.language.syntax.tree import Call, Expr, Invalid, Keyword, Text
+from shadowplan.values.convert import convert
+from shadowplan.values.types import (
+    BOOL,
+    DYNAMIC,
+    NUMBER,
+    STRING,
+    Step,
+    Type,
+    list_of,
+    map_of,
+    object_of,
+    set_of,
+    tuple_of,
+)
+from shadowplan.values.val import Pending, Val, object_val, tuple_val, unknown
+
+__all__ = ["ANY", "Constraint", "mismatch_text", "read_type"]
+
+_PRIMITIVES = {"string": STRING, "number": NUMBER, "bool": BOOL, "any": DYNAMIC}
+_COLLECTIONS = {"list": list_of, "set": set_of, "map": map_of}
+_EXAMPLES = {kind: f"{kind}(string)" for kind in _COLLECTIONS} | {
+    "object": "object({ name = string })",
+    "tuple": "tuple([string, number])",
+}
+# The step that stands for every element of a collection.
+_EACH = -1
+
+
+@dataclass(frozen=True, slots=True)
+class Constraint:
+    """`inner` has only those members that hold defaults."""
+
+    type: Type
+    defaults: Mapping[str, Val] = field(default_factory=dict)
+    inner: Mapping[Step, "Constraint"] = field(default_factory=dict)
+
+    def apply(self, val: Val) -> Val:
+        """Raises `TypeMismatch`."""
+        return convert(self._filled(val), self.type)
+
+    def _filled(self, val: Val) -> Val:
+        raw = val.raw
+        if type(raw) is tuple and raw and self.inner:
+            return tuple_val(map(self._member, range(len(raw)), raw)).marked(val.marks)
+        if type(raw) is not dict or not (self.defaults or (raw and self.inner)):
+            return val
+        members = dict(raw)
+        for name, default in self.defaults.items():
+            given = members.get(name)
+            if given is None or given.is_null:
+                members[name] = default
+            elif type(given.raw) is Pending and not default.is_null:
+                refined = unknown(given.type, replace(given.raw, not_null=True))
+                members[name] = refined.marked(given.marks)
+        filled = {name: self._member(name, member) for name, member in members.items()}
+        return object_val(filled).marked(val.marks)
+
+    def _member(self, step: Step, val: Val) -> Val:
+        inner = self.inner.get(_EACH) or self.inner.get(step)
+        return inner._filled(val) if inner else val
+
+
+ANY = Constraint(DYNAMIC)
+
+
+def read_type(expr: Expr, problems: Problems) -> Constraint:
+    if not isinstance(expr, Text) and as_string(expr) is not None:
+        problems.add(expr.span, "A type is not quoted. Remove the quotes, as in list(string).")
+        return ANY
+    before, expr = len(problems), as_expression(expr)
+    # Shorthands from before types had elements.
+    if (word := as_keyword(expr)) in ("list", "map"):
+        return Constraint(_COLLECTIONS[str(word)](DYNAMIC))
+    found = _read(expr, problems)
+    return found if len(problems) == before else ANY
+
+
+def _read(expr: Expr, problems: Problems) -> Constraint:
+    name = expr.name if isinstance(expr, Call) else as_keyword(expr) or ""
+    if name in _PRIMITIVES and not isinstance(expr, Call):
+        return Constraint(_PRIMITIVES[name])
+    only = expr.args[0] if isinstance(expr, Call) and len(expr.args) == 1 else None
+    if only and name in _COLLECTIONS:
+        element = _read(only, problems)
+        return _holding(_COLLECTIONS[name](element.type), {_EACH: element})
+    if only and name == "tuple" and (items := as_list(only)) is not None:
+        members = [_read(item, problems) for item in items]
+        return _holding(tuple_of([one.type for one in members]), dict(enumerate(members)))
+    if only and name == "object" and (pairs := as_map(only)) is not None:
+        return _object(dict(pairs), problems)
+    problems.add(expr.span, expr.message if isinstance(expr, Invalid) else _not_a_type(name))
+    return ANY
+
+
+def _not_a_type(name: str) -> str:
+    if name in _EXAMPLES:
+        return f"Invalid type. Write it like {_EXAMPLES[name]}."
+    if name == "optional":
+        return "Invalid type: optional() is only for the attributes of an object."
+    hint = near(name, (*_PRIMITIVES, *_EXAMPLES)) if name not in _PRIMITIVES else ""
+    return f"Invalid type.{hint or ' Use string, number, bool, any, or one like list(string).'}"
+
+
+def _holding(
+    type_: Type, members: Mapping[Step, Constraint], defaults: Mapping[str, Val] | None = None
+) -> Constraint:
+    inner = {step: one for step, one in members.items() if one.defaults or one.inner}
+    return Constraint(type_, defaults or {}, inner)
+
+
+def _object(pairs: Mapping[Expr, Expr], problems: Problems) -> Constraint:
+    members: dict[Step, Constraint] = {}
+    defaults, optional = {}, set()
+    for key, written in pairs.items():
+        if not isinstance(key, Keyword):
+            problems.add(key.span, "Invalid type: an attribute's name is written without quotes.")
+            continue
+        name: str = key.value.raw
+        if not isinstance(written, Call) or written.name != "optional":
+            members[name] = _read(written, problems)
+        elif len(written.args) not in (1, 2):
+            problems.add(written.span, "Invalid type: optional() takes a type, and a default.")
+        else:
+            optional.add(name)
+            member = members[name] = _read(written.args[0], problems)
+            if written.args[1:] and (default := literal(written.args[1], problems, member.type)):
+                defaults[name] = default
+    types = {str(name): member.type for name, member in members.items()}
+    return _holding(object_of(types, frozenset(optional)), members, defaults)

@@ -1,0 +1,312 @@
+"""A body and a provider's schema become an object. Every mistake is reported, not only the first.
+
+The content of a `dynamic` whose elements are not known is only outlined: its names are checked, and
+nothing in it is evaluated. Validation also outlines one that has no elements.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from shadowplan.language.evaluate import evaluate_in
+from shadowplan.language.evaluate.run import Run, bounded, elements, mismatch_text, present
+from shadowplan.language.failures import EvalError, LimitError
+from shadowplan.language.layout import layout_of
+from shadowplan.language.problems import NOWHERE, Problems, Span
+from shadowplan.language.scope import Scope
+from shadowplan.language.static import as_keyword, as_list, as_map, as_string
+from shadowplan.language.syntax import body as syntax
+from shadowplan.language.syntax.body import DYNAMIC, Body, BodySchema, name_of, unexpected
+from shadowplan.language.syntax.tree import Expr
+from shadowplan.values.convert import convert, with_article
+from shadowplan.values.schema import Attribute, Block, Nested
+from shadowplan.values.types import STRING, Path, Type, TypeMismatch
+from shadowplan.values.unify import PRIMITIVES
+from shadowplan.values.val import (
+    NO_MARKS,
+    Marks,
+    Val,
+    list_val,
+    map_val,
+    object_val,
+    set_val,
+    tuple_val,
+    unknown,
+)
+
+_PLAIN_DYNAMIC = BodySchema(("for_each", "iterator"), {"content": ()}, ("for_each",))
+_LABELLED_DYNAMIC = BodySchema(
+    ("for_each", "iterator", "labels"), {"content": ()}, ("for_each", "labels")
+)
+
+
+def decode(
+    body: Body,
+    block: Block,
+    scope: Scope,
+    problems: Problems,
+    subject: str = "",
+    validating: bool = False,
+) -> Val:
+    """After a problem, the value is unknown at that place."""
+    try:
+        return bounded(
+            _Decoder(Run(scope), problems, validating).body(body, block, subject), body.span
+        )
+    except LimitError as error:
+        error.span = body.span if error.span is NOWHERE else error.span
+        problems.extend(error.problems(subject))
+        return object_val({name: unknown(one) for name, one in block.type.attributes.items()})
+
+
+class _Made(NamedTuple):
+    """One block. It is not `certain` if it stands for any number of them."""
+
+    label: str
+    value: Val
+    span: Span
+    certain: bool = True
+    marks: Marks = NO_MARKS
+
+
+@dataclass(slots=True)
+class _Decoder:
+    run: Run
+    problems: Problems
+    validating: bool
+    outlining: bool = False
+    # Inside a `dynamic` over a sensitive value, whose members carry no marks.
+    concealing: bool = False
+
+    def body(self, body: Body, block: Block, subject: str) -> Val:
+        layout = layout_of(block)
+        self.run.spend(20 + (len(layout.absent) >> 1))
+        content = self._content(body, layout.schema, subject)
+        members = dict(layout.absent)
+        for name, written in content.attributes.items():
+            wanted, at = layout.wanted[name], _below(subject, name)
+            members[name] = self._attribute(written, block.attributes[name], wanted, at)
+        groups: dict[str, list[syntax.Block]] = {name: [] for name in layout.needed}
+        for one in content.blocks:
+            groups.setdefault(name_of(one), []).append(one)
+        for name, blocks in groups.items():
+            nested = layout.nested.get(name)
+            if nested is None or name in content.attributes:
+                schema = layout.schema if nested is None else BodySchema((name,))
+                message = unexpected(replace(blocks[0], type=name), schema, self.problems)
+                self.problems.add(blocks[0].span, message, subject)
+            else:
+                members[name] = self._blocks(name, blocks, nested, body.span, subject)
+        for name in layout.required:
+            if name not in content.attributes and name not in groups:
+                message = f'The argument "{name}" is required. Give it a value.'
+                self.problems.add(body.span, message, subject)
+                members[name] = unknown(members[name].type)
+        return object_val(members) if layout.varies else Val(block.type, members)
+
+    def _content(self, body: Body, schema: BodySchema, subject: str) -> syntax.Content:
+        found = Problems()
+        content = body.content(schema, found)
+        if found:
+            self.problems.extend(replace(one, subject=subject) for one in found.errors)
+        return content
+
+    def _report(self, error: EvalError, subject: str) -> None:
+        self.problems.extend((error.concealed() if self.concealing else error).problems(subject))
+
+    def _attribute(
+        self, written: syntax.Attribute, attribute: Attribute, wanted: Type, subject: str
+    ) -> Val:
+        if self.outlining:
+            return unknown(attribute.type)
+        try:
+            given = evaluate_in(written.expr, self.run)
+            self.run.spend(given.size)
+            try:
+                val = convert(given, wanted)
+                _check_flags(val, attribute, self.validating)
+            except TypeMismatch as mismatch:
+                shown = TypeMismatch(mismatch.reason) if given.deep_marks() else mismatch
+                span = _span_in(written, mismatch.path)
+                raise EvalError(span, f"Invalid value: {mismatch_text(shown)}.") from None
+        except EvalError as error:
+            self._report(error, subject)
+            return unknown(attribute.type)
+        return val
+
+    def _blocks(
+        self, name: str, blocks: Sequence[syntax.Block], nested: Nested, span: Span, subject: str
+    ) -> Val:
+        made: list[_Made] = []
+        before, at = len(self.problems), _below(subject, name)
+        try:
+            for one in blocks:
+                if one.type == DYNAMIC:
+                    made += self._dynamic(one, nested, at)
+                else:
+                    value = self.body(one.body, nested.block, at)
+                    made.append(_Made("".join(one.labels), value, one.span, not self.outlining))
+        except EvalError as error:
+            self._report(error, at)
+            return unknown(nested.block_type)
+        single = nested.nesting in ("single", "group")
+        marks = NO_MARKS.union(*(one.marks for one in made))
+        if not all(one.certain for one in made):
+            return made[0].value if single else unknown(nested.block_type).marked(marks)
+        most = 1 if single else nested.max_items
+        if len(made) < nested.min_items and len(self.problems) == before:
+            message = f'Too few "{name}" blocks: at least {nested.min_items} must be given.'
+            self.problems.add(span, message, subject)
+        elif most and len(made) > most:
+            message = f'Too many "{name}" blocks: at most {most} may be given.'
+            self.problems.add(made[most].span, message, subject)
+        if single:
+            return made[0].value if made else layout_of(nested.block).none_of(nested)
+        if nested.nesting == "map":
+            return self._by_label(made, nested, at).marked(marks)
+        return _sequence([one.value for one in made], nested)
+
+    def _by_label(self, made: Sequence[_Made], nested: Nested, subject: str) -> Val:
+        members: dict[str, Val] = {}
+        for one in made:
+            if members.setdefault(one.label, one.value) is not one.value:
+                self.problems.add(one.span, "This label is used twice. Change one.", subject)
+        varies = layout_of(nested.block).varies
+        return object_val(members) if varies else map_val(members, nested.block.type)
+
+    def _dynamic(self, block: syntax.Block, nested: Nested, subject: str) -> Iterator[_Made]:
+        schema = _LABELLED_DYNAMIC if nested.nesting == "map" else _PLAIN_DYNAMIC
+        content = self._content(block.body, schema, subject)
+        given = {name: one.expr for name, one in content.attributes.items()}
+        if len(content.blocks) != 1:
+            raise EvalError(block.span, 'A dynamic block needs exactly one "content" block.')
+        iterator = as_keyword(given["iterator"]) if "iterator" in given else block.labels[0]
+        if iterator is None:
+            raise EvalError(given["iterator"].span, "An iterator is one name, without quotes.")
+        labels = as_list(given["labels"]) if "labels" in given else ()
+        if labels is None or ("labels" in given and len(labels) != 1):
+            raise EvalError(given["labels"].span, 'Give one label in a list, like ["name"].')
+        body = content.blocks[0].body
+        each = None if self.outlining else self._for_each(given.get("for_each"), subject)
+        marks = each.marks if each else NO_MARKS
+        if each is None or not each.is_known or (self.validating and not each.raw):
+            outline = replace(self, outlining=True).body(body, nested.block, subject)
+            if each is None or not each.is_known:
+                yield _Made("", outline.marked(marks), block.span, False, marks)
+            return
+        inner, outer = replace(self, concealing=True) if marks else self, self.run.names
+        try:
+            for key, value in elements(each):
+                self.run.names = outer | {iterator: object_val({"key": key, "value": value})}
+                label = "".join(map(self._label, labels))
+                made = inner.body(body, nested.block, subject).marked(marks)
+                yield _Made(label, made, block.span, True, marks)
+        except EvalError as error:
+            raise error.concealed() if marks else error from None
+        finally:
+            self.run.names = outer
+
+    def _for_each(self, expr: Expr | None, subject: str) -> Val | None:
+        """None after a problem."""
+        try:
+            each = evaluate_in(expr, self.run) if expr else None
+            if expr and each and (each.is_null or each.type.kind in PRIMITIVES):
+                found = "null" if each.is_null else with_article(each.type)
+                message = f"for_each needs a list, a set, a map or an object, not {found}."
+                raise EvalError(expr.span, message)
+        except EvalError as error:
+            self._report(error, subject)
+            return None
+        return each
+
+    def _label(self, expr: Expr) -> str:
+        label = present(evaluate_in(expr, self.run), STRING, expr.span, "label", self.run)
+        if label.marks or not label.is_known:
+            raise EvalError(expr.span, "A label must be known when planning, and not sensitive.")
+        return str(label.raw)
+
+
+def _below(subject: str, name: str) -> str:
+    return f"{subject}.{name}" if subject else name
+
+
+def _sequence(values: list[Val], nested: Nested) -> Val:
+    if not layout_of(nested.block).varies:
+        return (list_val if nested.nesting == "list" else set_val)(values, nested.block.type)
+    if nested.nesting == "list":
+        return tuple_val(values)
+    try:
+        return convert(tuple_val(values), nested.collection_type)
+    except TypeMismatch:
+        return set_val(values, nested.block.type)
+
+
+def _check_flags(val: Val, attribute: Attribute, may_be_null: bool) -> None:
+    """In validation a null may belong to a block that has no instance."""
+    if val.is_null:
+        if attribute.required and not may_be_null:
+            raise TypeMismatch("the attribute is required, so it cannot be null")
+        return
+    if attribute.computed and not attribute.optional and not attribute.required and val.is_known:
+        raise TypeMismatch("the provider sets this attribute, so a stack cannot. Remove it")
+    nested = attribute.nested
+    if nested is None or not val.is_known:
+        return
+    objects: list[tuple[Path, Val]] = [((), val)]
+    if nested.nesting not in ("single", "group"):
+        steps = val.raw if nested.nesting == "map" else range(len(val.raw))
+        objects = [((step,), val.raw[step]) for step in steps]
+    for path, one in objects:
+        for name, member in one.raw.items() if type(one.raw) is dict else ():
+            try:
+                _check_flags(member, nested.block.attributes[name], may_be_null)
+            except TypeMismatch as mismatch:
+                raise TypeMismatch(mismatch.reason, (*path, name, *mismatch.path)) from None
+
+
+def span_at(body: Body, block: Block, path: Path) -> Span:
+    """The place of the argument at a path, or of the nearest thing around it that is written."""
+    return _written_at(body, block, path)[0]
+
+
+def _written_at(body: Body, block: Block, path: Path) -> tuple[Span, int]:
+    """Also how many steps were left over."""
+    layout, unheard = layout_of(block), Problems()
+    content = body.take(layout.schema, unheard)[0]
+    name = str(path[0]) if path else ""
+    if name in content.attributes:
+        return _span_in(content.attributes[name], path[1:]), 0
+    blocks = [one for one in content.blocks if name_of(one) == name]
+    nested = layout.nested.get(name)
+    if not blocks or nested is None:
+        return body.span, len(path)
+    step, rest = None, path[1:]
+    if nested.nesting not in ("single", "group") and rest:
+        step, rest = rest[0], rest[1:]
+    if nested.nesting == "map":
+        blocks = [one for one in blocks if one.type == DYNAMIC or one.labels == (step,)] or blocks
+    elif nested.nesting == "list" and isinstance(step, int):
+        fixed = all(one.type != DYNAMIC for one in blocks[: step + 1])
+        blocks = (blocks[step : step + 1] if fixed else []) or blocks
+    if not rest:
+        return blocks[0].span, 0
+    # Which element a set or a `dynamic` made from which block is not known: take the best fit.
+    found = [(blocks[0].span, len(rest))]
+    for one in blocks:
+        inside = one.body.take(_PLAIN_DYNAMIC, unheard)[0].blocks if one.type == DYNAMIC else [one]
+        found += [_written_at(each.body, nested.block, rest) for each in inside]
+    return min(found, key=lambda candidate: candidate[1])
+
+
+def _span_in(attribute: syntax.Attribute, path: Path) -> Span:
+    span, expr = attribute.span, attribute.expr
+    for step in path:
+        items = as_list(expr) or ()
+        places = {as_string(key): (key.span, value) for key, value in as_map(expr) or ()}
+        if isinstance(step, int) and 0 <= step < len(items):
+            span, expr = items[step].span, items[step]
+        elif isinstance(step, str) and step in places:
+            span, expr = places[step]
+        else:
+            break
+    return span

@@ -1,0 +1,37 @@
+"""Evaluating an expression, with OpenTofu's rules for unknowns, marks and errors."""
+
+from shadowplan.language.evaluate.compiler import compiled
+from shadowplan.language.evaluate.run import Run
+from shadowplan.language.failures import EvalError, Failure, LimitError
+from shadowplan.language.problems import NOWHERE, Problems
+from shadowplan.language.scope import Scope
+from shadowplan.language.syntax.tree import Expr
+from shadowplan.values.val import Val
+
+__all__ = ["EvalError", "Failure", "LimitError", "Scope", "attempt", "evaluate"]
+
+
+def evaluate(expr: Expr, scope: Scope) -> Val:
+    """Raises a `Failure`."""
+    return evaluate_in(expr, Run(scope))
+
+
+def evaluate_in(expr: Expr, run: Run) -> Val:
+    try:
+        code, weight, _ = compiled(expr)
+        run.spend(weight)
+        return code(run)
+    except LimitError as error:
+        error.span = expr.span if error.span is NOWHERE else error.span
+        raise
+    except RecursionError:
+        # Each limit on nesting fits Python's stack, but templates and references add them up.
+        raise LimitError(expr.span, "This is nested too deep to evaluate. Use locals.") from None
+
+
+def attempt(expr: Expr, scope: Scope, problems: Problems, subject: str = "") -> Val | None:
+    try:
+        return evaluate(expr, scope)
+    except Failure as failure:
+        problems.extend(failure.problems(subject))
+        return None

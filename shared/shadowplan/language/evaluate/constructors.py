@@ -1,0 +1,119 @@
+"""Tuples, objects and strings, from their parts."""
+
+from collections.abc import Sequence
+
+from shadowplan.language import limits
+from shadowplan.language.evaluate.operators import outcome
+from shadowplan.language.evaluate.run import Code, Run, all_of, bounded, present, too_long
+from shadowplan.language.failures import EvalError
+from shadowplan.language.problems import Span
+from shadowplan.values.types import STRING
+from shadowplan.values.val import (
+    DYNAMIC_VAL,
+    NO_MARKS,
+    NOT_NULL,
+    Pending,
+    Val,
+    object_val,
+    safe_prefix,
+    string,
+    tuple_val,
+    unknown,
+)
+
+_UNKNOWN_TEXT = unknown(STRING, NOT_NULL)
+_PREFIX_BYTES = 128
+
+
+def tuple_from(items: Sequence[Code], span: Span) -> Code:
+    def code(run: Run) -> Val:
+        vals, failure = all_of(items, run)
+        result = bounded(tuple_val(vals), span)
+        if failure:
+            raise failure.giving(result)
+        return result
+
+    return code
+
+
+def object_from(items: Sequence[tuple[Code, Code, Span]], span: Span, unique: bool) -> Code:
+    """Of two equal keys the later wins, unless they must be `unique`."""
+
+    def code(run: Run) -> Val:
+        members: dict[str, Val] = {}
+        marks, known, failure = NO_MARKS, True, None
+        for key_code, value_code, at in items:
+            value, failed = outcome(value_code, run)
+            failure = failed.after(failure) if failed else failure
+            try:
+                key = present(key_code(run), STRING, at, "key", run)
+                if unique and key.raw in members:
+                    raise EvalError(at, "Two keys of this mapping come out the same.")
+            except EvalError as error:
+                known, failure = False, error.after(failure)
+                continue
+            marks = marks | key.marks if key.marks else marks
+            if key.is_known:
+                members[key.raw] = value
+            else:
+                known = False
+        result = (bounded(object_val(members), span) if known else DYNAMIC_VAL).marked(marks)
+        if failure:
+            raise failure.giving(result)
+        return result
+
+    return code
+
+
+def text_from(parts: Sequence[Code], spans: Sequence[Span], span: Span) -> Code:
+    def code(run: Run) -> Val:
+        vals, failure = all_of(parts, run)
+        texts: list[str] = []
+        marks, known = NO_MARKS, True
+        for val, at in zip(vals, spans, strict=True):
+            marks = marks | val.marks if val.marks else marks
+            raw = val.raw
+            if type(raw) is Pending:
+                known = False
+                continue
+            if type(raw) is not str:
+                try:
+                    raw = present(val, STRING, at, "value in a string", run).raw
+                except EvalError as error:
+                    failure = error.after(failure)
+                    continue
+            if known:
+                texts.append(raw)
+        if failure:
+            raise failure.giving(_UNKNOWN_TEXT.marked(marks))
+        result = _joined(texts, span, run)
+        return (result if known else _starting_with(result.raw)).marked(marks)
+
+    return code
+
+
+def _joined(texts: list[str], span: Span, run: Run) -> Val:
+    length = sum(map(len, texts))
+    if length > limits.STRING_CHARACTERS:
+        raise too_long(span)
+    run.spend(length >> 4)
+    return string("".join(texts))
+
+
+def _starting_with(text: str) -> Val:
+    start = text[:_PREFIX_BYTES].encode()[:_PREFIX_BYTES].decode(errors="ignore")
+    return unknown(STRING, Pending(True, safe_prefix(start))) if start else _UNKNOWN_TEXT
+
+
+def join_from(loop: Code, span: Span) -> Code:
+    """`%{ for }`: each turn has given a string."""
+
+    def code(run: Run) -> Val:
+        turns, failure = outcome(loop, run)
+        if failure:
+            raise failure.giving(_UNKNOWN_TEXT)
+        known = turns.is_wholly_known
+        result = _joined([one.raw for one in turns.raw], span, run) if known else _UNKNOWN_TEXT
+        return result.marked(turns.deep_marks())
+
+    return code

@@ -1,0 +1,113 @@
+"""`for` expressions."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from shadowplan.language import limits
+from shadowplan.language.evaluate.operators import outcome
+from shadowplan.language.evaluate.run import Code, Run, bounded, elements, present, too_large
+from shadowplan.language.failures import EvalError
+from shadowplan.language.syntax.tree import For
+from shadowplan.values.convert import with_article
+from shadowplan.values.types import BOOL, STRING
+from shadowplan.values.unify import PRIMITIVES
+from shadowplan.values.val import DYNAMIC_VAL, Mark, Val, object_val, tuple_val
+
+
+@contextmanager
+def _own_names(run: Run) -> Iterator[dict[str, Val]]:
+    outer = run.names
+    run.spend(8 + (len(outer) >> 2))
+    run.names = dict(outer)
+    try:
+        yield run.names
+    finally:
+        run.names = outer
+
+
+@dataclass(slots=True)
+class Loop:
+    node: For
+    collection: Code
+    key: Code | None
+    value: Code
+    condition: Code | None
+    weight: int  # Of one turn.
+
+    def __call__(self, run: Run) -> Val:
+        given, failure = outcome(self.collection, run)
+        if failure:
+            raise failure.giving(DYNAMIC_VAL)
+        if given.is_null or given.type.kind in PRIMITIVES:
+            found = "null" if given.is_null else with_article(given.type)
+            message = f'"for" needs a list, a set, a map or an object, not {found}.'
+            raise EvalError(self.node.collection.span, message)
+        if not given.is_known:
+            return DYNAMIC_VAL.marked(given.marks)
+        run.spend(self.weight * (len(given.raw) + 1))
+        with _own_names(run) as names:
+            if self.condition:
+                # A condition that can never work is a mistake even if nothing is there to test.
+                names[self.node.key_name] = names[self.node.value_name] = DYNAMIC_VAL
+                try:
+                    self._test(self.condition, run)
+                except EvalError as error:
+                    raise error.giving(DYNAMIC_VAL) from None
+            try:
+                return self._turns(given, run)
+            except EvalError as error:
+                raise error.concealed() if given.marks else error from None
+
+    def _test(self, condition: Code, run: Run) -> Val:
+        return present(condition(run), BOOL, self.node.span, 'condition of "for"', run)
+
+    def _turns(self, given: Val, run: Run) -> Val:
+        node, names = self.node, run.names
+        marks: set[Mark] = set(given.marks)
+        groups: dict[str, list[Val]] = {}
+        items: list[Val] = []
+        known, size, failure = True, 0, None
+        for names[node.key_name], names[node.value_name] in elements(given):
+            try:
+                included = self._test(self.condition, run) if self.condition else None
+                if included:
+                    marks.update(included.marks)
+                    known = known and included.is_known
+                    if included.raw is not True:
+                        continue
+                key = self.key and present(self.key(run), STRING, node.span, "key", run)
+                if key:
+                    marks.update(key.marks)
+                    if not key.is_known:
+                        known = False
+                        continue
+                    if key.raw in groups and not node.grouped:
+                        failure = self._duplicate(key).after(failure)
+                        continue
+            except EvalError as error:
+                known, failure = False, error.after(failure)
+                continue
+            value, failed = outcome(self.value, run)
+            failure = failed.after(failure) if failed else failure
+            (groups.setdefault(key.raw, []) if key else items).append(value)
+            if (size := size + value.size) > limits.VALUE_SIZE:
+                raise too_large(node.span)
+        result = self._gathered(groups, items) if known else DYNAMIC_VAL
+        result = bounded(result.marked(frozenset(marks)), node.span)
+        if failure:
+            raise failure.giving(result)
+        return result
+
+    def _gathered(self, groups: dict[str, list[Val]], items: list[Val]) -> Val:
+        if self.key is None:
+            return tuple_val(items)
+        grouped = self.node.grouped
+        return object_val(
+            {key: tuple_val(one) if grouped else one[0] for key, one in groups.items()}
+        )
+
+    def _duplicate(self, key: Val) -> EvalError:
+        shown = "a sensitive key" if key.marks else f'the key "{key.raw[:200]}"'
+        message = f'Two items give {shown}. To group their values, put "..." after the value.'
+        return EvalError(self.node.span, message)

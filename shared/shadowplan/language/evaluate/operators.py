@@ -1,0 +1,192 @@
+"""Operators. Both operands are always evaluated, but `&&` and `||` may excuse one that failed."""
+
+from collections.abc import Callable, Sequence
+
+from shadowplan.language.evaluate.run import Code, Run, converted, present
+from shadowplan.language.failures import EvalError
+from shadowplan.language.problems import Span
+from shadowplan.values import numbers
+from shadowplan.values.equality import compare
+from shadowplan.values.numbers import Num
+from shadowplan.values.types import BOOL, NUMBER, Type, TypeMismatch
+from shadowplan.values.val import (
+    FALSE,
+    NOT_NULL,
+    TRUE,
+    UNKNOWN_BOOL,
+    Narrow,
+    Pending,
+    Val,
+    unknown,
+)
+
+_Apply = Callable[[Val, Val, Span, Run], Val]
+
+_UNKNOWN_NUMBER = unknown(NUMBER, NOT_NULL)
+_TRUTH = {True: TRUE, False: FALSE, None: UNKNOWN_BOOL}
+
+
+def _number(raw: Num, bits: int) -> Val:
+    return Val(NUMBER, raw) if bits >= numbers.BITS else Narrow(raw, bits)
+
+
+def _product(left: Num, right: Num, bits: int) -> Val:
+    """A product keeps the bits that it needs, even if its factors had fewer."""
+    raw = numbers.multiply(left, right)
+    top = 1 if isinstance(raw, float) or not raw else abs(raw.numerator)
+    return _number(raw, max(bits, (top // (top & -top)).bit_length()))
+
+
+def _exact(operation: Callable[[Num, Num, int], Num]) -> Callable[[Num, Num, int], Val]:
+    return lambda left, right, bits: _number(operation(left, right, bits), bits)
+
+
+def _arithmetic(operation: Callable[[Num, Num, int], Val]) -> _Apply:
+    def apply(left: Val, right: Val, span: Span, run: Run) -> Val:
+        left, right = (present(one, NUMBER, span, "operand", run) for one in (left, right))
+        if type(left.raw) is Pending or type(right.raw) is Pending:
+            return _UNKNOWN_NUMBER.marked(left.marks | right.marks)
+        try:
+            result = operation(left.raw, right.raw, max(left.bits, right.bits))
+        except TypeMismatch as mismatch:
+            raise EvalError(span, f"The operation failed: {mismatch.reason}.") from None
+        if type(result.raw) is not int or result.raw.bit_length() > 64:
+            run.spend(100)
+        return result.marked(left.marks).marked(right.marks)
+
+    return apply
+
+
+def bounds(val: Val) -> tuple[Num | None, Num | None]:
+    return (val.raw.low, val.raw.high) if type(val.raw) is Pending else (val.raw, val.raw)
+
+
+def _less(left: Val, right: Val) -> bool | None:
+    if left.is_known and right.is_known:
+        return bool(left.raw < right.raw)
+    (low, high), (other_low, other_high) = bounds(left), bounds(right)
+    if high is not None and other_low is not None and high < other_low:
+        return True
+    return False if low is not None and other_high is not None and low > other_high else None
+
+
+def _ordering(flipped: bool, or_equal: bool) -> _Apply:
+    def apply(left: Val, right: Val, span: Span, run: Run) -> Val:
+        left, right = (present(one, NUMBER, span, "operand", run) for one in (left, right))
+        answer = _less(right, left) if flipped else _less(left, right)
+        if or_equal and not answer:
+            same = compare(left, right)
+            answer = same if answer is False else same or None
+        return _TRUTH[answer].marked(left.marks).marked(right.marks)
+
+    return apply
+
+
+def _equality(wanted: bool) -> _Apply:
+    def apply(left: Val, right: Val, span: Span, run: Run) -> Val:
+        if left.raw is not None and right.raw is not None:
+            run.spend(left.size + right.size + left.type.extent[0])
+        same = compare(left, right)
+        answer = _TRUTH[same if same is None else same == wanted]
+        return answer.marked(left.deep_marks()).marked(right.deep_marks())
+
+    return apply
+
+
+_BINARY: dict[str, tuple[_Apply, Type]] = {
+    "+": (_arithmetic(_exact(numbers.add)), NUMBER),
+    "-": (_arithmetic(_exact(numbers.subtract)), NUMBER),
+    "*": (_arithmetic(_product), NUMBER),
+    "/": (_arithmetic(_exact(numbers.divide)), NUMBER),
+    "%": (_arithmetic(_exact(numbers.modulo)), NUMBER),
+    "<": (_ordering(flipped=False, or_equal=False), BOOL),
+    ">": (_ordering(flipped=True, or_equal=False), BOOL),
+    "<=": (_ordering(flipped=False, or_equal=True), BOOL),
+    ">=": (_ordering(flipped=True, or_equal=True), BOOL),
+    "==": (_equality(True), BOOL),
+    "!=": (_equality(False), BOOL),
+}
+
+
+def outcome(code: Code, run: Run) -> tuple[Val, EvalError | None]:
+    try:
+        return code(run), None
+    except EvalError as error:
+        return error.value, error
+
+
+def chain(operands: Sequence[Code], operators: Sequence[str], span: Span) -> Code:
+    if operators[0] in ("&&", "||"):
+        return _logical(operands, operators[0] == "||", span)
+    first, failed = operands[0], unknown(_BINARY[operators[0]][1])
+    rest = [(_BINARY[one][0], code) for one, code in zip(operators, operands[1:], strict=True)]
+
+    def code(run: Run) -> Val:
+        left, failure = outcome(first, run)
+        for apply, operand in rest:
+            try:
+                right = operand(run)
+                left = left if failure else apply(left, right, span, run)
+            except EvalError as error:
+                failure = error.after(failure)
+        if failure:
+            raise failure.giving(failed)
+        return left
+
+    return code
+
+
+def _logical(operands: Sequence[Code], decisive: bool, span: Span) -> Code:
+    """`decisive` is the operand's value that settles the answer. Null counts as false."""
+    first, rest, failed = operands[0], operands[1:], unknown(BOOL)
+
+    def combine(
+        left: Val, earlier: EvalError | None, right: Val, later: EvalError | None
+    ) -> tuple[Val, EvalError | None]:
+        if left.is_known and bool(left.raw) is decisive:
+            return _TRUTH[decisive], earlier
+        if right.is_known and bool(right.raw) is decisive:
+            return _TRUTH[decisive], later
+        if not left.is_known and (right.is_known or not earlier):
+            return UNKNOWN_BOOL, earlier
+        if left.is_known and not right.is_known:
+            return UNKNOWN_BOOL, later
+        if earlier or later:
+            return failed, later.after(earlier) if later else earlier
+        if left.is_null or right.is_null:
+            return failed, EvalError(span, "Invalid operand: it is null.")
+        return _TRUTH[not decisive], None
+
+    def code(run: Run) -> Val:
+        left, failure = outcome(first, run)
+        for operand in rest:
+            right, later = outcome(operand, run)
+            try:
+                if left.type is not BOOL or right.type is not BOOL:
+                    left, right = (converted(one, BOOL, span, "operand") for one in (left, right))
+            except EvalError as error:
+                left, failure = failed, error.after(later.after(failure) if later else failure)
+                continue
+            answer, failure = combine(left, failure, right, later)
+            left = answer.marked(left.marks).marked(right.marks)
+        if failure:
+            raise failure.giving(left)
+        return left
+
+    return code
+
+
+def unary(operator: str, operand: Code, span: Span) -> Code:
+    wanted = BOOL if operator == "!" else NUMBER
+
+    def code(run: Run) -> Val:
+        try:
+            val = present(operand(run), wanted, span, "operand", run)
+        except EvalError as error:
+            raise error.giving(unknown(wanted)) from None
+        if not val.is_known:
+            return unknown(wanted, NOT_NULL).marked(val.marks)
+        answer = _TRUTH[not val.raw] if wanted is BOOL else _number(-val.raw, val.bits)
+        return answer.marked(val.marks)
+
+    return code
