@@ -104,16 +104,16 @@ class Change(Stored, frozen=True, kw_only=True):
     customizations: tuple[Customization, ...] = ()
     importing: str = ""  # The id of an object that enters the state with this change.
 
+    @property
+    def has_edited_values(self) -> bool:
+        return any(one.method not in ("force_new", "replace_on") for one in self.customizations)
+
 
 class StoredAs(Stored, frozen=True, kw_only=True):
     """The resource type and provider that an object was written by, before a move."""
 
     type: str
     source: str
-
-    @property
-    def has_edited_values(self) -> bool:
-        return any(one.method not in ("force_new", "replace_on") for one in self.customizations)
 
 
 class Job(Stored, frozen=True, kw_only=True, tag_field="operation"):
