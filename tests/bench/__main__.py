@@ -26,6 +26,7 @@ USUAL = [
     fleets.more_workers,
     growth.recording_share,
     growth.journal_memory,
+    growth.drifted_watch,
     commands.start_up,
     recorder,
 ]

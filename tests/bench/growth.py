@@ -14,7 +14,9 @@ from tests.bench.measuring import (
     timed,
     warm_up,
 )
+from tests.support.api import Api
 from tests.support.waiting import until
+from tests.support.watching import strict, watch_once
 
 APPLY = ("apply", "--auto-approve", "--stack", "big")
 
@@ -64,6 +66,25 @@ def journal_memory(_rounds):
     )
     yield Figure("  After 100 refreshes, compacted", [(again - empty) / count], "kB", at_most=6)
     yield Figure("  Each refresh adds until then", [(refreshed - compacted) / count / 100], "kB")
+
+
+def drifted_watch(rounds):
+    seconds = defaultdict(list)
+    with durable_fleet() as fleet, Api() as api:
+        fleet.worker()
+        for count in (50, 500):
+            files = strict(api.stack("a"))
+            files["resource"]["restapi_object"]["a"]["count"] = count
+            keepers = {"of": "${restapi_object.a[count.index].id}"}
+            files["resource"]["random_pet"] = {"b": {"count": count, "keepers": keepers}}
+            fleet.client.apply(files, stack=f"of-{count}").wait()
+        for data in api.objects.values():
+            data["seen"] = 1
+        for count in (50, 500) * rounds:
+            seconds[count].append(timed(watch_once, fleet, f"of-{count}"))
+    took = {str(count): each for count, each in seconds.items()}
+    name = "A watch over 500 drifted instances with a dependent, against 50"
+    yield Figure(name, ratios(seconds[500], seconds[50]), at_most=12, seconds=took)
 
 
 def recording_share(rounds):

@@ -3,9 +3,11 @@ import json
 import pytest
 
 from shadowplan.fleet.drift.schedule import slot_of
+from shadowplan.fleet.drift.store import blind_watches
 from shadowplan.fleet.queue.store import list_runs
 from tests.support.sentry import SentryMock
 from tests.support.waiting import until
+from tests.support.watching import strict
 
 FILE = {"resource": {"local_file": {"note": {"filename": "note.txt", "content": "as planned"}}}}
 
@@ -20,13 +22,6 @@ def sentry(fleet):
 def watch(fleet, interval=0.5):
     fleet.write(f"[[drift_watch]]\ninterval_seconds = {interval}\n", "shadowplan.toml")
     return fleet.spawn("scheduler")
-
-
-def strict(stack):
-    """The provider then reads changes to `data` back, except in the server's own fields."""
-    for block in stack["resource"]["restapi_object"].values():
-        block |= {"ignore_server_additions": False, "ignore_changes_to": ["id", "seen"]}
-    return stack
 
 
 def after_more_refreshes(fleet, stack, address, count=3):
@@ -57,7 +52,25 @@ def test_a_file_edited_behind_the_fleets_back_alerts_once_with_two_schedulers(fl
 
     assert alerts(worker, sentry) == [("drift", 1)]
     assert len(sentry.events) == 1
+    assert sentry.events[0]["message"] == "Drift in local_file (the object is gone)"
     assert "as planned" not in sentry.text
+
+
+def test_a_watch_that_cannot_read_alerts_once_until_it_can_again(fleet, api, sentry):
+    worker = fleet.worker()
+    fleet.client.apply(api.stack("a", "b"), stack="shop").wait()
+    fleet.client.push_state(fleet.client.state("shop"), stack="no-files").wait()
+    refusal = api.fail("read", status=403)
+    watch(fleet, 0.3)
+    with fleet.journal() as journal:
+        until(lambda: len(blind_watches(journal.redis)) == 2)
+        after_more_refreshes(fleet, "shop", "restapi_object.a")
+        blind = blind_watches(journal.redis)["shop"]
+        assert (blind.unread, len(fleet.client.run(blind.run).errors)) == (2, 2)
+        refusal.open()
+        until(lambda: list(blind_watches(journal.redis)) == ["no-files"])
+
+    assert alerts(worker, sentry) == [("watch-blind", 2)]
 
 
 def test_two_schedulers_start_one_refresh_per_interval(fleet, api):
@@ -98,6 +111,10 @@ def test_only_drift_that_changes_a_plan_alerts(fleet, api, sentry):
     after_more_refreshes(fleet, "shop", "random_pet.follower")
 
     assert sum(count for _, count in alerts(worker, sentry)) == 2
+    assert {event["message"] for event in sentry.events} == {
+        "Drift in restapi_object (api_data[*], api_response)",
+        "Drift in restapi_object (api_data[*], api_response, data)",
+    }
     examples = {one for event in sentry.events for one in event["extra"]["examples"]}
     assert examples == {"shop/restapi_object.edited", "shop/restapi_object.referred"}
 
@@ -111,7 +128,7 @@ def test_a_diff_that_returns_after_each_apply_is_reported_as_not_converging(flee
         api.objects[api.ids("a")[0]]["size"] = 2  # As an API that rounds up would.
 
     assert ["is not converging" in text for text in said] == [False, False, True, True]
-    assert alerts(worker, sentry) == [("not-converging", 1)]
+    assert alerts(worker, sentry) == [("drift", 1), ("not-converging", 1)]
 
 
 def test_a_background_refresh_yields_to_an_apply(fleet, api):

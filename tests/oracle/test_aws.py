@@ -2,9 +2,11 @@
 
 import pytest
 
+from shadowplan.fleet.drift.store import read_drift
 from tests.support import aws, parts
-from tests.support.project import Fleet, actions
+from tests.support.project import Fleet, actions, attributes
 from tests.support.tofu import Tofu
+from tests.support.watching import watch_once
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
@@ -66,3 +68,21 @@ def test_a_state_that_tofu_made_plans_as_it_does_there(cloud):
     changed = moto.stack(updated=True, replaced=True)
     ours = fleet.client.plan(changed, stack="shop").wait().plan.json()
     assert changes(ours) == changes(tofu.write(changed).plan())
+
+
+def test_tags_that_read_back_as_empty_are_no_drift_and_a_new_one_is(cloud):
+    moto, fleet, _ = cloud
+    subnet = {"vpc_id": "${aws_vpc.a.id}", "cidr_block": "10.0.1.0/24", "tags": "${aws_vpc.a.tags}"}
+    resources = {"aws_vpc": {"a": {"cidr_block": "10.0.0.0/16"}}, "aws_subnet": {"a": subnet}}
+    fleet.client.apply(moto.stack() | {"resource": resources}, stack="shop").wait()
+
+    def drift():
+        watch_once(fleet, "shop")
+        with fleet.journal() as journal:
+            return {at: one.attributes for at, one in read_drift(journal.redis, "shop").items()}
+
+    assert drift() == {}
+    assert str(fleet.client.plan(stack="shop").wait().plan) == "No changes."
+    vpc = attributes(fleet.client.state("shop"))["aws_vpc.a"]["id"]
+    moto.client("ec2").create_tags(Resources=[vpc], Tags=[{"Key": "by", "Value": "hand"}])
+    assert drift() == {"aws_vpc.a": ("tags", "tags_all[*]")}

@@ -106,6 +106,7 @@ def test_a_plan_has_drift_moves_reads_outputs_and_a_count():
             planned("toy_thing.d", "create", after=side(text="one\ntwo\n")),
         ],
         drift=[planned("toy_thing.d", "delete", before=side(id="d"))],
+        relevant={"toy_thing.d": [("id",)]},
         outputs_before={"pw": Output(Typed(STRING, "hunter2"))},
         outputs_after={"pw": Output(Typed(STRING, "hunter3"), True)},
     )

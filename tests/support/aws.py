@@ -73,14 +73,15 @@ class Moto:
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         }
 
-    def inventory(self):
-        """How many of the stack's main objects exist, by asking moto itself."""
+    def client(self, service):
         import boto3
 
         session = boto3.Session("moto-access-key", "moto-secret-key", region_name="us-east-1")
-        ec2, iam, dynamodb = (
-            session.client(name, endpoint_url=self.url) for name in ("ec2", "iam", "dynamodb")
-        )
+        return session.client(service, endpoint_url=self.url)
+
+    def inventory(self):
+        """How many of the stack's main objects exist, by asking moto itself."""
+        ec2, iam, dynamodb = map(self.client, ("ec2", "iam", "dynamodb"))
         machines = [
             one for held in ec2.describe_instances()["Reservations"] for one in held["Instances"]
         ]

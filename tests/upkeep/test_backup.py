@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from shadowplan.errors import InfrastructureError, InputError, RecordError, WrongKeyError
+from shadowplan.fleet.drift.store import Drift, Swap, read_drift, swap_drift
 from shadowplan.fleet.queue.workers import WorkerInfo, announce_worker
 from shadowplan.journal.connection import connect
 from shadowplan.journal.keyring import Keyring, new_key
@@ -34,6 +35,7 @@ def saved(journal, tmp_path):
     journal.check_key(writing=True)
     journal.append([intent(), answer("planted"), look()])
     journal.append([answer("two", stack="other", secret=True), answer(None, stack="other")])
+    swap_drift(journal.redis, STACK, [Swap(ADDRESS, None, Drift(since=5, gone=True))])
     assert back_up(journal, tmp_path / "saved") == 1
     return tmp_path / "saved"
 
@@ -41,6 +43,7 @@ def saved(journal, tmp_path):
 def test_a_restored_journal_is_the_same_but_for_its_feeds(journal, empty, saved):
     assert restore.restore(empty, saved).instances == 1
 
+    assert read_drift(empty.redis, STACK) == {ADDRESS: Drift(since=5, gone=True)}
     original = everything_in(journal.redis)
     assert everything_in(empty.redis) == {k: v for k, v in original.items() if b"feed" not in k}
     assert not any(word in saved.read_bytes() for word in (b"planted", ADDRESS.encode()))

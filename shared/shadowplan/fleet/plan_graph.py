@@ -115,8 +115,9 @@ def _providers_first(scope: Scope, jobs: Mapping[str, list[str]]) -> list[Gate]:
 
 def _can_refresh(scope: Scope, address: Address, state: InstanceState) -> bool:
     if address.mode == "data":
-        # Reading one can run a program, which nobody expects of a drift watch.
-        return bool(state.applied and state.applied.config and not scope.request.background)
+        # Reading one can run a program, so a drift watch reads only what its providers need.
+        needed = not scope.request.background or str(address.config) in scope.provider_inputs
+        return bool(needed and state.applied and state.applied.config)
     return bool(state.objects) and (state.applied is not None or not state.recorded)
 
 

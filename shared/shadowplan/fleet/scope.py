@@ -210,7 +210,8 @@ class Scope:
         states, block = self.states.get(resource, {}), self.resources[resource].address
         addresses = list({*states, *map(block.with_key, self.keys(resource))})
         heads = self.journal.heads(self.name, [str(address) for address in addresses])
-        jobs = [str(JobId("diff", "", str(address))) for address in addresses]
+        operation = "refresh" if self.request.kind == "refresh" else "diff"
+        jobs = [str(JobId(operation, "", str(address))) for address in addresses]
         plans: list[Planned | None] = self.runs.results(self.context.plan_run, jobs, Planned)
         objects = {}
         for address, head, plan in zip(addresses, heads, plans, strict=True):

@@ -3,8 +3,11 @@
 The styles are create, update, delete, replace, read, heading and plain.
 """
 
+import dataclasses
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+
+from msgspec.structs import replace
 
 from shadowplan.formats.plan_view import PlannedChange, PlanView
 from shadowplan.formats.value_text import Line, member_lines, named_lines
@@ -13,8 +16,8 @@ from shadowplan.lifecycle.sensitivity import public_path
 from shadowplan.stack.model import Output
 from shadowplan.stack.problems import printable
 from shadowplan.values.paths import format_path, path_order
-from shadowplan.values.types import Path
-from shadowplan.values.value import Typed
+from shadowplan.values.types import Path, Step
+from shadowplan.values.value import Typed, Value
 
 # Style, sign and phrase.
 _ACTIONS = {
@@ -44,12 +47,21 @@ _BLANK = ("plain", "")
 
 
 def plan_lines(view: PlanView) -> Iterator[Line]:
-    yield from drift_lines(view.drift)
+    if view.refreshed:
+        yield from drift_lines(view.drift)
+        yield "heading", _refresh_summary(len(view.drift), *view.refreshed)
+        return
     shown = [one for one in view.changes if _is_news(one)]
+    outputs = [one for one in view.output_changes() if one[1] != "no-op"]
+    if shown or outputs:
+        yield from drift_lines(_relevant_drift(view))
     for planned in shown:
         yield from change_lines(planned)
         yield _BLANK
-    outputs = [one for one in view.output_changes() if one[1] != "no-op"]
+    if view.not_found:
+        yield "heading", "Not found, so forgotten and not destroyed. Check that these are gone:"
+        yield from (("delete", f"  # {printable(address)}") for address in view.not_found)
+        yield _BLANK
     if outputs:
         yield "heading", "Changes to outputs:"
         for name, _, before, after in outputs:
@@ -83,6 +95,44 @@ def change_lines(planned: PlannedChange) -> Iterator[Line]:
     yield "heading", f"  # {_subject(planned)} {_ACTIONS[change.action][2]}"
     yield from (("plain", f"  # ({printable(note)})") for note in _notes(planned))
     yield from _body(planned)
+
+
+def _relevant_drift(view: PlanView) -> Iterator[PlannedChange]:
+    """As in OpenTofu, only drift in what the changes refer to, since it may explain them."""
+    for one in view.drift:
+        paths = view.relevant.get(str(one.address))
+        if paths and one.change.action == "delete":
+            yield one
+        elif paths:
+            before, after = one.before.value, one.after.value
+            narrowed = _taking(before, after, paths)
+            if narrowed != before:
+                side = replace(one.change.after, value=one.schema.codec.encode(narrowed))
+                yield dataclasses.replace(one, change=replace(one.change, after=side))
+
+
+def _taking(before: Value, after: Value, paths: Collection[Path]) -> Value:
+    """`before`, with what `after` has at these paths."""
+    if not paths:
+        return before
+    if () in paths:
+        return after
+
+    def below(step: Step) -> list[Path]:
+        return [path[1:] for path in paths if path[0] == step]
+
+    if isinstance(before, dict) and isinstance(after, dict):
+        keys = (key for key in before | after if key in (after if below(key) else before))
+        return {key: _taking(before.get(key), after.get(key), below(key)) for key in keys}
+    if type(before) is type(after) is list and len(before) == len(after):
+        return [_taking(one, after[index], below(index)) for index, one in enumerate(before)]
+    return after
+
+
+def _refresh_summary(drifted: int, read: int, total: int) -> str:
+    found = [f"{drifted:,} drifted"] if drifted else []
+    found += [f"{total - read:,} could not be checked"] if read < total else []
+    return f"Refreshed {read:,} of {total:,}: {', '.join(found) or 'no drift'}."
 
 
 def _is_news(planned: PlannedChange) -> bool:

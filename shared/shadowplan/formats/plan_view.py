@@ -1,13 +1,13 @@
 """A plan as it is shown, to people by `plan_text` and to policy tools by `plan_json`."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from shadowplan.addresses import Address, ProviderRef
 from shadowplan.lifecycle.jobs import Action, Change, Marked
 from shadowplan.stack.model import Output
 from shadowplan.values.schema import Schema
-from shadowplan.values.types import DYNAMIC
+from shadowplan.values.types import DYNAMIC, Path
 from shadowplan.values.value import Typed, bare
 
 _NO_OUTPUT = Output(Typed(DYNAMIC, None))
@@ -42,6 +42,10 @@ class PlanView:
     drift: list[PlannedChange] = field(default_factory=list)
     outputs_before: dict[str, Output] = field(default_factory=dict)
     outputs_after: dict[str, Output] = field(default_factory=dict)
+    # By drifted instance, the attributes that the changes refer to.
+    relevant: Mapping[str, Collection[Path]] = field(default_factory=dict)
+    not_found: Sequence[str] = ()  # What would be deleted, if it were there.
+    refreshed: tuple[int, int] | None = None  # For a refresh: objects read, and of how many.
 
     def output_changes(self) -> Iterator[tuple[str, Action, Output, Output]]:
         """Name, action, before and after. A null output is the same as none."""

@@ -4,7 +4,7 @@ from shadowplan.lifecycle.jobs import Stored
 
 
 class Alert(Stored, frozen=True, kw_only=True):
-    # apply-failed, outcome-unknown, late-answer, drift or not-converging
+    # apply-failed, outcome-unknown, late-answer, drift, watch-blind or not-converging
     kind: str
     stack: str
     address: str

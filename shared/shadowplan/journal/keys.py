@@ -18,6 +18,8 @@ Production only:
   sp:run:{7}:leases, :claims           zset, hash   "RUN TICKET" -> deadline, fencing token
   sp:run:{7}:plans, :idempotency       hashes  plan id -> run, and digest of a key -> run
   sp:run:{7}:alerts                    stream  alerts on their way to the outbox
+  sp:run:{7}:drift:STACK               hash    address -> how it has drifted, and since when
+  sp:run:{7}:blind                     hash    stack -> since when its watch cannot read
   sp:run:{7}:run:RUN                   hash    status and counters, with these beside it:
       :ready  list     jobs that may start       :results  hash  job -> what it planned or found
       :gates  hash     the order of the jobs     :log      list  reports for the user
@@ -71,6 +73,10 @@ class Partition(NamedTuple):
         return f"{self.runs}alerts"
 
     @property
+    def blind(self) -> str:
+        return f"{self.runs}blind"
+
+    @property
     def stack_records(self) -> str:
         return f"sp:secret:{{{self.number}}}:stacks"
 
@@ -82,6 +88,9 @@ class Partition(NamedTuple):
 
     def states(self, stack: str) -> str:
         return f"{self.journal}state:{stack}"
+
+    def drift(self, stack: str) -> str:
+        return f"{self.runs}drift:{stack}"
 
     def lock(self, stack: str) -> str:
         return f"{self.runs}lock:{stack}"

@@ -80,6 +80,8 @@ def _stack(journal: Journal, stack: str) -> Iterator[Frame]:
         yield Frame(instances=instances)
         changed = set()
     records = {stack: record} if record else {}
+    for page in pages(redis.hscan_iter(partition.drift(stack), count=1000)):
+        yield Frame(drift={stack: dict(page)})
     yield Frame(serials={stack: journal.serial(stack)}, stack_records=records)
 
 

@@ -42,6 +42,7 @@ class Frame(Stored, frozen=True, kw_only=True):
     instances: list[SavedInstance] = []
     serials: dict[str, int] = {}
     stack_records: dict[str, bytes] = {}
+    drift: dict[str, dict[bytes, bytes]] = {}  # By stack and address.
     blobs: dict[str, bytes] = {}
     runs: list[SavedRun] = []
     key_ids: list[str] = []

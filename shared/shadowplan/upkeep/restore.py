@@ -117,6 +117,8 @@ def _write(journal: Journal, frame: Frame, now: int) -> None:
         pipeline.hset(keys.partition_of(stack).serials, stack, serial)
     for stack, sealed in frame.stack_records.items():
         pipeline.hset(keys.partition_of(stack).stack_records, stack, sealed)
+    for stack, drifted in frame.drift.items():
+        pipeline.hset(keys.partition_of(stack).drift(stack), mapping=drifted)
     if frame.blobs:
         pipeline.hset(keys.BLOBS, mapping=frame.blobs)
     pipeline.execute()

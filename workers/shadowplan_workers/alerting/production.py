@@ -28,6 +28,7 @@ _KINDS: dict[str, tuple[Level, str, str]] = {
     "outcome-unknown": ("fatal", "Outcome unknown: a create of {} got no answer", "resolve"),
     "late-answer": ("error", "A create of {} answered after it was resolved", "history"),
     "drift": ("warning", "Drift in {}", "history"),
+    "watch-blind": ("error", "A drift watch cannot read its stack", "status"),
     "not-converging": ("warning", "Not converging: {} changes again after each apply", "history"),
 }
 
@@ -89,8 +90,9 @@ def _occurrence(entry: str, packed: bytes) -> Occurrence:
     if alert.kind not in _KINDS:
         title = f"{alert.kind}: {title}"
     instance = instance_id(alert.stack, alert.address)
-    path = alert.paths[0] if alert.paths else ""
+    path = ", ".join(alert.paths)
     about = [verb, alert.address] if alert.address else ["status"]
+    what = "the object is gone" if alert.action == "gone" else path
     cause = Cause(
         kind=alert.kind,
         provider=alert.source,
@@ -98,7 +100,7 @@ def _occurrence(entry: str, packed: bytes) -> Occurrence:
         type=alert.type,
         path=path,
         detail=alert.action,
-        title=title.replace("{}", alert.type or "an instance") + (f" ({path})" if path else ""),
+        title=title.replace("{}", alert.type or "an instance") + (f" ({what})" if what else ""),
         level=level,
         command=shlex.join(["shadowplan", *about, "--stack", alert.stack]),
         link=instance_link(instance) if alert.address else run_link(alert.run),

@@ -15,7 +15,7 @@ from shadowplan.client.session import Session
 from shadowplan.errors import InputError
 from shadowplan.fleet.queue.model import Progress, Request, RunKind
 from shadowplan.fleet.steps.saved_plans import plan_view
-from shadowplan.formats.plan_text import drift_lines, plan_lines
+from shadowplan.formats.plan_text import plan_lines
 from shadowplan.formats.plan_view import PlanView
 from shadowplan.settings import load_settings, settings_file
 from shadowplan_workers.cli import options
@@ -101,9 +101,7 @@ def refresh(as_json: bool, **given: Any) -> int:
     if view and as_json:
         print_json(Plan("", view).json())
     elif view:
-        drifted = f"{len(view.drift):,} drifted" if view.drift else "no drift"
-        summary = f"Refreshed {progress.done:,} of {progress.total:,}: {drifted}."
-        say_lines([*drift_lines(view.drift), ("heading", summary)])
+        say_lines(plan_lines(view))
     return exit_code(progress)
 
 

@@ -7,14 +7,18 @@ slot's number is its run's idempotency key, so any number of schedulers start on
 import zlib
 from collections.abc import Sequence
 
+from shadowplan.errors import InputError
+from shadowplan.fleet.drift.blindness import note_blind, note_seeing
 from shadowplan.fleet.queue.claims import Claims
 from shadowplan.fleet.queue.model import Request
+from shadowplan.fleet.queue.store import Runs
 from shadowplan.journal.keys import ALL_PARTITIONS, FLEET, partition_of
 from shadowplan.settings import DriftWatch
 from shadowplan.values.globs import matches
 
 SCHEDULER = f"{FLEET}scheduler"  # Exists while one is alive.
 _WATCHED = f"{FLEET}watched"  # Stack -> "TIME RUN" of its last refresh.
+_OVERDUE_SECONDS = 900  # Or the interval, if that is longer.
 
 
 class Schedule:
@@ -24,6 +28,8 @@ class Schedule:
         self._redis = claims.journal.redis
         self._watches = watches
         self._fleet = fleet
+        self._runs = Runs(claims.journal)
+        self._reviewed: dict[str, str] = {}  # Stack -> its last watch that was seen to have ended.
 
     def start_due(self) -> dict[str, str]:
         """Stack -> the run started. A busy stack stays due."""
@@ -47,11 +53,18 @@ class Schedule:
             self._redis.hsetnx(_WATCHED, stack, f"{now} ")
             return ""
         then, _, earlier_run = last.decode().partition(" ")
+        if earlier_run and not self._review(stack, earlier_run, interval, now):
+            return ""
         slot = slot_of(stack, interval, now)
         if slot <= slot_of(stack, interval, float(then)):
             return ""
-        if earlier_run and self._was_uneventful(stack, earlier_run):
+        partition = partition_of(stack)
+        if earlier_run and not self._redis.hexists(partition.run(earlier_run), "alerted"):
             self._claims.prune(earlier_run)
+        if not self._claims.journal.has_state(stack):
+            note_seeing(self._redis, stack)
+            self._redis.hset(_WATCHED, stack, f"{now} ")
+            return ""
         request = Request(kind="refresh", stack=stack, background=True)
         run = self._claims.submit(
             request, fleet=self._fleet, idempotency_key=f"watch {interval} {slot}"
@@ -60,9 +73,22 @@ class Schedule:
             self._redis.hset(_WATCHED, stack, f"{now} {run}")
         return run
 
-    def _was_uneventful(self, stack: str, run: str) -> bool:
-        partition = partition_of(stack)
-        return not self._redis.exists(partition.run(run, "results"), partition.run(run, "errors"))
+    def _review(self, stack: str, run: str, interval: float, now: float) -> bool:
+        """Whether the watch has ended."""
+        if self._reviewed.get(stack) == run:
+            return True
+        try:
+            watch = self._runs.progress(run)
+        except InputError:  # It has been pruned.
+            return True
+        overdue = watch.is_open and now - watch.created / 1000 > max(interval, _OVERDUE_SECONDS)
+        if overdue or watch.failed or watch.status == "failed":
+            note_blind(self._redis, watch)
+        elif watch.status == "succeeded":
+            note_seeing(self._redis, stack)
+        if not watch.is_open:
+            self._reviewed[stack] = run
+        return not watch.is_open
 
 
 def slot_of(stack: str, interval: float, time: float) -> int:

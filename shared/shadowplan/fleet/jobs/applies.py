@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from shadowplan.errors import InfrastructureError, StalePlanError
 from shadowplan.fleet.apply_graph import deposed_key
-from shadowplan.fleet.drift.alerts import noting_divergence
+from shadowplan.fleet.drift.convergence import noting_divergence
 from shadowplan.fleet.jobs.apply_inputs import Step, to_delete, to_make, to_provision
 from shadowplan.fleet.jobs.attempt import Attempt, Performed
 from shadowplan.fleet.queue.claims import Ending

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from shadowplan.addresses import Address, parse_address
-from shadowplan.fleet.drift.alerts import returned_diff
+from shadowplan.fleet.drift.convergence import returned_diff
 from shadowplan.fleet.jobs.attempt import Attempt, Performed
 from shadowplan.fleet.queue.claims import Ending
 from shadowplan.fleet.queue.model import JobStatus, Planned, failure_report

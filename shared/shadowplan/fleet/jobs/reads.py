@@ -5,7 +5,7 @@ import os
 from msgspec.structs import replace
 
 from shadowplan.errors import InputError
-from shadowplan.fleet.drift.alerts import alerting_on_drift, is_clean
+from shadowplan.fleet.drift.tracking import known_drift, note_read
 from shadowplan.fleet.jobs.attempt import Attempt
 from shadowplan.fleet.queue.claims import Ending
 from shadowplan.fleet.queue.model import Planned
@@ -28,36 +28,45 @@ def refresh(attempt: Attempt) -> Ending:
     config = applied.config if applied and applied.schema == schema.digest else None
     if address.mode == "data" and config is None:
         return Ending()
-    watched = scope.request.background and attempt.slot == CURRENT
+    watching = scope.request.background
+    planning = watching and attempt.slot == CURRENT and address.mode == "managed"
     job = RefreshJob(
         subject=scope.subject(ref, address),
         stored=stored,
         deposed=attempt.slot,
-        config=config if watched or address.mode == "data" else None,
-        replan=watched and config is not None,
+        config=config if planning or address.mode == "data" else None,
+        replan=planning and config is not None,
         lifecycle=applied.lifecycle if applied else Lifecycle(),
     )
     done = attempt.perform(job, provider, schema)
-    found, drift = done.result.object, done.result.drift
-    quiet = drift is None or address.mode == "data"
-    effect = Effect(objects={attempt.slot: found}, quiet=quiet) if found != stored else None
-    if watched and applied and applied.returned and is_clean(done.result):
-        effect = replace(effect or Effect(), applied=replace(applied, returned=None))
+    if done.result.errors:
+        return attempt.ending(done)
+    found, plan = done.result.object, done.result.change
+    drift = done.result.drift if address.mode == "managed" else None
+    effect = None
+    if not watching and found != stored:
+        effect = Effect(objects={attempt.slot: found}, quiet=drift is None)
+    elif applied and applied.returned and plan and plan.action == "no-op":
+        effect = Effect(applied=replace(applied, returned=None))
     # A late answer may land meanwhile, and what was read before it must not overwrite it.
     ending = replace(attempt.ending(done, effect), guarded=effect is not None)
-    if quiet:
+    # A watch stores nothing, so a provider that is configured from this finds it among the results.
+    feeds_a_provider = str(address.config) in scope.provider_inputs
+    if not (drift or feeds_a_provider or known_drift(scope, str(address))):
         return ending
-    if watched:
-        ending = alerting_on_drift(attempt, job, done, ending)
-    planned = Planned(
+    read = Planned(
         address=str(address),
         slot=attempt.slot,
         provider=ref,
         schema=schema.digest,
-        result=Result(drift=drift),
+        result=Result(object=found, drift=drift),
+        version=state.version,
     )
-    writes = scope.runs.planned_writes(scope.run, attempt.claim.lease.job, planned)
-    return replace(ending, writes=writes)
+    if attempt.slot == CURRENT and address.mode == "managed":
+        read = replace(read, drifted=note_read(scope, read, state, plan))
+    return replace(
+        ending, writes=scope.runs.planned_writes(scope.run, attempt.claim.lease.job, read)
+    )
 
 
 def adopt(attempt: Attempt) -> Ending:

@@ -8,6 +8,7 @@ from shadowplan.addresses import ProviderRef
 from shadowplan.journal.events import Returned
 from shadowplan.journal.keys import ALL_PARTITIONS, PARTITIONS, Partition, partition_of
 from shadowplan.lifecycle.jobs import Result, Stored
+from shadowplan.values.types import Path
 
 QUEUES = ("diff", "apply", "refresh")
 
@@ -106,6 +107,7 @@ class Planned(Stored, frozen=True, kw_only=True):
     vanished: bool = False
     returned: Returned | None = None
     settled: bool = False  # A no-op that state already holds in full.
+    drifted: bool = False  # A refresh job has noted drift that changes the object's own plan.
 
     @property
     def action(self) -> str:
@@ -125,6 +127,8 @@ class SavedPlan(Stored, frozen=True, kw_only=True):
     outputs_after: dict[str, PlannedOutput] = {}
     withheld: frozenset[str] = frozenset()  # Diff jobs whose deletes wait for a held instance.
     held: dict[str, str] = {}  # Address -> why.
+    not_found: tuple[str, ...] = ()  # What it would delete, if it were there.
+    relevant: dict[str, tuple[Path, ...]] = {}  # Drifted attributes that its changes refer to.
 
 
 class JobReport(Stored, frozen=True, kw_only=True):
@@ -158,6 +162,7 @@ class Progress(Stored, frozen=True, kw_only=True):
     applied_by: str = ""
     background: bool = False
     cancelling: bool = False
+    alerted: bool = False  # Of drift, or as a blind watch.
     total: int = 0
     done: int = 0
     failed: int = 0

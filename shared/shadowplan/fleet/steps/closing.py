@@ -9,13 +9,15 @@ from msgspec.structs import replace
 from shadowplan.addresses import parse_address
 from shadowplan.errors import InputError, suggestion
 from shadowplan.fleet.apply_graph import apply_phase
+from shadowplan.fleet.drift import tracking
+from shadowplan.fleet.drift.store import forget_drift
 from shadowplan.fleet.queue.claims import Claim, Ending
 from shadowplan.fleet.queue.model import JobId, JobReport, Planned, SavedPlan, Status
 from shadowplan.fleet.queue.store import progress_write
 from shadowplan.fleet.scope import Scope, View
 from shadowplan.fleet.steps.edits import moves, record_write, refreshed
 from shadowplan.fleet.steps.partial_files import applied_only_to, check_asked_for
-from shadowplan.fleet.steps.saved_plans import plan_id, planned_output
+from shadowplan.fleet.steps.saved_plans import outputs_view, plan_id, planned_output
 from shadowplan.formats.state_file import output_from_state, output_to_state
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.stacks import StackRecord, open_stack_record
@@ -48,6 +50,14 @@ def save_plan(claim: Claim, scope: Scope) -> Ending:
         withheld=withheld,
         held=held,
     )
+    changed = [
+        name for name, action, *_ in outputs_view(plan).output_changes() if action != "no-op"
+    ]
+    plan = replace(
+        plan,
+        not_found=tracking.not_found(scope, planned.values()),
+        relevant=tracking.relevant_drift(scope, planned.values(), changed),
+    )
     plan = replace(plan, id=plan_id(scope.journal.keyring, scope.context, plan, planned))
     writes = (
         runs.secret_write(run, "plan", plan),
@@ -56,6 +66,8 @@ def save_plan(claim: Claim, scope: Scope) -> Ending:
         progress_write(run, "plan_run", run),
     )
     if request.kind == "plan":
+        if record and record.sources == request.sources:  # Other files may point elsewhere.
+            tracking.after_plan(scope, planned.values())
         return Ending(writes=writes, close="failed" if held else "succeeded")
     ending = begin_apply(scope, plan, planned, record)
     return replace(ending, writes=(*writes, *ending.writes))
@@ -67,6 +79,7 @@ def begin_apply(
     run, plan_run, journal = scope.run, scope.context.plan_run, scope.journal
     changes = [one for job, one in sorted(planned.items()) if job not in plan.withheld]
     check_asked_for(scope.context, changes)
+    tracking.after_plan(scope, changes)
     moved_from = {one.address: one.moved_from for one in changes if one.moved_from}
     renamed = {
         str(parse_address(old).config): str(parse_address(new).config)
@@ -94,13 +107,17 @@ def finish(claim: Claim, scope: Scope) -> Ending:
     record = updated = stored or StackRecord()
     if request.kind == "import" and not errors:
         updated = _with_files(scope, record)
+        forget_drift(scope.journal.redis, scope.name, request.targets)
     elif request.kind == "refresh":
-        updated = _with_outputs(record, _refreshed_outputs(scope, record, errors))
+        tracking.after_refresh(scope)
+        if not request.background:
+            updated = _with_outputs(record, _refreshed_outputs(scope, record, errors))
     elif request.kind not in ("import", "resolve"):
         plan: SavedPlan = scope.journal.keyring.open(claim.given, scope.context.plan_run, SavedPlan)
         if plan.held and not any(one.status == "held" for one in errors):
             report = _held_report(plan)
         unfinished = _resources([*plan.held, *(JobId.parse(one.job).address for one in errors)])
+        tracking.after_apply(scope, failed=bool(unfinished))
         kept = {n: one for n, one in record.output_values.items() if n in plan.outputs_after}
         known = {} if request.destroy else _known(_evaluate(scope, "applied", unfinished))
         updated = _with_outputs(record, kept | known)

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from shadowplan.addresses import parse_address
 from shadowplan.errors import InputError, suggestion
+from shadowplan.fleet.drift.store import forget_drift, read_drift
 from shadowplan.fleet.jobs.reads import require_doubt
 from shadowplan.fleet.queue.claims import Ending
 from shadowplan.fleet.queue.model import Planned, Request
@@ -32,6 +33,8 @@ def edit(journal: Journal, run: str, request: Request, record: StackRecord | Non
         _append(run, stack, address, head, *_edited(request, address, head.state))
         for address, head in zip(addresses, journal.heads(stack, addresses), strict=True)
     ]
+    if request.kind == "remove":
+        forget_drift(journal.redis, stack, addresses)
     return Ending(appends=tuple(appends), guarded=True, close="succeeded")
 
 
@@ -134,6 +137,7 @@ def _push(journal: Journal, run: str, request: Request, record: StackRecord | No
         extra=pushed.extra,
     )
     writes = (record_write(journal, stack, record),)
+    forget_drift(journal.redis, stack, read_drift(journal.redis, stack))
     return Ending(appends=tuple(appends), guarded=True, writes=writes, close="succeeded")
 
 

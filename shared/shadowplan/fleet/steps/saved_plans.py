@@ -66,7 +66,12 @@ def plan_view(runs: Runs, progress: Progress) -> PlanView | None:
         if one.result.change and progress.plan_id and job not in plan.withheld:
             changes.append(shown_change(runs, one, one.result.change))
     return dataclasses.replace(
-        outputs_view(plan), changes=_in_order(changes), drift=_in_order(drift)
+        outputs_view(plan),
+        changes=_in_order(changes),
+        drift=_in_order(drift),
+        relevant=plan.relevant,
+        not_found=plan.not_found,
+        refreshed=None if progress.plan_id else (progress.done, progress.total),
     )
 
 
