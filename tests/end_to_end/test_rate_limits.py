@@ -63,7 +63,7 @@ class Caller(threading.Thread):
     def __init__(self, limits, *, type="t", config="c", background=False, method=READ):
         super().__init__(daemon=True)
         subject = Subject(stack="s", address="t.a", type=type, source="a/b", version="1", build="x")
-        self.turn = limits.turns(subject, config, background)(method)
+        self.turn = limits.turns(subject, config, background, threading.Event())(method)
         self.calling, self.answered = threading.Event(), threading.Event()
         self.start()
 

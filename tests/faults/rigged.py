@@ -77,9 +77,9 @@ def _lay_traps():
     def woken(runner, run_id, queue):
         _reach(runner.runs.progress(run_id).stack, queue, "woken")
 
-    def claimed(_, claim):
-        _current.lease = claim.lease
-        _reach_job(claim.lease, "claimed")
+    def claimed(_, running):
+        _current.lease = running.claim.lease
+        _reach_job(_current.lease, "claimed")
 
     def answered(_, method, __):
         if method == APPLY:

@@ -70,17 +70,29 @@ def test_a_live_lease_is_kept_and_a_lost_one_is_fenced_off(claims, journal):
 def test_a_cancelled_run_writes_no_new_intent_and_hands_on_its_lock(claims, journal):
     run = applying(claims)
     lease, waiting = claims.claim(run, "apply").lease, claims.submit(REQUEST)
+    _, head = claims.intend(lease, intent(), Head())
     journal.redis.config_set("maxmemory", 1)
     claims.cancel(run)
     journal.redis.config_set("maxmemory", 0)
 
     assert Runs(journal).progress(waiting).status == "queued"
-    assert claims.intend(lease, intent(), Head())[0] == "cancelled"
+    assert claims.intend(lease, intent(), head)[0] == "cancelled"
     claims.end(lease, Ending(status="cancelled"))
     assert [Runs(journal).progress(one).status for one in (run, waiting)] == [
         "cancelled",
         "running",
     ]
+
+
+def test_a_cancel_does_not_wait_for_a_job_that_has_written_no_intent(claims, journal):
+    run = applying(claims)
+    lease = claims.claim(run, "apply").lease
+
+    claims.cancel(run)
+
+    assert Runs(journal).progress(run).status == "cancelled"
+    assert claims.renew([lease], journal.redis) == [lease.token]
+    assert claims.intend(lease, intent(), Head())[0] == "lost"
 
 
 def test_an_idempotency_key_gives_one_run_and_pruning_leaves_no_key_of_it(claims, journal):

@@ -1,58 +1,45 @@
-"""The Celery app, and a consumer that is started again whenever it stops.
+"""The Celery app. `celery -A shadowplan_workers.app` gets it with our settings.
 
 Messages are acknowledged on receipt, and kombu keeps no copy of them in Redis meanwhile. Its
 redelivery would add nothing: the claim in Redis decides who runs a job, and the sweeper publishes
 again what is lost.
 """
 
-import logging
+import atexit
 import os
 import socket
-import threading
-import time
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack
+from functools import cache
 from typing import Any
 
-import redis
-from celery import Celery
-from celery.app.trace import setup_worker_optimizations
-from celery.concurrency.thread import TaskPool
-from celery.worker import WorkController, state
-from kombu.transport.redis import Channel, Transport
+from celery import Celery, bootsteps
 
+from shadowplan.access import open_journal
+from shadowplan.errors import ShadowplanError
 from shadowplan.journal.connection import SOCKET_TIMEOUT_SECONDS, broker_url
+from shadowplan.settings import load_settings
 
-_RESTART_SECONDS, _LONGEST_RESTART_SECONDS = 0.25, 4
 # The consumer waits on its connection with no timeout, so only the kernel can notice a dead peer.
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
-log = logging.getLogger(__name__)
 
-
-class _Channel(Channel):
-    ack_emulation = False
-
-    def _restore(self, message: Any, **_: object) -> None:
-        # kombu would report an emergency, and save the message to a file.
-        with suppress(redis.RedisError):
-            super()._restore(message)
-
-
-def make_app(url: str) -> Celery:
-    Transport.Channel = _Channel
-    # These would override the settings below.
+def worker_app(url: str, *, inspectable: bool) -> Celery:
+    # A host's own Celery settings would override ours, and no option turns that off.
     for name in [name for name in os.environ if name.startswith("CELERY_")]:
         del os.environ[name]
+    app = _make_app(url)
+    app.conf.worker_enable_remote_control = inspectable
+    return app
+
+
+def _make_app(url: str) -> Celery:
     app = Celery("shadowplan", fixups=[])
     app.conf.update(
         broker_url=broker_url(url),
-        accept_content=["msgpack"],
+        accept_content=["msgpack", "json"],  # Remote control and events speak JSON.
         task_serializer="msgpack",
         task_ignore_result=True,
         worker_prefetch_multiplier=1,
-        worker_enable_remote_control=False,
         worker_disable_rate_limits=True,
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
@@ -66,58 +53,35 @@ def make_app(url: str) -> Celery:
                 for name, value in _KEEPALIVE.items()
                 if hasattr(socket, name)
             },
+            "ack_emulation": False,
             "priority_steps": [0],
         },
     )
     return app
 
 
-class _Pool(TaskPool):
-    executor: ThreadPoolExecutor
-
-    def on_stop(self) -> None:
-        # A create can take hours, and the next consumer must not wait for it.
-        self.executor.shutdown(wait=False, cancel_futures=True)
+class _NoWorker(bootsteps.Step):
+    def __init__(self, parent: Any, **_: Any) -> None:
+        raise SystemExit("Run `shadowplan worker`: a job needs leases and providers beside Celery.")
 
 
-class Consumer:
-    """Celery 5.7 can exit when Redis restarts. Leases and providers must outlive that."""
+@cache
+def _tools_app() -> Celery:
+    try:
+        settings = load_settings()
+        if settings.embedded:
+            joined = ExitStack()
+            atexit.register(joined.close)
+            settings = joined.enter_context(open_journal(settings)).settings
+        app = _make_app(settings.broker_url or settings.journal_url)
+    except ShadowplanError as error:
+        raise SystemExit(f"Error: {error}") from None
+    app.steps["worker"].add(_NoWorker)
+    return app
 
-    def __init__(self, app: Celery, queues: Sequence[str], threads: int, name: str) -> None:
-        self._options: dict[str, Any] = {
-            "app": app,
-            "hostname": f"shadowplan@{name}",
-            "queues": list(queues),
-            "pool_cls": _Pool,
-            "concurrency": threads,
-            "without_gossip": True,
-            "without_mingle": True,
-            "without_heartbeat": True,
-        }
-        self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="celery", daemon=True)
 
-    def start(self) -> None:
-        # Without it, the pool's threads look for tasks in another app.
-        setup_worker_optimizations(self._options["app"], self._options["hostname"])
-        self._thread.start()
-
-    def stop(self) -> None:
-        self._stopping.set()
-        state.should_stop = 0  # type: ignore[assignment]
-
-    def join(self, seconds: float) -> None:
-        self._thread.join(seconds)
-
-    def _run(self) -> None:
-        pause = _RESTART_SECONDS
-        while not self._stopping.is_set():
-            started = time.monotonic()
-            try:
-                WorkController(**self._options).start()
-            except (Exception, SystemExit):
-                log.exception("The Celery consumer failed.")
-            # It fails at once, again and again, for as long as Redis is full.
-            soon = time.monotonic() - started < _LONGEST_RESTART_SECONDS
-            pause = min(2 * pause, _LONGEST_RESTART_SECONDS) if soon else _RESTART_SECONDS
-            self._stopping.wait(pause)
+def __getattr__(name: str) -> Celery:
+    """`app` reads the settings, so it is made only when Celery asks for it."""
+    if name != "app":
+        raise AttributeError(name)
+    return _tools_app()

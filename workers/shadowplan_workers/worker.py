@@ -12,7 +12,7 @@ import redis
 
 from shadowplan.access import Access
 from shadowplan.errors import InfrastructureError
-from shadowplan.fleet.queue.broker import queue_name
+from shadowplan.fleet.queue.broker import own_queue, queue_name
 from shadowplan.fleet.queue.claims import Lease
 from shadowplan.fleet.queue.model import QUEUES, JobId
 from shadowplan.fleet.queue.workers import (
@@ -22,7 +22,8 @@ from shadowplan.fleet.queue.workers import (
     withdraw_worker,
 )
 from shadowplan.fleet.recovery.sweeper import Sweeper
-from shadowplan.fleet.runner import Runner
+from shadowplan.fleet.runner import Post, Runner
+from shadowplan.fleet.slow_jobs import SlowJobs
 from shadowplan.journal.connection import connect, explain, shown_url
 from shadowplan.journal.keys import instance_id
 from shadowplan.journal.server import eviction_risk, replica_count
@@ -30,11 +31,14 @@ from shadowplan.upkeep.retention import maintain
 from shadowplan_workers.alerting.outbox import Outbox
 from shadowplan_workers.alerting.production import relay_alerts, report_fault
 from shadowplan_workers.alerting.sender import Sender
-from shadowplan_workers.app import Consumer, make_app
+from shadowplan_workers.app import worker_app
+from shadowplan_workers.consumer import Consumer
 from shadowplan_workers.tasks.jobs import JobTasks
 from shadowplan_workers.tuning import collect_seldom, schedule_as_batch
 
 _TIDY_SECONDS = 60
+_CONNECT_SECONDS = 3
+_LIST_BUILDS_SECONDS = 5
 
 log = logging.getLogger(__name__)
 
@@ -54,17 +58,20 @@ class Worker:
         self._id = os.urandom(6).hex()
         self._queues, self._fleet = tuple(queues), fleet
         self._tick = min(1.0, settings.lease_seconds / 4)
-        self._runner = Runner(access, self._report_fault)
+        self._runner = Runner(access, Post(self._id, self._queues, fleet), self._report_fault)
+        self._slow_jobs = SlowJobs(self._runner.runs)
+        self._builds: tuple[str, ...] | None = None
         self._sweeper = Sweeper(self._runner.claims, is_gone)
         self._outbox = Outbox(self._redis, settings, "jobs")
-        app = make_app(settings.broker_url)
-        self._tasks = JobTasks(
-            app, self._runner, queues, fleet, settings.concurrency, self._report_bug
-        )
-        names = [queue_name(queue, fleet) for queue in queues]
+        # A command's own worker is gone before anyone could ask.
+        app = worker_app(settings.broker_url, inspectable=not fleet)
+        self._tasks = JobTasks(app, self._runner, settings.concurrency, self._report_bug)
+        names = [*(queue_name(queue, fleet) for queue in queues), own_queue(self._id)]
+        self._own_queues = names if fleet else names[-1:]
         self._consumer = Consumer(app, names, self._tasks.threads, self._id)
         self._stopped = threading.Event()
         self._tidied = time.monotonic() - _TIDY_SECONDS + 1  # Not in the way of the first job.
+        self._listed = float("-inf")
         self._troubles: dict[object, str] = {}
         self._renewing = connect(settings.journal_url, timeout=max(0.5, settings.lease_seconds / 4))
 
@@ -72,17 +79,19 @@ class Worker:
         collect_seldom()
         schedule_as_batch()
         self._runner.claims.replicas = replica_count(self._redis)
+        self._consumer.start()
+        if not self._fleet:  # So that its first heartbeat does not call it unhealthy.
+            self._consumer.connected.wait(_CONNECT_SECONDS)
         with suppress(redis.OutOfMemoryError):  # It may have answers to deliver once there is room.
             self._beat()
-        self._consumer.start()
         courier, sweeper = self._runner.courier, self._sweeper
         threads = {
             "leases": [self._renew],
             # The spool first, so that the sweeper doubts nothing whose answer is at hand.
             "recovery": [courier.deliver_waiting, sweeper.expire_leases, sweeper.tend_runs],
             "heartbeat": [self._beat],
-            "upkeep": [self._upkeep],
-            "retention": [self._tidy],
+            "upkeep": [self._upkeep, self._alert_on_stuck],
+            "retention": [self._list_builds, self._tidy],
             "alerts": [self._relay_alerts],
         }
         for name, chores in threads.items():
@@ -92,7 +101,8 @@ class Worker:
     def serve_until(self, stop: threading.Event) -> None:
         """Then drain: start nothing new, and wait for calls in flight however long they take."""
         with Sender(self._outbox) as sender:
-            stop.wait()
+            while not stop.wait(1) and not self._consumer.told_to_stop:
+                pass
             self._runner.draining.set()
             self._consumer.stop()
             log.info("Draining %d jobs.", len(self._runner.held))
@@ -107,10 +117,10 @@ class Worker:
                 withdraw_worker(self._redis, self._id)
                 relay_alerts(self._redis, self._outbox)
                 sender.drain(patience=3)
-        if self._fleet:
-            self._drop_queues()
-        else:
-            self._consumer.join(3)  # So that it hands back the messages that it has fetched.
+        if not self._fleet:
+            self._consumer.join(3)  # So that it tells those who monitor it.
+        with suppress(redis.RedisError):
+            self._runner.broker.drop(self._own_queues)
 
     @property
     def has_spooled(self) -> bool:
@@ -163,7 +173,11 @@ class Worker:
             providers=len(runner.plugins.pool.processes()),
             spooled=len(runner.courier.spool),
             draining=runner.draining.is_set(),
+            consuming=self._consumer.is_up,
             key=runner.journal.keyring.ids[0],
+            rules=runner.plugins.rules_digest,
+            builds=self._builds,
+            slow=self._slow_jobs.named(runner.held.copy().values()),
         )
         announce_worker(self._redis, info, max(3.0, min(10.0, self._settings.lease_seconds)))
 
@@ -174,13 +188,17 @@ class Worker:
     def _tidy(self) -> None:
         if time.monotonic() - self._tidied > _TIDY_SECONDS:
             self._tidied = time.monotonic()
-            forget_dead_workers(self._redis)
+            self._runner.broker.drop([own_queue(one) for one in forget_dead_workers(self._redis)])
             maintain(self._access)
 
-    def _drop_queues(self) -> None:
-        names = [queue_name(queue, self._fleet) for queue in self._queues]
-        with suppress(redis.RedisError):
-            self._redis.delete(*names, *(f"_kombu.binding.{name}" for name in names))
+    def _alert_on_stuck(self) -> None:
+        self._slow_jobs.alert(self._runner.held.copy().values())
+
+    def _list_builds(self) -> None:
+        if not self._settings.embedded and time.monotonic() - self._listed > _LIST_BUILDS_SECONDS:
+            builds = self._runner.plugins.catalog.installed()
+            self._builds = tuple(sorted({f"{one} {one.digest}" for one in builds}))
+            self._listed = time.monotonic()
 
     def _report_bug(self, error: Exception, where: str) -> None:
         log.error("The %s failed.", where, exc_info=error)

@@ -18,7 +18,7 @@ from shadowplan.fleet.queue.broker import Broker
 from shadowplan.fleet.queue.claims import Claims
 from shadowplan.fleet.queue.model import Progress, Request
 from shadowplan.fleet.queue.store import Runs
-from shadowplan.fleet.queue.workers import is_served
+from shadowplan.fleet.queue.workers import live_workers, why_unserved
 from shadowplan.formats.state_file import StateFile, StateInstance
 from shadowplan.journal.connection import reaching
 from shadowplan.journal.server import is_full
@@ -106,8 +106,8 @@ class Session:
                     before, seen = seen, runs.progress(run)
                     if not seen.is_open:
                         self._forget_if_empty(seen.stack, runs)
-                    if seen == before and seen.is_open and not self._is_served(seen):
-                        self._require_patience(seen, served)
+                    if seen == before and seen.is_open and (why := self._why_unserved(seen)):
+                        self._require_patience(why, served)
                     else:
                         served = time.monotonic()
                 except (redis.ConnectionError, redis.TimeoutError):
@@ -155,24 +155,20 @@ class Session:
         if self._places and not runs.lock_holder(stack) and not runs.journal.has_state(stack):
             self._places.forget(stack)
 
-    def _is_served(self, progress: Progress) -> bool:
+    def _why_unserved(self, progress: Progress) -> str:
         access = self.access
         if access.embedded and not access.embedded.alive:
             raise InfrastructureError(
                 f"The embedded worker stopped during {progress.id}. See "
                 f"{EMBEDDED_FOLDER}/worker.log; the next command picks up the pieces."
             )
-        return is_served(access.journal.redis, progress.queue, progress.fleet)
+        return why_unserved(live_workers(access.journal.redis), progress)
 
-    def _require_patience(self, progress: Progress, since: float) -> None:
+    def _require_patience(self, why: str, since: float) -> None:
         if time.monotonic() - since > _WORKER_GRACE_SECONDS:
             if is_full(self.access.journal.redis):  # Then workers cannot say that they are alive.
                 raise redis.OutOfMemoryError
-            raise NoWorkerError(
-                f'No worker serves the "{progress.queue}" queue, so {progress.id} is waiting. '
-                f"Start one with `shadowplan worker --queues {progress.queue}` and the run goes "
-                f"on, or drop it with `shadowplan cancel {progress.id}`."
-            )
+            raise NoWorkerError(why)
 
     def _open(self) -> tuple[Access, Runs, Claims]:
         with self._lock:

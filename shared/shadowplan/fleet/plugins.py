@@ -1,5 +1,9 @@
 """The code that a worker may run. It comes from the worker's settings, never from a job."""
 
+import hashlib
+import sys
+from pathlib import Path
+
 import msgspec
 
 from shadowplan.lifecycle.extensions.hooks import load_hooks
@@ -18,3 +22,17 @@ class Plugins:
         self.provisioners = Provisioners(bool(settings.allow_provisioners), settings.provisioners)
         self.catalog = Catalog(settings.provider_dirs, settings.python_providers)
         self.pool = ProviderPool(**msgspec.structs.asdict(settings.provider_processes))
+        self.rules_digest = _rules_digest(settings)
+
+
+def _rules_digest(settings: Settings) -> str:
+    """Of the settings, and of the loaded modules that they name; not of what those import."""
+    entries = [settings.customizers, settings.pre_diff_hooks, settings.post_diff_hooks]
+    provisioners = bool(settings.allow_provisioners), settings.provisioners
+    named = entries, settings.policies, provisioners
+    digest = hashlib.sha256(msgspec.json.encode(named, order="deterministic"))
+    for entry in (entry for kind in entries for entry in kind):
+        module = sys.modules[entry.rpartition("=")[2].partition(":")[0].strip()]
+        if (file := Path(getattr(module, "__file__", None) or "")).is_file():
+            digest.update(file.read_bytes())
+    return digest.hexdigest()[:12]

@@ -9,17 +9,19 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import redis
 from msgspec.structs import replace
 
 from shadowplan.access import Access
 from shadowplan.errors import ShadowplanError
+from shadowplan.fleet.declining import Declined, Declining
 from shadowplan.fleet.jobs import applies, diffs, reads
 from shadowplan.fleet.jobs.attempt import Attempt, Services
-from shadowplan.fleet.jobs.intents import Refused
 from shadowplan.fleet.jobs.messages import problem_of
 from shadowplan.fleet.jobs.recent_secrets import RecentSecrets
+from shadowplan.fleet.jobs.running import Postponed, Refused, Running
 from shadowplan.fleet.metrics import Metrics
 from shadowplan.fleet.plan_graph import expand
 from shadowplan.fleet.plugins import Plugins
@@ -27,11 +29,12 @@ from shadowplan.fleet.queue.broker import Broker
 from shadowplan.fleet.queue.claims import Claim, Claims, Ending, Lease
 from shadowplan.fleet.queue.model import failure_report
 from shadowplan.fleet.queue.rate_limits import Draining, RateLimits
-from shadowplan.fleet.queue.store import Runs
+from shadowplan.fleet.queue.store import Runs, progress_write
 from shadowplan.fleet.recovery.delivery import REDIS_AWAY, Courier
 from shadowplan.fleet.recovery.interruptions import MAX_INTERRUPTIONS
 from shadowplan.fleet.recovery.spool import Spool
-from shadowplan.fleet.scope import Scopes
+from shadowplan.fleet.scope import Scope, Scopes
+from shadowplan.fleet.seats import Seat
 from shadowplan.fleet.steps import closing
 from shadowplan.fleet.steps.starting import start
 from shadowplan.journal.connection import Redis
@@ -40,7 +43,7 @@ from shadowplan.journal.store import Head
 # How long a thread stays with one run before other runs' messages get their turn.
 _TURN_SECONDS = 4.0
 
-_FORESEEN = (ShadowplanError, redis.RedisError, Refused, Draining)
+_FORESEEN = (ShadowplanError, redis.RedisError, Refused, Draining, Declined, Postponed)
 
 _JOBS: dict[str, Callable[[Attempt], Ending]] = {
     "diff": diffs.diff,
@@ -57,17 +60,31 @@ _JOBS: dict[str, Callable[[Attempt], Ending]] = {
 log = logging.getLogger(__name__)
 
 
+class Post(NamedTuple):
+    """Which worker this is, and what it serves."""
+
+    worker: str
+    queues: tuple[str, ...]
+    fleet: str
+
+
 class Runner:
-    def __init__(self, access: Access, on_fault: Callable[[Exception, Lease], None]) -> None:
+    def __init__(
+        self, access: Access, post: Post, on_fault: Callable[[Exception, Lease], None]
+    ) -> None:
         settings, self.journal = access.settings, access.journal
+        self.post = post
         self.broker = Broker.of(access)
-        self.claims = Claims(self.journal, self.broker, settings.lease_seconds)
+        self.claims = Claims(
+            self.journal, self.broker, settings.lease_seconds, post.worker, post.queues
+        )
         self.runs = Runs(self.journal)
         self.plugins = Plugins(settings)
         self.metrics = Metrics()
         self.courier = Courier(self.claims, Spool(Path(settings.spool_dir), self.journal.keyring))
         self.draining = threading.Event()
-        self.held: dict[str, Lease] = {}
+        self.held: dict[str, Running] = {}  # By token.
+        self._declining = Declining(self.claims, self.runs)
         self._scopes = Scopes(self.runs, self.plugins)
         self._limits = RateLimits(self.journal.redis, settings, self.draining)
         self._services = Services(
@@ -75,42 +92,81 @@ class Runner:
         )
         self._on_fault = on_fault
 
-    def work(self, run: str, queue: str) -> None:
+    def work(self, run: str, queue: str, *, seat: Seat) -> None:
         turn_ends = time.monotonic() + _TURN_SECONDS
         claim = self.claims.claim(run, queue)
         while claim:
-            lease = self.held[claim.lease.token] = claim.lease
+            lease = claim.lease
+            running = self.held[lease.token] = Running(claim, seat)
             try:
-                ending, head = self._perform(claim)
+                ending, head = self._perform(running)
+                if not running.move(ending.status) and running.state == "dropped":
+                    return
                 stays = time.monotonic() < turn_ends and not self.draining.is_set()
-                following = self.courier.deliver(lease, ending, head, queue if stays else None)
+                then = queue if stays and ending.status != "postponed" else None
+                following = self.courier.deliver(lease, ending, head, then)
             finally:
-                del self.held[lease.token]
+                self.held.pop(lease.token, None)
+            if ending.status == "declined":
+                self._declining.pass_on(run, queue, self.post.fleet)
             self._account(claim, ending)
             claim = following
 
     def renew_leases(self, through: Redis) -> None:
-        leases = [*self.held.copy().values(), *self.courier.waiting.copy().values()]
-        self.claims.renew(leases, through)
+        """And abandon the jobs that have lost theirs, as to a cancel."""
+        held = self.held.copy()
+        leases = [
+            *(one.claim.lease for one in held.values()),
+            *self.courier.waiting.copy().values(),
+        ]
+        for token in self.claims.renew(leases, through):
+            if token in held and held[token].abandon():
+                self.held.pop(token, None)
         self._limits.renew()
 
-    def _perform(self, claim: Claim) -> tuple[Ending, Head | None]:
-        attempt = None
+    def _perform(self, running: Running) -> tuple[Ending, Head | None]:
+        claim, attempt = running.claim, None
         try:
             if claim.job.operation not in _JOBS:
                 return self._step(claim), None
-            scope = self._scopes.get(claim.lease.run, claim.epoch)
-            attempt = Attempt(claim, scope, self._services)
+            attempt = Attempt(running, self._scope(claim), self._services)
             return _JOBS[claim.job.operation](attempt), attempt.head
         except Exception as error:
             if not isinstance(error, _FORESEEN):
                 self._on_fault(error, claim.lease)
-            return (attempt and attempt.cut_short(error)) or _failed_early(claim, error), None
+            return (attempt and attempt.cut_short(error)) or self._undone(claim, error), None
+
+    def _scope(self, claim: Claim) -> Scope:
+        """Raises unless this worker has the run's rules and builds."""
+        if claim.rules not in ("", self.plugins.rules_digest):
+            raise Declined(
+                "has other customizers, hooks, policies or provisioners than the worker that "
+                "started the run. Give all workers the same."
+            )
+        scope = self._scopes.get(claim.lease.run, claim.epoch)
+        for source in scope.context.builds:
+            scope.build(source)
+        return scope
+
+    def _undone(self, claim: Claim, error: Exception) -> Ending:
+        """For a job or a step that leaves nothing in the journal."""
+        if isinstance(error, Postponed):
+            return Ending(status="postponed")
+        if isinstance(error, redis.RedisError):
+            if isinstance(error, REDIS_AWAY) and claim.interruptions < MAX_INTERRUPTIONS:
+                return Ending(status="retry", interrupted=True)
+            raise error
+        if reason := self._declining.reason(claim, error):
+            return Ending(status="declined", reason=reason)
+        ending = Ending(status="failed", report=failure_report(claim.lease.job, problem_of(error)))
+        return ending if claim.job.address else replace(ending, close="failed")
 
     def _step(self, claim: Claim) -> Ending:
         if claim.job.operation == "start":
-            return start(claim, self.runs, self._scopes)
-        scope = self._scopes.get(claim.lease.run, claim.epoch)
+            ending = start(claim, self.runs, self._scopes)
+            rules = progress_write(claim.lease.run, "rules", self.plugins.rules_digest)
+            return replace(ending, writes=(*ending.writes, rules))
+        scope = self._scope(claim)
         if claim.job.operation == "expand":
             jobs, writes = expand(scope, scope.resources[claim.job.address])
             return Ending(added=tuple(jobs), writes=tuple(writes))
@@ -119,6 +175,8 @@ class Runner:
 
     def _account(self, claim: Claim, ending: Ending) -> None:
         lease, job = claim.lease, claim.job
+        if ending.status in ("declined", "postponed"):
+            return  # It has not run, and may be offered again and again.
         if job.operation in _JOBS:
             self.metrics.count_job(job.operation, ending.status)
         level = logging.WARNING if ending.status not in ("done", "cancelled") else logging.DEBUG
@@ -129,13 +187,3 @@ class Runner:
             log.log(level, outcome, extra=lease.log_ids)
         if ending.close:
             self._scopes.drop(lease.run, claim.epoch or lease.token)
-
-
-def _failed_early(claim: Claim, error: Exception) -> Ending:
-    """For a job or a step that leaves nothing in the journal."""
-    if isinstance(error, redis.RedisError):
-        if isinstance(error, REDIS_AWAY) and claim.interruptions < MAX_INTERRUPTIONS:
-            return Ending(status="retry", interrupted=True)
-        raise error
-    ending = Ending(status="failed", report=failure_report(claim.lease.job, problem_of(error)))
-    return ending if claim.job.address else replace(ending, close="failed")

@@ -135,15 +135,15 @@ def explain(error: redis.RedisError) -> str:
 
 
 class Script:
-    """Lua files joined into one script, whose arguments arrive as the table `input`.
+    """Lua files and text joined into one script, whose arguments arrive as the table `input`.
 
     The shebang makes a full Redis refuse the script before it starts rather than half way.
     """
 
-    def __init__(self, *files: Path, flags: str = "") -> None:
+    def __init__(self, *files: Path | str, flags: str = "") -> None:
         shebang = f"#!lua flags={flags}" if flags else "#!lua"
         parts = [shebang, "local input = cmsgpack.unpack(ARGV[1])"]
-        self.source = "\n".join(parts + [file.read_text() for file in files])
+        self.source = "\n".join(parts + [f if isinstance(f, str) else f.read_text() for f in files])
         self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
 
     def __call__(self, client: Redis, anchor: str, arguments: Any) -> Any:

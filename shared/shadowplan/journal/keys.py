@@ -25,6 +25,7 @@ Production only:
       :gates  hash     the order of the jobs     :log      list  reports for the user
       :tries  hash     job -> interruptions      :errors   list  the reports of failures
       :marks  stream   wakes those who wait     :changes  hash  job -> its action, unless a no-op
+      :held   hash     claimed job -> its state
   sp:fleet:…                                   workers, schedules, rate limits and metrics
 
 In the findings Redis, which may be the same one:

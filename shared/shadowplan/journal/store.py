@@ -146,6 +146,11 @@ class Journal:
             yield from entries
             after = entries[-1].number
 
+    def latest(self, stack: str, address: str, count: int) -> list[Entry]:
+        """The newest first."""
+        page = self.redis.xrevrange(partition_of(stack).events(stack, address), count=count)
+        return [read_entry(instance_id(stack, address), raw) for raw in page]
+
     def entries(self, wanted: Sequence[tuple[str, int]]) -> list[Entry | None]:
         """Entries by instance id and number, in one round trip. None for one that is gone."""
         pipeline = self.redis.pipeline(transaction=False)

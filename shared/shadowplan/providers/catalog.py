@@ -6,6 +6,7 @@ sees what was installed a moment ago.
 
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from importlib.util import find_spec
@@ -19,6 +20,14 @@ from shadowplan.providers.versions import check_constraint, is_version, satisfie
 from shadowplan.values.sources import BUILTIN
 
 _UNVERSIONED = "0.0.0"
+
+
+class NotInstalledError(InputError):
+    """This machine lacks a build, which another may have."""
+
+    def __init__(self, message: str, wanted: str = "a provider") -> None:
+        super().__init__(message)
+        self.wanted = wanted
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,10 +70,11 @@ class Catalog:
         if kept:
             allowed = [one for one in allowed if version_key(one[0]) == version_key(prefer)]
             if packages and not allowed:
-                raise InputError(
+                raise NotInstalledError(
                     f"The stack was last applied with provider {source} {prefer}, which is not "
                     f"installed{self._whereabouts(packages)}. Install it with `shadowplan init "
-                    f"--provider {source}@{prefer}`, or move on with --upgrade."
+                    f"--provider {source}@{prefer}`, or move on with --upgrade.",
+                    f"{source} {prefer}",
                 )
         if not allowed:
             raise self._missing(source, kept or constraint.strip(), packages)
@@ -84,10 +94,24 @@ class Catalog:
         for build in builds:
             if digest in ("", build.digest):
                 return build
-        raise InputError(
+        raise NotInstalledError(
             f"Provider {source} {version} is installed as build {builds[0].digest}, but build "
-            f"{digest} is needed. Install the same binary on every worker, or plan again."
+            f"{digest} is needed. Install the same binary on every worker, or plan again.",
+            f"build {digest} of {source} {version}",
         )
+
+    def installed(self) -> list[Build]:
+        """Every build that can be run."""
+        sources = set(self._python).union(*map(mirror.sources, self.dirs))
+        builds = []
+        for source in sorted(sources):
+            with suppress(InputError):
+                if source in self._python:
+                    builds.append(self.find(source))
+                    continue
+                for package in self._packages(source):
+                    builds.append(_binary_build(source, *package))
+        return builds
 
     def has(self, source: str, constraint: str = "") -> bool:
         """Whether a binary that the constraint allows is installed."""
@@ -101,9 +125,10 @@ class Catalog:
     def _find_python(self, source: str, constraint: str) -> Build:
         build = _python_build(source, self._python[source])
         if build.version != _UNVERSIONED and not satisfies(build.version, constraint):
-            raise InputError(
+            raise NotInstalledError(
                 f"The Python provider {source} is at version {build.version}, but {constraint} "
-                "is needed. Change the constraint, or the provider's entry in the settings."
+                "is needed. Change the constraint, or the provider's entry in the settings.",
+                f"{source} {constraint}",
             )
         return build
 
@@ -119,9 +144,10 @@ class Catalog:
         named = f"{source} {wanted}".rstrip()
         option = f" --provider {source}@{wanted}" if is_version(wanted) else ""
         near = "" if packages else self._near(source)
-        return InputError(
+        return NotInstalledError(
             f"Provider {named} is not installed{self._whereabouts(packages)}. Run `shadowplan "
-            f"init{option}`, or add its folder to SHADOWPLAN_PLUGIN_DIRS.{near}"
+            f"init{option}`, or add its folder to SHADOWPLAN_PLUGIN_DIRS.{near}",
+            named,
         )
 
     def _near(self, source: str) -> str:
@@ -137,9 +163,10 @@ def _binary_build(source: str, version: str, package: str) -> Build:
         binary = mirror.unpacked_binary(package, source)
         return Build(source, version, file_digest(binary), (binary,))
     except OSError as error:
-        raise InputError(
+        raise NotInstalledError(
             f"Cannot read provider {source} {version} at {package}: {error.strerror}. "
-            "Mend the file's permissions, or delete it and run `shadowplan init`."
+            "Mend the file's permissions, or delete it and run `shadowplan init`.",
+            f"a readable {source} {version}",
         ) from None
 
 
@@ -157,9 +184,10 @@ def _python_build(source: str, entry: str) -> Build:
     except (ImportError, ValueError, OSError):
         digest = ""
     if not digest:
-        raise InputError(
+        raise NotInstalledError(
             f"Cannot find the module {module!r} of the Python provider {source}. "
-            "Install it beside shadowplan, or add its folder to PYTHONPATH."
+            "Install it beside shadowplan, or add its folder to PYTHONPATH.",
+            f"the module of {source}",
         )
     command = (sys.executable, "-m", "shadowplan.sdk.serve", target)
     return Build(source, version or _UNVERSIONED, digest, command)

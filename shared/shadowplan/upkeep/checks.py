@@ -128,7 +128,9 @@ def check_key(journal: Journal) -> Iterator[Check]:
 def check_fleet(access: Access, *, embedded: bool) -> Iterator[Check]:
     settings, client = access.settings, access.journal.redis
     workers = live_workers(client)
-    served = {queue for one in workers if not one.draining for queue in one.queues}
+    served = {
+        queue for one in workers if one.consuming and not one.draining for queue in one.queues
+    }
     Broker.of(access)  # It raises if a separate broker does not answer.
     if embedded:
         yield Check("workers", "ok", f"Each command runs its own. Alive now: {len(workers)}.")

@@ -24,6 +24,7 @@ _MAX_FRAMES, _MAX_CHAIN = 50, 5
 
 # Kind -> level, title, and the command that shows or mends it.
 _KINDS: dict[str, tuple[Level, str, str]] = {
+    "stuck-call": ("error", "A job of {} is stuck", "history"),
     "apply-failed": ("error", "Apply failed for {}", "history"),
     "outcome-unknown": ("fatal", "Outcome unknown: a create of {} got no answer", "resolve"),
     "late-answer": ("error", "A create of {} answered after it was resolved", "history"),

@@ -17,6 +17,7 @@ from shadowplan.replay.findings.store import Findings
 from shadowplan.settings import Settings, load_settings
 from shadowplan.upkeep import checks, installation, permissions
 from shadowplan.upkeep.checks import Check, Level
+from shadowplan.upkeep.worker_checks import check_consumers, check_workers
 from shadowplan_workers.alerting.outbox import Outbox
 from shadowplan_workers.cli.options import json_option
 from shadowplan_workers.cli.terminal import print_json, say
@@ -55,7 +56,11 @@ def _health(settings: Settings, process: str) -> Iterator[Check]:
     with open_journal(settings) as access:
         redis = access.journal.redis
         if process == "worker":
-            alive = any(worker.host == host for worker in live_workers(redis))
+            here = [worker for worker in live_workers(redis) if worker.host == host]
+            if down := list(check_consumers(here)):
+                yield from down
+                return
+            alive = bool(here)
         elif process == "scheduler":
             alive = bool(redis.exists(SCHEDULER))
         else:
@@ -119,6 +124,7 @@ def _with_key(access: Access, *, embedded: bool) -> Iterator[Check]:
     steps["providers"] = providers
     if is_main:
         steps["workers"] = lambda: checks.check_fleet(access, embedded=embedded)
+        steps["alike"] = lambda: check_workers(live_workers(journal.redis))
         steps["state"] = lambda: checks.check_state(access)
     for name, step in steps.items():
         yield from _guarded(name, step, settings.journal_url)

@@ -14,13 +14,14 @@ from msgspec.structs import replace
 from shadowplan.addresses import parse_address
 from shadowplan.errors import InfrastructureError, ShadowplanError
 from shadowplan.fleet.jobs.configured import ConfiguredProvider
-from shadowplan.fleet.jobs.intents import Intents, Refused
+from shadowplan.fleet.jobs.intents import Intents
 from shadowplan.fleet.jobs.live_calls import Answerers, LiveCalls
 from shadowplan.fleet.jobs.messages import error_of, problem_of, warnings_of
 from shadowplan.fleet.jobs.recent_secrets import RecentSecrets
+from shadowplan.fleet.jobs.running import Refused, Running
 from shadowplan.fleet.metrics import Metrics
 from shadowplan.fleet.plugins import Plugins
-from shadowplan.fleet.queue.claims import Claim, Claims, Ending
+from shadowplan.fleet.queue.claims import Claims, Ending
 from shadowplan.fleet.queue.model import JobReport, failure_report
 from shadowplan.fleet.queue.rate_limits import Draining, RateLimits
 from shadowplan.fleet.recovery.interruptions import interrupted
@@ -57,15 +58,16 @@ class Services(NamedTuple):
 
 
 class Attempt:
-    def __init__(self, claim: Claim, scope: Scope, services: Services) -> None:
-        self.claim = claim
+    def __init__(self, running: Running, scope: Scope, services: Services) -> None:
+        self.claim = claim = running.claim
+        self._running = running
         self.scope = scope
         self.address = parse_address(claim.job.address)
         self.slot = claim.job.slot
         self._services = services
         self._journal = journal = services.claims.journal
         state = journal.open_state(claim.lease.stack, claim.job.address, claim.state)
-        self._intents = Intents(services.claims, claim, Head(claim.head, state))
+        self._intents = Intents(services.claims, running, Head(claim.head, state))
         self._record: JobEvent | None = None  # Of the last `perform`; no result if it raised.
 
     @property
@@ -81,6 +83,7 @@ class Attempt:
     ) -> Performed:
         """`before_call` is a change to state that lands with the intent."""
         services, started = self._services, time.monotonic()
+        self._running.use(job.subject.type, f"{job.subject.source} {provider.key}")
         sizes.check_config(job)
         self._journal.put_schema(schema)
         calls: list[Call] = []
@@ -93,8 +96,11 @@ class Attempt:
                 )
                 calls = recording.calls
                 live = LiveCalls(
+                    self._running,
                     recording,
-                    services.limits.turns(job.subject, provider.key, self.claim.background),
+                    services.limits.turns(
+                        job.subject, provider.key, self.claim.background, self._running.abandoned
+                    ),
                     self._intents,
                     self._announced(job),
                     replace(before_call, provider=provider.ref),

@@ -6,7 +6,8 @@ from shadowplan.addresses import Address, parse_address
 from shadowplan.fleet.drift.convergence import returned_diff
 from shadowplan.fleet.jobs.attempt import Attempt, Performed
 from shadowplan.fleet.queue.claims import Ending
-from shadowplan.fleet.queue.model import JobStatus, Planned, failure_report
+from shadowplan.fleet.queue.model import Planned, failure_report
+from shadowplan.fleet.queue.states import JobStatus
 from shadowplan.fleet.recovery.interruptions import outcome_unknown
 from shadowplan.fleet.scope import Scope, View
 from shadowplan.journal.events import CURRENT, InstanceState

@@ -4,29 +4,25 @@ import time
 
 from msgspec.structs import replace
 
-from shadowplan.fleet.queue.claims import Claim, Claims
+from shadowplan.fleet.jobs.running import Refused, Running
+from shadowplan.fleet.queue.claims import Claims
 from shadowplan.journal.events import CURRENT, Call, Effect, Intent, IntentEvent
 from shadowplan.journal.store import Append, Head
 
 
-class Refused(Exception):
-    """The call must not be made. The message completes "since …"."""
-
-    def __init__(self, why: str, *, cancelled: bool = False) -> None:
-        super().__init__(why)
-        self.cancelled = cancelled
-
-
 class Intents:
-    def __init__(self, claims: Claims, claim: Claim, head: Head) -> None:
+    def __init__(self, claims: Claims, running: Running, head: Head) -> None:
         self.head = head  # The instance's, after the last intent.
         self.open: dict[str, Intent] = {}  # By token: those that may be in the journal.
         self.sent = False  # Whether a call has been let through.
         self._claims = claims
-        self._claim = claim
+        self._running = running
+        self._claim = running.claim
 
     def write(self, intent: Intent, call: Call, effect: Effect) -> None:
         """Returns only once the intent is durable and the claim is still ours."""
+        if not self._running.move("intend"):
+            raise Refused("the job was abandoned")
         lease, earlier = self._claim.lease, self.open
         self.open = {lease.token: intent}  # Before it is sent, since the reply may be lost.
         event = IntentEvent(run=lease.run, effect=replace(effect, intents={**self.open}), call=call)

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 
 from shadowplan.fleet.jobs.intents import Intents
 from shadowplan.fleet.jobs.read_retries import failed_in_passing, pauses
+from shadowplan.fleet.jobs.running import Running
 from shadowplan.fleet.plugins import Plugins
 from shadowplan.fleet.queue.rate_limits import Turn
+from shadowplan.fleet.queue.workers import TURN
 from shadowplan.journal import secrecy, sizes
 from shadowplan.journal.events import Call, Effect, Intent
 from shadowplan.journal.keyring import Keyring
@@ -22,6 +24,7 @@ class LiveCalls:
 
     def __init__(
         self,
+        running: Running,
         recording: RecordingProvider,
         turn: Turn,
         intents: Intents,
@@ -31,6 +34,7 @@ class LiveCalls:
         keyring: Keyring,
     ) -> None:
         self.retries = 0
+        self._running = running
         self._recording = recording
         self._turn = turn
         self._intents = intents
@@ -51,12 +55,16 @@ class LiveCalls:
         return response
 
     def _send(self, method: str, request: Message) -> Message:
+        self._running.begin(TURN)
         with self._turn(method):  # First, so that no intent is open while a call waits.
+            self._running.begin(method)
             if method in methods.SIDE_EFFECTS:
                 call = Call(method=method, request=request)
                 kept = sizes.fitted_call(secrecy.journal_call(call, self._schema, self._keyring))
                 self._intents.write(self._announced[method], kept, self._effect)
-            return self._recording.call(method, request)
+            response = self._recording.call(method, request)
+        self._running.pause()
+        return response
 
 
 class Answerers:

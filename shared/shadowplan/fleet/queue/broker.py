@@ -9,7 +9,7 @@ share its connection pools across forks.
 import base64
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import msgpack
@@ -25,6 +25,11 @@ class Wake(NamedTuple):
     queue: str
     fleet: str = ""
     copies: int = 1
+    worker: str = ""  # For this one alone.
+
+    @property
+    def destination(self) -> str:
+        return own_queue(self.worker) if self.worker else queue_name(self.queue, self.fleet)
 
 
 def task_name(queue: str) -> str:
@@ -34,6 +39,10 @@ def task_name(queue: str) -> str:
 def queue_name(queue: str, fleet: str = "") -> str:
     """On the embedded default each command has a fleet, and so queues, of its own."""
     return f"{queue}.{fleet}" if fleet else queue
+
+
+def own_queue(worker: str) -> str:
+    return f"worker.{worker}"
 
 
 class Broker:
@@ -53,7 +62,12 @@ class Broker:
     def publish(self, wakes: Iterable[Wake]) -> None:
         for wake in wakes:
             messages = [_message(wake) for _ in range(wake.copies)]
-            self.redis.lpush(queue_name(wake.queue, wake.fleet), *messages)
+            self.redis.lpush(wake.destination, *messages)
+
+    def drop(self, names: Sequence[str]) -> None:
+        """Queues that nobody will read again."""
+        if names:
+            self.redis.delete(*names, *(f"_kombu.binding.{name}" for name in names))
 
     def depth(self, queue: str, fleet: str = "") -> int:
         return int(self.redis.llen(queue_name(queue, fleet)))
@@ -66,7 +80,13 @@ def _message(wake: Wake) -> str:
             "body": base64.b64encode(msgpack.packb([[wake.run], {}, _NO_CANVAS])).decode(),
             "content-type": "application/x-msgpack",
             "content-encoding": "binary",
-            "headers": {"lang": "py", "task": task_name(wake.queue), "id": task_id},
+            "headers": {
+                "lang": "py",
+                "task": task_name(wake.queue),
+                "id": task_id,
+                "argsrepr": repr((wake.run,)),
+                "kwargsrepr": "{}",
+            },
             "properties": {
                 "body_encoding": "base64",
                 "correlation_id": task_id,
@@ -74,7 +94,7 @@ def _message(wake: Wake) -> str:
                 "delivery_mode": 2,
                 "delivery_info": {
                     "exchange": "",
-                    "routing_key": queue_name(wake.queue, wake.fleet),
+                    "routing_key": wake.destination,
                 },
                 "priority": 0,
             },

@@ -17,13 +17,13 @@ from shadowplan.fleet.queue.broker import Broker, Wake
 from shadowplan.fleet.queue.model import (
     JobId,
     JobReport,
-    JobStatus,
     Phase,
     Request,
     Status,
     make_id,
     partition_in,
 )
+from shadowplan.fleet.queue.states import JobStatus, as_lua
 from shadowplan.journal.connection import Redis, Script
 from shadowplan.journal.keyring import random_bytes
 from shadowplan.journal.keys import Partition, instance_id, partition_of
@@ -38,11 +38,13 @@ log = logging.getLogger(__name__)
 
 def _script(name: str, flags: str = "") -> Script:
     folder = Path(__file__).with_name("lua")
-    return Script(APPEND_LUA, folder / "progress.lua", folder / f"{name}.lua", flags=flags)
+    return Script(
+        APPEND_LUA, as_lua(), folder / "progress.lua", folder / f"{name}.lua", flags=flags
+    )
 
 
 _SUBMIT, _CLAIM, _INTEND, _END = map(_script, ("submit", "claim", "intend", "end"))
-_TAKE_OVER, _REWAKE = map(_script, ("take_over", "rewake"))
+_TAKE_OVER, _REWAKE, _UNPIN = map(_script, ("take_over", "rewake", "unpin"))
 # These must work on a full Redis: they keep work alive, stop it, or free memory.
 _RENEW, _CANCEL, _PRUNE = (_script(name, "allow-oom") for name in ("renew", "cancel", "prune"))
 
@@ -71,6 +73,7 @@ class Claim(NamedTuple):
     lease: Lease
     job: JobId
     epoch: str
+    rules: str  # The digest of those of the worker that started the run.
     interruptions: int
     background: bool
     head: int
@@ -91,10 +94,21 @@ class Ending(Stored, frozen=True, kw_only=True):
     added: tuple[str, ...] = ()  # More jobs for this job's gate.
     phase: Phase | None = None
     close: Status | None = None
+    pin: bool = False  # The run's jobs stay on one worker from now on: this one, while it serves.
+    reason: str = ""  # Why it is declined.
 
 
 class Claims:
-    def __init__(self, journal: Journal, broker: Broker, lease_seconds: float) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        broker: Broker,
+        lease_seconds: float,
+        worker: str = "",
+        queues: Sequence[str] = (),
+    ) -> None:
+        self.worker = worker
+        self._queues = dict.fromkeys(queues, True)
         self.journal = journal
         self.broker = broker
         self.lease_seconds = lease_seconds
@@ -135,17 +149,26 @@ class Claims:
     def rewake(self, run: str, woken: bytes) -> None:
         self._call(_REWAKE, run, {"woken": woken})
 
+    def unpin(self, run: str, gone: str) -> None:
+        self._call(_UNPIN, run, {"gone": gone})
+
     def prune(self, run: str) -> bool:
         return self._call(_PRUNE, run, {})[0] == "ok"
 
-    def renew(self, leases: Iterable[Lease], through: Redis) -> None:
-        """`through` must give up on a silent connection well within a lease."""
+    def renew(self, leases: Iterable[Lease], through: Redis) -> list[str]:
+        """The tokens that have lost their claims.
+
+        `through` must give up on a silent connection well within a lease.
+        """
         held: dict[Partition, list[tuple[str, str]]] = {}
         for lease in leases:
             member = (f"{lease.run} {lease.ticket}", lease.token)
             held.setdefault(partition_of(lease.stack), []).append(member)
-        for partition, members in held.items():
-            _RENEW(through, partition.feed, self._input(partition, {"held": members}))
+        return [
+            token.decode()
+            for partition, members in held.items()
+            for token in _RENEW(through, partition.feed, self._input(partition, {"held": members}))
+        ]
 
     def intend(self, lease: Lease, append: Append, head: Head) -> tuple[str, Head]:
         """The verdict (ok, duplicate, conflict, lost or cancelled), and the head after it."""
@@ -202,6 +225,9 @@ class Claims:
             "is_error": bool(report and report.error),
             "phase": ending.phase and _phase_input(ending.phase),
             "close": ending.close,
+            "pin": ending.pin,
+            "reason": ending.reason,
+            "queues": self._queues,
         }
 
     def _prepare(self, stack: str, appends: Sequence[Append], head: Head | None) -> list[Any]:
@@ -216,6 +242,7 @@ class Claims:
             "secrets": partition.run_secrets(""),
             "stacks": partition.stack_records,
             "lease": int(self.lease_seconds * 1000),
+            "worker": self.worker,
             **arguments,
         }
 
@@ -230,8 +257,8 @@ class Claims:
     def _publish(self, wakes: list[list[Any]]) -> None:
         try:
             self.broker.publish(
-                Wake(run.decode(), queue.decode(), fleet.decode(), copies)
-                for run, queue, fleet, copies in wakes
+                Wake(run.decode(), queue.decode(), fleet.decode(), copies, worker.decode())
+                for run, queue, fleet, copies, worker in wakes
             )
         except redis.RedisError:
             log.warning("The broker took no message. The sweeper will publish it again.")
@@ -244,9 +271,11 @@ def _digest(request: Request, key: str) -> str:
 
 
 def _claim(reply: list[Any], token: str) -> Claim:
-    run, ticket, stack, epoch = (part.decode() for part in reply[:4])
+    run, ticket, stack, epoch, rules = (part.decode() for part in reply[:5])
     lease = Lease(run=run, ticket=ticket, token=token, stack=stack)
-    return Claim(lease, JobId.parse(lease.job), epoch, int(reply[4]), reply[5] == b"1", *reply[6:])
+    return Claim(
+        lease, JobId.parse(lease.job), epoch, rules, int(reply[5]), reply[6] == b"1", *reply[7:]
+    )
 
 
 def _phase_input(phase: Phase) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from shadowplan import errors
 from shadowplan.addresses import ProviderRef
+from shadowplan.fleet.queue.states import JobStatus
 from shadowplan.journal.events import Returned
 from shadowplan.journal.keys import ALL_PARTITIONS, PARTITIONS, Partition, partition_of
 from shadowplan.lifecycle.jobs import Result, Stored
@@ -16,9 +17,6 @@ RunKind = Literal[
     "plan", "apply", "destroy", "refresh", "import", "resolve", "taint", "untaint", "remove", "push"
 ]
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-# "retry" puts the job back. "held" and "unknown" count as failures, but of a kind that a person
-# can settle, and that does not stop the rest of a plan from being applied.
-JobStatus = Literal["done", "failed", "held", "unknown", "retry", "cancelled"]
 
 _ID = re.compile(r"(run|plan)-([0-9a-f]{2})[0-9a-f]{18}")
 
@@ -170,6 +168,8 @@ class Progress(Stored, frozen=True, kw_only=True):
     marks: int = 0
     created: int = 0  # Milliseconds, by Redis's clock.
     ended: int = 0
+    worker: str = ""  # The one that it is pinned to.
+    declined: dict[str, str] = {}  # Worker -> why it leaves the run's jobs to others.
 
     @property
     def is_open(self) -> bool:

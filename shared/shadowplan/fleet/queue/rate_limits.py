@@ -44,21 +44,26 @@ class RateLimits:
         self._limits = settings.rate_limits
         self._lease_ms = int(settings.lease_seconds * 1000)
         self._draining = draining
-        self._held: dict[str, list[str]] = {}
+        self._held: dict[str, tuple[list[str], threading.Event]] = {}
 
-    def turns(self, subject: Subject, config_key: str, background: bool) -> Turn:
+    def turns(
+        self, subject: Subject, config_key: str, background: bool, abandoned: threading.Event
+    ) -> Turn:
         limits = [limit for limit in self._limits if _covers(limit, subject)]
         if not limits:
             return nullcontext
-        return partial(self._turn, limits, subject, config_key, background)
+        return partial(self._turn, limits, subject, config_key, background, abandoned)
 
     def renew(self) -> None:
         if held := self._held.copy():
             deadline = now_milliseconds(self._redis) + self._lease_ms
             pipeline = self._redis.pipeline(transaction=False)
-            for token, keys in held.items():
+            for token, (keys, abandoned) in held.items():
                 for key in keys:
-                    pipeline.zadd(key, {token: deadline}, xx=True)
+                    if abandoned.is_set():  # Its call may never return.
+                        pipeline.zrem(key, token)
+                    else:
+                        pipeline.zadd(key, {token: deadline}, xx=True)
             pipeline.execute()
 
     @contextmanager
@@ -68,6 +73,7 @@ class RateLimits:
         subject: Subject,
         config_key: str,
         background: bool,
+        abandoned: threading.Event,
         method: str,
     ) -> Iterator[None]:
         budgets = [
@@ -83,15 +89,21 @@ class RateLimits:
             "lease": self._lease_ms,
         }
         while budgets and (milliseconds := _TAKE_TURN(self._redis, _PREFIX, asking)):
-            if self._draining.wait(milliseconds / 1000 + random.uniform(0, 0.003)):
+            if (
+                self._draining.wait(milliseconds / 1000 + random.uniform(0, 0.003))
+                or abandoned.is_set()
+            ):
                 raise Draining
-        self._held[token] = [f"{one['key']}:holders" for one in budgets if one["concurrency"]]
+        self._held[token] = (
+            [f"{one['key']}:holders" for one in budgets if one["concurrency"]],
+            abandoned,
+        )
         try:
             yield
         finally:
             # The call's answer must get past this, and a turn that is not given back runs out.
             with suppress(redis.RedisError):
-                for key in self._held.pop(token):
+                for key in self._held.pop(token)[0]:
                     self._redis.zrem(key, token)
 
 

@@ -1,7 +1,7 @@
-"""Reading runs: their progress, reports and results."""
+"""Reading runs: their progress, leases, reports and results. All that moves one is in `claims`."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 
@@ -14,12 +14,27 @@ from shadowplan.fleet.queue.model import (
     SavedPlan,
     partition_in,
 )
+from shadowplan.journal.alerts import Alert
 from shadowplan.journal.connection import Redis
 from shadowplan.journal.keys import ALL_PARTITIONS, partition_of
 from shadowplan.journal.store import Journal, pages
 
 T = TypeVar("T")
 Write = tuple[str, str, bytes]
+
+_BATCH = 1000
+_DECLINED = "declined:"
+
+
+class Routing(NamedTuple):
+    """Where an open run's messages go, how many are under way, and when the last was sent."""
+
+    run: str
+    queue: str
+    fleet: str
+    worker: str
+    wakes: int
+    woken: bytes
 
 
 class Runs:
@@ -39,6 +54,35 @@ class Runs:
 
     def listed(self, which: Literal["open", "ended"], limit: int = 0) -> list[Progress]:
         return list_runs(self._redis, which, limit)
+
+    def routings(self) -> list[Routing]:
+        runs = self._members("open", ("-inf", "+inf", -1))
+        pipeline = self._redis.pipeline(transaction=False)
+        for run in runs:
+            key = partition_in(run).run(run)
+            pipeline.hmget(key, "queue", "fleet", "worker", "wakes", "woken")
+        return [
+            Routing(
+                run, queue.decode(), fleet.decode(), (worker or b"").decode(), int(wakes), woken
+            )
+            for run, (queue, fleet, worker, wakes, woken) in zip(
+                runs, pipeline.execute(), strict=True
+            )
+            if queue is not None
+        ]
+
+    def leases_outside(self, earliest: int, latest: int) -> list[str]:
+        """Each as "RUN TICKET", by its deadline in milliseconds."""
+        return self._members("leases", (0, earliest, _BATCH), (latest, "+inf", _BATCH))
+
+    def claimed_tickets(self, run: str) -> list[str]:
+        members = self._redis.hkeys(f"{partition_in(run).runs}claims")
+        pairs = (member.decode().split(" ", 1) for member in members)
+        return [ticket for owner, ticket in pairs if owner == run]
+
+    def alert(self, alert: Alert) -> None:
+        """One that comes with no event."""
+        self._redis.xadd(partition_of(alert.stack).alerts, {"a": msgspec.msgpack.encode(alert)})
 
     def lock_holder(self, stack: str) -> str:
         run = self._redis.lindex(partition_of(stack).lock(stack), 0)
@@ -98,6 +142,13 @@ class Runs:
     def secret_write(self, run: str, field: str, record: object) -> Write:
         return partition_in(run).run_secrets(run), field, self._keyring.seal(record, run)
 
+    def _members(self, key: str, *ranges: tuple[int | str, int | str, int]) -> list[str]:
+        pipeline = self._redis.pipeline(transaction=False)
+        for partition in ALL_PARTITIONS:
+            for low, high, limit in ranges:
+                pipeline.zrangebyscore(partition.runs + key, low, high, 0, limit)
+        return [member.decode() for page in pipeline.execute() for member in page]
+
     def _secret(self, run: str, field: str, type_: type[T]) -> T:
         sealed = self._redis.hget(partition_in(run).run_secrets(run), field)
         if sealed is None:
@@ -122,4 +173,9 @@ def progress_write(run: str, field: str, value: str) -> Write:
 
 def _progress(raw: dict[bytes, bytes]) -> Progress | None:
     fields = {name.decode(): value.decode() for name, value in raw.items()}
-    return msgspec.convert(fields, Progress, strict=False) if fields else None
+    declined = {k.removeprefix(_DECLINED): v for k, v in fields.items() if k.startswith(_DECLINED)}
+    return (
+        msgspec.convert({**fields, "declined": declined}, Progress, strict=False)
+        if fields
+        else None
+    )

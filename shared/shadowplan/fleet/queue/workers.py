@@ -1,10 +1,27 @@
 """Which workers are alive. Each keeps a key that expires, so no two clocks are compared."""
 
-import msgspec
+from collections.abc import Iterable
 
+import msgspec
+from msgspec.structs import replace
+
+from shadowplan.fleet.queue.model import Progress
 from shadowplan.journal.connection import Redis
 from shadowplan.journal.keys import WORKERS
 from shadowplan.lifecycle.jobs import Stored
+
+TURN = "turn"  # In place of a method: it waits under a rate limit, which is slow by design.
+_CLOCK_SLACK_SECONDS = 2
+
+
+class SlowCall(Stored, frozen=True, kw_only=True):
+    run: str
+    stack: str
+    address: str
+    operation: str
+    method: str  # Empty between calls: in a customizer, say, or while a provider starts.
+    seconds: int
+    stuck: bool
 
 
 class WorkerInfo(Stored, frozen=True, kw_only=True):
@@ -18,12 +35,21 @@ class WorkerInfo(Stored, frozen=True, kw_only=True):
     providers: int = 0
     spooled: int = 0
     draining: bool = False
+    consuming: bool = True  # Whether it takes messages from the broker.
     key: str = ""  # The id of the key that it seals with.
+    rules: str = ""  # Their digest.
+    builds: tuple[str, ...] | None = None  # "SOURCE VERSION DIGEST", once it has listed them.
+    slow: tuple[SlowCall, ...] = ()
+    lasts: float = 0  # The seconds for which this record stands.
+
+    def serves(self, queue: str, fleet: str = "") -> bool:
+        return queue in self.queues and self.fleet == fleet and self.consuming and not self.draining
 
 
 def announce_worker(redis: Redis, info: WorkerInfo, seconds: float) -> None:
+    written = msgspec.json.encode(replace(info, lasts=seconds))
     pipeline = redis.pipeline(transaction=False)
-    pipeline.set(f"{WORKERS}:{info.id}", msgspec.json.encode(info), px=int(seconds * 1000))
+    pipeline.set(f"{WORKERS}:{info.id}", written, px=int(seconds * 1000))
     pipeline.sadd(WORKERS, info.id).execute()
 
 
@@ -33,19 +59,58 @@ def withdraw_worker(redis: Redis, worker_id: str) -> None:
 
 
 def live_workers(redis: Redis) -> list[WorkerInfo]:
-    return [msgspec.json.decode(raw, type=WorkerInfo) for raw in _listed(redis).values() if raw]
+    return [one for one in _listed(redis).values() if one]
 
 
-def forget_dead_workers(redis: Redis) -> None:
-    if dead := [worker_id for worker_id, raw in _listed(redis).items() if not raw]:
+def forget_dead_workers(redis: Redis) -> list[str]:
+    """Returns their ids."""
+    if dead := [worker_id for worker_id, one in _listed(redis).items() if not one]:
         redis.srem(WORKERS, *dead)
+    return dead
 
 
-def is_served(redis: Redis, queue: str, fleet: str) -> bool:
-    return any(queue in one.queues and one.fleet == fleet for one in live_workers(redis))
+def takers(workers: Iterable[WorkerInfo], run: Progress) -> list[WorkerInfo]:
+    """Those that may take the run's next job."""
+    return [w for w in workers if w.serves(run.queue, run.fleet) and w.id not in run.declined]
 
 
-def _listed(redis: Redis) -> dict[str, bytes | None]:
+def why_unserved(workers: list[WorkerInfo], run: Progress) -> str:
+    """With the next step. Empty if a worker is at the run, or can take it."""
+    serving = [one for one in workers if run.queue in one.queues and one.fleet == run.fleet]
+    if takers(serving, run) or (run.claimed and serving):
+        return ""
+    reasons = [
+        f"The worker on {one.host}, pid {one.pid}, {reason}"
+        for one in serving
+        if (reason := run.declined.get(one.id) or _trouble(one))
+    ]
+    if not reasons:
+        return (
+            f'No worker serves the "{run.queue}" queue, so {run.id} is waiting. Start one with '
+            f"`shadowplan worker --queues {run.queue}` and the run goes on, or drop it with "
+            f"`shadowplan cancel {run.id}`."
+        )
+    return (
+        f"No worker can serve {run.id}, so it is waiting. {' '.join(reasons)} The run goes on "
+        f"once a worker can, or drop it with `shadowplan cancel {run.id}`."
+    )
+
+
+def _trouble(worker: WorkerInfo) -> str:
+    return "" if worker.draining else "takes no messages from the broker. See its log."
+
+
+def _listed(redis: Redis) -> dict[str, WorkerInfo | None]:
     ids = sorted(one.decode() for one in redis.smembers(WORKERS))
-    found = redis.mget([f"{WORKERS}:{one}" for one in ids]) if ids else []
-    return dict(zip(ids, found, strict=True))
+    pipeline = redis.pipeline(transaction=False)
+    for one in ids:
+        pipeline.get(f"{WORKERS}:{one}").pttl(f"{WORKERS}:{one}")
+    found = pipeline.execute()
+    return dict(zip(ids, map(_if_fresh, found[::2], found[1::2]), strict=True))
+
+
+def _if_fresh(written: bytes | None, milliseconds_left: int) -> WorkerInfo | None:
+    """A record with more time left than it was given is from before Redis's clock stepped back."""
+    info = msgspec.json.decode(written, type=WorkerInfo) if written else None
+    outlived = info and info.lasts and milliseconds_left / 1000 > info.lasts + _CLOCK_SLACK_SECONDS
+    return None if outlived else info

@@ -8,21 +8,22 @@ comes back, every lease looks dead until its worker gets a turn.
 import logging
 import time
 from collections.abc import Callable
+from functools import cache
 
 import redis
 
 from shadowplan.errors import InfrastructureError, RecordError, WrongKeyError
 from shadowplan.fleet.queue.claims import Claim, Claims, Ending, Lease
-from shadowplan.fleet.queue.model import failure_report, partition_in
-from shadowplan.fleet.queue.store import list_runs
+from shadowplan.fleet.queue.model import failure_report
+from shadowplan.fleet.queue.store import Routing, Runs
+from shadowplan.fleet.queue.workers import live_workers
 from shadowplan.fleet.recovery.interruptions import MAX_INTERRUPTIONS, interrupted
 from shadowplan.journal.events import JobEvent
-from shadowplan.journal.keys import ALL_PARTITIONS, instance_id, partition_of
 from shadowplan.journal.server import now_milliseconds
-from shadowplan.journal.store import Head, read_entry
+from shadowplan.journal.store import Head
 from shadowplan.lifecycle.jobs import ApplyJob
 
-_BATCH = 1000
+_CLOCK_SLACK_MS = 1000
 _SECOND_LOOK_SECONDS = 2.0
 _RECENT_EVENTS = 16
 _RUNS_TENDED_PER_SECOND = 200  # Or watching a long backlog would slow the work on it.
@@ -39,16 +40,19 @@ class Sweeper:
         self._claims = claims
         self._journal = claims.journal
         self._redis = claims.journal.redis
+        self._runs = Runs(claims.journal)
         self._is_gone = is_gone
+        self._missed: dict[str, float] = {}  # A silent worker -> when to unpin its runs.
         self._due: dict[str, float] = {}  # A lease that has run out -> when to take it over.
         self._patient_until = 0.0
         self._next_tending = 0.0
 
     def expire_leases(self) -> None:
         try:
-            expired, now = self._members("leases", now_milliseconds(self._redis)), time.monotonic()
-            wait = min(_SECOND_LOOK_SECONDS, self._claims.lease_seconds / 2)
-            later = max(now + wait, self._patient_until)
+            clock, now = now_milliseconds(self._redis), time.monotonic()
+            # One that lies further ahead than a lease may be from before the clock stepped back.
+            ahead = clock + int(self._claims.lease_seconds * 1000) + _CLOCK_SLACK_MS
+            expired, later = self._runs.leases_outside(clock, ahead), self._second_look()
             self._due = {member: self._due.get(member, later) for member in expired}
             for member in [member for member, due in self._due.items() if due <= now]:
                 del self._due[member]
@@ -59,42 +63,49 @@ class Sweeper:
             raise
 
     def tend_runs(self) -> None:
-        """Publish lost messages again, and end the runs of fleets that are gone."""
+        """Publish lost messages again, and free runs from workers and fleets that are gone."""
         if time.monotonic() < self._next_tending:
             return
-        now = now_milliseconds(self._redis)
-        runs = self._members("open", now, limit=None)
-        self._next_tending = time.monotonic() + len(runs) / _RUNS_TENDED_PER_SECOND
-        pipeline = self._redis.pipeline(transaction=False)
-        for run in runs:
-            pipeline.hmget(partition_in(run).run(run), "queue", "fleet", "woken", "wakes")
-        depths: dict[tuple[str, str], int] = {}
-        for run, (queue, fleet, woken, wakes) in zip(runs, pipeline.execute(), strict=True):
-            if queue is None:
-                continue
-            lane = queue.decode(), fleet.decode()
-            if self._is_gone(lane[1]):
+        routings, now = self._runs.routings(), now_milliseconds(self._redis)
+        self._next_tending = time.monotonic() + len(routings) / _RUNS_TENDED_PER_SECOND
+        self._unpin([one for one in routings if one.worker])
+        depth = cache(self._claims.broker.depth)
+        for run, queue, fleet, _, wakes, woken in routings:
+            if self._is_gone(fleet):
                 self._claims.cancel(run)
                 self._release(run)
-            elif int(wakes) and (waited := (now - int(woken)) / 1000) > _LOST_AFTER_SECONDS:
-                if lane not in depths:
-                    depths[lane] = self._claims.broker.depth(*lane)
-                if not depths[lane] or waited > _LOST_IN_BACKLOG_SECONDS:
+            elif wakes:
+                waited = abs(now - int(woken)) / 1000  # The clock may have stepped back.
+                if waited > _LOST_IN_BACKLOG_SECONDS or (
+                    waited > _LOST_AFTER_SECONDS and not depth(queue, fleet)
+                ):
                     self._claims.rewake(run, woken)
 
     def release_dead(self) -> None:
         """For a process that is no worker. The shared fleet's runs stay open for its return."""
-        for run in list_runs(self._redis, "open"):
+        for run in self._runs.listed("open"):
             if self._is_gone(run.fleet):
                 if run.fleet:
                     self._claims.cancel(run.id)
                 self._release(run.id)
 
+    def _second_look(self) -> float:
+        wait = min(_SECOND_LOOK_SECONDS, self._claims.lease_seconds / 2)
+        return max(time.monotonic() + wait, self._patient_until)
+
+    def _unpin(self, pinned: list[Routing]) -> None:
+        workers = live_workers(self._redis) if pinned else []
+        draining = {one.id for one in workers if one.draining}
+        silent = {one.worker for one in pinned} - {one.id for one in workers if one.consuming}
+        self._missed = {worker: self._missed.get(worker, self._second_look()) for worker in silent}
+        gone = draining | {one for one, due in self._missed.items() if due <= time.monotonic()}
+        for one in pinned:
+            if one.worker in gone:
+                self._claims.unpin(one.run, one.worker)
+
     def _release(self, run: str) -> None:
-        for member in self._redis.hkeys(f"{partition_in(run).runs}claims"):
-            owner, ticket = member.decode().split(" ", 1)
-            if owner == run:
-                self._recover(run, ticket, dead=True)
+        for ticket in self._runs.claimed_tickets(run):
+            self._recover(run, ticket, dead=True)
 
     def _recover(self, run: str, ticket: str, *, dead: bool = False) -> None:
         claim = self._claims.take_over(run, ticket, dead=dead)
@@ -141,12 +152,7 @@ class Sweeper:
 
     def _failed_late(self, claim: Claim) -> bool:
         """A create that fails leaves no trace in state, yet may have made an object."""
-        stack, address = claim.lease.stack, claim.job.address
-        key = partition_of(stack).events(stack, address)
-        entries = (
-            read_entry(instance_id(stack, address), raw)
-            for raw in self._redis.xrevrange(key, count=_RECENT_EVENTS)
-        )
+        entries = self._journal.latest(claim.lease.stack, claim.job.address, _RECENT_EVENTS)
         return any(
             isinstance(event, JobEvent)
             and event.run == claim.lease.run
@@ -156,12 +162,6 @@ class Sweeper:
             and bool(event.result.errors)
             for event in (entry.open(self._journal.keyring) for entry in entries)
         )
-
-    def _members(self, key: str, until: int, limit: int | None = _BATCH) -> list[str]:
-        pipeline = self._redis.pipeline(transaction=False)
-        for partition in ALL_PARTITIONS:
-            pipeline.zrangebyscore(partition.runs + key, 0, until, 0, limit or -1)
-        return [member.decode() for page in pipeline.execute() for member in page]
 
 
 def _abandoned_step(claim: Claim) -> Ending:

@@ -146,7 +146,7 @@ def _from_saved_plan(
         try:
             scope.build(source)
         except InputError as error:
-            raise stale(plan, f"the provider {source} {version} changed ({error})") from None
+            raise stale(plan, f"the provider {source} {version} changed ({error})") from error
     changes = [one for job, one in planned.items() if job not in plan.withheld]
     if veto := first_veto(context, changes, runs.journal, scope.plugins):
         return scope, Ending(report=veto, close="failed")

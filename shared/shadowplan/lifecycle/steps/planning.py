@@ -117,8 +117,8 @@ def plan_destroy(
 def plan_forget(exchange: Exchange, prior: Live, *, reason: str, hooks: bool) -> Change:
     before = exchange.pack(prior.typed)
     if hooks:
-        _hook(exchange, PRE_DIFF, before, proposed_new_state=NULL)
-        _hook(exchange, POST_DIFF, before, action="forget", planned_state=NULL)
+        call_hook(exchange, PRE_DIFF, before, proposed_new_state=NULL)
+        call_hook(exchange, POST_DIFF, before, action="forget", planned_state=NULL)
     return Change(action="forget", reason=reason, before=before)
 
 

@@ -36,17 +36,18 @@ local function enter(phase)
     if waits == 0 then table.insert(opening, gate) end
   end
   if redis.call('HGET', RUN, 'queue') ~= phase.queue then redis.call('HSET', RUN, 'wakes', 0) end
+  if not input.queues[phase.queue] then redis.call('HDEL', RUN, 'worker') end
   redis.call('HSET', RUN, 'phase', phase.name, 'queue', phase.queue, 'closer', phase.closer,
     'total', total, 'done', 0, 'failed', 0)
   advance(opening, {})
   mark(run)
 end
 
-local function count(gate)
-  if input.status == 'retry' then
-    redis.call('HINCRBY', key_of(run, 'tries'), ticket, input.interrupted and 1 or 0)
+local function count(gate, state)
+  if state == 'ready' then
+    if input.interrupted then redis.call('HINCRBY', key_of(run, 'tries'), ticket, 1) end
     redis.call('RPUSH', READY, ticket)
-  elseif gate ~= '0' and input.status == 'done' then
+  elseif gate ~= '0' and state == 'done' then
     redis.call('HINCRBY', RUN, 'done', 1)
     if #input.added > 0 then
       redis.call('HINCRBY', RUN, 'total', #input.added)
@@ -55,28 +56,33 @@ local function count(gate)
     if redis.call('HINCRBY', GATES, 'left ' .. gate, #input.added - 1) == 0 then
       advance({}, {gate})
     end
-  elseif gate ~= '0' and input.status ~= 'cancelled' then
+  elseif gate ~= '0' and state == 'failed' then
     redis.call('HINCRBY', RUN, 'failed', 1)
   end
 end
 
 if not holds_claim() then return reply('lost', granted_before(run)) end
+local state = after(held(run, ticket), input.status)
 if append_all(input.appends) == 'conflict' then return reply('conflict') end
 
-redis.call('HDEL', CLAIMS, run .. ' ' .. ticket)
-redis.call('ZREM', LEASES, run .. ' ' .. ticket)
-local claimed = redis.call('HINCRBY', RUN, 'claimed', -1)
+local claimed = release(run, ticket)
 for _, write in ipairs(input.writes) do redis.call('HSET', unpack(write)) end
 if input.report then
   redis.call('RPUSH', key_of(run, 'log'), input.report)
   if input.is_error then redis.call('RPUSH', key_of(run, 'errors'), input.report) end
 end
-count(string.match(ticket, '^%d+'))
+count(string.match(ticket, '^%d+'), state)
+if input.pin then redis.call('HSET', RUN, 'pinned', 1, 'worker', input.worker) end
 
 if input.close then
   close(run, input.close)
 elseif redis.call('HGET', RUN, 'cancelling') then
   cancel(run)
+elseif input.status == 'declined' then
+  -- A message to the whole queue might come straight back, so the worker addresses one itself.
+  redis.call('HSET', RUN, 'declined:' .. input.worker, input.reason, 'woken', whole(now))
+  redis.call('HINCRBY', RUN, 'wakes', 1)
+  if redis.call('HGET', RUN, 'worker') == input.worker then redis.call('HDEL', RUN, 'worker') end
 else
   if input.phase then enter(input.phase) end
   if claimed == 0 and redis.call('LLEN', READY) == 0 then

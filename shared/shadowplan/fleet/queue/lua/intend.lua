@@ -1,6 +1,10 @@
 -- The last check before a call with a side effect, and the intent to make it.
-if not holds_claim() then return reply('lost') end
-if redis.call('HGET', key_of(input.run), 'cancelling') then return reply('cancelled') end
+if not holds_claim() then
+  return reply('lost')
+elseif redis.call('HGET', key_of(input.run), 'cancelling') then
+  return reply('cancelled')
+end
+local state = after(held(input.run, input.ticket), 'intend')
 local verdict = append_all(input.appends)
-redis.call('ZADD', LEASES, whole(now + input.lease), input.run .. ' ' .. input.ticket)
+if verdict ~= 'conflict' then hold(input.run, input.ticket, state) end
 return reply(verdict)

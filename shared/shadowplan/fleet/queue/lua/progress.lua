@@ -1,8 +1,9 @@
--- How a run moves. Every script of a run starts with append.lua and this file.
+-- How a run moves. Every script of a run starts with append.lua, states.py's MOVES and this file.
 --
--- A ticket is "GATE:JOB". It is in the run's ready list, or claimed, or behind a closed gate, or
--- done. The run's own steps have gate 0. A script's reply lists the messages to publish, and a run
--- counts those under way in `wakes`, so that a large graph does not flood the broker.
+-- A ticket is "GATE:JOB". It is behind a closed gate, or in the run's ready list, or in its hash of
+-- held tickets, or gone. The run's own steps have gate 0. A script's reply lists the messages to
+-- publish, and a run counts those under way in `wakes`, so that a large graph does not flood the
+-- broker.
 
 local MAX_WAKES = 4
 local LEASES, CLAIMS = input.runs .. 'leases', input.runs .. 'claims'
@@ -16,6 +17,31 @@ local function reply(verdict, claim)
   return {verdict, wakes, claim}
 end
 
+-- Lua does not roll back, so ask before writing.
+local function after(state, move)
+  return MOVES[state][move] or error('A job that is ' .. state .. ' cannot take ' .. move)
+end
+
+-- A held ticket's state and the length of its lease. An earlier release noted neither.
+local function held(run, ticket)
+  local noted = redis.call('HGET', key_of(run, 'held'), ticket) or 'intended ' .. input.lease
+  local state, length = string.match(noted, '^(%a+) (%d+)$')
+  return state, tonumber(length)
+end
+
+local function hold(run, ticket, state)
+  redis.call('HSET', key_of(run, 'held'), ticket, state .. ' ' .. input.lease)
+  redis.call('ZADD', LEASES, whole(now + input.lease), run .. ' ' .. ticket)
+end
+
+-- Returns how many tickets are still held.
+local function release(run, ticket)
+  redis.call('HDEL', key_of(run, 'held'), ticket)
+  redis.call('HDEL', CLAIMS, run .. ' ' .. ticket)
+  redis.call('ZREM', LEASES, run .. ' ' .. ticket)
+  return redis.call('HINCRBY', key_of(run), 'claimed', -1)
+end
+
 local function mark(run)
   local number = redis.call('HINCRBY', key_of(run), 'marks', 1)
   redis.call('XADD', key_of(run, 'marks'), 'MAXLEN', 1, '0-' .. number, '', '')
@@ -24,12 +50,12 @@ end
 local function wake(run)
   local ready = redis.call('LLEN', key_of(run, 'ready'))
   if ready == 0 then return end
-  local queue, fleet, sent, claimed, limit =
-    unpack(redis.call('HMGET', key_of(run), 'queue', 'fleet', 'wakes', 'claimed', 'parallelism'))
+  local queue, fleet, sent, claimed, limit, worker = unpack(
+    redis.call('HMGET', key_of(run), 'queue', 'fleet', 'wakes', 'claimed', 'parallelism', 'worker'))
   local wanted = math.min(ready, MAX_WAKES, limit - claimed) - sent
   if wanted > 0 then
     redis.call('HSET', key_of(run), 'wakes', sent + wanted, 'woken', whole(now))
-    table.insert(wakes, {run, queue, fleet, wanted})
+    table.insert(wakes, {run, queue, fleet, wanted, worker or ''})
   end
 end
 
@@ -44,7 +70,8 @@ local function close(run, status)
   local lock = input.runs .. 'lock:' .. redis.call('HGET', key_of(run), 'stack')
   local held_lock = redis.call('LINDEX', lock, 0) == run
   redis.call('HSET', key_of(run), 'status', status, 'ended', whole(now))
-  redis.call('UNLINK', key_of(run, 'ready'), key_of(run, 'gates'), key_of(run, 'tries'))
+  redis.call('UNLINK', key_of(run, 'ready'), key_of(run, 'gates'), key_of(run, 'tries'),
+    key_of(run, 'held'))
   redis.call('ZREM', input.runs .. 'open', run)
   redis.call('ZADD', input.runs .. 'ended', whole(now), run)
   redis.call('LREM', lock, 1, run)
@@ -53,20 +80,24 @@ local function close(run, status)
   if next_run then begin(next_run) end
 end
 
+-- The run waits only for calls with side effects. Any other job is fenced off.
 local function cancel(run)
   local status, claimed = unpack(redis.call('HMGET', key_of(run), 'status', 'claimed'))
   if status ~= 'queued' and status ~= 'running' then return end
   redis.call('HSET', key_of(run), 'cancelling', 1)
   redis.call('UNLINK', key_of(run, 'ready'))
-  if claimed == '0' then close(run, 'cancelled') end
+  for _, ticket in ipairs(redis.call('HKEYS', key_of(run, 'held'))) do
+    if MOVES[held(run, ticket)].abandon then claimed = release(run, ticket) end
+  end
+  if tonumber(claimed) == 0 then close(run, 'cancelled') end
 end
 
 -- Grants the lease, and returns the claim with what its job will read first.
-local function grant(run, ticket)
+local function grant(run, ticket, state)
   redis.call('HSET', CLAIMS, run .. ' ' .. ticket, input.new_token)
-  redis.call('ZADD', LEASES, whole(now + input.lease), run .. ' ' .. ticket)
-  local stack, epoch, plan_run, phase, background =
-    unpack(redis.call('HMGET', key_of(run), 'stack', 'epoch', 'plan_run', 'phase', 'background'))
+  hold(run, ticket, state)
+  local stack, epoch, plan_run, phase, background, rules = unpack(
+    redis.call('HMGET', key_of(run), 'stack', 'epoch', 'plan_run', 'phase', 'background', 'rules'))
   local operation, slot, address = string.match(ticket, '^%d+:(%a+):([^:]*):(.*)$')
   local tries = redis.call('HGET', key_of(run, 'tries'), ticket) or 0
   local given = false
@@ -77,7 +108,7 @@ local function grant(run, ticket)
       given = redis.call('HGET', input.secrets .. plan_run, 'plan')
     end
     return {
-      run, ticket, stack, epoch or '', tries, background, 0, '', given or '',
+      run, ticket, stack, epoch or '', rules or '', tries, background, 0, '', given or '',
       redis.call('HGET', input.stacks, stack) or '', redis.call('LLEN', key_of(run, 'errors')),
     }
   end
@@ -88,27 +119,30 @@ local function grant(run, ticket)
       or redis.call('HGET', results, 'diff::' .. address)
   end
   return {
-    run, ticket, stack, epoch or '', tries, background, head_of(stack, address),
+    run, ticket, stack, epoch or '', rules or '', tries, background, head_of(stack, address),
     redis.call('HGET', input.journal .. 'state:' .. stack, address) or '', given or '',
   }
 end
 
+-- A pinned run's jobs go to its `worker` alone. While it has none, the first to ask becomes it.
 local function claim_next(run, queue)
-  local current, claimed, limit =
-    unpack(redis.call('HMGET', key_of(run), 'queue', 'claimed', 'parallelism'))
+  local current, claimed, limit, pinned, worker =
+    unpack(redis.call('HMGET', key_of(run), 'queue', 'claimed', 'parallelism', 'pinned', 'worker'))
   if current ~= queue or tonumber(claimed) >= tonumber(limit) then return nil end
+  if worker and worker ~= input.worker then return nil end
   local ticket = redis.call('LPOP', key_of(run, 'ready'))
   if not ticket then return nil end
+  if pinned and not worker then redis.call('HSET', key_of(run), 'worker', input.worker) end
   redis.call('HINCRBY', key_of(run), 'claimed', 1)
-  return grant(run, ticket)
+  return grant(run, ticket, after('ready', 'claim'))
 end
 
 -- A script is sent again when its reply is lost, and must then return the claim that it made.
 local function granted_before(run)
-  if (redis.call('HGET', key_of(run), 'claimed') or '0') == '0' then return nil end
-  local claims = redis.call('HGETALL', CLAIMS)
-  for at = 2, #claims, 2 do
-    if claims[at] == input.new_token then return grant(run, claims[at - 1]:sub(#run + 2)) end
+  for _, ticket in ipairs(redis.call('HKEYS', key_of(run, 'held'))) do
+    if redis.call('HGET', CLAIMS, run .. ' ' .. ticket) == input.new_token then
+      return grant(run, ticket, (held(run, ticket)))
+    end
   end
 end
 

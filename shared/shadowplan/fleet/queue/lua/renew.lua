@@ -1,6 +1,11 @@
-for _, held in ipairs(input.held) do
-  if redis.call('HGET', CLAIMS, held[1]) == held[2] then
-    redis.call('ZADD', LEASES, whole(now + input.lease), held[1])
+-- Returns the tokens that no longer hold their claims.
+local lost = {}
+for _, claim in ipairs(input.held) do
+  local member, token = unpack(claim)
+  if redis.call('HGET', CLAIMS, member) == token then
+    redis.call('ZADD', LEASES, whole(now + input.lease), member)
+  else
+    table.insert(lost, token)
   end
 end
-return reply('ok')
+return lost

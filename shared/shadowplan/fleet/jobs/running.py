@@ -1,0 +1,59 @@
+"""A job on this worker, as its other threads see it: its state, and what it is waiting for."""
+
+import threading
+import time
+
+from shadowplan.fleet.queue.claims import Claim
+from shadowplan.fleet.queue.states import MOVES, Move, State
+from shadowplan.fleet.seats import Seat
+
+
+class Refused(Exception):
+    """The call must not be made. The message completes "since …"."""
+
+    def __init__(self, why: str, *, cancelled: bool = False) -> None:
+        super().__init__(why)
+        self.cancelled = cancelled
+
+
+class Postponed(Exception):
+    """The job has a spare seat that it may not use."""
+
+
+class Running:
+    def __init__(self, claim: Claim, seat: Seat) -> None:
+        self.claim = claim
+        self.state: State = "claimed"
+        self.type = ""  # Of its resource.
+        self.abandoned = threading.Event()
+        self.doing = "", time.monotonic()  # The method of a call, or nothing between calls; since.
+        self._seat = seat
+        self._lock = threading.Lock()
+        seat.since, seat.configuration = time.monotonic(), ""
+
+    def move(self, move: Move) -> bool:
+        """False if the table does not allow it."""
+        with self._lock:
+            after = MOVES[self.state].get(move)
+            self.state = after or self.state
+        return after is not None
+
+    def abandon(self) -> bool:
+        """A thread cannot be stopped, so it is left to itself, and its seat goes to another."""
+        if self.move("abandon"):
+            self.abandoned.set()
+            self._seat.seats.vacate(self._seat)
+        return self.abandoned.is_set()
+
+    def use(self, type_: str, configuration: str) -> None:
+        self.type = type_
+        if not self._seat.configuration and not self._seat.seats.admit(self._seat, configuration):
+            raise Postponed
+
+    def begin(self, method: str) -> None:
+        if self.abandoned.is_set():
+            raise Refused("the job was abandoned")
+        self.doing = method, time.monotonic()
+
+    def pause(self) -> None:
+        self.doing = "", time.monotonic()
