@@ -13,7 +13,9 @@ from shadowplan.errors import InputError, ProviderError, ShadowplanError, sugges
 from shadowplan.lifecycle.extensions.customizing import refusal
 from shadowplan.lifecycle.extensions.entries import load_entry
 from shadowplan.lifecycle.provider import PROVISION, Message
-from shadowplan.providers.environment import child_environment
+from shadowplan.lifecycle.sensitivity import hide
+from shadowplan.providers.environment import child_environment, inherited_secrets
+from shadowplan.providers.plugin.watchdog import Watchdog
 from shadowplan.sdk.provisioner import Provisioner
 from shadowplan.stack.loose import scalar_text
 from shadowplan.stack.scalars import PLAIN_BOOLS
@@ -52,6 +54,7 @@ class LocalExec(Provisioner):
         interpreter = [scalar_text(word) for word in config.get("interpreter") or ("/bin/sh", "-c")]
         environment = config.get("environment") or {}
         added = {name: scalar_text(one) for name, one in environment.items() if one is not None}
+        watchdog = Watchdog()  # Or it could still be running when another worker runs it again.
         try:
             # A session of its own lets it finish when the user presses Ctrl-C.
             child = subprocess.Popen(
@@ -64,15 +67,18 @@ class LocalExec(Provisioner):
                 start_new_session=True,
             )
         except (OSError, ValueError) as error:
+            watchdog.end()
             reason = (
                 error.strerror if isinstance(error, OSError) else "it holds an illegal character"
             )
             raise ProviderError(
                 f"The command could not start: {reason}. Check interpreter and working_dir."
             ) from None
+        watchdog.guard(child.pid)
         reader = threading.Thread(target=_relay, args=(child.stdout, output), daemon=True)
         reader.start()
         status = child.wait()
+        watchdog.end(spare=True)
         reader.join(2)  # Something that it left running may hold the pipe open for ever.
         if status:
             how = f"exited with status {status}" if status > 0 else f"died of signal {-status}"
@@ -100,12 +106,12 @@ class Provisioners:
                 provisioner.provision(config, output.write)
         except (Exception, SystemExit) as error:
             summary = f"Provisioner {name} {'failed' if method == PROVISION else 'cannot run'}"
-            detail = _discreet(error) if sensitive else _full(error, output.text)
+            detail = _discreet(error) if sensitive else _full(error, output.shown)
             response = {
                 "diagnostics": [{"severity": "error", "summary": summary, "detail": detail}]
             }
-        printed = {"output": WITHHELD if sensitive else output.text} if output.text else {}
-        return {**response, **printed}
+        printed = WITHHELD if sensitive else output.shown
+        return {**response, "output": printed} if output.text else response
 
     def _find(self, name: str) -> Provisioner:
         if not self._allowed:
@@ -124,6 +130,10 @@ class Provisioners:
 class _Tail:
     def __init__(self) -> None:
         self.text = ""
+
+    @property
+    def shown(self) -> str:
+        return hide(self.text, inherited_secrets())
 
     def write(self, more: str) -> None:
         self.text += more.encode(errors="replace").decode()

@@ -36,7 +36,7 @@ _SENTRY_VARIABLES = {
 
 class ProcessLimits(Section, frozen=True, kw_only=True):
     max_processes: Positive = 32
-    max_age_seconds: Seconds = 3600
+    max_age_seconds: Seconds = 300
     max_calls: Positive = 100_000
     max_memory_mb: Positive = 2048
 

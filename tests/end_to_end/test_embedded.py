@@ -84,7 +84,7 @@ def test_two_commands_at_once_in_a_deep_folder_with_an_odd_name(tmp_path, api):
     assert not is_running(project)
 
 
-def test_up_keeps_a_fleet_for_detached_runs_until_down(project):
+def test_up_keeps_a_fleet_for_commands_with_its_environment_until_down(project):
     project.write(PET)
     assert "shadowplan up" in project.run("apply", "--auto-approve", "--detach", code=1).stderr
     project.run("up")
@@ -93,6 +93,11 @@ def test_up_keeps_a_fleet_for_detached_runs_until_down(project):
     status = project.json("status", "--json")
     assert {run["id"]: run["status"] for run in status["runs"]}[run_id] == "succeeded"
     assert len(status["workers"]) == 1 and is_running(project)
+
+    echo = {"local-exec": {"command": "echo $AWS_PROFILE > account"}}
+    project.write({"resource": {"random_pet": {"other": {"provisioner": [echo]}}}}, "b.tf.json")
+    project.run("apply", "--auto-approve", env={"AWS_PROFILE": "other"})
+    assert (project.folder / "account").read_text() == "other\n"
     project.run("down")
     assert not is_running(project)
 

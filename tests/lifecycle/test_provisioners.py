@@ -1,4 +1,8 @@
+import os
+import signal
+import subprocess
 import sys
+from itertools import islice
 
 import pytest
 from msgspec.structs import replace
@@ -12,6 +16,7 @@ from shadowplan.values.codec import Codec
 from shadowplan.values.from_plain import from_plain
 from shadowplan.values.types import DYNAMIC
 from tests.support.machines import Bench, said
+from tests.support.waiting import running, until
 
 
 def block(name="local-exec", sensitive=False, go_on=False, **config):
@@ -32,6 +37,30 @@ def test_local_exec_takes_its_settings_and_not_our_secrets(tmp_path, monkeypatch
     settings = {"environment": {"N": 5}, "working_dir": str(tmp_path)}
     result = provision(block(command=code, interpreter=[sys.executable, "-c"], **settings))
     assert (result.output, result.object.tainted) == (f"{tmp_path} 5 None\n", False)
+
+
+def test_credentials_from_the_environment_are_scrubbed_from_output(monkeypatch):
+    monkeypatch.setenv("VAULT_TOKEN", "hvs.hunter2")
+    monkeypatch.setenv("VAULT_TOKEN_NAME", "terraform")
+    result = provision(block(command="echo $VAULT_TOKEN $VAULT_TOKEN_NAME; false"))
+    assert result.output == "(sensitive value) terraform\n"
+    assert "hvs." not in repr(result)
+
+
+WORKER = """
+from shadowplan.provisioners import LocalExec
+LocalExec().provision({"command": "sleep 600 >&- 2>&- & echo $!"}, print)
+LocalExec().provision({"command": "echo $$; sleep 600"}, print)
+"""
+
+
+def test_a_command_dies_with_its_worker_but_what_an_ended_one_left_running_stays():
+    with subprocess.Popen([sys.executable, "-uc", WORKER], stdout=subprocess.PIPE) as worker:
+        left, command = map(int, islice(filter(bytes.strip, worker.stdout), 2))
+        worker.kill()
+    until(lambda: not running(command), what="the command to die")
+    assert running(left)
+    os.kill(left, signal.SIGKILL)
 
 
 def test_a_failure_leaves_the_taint_and_stops_later_provisioners():

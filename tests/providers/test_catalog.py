@@ -125,3 +125,24 @@ def test_a_python_provider_is_found_without_importing_it(tmp_path, monkeypatch):
     for source, message in [("fixed", "at version"), ("lost", "PYTHONPATH"), ("odd", "Write it")]:
         with pytest.raises(InputError, match=message):
             catalog.find(f"acme/{source}", "~> 2.0")
+
+
+def test_a_python_providers_build_covers_the_modules_that_it_imports(tmp_path, monkeypatch):
+    files = {
+        "acme_parts/__init__.py": "",
+        "acme_parts/plugin.py": "import os\nfrom . import kinds",
+        "acme_parts/kinds/__init__.py": "def late():\n    from ..api import call",
+        "acme_parts/api.py": "import acme_helper, acme_parts.plugin",
+        "acme_helper.py": "",
+        "acme_parts/web.py": "",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    catalog, counted = Catalog([], {"acme/parts": "acme_parts.plugin:provider"}), []
+    for name, text in list(files.items())[1:]:
+        before = catalog.find("acme/parts")
+        (tmp_path / name).write_text(f"{text}\n# edited")
+        counted.append(catalog.find("acme/parts") != before)
+    assert counted == [True, True, True, True, False]

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -18,6 +18,7 @@ from shadowplan.providers.catalog import Build
 from shadowplan.providers.pool import ProviderPool
 from shadowplan.values.codec import NULL
 from tests.support.api import Api
+from tests.support.waiting import running
 
 
 @pytest.fixture
@@ -44,12 +45,6 @@ def eventually(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)
-
-
-def running(pid):
-    with suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    return False
 
 
 def encode(schema, values):
@@ -323,9 +318,10 @@ def test_what_a_provider_prints_after_its_start_is_drained_too(new_pool, builds,
 def test_a_provider_inherits_all_but_our_secrets_in_a_session_of_its_own(new_pool, builds):
     private = dict.fromkeys(["SHADOWPLAN_KEY", "SENTRY_DSN", "CELERY_BROKER_URL"], "hunter2")
     environment = private | {"TF_LOG_SDK_PROTO_DATA_DIR": "hunter2", "TF_VAR_a-b": "kept"}
+    environment |= {"SENTRY_AUTH_TOKEN": "kept", "SENTRY_BASE_URL": "kept"}
     pid = pid_of(new_pool(environment=environment), builds["random"])
     inherited = Path(f"/proc/{pid}/environ").read_text()
-    assert "hunter2" not in inherited and "TF_VAR_a-b=kept" in inherited
+    assert "hunter2" not in inherited and inherited.count("=kept") == 3
     assert os.getsid(pid) == pid and os.readlink(f"/proc/{pid}/cwd") == os.getcwd()
 
 

@@ -1,4 +1,6 @@
 import time
+from contextlib import suppress
+from pathlib import Path
 
 
 def until(condition, timeout=60, what=""):
@@ -8,3 +10,9 @@ def until(condition, timeout=60, what=""):
         assert time.monotonic() < deadline, f"gave up waiting for {what or condition}"
         time.sleep(0.02)
     return value
+
+
+def running(pid):
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    return False

@@ -9,13 +9,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
-from importlib.util import find_spec
 from pathlib import Path
 from types import MappingProxyType
 
 from shadowplan.errors import InputError
 from shadowplan.providers import mirror
 from shadowplan.providers.cache import file_digest
+from shadowplan.providers.python_sources import module_digest
 from shadowplan.providers.versions import check_constraint, is_version, satisfies, version_key
 from shadowplan.values.sources import BUILTIN
 
@@ -179,8 +179,7 @@ def _python_build(source: str, entry: str) -> Build:
             "Write it like package.module:provider, or package.module:provider@1.2.0."
         )
     try:
-        spec = find_spec(module)
-        digest = file_digest(spec.origin) if spec and spec.origin else ""
+        digest = module_digest(module)
     except (ImportError, ValueError, OSError):
         digest = ""
     if not digest:

@@ -4,6 +4,9 @@
   free to take any configuration.
 - A process that is leased is never stopped. When it is worn, new leases get a fresh one and it
   ends with its last lease. If the cap leaves no room for a fresh one, it serves on meanwhile.
+- A run gets the credentials that a fresh process would. No lease is given on a process that is
+  over five minutes old, or whose credential files have changed. A read or a plan that fails on a
+  process that the run inherited is tried once on a fresh one.
 - A process counts against the cap from before it starts until it has ended.
 - Starting, configuring and stopping happen outside the lock.
 
@@ -13,21 +16,32 @@ itself. A lease loads its build's schemas first, so asking for those is always s
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from shadowplan.lifecycle.provider import CallFailed, Provider
+from shadowplan.lifecycle.provider import (
+    IMPORT,
+    OPEN,
+    PLAN,
+    READ,
+    READ_DATA,
+    CallFailed,
+    Message,
+    Provider,
+)
 from shadowplan.providers import wire
 from shadowplan.providers.builtin.provider import BuiltinProvider, builtin_schemas
 from shadowplan.providers.cache import cache_dir
 from shadowplan.providers.catalog import BUILTIN_BUILD, Build
+from shadowplan.providers.credential_files import CredentialFiles, Named
 from shadowplan.providers.launching import away_from_home, go_tuning, plugin_environment
 from shadowplan.providers.mirror import provider_name
 from shadowplan.providers.process import PluginProcess
-from shadowplan.providers.schemas import ProviderSchemas
+from shadowplan.providers.schemas import ProviderSchemas, cache_name
 
 T = TypeVar("T")
 
@@ -38,7 +52,9 @@ class _Key(NamedTuple):
     folder: Path | None = None
 
 
-_WEIGH_SECONDS = 1.0
+MAX_AGE_SECONDS = 300.0  # Providers mint tokens when configured, some good for only 15 minutes.
+_RETRIED = frozenset({READ, READ_DATA, PLAN, IMPORT, OPEN})
+_LOOK_SECONDS = 1.0
 _TIDY_SECONDS = 30.0
 
 
@@ -62,6 +78,40 @@ class _Slot:
     used: float = 0.0
     weighed: float = float("-inf")
     heavy: bool = False
+    born: float = field(default_factory=time.monotonic)
+    files: CredentialFiles | None = None
+    checked: float = field(default_factory=time.monotonic)  # When its files were last unchanged.
+    stale: bool = False
+
+
+class _Lease:
+    """A run's hold on a process, which it may trade for one that was configured during the run."""
+
+    def __init__(
+        self, acquire: Callable[[], _Slot], release: Callable[[_Slot], None], since: float
+    ) -> None:
+        self._acquire = acquire
+        self._release = release
+        self._since = since
+        self._bound = False  # Something is open in this very process.
+        self.slot: _Slot | None = acquire()
+
+    def call(self, method: str, request: Message) -> Message:
+        slot = self.slot = self.slot or self._acquire()
+        assert slot.process
+        response = slot.process.call(method, request)
+        failed = any(one["severity"] == "error" for one in response.get("diagnostics", ()))
+        if failed and method in _RETRIED and slot.born < self._since and not self._bound:
+            slot.stale = True
+            self.end()
+            return self.call(method, request)
+        self._bound |= method == OPEN and not failed
+        return response
+
+    def end(self) -> None:
+        slot, self.slot = self.slot, None
+        if slot:
+            self._release(slot)
 
 
 class ProviderPool:
@@ -70,14 +120,14 @@ class ProviderPool:
         *,
         cache: Path | None = None,
         max_processes: int = 32,
-        max_age_seconds: float = 3600,
+        max_age_seconds: float = MAX_AGE_SECONDS,
         max_calls: int = 100_000,
         max_memory_mb: float = 2048,
         environment: Mapping[str, str] | None = None,
     ) -> None:
         self._cache = (cache or cache_dir()) / "schemas-2"
         self._max_processes = max(1, max_processes)
-        self._max_age_seconds = max_age_seconds
+        self._max_age_seconds = min(max_age_seconds, MAX_AGE_SECONDS)
         self._max_calls = max_calls
         self._max_memory_mb = max_memory_mb
         self._environment = environment
@@ -86,6 +136,7 @@ class ProviderPool:
         self._changed = threading.Condition()
         self._slots: set[_Slot] = set()
         self._serving: dict[_Key, _Slot] = {}  # The slots that take new leases.
+        self._first_seen = lru_cache(maxsize=4096)(lambda run: time.monotonic())
         self._closed = threading.Event()
         self._tidier: threading.Thread | None = None
 
@@ -109,19 +160,30 @@ class ProviderPool:
         config_key: str | None,
         configure: Callable[[Provider], T],
         folder: Path | None = None,
+        *,
+        settings: Sequence[Named] = (),
+        run: str = "",
     ) -> Iterator[tuple[Provider, T]]:
-        """`configure` runs once per process. If it raises, all who waited for it get its error."""
+        """`configure` runs once per process. If it raises, all who waited for it get its error.
+
+        `settings` are the configuration's texts, any of which may name a file. Without a `run`,
+        the files are looked at once a second, and nothing is tried again.
+        """
         if build == BUILTIN_BUILD:
             builtin = BuiltinProvider()
             yield builtin, configure(builtin)
             return
         self.schemas(build)
-        slot = self._acquire(_Key(build, config_key, folder), configure)
-        assert slot.process
+        key = _Key(build, config_key, folder)
+        since = self._first_seen(run) if run else time.monotonic() - _LOOK_SECONDS
+        held = _Lease(
+            partial(self._acquire_current, key, configure, settings, since), self._release, since
+        )
+        assert held.slot and held.slot.process
         try:
-            yield slot.process, slot.configured
+            yield held if run else held.slot.process, held.slot.configured
         finally:
-            self._release(slot)
+            held.end()
 
     @contextmanager
     def unconfigured(self, build: Build, folder: Path | None = None) -> Iterator[Provider]:
@@ -152,12 +214,12 @@ class ProviderPool:
             self._discard(slot)
 
     def _load_schemas(self, build: Build) -> ProviderSchemas:
-        path = self._cache / build.digest
-        # A Python provider's digest covers one module, and its schemas may come from others.
+        path = self._cache / cache_name(build.digest, self._environment_of(build))
+        # A Python provider's schemas may come from libraries, which its digest leaves out.
         cacheable = len(build.command) == 1
         if cacheable and (cached := ProviderSchemas.load(path)):
             return cached
-        slot = self._acquire(_Key(build, None), lambda _: None)
+        slot = self._acquire(_Key(build, None), lambda _: None, ())
         assert slot.process
         try:
             schemas = ProviderSchemas.fetch(slot.process, slot.process.protocol, str(build))
@@ -167,7 +229,29 @@ class ProviderPool:
             schemas.save(path)
         return schemas
 
-    def _acquire(self, key: _Key, configure: Callable[[Provider], Any]) -> _Slot:
+    def _acquire_current(
+        self,
+        key: _Key,
+        configure: Callable[[Provider], Any],
+        settings: Sequence[Named],
+        since: float,
+    ) -> _Slot:
+        """One whose files were seen unchanged after `since`. Once a run is enough, and bounds the
+        restarts of a provider that rewrites its own token cache."""
+        while True:
+            slot, now = self._acquire(key, configure, settings), time.monotonic()
+            assert slot.files
+            if slot.checked >= since:
+                return slot
+            if not slot.files.changed():
+                slot.checked = now
+                return slot
+            slot.stale = True
+            self._release(slot)
+
+    def _acquire(
+        self, key: _Key, configure: Callable[[Provider], Any], settings: Sequence[Named]
+    ) -> _Slot:
         with self._changed:
             while not (slot := self._claim(key)):
                 starting = self._serving.get(key)
@@ -175,7 +259,7 @@ class ProviderPool:
                 if starting and starting.error:
                     raise starting.error
         if not slot.ready:
-            self._prepare(slot, configure)
+            self._prepare(slot, configure, settings)
         return slot
 
     def _claim(self, key: _Key) -> _Slot | None:
@@ -186,7 +270,7 @@ class ProviderPool:
             if not slot.ready:
                 return None
             assert slot.process
-            if not self._worn(slot) or (slot.leases and slot.process.healthy and self._full()):
+            if not self._worn(slot) or (slot.leases and self._sound(slot) and self._full()):
                 slot.leases += 1
                 return slot
             if not slot.leases:
@@ -212,13 +296,18 @@ class ProviderPool:
         reusable = old.key == key._replace(config=None) and not self._worn(old)
         del self._serving[old.key]
         self._slots.remove(old)
-        slot = self._serving[key] = _Slot(key, old.process, reusable=reusable)
+        slot = self._serving[key] = _Slot(key, old.process, reusable=reusable, files=old.files)
         self._slots.add(slot)
         return slot
 
-    def _prepare(self, slot: _Slot, configure: Callable[[Provider], Any]) -> None:
+    def _prepare(
+        self, slot: _Slot, configure: Callable[[Provider], Any], settings: Sequence[Named]
+    ) -> None:
         try:
-            if not slot.reusable:
+            build, _, folder = slot.key
+            before = slot.files
+            slot.files = CredentialFiles(settings, self._environment_of(build), folder)
+            if not slot.reusable or (before and before.changed()):
                 self._start(slot)
             assert slot.process
             slot.configured = configure(slot.process)
@@ -238,7 +327,7 @@ class ProviderPool:
         if slot.process:
             slot.process.stop()
             slot.process = None
-        environment = plugin_environment(self._environment, provider_name(build.source))
+        environment = self._environment_of(build)
         if folder and len(build.command) > 1:
             environment = away_from_home(environment)
         slot.process = PluginProcess(
@@ -246,6 +335,9 @@ class ProviderPool:
         )
         if build in self._schemas and not self._schemas[build].schema_call_optional:
             slot.process.call(wire.GET_SCHEMA, {})
+
+    def _environment_of(self, build: Build) -> dict[str, str]:
+        return plugin_environment(self._environment, provider_name(build.source))
 
     def _release(self, slot: _Slot) -> None:
         with self._changed:
@@ -272,14 +364,15 @@ class ProviderPool:
     def _worn(self, slot: _Slot) -> bool:
         process, now = slot.process, time.monotonic()
         assert process
-        if not slot.heavy and now - slot.weighed >= _WEIGH_SECONDS:
+        if not slot.heavy and now - slot.weighed >= _LOOK_SECONDS:
             slot.weighed, slot.heavy = now, process.memory_mb() > self._max_memory_mb
-        return (
-            slot.heavy
-            or not process.healthy
-            or process.calls >= self._max_calls
-            or now - process.started >= self._max_age_seconds
-        )
+        return slot.heavy or process.calls >= self._max_calls or not self._sound(slot)
+
+    def _sound(self, slot: _Slot) -> bool:
+        """Whether it may take a lease at all."""
+        assert slot.process
+        young = slot.process.age < self._max_age_seconds
+        return young and slot.process.healthy and not slot.stale
 
     def _tidy(self) -> None:
         """Ends worn processes that nobody asks for again."""

@@ -72,6 +72,7 @@ class PluginProcess:
         self.name = name
         self.calls = 0
         self.started = time.monotonic()
+        self._started_at = time.time()
         self._command = command
         self._suspect = False
         self._tail = b""
@@ -100,6 +101,11 @@ class PluginProcess:
     @property
     def alive(self) -> bool:
         return not self._exited.is_set()
+
+    @property
+    def age(self) -> float:
+        """By either clock: one can be set back, and the other stops while a laptop sleeps."""
+        return max(time.monotonic() - self.started, time.time() - self._started_at)
 
     @property
     def healthy(self) -> bool:

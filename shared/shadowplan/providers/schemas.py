@@ -4,9 +4,10 @@ They are kept as the provider sent them, and a type is parsed when it is first u
 provider costs little time or memory.
 """
 
+import hashlib
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
@@ -20,6 +21,7 @@ from shadowplan.lifecycle.functions import Parameter, Signature
 from shadowplan.lifecycle.provider import Message, Provider
 from shadowplan.providers import wire
 from shadowplan.providers.cache import remember
+from shadowplan.providers.environment import telling_variables
 from shadowplan.providers.proto import calls_pb2
 from shadowplan.values import exact_json
 from shadowplan.values.schema import Attribute, Block, Nested, Nesting, Schema
@@ -27,6 +29,7 @@ from shadowplan.values.types import TypeMismatch, type_from_json, type_to_json
 
 _NESTINGS: dict[int, Nesting] = {1: "single", 2: "list", 3: "set", 4: "map", 5: "group"}
 _FLAGS = ("required", "optional", "computed", "sensitive", "write_only")
+_KEPT_ENVIRONMENTS = 4
 
 
 class _Sent(msgspec.Struct, frozen=True):
@@ -102,6 +105,10 @@ class ProviderSchemas:
 
     def save(self, path: Path) -> None:
         remember(path, msgspec.msgpack.encode(self._sent))
+        with suppress(OSError):
+            siblings = path.parent.glob(f"{path.name.partition('-')[0]}-*")
+            for old in sorted(siblings, key=lambda one: one.stat().st_mtime)[:-_KEPT_ENVIRONMENTS]:
+                old.unlink()
 
     @cached_property
     def provider(self) -> Schema:
@@ -143,6 +150,12 @@ class ProviderSchemas:
             provider_meta=self._sent.provider_meta is not None,
             plan_destroy=plan_destroy,
         )
+
+
+def cache_name(digest: str, environment: Mapping[str, str]) -> str:
+    """Schemas vary: SDKv2 makes a setting optional once its variable is set."""
+    telling = sorted(telling_variables(environment).items())
+    return f"{digest}-{hashlib.sha256(json.dumps(telling).encode()).hexdigest()[:16]}"
 
 
 def decode_schema(protocol: int, data: bytes) -> Schema:

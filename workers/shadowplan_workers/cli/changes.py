@@ -176,7 +176,10 @@ def _apply(
     session: Session, request: Request, approved: bool, detach: bool, parallelism: int | None
 ) -> int:
     if detach and session.fleet():
-        raise InputError("--detach needs a fleet that stays. Run `shadowplan up` first.")
+        raise InputError(
+            "--detach needs a fleet that stays, with this command's environment. Run "
+            "`shadowplan up` first, after `shadowplan down` if one is running."
+        )
     destroying = request.destroy
     if not approved:
         progress, view = _make_plan(session, replace(request, kind="plan"), quiet=False)

@@ -8,6 +8,7 @@
     locks/users        shared by all who need Redis
     locks/switch       held while `up` starts its fleet, or `down` stops it
     locks/up, up.pid   held by the process that `up` leaves behind, and its id
+    up.environment     digests of that process's variables
     locks/fleet.NAME   held by a fleet's workers; "fleet." is that of `up`
     locks/working.NAME there from a fleet's start until it has stopped with nothing left undone
 
@@ -15,16 +16,20 @@ The kernel drops a lock when its holder dies, however it dies, so none is ever s
 """
 
 import fcntl
+import hashlib
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from shadowplan.errors import InputError
+from shadowplan.providers.environment import picks_an_account, telling_variables
 
 FOLDER = Path(".shadowplan")
 KEY = FOLDER / "key"
 UP_PID = FOLDER / "up.pid"
+UP_ENVIRONMENT = FOLDER / "up.environment"
 _WORKING = "working."
 
 
@@ -93,6 +98,27 @@ def changed_since_up(path: Path) -> bool:
         return path.stat().st_mtime > UP_PID.stat().st_mtime and is_held("up")
     except FileNotFoundError:
         return False
+
+
+def note_up_environment() -> None:
+    UP_ENVIRONMENT.write_text(json.dumps(_environment()))
+
+
+def up_suits_this_command() -> bool:
+    """Not if the command sets variables of its own, or it would act in another's account. But
+    credentials that only `up` was given are not given up for a variable that picks none."""
+    if fleet_is_gone(""):
+        return False
+    ours = _environment()
+    theirs = json.loads(UP_ENVIRONMENT.read_text()) if UP_ENVIRONMENT.exists() else ours
+    differing = [name for name in ours if ours[name] != theirs.get(name)]
+    return not any(map(picks_an_account, differing)) if theirs.keys() - ours else not differing
+
+
+def _environment() -> dict[str, str]:
+    """Digests, since values may be secret."""
+    telling = telling_variables(os.environ).items()
+    return {name: hashlib.sha256(os.fsencode(value)).hexdigest() for name, value in telling}
 
 
 def fleet_lock(fleet: str) -> str:

@@ -102,7 +102,7 @@ def _serve(client: _Client, url: str, key: str) -> None:
     asked = client.question()
     if asked.get("stay"):
         _stay(client, url, key)
-    elif asked.get("work") and not folder.fleet_is_gone(""):
+    elif asked.get("work") and folder.up_suits_this_command():
         client.answer(fleet="")
         client.question()
     elif asked.get("work"):
@@ -118,6 +118,7 @@ def _stay(client: _Client, url: str, key: str) -> None:
             if needed := folder.fleet_is_gone(""):
                 folder.hold("up")  # Until this process has ended, which is what `down` waits for.
                 folder.UP_PID.write_text(str(os.getpid()))
+                folder.note_up_environment()
                 serving.enter_context(_worker(url, key, ""))
         client.answer(started="yes" if needed else "")
 

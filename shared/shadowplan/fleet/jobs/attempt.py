@@ -88,7 +88,10 @@ class Attempt:
         self._journal.put_schema(schema)
         calls: list[Call] = []
         try:
-            with provider.lease() as process, services.recent_secrets.including(job, schema):
+            with (
+                provider.lease(self.claim.lease.run) as process,
+                services.recent_secrets.including(job, schema),
+            ):
                 recording = RecordingProvider(
                     Answerers(process, services.plugins, schema),
                     lambda: provider.credentials | secrecy.job_secrets(job, schema),

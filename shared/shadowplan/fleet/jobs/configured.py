@@ -16,6 +16,8 @@ from shadowplan.lifecycle.engine import configure
 from shadowplan.lifecycle.jobs import Diagnostic
 from shadowplan.lifecycle.provider import Provider
 from shadowplan.providers.catalog import Build
+from shadowplan.providers.credential_files import texts_in
+from shadowplan.providers.environment import inherited_secrets
 from shadowplan.providers.pool import ProviderPool
 from shadowplan.values.types import Path
 from shadowplan.values.value import Typed
@@ -44,16 +46,18 @@ class ConfiguredProvider:
         self._schema = schema = pool.schemas(build).provider
         self._encoded = encoded
         self._config = config = Typed(schema.block.type, schema.codec.decode(encoded), sensitive)
+        self._texts = tuple(texts_in(config.value))
         self.key = journal.keyring.digest(self._encoded)
         self.credentials = texts_at(config.value, credential_paths(self._schema.block, config))
+        self.credentials |= inherited_secrets()
 
     @contextmanager
-    def lease(self) -> Iterator[Provider]:
+    def lease(self, run: str) -> Iterator[Provider]:
         build = self.build
-        with self._pool.lease(build, self.key, self._configure, self._folder) as (
-            provider,
-            configuring,
-        ):
+        held = self._pool.lease(
+            build, self.key, self._configure, self._folder, settings=self._texts, run=run
+        )
+        with held as (provider, configuring):
             self.warnings = configuring[1]
             if not self._journal.remembers(self.setup):
                 named = build.source, build.version, build.digest

@@ -22,6 +22,8 @@ from shadowplan.lifecycle.objects import read_object
 from shadowplan.lifecycle.provider import CallFailed, Message, Provider
 from shadowplan.lifecycle.sensitivity import hide
 from shadowplan.providers.catalog import Build
+from shadowplan.providers.credential_files import texts_in
+from shadowplan.providers.environment import inherited_secrets
 from shadowplan.providers.pool import ProviderPool
 from shadowplan.replay.preview.recoding import recode
 from shadowplan.values.schema import Schema
@@ -90,7 +92,7 @@ class Asker:
     """`secrets` are scrubbed from what a provider says, as are its settings' credentials."""
 
     def __init__(self, pool: ProviderPool, rules: Rules, secrets: set[str]) -> None:
-        self._secrets = secrets
+        self._secrets = secrets | inherited_secrets()
         self._pool = pool
         # As with prevent_destroy, a denial would turn a replacement into an error.
         policies = tuple(replace(one, deny=()) for one in rules.policies if one.replace_on)
@@ -140,10 +142,11 @@ class Asker:
                 raise _NotConfiguredError(tuple(replace(one, path=()) for one in said))
 
         key = hashlib.sha256(config).hexdigest()[:24] + (" alone" if alone else "")
+        settings = list(texts_in(schemas.provider.codec.decode(config)))
         try:
             with (
                 self._alone if alone else nullcontext(),
-                self._pool.lease(build, key, set_up) as it,
+                self._pool.lease(build, key, set_up, settings=settings) as it,
             ):
                 provider = ReadOnlyProvider(it[0], _recorded_answer(question, schema))
                 result = run_job(job, schema, provider, self._rules)

@@ -1,0 +1,79 @@
+"""The files that a provider may have read its credentials from, and whether they have changed.
+
+Weak spot: a file that only another file names, such as a kubeconfig's token file, is not seen.
+The limit on a configuration's age covers those.
+"""
+
+import os
+import re
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from pathlib import Path
+
+from shadowplan.values.value import Value, bare, children
+
+Named = tuple[str, str]  # A setting's or a variable's name, and its text.
+
+_IN_HOME = (
+    *(".aws", ".azure", ".oci", ".aliyun", ".bluemix", ".tccli", ".snowflake", ".postgresql"),
+    *(".kube/config", ".docker/config.json", ".terraform.d/credentials.tfrc.json"),
+    *(".vault-token", ".netrc", ".pgpass", ".my.cnf", ".databrickscfg", ".edgerc", ".ovh.conf"),
+)
+_IN_CONFIG_HOME = ("gcloud", "gh", "openstack", "doctl", "hcloud", "scw", "linode", "argocd")
+# Other folders, such as HOME or a provider's work area, change for reasons of their own.
+_CREDENTIAL_FOLDER = re.compile(r"^(?!XDG_).*(config|cred|cert|secret|token|ca_?path)", re.I)
+_NOISE = frozenset({"logs", "commands", "telemetry", "cliextensions", "virtenv", "bin"})
+_MAX_FOLDER_FILES = 256
+_MAX_PATH_CHARACTERS = 4096
+
+
+def texts_in(value: Value, name: str = "") -> Iterator[Named]:
+    if isinstance(bare(value), str):
+        yield name, bare(value)
+    for step, child in children(value):
+        yield from texts_in(child, step if isinstance(step, str) else name)
+
+
+class CredentialFiles:
+    """As they are when this is made, which must be before the provider reads them."""
+
+    def __init__(
+        self, settings: Iterable[Named], environment: Mapping[str, str], folder: Path | None
+    ) -> None:
+        home = environment.get("HOME") or os.path.expanduser("~")
+        config_home = environment.get("XDG_CONFIG_HOME") or f"{home}/.config"
+        self._folders = {f"{home}/{name}" for name in _IN_HOME}
+        self._folders |= {f"{config_home}/{name}" for name in _IN_CONFIG_HOME}
+        self._files = set(self._folders)
+        for name, text in (*settings, *environment.items()):
+            if len(text) > _MAX_PATH_CHARACTERS or not text.isprintable():
+                continue
+            for part in filter(None, {text, *text.split(os.pathsep)}):
+                path = os.path.join(folder or "", home + part[1:] if part[:2] == "~/" else part)
+                self._files.add(path)
+                if _CREDENTIAL_FOLDER.match(name):
+                    self._folders.add(path)
+        self._stamps = self._look()
+
+    def changed(self) -> bool:
+        return self._look() != self._stamps
+
+    def _look(self) -> dict[str, tuple[int, ...]]:
+        inside = (path for one in self._folders for path in islice(_walk(one), _MAX_FOLDER_FILES))
+        return {path: stamp for path in (*self._files, *inside) if (stamp := _stamp(path))}
+
+
+def _walk(folder: str) -> Iterator[str]:
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(set(folders) - _NOISE)
+        yield from (f"{parent}/{name}" for name in sorted(files))
+
+
+def _stamp(path: str) -> tuple[int, ...]:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return ()
+    stamp = found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+    return stamp if stat.S_ISREG(found.st_mode) else ()

@@ -1,0 +1,1 @@
+"""One provider's process: starting it, talking to it, and ending it."""
