@@ -32,7 +32,8 @@ soak: .venv/.installed-test compiled
 	$(BIN)/python -m tests.faults.soak
 
 fuzz: .venv/.installed-test
-	$(BIN)/python -m tests.fuzz.stack_reader 600
+	$(BIN)/python -m tests.fuzz.language 600
+	$(BIN)/python -m tests.fuzz.state_reader 600
 	$(BIN)/python -m tests.fuzz.record_decoder 600
 
 $(BIN)/python:

@@ -12,7 +12,6 @@ from shadowplan.errors import InputError
 from shadowplan.stack import limits
 from shadowplan.stack.parse import parse_stack, read_requirements
 from shadowplan.stack.sources import Sources, has_stack_files, read_sources
-from tests.fuzz import stack_reader
 from tests.support.toy_stack import config, read, things
 
 THING = "resource:\n  toy_thing:\n    a:\n      "
@@ -285,7 +284,3 @@ def test_yaml_is_imported_only_for_yaml():
     code = "import sys, shadowplan.stack.parse as p; p.read_requirements({}); "
     code += "sys.exit('yaml' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
-
-
-def test_mutated_inputs_raise_only_our_errors():
-    assert {stack_reader.attempt(seed) for seed in range(300)} == {True, False}

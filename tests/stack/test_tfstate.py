@@ -5,6 +5,7 @@ import pytest
 from shadowplan.addresses import ProviderRef
 from shadowplan.errors import InputError
 from shadowplan.formats.state_file import read_state, write_state
+from tests.fuzz import state_reader
 
 OBJECT = {"schema_version": 1, "attributes": {"id": "x"}, "sensitive_attributes": []}
 RESOURCE = {"mode": "managed", "type": "toy_thing", "name": "a", "provider": 'provider["acme/toy"]'}
@@ -76,3 +77,7 @@ def test_what_is_not_a_usable_state_is_refused(tree, words):
     with pytest.raises(InputError, match=f"^old.tfstate: .*{words}") as raised:
         read_state(json.dumps(tree).encode(), "old.tfstate")
     assert "hunter2" not in str(raised.value)
+
+
+def test_a_spoiled_state_file_raises_only_our_errors():
+    assert {state_reader.attempt(seed) for seed in range(200)} == {True, False}

@@ -140,7 +140,7 @@ def _wire_number(raw: numbers.Num, bits: int = numbers.BITS) -> int | Decimal:
     if isinstance(raw, float):
         return Decimal(raw)
     if isinstance(raw, int):
-        return raw if raw.bit_length() <= numbers.BITS else int(numbers.shortest(raw))
+        return raw if raw.bit_length() <= max(bits, 63) else int(numbers.shortest(raw, bits))
     return numbers.shortest(raw, bits)
 
 

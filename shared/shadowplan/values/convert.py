@@ -6,7 +6,6 @@ from shadowplan.values import numbers, scalars
 from shadowplan.values.types import (
     COLLECTIONS,
     DYNAMIC,
-    NUMBER,
     STRING,
     Step,
     Type,
@@ -27,9 +26,11 @@ from shadowplan.values.val import (
     Scalar,
     Val,
     boolean,
+    computed,
     length_range,
     list_val,
     map_val,
+    number_text,
     object_val,
     set_val,
     tuple_val,
@@ -98,14 +99,15 @@ def _primitive(val: Val, wanted: Type) -> Val:
             return Val(STRING, val.text)
         if isinstance(raw, bool):
             return Val(STRING, "true" if raw else "false")
-        return Val(STRING, numbers.to_text(raw, val.bits))
+        return Val(STRING, number_text(val))
     if val.type.kind == target:
         return Val(wanted, raw)
     if val.type.kind != "string":
         raise _mismatch(val.type, wanted)
     unquoted = isinstance(val, Scalar)
     if target == "number":
-        return Val(NUMBER, scalars.read_number(raw) if unquoted else numbers.parse(raw))
+        read = scalars.read_number(raw) if unquoted else numbers.parse(raw)
+        return computed(read, negative=raw.startswith("-"))
     truth = scalars.BOOLS.get(raw.lower()) if unquoted else _BOOLS.get(raw)
     if truth is None:
         raise TypeMismatch("a bool is required: write true or false")
@@ -147,6 +149,8 @@ def _collection(val: Val, wanted: Type) -> Val:
             return unknown(_settled(found, wanted))
     steps: Sequence[Step] = list(raw) if wanted.kind == "map" else range(len(raw))
     items = [_member(raw[step], element, step) for step in steps]
+    if wanted.kind == "set" or (wanted.kind == "list" and found.kind != "tuple"):
+        items = [one.unmarked() if one.is_null else one for one in items]  # As in OpenTofu.
     if not items:
         element = required(element)
     elif element.has_dynamic:

@@ -144,9 +144,9 @@ def divide(left: Num, right: Num, bits: int = BITS) -> Num:
 
 def modulo(left: Num, right: Num, bits: int = BITS) -> Num:
     """The remainder has the sign of `left`, and is `left` itself when `right` is zero."""
-    if _infinite(left, right):
-        return multiply(left, right)
     if not right:
         return left
+    if _infinite(left, right):
+        raise TypeMismatch("infinity has no remainder")
     times = rounded(math.trunc(divide(left, right, bits)), bits)
     return rounded(left - rounded(right * times, bits), bits)

@@ -221,6 +221,15 @@ class Narrow(Val):
         return Narrow(self.raw, self.bits, marks)
 
 
+class NegativeZero(Narrow):
+    """It equals zero, and is written as "-0", as in `"${-var.offset}"`."""
+
+    __slots__ = ()
+
+    def with_marks(self, marks: Marks) -> Val:
+        return NegativeZero(0, self.bits, marks)
+
+
 TRUE = Val(BOOL, True)
 FALSE = Val(BOOL, False)
 NULL = Val(DYNAMIC, None)
@@ -239,6 +248,21 @@ def number(raw: Num | Decimal) -> Val:
     if raw in (numbers.INFINITY, -numbers.INFINITY):
         return Val(NUMBER, float(raw))
     return Val(NUMBER, numbers.parse(str(raw)))
+
+
+def computed(raw: Num, bits: int = numbers.BITS, negative: bool = False) -> Val:
+    """The result of arithmetic. `negative` is its sign, should it be zero."""
+    if negative and not raw:
+        return NegativeZero(0, bits)
+    return Val(NUMBER, raw) if bits == numbers.BITS else Narrow(raw, bits)
+
+
+def is_negative(val: Val) -> bool:
+    return type(val) is NegativeZero or val.raw < 0
+
+
+def number_text(val: Val) -> str:
+    return "-0" if type(val) is NegativeZero else numbers.to_text(val.raw, val.bits)
 
 
 def count(raw: int) -> Val:
@@ -326,7 +350,7 @@ def _texts(val: Val) -> Iterator[str]:
     elif isinstance(val.raw, str):
         yield val.raw
     elif type(val.raw) in (int, Fraction):
-        yield numbers.to_text(val.raw, val.bits)
+        yield number_text(val)
     for member in val.members():
         yield from _texts(member)
 

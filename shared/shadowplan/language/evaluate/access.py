@@ -59,7 +59,7 @@ def index(val: Val, key: Val, span: Span, run: Run) -> Val:
     drops = kind == "object" and span.source.native
     marks = val.marks if drops or not key.marks else val.marks | key.marks
     if kind == "dynamic" or key.type.kind == "dynamic":
-        return DYNAMIC_VAL.marked(marks)
+        return DYNAMIC_VAL.marked(val.marks)
     if kind == "set":
         raise EvalError(span, "A set's elements have no index. Use [*], for or tolist().")
     if kind not in ("list", "tuple", "map", "object"):
@@ -68,7 +68,7 @@ def index(val: Val, key: Val, span: Span, run: Run) -> Val:
     step = present(key, STRING if named else NUMBER, span, "index", run).raw
     if type(step) is Pending or (type(raw) is Pending and kind != "tuple"):
         alike = kind in ("list", "map")
-        return (unknown(val.type.element) if alike else DYNAMIC_VAL).marked(marks)
+        return (unknown(val.type.element) if alike else DYNAMIC_VAL).marked(val.marks)
     if named:
         found: Val | None = raw.get(step)
     elif type(step) is not int or step < 0:

@@ -12,8 +12,8 @@ from shadowplan.language.problems import NOWHERE, ConfigError, Span, near
 from shadowplan.language.references import Reference, references
 from shadowplan.language.syntax import parse_template
 from shadowplan.language.syntax.tree import Call
-from shadowplan.values.types import BOOL
-from shadowplan.values.val import DYNAMIC_VAL, FALSE, TRUE, Val, unknown
+from shadowplan.values.types import BOOL, STRING
+from shadowplan.values.val import DYNAMIC_VAL, FALSE, NOT_NULL, TRUE, Val, unknown
 
 # Parsing and compiling an expression costs about this many evaluations of it.
 _PARSING = 8
@@ -36,7 +36,7 @@ def call(node: Call, args: Sequence[Code]) -> Code:
         if node.expand:
             last = vals.pop()
             if (more := _expanded(last, node.args[-1].span, run)) is None:
-                return DYNAMIC_VAL.marked(last.marks)
+                return DYNAMIC_VAL
             if lazy:
                 return lazy([*args[:-1], *(constant(one).code for one in more)], node.span, run)
             vals += more
@@ -48,8 +48,8 @@ def call(node: Call, args: Sequence[Code]) -> Code:
             return bounded(functions.call(name, vals, _Host(run)), node.span)
         except FunctionError as error:
             raise _failed(node, error) from None
-        except EvalError as error:
-            raise error.giving(DYNAMIC_VAL) from None
+        except EvalError as error:  # Its place is in a template.
+            raise error.after(EvalError(node.span, f"The call to {node.name} failed.")) from None
 
     return code
 
@@ -84,7 +84,7 @@ def _try(args: Sequence[Code], span: Span, run: Run) -> Val:
             failure = error.after(failure)
         else:
             # What is not known yet may still fail, and the next argument may have another type.
-            return val if val.is_wholly_known else DYNAMIC_VAL.marked(val.deep_marks())
+            return val if val.is_wholly_known else DYNAMIC_VAL
     whole = EvalError(span, "No argument of try succeeded. End with one that cannot fail.")
     raise failure.after(whole) if failure else whole
 
@@ -136,7 +136,8 @@ class _Host:
         return self._run.scope.host.plan_timestamp()
 
     def impure(self, name: str, args: Sequence[Val], make: Callable[[], Val]) -> Val:
-        return self._run.scope.host.impure(self._run.site(), name, args, make)
+        made = self._run.scope.host.impure(self._run.site(), name, args, make)
+        return made if made.is_known else unknown(STRING, NOT_NULL)
 
     def spend(self, units: int) -> None:
         self._run.spend(units)

@@ -15,7 +15,9 @@ def conditional(condition: Code, then: Code, otherwise: Code, span: Span) -> Cod
         other, other_failure = outcome(otherwise, run)
         common = one.type if one.type is other.type else _common_type(one, other, span, run)
         try:
-            truth = present(condition(run), BOOL, span, "condition", run)
+            truth = condition(run)
+            if truth.is_known:
+                truth = present(truth, BOOL, span, "condition", run)
         except EvalError as error:
             raise error.giving(unknown(common)) from None
         failure = None

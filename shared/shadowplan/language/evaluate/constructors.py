@@ -57,7 +57,7 @@ def object_from(items: Sequence[tuple[Code, Code, Span]], span: Span, unique: bo
                 members[key.raw] = value
             else:
                 known = False
-        result = (bounded(object_val(members), span) if known else DYNAMIC_VAL).marked(marks)
+        result = bounded(object_val(members), span).marked(marks) if known else DYNAMIC_VAL
         if failure:
             raise failure.giving(result)
         return result
@@ -71,8 +71,8 @@ def text_from(parts: Sequence[Code], spans: Sequence[Span], span: Span) -> Code:
         texts: list[str] = []
         marks, known = NO_MARKS, True
         for val, at in zip(vals, spans, strict=True):
-            marks = marks | val.marks if val.marks else marks
             raw = val.raw
+            marks = marks | val.marks if val.marks and raw is not None else marks
             if type(raw) is Pending:
                 known = False
                 continue
@@ -112,6 +112,8 @@ def join_from(loop: Code, span: Span) -> Code:
         turns, failure = outcome(loop, run)
         if failure:
             raise failure.giving(_UNKNOWN_TEXT)
+        if not turns.is_known:
+            return _UNKNOWN_TEXT
         known = turns.is_wholly_known
         result = _joined([one.raw for one in turns.raw], span, run) if known else _UNKNOWN_TEXT
         return result.marked(turns.deep_marks())

@@ -43,17 +43,20 @@ class Loop:
             found = "null" if given.is_null else with_article(given.type)
             message = f'"for" needs a list, a set, a map or an object, not {found}.'
             raise EvalError(self.node.collection.span, message)
-        if not given.is_known:
-            return DYNAMIC_VAL.marked(given.marks)
-        run.spend(self.weight * (len(given.raw) + 1))
+        if given.type.kind == "dynamic":
+            return DYNAMIC_VAL
+        run.spend(self.weight * (len(given.raw) + 1 if given.is_known else 1))
         with _own_names(run) as names:
+            marks = given.marks
             if self.condition:
                 # A condition that can never work is a mistake even if nothing is there to test.
                 names[self.node.key_name] = names[self.node.value_name] = DYNAMIC_VAL
                 try:
-                    self._test(self.condition, run)
+                    marks |= self._test(self.condition, run).marks
                 except EvalError as error:
                     raise error.giving(DYNAMIC_VAL) from None
+            if not given.is_known:
+                return DYNAMIC_VAL.marked(marks)
             try:
                 return self._turns(given, run)
             except EvalError as error:
@@ -76,12 +79,13 @@ class Loop:
                     known = known and included.is_known
                     if included.raw is not True:
                         continue
-                key = self.key and present(self.key(run), STRING, node.span, "key", run)
+                key = self.key and self.key(run)
                 if key:
                     marks.update(key.marks)
                     if not key.is_known:
                         known = False
                         continue
+                    key = present(key, STRING, node.span, "key", run)
                     if key.raw in groups and not node.grouped:
                         failure = self._duplicate(key).after(failure)
                         continue

@@ -14,9 +14,11 @@ from shadowplan.values.val import (
     NOT_NULL,
     TRUE,
     UNKNOWN_BOOL,
-    Narrow,
+    NegativeZero,
     Pending,
     Val,
+    computed,
+    is_negative,
     unknown,
 )
 
@@ -26,28 +28,42 @@ _UNKNOWN_NUMBER = unknown(NUMBER, NOT_NULL)
 _TRUTH = {True: TRUE, False: FALSE, None: UNKNOWN_BOOL}
 
 
-def _number(raw: Num, bits: int) -> Val:
-    return Val(NUMBER, raw) if bits >= numbers.BITS else Narrow(raw, bits)
+def _sum(left: Val, right: Val, bits: int) -> Val:
+    raw = numbers.add(left.raw, right.raw, bits)
+    return computed(raw, bits, not raw and is_negative(left) and is_negative(right))
 
 
-def _product(left: Num, right: Num, bits: int) -> Val:
+def _difference(left: Val, right: Val, bits: int) -> Val:
+    raw = numbers.subtract(left.raw, right.raw, bits)
+    return computed(raw, bits, not raw and is_negative(left) and not is_negative(right))
+
+
+def _product(left: Val, right: Val, bits: int) -> Val:
     """A product keeps the bits that it needs, even if its factors had fewer."""
-    raw = numbers.multiply(left, right)
+    raw = numbers.multiply(left.raw, right.raw)
     top = 1 if isinstance(raw, float) or not raw else abs(raw.numerator)
-    return _number(raw, max(bits, (top // (top & -top)).bit_length()))
+    bits = max(bits, (top // (top & -top)).bit_length())
+    return computed(raw, bits, is_negative(left) != is_negative(right))
 
 
-def _exact(operation: Callable[[Num, Num, int], Num]) -> Callable[[Num, Num, int], Val]:
-    return lambda left, right, bits: _number(operation(left, right, bits), bits)
+def _quotient(left: Val, right: Val, bits: int) -> Val:
+    raw = numbers.divide(left.raw, right.raw, bits)
+    raw = -raw if type(right) is NegativeZero else raw
+    return computed(raw, bits, is_negative(left) != is_negative(right))
 
 
-def _arithmetic(operation: Callable[[Num, Num, int], Val]) -> _Apply:
+def _remainder(left: Val, right: Val, bits: int) -> Val:
+    raw = numbers.modulo(left.raw, right.raw, bits)
+    return computed(raw, bits, type(left) is NegativeZero and right.raw >= 0)
+
+
+def _arithmetic(operation: Callable[[Val, Val, int], Val]) -> _Apply:
     def apply(left: Val, right: Val, span: Span, run: Run) -> Val:
         left, right = (present(one, NUMBER, span, "operand", run) for one in (left, right))
         if type(left.raw) is Pending or type(right.raw) is Pending:
             return _UNKNOWN_NUMBER.marked(left.marks | right.marks)
         try:
-            result = operation(left.raw, right.raw, max(left.bits, right.bits))
+            result = operation(left, right, max(left.bits, right.bits))
         except TypeMismatch as mismatch:
             raise EvalError(span, f"The operation failed: {mismatch.reason}.") from None
         if type(result.raw) is not int or result.raw.bit_length() > 64:
@@ -94,11 +110,11 @@ def _equality(wanted: bool) -> _Apply:
 
 
 _BINARY: dict[str, tuple[_Apply, Type]] = {
-    "+": (_arithmetic(_exact(numbers.add)), NUMBER),
-    "-": (_arithmetic(_exact(numbers.subtract)), NUMBER),
+    "+": (_arithmetic(_sum), NUMBER),
+    "-": (_arithmetic(_difference), NUMBER),
     "*": (_arithmetic(_product), NUMBER),
-    "/": (_arithmetic(_exact(numbers.divide)), NUMBER),
-    "%": (_arithmetic(_exact(numbers.modulo)), NUMBER),
+    "/": (_arithmetic(_quotient), NUMBER),
+    "%": (_arithmetic(_remainder), NUMBER),
     "<": (_ordering(flipped=False, or_equal=False), BOOL),
     ">": (_ordering(flipped=True, or_equal=False), BOOL),
     "<=": (_ordering(flipped=False, or_equal=True), BOOL),
@@ -185,8 +201,9 @@ def unary(operator: str, operand: Code, span: Span) -> Code:
         except EvalError as error:
             raise error.giving(unknown(wanted)) from None
         if not val.is_known:
-            return unknown(wanted, NOT_NULL).marked(val.marks)
-        answer = _TRUTH[not val.raw] if wanted is BOOL else _number(-val.raw, val.bits)
-        return answer.marked(val.marks)
+            return unknown(wanted, NOT_NULL)
+        if wanted is BOOL:
+            return _TRUTH[not val.raw].marked(val.marks)
+        return computed(-val.raw, val.bits, not is_negative(val)).marked(val.marks)
 
     return code

@@ -87,7 +87,8 @@ def cidrsubnets(host: Host, prefix: str, *extensions: int) -> Val:
         size = _size(network, more_bits, at)
         start = free + -free % size
         free = start + size
-        if free > network.num_addresses:
+        # OpenTofu finds no room at all in a prefix that starts at the lowest address.
+        if free > network.num_addresses or not int(network.network_address):
             raise FunctionError("The prefix has no room left for this subnet.", at)
         subnets.append(_subnet(network, start, network.prefixlen + more_bits))
     return strings(subnets)

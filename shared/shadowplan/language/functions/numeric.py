@@ -16,35 +16,32 @@ from shadowplan.language.functions.host import Host
 from shadowplan.values import numbers
 from shadowplan.values.convert import convert
 from shadowplan.values.types import NUMBER, TypeMismatch, list_of
-from shadowplan.values.val import Narrow, Val, count, list_val
+from shadowplan.values.val import Narrow, Val, computed, count, is_negative, list_val
 
 _MAX_RANGE = 1024
 _MAX_DIGITS = 13_000
 _DIGITS = digits + ascii_lowercase + ascii_uppercase
 
 
-def _number(raw: numbers.Num, bits: int) -> Val:
-    return Val(NUMBER, raw) if bits == numbers.BITS else Narrow(raw, bits)
-
-
 def _add(left: Val, right: Val) -> Val:
     bits = max(left.bits, right.bits)
-    return _number(numbers.add(left.raw, right.raw, bits), bits)
+    negative = is_negative(left) and is_negative(right)
+    return computed(numbers.add(left.raw, right.raw, bits), bits, negative)
 
 
 @function("abs", NUM.but(lifts="outer"), returns=NUMBER)
 def abs_(val: Val) -> Val:
-    return _number(abs(val.raw), val.bits)
+    return computed(abs(val.raw), val.bits)
 
 
 @function("ceil", NUM, returns=NUMBER)
 def ceil(val: Val) -> Val:
-    return _number(math.ceil(val.raw), val.bits) if type(val.raw) is Fraction else val
+    return computed(math.ceil(val.raw), val.bits) if type(val.raw) is not float else val
 
 
 @function("floor", NUM, returns=NUMBER)
 def floor(val: Val) -> Val:
-    return _number(math.floor(val.raw), val.bits) if type(val.raw) is Fraction else val
+    return computed(math.floor(val.raw), val.bits) if type(val.raw) is not float else val
 
 
 @function("signum", INT, returns=NUMBER)
@@ -81,10 +78,17 @@ def range_(host: Host, *vals: Val) -> Val:
     if end.raw > item.raw if down else end.raw < item.raw:
         raise FunctionError("The step leads away from the end.", 1)
     items: list[Val] = []
+    if step.raw and all(type(one.raw) is int and abs(one.raw) < 2**52 for one in (item, end, step)):
+        # Small whole numbers need no rounding. The loop below refuses a range that is too long.
+        exact = range(item.raw + step.raw, end.raw, step.raw)
+        if 0 < len(exact) < _MAX_RANGE:
+            host.spend(len(exact))
+            bits = max(item.bits, step.bits)
+            return list_val([item, *[computed(one, bits) for one in exact]], NUMBER)
     while item.raw > end.raw if down else item.raw < end.raw:
         if len(items) == _MAX_RANGE:
             raise FunctionError(f"A range has at most {_MAX_RANGE} numbers. Take a longer step.")
-        host.spend(1)
+        host.spend(8)
         items.append(item)
         item = _add(item, step)
     return list_val(items, NUMBER)
@@ -102,12 +106,12 @@ def parseint(host: Host, val: Val, base: int) -> Val:
     if len(places) * math.log2(base) > _MAX_DIGITS:
         raise FunctionError("A number of ordinary size is required.", 0)
     value = reduce(lambda total, place: total * base + place, places)
-    return _number(-value if val.raw[0] == "-" else value, max(64, value.bit_length()))
+    return computed(-value if val.raw[0] == "-" else value, max(64, value.bit_length()))
 
 
 def _to_float(val: Val) -> float:
     try:
-        return float(val.raw)
+        return math.copysign(val.raw, -1 if is_negative(val) else 1)
     except OverflowError:
         raise TypeMismatch("a number that fits a 64-bit float is required") from None
 
@@ -115,7 +119,8 @@ def _to_float(val: Val) -> float:
 def _from_float(value: float) -> Val:
     if math.isnan(value):
         raise FunctionError("The result is not a number.")
-    return Narrow(value if math.isinf(value) else numbers.rounded(Fraction(value)), 53)
+    exact = value if math.isinf(value) else numbers.rounded(Fraction(value))
+    return computed(exact, 53, negative=math.copysign(1, value) < 0)
 
 
 _FLOAT = Param(NUMBER, _to_float)
@@ -152,13 +157,13 @@ def log(value: float, base: float) -> Val:
 
 @function("pow", _FLOAT, _FLOAT, returns=NUMBER)
 def pow_(base: float, power: float) -> Val:
-    negative = base < 0 and power % 2 == 1
+    negative = math.copysign(1, base) < 0 and power % 2 == 1
     try:
         return _from_float(_power(base, power))
     except OverflowError:
         return _from_float(-math.inf if negative else math.inf)
     except ValueError:
-        return _from_float(math.nan if base else math.inf)
+        return _from_float(math.nan if base else -math.inf if negative else math.inf)
 
 
 def _power(base: float, power: float) -> float:

@@ -80,7 +80,9 @@ def length(host: Host, val: Val) -> Val | None:
             return unknown(NUMBER, Pending(True, low=length_of(raw.prefix)))
         return count(length_of(raw))
     least, most = length_range(val)
-    return count(least) if least == most else unknown(NUMBER, Pending(True, low=least, high=most))
+    if least == most:
+        return count(least)
+    return unknown(NUMBER, Pending(True, low=least, high=2**63 - 1 if most is None else most))
 
 
 def _element_type(val: Val, index: Val) -> Type:
@@ -112,14 +114,16 @@ def _concat_type(*vals: Val) -> Type:
     if common := _common_list(vals):
         return common
     items: list[Type] = []
-    for val in vals:
+    for at, val in enumerate(vals):
+        if val.type.kind not in ORDERED:
+            raise wrong_kind(val, ORDERED, at)
         if val.type.kind == "list" and not val.is_known:
             return DYNAMIC
         items += val.type.items * (len(val.raw) if val.type.kind == "list" else 1)
     return tuple_of(items)
 
 
-@function("concat", rest=_ORDERED, least=1, returns=_concat_type)
+@function("concat", rest=Param(lifts="outer"), least=1, returns=_concat_type)
 def concat(*vals: Val) -> Val:
     if common := _common_list(vals):
         lists = [convert(val, common) for val in vals]
@@ -127,6 +131,9 @@ def concat(*vals: Val) -> Val:
         if any(one != filled[0] for one in filled):
             raise FunctionError("All elements must have the same type.")
         return Val(filled[0], tuple(chain.from_iterable([val.raw for val in lists])))
+    for at, val in enumerate(vals):
+        if val.type.kind not in ORDERED:
+            raise wrong_kind(val, ORDERED, at)
     return tuple_val(chain.from_iterable([val.raw for val in vals]))
 
 

@@ -12,6 +12,8 @@ from shadowplan.language.syntax.native import parse_native
 from shadowplan.language.syntax.scanner import TOO_DEEP, Mistake
 from shadowplan.language.syntax.tree import Expr
 
+_NATIVE_ENDINGS = (".tf", ".tofu", ".tfvars", ".hcl", ".tfrc", "terraformrc", "tofurc")
+
 
 def decode_text(data: bytes, name: str) -> str:
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -26,27 +28,25 @@ def decode_text(data: bytes, name: str) -> str:
 def parse_file(
     name: str, text: str, problems: Problems, quote: bool = True, anchors: bool = True
 ) -> Body:
-    """The name's ending decides the syntax, and no name means JSON.
+    """The name's ending decides the syntax. No name means JSON, and an unknown ending YAML.
 
     Without `quote`, no message shows the text. With `anchors`, YAML's top-level keys that start
     with `x-` are left out.
     """
-    is_yaml = name.lower().endswith((".yaml", ".yml"))
-    is_json = not name or name.lower().endswith(".json")
-    source = Source(name, text.lstrip("\ufeff"), quote, native=not (is_yaml or is_json))
+    source = Source(name, text.lstrip("\ufeff"), quote, name.lower().endswith(_NATIVE_ENDINGS))
     start = Span(source, 0, 0)
     try:
         _check_text(source)
-        if is_yaml:
-            from shadowplan.language.syntax.yaml_reader import read_yaml
-
-            tree = read_yaml(source, problems)
-            items = _top_level(tree, start, problems).items if tree else ()
-            kept = tuple(one for one in items if not (anchors and one[0].text.startswith("x-")))
-            return DocumentBody(kept, start, yaml=True, written=tree is not None)
-        if is_json:
+        if source.native:
+            return parse_native(source, problems)
+        if not name or name.lower().endswith(".json"):
             return _top_level(read_json(source, problems), start, problems)
-        return parse_native(source, problems)
+        from shadowplan.language.syntax.yaml_reader import read_yaml
+
+        tree = read_yaml(source, problems)
+        items = _top_level(tree, start, problems).items if tree else ()
+        kept = tuple(one for one in items if not (anchors and one[0].text.startswith("x-")))
+        return DocumentBody(kept, start, yaml=True, written=tree is not None)
     except Mistake as mistake:
         problems.add(mistake.span, mistake.message)
         return NativeBody((), start)
@@ -74,7 +74,8 @@ def expression_of(data: object) -> Expr:
 
 
 def parse_expression(text: str, name: str = "", quote: bool = True) -> Expr:
-    return _parse(Source(name, text, quote), ExpressionParser.whole_expression)
+    # A heredoc needs the end of its last line.
+    return _parse(Source(name, text + "\n", quote), ExpressionParser.whole_expression)
 
 
 def parse_template(text: str, name: str = "", quote: bool = True) -> Expr:

@@ -40,8 +40,9 @@ Change = Callable[[Expr], Expr | None]
 
 def member_value(key: Text, value: Expr) -> Expr:
     """A comment's text is never a template."""
-    is_comment = key.text == COMMENT and isinstance(value, Text) and is_template(value.text)
-    return Literal(value.span, string(value.text)) if is_comment else value  # type: ignore[attr-defined]
+    if key.text == COMMENT and isinstance(value, Text) and is_template(value.text):
+        return Literal(value.span, string(value.text))
+    return value
 
 
 def indexes(steps: Sequence[Step]) -> Iterator[Expr]:
@@ -117,7 +118,7 @@ def rebuild(expr: Expr, change: Change) -> Expr:
 
     match expr:
         case Text() if is_template(expr.text):
-            return new(expr.template)
+            return _rebuilt_text(expr, change)
         case Traversal():
             return Traversal(expr.span, new(expr.source), steps(expr.steps))
         case Call():
@@ -151,6 +152,20 @@ def rebuild(expr: Expr, change: Change) -> Expr:
             loop = new(expr.loop)
             return Join(expr.span, loop) if isinstance(loop, For) else loop
     return expr
+
+
+def _rebuilt_text(text: Text, change: Change) -> Expr:
+    """A string may be no template at all, so it stays as written unless something in it changes."""
+    changed = False
+
+    def watched(expr: Expr) -> Expr | None:
+        nonlocal changed
+        found = change(expr)
+        changed = changed or (found is not None and found is not expr)
+        return found
+
+    rebuilt = rebuild(text.template, watched)
+    return rebuilt if changed else text
 
 
 def rebuild_body(body: Body, change: Change) -> Body:

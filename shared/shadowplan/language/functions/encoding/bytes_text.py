@@ -66,7 +66,7 @@ def textencodebase64(text: str, charset: str) -> str:
     codec = codec_for(charset)
     try:
         if codec == "utf-16":
-            return to_base64(f"\ufeff{text}".encode("utf-16-be") if text else b"")
+            return to_base64(f"\ufeff{text}".encode("utf-16-be"))
         return to_base64(text.encode(codec))
     except UnicodeEncodeError:
         raise FunctionError("The string has characters that this encoding lacks.", 0) from None

@@ -7,7 +7,7 @@ from shadowplan.language.functions.host import Host
 from shadowplan.values import numbers
 from shadowplan.values.bridge import from_python
 from shadowplan.values.types import BOOL, DYNAMIC, NUMBER, STRING, Type, TypeMismatch
-from shadowplan.values.val import Pending, Val, object_val, unknown
+from shadowplan.values.val import Pending, Val, computed, number_text, object_val, unknown
 from shadowplan.values.value import text
 
 _HTML_SAFE = {ord(one): f"\\u{ord(one):04x}" for one in "<>&\u2028\u2029"}
@@ -37,7 +37,7 @@ def _written(val: Val) -> str:
         return "null" if raw is None else "true" if raw else "false"
     if type(raw) is float:
         raise TypeMismatch("infinity cannot be written as JSON")
-    return numbers.to_text(raw, val.bits)
+    return number_text(val)
 
 
 @function("jsonencode", ANYTHING)
@@ -66,6 +66,10 @@ def _object(pairs: list[tuple[str, Any]]) -> Val:
     return object_val(members)
 
 
+def _number(written: str) -> Val:
+    return computed(numbers.parse(written), negative=written[0] == "-")
+
+
 def _no_constant(_: str) -> NoReturn:
     raise FunctionError("JSON has no NaN and no Infinity.", 0)
 
@@ -78,8 +82,8 @@ def jsondecode(host: Host, source: str) -> Val:
             json.loads(
                 source,
                 object_pairs_hook=_object,
-                parse_float=numbers.parse,
-                parse_int=numbers.parse,
+                parse_float=_number,
+                parse_int=_number,
                 parse_constant=_no_constant,
             )
         )

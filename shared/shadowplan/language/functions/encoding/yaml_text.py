@@ -8,9 +8,8 @@ from shadowplan.language.functions.dates import Moment
 from shadowplan.language.functions.declare import TEXT, FunctionError, Param, function
 from shadowplan.language.functions.encoding.bytes_text import from_base64
 from shadowplan.language.functions.host import Host
-from shadowplan.values import numbers
 from shadowplan.values.convert import convert
-from shadowplan.values.types import DYNAMIC, STRING
+from shadowplan.values.types import DYNAMIC, NUMBER, STRING
 from shadowplan.values.val import (
     FALSE,
     NULL,
@@ -38,6 +37,7 @@ _WORDS = {
 }
 _DECIMAL = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?")
 _RADIX = re.compile(r"0o[0-7]+|0x[0-9a-fA-F]+")
+_TAGGED_RADIX = re.compile(r"[-+]?0(?:b[01]{1,63}|o[0-7]{1,21}|x[0-9a-f]{1,15})", re.IGNORECASE)
 _TIME = r"(\d\d?):(\d\d?):(\d\d?)(?:[.,]\d+)?"
 _TIMESTAMP = re.compile(
     rf"(\d{{4}})-(\d\d?)-(\d\d?)(?:(?:[Tt](?=.*[-+Z])| +(?!.*[-+Z])){_TIME}(Z|[-+]\d\d:\d\d)?)?",
@@ -64,7 +64,7 @@ def _number(written: str) -> Val | None:
         if int(written, 0) >> 64:
             raise FunctionError("A number in base 8 or 16 must fit in 64 bits.", 0)
         return Narrow(int(written, 0), 64)
-    return number(numbers.parse(written)) if _DECIMAL.fullmatch(written) else None
+    return convert(string(written), NUMBER) if _DECIMAL.fullmatch(written) else None
 
 
 def _scalar(event: Any) -> Val:
@@ -77,10 +77,12 @@ def _scalar(event: Any) -> Val:
         return string(written)
     if not written or written in _WORDS:
         return _WORDS.get(written, NULL)
-    if written in (".nan", ".NaN", ".NAN"):
+    if written in (".nan", ".NaN", ".NAN") and tag != "null":
         raise _refusal(event, "NaN, which is no number")
     digits = written.replace("_", "") if tag in ("int", "float") else written
     found = (_timestamp(written) if tag in ("", "timestamp") else None) or _number(digits)
+    if tag in ("int", "float") and _TAGGED_RADIX.fullmatch(digits):
+        found = Narrow(int(digits, 0), 64)
     if not found and tag not in ("", "null"):
         raise _refusal(event, "a value that does not suit its tag")
     return found or (NULL if tag else string(written))
@@ -201,8 +203,6 @@ def yamlencode(host: Host, val: Val) -> str | None:
     start = [yaml.StreamStartEvent(), yaml.DocumentStartEvent()]
     events = [*start, *_events(val), yaml.DocumentEndEvent(), yaml.StreamEndEvent()]
     written: str = yaml.emit(events, Dumper=yaml.CSafeDumper, allow_unicode=True)
-    if type(val.raw) not in (dict, tuple, str):
-        return written.removesuffix("...\n") + "...\n"
-    # The mark closes a text that keeps its last empty lines, only if nothing came after it.
-    ends_open = written.endswith(("\n\n...\n", "\u2028\n...\n", "\u2029\n...\n"))
-    return written[:-4] if written.endswith("\n...\n") and not ends_open else written
+    # Only a bare scalar is closed with the mark.
+    closing = "" if type(val.raw) in (dict, tuple, str) else "...\n"
+    return (written[:-4] if written.endswith("\n...\n") else written) + closing

@@ -23,6 +23,7 @@ from shadowplan.values.val import (
     NOT_NULL,
     Pending,
     Val,
+    is_negative,
     length_range,
     safe_prefix,
     string,
@@ -133,7 +134,7 @@ def _integer(verb: _Verb, val: Val) -> str:
 
 
 def _real(verb: _Verb, val: Val) -> str:
-    sign = _sign(verb, val.raw)
+    sign = "-" if is_negative(val) else _sign(verb, val.raw)
     if isinstance(val.raw, float):
         return _aligned(verb, f"{' ' if sign != '-' and ' ' in verb.flags else sign or '+'}Inf")
     digits = _digits(verb.letter.lower(), verb.precision, val)
