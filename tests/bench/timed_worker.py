@@ -13,7 +13,7 @@ from shadowplan.journal import secrecy
 from shadowplan.journal.connection import Script
 from shadowplan.journal.recording import RecordingProvider
 from shadowplan.journal.store import Journal
-from shadowplan.providers.process import PluginProcess
+from shadowplan.providers.plugin.process import PluginProcess
 from shadowplan_workers.cli.main import main
 
 spent = Counter()

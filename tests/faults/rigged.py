@@ -16,7 +16,7 @@ from shadowplan.fleet.queue.claims import Claims
 from shadowplan.fleet.runner import Runner
 from shadowplan.journal.feeds import Feeds
 from shadowplan.lifecycle.provider import APPLY
-from shadowplan.providers.process import PluginProcess
+from shadowplan.providers.plugin.process import PluginProcess
 from shadowplan.replay.findings.store import Findings
 from shadowplan_workers.cli.main import main
 

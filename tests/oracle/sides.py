@@ -18,8 +18,8 @@ from contextlib import ExitStack, chdir
 from pathlib import Path
 
 from shadowplan.errors import ShadowplanError
-from shadowplan.providers.launching import MAGIC_COOKIE, plugin_environment
-from shadowplan.providers.process import PluginProcess
+from shadowplan.providers.plugin.process import PluginProcess
+from shadowplan.providers.plugin.surroundings import MAGIC_COOKIE, plugin_environment
 from tests.oracle import lab
 from tests.support import parts
 from tests.support.project import Fleet

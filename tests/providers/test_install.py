@@ -14,10 +14,10 @@ import pytest
 from click.testing import CliRunner
 
 from shadowplan.errors import InputError, ShadowplanError
-from shadowplan.providers import conda
 from shadowplan.providers.catalog import Catalog
+from shadowplan.providers.install import conda
+from shadowplan.providers.install.registry import Registry
 from shadowplan.providers.mirror import ARCH, OS
-from shadowplan.providers.registry import Registry
 from shadowplan_workers.cli.init import init
 from tests.support import parts
 
@@ -233,7 +233,7 @@ def test_what_is_cached_installs_without_rattler(builds, tmp_path):
     parts.program("redis-server")
     code = (
         "import sys, pathlib; sys.modules['rattler'] = None\n"
-        "from shadowplan.providers import conda\n"
+        "from shadowplan.providers.install import conda\n"
         "print(conda.install_provider('random', '3.9.0', pathlib.Path(sys.argv[1])).digest)\n"
         "print((conda.install_program('redis-server') / 'bin/redis-server').exists())"
     )

@@ -13,8 +13,8 @@ import pytest
 
 from shadowplan.lifecycle import provider as calls
 from shadowplan.lifecycle.provider import CallFailed
-from shadowplan.providers import process
 from shadowplan.providers.catalog import Build
+from shadowplan.providers.plugin import launch, process
 from shadowplan.providers.pool import ProviderPool
 from shadowplan.values.codec import NULL
 from tests.support.api import Api
@@ -283,6 +283,7 @@ def test_closing_lets_a_call_in_flight_finish(new_pool, builds, api, threads):
         ("#!/bin/sh\nsleep 600 & exit 4", 0o755, "exited with status 4"),
         ("#!/bin/sh\necho '1|4|unix|/nowhere|grpc|'; sleep 600", 0o755, "speaks protocol 4"),
         ("#!/bin/sh\necho '1|5|unix|/nowhere|netrpc'; sleep 600", 0o755, "over gRPC is needed"),
+        (f"#!/bin/sh\necho '1|6|unix|/nowhere|grpc|{'A' * 80}'; sleep 600", 0o755, "set up TLS"),
     ],
 )
 def test_a_broken_binary_is_reported_and_takes_no_room(new_pool, tmp_path, text, mode, message):
@@ -294,8 +295,25 @@ def test_a_broken_binary_is_reported_and_takes_no_room(new_pool, tmp_path, text,
     assert ("hunter2" in failed.value.output) == ("hunter2" in text)
 
 
+@pytest.mark.parametrize(
+    "first",
+    [
+        '[ -n "$PLUGIN_CLIENT_CERT" ] || exit 1',
+        ': "${PLUGIN_CLIENT_CERT:=nobody}"; export PLUGIN_CLIENT_CERT',
+    ],
+    ids=["exits", "trusts nobody"],
+)
+def test_a_provider_that_insists_on_our_certificate_gets_it(new_pool, builds, tmp_path, first):
+    pool = new_pool()
+    build = script(tmp_path, f"#!/bin/sh\n{first}\nexec {builds['random'].command[0]}")
+    values = {"length": 2, "keepers": {"large": "x" * 3_000_000}}
+    with lease(pool, build) as (provider, _):
+        made = create(provider, pool.schemas(build).resource("random_pet"), "random_pet", values)
+    assert made["keepers"] == values["keepers"]
+
+
 def test_a_binary_that_never_announces_itself_is_given_up(new_pool, tmp_path, monkeypatch):
-    monkeypatch.setattr(process, "START_SECONDS", 0.1)
+    monkeypatch.setattr(launch, "START_SECONDS", 0.1)
     with pytest.raises(CallFailed, match="did not announce itself"):
         new_pool().schemas(script(tmp_path, "#!/bin/sh\nsleep 600"))
 
@@ -327,7 +345,7 @@ def test_a_provider_inherits_all_but_our_secrets_in_a_session_of_its_own(new_poo
 
 WORKER = """
 import os, sys, threading
-from shadowplan.providers.process import PluginProcess
+from shadowplan.providers.plugin.process import PluginProcess
 started = []
 thread = threading.Thread(target=lambda: started.append(PluginProcess(sys.argv[1:], {}, "p")))
 thread.start()

@@ -12,8 +12,8 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from shadowplan.errors import ProviderError
 from shadowplan.lifecycle import provider as calls
 from shadowplan.providers import proto, schemas, wire
-from shadowplan.providers.launching import plugin_environment
-from shadowplan.providers.process import PluginProcess
+from shadowplan.providers.plugin.process import PluginProcess
+from shadowplan.providers.plugin.surroundings import plugin_environment
 from shadowplan.providers.proto import calls_pb2
 from shadowplan.values.schema import Attribute, Block, Nested, Schema
 from tests.recorder.vault import identity_response

@@ -8,9 +8,9 @@ import pytest
 
 from shadowplan.addresses import parse_address
 from shadowplan.lifecycle.jobs import Lifecycle
+from shadowplan.providers.plugin.frames import PREFACE, frame
 from shadowplan.values.types import STRING, list_of, map_of, object_of
 from shadowplan_workers.recorder.attribution.matching import Pool, hand_out
-from shadowplan_workers.recorder.proxy.launch import PREFACE, frame
 from shadowplan_workers.recorder.proxy.traffic import Traffic, message_in
 from shadowplan_workers.recorder.tool.command import parse_command
 from shadowplan_workers.recorder.tool.declarations import Declarations

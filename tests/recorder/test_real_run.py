@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from shadowplan.providers.mirror import PLATFORM
+from tests.support import firewall
 from tests.support.estate import TOOLS, restapi, restapi_object, tool_objects
 from tests.support.project import COMMAND
 from tests.support.redis_server import RedisServer
@@ -171,7 +172,7 @@ def test_a_provider_that_dies_is_not_replaced_by_an_unconfigured_one(estate, api
         os.kill(pid, signal.SIGKILL)
     assert process.wait() == 1
     shown = process.log.read_text()
-    assert shown.count("RelayedPlugin did not respond") == 2, shown
+    assert shown.count("Plugin did not respond") == 2, shown
     assert "left nothing in the state to name it by" in shown
 
 
@@ -215,6 +216,29 @@ def test_a_mistake_in_our_settings_does_not_stop_the_run(estate, env, stack, sai
     done = estate.run("record", *stack, "--", estate.tool.binary, "apply", "-auto-approve", env=env)
     assert done.stderr.count("\n") == 1 and said in done.stderr
     assert list(tool_objects(estate.tool.state())) == ["random_pet.a"]
+
+
+@pytest.mark.parametrize(
+    ("first", "recorded"),
+    [
+        ("export PLUGIN_CLIENT_CERT=anyone", True),  # As those built on PyPI's `tf`: always TLS.
+        ('[ -n "$PLUGIN_CLIENT_CERT" ] || exit 1', True),
+        ('grep -q tofu "/proc/$PPID/comm" || exit 1', False),
+    ],
+)
+def test_a_choosy_provider_does_not_break_the_run(estates, tmp_path, first, recorded):
+    mirror = firewall.install(tmp_path / "mirror", "firewall", "tests.support.firewall:provider")
+    for script in mirror.glob("*/*/*/*/*/*"):
+        script.write_text(script.read_text().replace("\n", f"\n{first}\n", 1))
+    estate = estates(plugin_dir=mirror).init("""
+        terraform {
+          required_providers { firewall = { source = "acme/firewall" } }
+        }
+        resource "firewall_wall" "a" {}
+    """)
+    estate.apply(warned=not recorded)
+    assert list(tool_objects(estate.tool.state())) == ["firewall_wall.a"]
+    assert list(estate.objects()) == ["firewall_wall.a"] * recorded
 
 
 def test_a_mistake_in_the_tools_own_setting_is_not_called_our_bug(estate):

@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 
 from shadowplan.providers.cache import cache_dir, staged
-from shadowplan.providers.conda import install_program, install_provider
+from shadowplan.providers.install.conda import install_program, install_provider
 from shadowplan.values.sources import DEFAULT_HOSTS
 
 CURRENT = {

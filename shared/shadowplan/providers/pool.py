@@ -38,9 +38,9 @@ from shadowplan.providers.builtin.provider import BuiltinProvider, builtin_schem
 from shadowplan.providers.cache import cache_dir
 from shadowplan.providers.catalog import BUILTIN_BUILD, Build
 from shadowplan.providers.credential_files import CredentialFiles, Named
-from shadowplan.providers.launching import away_from_home, go_tuning, plugin_environment
 from shadowplan.providers.mirror import provider_name
-from shadowplan.providers.process import PluginProcess
+from shadowplan.providers.plugin.process import PluginProcess
+from shadowplan.providers.plugin.surroundings import away_from_home, go_tuning, plugin_environment
 from shadowplan.providers.schemas import ProviderSchemas, cache_name
 
 T = TypeVar("T")

@@ -6,7 +6,6 @@ socket's folder, which only this user can enter.
 """
 
 import base64
-import datetime
 import os
 import shutil
 import signal
@@ -21,7 +20,7 @@ import grpc
 from shadowplan.errors import InputError, ShadowplanError
 from shadowplan.lifecycle.extensions.entries import load_entry
 from shadowplan.providers import wire
-from shadowplan.providers.launching import MAGIC_COOKIE, private_folder
+from shadowplan.providers.plugin.surroundings import MAGIC_COOKIE, private_folder
 from shadowplan.sdk.plugin import Plugin
 from shadowplan.sdk.provider import Provider
 
@@ -111,31 +110,10 @@ def _listen(server: grpc.Server, address: str) -> str:
     if not os.environ.get("PLUGIN_CLIENT_CERT"):
         server.add_insecure_port(address)
         return ""
-    key, pem, der = _self_signed()
-    server.add_secure_port(address, grpc.ssl_server_credentials([(key, pem)]))
-    return base64.b64encode(der).decode().rstrip("=")
+    from shadowplan.providers.plugin.tls import IDENTITY
 
-
-def _self_signed() -> tuple[bytes, bytes, bytes]:
-    """A private key as PEM, and its certificate as PEM and as DER."""
-    from cryptography import x509
-    from cryptography.hazmat.primitives import hashes
-    from cryptography.hazmat.primitives.asymmetric import ec
-    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
-
-    key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "localhost")])
-    now = datetime.datetime.now(datetime.UTC)
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
-        .not_valid_before(now - datetime.timedelta(minutes=5))
-        .not_valid_after(now + datetime.timedelta(days=365))
-        .add_extension(x509.SubjectAlternativeName([x509.DNSName("localhost")]), critical=False)
-        .add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
-        .sign(key, hashes.SHA256())
-    )
-    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-    return private, certificate.public_bytes(Encoding.PEM), certificate.public_bytes(Encoding.DER)
+    server.add_secure_port(address, grpc.ssl_server_credentials([(IDENTITY.key, IDENTITY.pem)]))
+    return base64.b64encode(IDENTITY.der).decode().rstrip("=")
 
 
 if __name__ == "__main__":

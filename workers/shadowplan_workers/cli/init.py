@@ -5,11 +5,11 @@ from pathlib import Path
 import click
 
 from shadowplan.errors import InputError
-from shadowplan.providers import conda
 from shadowplan.providers.catalog import Catalog
-from shadowplan.providers.install import Origin, ensure_provider
+from shadowplan.providers.install import conda
+from shadowplan.providers.install.origins import Origin, ensure_provider
+from shadowplan.providers.install.registry import DEFAULT_URL, Registry
 from shadowplan.providers.mirror import checked_source
-from shadowplan.providers.registry import DEFAULT_URL, Registry
 from shadowplan.providers.versions import check_constraint
 from shadowplan.settings import load_settings
 from shadowplan_workers.cli.terminal import say

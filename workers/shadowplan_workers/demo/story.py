@@ -14,8 +14,8 @@ from typing import Any
 
 from shadowplan.access import open_journal
 from shadowplan.errors import InternalError
-from shadowplan.providers.conda import install_provider
 from shadowplan.providers.environment import child_environment
+from shadowplan.providers.install.conda import install_provider
 from shadowplan.settings import load_settings
 from shadowplan.values import exact_json
 from shadowplan_workers.cli.terminal import say

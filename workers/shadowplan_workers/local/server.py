@@ -110,7 +110,7 @@ def _program() -> str:
     for name in ("redis-server", "valkey-server"):
         if (path := shutil.which(name)) and _major_version(path) >= 7:
             return os.path.abspath(path)
-    from shadowplan.providers.conda import install_program
+    from shadowplan.providers.install.conda import install_program
 
     return str(install_program("redis-server", "8") / "bin" / "redis-server")
 

@@ -31,7 +31,9 @@ from pathlib import Path
 from typing import Any
 
 from shadowplan.errors import ProviderError
-from shadowplan_workers.recorder.proxy.launch import EMPTY_SETTINGS, START_SECONDS, RelayedPlugin
+from shadowplan.providers.plugin.frames import EMPTY_SETTINGS
+from shadowplan.providers.plugin.launch import START_SECONDS, Plugin
+from shadowplan_workers.recorder.proxy.relayed import crash_trace, start_relayed
 from shadowplan_workers.recorder.tool.installed import (
     REATTACH,
     InstalledProvider,
@@ -118,8 +120,12 @@ class Relay:
             server.join(START_SECONDS)
 
     def _protocol(self, provider: InstalledProvider) -> int:
-        plugin = RelayedPlugin(provider, self._folder, os.environ, self._sockets)
-        plugin.kill()
+        """Whatever would keep us from relaying must show now, while the tool can run without us."""
+        plugin = start_relayed(provider, self._folder, os.environ, self._sockets)
+        try:
+            plugin.connect().close()
+        finally:
+            plugin.stop()
         return plugin.protocol
 
     def _accept(self, listener: socket.socket, provider: InstalledProvider) -> None:
@@ -156,7 +162,7 @@ class Relay:
                     requests.join()
             finally:
                 plugin.stop()
-            if trace := plugin.crash_trace():
+            if trace := crash_trace(plugin):
                 _report(f"Provider {provider.source} crashed:\n\n{trace}")
         except (OSError, ProviderError) as error:
             self._lost.add((peer, provider.source))
@@ -167,7 +173,7 @@ class Relay:
 
     def _launch(
         self, client: socket.socket, peer: int, provider: InstalledProvider, recorded: int
-    ) -> RelayedPlugin:
+    ) -> Plugin:
         # gRPC waits 20 seconds for a greeting, and the tool 60 for a provider.
         greeting = threading.Timer(_GREETING_SECONDS, _greet, [client])
         greeting.start()
@@ -177,7 +183,7 @@ class Relay:
             folder, environment = self._surroundings(peer)
             if not recorded:
                 provider = installed_providers(folder, environment).get(provider.source, provider)
-            plugin = RelayedPlugin(provider, folder, environment, self._sockets)
+            plugin = start_relayed(provider, folder, environment, self._sockets)
             if recorded and not self.gate.wait(START_SECONDS):
                 self.gate.set()
             return plugin

@@ -12,7 +12,7 @@ import hpack
 
 from shadowplan.lifecycle import provider
 from shadowplan.providers import wire
-from shadowplan_workers.recorder.proxy.launch import PREFACE
+from shadowplan.providers.plugin.frames import PREFACE
 
 _DATA, _HEADERS, _RESET, _CONTINUATION = 0, 1, 3, 9
 _END_STREAM, _END_HEADERS, _PADDED, _PRIORITY = 1, 4, 8, 32

@@ -52,7 +52,7 @@ def private_folder() -> str:
 
 
 def with_handshake(environment: Mapping[str, str], folder: str) -> dict[str, str]:
-    """Asks for protocol 5 or 6, in plaintext, on a socket in `folder`."""
+    """Asks for protocol 5 or 6 on a socket in `folder`."""
     stale = ("PLUGIN_CLIENT_CERT", "PLUGIN_MULTIPLEX_GRPC", "PLUGIN_UNIX_SOCKET_GROUP")
     kept = {name: value for name, value in environment.items() if name not in stale}
     if len(os.fsencode(kept.get("TMPDIR", ""))) > _MAX_SOCKET_FOLDER_BYTES:

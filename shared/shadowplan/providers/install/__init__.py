@@ -1,0 +1,1 @@
+"""Fetching providers. Only `init`, the demo and the embedded default reach the network."""
