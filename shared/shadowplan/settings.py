@@ -4,7 +4,6 @@ Each top-level setting NAME is also the variable SHADOWPLAN_NAME. Lists there ar
 commas, and `plugin_dirs` like PATH. Tables can be set only in the file.
 """
 
-import codecs
 import os
 import re
 import tomllib
@@ -15,6 +14,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from shadowplan.encoding import as_text
 from shadowplan.errors import InputError, suggestion
 from shadowplan.lifecycle.extensions.policies import Policy
 from shadowplan.replay.settings import ShadowSettings
@@ -134,25 +134,13 @@ def load_settings(environ: Mapping[str, str] | None = None, **overrides: Any) ->
 
 def _read_file(path: Path) -> dict[str, Any]:
     try:
-        data = path.read_bytes()
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-        return tomllib.loads(re.sub(r"\r\n?", "\n", text))
+        return tomllib.loads(as_text(path.read_bytes()))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check {_FILE_VARIABLE}.") from None
     except UnicodeError:
         raise InputError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}. {_toml_advice(text)}") from None
-
-
-def _toml_advice(text: str) -> str:
-    """Names what pasting brings along, since it is hard to see."""
-    if re.search(r"^```", text, re.MULTILINE):
-        return "Remove the ``` lines that came with it."
-    if re.search("[\u00a0\u200b\u2018\u2019\u201c\u201d]", text):
-        return "Look there for a no-break space or a curly quote, and type it again."
-    return "Mend that line."
+        raise InputError(f"{path} is not valid TOML: {error}. Mend that line.") from None
 
 
 def _read_environment(environ: Mapping[str, str]) -> dict[str, Any]:

@@ -27,7 +27,9 @@ DECOYS = """
     } lifecycle { ignore_changes = all }
     END
   c = { for k, v in {} : k => v }
-  nested { lifecycle { ignore_changes = all } }
+  nested {
+    lifecycle { ignore_changes = all }
+  }
 """
 
 

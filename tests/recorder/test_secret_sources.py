@@ -284,3 +284,11 @@ def test_no_rearrangement_hides_a_secret(tmp_path):
     cleared = [one for n, one in enumerate(made) if f"s{n}" not in found]
     assert [text for text, value in cleared if holds_secret(value)] == []
     assert len(cleared) > 50
+
+
+def test_what_cannot_be_read_may_be_secret(tmp_path):
+    files = {
+        "p.tf": 'provider "p" {\n a = local.late\n b = "x"\n}',
+        "q.tf": "locals { ; late = 1 }",
+    }
+    assert secret_settings(tmp_path, **files) == {"a"}

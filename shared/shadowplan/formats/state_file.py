@@ -15,9 +15,9 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 
 from shadowplan.addresses import Address, ProviderRef, parse_address, parse_module
+from shadowplan.encoding import as_text
 from shadowplan.errors import InputError
 from shadowplan.lifecycle.jobs import StatePath, StoredObject
-from shadowplan.stack.documents import decode_text
 from shadowplan.stack.model import Output
 from shadowplan.stack.problems import printable
 from shadowplan.values import exact_json
@@ -93,9 +93,8 @@ class _Damaged(Exception):
 
 
 def read_state(data: bytes, name: str) -> StateFile:
-    content = decode_text(data, name)
     try:
-        tree = exact_json.loads(content)
+        tree = exact_json.loads(as_text(data))
         exact_json.dumps(tree)  # What cannot be written back is refused now.
         return _read_file(tree)
     except json.JSONDecodeError as error:

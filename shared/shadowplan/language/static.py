@@ -105,9 +105,15 @@ def _verbatim(expr: Expr, made: dict[int, Expr] | None = None) -> Expr:
     if id(expr) not in made and isinstance(expr, TupleOf):
         made[id(expr)] = TupleOf(expr.span, tuple(_verbatim(one, made) for one in expr.items))
     elif id(expr) not in made and isinstance(expr, Members):
-        items = [(Literal(k.span, string(k.text)), _verbatim(v, made)) for k, v in expr.items]
-        made[id(expr)] = ObjectOf(expr.span, tuple(items))
+        items = [(_plain_key(key), _verbatim(value, made)) for key, value in expr.items]
+        made[id(expr)] = Members(expr.span, tuple(items))
     return made.get(id(expr), expr)
+
+
+def _plain_key(key: Text) -> Text:
+    plain = Text(key.span, key.text)
+    plain.parsed = Literal(key.span, string(key.text))
+    return plain
 
 
 class _Nothing:

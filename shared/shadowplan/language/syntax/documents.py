@@ -79,14 +79,16 @@ def _scalar(token: str, span: Span) -> Expr:
 
 
 def _members(span: Span, nodes: list[Expr], problems: Problems) -> Members:
-    members: dict[str, tuple[Text, Expr]] = {}
+    """A key may be repeated for another block. If it names none, whoever reads it refuses it."""
+    items, firsts = [], dict[str, Text]()
     for key, value in zip(nodes[::2], nodes[1::2], strict=True):
         assert isinstance(key, Text)
-        if key.text in members and key.text != COMMENT:
-            problems.add(key.span, duplicate_key(key, members[key.text][0]))
-        else:
-            members[key.text] = key, value
-    return Members(span, tuple(members.values()))
+        first = firsts.setdefault(key.text, key)
+        if first is key or (key.text != COMMENT and isinstance(value, Members | TupleOf)):
+            items.append((key, value))
+        elif key.text != COMMENT:
+            problems.add(key.span, duplicate_key(key, first))
+    return Members(span, tuple(items))
 
 
 def _syntax_message(error: json.JSONDecodeError) -> str:

@@ -1,28 +1,34 @@
 """From bytes to text, and from text or Python data to a tree."""
 
-import codecs
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from shadowplan.encoding import as_text
 from shadowplan.language.problems import NOWHERE, ConfigError, Problems, Source, Span
-from shadowplan.language.syntax.body import Body, DocumentBody, NativeBody, objects_in
+from shadowplan.language.syntax.body import Block, Body, DocumentBody, NativeBody, objects_in
 from shadowplan.language.syntax.documents import NOT_TEXT, SURROGATE, PythonReader, read_json
 from shadowplan.language.syntax.expressions import ExpressionParser
 from shadowplan.language.syntax.native import parse_native
 from shadowplan.language.syntax.scanner import TOO_DEEP, Mistake
-from shadowplan.language.syntax.tree import Expr
+from shadowplan.language.syntax.tree import Expr, Literal
+from shadowplan.language.syntax.walk import walk
 
+_NOT_UTF_8 = "This is not UTF-8 text. Save the file as UTF-8."
 _NATIVE_ENDINGS = (".tf", ".tofu", ".tfvars", ".hcl", ".tfrc", "terraformrc", "tofurc")
 
 
 def decode_text(data: bytes, name: str) -> str:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    """HCL may have any bytes in a comment, so `parse_file` is left to judge those."""
     try:
-        return data.decode("utf-16" if wide else "utf-8-sig")
+        return as_text(data, "surrogateescape" if _is_native(name) else "strict")
     except UnicodeDecodeError as error:
         before = "\n" * data.count(b"\n", 0, error.start)
         span = Span(Source(name, before, quotable=False), len(before), len(before))
-        raise ConfigError.at(span, "This is not UTF-8 text. Save the file as UTF-8.") from None
+        raise ConfigError.at(span, _NOT_UTF_8) from None
+
+
+def _is_native(name: str) -> bool:
+    return name.lower().endswith(_NATIVE_ENDINGS)
 
 
 def parse_file(
@@ -33,12 +39,12 @@ def parse_file(
     Without `quote`, no message shows the text. With `anchors`, YAML's top-level keys that start
     with `x-` are left out.
     """
-    source = Source(name, text.lstrip("\ufeff"), quote, name.lower().endswith(_NATIVE_ENDINGS))
+    source = Source(name, text.lstrip("\ufeff"), quote, _is_native(name))
     start = Span(source, 0, 0)
     try:
-        _check_text(source)
         if source.native:
-            return parse_native(source, problems)
+            return _native(source, problems)
+        _check_text(source)
         if not name or name.lower().endswith(".json"):
             return _top_level(read_json(source, problems), start, problems)
         from shadowplan.language.syntax.yaml_reader import read_yaml
@@ -50,6 +56,28 @@ def parse_file(
     except Mistake as mistake:
         problems.add(mistake.span, mistake.message)
         return NativeBody((), start)
+
+
+def _native(source: Source, problems: Problems) -> Body:
+    if source.text.isascii() or not SURROGATE.search(source.text):
+        return parse_native(source, problems)
+    written, source.text = source.text, SURROGATE.sub("\ufffd", source.text)
+    body = parse_native(source, problems)
+    texts = [
+        one.span
+        for one in walk(body)
+        if isinstance(one, Literal) and "\ufffd" in str(one.value.raw)
+    ]
+    for span in [*texts, *_headers(body)]:
+        if found := SURROGATE.search(written, span.start, span.end):
+            problems.add(Span(source, *found.span()), _NOT_UTF_8)
+    return body
+
+
+def _headers(body: Body) -> Iterator[Span]:
+    for entry in body.entries():
+        if isinstance(entry, Block):
+            yield from (entry.span, *_headers(entry.body))
 
 
 def _top_level(tree: Expr, start: Span, problems: Problems) -> DocumentBody:

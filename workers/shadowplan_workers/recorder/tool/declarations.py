@@ -5,37 +5,29 @@ tool ignores, and the provider settings that come from a sensitive value.
 """
 
 import json
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, partial
-from itertools import chain, groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from shadowplan.addresses import Address, ProviderRef, parse_module
 from shadowplan.errors import InputError
+from shadowplan.language.problems import Problems
+from shadowplan.language.references import calls, references
+from shadowplan.language.scope import Key
+from shadowplan.language.static import as_keyword, as_list, as_string, as_traversal
+from shadowplan.language.syntax import Block, BodySchema, Expr
+from shadowplan.language.syntax.tree import Text
 from shadowplan.lifecycle.jobs import Lifecycle
 from shadowplan.lifecycle.steps.ignore_changes import check_pattern
 from shadowplan.providers.mirror import provider_name
 from shadowplan.values.paths import format_path
 from shadowplan.values.types import DYNAMIC, Step, Type
-from shadowplan_workers.recorder.tool import hcl
-from shadowplan_workers.recorder.tool.hcl import Body
+from shadowplan_workers.recorder.tool.files import arguments, read_module
 from shadowplan_workers.recorder.tool.secret_sources import Place, SecretSources
 
-_FILE = re.compile(r"(?P<stem>[^.].*)\.(?P<tool>tf|tofu)(?P<json>\.json)?")
-_LABELS = {
-    "resource": 2,
-    "data": 2,
-    "provider": 1,
-    "variable": 1,
-    "output": 1,
-    "module": 1,
-    "locals": 0,
-}
-_PLAIN_STRING = re.compile(r'"[^"{]*"')
-_NOT_LITERAL = re.compile(r"[A-Za-z_][\w-]*\s*[.(\[]")
+_LIFECYCLE = BodySchema(blocks={"lifecycle": ()})
 
 
 class Declared(NamedTuple):
@@ -49,13 +41,13 @@ class Declarations:
         with suppress(OSError, ValueError, KeyError):
             manifest = json.loads((data_dir / "modules" / "modules.json").read_bytes())
             folders |= {one["Key"]: folder / one["Dir"] for one in manifest["Modules"]}
-        parsed = {one: list(_read_module(one, tofu=tofu)) for one in set(folders.values())}
+        parsed = {one: read_module(one, tofu=tofu) for one in set(folders.values())}
         self._modules = {key: parsed[one] for key, one in folders.items()}
-        self._blocks: dict[Place, list[Body]] = {}  # Several, with aliases or override files.
+        self._blocks: dict[Place, list[Block]] = {}  # Several, with aliases or override files.
         self._declared: dict[Place, Declared] = {}
         for key, blocks in self._modules.items():
-            for block in blocks:
-                self._blocks.setdefault((key, block.kind, *block.labels), []).append(block)
+            for block in blocks.found:
+                self._blocks.setdefault((key, block.type, *block.labels), []).append(block)
         self._secret_sources = cache(partial(SecretSources, self._modules, self._blocks))
 
     def resource(self, address: Address, type_: Type) -> Declared:
@@ -72,11 +64,12 @@ class Declarations:
             provider_name(provider.source),
         )
         return {
-            setting: block.text(setting)
+            setting: text
             for block in self._blocks.get(place, ())
-            if block.text("alias") == provider.alias
-            for setting, tokens in block.attributes.items()
-            if setting not in ("alias", "version") and _PLAIN_STRING.fullmatch("".join(tokens))
+            if _alias(block) == provider.alias
+            for setting, expr in arguments(block).items()
+            if setting not in ("alias", "version") and _is_literal(expr)
+            if (text := as_string(expr.template if isinstance(expr, Text) else expr)) is not None
         }
 
     def secret_settings(self, other_providers: set[str], sensitive: frozenset[str]) -> set[str]:
@@ -89,116 +82,65 @@ class Declarations:
             name
             for place, blocks in self._blocks.items()
             for block in blocks
-            if block.kind == "provider" and other_providers.isdisjoint(block.labels)
-            for name, tokens in _attributes(block)
-            if sources.feed(place, tokens)
+            if block.type == "provider" and other_providers.isdisjoint(block.labels)
+            for name, expr in _settings(block)
+            if sources.feed(place, expr)
         }
 
 
-def _attributes(block: Body) -> Iterator[tuple[str, list[str]]]:
-    yield from block.attributes.items()
-    for inner in block.blocks:
-        yield from _attributes(inner)
-        if inner.kind == "dynamic":  # Its content may be made of what it iterates over.
-            yield "".join(inner.labels), inner.attributes.get("for_each", [])
+def _settings(block: Block) -> Iterator[tuple[str, Expr]]:
+    yield from arguments(block).items()
+    for inner in block.body.entries():
+        if isinstance(inner, Block):
+            yield from _settings(inner)
+            # A dynamic block's content may be made of what it iterates over.
+            if inner.type == "dynamic" and (each := arguments(inner).get("for_each")):
+                yield "".join(inner.labels), each
 
 
-def _declared(blocks: list[Body], type_: Type) -> Declared:
+def _alias(block: Block) -> str:
+    alias = arguments(block).get("alias")
+    return (alias and as_string(alias)) or ""
+
+
+def _is_literal(expr: Expr) -> bool:
+    unread = Problems()
+    return not (references(expr, unread) or calls(expr) or unread)
+
+
+def _declared(blocks: list[Block], type_: Type) -> Declared:
     """Later blocks are overrides."""
-    attributes = {name: one for block in blocks for name, one in block.attributes.items()}
-    literals = frozenset(
-        name for name, one in attributes.items() if not _NOT_LITERAL.search(" ".join(one))
-    )
-    lifecycles = [one for block in blocks for one in block.of_kind("lifecycle")]
-    listed = [tokens for one in lifecycles if (tokens := one.attributes.get("ignore_changes"))]
-    tokens = [token for token in listed[-1] if token != "\n"] if listed else []
-    if tokens in (["all"], ['"all"']) or '"*"' in tokens[:2]:
+    given = {name: one for block in blocks for name, one in arguments(block).items()}
+    literals = frozenset(name for name, one in given.items() if _is_literal(one))
+    lifecycles = [
+        one for block in blocks for one in block.body.take(_LIFECYCLE, Problems())[0].blocks
+    ]
+    listed = [found for one in lifecycles if (found := arguments(one).get("ignore_changes"))]
+    if not listed:
+        return Declared(literals=literals)
+    items = as_list(listed[-1]) or ()
+    if "all" in (as_keyword(listed[-1]), as_string(listed[-1])) or "*" in map(as_string, items):
         return Declared(Lifecycle(ignore_all=True), literals)
-    items = (list(item) for comma, item in groupby(tokens[1:-1], ",".__eq__) if not comma)
     patterns = tuple(filter(None, (_pattern(item, type_) for item in items)))
     return Declared(Lifecycle(ignore_changes=patterns), literals)
 
 
-def _pattern(tokens: list[str], type_: Type) -> str:
+def _pattern(item: Expr, type_: Type) -> str:
     """One traversal in our spelling. Empty if the tool makes nothing of it."""
-    if len(tokens) == 1 and tokens[0].startswith('"'):
-        tokens = list(hcl.tokens(hcl.unquoted(tokens[0])))
+    quoted = as_string(item)
+    traversal = as_traversal(item if quoted is None else Text(item.span, quoted))
+    if traversal is None:
+        return ""
     steps: list[Step] = []
     inner = type_
-    for previous, token in zip(["", *tokens], tokens, strict=False):
-        if token not in ".[]":
-            if previous == "." and inner.kind == "map" and not token.isdigit():
-                return ""
-            steps.append(int(token) if token.isdigit() else hcl.unquoted(token))
-            inner = inner.child(steps[-1]) or DYNAMIC
+    for step in (traversal.root, *traversal.steps):
+        if isinstance(step, str) and inner.kind == "map":
+            return ""
+        steps.append(step.value if isinstance(step, Key) else step)
+        inner = inner.child(steps[-1]) or DYNAMIC
     written = format_path(steps, type_)
     try:
         check_pattern(written, type_)
     except InputError:
         return ""
     return written
-
-
-def _read_module(folder: Path, *, tofu: bool) -> Iterator[Body]:
-    found = [named for path in folder.glob("*") if (named := _FILE.fullmatch(path.name))]
-    # To OpenTofu, main.tofu stands in for main.tf.
-    chosen = {
-        (named["stem"], bool(named["json"])): named[0]
-        for named in sorted(found, key=lambda named: named["tool"])
-        if tofu or named["tool"] == "tf"
-    }
-    for stem, is_json in sorted(chosen, key=lambda one: (f"_{one[0]}".endswith("_override"), one)):
-        with suppress(OSError, ValueError, RecursionError):
-            text = (folder / chosen[stem, is_json]).read_text("utf-8-sig", "replace")
-            if is_json:
-                yield from _json_blocks(json.loads(text, object_pairs_hook=_gathered))
-            else:
-                yield from hcl.parse(text).blocks
-
-
-def _json_blocks(document: Any) -> Iterator[Body]:
-    for top in _objects(document):
-        for kind, count in _LABELS.items():
-            level: list[tuple[tuple[str, ...], Any]] = [((), top.get(kind))]
-            for _ in range(count):
-                level = [
-                    ((*labels, label), inner)
-                    for labels, tree in level
-                    for one in _objects(tree)
-                    for label, inner in one.items()
-                ]
-            for labels, tree in level:
-                yield from (_json_body(kind, labels, one) for one in _objects(tree))
-
-
-def _json_body(kind: str, labels: tuple[str, ...], members: dict[str, Any]) -> Body:
-    attributes = {name: _json_tokens(one) for name, one in members.items()}
-    lifecycles = [_json_body("lifecycle", (), one) for one in _objects(members.get("lifecycle"))]
-    return Body(kind, labels, attributes, lifecycles)
-
-
-def _json_tokens(tree: Any) -> list[str]:
-    if isinstance(tree, dict):
-        items = ([*_json_tokens(key), ":", *_json_tokens(one), ","] for key, one in tree.items())
-        return ["{", *chain.from_iterable(items), "}"]
-    if isinstance(tree, list):
-        return ["[", *chain.from_iterable([*_json_tokens(one), ","] for one in tree), "]"]
-    # As in HCL, nothing inside an interpolation is escaped.
-    is_template = isinstance(tree, str) and any(hcl.interpolations(tree))
-    return [f'"{tree}"' if is_template else json.dumps(tree)]
-
-
-def _gathered(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A key may be repeated, and then stands for each of its blocks."""
-    members: dict[str, Any] = {}
-    for name, one in pairs:
-        members[name] = [*_listed(members[name]), *_listed(one)] if name in members else one
-    return members
-
-
-def _objects(tree: Any) -> list[dict[str, Any]]:
-    return [one for one in _listed(tree) if isinstance(one, dict)]
-
-
-def _listed(tree: Any) -> list[Any]:
-    return tree if isinstance(tree, list) else [tree]

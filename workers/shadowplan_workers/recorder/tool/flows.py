@@ -1,16 +1,16 @@
 """Where each part of an HCL expression's value comes from. Nothing is evaluated.
 
-A part is named by steps, such as ("db", "0", "address"). Traversals, literals, conditionals, `for`
+A part is named by steps, such as ("db", "address"). Traversals, literals, conditionals, `for`
 and the functions that only rearrange collections pass the question on for the matching part of
 their sources. Anything else is taken to need the whole of each.
 """
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from shadowplan_workers.recorder.tool import hcl
+from shadowplan.language.syntax import Expr, tree
+from shadowplan.language.syntax.walk import children, member_value
 
 Steps = tuple[str, ...]
 
@@ -51,182 +51,93 @@ class Flow:
         return [(one, tuple(rest)) for name in keys for one in members.get(name, ())]
 
 
-MARKED = Flow()  # A call of sensitive().
+MARKED = Flow()  # A call of sensitive(), or what did not parse.
 
-
-class _Group(NamedTuple):
-    opener: str
-    items: list["_Item"]
-
-
-_Item = str | _Group
 _Names = Mapping[str, Flow]
 
 
-def flow_of(tokens: Iterable[str]) -> Flow:
-    return _expression(_grouped(iter(tokens)), {})
+def flow_of(expr: Expr) -> Flow:
+    return _flow(expr, {})
 
 
-def _grouped(tokens: Iterator[str], opener: str = "") -> list[_Item]:
-    items: list[_Item] = []
-    for token in tokens:
-        if token in (")", "]", "}"):
-            break
-        if token in ("(", "[", "{"):
-            items.append(_Group(token, _grouped(tokens, token)))
-        elif token != "\n":
-            items.append(token)
-        elif opener == "{" and items and not _is_loop(items):
-            items.append(",")
-    return items
-
-
-def _is_loop(items: list[_Item]) -> bool:
-    return items[:1] == ["for"] and items[1:2] not in (["="], [":"])
+def _flow(expr: Expr, names: _Names) -> Flow:
+    match expr:
+        case tree.Invalid():
+            return MARKED
+        case tree.Variable():
+            return names.get(expr.name) or Flow(prefix=(expr.name,))
+        case tree.Text():
+            return _flow(expr.template, names)
+        case tree.Parens():
+            return _flow(expr.inner, names)
+        case tree.Traversal():
+            return _traversed(_flow(expr.source, names), expr.steps, names)
+        case tree.ObjectOf():
+            return _object(expr.items, names)
+        case tree.Members():
+            return _object([(key, member_value(key, one)) for key, one in expr.items], names)
+        case tree.For():
+            return _loop(expr, names)
+    parts = [_flow(child, names) for child in children(expr)]
+    match expr:
+        case tree.Conditional():
+            return Flow((_whole(parts[0]), *parts[1:]))
+        case tree.TupleOf():
+            return Flow(tuple(parts), dropped=1)
+        case tree.Call():
+            return _call(expr, parts)
+        case tree.Operation(operands=(_, tree.Literal(value=right)), operators=("==" | "!=",)):
+            if right.is_null:
+                return Flow((parts[0],), (COUNTED,), _ALL)
+    return _whole(*parts)
 
 
 def _whole(*sources: Flow) -> Flow:
     return Flow(sources, dropped=_ALL) if sources else Flow()
 
 
-def _split(items: Sequence[_Item], *separator: str) -> list[Sequence[_Item]]:
-    pieces, start = [], 0
-    for at in range(len(items)):
-        if tuple(items[at : at + len(separator)]) == separator and items[at - 1 : at] != ["."]:
-            pieces.append(items[start:at])
-            start = at + len(separator)
-    return [*pieces, items[start:]]
-
-
-def _expression(items: Sequence[_Item], names: _Names) -> Flow:
-    if "?" not in items:
-        return _operands(items, names)
-    flows = []
-    for branch in _split(items, ":"):
-        *conditions, value = (_operands(one, names) for one in _split(branch, "?"))
-        flows += [_whole(*conditions), value]
-    return Flow(tuple(flows))
-
-
-def _operands(items: Sequence[_Item], names: _Names) -> Flow:
-    flows, at = [], 0
-    while at < len(items):
-        head, following = items[at], items[at + 1 : at + 2]
-        at += 1
-        if isinstance(head, _Group):
-            flow = _bracketed(head, names)
-        elif head.startswith(('"', "<<")):
-            flow = _template(head, names)
-        elif not head[0].isidentifier():
-            flows.append(Flow())  # A number or an operator.
-            continue
-        elif following and isinstance(called := following[0], _Group) and called.opener == "(":
-            flow, at = _call(head.removeprefix("core::"), called.items, names), at + 1
+def _traversed(flow: Flow, steps: Sequence[tree.Step], names: _Names) -> Flow:
+    for step in steps:
+        if isinstance(step, str):
+            flow = Flow((flow,), (step,))
+        elif isinstance(step, tree.Splat):
+            flow = Flow((_traversed(Flow((flow,), (SPLAT,)), step.each, names),), dropped=1)
         else:
-            flow = names.get(head) or Flow(prefix=(head,))
-        flow, at = _traversed(flow, items, at, names)
-        if items[at : at + 3] in (["!", "=", "null"], ["=", "=", "null"]):
-            flow = Flow((flow,), (COUNTED,), _ALL)
-        flows.append(flow)
-    return flows[0] if len(flows) == 1 else _whole(*flows)
+            flow = Flow((Flow((flow,), (_step(step),)), _whole(_flow(step, names))))
+    return flow
 
 
-def _traversed(flow: Flow, items: Sequence[_Item], at: int, names: _Names) -> tuple[Flow, int]:
-    steps: list[str] = []
-    indexes, attributes_only = [], False
-    while True:
-        match items[at : at + 2]:
-            case [".", str(step)] if step != ".":
-                attributes_only |= step == SPLAT
-                at += 2
-            case [_Group("[", index), *_]:
-                if attributes_only:  # An index ends a `.*` splat, and picks from its list.
-                    flow, steps, attributes_only = _picked(flow, steps), [], False
-                step = _literal_step(index)
-                indexes.append(_expression(index, names))
-                at += 1
-            case _:
-                flow = _picked(flow, steps) if steps else flow
-                return Flow((flow, _whole(*indexes))) if indexes else flow, at
-        steps.append(step)
+def _step(key: Expr) -> str:
+    key = key.template if isinstance(key, tree.Text) else key
+    name = key.value.raw if isinstance(key, tree.Literal) else None
+    return name if isinstance(name, str) and name.replace("-", "_").isidentifier() else ANY
 
 
-def _picked(flow: Flow, steps: list[str]) -> Flow:
-    return Flow((flow,), tuple(steps), steps.count(SPLAT))
-
-
-def _literal_step(index: Sequence[_Item]) -> str:
-    match index:
-        case ["*"]:
-            return SPLAT
-        case [str(key)] if key.startswith('"') and key[1:-1].replace("-", "_").isidentifier():
-            return key[1:-1]
-    return ANY
-
-
-def _call(name: str, items: list[_Item], names: _Names) -> Flow:
-    arguments = _split(items, ",")
-    first, *others = (_expression(one, names) for one in arguments)
+def _call(call: tree.Call, arguments: list[Flow]) -> Flow:
+    name = call.name.removeprefix("core::")
     if name == "sensitive":
         return MARKED
-    if name == "lookup" and others:
-        return Flow((_picked(first, [_literal_step(arguments[1])]), _whole(others[0]), *others[1:]))
-    if name in _REARRANGING:
-        return Flow((Flow((first,), *_REARRANGING[name]), *others))
-    return _whole(first, *others)
+    match () if call.expand else arguments:
+        case [first, key, *default] if name == "lookup":
+            return Flow((Flow((first,), (_step(call.args[1]),)), _whole(key), *default))
+        case [first, *others] if name in _REARRANGING:
+            return Flow((Flow((first,), *_REARRANGING[name]), *others))
+    return _whole(*arguments)
 
 
-def _bracketed(group: _Group, names: _Names) -> Flow:
-    if group.opener == "(":
-        return _expression(group.items, names)
-    if _is_loop(group.items) and "in" in group.items:
-        return _loop(group, names)
-    if group.opener == "[":
-        return Flow(tuple(_expression(one, names) for one in _split(group.items, ",")), dropped=1)
-    return _object(group.items, names)
-
-
-def _object(items: list[_Item], names: _Names) -> Flow:
+def _object(items: Sequence[tuple[Expr, Expr]], names: _Names) -> Flow:
     members: dict[str, list[Flow]] = {}
-    computed = []
-    for item in filter(None, _split(items, ",")):
-        match item:
-            case [str(key), "=" | ":", *value]:
-                step = _literal_step([key if key.startswith('"') else f'"{key}"'])
-                computed.append(_template(key, names))
-            case [_Group("(", inner), "=" | ":", *value]:
-                step = ANY
-                computed.append(_expression(inner, names))
-            case _:
-                return _whole(_operands(items, names))
-        members.setdefault(step, []).append(_expression(value, names))
-    return Flow((Flow(members=members), _whole(*computed)))
+    for key, value in items:
+        members.setdefault(_step(key), []).append(_flow(value, names))
+    return Flow((Flow(members=members), _whole(*(_flow(key, names) for key, _ in items))))
 
 
-def _loop(group: _Group, names: _Names) -> Flow:
-    items = group.items
-    start, unanswered = items.index("in") + 1, 0
-    for colon in range(start, len(items)):
-        unanswered += (items[colon] == "?") - (items[colon] == ":")
-        if unanswered < 0:
-            break
-    else:
-        return _whole(_operands(items, names))
-    collection = _expression(items[start:colon], names)
+def _loop(loop: tree.For, names: _Names) -> Flow:
+    collection = _flow(loop.collection, names)
     keys = Flow((collection,), (ANY, COUNTED), _ALL)
-    *key, value = map(str, items[1 : start - 1 : 2])
-    inner = {**names, **dict.fromkeys(key, keys), value: Flow((collection,), (ANY,))}
-    body, *conditions = _split(items[colon + 1 :], "if")
-    *made_key, made = _split(body, "=", ">")
-    others = (_expression(one, inner) for one in (*conditions, *made_key))
-    each = _expression(made, inner)
-    result = Flow(members={ANY: [each]}) if group.opener == "{" else Flow((each,), dropped=1)
+    inner = {**names, loop.key_name: keys, loop.value_name: Flow((collection,), (ANY,))}
+    each = _flow(loop.value, inner)
+    each = Flow((each,), dropped=1) if loop.grouped else each
+    result = Flow(members={ANY: [each]}) if loop.key else Flow((each,), dropped=1)
+    others = (_flow(one, inner) for one in (loop.condition, loop.key) if one)
     return Flow((result, _whole(keys, *others)))
-
-
-def _template(token: str, names: _Names) -> Flow:
-    found = [[one for one in tokens if one != "~"] for tokens in hcl.interpolations(token)]
-    flows = [_expression(_grouped(iter(tokens)), names) for tokens in found]
-    # A string that is one interpolation has that value, whatever its type.
-    is_one = len(flows) == 1 and token.startswith('"${') and token.endswith('}"')
-    return flows[0] if is_one else _whole(*flows)

@@ -8,10 +8,13 @@ from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+from shadowplan.encoding import as_text
 from shadowplan.errors import InputError
+from shadowplan.language.syntax import scanner
+from shadowplan.language.syntax.tree import Literal
 from shadowplan.providers.mirror import PLATFORM, find_binary
 from shadowplan.values.sources import short_source
-from shadowplan_workers.recorder.tool import hcl
+from shadowplan_workers.recorder.tool.files import arguments, read_blocks
 
 REATTACH = "TF_REATTACH_PROVIDERS"
 
@@ -33,8 +36,9 @@ def installed_providers(
     own = {short_source(source) for source in _overridden(environment)}
     packages = data_dir(folder, environment) / "providers"
     found = {}
-    for lock in hcl.parse(_read(folder / ".terraform.lock.hcl")).of_kind("provider"):
-        source, version = "".join(lock.labels), lock.text("version")
+    for lock in read_blocks([folder / ".terraform.lock.hcl"], {"provider": ("source",)}).found:
+        source, written = lock.labels[0], arguments(lock).get("version")
+        version = str(written.value.raw) if isinstance(written, Literal) else ""
         binary = find_binary(packages / source / version / PLATFORM, source)
         if binary and short_source(source) not in own:
             found[source] = InstalledProvider(source, version, binary)
@@ -51,8 +55,7 @@ def reattached(environment: Mapping[str, str]) -> dict[str, object]:
 def _overridden(environment: Mapping[str, str]) -> Iterator[str]:
     yield from reattached(environment)
     for path in _cli_settings(environment):
-        # Word by word, since the file may be HCL or JSON.
-        words = map(hcl.unquoted, hcl.tokens(_read(path)))
+        words = _words(path)
         while "dev_overrides" in words:
             block = takewhile("}".__ne__, words)
             yield from (name for name, sign in pairwise(block) if sign in ("=", ":"))
@@ -68,6 +71,8 @@ def _cli_settings(environment: Mapping[str, str]) -> list[Path]:
     return [home / ".tofurc", home / ".terraformrc", xdg / "tofurc", *extra]
 
 
-def _read(path: Path) -> str:
+def _words(path: Path) -> Iterator[str]:
+    """The file is JSON, or the first version of HCL, which shares only its tokens with ours."""
     # A pipe can be read only once, and that is for the tool to do.
-    return path.read_text("utf-8", "replace") if path.is_file() else ""
+    text = as_text(path.read_bytes(), "replace") if path.is_file() else ""
+    return (found[found.lastindex or 0].strip('"') for found in scanner.FREE.finditer(text))

@@ -7,8 +7,12 @@ locals, outputs, `each` and `terraform_data`.
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from shadowplan.language.problems import Problems
+from shadowplan.language.static import literal
+from shadowplan.language.syntax import Block, Expr
+from shadowplan.values.types import BOOL
+from shadowplan_workers.recorder.tool.files import Blocks, arguments
 from shadowplan_workers.recorder.tool.flows import ANY, COUNTED, MARKED, SPLAT, Flow, Steps, flow_of
-from shadowplan_workers.recorder.tool.hcl import Body
 
 Place = tuple[str, ...]  # Of a top-level block: its module's key, its kind and its labels.
 
@@ -30,8 +34,8 @@ _SECRET = _Part((), MARKED)
 class SecretSources:
     def __init__(
         self,
-        modules: Mapping[str, list[Body]],
-        blocks: Mapping[Place, list[Body]],
+        modules: Mapping[str, Blocks],
+        blocks: Mapping[Place, list[Block]],
         sensitive: frozenset[str],
     ) -> None:
         """`sensitive` has each TYPE.ATTRIBUTE, of resources and data, that may hold a secret."""
@@ -42,9 +46,9 @@ class SecretSources:
         self._flows: dict[tuple[str, ...], list[Flow]] = {}
         self._clean: set[_Part] = set()
 
-    def feed(self, place: Place, tokens: list[str]) -> bool:
+    def feed(self, place: Place, expr: Expr) -> bool:
         """For an expression anywhere in a top-level block."""
-        waiting = [_Part(place, flow_of(tokens))]
+        waiting = [_Part(place, flow_of(expr))]
         seen: set[_Part] = set()
         while waiting:
             place, flow, steps = waiting.pop()
@@ -61,6 +65,8 @@ class SecretSources:
         module = part.place[0]
         yield from (_Part(part.place, *asked) for asked in part.flow.asks(part.steps))
         match part.steps if part.flow.prefix and not part.flow.sources else ():
+            case (_, *_) if module in self._modules and not self._modules[module].whole:
+                yield _SECRET  # It may be declared in what could not be read.
             case ("ephemeral", _, *_):
                 yield _SECRET
             case ("var", name, *rest):
@@ -82,17 +88,17 @@ class SecretSources:
 
     def _argument(self, place: Place, name: str, steps: list[str]) -> list[_Part]:
         if (*place, name) not in self._flows:
-            written = (block.attributes.get(name) for block in self._blocks.get(place, ()))
+            written = (arguments(block).get(name) for block in self._blocks.get(place, ()))
             self._flows[(*place, name)] = list(map(flow_of, filter(None, written)))
         return [_Part(place, flow, tuple(steps)) for flow in self._flows[(*place, name)]]
 
     def _outputs(self, module: str, name: str, steps: list[str]) -> Iterator[_Part]:
         child = f"{module}.{name}".lstrip(".")
-        if child not in self._modules:
-            yield _SECRET  # Its files were not found.
+        if child not in self._modules or not self._modules[child].whole:
+            yield _SECRET  # Its files could not be read.
             return
         chosen, *rest = self._members((module, "module", name), steps)
-        every = (one.labels[0] for one in self._modules[child] if one.kind == "output")
+        every = (one.labels[0] for one in self._modules[child].found if one.type == "output")
         for output in every if chosen == ANY else [chosen]:
             if self._is_flagged(child, "output", output):
                 yield _SECRET
@@ -113,10 +119,11 @@ class SecretSources:
         blocks = self._blocks.get(place, ())
         # A splat goes over the instances of a count, but wraps those of a for_each in a list.
         repeating = {"count"} if steps[:1] == [SPLAT] else {"count", "for_each"}
-        steps = steps[any(not repeating.isdisjoint(one.attributes) for one in blocks) :]
-        return steps if steps and steps[0] != SPLAT and not steps[0].isdigit() else [ANY]
+        steps = steps[any(not repeating.isdisjoint(arguments(one)) for one in blocks) :]
+        return steps if steps and steps[0] != SPLAT else [ANY]
 
     def _is_flagged(self, *place: str) -> bool:
-        flags = ("sensitive", "ephemeral")
         blocks = self._blocks.get(place, ())
-        return any(one.text(flag) not in ("", "false") for one in blocks for flag in flags)
+        flags = (arguments(one).get(flag) for one in blocks for flag in ("sensitive", "ephemeral"))
+        values = (literal(flag, Problems(), BOOL) for flag in flags if flag)
+        return any(value is None or value.raw for value in values)

@@ -8,15 +8,17 @@ from typing import Any
 
 from shadowplan.addresses import Address, ProviderRef, parse_module
 from shadowplan.formats.state_file import StateFile, read_state
+from shadowplan.language.problems import ConfigError
+from shadowplan.language.static import as_string
+from shadowplan.language.syntax import parse_expression
 from shadowplan.lifecycle.jobs import Action
 from shadowplan.values import exact_json
 from shadowplan.values.types import Path
 from shadowplan.values.value import UNKNOWN, Unknown, Value, ValueSet, bare, children, text
 from shadowplan_workers.recorder.attribution.matching import likeness
-from shadowplan_workers.recorder.tool import hcl
 from shadowplan_workers.recorder.tool.declarations import Declarations
 
-_KEYED = re.compile(r'(.*)\[("(?:[^"\\]|\\.)*")\]')
+_KEY = re.compile(r'"(?:[^"\\]|\\.)*"')
 _ACTIONS: dict[tuple[str, ...], Action] = {
     ("no-op",): "no-op",
     ("create",): "create",
@@ -63,11 +65,15 @@ def state_of(content: bytes, name: str) -> StateFile:
 
 
 def respelled(address: str) -> str:
-    """The tool writes an instance's key as HCL does, and we as JSON does."""
-    found = _KEYED.fullmatch(address)
-    if not found:
-        return address
-    return f"{found[1]}[{json.dumps(text(hcl.unquoted(found[2])), ensure_ascii=False)}]"
+    """The tool writes keys as HCL does, and we as JSON does."""
+    return _KEY.sub(_as_json, address)
+
+
+def _as_json(key: re.Match[str]) -> str:
+    try:
+        return json.dumps(as_string(parse_expression(key[0])), ensure_ascii=False)
+    except ConfigError:
+        return key[0]
 
 
 def read_plan(content: bytes) -> list[PlanEntry]:

@@ -1,0 +1,9 @@
+"""The one place where a user's file becomes text."""
+
+import codecs
+
+
+def as_text(data: bytes, errors: str = "strict") -> str:
+    """UTF-8, or UTF-16 behind its BOM, as Windows PowerShell saves it. Raises `UnicodeError`."""
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if wide else "utf-8-sig", errors)
