@@ -159,7 +159,7 @@ def _plan(
             provider = scope.recorded_provider(state.provider, state.applied)
         else:
             provider = scope.provider(state.provider, "early")
-        with provider.lease() as process:
+        with provider.lease(scope.run) as process:
             schema = scope.schema(state.provider, address)
             return run_job(job, schema, process, scope.plugins.rules).change
     except ShadowplanError:
