@@ -6,14 +6,18 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from shadowplan.addresses import ConfigResource, Endpoint, Key, ModulePath, ProviderRef
+from shadowplan.config.bundle import Bundle
 from shadowplan.language.constraints import Constraint
-from shadowplan.language.problems import Span
+from shadowplan.language.problems import Problem, Span
+from shadowplan.language.scope import Reference
 from shadowplan.language.syntax import Body, Expr
 from shadowplan.lifecycle.jobs import Lifecycle
 from shadowplan.values.val import Val
 
 When = Literal["create", "destroy"]
 Needs = frozenset[ConfigResource]
+# ("var", NAME), ("local", NAME), ("module", NAME), or a resource's mode, type and name.
+Name = tuple[str, ...]
 
 
 class Repetition(NamedTuple):
@@ -53,6 +57,7 @@ class Output:
     deprecated: str = ""
     description: str = ""
     preconditions: tuple[Condition, ...] = ()
+    depends_on: tuple[Reference, ...] = ()
     dependencies: Needs = frozenset()
 
 
@@ -72,6 +77,18 @@ class Trigger(NamedTuple):
     span: Span
 
 
+class ProviderName(NamedTuple):
+    """A configuration as one module names it, such as `aws.by_region[each.key]`."""
+
+    name: str
+    alias: str
+    span: Span
+    key: Expr | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name}.{self.alias}" if self.alias else self.name
+
+
 class ProviderKey(NamedTuple):
     """Picks an instance of a provider that has for_each. It stands in the call of `module`, and
     sees that call's `each`; with no module, it stands in the resource's own block."""
@@ -89,18 +106,23 @@ class Resource:
     body: Body
     provider: ProviderRef  # Resolved through `providers` and inheritance, with no key.
     provider_key: ProviderKey | None = None
+    provider_name: ProviderName | None = None  # As written or implied.
     provider_meta: Body | None = None
     repetition: Repetition | None = None
     lifecycle: Lifecycle = Lifecycle()  # As declared: create_before_destroy is not spread.
+    ignored_at: tuple[Span, ...] = ()  # The place of each of `lifecycle.ignore_changes`.
+    depends_on: tuple[Reference, ...] = ()
     provisioners: tuple[Provisioner, ...] = ()
     triggers: tuple[Trigger, ...] = ()
     preconditions: tuple[Condition, ...] = ()
     postconditions: tuple[Condition, ...] = ()
     check: str = ""  # The check block that a data source stands in.
     # The nearest resources of any mode behind all that it uses: its expressions, depends_on, its
-    # provider's block, the providers of its functions, its import blocks, and the count, for_each
+    # provider's block, its import blocks, and the count, for_each
     # and depends_on of the calls above it. Equal sets should be one object.
     dependencies: Needs = frozenset()
+    # Those of them that it reaches only within one instance of its own module.
+    siblings: Needs = frozenset()
     # Those of them that it reaches only through literal keys, as in `a.b[0].id`.
     picks: Mapping[ConfigResource, frozenset[Key]] = field(default_factory=dict)
     # For a data or ephemeral block, the managed resources whose pending changes defer it.
@@ -116,6 +138,8 @@ class Provider:
     body: Body
     for_each: Expr | None = None
     dependencies: Needs = frozenset()
+    name: str = ""  # The module's own name for the provider.
+    version: str = ""
 
 
 @dataclass(slots=True, eq=False)
@@ -125,6 +149,12 @@ class Call:
     source: str
     arguments: dict[str, Expr]
     repetition: Repetition | None = None
+    version: str = ""
+    depends_on: tuple[Reference, ...] = ()
+    providers: tuple[tuple[ProviderName, ProviderName], ...] = ()  # The child's name, then ours.
+    # What `source` and `version` were evaluated from, with the variables that the client had.
+    written_source: Expr | None = None
+    written_version: Expr | None = None
 
 
 class Check(NamedTuple):
@@ -159,6 +189,23 @@ class Import(NamedTuple):
     id: Expr
     for_each: Expr | None
     span: Span
+    provider: ProviderName | None = None
+
+
+class Use(NamedTuple):
+    """A reference. `key` is the literal one after the name, if any, and `rest` the steps after."""
+
+    name: Name
+    key: Key
+    rest: tuple[str | int, ...]
+    span: Span
+
+
+class Lock(NamedTuple):
+    source: str
+    version: str
+    constraints: str
+    hashes: tuple[str, ...]
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -172,15 +219,14 @@ class Module:
     locals: dict[str, Expr] = field(default_factory=dict)
     outputs: dict[str, Output] = field(default_factory=dict)
     children: dict[str, "Module"] = field(default_factory=dict)
-    resources: dict[tuple[str, str, str], Resource] = field(
-        default_factory=dict
-    )  # Mode, type, name.
+    resources: dict[Name, Resource] = field(default_factory=dict)
     checks: dict[str, Check] = field(default_factory=dict)
+    uses: Mapping[Name, list[Use]] = field(default_factory=dict)  # See `linking.uses`.
     # What `provider::NAME::f` and `provider::NAME::ALIAS::f` stand for, by (name, alias).
     function_providers: dict[tuple[str, str], ProviderRef] = field(default_factory=dict)
 
 
-@dataclass(slots=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Config:
     root: Module
     modules: dict[ModulePath, Module]  # Parents first.
@@ -188,14 +234,21 @@ class Config:
     providers: dict[ProviderRef, Provider]  # The blocks, by `ProviderRef.block`.
     # Short source -> each module's constraint. Every provider that anything uses is here.
     requirements: dict[str, dict[ModulePath, str]]
+    bundle: Bundle
+    secrets: frozenset[str] = frozenset()  # Written in the files, and hidden where they are quoted.
     moves: tuple[Move, ...] = ()  # In an order in which applying each once resolves every chain.
     removed: tuple[Removed, ...] = ()
     imports: tuple[Import, ...] = ()
     backend: str = ""  # The type of the root's backend block, or "cloud".
-    warnings: tuple[str, ...] = ()
+    locks: dict[str, Lock] = field(default_factory=dict)  # By short source.
+    warnings: tuple[Problem, ...] = ()
 
     def has_provider(self, ref: ProviderRef) -> bool:
         return not (ref.alias or ref.module) or ref.block in self.providers
+
+    def constraint(self, source: str) -> str:
+        """What all modules ask of a provider, by its short source."""
+        return ", ".join(dict.fromkeys(filter(None, self.requirements.get(source, {}).values())))
 
     def provider_dependencies(self, ref: ProviderRef) -> Needs:
         block = self.providers.get(ref.block)

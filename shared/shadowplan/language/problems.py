@@ -1,10 +1,12 @@
 """Mistakes in a configuration: where each one is, and all of them gathered into one error."""
 
 import json
+import posixpath
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from shadowplan.errors import InputError, suggestion
@@ -14,16 +16,23 @@ HIDDEN = "(sensitive)"
 
 _NAMES_COMPARED = 3000
 _QUOTED_WIDTH = 160
+# Before a schema says what is sensitive, only a setting's name can.
+_SECRET_NAME = r"passw|passphrase|secret|token|credential|(?:private|access|api)_?key"
+_LITERAL = r'''"(?!\$\{)(?:[^"\\]|\\.)+"?|'(?!\$\{).+'''
 
 
 class Source:
-    """A file's text. A dict has no name, and a file of variables is not `quotable`."""
+    """A file's text. A dict has no name, and a file of variables is not `quotable`.
 
-    __slots__ = ("_starts", "name", "native", "quotable", "text")
+    Messages put `folder` before the name, so that the path is the one that the user knows.
+    """
+
+    __slots__ = ("_starts", "folder", "name", "native", "quotable", "text")
 
     def __init__(self, name: str, text: str, quotable: bool = True, native: bool = True) -> None:
         self.native = native  # HCL, and not JSON, YAML or a dict.
         self.name = name
+        self.folder = ""
         self.text = text
         self.quotable = quotable
         self._starts: list[int] = []
@@ -59,7 +68,11 @@ class Span:
         return self.source.text[self.start : self.end]
 
     def __repr__(self) -> str:
-        return f"{self.file}:{self.line}" if self.file else ""
+        return f"{shown_path(self.source.folder, self.file)}:{self.line}" if self.file else ""
+
+
+def shown_path(folder: str, name: str) -> str:
+    return posixpath.normpath(posixpath.join(folder, name)) if folder else name
 
 
 NOWHERE = Span(Source("", ""), 0, 0)
@@ -67,12 +80,15 @@ NOWHERE = Span(Source("", ""), 0, 0)
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    """`subject` is what it is about, such as `random_pet.name`."""
+    """`subject` is what it is about, such as `random_pet.name.length`, in the block `address`."""
 
     message: str
     span: Span = NOWHERE
     subject: str = ""
     warning: bool = False
+    address: str = ""
+    summary: str = ""  # A provider's own words, without their detail.
+    quoted: bool = True
 
     @property
     def file(self) -> str:
@@ -103,6 +119,7 @@ class Problems:
     def __init__(self) -> None:
         self._errors: dict[object, Problem] = {}
         self._warnings: dict[object, Problem] = {}
+        self._about = ""
 
     def __len__(self) -> int:
         return len(self._errors)
@@ -121,7 +138,18 @@ class Problems:
     def warn(self, span: Span | None, message: str, subject: str = "") -> None:
         self.append(Problem(message, span or NOWHERE, subject, warning=True))
 
+    @contextmanager
+    def about(self, address: str) -> Iterator[None]:
+        """What is added meanwhile belongs to this block."""
+        outer, self._about = self._about, address
+        try:
+            yield
+        finally:
+            self._about = outer
+
     def append(self, problem: Problem) -> None:
+        if self._about and not problem.address:
+            problem = replace(problem, address=self._about, subject=problem.subject or self._about)
         span = problem.span
         place = problem.subject if span is NOWHERE else (span.file, span.start, span.end)
         kept = self._warnings if problem.warning else self._errors
@@ -149,7 +177,8 @@ def render(problems: Sequence[Problem], secrets: Iterable[str] = (), quote: bool
     for one in problems[:SHOWN]:
         message = _hide(one.message, [secret for secret in hidden if len(secret) > 3])
         lines.append(printable(": ".join(filter(None, (str(one.span), one.subject, message)))))
-        if quote and one.file and one.span.source.quotable and (text := _quoted(one.span, hidden)):
+        quotable = quote and one.quoted and one.file and one.span.source.quotable
+        if quotable and (text := _quoted(one.span, hidden)):
             lines.append(f"    {one.line} | {printable(text)}")
     if len(problems) > SHOWN:
         lines.append(f"... and {len(problems) - SHOWN} more.")
@@ -177,12 +206,20 @@ def _quoted(span: Span, hidden: Sequence[str]) -> str:
     first, last = span.start - span.column + 1, text.find("\n", span.start)
     written = text[first : len(text) if last < 0 else last]
     # Secrets go before the line is cut, or half of one could stay.
-    line = _hide(written, hidden).replace("\t", " ")
+    line = _hide(_without_credentials(written, span.source), hidden).replace("\t", " ")
     if len(line) <= _QUOTED_WIDTH:
         return line.strip()
-    start = max(len(_hide(written[: span.column - 1], hidden)) - _QUOTED_WIDTH // 4, 0)
+    before = _hide(_without_credentials(written[: span.column - 1], span.source), hidden)
+    start = max(len(before) - _QUOTED_WIDTH // 4, 0)
     end = start + _QUOTED_WIDTH
     return f"{'...' if start else ''}{line[start:end].strip()}{'...' if end < len(line) else ''}"
+
+
+def _without_credentials(line: str, source: Source) -> str:
+    names = _SECRET_NAME + ("|default" if "sensitive" in source.text else "")
+    unquoted = "" if source.native else r"""|[^\s"'$\[{].*"""
+    setting = rf"""((?:{names})[\w-]{{0,64}}["']?\s*[=:]\s*)(?:{_LITERAL}{unquoted})"""
+    return re.sub(setting, rf"\1{HIDDEN}", line, flags=re.IGNORECASE)
 
 
 def near(name: str, known: Iterable[str]) -> str:

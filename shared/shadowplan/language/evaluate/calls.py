@@ -8,12 +8,13 @@ from shadowplan.language import functions, limits
 from shadowplan.language.evaluate.run import Code, Compiled, Run, all_of, bounded, constant
 from shadowplan.language.failures import EvalError, LimitError
 from shadowplan.language.functions import FunctionError
+from shadowplan.language.functions.host import Unanswered
 from shadowplan.language.problems import NOWHERE, ConfigError, Span, near
 from shadowplan.language.references import Reference, references
 from shadowplan.language.syntax import parse_template
 from shadowplan.language.syntax.tree import Call
 from shadowplan.values.types import BOOL, STRING
-from shadowplan.values.val import DYNAMIC_VAL, FALSE, NOT_NULL, TRUE, Val, unknown
+from shadowplan.values.val import DYNAMIC_VAL, FALSE, NO_MARKS, NOT_NULL, TRUE, Val, unknown
 
 # Parsing and compiling an expression costs about this many evaluations of it.
 _PARSING = 8
@@ -46,6 +47,8 @@ def call(node: Call, args: Sequence[Code]) -> Code:
                 run.spend(1000 + sum(val.size for val in vals))
                 return bounded(run.scope.provider_function(node.name, vals), node.span)
             return bounded(functions.call(name, vals, _Host(run)), node.span)
+        except Unanswered:
+            return DYNAMIC_VAL.marked(NO_MARKS.union(*(val.deep_marks() for val in vals)))
         except FunctionError as error:
             raise _failed(node, error) from None
         except EvalError as error:  # Its place is in a template.

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import takewhile
 
-from shadowplan.language.failures import EvalError
+from shadowplan.language.failures import EvalError, LimitError
 from shadowplan.language.functions.declare import TEXT, FunctionError, Param, function
 from shadowplan.language.functions.encoding.bytes_text import to_base64
 from shadowplan.language.functions.host import Host
 from shadowplan.language.functions.text.patterns import glob_matcher
-from shadowplan.language.problems import ConfigError
+from shadowplan.language.problems import NOWHERE, ConfigError
 from shadowplan.values.types import BOOL, DYNAMIC, STRING, set_of
 from shadowplan.values.val import Val, set_val, string
 
@@ -52,9 +52,12 @@ def _worded(*paths: Val) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        message = error.strerror or str(error)
         if any(path.marks for path in paths):
-            raise FunctionError("Nothing can be read at this sensitive path.", 0) from None
-        raise FunctionError(error.strerror or str(error), 0) from None
+            message = "Nothing can be read at this sensitive path."
+        if isinstance(error, PermissionError):
+            raise LimitError(NOWHERE, message) from None
+        raise FunctionError(message, 0) from None
 
 
 def _read(host: Host, path: Val) -> bytes:

@@ -6,6 +6,10 @@ from typing import Literal, Protocol
 from shadowplan.values.val import Val
 
 
+class Unanswered(Exception):
+    """From a host that does not say yet. The call's result is unknown."""
+
+
 class Host(Protocol):
     """Paths are relative to `cwd`, or absolute. A leading `~` has already become `home`."""
 
@@ -16,7 +20,10 @@ class Host(Protocol):
     def home(self) -> str: ...
 
     def read_file(self, path: str) -> bytes:
-        """Raises FileNotFoundError, IsADirectoryError or PermissionError, worded for users."""
+        """Raises FileNotFoundError, IsADirectoryError or PermissionError, worded for users.
+
+        The last says that the file is out of reach, and may exist, so `try` does not catch it.
+        """
 
     def file_kind(self, path: str) -> Literal["file", "dir"] | None: ...
 

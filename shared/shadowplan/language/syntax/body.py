@@ -250,6 +250,7 @@ class _Overridden(Body):
     base: Body
     override: Body
     span: Span
+    merging: Collection[str]
 
     def entries(self) -> Sequence[Entry]:
         later = self.override.entries()
@@ -259,6 +260,11 @@ class _Overridden(Body):
     def take(self, schema: BodySchema, problems: Problems) -> tuple[Content, Body]:
         base, base_rest = self.base.take(schema, problems)
         later, later_rest = self.override.take(schema, problems)
+        for type_ in self.merging:
+            for first, second in zip(base.of(type_), later.of(type_), strict=False):
+                later.blocks[later.blocks.index(second)] = replace(
+                    first, body=overridden(first.body, second.body)
+                )
         names = {*later.attributes, *map(name_of, later.blocks)}
         content = Content(
             {name: one for name, one in base.attributes.items() if name not in names},
@@ -271,6 +277,6 @@ class _Overridden(Body):
         return self.base.just_attributes(problems) | self.override.just_attributes(problems)
 
 
-def overridden(base: Body, override: Body) -> Body:
-    """An argument replaces that of its name, and a block all those of its type."""
-    return _Overridden(base, override, base.span)
+def overridden(base: Body, override: Body, merging: Collection[str] = ()) -> Body:
+    """An argument replaces that of its name, and a block all those of its type, unless `merging`."""
+    return _Overridden(base, override, base.span, merging)

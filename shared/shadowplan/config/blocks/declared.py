@@ -1,0 +1,210 @@
+"""All that one folder's files declare. Every call of that folder shares it."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import TypeVar
+
+from shadowplan.addresses import NAME, Mode
+from shadowplan.config.blocks import calls, refactoring, resources, values
+from shadowplan.config.blocks.arguments import INVALID_NAME, Arguments, duplicate, has_valid_labels
+from shadowplan.config.blocks.settings import Settings, alias_of, read_provider
+from shadowplan.config.model import (
+    Call,
+    Check,
+    Import,
+    Move,
+    Name,
+    Output,
+    Provider,
+    Removed,
+    Resource,
+    Variable,
+)
+from shadowplan.language.problems import ConfigError, Problems
+from shadowplan.language.syntax import (
+    Attribute,
+    Block,
+    Body,
+    BodySchema,
+    decode_text,
+    overridden,
+    parse_file,
+)
+
+T = TypeVar("T")
+
+_NAMED, _TYPED = ("name",), ("type", "name")
+FILE = BodySchema(
+    blocks={
+        **dict.fromkeys(("terraform", "locals", "moved", "removed", "import"), ()),
+        **dict.fromkeys(("provider", "variable", "output", "module", "check"), _NAMED),
+        **dict.fromkeys(("resource", "data", "ephemeral"), _TYPED),
+    }
+)
+_CHECK = BodySchema(blocks={"data": _TYPED, "assert": ()})
+_MODES: dict[str, Mode] = {"resource": "managed", "data": "data", "ephemeral": "ephemeral"}
+_PREFIXES = {"variable": "var.", "resource": ""}
+_RESERVED = {
+    "variable": (*calls.META, "lifecycle", "locals", "provider", "_"),
+    "resource": ("local", "var", "data", "module"),
+}
+
+
+@dataclass(eq=False, repr=False)
+class Declared:
+    problems: Problems = field(default_factory=Problems)
+    readable: bool = True  # Else what its files declare is not known.
+    settings: Settings = field(default_factory=Settings)
+    variables: dict[str, Variable] = field(default_factory=dict)
+    locals: dict[str, Attribute] = field(default_factory=dict)
+    outputs: dict[str, Output] = field(default_factory=dict)
+    calls: dict[str, Call] = field(default_factory=dict)
+    resources: dict[Name, Resource] = field(default_factory=dict)
+    providers: dict[tuple[str, str], Provider] = field(default_factory=dict)  # By name and alias.
+    checks: dict[str, Check] = field(default_factory=dict)
+    moves: list[Move] = field(default_factory=list)
+    removed: list[Removed] = field(default_factory=list)
+    imports: list[Import] = field(default_factory=list)
+
+
+def read_folder(files: Mapping[str, bytes], names: Iterable[str], shown: str) -> Declared:
+    """`shown` goes before each file's name in messages."""
+    return _read(tuple((name, files[name]) for name in names), shown)
+
+
+def parse_bytes(name: str, data: bytes, shown: str, problems: Problems) -> Body | None:
+    """None if it is not text."""
+    found = Problems()
+    try:
+        body = parse_file(name, decode_text(data, name), found)
+        body.span.source.folder = shown
+    except ConfigError as error:
+        body = None
+        found.extend(error.problems)
+    for one in found.errors:
+        one.span.source.folder = shown if one.file else ""
+    problems.extend(found)
+    return body
+
+
+def label_of(block: Block) -> str:
+    return _PREFIXES.get(block.type, f"{block.type}.") + ".".join(block.labels)
+
+
+@lru_cache(maxsize=64)
+def _read(files: tuple[tuple[str, bytes], ...], shown: str) -> Declared:
+    found = Declared()
+    problems = found.problems
+    bodies = [(_is_override(name), parse_bytes(name, data, shown, problems)) for name, data in files]
+    if problems:
+        found.readable = False
+        return found
+    labelled: dict[tuple[str, ...], Block] = {}
+    for overriding, body in sorted(bodies, key=lambda pair: pair[0]):
+        for block in body.content(FILE, problems).blocks if body else ():
+            if block.type in ("terraform", "locals"):
+                _merge_at_once(found, block, overriding)
+            elif block.labels:
+                with problems.about(label_of(block)):
+                    _merge(labelled, block, overriding, problems)
+            elif overriding:
+                problems.add(block.span, f"An override file cannot hold {block.type} blocks.")
+            else:
+                _add_refactoring(found, block)
+    for block in labelled.values():
+        with problems.about(label_of(block)):
+            _add(found, block)
+    return found
+
+
+def _is_override(name: str) -> bool:
+    stem = name.rpartition("/")[2]
+    for ending in (".json", ".yaml", ".yml", ".tf", ".tofu"):
+        stem = stem.removesuffix(ending)
+    return f"_{stem}".endswith("_override")
+
+
+def _merge_at_once(found: Declared, block: Block, overriding: bool) -> None:
+    problems = found.problems
+    if block.type == "terraform":
+        found.settings.read(block, problems, overriding=overriding)
+        return
+    for name, local in block.body.just_attributes(problems).items():
+        if not NAME.fullmatch(name):
+            problems.add(local.span, INVALID_NAME)
+        elif overriding and name not in found.locals:
+            problems.add(local.span, _NO_BASE, f"local.{name}")
+        elif name in found.locals and not overriding:
+            problems.add(local.span, duplicate(found.locals[name].span), f"local.{name}")
+        else:
+            found.locals[name] = local
+
+
+_NO_BASE = "There is nothing of this name to override. Declare it in an ordinary file."
+
+
+def _merge(
+    labelled: dict[tuple[str, ...], Block], block: Block, overriding: bool, problems: Problems
+) -> None:
+    if not has_valid_labels(block, problems, _RESERVED.get(block.type, ())):
+        return
+    alias = alias_of(block) if block.type == "provider" else ""
+    key = (block.type, *block.labels, alias)
+    base = labelled.get(key)
+    if base and not overriding:
+        hint = " A second one needs its own alias." if block.type == "provider" else ""
+        problems.add(block.span, duplicate(base.span) + hint)
+    elif base:
+        schema = BodySchema(("depends_on",))
+        given = Arguments(block.body.take(schema, problems)[0], problems)
+        given.refuse("depends_on", "depends_on cannot be overridden. Change it where it stands.")
+        labelled[key] = replace(base, body=overridden(base.body, block.body, ("lifecycle",)))
+    elif overriding and (alias or block.type != "provider"):
+        problems.add(block.span, _NO_BASE)
+    else:
+        labelled[key] = block
+
+
+def _add(found: Declared, block: Block) -> None:
+    name, problems = block.labels[0], found.problems
+    if block.type in _MODES:
+        _add_resource(found, block)
+    elif block.type == "variable":
+        found.variables[name] = values.read_variable(block, problems)
+    elif block.type == "output":
+        found.outputs[name] = values.read_output(block, problems)
+    elif block.type == "module":
+        found.calls[name] = calls.read_call(block, problems)
+    elif block.type == "provider":
+        provider = read_provider(block, problems)
+        found.providers[name, provider.ref.alias] = provider
+    else:
+        given = Arguments.of(block.body, _CHECK, problems)
+        found.checks[name] = Check(name, given.conditions("assert"))
+        if not given.content.of("assert"):
+            problems.add(block.span, "A check needs at least one assert block.")
+        if (data := given.only("data")) and has_valid_labels(data, problems):
+            _add_resource(found, data, name)
+
+
+def _add_resource(found: Declared, block: Block, check: str = "") -> None:
+    resource = resources.read_resource(_MODES[block.type], block, found.problems)
+    resource.check = check
+    if check and resource.repetition:
+        found.problems.add(block.span, "A check's data source cannot have count or for_each.")
+    first = found.resources.setdefault(resource.address[:3], resource)
+    if first is not resource:
+        found.problems.add(block.span, duplicate(first.span))
+
+
+def _add_refactoring(found: Declared, block: Block) -> None:
+    def read(reader: Callable[[Block, Problems], T | None]) -> Iterator[T]:
+        return filter(None, [reader(block, found.problems)])
+
+    if block.type == "moved":
+        found.moves += read(refactoring.read_move)
+    elif block.type == "removed":
+        found.removed += read(refactoring.read_removed)
+    else:
+        found.imports += read(refactoring.read_import)

@@ -1,0 +1,60 @@
+"""`variable` and `output` blocks."""
+
+from shadowplan.config.blocks.arguments import Arguments
+from shadowplan.config.model import Output, Variable
+from shadowplan.language.constraints import mismatch_text, read_type
+from shadowplan.language.problems import Problems
+from shadowplan.language.references import references
+from shadowplan.language.static import literal
+from shadowplan.language.syntax import Block, BodySchema
+from shadowplan.language.syntax.tree import Literal
+from shadowplan.values.types import TypeMismatch
+from shadowplan.values.val import DYNAMIC_VAL, NULL
+
+_COMMON = ("description", "sensitive", "ephemeral", "deprecated")
+_VARIABLE = BodySchema((*_COMMON, "type", "default", "nullable"), {"validation": ()})
+_OUTPUT = BodySchema((*_COMMON, "value", "depends_on"), {"precondition": ()}, ("value",))
+
+
+def read_variable(block: Block, problems: Problems) -> Variable:
+    given, name = Arguments.of(block.body, _VARIABLE, problems), block.labels[0]
+    written = given.expression("type")
+    variable = Variable(
+        name,
+        block.span,
+        constraint=written and read_type(written, problems),
+        sensitive=given.flag("sensitive"),
+        ephemeral=given.flag("ephemeral"),
+        nullable=given.flag("nullable", default=True),
+        deprecated=given.deprecation(),
+        description=given.text("description"),
+        validations=given.conditions("validation"),
+    )
+    for one in variable.validations:
+        if all((to.root, *to.path[:1]) != ("var", name) for to in references(one.condition)):
+            problems.add(one.condition.span, f"A validation's condition must refer to var.{name}.")
+    if default := given.expression("default"):
+        variable.default = value = literal(default, problems) or DYNAMIC_VAL
+        try:
+            variable.default = variable.constraint.apply(value) if variable.constraint else value
+        except TypeMismatch as mismatch:
+            reason = mismatch.reason if variable.sensitive else mismatch_text(mismatch)
+            problems.add(default.span, f"Invalid default: {reason}.")
+        if value.is_null and not variable.nullable:
+            given.refuse("default", "This variable may not be null. Remove its default.")
+    return variable
+
+
+def read_output(block: Block, problems: Problems) -> Output:
+    given = Arguments.of(block.body, _OUTPUT, problems)
+    return Output(
+        block.labels[0],
+        block.span,
+        given.expression("value") or Literal(block.span, NULL),
+        sensitive=given.flag("sensitive"),
+        ephemeral=given.flag("ephemeral"),
+        deprecated=given.deprecation(),
+        description=given.text("description"),
+        preconditions=given.conditions("precondition"),
+        depends_on=given.depends_on(),
+    )

@@ -1,0 +1,105 @@
+"""A stack's files, its modules and the files that they read, packed by content."""
+
+import hashlib
+import posixpath
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Literal
+
+import msgspec
+
+LIMIT_BYTES = 64 << 20
+LOCK_FILE = ".terraform.lock.hcl"
+
+
+class Placed(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A module: its `path.module`, its files of blocks, and what its call asked for."""
+
+    folder: str
+    files: tuple[str, ...]
+    source: str = ""
+    version: str = ""
+
+
+class Bundle(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
+    """It is stored. A path is relative to the root module, and a dict's is empty.
+
+    A file from outside that was named by an absolute path keeps that.
+    """
+
+    files: dict[str, bytes]
+    modules: dict[str, Placed]  # By the names of the calls, joined with dots. The root's is empty.
+    executables: tuple[str, ...] = ()
+    whole: tuple[str, ...] = ()  # Paths under which all that exists is here, or is `left_out`.
+    left_out: tuple[str, ...] = ()
+    in_folder: bool = False  # Providers work in the root module's folder, and not in the worker's.
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(msgspec.msgpack.encode(self, order="deterministic")).hexdigest()[:32]
+
+    @cached_property
+    def folders(self) -> frozenset[str]:
+        return frozenset(folder for path in self.files for folder in _above(path))
+
+    def __repr__(self) -> str:
+        return f"Bundle({len(self.files)} files)"
+
+
+class BundleFiles:
+    """The bundle, as the file functions see it from the client's folder."""
+
+    def __init__(self, bundle: Bundle, cwd: str, home: str) -> None:
+        self.cwd = cwd or "/"
+        self.home = home or "/"
+        self._bundle = bundle
+
+    def read_file(self, path: str) -> bytes:
+        kind = self.file_kind(path)
+        if kind == "dir":
+            raise IsADirectoryError(f"{path} is a folder, not a file.")
+        if kind is None:
+            raise FileNotFoundError(f"There is no file {path}. Check the path.")
+        return self._bundle.files[self._place(path)]
+
+    def file_kind(self, path: str) -> Literal["file", "dir"] | None:
+        bundle, place = self._bundle, self._place(path)
+        if place in bundle.files:
+            return "file"
+        if is_under(place, bundle.left_out):
+            raise PermissionError(
+                f"{path} is left out of the stack's bundle, as state, variable files, settings, "
+                "links to elsewhere and what .terraformignore names are. Read another file."
+            )
+        if not is_under(place, bundle.whole):
+            raise PermissionError(
+                f"{path} is outside the stack's folder, and is not in its bundle. Move it in, or "
+                "name its folder in allow_paths; its path must be known before planning."
+            )
+        return "dir" if place in bundle.folders or place == "." else None
+
+    def list_files(self, folder: str) -> Iterable[str]:
+        place = self._place(folder)
+        skipped = 0 if place == "." else len(place) + 1
+        return [path[skipped:] for path in self._bundle.files if path and is_under(path, [place])]
+
+    def _place(self, path: str) -> str:
+        absolute = posixpath.normpath(posixpath.join(self.cwd, path))
+        relative, bundle = posixpath.relpath(absolute, self.cwd), self._bundle
+        known = relative in bundle.files or is_under(relative, bundle.whole)
+        return relative if known else absolute
+
+
+def is_under(path: str, folders: Iterable[str]) -> bool:
+    """At or beneath any of them. All are normalised."""
+    for folder in folders:
+        rest = path if folder == "." else path.removeprefix(f"{folder.rstrip('/')}/")
+        inside = (folder == "." or rest != path) and not f"{rest}/".startswith(("../", "/"))
+        if path == folder or inside:
+            return True
+    return False
+
+
+def _above(path: str) -> Iterable[str]:
+    while (parent := posixpath.dirname(path)) not in ("", path):
+        yield (path := parent)

@@ -1,0 +1,60 @@
+"""What a run is given: which bundle, and the stack's own variables. These structs are stored."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from shadowplan.config.bundle import Bundle, Placed
+
+
+class Given(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A var file (no `name`), or one variable as typed by a person or, with `json`, by Python."""
+
+    origin: str
+    text: str
+    name: str = ""
+    json: bool = False
+    automatic: bool = False  # A var file that was found beside the stack's files.
+    kept: bool = False  # From an earlier run, so the files may no longer declare it.
+
+
+class OtherState(msgspec.Struct, frozen=True):
+    """Another tool's state file in the stack's folder, which holds resources."""
+
+    path: str
+    lineage: str
+    serial: int
+
+
+class Sources(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Of `variables`, the last one given wins. Format 1 has `files` in place of a `bundle`."""
+
+    files: dict[str, str] = {}
+    variables: tuple[Given, ...] = ()
+    bundle: str = ""
+    folder: str = ""  # As the user wrote it, for messages.
+    cwd: str = ""
+    home: str = ""
+    other_states: tuple[OtherState, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"Sources({self.bundle or list(self.files)})"
+
+    def pack(self) -> bytes:
+        return msgspec.msgpack.encode(self)
+
+    def inline_bundle(self) -> Bundle:
+        files = {name: text.encode() for name, text in self.files.items()}
+        return Bundle(files, {"": Placed(".", tuple(files))})
+
+    def with_variables(self, later: Iterable[Given]) -> "Sources":
+        """What they replace in full is dropped, so that a stack's record does not grow."""
+        given = {one.name or (one.origin,): one for one in self.variables}
+        for one in later:
+            given.pop(one.name or (one.origin,), None)
+            given[one.name or (one.origin,)] = one
+        return msgspec.structs.replace(self, variables=tuple(given.values()))
+
+
+def unpack_sources(packed: bytes) -> Sources:
+    return msgspec.msgpack.decode(packed, type=Sources) if packed else Sources()

@@ -1,0 +1,1 @@
+"""Joining modules: what references and providers stand for, and what depends on what."""

@@ -1,0 +1,104 @@
+"""From a bundle to a configuration, with every check that needs no provider and no variable."""
+
+from dataclasses import replace
+
+from shadowplan.addresses import ROOT, ModulePath
+from shadowplan.config.blocks.declared import Declared, read_folder
+from shadowplan.config.bundle import LOCK_FILE, Bundle
+from shadowplan.config.linking.graph import Graph
+from shadowplan.config.linking.providers import ProviderLinker
+from shadowplan.config.linking.refactoring import link_refactoring
+from shadowplan.config.linking.uses import uses_in
+from shadowplan.config.lock_file import read_locks
+from shadowplan.config.model import Call, Config, Module
+from shadowplan.language.problems import Problems
+from shadowplan.values.val import secrets, sensitive
+
+
+NOT_INSTALLED = "This module is not installed. Run `shadowplan init`."
+
+
+def load_config(bundle: Bundle, shown: str = "") -> Config:
+    """`shown` goes before each file's name in messages. Raises `ConfigError`."""
+    problems, declared = Problems(), dict[ModulePath, Declared]()
+    for key, placed in bundle.modules.items():
+        path = ModulePath(key.split(".")) if key else ROOT
+        declared[path] = read_folder(bundle.files, placed.files, shown)
+    hidden = frozenset().union(*map(sensitive_defaults, set(declared.values())))
+    for own in dict.fromkeys(declared.values()):
+        problems.extend(own.problems)
+        problems.extend(uses_in(own).problems if own.readable else ())
+    if not all(own.readable for own in declared.values()):
+        raise problems.error(hidden)
+    modules: dict[ModulePath, Module] = {}
+    _add_module(modules, ROOT, None, bundle, declared, problems)
+    root = declared[ROOT]
+    config = Config(modules[ROOT], modules, {}, {}, {}, bundle, secrets=hidden)
+    config.resources = {r.address: r for one in modules.values() for r in one.resources.values()}
+    config.imports, config.backend = tuple(root.imports), root.settings.backend
+    if LOCK_FILE in bundle.files:
+        config.locks = read_locks(bundle.files[LOCK_FILE], shown, problems)
+    linker = ProviderLinker(config, declared, problems)
+    for module in modules.values():
+        linker.link(module)
+    link_refactoring(config, declared, problems)
+    if all(one.children.keys() == declared[path].calls.keys() for path, one in modules.items()):
+        Graph(config, declared, problems).link()
+    for output in root.outputs.values():
+        if output.ephemeral:
+            problems.add(output.span, "The root module's outputs are stored, so none is ephemeral.")
+    problems.raise_any(hidden)
+    config.warnings = tuple(problems.warnings)
+    return config
+
+
+def sensitive_defaults(declared: Declared) -> set[str]:
+    defaults = (one.default for one in declared.variables.values() if one.sensitive)
+    return {text for one in defaults if one for text in secrets(sensitive(one).marks)}
+
+
+def _add_module(
+    modules: dict[ModulePath, Module],
+    path: ModulePath,
+    call: Call | None,
+    bundle: Bundle,
+    declared: dict[ModulePath, Declared],
+    problems: Problems,
+) -> Module:
+    own, placed = declared[path], bundle.modules[".".join(path)]
+    module = modules[path] = Module(
+        path,
+        placed.folder,
+        call and replace(call, source=placed.source, version=placed.version),
+        own.variables,
+        {name: one.expr for name, one in own.locals.items()},
+        {name: replace(one) for name, one in own.outputs.items()},
+        checks=own.checks,
+        uses=uses_in(own).of,
+    )
+    for name, resource in own.resources.items():
+        triggers = (t._replace(resource=t.resource._replace(module=path)) for t in resource.triggers)
+        address = resource.address._replace(module=path)
+        module.resources[name] = replace(resource, address=address, triggers=tuple(triggers))
+    if call:
+        with problems.about(str(path)):
+            _check_arguments(call, own, problems)
+    for name, inner in own.calls.items():
+        if path.child(name) in declared:
+            child = _add_module(modules, path.child(name), inner, bundle, declared, problems)
+            module.children[name] = child
+        elif inner.written_source:
+            problems.add(inner.span, NOT_INSTALLED)
+    return module
+
+
+def _check_arguments(call: Call, called: Declared, problems: Problems) -> None:
+    for name, argument in call.arguments.items():
+        if name not in called.variables:
+            hint = problems.suggest(name, called.variables) or " Remove it."
+            problems.add(argument.span, f'The module has no variable "{name}".{hint}')
+        elif reason := called.variables[name].deprecated:
+            problems.warn(argument.span, f"The variable {name} is deprecated: {reason}")
+    for name, variable in called.variables.items():
+        if variable.default is None and name not in call.arguments:
+            problems.add(call.span, f'The argument "{name}" is required. Give it a value.')

@@ -1,0 +1,83 @@
+"""Files that are valid, and would still do what nobody meant."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from shadowplan.config.blocks.declared import FILE, label_of, parse_bytes
+from shadowplan.config.bundle import Bundle
+from shadowplan.config.inputs import Sources
+from shadowplan.config.model import Config
+from shadowplan.config.variables import written_in
+from shadowplan.encoding import as_text
+from shadowplan.errors import InputError
+from shadowplan.language.problems import Problems, printable, shown_path
+
+# What is left when a file is cut short: nothing, or the start of a document.
+_HOLLOW = re.compile(r"(?:[\s\x00\ufeff\[\]]|---|\.\.\.|[\w-]++:)*+")
+
+
+class Version(NamedTuple):
+    sources: Sources
+    bundle: Bundle
+
+
+def refuse_emptied(before: Version, now: Version) -> None:
+    """A file that was cut to nothing by accident must not plan to destroy what it declared."""
+    for key, placed in now.bundle.modules.items():
+        earlier = before.bundle.modules.get(key)
+        for path in placed.files if earlier else ():
+            data = now.bundle.files[path]
+            if len(data) < 4096 and _HOLLOW.fullmatch(as_text(data, "replace")):
+                assert earlier
+                same = [one for one in earlier.files if _same_name(one, path)]
+                lost = _declared(before.bundle, same or earlier.files[:1] * (len(placed.files) == 1))
+                _refuse(shown_path(now.sources.folder, path), lost - _declared(now.bundle, placed.files))
+    for given in now.sources.variables:
+        if not given.name and _HOLLOW.fullmatch(given.text):
+            lost = set(_given(before.sources, given.origin)) - set(_given(now.sources))
+            _refuse(given.origin, lost)
+
+
+def refuse_foreign(config: Config, sources: Sources, stack: str) -> None:
+    """Call for a stack that holds nothing."""
+    if config.backend or sources.other_states:
+        state = sources.other_states[0].path if sources.other_states else ""
+        why = f"{state} holds resources" if state else f"it has a {config.backend} backend"
+        first = "" if state else "`tofu state pull > moving.tfstate`, then "
+        raise InputError(
+            f"Another tool manages this folder: {why}. The stack {stack} is empty, so an apply "
+            f"would create everything twice. To move in, run {first}`shadowplan state push "
+            f"{state or 'moving.tfstate'}`. To start afresh, remove the "
+            f"{'file' if state else 'block'}."
+        )
+
+
+def _refuse(file: str, lost: set[str]) -> None:
+    if lost:
+        more = f" and {len(lost) - 3:,} more" if len(lost) > 3 else ""
+        raise InputError(
+            printable(
+                f"{file} is empty, and at the last apply it held {', '.join(sorted(lost)[:3])}{more}. "
+                "Restore it. If you mean that, delete the file, or leave a comment in it."
+            )
+        )
+
+
+def _declared(bundle: Bundle, paths: list[str] | tuple[str, ...]) -> set[str]:
+    unheard = Problems()
+    bodies = (parse_bytes(path, bundle.files[path], "", unheard) for path in paths)
+    blocks = [block for body in bodies if body for block in body.take(FILE, unheard)[0].blocks]
+    kinds = ("resource", "module", "variable", "moved", "removed")
+    return {label_of(one).rstrip(".") for one in blocks if one.type in kinds}
+
+
+def _given(sources: Sources, file: str = "") -> Iterator[str]:
+    for given in sources.variables:
+        if not file or _same_name(given.origin, file):
+            yield from (f"var.{name}" for name in written_in(given, Problems()))
+
+
+def _same_name(one: str, other: str) -> bool:
+    return posixpath.basename(one) == posixpath.basename(other)

@@ -1,0 +1,1 @@
+"""What references stand for, in each instance of each module."""

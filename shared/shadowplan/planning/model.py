@@ -1,0 +1,96 @@
+"""A run's jobs and what they plan. The structs are stored: fields may be added, never changed."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from shadowplan.addresses import ProviderRef
+from shadowplan.journal.events import Returned
+from shadowplan.lifecycle.jobs import Result, Stored
+from shadowplan.values.types import Path
+
+
+class Goal(NamedTuple):
+    """What a run is for. An import's address is its one target."""
+
+    stack: str
+    mode: Literal["build", "destroy", "refresh", "import"] = "build"
+    run: str = ""
+    refresh: bool = True
+    watching: bool = False
+    targets: tuple[str, ...] = ()
+    replace: tuple[str, ...] = ()
+    import_id: str = ""
+    moved_from: Mapping[str, str] = {}
+    planned_at: str = ""  # What `plantimestamp` gives.
+    workspace: str = "default"
+
+
+class JobId(NamedTuple):
+    """A job within its run. Steps of the run itself, such as "start", have no address."""
+
+    operation: str
+    slot: str = ""
+    address: str = ""
+
+    @classmethod
+    def parse(cls, written: str) -> "JobId":
+        return cls(*written.split(":", 2))
+
+    def __str__(self) -> str:
+        return ":".join(self)
+
+
+class Gate(NamedTuple):
+    """Jobs that may start once every gate in `after`, by position, has had all its jobs succeed."""
+
+    jobs: list[str]
+    after: set[int]
+
+
+class Phase(NamedTuple):
+    """`closer` is the step that runs when no job is left that can."""
+
+    name: Literal["plan", "apply", "refresh", "import"]
+    queue: str
+    closer: str
+    gates: list[Gate]
+
+
+class Planned(Stored, frozen=True, kw_only=True):
+    """What a diff job planned for one object, or what a refresh job found."""
+
+    address: str
+    slot: str = ""
+    provider: ProviderRef
+    schema: str
+    result: Result
+    version: int = 0  # Of the state that it read.
+    moved_from: str = ""
+    config_digest: str = ""
+    vanished: bool = False
+    returned: Returned | None = None
+    settled: bool = False  # A no-op that state already holds in full.
+    drifted: bool = False  # A refresh job has noted drift that changes the object's own plan.
+    entering: bool = False  # Its object was imported or converted, and state lacks it in this form.
+    unverified: bool = False  # One of its conditions is not known yet.
+
+    @property
+    def action(self) -> str:
+        return self.result.change.action if self.result.change else "no-op"
+
+
+class PlannedOutput(Stored, frozen=True, kw_only=True):
+    value: bytes  # The msgpack of a dynamic value.
+    sensitive: bool = False
+
+
+class SavedPlan(Stored, frozen=True, kw_only=True):
+    """A plan, less its changes, which are its run's results."""
+
+    id: str = ""
+    outputs_before: bytes = b"{}"
+    outputs_after: dict[str, PlannedOutput] = {}
+    withheld: frozenset[str] = frozenset()  # Diff jobs whose deletes wait for a held instance.
+    held: dict[str, str] = {}  # Address -> why.
+    not_found: tuple[str, ...] = ()  # What it would delete, if it were there.
+    relevant: dict[str, tuple[Path, ...]] = {}  # Drifted attributes that its changes refer to.

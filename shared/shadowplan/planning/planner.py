@@ -1,0 +1,127 @@
+"""One run, as its jobs see it.
+
+Every worker can build a run's planner, and all get the same, so it is only a cache. Threads share
+one: two may work out the same entry, and both get the same value.
+"""
+
+from collections.abc import Collection
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from shadowplan.addresses import Address, ConfigResource, Key, ModuleInstance, ModulePath, ProviderRef
+from shadowplan.config.model import Move, Needs, Removed, Resource
+from shadowplan.journal.events import CURRENT
+from shadowplan.lifecycle.jobs import Lifecycle
+from shadowplan.planning.basis import Basis
+from shadowplan.planning.evaluation.named import Evaluation
+from shadowplan.planning.evaluation.objects import EXISTING, UNCHANGED, RunObjects
+from shadowplan.planning.model import JobId
+from shadowplan.planning.moves import States, after_moves, vacated
+from shadowplan.planning.selection import Ancestry, Targets, going_last
+from shadowplan.planning.world import Results
+
+
+class Planner:
+    """`applying` is set for the planner of an apply's own phase, in which state is on the move."""
+
+    def __init__(self, basis: Basis, results: Results, *, applying: bool = False) -> None:
+        self.basis = basis
+        self.results = results
+        self.applying = applying
+        self.goal = basis.goal
+        self.world = basis.world
+        self.config = basis.config
+        self.resources = basis.config.resources
+        self.ancestry = Ancestry(self.resources)
+        self.targets = Targets(self.goal.targets, self.resources, self.ancestry)
+        self.prior = Evaluation(basis, RunObjects(self, "prior", EXISTING))
+        self.planned = Evaluation(basis, RunObjects(self, "planned"))
+        self.applied = Evaluation(basis, RunObjects(self, "applied"))
+        self._changing: dict[ConfigResource, set[ModuleInstance]] = {}
+        self._standing: dict[ProviderRef, Evaluation] = {}
+        self._keys: dict[ConfigResource, dict[ModuleInstance, list[Key]]] = {}
+
+    @cached_property
+    def states(self) -> States:
+        """The stack's state when first asked for, under the addresses that it is moving to."""
+        return after_moves(self.results.states(), {} if self.applying else self.goal.moved_from)
+
+    @cached_property
+    def unplanned(self) -> Evaluation:
+        return Evaluation(self.basis, RunObjects(self, "unplanned"))
+
+    @cached_property
+    def stored(self) -> Evaluation:
+        """With each object as state has it, for use before any job has read one."""
+        return Evaluation(self.basis, RunObjects(self, "prior"))
+
+    @cached_property
+    def provider_inputs(self) -> Needs:
+        """The resources that providers' configurations depend on, at any distance."""
+        blocks = self.config.providers.values()
+        return self.ancestry.behind(frozenset().union(*(one.dependencies for one in blocks)))
+
+    @cached_property
+    def vacating(self) -> dict[ConfigResource | ModulePath, list[Move]]:
+        """The moved blocks, by the resource or the call that they take instances from."""
+        found: dict[ConfigResource | ModulePath, list[Move]] = {}
+        for place, move in vacated(self.config):
+            found.setdefault(place, []).append(move)
+        return found
+
+    def standing(self, ref: ProviderRef) -> Evaluation:
+        """For the provider of a delete that goes last: each object as the apply has left it. The
+        provider has an evaluation of its own, since such deletes wait only for what it needs."""
+        if ref not in self._standing:
+            self._standing[ref] = Evaluation(self.basis, RunObjects(self, "prior", UNCHANGED))
+        return self._standing[ref]
+
+    def lifecycle(self, resource: Resource) -> Lifecycle:
+        if resource.address in self._going_last and not resource.lifecycle.create_before_destroy:
+            return replace(resource.lifecycle, create_before_destroy=True)
+        return resource.lifecycle
+
+    def removal(self, address: Address) -> Removed | None:
+        """The removed block that names an instance whose own block is gone."""
+        if address.config in self.resources:
+            return None
+        named = [one for one in self.config.removed if one.source.touches(address.config)]
+        return max(named, key=lambda one: len(str(one.source)), default=None)
+
+    def stored_keys(self, resource: ConfigResource, module: ModuleInstance) -> Collection[Key]:
+        if resource not in self._keys:
+            grouped: dict[ModuleInstance, list[Key]] = {}
+            for address in self.states.get(resource, ()):
+                grouped.setdefault(address.module, []).append(address.key)
+            self._keys[resource] = grouped
+        return self._keys[resource].get(module, ())
+
+    def is_deferred(self, resource: Resource, module: ModuleInstance) -> bool:
+        """Whether something that it waits for is about to change. What happens in other instances
+        of its own module does not count."""
+        return any(
+            module in changing if name.module == resource.address.module else changing
+            for name in resource.waits_for
+            if (changing := self._changing_in(name))
+        )
+
+    def _changing_in(self, name: ConfigResource) -> set[ModuleInstance]:
+        """Deletes count too. Ask only once its diff jobs have ended."""
+        if name not in self._changing:
+            wanted = self.planned.addresses(self.resources[name]) if name in self.resources else ()
+            objects = {(CURRENT, address) for address in wanted}
+            states = self.states.get(name, {})
+            objects |= {(slot, a) for a, state in states.items() for slot in state.objects}
+            asked = list(objects)
+            plans = self.results.planned([str(JobId("diff", slot, str(a))) for slot, a in asked])
+            self._changing[name] = {
+                address.module
+                for (_, address), plan in zip(asked, plans, strict=True)
+                if plan and plan.action != "no-op"
+            }
+        return self._changing[name]
+
+    @cached_property
+    def _going_last(self) -> set[ConfigResource]:
+        return going_last(self.resources, self.targets)

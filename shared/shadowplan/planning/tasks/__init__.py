@@ -1,0 +1,1 @@
+"""What each job is given, and what its result means for the run."""

@@ -1,0 +1,110 @@
+"""All that the planner asks of whoever drives it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple, Protocol
+
+from shadowplan.addresses import Address, ProviderRef
+from shadowplan.journal.events import InstanceState
+from shadowplan.lifecycle.functions import Signature
+from shadowplan.lifecycle.jobs import Marked
+from shadowplan.lifecycle.provider import Provider
+from shadowplan.planning.model import Planned
+from shadowplan.values.schema import Schema
+from shadowplan.values.value import Typed
+
+
+class Results(Protocol):
+    """What a run's jobs have done. It is asked only about jobs that have ended."""
+
+    def states(self) -> Mapping[str, InstanceState]:
+        """By address, as they stand. An instance that holds nothing is left out."""
+
+    def current(self, addresses: Sequence[str]) -> list[InstanceState]: ...
+
+    def planned(self, jobs: Sequence[str]) -> list[Planned | None]: ...
+
+    def all_planned(self) -> Mapping[str, Planned]:
+        """By job."""
+
+
+class Setup(NamedTuple):
+    """A provider, and what it is to be configured with."""
+
+    ref: ProviderRef
+    config: Typed
+
+
+class Build(Protocol):
+    @property
+    def source(self) -> str: ...
+
+    @property
+    def version(self) -> str: ...
+
+    @property
+    def digest(self) -> str: ...
+
+
+class Schemas(Protocol):
+    @property
+    def provider(self) -> Schema: ...
+
+    @property
+    def provider_meta(self) -> Schema | None: ...
+
+    @property
+    def resource_names(self) -> Iterable[str]: ...
+
+    @property
+    def data_source_names(self) -> Iterable[str]: ...
+
+    @property
+    def ephemeral_names(self) -> Iterable[str]: ...
+
+    def resource(self, name: str, /) -> Schema | None: ...
+
+    def data_source(self, name: str, /) -> Schema | None: ...
+
+    def ephemeral(self, name: str, /) -> Schema | None: ...
+
+    def function(self, name: str, /) -> Signature | None: ...
+
+
+class Files(Protocol):
+    """The stack's bundle, as the file functions see it."""
+
+    @property
+    def cwd(self) -> str: ...
+
+    @property
+    def home(self) -> str: ...
+
+    def read_file(self, path: str) -> bytes: ...
+
+    def file_kind(self, path: str) -> Literal["file", "dir"] | None: ...
+
+    def list_files(self, folder: str) -> Iterable[str]: ...
+
+
+class World(Protocol):
+    """What is no function of the files and the state. All of a run's workers get the same."""
+
+    @property
+    def has_hooks(self) -> bool: ...
+
+    def customizes(self, type_: str) -> bool: ...
+
+    def build(self, source: str) -> Build: ...
+
+    def schemas(self, source: str) -> Schemas: ...
+
+    def digest(self, data: bytes) -> str: ...
+
+    def answer(self, question: str, make: Callable[[], str]) -> str | None:
+        """The first answer that the run gave to this question. None if it cannot be known."""
+
+    def functions(self, source: str, *, recorded: bool) -> Provider:
+        """Answers calls of a provider's functions."""
+
+    def open(self, address: Address, setup: Setup, schema: Schema, config: Marked) -> Typed:
+        """An ephemeral resource's value. It stays open until the phase ends."""
