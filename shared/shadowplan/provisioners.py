@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from io import BufferedReader
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
@@ -17,11 +18,10 @@ from shadowplan.lifecycle.sensitivity import hide
 from shadowplan.providers.environment import child_environment, inherited_secrets
 from shadowplan.providers.plugin.watchdog import Watchdog
 from shadowplan.sdk.provisioner import Provisioner
-from shadowplan.stack.loose import scalar_text
-from shadowplan.stack.scalars import PLAIN_BOOLS
 from shadowplan.values.codec import Codec
+from shadowplan.values.scalars import BOOLS
 from shadowplan.values.types import DYNAMIC
-from shadowplan.values.value import Unknown, plain
+from shadowplan.values.value import Unknown, number_text, plain
 
 MAX_OUTPUT = 64 * 1024  # Characters. The end is kept, since that is where errors are.
 WITHHELD = "(output withheld, because the provisioner's config holds a sensitive value)\n"
@@ -50,16 +50,16 @@ class LocalExec(Provisioner):
             raise InputError('It needs a "command".')
 
     def provision(self, config: dict[str, Any], output: Callable[[str], None]) -> None:
-        command = scalar_text(config["command"])
-        interpreter = [scalar_text(word) for word in config.get("interpreter") or ("/bin/sh", "-c")]
+        command = _text(config["command"])
+        interpreter = [_text(word) for word in config.get("interpreter") or ("/bin/sh", "-c")]
         environment = config.get("environment") or {}
-        added = {name: scalar_text(one) for name, one in environment.items() if one is not None}
+        added = {name: _text(one) for name, one in environment.items() if one is not None}
         watchdog = Watchdog()  # Or it could still be running when another worker runs it again.
         try:
             # A session of its own lets it finish when the user presses Ctrl-C.
             child = subprocess.Popen(
                 [*interpreter, command],
-                cwd=scalar_text(config.get("working_dir") or "."),
+                cwd=_text(config.get("working_dir") or "."),
                 env=child_environment() | added,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -95,13 +95,15 @@ class Provisioners:
         self._allowed = allowed
         self._known = {"local-exec": LocalExec(), **{name: _load(extra[name]) for name in extra}}
 
-    def answer(self, method: str, request: Message) -> Message:
+    def answer(self, method: str, request: Message, folder: Path | None = None) -> Message:
         name, sensitive = request["name"], request.get("sensitive", False)
         output, response = _Tail(), {}
         try:
             provisioner = self._find(name)
             config = plain(_CONFIG.decode(request.get("provisioner_config"))) or {}
             provisioner.validate(config)
+            if folder and isinstance(provisioner, LocalExec) and method == PROVISION:
+                config["working_dir"] = str(folder / _text(config.get("working_dir") or "."))
             if method == PROVISION:
                 provisioner.provision(config, output.write)
         except (Exception, SystemExit) as error:
@@ -174,7 +176,7 @@ def _fits(name: str, value: Any) -> bool:
 
 def _flag(value: object) -> bool | None:
     """A provisioner has no schema, so a YAML bool reaches it as text."""
-    return PLAIN_BOOLS.get(str(value).lower())
+    return BOOLS.get(str(value).lower())
 
 
 def _is_scalar(value: Any) -> bool:
@@ -186,3 +188,9 @@ def _relay(pipe: BufferedReader, output: Callable[[str], None]) -> None:
     with pipe:
         while chunk := pipe.read1():
             output(decoder.decode(chunk))
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return value if isinstance(value, str) else number_text(value)

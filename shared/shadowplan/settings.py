@@ -62,6 +62,13 @@ class DriftWatch(Section, frozen=True, kw_only=True):
     interval_seconds: Seconds
 
 
+class RemoteState(Section, frozen=True, kw_only=True):
+    """These stacks may read the outputs of those. Both are patterns."""
+
+    stacks: str | tuple[str, ...]
+    read: str | tuple[str, ...]
+
+
 class Retention(Section, frozen=True, kw_only=True):
     days: Seconds = 30
     quiet_minutes: Seconds = 60
@@ -84,6 +91,8 @@ class Settings(Section, frozen=True, kw_only=True):
     policies: tuple[Policy, ...] = ()
     allow_provisioners: bool | None = None  # Unset: only on the embedded default.
     provisioners: dict[str, str] = {}
+    remote_states: tuple[RemoteState, ...] = ()
+    allow_paths: tuple[str, ...] = ()  # Outside a stack's folder, from which a client packs files.
 
     concurrency: Positive = 16  # For each queue.
     lease_seconds: Seconds = 30
@@ -153,7 +162,7 @@ def _read_environment(environ: Mapping[str, str]) -> dict[str, Any]:
             if near := _near_variable(variable, names):
                 raise InputError(f"{variable} is not a setting.{near}")
         elif text.strip():
-            parts = text.split(os.pathsep if name == "plugin_dirs" else ",")
+            parts = text.split(os.pathsep if name in ("plugin_dirs", "allow_paths") else ",")
             is_list = typing.get_origin(types[name]) is tuple
             found[name] = [p.strip() for p in parts if p.strip()] if is_list else text.strip()
     return found

@@ -2,10 +2,11 @@ import pytest
 
 from shadowplan.fleet.queue.broker import Broker
 from shadowplan.fleet.queue.claims import Claims, Ending
-from shadowplan.fleet.queue.model import Gate, Phase, Request
+from shadowplan.fleet.queue.model import Request
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.store import Head
+from shadowplan.planning.model import Gate, Phase
 from tests.support.journals import ADDRESS, STACK, answer, intent, kinds, stored
 from tests.support.waiting import until
 

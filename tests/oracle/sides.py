@@ -105,7 +105,7 @@ class TofuSide(Side):
             process = PluginProcess(
                 [binary], plugin_environment(os.environ, name) | handshake, name
             )
-        self._cleanup.callback(process.kill)
+        self._cleanup.callback(process.stop)
         return {
             "Protocol": "grpc",
             "ProtocolVersion": process.protocol,

@@ -81,7 +81,7 @@ def around(target, change):
 
     def plant(monkeypatch):
         module, name = target.split(".")
-        module = import_module(f"shadowplan.lifecycle.{module}")
+        module = import_module(f"shadowplan.lifecycle.steps.{module}")
         original = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *a, **k: change(original, *a, **k))
 

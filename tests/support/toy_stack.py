@@ -1,11 +1,22 @@
 """A made-up provider's schemas, with every kind of attribute and block, and stacks read by it."""
 
-from shadowplan.stack.check import check_stack
-from shadowplan.stack.evaluate import Evaluator
-from shadowplan.stack.parse import parse_stack
-from shadowplan.stack.sources import Sources, read_sources
+from contextlib import chdir
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from shadowplan.addresses import Address
+from shadowplan.config.checks import check
+from shadowplan.config.gather import gather, read_given
+from shadowplan.planning.basis import basis_of
+from shadowplan.planning.evaluation.bodies import config_of
+from shadowplan.planning.evaluation.named import Evaluation
+from shadowplan.planning.memory import Memory
+from shadowplan.planning.model import Goal
+from shadowplan.planning.order.plan import first_phase
+from shadowplan.planning.planner import Planner
+from shadowplan.values.bridge import from_typed
 from shadowplan.values.schema import Attribute, Block, Nested, Schema
-from shadowplan.values.value import plain
+from shadowplan.values.value import UNKNOWN, Typed, plain
 
 
 def optional(notation, **flags):
@@ -47,8 +58,10 @@ SETTINGS = Block(attributes={"region": optional("string"), "retries": optional("
 
 class ToySchemas:
     provider = Schema(block=SETTINGS)
+    provider_meta = None
     resource_names = ("toy_thing",)
     data_source_names = ("toy_facts",)
+    ephemeral_names = ()
 
     def __init__(self, source=""):
         pass
@@ -59,24 +72,58 @@ class ToySchemas:
     def data_source(self, name):
         return Schema(block=THING) if name == "toy_facts" else None
 
+    def ephemeral(self, name):
+        return None
 
-def read(source, **given):
-    """Parse and check a stack given as YAML text, a path or a dict."""
-    if isinstance(source, str):
-        variables = read_sources({}, **given).variables
-        stack = parse_stack(Sources({"main.tf.yaml": source}, variables))
-    else:
-        stack = parse_stack(read_sources(source, **given))
-    check_stack(stack, ToySchemas)
-    return stack
+
+class ToyWorld:
+    has_hooks = False
+    schemas = ToySchemas
+
+
+class Known:
+    """Resources' values, by block and key. Any other is unknown."""
+
+    stage = "planned"
+
+    def __init__(self, known):
+        self._known = known
+
+    def values(self, evaluation, resource, addresses):
+        given = self._known.get(str(resource.address)) or {}
+        whole = Typed(THING.type, UNKNOWN)
+        return [from_typed(given.get(one.key, whole)) for one in addresses]
+
+
+def read(source, stack="toy", name="main.tf.yaml", goal=None, environ=None, checked=True, **given):
+    """The basis of a run on a checked stack, given as a file's text, a path or a dict."""
+    with TemporaryDirectory() as folder, chdir(folder if isinstance(source, str) else "."):
+        if isinstance(source, str):
+            Path(name).write_bytes(source.encode())
+            source = "."
+        found = gather(source, read_given(**given), environ=environ or {})
+    basis = basis_of(goal or Goal(stack), found.config, found.sources, ToyWorld())
+    if checked:
+        check(found.config, ToySchemas, lambda *_: ()).raise_any(basis.secrets())
+        first_phase(planner_of(basis))
+    return basis
+
+
+def planner_of(basis, states=None):
+    return Planner(basis, Memory(states or {}))
+
+
+def evaluation(basis, known=None):
+    return Evaluation(basis, Known(known or {}))
 
 
 def things(**bodies):
     return {"resource": {"toy_thing": bodies}}
 
 
-def config(stack, name="a", key=None, known=None):
+def config(basis, name="a", key=None, known=None):
     """A thing's decoded config as plain data, and its sensitive paths."""
-    evaluator = Evaluator(stack, (known or {}).get)
-    marked = evaluator.config(stack.resources[f"toy_thing.{name}"], key, THING)
+    address = Address("managed", "toy_thing", name, key)
+    resource = basis.config.resources[address.config]
+    marked = config_of(evaluation(basis, known), resource, address).config
     return plain(THING.codec.decode(marked.value)), marked.sensitive

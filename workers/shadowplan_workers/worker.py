@@ -14,7 +14,7 @@ from shadowplan.access import Access
 from shadowplan.errors import InfrastructureError
 from shadowplan.fleet.queue.broker import own_queue, queue_name
 from shadowplan.fleet.queue.claims import Lease
-from shadowplan.fleet.queue.model import QUEUES, JobId
+from shadowplan.fleet.queue.model import QUEUES
 from shadowplan.fleet.queue.workers import (
     WorkerInfo,
     announce_worker,
@@ -27,6 +27,7 @@ from shadowplan.fleet.slow_jobs import SlowJobs
 from shadowplan.journal.connection import connect, explain, shown_url
 from shadowplan.journal.keys import instance_id
 from shadowplan.journal.server import eviction_risk, replica_count
+from shadowplan.planning.model import JobId
 from shadowplan.upkeep.retention import maintain
 from shadowplan_workers.alerting.outbox import Outbox
 from shadowplan_workers.alerting.production import relay_alerts, report_fault

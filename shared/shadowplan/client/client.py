@@ -7,14 +7,13 @@ from typing import Any
 from shadowplan.client import requests
 from shadowplan.client.handles import Run, with_floats
 from shadowplan.client.session import Session
+from shadowplan.config.gather import Source, read_given
 from shadowplan.errors import InputError, suggestion
 from shadowplan.fleet.queue.model import Request, RunKind
 from shadowplan.formats.state_file import write_state
 from shadowplan.settings import load_settings
-from shadowplan.stack.sources import read_sources
 from shadowplan.values import exact_json
 
-Source = str | os.PathLike[str] | Mapping[str, Any]
 Variables = Mapping[str, object]
 
 
@@ -35,8 +34,12 @@ class Client:
         journal_url: str | None = None,
         broker_url: str | None = None,
         key: str | None = None,
+        allow_paths: Iterable[str | os.PathLike[str]] | None = None,
     ) -> None:
-        self._settings = load_settings(journal_url=journal_url, broker_url=broker_url, key=key)
+        allowed = None if allow_paths is None else [os.fspath(one) for one in allow_paths]
+        self._settings = load_settings(
+            journal_url=journal_url, broker_url=broker_url, key=key, allow_paths=allowed
+        )
         self._sessions: dict[int, Session] = {}
 
     def __enter__(self) -> "Client":
@@ -166,17 +169,20 @@ class Client:
     def push_state(
         self,
         state: Source,
+        source: Source | None = None,
         *,
         stack: str | None = None,
+        variables: Variables | None = None,
         force: bool = False,
         idempotency_key: str | None = None,
     ) -> Run:
-        """Adopt a Terraform or OpenTofu state, from a file or a dict."""
+        """Adopt a Terraform or OpenTofu state, from a file or a dict, and the stack's files."""
         if isinstance(state, Mapping):
             data, name = exact_json.dumps(dict(state)), "the state"
         else:
             data, name = requests.read_file(state), os.fspath(state)
-        request = requests.push_request(self._session().stack_name(stack), data, name, force=force)
+        files = self._request("push", source, stack, variables)
+        request = requests.push_request(files.stack, data, name, force=force, sources=files.sources)
         return self._submit(request, idempotency_key)
 
     def run(self, run_id: str) -> Run:
@@ -217,17 +223,14 @@ class Client:
         replace: Iterable[str] = (),
         **options: Any,
     ) -> Request:
-        sources = b""
-        if source is not None:
-            given = read_sources(source, variables=variables or {}, environ=os.environ)
-            sources, _ = requests.packed(given)
-        elif variables:
-            raise InputError("Variables go with a stack's files. Give its path or dict too.")
+        session, given = self._session(), read_given(variables or {})
+        sources = b"" if source is None else session.store(session.gather(source, given)).pack()
         path = None if isinstance(source, Mapping) else source
         return Request(
             kind=kind,
             stack=self._session().stack_name(stack, path),
             sources=sources,
+            variables=() if sources else tuple(given),
             targets=requests.targets(targets),
             replace=requests.addresses(replace),
             **options,

@@ -5,11 +5,12 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from shadowplan.errors import RunFailedError, ShadowplanError
-from shadowplan.fleet.queue.model import JobId, Progress, Status
+from shadowplan.fleet.queue.model import Progress, Status
 from shadowplan.fleet.steps.saved_plans import plan_view
 from shadowplan.formats.plan_json import plan_json
-from shadowplan.formats.plan_text import plan_lines
+from shadowplan.formats.plan_text import is_news, plan_lines
 from shadowplan.formats.plan_view import PlanView
+from shadowplan.planning.model import JobId
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -28,7 +29,11 @@ class Plan:
 
     @property
     def has_changes(self) -> bool:
-        moves = (one.change.action != "no-op" or one.previous_address for one in self._view.changes)
+        moves = (
+            (is_news(one) and one.change.reason != "read_because_check_nested_block")
+            or (one.address.mode == "data" and one.change.action == "delete")
+            for one in self._view.changes
+        )
         return any(moves) or any(one[1] != "no-op" for one in self._view.output_changes())
 
     def json(self) -> dict[str, Any]:

@@ -4,20 +4,11 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-import msgspec
-
-from shadowplan.addresses import parse_address
+from shadowplan.addresses import parse_address, parse_endpoint
 from shadowplan.client.session import Session
 from shadowplan.errors import InputError
 from shadowplan.fleet.queue.model import Request
 from shadowplan.formats.state_file import read_state
-from shadowplan.stack.parse import parse_stack
-from shadowplan.stack.sources import Sources
-
-
-def packed(sources: Sources) -> tuple[bytes, list[str]]:
-    """Sources as a request carries them, and warnings. A malformed stack is refused here."""
-    return msgspec.msgpack.encode(sources), parse_stack(sources).warnings
 
 
 def addresses(written: Iterable[str] | str) -> tuple[str, ...]:
@@ -26,7 +17,9 @@ def addresses(written: Iterable[str] | str) -> tuple[str, ...]:
 
 
 def targets(written: Iterable[str] | str | None) -> tuple[str, ...]:
-    found = () if written is None else addresses(written)
+    """Resources, instances or modules."""
+    several = [written] if isinstance(written, str) else written or ()
+    found = tuple(str(parse_endpoint(one)) for one in several)
     if written is not None and not found:
         raise InputError(
             "targets is empty, and a run with no target covers the whole stack. Leave it out if "
@@ -51,9 +44,18 @@ def resolve_request(stack: str, address: str, object_id: str | None, absent: boo
     return Request(kind="resolve", stack=stack, targets=addresses(address), import_id=object_id)
 
 
-def push_request(stack: str, data: bytes, name: str, *, force: bool) -> Request:
+def push_request(
+    stack: str, data: bytes, name: str, *, force: bool, sources: bytes = b""
+) -> Request:
     read_state(data, name)
-    return Request(kind="push", stack=stack, state_file=data, state_file_name=name, force=force)
+    return Request(
+        kind="push",
+        stack=stack,
+        state_file=data,
+        state_file_name=name,
+        force=force,
+        sources=sources,
+    )
 
 
 def read_file(path: str | os.PathLike[str]) -> bytes:

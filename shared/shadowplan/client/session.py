@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -13,6 +13,8 @@ from msgspec.structs import replace
 from shadowplan.access import Access, open_journal
 from shadowplan.addresses import parse_address
 from shadowplan.client.stack_folders import Places
+from shadowplan.config.gather import Gathered, Source, gather, reach_of
+from shadowplan.config.inputs import Given, Sources
 from shadowplan.errors import InfrastructureError, InputError, NoWorkerError
 from shadowplan.fleet.queue.broker import Broker
 from shadowplan.fleet.queue.claims import Claims
@@ -20,6 +22,7 @@ from shadowplan.fleet.queue.model import Progress, Request
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.fleet.queue.workers import live_workers, why_unserved
 from shadowplan.formats.state_file import StateFile, StateInstance
+from shadowplan.journal.bundles import put_bundle
 from shadowplan.journal.connection import reaching
 from shadowplan.journal.server import is_full
 from shadowplan.journal.stacks import StackRecord, check_stack_name, read_stack_record
@@ -72,6 +75,28 @@ class Session:
                 "cannot destroy each other. Add --stack NAME, or stack= in Python."
             )
         return given
+
+    def gather(
+        self,
+        source: Source,
+        given: Sequence[Given] = (),
+        *,
+        named_by_root: bool = False,
+        complete: bool = True,
+    ) -> Gathered:
+        """A malformed stack is refused here. Nothing is stored."""
+        return gather(
+            source,
+            given,
+            environ=os.environ,
+            reach=reach_of(self.settings, named_by_root),
+            complete=complete,
+        )
+
+    def store(self, gathered: Gathered) -> Sources:
+        with self.reading() as runs:
+            name = put_bundle(runs.journal, gathered.bundle)
+        return replace(gathered.sources, bundle=name, local=self.settings.embedded)
 
     def fleet(self) -> str:
         embedded = self.access.embedded

@@ -174,12 +174,16 @@ class _Checker:
         if resource.repetition:
             scope.value(resource.repetition.expression)
         absent = bool(resource.repetition) or self.may_be_absent(address.module)
-        self._check_body(resource.body, schema, scope, (source, address.mode, address.type), str(address), absent)
+        self._check_body(
+            resource.body, schema, scope, (source, address.mode, address.type), str(address), absent
+        )
         _evaluate((*resource.preconditions, *resource.postconditions), scope, str(address))
         for provisioner in resource.provisioners:
             for argument in provisioner.body.just_attributes(self.problems).values():
                 scope.value(argument.expr)
-        for written, span in zip(resource.lifecycle.ignore_changes, resource.ignored_at, strict=True):
+        for written, span in zip(
+            resource.lifecycle.ignore_changes, resource.ignored_at, strict=True
+        ):
             if objection := ignoring_objection(parse_pattern(written), schema.block.type):
                 hint = " To ignore everything, write all with no list." if written == "all" else ""
                 self.problems.add(span, objection + hint)

@@ -69,8 +69,14 @@ class EarlyScope:
             current = pending[-1]
             if current not in entered and current not in self._values:
                 entered.add(current)
-                used = (to.path[0] for to in references(self._locals[current]) if to.root == "local" and to.path)
-                pending += [one for one in map(str, used) if one in self._locals and one not in entered]
+                used = (
+                    to.path[0]
+                    for to in references(self._locals[current])
+                    if to.root == "local" and to.path
+                )
+                pending += [
+                    one for one in map(str, used) if one in self._locals and one not in entered
+                ]
                 continue
             if pending.pop() not in self._values:
                 self._values[current] = DYNAMIC_VAL  # For a cycle, which is reported elsewhere.

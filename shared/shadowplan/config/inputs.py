@@ -1,6 +1,7 @@
 """What a run is given: which bundle, and the stack's own variables. These structs are stored."""
 
-from collections.abc import Iterable
+import posixpath
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
@@ -36,9 +37,16 @@ class Sources(msgspec.Struct, frozen=True, omit_defaults=True):
     cwd: str = ""
     home: str = ""
     other_states: tuple[OtherState, ...] = ()
+    states: dict[str, bytes] = {}  # By path: the outputs of each state file that the stack reads.
+    local: bool = False  # It was given on the embedded default, whose worker can reach `cwd`.
 
     def __repr__(self) -> str:
         return f"Sources({self.bundle or list(self.files)})"
+
+    @property
+    def inputs(self) -> object:
+        """Equal for the same files and variables, wherever they were given."""
+        return self.files, self.bundle, [(one.name, one.text) for one in self.variables]
 
     def pack(self) -> bytes:
         return msgspec.msgpack.encode(self)
@@ -58,3 +66,11 @@ class Sources(msgspec.Struct, frozen=True, omit_defaults=True):
 
 def unpack_sources(packed: bytes) -> Sources:
     return msgspec.msgpack.decode(packed, type=Sources) if packed else Sources()
+
+
+def state_path(config: Mapping[str, object], workspace: str) -> str:
+    """Of the file that the local backend keeps."""
+    if workspace == "default":
+        return posixpath.normpath(str(config.get("path") or "terraform.tfstate"))
+    folder = config.get("workspace_dir") or "terraform.tfstate.d"
+    return posixpath.normpath(f"{folder}/{workspace}/terraform.tfstate")

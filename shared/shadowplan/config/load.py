@@ -14,7 +14,6 @@ from shadowplan.config.model import Call, Config, Module
 from shadowplan.language.problems import Problems
 from shadowplan.values.val import secrets, sensitive
 
-
 NOT_INSTALLED = "This module is not installed. Run `shadowplan init`."
 
 
@@ -76,10 +75,12 @@ def _add_module(
         checks=own.checks,
         uses=uses_in(own).of,
     )
-    for name, resource in own.resources.items():
-        triggers = (t._replace(resource=t.resource._replace(module=path)) for t in resource.triggers)
+    for local, resource in own.resources.items():
+        triggers = (
+            t._replace(resource=t.resource._replace(module=path)) for t in resource.triggers
+        )
         address = resource.address._replace(module=path)
-        module.resources[name] = replace(resource, address=address, triggers=tuple(triggers))
+        module.resources[local] = replace(resource, address=address, triggers=tuple(triggers))
     if call:
         with problems.about(str(path)):
             _check_arguments(call, own, problems)

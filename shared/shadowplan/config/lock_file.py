@@ -38,6 +38,11 @@ def write_locks(locks: Mapping[str, Lock]) -> str:
             lines += [f'  version     = "{lock.version}"', f'  constraints = "{lock.constraints}"']
         else:
             lines.append(f'  version = "{lock.version}"')
-        lines += ["  hashes = [", *(f"    {json.dumps(h)}," for h in sorted(lock.hashes)), "  ]", "}\n"]
+        lines += [
+            "  hashes = [",
+            *(f"    {json.dumps(h)}," for h in sorted(lock.hashes)),
+            "  ]",
+            "}\n",
+        ]
         blocks.append("\n".join(lines))
     return "\n".join(blocks)

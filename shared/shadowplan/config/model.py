@@ -109,7 +109,7 @@ class Resource:
     provider_name: ProviderName | None = None  # As written or implied.
     provider_meta: Body | None = None
     repetition: Repetition | None = None
-    lifecycle: Lifecycle = Lifecycle()  # As declared: create_before_destroy is not spread.
+    lifecycle: Lifecycle = field(default_factory=Lifecycle)  # With nothing spread to it.
     ignored_at: tuple[Span, ...] = ()  # The place of each of `lifecycle.ignore_changes`.
     depends_on: tuple[Reference, ...] = ()
     provisioners: tuple[Provisioner, ...] = ()
@@ -249,6 +249,12 @@ class Config:
     def constraint(self, source: str) -> str:
         """What all modules ask of a provider, by its short source."""
         return ", ".join(dict.fromkeys(filter(None, self.requirements.get(source, {}).values())))
+
+    def used_sources(self) -> set[str]:
+        """The short sources of the providers that a run has to start."""
+        refs = [one.provider for one in self.resources.values()] + list(self.providers)
+        refs += [ref for one in self.modules.values() for ref in one.function_providers.values()]
+        return {ref.identity.source for ref in refs}
 
     def provider_dependencies(self, ref: ProviderRef) -> Needs:
         block = self.providers.get(ref.block)

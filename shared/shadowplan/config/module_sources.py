@@ -9,7 +9,9 @@ from shadowplan.values.sources import DEFAULT_HOSTS
 _NAME = r"[0-9A-Za-z](?:[\w-]{0,62}[0-9A-Za-z])?"
 _HOST = r"[0-9a-z][0-9a-z.-]*(?:\.[0-9a-z-]+|:[0-9]+)(?::[0-9]+)?"
 _REGISTRY = re.compile(rf"(?:({_HOST})/)?({_NAME}/{_NAME}/[0-9a-z]{{1,64}})")
-_FORGE = re.compile(r"((?:github\.com|bitbucket\.org)/[^/?]+/[^/?]+?)(?:\.git)?(?:/([^?]*))?(\?.*)?")
+_FORGE = re.compile(
+    r"((?:github\.com|bitbucket\.org)/[^/?]+/[^/?]+?)(?:\.git)?(?:/([^?]*))?(\?.*)?"
+)
 _SCP = re.compile(r"([\w.-]+@[\w.-]+):(?!//)/?(.*)")
 
 
@@ -38,11 +40,15 @@ def parse_source(written: str) -> ModuleSource:
         inner = "/".join(filter(None, (forge[2], subfolder)))
         return ModuleSource("git", f"https://{forge[1]}.git{forge[3] or ''}", inner)
     if not forced and (found := _REGISTRY.fullmatch(package)):
-        return ModuleSource("registry", found[2] if found[1] in DEFAULT_HOSTS else package, subfolder)
+        return ModuleSource(
+            "registry", found[2] if found[1] in DEFAULT_HOSTS else package, subfolder
+        )
     if forced in ("", "git") and (scp := _SCP.fullmatch(package)):
         return ModuleSource("git", f"ssh://{scp[1]}/{scp[2]}", subfolder)
     if forced == "git":
-        return ModuleSource("git", f"file://{package}" if package[:1] == "/" else package, subfolder)
+        return ModuleSource(
+            "git", f"file://{package}" if package[:1] == "/" else package, subfolder
+        )
     if package.startswith(("/", "file:///")) and forced in ("", "file"):
         return ModuleSource("folder", package.removeprefix("file://"), subfolder)
     if forced or "://" in package or "amazonaws.com/" in package or "googleapis.com/" in package:

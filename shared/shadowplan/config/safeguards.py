@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from shadowplan.config.blocks.declared import FILE, label_of, parse_bytes
@@ -23,20 +23,20 @@ class Version(NamedTuple):
     bundle: Bundle
 
 
-def refuse_emptied(before: Version, now: Version) -> None:
+def refuse_emptied(before: Sources, bundle: Callable[[], Bundle], now: Version) -> None:
     """A file that was cut to nothing by accident must not plan to destroy what it declared."""
     for key, placed in now.bundle.modules.items():
-        earlier = before.bundle.modules.get(key)
-        for path in placed.files if earlier else ():
+        for path in placed.files:
             data = now.bundle.files[path]
             if len(data) < 4096 and _HOLLOW.fullmatch(as_text(data, "replace")):
-                assert earlier
-                same = [one for one in earlier.files if _same_name(one, path)]
-                lost = _declared(before.bundle, same or earlier.files[:1] * (len(placed.files) == 1))
-                _refuse(shown_path(now.sources.folder, path), lost - _declared(now.bundle, placed.files))
+                earlier = bundle()
+                files = earlier.modules[key].files if key in earlier.modules else ()
+                same = [one for one in files if _same_name(one, path) or len(placed.files) == 1]
+                lost = _declared(earlier, same) - _declared(now.bundle, placed.files)
+                _refuse(shown_path(now.sources.folder, path), lost)
     for given in now.sources.variables:
         if not given.name and _HOLLOW.fullmatch(given.text):
-            lost = set(_given(before.sources, given.origin)) - set(_given(now.sources))
+            lost = set(_given(before, given.origin)) - set(_given(now.sources))
             _refuse(given.origin, lost)
 
 
@@ -56,16 +56,17 @@ def refuse_foreign(config: Config, sources: Sources, stack: str) -> None:
 
 def _refuse(file: str, lost: set[str]) -> None:
     if lost:
+        some = ", ".join(sorted(lost)[:3])
         more = f" and {len(lost) - 3:,} more" if len(lost) > 3 else ""
         raise InputError(
             printable(
-                f"{file} is empty, and at the last apply it held {', '.join(sorted(lost)[:3])}{more}. "
+                f"{file} is empty, and at the last apply it held {some}{more}. "
                 "Restore it. If you mean that, delete the file, or leave a comment in it."
             )
         )
 
 
-def _declared(bundle: Bundle, paths: list[str] | tuple[str, ...]) -> set[str]:
+def _declared(bundle: Bundle, paths: Iterable[str]) -> set[str]:
     unheard = Problems()
     bodies = (parse_bytes(path, bundle.files[path], "", unheard) for path in paths)
     blocks = [block for body in bodies if body for block in body.take(FILE, unheard)[0].blocks]

@@ -22,7 +22,6 @@ from shadowplan.values.types import TypeMismatch
 from shadowplan.values.unify import PRIMITIVES
 from shadowplan.values.val import DYNAMIC_VAL, EPHEMERAL, Val, sensitive, string
 
-
 NOT_GIVEN = "No value was given."
 
 
@@ -71,8 +70,8 @@ def written_in(given: Given, problems: Problems) -> dict[str, Written]:
         return {given.name: Written(Literal(NOWHERE, string(given.text)), NOWHERE, given)}
     if given.name:
         body = parse_file("", f'{{"value": {given.text}}}', problems, quote=False)
-        values = body.just_attributes(problems).values()
-        return {given.name: Written(one.expr, NOWHERE, given) for one in values}
+        value = body.just_attributes(problems).get("value")
+        return {given.name: Written(value.expr, NOWHERE, given)} if value else {}
     body = parse_file(given.origin, given.text, problems, quote=False, anchors=False)
     found = body.just_attributes(problems)
     return {name: Written(one.expr, one.span, given) for name, one in found.items()}

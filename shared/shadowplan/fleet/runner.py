@@ -15,15 +15,16 @@ import redis
 from msgspec.structs import replace
 
 from shadowplan.access import Access
+from shadowplan.addresses import parse_config_resource
 from shadowplan.errors import ShadowplanError
 from shadowplan.fleet.declining import Declined, Declining
+from shadowplan.fleet.driving.open_run import OpenRun, OpenRuns
 from shadowplan.fleet.jobs import applies, diffs, reads
 from shadowplan.fleet.jobs.attempt import Attempt, Services
 from shadowplan.fleet.jobs.messages import problem_of
 from shadowplan.fleet.jobs.recent_secrets import RecentSecrets
 from shadowplan.fleet.jobs.running import Postponed, Refused, Running
 from shadowplan.fleet.metrics import Metrics
-from shadowplan.fleet.plan_graph import expand
 from shadowplan.fleet.plugins import Plugins
 from shadowplan.fleet.queue.broker import Broker
 from shadowplan.fleet.queue.claims import Claim, Claims, Ending, Lease
@@ -33,12 +34,12 @@ from shadowplan.fleet.queue.store import Runs, progress_write
 from shadowplan.fleet.recovery.delivery import REDIS_AWAY, Courier
 from shadowplan.fleet.recovery.interruptions import MAX_INTERRUPTIONS
 from shadowplan.fleet.recovery.spool import Spool
-from shadowplan.fleet.scope import Scope, Scopes
 from shadowplan.fleet.seats import Seat
 from shadowplan.fleet.steps import closing
 from shadowplan.fleet.steps.starting import start
 from shadowplan.journal.connection import Redis
 from shadowplan.journal.store import Head
+from shadowplan.planning.order.plan import expand
 
 # How long a thread stays with one run before other runs' messages get their turn.
 _TURN_SECONDS = 4.0
@@ -52,10 +53,14 @@ _JOBS: dict[str, Callable[[Attempt], Ending]] = {
     "read": applies.make,
     "keep": applies.make,
     "delete": applies.delete,
+    "forget": applies.delete,
+    "verify": applies.verify,
     "provision": applies.provision,
     "refresh": reads.refresh,
     "import": reads.adopt,
 }
+
+_LOOKING = ("diff", "expand", "planned")
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +90,7 @@ class Runner:
         self.draining = threading.Event()
         self.held: dict[str, Running] = {}  # By token.
         self._declining = Declining(self.claims, self.runs)
-        self._scopes = Scopes(self.runs, self.plugins)
+        self._open = OpenRuns(self.runs, self.plugins)
         self._limits = RateLimits(self.journal.redis, settings, self.draining)
         self._services = Services(
             self.claims, self.plugins, self.metrics, self._limits, RecentSecrets()
@@ -129,24 +134,28 @@ class Runner:
         try:
             if claim.job.operation not in _JOBS:
                 return self._step(claim), None
-            attempt = Attempt(running, self._scope(claim), self._services)
+            attempt = Attempt(running, self._run_of(claim), self._services)
             return _JOBS[claim.job.operation](attempt), attempt.head
         except Exception as error:
             if not isinstance(error, _FORESEEN):
                 self._on_fault(error, claim.lease)
             return (attempt and attempt.cut_short(error)) or self._undone(claim, error), None
 
-    def _scope(self, claim: Claim) -> Scope:
+    def _run_of(self, claim: Claim) -> OpenRun:
         """Raises unless this worker has the run's rules and builds."""
         if claim.rules not in ("", self.plugins.rules_digest):
             raise Declined(
                 "has other customizers, hooks, policies or provisioners than the worker that "
                 "started the run. Give all workers the same."
             )
-        scope = self._scopes.get(claim.lease.run, claim.epoch)
-        for source in scope.context.builds:
-            scope.build(source)
-        return scope
+        run = self._open.get(claim.lease.run, claim.epoch)
+        for source in run.context.builds:
+            run.world.build(source)
+        run.is_applying = claim.job.operation not in _LOOKING and run.basis.goal.mode in (
+            "build",
+            "destroy",
+        )
+        return run
 
     def _undone(self, claim: Claim, error: Exception) -> Ending:
         """For a job or a step that leaves nothing in the journal."""
@@ -163,15 +172,19 @@ class Runner:
 
     def _step(self, claim: Claim) -> Ending:
         if claim.job.operation == "start":
-            ending = start(claim, self.runs, self._scopes)
+            ending = start(claim, self._open)
             rules = progress_write(claim.lease.run, "rules", self.plugins.rules_digest)
             return replace(ending, writes=(*ending.writes, rules))
-        scope = self._scope(claim)
+        run = self._run_of(claim)
         if claim.job.operation == "expand":
-            jobs, writes = expand(scope, scope.resources[claim.job.address])
-            return Ending(added=tuple(jobs), writes=tuple(writes))
-        closer = closing.save_plan if claim.job.operation == "planned" else closing.finish
-        return closer(claim, scope)
+            resource = run.config.resources[parse_config_resource(claim.job.address)]
+            return Ending(added=tuple(expand(run.planner, resource)))
+        try:
+            return (closing.save_plan if claim.job.operation == "planned" else closing.finish)(
+                claim, run
+            )
+        finally:
+            run.world.ephemerals.close()
 
     def _account(self, claim: Claim, ending: Ending) -> None:
         lease, job = claim.lease, claim.job
@@ -186,4 +199,4 @@ class Runner:
             outcome = f"run {ending.close}" if ending.close else f"{job.operation} {ending.status}"
             log.log(level, outcome, extra=lease.log_ids)
         if ending.close:
-            self._scopes.drop(lease.run, claim.epoch or lease.token)
+            self._open.recent.drop((lease.run, claim.epoch or lease.token))

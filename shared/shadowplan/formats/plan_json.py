@@ -1,45 +1,86 @@
 """OpenTofu's plan JSON, which policy tools read. As there, sensitive values are in clear."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from shadowplan.formats.plan_view import PlannedChange, PlanView
-from shadowplan.lifecycle.jobs import REPLACEMENTS, Action
-from shadowplan.stack.model import Output
+from shadowplan.addresses import ROOT_INSTANCE, Address, ModuleInstance
+from shadowplan.formats.config_json import configuration_json, full_source, plain_value
+from shadowplan.formats.plan_view import Origin, Output, PlannedChange, PlanView
+from shadowplan.lifecycle.engine import TERRAFORM_VERSION
+from shadowplan.lifecycle.jobs import REPLACEMENTS, Action, StoredObject
+from shadowplan.lifecycle.objects import read_object
 from shadowplan.values.types import DYNAMIC, Path, Type, type_to_json
 from shadowplan.values.value import Dynamic, Typed, Unknown, Value, bare, children, is_known
-
-_REGISTRY = "registry.opentofu.org"
 
 Json = dict[str, Any]
 
 
 def plan_json(view: PlanView) -> Json:
     """Numbers are int or Decimal: write the result with `exact_json`."""
-    changes, resources = [], []
+    changes, after, before = [], [], []
     for planned in view.changes:
-        action = planned.change.action
+        action, version = planned.change.action, {"schema_version": planned.schema.version}
+        if planned.prior and (planned.address.mode == "managed" or action == "no-op"):
+            before.append(
+                (planned.address, _identity(planned) | version | _prior(planned, planned.prior))
+            )
         if planned.address.mode == "data" and action != "read":
             continue
-        entry = _change(planned)
-        changes.append(entry)
+        changes.append(entry := _change(planned))
         if action not in ("delete", "forget") and not planned.deposed:
             change = entry["change"]
             values = {"values": change["after"], "sensitive_values": change["after_sensitive"]}
-            resources.append(
-                _identity(planned) | {"schema_version": planned.schema.version} | values
-            )
-    outputs = {name: _planned_output(one) for name, one in sorted(view.outputs_after.items())}
+            after.append((planned.address, _identity(planned) | version | values))
+    versions = {"terraform_version": TERRAFORM_VERSION}
+    prior = {"format_version": "1.0", **versions, "values": _values(before, view.outputs_before)}
     return {
         "format_version": "1.2",
-        "planned_values": {
-            **({"outputs": outputs} if outputs else {}),
-            "root_module": {"resources": resources} if resources else {},
-        },
+        **versions,
+        "planned_values": _values(after, view.outputs_after),
         "resource_drift": [_change(one) for one in view.drift if one.address.mode == "managed"],
         "resource_changes": changes,
         "output_changes": {one[0]: _output_change(*one[1:]) for one in view.output_changes()},
+        "prior_state": prior,
+        **(_origin(view.origin(), view) if view.origin else {}),
         "errored": False,
     }
+
+
+def _origin(origin: Origin, view: PlanView) -> Json:
+    schemas = {one.address.config: one.schema for one in view.changes}
+    given = {name: one for name, one in origin.variables.items() if not one.has_ephemeral}
+    return {
+        "variables": {name: {"value": plain_value(one)} for name, one in sorted(given.items())},
+        "configuration": configuration_json(origin.config, schemas.get),
+        "timestamp": origin.timestamp,
+    }
+
+
+def _values(resources: list[tuple[Address, Json]], outputs: Mapping[str, Output]) -> Json:
+    modules: dict[ModuleInstance, Json] = {ROOT_INSTANCE: {}}
+
+    def module(instance: ModuleInstance) -> Json:
+        if instance not in modules:
+            modules[instance] = {"address": str(instance)}
+            module(instance.parent).setdefault("child_modules", []).append(modules[instance])
+        return modules[instance]
+
+    for address, resource in resources:
+        resource.pop("module_address", None)
+        module(address.module).setdefault("resources", []).append(resource)
+    planned = {name: _planned_output(one) for name, one in sorted(outputs.items())}
+    return {**({"outputs": planned} if planned else {}), "root_module": modules[ROOT_INSTANCE]}
+
+
+def _prior(planned: PlannedChange, stored: StoredObject) -> Json:
+    typed = read_object(stored, planned.schema)
+    optional = {
+        "depends_on": list(stored.dependencies),
+        "tainted": stored.tainted,
+        "deposed_key": planned.deposed,
+    }
+    values = {"values": _known(typed.value), "sensitive_values": _sensitive(typed)}
+    return values | {name: one for name, one in optional.items() if one}
 
 
 def _change(planned: PlannedChange) -> Json:
@@ -66,7 +107,6 @@ def _change(planned: PlannedChange) -> Json:
 
 def _identity(planned: PlannedChange) -> Json:
     address = planned.address
-    parts = planned.provider.source.lower().split("/")
     return {
         "address": str(address),
         **({"module_address": str(address.module)} if address.module else {}),
@@ -74,7 +114,7 @@ def _identity(planned: PlannedChange) -> Json:
         "type": address.type,
         "name": address.name,
         **({} if address.key is None else {"index": address.key}),
-        "provider_name": "/".join([_REGISTRY, "hashicorp"][: 3 - len(parts)] + parts),
+        "provider_name": full_source(planned.provider.source),
     }
 
 

@@ -9,12 +9,11 @@ from collections.abc import Collection, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from shadowplan.formats.plan_view import PlannedChange, PlanView
+from shadowplan.formats.plan_view import Output, PlannedChange, PlanView
 from shadowplan.formats.value_text import Line, member_lines, named_lines
+from shadowplan.language.problems import printable
 from shadowplan.lifecycle.jobs import REPLACEMENTS
 from shadowplan.lifecycle.sensitivity import public_path
-from shadowplan.stack.model import Output
-from shadowplan.stack.problems import printable
 from shadowplan.values.paths import format_path, path_order
 from shadowplan.values.types import Path, Step
 from shadowplan.values.value import Typed, Value
@@ -39,6 +38,8 @@ _REASONS = {
     "delete_because_wrong_repetition": "its block's use of count or for_each changed",
     "delete_because_count_index": "its index is beyond count",
     "delete_because_each_key": "its key is no longer in for_each",
+    "delete_because_enabled_false": "it is no longer enabled",
+    "read_because_check_nested_block": "a check reads it again",
     "delete_because_no_move_target": "it was moved to an address that is not in the stack",
     "read_because_config_unknown": "its configuration has values that are not known yet",
     "read_because_dependency_pending": "it depends on a resource with pending changes",
@@ -51,7 +52,7 @@ def plan_lines(view: PlanView) -> Iterator[Line]:
         yield from drift_lines(view.drift)
         yield "heading", _refresh_summary(len(view.drift), *view.refreshed)
         return
-    shown = [one for one in view.changes if _is_news(one)]
+    shown = [one for one in view.changes if is_news(one)]
     outputs = [one for one in view.output_changes() if one[1] != "no-op"]
     if shown or outputs:
         yield from drift_lines(_relevant_drift(view))
@@ -135,7 +136,7 @@ def _refresh_summary(drifted: int, read: int, total: int) -> str:
     return f"Refreshed {read:,} of {total:,}: {', '.join(found) or 'no drift'}."
 
 
-def _is_news(planned: PlannedChange) -> bool:
+def is_news(planned: PlannedChange) -> bool:
     if planned.address.mode == "data":
         return planned.change.action == "read"
     return planned.change.action != "no-op" or bool(

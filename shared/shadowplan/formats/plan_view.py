@@ -1,14 +1,22 @@
 """A plan as it is shown, to people by `plan_text` and to policy tools by `plan_json`."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from shadowplan.addresses import Address, ProviderRef
-from shadowplan.lifecycle.jobs import Action, Change, Marked
-from shadowplan.stack.model import Output
+from shadowplan.config.model import Config
+from shadowplan.lifecycle.jobs import Action, Change, Marked, StoredObject
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import DYNAMIC, Path
+from shadowplan.values.val import Val
 from shadowplan.values.value import Typed, bare
+
+
+class Output(NamedTuple):
+    value: Typed
+    sensitive: bool = False
+
 
 _NO_OUTPUT = Output(Typed(DYNAMIC, None))
 
@@ -21,6 +29,7 @@ class PlannedChange:
     change: Change
     deposed: str = ""
     previous_address: str = ""
+    prior: StoredObject | None = None  # As the plan read it.
 
     @property
     def before(self) -> Typed:
@@ -36,6 +45,14 @@ class PlannedChange:
         return Typed(block.type, value, block.sensitive_paths(value).union(marked.sensitive))
 
 
+class Origin(NamedTuple):
+    """What a plan was made from."""
+
+    config: Config
+    variables: Mapping[str, Val]
+    timestamp: str
+
+
 @dataclass(frozen=True, slots=True)
 class PlanView:
     changes: list[PlannedChange]
@@ -46,6 +63,7 @@ class PlanView:
     relevant: Mapping[str, Collection[Path]] = field(default_factory=dict)
     not_found: Sequence[str] = ()  # What would be deleted, if it were there.
     refreshed: tuple[int, int] | None = None  # For a refresh: objects read, and of how many.
+    origin: Callable[[], Origin] | None = None  # Only the JSON needs it.
 
     def output_changes(self) -> Iterator[tuple[str, Action, Output, Output]]:
         """Name, action, before and after. A null output is the same as none."""

@@ -17,9 +17,9 @@ import msgspec
 from shadowplan.addresses import Address, ProviderRef, parse_address, parse_module
 from shadowplan.encoding import as_text
 from shadowplan.errors import InputError
+from shadowplan.formats.plan_view import Output
+from shadowplan.language.problems import printable
 from shadowplan.lifecycle.jobs import StatePath, StoredObject
-from shadowplan.stack.model import Output
-from shadowplan.stack.problems import printable
 from shadowplan.values import exact_json
 from shadowplan.values.codec import Codec
 from shadowplan.values.types import TypeMismatch, type_from_json, type_to_json

@@ -12,8 +12,8 @@ from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Any
 
+from shadowplan.language.problems import printable
 from shadowplan.lifecycle.sensitivity import HIDDEN
-from shadowplan.stack.problems import printable
 from shadowplan.values import exact_json
 from shadowplan.values.types import DYNAMIC, Path, Step, Type, TypeMismatch
 from shadowplan.values.value import (

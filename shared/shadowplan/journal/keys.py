@@ -6,7 +6,8 @@ Readable by a shadow:
   sp:journal:{7}:state:STACK           hash    address -> its folded state               (cache)
   sp:journal:{7}:serials               hash    stack -> count of changes to its objects
   sp:journal:{7}:unknown               set     instances whose outcome is unknown        (index)
-  sp:journal:blobs                     hash    digest -> schema or provider setup
+  sp:journal:blobs                     hash    digest -> schema, provider setup or bundle
+  sp:journal:bundles                   zset    bundles, by the time of their last use
   sp:journal:keys                      set     ids of the keys that have written here
   sp:feed:{7}                          stream  ended jobs; entry N has the id 0-N
 
@@ -40,6 +41,7 @@ from typing import NamedTuple
 PARTITIONS = 16
 
 BLOBS = "sp:journal:blobs"
+BUNDLE_USES = "sp:journal:bundles"
 KEY_IDS = "sp:journal:keys"
 FLEET = "sp:fleet:"
 WORKERS = f"{FLEET}workers"

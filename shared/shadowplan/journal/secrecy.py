@@ -17,18 +17,13 @@ from shadowplan.journal.keyring import Keyring
 from shadowplan.lifecycle.jobs import AnyJob, DiffJob, Marked, ProvisionJob, StoredObject
 from shadowplan.lifecycle.objects import foreign_secrets, from_state_path, read_object, typed
 from shadowplan.lifecycle.provider import VALUE_FIELDS, Message
-from shadowplan.lifecycle.sensitivity import secrets_in
+from shadowplan.lifecycle.sensitivity import is_credential_name, secrets_in
+from shadowplan.values.codec import Codec
 from shadowplan.values.paths import MISSING, lookup, replace_at
 from shadowplan.values.schema import Block, Schema
-from shadowplan.values.types import Path, TypeMismatch
+from shadowplan.values.types import DYNAMIC, Path, TypeMismatch
 from shadowplan.values.value import Dynamic, Typed, Unknown, Value, ValueSet, bare, children
 
-_CREDENTIAL_NAME = re.compile(
-    r"passw|passphrase|secret|token|credential|private|cookie|header|signature|bearer|license"
-    r"|connection_?str|external_id|kubeconfig|config_raw|apikey|cert"
-    r"|(^|[_-])(keys?|auth|authorization|pass|pwd|pat|jwt|dsn|sas|pem|pfx|env)($|[_-])",
-    re.IGNORECASE,
-)
 _CREDENTIAL_IN_URL = re.compile(
     r"://[^/\s]*@|[?&;][\w-]*(key|token|secret|passw|sig)[\w-]*=", re.IGNORECASE
 )
@@ -51,7 +46,7 @@ def _credentials(value: Value, path: Path, marked: frozenset[Path]) -> Iterator[
     inner = bare(value)
     if not _holds_data(inner):
         return
-    named = bool(path) and isinstance(path[-1], str) and _CREDENTIAL_NAME.search(path[-1])
+    named = bool(path) and isinstance(path[-1], str) and is_credential_name(path[-1])
     if path in marked or (named and not isinstance(inner, bool) and not _is_address(path, inner)):
         yield path
     elif isinstance(inner, str):
@@ -225,3 +220,19 @@ def _holds_data(value: Value) -> bool:
     if isinstance(value, dict | list | tuple):
         return any(_holds_data(child) for _, child in children(value))
     return not (value is None or value is MISSING or value == "" or isinstance(value, Unknown))
+
+
+def without_ephemeral(job: AnyJob, keyring: Keyring) -> tuple[AnyJob, dict[bytes, bytes]]:
+    """The job with digests in its provisioners' ephemeral configs, and what each stands for."""
+    steps = getattr(job, "provisioners", ())
+    if not any(one.ephemeral for one in steps):
+        return job, {}
+    codec = Codec(DYNAMIC)
+    hidden = [
+        replace(one, config=codec.encode(_digest(codec.decode(one.config), keyring)))
+        if one.ephemeral
+        else one
+        for one in steps
+    ]
+    real = {new.config: old.config for old, new in zip(steps, hidden, strict=True)}
+    return replace(job, provisioners=tuple(hidden)), real

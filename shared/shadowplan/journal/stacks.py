@@ -29,6 +29,9 @@ class StackRecord(Stored, frozen=True, kw_only=True):
     extra: bytes = b""
     recorded: bool = False
     tool_serial: int | None = None  # That of the tool's state, when it was last recorded.
+    written: str = ""  # The bundle of the files that providers wrote.
+    destroyed: bool = False  # Its files are kept only for what is left to resolve.
+    pushed_serial: int | None = None  # That of the state file, when it was last pushed.
     applied_only_to: tuple[str, ...] | None = None  # Targets, unless `sources` was applied whole.
 
     @property

@@ -18,7 +18,7 @@ _NAMES_COMPARED = 3000
 _QUOTED_WIDTH = 160
 # Before a schema says what is sensitive, only a setting's name can.
 _SECRET_NAME = r"passw|passphrase|secret|token|credential|(?:private|access|api)_?key"
-_LITERAL = r'''"(?!\$\{)(?:[^"\\]|\\.)+"?|'(?!\$\{).+'''
+_LITERAL = r""""(?!\$\{)(?:[^"\\]|\\.)+"?|'(?!\$\{).+"""
 
 
 class Source:

@@ -75,6 +75,7 @@ class Provisioning(Stored, frozen=True, kw_only=True):
     config: bytes
     sensitive: bool = False
     continue_on_failure: bool = False
+    ephemeral: bool = False  # Then the journal has digests in place of its values.
 
 
 class Diagnostic(Stored, frozen=True, kw_only=True):

@@ -29,6 +29,16 @@ HIDDEN = "(sensitive value)"
 # A shorter value is hidden only as a whole word, or "a" would shred the message.
 _SHORTEST_SUBSTRING = 4
 _GO_JSON = {ord(character): f"\\u{ord(character):04x}" for character in "<>&"}
+_CREDENTIAL_NAME = re.compile(
+    r"passw|passphrase|secret|token|credential|private|cookie|header|signature|bearer|license"
+    r"|connection_?str|external_id|kubeconfig|config_raw|apikey|cert"
+    r"|(^|[_-])(keys?|auth|authorization|pass|pwd|pat|jwt|dsn|sas|pem|pfx|env)($|[_-])",
+    re.IGNORECASE,
+)
+
+
+def is_credential_name(name: str) -> bool:
+    return _CREDENTIAL_NAME.search(name) is not None
 
 
 def sensitive_paths(block: Block, value: Value, marked: Iterable[Path]) -> frozenset[Path]:

@@ -4,12 +4,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from shadowplan.addresses import Address, ConfigResource, ProviderRef
+from shadowplan.config.bundle import BundleFiles
+from shadowplan.config.checks import schema_in, types_in
+from shadowplan.config.early import Files
+from shadowplan.config.inputs import Sources
 from shadowplan.config.model import Config, Resource
+from shadowplan.config.variables import root_values
 from shadowplan.errors import InputError, suggestion
-from shadowplan.language.problems import SHOWN, ConfigError
+from shadowplan.language.problems import SHOWN, ConfigError, Problems
 from shadowplan.lifecycle.jobs import Subject
 from shadowplan.planning.model import Goal
-from shadowplan.planning.world import Files, World
+from shadowplan.planning.world import World
 from shadowplan.values.schema import Schema
 from shadowplan.values.val import Val, secrets
 
@@ -26,17 +31,13 @@ class Basis:
 
     def schema(self, ref: ProviderRef, address: Address | ConfigResource) -> Schema:
         schemas = self.world.schemas(ref.source)
-        if address.mode == "managed":
-            schema, known = schemas.resource(address.type), schemas.resource_names
-        elif address.mode == "data":
-            schema, known = schemas.data_source(address.type), schemas.data_source_names
-        else:
-            schema, known = schemas.ephemeral(address.type), schemas.ephemeral_names
+        schema = schema_in(schemas, address.mode, address.type)
         if schema is None:
             build = self.world.build(ref.source)
+            near = suggestion(address.type, types_in(schemas, address.mode))
             raise InputError(
-                f"{address}: {build.source} {build.version} has no type {address.type}."
-                f"{suggestion(address.type, known)} Use a version that has it, or forget the "
+                f"{address}: {build.source} {build.version} has no type {address.type}.{near} "
+                "Use a version that has it, or forget the "
                 "instance with `shadowplan state rm`."
             )
         return schema
@@ -58,10 +59,24 @@ class Basis:
 
     def secrets(self) -> set[str]:
         """Those of its variables, which no quoted line of source may show."""
-        return {text for value in self.variables.values() for text in secrets(value.deep_marks())}
+        return _secrets(self.config, self.variables)
 
     def joined(self, errors: Iterable[ConfigError]) -> ConfigError:
         """One error for all. Each keeps its own wording, which knew what not to quote."""
         distinct = {str(error): error for error in errors}
         problems = [problem for error in distinct.values() for problem in error.problems]
         return ConfigError("\n".join(list(distinct)[:SHOWN]), problems)
+
+
+def basis_of(goal: Goal, config: Config, sources: Sources, world: World) -> Basis:
+    """Raises `ConfigError` if the variables do not fit."""
+    problems = Problems()
+    variables = root_values(config.root.variables, sources.variables, problems)
+    if problems:
+        raise problems.error(_secrets(config, variables))
+    files = BundleFiles(config.bundle, sources.cwd, sources.home)
+    return Basis(goal, config, variables, files, world)
+
+
+def _secrets(config: Config, variables: Mapping[str, Val]) -> set[str]:
+    return set(config.secrets).union(*(secrets(one.deep_marks()) for one in variables.values()))

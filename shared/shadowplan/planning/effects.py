@@ -34,14 +34,18 @@ def opening_edits(changes: Iterable[Planned], read: ReadStates) -> Iterator[Edit
     moved_to = {old: new for new, old in moved_from.items()}
     for address, state in states.items():
         vacated = address in moved_to or address in moved_from
-        effect, reason = emptied(state) if vacated else Effect(), f"moved to {moved_to.get(address)}"
+        effect, reason = (
+            emptied(state) if vacated else Effect(),
+            f"moved to {moved_to.get(address)}",
+        )
         if address in moved_from:
             arriving, reason = states[moved_from[address]], f"moved from {moved_from[address]}"
             applied = arriving.applied
             effect = Effect(
                 objects=effect.objects | arriving.objects,
                 provider=arriving.provider,
-                applied=applied and replace(applied, subject=replace(applied.subject, address=address)),
+                applied=applied
+                and replace(applied, subject=replace(applied.subject, address=address)),
                 secret=arriving.secret,
             )
         if own := entering.get(address):

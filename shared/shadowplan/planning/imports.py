@@ -31,7 +31,7 @@ def import_ids(evaluation: Evaluation, resource: Resource) -> dict[Address, tupl
                     found[address] = _id(block.id, scope), block.span
         return found
 
-    blocks = evaluation.memo.get("imports", by_resource).get(resource.address)
+    blocks = evaluation.memo.get("imports", by_resource).get(resource.address, [])
     return evaluation.memo.get(("imports", resource), make) if blocks else {}
 
 

@@ -13,7 +13,13 @@ from shadowplan.journal.events import CURRENT, Applied, EditEvent, Effect, Insta
 from shadowplan.journal.fold import EMPTY, fold
 from shadowplan.lifecycle.jobs import AnyJob, ApplyJob, DiffJob, ImportJob, Result
 from shadowplan.planning.basis import Basis
-from shadowplan.planning.closing import Closed, StoredOutputs, close_apply, close_plan, close_refresh
+from shadowplan.planning.closing import (
+    Closed,
+    StoredOutputs,
+    close_apply,
+    close_plan,
+    close_refresh,
+)
 from shadowplan.planning.effects import Edit, closing_edits, opening_edits
 from shadowplan.planning.evaluation.bodies import setup_of
 from shadowplan.planning.model import JobId, Phase, Planned, SavedPlan
@@ -89,7 +95,9 @@ class MemoryRun:
         if not all(isinstance(one, OutcomeUnknownError) for one in walk.errors.values()):
             return None
         held = {job.address: str(error) for job, error in walk.errors.items()}
-        plan, warnings = close_plan(self.planner, self.memory.plans, held, exact_json.dumps(outputs))
+        plan, warnings = close_plan(
+            self.planner, self.memory.plans, held, exact_json.dumps(outputs)
+        )
         self.warnings += warnings
         return plan
 
@@ -103,7 +111,9 @@ class MemoryRun:
         closed = close_apply(planner, plan, exact_json.loads(plan.outputs_before), unfinished)
         if walk.errors:
             ended = dict.fromkeys(walk.errors, "failed")
-            self._edit(closing_edits(planner.goal.run, memory.plans.values(), ended, memory.current))
+            self._edit(
+                closing_edits(planner.goal.run, memory.plans.values(), ended, memory.current)
+            )
         self.warnings += closed.warnings
         return walk, closed
 
@@ -174,7 +184,9 @@ class MemoryRun:
             return
         task = Task(asked[0], setup_of(self.planner.prior, ref), asked[1])
         result = self._succeeding(task, self._performer.perform(job, task))
-        self.memory.plans[str(job)] = reads.found_by(ref, address, job.slot, state, task.schema, result)
+        self.memory.plans[str(job)] = reads.found_by(
+            ref, address, job.slot, state, task.schema, result
+        )
         if not self.planner.goal.watching:
             self.memory.change(job.address, Effect(objects={job.slot: result.object}))
 

@@ -94,3 +94,8 @@ class SavedPlan(Stored, frozen=True, kw_only=True):
     held: dict[str, str] = {}  # Address -> why.
     not_found: tuple[str, ...] = ()  # What it would delete, if it were there.
     relevant: dict[str, tuple[Path, ...]] = {}  # Drifted attributes that its changes refer to.
+    written: str = ""  # The bundle of the files that providers wrote.
+
+
+def workspace_of(stack: str) -> str:
+    return (stack.rpartition("@")[2] if "@" in stack else "") or "default"

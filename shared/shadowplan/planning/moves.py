@@ -25,9 +25,7 @@ def find_moves(config: Config, addresses: Collection[str]) -> dict[str, str]:
     """New address -> old."""
     places = _Places(addresses)
     modules_before = set(places.in_module)
-    named = [
-        (move.module, end) for move in config.moves for end in (move.source, move.target)
-    ]
+    named = [(move.module, end) for move in config.moves for end in (move.source, move.target)]
     resources = {_block(module, end) for module, end in named if end.resource}
     calls = {ModulePath(module + end.module.path) for module, end in named if not end.resource}
     for old in list(places.origin):

@@ -74,7 +74,9 @@ def _checks(evaluation: Evaluation, module: Module) -> Iterable[Callable[[], obj
     for instance in evaluation.module_instances(module.path):
         for check in module.checks.values():
             owner = f"{instance}.check.{check.name}".lstrip(".")
-            yield partial(verify, check.asserts, evaluation.scope(instance, owner), "assertion", owner)
+            yield partial(
+                verify, check.asserts, evaluation.scope(instance, owner), "assertion", owner
+            )
 
 
 def _failures(steps: Iterable[Callable[[], object]]) -> list[ConfigError]:

@@ -9,7 +9,14 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from shadowplan.addresses import Address, ConfigResource, Key, ModuleInstance, ModulePath, ProviderRef
+from shadowplan.addresses import (
+    Address,
+    ConfigResource,
+    Key,
+    ModuleInstance,
+    ModulePath,
+    ProviderRef,
+)
 from shadowplan.config.model import Move, Needs, Removed, Resource
 from shadowplan.journal.events import CURRENT
 from shadowplan.lifecycle.jobs import Lifecycle

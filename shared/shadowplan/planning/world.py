@@ -1,11 +1,11 @@
 """All that the planner asks of whoever drives it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Literal, NamedTuple, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 from shadowplan.addresses import Address, ProviderRef
+from shadowplan.config.checks import Schemas
 from shadowplan.journal.events import InstanceState
-from shadowplan.lifecycle.functions import Signature
 from shadowplan.lifecycle.jobs import Marked
 from shadowplan.lifecycle.provider import Provider
 from shadowplan.planning.model import Planned
@@ -43,47 +43,6 @@ class Build(Protocol):
 
     @property
     def digest(self) -> str: ...
-
-
-class Schemas(Protocol):
-    @property
-    def provider(self) -> Schema: ...
-
-    @property
-    def provider_meta(self) -> Schema | None: ...
-
-    @property
-    def resource_names(self) -> Iterable[str]: ...
-
-    @property
-    def data_source_names(self) -> Iterable[str]: ...
-
-    @property
-    def ephemeral_names(self) -> Iterable[str]: ...
-
-    def resource(self, name: str, /) -> Schema | None: ...
-
-    def data_source(self, name: str, /) -> Schema | None: ...
-
-    def ephemeral(self, name: str, /) -> Schema | None: ...
-
-    def function(self, name: str, /) -> Signature | None: ...
-
-
-class Files(Protocol):
-    """The stack's bundle, as the file functions see it."""
-
-    @property
-    def cwd(self) -> str: ...
-
-    @property
-    def home(self) -> str: ...
-
-    def read_file(self, path: str) -> bytes: ...
-
-    def file_kind(self, path: str) -> Literal["file", "dir"] | None: ...
-
-    def list_files(self, folder: str) -> Iterable[str]: ...
 
 
 class World(Protocol):

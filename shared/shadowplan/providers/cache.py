@@ -57,7 +57,11 @@ def remember(path: Path, content: bytes) -> None:
 
 
 def file_digest(path: str) -> str:
-    """A short SHA-256, read once per file: the AWS provider is over a gigabyte."""
+    return file_sha256(path)[:_DIGEST_LENGTH]
+
+
+def file_sha256(path: str) -> str:
+    """Read once per file: the AWS provider is over a gigabyte."""
     status = os.stat(path)
     return _digest(path, status.st_size, status.st_mtime_ns, status.st_ino)
 
@@ -66,9 +70,9 @@ def file_digest(path: str) -> str:
 def _digest(path: str, *stamp: int) -> str:
     note = cache_dir() / "digests" / hashlib.sha256(repr((path, stamp)).encode()).hexdigest()
     with suppress(OSError, ValueError):
-        if len(known := note.read_text()) == _DIGEST_LENGTH:
+        if len(known := note.read_text()) == 64:
             return known
     with open(path, "rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()[:_DIGEST_LENGTH]
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
     remember(note, digest.encode())
     return digest

@@ -14,7 +14,7 @@ from types import MappingProxyType
 
 from shadowplan.errors import InputError
 from shadowplan.providers import mirror
-from shadowplan.providers.cache import file_digest
+from shadowplan.providers.cache import file_digest, file_sha256
 from shadowplan.providers.python_sources import module_digest
 from shadowplan.providers.versions import check_constraint, is_version, satisfies, version_key
 from shadowplan.values.sources import BUILTIN
@@ -83,14 +83,9 @@ class Catalog:
     def exact(self, source: str, version: str, digest: str = "") -> Build:
         if source == BUILTIN:
             return BUILTIN_BUILD
-        source, key = mirror.checked_source(source), version_key(version)
-        if source in self._python:
-            builds = [self._find_python(source, version)]
-        else:
-            packages = self._packages(source)
-            builds = [_binary_build(source, *one) for one in packages if version_key(one[0]) == key]
-            if not builds:
-                raise self._missing(source, version, packages)
+        source = mirror.checked_source(source)
+        python = source in self._python
+        builds = [self._find_python(source, version)] if python else self.every(source, version)
         for build in builds:
             if digest in ("", build.digest):
                 return build
@@ -99,6 +94,26 @@ class Catalog:
             f"{digest} is needed. Install the same binary on every worker, or plan again.",
             f"build {digest} of {source} {version}",
         )
+
+    def every(self, source: str, version: str) -> list[Build]:
+        """The binaries of this version: at least one."""
+        packages, key = self._packages(source), version_key(version)
+        builds = [_binary_build(source, *one) for one in packages if version_key(one[0]) == key]
+        if not builds:
+            raise self._missing(source, version, packages)
+        return builds
+
+    def zip_hash(self, build: Build) -> str:
+        """Of the zip that it was unpacked from, if that is known."""
+        for _, package in self._packages(build.source):
+            if (
+                package.endswith(".zip")
+                and mirror.unpacked_binary(package, build.source) == build.command[0]
+            ):
+                return file_sha256(package)
+        with suppress(OSError):
+            return mirror.zip_hash_note(Path(build.command[0]).parent).read_text()
+        return ""
 
     def installed(self) -> list[Build]:
         """Every build that can be run."""

@@ -123,3 +123,8 @@ def _names(folder: str | Path) -> list[str]:
         return sorted(os.listdir(folder))
     except OSError:
         return []
+
+
+def zip_hash_note(package: Path) -> Path:
+    """Beside the package, since a file in it would change its `h1:` hash."""
+    return package.with_name(f"{package.name}.sha256")

@@ -185,12 +185,6 @@ class ProviderPool:
         finally:
             held.end()
 
-    @contextmanager
-    def unconfigured(self, build: Build, folder: Path | None = None) -> Iterator[Provider]:
-        """For functions and validations, which need no credentials."""
-        with self.lease(build, None, lambda _: None, folder) as (provider, _):
-            yield provider
-
     def processes(self) -> list[ProcessStatus]:
         with self._changed:
             running = [(slot, slot.process) for slot in self._slots if slot.process]
@@ -383,3 +377,15 @@ class ProviderPool:
                     del self._serving[slot.key]
             for slot in worn:
                 self._discard(slot)
+
+
+class Unconfigured:
+    """Answers validations and functions, on a process that has no credentials."""
+
+    def __init__(self, pool: ProviderPool, build: Build) -> None:
+        self._pool = pool
+        self._build = build
+
+    def call(self, method: str, request: Message) -> Message:
+        with self._pool.lease(self._build, None, lambda _: None) as (provider, _):
+            return provider.call(method, request)

@@ -5,8 +5,8 @@ import re
 from importlib.metadata import version
 from typing import Any
 
+from shadowplan.language.problems import printable
 from shadowplan.settings import Settings
-from shadowplan.stack.problems import printable
 from shadowplan_workers.alerting.causes import Raised, Tally
 
 _MAX_TAG, _MAX_TITLE, _MAX_TEXT = 200, 400, 2000

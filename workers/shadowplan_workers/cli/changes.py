@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from shadowplan.client.handles import Plan
 from shadowplan.client.requests import addresses, saved_plan_request
+from shadowplan.client.requests import targets as checked_targets
 from shadowplan.client.session import Session
 from shadowplan.errors import InputError
 from shadowplan.fleet.queue.model import Progress, Request, RunKind
@@ -147,10 +148,11 @@ def _request(
         raise InputError("--replace does not go with --destroy. Leave one out.")
     return Request(
         kind=kind,
-        sources=options.stack_sources(path, var, var_file, optional=destroy or kind == "refresh"),
-        targets=addresses(targets),
+        targets=checked_targets(targets or None),
         replace=addresses(replace),
-        stack=session.stack_name(stack, path),
+        **options.stack_inputs(
+            session, path, var, var_file, stack=stack, optional=destroy or kind == "refresh"
+        ),
         destroy=destroy,
         refresh=not no_refresh,
         upgrade=upgrade,

@@ -28,14 +28,13 @@ def import_(
     var_file: tuple[str, ...],
 ) -> int:
     """Adopt the existing object ID as ADDRESS of the stack at PATH."""
-    targets, sources = addresses(address), options.stack_sources(path, var, var_file, optional=True)
+    targets = addresses(address)
 
-    def request(name: str) -> Request:
-        return Request(
-            kind="import", stack=name, sources=sources, targets=targets, import_id=object_id
-        )
+    def request(session: Session) -> Request:
+        inputs = options.stack_inputs(session, path, var, var_file, stack=stack, optional=True)
+        return Request(kind="import", targets=targets, import_id=object_id, **inputs)
 
-    return run_edit(stack, request, "Plan next, to see how it differs from the stack.", path)
+    return run_request(request, "Plan next, to see how it differs from the stack.")
 
 
 @click.command("taint")
@@ -83,11 +82,13 @@ def split_address(written: str, stack: str | None) -> tuple[str | None, str]:
     return named, addresses(address)[0]
 
 
-def run_edit(
-    stack: str | None, request: Callable[[str], Request], done: str, path: Path | None = None
-) -> int:
+def run_edit(stack: str | None, request: Callable[[str], Request], done: str) -> int:
+    return run_request(lambda session: request(session.stack_name(stack)), done)
+
+
+def run_request(request: Callable[[Session], Request], done: str) -> int:
     with Session(load_settings(), worker=True) as session:
-        run = session.submit(request(session.stack_name(stack, path)))
+        run = session.submit(request(session))
         code = exit_code(Follower(session, run).until_end())
     if not code:
         say(done)

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 from shadowplan.client.session import Session
-from shadowplan.fleet.queue.model import JobId, JobReport, Progress
+from shadowplan.fleet.queue.model import JobReport, Progress
+from shadowplan.planning.model import JobId
 from shadowplan_workers.cli.terminal import say, say_lines
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ _DONE = {
     "update": ("update", "updated"),
     "delete": ("delete", "destroyed"),
     "read": ("read", "read"),
+    "forget": ("plain", "forgotten"),
     "provision": ("plain", "provisioned"),
     "import": ("create", "imported"),
 }

@@ -1,17 +1,26 @@
 """`shadowplan init`."""
 
+import os
 from pathlib import Path
 
 import click
 
+from shadowplan.config.bundle import LOCK_FILE
+from shadowplan.config.gather import read_config, read_given
+from shadowplan.config.install.modules import ModuleInstaller
+from shadowplan.config.install.providers import install_providers
+from shadowplan.config.lock_file import write_locks
+from shadowplan.config.model import Lock
 from shadowplan.errors import InputError
 from shadowplan.providers.catalog import Catalog
 from shadowplan.providers.install import conda
-from shadowplan.providers.install.origins import Origin, ensure_provider
+from shadowplan.providers.install.origins import Installed, Origin, ensure_provider
 from shadowplan.providers.install.registry import DEFAULT_URL, Registry
 from shadowplan.providers.mirror import checked_source
 from shadowplan.providers.versions import check_constraint
 from shadowplan.settings import load_settings
+from shadowplan.values.sources import BUILTIN
+from shadowplan_workers.cli import options
 from shadowplan_workers.cli.terminal import say
 
 
@@ -36,43 +45,71 @@ from shadowplan_workers.cli.terminal import say
     "--registry-url",
     metavar="URL",
     default="",
-    help=f"Ask this registry for every provider.  [default: {DEFAULT_URL}]",
+    help=f"Ask this registry for every provider and module.  [default: {DEFAULT_URL}]",
 )
 @click.option("--upgrade", is_flag=True, help="Look for newer versions than those installed.")
+@click.option(
+    "--lock-installed", is_flag=True, help="Add installed builds to the lock file, whatever it has."
+)
+@options.variable_options
 def init(
-    path: Path, named: tuple[str, ...], origin_name: str, registry_url: str, upgrade: bool
+    path: Path,
+    named: tuple[str, ...],
+    origin_name: str,
+    registry_url: str,
+    upgrade: bool,
+    lock_installed: bool,
+    var: tuple[str, ...],
+    var_file: tuple[str, ...],
 ) -> None:
-    """Install the providers of the stack at PATH. Workers never download one."""
-    if registry_url and origin_name != "registry":
-        raise InputError("--registry-url does not go with --from conda-forge. Leave one out.")
-    settings = load_settings()
-    catalog = Catalog(settings.provider_dirs, settings.python_providers)
-    origin: Origin = Registry(registry_url) if origin_name == "registry" else conda
-    wanted = [_parse_named(one) for one in named] or _requirements(path)
-    if not wanted:
+    """Install the modules and providers of the stack at PATH. Workers never download one."""
+    settings, registry = load_settings(), Registry(registry_url, _warn)
+    catalog, into = Catalog(settings.provider_dirs, settings.python_providers), settings.install_dir
+    origin: Origin = registry if origin_name == "registry" else conda
+    if named:
+        for source, constraint in list(map(_parse_named, named)):
+            _tell(
+                ensure_provider(
+                    source, constraint, catalog=catalog, origin=origin, into=into, upgrade=upgrade
+                ),
+                into,
+            )
+        return
+    root = path if path.is_dir() else path.parent
+    data_dir = os.environ.get("TF_DATA_DIR") or ".terraform"
+    modules = ModuleInstaller(
+        root, data_dir, registry, lambda text: say(text, "create"), upgrade=upgrade
+    )
+    config = read_config(path, read_given(assignments=var, var_files=var_file), os.environ, modules)
+    locks: dict[str, Lock] = {}
+    for found, lock in install_providers(
+        config, catalog, origin, into, upgrade=upgrade, accept=lock_installed
+    ):
+        _tell(found, into)
+        locks |= {found.build.source: lock} if lock else {}
+    if not config.requirements.keys() - {BUILTIN}:
         say("The stack needs no providers.")
-    for source, constraint in wanted:
-        build, new = ensure_provider(
-            source,
-            constraint,
-            catalog=catalog,
-            origin=origin,
-            into=settings.install_dir,
-            upgrade=upgrade,
-        )
-        if new:
-            say(f"Installed {build} in {settings.install_dir}", "create")
-        else:
-            say(f"Found {build}")
+    # A lock file would tie stacks of JSON or YAML, which move on with --upgrade, to one version.
+    if (config.bundle.in_folder or config.locks) and locks != config.locks:
+        try:
+            (root / LOCK_FILE).write_text(write_locks(locks))
+        except OSError as error:
+            raise InputError(f"Cannot write {root / LOCK_FILE}: {error.strerror}.") from None
+        say(f"Wrote {root / LOCK_FILE}. Commit it, so that every run uses these builds.")
+
+
+def _tell(found: Installed, into: Path) -> None:
+    if found.new:
+        say(f"Installed {found.build} in {into}", "create")
+    else:
+        say(f"Found {found.build}")
+
+
+def _warn(message: str) -> None:
+    say(f"Warning: {message}", "warning", err=True)
 
 
 def _parse_named(written: str) -> tuple[str, str]:
     source, _, constraint = written.partition("@")
     check_constraint(constraint)
     return checked_source(source), constraint
-
-
-def _requirements(path: Path) -> list[tuple[str, str]]:
-    from shadowplan.stack.parse import read_requirements
-
-    return sorted(read_requirements(path).items())

@@ -1,15 +1,17 @@
 """Options that several commands share."""
 
 import math
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from shadowplan.errors import InputError
 from shadowplan_workers.cli.terminal import say
+
+if TYPE_CHECKING:
+    from shadowplan.client.session import Session
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -50,20 +52,30 @@ variable_options = together(
 )
 
 
-def stack_sources(
-    path: Path | None, var: Sequence[str], var_file: Sequence[str], *, optional: bool = False
-) -> bytes:
-    """With `optional` and no files here, nothing: the run then uses those last applied."""
-    # A shadow shares these options, and has no use for the client.
-    from shadowplan.client.requests import packed
-    from shadowplan.stack.sources import has_stack_files, read_sources
+def stack_inputs(
+    session: "Session",
+    path: Path | None,
+    var: Sequence[str],
+    var_file: Sequence[str],
+    *,
+    stack: str | None,
+    optional: bool = False,
+) -> dict[str, Any]:
+    """The fields of a request. With no files here, an `optional` run uses those last applied, and
+    so does one that only changes the variables of a named stack."""
+    # A shadow shares these options, and has no use for files.
+    from shadowplan.config.gather import has_stack_files, read_given
 
-    if optional and path is None and not has_stack_files("."):
-        if var or var_file:
-            raise InputError("Variables go with a stack's files. Give their path too.")
-        return b""
-    given = read_sources(path or ".", assignments=var, var_files=var_file, environ=os.environ)
-    sources, warnings = packed(given)
-    for warning in warnings:
+    given = read_given(assignments=var, var_files=var_file)
+    if path is None and (optional or (stack and given)) and not has_stack_files("."):
+        return {"stack": session.stack_name(stack), "variables": tuple(given)}
+    if (
+        optional
+        and (record := session.record(name := session.stack_name(stack, path)))
+        and record.recorded
+    ):
+        return {"stack": name}  # Its files are the other tool's.
+    gathered = session.gather(path or ".", given, named_by_root=True)
+    for warning in gathered.warnings:
         say(f"Warning: {warning}", "warning", err=True)
-    return sources
+    return {"stack": session.stack_name(stack, path), "sources": session.store(gathered).pack()}

@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from shadowplan.client.requests import addresses, push_request, read_file
+from shadowplan.client.requests import push_request, read_file
+from shadowplan.client.requests import targets as checked_targets
 from shadowplan.client.session import Session
 from shadowplan.errors import InputError, suggestion
 from shadowplan.fleet.queue.model import Request
@@ -18,7 +19,7 @@ from shadowplan.journal.keys import split_instance_id
 from shadowplan.settings import load_settings
 from shadowplan.values import exact_json
 from shadowplan_workers.cli import options
-from shadowplan_workers.cli.edits import run_edit
+from shadowplan_workers.cli.edits import run_edit, run_request
 from shadowplan_workers.cli.terminal import print_json, say, say_lines
 
 
@@ -45,12 +46,52 @@ def list_(path: Path | None, stack: str | None) -> None:
 @state.command("push")
 @click.argument("file")
 @click.option("--force", is_flag=True, help="Overwrite other state, forgetting what FILE lacks.")
-@options.stack_option
-def push(file: str, force: bool, stack: str | None) -> int:
-    """Adopt the state in FILE, or on standard input if FILE is -."""
+@options.together(options.path_argument, options.stack_option, options.variable_options)
+def push(
+    file: str,
+    force: bool,
+    path: Path | None,
+    stack: str | None,
+    var: tuple[str, ...],
+    var_file: tuple[str, ...],
+) -> int:
+    """Adopt the state in FILE, or on standard input if FILE is -, with the files at PATH."""
     data = sys.stdin.buffer.read() if file == "-" else read_file(file)
-    done = "The state is pushed. Plan next: it should find no changes."
-    return run_edit(stack, lambda name: push_request(name, data, file, force=force), done)
+
+    def request(session: Session) -> Request:
+        name, sources = session.stack_name(stack, path), b""
+        try:
+            sources = options.stack_inputs(
+                session, path, var, var_file, stack=stack, optional=True
+            ).get("sources", b"")
+        except InputError as error:
+            if path or var or var_file:
+                raise
+            say(
+                f"Warning: The files here are not kept with the state.\n{error}",
+                "warning",
+                err=True,
+            )
+        return push_request(name, data, file, force=force, sources=sources)
+
+    return run_request(request, "The state is pushed. Plan next: it should find no changes.")
+
+
+@state.command("take-over")
+@options.together(options.path_argument, options.stack_option, options.variable_options)
+def take_over(
+    path: Path | None, stack: str | None, var: tuple[str, ...], var_file: tuple[str, ...]
+) -> int:
+    """Manage a recorded stack from now on, with its files or those at PATH."""
+
+    def request(session: Session) -> Request:
+        if path is None and not var and not var_file:
+            return Request(kind="take-over", stack=session.stack_name(stack))
+        return Request(
+            kind="take-over", **options.stack_inputs(session, path, var, var_file, stack=stack)
+        )
+
+    return run_request(request, "The stack is managed here now. Stop running the other tool on it.")
 
 
 @state.command("rm")
@@ -58,7 +99,7 @@ def push(file: str, force: bool, stack: str | None) -> int:
 @options.stack_option
 def remove(written: tuple[str, ...], stack: str | None) -> int:
     """Forget instances, and leave their objects as they are."""
-    targets, done = addresses(written), f"Removed {some_of(written)} from state."
+    targets, done = checked_targets(written), f"Removed {some_of(written)} from state."
     return run_edit(stack, lambda name: Request(kind="remove", stack=name, targets=targets), done)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from shadowplan.stack.problems import printable
+from shadowplan.language.problems import printable
 from shadowplan.values import exact_json
 
 _BETWEEN_BREAKS = re.compile(r"[^\n\t]+")

@@ -6,12 +6,13 @@ from itertools import islice
 from typing import NamedTuple
 
 from shadowplan.errors import InputError
-from shadowplan.fleet.queue.model import Planned, Progress, SavedPlan, partition_in
+from shadowplan.fleet.queue.model import Progress, partition_in
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.fleet.steps.saved_plans import outputs_view, shown_change
 from shadowplan.formats.plan_text import change_lines, drift_lines, plan_lines
 from shadowplan.formats.value_text import Line
 from shadowplan.lifecycle.jobs import REPLACEMENTS
+from shadowplan.planning.model import Planned, SavedPlan
 from shadowplan_workers.console.stores import Pager, Query, address_order, matching, pager
 
 _CHANGES_PER_PAGE, _MAX_LINES, _MAX_WIDTH = 25, 400, 2000

@@ -1,8 +1,9 @@
 """The list of runs, and one run with its progress, failures and a page of its plan."""
 
 from shadowplan.errors import InputError, OutcomeUnknownError, ProviderError
-from shadowplan.fleet.queue.model import JobId, JobReport, partition_in
+from shadowplan.fleet.queue.model import JobReport, partition_in
 from shadowplan.journal.keys import ALL_PARTITIONS
+from shadowplan.planning.model import JobId
 from shadowplan_workers.console.plans import shown_plan
 from shadowplan_workers.console.stores import Context, NotFoundError, Query, Stores, pager
 

@@ -40,7 +40,7 @@ class Arguments:
 
     def flag(self, name: str, default: bool = False) -> bool:
         expression = self.expression(name)
-        value = expression and literal(expression, self.problems, BOOL)
+        value = literal(expression, self.problems, BOOL) if expression else None
         return default if value is None or value.is_null else bool(value.raw)
 
     def text(self, name: str) -> str:
@@ -139,8 +139,8 @@ class Arguments:
 
 
 def check_provider_name(name: str, span: Span, problems: Problems) -> None:
-    if name != name.lower():
-        problems.add(span, f'A provider\'s name is in lower case. Write "{name.lower()}".')
+    if name != name.lower() or "_" in name:
+        problems.add(span, "A provider's name has only lower-case letters, digits and dashes.")
 
 
 def has_valid_labels(block: Block, problems: Problems, reserved: Collection[str] = ()) -> bool:

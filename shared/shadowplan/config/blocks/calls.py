@@ -22,7 +22,7 @@ def read_call(block: Block, problems: Problems) -> Call:
         block.span,
         "",
         {name: one.expr for name, one in arguments.items()},
-        given.repetition(lifecycle and Arguments.of(lifecycle.body, _LIFECYCLE, problems)),
+        given.repetition(Arguments.of(lifecycle.body, _LIFECYCLE, problems) if lifecycle else None),
         depends_on=given.depends_on(),
         providers=_providers(given),
         written_source=given.expression("source"),

@@ -96,7 +96,9 @@ def label_of(block: Block) -> str:
 def _read(files: tuple[tuple[str, bytes], ...], shown: str) -> Declared:
     found = Declared()
     problems = found.problems
-    bodies = [(_is_override(name), parse_bytes(name, data, shown, problems)) for name, data in files]
+    bodies = [
+        (_is_override(name), parse_bytes(name, data, shown, problems)) for name, data in files
+    ]
     if problems:
         found.readable = False
         return found

@@ -72,14 +72,16 @@ def read_import(block: Block, problems: Problems) -> Import | None:
         return None
     named = given.expression("provider")
     if address.module:
-        given.refuse("provider", "A module's resource is imported by its own provider. Remove this.")
+        given.refuse(
+            "provider", "A module's resource is imported by its own provider. Remove this."
+        )
     return Import(
         address.config,
         tuple(keys.get(count) for count in range(2, len(names) + 1, 2)),
         identifier,
         given.expression("for_each"),
         block.span,
-        named and given.provider_name(named),
+        given.provider_name(named) if named else None,
     )
 
 

@@ -2,7 +2,7 @@
 
 from shadowplan.addresses import ConfigResource, Mode, ProviderRef, key_text
 from shadowplan.config.blocks.arguments import Arguments
-from shadowplan.config.model import ProviderName, Provisioner, Resource, Trigger
+from shadowplan.config.model import ProviderName, Provisioner, Resource, Trigger, When
 from shadowplan.errors import InputError
 from shadowplan.language.problems import Problems, Span
 from shadowplan.language.static import as_expression, as_keyword, as_traversal
@@ -44,7 +44,7 @@ def read_resource(mode: Mode, block: Block, problems: Problems) -> Resource:
     if named := given.expression("provider"):
         resource.provider_name = given.provider_name(named) or implied
     written = given.only("lifecycle")
-    lifecycle = written and Arguments.of(written.body, _LIFECYCLE, problems)
+    lifecycle = Arguments.of(written.body, _LIFECYCLE, problems) if written else None
     resource.repetition = given.repetition(lifecycle)
     resource.depends_on = given.depends_on()
     resource.provisioners = read_provisioners(given)
@@ -61,7 +61,7 @@ def read_provisioners(owner: Arguments) -> tuple[Provisioner, ...]:
         given.refuse("connection", NO_CONNECTIONS)
         destroying = given.keyword("when", "create", "destroy") == "destroy"
         goes_on = given.keyword("on_failure", "fail", "continue") == "continue"
-        when = "destroy" if destroying else "create"
+        when: When = "destroy" if destroying else "create"
         found.append(Provisioner(block.labels[0], given.escaped(rest), when, goes_on))
     return tuple(found)
 
@@ -75,7 +75,9 @@ def _read_lifecycle(resource: Resource, given: Arguments) -> None:
         return
     written = given.expression("ignore_changes")
     ignore_all = written is not None and as_keyword(given.unquoted(written)) == "all"
-    ignored = dict(_pattern(one, given) for one in (() if ignore_all else given.items("ignore_changes")))
+    ignored = dict(
+        _pattern(one, given) for one in (() if ignore_all else given.items("ignore_changes"))
+    )
     ignored.pop("", None)
     resource.ignored_at = tuple(ignored.values())
     resource.lifecycle = Lifecycle(
@@ -97,7 +99,9 @@ def _pattern(item: Expr, given: Arguments) -> tuple[str, Span]:
         except InputError as error:
             given.problems.add(item.span, str(error))
     elif reference := as_traversal(given.unquoted(item)):
-        steps = (f".{one}" if isinstance(one, str) else key_text(one.value) for one in reference.steps)
+        steps = (
+            f".{one}" if isinstance(one, str) else key_text(one.value) for one in reference.steps
+        )
         return reference.root + "".join(steps).replace("*", r"\*"), item.span
     else:
         given.problems.add(
@@ -108,9 +112,17 @@ def _pattern(item: Expr, given: Arguments) -> tuple[str, Span]:
 
 def _trigger(item: Expr, problems: Problems) -> Trigger | None:
     written = as_expression(item)
-    source, steps = (written.source, written.steps) if isinstance(written, Traversal) else (None, ())
-    if not isinstance(source, Variable) or source.name in _NOT_RESOURCES or type(steps[0]) is not str:
-        problems.add(item.span, "Only a managed resource or its attribute can trigger a replacement.")
+    source, steps = (
+        (written.source, written.steps) if isinstance(written, Traversal) else (None, ())
+    )
+    if (
+        not isinstance(source, Variable)
+        or source.name in _NOT_RESOURCES
+        or type(steps[0]) is not str
+    ):
+        problems.add(
+            item.span, "Only a managed resource or its attribute can trigger a replacement."
+        )
         return None
     rest = [one for one in steps[1:] if not isinstance(one, Splat) and _is_fixed(one)]
     if len(rest) < len(steps) - 1:

@@ -12,7 +12,7 @@ from shadowplan.config.blocks.arguments import (
 )
 from shadowplan.config.model import Provider
 from shadowplan.errors import InputError
-from shadowplan.language.problems import Problems, Span
+from shadowplan.language.problems import Problems, Source, Span
 from shadowplan.language.references import references
 from shadowplan.language.static import as_keyword, as_map, as_string
 from shadowplan.language.syntax import Attribute, Block, Body, BodySchema, Content, Expr
@@ -52,6 +52,7 @@ class Settings:
     provider_meta: dict[str, Body] = field(default_factory=dict)
     backend: str = ""
     _listed: Span | None = None
+    _backend_in: Source | None = None
 
     def source(self, name: str) -> str:
         """An undeclared name means the provider of that name under `hashicorp`."""
@@ -66,8 +67,9 @@ class Settings:
         if (edition := given.expression("language")) and as_keyword(edition) != "TF2021":
             given.refuse("language", "The only edition of the language is TF2021. Remove this.")
         for one in (*given.content.of("backend"), *given.content.of("cloud")):
-            if self.backend and not overriding:
+            if self.backend and (not overriding or one.span.source is self._backend_in):
                 problems.add(one.span, "A module has one backend or cloud block. Remove one.")
+            self._backend_in = one.span.source
             self.backend = "".join(one.labels) or "cloud"
         for one in given.content.of("provider_meta"):
             if not _is_source(f"hashicorp/{one.labels[0]}") or "_" in one.labels[0]:

@@ -22,7 +22,7 @@ def read_variable(block: Block, problems: Problems) -> Variable:
     variable = Variable(
         name,
         block.span,
-        constraint=written and read_type(written, problems),
+        constraint=read_type(written, problems) if written else None,
         sensitive=given.flag("sensitive"),
         ephemeral=given.flag("ephemeral"),
         nullable=given.flag("nullable", default=True),

@@ -31,7 +31,11 @@ def listed(folder: Path) -> list[str]:
         entries = sorted(os.scandir(folder), key=lambda one: one.name)
     except OSError as error:
         raise InputError(printable(f"Cannot list {folder}: {error.strerror}.")) from None
-    return [one.name for one in entries if not one.name.startswith((".", "#")) and not os.path.isdir(one)]
+    return [
+        one.name
+        for one in entries
+        if not one.name.startswith((".", "#")) and not os.path.isdir(one)
+    ]
 
 
 def read_bytes(path: Path, problems: Problems) -> bytes | None:

@@ -18,11 +18,11 @@ _ENDINGS = ("", ".json", ".yaml", ".yml")
 
 
 def read_given(
-    problems: Problems,
     variables: Mapping[str, object] = {},
     assignments: Sequence[str] = (),
     var_files: Iterable[str | os.PathLike[str]] = (),
 ) -> list[Given]:
+    problems = Problems()
     given = [one for path in var_files for one in _var_file(Path(path), problems)]
     for assignment in assignments:
         name, equals, value = assignment.partition("=")
@@ -33,6 +33,7 @@ def read_given(
     for name, python_value in variables.items():
         written = as_json(python_value, f"var.{name}", problems)
         given.append(Given("variables", written, str(name) or '""', json=True))
+    problems.raise_any()
     return given
 
 
@@ -47,7 +48,9 @@ def found_beside(
             problems.add(None, "The value is not UTF-8 text.", one.origin)
     names = listed(folder) if folder and declared else []
     first = [name for end in _ENDINGS if (name := f"terraform.tfvars{end}") in names]
-    automatic = [name for name in names if name.endswith(tuple(f".auto.tfvars{e}" for e in _ENDINGS))]
+    automatic = [
+        name for name in names if name.endswith(tuple(f".auto.tfvars{e}" for e in _ENDINGS))
+    ]
     for name in first + automatic:
         assert folder
         given += _var_file(folder / name, problems, automatic=True)

@@ -18,7 +18,7 @@ from shadowplan.config.gather.disk import Packer, listed, read_bytes
 from shadowplan.config.model import Call
 from shadowplan.config.module_sources import ModuleSource, parse_source
 from shadowplan.config.variables import fit
-from shadowplan.errors import InputError
+from shadowplan.errors import InputError, ShadowplanError
 from shadowplan.language.problems import Problems
 from shadowplan.language.syntax import Expr
 from shadowplan.providers.versions import check_constraint, is_version, satisfies
@@ -78,7 +78,9 @@ class Found:
             written = call.arguments.get(name)
             outer, caller.each = caller.each, each
             try:
-                return fit(self.declared.variables[name], written and caller.value(written))
+                return fit(
+                    self.declared.variables[name], caller.value(written) if written else None
+                )
             except (KeyError, TypeMismatch):
                 return DYNAMIC_VAL
             finally:
@@ -103,7 +105,13 @@ def read_manifest(folder: Path) -> dict[str, Installed]:
 
 class ModuleFinder:
     def __init__(
-        self, packer: Packer, root: Path, shown: str, problems: Problems, environ: Mapping[str, str], install: Install | None
+        self,
+        packer: Packer,
+        root: Path,
+        shown: str,
+        problems: Problems,
+        environ: Mapping[str, str],
+        install: Install | None,
     ) -> None:
         self._packer = packer
         self._root = root  # As the user wrote it.
@@ -143,9 +151,12 @@ class ModuleFinder:
                 version = _text(call.written_version, scope) if call.written_version else ""
                 folder, package = self._locate(parent, Wanted(own, parse_source(source), version))
                 self._packer.allow(package or folder)
-                files = (posixpath.normpath(f"{folder}/{one}") for one in module_files(self._root / folder))
+                files = (
+                    posixpath.normpath(f"{folder}/{one}")
+                    for one in module_files(self._root / folder)
+                )
                 placed = Placed(folder, tuple(files), source, version)
-            except InputError as error:
+            except ShadowplanError as error:
                 self._problems.add(call.written_source.span, str(error), f"module.{name}")
                 continue
             child = parent.children[name] = self.read(placed, package)
@@ -168,7 +179,10 @@ class ModuleFinder:
             found = self._install(wanted, found)
         if found is None:
             raise InputError("This module is not installed, or has changed. Run `shadowplan init`.")
-        folder, package = posixpath.normpath(found.dir), posixpath.normpath(f"{self._modules}/{key}")
+        folder, package = (
+            posixpath.normpath(found.dir),
+            posixpath.normpath(f"{self._modules}/{key}"),
+        )
         return folder, package if is_under(folder, [package]) else folder
 
 

@@ -7,24 +7,36 @@ during a run. A file from outside must have a path that is known now, and must b
 import os
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
 from typing import Literal
+
+import msgspec
 
 from shadowplan.config.blocks.declared import Declared
 from shadowplan.config.bundle import Bundle, BundleFiles, is_under
 from shadowplan.config.early import EarlyScope
 from shadowplan.config.gather.disk import Packer
 from shadowplan.config.gather.modules import Found
+from shadowplan.config.inputs import state_path
 from shadowplan.config.linking.uses import uses_in
-from shadowplan.config.model import Repetition
+from shadowplan.config.model import Repetition, Resource
+from shadowplan.language.problems import Problems
 from shadowplan.language.static import as_string
 from shadowplan.language.syntax import Attribute, Body, Expr
 from shadowplan.language.syntax.tree import Call, Traversal
 from shadowplan.language.syntax.walk import walk
+from shadowplan.values.bridge import to_typed
 from shadowplan.values.val import DYNAMIC_VAL, Val, count, string
+from shadowplan.values.value import plain
 
 _INSTANCES = 1000  # Of one block, that are tried for their paths.
 _Each = Mapping[tuple[str, str], Val]
+
+
+class _State(msgspec.Struct):
+    lineage: str
+    outputs: msgspec.Raw
 
 
 class Reads:
@@ -41,19 +53,21 @@ class Reads:
         self._own_folder = own_folder
         self._in_folder = in_folder
         self._names = names
+        self.states: dict[str, bytes] = {}
         self._named: set[str] = set()
         self._at_root = True
 
     def pack(self, variables: Mapping[str, Val]) -> None:
         modules = [one for _, one in self._root.all()]
-        if not any(map(self._may_read, modules)) and not self._spells_a_file(variables):
-            return
-        if self._own_folder:
+        if self._own_folder and (
+            any(map(self._may_read, modules)) or self._spells_a_file(variables)
+        ):
             self._packer.add_whole(".")
         for one in modules[1:]:
             if uses_in(one.declared).has_paths:
                 self._packer.add_whole(one.package or one.placed.folder)
-        self._visit(self._root, lambda name: variables.get(name, DYNAMIC_VAL))
+        if any(self._may_read(one) or _remote_states(one) for one in modules):
+            self._visit(self._root, lambda name: variables.get(name, DYNAMIC_VAL))
 
     def read_file(self, path: str) -> bytes:
         return self._including(path).read_file(path)
@@ -71,9 +85,22 @@ class Reads:
             if self._names and (self._at_root or is_under(absolute, self._named)):
                 packer.allow(absolute)
             if packer.may_read(absolute):
-                packer.add_whole(absolute if posixpath.isabs(path) and not path.startswith(self.cwd) else relative)
+                packer.add_whole(
+                    absolute
+                    if posixpath.isabs(path) and not path.startswith(self.cwd)
+                    else relative
+                )
         known = Bundle(packer.files, {}, whole=tuple(packer.whole), left_out=tuple(packer.left_out))
         return BundleFiles(known, self.cwd, self.home)
+
+    def _read_state(self, path: str, at_root: bool) -> None:
+        """Only its outputs are kept."""
+        if self._names and at_root:
+            self._packer.allow(path)
+        if self._packer.may_read(path) and (self._packer.root / path).is_file():
+            with suppress(OSError, msgspec.MsgspecError):
+                state = msgspec.json.decode((self._packer.root / path).read_bytes(), type=_State)
+                self.states[path] = bytes(state.outputs)
 
     def _absolute(self, path: str) -> str:
         return posixpath.normpath(posixpath.join(self.cwd, os.path.expanduser(path)))
@@ -99,22 +126,45 @@ class Reads:
         at_root, scope = module is self._root, module.scope(variable, self)
         for tree, repetition in _expressions(module.declared):
             calls = [one for one in walk(tree) if isinstance(one, Call) and _reads(one.name)]
-            has_path = any(isinstance(o, Traversal) and o.source.span.text == "path" for o in walk(tree))
+            has_path = any(
+                isinstance(o, Traversal) and o.source.span.text == "path" for o in walk(tree)
+            )
             for each in _instances(repetition, scope) if calls or has_path else ():
                 self._at_root, scope.each = at_root, each
                 # A condition that is not known yet may hide a call from the whole.
-                for text in [*_texts(scope.value(tree)), *[scope.value(one) and "" for one in calls]]:
+                for call in calls:
+                    scope.value(call)
+                for text in _texts(scope.value(tree)):
                     if has_path and self._in_folder and text.removeprefix("./").startswith("../"):
                         self._including(text)
+        for resource in _remote_states(module):
+            given = resource.body.just_attributes(Problems())
+            for each in _instances(resource.repetition, scope):
+                scope.each = each
+                values = {
+                    name: plain(to_typed(scope.value(one.expr)).value)
+                    for name, one in given.items()
+                }
+                if values.get("backend") == "local" and isinstance(
+                    config := values.get("config") or {}, dict
+                ):
+                    self._read_state(
+                        state_path(config, values.get("workspace") or "default"), at_root
+                    )
         for name, child in module.children.items():
-            call = module.declared.calls[name]
-            reading = any(self._may_read(one) for _, one in child.all())
-            for each in _instances(call.repetition, scope) if reading else ():
+            block = module.declared.calls[name]
+            reading = any(self._may_read(one) or _remote_states(one) for _, one in child.all())
+            for each in _instances(block.repetition, scope) if reading else ():
                 self._at_root, scope.each = at_root, each
-                for argument in call.arguments.values() if at_root else ():
+                for argument in block.arguments.values() if at_root else ():
                     texts = _texts(scope.value(argument))
                     self._named |= {self._absolute(one) for one in texts if "/" in one.strip("/")}
-                self._visit(child, child.arguments(call, scope))
+                self._visit(child, child.arguments(block, scope))
+
+
+def _remote_states(module: Found) -> list[Resource]:
+    resources = module.declared.resources.values()
+    return [one for one in resources if one.address[:2] == ("data", "terraform_remote_state")]
 
 
 def _reads(function: str) -> bool:
@@ -133,8 +183,9 @@ def _expressions(declared: Declared) -> Iterator[tuple[Expr, Repetition | None]]
             yield from ((one, resource.repetition) for one in _arguments(body))
         for condition in (*resource.preconditions, *resource.postconditions):
             yield condition.condition, resource.repetition
-    repeated = (one.repetition for one in (*declared.calls.values(), *declared.resources.values()))
-    yield from ((one.expression, None) for one in repeated if one)  # type: ignore[attr-defined]
+    repeated = [one.repetition for one in declared.calls.values()]
+    repeated += [one.repetition for one in declared.resources.values()]
+    yield from ((one.expression, None) for one in repeated if one)
     for variable in declared.variables.values():
         yield from ((one.condition, None) for one in variable.validations)
 

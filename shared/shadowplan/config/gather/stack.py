@@ -19,6 +19,8 @@ from shadowplan.config.model import Config
 from shadowplan.config.variables import NOT_GIVEN, root_values, warning_lines
 from shadowplan.errors import InputError
 from shadowplan.language.problems import ConfigError, Problems, printable
+from shadowplan.recent import Recent
+from shadowplan.settings import Settings, settings_file
 from shadowplan.values.val import DYNAMIC_VAL, Val, secrets
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
@@ -30,6 +32,11 @@ class Reach(NamedTuple):
     allowed: Sequence[Path] = ()
     private: Sequence[Path] = ()
     named_by_root: bool = False
+
+
+def reach_of(settings: Settings, named_by_root: bool = False) -> Reach:
+    private = [settings_file(os.environ), Path(settings.spool_dir), *settings.provider_dirs]
+    return Reach([Path(one).expanduser() for one in settings.allow_paths], private, named_by_root)
 
 
 class Gathered(NamedTuple):
@@ -56,11 +63,10 @@ def gather(
     *,
     environ: Mapping[str, str] = {},
     reach: Reach = Reach(),  # noqa: B008
-    problems: Problems | None = None,
     complete: bool = True,
 ) -> Gathered:
     """Unless the variables are to be `complete`, those that are missing come from elsewhere."""
-    return _Gathering(source, reach, problems or Problems()).run(given, environ, None, complete)
+    return _Gathering(source, reach, Problems()).run(given, environ, None, complete)
 
 
 def read_config(
@@ -77,6 +83,7 @@ class _Gathering:
             raise InputError(f"A stack is a path or a dict, not a {type(source).__name__}.")
         self._source = source
         self._reach = reach
+        self._states: dict[str, bytes] = {}
         self._problems = problems
         self._folder: Path | None = None
         if not isinstance(source, Mapping):
@@ -94,7 +101,9 @@ class _Gathering:
         complete: bool,
     ) -> Gathered:
         problems, packer = self._problems, self._packer
-        finder = ModuleFinder(packer, self._folder or Path(), self._shown, problems, environ, install)
+        finder = ModuleFinder(
+            packer, self._folder or Path(), self._shown, problems, environ, install
+        )
         root = finder.read(Placed(".", self._root_files()))
         problems.raise_any()
         declared, unset = root.declared.variables, Problems()
@@ -106,10 +115,16 @@ class _Gathering:
         finder.follow(root, root.scope(lambda name: values.get(name, DYNAMIC_VAL)))
         bundle = self._pack(root, values, reading=install is None)
         try:
-            config = _loaded(bundle, self._shown)
+            config = _configs.get(
+                (bundle.digest, self._shown), lambda: load_config(bundle, self._shown)
+            )
         except ConfigError as error:
-            problems.extend(one for one in error.problems if not (problems and one.message == NOT_INSTALLED))
-        problems.extend(one for one in unset.errors if complete or not one.message.startswith(NOT_GIVEN))
+            problems.extend(
+                one for one in error.problems if not (problems and one.message == NOT_INSTALLED)
+            )
+        problems.extend(
+            one for one in unset.errors if complete or not one.message.startswith(NOT_GIVEN)
+        )
         problems.raise_any(hidden | _defaults(root))
         sources = Sources(
             variables=tuple(given),
@@ -118,6 +133,7 @@ class _Gathering:
             cwd=printable(str(packer.root)),
             home=printable(os.path.expanduser("~")),
             other_states=self._other_states(),
+            states=self._states,
         )
         return Gathered(sources, bundle, config, warning_lines([*config.warnings, *unset.warnings]))
 
@@ -147,7 +163,9 @@ class _Gathering:
             packer.add(LOCK_FILE, read_bytes(lock, self._problems) or b"")
         if reading and all(one.declared.readable for one in modules.values()):
             names, own = self._reach.named_by_root, self._folder is not None
-            Reads(packer, root, own_folder=own, in_folder=in_folder, names=names).pack(values)
+            reads = Reads(packer, root, own_folder=own, in_folder=in_folder, names=names)
+            reads.pack(values)
+            self._states = reads.states
         return Bundle(
             dict(sorted(packer.files.items())),
             {key: one.placed for key, one in modules.items()},
@@ -168,17 +186,8 @@ class _Gathering:
         return tuple(found)
 
 
-_recent: dict[tuple[str, str], Config] = {}
-
-
-def _loaded(bundle: Bundle, shown: str) -> Config:
-    """A service submits one template again and again."""
-    key = bundle.digest, shown
-    if (config := _recent.get(key)) is None:
-        config = load_config(bundle, shown)
-        _recent.clear()
-        _recent[key] = config
-    return config
+# A service submits one template again and again.
+_configs: Recent[Config] = Recent(4)
 
 
 def _defaults(root: Found) -> set[str]:

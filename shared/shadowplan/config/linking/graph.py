@@ -59,13 +59,15 @@ class Graph:
             return
         for node in ordered:
             self._reach[node] = self._behind(self._edges[node])
-        resources = [config.modules[path].resources[name] for path, name in ordered if name[0] in _MODES]
+        resources = [
+            config.modules[path].resources[name] for path, name in ordered if name[0] in _MODES
+        ]
         config.resources = {one.address: one for one in resources}
         outside = {path: self._outside(module) for path, module in config.modules.items()}
         for resource in resources:
             self._fill(resource, outside[resource.address.module])
-        for block in config.providers.values():
-            block.dependencies = self._needs(self._reach[_provider_node(self._config, block.ref)])
+        for one in config.providers.values():
+            one.dependencies = self._needs(self._reach[_provider_node(config, one.ref)])
         for path, module in config.modules.items():
             for name, output in module.outputs.items():
                 output.dependencies = self._needs(self._reach[path, ("output", name)])
@@ -83,19 +85,24 @@ class Graph:
         for name, block in declared.providers.items():
             self._places[path, ("provider", *name)] = block.span
             self._edges[path, ("provider", *name)] = self._used(path, ("provider", *name))
-        for name in module.checks:
-            self._used(path, ("check", name))
+        for check in module.checks:
+            self._used(path, ("check", check))
         for local, resource in module.resources.items():
             if resource.provider.block in self._config.providers:
-                self._edges[path, local].append((_provider_node(self._config, resource.provider), None))
+                self._edges[path, local].append(
+                    (_provider_node(self._config, resource.provider), None)
+                )
         if call:
             above: list[tuple[Node, Key]] = [((path.parent, _OPEN), None)] if path.parent else []
             self._edges[path, _OPEN] = self._used(path.parent, ("module", call.name)) + above
-            inside = [(path, name) for name in own] + [(one.path, _CLOSE) for one in module.children.values()]
+            inside = [(path, name) for name in own] + [
+                (one.path, _CLOSE) for one in module.children.values()
+            ]
             self._edges[path, _CLOSE] = [(node, None) for node in inside] + opening
             self._places[path, _OPEN] = self._places[path, _CLOSE] = call.span
-            for name in module.variables:
-                self._edges[path, ("var", name)] += self._used(path.parent, ("argument", call.name, name))
+            for variable in module.variables:
+                argument = ("argument", call.name, variable)
+                self._edges[path, ("var", variable)] += self._used(path.parent, argument)
 
     def _used(self, path: ModulePath, owner: Name) -> list[tuple[Node, Key]]:
         uses = uses_in(self._declared[path]).of

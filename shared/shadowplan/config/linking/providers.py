@@ -73,7 +73,9 @@ class ProviderLinker:
             first = self._config.providers.setdefault(ref.block, replace(block, ref=ref))
             if first.span is not block.span:
                 self._problems.add(block.span, f"{ref} is configured twice. Give one an alias.")
-            calls = (self._config.modules[ModulePath(path[: at + 1])].call for at in range(len(path)))
+            calls = (
+                self._config.modules[ModulePath(path[: at + 1])].call for at in range(len(path))
+            )
             for call in calls:
                 if call and (call.repetition or call.depends_on):
                     self._problems.add(
@@ -113,7 +115,9 @@ class ProviderLinker:
         if found is None:
             known = [alias for name, alias in self._declared[path].providers if name == named.name]
             hint = self._problems.suggest(named.alias, known) or " Add one."
-            self._problems.add(named.span, f'No provider block has the alias "{named.alias}".{hint}')
+            self._problems.add(
+                named.span, f'No provider block has the alias "{named.alias}".{hint}'
+            )
             return ProviderRef(source), None
         ref, key = found
         block = self._config.providers.get(ref.block)

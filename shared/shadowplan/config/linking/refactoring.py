@@ -27,7 +27,9 @@ def link_refactoring(
             config.removed += (one._replace(source=source, module=path),)
             address = source.address
             if address.config in config.resources if address else module.path in config.modules:
-                problems.add(one.span, f"{source} is still declared. Remove its block, or this one.")
+                problems.add(
+                    one.span, f"{source} is still declared. Remove its block, or this one."
+                )
         for block in own.imports if path else ():
             problems.add(block.span, "An import block belongs in the root module. Move it there.")
     config.moves = _in_order(list(moves.values()), problems)
@@ -58,7 +60,11 @@ def _in_order(moves: list[Move], problems: Problems) -> tuple[Move, ...]:
     def around(place: _Place) -> Iterator[tuple[int, int, bool]]:
         """The ends that are at this place or hold it, and whether they are larger."""
         for depth in range(1, len(place) + 1):
-            here, key, last = by_name.get(_names(place[:depth]), {}), place[depth - 1][1], depth == len(place)
+            here, key, last = (
+                by_name.get(_names(place[:depth]), {}),
+                place[depth - 1][1],
+                depth == len(place),
+            )
             for held in here if key is _ANY and not last else {key, _ANY}:
                 for other, side in here.get(held, ()):
                     steps = zip(ends[other][side], place, strict=False)

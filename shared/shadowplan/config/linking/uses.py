@@ -1,10 +1,8 @@
 """What each block of one folder refers to. A reference that cannot stand there is a problem."""
 
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from shadowplan.addresses import Key
 from shadowplan.config.blocks.declared import Declared
 from shadowplan.config.model import Condition, Name, Provisioner, Repetition, Resource, Use
 from shadowplan.language.problems import Problems, Span
@@ -91,7 +89,9 @@ class Uses:
         for trigger in resource.triggers:
             keys = [one for one in (trigger.key, *trigger.path) if isinstance(one, Expr)]
             self._add(name, keys, own)
-            self._note(found, Reference(trigger.resource.type, (trigger.resource.name,), trigger.span))
+            self._note(
+                found, Reference(trigger.resource.type, (trigger.resource.name,), trigger.span)
+            )
         before = len(found)
         self._add(name, _trees(resource.preconditions), own)
         self._add(name, _trees(resource.postconditions), (*own, "self"))
@@ -147,13 +147,19 @@ class Uses:
             objection = self._objection(use, whole)
             found += [] if objection else [use]
         else:
-            objection = f'"{reference}" is not a whole reference. Add its name, or quote it as text.'
+            objection = (
+                f'"{reference}" is not a whole reference. Add its name, or quote it as text.'
+            )
         if objection:
             self.problems.add(reference.span, objection)
 
     def _objection(self, use: Use, whole: bool) -> str:
         declared, (kind, *_, name) = self._declared, use.name
-        known = {"var": declared.variables, "local": declared.locals, "module": declared.calls}
+        known: dict[str, Collection[str]] = {
+            "var": declared.variables,
+            "local": declared.locals,
+            "module": declared.calls,
+        }
         if kind in known:
             if name in known[kind]:
                 return ""

@@ -5,10 +5,10 @@ from msgspec.structs import replace
 from shadowplan.fleet.drift.changes import changed, names
 from shadowplan.fleet.jobs.attempt import Attempt, Performed
 from shadowplan.fleet.queue.claims import Ending
-from shadowplan.fleet.queue.model import Planned
 from shadowplan.fleet.recovery.interruptions import alert
 from shadowplan.journal.events import InstanceState, Returned
 from shadowplan.lifecycle.jobs import REPLACEMENTS, DiffJob
+from shadowplan.planning.model import Planned
 
 NOT_CONVERGING_AFTER = 2
 
@@ -23,7 +23,7 @@ def returned_diff(
     if asked_for or applied.config != attempt.applied(job, done).config:
         return None
     found = [(path, before) for path, (before, _) in changed(change, done.schema).items()]
-    digest = attempt.scope.journal.keyring.digest(repr((change.action, found)).encode())
+    digest = attempt.run.journal.keyring.digest(repr((change.action, found)).encode())
     earlier = applied.returned
     times = earlier.times + 1 if earlier and earlier.digest == digest else 1
     return Returned(digest=digest, times=times)

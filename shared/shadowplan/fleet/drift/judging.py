@@ -8,26 +8,29 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from shadowplan.addresses import Address, parse_address
+from shadowplan.addresses import Address, ConfigResource, Key, parse_address
 from shadowplan.errors import ShadowplanError
-from shadowplan.fleet.drift import referring
 from shadowplan.fleet.drift.changes import changed, is_respelled, names, sides
+from shadowplan.fleet.drift.dependents import Dependent, dependents
 from shadowplan.fleet.drift.store import Drift
-from shadowplan.fleet.queue.model import Planned
-from shadowplan.fleet.scope import Scope
+from shadowplan.fleet.driving.open_run import OpenRun
 from shadowplan.journal.events import InstanceState
 from shadowplan.lifecycle.engine import run_job
 from shadowplan.lifecycle.jobs import Change, DiffJob, Lifecycle, Marked, StoredObject
 from shadowplan.lifecycle.objects import read_object
+from shadowplan.planning.evaluation.bodies import setup_of
+from shadowplan.planning.model import Planned
+from shadowplan.planning.referring import attributes_used
 from shadowplan.values.paths import differences, lookup, touches
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import Path
 
 _UNPLANNABLE = "error"
+_Used = dict[tuple[ConfigResource, Key], set[Path]]
 
 
 def own_drift(
-    scope: Scope, read: Planned, state: InstanceState, known: Drift | None, plan: Change | None
+    run: OpenRun, read: Planned, state: InstanceState, known: Drift | None, plan: Change | None
 ) -> Drift | None:
     """Drift that changes the instance's own plan. `plan` spares asking for the one after `read`."""
     drift, address = read.result.drift, parse_address(read.address)
@@ -36,10 +39,10 @@ def own_drift(
     earlier = known if known and known.effects and is_taken_in(known, read) else None
     if not drift and not earlier:
         return None
-    schema = scope.schema(read.provider, address)
+    schema = run.basis.schema(read.provider, address)
     applied, effects = state.applied, set[str]()
     if applied and applied.config and applied.schema == schema.digest:
-        asked = (scope, address, state, applied.config, applied.lifecycle)
+        asked = (run, address, state, applied.config, applied.lifecycle)
         plan = plan or _plan(*asked, read.result.object)
         if plan and plan.action == "no-op":
             return None
@@ -61,7 +64,7 @@ def own_drift(
 
 
 def referred_drift(
-    scope: Scope, reads: Mapping[str, Planned], known: Mapping[str, Drift]
+    run: OpenRun, reads: Mapping[str, Planned], known: Mapping[str, Drift]
 ) -> dict[str, Drift]:
     """Of reads whose own plans are as they were, those that change another instance's."""
     taken_in = {
@@ -72,15 +75,18 @@ def referred_drift(
     fresh = {a: read for a, read in reads.items() if read.result.drift and a not in taken_in}
     found = {}
     if fresh:
-        used = _used_by_moved(scope, fresh, since_applied=False)
+        used = _used_by_moved(run, fresh, since_applied=False)
         for address, read in fresh.items():
-            drift, schema = read.result.drift, scope.schema(read.provider, parse_address(address))
+            drift, schema = (
+                read.result.drift,
+                run.basis.schema(read.provider, parse_address(address)),
+            )
             assert drift
             paths = _paths_used(used, address)
             if paths and any(touches(paths, path) for path in changed(drift, schema)):
                 found[address] = Drift(attributes=_attributes(drift, schema), version=read.version)
     if taken_in:
-        used = _used_by_moved(scope, taken_in, since_applied=True)
+        used = _used_by_moved(run, taken_in, since_applied=True)
         found |= {address: known[address] for address in taken_in if _paths_used(used, address)}
     return found
 
@@ -90,54 +96,50 @@ def is_taken_in(known: Drift, read: Planned) -> bool:
     return known.version != read.version
 
 
-def _used_by_moved(
-    scope: Scope, reads: Mapping[str, Planned], *, since_applied: bool
-) -> dict[str, set[Path]]:
+def _used_by_moved(run: OpenRun, reads: Mapping[str, Planned], *, since_applied: bool) -> _Used:
     """The attributes that are referred to by the instances whose plans these reads change."""
     values = {}
     for written, read in reads.items():
         address, drift = parse_address(written), read.result.drift
-        schema = scope.schema(read.provider, address)
+        schema = run.basis.schema(read.provider, address)
         if drift:
             values[address] = sides(drift, schema)
         elif read.result.object:
             values[address] = (read_object(read.result.object, schema),) * 2
-    used: dict[str, set[Path]] = {}
-    for one in referring.dependents(scope, values):
-        state = scope.states.get(str(one.address.config), {}).get(one.address, InstanceState())
+    used: _Used = {}
+    for one in dependents(run, values):
+        state = run.planner.states.get(one.address.config, {}).get(one.address, InstanceState())
         if since_applied:
             one = one._replace(before=state.applied.config if state.applied else None)
-        if _has_moved(scope, one, state):
-            assert scope.stack
-            for target, path in referring.attributes_used(scope.stack, one.address):
-                used.setdefault(target, set()).add(path)
+        if _has_moved(run, one, state):
+            for target in attributes_used(run.config, one.address):
+                used.setdefault(target[:2], set()).add(target.path)
     return used
 
 
-def _paths_used(used: Mapping[str, set[Path]], address: str) -> set[Path]:
-    return {*used.get(address, ()), *used.get(str(parse_address(address).config), ())}
+def _paths_used(used: _Used, written: str) -> set[Path]:
+    address = parse_address(written)
+    return {*used.get((address.config, address.key), ()), *used.get((address.config, None), ())}
 
 
-def _has_moved(scope: Scope, dependent: referring.Dependent, state: InstanceState) -> bool:
+def _has_moved(run: OpenRun, dependent: Dependent, state: InstanceState) -> bool:
     address, lifecycle, before, after = dependent
     if before is None or after is None:
         return before is not after
     if before.value == after.value or not state.current or not state.provider:
         return False
-    schema = scope.schema(state.provider, address)
+    schema = run.basis.schema(state.provider, address)
     if address.mode == "data":  # It cannot be planned without being read.
         old, new = (schema.codec.decode(one.value) for one in (before, after))
         return not all(is_respelled(lookup(old, p), lookup(new, p)) for p in differences(old, new))
-    plan = _plan(scope, address, state, after, lifecycle, state.current)
+    plan = _plan(run, address, state, after, lifecycle, state.current)
     if plan and plan.action == "no-op":
         return False
-    return bool(
-        _added(plan, _plan(scope, address, state, before, lifecycle, state.current), schema)
-    )
+    return bool(_added(plan, _plan(run, address, state, before, lifecycle, state.current), schema))
 
 
 def _plan(
-    scope: Scope,
+    run: OpenRun,
     address: Address,
     state: InstanceState,
     config: Marked,
@@ -147,7 +149,7 @@ def _plan(
     """None if it fails."""
     assert state.provider
     job = DiffJob(
-        subject=scope.subject(state.provider, address),
+        subject=run.basis.subject(state.provider, address),
         stored=stored,
         config=config,
         lifecycle=replace(lifecycle, prevent_destroy=False),
@@ -156,12 +158,12 @@ def _plan(
     )
     try:
         if state.recorded and state.applied:
-            provider = scope.recorded_provider(state.provider, state.applied)
+            provider = run.world.recorded_provider(state.provider, state.applied)
         else:
-            provider = scope.provider(state.provider, "early")
-        with provider.lease(scope.run) as process:
-            schema = scope.schema(state.provider, address)
-            return run_job(job, schema, process, scope.plugins.rules).change
+            provider = run.world.provider(setup_of(run.planner.prior, state.provider))
+        with provider.lease(run.id) as process:
+            schema = run.basis.schema(state.provider, address)
+            return run_job(job, schema, process, run.plugins.rules).change
     except ShadowplanError:
         return None
 

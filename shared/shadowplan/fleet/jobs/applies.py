@@ -5,38 +5,35 @@ from typing import cast
 from msgspec.structs import replace
 
 from shadowplan.errors import InfrastructureError, StalePlanError
-from shadowplan.fleet.apply_graph import deposed_key
 from shadowplan.fleet.drift.convergence import noting_divergence
-from shadowplan.fleet.jobs.apply_inputs import Step, to_delete, to_make, to_provision
 from shadowplan.fleet.jobs.attempt import Attempt, Performed
 from shadowplan.fleet.queue.claims import Ending
-from shadowplan.fleet.queue.model import Planned
 from shadowplan.fleet.recovery.interruptions import alert, interrupted
 from shadowplan.journal.events import CURRENT, EditEvent, Effect, JobEvent
 from shadowplan.journal.store import Append
-from shadowplan.lifecycle.jobs import StoredObject
+from shadowplan.planning.model import Planned
+from shadowplan.planning.tasks import applies
+from shadowplan.planning.tasks.diffs import excused
 
 
 def make(attempt: Attempt) -> Ending:
     """Create, update, read or keep an object that the stack asks for."""
     address, planned = attempt.address, _planned(attempt)
-    step, change = cast(Step, attempt.claim.job.operation), planned.result.change
+    step, change = cast(applies.Step, attempt.claim.job.operation), planned.result.change
     if change is None:
         return _forget(attempt)
     if ending := _earlier_outcome(attempt):
         return ending
     room = _make_room(attempt, planned) if step == "create" else Effect()
-    job, provider, schema = to_make(attempt.scope, address, planned, step)
-    job = replace(job, recovering=step == "update" and attempt.claim.interruptions > 0)
-    done = attempt.perform(job, provider, schema, room)
-    made, objects = done.result.object, dict[str, StoredObject | None]()
-    if made or step != "create":
-        objects[CURRENT] = made
-    if made and change.action == "create-delete":
-        objects[deposed_key(attempt.claim.lease.run, str(address))] = planned.result.object
+    planner = attempt.run.applier
+    task = applies.to_make(planner, address, planned, step)
+    job = replace(task.job, recovering=step == "update" and attempt.claim.interruptions > 0)
+    done = attempt.perform(task._replace(job=job), room)
+    done = done._replace(result=excused(planner, address, done.result))
+    made = done.result.object
     took_config = made is not None and (step == "create" or not done.result.errors)
     effect = Effect(
-        objects=objects,
+        objects=applies.made_objects(planner, planned, step, done.result),
         provider=planned.provider,
         applied=attempt.applied(job, done, planned.returned) if took_config else None,
         quiet=address.mode == "data" or (step == "keep" and planned.result.drift is None),
@@ -46,14 +43,15 @@ def make(attempt: Attempt) -> Ending:
 
 
 def delete(attempt: Attempt) -> Ending:
+    """Or forget."""
     address, planned = attempt.address, _planned(attempt)
     present = attempt.head.state.objects.get(attempt.slot)
-    stored = planned.result.object if attempt.slot == planned.slot else present
     if present is None or planned.result.change is None:
         return Ending()
-    job, provider, schema = to_delete(attempt.scope, address, planned, attempt.slot, stored)
-    job = replace(job, recovering=attempt.claim.interruptions > 0)
-    done = attempt.perform(job, provider, schema)
+    task = applies.to_delete(attempt.run.applier, address, planned, attempt.slot, present)
+    done = attempt.perform(
+        task._replace(job=replace(task.job, recovering=attempt.claim.interruptions > 0))
+    )
     effect = Effect(objects={attempt.slot: done.result.object})
     return _ending(attempt, done, effect, told=address.mode == "managed")
 
@@ -64,15 +62,23 @@ def provision(attempt: Attempt) -> Ending:
         return Ending()
     if ending := _earlier_outcome(attempt):
         return ending
-    done = attempt.perform(*to_provision(attempt.scope, attempt.address, stored))
+    done = attempt.perform(
+        applies.to_provision(attempt.run.applier, attempt.address, _planned(attempt), stored)
+    )
     return _ending(
         attempt, done, Effect(objects={CURRENT: done.result.object or stored}), told=True
     )
 
 
+def verify(attempt: Attempt) -> Ending:
+    stored = attempt.head.state.current
+    applies.verify_instance(attempt.run.applier, attempt.address, _planned(attempt), stored)
+    return Ending()
+
+
 def _planned(attempt: Attempt) -> Planned:
-    scope = attempt.scope
-    return scope.journal.keyring.open(attempt.claim.given, scope.context.plan_run, Planned)
+    run = attempt.run
+    return run.journal.keyring.open(attempt.claim.given, run.context.plan_run, Planned)
 
 
 def _ending(attempt: Attempt, done: Performed, effect: Effect, *, told: bool) -> Ending:

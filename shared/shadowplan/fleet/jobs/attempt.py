@@ -1,8 +1,7 @@
 """One go at one job: performing it, and saying how it ends.
 
-A job's function builds a lifecycle job from the run's `scope`, hands it to `perform`, and returns
-`ending`. If anything raises on the way, the runner asks `cut_short` instead. Nothing in this module
-reads the scope: it only carries it.
+A job's function gets its task from the run's planner, hands it to `perform`, and returns `ending`.
+If anything raises on the way, the runner asks `cut_short` instead.
 """
 
 import time
@@ -13,10 +12,11 @@ from msgspec.structs import replace
 
 from shadowplan.addresses import parse_address
 from shadowplan.errors import InfrastructureError, ShadowplanError
+from shadowplan.fleet.driving.open_run import OpenRun
 from shadowplan.fleet.jobs.configured import ConfiguredProvider
 from shadowplan.fleet.jobs.intents import Intents
 from shadowplan.fleet.jobs.live_calls import Answerers, LiveCalls
-from shadowplan.fleet.jobs.messages import error_of, problem_of, warnings_of
+from shadowplan.fleet.jobs.messages import problem_of
 from shadowplan.fleet.jobs.recent_secrets import RecentSecrets
 from shadowplan.fleet.jobs.running import Refused, Running
 from shadowplan.fleet.metrics import Metrics
@@ -25,7 +25,6 @@ from shadowplan.fleet.queue.claims import Claims, Ending
 from shadowplan.fleet.queue.model import JobReport, failure_report
 from shadowplan.fleet.queue.rate_limits import Draining, RateLimits
 from shadowplan.fleet.recovery.interruptions import interrupted
-from shadowplan.fleet.scope import Scope
 from shadowplan.journal import secrecy, sizes
 from shadowplan.journal.events import Applied, Call, Effect, Intent, JobEvent, Returned
 from shadowplan.journal.recording import RecordingProvider
@@ -33,6 +32,8 @@ from shadowplan.journal.store import Append, Head
 from shadowplan.lifecycle.engine import run_job
 from shadowplan.lifecycle.jobs import AnyJob, ApplyJob, DiffJob, ImportJob, Result
 from shadowplan.lifecycle.provider import APPLY, PROVISION, CallFailed
+from shadowplan.planning.tasks.messages import describe, error_of, warnings_of
+from shadowplan.planning.tasks.task import Task
 from shadowplan.values.schema import Schema
 
 _NO_EFFECT = Effect()
@@ -58,10 +59,10 @@ class Services(NamedTuple):
 
 
 class Attempt:
-    def __init__(self, running: Running, scope: Scope, services: Services) -> None:
+    def __init__(self, running: Running, run: OpenRun, services: Services) -> None:
         self.claim = claim = running.claim
         self._running = running
-        self.scope = scope
+        self.run = run
         self.address = parse_address(claim.job.address)
         self.slot = claim.job.slot
         self._services = services
@@ -74,15 +75,21 @@ class Attempt:
     def head(self) -> Head:
         return self._intents.head
 
-    def perform(
+    def perform(self, task: Task[AnyJob], before_call: Effect = _NO_EFFECT) -> Performed:
+        """`before_call` is a change to state that lands with the intent."""
+        provider = self.run.world.provider(task.setup)
+        return self.perform_with(task.job, provider, task.schema, task.secrets, before_call)
+
+    def perform_with(
         self,
         job: AnyJob,
         provider: ConfiguredProvider,
         schema: Schema,
+        secrets: frozenset[str] = frozenset(),
         before_call: Effect = _NO_EFFECT,
     ) -> Performed:
-        """`before_call` is a change to state that lands with the intent."""
         services, started = self._services, time.monotonic()
+        job, fleeting = secrecy.without_ephemeral(job, self._journal.keyring)
         self._running.use(job.subject.type, f"{job.subject.source} {provider.key}")
         sizes.check_config(job)
         self._journal.put_schema(schema)
@@ -93,8 +100,8 @@ class Attempt:
                 services.recent_secrets.including(job, schema),
             ):
                 recording = RecordingProvider(
-                    Answerers(process, services.plugins, schema),
-                    lambda: provider.credentials | secrecy.job_secrets(job, schema),
+                    Answerers(process, self.run, job.subject, schema, fleeting),
+                    lambda: provider.credentials | secrecy.job_secrets(job, schema) | secrets,
                     services.recent_secrets.secrets,
                 )
                 calls = recording.calls
@@ -135,11 +142,17 @@ class Attempt:
         append = Append(
             stack=lease.stack, address=address, event=event, secret=secret, since=self.claim.head
         )
-        error = error_of(address, done.result, done.schema)
+        error = error_of(address, done.result, done.schema, self.run.config)
         report = (
             failure_report(lease.job, error) if error else JobReport(job=lease.job, status="done")
         )
-        warnings = warnings_of(address, done.result, done.schema)
+        warnings = warnings_of(address, done.result, done.schema, self.run.config)
+        if done.provider.warnings and done.provider.key not in self.run.warned:
+            self.run.warned.add(done.provider.key)
+            own = f"provider {done.provider.ref}"
+            warnings += tuple(
+                describe(own, one, done.provider.schema) for one in done.provider.warnings
+            )
         output = done.result.output
         return Ending(
             status=report.status,

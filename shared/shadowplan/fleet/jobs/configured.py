@@ -7,7 +7,6 @@ from functools import lru_cache
 
 from shadowplan.addresses import ProviderRef
 from shadowplan.errors import ProviderError
-from shadowplan.fleet.jobs.messages import describe_all
 from shadowplan.journal.events import Call
 from shadowplan.journal.recording import RecordingProvider, record_provider_setup
 from shadowplan.journal.secrecy import credential_paths, texts_at
@@ -15,6 +14,7 @@ from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.engine import configure
 from shadowplan.lifecycle.jobs import Diagnostic
 from shadowplan.lifecycle.provider import Provider
+from shadowplan.planning.tasks.messages import describe_all
 from shadowplan.providers.catalog import Build
 from shadowplan.providers.credential_files import texts_in
 from shadowplan.providers.environment import inherited_secrets
@@ -43,12 +43,12 @@ class ConfiguredProvider:
         self._folder = folder
         self._journal = journal
         self._pool = pool
-        self._schema = schema = pool.schemas(build).provider
+        self.schema = schema = pool.schemas(build).provider
         self._encoded = encoded
         self._config = config = Typed(schema.block.type, schema.codec.decode(encoded), sensitive)
         self._texts = tuple(texts_in(config.value))
         self.key = journal.keyring.digest(self._encoded)
-        self.credentials = texts_at(config.value, credential_paths(self._schema.block, config))
+        self.credentials = texts_at(config.value, credential_paths(self.schema.block, config))
         self.credentials |= inherited_secrets()
 
     @contextmanager
@@ -62,15 +62,15 @@ class ConfiguredProvider:
             if not self._journal.remembers(self.setup):
                 named = build.source, build.version, build.digest
                 self.setup = record_provider_setup(
-                    self._journal, named, self._schema, self._config, *configuring
+                    self._journal, named, self.schema, self._config, *configuring
                 )
             yield provider
 
     def _configure(self, provider: Provider) -> _Configuring:
         recording = RecordingProvider(provider, lambda: self.credentials)
-        diagnostics = configure(self._schema, self._encoded, recording)
+        diagnostics = configure(self.schema, self._encoded, recording)
         if errors := [one for one in diagnostics if one.severity == "error"]:
-            raise ProviderError(describe_all(f"provider {self.ref}", errors, self._schema))
+            raise ProviderError(describe_all(f"provider {self.ref}", errors, self.schema))
         return recording.calls, diagnostics
 
 

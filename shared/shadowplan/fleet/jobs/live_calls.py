@@ -3,10 +3,10 @@
 import time
 from collections.abc import Mapping
 
+from shadowplan.fleet.driving.open_run import OpenRun
 from shadowplan.fleet.jobs.intents import Intents
 from shadowplan.fleet.jobs.read_retries import failed_in_passing, pauses
 from shadowplan.fleet.jobs.running import Running
-from shadowplan.fleet.plugins import Plugins
 from shadowplan.fleet.queue.rate_limits import Turn
 from shadowplan.fleet.queue.workers import TURN
 from shadowplan.journal import secrecy, sizes
@@ -14,8 +14,11 @@ from shadowplan.journal.events import Call, Effect, Intent
 from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.recording import RecordingProvider
 from shadowplan.lifecycle import provider as methods
+from shadowplan.lifecycle.jobs import Subject
 from shadowplan.lifecycle.provider import Message, Provider
+from shadowplan.providers.builtin.provider import BuiltinProvider
 from shadowplan.values.schema import Schema
+from shadowplan.values.sources import BUILTIN
 
 
 class LiveCalls:
@@ -68,16 +71,29 @@ class LiveCalls:
 
 
 class Answerers:
-    """Hooks and provisioners are answered in the worker, and the rest by the provider."""
+    """Hooks, provisioners and other stacks' outputs are answered in the worker, and the rest by the
+    provider. `fleeting` has the real config of each provisioner whose own is digests."""
 
-    def __init__(self, process: Provider, plugins: Plugins, schema: Schema) -> None:
-        self._process = process
-        self._plugins = plugins
+    def __init__(
+        self,
+        process: Provider,
+        run: OpenRun,
+        subject: Subject,
+        schema: Schema,
+        fleeting: Mapping[bytes, bytes],
+    ) -> None:
+        builtin = subject.source == BUILTIN
+        self._process = BuiltinProvider(run.remote_states.outputs) if builtin else process
+        self._run = run
         self._schema = schema
+        self._fleeting = fleeting
 
     def call(self, method: str, request: Message) -> Message:
+        plugins = self._run.plugins
         if method in (methods.PRE_DIFF, methods.POST_DIFF):
-            return self._plugins.hooks.answer(method, request, self._schema)
+            return plugins.hooks.answer(method, request, self._schema)
         if method in (methods.VALIDATE_PROVISIONER, methods.PROVISION):
-            return self._plugins.provisioners.answer(method, request)
+            config = request.get("provisioner_config", b"")
+            request = request | {"provisioner_config": self._fleeting.get(config, config)}
+            return plugins.provisioners.answer(method, request, self._run.folder())
         return self._process.call(method, request)

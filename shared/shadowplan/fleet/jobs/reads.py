@@ -8,37 +8,25 @@ from shadowplan.errors import InputError
 from shadowplan.fleet.drift.tracking import known_drift, note_read
 from shadowplan.fleet.jobs.attempt import Attempt
 from shadowplan.fleet.queue.claims import Ending
-from shadowplan.fleet.queue.model import Planned
 from shadowplan.fleet.recovery.delivery import same_remote_object
 from shadowplan.journal.events import CURRENT, Effect, Intent
-from shadowplan.lifecycle.jobs import ImportJob, Lifecycle, RefreshJob, Result, StoredObject
+from shadowplan.lifecycle.jobs import StoredObject
+from shadowplan.planning.evaluation.bodies import setup_of
+from shadowplan.planning.tasks import reads
 
 
 def refresh(attempt: Attempt) -> Ending:
-    scope, address, state = attempt.scope, attempt.address, attempt.head.state
+    run, address, state = attempt.run, attempt.address, attempt.head.state
     stored, ref, applied = state.objects.get(attempt.slot), state.provider, state.applied
-    if stored is None or ref is None:
+    asked = ref and reads.to_refresh(run.planner, ref, address, attempt.slot, state)
+    if not ref or not asked:
         return Ending()
-    schema = scope.schema(ref, address)
+    (job, schema), watching = asked, run.request.background
     if applied and state.recorded:
-        provider = scope.recorded_provider(ref, applied)
+        provider = run.world.recorded_provider(ref, applied)
     else:
-        provider = scope.provider(ref, "early")
-    # A config is encoded under its schema, so it is no use to a build with another.
-    config = applied.config if applied and applied.schema == schema.digest else None
-    if address.mode == "data" and config is None:
-        return Ending()
-    watching = scope.request.background
-    planning = watching and attempt.slot == CURRENT and address.mode == "managed"
-    job = RefreshJob(
-        subject=scope.subject(ref, address),
-        stored=stored,
-        deposed=attempt.slot,
-        config=config if planning or address.mode == "data" else None,
-        replan=planning and config is not None,
-        lifecycle=applied.lifecycle if applied else Lifecycle(),
-    )
-    done = attempt.perform(job, provider, schema)
+        provider = run.world.provider(setup_of(run.planner.prior, ref))
+    done = attempt.perform_with(job, provider, schema)
     if done.result.errors:
         return attempt.ending(done)
     found, plan = done.result.object, done.result.change
@@ -51,28 +39,19 @@ def refresh(attempt: Attempt) -> Ending:
     # A late answer may land meanwhile, and what was read before it must not overwrite it.
     ending = replace(attempt.ending(done, effect), guarded=effect is not None)
     # A watch stores nothing, so a provider that is configured from this finds it among the results.
-    feeds_a_provider = str(address.config) in scope.provider_inputs
-    if not (drift or feeds_a_provider or known_drift(scope, str(address))):
+    feeds_a_provider = address.config in run.planner.provider_inputs
+    if not (drift or feeds_a_provider or known_drift(run, str(address))):
         return ending
-    read = Planned(
-        address=str(address),
-        slot=attempt.slot,
-        provider=ref,
-        schema=schema.digest,
-        result=Result(object=found, drift=drift),
-        version=state.version,
-    )
+    read = reads.found_by(ref, address, attempt.slot, state, schema, done.result)
     if attempt.slot == CURRENT and address.mode == "managed":
-        read = replace(read, drifted=note_read(scope, read, state, plan))
-    return replace(
-        ending, writes=scope.runs.planned_writes(scope.run, attempt.claim.lease.job, read)
-    )
+        read = replace(read, drifted=note_read(run, read, state, plan))
+    return replace(ending, writes=run.runs.planned_writes(run.id, attempt.claim.lease.job, read))
 
 
 def adopt(attempt: Attempt) -> Ending:
     """Import an object, or take it as the answer to a create whose outcome was unknown."""
-    scope, address, state = attempt.scope, attempt.address, attempt.head.state
-    if scope.request.kind == "resolve":
+    run, address, state = attempt.run, attempt.address, attempt.head.state
+    if run.request.kind == "resolve":
         require_doubt(str(address), state.open_creates)
     elif state.open_creates:
         raise InputError(f"The outcome of {address} is unknown. Use `shadowplan resolve --id`.")
@@ -80,24 +59,19 @@ def adopt(attempt: Attempt) -> Ending:
         raise InputError(
             f"{address} already has an object. To import another, `shadowplan state rm` it first."
         )
-    resource = scope.resources.get(str(address.config))
-    ref = resource.provider if resource else state.provider
-    assert ref and scope.request.import_id is not None
-    schema = scope.schema(ref, address)
-    job = ImportJob(
-        subject=scope.subject(ref, address),
-        id=scope.request.import_id,
-        config=scope.evaluator("stored").config(resource, address.key, schema.block)
-        if resource
-        else None,
-        lifecycle=resource.lifecycle if resource else Lifecycle(),
-        dependencies=scope.ancestry.of(str(address.config)),
+    resource, task = (
+        run.config.resources.get(address.config),
+        reads.to_import(run.planner, address, state),
     )
-    done = attempt.perform(job, scope.provider(ref, "early"), schema)
+    job, ref, done = task.job, task.setup.ref, attempt.perform(task)
     found = done.result.object
     if found is None or done.result.errors:
         return attempt.ending(done)
-    if state.open_creates and resource and resource.provisions("create"):
+    if (
+        state.open_creates
+        and resource
+        and any(one.when == "create" for one in resource.provisioners)
+    ):
         found = replace(found, tainted=True)  # Its provisioners never ran.
     objects: dict[str, StoredObject | None] = {CURRENT: found}
     if state.current and not same_remote_object(state.current, found):

@@ -14,21 +14,14 @@ import redis
 
 from shadowplan.errors import InfrastructureError
 from shadowplan.fleet.queue.broker import Broker, Wake
-from shadowplan.fleet.queue.model import (
-    JobId,
-    JobReport,
-    Phase,
-    Request,
-    Status,
-    make_id,
-    partition_in,
-)
+from shadowplan.fleet.queue.model import JobReport, Request, Status, make_id, partition_in
 from shadowplan.fleet.queue.states import JobStatus, as_lua
 from shadowplan.journal.connection import Redis, Script
 from shadowplan.journal.keyring import random_bytes
 from shadowplan.journal.keys import Partition, instance_id, partition_of
 from shadowplan.journal.store import APPEND_LUA, Append, Head, Journal, script_keys
 from shadowplan.lifecycle.jobs import Stored
+from shadowplan.planning.model import JobId, Phase
 
 UNLIMITED = 1_000_000
 _REPLICA_WAIT_MS = 5000

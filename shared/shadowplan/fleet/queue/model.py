@@ -1,20 +1,29 @@
 """What a run is made of. These structs are stored, so fields may be added but never changed."""
 
 import re
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from shadowplan import errors
-from shadowplan.addresses import ProviderRef
+from shadowplan.config.inputs import Given
 from shadowplan.fleet.queue.states import JobStatus
-from shadowplan.journal.events import Returned
 from shadowplan.journal.keys import ALL_PARTITIONS, PARTITIONS, Partition, partition_of
-from shadowplan.lifecycle.jobs import Result, Stored
-from shadowplan.values.types import Path
+from shadowplan.lifecycle.jobs import Stored
+from shadowplan.planning.model import Goal, workspace_of
 
 QUEUES = ("diff", "apply", "refresh")
 
 RunKind = Literal[
-    "plan", "apply", "destroy", "refresh", "import", "resolve", "taint", "untaint", "remove", "push"
+    "plan",
+    "apply",
+    "destroy",
+    "refresh",
+    "import",
+    "resolve",
+    "taint",
+    "untaint",
+    "remove",
+    "push",
+    "take-over",
 ]
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
@@ -36,11 +45,18 @@ class Request(Stored, frozen=True, kw_only=True):
     state_file: bytes = b""
     state_file_name: str = ""
     force: bool = False
+    variables: tuple[Given, ...] = ()  # With no `sources`, these go over the stack's own.
     folder: bytes = b""  # On the embedded default, that of the files. See client/stack_folders.py.
 
     @property
     def makes_state(self) -> bool:
         return self.kind in ("apply", "import", "push") and not self.destroy
+
+    @property
+    def is_edit(self) -> bool:
+        """Whether it changes state with no provider."""
+        absent = self.kind == "resolve" and self.import_id is None
+        return absent or self.kind in ("taint", "untaint", "remove", "push", "take-over")
 
     @property
     def first_queue(self) -> str:
@@ -58,75 +74,26 @@ class Context(Stored, frozen=True, kw_only=True):
     plan_run: str = ""  # The run whose results are the plan.
     applied_only_to: tuple[str, ...] | None = None  # The stack record's, if the files are too.
     recorded: bool = False
+    planned_at: str = ""
+    written: str = ""  # The bundle of the files that providers wrote in earlier runs.
 
-
-class JobId(NamedTuple):
-    """A job within its run. Steps of the run itself, such as "start", have no address."""
-
-    operation: str
-    slot: str = ""
-    address: str = ""
-
-    @classmethod
-    def parse(cls, written: str) -> "JobId":
-        return cls(*written.split(":", 2))
-
-    def __str__(self) -> str:
-        return ":".join(self)
-
-
-class Gate(NamedTuple):
-    """Jobs that may start once every gate in `after`, by position, has had all its jobs succeed."""
-
-    jobs: list[str]
-    after: set[int]
-
-
-class Phase(NamedTuple):
-    """`closer` is the step that runs when no job is left that can."""
-
-    name: Literal["plan", "apply", "refresh", "import"]
-    queue: str
-    closer: str
-    gates: list[Gate]
-
-
-class Planned(Stored, frozen=True, kw_only=True):
-    """What a diff job planned for one object, or the drift that a refresh job found."""
-
-    address: str
-    slot: str = ""
-    provider: ProviderRef
-    schema: str
-    result: Result
-    version: int = 0  # Of the state that it read.
-    moved_from: str = ""
-    config_digest: str = ""
-    vanished: bool = False
-    returned: Returned | None = None
-    settled: bool = False  # A no-op that state already holds in full.
-    drifted: bool = False  # A refresh job has noted drift that changes the object's own plan.
-
-    @property
-    def action(self) -> str:
-        return self.result.change.action if self.result.change else "no-op"
-
-
-class PlannedOutput(Stored, frozen=True, kw_only=True):
-    value: bytes  # The msgpack of a dynamic value.
-    sensitive: bool = False
-
-
-class SavedPlan(Stored, frozen=True, kw_only=True):
-    """A plan, less its changes, which are its run's results."""
-
-    id: str = ""
-    outputs_before: bytes = b"{}"
-    outputs_after: dict[str, PlannedOutput] = {}
-    withheld: frozenset[str] = frozenset()  # Diff jobs whose deletes wait for a held instance.
-    held: dict[str, str] = {}  # Address -> why.
-    not_found: tuple[str, ...] = ()  # What it would delete, if it were there.
-    relevant: dict[str, tuple[Path, ...]] = {}  # Drifted attributes that its changes refer to.
+    def goal(self, run: str) -> Goal:
+        request, kind = self.request, self.request.kind
+        looking = "refresh" if kind == "refresh" else "import"
+        changing = "destroy" if request.destroy else "build"
+        return Goal(
+            stack=request.stack,
+            mode=looking if kind in ("refresh", "import", "resolve") else changing,  # type: ignore[arg-type]
+            run=run,
+            refresh=request.refresh and kind != "resolve",
+            watching=request.background,
+            targets=request.targets,
+            replace=request.replace,
+            import_id=request.import_id or "",
+            moved_from=self.moved_from,
+            planned_at=self.planned_at,
+            workspace=workspace_of(request.stack),
+        )
 
 
 class JobReport(Stored, frozen=True, kw_only=True):

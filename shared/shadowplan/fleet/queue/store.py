@@ -1,28 +1,23 @@
 """Reading runs: their progress, leases, reports and results. All that moves one is in `claims`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 
 from shadowplan.errors import InputError
-from shadowplan.fleet.queue.model import (
-    Context,
-    JobReport,
-    Planned,
-    Progress,
-    SavedPlan,
-    partition_in,
-)
+from shadowplan.fleet.queue.model import Context, JobReport, Progress, partition_in
 from shadowplan.journal.alerts import Alert
 from shadowplan.journal.connection import Redis
 from shadowplan.journal.keys import ALL_PARTITIONS, partition_of
 from shadowplan.journal.store import Journal, pages
+from shadowplan.planning.model import Planned, SavedPlan
 
 T = TypeVar("T")
 Write = tuple[str, str, bytes]
 
 _BATCH = 1000
+_ANSWER = "answer:"
 _DECLINED = "declined:"
 
 
@@ -135,9 +130,25 @@ class Runs:
     def planned_writes(self, run: str, job: str, planned: Planned) -> tuple[Write, ...]:
         """The result, and an entry in the index of those that are worth showing."""
         other = "move" if planned.moved_from else "drift" if planned.result.drift else ""
+        other = "import" if planned.result.change and planned.result.change.importing else other
         label = other if planned.action == "no-op" else planned.action
         index = (partition_in(run).run(run, "changes"), job, label.encode())
         return self.result_write(run, job, planned), *([index] if label else [])
+
+    def first_answer(self, run: str, question: str, make: Callable[[], str]) -> str:
+        """Whichever worker or attempt asks, the run has one."""
+        key, field = (
+            partition_in(run).run_secrets(run),
+            _ANSWER + self._keyring.digest(question.encode()),
+        )
+        if (sealed := self._redis.hget(key, field)) is None:
+            self._redis.hsetnx(key, field, self._keyring.seal((question, make()), run))
+            sealed = self._redis.hget(key, field)
+        return self._keyring.open(sealed, run, tuple[str, str])[1]
+
+    def answers(self, run: str) -> dict[str, str]:
+        found = self._redis.hscan_iter(partition_in(run).run_secrets(run), f"{_ANSWER}*", _BATCH)
+        return dict(self._keyring.open(sealed, run, tuple[str, str]) for _, sealed in found)
 
     def secret_write(self, run: str, field: str, record: object) -> Write:
         return partition_in(run).run_secrets(run), field, self._keyring.seal(record, run)

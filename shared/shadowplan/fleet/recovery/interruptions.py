@@ -8,17 +8,16 @@
 A job that is interrupted time after time fails.
 """
 
-import shlex
-
 from msgspec.structs import replace
 
 from shadowplan.addresses import parse_address
-from shadowplan.errors import OutcomeUnknownError, ShadowplanError
+from shadowplan.errors import ShadowplanError
 from shadowplan.fleet.queue.claims import Claim, Ending
 from shadowplan.fleet.queue.model import failure_report
 from shadowplan.journal.alerts import Alert
 from shadowplan.journal.events import Effect, Intent, JobEvent
 from shadowplan.journal.store import Append
+from shadowplan.planning.tasks.messages import outcome_unknown
 
 MAX_INTERRUPTIONS = 4
 
@@ -59,15 +58,6 @@ def interrupted(
             ending, appends=(replace(append, alert=alert("apply-failed", claim, event)),)
         )
     return replace(ending, status="failed", report=failure_report(lease.job, error))
-
-
-def outcome_unknown(stack: str, address: str, cause: str = "") -> OutcomeUnknownError:
-    command = f"shadowplan resolve {shlex.quote(address)} --stack {shlex.quote(stack)}"
-    return OutcomeUnknownError(
-        f"{cause}{address}: outcome unknown. A create was sent and never answered, so the object "
-        f"may exist. Look for it, then run `{command} --id ID` to adopt it, or "
-        f"`{command} --absent`."
-    )
 
 
 def alert(kind: str, claim: Claim, event: JobEvent) -> Alert:

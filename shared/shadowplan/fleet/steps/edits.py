@@ -1,15 +1,15 @@
 """Changes to state that need no provider. Each is one step of a run, so it holds the lock."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from shadowplan.addresses import parse_address
+from shadowplan.addresses import parse_address, parse_endpoint
 from shadowplan.errors import InputError, suggestion
 from shadowplan.fleet.drift.store import forget_drift, read_drift
 from shadowplan.fleet.jobs.reads import require_doubt
 from shadowplan.fleet.queue.claims import Ending
-from shadowplan.fleet.queue.model import Planned, Request
+from shadowplan.fleet.queue.model import Request
 from shadowplan.fleet.queue.store import Write
 from shadowplan.fleet.steps.saved_plans import some_of
 from shadowplan.formats.state_file import StateFile, read_state
@@ -18,12 +18,15 @@ from shadowplan.journal.keys import partition_of
 from shadowplan.journal.stacks import StackRecord
 from shadowplan.journal.store import Append, Head, Journal
 from shadowplan.lifecycle.jobs import StoredObject
+from shadowplan.planning.effects import Edit, ReadStates, emptied
 from shadowplan.values import exact_json
 
 
 def edit(journal: Journal, run: str, request: Request, record: StackRecord | None) -> Ending:
     if request.kind == "push":
         return _push(journal, run, request, record)
+    if request.kind == "take-over":
+        return _take_over(journal, run, request, record)
     stack = request.stack
     known = [address for address, _ in journal.sealed_states(stack)]
     addresses = sorted(
@@ -38,48 +41,19 @@ def edit(journal: Journal, run: str, request: Request, record: StackRecord | Non
     return Ending(appends=tuple(appends), guarded=True, close="succeeded")
 
 
-def moves(
-    journal: Journal, run: str, stack: str, moved_from: Mapping[str, str]
-) -> Iterator[Append]:
-    addresses = sorted({*moved_from, *moved_from.values()})
-    heads = dict(zip(addresses, journal.heads(stack, addresses), strict=True))
-    moved_to = {old: new for new, old in moved_from.items()}
-    for address, head in heads.items():
-        effect, reason = _emptied(head.state), f"moved to {moved_to.get(address)}"
-        if address in moved_from:
-            arriving, reason = heads[moved_from[address]].state, f"moved from {moved_from[address]}"
-            applied = arriving.applied
-            effect = Effect(
-                objects=effect.objects | arriving.objects,
-                provider=arriving.provider,
-                applied=applied
-                and replace(applied, subject=replace(applied.subject, address=address)),
-                secret=arriving.secret,
-            )
-        yield _append(run, stack, address, head, reason, effect)
+def appends_of(
+    journal: Journal, run: str, stack: str, edits: Callable[[ReadStates], Iterable[Edit]]
+) -> tuple[Append, ...]:
+    """Each follows the very head that its edit was made from."""
+    heads: dict[str, Head] = {}
 
+    def read(addresses: Sequence[str]) -> list[InstanceState]:
+        heads.update(zip(addresses, journal.heads(stack, addresses), strict=True))
+        return [heads[address].state for address in addresses]
 
-def refreshed(
-    journal: Journal, run: str, stack: str, plans: Mapping[str, list[Planned]]
-) -> Iterator[Append]:
-    """Saves objects as a plan read them, unless the run has changed them since."""
-    for (address, own), head in zip(plans.items(), journal.heads(stack, list(plans)), strict=True):
-        state = head.state
-        objects = {one.slot: one.result.object for one in own if _is_newer(one, state, run)}
-        if objects and not state.intents:
-            secret = state.secret or any(one and one.sensitive for one in objects.values())
-            provider = state.provider or own[0].provider
-            effect = Effect(objects=objects, provider=provider, secret=secret)
-            yield _append(run, stack, address, head, "read by the plan", effect)
-
-
-def _is_newer(planned: Planned, state: InstanceState, run: str) -> bool:
-    read, stored = planned.result.object, state.objects.get(planned.slot)
-    if read == stored or (planned.slot == CURRENT and state.changed_by.startswith(f"{run} ")):
-        return False
-    if parse_address(planned.address).mode == "data":
-        return planned.action == "no-op"
-    return stored is not None and (read is not None or planned.vanished)
+    return tuple(
+        _append(run, stack, a, heads[a], reason, effect) for a, reason, effect in edits(read)
+    )
 
 
 def record_write(journal: Journal, stack: str, record: StackRecord) -> Write:
@@ -87,9 +61,10 @@ def record_write(journal: Journal, stack: str, record: StackRecord) -> Write:
 
 
 def _matches(request: Request, target: str, known: list[str]) -> list[str]:
-    """Only `state rm` takes a resource to mean all of its instances."""
-    whole = request.kind == "remove" and parse_address(target).key is None
-    found = [one for one in known if one == target or (whole and one.startswith(f"{target}["))]
+    """Only `state rm` takes a resource or a module to mean all that is in it."""
+    found = [target] if target in known else []
+    if request.kind == "remove":
+        found = [one for one in known if parse_endpoint(target).contains(parse_address(one))]
     if not found:
         raise InputError(
             f"The state of {request.stack} holds no {target}."
@@ -106,7 +81,7 @@ def _edited(request: Request, address: str, state: InstanceState) -> tuple[str, 
     if state.open_creates:
         raise InputError(f"The outcome of {address} is unknown. Run `shadowplan resolve` first.")
     if request.kind == "remove":
-        return "state rm", _emptied(state)
+        return "state rm", emptied(state)
     if state.current is None or parse_address(address).mode == "data":
         raise InputError(f"{address} has no current managed object, so nothing can be tainted.")
     marked = replace(state.current, tainted=request.kind == "taint")
@@ -122,7 +97,7 @@ def _push(journal: Journal, run: str, request: Request, record: StackRecord | No
     addresses = sorted(arriving.keys() | present.keys())
     appends, changes = [], 0
     for address, head in zip(addresses, journal.heads(stack, addresses), strict=True):
-        effect = _emptied(head.state)
+        effect = emptied(head.state)
         if one := arriving.get(address):
             objects = {**one.deposed, **({CURRENT: one.current} if one.current else {})}
             # With no schema at hand, any attribute may be sensitive.
@@ -135,10 +110,40 @@ def _push(journal: Journal, run: str, request: Request, record: StackRecord | No
         outputs=exact_json.dumps(pushed.outputs),
         serial_offset=pushed.serial - journal.serial(stack) - changes,
         extra=pushed.extra,
+        pushed_serial=pushed.serial,
+        destroyed=False,
     )
+    if request.sources:
+        record = replace(record, sources=request.sources, applied_only_to=())
     writes = (record_write(journal, stack, record),)
     forget_drift(journal.redis, stack, read_drift(journal.redis, stack))
     return Ending(appends=tuple(appends), guarded=True, writes=writes, close="succeeded")
+
+
+def _take_over(journal: Journal, run: str, request: Request, record: StackRecord | None) -> Ending:
+    stack = request.stack
+    if record is None or not record.recorded:
+        raise InputError(f"There is no recorded stack {stack}. `shadowplan stacks` lists them all.")
+    if not (sources := request.sources or record.sources):
+        raise InputError(f"The files of {stack} were not recorded. Give their path.")
+    addresses = [address for address, _ in journal.sealed_states(stack)]
+
+    def edits(read: ReadStates) -> Iterable[Edit]:
+        for address, state in zip(addresses, read(addresses), strict=True):
+            yield Edit(address, "taken over", Effect(recorded=False, secret=state.secret))
+
+    record = replace(
+        record,
+        recorded=False,
+        sources=sources,
+        applied_only_to=(),
+        pushed_serial=record.tool_serial,
+    )
+    appends, writes = (
+        appends_of(journal, run, stack, edits),
+        (record_write(journal, stack, record),),
+    )
+    return Ending(appends=appends, guarded=True, writes=writes, close="succeeded")
 
 
 def _check_push(
@@ -149,12 +154,6 @@ def _check_push(
     serial: int,
 ) -> None:
     name, stack = request.state_file_name, request.stack
-    if inside := {str(one.address) for one in pushed.instances if one.address.module}:
-        raise InputError(
-            f"{name} holds instances inside modules, which a stack cannot have: {some_of(inside)}. "
-            "Nothing was pushed. Move them to the root module, or keep the project in Terraform "
-            "and use `shadowplan record`."
-        )
     if doubted := [address for address, state in present.items() if state.open_creates]:
         raise InputError(f"The outcome of {some_of(doubted)} is unknown. Resolve that first.")
     if not present or request.force:
@@ -185,11 +184,6 @@ def _altered(pushed: StateFile, present: Mapping[str, InstanceState]) -> list[st
         if one.address.mode == "managed"
         if content(one.current) != content(present.get(str(one.address), InstanceState()).current)
     ]
-
-
-def _emptied(state: InstanceState) -> Effect:
-    gone: dict[str, StoredObject | None] = dict.fromkeys(state.objects)
-    return Effect(objects=gone)
 
 
 def _append(run: str, stack: str, address: str, head: Head, reason: str, effect: Effect) -> Append:

@@ -7,11 +7,13 @@ brings no files may then change only what was targeted.
 
 from collections.abc import Iterable
 
-from shadowplan.addresses import parse_address
+from shadowplan.addresses import parse_address, parse_endpoint
+from shadowplan.config.inputs import unpack_sources
 from shadowplan.errors import InputError
-from shadowplan.fleet.queue.model import Context, Planned
+from shadowplan.fleet.queue.model import Context
 from shadowplan.fleet.steps.saved_plans import some_of
 from shadowplan.journal.stacks import StackRecord
+from shadowplan.planning.model import Planned
 
 
 def check_asked_for(context: Context, planned: Iterable[Planned]) -> None:
@@ -23,7 +25,9 @@ def check_asked_for(context: Context, planned: Iterable[Planned]) -> None:
         for one in planned
         if (one.action != "no-op" or one.moved_from)
         and parse_address(one.address).mode == "managed"
-        and not any(_is_within(one.address, target) for target in allowed)
+        and not any(
+            parse_endpoint(target).contains(parse_address(one.address)) for target in allowed
+        )
     }
     if unasked:
         used = f"applied only to {some_of(allowed)}" if allowed else "never applied"
@@ -40,11 +44,11 @@ def applied_only_to(context: Context, record: StackRecord) -> tuple[str, ...] | 
     importing = request.kind == "import"
     if not request.targets and not importing:
         return context.applied_only_to
-    before = record.applied_only_to if record.sources == request.sources else ()
+    before = record.applied_only_to if has_inputs(record, request.sources) else ()
     if before is None or importing or request.destroy or context.applied_only_to is not None:
         return before
     return tuple(sorted({*before, *request.targets}))
 
 
-def _is_within(address: str, target: str) -> bool:
-    return address == target or address.startswith((f"{target}[", f"{target}."))
+def has_inputs(record: StackRecord, sources: bytes) -> bool:
+    return unpack_sources(record.sources).inputs == unpack_sources(sources).inputs

@@ -3,32 +3,27 @@
 import dataclasses
 import hashlib
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 
 import msgspec
 
 from shadowplan.addresses import parse_address
+from shadowplan.config.inputs import unpack_sources
+from shadowplan.config.variables import root_values
 from shadowplan.errors import StalePlanError
-from shadowplan.fleet.queue.model import (
-    Context,
-    Planned,
-    PlannedOutput,
-    Progress,
-    SavedPlan,
-    make_id,
-)
+from shadowplan.fleet.queue.model import Context, Progress, make_id
 from shadowplan.fleet.queue.store import Runs
-from shadowplan.formats.plan_view import PlannedChange, PlanView
+from shadowplan.formats.plan_view import Origin, PlannedChange, PlanView
 from shadowplan.formats.state_file import output_from_state
+from shadowplan.journal.bundles import Configs, get_bundle
 from shadowplan.journal.events import InstanceState
 from shadowplan.journal.keyring import Keyring
+from shadowplan.language.problems import Problems
 from shadowplan.lifecycle.jobs import Change
-from shadowplan.stack.model import Output
+from shadowplan.planning.closing import output_of
+from shadowplan.planning.model import Planned, SavedPlan
 from shadowplan.values import exact_json
-from shadowplan.values.codec import Codec
-from shadowplan.values.types import DYNAMIC
-from shadowplan.values.value import Dynamic, Typed
 
-_DYNAMIC = Codec(DYNAMIC)
 _NAMED_IN_MESSAGE = 10
 
 
@@ -43,12 +38,6 @@ def plan_id(
     for part in (*parts, *(planned[job] for job in sorted(planned))):
         content.update(msgspec.msgpack.encode(part, order="deterministic"))
     return make_id("plan", request.stack, keyring.digest(content.digest()))
-
-
-def planned_output(output: Output) -> PlannedOutput:
-    typed = output.value
-    value = typed.value if typed.type == DYNAMIC else Dynamic(typed.type, typed.value)
-    return PlannedOutput(value=_DYNAMIC.encode(value), sensitive=output.sensitive)
 
 
 def plan_view(runs: Runs, progress: Progress) -> PlanView | None:
@@ -69,10 +58,19 @@ def plan_view(runs: Runs, progress: Progress) -> PlanView | None:
         outputs_view(plan),
         changes=_in_order(changes),
         drift=_in_order(drift),
+        origin=partial(_origin, runs, run),
         relevant=plan.relevant,
         not_found=plan.not_found,
         refreshed=None if progress.plan_id else (progress.done, progress.total),
     )
+
+
+def _origin(runs: Runs, run: str) -> Origin:
+    context = runs.context(run)
+    sources = unpack_sources(context.request.sources)
+    config = Configs(partial(get_bundle, runs.journal)).of(sources)
+    variables = root_values(config.root.variables, sources.variables, Problems())
+    return Origin(config, variables, context.planned_at)
 
 
 def outputs_view(plan: SavedPlan) -> PlanView:
@@ -80,7 +78,7 @@ def outputs_view(plan: SavedPlan) -> PlanView:
     return PlanView(
         changes=[],
         outputs_before={name: output_from_state(one) for name, one in before.items()},
-        outputs_after={name: _output(one) for name, one in plan.outputs_after.items()},
+        outputs_after={name: output_of(one) for name, one in plan.outputs_after.items()},
     )
 
 
@@ -125,14 +123,9 @@ def shown_change(runs: Runs, planned: Planned, change: Change) -> PlannedChange:
         change=change,
         deposed=planned.slot,
         previous_address=planned.moved_from,
+        prior=planned.result.object,
     )
 
 
 def _in_order(changes: list[PlannedChange]) -> list[PlannedChange]:
     return sorted(changes, key=lambda one: (one.address.order, one.deposed))
-
-
-def _output(planned: PlannedOutput) -> Output:
-    value = _DYNAMIC.decode(planned.value)
-    typed = Typed(value.type, value.value) if isinstance(value, Dynamic) else Typed(DYNAMIC, value)
-    return Output(typed, planned.sensitive)

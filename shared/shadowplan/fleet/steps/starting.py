@@ -1,153 +1,166 @@
 """A run's first step: it settles the files, provider builds and moves, and lays out the jobs."""
 
-from collections.abc import Mapping
+from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from shadowplan.addresses import parse_address
-from shadowplan.errors import InputError, suggestion
-from shadowplan.fleet.plan_graph import import_phase, plan_phase, refresh_phase
+from shadowplan.config.checks import check
+from shadowplan.config.inputs import Sources, unpack_sources
+from shadowplan.config.safeguards import Version, refuse_emptied, refuse_foreign
+from shadowplan.config.variables import warning_lines
+from shadowplan.errors import InputError
+from shadowplan.fleet.driving.open_run import OpenRun, OpenRuns
 from shadowplan.fleet.queue.claims import Claim, Ending
-from shadowplan.fleet.queue.model import Context, JobId, JobReport, Request
-from shadowplan.fleet.queue.store import Runs, progress_write
-from shadowplan.fleet.scope import Scope, Scopes
-from shadowplan.fleet.selection import after_moves, blocked_moves, find_moves
+from shadowplan.fleet.queue.model import Context, JobReport, Request
+from shadowplan.fleet.queue.store import progress_write
+from shadowplan.fleet.steps.builds import choose_builds
 from shadowplan.fleet.steps.closing import begin_apply
 from shadowplan.fleet.steps.edits import edit
 from shadowplan.fleet.steps.saved_plans import check_fresh, stale
-from shadowplan.fleet.steps.usual_versions import usual_build
 from shadowplan.fleet.steps.vetoes import first_veto
-from shadowplan.journal.events import InstanceState
+from shadowplan.journal.bundles import touch_bundle
 from shadowplan.journal.stacks import StackRecord, open_stack_record
-from shadowplan.providers.catalog import Build
-from shadowplan.stack.check import check_stack
-from shadowplan.values.sources import short_source
+from shadowplan.lifecycle.validation import validate
+from shadowplan.planning.model import JobId
+from shadowplan.planning.moves import after_moves, find_moves
+from shadowplan.planning.opening import check_goal
+from shadowplan.planning.order.plan import first_phase
+from shadowplan.planning.tasks.reads import check_importable
+from shadowplan.providers.pool import Unconfigured
 
 
-def start(claim: Claim, runs: Runs, scopes: Scopes) -> Ending:
-    run, journal = claim.lease.run, runs.journal
-    request: Request = journal.keyring.open(claim.given, run, Request)
+def start(claim: Claim, shared: OpenRuns) -> Ending:
+    run_id, journal = claim.lease.run, shared.runs.journal
+    request: Request = journal.keyring.open(claim.given, run_id, Request)
     record = open_stack_record(journal, request.stack, claim.stack_record)
-    if record and record.recorded and request.kind != "refresh":
+    if record and record.recorded and request.kind not in ("refresh", "take-over"):
         raise InputError(
             f"The stack {request.stack} was recorded from terraform or tofu, and belongs to that "
-            "tool. Change it there; here it can be replayed and refreshed."
+            "tool. Change it there, or run `shadowplan state take-over` to manage it here."
         )
-    if request.kind in ("taint", "untaint", "remove", "push") or _is_absence(request):
-        return edit(journal, run, request, record)
+    if request.is_edit:
+        return edit(journal, run_id, request, record)
     if request.plan_id:
-        scope, ending = _from_saved_plan(run, request, record, runs, scopes)
+        run, ending = _from_saved_plan(run_id, request, record, shared)
     else:
-        scope = _settle(run, request, record, runs, scopes)
-        ending = _first_phase(scope)
-    # Any earlier attempt at this step may have settled otherwise, so scopes are kept by attempt.
-    scopes.keep(scope, claim.lease.token)
-    epoch = progress_write(run, "epoch", claim.lease.token)
-    context = runs.secret_write(run, "context", scope.context)
-    return replace(ending, writes=(*ending.writes, epoch, context))
+        run = _settle(run_id, request, record, shared)
+        ending = _first_phase(run, record, shared)
+    # Any earlier attempt at this step may have settled otherwise, so runs are kept by attempt.
+    shared.recent.keep((run_id, claim.lease.token), run)
+    epoch = progress_write(run_id, "epoch", claim.lease.token)
+    context = shared.runs.secret_write(run_id, "context", run.context)
+    return replace(ending, writes=(*ending.writes, epoch, context), pin=run.needs_one_worker)
 
 
-def _is_absence(request: Request) -> bool:
-    return request.kind == "resolve" and request.import_id is None
+def _settle(run_id: str, request: Request, record: StackRecord | None, shared: OpenRuns) -> OpenRun:
+    journal, packed = shared.runs.journal, _sources(request, record)
+    sources = unpack_sources(packed)
+    config, states = shared.configs.of(sources), dict(journal.states(request.stack))
+    if sources.bundle and not request.sources:
+        touch_bundle(journal, sources.bundle)
+    plans = request.kind in ("plan", "apply", "destroy")
+    if plans and not request.destroy and record and record.sources and request.sources:
+        before = unpack_sources(record.sources)
+        refuse_emptied(
+            before, lambda: shared.configs.bundle(before), Version(sources, config.bundle)
+        )
+    if request.kind == "apply" and not request.destroy and not states:
+        refuse_foreign(config, sources, request.stack)
+    catalog = shared.plugins.catalog
+    builds = choose_builds(config, states, record, journal, catalog, upgrade=request.upgrade)
+    context = Context(
+        request=replace(request, sources=packed, variables=()),
+        builds={source: (build.version, build.digest) for source, build in builds.items()},
+        moved_from=find_moves(config, states) if plans else {},
+        plan_run=run_id,
+        applied_only_to=record.applied_only_to if record and not request.sources else None,
+        planned_at=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        written=record.written if record else "",
+    )
+    run = OpenRun(run_id, context, shared)
+    run.planner.states = after_moves(states, context.moved_from)
+    return run
 
 
-def _settle(
-    run: str, request: Request, record: StackRecord | None, runs: Runs, scopes: Scopes
-) -> Scope:
-    recorded = bool(record and record.recorded)
-    sources = b"" if recorded else request.sources or (record.sources if record else b"")
-    if not sources and not recorded:
+def _sources(request: Request, record: StackRecord | None) -> bytes:
+    if record and record.recorded:
+        return b""
+    if request.sources:
+        return request.sources
+    if record is None or not record.sources:
         raise InputError(
             f"Nothing has been applied to the stack {request.stack}, so its files are not known. "
             "Check its name, or give the path of its files."
         )
-    context = Context(request=replace(request, sources=sources), plan_run=run)
-    if record and not request.sources:
-        context = replace(context, applied_only_to=record.applied_only_to)
-    scope = scopes.new(run, context)
-    states = dict(runs.journal.states(request.stack))
-    plans = request.kind in ("plan", "apply", "destroy")
-    moved_from = find_moves(scope.stack, states) if scope.stack and plans else {}
-    builds = _choose_builds(scope, states, record)
-    pinned = {source: (build.version, build.digest) for source, build in builds.items()}
-    scope.adopt(replace(context, builds=pinned, moved_from=moved_from), builds)
-    scope.states = after_moves(states, moved_from)
-    left = [str(parse_address(old).config) for old in moved_from.values()]
-    scope.targets.check([*scope.resources, *scope.states, *left])
-    scope.targets.check_moves(moved_from)
-    if scope.stack and request.kind != "refresh":
-        check_stack(scope.stack, scope.schemas)
-    return scope
+    if record.destroyed and request.kind in ("plan", "apply") and not request.destroy:
+        raise InputError(
+            f"The stack {request.stack} was destroyed. To create it again, give its files."
+        )
+    if not request.variables:
+        return record.sources
+    return unpack_sources(record.sources).with_variables(request.variables).pack()
 
 
-def _choose_builds(
-    scope: Scope, states: Mapping[str, InstanceState], record: StackRecord | None
-) -> dict[str, Build]:
-    constraints = scope.stack.requirements if scope.stack else {}
-    used = {one.provider.source for one in scope.resources.values()}
-    used |= {state.provider.source for state in states.values() if state.provider}
-    last = {
-        s.applied.subject.source: s.applied.subject.version for s in states.values() if s.applied
-    }
-    last = {} if scope.request.upgrade else last | (record.versions if record else {})
-
-    def choose(source: str) -> Build:
-        catalog, constraint = scope.plugins.catalog, constraints.get(source, "")
-        if source in last or scope.request.upgrade:
-            return catalog.find(source, constraint, last.get(source, ""))
-        return usual_build(scope.journal, catalog, source, constraint)
-
-    return {source: choose(source) for source in sorted(map(short_source, used))}
+def _first_phase(run: OpenRun, record: StackRecord | None, shared: OpenRuns) -> Ending:
+    request, warnings = run.request, tuple[str, ...]()
+    if request.kind != "refresh":
+        key = run.config.bundle.digest, run.sources.folder, *run.context.builds.items()
+        warnings = shared.checked.find(key) or _checked(run)
+        shared.checked.keep(key, warnings or ("",))
+    warnings = (*filter(None, warnings), *check_goal(run.planner), *_moved_on(run.sources, record))
+    if request.kind == "import":
+        check_importable(run.planner, request.targets[0])
+    report = JobReport(job=str(JobId("start")), status="done", warnings=warnings)
+    return Ending(phase=first_phase(run.planner), report=report if warnings else None)
 
 
-def _first_phase(scope: Scope) -> Ending:
-    request = scope.request
-    if request.kind == "refresh":
-        return Ending(phase=refresh_phase(scope))
-    if request.kind in ("import", "resolve"):
-        if request.kind == "import":
-            _check_importable(scope, request.targets[0])
-        return Ending(phase=import_phase(scope, request.targets[0]))
-    phase, writes = plan_phase(scope)
-    warnings = blocked_moves(scope.stack, scope.states) if scope.stack else ()
-    report = (
-        JobReport(job=str(JobId("start")), status="done", warnings=warnings) if warnings else None
+def _checked(run: OpenRun) -> tuple[str, ...]:
+    pool, world = run.plugins.pool, run.world
+    problems = check(
+        run.config,
+        world.schemas,
+        lambda source, kind, type_, schema, config: validate(
+            schema, Unconfigured(pool, world.build(source)), kind, type_, config
+        ),
     )
-    return Ending(phase=phase, writes=tuple(writes), report=report)
+    problems.raise_any(run.basis.secrets())
+    return tuple(warning_lines(problems.warnings))
 
 
-def _check_importable(scope: Scope, written: str) -> None:
-    address = parse_address(written)
-    resource = scope.resources.get(str(address.config))
-    if resource is None or address.mode == "data":
-        near = suggestion(str(address.config), scope.resources) or " Add its block first."
-        raise InputError(f"The stack has no managed resource {address.config!s}.{near}")
-    known = [str(address.with_key(key)) for key in scope.evaluator("stored").keys(resource)]
-    if written not in known:
-        near = suggestion(written, known) or " Check its count or for_each."
-        raise InputError(f"The stack has no instance {written}.{near}")
+def _moved_on(sources: Sources, record: StackRecord | None) -> list[str]:
+    return [
+        f"{other.path} has changed since it was pushed, so another tool still manages these "
+        "objects. Stop it, and push that state again with --force; or delete the file."
+        for other in sources.other_states
+        if record and record.pushed_serial is not None and other.lineage == record.lineage
+        if other.serial > record.pushed_serial
+    ]
 
 
 def _from_saved_plan(
-    run: str, request: Request, record: StackRecord | None, runs: Runs, scopes: Scopes
-) -> tuple[Scope, Ending]:
+    run_id: str, request: Request, record: StackRecord | None, shared: OpenRuns
+) -> tuple[OpenRun, Ending]:
+    runs = shared.runs
     plan_run = runs.run_of_plan(request.plan_id)
     context, plan = runs.context(plan_run), runs.saved_plan(plan_run)
     if context.request.stack != request.stack:
         raise InputError(f"The plan {plan.id} is for {context.request.stack}, not {request.stack}.")
-    scope, planned = scopes.new(run, context), dict(runs.planned(plan_run))
+    run, planned = OpenRun(run_id, context, shared), dict(runs.planned(plan_run))
     states = dict(runs.journal.states(request.stack))
-    check_fresh(plan, planned.values(), states, whole_stack=not scope.targets)
+    check_fresh(plan, planned.values(), states, whole_stack=not run.planner.targets)
     if earlier := runs.progress(plan_run).applied_by:
         raise stale(plan, f"{earlier} applied it")
     if (record or StackRecord()).outputs != plan.outputs_before:
         raise stale(plan, "the stack's outputs changed")
+    if not states and not context.request.destroy:
+        refuse_foreign(run.config, run.sources, request.stack)
     for source, (version, _) in context.builds.items():
         try:
-            scope.build(source)
+            run.world.build(source)
         except InputError as error:
             raise stale(plan, f"the provider {source} {version} changed ({error})") from error
+    run.planner.states = after_moves(states, context.moved_from)
     changes = [one for job, one in planned.items() if job not in plan.withheld]
-    if veto := first_veto(context, changes, runs.journal, scope.plugins):
-        return scope, Ending(report=veto, close="failed")
-    return scope, begin_apply(scope, plan, planned, record)
+    if veto := first_veto(context, changes, runs.journal, run.plugins):
+        return run, Ending(report=veto, close="failed")
+    return run, begin_apply(run, plan, planned, record)

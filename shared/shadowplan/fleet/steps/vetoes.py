@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 
 from shadowplan.addresses import parse_address
-from shadowplan.fleet.jobs.messages import error_of
 from shadowplan.fleet.plugins import Plugins
-from shadowplan.fleet.queue.model import Context, JobId, JobReport, Planned, failure_report
+from shadowplan.fleet.queue.model import Context, JobReport, failure_report
 from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.extensions.policies import check_delete_cap
 from shadowplan.lifecycle.extensions.review import review
 from shadowplan.lifecycle.jobs import REPLACEMENTS, Subject
+from shadowplan.planning.model import JobId, Planned
+from shadowplan.planning.tasks.messages import error_of
 from shadowplan.values.sources import short_source
 
 

@@ -278,5 +278,5 @@ class _Overridden(Body):
 
 
 def overridden(base: Body, override: Body, merging: Collection[str] = ()) -> Body:
-    """An argument replaces that of its name, and a block all those of its type, unless `merging`."""
+    """An argument replaces that of its name, and a block those of its type, unless `merging`."""
     return _Overridden(base, override, base.span, merging)

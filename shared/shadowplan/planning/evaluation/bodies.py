@@ -119,7 +119,9 @@ def setup_of(evaluation: Evaluation, ref: ProviderRef) -> Setup:
         block, problems = evaluation.basis.world.schemas(ref.source).provider.block, Problems()
         each = Each(ref.key, lambda: _provider_keys(evaluation, ref))
         scope = evaluation.scope(parse_module(ref.module), f"provider {ref}", each)
-        value = decode(declared.body if declared else _EMPTY, block, scope, problems, f"provider {ref}")
+        value = decode(
+            declared.body if declared else _EMPTY, block, scope, problems, f"provider {ref}"
+        )
         problems.raise_any(evaluation.basis.secrets(), quote=False)
         hidden = sensitive_paths(value) | ephemeral_paths(value)
         return Setup(ref, Typed(block.type, to_wire(value, block.type), hidden))
@@ -180,7 +182,7 @@ def provisioning(
         module = address.module
         while module.path not in evaluation.basis.config.modules:
             module = module.parent
-        scope = evaluation.scope(module, f"{address} {when}", Each(address.key, lambda: {}))
+        scope = evaluation.scope(module, f"{address} {when}", Each(address.key, dict))
     scope, problems, found = scope.with_self(address, own), Problems(), []
     for one in wanted:
         written = one.body.just_attributes(problems).items()

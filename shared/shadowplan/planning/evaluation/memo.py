@@ -35,7 +35,7 @@ class Memo:
                     raise _TooDeep(key, make)
                 (self._make if self._depth else self._unwind)(key, make)
                 found = self._known[key]
-        if type(found) is ConfigError:
+        if isinstance(found, ConfigError):
             raise ConfigError(str(found), found.problems)
         return found
 

@@ -13,6 +13,7 @@ from shadowplan.addresses import ROOT_INSTANCE, Address, Key, ModuleInstance, Mo
 from shadowplan.config.model import Module, Repetition, Resource
 from shadowplan.config.variables import fit
 from shadowplan.language import limits
+from shadowplan.language.constraints import mismatch_text
 from shadowplan.language.evaluate import EvalError, Failure, LimitError, evaluate
 from shadowplan.language.problems import ConfigError, Problems, Span
 from shadowplan.language.syntax import Expr
@@ -30,6 +31,7 @@ from shadowplan.planning.evaluation.repetition import (
     gathered,
 )
 from shadowplan.planning.evaluation.scopes import Each, InstanceScope
+from shadowplan.values.types import TypeMismatch
 from shadowplan.values.val import DYNAMIC_VAL, EPHEMERAL, Val, object_val, sensitive
 
 # "unplanned" knows no resource. "prior" has each object as the run found it, "planned" as the plan
@@ -177,8 +179,11 @@ class Evaluation:
             if expression is None:
                 return fit(variable, None)
             value = self._evaluate(expression, self.call_scope(module, owner))
-            with self.reporting(owner):
-                return fit(variable, value, expression.span)
+            try:
+                return fit(variable, value)
+            except TypeMismatch as mismatch:
+                message = f"Invalid value: {mismatch_text(mismatch)}."
+                raise self._refusal(expression.span, message, owner) from None
 
         return self.memo.get(("given", module, name), make)
 

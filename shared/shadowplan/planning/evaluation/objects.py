@@ -99,4 +99,6 @@ def _after(plan: Planned, schema: Schema) -> Val | None:
     if plan.result.change is None:
         return None
     after = plan.result.change.after
-    return from_wire(schema.block.type, schema.codec.decode(after.value), frozenset(after.sensitive))
+    return from_wire(
+        schema.block.type, schema.codec.decode(after.value), frozenset(after.sensitive)
+    )

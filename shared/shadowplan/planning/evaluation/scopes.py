@@ -209,6 +209,8 @@ def _picked(repetition: Repetition | None, reference: Reference, position: int) 
 def _no_instance(reference: Reference, key: Key) -> EvalError:
     def message() -> str:
         kind = "index" if isinstance(key, int) else "key"
-        return f"Invalid index: {reference} names an instance that does not exist. Check the {kind}."
+        return (
+            f"Invalid index: {reference} names an instance that does not exist. Check the {kind}."
+        )
 
     return EvalError(reference.span, message)

@@ -137,7 +137,9 @@ class _Graph:
                 for need in self._nearest(name, module, span.needs):
                     edges = declared if need in ancestry.of(name) else remembered
                     others = self._deleted[need].values()
-                    edges |= {(span.last, s.first) for s in self._facing(name, module, need, others)}
+                    edges |= {
+                        (span.last, s.first) for s in self._facing(name, module, need, others)
+                    }
                 for need in (span.needs & self._changing.keys()) - {name}:
                     changes = self._facing(name, module, need, [self._changing[need]])
                     related |= {_relate(span, one, last) for one in changes}
@@ -214,7 +216,9 @@ class _Graph:
             self._delete(address, planned, slot, True, end)
         return end
 
-    def _delete(self, address: Address, planned: Planned, slot: str, last: bool, *after: int) -> int:
+    def _delete(
+        self, address: Address, planned: Planned, slot: str, last: bool, *after: int
+    ) -> int:
         parts = self._deleted[address.config].setdefault(last, _Group()).parts
         if address.module not in parts:
             parts[address.module] = _Span(self._gate([], set()), self._gate([], set()))

@@ -63,7 +63,10 @@ def expand(planner: Planner, resource: Resource) -> list[str]:
 
 def _check_vacated(planner: Planner, resource: Resource, wanted: list[Address]) -> None:
     block = resource.address
-    places = [block, *(ModulePath(block.module[: at + 1]) for at in range(len(block.module)))]
+    places: list[ConfigResource | ModulePath] = [
+        block,
+        *(ModulePath(block.module[: at + 1]) for at in range(len(block.module))),
+    ]
     for move in (move for place in places for move in planner.vacating.get(place, ())):
         if still := next((address for address in wanted if leaves(move, address)), None):
             raise ConfigError.at(

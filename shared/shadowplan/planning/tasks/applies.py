@@ -103,7 +103,10 @@ def destroy_provisioning(
 def to_provision(
     planner: Planner, address: Address, planned: Planned, stored: StoredObject
 ) -> Task[ProvisionJob]:
-    resource, schema = planner.resources[address.config], planner.basis.schema(planned.provider, address)
+    resource, schema = (
+        planner.resources[address.config],
+        planner.basis.schema(planned.provider, address),
+    )
     own = from_typed(read_object(stored, schema))
     job = ProvisionJob(
         subject=planner.basis.subject(planned.provider, address),

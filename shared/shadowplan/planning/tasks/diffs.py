@@ -30,12 +30,13 @@ from shadowplan.planning.imports import import_ids
 from shadowplan.planning.model import Planned
 from shadowplan.planning.planner import Planner
 from shadowplan.planning.tasks.applies import destroy_provisioning
+from shadowplan.planning.tasks.messages import outcome_unknown
 from shadowplan.planning.tasks.task import Task
 from shadowplan.planning.tasks.triggers import is_triggered
 from shadowplan.values.bridge import from_wire
 from shadowplan.values.sources import short_source
 from shadowplan.values.val import DYNAMIC_VAL
-from shadowplan.values.value import is_known
+from shadowplan.values.value import UNKNOWN, is_known
 
 
 class Diff(NamedTuple):
@@ -47,6 +48,12 @@ class Diff(NamedTuple):
     wanted: Resource | None = None
     doomed: bool = False
     unverified: bool = False
+
+
+def require_known_outcome(planner: Planner, address: Address, state: InstanceState) -> None:
+    if state.open_creates:
+        goal = planner.goal
+        raise outcome_unknown(goal.stack, goal.moved_from.get(str(address), str(address)))
 
 
 def to_diff(planner: Planner, address: Address, slot: str, state: InstanceState) -> Diff | None:
@@ -64,7 +71,9 @@ def to_diff(planner: Planner, address: Address, slot: str, state: InstanceState)
     if removed := planner.removal(address):
         job = replace(job, forget=address.mode == "managed" and not removed.destroy)
     if slot == CURRENT and not job.forget:
-        job = replace(job, provisioners=destroy_provisioning(planner, state.provider, address, job.stored))
+        job = replace(
+            job, provisioners=destroy_provisioning(planner, state.provider, address, job.stored)
+        )
     if building and slot == CURRENT:
         job = replace(job, delete_reason=f"delete_because_{_reason(planner, resource, address)}")
     setup = setup_of(planner.planned if building else planner.prior, state.provider)
@@ -84,8 +93,13 @@ def planned_by(planner: Planner, diff: Diff, result: Result) -> Planned:
         after, block = result.change.after, diff.task.schema.block
         value = from_wire(block.type, block.codec.decode(after.value), frozenset(after.sensitive))
         scope = planner.planned.instance_scope(wanted, address, " conditions")
-        holds = verify(wanted.postconditions, scope.with_self(address, value), "postcondition", address)
+        holds = verify(
+            wanted.postconditions, scope.with_self(address, value), "postcondition", address
+        )
         unverified = unverified or not holds
+    if wanted and wanted.check and result.change is None:  # It failed, which is only a warning.
+        unknown = Marked(value=diff.task.schema.codec.encode(UNKNOWN))
+        result = replace(result, change=Change(action="no-op", after=unknown))
     if wanted and wanted.check and result.change and result.change.action == "no-op":
         again = Change(
             action="read", reason="read_because_check_nested_block", after=result.change.after

@@ -3,8 +3,9 @@
 from shadowplan.addresses import Address, ProviderRef, parse_address
 from shadowplan.errors import InputError, suggestion
 from shadowplan.journal.events import CURRENT, InstanceState
-from shadowplan.lifecycle.jobs import ImportJob, Lifecycle, RefreshJob
+from shadowplan.lifecycle.jobs import ImportJob, Lifecycle, RefreshJob, Result
 from shadowplan.planning.evaluation.bodies import config_of, provider_of, setup_of
+from shadowplan.planning.model import Planned
 from shadowplan.planning.planner import Planner
 from shadowplan.planning.tasks.task import Task
 from shadowplan.values.schema import Schema
@@ -30,6 +31,25 @@ def to_refresh(
         lifecycle=applied.lifecycle if applied else Lifecycle(),
     )
     return job, schema
+
+
+def found_by(
+    ref: ProviderRef,
+    address: Address,
+    slot: str,
+    state: InstanceState,
+    schema: Schema,
+    result: Result,
+) -> Planned:
+    drift = result.drift if address.mode == "managed" else None
+    return Planned(
+        address=str(address),
+        slot=slot,
+        provider=ref,
+        schema=schema.digest,
+        result=Result(object=result.object, drift=drift),
+        version=state.version,
+    )
 
 
 def to_import(planner: Planner, address: Address, state: InstanceState) -> Task[ImportJob]:

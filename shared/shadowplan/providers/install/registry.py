@@ -8,17 +8,12 @@
   so messages leave out the query.
 """
 
-import hashlib
-import json
-import os
+import re
 import tempfile
-import urllib.request
-from collections.abc import Iterator
-from contextlib import contextmanager
-from http.client import HTTPException
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, TypeVar
-from urllib.error import HTTPError
+from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 import msgspec
@@ -26,16 +21,11 @@ import msgspec
 from shadowplan.errors import InfrastructureError, InputError
 from shadowplan.providers import mirror
 from shadowplan.providers.catalog import Build, Catalog
+from shadowplan.providers.install.signatures import is_signed
+from shadowplan.providers.install.site import NotFound, Site, is_https, is_loopback
 from shadowplan.providers.versions import is_version, newest, recent
 
 DEFAULT_URL = "https://registry.opentofu.org"
-
-_TIMEOUT_SECONDS = 60
-_MAX_DOCUMENT_BYTES = 32 << 20
-_MAX_PACKAGE_BYTES = 4 << 30
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
-
-T = TypeVar("T")
 
 
 class _Platform(msgspec.Struct):
@@ -57,6 +47,19 @@ class _Release(msgspec.Struct):
 
 class _Releases(msgspec.Struct):
     versions: list[_Release] | None = None
+    warnings: list[str] | None = None
+
+
+class _Modules(msgspec.Struct):
+    modules: list[_Releases]
+
+
+class _Key(msgspec.Struct):
+    ascii_armor: str
+
+
+class _Keys(msgspec.Struct):
+    gpg_public_keys: list[_Key] | None = None
 
 
 class _Download(msgspec.Struct):
@@ -64,19 +67,21 @@ class _Download(msgspec.Struct):
     download_url: str
     shasums_url: str
     shasum: str
-
-
-class _NotFound(InfrastructureError):
-    pass
+    shasums_signature_url: str = ""
+    signing_keys: _Keys | None = None
 
 
 class Registry:
     """With a `url`, every source is looked up there. Without, a private source's host is asked."""
 
-    def __init__(self, url: str = "") -> None:
+    def __init__(self, url: str = "", warn: Callable[[str], None] = lambda _: None) -> None:
+        self.hashes: dict[
+            str, list[str]
+        ] = {}  # By source: the zips of a release that it installed.
+        self._warn = warn
         self._url = url if "://" in url or not url else f"https://{url}"
-        self._services: dict[str, str] = {}
-        if url and not (_is_https(self._url) or _is_loopback(self._url)):
+        self._services: dict[tuple[str, str], str] = {}
+        if url and not (is_https(self._url) or is_loopback(self._url)):
             raise InputError(
                 "The registry's address must be like https://registry.example.com, with no "
                 "password in it. Put a token in TF_TOKEN_registry_example_com."
@@ -86,13 +91,15 @@ class Registry:
         site = self._site(source := mirror.checked_source(source))
         address = f"{self._provider_url(site, source)}/versions"
         try:
-            releases = site.document(address, _Releases).versions or []
-        except _NotFound:
+            listed = site.document(address, _Releases)
+        except NotFound:
             raise InputError(
                 f"The registry {site.host} has no provider {source}. "
                 "Check its `source` in required_providers."
             ) from None
-        offered = [release.version for release in releases if release.usable]
+        for warning in listed.warnings or ():
+            self._warn(f"{source}: {warning}")
+        offered = [release.version for release in listed.versions or () if release.usable]
         if version := newest(offered, constraint):
             return version
         raise InputError(
@@ -105,7 +112,8 @@ class Registry:
         site = self._site(source := mirror.checked_source(source))
         address = f"{self._provider_url(site, source)}/{version}/download/{mirror.OS}/{mirror.ARCH}"
         download = site.document(address, _Download)
-        sums = site.read(urljoin(address, download.shasums_url)).decode(errors="replace")
+        address = site.final
+        sums = self._signed_sums(site, address, download, source).decode(errors="replace")
         target = mirror.package_dir(into, source, version.removeprefix("v"))
         into.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(prefix=".download-", dir=into) as package:
@@ -117,102 +125,70 @@ class Registry:
                     "Try again; if it happens again, tell the registry's owner."
                 )
             mirror.unpack(Path(package.name), target, source, origin=f"{source} {version}")
+        mirror.zip_hash_note(target).write_text(actual)
+        self.hashes[source] = [
+            f"zh:{one}" for one in re.findall(r"^([0-9a-f]{64}) ", sums, re.MULTILINE)
+        ]
         return Catalog([into]).exact(source, version)
 
-    def _site(self, source: str) -> "_Site":
-        private = f"https://{source.partition('/')[0]}" if source.count("/") == 2 else ""
-        return _Site(self._url or private or DEFAULT_URL)
+    def module_location(self, package: str, constraint: str) -> tuple[str, str]:
+        """The newest version that is allowed, and the source that it is fetched from."""
+        site = self._site(package.rpartition("/")[0])
+        address = "/".join([self._service(site, "module"), *package.split("/")[-3:]])
+        try:
+            modules = site.document(f"{address}/versions", _Modules).modules
+        except NotFound:
+            raise InputError(
+                f"The registry {site.host} has no module {package}. Check it."
+            ) from None
+        listed = [one.version for module in modules for one in module.versions or ()]
+        offered = list(filter(is_version, listed))
+        if not (version := newest(offered, constraint)):
+            raise InputError(
+                f"{site.host} has no {package} {constraint}. Its latest: {recent(offered)}."
+            )
+        body = site.read(f"{address}/{version}/download")
+        location = site.headers.get("X-Terraform-Get", "")
+        with suppress(msgspec.MsgspecError, KeyError):
+            location = location or msgspec.json.decode(body, type=dict[str, str])["location"]
+        relative = location.startswith(("/", "./", "../"))
+        return version.removeprefix("v"), urljoin(site.final, location) if relative else location
 
-    def _provider_url(self, site: "_Site", source: str) -> str:
-        if site.url not in self._services:
+    def _signed_sums(self, site: Site, address: str, download: _Download, source: str) -> bytes:
+        """As in OpenTofu, only a public provider may have no key."""
+        sums = site.read(urljoin(address, download.shasums_url))
+        keys = (download.signing_keys and download.signing_keys.gpg_public_keys) or []
+        if not keys and source.count("/") < 2:
+            self._warn(f"{site.host} has no signing key for {source}, so no signature was checked.")
+            return sums
+        named = download.shasums_signature_url
+        signature = site.read(urljoin(address, named)) if named else b""
+        if not is_signed(sums, signature, [one.ascii_armor for one in keys]):
+            raise InfrastructureError(
+                f"The checksums of {source} are not signed by a key that {site.host} publishes, so "
+                "it was not installed. Tell the registry's owner."
+            )
+        return sums
+
+    def _site(self, source: str) -> "Site":
+        private = f"https://{source.partition('/')[0]}" if source.count("/") == 2 else ""
+        return Site(self._url or private or DEFAULT_URL)
+
+    def _provider_url(self, site: Site, source: str) -> str:
+        return "/".join([self._service(site, "provider"), *source.split("/")[-2:]])
+
+    def _service(self, site: Site, kind: str) -> str:
+        if (site.url, kind) not in self._services:
             address = f"{site.url.rstrip('/')}/.well-known/terraform.json"
             try:
-                service = site.document(address, dict[str, Any]).get("providers.v1")
-            except _NotFound:
+                service = site.document(address, dict[str, Any]).get(f"{kind}s.v1")
+            except NotFound:
                 service = None
             if not isinstance(service, str):
-                raise InputError(f"{site.host} is not a provider registry. Check its address.")
-            self._services[site.url] = urljoin(address, service).rstrip("/")
-        return "/".join([self._services[site.url], *source.split("/")[-2:]])
-
-
-class _Site(urllib.request.BaseHandler):
-    """Requests on behalf of one registry. urllib shows it each one, redirected ones included."""
-
-    def __init__(self, url: str) -> None:
-        self.url = url
-        self.host = urlsplit(url).netloc
-        direct = urllib.request.ProxyHandler({} if _is_loopback(url) else None)
-        self._opener = urllib.request.build_opener(self, direct)
-
-    @property
-    def _token_variable(self) -> str:
-        name = urlsplit(self.url).hostname or ""
-        return "TF_TOKEN_" + name.replace(".", "_").replace("-", "__")
-
-    def default_open(self, request: urllib.request.Request) -> None:
-        url = request.full_url
-        if not (_is_https(url) or (_is_loopback(url) and _is_loopback(self.url))):
-            raise InfrastructureError(
-                f"The registry {self.host} points to an address that is not HTTPS, "
-                "which was not followed. Tell the registry's owner."
-            )
-        if urlsplit(url).netloc == self.host and (token := self._token()):
-            request.add_unredirected_header("Authorization", f"Bearer {token}")
-
-    def document(self, url: str, shape: type[T]) -> T:
-        try:
-            return msgspec.convert(json.loads(self.read(url)), shape)
-        except (ValueError, RecursionError, msgspec.ValidationError):
-            raise InfrastructureError(
-                f"{_shown(url)} did not answer as a provider registry does. Check its address."
-            ) from None
-
-    def read(self, url: str) -> bytes:
-        return b"".join(self._chunks(url, _MAX_DOCUMENT_BYTES))
-
-    def save(self, url: str, file: IO[bytes]) -> str:
-        """Returns the content's SHA-256."""
-        digest = hashlib.sha256()
-        for chunk in self._chunks(url, _MAX_PACKAGE_BYTES):
-            digest.update(chunk)
-            file.write(chunk)
-        file.flush()
-        return digest.hexdigest()
-
-    def _token(self) -> str:
-        wanted = self._token_variable.lower()
-        found = (v for k, v in os.environ.items() if k.lower().replace("-", "__") == wanted)
-        return next(found, "").strip()
-
-    def _chunks(self, url: str, limit: int) -> Iterator[bytes]:
-        with self._failures(url):
-            request = urllib.request.Request(url, headers={"User-Agent": "shadowplan"})
-            with self._opener.open(request, timeout=_TIMEOUT_SECONDS) as response:
-                while chunk := response.read(1 << 20):
-                    if (limit := limit - len(chunk)) < 0:
-                        raise InfrastructureError(
-                            f"{_shown(url)} is too large. Tell the registry's owner."
-                        )
-                    yield chunk
-
-    @contextmanager
-    def _failures(self, url: str) -> Iterator[None]:
-        try:
-            yield
-        except HTTPError as error:
-            error.close()
-            denied = error.code in (401, 403)
-            then = f"Put a valid token in {self._token_variable}" if denied else "Try again later"
-            kind = _NotFound if error.code == 404 else InfrastructureError
-            raise kind(f"{_shown(url)} answered with status {error.code}. {then}.") from None
-        except (OSError, HTTPException, ValueError) as error:
-            cause = getattr(error, "reason", error)
-            reason = getattr(cause, "strerror", None) or type(cause).__name__
-            raise InfrastructureError(
-                f"Cannot fetch {_shown(url)}: {reason}. "
-                "Check the network, or install with --from conda-forge."
-            ) from None
+                raise InputError(f"{site.host} is not a {kind} registry. Check its address.")
+            self._services[site.url, kind] = urljoin(site.final, service).rstrip("/")
+        site.trusted.add(urlsplit(self._services[site.url, kind]).netloc)
+        return self._services[site.url, kind]
 
 
 def _listed_sum(sums: str, filename: str) -> str:
@@ -221,23 +197,3 @@ def _listed_sum(sums: str, filename: str) -> str:
             case [digest, name] if name.strip().removeprefix("*") == filename:
                 return digest.lower()
     return ""
-
-
-def _is_https(url: str) -> bool:
-    return bool(_host(url, "https"))
-
-
-def _is_loopback(url: str) -> bool:
-    return (_host(url, "http") or _host(url, "https")) in _LOOPBACK
-
-
-def _host(url: str, scheme: str) -> str:
-    try:
-        parts = urlsplit(url)
-    except ValueError:
-        return ""
-    return parts.hostname or "" if parts.scheme == scheme and "@" not in parts.netloc else ""
-
-
-def _shown(url: str) -> str:
-    return url.partition("?")[0]

@@ -10,13 +10,12 @@ attribute becomes dynamic the candidate gets the string.
 from dataclasses import replace
 from typing import Any
 
-from shadowplan.stack.convert import convert
-from shadowplan.stack.loose import reveal, unfold
-from shadowplan.stack.problems import Fault
 from shadowplan.values.blocks import empty_object
+from shadowplan.values.bridge import from_typed, to_wire
+from shadowplan.values.convert import convert
 from shadowplan.values.schema import Block, Nested
-from shadowplan.values.types import Step, Type, TypeMismatch
-from shadowplan.values.value import Typed, Value, ValueSet, bare, children
+from shadowplan.values.types import DYNAMIC, Step, Type, TypeMismatch
+from shadowplan.values.value import Dynamic, Typed, Value, ValueSet, bare, children
 from shadowplan.values.wrappers import concrete_form
 
 
@@ -24,27 +23,24 @@ def recode(value: Value, *, old: Block, new: Block) -> Value:
     """Raises TypeMismatch. Whether the attributes are the right ones is left to the provider."""
     if old == new or value is None:
         return value
-    try:
-        return _object(Typed(old.type, value), old, new)
-    except Fault as fault:
-        raise TypeMismatch(fault.reason, fault.path) from None
+    return _object(Typed(old.type, value), old, new)
 
 
 def _object(given: Typed, old: Block | None, new: Block) -> Value:
     members = _unfolded(given)
     if not isinstance(members, dict):
-        raise Fault("A block is required.")
+        raise TypeMismatch("A block is required.")
     value = empty_object(new)
     for name, member in members.items():
         if bare(member.value) is None or (old and _is_absent_block(old, name, member.value)):
             continue
         try:
             value[name] = _member(name, member, old, new)
-        except Fault as fault:
+        except TypeMismatch as fault:
             raise fault.under(name) from None
     for name, nested in new.blocks.items():
         if nested.min_items and not bare(value[name]):
-            raise Fault("This version requires this block.", (name,))
+            raise TypeMismatch("This version requires this block.", (name,))
     return value
 
 
@@ -55,8 +51,9 @@ def _member(name: str, given: Typed, old: Block | None, new: Block) -> Value:
         wrapped = name in new.blocks and nested.block_type.kind == "dynamic"
         return concrete_form(nested.collection_type, value) if wrapped else value
     if name not in new.attributes:
-        raise Fault("This version has no such argument.")
-    return convert(given, _lenient(new.attributes[name].type), (), [])
+        raise TypeMismatch("This version has no such argument.")
+    wanted = new.attributes[name].type
+    return to_wire(convert(from_typed(given), _lenient(wanted)), wanted)
 
 
 def _nested(given: Typed, old: Block | None, new: Nested) -> Value:
@@ -67,7 +64,7 @@ def _nested(given: Typed, old: Block | None, new: Nested) -> Value:
     elements = inner if isinstance(inner, list) else [given]
     single = new.nesting in ("single", "group")
     if new.nesting == "map" or len(elements) > (1 if single else new.max_items or len(elements)):
-        raise Fault("This version does not allow these blocks, or so many.")
+        raise TypeMismatch("This version does not allow these blocks, or so many.")
     if single:
         return _object(elements[0], old, new.block) if elements else None
     values = [_element(index, one, old, new.block) for index, one in enumerate(elements)]
@@ -77,7 +74,7 @@ def _nested(given: Typed, old: Block | None, new: Nested) -> Value:
 def _element(step: Step, given: Typed, old: Block | None, new: Block) -> Value:
     try:
         return None if bare(given.value) is None else _object(given, old, new)
-    except Fault as fault:
+    except TypeMismatch as fault:
         raise fault.under(step) from None
 
 
@@ -98,4 +95,16 @@ def _lenient(type_: Type) -> Type:
 
 
 def _unfolded(given: Typed) -> Any:
-    return unfold(reveal(given)[0])
+    """Its members, each with its type. Any other value stays as it is."""
+    type_, value = (
+        given.value.type if isinstance(given.value, Dynamic) else given.type,
+        bare(given.value),
+    )
+    members = {step: Typed(type_.child(step) or DYNAMIC, one) for step, one in children(value)}
+    return (
+        members
+        if isinstance(value, dict)
+        else [*members.values()]
+        if isinstance(value, list | tuple)
+        else given
+    )

@@ -11,17 +11,22 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from shadowplan.config.early import EarlyScope
 from shadowplan.errors import InputError
 from shadowplan.journal.events import ProviderSetup
+from shadowplan.language.decode import decode
+from shadowplan.language.problems import Problems
+from shadowplan.language.syntax import body_of
 from shadowplan.replay.preview.recoding import recode
 from shadowplan.replay.settings import ProviderOverride
-from shadowplan.stack.decode import decode_settings
 from shadowplan.values.blocks import empty_object, map_objects
+from shadowplan.values.bridge import to_wire
 from shadowplan.values.globs import matches
 from shadowplan.values.paths import lookup, replace_at
 from shadowplan.values.schema import Block, Nested
 from shadowplan.values.sources import short_source
 from shadowplan.values.types import Path
+from shadowplan.values.val import DYNAMIC_VAL
 from shadowplan.values.value import Value, bare, children
 
 _IDENTITY = re.compile(
@@ -90,7 +95,28 @@ def staged_config(staged: Staged, *, recorded: Block, block: Block, other: Block
         if name in block.type.attributes or name not in other.type.attributes
     }
     value = recode(staged.value, old=recorded, new=block)
-    return block.codec.encode(decode_settings(block, own, value))
+    return block.codec.encode(value | decode_settings(block, own))
+
+
+def decode_settings(block: Block, settings: Mapping[str, Any]) -> dict[str, Value]:
+    """Only those that are given. Their strings are text, and never templates."""
+    problems = Problems()
+    scope = EarlyScope(".", lambda _: DYNAMIC_VAL, {}, problems)
+    value = decode(
+        body_of(_as_text(settings), problems), block, scope, problems, "shadow.providers"
+    )
+    wrong = Problems()
+    wrong.extend(one for one in problems.errors if not one.message.endswith("Give it a value."))
+    wrong.raise_any(quote=False)
+    return {name: one for name, one in to_wire(value, block.type).items() if name in settings}
+
+
+def _as_text(data: Any) -> Any:
+    if isinstance(data, Mapping):
+        return {key: _as_text(one) for key, one in data.items()}
+    if isinstance(data, list | tuple):
+        return [_as_text(one) for one in data]
+    return data.replace("${", "$${").replace("%{", "%%{") if isinstance(data, str) else data
 
 
 def _unset(value: Value, path: Path, block: Block) -> Value:

@@ -1,0 +1,1 @@
+"""What `init` does for a stack: it fetches modules, and writes the lock file."""

@@ -1,0 +1,114 @@
+"""All that the jobs of one run share within a worker.
+
+Any worker can build it from Redis, and gets the same, so it is only a cache.
+"""
+
+import threading
+from functools import cached_property, partial
+from pathlib import Path
+
+from shadowplan.config.bundle import Bundle
+from shadowplan.config.inputs import unpack_sources
+from shadowplan.errors import InputError
+from shadowplan.fleet.driving.folders import WorkFolder, needs_folder
+from shadowplan.fleet.driving.remote_states import RemoteStates
+from shadowplan.fleet.driving.results import JournalResults
+from shadowplan.fleet.driving.world import FleetWorld
+from shadowplan.fleet.plugins import Plugins
+from shadowplan.fleet.queue.model import Context
+from shadowplan.fleet.queue.store import Runs
+from shadowplan.journal.bundles import Configs, get_bundle, put_bundle
+from shadowplan.planning.basis import basis_of
+from shadowplan.planning.planner import Planner
+from shadowplan.recent import Recent
+
+
+class OpenRuns:
+    """The runs that this worker has served lately, and what they share."""
+
+    def __init__(self, runs: Runs, plugins: Plugins) -> None:
+        self.runs = runs
+        self.plugins = plugins
+        self.configs = Configs(partial(get_bundle, runs.journal))
+        self.folders: Recent[WorkFolder] = Recent(64)
+        self.checked: Recent[tuple[str, ...]] = Recent(256)  # The warnings of static checks.
+        self.recent: Recent[OpenRun] = Recent(128)
+
+    def get(self, run: str, epoch: str) -> "OpenRun":
+        """`epoch` names the attempt at the first step whose decisions stand."""
+        return self.recent.get((run, epoch), lambda: OpenRun(run, self.runs.context(run), self))
+
+
+class OpenRun:
+    """`planner` serves the run's first phase, and `applier` an apply's own."""
+
+    def __init__(self, run: str, context: Context, shared: OpenRuns) -> None:
+        self.id = run
+        self.context = context
+        self.request = context.request
+        self.name = context.request.stack
+        self.runs, self.journal, self.plugins = shared.runs, shared.runs.journal, shared.plugins
+        self.sources = unpack_sources(context.request.sources)
+        self.config = shared.configs.of(self.sources)
+        self.world = FleetWorld(run, context.builds, self.folder, self.runs, self.plugins)
+        self.basis = basis_of(context.goal(run), self.config, self.sources, self.world)
+        self.results = JournalResults(self.runs, self.name, context.plan_run)
+        self.planner = Planner(self.basis, self.results)
+        self.remote_states = RemoteStates(
+            self.journal, self.name, self.sources, self.plugins.remote_states
+        )
+        self.validated: set[tuple[object, ...]] = set()
+        self.warned: set[str] = set()  # The providers whose own warnings have been passed on.
+        self._shared = shared
+        self._lock = threading.Lock()
+        self._work: WorkFolder | None = None
+        self._laid_out = ""
+        self.is_applying = False
+
+    @cached_property
+    def applier(self) -> Planner:
+        return Planner(self.basis, self.results, applying=True)
+
+    @property
+    def needs_one_worker(self) -> bool:
+        has_ephemerals = any(name.mode == "ephemeral" for name in self.config.resources)
+        return has_ephemerals or (needs_folder(self.config) and not self._in_place)
+
+    def folder(self) -> Path | None:
+        """Where providers and provisioners work. None is the worker's own folder."""
+        if self._in_place:
+            return None if Path(self.sources.cwd) == Path.cwd() else Path(self.sources.cwd)
+        if not needs_folder(self.config):
+            return None
+        with self._lock:
+            self._work = self._work or self._shared.folders.get(self.name, WorkFolder)
+            phase = "apply" if self.is_applying else "plan"
+            if self._laid_out != phase:
+                self._work.lay_out(*self._layers())
+                self._laid_out = phase
+            return self._work.root
+
+    def store_written(self) -> tuple[str, tuple[str, ...]]:
+        """The name of a bundle of the files that providers have written, if any; and warnings."""
+        if self._in_place or not needs_folder(self.config):
+            return "", ()
+        self.folder()
+        assert self._work
+        try:
+            written = self._work.written(self.config.bundle)
+        except InputError as error:
+            return "", (str(error),)
+        return put_bundle(self.journal, written) if written else "", ()
+
+    def _layers(self) -> list[Bundle]:
+        """What the plan wrote is newer than the files, and those are newer than the last apply."""
+        if self.is_applying:
+            written = self.runs.saved_plan(self.context.plan_run).written
+            return [self.config.bundle, *([get_bundle(self.journal, written)] if written else [])]
+        written = self.context.written
+        return [*([get_bundle(self.journal, written)] if written else []), self.config.bundle]
+
+    @cached_property
+    def _in_place(self) -> bool:
+        sources = self.sources
+        return sources.local and self.config.bundle.in_folder and Path(sources.cwd).is_dir()

@@ -1,0 +1,97 @@
+"""The planner's `World`, on a worker."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from shadowplan.addresses import Address, ProviderRef
+from shadowplan.fleet.driving.ephemerals import Ephemerals
+from shadowplan.fleet.jobs.configured import ConfiguredProvider, configured
+from shadowplan.fleet.plugins import Plugins
+from shadowplan.fleet.queue.store import Runs
+from shadowplan.journal.events import Applied
+from shadowplan.lifecycle.jobs import Marked
+from shadowplan.lifecycle.provider import Provider
+from shadowplan.planning.answers import Answering
+from shadowplan.planning.world import Setup
+from shadowplan.providers.catalog import Build
+from shadowplan.providers.pool import Unconfigured
+from shadowplan.providers.schemas import ProviderSchemas
+from shadowplan.values.paths import replace_at
+from shadowplan.values.schema import Schema
+from shadowplan.values.sources import short_source
+from shadowplan.values.value import Typed
+
+
+class FleetWorld:
+    """`builds` has each provider's version and digest. `folder` gives the one that providers work
+    in, unless that is the worker's own."""
+
+    def __init__(
+        self,
+        run: str,
+        builds: Mapping[str, tuple[str, str]],
+        folder: Callable[[], Path | None],
+        runs: Runs,
+        plugins: Plugins,
+    ) -> None:
+        self.has_hooks = bool(plugins.hooks)
+        self.ephemerals = Ephemerals(run, lambda: runs.progress(run).is_open)
+        self._run = run
+        self._pinned = builds
+        self._folder = folder
+        self._runs = runs
+        self._plugins = plugins
+        self._builds: dict[str, Build] = {}
+        self._answers: dict[str, str] = {}
+        self._providers: dict[object, tuple[object, ConfiguredProvider]] = {}
+
+    def customizes(self, type_: str) -> bool:
+        return self._plugins.rules.customizes(type_)
+
+    def build(self, source: str) -> Build:
+        if source not in self._builds:
+            short = short_source(source)
+            self._builds[source] = self._plugins.catalog.exact(short, *self._pinned[short])
+        return self._builds[source]
+
+    def schemas(self, source: str) -> ProviderSchemas:
+        return self._plugins.pool.schemas(self.build(source))
+
+    def digest(self, data: bytes) -> str:
+        return self._runs.journal.keyring.digest(data)
+
+    def answer(self, question: str, make: Callable[[], str]) -> str:
+        if question not in self._answers:
+            self._answers[question] = self._runs.first_answer(self._run, question, make)
+        return self._answers[question]
+
+    def functions(self, source: str, *, recorded: bool) -> Provider:
+        live = Unconfigured(self._plugins.pool, self.build(source))
+        return Answering(self, source, live) if recorded else live
+
+    def open(self, address: Address, setup: Setup, schema: Schema, config: Marked) -> Typed:
+        return self.ephemerals.open(address, self.provider(setup), schema, config)
+
+    def provider(self, setup: Setup) -> ConfiguredProvider:
+        # An evaluation gives one setup again and again. Holding it keeps its id from being reused.
+        if id(setup) not in self._providers:
+            self._providers[id(setup)] = setup, self._configured(*setup)
+        return self._providers[id(setup)][1]
+
+    def recorded_provider(self, ref: ProviderRef, applied: Applied) -> ConfiguredProvider:
+        """As terraform configured it, less credentials, which the environment must supply."""
+        key, journal = (ref, applied.provider_setup), self._runs.journal
+        if key not in self._providers:
+            setup = journal.provider_setup(applied.provider_setup)
+            schema = journal.schema(setup.schema)
+            value = schema.codec.decode(setup.config)
+            for path in setup.redacted:
+                value = replace_at(value, path, lambda _: None)
+            codec = self.schemas(ref.source).provider.codec
+            current = Typed(codec.type, codec.from_json(schema.codec.to_json(value)))
+            self._providers[key] = None, self._configured(ref, current)
+        return self._providers[key][1]
+
+    def _configured(self, ref: ProviderRef, config: Typed) -> ConfiguredProvider:
+        journal, build = self._runs.journal, self.build(ref.source)
+        return configured(journal, self._plugins.pool, ref, build, config, self._folder())

@@ -1,0 +1,64 @@
+"""Bundles, each stored once among the journal's blobs, under a keyed digest of its content."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from shadowplan.config.bundle import Bundle
+from shadowplan.config.inputs import Sources
+from shadowplan.config.load import load_config
+from shadowplan.config.model import Config
+from shadowplan.errors import RecordError
+from shadowplan.journal import keys
+from shadowplan.journal.connection import Script
+from shadowplan.journal.server import now_milliseconds
+from shadowplan.journal.store import Journal
+from shadowplan.recent import Recent
+
+PREFIX = "bundle:"
+
+_DROP = Script(Path(__file__).with_name("drop_bundles.lua"))
+
+
+def put_bundle(journal: Journal, bundle: Bundle, *, secret: bool = True) -> str:
+    """Its name. Retention spares it for a while, also if nothing cites it yet."""
+    name = PREFIX + journal.keyring.digest(f"{bundle.digest} {secret}".encode())
+    touch_bundle(journal, name)
+    if not journal.redis.hexists(keys.BLOBS, name):
+        journal.redis.hsetnx(keys.BLOBS, name, journal.keyring.seal(bundle, name, secret=secret))
+    return name
+
+
+def touch_bundle(journal: Journal, name: str) -> None:
+    journal.redis.zadd(keys.BUNDLE_USES, {name: now_milliseconds(journal.redis)})
+
+
+def get_bundle(journal: Journal, name: str) -> Bundle:
+    sealed = journal.redis.hget(keys.BLOBS, name)
+    if sealed is None:
+        raise RecordError("The journal no longer has this run's files. Give them again.")
+    return journal.keyring.open(sealed, name, Bundle)
+
+
+def drop_bundles(journal: Journal, cited: set[str], unused_since: int) -> int:
+    """One that a restore brought has no time of use, and gets one."""
+    redis = journal.redis
+    stored = {name.decode() for name in redis.hkeys(keys.BLOBS) if name.startswith(PREFIX.encode())}
+    if stored:
+        redis.zadd(keys.BUNDLE_USES, dict.fromkeys(stored, now_milliseconds(redis)), nx=True)
+    arguments = {"blobs": keys.BLOBS, "names": sorted(stored - cited), "before": unused_since}
+    return int(_DROP(redis, keys.BUNDLE_USES, arguments))
+
+
+class Configs:
+    """Stacks of one template share one parsed configuration."""
+
+    def __init__(self, bundle: Callable[[str], Bundle]) -> None:
+        self._bundle = bundle
+        self._recent: Recent[Config] = Recent(32)
+
+    def bundle(self, sources: Sources) -> Bundle:
+        return self._bundle(sources.bundle) if sources.bundle else sources.inline_bundle()
+
+    def of(self, sources: Sources) -> Config:
+        key = sources.bundle or sources.inline_bundle().digest, sources.folder
+        return self._recent.get(key, lambda: load_config(self.bundle(sources), sources.folder))

@@ -1,0 +1,65 @@
+"""Diagnostics, worded for the user."""
+
+import shlex
+from collections.abc import Iterable
+
+from shadowplan.addresses import parse_config_resource
+from shadowplan.config.checks import problem_of
+from shadowplan.config.model import Config
+from shadowplan.config.variables import warning_lines
+from shadowplan.errors import (
+    InputError,
+    OutcomeUnknownError,
+    ProviderError,
+    ShadowplanError,
+    VetoError,
+)
+from shadowplan.language.decode import span_at
+from shadowplan.lifecycle.jobs import Diagnostic, Result
+from shadowplan.values.paths import format_path
+from shadowplan.values.schema import Schema
+
+_ERROR_OF_ORIGIN = {"provider": ProviderError, "input": InputError, "veto": VetoError}
+
+
+def describe(subject: str, diagnostic: Diagnostic, schema: Schema) -> str:
+    place = f", at {format_path(diagnostic.path, schema.block.type)}" if diagnostic.path else ""
+    detail = "".join(f"\n  {line}" for line in diagnostic.detail.strip().splitlines() if line)
+    return f"{subject}{place}: {diagnostic.summary}{detail}"
+
+
+def describe_all(subject: str, diagnostics: Iterable[Diagnostic], schema: Schema) -> str:
+    return "\n".join(describe(subject, one, schema) for one in diagnostics)
+
+
+def error_of(
+    address: str, result: Result, schema: Schema, config: Config | None = None
+) -> ShadowplanError | None:
+    errors = result.errors
+    if not errors:
+        return None
+    resource, lines = config and config.resources.get(parse_config_resource(address)), []
+    for one in errors:
+        span = str(span_at(resource.body, schema.block, one.path)) if resource else ""
+        lines.append(describe(f"{span}: {address}" if span else address, one, schema))
+    return _ERROR_OF_ORIGIN[errors[0].origin]("\n".join(lines))
+
+
+def warnings_of(address: str, result: Result, schema: Schema, config: Config) -> tuple[str, ...]:
+    """By block, so that all its instances give one."""
+    warnings = [one for one in result.diagnostics if one.severity == "warning"]
+    resource = config.resources.get(parse_config_resource(address)) if warnings else None
+    if resource is None:
+        return tuple(dict.fromkeys(describe(address, one, schema) for one in warnings))
+    block = str(resource.address)
+    problems = (problem_of(one, resource.body, schema.block, block) for one in warnings)
+    return tuple(dict.fromkeys(warning_lines(problems)))
+
+
+def outcome_unknown(stack: str, address: str, cause: str = "") -> OutcomeUnknownError:
+    command = f"shadowplan resolve {shlex.quote(address)} --stack {shlex.quote(stack)}"
+    return OutcomeUnknownError(
+        f"{cause}{address}: outcome unknown. A create was sent and never answered, so the object "
+        f"may exist. Look for it, then run `{command} --id ID` to adopt it, or "
+        f"`{command} --absent`."
+    )

@@ -1,1 +1,0 @@
-"""Stack files, their references and graph, and Terraform's state and plan formats."""
