@@ -1,58 +1,40 @@
 """Connecting to Redis, running scripts, and turning its failures into our errors."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
-from urllib.parse import urlsplit
 
 import msgpack
 import redis
 from redis.backoff import ExponentialBackoff
 from redis.retry import Retry
+from redis.sentinel import MasterNotFoundError
 
-from shadowplan.errors import InfrastructureError, InputError
+from shadowplan.errors import InfrastructureError
+from shadowplan.journal.pools import NotPrimaryError, Pool, connection_pool
+from shadowplan.journal.urls import locate, shown_url
 
 # redis-py types every reply as a union with its awaitable twin, which no caller can use.
 Redis: TypeAlias = Any
 
-SOCKET_TIMEOUT_SECONDS = 30
-_MAX_CONNECTIONS, _KEPT_CONNECTIONS = 512, 64
+REDIS_AWAY = (redis.ConnectionError, redis.TimeoutError, redis.OutOfMemoryError)
+CONNECT_TIMEOUT_SECONDS = 3
+_SOCKET_TIMEOUT_SECONDS = 30
+_VERIFY_FAILED = re.compile(r"certificate verify failed: (.+?)\.? \(_ssl")
 
 
-class _Pool(redis.BlockingConnectionPool):
-    """Keeps a few connections checked out, for `_Client`."""
-
-    def reset(self) -> None:
-        self._kept: list[Any] = []
-        super().reset()  # type: ignore[no-untyped-call]
-
-    def take(self) -> Any:
-        self._checkpid()
-        try:
-            return self._kept.pop()
-        except IndexError:
-            return self.get_connection()  # type: ignore[no-untyped-call]
-
-    def give_back(self, connection: Any) -> None:
-        if len(self._kept) < _KEPT_CONNECTIONS:
-            self._kept.append(connection)
-        else:
-            self.release(connection)  # type: ignore[no-untyped-call]
-
-    def disconnect(self, inuse_connections: bool = True) -> None:
-        with suppress(IndexError):
-            for _ in range(len(self._kept)):
-                self.release(self._kept.pop())  # type: ignore[no-untyped-call]
-        super().disconnect(inuse_connections)
+class ExplainedError(redis.ConnectionError):
+    """As good as away. Its text is ours, and completes "Redis …"."""
 
 
 class _Client(redis.Redis):
     """Sends a command straight out, and leaves only a broken connection to redis-py, whose checks
     and instrumentation around one command cost more than the engine does for a small job."""
 
-    connection_pool: _Pool
+    connection_pool: Pool
 
     def execute_command(self, *command: Any, **options: Any) -> Any:
         connection = self.connection_pool.take()
@@ -71,44 +53,20 @@ class _Client(redis.Redis):
         return super().execute_command(*command, **options)  # type: ignore[no-untyped-call]
 
 
-def connect(url: str, *, timeout: float = SOCKET_TIMEOUT_SECONDS) -> Redis:
+def connect(url: str, *, timeout: float = _SOCKET_TIMEOUT_SECONDS) -> Redis:
     """A client that may send a command twice, so every write must be idempotent."""
-    try:
-        pool = _Pool.from_url(
-            url,
-            max_connections=_MAX_CONNECTIONS,
-            timeout=SOCKET_TIMEOUT_SECONDS,
-            protocol=2,
-            socket_timeout=timeout,
-            socket_connect_timeout=3,
-            retry=Retry(ExponentialBackoff(cap=0.2, base=0.02), 2, (redis.ConnectionError,)),
-        )
-    except ValueError:
-        raise InputError(
-            f"{shown_url(url)!r} is not a Redis URL. Write redis://HOST:PORT/DB, "
-            "rediss://… for TLS, or unix:///PATH."
-        ) from None
-    return _Client(connection_pool=pool)
+    defaults = {
+        "protocol": 2,
+        "socket_timeout": timeout,
+        "socket_connect_timeout": min(timeout, CONNECT_TIMEOUT_SECONDS),
+        "retry": Retry(ExponentialBackoff(cap=0.2, base=0.02), 2, (redis.ConnectionError,)),
+    }
+    return _Client(connection_pool=connection_pool(locate(url), defaults))
 
 
-def shown_url(url: str) -> str:
-    """The URL without its password."""
-    scheme, separator, rest = url.partition("://")
-    return scheme + separator + rest.rpartition("@")[2].partition("?")[0] if separator else "…"
-
-
-def broker_url(url: str) -> str:
-    """The same server in kombu's spelling, which does not verify certificates unless told to."""
-    parts = urlsplit(url)
-    if parts.scheme == "unix":
-        query = "&".join(
-            f"virtual_host={pair[3:]}" if pair.startswith("db=") else pair
-            for pair in parts.query.split("&")
-        )
-        return f"redis+socket://{parts.netloc}{parts.path}{'?' if query else ''}{query}"
-    if parts.scheme == "rediss" and "ssl_cert_reqs" not in parts.query:
-        return f"{url}{'&' if parts.query else '?'}ssl_cert_reqs=required"
-    return url
+def let_go(client: Redis) -> None:
+    """Its next command looks for the primary again."""
+    client.connection_pool.let_go()
 
 
 @contextmanager
@@ -127,11 +85,34 @@ def explain(error: redis.RedisError) -> str:
         return "does not allow this user to do that. Check the user in the URL against the ACL."
     if isinstance(error, redis.OutOfMemoryError):
         return "is full. Raise its maxmemory, or run `shadowplan compact`."
-    if "CERTIFICATE_VERIFY_FAILED" in str(error):
-        return "has a certificate that is not trusted. Add ?ssl_ca_certs=FILE to the URL."
+    if isinstance(error, ExplainedError):
+        return str(error)
+    if reason := _VERIFY_FAILED.search(str(error)):
+        return f"has a certificate that is not trusted: {reason[1]}. {_tls_advice(reason[1])}"
+    if isinstance(error, MasterNotFoundError):
+        return (
+            "has no primary that a Sentinel can name. Unless a failover is under way, check the "
+            "Sentinels' addresses and password, and the service's name."
+        )
+    if isinstance(error, NotPrimaryError):
+        return "takes no writes: it is a replica, or lacks its own. Point the URL at the primary."
     if isinstance(error, redis.ConnectionError | redis.TimeoutError):
         return "cannot be reached. Start it, or check the URL."
     return f"refused a command ({type(error).__name__}). Run `shadowplan doctor`."
+
+
+def _tls_advice(reason: str) -> str:
+    if re.search("self.signed|issuer certificate", reason):
+        return "Put the authority that signed it in the URL's ?ssl_ca_certs=FILE."
+    if "mismatch" in reason:
+        return "Put a name that the certificate has in the URL."
+    if re.search("key usage|Key Identifier|Basic Constraints", reason):
+        return (
+            "Python 3.13 and newer hold certificates to RFC 5280. Issue them again, the authority "
+            "with `-addext keyUsage=critical,keyCertSign`, or add "
+            "ssl_exclude_verify_flags=VERIFY_X509_STRICT to the URL's options."
+        )
+    return "Issue it again."
 
 
 class Script:
@@ -154,14 +135,22 @@ class Script:
         except redis.exceptions.NoScriptError:
             return client.execute_command("EVAL", self.source, 1, anchor, packed)
 
-    def replicated(
-        self, client: Redis, anchor: str, arguments: Any, replicas: int, milliseconds: int
-    ) -> tuple[Any, int]:
-        """The reply, and how many replicas have the write. WAIT must share its connection."""
-        pipeline = client.pipeline(transaction=False)
-        pipeline.execute_command("EVAL", self.source, 1, anchor, _pack(arguments))
-        reply, confirmed = pipeline.wait(replicas, milliseconds).execute()
-        return reply, confirmed
+    def followed_by(
+        self, client: Redis, anchor: str, arguments: Any, command: Sequence[object]
+    ) -> list[Any]:
+        """Both replies, from one connection."""
+
+        def send(*script: str) -> list[Any]:
+            pipeline = client.pipeline(transaction=False)
+            pipeline.execute_command(*script, 1, anchor, _pack(arguments))
+            return list(pipeline.execute_command(*command).execute(raise_on_error=False))
+
+        replies = send("EVALSHA", self.sha)
+        if isinstance(replies[0], redis.exceptions.NoScriptError):
+            replies = send("EVAL", self.source)
+        for failure in (reply for reply in replies if isinstance(reply, Exception)):
+            raise failure
+        return replies
 
 
 def _pack(arguments: Any) -> bytes:

@@ -9,6 +9,7 @@ Readable by a shadow:
   sp:journal:blobs                     hash    digest -> schema, provider setup or bundle
   sp:journal:bundles                   zset    bundles, by the time of their last use
   sp:journal:keys                      set     ids of the keys that have written here
+  sp:journal:identity                  hash    its id, counts of writes, whether it had replicas
   sp:feed:{7}                          stream  ended jobs; entry N has the id 0-N
 
 Production only:
@@ -32,7 +33,7 @@ Production only:
 In the findings Redis, which may be the same one:
   sp:shadow:…                                  findings, verdicts and the outbox
 
-Scripts get one partition's keys only, so the journal can be sharded by stack.
+A script works in one partition, besides checking the journal's identity.
 """
 
 import zlib
@@ -43,6 +44,7 @@ PARTITIONS = 16
 BLOBS = "sp:journal:blobs"
 BUNDLE_USES = "sp:journal:bundles"
 KEY_IDS = "sp:journal:keys"
+IDENTITY = "sp:journal:identity"
 FLEET = "sp:fleet:"
 WORKERS = f"{FLEET}workers"
 SHADOW = "sp:shadow:"

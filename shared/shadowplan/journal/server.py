@@ -1,32 +1,89 @@
-"""What a Redis server says of itself, through INFO and TIME, which managed services allow."""
+"""What a Redis server says of itself. Managed services allow INFO and TIME, and seldom CONFIG."""
+
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+
+from redis import ResponseError
 
 from shadowplan.journal.connection import Redis
 
+_IN_STEP_SECONDS = 2  # A replica reports every second.
+_WAITAOF_SINCE = (7, 2)
 
-def eviction_risk(redis: Redis) -> str:
-    """Why this server may drop keys, and how to mend that; empty if it never does."""
-    policy = redis.info("memory").get("maxmemory_policy", "noeviction")
-    if policy == "noeviction":
-        return ""
-    return (
-        f"has maxmemory-policy {policy}, so it may evict keys, and with them state. "
-        "Set it to noeviction."
+
+class Server(NamedTuple):
+    id: str  # It changes with a restart, too.
+    version: tuple[int, ...]
+    is_primary: bool
+    is_cluster: bool
+    replicas: int  # Those that are in step.
+    sync: Literal["always", "on request", ""]  # When a write reaches its disk.
+    has_config: bool
+    disk_fails: bool
+    evicts: bool
+
+
+def describe_server(redis: Redis, before: Server | None = None) -> Server:
+    info = redis.info()
+    version = tuple(int(part) for part in str(info.get("redis_version", 0)).split(".")[:2])
+    server_id = str(info.get("run_id", ""))
+    refuses = before and before.id == server_id and not before.has_config
+    config = {} if refuses else read_config(redis, "*appendfsync*")
+    # A rewrite can suspend syncing for as long as it takes.
+    policy = "no" if config.get("no-appendfsync-on-rewrite") == "yes" else config.get("appendfsync")
+    sync: Literal["always", "on request", ""] = ""
+    if info.get("aof_enabled") and policy != "no":
+        sync = "always" if policy == "always" else "on request" if version >= _WAITAOF_SINCE else ""
+    return Server(
+        id=server_id,
+        version=version,
+        is_primary=info.get("role") == "master",
+        is_cluster=bool(info.get("cluster_enabled")),
+        replicas=_replicas_in_step(info),
+        sync=sync,
+        has_config=bool(config),
+        disk_fails=info.get("aof_last_write_status", "ok") != "ok",
+        evicts=info.get("maxmemory_policy", "noeviction") != "noeviction",
     )
+
+
+def read_config(redis: Redis, pattern: str) -> dict[str, str]:
+    """Empty if the server does not say."""
+    with suppress(ResponseError):
+        return dict(redis.config_get(pattern))
+    return {}
+
+
+def server_id(redis: Redis) -> str:
+    return str(redis.info("server").get("run_id", ""))
+
+
+def memory(redis: Redis) -> tuple[int, int]:
+    """The bytes in use, and their limit or 0."""
+    info = redis.info("memory")
+    return info["used_memory"], info.get("maxmemory", 0)
 
 
 def is_full(redis: Redis) -> bool:
     """Or so nearly that it refuses writes on and off."""
-    memory = redis.info("memory")
-    return bool(0 < memory.get("maxmemory", 0) * 0.99 <= memory["used_memory"])
+    used, limit = memory(redis)
+    return 0 < limit * 0.99 <= used
 
 
-def replica_count(redis: Redis) -> int:
-    info = redis.info("replication")
-    replicas = (info.get(f"slave{number}") for number in range(info.get("connected_slaves", 0)))
-    return sum(1 for one in replicas if isinstance(one, dict) and one.get("state") == "online")
+def require_answer(redis: Redis) -> None:
+    redis.ping()
 
 
 def now_milliseconds(redis: Redis) -> int:
     """The one clock that a whole fleet shares."""
     seconds, micros = redis.time()
     return int(seconds * 1000 + micros // 1000)
+
+
+def _replicas_in_step(info: dict[str, Any]) -> int:
+    listed = (info.get(f"slave{number}") for number in range(info.get("connected_slaves", 0)))
+    return sum(
+        one.get("state") == "online" and one.get("lag", 0) <= _IN_STEP_SECONDS
+        for one in listed
+        if isinstance(one, dict)
+    )

@@ -17,7 +17,7 @@ from shadowplan.lifecycle.jobs import Stored
 from shadowplan.values import exact_json
 
 _NAME = re.compile(r"[^/\x00-\x1f\x7f-\x9f\ud800-\udfff]{1,200}")
-_SWAP = Script(Path(__file__).with_name("swap_stack_record.lua"))
+_SWAP = Script(Path(__file__).with_name("lua") / "swap_stack_record.lua")
 
 
 class StackRecord(Stored, frozen=True, kw_only=True):

@@ -14,17 +14,19 @@ import msgspec
 from shadowplan.errors import InfrastructureError, RecordError, WrongKeyError
 from shadowplan.journal import keys
 from shadowplan.journal.alerts import Alert
-from shadowplan.journal.connection import Redis, Script
+from shadowplan.journal.connection import Redis
+from shadowplan.journal.durability import Durability, guarded
 from shadowplan.journal.events import AnyEvent, InstanceState, JobEvent, ProviderSetup
 from shadowplan.journal.fold import EMPTY, fold
+from shadowplan.journal.identity import Identity
 from shadowplan.journal.keyring import Keyring, random_bytes
 from shadowplan.journal.keys import Partition, instance_id, partition_of
 from shadowplan.lifecycle.jobs import Stored
 from shadowplan.values.globs import matches
 from shadowplan.values.schema import Schema
 
-APPEND_LUA = Path(__file__).with_name("append.lua")
-_APPEND = Script(APPEND_LUA, APPEND_LUA.with_name("append_only.lua"))
+APPEND_LUA = Path(__file__).with_name("lua") / "append.lua"
+_APPEND = guarded(APPEND_LUA, APPEND_LUA.with_name("append_only.lua"))
 _PAGE = 1000
 # Stands among the key ids, which every process reads first, while state is incomplete.
 RESTORING = "restoring"
@@ -73,13 +75,16 @@ class Journal:
     def __init__(self, redis: Redis, keyring: Keyring) -> None:
         self.redis = redis
         self.keyring = keyring
+        self.identity = Identity(redis)
+        self.durability = Durability(redis, self.identity)
         self._blobs: dict[str, Any] = {}
 
     def check_key(self, *, writing: bool) -> None:
         """Refuse another journal's key at once, so that it never looks like an empty state."""
         if writing:
             self.keyring.require_main()
-        used = {key_id.decode() for key_id in self.redis.smembers(keys.KEY_IDS)}
+        self.identity.require_whole()
+        used = self.key_ids()
         if RESTORING in used:
             raise InfrastructureError(
                 "A restore into this journal has not finished. Wait for it, or run "
@@ -93,6 +98,10 @@ class Journal:
             )
         if writing and self.keyring.ids[0] not in used:
             self.redis.sadd(keys.KEY_IDS, self.keyring.ids[0])
+
+    def key_ids(self) -> set[str]:
+        """Of the keys that have written here."""
+        return {key_id.decode() for key_id in self.redis.smembers(keys.KEY_IDS)}
 
     def stacks(self, pattern: str = "*") -> list[str]:
         found = self._from_each_partition("hkeys", "serials")
@@ -177,7 +186,7 @@ class Journal:
     def _try(self, stack: str, prepared: list[dict[str, Any]]) -> bool:
         partition = partition_of(stack)
         arguments = {**script_keys(partition), "appends": prepared}
-        return bool(_APPEND(self.redis, partition.feed, arguments) != b"conflict")
+        return bool(self.durability.run(_APPEND, partition.feed, arguments) != b"conflict")
 
     def prepare_all(self, stack: str, appends: Sequence[Append]) -> list[dict[str, Any]]:
         addresses = list({append.address: None for append in appends})
@@ -241,7 +250,7 @@ class Journal:
 
     def _put_blob(self, digest: str, blob: object) -> str:
         if digest not in self._blobs:
-            self.redis.hsetnx(keys.BLOBS, digest, self.keyring.seal(blob, digest, secret=False))
+            self.durability.put_blob(digest, self.keyring.seal(blob, digest, secret=False))
             self._blobs[digest] = blob
         return digest
 

@@ -5,13 +5,13 @@ valid, so it is refused either way: by the ACL, or else for that argument.
 """
 
 from collections.abc import Iterator
-from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import redis
 
 from shadowplan.access import Access, connected
 from shadowplan.journal import keys
 from shadowplan.journal.connection import Redis
+from shadowplan.journal.urls import locate, without_login
 from shadowplan.upkeep.checks import Check
 
 _ANY = keys.ALL_PARTITIONS[0]
@@ -78,13 +78,11 @@ def check_shadow_user(access: Access) -> Iterator[Check]:
 
 
 def _is_open_to_anyone(access: Access) -> bool:
-    parts = urlsplit(access.settings.journal_url)
-    if parts.scheme == "unix":
+    url = access.settings.journal_url
+    if "path" in locate(url).options:
         return False  # The socket's own permissions decide.
-    query = [pair for pair in parse_qsl(parts.query) if pair[0] not in ("username", "password")]
-    bare = parts._replace(netloc=parts.netloc.rpartition("@")[2], query=urlencode(query))
     try:
-        with connected(access, bare.geturl()) as stranger:
+        with connected(access, without_login(url)) as stranger:
             return may(stranger, _PRODUCTION_ONLY["write state"])
     except redis.RedisError:
         return False

@@ -36,6 +36,7 @@ local function write_append(append)
   redis.call('XADD', events_key(append), number .. '-0',
     'id', append.id, 't', whole(now), 'k', append.kind, 'd', append.event)
   redis.call('HSET', input.journal .. 'heads:' .. append.stack, append.address, number)
+  redis.call('HINCRBY', IDENTITY, 'events', 1)
   if append.state == '' then
     redis.call('HDEL', states, append.address)
   elseif append.state then
