@@ -21,6 +21,12 @@ EXTRAS = """
       tags         = { Kept = var.turn, Ignored = var.turn }
       lifecycle { ignore_changes = [display_name, tags["Ignored"], tags_all["Ignored"]] }
     }
+    resource "aws_security_group" "bare" { vpc_id = aws_vpc.main.id }
+    resource "aws_vpc_security_group_ingress_rule" "with_identity" {
+      security_group_id = aws_security_group.bare.id
+      cidr_ipv4         = "10.0.0.0/8"
+      ip_protocol       = "-1"
+    }
     resource "aws_cloudwatch_log_group" "frozen" {
       name = "frozen-${var.turn}"
       lifecycle { ignore_changes = all }
@@ -43,7 +49,7 @@ def test_the_aws_stack_is_recorded_from_create_to_destroy_and_replays_clean(esta
             assert estate.objects() == tool_objects(estate.tool.state())
             return estate.last_run()
 
-        assert len(applied("apply", "-auto-approve")) == 17
+        assert len(applied("apply", "-auto-approve")) == 19
         estate.env["TF_VAR_turn"] = "second"
         estate.write(moto.stack(updated=True))
         jobs = applied("apply", "-auto-approve")

@@ -35,6 +35,22 @@ METHODS = [
 ]
 
 
+def test_a_delete_sends_the_identity_and_a_record_without_one_still_matches():
+    identity = Block(attributes={"arn": Attribute(notation="string", required=True)})
+    bench = RecordingBench(identity=identity)
+    stored = replace(bench.create(), identity=b'{"arn":"a"}')
+    bench.apply("delete", bench.diff(stored, None))
+    [deleting] = bench.events[-1].calls
+    assert identity.codec.decode(deleting.request["planned_identity"]) == {"arn": "a"}
+
+    def differs(sent):
+        older = replace(deleting, request=deleting.request | {"planned_identity": sent})
+        return bool(bench.replay(event=replace(bench.events[-1], calls=(older,))))
+
+    others = [identity.codec.encode({"arn": arn}) for arn in "ab"]
+    assert list(map(differs, [b"", *others])) == [False, False, True]
+
+
 def value(**members):
     return SCHEMA.codec.encode(dict.fromkeys(SCHEMA.block.attributes) | members)
 

@@ -103,6 +103,7 @@ def _delete(exchange: Exchange, job: ApplyJob) -> None:
         "planned_state": NULL,
         "config": NULL,
         "planned_private": private,
+        "planned_identity": exchange.encode_identity(prior.identity),
     }
     response = exchange.send(APPLY, request)
     take_outcome(exchange, response, prior=prior, planned=exchange.absent().typed)

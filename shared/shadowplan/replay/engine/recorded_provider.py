@@ -6,6 +6,8 @@
 - A call with no record gets an empty answer. Differences are collected, and never raised.
 - Production may leave out an upgrade when the same build wrote the state, and a validation of a
   config that was validated before. Either side may make such a call that the other did not.
+- A delete's identity is compared only if the record has one. Terraform sends none in a replacement
+  or to the legacy SDK, and nor did our first release.
 
 Weak spot: the order of calls of different methods is not compared.
 """
@@ -25,6 +27,7 @@ from shadowplan.lifecycle.provider import (
     Message,
 )
 from shadowplan.replay.engine.comparison import Comparison
+from shadowplan.values.codec import NULL
 
 _VALIDATIONS = frozenset({VALIDATE, VALIDATE_DATA, VALIDATE_PROVISIONER})
 _CHOSEN_BY_CONFIG = _VALIDATIONS | {PROVISION}
@@ -44,6 +47,8 @@ class RecordedProvider:
         record = self._take(method, request)
         if record is None:
             return self._without_record(method, request)
+        if request.get("planned_state") == NULL and not record.request.get("planned_identity"):
+            request = {name: one for name, one in request.items() if name != "planned_identity"}
         if request != record.request:
             self._comparison.requests(method, real=record.request, shadow=request)
         return _answer(record)

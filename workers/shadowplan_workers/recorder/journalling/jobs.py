@@ -24,6 +24,7 @@ from shadowplan.lifecycle.provider import UPGRADE_IDENTITY
 from shadowplan.lifecycle.steps.normalize import normalize_blocks
 from shadowplan.replay.engine.tool_jobs import RUN_FAILED
 from shadowplan.values import exact_json
+from shadowplan.values.codec import NULL
 from shadowplan.values.value import is_known
 from shadowplan_workers.recorder.attribution.calls import NO_ANSWER, Seen
 from shadowplan_workers.recorder.attribution.histories import ObjectHistory
@@ -249,7 +250,8 @@ class Jobs:
             seen.value("prior_state"),
             history.before,
             private=request.get("prior_private") or request.get("planned_private", b""),
-            identity=request.get("prior_identity"),
+            identity=request.get("prior_identity")
+            or (request.get("planned_identity") if seen.raw("planned_state") == NULL else None),
         )
         upgrade = self._kind.upgrade_to(seen.raw("prior_state"))
         if not upgrade:
