@@ -21,7 +21,7 @@ def test_the_environment_overrides_the_file(file):
             "SHADOWPLAN_LEASE_SECONDS": "1.5",
             "SHADOWPLAN_CUSTOMIZERS": "c:d, e:f,",
             "SHADOWPLAN_PLUGIN_DIRS": "/a,b:/c",
-            "SHADOWPLAN_JOURNAL_URL": "",
+            "SHADOWPLAN_BROKER_URL": "",
             "SHADOWPLAN_SERVICE_HOST": "made up by a platform",
             "SHADOWPLAN_CONSOLE_PORT": "made up for a service named shadowplan-console",
             "SHADOWPLAN_FINDINGS_PORT": "the same",

@@ -1,6 +1,7 @@
 """Reaching the journal that the settings name, or else the embedded default."""
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from shadowplan.errors import InfrastructureError, InputError
 from shadowplan.journal.connection import Redis, connect, reaching
 from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.store import Journal
-from shadowplan.settings import Settings
+from shadowplan.settings import EMBEDDED_FOLDER, Settings
 
 
 class Access(NamedTuple):
@@ -43,6 +44,12 @@ class EmbeddedFleet:
         joined = self._ask({"join": True, "key": key, "worker": worker})
         self.url: str = joined["url"]
         self.key: str = joined["key"]
+        if joined["new"]:
+            place = os.path.abspath(EMBEDDED_FOLDER)
+            print(
+                f"Made a new, empty journal in {place}. It holds the state: keep it.",
+                file=sys.stderr,
+            )
 
     def fleet(self) -> str:
         """The name of the queues that this client's runs go to. Empty under `up`."""

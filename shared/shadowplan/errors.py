@@ -6,6 +6,12 @@ A message names the cause and the next step. It never holds a sensitive value.
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+LOST_JOURNAL = (
+    "no longer holds the journal that was written to it, so a run could create everything again. "
+    "Stop the workers, and put its data back or run `shadowplan restore`. To go on with what it "
+    "holds now, run `shadowplan journal accept`."
+)
+
 
 class ShadowplanError(Exception):
     """The root of all errors."""

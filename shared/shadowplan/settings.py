@@ -10,7 +10,7 @@ import tomllib
 import typing
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import msgspec
 
@@ -81,6 +81,7 @@ class Settings(Section, frozen=True, kw_only=True):
     findings_url: str = ""
     staging_findings_urls: tuple[str, ...] = ()  # Where retention also looks for open findings.
     key: str = ""
+    throwaway_journal: bool = False  # Workers take a Redis that may lose writes.
     plugin_dirs: tuple[str, ...] = ()
     python_providers: dict[str, str] = {}
     provider_processes: ProcessLimits = ProcessLimits()
@@ -138,7 +139,15 @@ def load_settings(environ: Mapping[str, str] | None = None, **overrides: Any) ->
     from_file = _read_file(path) if environ.get(_FILE_VARIABLE) or path.exists() else {}
     _convert(from_file, str(path))
     given = {name: value for name, value in overrides.items() if value is not None}
-    return _convert(from_file | _read_environment(environ) | given, "")
+    found = from_file | _read_environment(environ) | given
+    named = "journal_url" in found or f"{PREFIX}JOURNAL_URL" in environ
+    if named and not str(found.get("journal_url", "")).strip():
+        raise InputError(
+            f"{PREFIX}JOURNAL_URL, or journal_url, is set and empty, as an unset CI secret leaves "
+            "it. A new journal would create everything again. Give the URL, or unset it to use "
+            "the embedded default."
+        )
+    return _convert(found, "")
 
 
 def _read_file(path: Path) -> dict[str, Any]:
@@ -157,7 +166,8 @@ def _read_environment(environ: Mapping[str, str]) -> dict[str, Any]:
     names = {f"{PREFIX}{name.upper()}": name for name in types} | _SENTRY_VARIABLES
     found: dict[str, Any] = {}
     for variable, text in environ.items():
-        name = names.get(variable)
+        if (name := names.get(variable.removesuffix("_FILE"))) and variable not in names:
+            text = _read_secret(variable, text) if text.strip() else ""
         if name is None:
             if near := _near_variable(variable, names):
                 raise InputError(f"{variable} is not a setting.{near}")
@@ -166,6 +176,17 @@ def _read_environment(environ: Mapping[str, str]) -> dict[str, Any]:
             is_list = typing.get_origin(types[name]) is tuple
             found[name] = [p.strip() for p in parts if p.strip()] if is_list else text.strip()
     return found
+
+
+def _read_secret(variable: str, path: str) -> str:
+    try:
+        return as_text(Path(path).read_bytes()).strip() or _refuse_empty(variable)
+    except (OSError, UnicodeError):
+        raise InputError(f"{variable} names {path}, which cannot be read as text.") from None
+
+
+def _refuse_empty(variable: str) -> NoReturn:
+    raise InputError(f"{variable} names an empty file. Put the value in it.")
 
 
 def _near_variable(variable: str, names: Mapping[str, str]) -> str:

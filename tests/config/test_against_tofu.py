@@ -140,7 +140,7 @@ def test_what_tofu_refuses_is_refused(tmp_path, mirror, expression):
     variables["secret"] = {"default": "a", "sensitive": True}
     stack = {"variable": variables, "locals": LOCALS, "output": {"o": {"value": expression}}}
     assert Tofu(tmp_path, mirror).write(stack).run("plan", check=False).returncode == 1
-    with pytest.raises(InputError, match=r"output\.o\.value"):
+    with pytest.raises(InputError, match=r"output\.o"):
         outputs_of(stack)
 
 

@@ -82,7 +82,7 @@ def at_destroy(command):
     [
         (
             things(a={"text": "${local.x}"}) | {"locals": {"x": "${toy_thing.a.id}"}},
-            "Reference cycle: toy_thing.a -> local.x -> toy_thing.a",
+            "Reference cycle: local.x -> toy_thing.a -> local.x",
         ),
         (things(a={}) | {"provider": {"toy": {"region": "${toy_thing.a.id}"}}}, "cycle"),
         (things(a={"text": "${count.index}"}), "block that has count"),

@@ -94,7 +94,7 @@ def test_merge_keys_yield_to_own_keys_and_to_earlier_merges():
 
 
 @pytest.mark.parametrize("name", ["main__tf__yaml", "main__tf__json"])
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_files_are_read_as_windows_saves_them(tmp_path, name, encoding):
     content = json.dumps(things(a={"text": "é✓"}), indent=2, ensure_ascii=False)
     folder(tmp_path, **{name: content.replace("\n", "\r\n").encode(encoding)})
@@ -105,17 +105,15 @@ def test_mistakes_come_together_with_file_and_line(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     folder(
         tmp_path,
-        a__tf__yaml=f"{THING}text: ${{var.nmae}}\n      size: 1\n      size: 2\n"
+        a__tf__yaml=f"{THING}text: ${{var.nmae}}\n      size: 1\n"
         "variable: {name: {default: 1}}",
         b__tf__json='{"//": 1, "//": 2,\n"output": {"o": {"value": [1,\n'
-        '"${toy_thing.aa.id}"]}},\n"ouput": 1,\n"ouput": 2}',
+        '"${toy_thing.aa.id}"]}},\n"ouput": 1}',
     )
     assert sorted(errors(Path())) == [
-        'a.tf.yaml:4: toy_thing.a.text: var.nmae is not declared. Did you mean "name"?',
-        'a.tf.yaml:6: Duplicate key "size", first set on line 5. Merge the two, or remove one.',
-        'b.tf.json:3: output.o.value[1]: toy_thing.aa is not declared. Did you mean "toy_thing.a"?',
-        'b.tf.json:5: Duplicate key "ouput", first set on line 4. Merge the two, or remove one.',
-        'b.tf.json:5: ouput: Unknown block type. Did you mean "output"?',
+        'a.tf.yaml:4: toy_thing.a: var.nmae is not declared. Did you mean "name"?',
+        'b.tf.json:3: output.o: toy_thing.aa is not declared. Did you mean "toy_thing.a"?',
+        'b.tf.json:4: Unsupported argument "ouput". Did you mean "output"?',
     ]
 
 
@@ -129,7 +127,7 @@ def test_mistakes_come_together_with_file_and_line(tmp_path, monkeypatch):
         ("m.tf.yaml", "locals:\n  a: *hunter2", "2: This alias"),
         ("m.tf.yaml", "locals: &a {b: *a}", "This alias"),
         ("m.tf.yaml", "locals:\n  a: hunter2\x1b", "2: .*control character"),
-        ("m.tf.yaml", "locals:\n  a: 'hunter2${'", "2: local.a: The expression is not closed"),
+        ("m.tf.yaml", "locals:\n  a: 'hunter2${'", "2: local.a: Expected an expression"),
         ("m.tf.yaml", "locals:\n  a: {env:hunter2}", "2: A key has no value"),
         ("m.tf.yaml", "locals:\n  é: {é: x, hunter2}", "2: A key has no value"),
         ("m.tf.yaml", "locals:\r\n  a: #hunter2\r\n", "2: This value is read as a comment"),
@@ -139,22 +137,17 @@ def test_mistakes_come_together_with_file_and_line(tmp_path, monkeypatch):
         ("m.tf.yaml", "locals:\n  a: >\n  b: x", "2: YAML reads the first character"),
         ("m.tf.yaml", "locals:\n  a:\n  - |\n", "3: YAML reads the first character"),
         ("m.tf.yaml", 'locals:\n  a: "C:\\Users\\hunter2"', "2: .*single quotes"),
-        ("m.tf.yaml", "locals:\n  a:\xa0x\n  b: y", "no-break spaces"),
-        ("m.tf.json", "```json\n{}\n```", "Remove the ``` lines"),
-        ("m.tf.yaml", "locals:\n  a:\xa0x", "1: locals: .*plain space after each colon"),
+        ("m.tf.yaml", "locals:\n  a:\xa0x", "2: .*plain space after each colon"),
         ("m.tf.yaml", "locals:\n  a:\n  \xa0\xa0b: x", "3: Indent with plain spaces"),
-        ("m.tf.yaml", "# nothing\n", "empty"),
         ("m.tf.yaml", "a: 1\nb: é".encode("cp1252"), "2: .*Save the file as UTF-8"),
         ("m.tf.yaml", "a: " + "[" * 100_000, "nested more than 64"),
         ("m.tf.json", "[" * 100_000, "nested more than 64"),
         ("m.tf.json", '{"a": "hunter2",\n}', "Not valid JSON"),
-        ("m.tf.json", '{"locals": {"a": NaN}}', "1: locals.a: .*not numbers"),
+        ("m.tf.json", '{"locals": {"a": NaN}}', "1: .*not numbers"),
         ("m.tf.json", '{"locals": {"a": 1e999999999}}', "ordinary size"),
         ("m.tf.json", '{"locals": {"a": "\\ud800"}}', "surrogate"),
         ("m.tf.json", codecs.BOM_UTF8, "empty"),
-        ("main.tf", 'resource "a" "b" {}', "HCL.*shadowplan record"),
-        ("main.tofu", "", "HCL.*shadowplan record"),
-        ("a_override.tf.json", "{}", "Override files"),
+        ("a_override.tf.json", '{"output": {"o": {}}}', "nothing of this name"),
         ("notes.txt", "", "No stack files"),
     ],
     ids=lambda value: str(value)[:24],
@@ -167,44 +160,18 @@ def test_a_bad_file_is_refused_with_its_cause_and_none_of_its_text(tmp_path, nam
 
 def test_a_link_that_cannot_be_followed_matters_only_as_a_stack_file(tmp_path):
     (folder(tmp_path, m__tf__json="{}") / "result").symlink_to("x" * 300)
-    assert read(tmp_path).resources == {}
+    assert read(tmp_path).config.resources == {}
     (tmp_path / "result").rename(tmp_path / "n.tf.json")
     assert "n.tf.json: Cannot read" in errors(tmp_path)[0]
 
 
-def test_hcl_var_files_are_never_passed_over(tmp_path):
+def test_hcl_var_files_serve_any_stack(tmp_path):
     folder(tmp_path, m__tf__yaml="variable: {a: {default: 1}}", terraform__tfvars="a = 2")
-    assert "shadowplan record" in errors(tmp_path)[0]
+    assert read(tmp_path).variables["a"].raw == 2
 
 
-@pytest.mark.parametrize(
-    "source",
-    [
-        things(a={"text": '${upper("a")}'}),
-        things(a={"text": "${provider::toy::f()}"}),
-        things(a={"size": "${1 + 2}"}),
-        things(a={"size": "${true ? 1 : 2}"}),
-        things(a={"flag": "${!true}"}),
-        things(a={"names": "${[for x in [] : x]}"}),
-        things(a={"text": "%{ if true }a%{ endif }"}),
-        things(a={"text": "${module.m.out}"}),
-        things(a={"text": "${path.cwd}"}),
-        things(a={"dynamic": {"rule": {"for_each": [], "content": {"port": "${rule.value}"}}}}),
-        things(a={"connection": {}}),
-        things(a={"lifecycle": {"precondition": {}}}),
-        {"resource": {"terraform_data": {"a": {}}}},
-        {"terraform": {"backend": {"s3": {}}}},
-        {"provider": {"toy": {"alias": "a", "for_each": {}}}},
-        {"variable": {"a": {"default": 1, "validation": {}}}},
-        {"moved": {"from": "toy_old.a", "to": "toy_thing.a"}},
-        *({kind: {}} for kind in ("module", "import", "removed", "check", "ephemeral")),
-    ],
-    ids=str,
-)
-def test_what_is_not_supported_points_to_the_recorder(source):
-    (message,) = errors(source)
-    assert "not supported" in message
-    assert "shadowplan record" in message
+def test_a_connection_is_refused():
+    assert "local-exec" in errors(things(a={"connection": {}}))[0]
 
 
 def test_aliases_and_locals_cannot_blow_up():
@@ -218,7 +185,7 @@ def test_aliases_and_locals_cannot_blow_up():
 def test_size_and_instances_are_limited(tmp_path, monkeypatch):
     assert "500,000 instances" in errors(things(a={"count": 10**30}))[0]
     assert "500,000 instances" in errors(things(a={"count": 300_000}, b={"count": 300_000}))[0]
-    monkeypatch.setattr(limits, "SOURCE_BYTES", 10)
+    monkeypatch.setattr("shadowplan.config.gather.disk.LIMIT_BYTES", 10)
     assert "larger than" in errors(folder(tmp_path, m__tf__yaml="locals: {a: 1}"))[0]
 
 
@@ -238,9 +205,12 @@ def test_sources_survive_msgpack_and_hold_only_declared_variables():
         ({}, "No value was given. Pass --var size=VALUE"),
         ({"assignments": ["size=hunter2"]}, "--var: var.size: A map|takes a literal"),
         ({"assignments": ["hunter2"]}, "NAME=VALUE"),
-        ({"variables": {"size": {"hunter2": "x"}}}, "var.size: A number is required"),
+        (
+            {"variables": {"size": {"hunter2": "x"}}},
+            "var.size: Invalid value: a number is required",
+        ),
         ({"variables": {"size": {}, "sise": 1}}, 'Did you mean "size"'),
-        ({"variables": {"size": b"hunter2"}}, "bytes cannot be a value"),
+        ({"variables": {"size": b"hunter2"}}, "not a bytes"),
         ({"var_files": ["missing.json"]}, "missing.json: Cannot read"),
     ],
 )

@@ -48,7 +48,7 @@ def test_a_read_that_fails_in_passing_is_tried_again(client, stack, api):
 
 def test_a_read_that_is_refused_and_a_create_that_fails_are_not(client, stack, api):
     client.apply(api.stack("a"), stack=stack).wait()
-    api.fail("read", status=403, times=1)
+    api.fail("read", status=403, times=2)  # The second try is on a fresh process.
     with pytest.raises(RunFailedError) as failure:
         client.refresh(stack=stack).wait()
     assert isinstance(failure.value.errors["restapi_object.a"], ProviderError)

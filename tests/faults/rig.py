@@ -61,6 +61,7 @@ class Rig(Fleet):
         self.redis = RedisServer(Path(folder, "redis"), durable=True)
         super().__init__(Path(folder, "fleet"), self.redis.url)
         self.store = Journal(connect(self.url), Keyring(self.key))
+        del self.env["SHADOWPLAN_THROWAWAY_JOURNAL"]
         self.env["SHADOWPLAN_CONCURRENCY"] = "40"
         (self.folder / "traps").mkdir()
         self._forked = []

@@ -1,12 +1,14 @@
 """Redis restarts, fills up, loses replies and has replicas; the broker loses and repeats."""
 
+import time
+
 import pytest
 
 from shadowplan.errors import InfrastructureError
 from shadowplan.fleet.queue import claims
 from shadowplan.fleet.queue.broker import Broker, Wake
 from shadowplan.fleet.queue.model import QUEUES
-from shadowplan.journal.server import replica_count
+from shadowplan.journal.server import describe_server
 from shadowplan.replay.findings.store import Findings
 from tests.faults.rig import NEVER, A, exit_code, kill, pause, resume
 from tests.support.redis_server import RedisServer
@@ -183,16 +185,16 @@ def test_messages_may_be_lost_repeated_or_nonsense(rig, proxy):
 def test_no_call_is_made_until_the_replicas_have_its_intent(rig, tmp_path):
     rig.redis.client.config_set("repl-diskless-sync-delay", 0)
     with RedisServer(tmp_path / "replica", "--replicaof", "127.0.0.1", rig.redis.port) as replica:
-        until(lambda: replica_count(rig.store.redis) == 1)
-        hasty = rig.worker(NEVER, constants={"shadowplan.fleet.queue.claims._REPLICA_WAIT_MS": 300})
+        until(lambda: describe_server(rig.store.redis).replicas == 1)
+        rig.worker(1)
         pause(replica.process)
         run = rig.apply("unconfirmed")
-        assert rig.outcome(run) == ("failed", "absent", 0)
-        assert "Only 0 of 1 Redis replicas" in str(run.errors[A])
+        until(lambda: rig.store.head("unconfirmed", A).state.intents)
+        time.sleep(1)
+        assert not rig.api.creates
         resume(replica.process)
-        kill(hasty)
+        assert run.wait().status == "succeeded"
 
-        rig.worker(1, constants={"shadowplan.fleet.queue.claims._REPLICA_WAIT_MS": 60_000})
         gate, run = rig.api.hold("create", after=True), rig.apply("s")
         gate.wait()
         pause(replica.process)  # It gets nothing more before it takes the primary's place.
@@ -201,7 +203,7 @@ def test_no_call_is_made_until_the_replicas_have_its_intent(rig, tmp_path):
         replica.client.replicaof("NO", "ONE")
         rig.start("worker", journal_url=replica.url, lease_seconds=1)
         until(lambda: any(map(replica.client.scard, replica.client.keys("*:unknown"))))
-        assert rig.api.creates == {"s": 1}
+        assert rig.api.creates == {"s": 1, "unconfirmed": 1}
         rig.redis.start()
 
 

@@ -108,6 +108,7 @@ class Fleet(Project):
         super().__init__(folder, plugin_dir)
         self.url, self.key = url, new_key()
         self.env |= {"SHADOWPLAN_JOURNAL_URL": url, "SHADOWPLAN_KEY": self.key}
+        self.env["SHADOWPLAN_THROWAWAY_JOURNAL"] = "true"
         self.client = Client(journal_url=url, key=self.key)
 
     def worker(self, *arguments, **options):

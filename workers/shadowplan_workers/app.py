@@ -7,7 +7,6 @@ again what is lost.
 
 import atexit
 import os
-import socket
 from contextlib import ExitStack
 from functools import cache
 from typing import Any
@@ -16,11 +15,8 @@ from celery import Celery, bootsteps
 
 from shadowplan.access import open_journal
 from shadowplan.errors import ShadowplanError
-from shadowplan.journal.connection import SOCKET_TIMEOUT_SECONDS, broker_url
 from shadowplan.settings import load_settings
-
-# The consumer waits on its connection with no timeout, so only the kernel can notice a dead peer.
-_KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+from shadowplan_workers.broker_options import broker_options
 
 
 def worker_app(url: str, *, inspectable: bool) -> Celery:
@@ -35,7 +31,7 @@ def worker_app(url: str, *, inspectable: bool) -> Celery:
 def _make_app(url: str) -> Celery:
     app = Celery("shadowplan", fixups=[])
     app.conf.update(
-        broker_url=broker_url(url),
+        **broker_options(url, ack_emulation=False, priority_steps=[0]),
         accept_content=["msgpack", "json"],  # Remote control and events speak JSON.
         task_serializer="msgpack",
         task_ignore_result=True,
@@ -44,18 +40,6 @@ def _make_app(url: str) -> Celery:
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
         worker_cancel_long_running_tasks_on_connection_loss=False,
-        broker_transport_options={
-            "socket_timeout": SOCKET_TIMEOUT_SECONDS,
-            "socket_connect_timeout": 3,
-            "socket_keepalive": True,
-            "socket_keepalive_options": {
-                getattr(socket, name): value
-                for name, value in _KEEPALIVE.items()
-                if hasattr(socket, name)
-            },
-            "ack_emulation": False,
-            "priority_steps": [0],
-        },
     )
     return app
 

@@ -4,7 +4,7 @@ from typing import Any
 from urllib.parse import quote
 
 from shadowplan.journal.connection import CONNECT_TIMEOUT_SECONDS, SOCKET_TIMEOUT_SECONDS
-from shadowplan.journal.failover import KEEPALIVE, sentinel_options
+from shadowplan.journal.pools import KEEPALIVE, sentinel_options
 from shadowplan.journal.urls import Location, locate
 
 

@@ -11,7 +11,6 @@ from contextlib import suppress
 import redis
 
 from shadowplan.access import Access
-from shadowplan.errors import InfrastructureError
 from shadowplan.fleet.queue.broker import own_queue, queue_name
 from shadowplan.fleet.queue.claims import Lease
 from shadowplan.fleet.queue.model import QUEUES
@@ -24,9 +23,8 @@ from shadowplan.fleet.queue.workers import (
 from shadowplan.fleet.recovery.sweeper import Sweeper
 from shadowplan.fleet.runner import Post, Runner
 from shadowplan.fleet.slow_jobs import SlowJobs
-from shadowplan.journal.connection import connect, explain, shown_url
+from shadowplan.journal.connection import connect, explain
 from shadowplan.journal.keys import instance_id
-from shadowplan.journal.server import eviction_risk, replica_count
 from shadowplan.planning.model import JobId
 from shadowplan.upkeep.retention import maintain
 from shadowplan_workers.alerting.outbox import Outbox
@@ -34,6 +32,7 @@ from shadowplan_workers.alerting.production import relay_alerts, report_fault
 from shadowplan_workers.alerting.sender import Sender
 from shadowplan_workers.app import worker_app
 from shadowplan_workers.consumer import Consumer
+from shadowplan_workers.journal_watch import JournalWatch
 from shadowplan_workers.tasks.jobs import JobTasks
 from shadowplan_workers.tuning import collect_seldom, schedule_as_batch
 
@@ -54,8 +53,9 @@ class Worker:
     ) -> None:
         settings = self._settings = access.settings
         self._access, self._redis = access, access.journal.redis
-        if risk := eviction_risk(self._redis):
-            raise InfrastructureError(f"Redis at {shown_url(settings.journal_url)} {risk}")
+        self._outbox = Outbox(self._redis, settings, "jobs")
+        self._watch = JournalWatch(access, self._outbox)
+        self._watch.require_fit()
         self._id = os.urandom(6).hex()
         self._queues, self._fleet = tuple(queues), fleet
         self._tick = min(1.0, settings.lease_seconds / 4)
@@ -63,7 +63,6 @@ class Worker:
         self._slow_jobs = SlowJobs(self._runner.runs)
         self._builds: tuple[str, ...] | None = None
         self._sweeper = Sweeper(self._runner.claims, is_gone)
-        self._outbox = Outbox(self._redis, settings, "jobs")
         # A command's own worker is gone before anyone could ask.
         app = worker_app(settings.broker_url, inspectable=not fleet)
         self._tasks = JobTasks(app, self._runner, settings.concurrency, self._report_bug)
@@ -79,7 +78,6 @@ class Worker:
     def start(self) -> None:
         collect_seldom()
         schedule_as_batch()
-        self._runner.claims.replicas = replica_count(self._redis)
         self._consumer.start()
         if not self._fleet:  # So that its first heartbeat does not call it unhealthy.
             self._consumer.connected.wait(_CONNECT_SECONDS)
@@ -90,6 +88,7 @@ class Worker:
             "leases": [self._renew],
             # The spool first, so that the sweeper doubts nothing whose answer is at hand.
             "recovery": [courier.deliver_waiting, sweeper.expire_leases, sweeper.tend_runs],
+            "journal": [self._watch.look],
             "heartbeat": [self._beat],
             "upkeep": [self._upkeep, self._alert_on_stuck],
             "retention": [self._list_builds, self._tidy],
@@ -116,6 +115,7 @@ class Worker:
                 self._runner.courier.deliver_waiting()
                 self._runner.metrics.flush(self._redis)
                 withdraw_worker(self._redis, self._id)
+                self._runner.journal.identity.leave()
                 relay_alerts(self._redis, self._outbox)
                 sender.drain(patience=3)
         if not self._fleet:
@@ -141,9 +141,6 @@ class Worker:
                 log.info("Redis is back.")
         except redis.RedisError as error:
             self._runner.journal.forget_blobs()
-            if isinstance(error, redis.ReadOnlyError):  # After a failover, its name may have moved.
-                for client in (self._redis, self._renewing, self._runner.broker.redis):
-                    client.connection_pool.disconnect(inuse_connections=False)
             if self._is_news(chore, explain(error)):
                 log.warning("Redis %s", explain(error))
         except Exception as error:
@@ -183,7 +180,6 @@ class Worker:
         announce_worker(self._redis, info, max(3.0, min(10.0, self._settings.lease_seconds)))
 
     def _upkeep(self) -> None:
-        self._runner.claims.replicas = replica_count(self._redis)
         self._runner.metrics.flush(self._redis)
 
     def _tidy(self) -> None:

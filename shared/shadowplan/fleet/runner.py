@@ -31,13 +31,13 @@ from shadowplan.fleet.queue.claims import Claim, Claims, Ending, Lease
 from shadowplan.fleet.queue.model import failure_report
 from shadowplan.fleet.queue.rate_limits import Draining, RateLimits
 from shadowplan.fleet.queue.store import Runs, progress_write
-from shadowplan.fleet.recovery.delivery import REDIS_AWAY, Courier
+from shadowplan.fleet.recovery.delivery import Courier
 from shadowplan.fleet.recovery.interruptions import MAX_INTERRUPTIONS
 from shadowplan.fleet.recovery.spool import Spool
 from shadowplan.fleet.seats import Seat
 from shadowplan.fleet.steps import closing
 from shadowplan.fleet.steps.starting import start
-from shadowplan.journal.connection import Redis
+from shadowplan.journal.connection import REDIS_AWAY, Redis
 from shadowplan.journal.store import Head
 from shadowplan.planning.order.plan import expand
 
@@ -93,7 +93,7 @@ class Runner:
         self._open = OpenRuns(self.runs, self.plugins)
         self._limits = RateLimits(self.journal.redis, settings, self.draining)
         self._services = Services(
-            self.claims, self.plugins, self.metrics, self._limits, RecentSecrets()
+            self.claims, self.plugins, self.metrics, self._limits, RecentSecrets(), self.draining
         )
         self._on_fault = on_fault
 

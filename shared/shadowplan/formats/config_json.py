@@ -33,7 +33,7 @@ def plain_value(value: Val) -> Any:
 
 
 def configuration_json(config: Config, schema_of: SchemaOf) -> Json:
-    """Unlike OpenTofu, it gives no value for a provider's setting with a credential's name."""
+    """Unlike OpenTofu, it has no write-only value, and no provider's credential."""
     providers = {}
     named = {
         one.provider: one.provider_name.name
@@ -129,7 +129,10 @@ def _body(body: Body, block: Block | None, secretive: bool = False) -> Json:
     found: Json = {}
     for entry in entries:
         if isinstance(entry, Attribute):
-            hidden = secretive and is_credential_name(entry.name)
+            declared = block.attributes.get(entry.name) if block else None
+            hidden = (
+                declared.write_only if declared else secretive and is_credential_name(entry.name)
+            )
             found[entry.name] = _expression(entry.expr, hidden)
         elif entry.type != "dynamic":
             nested = block.blocks.get(entry.type) if block else None

@@ -16,7 +16,7 @@ from shadowplan.recent import Recent
 
 PREFIX = "bundle:"
 
-_DROP = Script(Path(__file__).with_name("drop_bundles.lua"))
+_DROP = Script(Path(__file__).with_name("lua") / "drop_bundles.lua")
 
 
 def put_bundle(journal: Journal, bundle: Bundle, *, secret: bool = True) -> str:
@@ -24,7 +24,7 @@ def put_bundle(journal: Journal, bundle: Bundle, *, secret: bool = True) -> str:
     name = PREFIX + journal.keyring.digest(f"{bundle.digest} {secret}".encode())
     touch_bundle(journal, name)
     if not journal.redis.hexists(keys.BLOBS, name):
-        journal.redis.hsetnx(keys.BLOBS, name, journal.keyring.seal(bundle, name, secret=secret))
+        journal.durability.put_blob(name, journal.keyring.seal(bundle, name, secret=secret))
     return name
 
 
@@ -37,6 +37,10 @@ def get_bundle(journal: Journal, name: str) -> Bundle:
     if sealed is None:
         raise RecordError("The journal no longer has this run's files. Give them again.")
     return journal.keyring.open(sealed, name, Bundle)
+
+
+def bundle_of(journal: Journal, sources: Sources) -> Bundle:
+    return get_bundle(journal, sources.bundle) if sources.bundle else sources.inline_bundle()
 
 
 def drop_bundles(journal: Journal, cited: set[str], unused_since: int) -> int:

@@ -22,7 +22,7 @@ Redis: TypeAlias = Any
 
 REDIS_AWAY = (redis.ConnectionError, redis.TimeoutError, redis.OutOfMemoryError)
 CONNECT_TIMEOUT_SECONDS = 3
-_SOCKET_TIMEOUT_SECONDS = 30
+SOCKET_TIMEOUT_SECONDS = 30
 _VERIFY_FAILED = re.compile(r"certificate verify failed: (.+?)\.? \(_ssl")
 
 
@@ -53,7 +53,7 @@ class _Client(redis.Redis):
         return super().execute_command(*command, **options)  # type: ignore[no-untyped-call]
 
 
-def connect(url: str, *, timeout: float = _SOCKET_TIMEOUT_SECONDS) -> Redis:
+def connect(url: str, *, timeout: float = SOCKET_TIMEOUT_SECONDS) -> Redis:
     """A client that may send a command twice, so every write must be idempotent."""
     defaults = {
         "protocol": 2,

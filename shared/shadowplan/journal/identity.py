@@ -41,15 +41,18 @@ class Identity:
     def guard(self, *, confirming: bool) -> dict[str, Any]:
         """The arguments of guard.lua."""
         counter = self._writer if self._known[0] else "writes by others"
-        return {"guard": [IDENTITY, self._writer, *self._known], "confirming": confirming and counter}
+        return {
+            "guard": [IDENTITY, self._writer, *self._known],
+            "confirming": confirming and counter,
+        }
 
-    def recognise(self) -> bool:
-        """The first call settles which journal this is."""
+    def recognise(self) -> str:
+        """Its id, unless it is lost. The first call settles which journal this is."""
         found = self._recognised(self._writer, *self._known)
         with self._lock:
             if found and found != self._known[0]:
                 self._known = found, 0
-        return bool(found)
+        return found
 
     def note_confirmed(self, guard: dict[str, Any], writes: int) -> None:
         with self._lock:
@@ -61,18 +64,21 @@ class Identity:
             self._known = self._known[0], 0
         self._redis.hdel(IDENTITY, self._writer)
 
-    def require_as_noted(self, note: Path) -> None:
+    def check_against(self, note: Path) -> None:
         """For a folder that remembers its journal in a file, as `note_in` writes it."""
         known = "", 0
         with suppress(FileNotFoundError, ValueError):
             journal_id, events = note.read_text().split()
             known = journal_id, int(events)
-        if not self._recognised(_EVENTS, *known):
-            raise LostJournalError
-        self.note_in(note)
+        if self._recognised(_EVENTS, *known):
+            self.note_in(note)
+        else:
+            self._redis.hsetnx(IDENTITY, "lost", known[0])
 
     def note_in(self, note: Path) -> None:
-        journal_id, events = self._redis.hmget(IDENTITY, "id", _EVENTS)
+        journal_id, events, lost = self._redis.hmget(IDENTITY, "id", _EVENTS, "lost")
+        if lost is not None:
+            return
         partial = note.with_suffix(f".{random_bytes(4).hex()}")
         partial.write_bytes(b"%s %s\n" % (journal_id or b"", events or b"0"))
         os.replace(partial, note)

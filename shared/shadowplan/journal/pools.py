@@ -81,7 +81,7 @@ class Pool(redis.ConnectionPool):
 
 
 class _SentinelPool(Pool, SentinelConnectionPool):
-    """While it is in use, a thread asks the Sentinels, so that one that is away slows no command."""
+    """A thread asks the Sentinels while it is in use, so one that is away slows no command."""
 
     _used = 0.0
     _asking: threading.Thread | None = None
@@ -107,7 +107,9 @@ class _SentinelPool(Pool, SentinelConnectionPool):
 
 def connection_pool(location: Location, defaults: dict[str, Any]) -> Pool:
     keepalive = {} if "path" in location.options else KEEPALIVE
-    options = defaults | keepalive | location.options | {"max_connections": _UNLIMITED}
+    options: dict[str, Any] = (
+        defaults | keepalive | location.options | {"max_connections": _UNLIMITED}
+    )
     pool: Pool
     if location.sentinels:
         pool = _SentinelPool(location.service, _sentinels(location), ssl=location.is_tls, **options)  # type: ignore[no-untyped-call]

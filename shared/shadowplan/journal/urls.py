@@ -1,6 +1,6 @@
 """Redis URLs: all that redis-py takes, and ours for Sentinel.
 
-    redis+sentinel://[USER:PASSWORD@]HOST:PORT[,HOST:PORT…]/SERVICE[/DB][?OPTIONS]
+redis+sentinel://[USER:PASSWORD@]HOST:PORT[,HOST:PORT…]/SERVICE[/DB][?OPTIONS]
 """
 
 from pathlib import Path

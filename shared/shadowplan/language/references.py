@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from shadowplan.language.problems import Problems
+from shadowplan.language.problems import Problem, Problems
 from shadowplan.language.scope import Key, Reference
 from shadowplan.language.syntax.body import DYNAMIC, Attribute, Block, Body, dynamic_blocks
 from shadowplan.language.syntax.embedded import expression_in
@@ -98,7 +98,7 @@ class _Finder:
             for child in children(expr)[1:]:
                 self.expression(child, bound | {expr.key_name, expr.value_name})
         elif isinstance(expr, Invalid):
-            self.problems.add(expr.span, expr.message)
+            self.problems.append(Problem(expr.message, expr.span, quoted=False))
         elif in_body and isinstance(expr, Members):
             for key, value in expr.items:
                 if key.text == DYNAMIC and (blocks := dynamic_blocks(key, value)):

@@ -49,7 +49,8 @@ def blocked_moves(config: Config, states: States) -> tuple[str, ...]:
         return ()
     places = _Places(str(address) for instances in states.values() for address in instances)
     return tuple(
-        f"{left[0]} does not move to {_moved(move, left[0])}, where state already has an object. "
+        f"{_placed(move, move.source, left[0])} does not move to "
+        f"{_placed(move, move.target, left[0])}, where state already has an object. "
         "Check what the plan deletes; to keep it, move it to a free address."
         for move in config.moves
         if (left := places.leaving(move))

@@ -7,16 +7,17 @@ from typing import Literal, NamedTuple
 import redis
 
 from shadowplan.access import Access, connected
-from shadowplan.errors import RecordError, WrongKeyError
+from shadowplan.errors import LOST_JOURNAL, RecordError, WrongKeyError
 from shadowplan.fleet.drift.schedule import SCHEDULER
 from shadowplan.fleet.queue.broker import Broker
 from shadowplan.fleet.queue.model import QUEUES
 from shadowplan.fleet.queue.workers import live_workers
-from shadowplan.journal import keys
 from shadowplan.journal.connection import Redis
+from shadowplan.journal.durability import MAY_EVICT, obstacle_on
 from shadowplan.journal.feeds import Feeds
+from shadowplan.journal.identity import Identity
 from shadowplan.journal.keyring import NeedsMainKeyError
-from shadowplan.journal.server import eviction_risk
+from shadowplan.journal.server import Server, describe_server, memory, read_config
 from shadowplan.journal.stacks import read_stack_record
 from shadowplan.journal.store import Journal
 from shadowplan.replay.findings.store import Findings
@@ -37,46 +38,43 @@ class Check(NamedTuple):
     mend: str = ""
 
 
-def check_server(client: Redis) -> Iterator[Check]:
+def check_server(client: Redis, *, throwaway: bool = False) -> Iterator[Check]:
     try:
-        info = client.info()
+        server = describe_server(client)
     except redis.exceptions.NoPermissionError:
         text = "This user may not ask about it. Run `shadowplan doctor` as production."
         yield from (Check(name, "note", text) for name in ("persistence", "eviction"))
         return
-    version = str(info.get("redis_version", "0"))
-    if int(version.partition(".")[0]) < _OLDEST_REDIS:
+    if server.version[0] < _OLDEST_REDIS:
+        version = ".".join(map(str, server.version))
         yield Check("redis", "failed", f"Redis {version} is too old.", "Use Redis 7.0 or newer.")
-    if info.get("role") != "master":
+    if not server.is_primary:
         yield Check("redis", "failed", "It is a replica.", "Point the URL at the primary.")
-    if info.get("cluster_enabled"):
+    if server.is_cluster:
         yield Check("redis", "failed", "It is a cluster.", "Use a single primary.")
-    yield _persistence(client, info)
-    if risk := eviction_risk(client):
-        mend = "Put `maxmemory-policy noeviction` in redis.conf. Workers refuse anything else."
-        yield Check("eviction", "failed", f"Redis {risk}", mend)
+    identity = Identity(client)
+    if identity.is_lost():
+        yield Check("redis", "failed", f"Redis {LOST_JOURNAL}")
+    yield _persistence(server, replicated=identity.replicated, throwaway=throwaway)
+    if server.evicts:
+        yield Check("eviction", "failed", f"Redis {MAY_EVICT.text}", MAY_EVICT.mend)
     else:
         yield Check("eviction", "ok", "Redis never evicts keys.")
-    yield _memory(client, info["used_memory"], info.get("maxmemory", 0))
+    yield _memory(client, *memory(client))
 
 
-def _persistence(client: Redis, info: dict[str, object]) -> Check:
-    mend = "Put `appendonly yes` and `appendfsync always` in redis.conf."
-    if not info.get("aof_enabled"):
-        text = "The append-only file is off, so a restart loses state, and creates run twice."
-        return Check("persistence", "failed", text, mend)
-    if info.get("aof_last_write_status", "ok") != "ok":
+def _persistence(server: Server, *, replicated: bool, throwaway: bool) -> Check:
+    keeping = server._replace(evicts=False)
+    if obstacle := obstacle_on(keeping, replicated=replicated, throwaway=False):
+        level: Level = "warning" if throwaway else "failed"
+        return Check("persistence", level, f"Redis {obstacle.text}", obstacle.mend)
+    if server.disk_fails:
         text = "The last write to the append-only file failed."
         return Check("persistence", "failed", text, "Free some space on Redis's disk.")
-    match _setting(client, "appendfsync"):
-        case "always":
-            return Check("persistence", "ok", "Every write is on disk before it is confirmed.")
-        case None:
-            text = "The append-only file is on. Redis does not say how often it is synced."
-            return Check("persistence", "note", text, "Check that appendfsync is always.")
-        case other:
-            text = f"appendfsync is {other}, so a power cut can lose the intent of a create."
-            return Check("persistence", "warning", text, mend)
+    if server.replicas:
+        text = f"Every intent is on each replica before its call. In step: {server.replicas}."
+        return Check("persistence", "ok", text)
+    return Check("persistence", "ok", "Every intent is on disk before its call.")
 
 
 def _memory(client: Redis, used: int, limit: int) -> Check:
@@ -84,19 +82,11 @@ def _memory(client: Redis, used: int, limit: int) -> Check:
     if limit and used > limit * _NEARLY_FULL:
         level: Level = "failed" if used >= limit else "warning"
         return Check("memory", level, text, "Raise maxmemory, or run `shadowplan compact`.")
-    if int(_setting(client, "stream-node-max-bytes") or 0) > _SMALL_NODE_BYTES:
+    name = "stream-node-max-bytes"
+    if int(read_config(client, name).get(name, 0)) > _SMALL_NODE_BYTES:
         text += " Each small journal takes up to 4 kB more than it needs."
-        return Check("memory", "warning", text, "Put `stream-node-max-bytes 512` in redis.conf.")
+        return Check("memory", "warning", text, f"Set `{name} 512`.")
     return Check("memory", "ok", text)
-
-
-def _setting(client: Redis, name: str) -> str | None:
-    """Managed services often have no CONFIG."""
-    try:
-        value: str | None = client.config_get(name).get(name)
-    except redis.ResponseError:
-        return None
-    return value
 
 
 def check_key(journal: Journal) -> Iterator[Check]:
@@ -111,7 +101,7 @@ def check_key(journal: Journal) -> Iterator[Check]:
     except (WrongKeyError, RecordError) as error:
         yield Check("key", "failed", str(error))
         return
-    used = {one.decode() for one in journal.redis.smembers(keys.KEY_IDS)}
+    used = journal.key_ids()
     named = f"The {'main' if keyring.is_main else 'shadow'} key {keyring.ids[0]}"
     if missing := sorted(used - set(keyring.ids)):
         text = f"Records may be sealed with {', '.join(missing)}, which SHADOWPLAN_KEY lacks."
@@ -186,10 +176,6 @@ def versions_in_use(journal: Journal) -> dict[tuple[str, str], str]:
     used: dict[tuple[str, str], str] = {}
     for stack in journal.stacks():
         record = read_stack_record(journal, stack)
-        if (
-            record
-            and not record.recorded
-            and journal.redis.exists(keys.partition_of(stack).states(stack))
-        ):
+        if record and not record.recorded and journal.has_state(stack):
             used |= dict.fromkeys(record.versions.items(), stack)
     return used

@@ -12,8 +12,9 @@ import redis
 
 from shadowplan.access import Access, connected
 from shadowplan.errors import InputError
-from shadowplan.journal.connection import explain, shown_url
+from shadowplan.journal.connection import explain
 from shadowplan.journal.feeds import Feeds
+from shadowplan.journal.urls import shown_url
 from shadowplan.replay.findings.store import Findings
 
 log = logging.getLogger(__name__)

@@ -40,6 +40,7 @@ def restore(journal: Journal, path: Path) -> Restored:
     with path.open("rb") as file:
         contents = _Contents(journal, read_frames(file, str(path), journal.keyring))
         _claim_empty(journal)
+        journal.identity.renew()
         now, cancelled = now_milliseconds(journal.redis), list[str]()
         for frame in read_frames(file, str(path), journal.keyring):
             _write(journal, frame, now)

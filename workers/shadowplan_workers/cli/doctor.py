@@ -11,8 +11,9 @@ from shadowplan.access import Access, connected, keyring_of, open_journal, open_
 from shadowplan.errors import InfrastructureError, ShadowplanError
 from shadowplan.fleet.drift.schedule import SCHEDULER
 from shadowplan.fleet.queue.workers import live_workers
-from shadowplan.journal.connection import reaching, shown_url
+from shadowplan.journal.connection import reaching
 from shadowplan.journal.store import Journal
+from shadowplan.journal.urls import shown_url
 from shadowplan.replay.findings.store import Findings
 from shadowplan.settings import Settings, load_settings
 from shadowplan.upkeep import checks, installation, permissions
@@ -85,7 +86,11 @@ def _examine(settings: Settings) -> Iterator[Check]:
             with open_redis(settings) as (filled, redis):
                 redis.ping()
                 yield Check("redis", "ok", _reached(settings))
-                yield from _guarded("redis", lambda: checks.check_server(redis), filled.journal_url)
+                yield from _guarded(
+                    "redis",
+                    lambda: checks.check_server(redis, throwaway=settings.throwaway_journal),
+                    filled.journal_url,
+                )
                 access = Access(filled, Journal(redis, keyring_of(filled)))
                 yield from _with_key(access, embedded=settings.embedded)
         except ShadowplanError as error:

@@ -18,7 +18,7 @@ from shadowplan_workers.tuning import collect_seldom
 COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
     "Start": {
         "demo": ("demo", "Show the whole story, in a temporary folder."),
-        "init": ("init", "Install the stack's providers."),
+        "init": ("init", "Install the stack's modules and providers."),
     },
     "Change a stack": {
         "plan": ("changes", "Show and save what an apply would change."),
@@ -56,6 +56,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "backup": ("upkeep", "Write the journal to a file."),
         "restore": ("upkeep", "Read a backup into an empty journal."),
         "reindex": ("upkeep", "Rebuild state and indexes from the journals."),
+        "journal": ("upkeep", "Accept a lost journal, or go on with no replica."),
         "rekey": ("upkeep", "Seal everything again with the first key."),
     },
 }

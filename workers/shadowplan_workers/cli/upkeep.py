@@ -8,6 +8,7 @@ import click
 
 from shadowplan.access import open_journal, open_redis
 from shadowplan.errors import InputError
+from shadowplan.journal.identity import Identity
 from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.store import Journal
 from shadowplan.replay.findings.report import counted
@@ -116,6 +117,30 @@ def rekey_command() -> int:
     if not rekeying.problems and len(keyring.ids) > 1:
         say("The other keys can leave SHADOWPLAN_KEY. Older backups still need them.")
     return int(bool(rekeying.problems))
+
+
+@click.group("journal")
+def journal_group() -> None:
+    """Lift a rule that has stopped work."""
+
+
+@journal_group.command("accept")
+def accept() -> None:
+    """Go on with what Redis holds now, though the journal was lost or swapped.
+
+    An apply will create again whatever this journal does not know of.
+    """
+    with open_redis(load_settings()) as (_, redis):
+        Identity(redis).renew()
+    say("What Redis holds is the journal now. Plan each stack, and check what it would create.")
+
+
+@journal_group.command("forget-replicas")
+def forget_replicas() -> None:
+    """Let calls go ahead with no replica. First be sure that none can be promoted."""
+    with open_redis(load_settings()) as (_, redis):
+        Identity(redis).forget_replicas()
+    say("Intents need no replica, until one joins again.")
 
 
 def _existing() -> Settings:

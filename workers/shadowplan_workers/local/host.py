@@ -16,7 +16,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TextIO
 
+from redis import RedisError
+
 from shadowplan.errors import InputError, ShadowplanError
+from shadowplan.journal.connection import connect, reaching
+from shadowplan.journal.identity import Identity
 from shadowplan.providers.environment import hide_private_variables
 from shadowplan_workers.local import folder, server
 from shadowplan_workers.signals import stop_on_signal
@@ -24,6 +28,8 @@ from shadowplan_workers.signals import stop_on_signal
 _LOG = folder.FOLDER / "worker.log"
 _MAX_LOG_BYTES = 8 << 20
 _REDIS_GRACE_SECONDS = 10
+
+_NOTE = folder.FOLDER / "journal"
 
 
 class _Client:
@@ -48,10 +54,11 @@ def main() -> None:
         folder.prepare()
         _redirect_output()
         key = joining.get("key") or _own_key()
-        with server.running_redis() as url:
+        is_new = not (server.DATA.is_dir() or _NOTE.exists())
+        with server.running_redis() as url, _remembering(url):
             if not joining.get("worker") and folder.crashed_fleets():
                 _recover(url, key)
-            client.answer(url=url, key=key)
+            client.answer(url=url, key=key, new=is_new)
             if joining.get("worker"):
                 import_module("shadowplan_workers.worker")
             _serve(client, url, key)
@@ -59,6 +66,19 @@ def main() -> None:
         client.answer(error=str(error), input=isinstance(error, InputError))
     sys.stderr.flush()
     os._exit(0)  # All is saved, and Celery's threads would take a second to notice.
+
+
+@contextmanager
+def _remembering(url: str) -> Iterator[None]:
+    """So that a journal that is deleted, or put back from an old copy, does not pass for whole."""
+    identity = Identity(connect(url))
+    with reaching(url):
+        identity.check_against(_NOTE)
+    try:
+        yield
+    finally:
+        with suppress(OSError, RedisError):
+            identity.note_in(_NOTE)
 
 
 def bring_down() -> bool:
@@ -76,8 +96,6 @@ def bring_down() -> bool:
 
 def _recover(url: str, key: str) -> None:
     """So that even a command with no worker, such as `status`, sees what a crash left in doubt."""
-    from redis import RedisError
-
     from shadowplan.access import on_embedded, reach_journal
     from shadowplan.fleet.queue.broker import Broker
     from shadowplan.fleet.queue.claims import Claims

@@ -6,9 +6,10 @@ from redis import RedisError
 from redis.exceptions import NoPermissionError
 
 from shadowplan.errors import InfrastructureError, InputError, suggestion
-from shadowplan.journal.connection import connect, explain, shown_url
+from shadowplan.journal.connection import connect, explain
 from shadowplan.journal.feeds import Feeds
 from shadowplan.journal.keyring import Keyring
+from shadowplan.journal.urls import shown_url
 from shadowplan.replay.filters import Filters, line_ups
 from shadowplan.replay.findings.store import Findings, Group, GroupStatus
 from shadowplan.settings import Settings

@@ -84,7 +84,8 @@ def parse_bytes(name: str, data: bytes, shown: str, problems: Problems) -> Body 
         found.extend(error.problems)
     for one in found.errors:
         one.span.source.folder = shown if one.file else ""
-    problems.extend(found)
+    # Nothing is known yet of what is secret, and YAML can hold one anywhere.
+    problems.extend(replace(one, quoted=one.span.source.native) for one in found.errors)
     return body
 
 

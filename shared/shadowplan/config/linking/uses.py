@@ -1,6 +1,7 @@
 """What each block of one folder refers to. A reference that cannot stand there is a problem."""
 
 from collections.abc import Collection, Iterable
+from contextlib import nullcontext
 from weakref import WeakKeyDictionary
 
 from shadowplan.config.blocks.declared import Declared
@@ -126,9 +127,11 @@ class Uses:
         self, owner: Name, trees: Iterable[Tree | None], allowed: Collection[str] = ()
     ) -> list[Use]:
         found = self.of.setdefault(owner, [])
+        named = ".".join(owner) if owner[0] in ("var", "local", "output", "module", "check") else ""
         for tree in filter(None, trees):
-            for reference in references(tree, self.problems):
-                self._note(found, reference, allowed)
+            with self.problems.about(named) if named else nullcontext():
+                for reference in references(tree, self.problems):
+                    self._note(found, reference, allowed)
             self.functions |= {one.name: one.span for one in walk(tree) if type(one) is Call}
         return found
 

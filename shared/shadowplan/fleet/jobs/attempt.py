@@ -4,6 +4,7 @@ A job's function gets its task from the run's planner, hands it to `perform`, an
 If anything raises on the way, the runner asks `cut_short` instead.
 """
 
+import threading
 import time
 from typing import NamedTuple
 
@@ -56,6 +57,7 @@ class Services(NamedTuple):
     metrics: Metrics
     limits: RateLimits
     recent_secrets: RecentSecrets
+    draining: threading.Event
 
 
 class Attempt:
@@ -68,7 +70,9 @@ class Attempt:
         self._services = services
         self._journal = journal = services.claims.journal
         state = journal.open_state(claim.lease.stack, claim.job.address, claim.state)
-        self._intents = Intents(services.claims, running, Head(claim.head, state))
+        self._intents = Intents(
+            services.claims, running, Head(claim.head, state), services.draining
+        )
         self._record: JobEvent | None = None  # Of the last `perform`; no result if it raised.
 
     @property

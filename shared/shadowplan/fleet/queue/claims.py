@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import redis
 
-from shadowplan.errors import InfrastructureError
 from shadowplan.fleet.queue.broker import Broker, Wake
 from shadowplan.fleet.queue.model import JobReport, Request, Status, make_id, partition_in
 from shadowplan.fleet.queue.states import JobStatus, as_lua
-from shadowplan.journal.connection import Redis, Script
+from shadowplan.journal.connection import ExplainedError, Redis, Script
+from shadowplan.journal.durability import guarded
 from shadowplan.journal.keyring import random_bytes
 from shadowplan.journal.keys import Partition, instance_id, partition_of
 from shadowplan.journal.store import APPEND_LUA, Append, Head, Journal, script_keys
@@ -24,22 +24,20 @@ from shadowplan.lifecycle.jobs import Stored
 from shadowplan.planning.model import JobId, Phase
 
 UNLIMITED = 1_000_000
-_REPLICA_WAIT_MS = 5000
 
 log = logging.getLogger(__name__)
 
 
-def _script(name: str, flags: str = "") -> Script:
+def _parts(name: str) -> list[Path | str]:
     folder = Path(__file__).with_name("lua")
-    return Script(
-        APPEND_LUA, as_lua(), folder / "progress.lua", folder / f"{name}.lua", flags=flags
-    )
+    return [APPEND_LUA, as_lua(), folder / "progress.lua", folder / f"{name}.lua"]
 
 
-_SUBMIT, _CLAIM, _INTEND, _END = map(_script, ("submit", "claim", "intend", "end"))
-_TAKE_OVER, _REWAKE, _UNPIN = map(_script, ("take_over", "rewake", "unpin"))
+_SUBMIT, _CLAIM, _INTEND, _END = (guarded(*_parts(n)) for n in ("submit", "claim", "intend", "end"))
+_TAKE_OVER, _REWAKE, _UNPIN = (guarded(*_parts(n)) for n in ("take_over", "rewake", "unpin"))
 # These must work on a full Redis: they keep work alive, stop it, or free memory.
-_RENEW, _CANCEL, _PRUNE = (_script(name, "allow-oom") for name in ("renew", "cancel", "prune"))
+_CANCEL, _PRUNE = (guarded(*_parts(name), flags="allow-oom") for name in ("cancel", "prune"))
+_RENEW = Script(*_parts("renew"), flags="allow-oom")
 
 
 class Lease(Stored, frozen=True, kw_only=True):
@@ -91,6 +89,14 @@ class Ending(Stored, frozen=True, kw_only=True):
     reason: str = ""  # Why it is declined.
 
 
+class Unconfirmed(ExplainedError):
+    """A write has landed, and a crash or a failover could still lose it."""
+
+    def __init__(self, claim: Claim | None = None) -> None:
+        super().__init__("has not made a write durable. Check its replicas and its disk.")
+        self.claim = claim
+
+
 class Claims:
     def __init__(
         self,
@@ -105,7 +111,6 @@ class Claims:
         self.journal = journal
         self.broker = broker
         self.lease_seconds = lease_seconds
-        self.replicas = 0  # How many must confirm an intent.
 
     def submit(
         self,
@@ -128,7 +133,10 @@ class Claims:
             "request": keyring.seal(request, run),
             "idempotency": None if idempotency_key is None else _digest(request, idempotency_key),
         }
-        return self._call(_SUBMIT, run, arguments)[0]
+        submitted = self._call(_SUBMIT, run, arguments)[0]
+        if self.journal.durability.needs_replicas:  # So that a failover seldom loses the run.
+            self.journal.durability.confirm()
+        return submitted
 
     def cancel(self, run: str) -> None:
         self._call(_CANCEL, run, {})
@@ -164,22 +172,13 @@ class Claims:
         ]
 
     def intend(self, lease: Lease, append: Append, head: Head) -> tuple[str, Head]:
-        """The verdict (ok, duplicate, conflict, lost or cancelled), and the head after it."""
+        """The verdict (ok, duplicate, conflict, lost or cancelled), and the head after it.
+
+        Raises `Unconfirmed`, after which it may be sent again.
+        """
         prepared, after = self.journal.prepare(append, head)
         arguments = {"ticket": lease.ticket, "token": lease.token, "appends": [prepared]}
-        if not self.replicas:
-            return self._call(_INTEND, lease.run, arguments)[0], after
-        partition, wanted = partition_of(lease.stack), self.replicas
-        arguments = self._input(partition, arguments | {"run": lease.run})
-        reply, confirmed = _INTEND.replicated(
-            self.journal.redis, partition.feed, arguments, wanted, _REPLICA_WAIT_MS
-        )
-        if confirmed < wanted:
-            raise InfrastructureError(
-                f"Only {confirmed} of {wanted} Redis replicas confirmed the intent, so the call "
-                "was not made. Check replication, and apply again."
-            )
-        return reply[0].decode(), after
+        return self._call(_INTEND, lease.run, arguments, durably=True)[0], after
 
     def end(
         self, lease: Lease, ending: Ending, head: Head | None = None, then: str | None = None
@@ -194,7 +193,7 @@ class Claims:
             firsts = (one for one in prepared if not one.get("follows"))
             if ending.guarded and any(one["head"] != one["since"] for one in firsts):
                 return self.end(lease, Ending(status="retry", interrupted=True), then=then)
-            verdict, claim = self._call(_END, lease.run, arguments)
+            verdict, claim = self._call(_END, lease.run, arguments, durably=ending.intended)
             if verdict != "conflict":
                 return verdict == "ok", claim
             head = None
@@ -239,13 +238,23 @@ class Claims:
             **arguments,
         }
 
-    def _call(self, script: Script, run: str, given: dict[str, Any]) -> tuple[str, Claim | None]:
+    def _call(
+        self, script: Script, run: str, given: dict[str, Any], *, durably: bool = False
+    ) -> tuple[str, Claim | None]:
         partition, token = partition_in(run), random_bytes(8).hex()
         arguments = self._input(partition, {"run": run, "new_token": token, **given})
-        verdict, wakes, *claim = script(self.journal.redis, partition.feed, arguments)
+        durability, confirmed = self.journal.durability, True
+        if durably:
+            reply, confirmed = durability.run_durably(script, partition.feed, arguments)
+        else:
+            reply = durability.run(script, partition.feed, arguments)
+        verdict, wakes, *granted = reply
         if wakes:
             self._publish(wakes)
-        return verdict.decode(), _claim(claim[0], token) if claim else None
+        claim = _claim(granted[0], token) if granted else None
+        if not confirmed:
+            raise Unconfirmed(claim)
+        return verdict.decode(), claim
 
     def _publish(self, wakes: list[list[Any]]) -> None:
         try:

@@ -16,15 +16,15 @@ from contextlib import suppress
 import redis
 from msgspec.structs import replace
 
-from shadowplan.fleet.queue.claims import Claim, Claims, Ending, Lease
+from shadowplan.fleet.queue.claims import Claim, Claims, Ending, Lease, Unconfirmed
 from shadowplan.fleet.recovery.spool import Spool
 from shadowplan.journal.alerts import Alert
+from shadowplan.journal.connection import REDIS_AWAY
 from shadowplan.journal.events import CURRENT, Effect, InstanceState, JobEvent
+from shadowplan.journal.server import require_answer
 from shadowplan.journal.store import Append, Head
 from shadowplan.lifecycle.jobs import ApplyJob, StoredObject
 from shadowplan.values import exact_json
-
-REDIS_AWAY = (redis.ConnectionError, redis.TimeoutError, redis.OutOfMemoryError)
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class Courier:
                 raise  # Nothing is at stake: the lease runs out, and the job runs again.
             if not isinstance(error, redis.RedisError):
                 raise
-            return None
+            return error.claim if isinstance(error, Unconfirmed) else None
 
     def deliver_waiting(self) -> None:
         """One answer that cannot be delivered holds up no other. Raises the first failure."""
@@ -70,7 +70,7 @@ class Courier:
             try:
                 self._end(*entry)
             except Exception as error:
-                self._journal.redis.ping()  # If Redis is away, there is no use in going on.
+                require_answer(self._journal.redis)  # Or there is no use in going on.
                 failures.append(error)
                 if not isinstance(error, redis.RedisError):
                     self.waiting.pop(lease.token, None)  # So that its run can end without it.
@@ -98,7 +98,7 @@ class Courier:
             except redis.OutOfMemoryError:
                 raise
             except Exception:
-                self._journal.redis.ping()
+                require_answer(self._journal.redis)
                 log.warning("Redis refused a job's end, so it will run again.", exc_info=True)
             self.waiting.pop(lease.token, None)
             del self._expendable[0]
@@ -130,6 +130,8 @@ class Courier:
                 head = self._journal.head(append.stack, append.address)
                 if self._journal.append_after(head, _late(append, lease, head.state)):
                     break
+            if not self._journal.durability.confirm():
+                raise Unconfirmed
         return following
 
 

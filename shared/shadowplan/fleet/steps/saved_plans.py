@@ -2,20 +2,20 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Collection, Iterable, Mapping
-from functools import partial
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 import msgspec
 
 from shadowplan.addresses import parse_address
 from shadowplan.config.inputs import unpack_sources
+from shadowplan.config.load import load_config
 from shadowplan.config.variables import root_values
 from shadowplan.errors import StalePlanError
 from shadowplan.fleet.queue.model import Context, Progress, make_id
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.formats.plan_view import Origin, PlannedChange, PlanView
 from shadowplan.formats.state_file import output_from_state
-from shadowplan.journal.bundles import Configs, get_bundle
+from shadowplan.journal.bundles import bundle_of
 from shadowplan.journal.events import InstanceState
 from shadowplan.journal.keyring import Keyring
 from shadowplan.language.problems import Problems
@@ -58,19 +58,25 @@ def plan_view(runs: Runs, progress: Progress) -> PlanView | None:
         outputs_view(plan),
         changes=_in_order(changes),
         drift=_in_order(drift),
-        origin=partial(_origin, runs, run),
+        origin=_origin(runs, run),
         relevant=plan.relevant,
         not_found=plan.not_found,
         refreshed=None if progress.plan_id else (progress.done, progress.total),
     )
 
 
-def _origin(runs: Runs, run: str) -> Origin:
+def _origin(runs: Runs, run: str) -> Callable[[], Origin]:
+    """All is read now, since a plan may outlive its client. Parsing waits until it is needed."""
     context = runs.context(run)
     sources = unpack_sources(context.request.sources)
-    config = Configs(partial(get_bundle, runs.journal)).of(sources)
-    variables = root_values(config.root.variables, sources.variables, Problems())
-    return Origin(config, variables, context.planned_at)
+    bundle = bundle_of(runs.journal, sources)
+
+    def parse() -> Origin:
+        config = load_config(bundle, sources.folder)
+        variables = root_values(config.root.variables, sources.variables, Problems())
+        return Origin(config, variables, context.planned_at)
+
+    return parse
 
 
 def outputs_view(plan: SavedPlan) -> PlanView:
