@@ -9,11 +9,11 @@ from pathlib import Path
 
 from shadowplan.fleet.jobs.attempt import Attempt
 from shadowplan.fleet.runner import Runner
-from shadowplan.journal import secrecy
 from shadowplan.journal.connection import Script
 from shadowplan.journal.recording import RecordingProvider
 from shadowplan.journal.store import Journal
 from shadowplan.providers.plugin.process import PluginProcess
+from shadowplan.secrets import secrecy
 from shadowplan_workers.cli.main import main
 
 spent = Counter()

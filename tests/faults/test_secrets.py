@@ -13,9 +13,9 @@ import pytest
 
 from shadowplan.errors import RecordError, WrongKeyError
 from shadowplan.journal.keyring import FORMAT, Keyring, is_secret
-from shadowplan.journal.secrecy import texts_at
 from shadowplan.lifecycle.sensitivity import HIDDEN, hide
 from shadowplan.replay.findings.store import Findings
+from shadowplan.secrets.secrecy import texts_at
 from tests.support.project import Fleet
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import until

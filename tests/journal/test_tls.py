@@ -9,7 +9,8 @@ from kombu import Connection
 from kombu.exceptions import OperationalError
 
 from shadowplan.errors import InfrastructureError
-from shadowplan.journal.connection import broker_url, connect, reaching
+from shadowplan.journal.connection import connect, reaching
+from shadowplan_workers.broker_options import broker_options
 from tests.support.ports import free_port
 from tests.support.redis_server import RedisServer
 from tests.support.servers import SERVERS
@@ -61,7 +62,8 @@ def journal_answers(url):
 
 def broker_answers(url):
     try:
-        with Connection(broker_url(url)) as connection:
+        options = broker_options(url)
+        with Connection(options["broker_url"], ssl=options["broker_use_ssl"]) as connection:
             return connection.ensure_connection(max_retries=0).default_channel.client.ping()
     except OperationalError as error:
         assert "CERTIFICATE_VERIFY_FAILED" in str(error)

@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import contextmanager
 
 import pytest
 
@@ -11,7 +12,6 @@ from shadowplan.formats.plan_json import plan_json
 from shadowplan.formats.plan_text import plan_lines
 from shadowplan.formats.plan_view import PlannedChange, PlanView
 from shadowplan.journal.events import JobEvent
-from shadowplan.journal.secrecy import holds_sensitive_value
 from shadowplan.lifecycle import provider as calls
 from shadowplan.lifecycle.engine import run_job
 from shadowplan.lifecycle.ephemeral import close_ephemeral, open_ephemeral, renew_ephemeral
@@ -22,6 +22,7 @@ from shadowplan.lifecycle.validation import validate
 from shadowplan.providers.builtin.provider import BuiltinProvider, builtin_schemas
 from shadowplan.providers.catalog import Catalog
 from shadowplan.providers.pool import ProviderPool
+from shadowplan.secrets.secrecy import holds_sensitive_value
 from shadowplan.values import exact_json
 from shadowplan.values.blocks import empty_object
 from shadowplan.values.bridge import from_python, to_wire
@@ -203,9 +204,15 @@ def test_the_built_in_functions_write_the_text_that_tofu_does(tofu):
         assert ours == theirs[name]["after"]
 
 
+@contextmanager
+def unconfigured(pool, build, folder=None):
+    with pool.lease(build, None, lambda _: None, folder) as (provider, _):
+        yield provider
+
+
 def test_the_built_in_provider_needs_no_installing(pool):
     build = Catalog([]).find(BUILTIN)
-    with pool.unconfigured(build) as provider:
+    with unconfigured(pool, build) as provider:
         schema = pool.schemas(build).resource("terraform_data")
         (error,) = validate(schema, provider, "managed", "terraform_data", config(DATA, id="x"))
     assert error.path == ("id",)
@@ -213,7 +220,7 @@ def test_the_built_in_provider_needs_no_installing(pool):
 
 def test_a_real_providers_function_answers_and_blames_an_argument(pool, builds):
     signature = pool.schemas(builds["time"]).function("rfc3339_parse")
-    with pool.unconfigured(builds["time"]) as provider:
+    with unconfigured(pool, builds["time"]) as provider:
 
         def parse(*arguments):
             return call_function(signature, provider, "rfc3339_parse", arguments, ["hunter22"])
@@ -228,7 +235,7 @@ def test_a_real_providers_function_answers_and_blames_an_argument(pool, builds):
 
 def test_a_real_ephemeral_resource_opens_and_closes(pool, builds):
     schema = pool.schemas(builds["random"]).ephemeral("random_password")
-    with pool.unconfigured(builds["random"]) as provider:
+    with unconfigured(pool, builds["random"]) as provider:
 
         def opened(length):
             return open_ephemeral(
@@ -263,8 +270,8 @@ def test_a_renewal_hands_on_private_data_and_the_next_moment():
 
 def test_each_folder_has_a_process_of_its_own(pool, builds, tmp_path):
     with (
-        pool.unconfigured(builds["random"]) as home,
-        pool.unconfigured(builds["random"], tmp_path) as away,
+        unconfigured(pool, builds["random"]) as home,
+        unconfigured(pool, builds["random"], tmp_path) as away,
     ):
         folders = [os.readlink(f"/proc/{one.pid}/cwd") for one in (home, away)]
     assert folders == [os.getcwd(), str(tmp_path)]

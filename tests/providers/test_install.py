@@ -109,7 +109,7 @@ def test_the_newest_usable_version_is_installed(mock, folder):
     mock.publish("1.3.0", protocol="4.0")
     mock.publish("1.4.0-beta")
     mock.publish("2.0.0")
-    assert from_mock(mock, provider="acme/widget@~> 1.0").startswith("Installed acme/widget 1.1.0")
+    assert "Installed acme/widget 1.1.0" in from_mock(mock, provider="acme/widget@~> 1.0")
     assert os.access(Catalog([folder]).find("acme/widget").command[0], os.X_OK)
     files = sorted(path.name for path in folder.rglob("*") if path.is_file())
     assert files == ["LICENSE", BINARY]
@@ -118,7 +118,7 @@ def test_the_newest_usable_version_is_installed(mock, folder):
 def test_a_provider_in_any_folder_is_not_downloaded_again(mock, folder, place):
     place(Path(".terraform/providers"), "registry.opentofu.org/acme/widget", "1.0.0")
     assert from_mock(mock) == "Found acme/widget 1.0.0\n" and not mock.seen
-    assert from_mock(mock, "--upgrade").startswith("Installed acme/widget 1.1.0")
+    assert "Installed acme/widget 1.1.0" in from_mock(mock, "--upgrade")
     mock.seen.clear()
     assert from_mock(mock, "--upgrade") == "Found acme/widget 1.1.0\n"
     assert list(mock.seen) == [DISCOVERY, VERSIONS]
@@ -127,7 +127,7 @@ def test_a_provider_in_any_folder_is_not_downloaded_again(mock, folder, place):
 def test_a_deleted_binary_is_installed_again(mock, folder):
     from_mock(mock)
     os.unlink(Catalog([folder]).find("acme/widget").command[0])
-    assert from_mock(mock).startswith("Installed acme/widget 1.1.0")
+    assert "Installed acme/widget 1.1.0" in from_mock(mock)
 
 
 def test_a_token_goes_to_the_registry_and_not_where_it_redirects(mock, folder, monkeypatch):

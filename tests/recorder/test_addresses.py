@@ -149,7 +149,7 @@ def test_chdir_and_workspaces_name_the_stack_on_the_embedded_default(estate):
     for name in ("SHADOWPLAN_JOURNAL_URL", "SHADOWPLAN_KEY"):
         del estate.env[name]
     command = ("record", "--", estate.tool.binary, "-chdir=prod", "apply", "-auto-approve")
-    assert estate.run(*command).stderr == ""
+    assert estate.run(*command).stderr.startswith("Made a new, empty journal in")
     estate.tool.run("-chdir=prod", "workspace", "new", "blue")
     assert estate.run(*command).stderr == ""
     assert (estate.folder / "prod/a").exists()

@@ -81,7 +81,8 @@ def around(target, change):
 
     def plant(monkeypatch):
         module, name = target.split(".")
-        module = import_module(f"shadowplan.lifecycle.steps.{module}")
+        folder = "" if module in ("engine", "objects") else "steps."
+        module = import_module(f"shadowplan.lifecycle.{folder}{module}")
         original = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *a, **k: change(original, *a, **k))
 

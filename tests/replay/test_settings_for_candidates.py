@@ -3,12 +3,12 @@ import pytest
 from shadowplan.errors import InputError
 from shadowplan.journal.events import ProviderSetup
 from shadowplan.journal.keyring import Keyring, new_key
-from shadowplan.journal.secrecy import credential_paths, digested
 from shadowplan.replay.filters import Filters
 from shadowplan.replay.preview.impacts import Impact, beyond
 from shadowplan.replay.preview.recoding import recode
 from shadowplan.replay.preview.staging import Staging, staged_config
 from shadowplan.replay.settings import IgnoreRule, ProviderOverride, ShadowSettings
+from shadowplan.secrets.secrecy import credential_paths, digested
 from shadowplan.values.blocks import empty_object
 from shadowplan.values.from_plain import from_plain
 from shadowplan.values.schema import Attribute, Block, Nested

@@ -1,6 +1,6 @@
 import pytest
 
-from shadowplan.replay.findings.masking import Mask
+from shadowplan.secrets.mask import Mask
 from shadowplan.values.schema import Attribute, Block
 from shadowplan.values.value import UNKNOWN, ValueSet
 

@@ -79,6 +79,7 @@ class ToySchemas:
 class ToyWorld:
     has_hooks = False
     schemas = ToySchemas
+    note_secrets = list
 
 
 class Known:

@@ -7,7 +7,7 @@ from shadowplan.fleet.drift.store import Drift, Swap, read_drift, swap_drift
 from shadowplan.fleet.queue.workers import WorkerInfo, announce_worker
 from shadowplan.journal.connection import connect
 from shadowplan.journal.keyring import Keyring, new_key
-from shadowplan.journal.keys import partition_of
+from shadowplan.journal.keys import IDENTITY, partition_of
 from shadowplan.journal.store import Journal
 from shadowplan.upkeep import backup, restore
 from shadowplan.upkeep.backup import back_up
@@ -45,7 +45,9 @@ def test_a_restored_journal_is_the_same_but_for_its_feeds(journal, empty, saved)
 
     assert read_drift(empty.redis, STACK) == {ADDRESS: Drift(since=5, gone=True)}
     original = everything_in(journal.redis)
-    assert everything_in(empty.redis) == {k: v for k, v in original.items() if b"feed" not in k}
+    restored = everything_in(empty.redis)
+    assert restored.pop(IDENTITY.encode()) != original.pop(IDENTITY.encode())
+    assert restored == {k: v for k, v in original.items() if b"feed" not in k}
     assert not any(word in saved.read_bytes() for word in (b"planted", ADDRESS.encode()))
     assert saved.stat().st_mode & 0o777 == 0o600
 

@@ -42,6 +42,11 @@ class Bundle(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     def folders(self) -> frozenset[str]:
         return frozenset(folder for path in self.files for folder in _above(path))
 
+    def holds(self, path: str) -> bool:
+        """Whether a path from the root module names one of its files or folders."""
+        place = posixpath.normpath(path)
+        return not posixpath.isabs(place) and (place in self.files or place in self.folders)
+
     def __repr__(self) -> str:
         return f"Bundle({len(self.files)} files)"
 

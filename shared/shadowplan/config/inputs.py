@@ -1,7 +1,7 @@
 """What a run is given: which bundle, and the stack's own variables. These structs are stored."""
 
 import posixpath
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import msgspec
 
@@ -54,6 +54,22 @@ class Sources(msgspec.Struct, frozen=True, omit_defaults=True):
     def inline_bundle(self) -> Bundle:
         files = {name: text.encode() for name, text in self.files.items()}
         return Bundle(files, {"": Placed(".", tuple(files))})
+
+    def under(self, proposed: "Sources", shared: Collection[str] = ()) -> "Sources":
+        """The proposed files, with this stack's variables over their own. A var file that was
+        found beside the files gives way if its text is `shared`, or it is from the same folder."""
+        own = (
+            msgspec.structs.replace(one, kept=True)
+            for one in self.variables
+            if not (one.automatic and (self.cwd == proposed.cwd or one.text in shared))
+        )
+        found = [
+            one for one in proposed.variables if one.automatic or one.origin.startswith("TF_VAR_")
+        ]
+        given = [one for one in proposed.variables if one not in found]
+        return msgspec.structs.replace(
+            proposed, variables=(*found, *own, *given), states=self.states | proposed.states
+        )
 
     def with_variables(self, later: Iterable[Given]) -> "Sources":
         """What they replace in full is dropped, so that a stack's record does not grow."""

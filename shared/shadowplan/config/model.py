@@ -240,6 +240,7 @@ class Config:
     removed: tuple[Removed, ...] = ()
     imports: tuple[Import, ...] = ()
     backend: str = ""  # The type of the root's backend block, or "cloud".
+    provider_functions: frozenset[str] = frozenset()  # The names of those that it calls.
     locks: dict[str, Lock] = field(default_factory=dict)  # By short source.
     warnings: tuple[Problem, ...] = ()
 

@@ -20,6 +20,7 @@ from shadowplan.lifecycle.jobs import (
 from shadowplan.values.types import Path
 
 CURRENT = ""  # The slot of the current object. Any other slot is a deposed key.
+RUNS = "(runs)"  # Stands for an address: its stream holds the records of the stack's runs.
 
 
 class Call(Stored, frozen=True, kw_only=True):
@@ -161,4 +162,10 @@ class SnapshotEvent(Event, frozen=True, kw_only=True, tag="snapshot"):
     state: InstanceState
 
 
-AnyEvent = IntentEvent | JobEvent | EditEvent | SnapshotEvent
+class RunEvent(Event, frozen=True, kw_only=True, tag="run"):
+    """The end of a run's phase. `record` is the msgpack of a `planning.records.PhaseRecord`."""
+
+    record: bytes
+
+
+AnyEvent = IntentEvent | JobEvent | EditEvent | SnapshotEvent | RunEvent

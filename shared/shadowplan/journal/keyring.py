@@ -2,6 +2,10 @@
 
     format (1 byte) | flags (1) | key id (4) | nonce (12) | AES-256-GCM of msgpack
 
+A secret record that has a copy with stand-ins is a pair of those, the second under the shadow key:
+
+    2 | flags (1) | key id (4) | length of the first (4) | the record | its copy
+
 The header and the record's place, such as its instance id, are authenticated, so a record cannot
 be moved. The shadow key is derived from the main key and opens only what is not flagged secret.
 """
@@ -21,6 +25,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from shadowplan.errors import InputError, RecordError, WrongKeyError
 
 FORMAT = 1
+_PAIR = 2
 
 _MAIN, _SHADOW = "spmain1_", "spshadow1_"
 _SECRET, _COMPRESSED = 1, 2
@@ -82,11 +87,25 @@ class Keyring:
         keyed.update(data)
         return keyed.digest()[:16].hex()
 
-    def seal(self, record: object, place: str, *, secret: bool = True) -> bytes:
-        return self._encrypt(_encoder.encode(record), place, secret)
+    def seal(
+        self, record: object, place: str, *, secret: bool = True, copy: object = None
+    ) -> bytes:
+        """The shadow key opens a secret record's `copy` in its place."""
+        sealed = self._encrypt(_encoder.encode(record), place, secret)
+        if copy is None or not secret:
+            return sealed
+        return _paired(sealed, self._encrypt(_encoder.encode(copy), place, False))
+
+    def open_copy(self, sealed: bytes, place: str, type_: type[T] | Any) -> T | None:
+        """What the shadow key would get, if anything."""
+        part = _parts(sealed)[-1]
+        return None if is_secret(part) else self.open(part, place, type_)
 
     def open(self, sealed: bytes, place: str, type_: type[T] | Any) -> T:
         try:
+            parts = _parts(sealed)
+            key = self._by_id.get(sealed[2:_HEADER_BYTES]) if parts[1:] else None
+            sealed = parts[-1] if key and key.secret_cipher is None else parts[0]
             record: T = _decoder(cast(Any, type_)).decode(self._decrypt(sealed, place))
         except (ValueError, msgspec.MsgspecError, RecursionError, OverflowError):
             raise _damaged(place) from None
@@ -97,7 +116,11 @@ class Keyring:
 
     def reseal(self, sealed: bytes, place: str) -> bytes:
         """The same record under the first key."""
-        return self._encrypt(self._decrypt(sealed, place), place, is_secret(sealed))
+        parts = [
+            self._encrypt(self._decrypt(one, place), place, is_secret(one))
+            for one in _parts(sealed)
+        ]
+        return _paired(*parts) if parts[1:] else parts[0]
 
     def _encrypt(self, plain: bytes, place: str, secret: bool) -> bytes:
         key = self._keys[0]
@@ -117,7 +140,7 @@ class Keyring:
         if sealed[0] > FORMAT:
             raise RecordError(
                 f"The record of {place} has format {sealed[0]}, and this release reads up to "
-                f"format {FORMAT}. Upgrade shadowplan here."
+                f"format {_PAIR}. Upgrade shadowplan here."
             )
         header, body = sealed[:_HEADER_BYTES], _HEADER_BYTES + _NONCE_BYTES
         cipher = self._cipher(header, place)
@@ -148,12 +171,29 @@ class Keyring:
         return cipher
 
 
+def _paired(*parts: bytes) -> bytes:
+    real, copy = parts
+    return bytes((_PAIR, _SECRET)) + real[2:_HEADER_BYTES] + len(real).to_bytes(4) + real + copy
+
+
+def _parts(sealed: bytes) -> list[bytes]:
+    if sealed[:1] != bytes((_PAIR,)):
+        return [sealed]
+    start = _HEADER_BYTES + 4
+    end = start + int.from_bytes(sealed[_HEADER_BYTES:start])
+    return [sealed[start:end], sealed[end:]]
+
+
+def has_copy(sealed: bytes) -> bool:
+    return len(_parts(sealed)) > 1
+
+
 def new_key() -> str:
     return _written(_MAIN, os.urandom(32))
 
 
 def is_secret(sealed: bytes) -> bool:
-    return bool(sealed[1] & _SECRET)
+    return len(sealed) > 1 and bool(sealed[1] & _SECRET)
 
 
 @cache

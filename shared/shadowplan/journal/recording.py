@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from shadowplan.journal.events import Call, ProviderSetup
-from shadowplan.journal.secrecy import credential_paths, digested
 from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.jobs import Diagnostic
 from shadowplan.lifecycle.provider import CallFailed, Message, Provider
 from shadowplan.lifecycle.sensitivity import hide
+from shadowplan.secrets.secrecy import credential_paths, digested
+from shadowplan.secrets.stand_ins import Secrets
 from shadowplan.values.schema import Schema
 from shadowplan.values.value import Typed
 
@@ -18,14 +19,16 @@ from shadowplan.values.value import Typed
 class RecordingProvider:
     """`secrets` gives the strings to scrub from the provider's text, before the engine sees it, so
     that a replay gets the same answer. `others` gives more to scrub from the process's output,
-    which other jobs share."""
+    which other jobs share. `known` are the secrets of the whole stack."""
 
     def __init__(
         self,
         provider: Provider,
         secrets: Callable[[], Iterable[str]],
         others: Callable[[], Iterable[str]] = tuple,
+        known: Secrets | None = None,
     ) -> None:
+        self._known = known
         self.calls: list[Call] = []
         self._provider = provider
         self._secrets = secrets
@@ -36,15 +39,25 @@ class RecordingProvider:
         try:
             response = self._provider.call(method, dict(request))
         except CallFailed as failure:
-            failure.output = hide(failure.output, {*self._secrets(), *self._others()})
+            failure.output = hide(
+                failure.output, {*self._secrets(), *self._others(), *self._in(failure.output)}
+            )
             call = Call(method=method, request=request, failure=str(failure), sent=failure.sent)
             self.calls.append(replace(call, output=failure.output))
             raise
         if "diagnostics" in response:
-            response = scrubbed_response(response, set(self._secrets()))
+            said = " ".join(
+                f"{d.get('summary')} {d.get('detail')}" for d in response["diagnostics"]
+            )
+            response = scrubbed_response(response, {*self._secrets(), *self._in(said)})
+        if "output" in response:
+            response = response | {"output": hide(response["output"], self._in(response["output"]))}
         micros = int((time.perf_counter() - started) * 1e6)
         self.calls.append(Call(method=method, request=request, response=response, micros=micros))
         return response
+
+    def _in(self, text: str) -> Iterable[str]:
+        return self._known.found_in(text) if self._known else ()
 
 
 def scrubbed_response(response: Message, secrets: set[str]) -> Message:

@@ -14,19 +14,22 @@ import msgspec
 from shadowplan.errors import InfrastructureError, RecordError, WrongKeyError
 from shadowplan.journal import keys
 from shadowplan.journal.alerts import Alert
-from shadowplan.journal.connection import Redis
+from shadowplan.journal.connection import Redis, Script
 from shadowplan.journal.durability import Durability, guarded
-from shadowplan.journal.events import AnyEvent, InstanceState, JobEvent, ProviderSetup
+from shadowplan.journal.events import AnyEvent, InstanceState, JobEvent, ProviderSetup, RunEvent
 from shadowplan.journal.fold import EMPTY, fold
 from shadowplan.journal.identity import Identity
-from shadowplan.journal.keyring import Keyring, random_bytes
+from shadowplan.journal.keyring import Keyring, is_secret, random_bytes
 from shadowplan.journal.keys import Partition, instance_id, partition_of
+from shadowplan.journal.staging import Copies
 from shadowplan.lifecycle.jobs import Stored
+from shadowplan.secrets.copies import holds_any
 from shadowplan.values.globs import matches
 from shadowplan.values.schema import Schema
 
 APPEND_LUA = Path(__file__).with_name("lua") / "append.lua"
 _APPEND = guarded(APPEND_LUA, APPEND_LUA.with_name("append_only.lua"))
+_SWAP_STATES = Script(APPEND_LUA.with_name("swap_states.lua"))
 _PAGE = 1000
 # Stands among the key ids, which every process reads first, while state is incomplete.
 RESTORING = "restoring"
@@ -48,6 +51,7 @@ class Append(Stored, frozen=True, kw_only=True):
     address: str
     event: AnyEvent
     secret: bool = True
+    copy: AnyEvent | None = None  # For the shadow key, if the journal cannot make it itself.
     alert: Alert | None = None
     since: int = 0
     id: str = msgspec.field(default_factory=lambda: random_bytes(8).hex())
@@ -77,6 +81,7 @@ class Journal:
         self.keyring = keyring
         self.identity = Identity(redis)
         self.durability = Durability(redis, self.identity)
+        self.copies = Copies(self)
         self._blobs: dict[str, Any] = {}
 
     def check_key(self, *, writing: bool) -> None:
@@ -148,6 +153,10 @@ class Journal:
             ]
         return found
 
+    def head_numbers(self, stack: str, addresses: Sequence[str]) -> list[int]:
+        key = partition_of(stack).heads(stack)
+        return [int(one or 0) for page in pages(addresses) for one in self.redis.hmget(key, page)]
+
     def history(self, stack: str, address: str) -> Iterator[Entry]:
         key, after = partition_of(stack).events(stack, address), 0
         while page := self.redis.xrange(key, after + 1, "+", _PAGE):
@@ -202,9 +211,10 @@ class Journal:
         """The arguments of append.lua, and the head that they lead to."""
         place, event, before = instance_id(append.stack, append.address), append.event, head.state
         after = fold(before, event, head.number + 1)
-        is_job = isinstance(event, JobEvent)
+        is_job = isinstance(event, JobEvent | RunEvent)
         # A late answer may be delivered again, and an alert sends a person to its event.
         notable = after != before or append.alert or getattr(event, "late", False)
+        secret, copy = self.copies.of_event(append.stack, event, append.secret)
         arguments: dict[str, Any] = {
             "stack": append.stack,
             "address": append.address,
@@ -212,7 +222,7 @@ class Journal:
             "since": append.since,
             "head": head.number,
             "kind": "look" if is_job and not notable else event.__struct_config__.tag,
-            "event": self.keyring.seal(event, place, secret=append.secret),
+            "event": self.keyring.seal(event, place, secret=secret, copy=append.copy or copy),
             "announce": is_job,
         }
         if after != before:
@@ -225,7 +235,32 @@ class Journal:
         return arguments, Head(head.number + 1, after)
 
     def seal_state(self, instance: str, state: InstanceState) -> bytes:
-        return b"" if state.is_empty else self.keyring.seal(state, instance, secret=state.secret)
+        if state.is_empty:
+            return b""
+        secret, copy = self.copies.of_state(keys.split_instance_id(instance)[0], state)
+        return self.keyring.seal(state, instance, secret=secret, copy=copy)
+
+    def add_copies(self, stack: str) -> None:
+        """Seal again each state that lacks its copy, or that holds a secret learnt since."""
+        known, swaps = self.copies.refresh(stack), []
+        for address, sealed in (
+            self.sealed_states(stack) if known or self._has_secret(stack) else ()
+        ):
+            place = instance_id(stack, address)
+            seen = self.keyring.open_copy(sealed, place, InstanceState)
+            if seen is None or holds_any(seen, known):
+                swaps.append(
+                    (
+                        address,
+                        sealed,
+                        self.seal_state(place, self.open_state(stack, address, sealed)),
+                    )
+                )
+        for page in pages(swaps):
+            _SWAP_STATES(self.redis, partition_of(stack).states(stack), page)
+
+    def _has_secret(self, stack: str) -> bool:
+        return any(is_secret(sealed) for _, sealed in self.sealed_states(stack))
 
     def put_schema(self, schema: Schema) -> str:
         return self._put_blob(schema.digest, schema)

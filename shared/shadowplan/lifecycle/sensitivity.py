@@ -108,6 +108,12 @@ def _spellings(secret: str) -> Iterator[str]:
         yield base64.b64encode(raw).decode()
 
 
+def secret_values(block: Block, typed: Typed) -> list[Value]:
+    declared = block.find(typed.value, lambda _, one: one.sensitive or one.write_only)
+    found = (lookup(typed.value, path) for path in typed.sensitive.union(declared))
+    return [one for one in found if one is not MISSING]
+
+
 def secrets_in(block: Block, typed: Typed) -> Iterator[str]:
     declared = block.find(typed.value, lambda _, one: one.sensitive or one.write_only)
     for path in typed.sensitive.union(declared):

@@ -1,17 +1,16 @@
-"""Driving a run from memory, one job at a time. A `Performer` says what becomes of each job."""
+"""Driving a run from memory. A `Performer` says what becomes of each job."""
 
-from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, cast
+from typing import Any, Protocol, cast
 
 from msgspec.structs import replace
 
 from shadowplan.addresses import Address, parse_address, parse_config_resource
-from shadowplan.errors import OutcomeUnknownError, ShadowplanError
-from shadowplan.journal.events import CURRENT, Applied, EditEvent, Effect, InstanceState
+from shadowplan.errors import OutcomeUnknownError, RecordError, ShadowplanError, WrongKeyError
+from shadowplan.journal.events import CURRENT, EditEvent, Effect, InstanceState
 from shadowplan.journal.fold import EMPTY, fold
-from shadowplan.lifecycle.jobs import AnyJob, ApplyJob, DiffJob, ImportJob, Result
+from shadowplan.lifecycle.jobs import AnyJob, DiffJob, Result
 from shadowplan.planning.basis import Basis
 from shadowplan.planning.closing import (
     Closed,
@@ -32,13 +31,15 @@ from shadowplan.planning.tasks.messages import error_of, warnings_of
 from shadowplan.planning.tasks.task import Task
 from shadowplan.values import exact_json
 
+Each = Callable[[Callable[[JobId], Any], list[JobId]], Iterable[Any]]
+
 
 class Performer(Protocol):
     def perform(self, job: JobId, task: Task[AnyJob]) -> Result:
         """Raises one of our errors for a job that has no result."""
 
-    def applied(self, job: JobId, task: Task[DiffJob | ApplyJob | ImportJob]) -> Applied:
-        """What state would say that the instance was applied with, after this job."""
+    def is_settled(self, job: JobId, task: Task[DiffJob]) -> bool:
+        """Whether state has this very config and build as the ones last applied."""
 
 
 class Memory:
@@ -77,9 +78,15 @@ class Walk:
 
 
 class MemoryRun:
-    """Each step raises what would fail the run as a whole; a job's error is in its walk."""
+    """Each step raises what would fail the run as a whole; a job's error is in its walk.
 
-    def __init__(self, basis: Basis, memory: Memory, performer: Performer) -> None:
+    `each` runs the jobs that are ready together, and may use threads.
+    """
+
+    def __init__(
+        self, basis: Basis, memory: Memory, performer: Performer, each: Each = map
+    ) -> None:
+        self._each = each
         self.memory = memory
         self.planner = Planner(basis, memory)
         self.warnings: list[str] = []
@@ -127,25 +134,41 @@ class MemoryRun:
         for number, gate in enumerate(gates):
             for earlier in gate.after:
                 followers[earlier].append(number)
-        ready = deque(number for number, count in enumerate(waiting) if not count)
+        ready = [number for number, count in enumerate(waiting) if not count]
         while ready:
-            number, failures = ready.popleft(), len(walk.errors)
-            jobs = gates[number].jobs
-            for job in map(JobId.parse, jobs):  # An expansion adds to the list.
-                walk.ran.append(job)
-                try:
-                    if job.operation == "expand":
-                        resource = self.planner.resources[parse_config_resource(job.address)]
-                        jobs += expand(self.planner, resource)
+            pending = [(number, JobId.parse(job)) for number in ready for job in gates[number].jobs]
+            failed = set()
+            while pending:
+                turn, pending = pending, []
+                walk.ran += [job for _, job in turn]
+                for (number, job), ended in zip(
+                    turn, self._each(self._attempt, [job for _, job in turn]), strict=True
+                ):
+                    if isinstance(ended, ShadowplanError):
+                        walk.errors[job] = ended
+                        failed.add(number)
                     else:
-                        self._run(job)
-                except ShadowplanError as error:
-                    walk.errors[job] = error
-            for later in followers[number] if len(walk.errors) == failures else ():
+                        gates[number].jobs.extend(ended)
+                        pending += [(number, JobId.parse(added)) for added in ended]
+            passed, ready = [number for number in ready if number not in failed], []
+            for later in (later for number in passed for later in followers[number]):
                 waiting[later] -= 1
-                if not waiting[later]:
-                    ready.append(later)
+                ready += [] if waiting[later] else [later]
         return walk
+
+    def _attempt(self, job: JobId) -> list[str] | ShadowplanError:
+        """The jobs that it adds to its gate, or its error."""
+        try:
+            if job.operation == "expand":
+                return expand(
+                    self.planner, self.planner.resources[parse_config_resource(job.address)]
+                )
+            self._run(job)
+        except (RecordError, WrongKeyError):
+            raise
+        except ShadowplanError as error:
+            return error
+        return []
 
     def _run(self, job: JobId) -> None:
         address = parse_address(job.address)
@@ -158,8 +181,7 @@ class MemoryRun:
         elif job.operation == "import":
             task = reads.to_import(self.planner, address, state)
             found = self._succeeding(task, self._performer.perform(job, task)).object
-            applied = self._performer.applied(job, task)
-            effect = Effect(objects={CURRENT: found}, provider=task.setup.ref, applied=applied)
+            effect = Effect(objects={CURRENT: found}, provider=task.setup.ref)
             self.memory.change(job.address, effect)
         else:
             plans = self.memory.plans
@@ -173,7 +195,7 @@ class MemoryRun:
             return
         result = diffs.excused(self.planner, address, self._performer.perform(job, diff.task))
         planned = diffs.planned_by(self.planner, diff, self._succeeding(diff.task, result))
-        on_record = state.applied == self._performer.applied(job, diff.task)
+        on_record = self._performer.is_settled(job, diff.task)
         settled = diffs.is_settled(diff, planned, on_record=on_record)
         self.memory.plans[str(job)] = replace(planned, settled=settled)
 
@@ -200,13 +222,11 @@ class MemoryRun:
             return self.memory.change(job.address, Effect(objects={job.slot: None}))
         if job.operation in ("create", "update", "read", "keep"):
             step = cast(applies.Step, job.operation)
-            task = making = applies.to_make(planner, address, planned, step)
+            task = applies.to_make(planner, address, planned, step)
             result = diffs.excused(planner, address, perform(job, task))
-            took = result.object is not None and (step == "create" or not result.errors)
             effect = Effect(
                 objects=applies.made_objects(planner, planned, step, result),
                 provider=planned.provider,
-                applied=self._performer.applied(job, making) if took else None,
             )
         elif present is None or (job.operation == "provision" and not present.tainted):
             return None

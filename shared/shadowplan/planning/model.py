@@ -93,6 +93,7 @@ class SavedPlan(Stored, frozen=True, kw_only=True):
     withheld: frozenset[str] = frozenset()  # Diff jobs whose deletes wait for a held instance.
     held: dict[str, str] = {}  # Address -> why.
     not_found: tuple[str, ...] = ()  # What it would delete, if it were there.
+    record: int = 0  # The number of its phase's record.
     relevant: dict[str, tuple[Path, ...]] = {}  # Drifted attributes that its changes refer to.
     written: str = ""  # The bundle of the files that providers wrote.
 

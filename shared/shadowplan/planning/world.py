@@ -1,6 +1,6 @@
 """All that the planner asks of whoever drives it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from shadowplan.addresses import Address, ProviderRef
@@ -61,6 +61,9 @@ class World(Protocol):
 
     def answer(self, question: str, make: Callable[[], str]) -> str | None:
         """The first answer that the run gave to this question. None if it cannot be known."""
+
+    def note_secrets(self, texts: Iterable[str]) -> None:
+        """Those of an object that something refers to, which may pass them on unmarked."""
 
     def functions(self, source: str, *, recorded: bool) -> Provider:
         """Answers calls of a provider's functions."""

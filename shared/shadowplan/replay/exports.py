@@ -6,22 +6,26 @@ The file is a header line and a series of msgpack arrays, of which the last says
     ["blob", DIGEST, 0, SEALED]          ["end", "", COUNT, b""]
 
 Records stay sealed, each in its tier. One that could not be opened keeps its place, so that a
-replay counts it as not covered. Stack files and provider credentials are never in the file.
+replay counts it as not covered. A stack's files and variables are there only as staging gets
+them, and provider credentials never are.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 import msgpack
 import msgspec
 
+from shadowplan.config.bundle import Bundle
 from shadowplan.errors import InputError, RecordError, WrongKeyError
-from shadowplan.journal.events import JobEvent, ProviderSetup
+from shadowplan.journal.events import RUNS, AnyEvent, InstanceState, JobEvent, ProviderSetup
 from shadowplan.journal.files import written_whole
 from shadowplan.journal.keyring import Keyring, is_secret
 from shadowplan.journal.keys import split_instance_id
+from shadowplan.journal.stack_files import StackFiles, blob_name
 from shadowplan.journal.store import Entry
 from shadowplan.replay.filters import Filters
 from shadowplan.replay.records import LEFT_OUT, Records, all_jobs, all_states, open_state
@@ -52,7 +56,7 @@ def export(records: Records, filters: Filters, path: Path, keyring: Keyring) -> 
 
 
 def _items(records: Records, filters: Filters, keyring: Keyring) -> Iterator[_Item]:
-    blobs: dict[str, Schema | ProviderSetup] = {}
+    blobs: dict[str, object] = {}
 
     def cite(schema: str, provider_setup: str) -> None:
         if schema:
@@ -61,12 +65,20 @@ def _items(records: Records, filters: Filters, keyring: Keyring) -> Iterator[_It
             setup = blobs[provider_setup] = records.provider_setup(provider_setup)
             blobs[setup.schema] = records.schema(setup.schema)
 
+    def again(sealed: bytes, place: str, record: object, type_: Any) -> bytes:
+        """With the shadow key, the record is its copy already."""
+        secret = is_secret(sealed) and records.keyring.is_main
+        copy = records.keyring.open_copy(sealed, place, type_) if secret else None
+        return keyring.seal(record, place, secret=secret, copy=copy)
+
     for entry in all_jobs(records, filters):
+        if split_instance_id(entry.instance)[1] == RUNS:
+            continue
         try:
             event = entry.open(records.keyring)
             if isinstance(event, JobEvent):
                 cite(event.schema, event.provider_setup)
-            sealed = keyring.seal(event, entry.instance, secret=is_secret(entry.sealed))
+            sealed = again(entry.sealed, entry.instance, event, AnyEvent)
             yield "job", entry.instance, entry.number, sealed
         except (RecordError, WrongKeyError):
             yield "job", entry.instance, entry.number, LEFT_OUT
@@ -75,9 +87,17 @@ def _items(records: Records, filters: Filters, keyring: Keyring) -> Iterator[_It
             state = open_state(records, instance, sealed)
             if state.applied:
                 cite(state.applied.schema, state.applied.provider_setup)
-            yield "state", instance, 0, keyring.seal(state, instance, secret=is_secret(sealed))
+            yield "state", instance, 0, again(sealed, instance, state, InstanceState)
         except (RecordError, WrongKeyError):
             yield "state", instance, 0, LEFT_OUT
+    for stack in filter(filters.has_stack, records.stacks()):
+        with suppress(RecordError, WrongKeyError):
+            sealed_files, name = records.sealed_files(stack), blob_name(stack)
+            files = (
+                records.keyring.open_copy(sealed_files, name, StackFiles) if sealed_files else None
+            )
+            if files and files.sources:
+                blobs |= {files.sources.bundle: records.bundle(files.sources.bundle), name: files}
     for digest, blob in blobs.items():
         yield "blob", digest, 0, keyring.seal(blob, digest, secret=False)
 
@@ -119,6 +139,12 @@ class ExportedRecords:
 
     def provider_setup(self, digest: str) -> ProviderSetup:
         return self._blob(digest, ProviderSetup)
+
+    def bundle(self, name: str) -> Bundle:
+        return self._blob(name, Bundle)
+
+    def sealed_files(self, stack: str) -> bytes | None:
+        return self._blobs.get(blob_name(stack))
 
     def _blob(self, digest: str, type_: type[T]) -> T:
         if digest not in self._opened:

@@ -3,9 +3,11 @@
 import hashlib
 from collections.abc import Iterable
 from itertools import zip_longest
+from typing import cast
 
 from shadowplan.addresses import parse_address
 from shadowplan.errors import InputError
+from shadowplan.journal.events import RUNS
 from shadowplan.journal.keys import split_instance_id
 from shadowplan.lifecycle.jobs import Subject
 from shadowplan.providers.mirror import checked_source
@@ -39,9 +41,16 @@ class Filters:
         """Decided by the id alone, so every shadow agrees, and no record need be opened."""
         stack, address = split_instance_id(instance)
         types, sample = self._settings.types, self._settings.sample
+        if address == RUNS:  # A run has every type, so it is left out when only some are wanted.
+            return self.has_stack(stack) and not types and sample >= 1
         if not self.has_stack(stack) or (types and not matches(type_of(address), types)):
             return False
         return sample >= 1 or _lot(instance) < sample
+
+    def ignores_all(self, stack: str, type_: str, paths: Iterable[str]) -> bool:
+        subject = Subject(stack=stack, address="", type=type_, source="", version="", build="")
+        steps = [parse_pattern(path) for path in paths if path]
+        return bool(steps) and all(self.ignoring(subject, cast(Path, path)) for path in steps)
 
     def ignoring(self, subject: Subject, path: Path) -> str:
         """The rule that ignores a difference, as it is reported, or nothing."""

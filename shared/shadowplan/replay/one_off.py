@@ -1,32 +1,42 @@
 """A replay that goes over what is recorded, once."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from shadowplan.errors import InputError, suggestion
 from shadowplan.journal.keys import instance_id, split_instance_id
 from shadowplan.journal.store import Entry
 from shadowplan.lifecycle.extensions.rules import load_rules
 from shadowplan.replay.engine.jobs import EngineReplay
-from shadowplan.replay.filters import Filters
+from shadowplan.replay.filters import Filters, type_of
 from shadowplan.replay.findings.store import split_job_id
 from shadowplan.replay.findings.verdicts import Verdict
-from shadowplan.replay.records import Records, all_jobs, all_states, is_job
+from shadowplan.replay.records import Records, all_jobs, is_job
 from shadowplan.settings import Settings
 
+if TYPE_CHECKING:
+    from shadowplan.replay.preview.stacks import Proposal
 
-def replay_one_off(records: Records, settings: Settings, job: str = "") -> Iterator[Verdict]:
+
+def replay_one_off(
+    records: Records, settings: Settings, job: str = "", proposal: "Proposal | None" = None
+) -> Iterator[Verdict]:
     """`job` is a job's id, or an instance's. The rest is chosen by `settings.shadow`."""
     filters = Filters(settings.shadow)
     rules = load_rules(settings.customizers, settings.policies)
-    if settings.shadow.candidate:
+    if settings.shadow.candidate or proposal:
         from shadowplan.replay.preview.trial import Trial
 
-        with Trial(records, settings, rules, filters) as trial:
-            states = [_state(records, job)] if job else all_states(records, filters)
-            yield from filter(None, trial.verdicts(states))
+        instance = _instance(records, job) if job else ""
+        stacks = (
+            [split_instance_id(instance)[0]] if job else filter(filters.has_stack, records.stacks())
+        )
+        with Trial(records, settings, rules, filters, proposal) as trial:
+            for verdicts in trial.verdicts(stacks):
+                yield from (one for one in verdicts if instance in ("", one.instance))
     else:
         entries = _jobs(records, job) if job else all_jobs(records, filters)
-        yield from map(EngineReplay(records, rules, filters).verdict, entries)
+        yield from filter(None, map(EngineReplay(records, rules, filters).verdict, entries))
 
 
 def _jobs(records: Records, job: str) -> list[Entry]:
@@ -44,11 +54,18 @@ def _jobs(records: Records, job: str) -> list[Entry]:
     return found
 
 
-def _state(records: Records, job: str) -> tuple[str, bytes]:
+def _instance(records: Records, job: str) -> str:
     instance, _ = split_job_id(job)
     stack, address = split_instance_id(instance)
     states = dict(records.sealed_states(stack))
-    if address not in states:
+    if address not in states and (
+        not states
+        or (
+            type_of(address)
+            and not address.startswith("output.")
+            and not any(one.startswith(address) for one in states)
+        )
+    ):
         near = suggestion(instance, (instance_id(stack, one) for one in states))
         raise InputError(f"There is no instance {instance!r}.{near or ' Write STACK/ADDRESS.'}")
-    return instance, states[address]
+    return instance

@@ -1,12 +1,16 @@
 """What a replay reads. A journal in Redis provides it, and so does an exported file."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Protocol
 
+from shadowplan.config.bundle import Bundle
 from shadowplan.errors import RecordError
+from shadowplan.journal.bundles import get_bundle
 from shadowplan.journal.events import AnyEvent, InstanceState, ProviderSetup
 from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.keys import instance_id, partition_of
+from shadowplan.journal.stack_files import StackFiles, blob_name, sealed_files
 from shadowplan.journal.store import Entry, Journal, pages, read_entry
 from shadowplan.replay.filters import Filters
 from shadowplan.values.schema import Schema
@@ -32,6 +36,10 @@ class Records(Protocol):
 
     def provider_setup(self, digest: str) -> ProviderSetup: ...
 
+    def bundle(self, name: str) -> Bundle: ...
+
+    def sealed_files(self, stack: str) -> bytes | None: ...
+
 
 class JournalRecords:
     def __init__(self, journal: Journal) -> None:
@@ -41,6 +49,8 @@ class JournalRecords:
         self.sealed_states = journal.sealed_states
         self.schema = journal.schema
         self.provider_setup = journal.provider_setup
+        self.bundle = partial(get_bundle, journal)
+        self.sealed_files = partial(sealed_files, journal)
         self._journal = journal
 
     def jobs(self, stack: str, wanted: Callable[[str], bool]) -> Iterator[Entry]:
@@ -94,6 +104,11 @@ def open_job(records: Records, entry: Entry) -> AnyEvent:
 def open_state(records: Records, instance: str, sealed: bytes) -> InstanceState:
     _require(sealed)
     return records.keyring.open(sealed, instance, InstanceState)
+
+
+def stack_files(records: Records, stack: str) -> StackFiles | None:
+    sealed = records.sealed_files(stack)
+    return records.keyring.open(sealed, blob_name(stack), StackFiles) if sealed else None
 
 
 def _require(sealed: bytes) -> None:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from shadowplan.errors import RecordError, WrongKeyError
 from shadowplan.journal.events import JobEvent, SnapshotEvent
+from shadowplan.journal.keyring import is_secret
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.store import Entry, Journal, read_entry
 from shadowplan.upkeep.streams import Stream, from_last_snapshot, read_streams, upkeep_script
@@ -92,7 +93,7 @@ class Compactor:
         needed = {entry.number for entry in from_last_snapshot(history)}
         if any(entry.number in needed and entry.kind != "snapshot" for entry in old):
             sealed = self._journal.keyring.seal(
-                SnapshotEvent(state=state), stream.instance, secret=state.secret
+                SnapshotEvent(state=state), stream.instance, secret=is_secret(stream.state or b"")
             )
             fields = ["id", os.urandom(8).hex(), "t", str(cutoffs.now), "k", "snapshot"]
             snapshot = [*fields, "d", sealed, "a", self._answers(stream)]

@@ -1,5 +1,6 @@
 """`shadowplan replay` and `shadowplan export`."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -11,11 +12,13 @@ import click
 from msgspec.structs import replace
 
 from shadowplan.access import open_journal
+from shadowplan.client.stack_folders import Places
 from shadowplan.errors import InputError
 from shadowplan.journal.connection import connect
 from shadowplan.journal.keyring import Keyring, new_key
 from shadowplan.replay import exports
 from shadowplan.replay.filters import Filters, line_ups
+from shadowplan.replay.findings.markdown import markdown
 from shadowplan.replay.findings.report import ReplayReport, tally
 from shadowplan.replay.findings.store import Findings, Group
 from shadowplan.replay.one_off import replay_one_off
@@ -23,6 +26,7 @@ from shadowplan.replay.records import JournalRecords, Records
 from shadowplan.settings import Settings, load_settings
 from shadowplan.values.sources import short_source
 from shadowplan_workers.alerting.outbox import Outbox
+from shadowplan_workers.cli import options as common
 from shadowplan_workers.cli.options import json_option
 from shadowplan_workers.cli.shadow_options import comparison_options, filter_options, with_options
 from shadowplan_workers.cli.terminal import print_json, say, say_lines
@@ -52,8 +56,9 @@ class _Replayed(NamedTuple):
     help="Replay a file that `export` wrote. Needs no Redis, and sends no alert.",
 )
 @json_option
-def replay(job: str, file: Path | None, as_json: bool, **options: Any) -> int:
-    """Replay every recorded job through this build, or try candidate providers on every instance.
+@click.option("--markdown", "as_markdown", is_flag=True, help="Print a pull request's comment.")
+def replay(job: str, file: Path | None, as_json: bool, as_markdown: bool, **options: Any) -> int:
+    """Replay every recorded job and run through this build, or preview candidate providers.
 
     Exits with 0 if there is no finding, 2 if there is one, and 1 if something was not covered.
     """
@@ -67,18 +72,75 @@ def replay(job: str, file: Path | None, as_json: bool, **options: Any) -> int:
         raise InputError("--no-refresh and --read-data go with --candidate SOURCE@VERSION.")
     if file:
         records: Records = exports.ExportedRecords(file, _file_keyring(settings))
-        return _show([_replayed(records, turn, job) for turn in turns], as_json)
+        return _show([_replayed(records, turn, job) for turn in turns], as_json, as_markdown)
     with open_journal(settings) as access:
         findings = Findings(connect(access.settings.findings_url), access.journal.keyring)
         outbox, records = Outbox(findings.redis, access.settings), JournalRecords(access.journal)
         replayed = [_replayed(records, turn, job) for turn in turns]
         try:
-            return _show(replayed, as_json)
+            return _show(replayed, as_json, as_markdown)
         finally:
             for group, report, _ in replayed:
                 keep = not job and report.counts.total() + report.already > 0
                 if warning := publish(report, group, findings, outbox, keep=keep):
                     say(warning, "warning", err=True)
+
+
+@click.command("preview")
+@common.path_argument
+@click.option("--stack", "stacks", metavar="PATTERN", multiple=True, help="Only these stacks.")
+@common.together(comparison_options, common.variable_options, json_option)
+@click.option("--markdown", "as_markdown", is_flag=True, help="Print a pull request's comment.")
+def preview(
+    path: Path | None,
+    var: tuple[str, ...],
+    var_file: tuple[str, ...],
+    as_json: bool,
+    as_markdown: bool,
+    **given: Any,
+) -> int:
+    """Plan every matching stack with the files at PATH, and show what that adds to its plan today.
+
+    Each stack keeps its state and its variables. Nothing is stored. Exits as `replay` does.
+    """
+    from shadowplan.config.gather import read_given
+    from shadowplan.replay.preview.proposals import preview_report
+
+    if as_json and as_markdown:
+        raise InputError("--json does not go with --markdown. Leave one out.")
+    settings, variables = (
+        with_options(load_settings(), given),
+        read_given(assignments=var, var_files=var_file),
+    )
+    stacks = given["stacks"] or (
+        (Places(Path.cwd()).usual_name(_folder_of(path)),) if settings.embedded else ()
+    )
+    if not stacks:
+        raise InputError("On a shared journal the stacks must be named. Add --stack PATTERN.")
+    replayed = []
+    with open_journal(settings) as access, redirect_stdout(sys.stderr):
+        for candidates in line_ups(given["candidate"]) or [()]:
+            turn = replace(
+                settings, shadow=replace(settings.shadow, candidate=candidates, stacks=stacks)
+            )
+            report = preview_report(JournalRecords(access.journal), turn, path or ".", variables)
+            group = describe_group(turn, one_off=True)
+            empty = (
+                ""
+                if report.counts or report.mismatched
+                else f"No stack that holds anything matches {', '.join(stacks)}. Check --stack."
+            )
+            replayed.append(
+                _Replayed(
+                    group, report, empty or _shortfall(report, group, [], turn.shadow.max_skipped)
+                )
+            )
+    return _show(replayed, as_json, as_markdown)
+
+
+def _folder_of(path: Path | None) -> Path:
+    absolute = Path(os.path.abspath(path or "."))
+    return absolute if absolute.is_dir() else absolute.parent
 
 
 @click.command("export")
@@ -137,15 +199,21 @@ def _counter() -> Iterator[Callable[[ReplayReport], None]]:
             click.echo("\r\x1b[K", nl=False, err=True)
 
 
-def _show(replayed: Sequence[_Replayed], as_json: bool) -> int:
-    whole = ReplayReport(replayed[0].group.candidate)
+def _show(replayed: Sequence[_Replayed], as_json: bool, as_markdown: bool) -> int:
+    whole = ReplayReport(replayed[0].report.candidate)
     for turn, (_, report, _) in enumerate(replayed):
         whole.extend(report)
-        if not as_json and (report.counts or report.already):
+        if (
+            not as_json
+            and not as_markdown
+            and (report.counts or report.already or report.mismatched)
+        ):
             say_lines([*[("plain", "")] * bool(turn), *report.lines()])
     if as_json:
         print_json(whole.document())
     shortfalls = dict.fromkeys(one.shortfall for one in replayed if one.shortfall)
+    if as_markdown and not as_json:
+        click.echo(markdown(whole, list(shortfalls)), nl=False)
     for shortfall in shortfalls:
         say(f"Error: {shortfall}", "error", err=True)
     return 2 if whole.mismatched else 1 if shortfalls else 0
@@ -154,6 +222,8 @@ def _show(replayed: Sequence[_Replayed], as_json: bool) -> int:
 def _shortfall(report: ReplayReport, group: Group, unmet: list[str], max_skipped: int | str) -> str:
     """`unmet` are the candidates' providers of which there was no instance."""
     coverage = report.coverage
+    if report.mismatched and not coverage.checked:
+        return ""
     if unmet or not (report.counts or report.already):
         what = f"No instance of {' or '.join(unmet)}" if unmet else "No job"
         where = f" in {group.scope}" if group.scope else ""

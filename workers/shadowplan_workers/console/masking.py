@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from shadowplan.journal.events import InstanceState, JobEvent
-from shadowplan.journal.secrecy import job_values, write_only_paths
 from shadowplan.lifecycle.jobs import StoredObject
 from shadowplan.lifecycle.objects import from_state_path
 from shadowplan.lifecycle.sensitivity import HIDDEN, public_path, scrub
+from shadowplan.secrets.secrecy import job_values, write_only_paths
 from shadowplan.values.paths import format_path
 from shadowplan.values.schema import Block, Schema
 from shadowplan.values.types import Path, TypeMismatch

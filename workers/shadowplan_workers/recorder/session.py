@@ -6,6 +6,7 @@ until the tool has ended, and heavy modules load while it runs.
 """
 
 import gc
+import json
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -24,6 +25,7 @@ from shadowplan_workers.recorder.tool.running import become, exit_code, run_tool
 
 if TYPE_CHECKING:
     from shadowplan.access import Access
+    from shadowplan.config.gather import Gathered
     from shadowplan_workers.recorder.journalling.writing import JournalledRun
     from shadowplan_workers.recorder.tool.declarations import Declarations
     from shadowplan_workers.recorder.tool.state_and_plan import StateAndPlan
@@ -58,6 +60,8 @@ def record(words: Sequence[str], stack: str | None, *, warn: Tell, note: Tell) -
         else:
             if outcome:
                 _report(outcome, session.stack, warn, note)
+            if outcome and session.files_problem:
+                warn(f"No preview will cover this stack: {session.files_problem}")
         with suppress(KeyboardInterrupt):
             cleanup.close()
     return exit_code(status)
@@ -65,7 +69,7 @@ def record(words: Sequence[str], stack: str | None, *, warn: Tell, note: Tell) -
 
 class _Session:
     def __init__(self, command: Command, cleanup: ExitStack) -> None:
-        self.stack = ""
+        self.stack = self.files_problem = ""
         self._command = command
         self._cleanup = cleanup
         self._tool = Tool(command)
@@ -88,6 +92,7 @@ class _Session:
         self._cleanup.callback(self._proxy.close)
         checked = _meanwhile(lambda: self._tool.check_providers(self._providers))
         self._name_stack(stack)
+        self._variables = _meanwhile(self._plan_variables)
         checked.result()
         if self._command.verb == "plan":
             self._keep_plan()
@@ -123,8 +128,23 @@ class _Session:
         access = self._reach()
         with reaching(access.settings.journal_url):
             return journal_run(
-                access.journal, self.stack, self._providers, calls, reported.result()
+                access.journal, self.stack, self._providers, calls, reported.result(), self._files()
             )
+
+    def _files(self) -> "Gathered | None":
+        from shadowplan_workers.recorder.tool.variables import recorded_files
+
+        try:
+            return recorded_files(self._command, self._settings, self._variables.result())
+        except InputError as error:
+            self.files_problem = str(error).partition("\n")[0]
+            return None
+
+    def _plan_variables(self) -> dict[str, object]:
+        """A saved plan has its own. It is read before its apply can have removed it."""
+        saved = self._command.saved_plan
+        variables = json.loads(self._tool.plan(saved)).get("variables", {}) if saved else {}
+        return {name: one.get("value") for name, one in variables.items()}
 
     def _name_stack(self, given: str | None) -> None:
         from shadowplan.journal.stacks import check_stack_name

@@ -31,7 +31,7 @@ from shadowplan_workers.alerting.outbox import Outbox
 from shadowplan_workers.alerting.sender import Sender
 from shadowplan_workers.shadow import alerts
 from shadowplan_workers.shadow.groups import create_group, describe_group, reach_findings
-from shadowplan_workers.shadow.judges import InstanceJudge, JobJudge, Judge
+from shadowplan_workers.shadow.judges import JobJudge, Judge, StackJudge
 
 _TICK_SECONDS = 2.0
 _WAIT_MS = 500
@@ -169,7 +169,7 @@ def open_shadow(journal: Journal, settings: Settings) -> Iterator[Shadow]:
         judge: Judge
         if group.candidate:
             trial = stack.enter_context(Trial(records, settings, rules, filters))
-            judge = InstanceJudge(journal, findings, trial, settings, group.name)
+            judge = StackJudge(journal, findings, trial, settings, group.name)
         else:
             judge = JobJudge(journal, EngineReplay(records, rules, filters), filters)
         yield Shadow(journal, findings, judge, group, settings)

@@ -41,7 +41,8 @@ class ProviderLinker:
             resource.provider_meta = declared.settings.provider_meta.get(named.name)
         for function, span in uses_in(declared).functions.items():
             if function.startswith("provider::") and function.count("::") in (2, 3):
-                _, name, *aliased, _ = function.split("::")
+                _, name, *aliased, called = function.split("::")
+                self._config.provider_functions |= {called}
                 if name not in declared.settings.required and name != "terraform":
                     message = f'To call its functions, add "{name}" to required_providers.'
                     self._problems.add(span, message)

@@ -8,9 +8,9 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from shadowplan.config.bundle import Bundle
+from shadowplan.config.folders import WorkFolder, needs_folder
 from shadowplan.config.inputs import unpack_sources
 from shadowplan.errors import InputError
-from shadowplan.fleet.driving.folders import WorkFolder, needs_folder
 from shadowplan.fleet.driving.remote_states import RemoteStates
 from shadowplan.fleet.driving.results import JournalResults
 from shadowplan.fleet.driving.world import FleetWorld
@@ -50,8 +50,12 @@ class OpenRun:
         self.runs, self.journal, self.plugins = shared.runs, shared.runs.journal, shared.plugins
         self.sources = unpack_sources(context.request.sources)
         self.config = shared.configs.of(self.sources)
-        self.world = FleetWorld(run, context.builds, self.folder, self.runs, self.plugins)
+        self.world = FleetWorld(
+            run, context.builds, self.folder, self.runs, self.plugins, self.name
+        )
         self.basis = basis_of(context.goal(run), self.config, self.sources, self.world)
+        self.secrets = self.journal.copies.refresh(self.name)
+        self.secrets.add(self.basis.secrets())
         self.results = JournalResults(self.runs, self.name, context.plan_run)
         self.planner = Planner(self.basis, self.results)
         self.remote_states = RemoteStates(

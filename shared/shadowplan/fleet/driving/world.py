@@ -1,6 +1,6 @@
 """The planner's `World`, on a worker."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from shadowplan.addresses import Address, ProviderRef
@@ -33,10 +33,12 @@ class FleetWorld:
         folder: Callable[[], Path | None],
         runs: Runs,
         plugins: Plugins,
+        stack: str,
     ) -> None:
         self.has_hooks = bool(plugins.hooks)
         self.ephemerals = Ephemerals(run, lambda: runs.progress(run).is_open)
         self._run = run
+        self._stack = stack
         self._pinned = builds
         self._folder = folder
         self._runs = runs
@@ -64,6 +66,9 @@ class FleetWorld:
         if question not in self._answers:
             self._answers[question] = self._runs.first_answer(self._run, question, make)
         return self._answers[question]
+
+    def note_secrets(self, texts: Iterable[str]) -> None:
+        self._runs.journal.copies.known(self._stack).add(texts)
 
     def functions(self, source: str, *, recorded: bool) -> Provider:
         live = Unconfigured(self._plugins.pool, self.build(source))

@@ -26,7 +26,7 @@ from shadowplan.fleet.queue.claims import Claims, Ending
 from shadowplan.fleet.queue.model import JobReport, failure_report
 from shadowplan.fleet.queue.rate_limits import Draining, RateLimits
 from shadowplan.fleet.recovery.interruptions import interrupted
-from shadowplan.journal import secrecy, sizes
+from shadowplan.journal import sizes
 from shadowplan.journal.events import Applied, Call, Effect, Intent, JobEvent, Returned
 from shadowplan.journal.recording import RecordingProvider
 from shadowplan.journal.store import Append, Head
@@ -35,6 +35,7 @@ from shadowplan.lifecycle.jobs import AnyJob, ApplyJob, DiffJob, ImportJob, Resu
 from shadowplan.lifecycle.provider import APPLY, PROVISION, CallFailed
 from shadowplan.planning.tasks.messages import describe, error_of, warnings_of
 from shadowplan.planning.tasks.task import Task
+from shadowplan.secrets import secrecy
 from shadowplan.values.schema import Schema
 
 _NO_EFFECT = Effect()
@@ -93,6 +94,7 @@ class Attempt:
         before_call: Effect = _NO_EFFECT,
     ) -> Performed:
         services, started = self._services, time.monotonic()
+        self.run.secrets.add(secrets | provider.own_credentials)
         job, fleeting = secrecy.without_ephemeral(job, self._journal.keyring)
         self._running.use(job.subject.type, f"{job.subject.source} {provider.key}")
         sizes.check_config(job)
@@ -107,6 +109,7 @@ class Attempt:
                     Answerers(process, self.run, job.subject, schema, fleeting),
                     lambda: provider.credentials | secrecy.job_secrets(job, schema) | secrets,
                     services.recent_secrets.secrets,
+                    self.run.secrets,
                 )
                 calls = recording.calls
                 live = LiveCalls(

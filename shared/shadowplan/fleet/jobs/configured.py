@@ -9,7 +9,6 @@ from shadowplan.addresses import ProviderRef
 from shadowplan.errors import ProviderError
 from shadowplan.journal.events import Call
 from shadowplan.journal.recording import RecordingProvider, record_provider_setup
-from shadowplan.journal.secrecy import credential_paths, texts_at
 from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.engine import configure
 from shadowplan.lifecycle.jobs import Diagnostic
@@ -19,6 +18,7 @@ from shadowplan.providers.catalog import Build
 from shadowplan.providers.credential_files import texts_in
 from shadowplan.providers.environment import inherited_secrets
 from shadowplan.providers.pool import ProviderPool
+from shadowplan.secrets.secrecy import credential_paths, texts_at
 from shadowplan.values.types import Path
 from shadowplan.values.value import Typed
 
@@ -49,6 +49,7 @@ class ConfiguredProvider:
         self._texts = tuple(texts_in(config.value))
         self.key = journal.keyring.digest(self._encoded)
         self.credentials = texts_at(config.value, credential_paths(self.schema.block, config))
+        self.own_credentials = frozenset(self.credentials)
         self.credentials |= inherited_secrets()
 
     @contextmanager

@@ -9,7 +9,7 @@ from shadowplan.fleet.jobs.read_retries import failed_in_passing, pauses
 from shadowplan.fleet.jobs.running import Running
 from shadowplan.fleet.queue.rate_limits import Turn
 from shadowplan.fleet.queue.workers import TURN
-from shadowplan.journal import secrecy, sizes
+from shadowplan.journal import sizes
 from shadowplan.journal.events import Call, Effect, Intent
 from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.recording import RecordingProvider
@@ -17,6 +17,7 @@ from shadowplan.lifecycle import provider as methods
 from shadowplan.lifecycle.jobs import Subject
 from shadowplan.lifecycle.provider import Message, Provider
 from shadowplan.providers.builtin.provider import BuiltinProvider
+from shadowplan.secrets import secrecy
 from shadowplan.values.schema import Schema
 from shadowplan.values.sources import BUILTIN
 

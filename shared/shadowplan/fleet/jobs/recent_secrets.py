@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from shadowplan.journal.secrecy import job_secrets
 from shadowplan.lifecycle.jobs import AnyJob
+from shadowplan.secrets.secrecy import job_secrets
 from shadowplan.values.schema import Schema
 
 _RECENT = 64

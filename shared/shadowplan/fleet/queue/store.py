@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
+import msgpack
 import msgspec
 
 from shadowplan.errors import InputError
@@ -11,7 +12,7 @@ from shadowplan.journal.alerts import Alert
 from shadowplan.journal.connection import Redis
 from shadowplan.journal.keys import ALL_PARTITIONS, partition_of
 from shadowplan.journal.store import Journal, pages
-from shadowplan.planning.model import Planned, SavedPlan
+from shadowplan.planning.model import Gate, Planned, SavedPlan
 
 T = TypeVar("T")
 Write = tuple[str, str, bytes]
@@ -123,6 +124,16 @@ class Runs:
         key = partition_in(run).run(run, "results")
         sealed = [one for page in pages(jobs) for one in self._redis.hmget(key, page)]
         return [self._keyring.open(one, run, type_) if one else None for one in sealed]
+
+    def gates(self, run: str) -> list[Gate]:
+        """Those of its current phase, as they were laid out."""
+        fields = self._redis.hgetall(partition_in(run).run(run, "gates"))
+        numbers = range(1, 1 + sum(name.startswith(b"jobs ") for name in fields))
+        gates = [Gate(msgpack.unpackb(fields[b"jobs %d" % n]), set()) for n in numbers]
+        for number in numbers:
+            for follower in msgpack.unpackb(fields[b"next %d" % number]):
+                gates[follower - 1].after.add(number - 1)
+        return gates
 
     def result_write(self, run: str, job: str, result: object) -> Write:
         return partition_in(run).run(run, "results"), job, self._keyring.seal(result, run)

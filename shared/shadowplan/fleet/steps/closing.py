@@ -12,11 +12,15 @@ from shadowplan.fleet.drift.store import forget_drift
 from shadowplan.fleet.driving.open_run import OpenRun
 from shadowplan.fleet.queue.claims import Claim, Ending
 from shadowplan.fleet.queue.model import JobReport, failure_report
-from shadowplan.fleet.queue.store import progress_write
-from shadowplan.fleet.steps.edits import appends_of, record_write
+from shadowplan.fleet.queue.store import Write, progress_write
+from shadowplan.fleet.steps.edits import appends_of, record_writes
 from shadowplan.fleet.steps.partial_files import applied_only_to, check_asked_for, has_inputs
+from shadowplan.fleet.steps.records import apply_record, first_phase_record
 from shadowplan.fleet.steps.saved_plans import outputs_view, plan_id
+from shadowplan.fleet.steps.staging import files_copy
+from shadowplan.journal.keyring import has_copy
 from shadowplan.journal.keys import partition_of
+from shadowplan.journal.stack_files import sealed_files
 from shadowplan.journal.stacks import StackRecord, open_stack_record
 from shadowplan.lifecycle.extensions.policies import check_delete_cap
 from shadowplan.lifecycle.jobs import REPLACEMENTS
@@ -30,9 +34,11 @@ from shadowplan.values import exact_json
 def save_plan(claim: Claim, run: OpenRun) -> Ending:
     """As in Terraform, a plan with an error is no plan. A held instance only leaves a gap in it."""
     errors, record = _found(claim, run)
-    if any(report.status != "held" for report in errors):
-        return Ending(close="failed")
     planned = run.results.all_planned()
+    if any(report.status != "held" for report in errors):
+        return Ending(
+            appends=(first_phase_record(run, planned, errors, complete=False),), close="failed"
+        )
     held = {JobId.parse(report.job).address: report.message for report in errors}
     plan, warnings = close_plan(run.planner, planned, held, (record or StackRecord()).outputs)
     deleting = (one for job, one in planned.items() if job not in plan.withheld)
@@ -53,6 +59,10 @@ def save_plan(claim: Claim, run: OpenRun) -> Ending:
         written=written,
     )
     plan = replace(plan, id=plan_id(run.journal.keyring, run.context, plan, planned))
+    kept = first_phase_record(
+        run, planned, errors, outputs_before=plan.outputs_before, planned_outputs=plan.outputs_after
+    )
+    plan = replace(plan, record=kept.since + 1)
     writes = (
         run.runs.secret_write(run.id, "plan", plan),
         (f"{partition_of(run.name).runs}plans", plan.id, run.id.encode()),
@@ -63,9 +73,13 @@ def save_plan(claim: Claim, run: OpenRun) -> Ending:
     if run.request.kind == "plan":
         if record and has_inputs(record, run.request.sources):  # Other files may point elsewhere.
             tracking.after_plan(run, planned.values())
-        return Ending(writes=writes, report=report, close="failed" if held else "succeeded")
+        return Ending(
+            writes=writes, appends=(kept,), report=report, close="failed" if held else "succeeded"
+        )
     ending = begin_apply(run, plan, planned, record)
-    return replace(ending, writes=(*writes, *ending.writes), report=report)
+    return replace(
+        ending, writes=(*writes, *ending.writes), appends=(kept, *ending.appends), report=report
+    )
 
 
 def begin_apply(
@@ -80,7 +94,7 @@ def begin_apply(
         progress_write(run.id, "plan_run", plan_run),
         progress_write(plan_run, "applied_by", run.id),
         # Before any job, so that `resolve` and `destroy` know the providers whatever happens next.
-        record_write(journal, run.name, _with_files(run, record)),
+        *record_writes(journal, run.name, _with_files(run, record)),
     )
     return Ending(
         phase=apply_phase(run.planner, changes),
@@ -105,7 +119,21 @@ def finish(claim: Claim, run: OpenRun) -> Ending:
             updated = _with_outputs(record if errors else _with_variables(run, record), outputs)
     elif request.kind not in ("import", "resolve"):
         updated, ending = _finish_apply(claim, run, record, errors)
-    writes = (record_write(run.journal, run.name, updated),) if updated != record else ()
+    if request.kind in ("import", "refresh") and request.sources and not request.background:
+        outputs = (
+            {"outputs_before": record.outputs, "outputs": updated.outputs}
+            if request.kind == "refresh"
+            else {}
+        )
+        ending = replace(
+            ending, appends=(first_phase_record(run, run.results.all_planned(), errors, **outputs),)
+        )
+    run.journal.add_copies(run.name)
+    sealed, writes = sealed_files(run.journal, run.name), tuple[Write, ...]()
+    if updated != record or (stored and request.sources and not (sealed and has_copy(sealed))):
+        own = request.sources and has_inputs(updated, request.sources)
+        copy = files_copy(run, updated) if own else None
+        writes = record_writes(run.journal, run.name, updated, copy)
     failed = errors or (ending.report and ending.report.error)
     return replace(ending, writes=writes, guarded=True, close="failed" if failed else "succeeded")
 
@@ -128,7 +156,13 @@ def _finish_apply(
     if errors:
         edits = partial(closing_edits, run.id, run.results.all_planned().values(), ended)
         ending = replace(ending, appends=appends_of(run.journal, run.id, run.name, edits))
-    return replace(_with_outputs(record, closed.outputs), written=written), ending
+    record = replace(_with_outputs(record, closed.outputs), written=written)
+    if plan.record:
+        kept = apply_record(
+            run, plan.record, errors, outputs=record.outputs, complete=not closed.error
+        )
+        ending = replace(ending, appends=(*ending.appends, kept))
+    return record, ending
 
 
 def _found(claim: Claim, run: OpenRun) -> tuple[list[JobReport], StackRecord | None]:

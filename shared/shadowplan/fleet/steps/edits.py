@@ -15,6 +15,7 @@ from shadowplan.fleet.steps.saved_plans import some_of
 from shadowplan.formats.state_file import StateFile, read_state
 from shadowplan.journal.events import CURRENT, EditEvent, Effect, InstanceState, Intent
 from shadowplan.journal.keys import partition_of
+from shadowplan.journal.stack_files import StackFiles, files_write
 from shadowplan.journal.stacks import StackRecord
 from shadowplan.journal.store import Append, Head, Journal
 from shadowplan.lifecycle.jobs import StoredObject
@@ -56,8 +57,11 @@ def appends_of(
     )
 
 
-def record_write(journal: Journal, stack: str, record: StackRecord) -> Write:
-    return partition_of(stack).stack_records, stack, journal.keyring.seal(record, stack)
+def record_writes(
+    journal: Journal, stack: str, record: StackRecord, copy: StackFiles | None = None
+) -> tuple[Write, ...]:
+    own = partition_of(stack).stack_records, stack, journal.keyring.seal(record, stack)
+    return own, files_write(journal, stack, StackFiles.of(record), copy)
 
 
 def _matches(request: Request, target: str, known: list[str]) -> list[str]:
@@ -115,7 +119,7 @@ def _push(journal: Journal, run: str, request: Request, record: StackRecord | No
     )
     if request.sources:
         record = replace(record, sources=request.sources, applied_only_to=())
-    writes = (record_write(journal, stack, record),)
+    writes = record_writes(journal, stack, record)
     forget_drift(journal.redis, stack, read_drift(journal.redis, stack))
     return Ending(appends=tuple(appends), guarded=True, writes=writes, close="succeeded")
 
@@ -141,7 +145,7 @@ def _take_over(journal: Journal, run: str, request: Request, record: StackRecord
     )
     appends, writes = (
         appends_of(journal, run, stack, edits),
-        (record_write(journal, stack, record),),
+        record_writes(journal, stack, record),
     )
     return Ending(appends=appends, guarded=True, writes=writes, close="succeeded")
 

@@ -32,7 +32,7 @@ from shadowplan.planning.evaluation.repetition import (
 )
 from shadowplan.planning.evaluation.scopes import Each, InstanceScope
 from shadowplan.values.types import TypeMismatch
-from shadowplan.values.val import DYNAMIC_VAL, EPHEMERAL, Val, object_val, sensitive
+from shadowplan.values.val import DYNAMIC_VAL, EPHEMERAL, Val, object_val, secrets, sensitive
 
 # "unplanned" knows no resource. "prior" has each object as the run found it, "planned" as the plan
 # would leave it, and "applied" as the apply has left it.
@@ -270,6 +270,8 @@ class Evaluation:
             found = self._objects.values(self, resource, unread)
             for address, value in zip(unread, found, strict=True):
                 self._values.setdefault(address, value)
+                if marks := value and value.deep_marks():
+                    self.basis.world.note_secrets(secrets(marks))
         return [self._values[one] or DYNAMIC_VAL for one in addresses]
 
     def _expansion(

@@ -19,7 +19,7 @@ from shadowplan.lifecycle.jobs import Change, Diagnostic, Result, StoredObject
 from shadowplan.lifecycle.objects import from_state_path
 from shadowplan.lifecycle.provider import VALUE_FIELDS, Message
 from shadowplan.lifecycle.sensitivity import HIDDEN
-from shadowplan.replay.findings.masking import Mask
+from shadowplan.secrets.mask import Mask
 from shadowplan.values import exact_json
 from shadowplan.values.codec import Codec
 from shadowplan.values.paths import differences, format_path, path_order

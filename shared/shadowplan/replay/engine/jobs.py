@@ -1,37 +1,37 @@
 """Engine replay: each job runs through this build's engine, against its own recorded calls."""
 
-import traceback
 from collections.abc import Iterator
-from pathlib import PurePath
 
 from redis import RedisError
 
 from shadowplan.errors import RecordError, WrongKeyError
-from shadowplan.journal.events import JobEvent
+from shadowplan.journal.events import RUNS, JobEvent, RunEvent
 from shadowplan.journal.keyring import NeedsMainKeyError, is_secret
 from shadowplan.journal.keys import split_instance_id
-from shadowplan.journal.secrecy import job_values
 from shadowplan.journal.store import Entry
 from shadowplan.lifecycle.engine import configure, run_job
 from shadowplan.lifecycle.extensions.rules import Rules
 from shadowplan.lifecycle.jobs import Result, Subject
 from shadowplan.replay.engine.comparison import Comparison, Difference
 from shadowplan.replay.engine.recorded_provider import RecordedProvider
+from shadowplan.replay.engine.runs import RunReplay
 from shadowplan.replay.engine.tool_jobs import replay_recorded
 from shadowplan.replay.filters import Filters
 from shadowplan.replay.findings.verdicts import (
     MAX_SIDES,
     NEEDS_MAIN_KEY,
-    SHADOW_FAILED,
     UNFINISHED,
     UNREADABLE,
     Cause,
     Finding,
     Sides,
     Verdict,
+    raised_at,
+    shadow_failed,
     skipped,
 )
 from shadowplan.replay.records import Records, open_job
+from shadowplan.secrets.secrecy import job_values
 from shadowplan.values.schema import Schema
 from shadowplan.values.sources import short_source
 from shadowplan.values.value import Typed
@@ -42,12 +42,14 @@ class EngineReplay:
         self._records = records
         self._rules = rules
         self._filters = filters
+        self._runs = RunReplay(records, rules)
         self._setups: dict[str, list[Difference]] = {}
 
-    def verdict(self, entry: Entry) -> Verdict:
-        """Only a failure of Redis is raised."""
+    def verdict(self, entry: Entry) -> Verdict | None:
+        """None for a run with no finding. Only a failure of Redis is raised."""
         try:
-            return self._replay(entry)
+            is_run = split_instance_id(entry.instance)[1] == RUNS
+            return self._replay_run(entry) if is_run else self._replay(entry)
         except NeedsMainKeyError:
             return skipped(entry.instance, entry.number, NEEDS_MAIN_KEY)
         except (RecordError, WrongKeyError) as error:
@@ -56,6 +58,29 @@ class EngineReplay:
             raise
         except Exception as error:  # Raised, it would end each shadow that reclaims the job.
             return shadow_failed(entry.instance, entry.number, error)
+
+    def _replay_run(self, entry: Entry) -> Verdict | None:
+        try:
+            event = open_job(self._records, entry)
+            findings = self._runs.findings(event) if isinstance(event, RunEvent) else []
+        except NeedsMainKeyError:
+            return None
+        stack = split_instance_id(entry.instance)[0]
+        findings = [
+            one
+            for one in findings
+            if not self._filters.ignores_all(stack, one.cause.type, one.paths)
+        ]
+        verdict = Verdict(
+            outcome="mismatched",
+            stack=stack,
+            address=RUNS,
+            number=entry.number,
+            findings=tuple(findings),
+            secret=True,
+            counted=False,
+        )
+        return verdict if findings else None
 
     def _replay(self, entry: Entry) -> Verdict:
         event = open_job(self._records, entry)
@@ -135,19 +160,9 @@ def replay_job(
     return comparison.differences
 
 
-def shadow_failed(instance: str, number: int, error: Exception) -> Verdict:
-    return skipped(instance, number, SHADOW_FAILED, f"{_raised_at(error)}. This is a bug.")
-
-
-def _raised_at(error: BaseException) -> str:
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    place = f"{PurePath(frame.filename).name}, line {frame.lineno}"
-    return f"{type(error).__name__} in {frame.name} ({place})"
-
-
 def _crash(error: BaseException, comparison: Comparison) -> Difference:
     """An exception's text can quote a secret in any spelling, so a secret record drops it."""
-    note = _raised_at(error)
+    note = raised_at(error)
     if str(error) and not comparison.secret:
         note += f": {comparison.mask.text(str(error))}"
     return Difference("crash", note.partition(" (")[0], "", note=note)

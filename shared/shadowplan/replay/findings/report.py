@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from shadowplan.formats.value_text import Line
+from shadowplan.journal.events import RUNS
 from shadowplan.lifecycle.provider import READ_DATA
 from shadowplan.replay.findings.coverage import Coverage
 from shadowplan.replay.findings.store import Group, OpenCause
@@ -42,7 +43,7 @@ class ReplayReport:
         if verdict.outcome == "already":
             self.already += 1
             return
-        self.counts[verdict.outcome] += 1
+        self.counts += Counter({verdict.outcome: int(verdict.counted)})
         self.warnings.update(verdict.warnings)
         if verdict.outcome == "mismatched":
             self.mismatched.setdefault(verdict.cause, []).append(verdict)
@@ -70,6 +71,17 @@ class ReplayReport:
         found = [OpenCause(cause, len(verdicts)) for cause, verdicts in self.mismatched.items()]
         return sorted(found, key=lambda one: one.order)
 
+    @property
+    def headline(self) -> str:
+        """A cascade has one cause, and here each of its changes counts as what it is."""
+        kinds = Counter(
+            one.findings[0].kind for verdicts in self.mismatched.values() for one in verdicts
+        )
+        causes = [
+            OpenCause(Cause(source="", version="", type="", kind=k), n) for k, n in kinds.items()
+        ]
+        return headline(self.coverage, causes, self.candidate)
+
     def document(self) -> dict[str, Any]:
         causes = self.causes
         return {
@@ -78,7 +90,7 @@ class ReplayReport:
             "findings": [
                 _finding_document(verdict, finding)
                 for one in causes
-                for verdict in _in_order(self.mismatched[one.cause])
+                for verdict in in_order(self.mismatched[one.cause])
                 for finding in verdict.findings
             ],
             "causes": [_cause_document(one) for one in causes],
@@ -92,13 +104,13 @@ class ReplayReport:
         coverage = self.coverage
         clear = coverage.checked and not coverage.uncovered
         style = "error" if causes else "good" if clear else "warning"
-        yield style, headline(coverage, causes, self.candidate)
+        yield style, self.headline
         for one in causes:
-            yield from cause_lines(one, _in_order(self.mismatched[one.cause]))
+            yield from cause_lines(one, in_order(self.mismatched[one.cause]))
         for title, by_reason in (("Not covered", self.skipped), ("Ignored", self.ignored)):
             yield from [("plain", ""), ("heading", title)] if by_reason else ()
             for reason, verdicts in by_reason.items():
-                yield from self._reason_lines(reason, _in_order(verdicts))
+                yield from self._reason_lines(reason, in_order(verdicts))
         yield from [("plain", "")] if self.warnings else ()
         yield from (("warning", f"Note: {warning}") for warning in sorted(self.warnings))
         yield "plain", ""
@@ -128,20 +140,31 @@ def _outcome(coverage: Coverage, causes: Iterable[OpenCause], candidate: str) ->
     by_kind = Counter[str]()
     for one in sorted(causes, key=lambda one: one.cause.rank):
         by_kind[one.cause.kind] += one.total
-    if not coverage.checked:
-        return f"Nothing was tried with {candidate}" if candidate else "Nothing was replayed"
     if by_kind and candidate:
         (kind, count), *rest = by_kind.items()
-        parts = [f"{count:,} of {whole} {PHRASES.get(kind, kind)} with {candidate}"]
-        return "; ".join(parts + [f"{n:,} {PHRASES.get(other, other)}" for other, n in rest])
+        some = (
+            f"{count:,} of {whole}"
+            if count <= coverage.counts.get("mismatched", 0)
+            else counted(count, "part")
+        )
+        parts = [f"{some} {PHRASES.get(kind, kind)} with {candidate}"]
+        parts += [
+            f"{counted(n, 'output') if k == 'output' else f'{n:,}'} {PHRASES[k]}" for k, n in rest
+        ]
+        return "; ".join(parts)
     if by_kind:
-        return f"{by_kind.total():,} of {whole} did not replay as recorded"
+        jobs = min(by_kind.total(), coverage.counts.get("mismatched", 0))
+        runs = [counted(by_kind.total() - jobs, "run")] if by_kind.total() > jobs else []
+        some = [f"{jobs:,} of {whole}"] if jobs else []
+        return f"{' and '.join(some + runs)} did not replay as recorded"
+    if not coverage.checked:
+        return f"Nothing was tried with {candidate}" if candidate else "Nothing was replayed"
     if not candidate:
         closed = "open " * bool(coverage.counts.get("mismatched"))
         return f"{checked} replayed with no {closed}finding"
     if coverage.uncovered:
         return f"Only {coverage.checked:,} of {whole} could be tried with {candidate}"
-    return f"{candidate} {'change' if ' and ' in candidate else 'changes'} nothing in {checked}"
+    return f"{candidate} {'change' if ' and ' in candidate or candidate.endswith('files') else 'changes'} nothing in {checked}"
 
 
 def tally(counts: Mapping[str, int]) -> str:
@@ -164,7 +187,7 @@ def cause_lines(one: OpenCause, examples: Sequence[Verdict]) -> Iterator[Line]:
         yield "heading", f"  {verdict.id}"
         yield from [("plain", f"      {verdict.detail}")] if verdict.detail else ()
         for finding in verdict.findings:
-            yield from (("plain", f"      {text}") for text in _finding_lines(finding))
+            yield from (("plain", f"      {text}") for text in finding_lines(finding))
     if one.total > _EXAMPLES:
         others = [verdict.id for verdict in examples[_EXAMPLES : _EXAMPLES + _NAMES]]
         yield "plain", f"  Also {_listed(others, one.total - _EXAMPLES)}"
@@ -182,13 +205,20 @@ def reproduce(group: Group, cause: Cause | None, job: str) -> str:
     return shlex.join([*words, "--job", job] if job else words)
 
 
-def _finding_lines(finding: Finding) -> Iterator[str]:
+def finding_lines(finding: Finding) -> Iterator[str]:
     cause = finding.cause
-    if not finding.sides:
+    place = f"{finding.file}:{finding.line}" if finding.file else ""
+    if finding.because:
+        at = f", at {place}" if place else ""
+        yield f"{PHRASES[finding.kind].capitalize()}, following {finding.because}{at}"
+    elif place and place not in finding.message:
+        yield f"At {place}"
+    if not finding.sides or finding.address:
         yield finding.message
     elif cause.candidate:
         yield from (f"{one.path}: {one.real} -> {one.shadow}" for one in finding.sides)
         yield from ["Unconfirmed: a refresh might clear it."] * finding.unconfirmed
+        yield from [f"Read by {', '.join(finding.readers)}"] * bool(finding.readers)
     else:
         where = " ".join(filter(None, (cause.method, finding.input)))
         yield f"{cause.kind}: {where}"
@@ -206,7 +236,7 @@ def _dependents(finding: Finding) -> Iterator[str]:
 def _finding_document(verdict: Verdict, finding: Finding) -> dict[str, Any]:
     document: dict[str, Any] = {
         "stack": verdict.stack,
-        "address": verdict.address,
+        "address": finding.address if verdict.address == RUNS else verdict.address,
         "kind": finding.kind,
         "paths": finding.paths,
         "message": finding.message,
@@ -219,6 +249,10 @@ def _finding_document(verdict: Verdict, finding: Finding) -> dict[str, Any]:
     return document | {
         "message": " ".join([finding.message, *(f"{one}." for one in _dependents(finding))]),
         "candidate": f"{finding.cause.source}@{finding.cause.candidate}",
+        "file": finding.file,
+        "line": finding.line,
+        "because": finding.because,
+        "readers": finding.readers,
         "unconfirmed": finding.unconfirmed,
         "dependents": finding.dependents,
         "more_dependents": finding.more_dependents,
@@ -234,14 +268,23 @@ def _reasons_document(by_reason: Mapping[str, Sequence[Verdict]]) -> list[dict[s
         {
             "reason": reason,
             "count": len(verdicts),
-            "examples": [{"job": one.id, "detail": one.detail} for one in _in_order(verdicts)[:20]],
+            "examples": [{"job": one.id, "detail": one.detail} for one in in_order(verdicts)[:20]],
         }
         for reason, verdicts in by_reason.items()
     ]
 
 
-def _in_order(verdicts: Iterable[Verdict]) -> list[Verdict]:
-    return sorted(verdicts, key=lambda one: (one.stack, one.address, one.number))
+def in_order(verdicts: Iterable[Verdict]) -> list[Verdict]:
+    return sorted(
+        verdicts,
+        key=lambda one: (
+            one.stack,
+            any(f.because for f in one.findings),
+            not one.counted,
+            one.address,
+            one.number,
+        ),
+    )
 
 
 def _listed(names: Sequence[str], total: int) -> str:

@@ -6,6 +6,7 @@ local clock = redis.call('TIME')
 local now = string.format('%.0f', clock[1] * 1000 + math.floor(clock[2] / 1000))
 
 local function add(part, field, amount)
+  if amount == 0 then return end
   local total = redis.call('HINCRBY', key(part), field, amount)
   if total <= 0 then redis.call('HDEL', key(part), field) end
   return total
@@ -23,7 +24,7 @@ local function first_delivery(item)
 end
 
 local function count(item)
-  add('counts', item.outcome, 1)
+  add('counts', item.outcome, item.weight)
   if item.reason then add('reasons', item.outcome .. ' ' .. item.reason, 1) end
   for _, warning in ipairs(item.warnings or {}) do redis.call('SADD', key('warnings'), warning) end
   if item.aside and redis.call('HLEN', key('aside')) < input.kept then
@@ -47,7 +48,7 @@ local function retract(id)
   local old = cmsgpack.unpack(packed)
   redis.call('HDEL', key('latest'), id)
   redis.call('HDEL', key('aside'), id)
-  add('counts', old.outcome, -1)
+  add('counts', old.outcome, -(old.weight or 1))
   if old.reason then add('reasons', old.outcome .. ' ' .. old.reason, -1) end
   if not old.cause_id then return end
   redis.call('HDEL', key('examples:' .. old.cause_id), id)
@@ -74,7 +75,8 @@ for _, item in ipairs(input.items or {}) do
     if item.outcome then
       count(item)
       redis.call('HSET', key('latest'), item.id, cmsgpack.pack(
-        {outcome = item.outcome, reason = item.reason, cause_id = item.cause_id, mark = item.mark}))
+        {outcome = item.outcome, reason = item.reason, cause_id = item.cause_id, mark = item.mark,
+          weight = item.weight}))
     end
   elseif first and item.outcome then
     count(item)

@@ -309,6 +309,7 @@ class Findings:
         if verdict is None:
             return item
         item["outcome"] = verdict.outcome
+        item["weight"] = int(verdict.counted)
         if verdict.reason:
             item["reason"] = verdict.reason
         if verdict.warnings:

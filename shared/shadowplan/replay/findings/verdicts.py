@@ -6,6 +6,8 @@ field may be added but never renamed or retyped.
 """
 
 import hashlib
+import traceback
+from pathlib import PurePath
 from typing import Literal
 
 import msgspec
@@ -23,11 +25,19 @@ MAX_SIDES = 20  # Of one finding.
 # Kind -> Sentry level, with what matters most first.
 LEVELS: dict[str, Level] = {
     "replace": "fatal",
+    "delete": "fatal",
     "create": "error",
     "error": "error",
     "update": "warning",
     "differs": "warning",
+    "output": "warning",
     "crash": "fatal",
+    "missing-job": "fatal",
+    "extra-job": "fatal",
+    "config": "error",
+    "provider": "error",
+    "missing-wait": "error",
+    "extra-wait": "warning",
     "unexpected-call": "error",
     "unreplayed-call": "error",
     "arguments": "error",
@@ -36,7 +46,15 @@ LEVELS: dict[str, Level] = {
 # Completes "3 instances …" or "3 jobs …".
 PHRASES = {
     "replace": "would be replaced",
-    "create": "would be created again",
+    "delete": "would be destroyed",
+    "create": "would be created",
+    "output": "would change",
+    "missing-job": "lacked a job that production had",
+    "extra-job": "had a job that production did not",
+    "config": "got a different config",
+    "provider": "got a different provider configuration",
+    "missing-wait": "did not wait where production did",
+    "extra-wait": "waited where production did not",
     "error": "would fail",
     "update": "would be updated",
     "differs": "would read differently",
@@ -85,7 +103,10 @@ class Cause(Stored, frozen=True, kw_only=True):
 
     @property
     def versions(self) -> str:
-        return f"{self.source} {self.version}{f' -> {self.candidate}' if self.candidate else ''}"
+        if not self.source:
+            return "the proposed files" if self.candidate else "the planner"
+        moves = self.candidate not in ("", self.version)
+        return f"{self.source} {self.version}{f' -> {self.candidate}' if moves else ''}"
 
 
 class Finding(Stored, frozen=True, kw_only=True):
@@ -99,10 +120,16 @@ class Finding(Stored, frozen=True, kw_only=True):
     unconfirmed: bool = False  # A refresh, which was not made, might clear it.
     dependents: tuple[str, ...] = ()  # Addresses that depend on an instance to be replaced.
     more_dependents: int = 0  # Beyond those named.
+    address: str = ""  # In a run's verdict, what it is about.
+    file: str = ""  # Relative to the root module.
+    line: int = 0
+    because: str = ""  # The instance whose change leads to this one. The cause is then that one's,
+    action: str = ""  # and this is its own kind.
+    readers: tuple[str, ...] = ()  # Of an output: the stacks that read it.
 
     @property
     def kind(self) -> str:
-        return self.cause.kind
+        return self.action or self.cause.kind
 
 
 class Verdict(Stored, frozen=True, kw_only=True):
@@ -122,6 +149,7 @@ class Verdict(Stored, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
     secret: bool = False  # It comes from a record that only the main key opens.
     source: str = ""  # With a candidate, the provider on trial.
+    counted: bool = True  # A run, an output or a block is no job and no instance.
 
     @property
     def instance(self) -> str:
@@ -154,3 +182,13 @@ def skipped(instance: str, number: int, reason: str, detail: str = "") -> Verdic
     return Verdict(
         outcome="skipped", stack=stack, address=address, number=number, reason=reason, detail=detail
     )
+
+
+def shadow_failed(instance: str, number: int, error: Exception) -> Verdict:
+    return skipped(instance, number, SHADOW_FAILED, f"{raised_at(error)}. This is a bug.")
+
+
+def raised_at(error: BaseException) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = f"{PurePath(frame.filename).name}, line {frame.lineno}"
+    return f"{type(error).__name__} in {frame.name} ({place})"

@@ -8,13 +8,16 @@ Weak spot: a set differs as a whole, so drift in one element hides a change to a
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from shadowplan.lifecycle.jobs import REPLACEMENTS, Change
+from shadowplan.lifecycle.jobs import REPLACEMENTS, Change, Subject
 from shadowplan.lifecycle.objects import read_object
+from shadowplan.replay.filters import Filters
 from shadowplan.replay.preview.questions import ProviderAnswer, Question
 from shadowplan.values.paths import differences, lookup, path_order, touches
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import Path
 from shadowplan.values.value import Unknown, Value, bare, plain
+
+CONTROL_TOO = "the current version shows the same, so it is not the upgrade's doing"
 
 
 class Impact(NamedTuple):
@@ -28,11 +31,17 @@ class Impact(NamedTuple):
 
 def impact_of(answer: ProviderAnswer, question: Question) -> Impact:
     change, schema = answer.result.change, answer.schema
-    if answer.result.errors or change is None or schema is None:
+    if answer.result.errors or schema is None:
         return Impact("error")
+    if change is None:
+        return Impact()
     if question.applied.subject.mode == "data":
-        return _reading(change, schema, question) if question.read_data else Impact()
-    if change.action == "no-op":
+        return (
+            _reading(change, schema, question)
+            if question.reads and change.action == "no-op"
+            else Impact()
+        )
+    if change.action in ("no-op", "forget"):
         return Impact()
     before, after = (schema.codec.decode(side.value) for side in (change.before, change.after))
     if change.action in REPLACEMENTS:
@@ -40,8 +49,8 @@ def impact_of(answer: ProviderAnswer, question: Question) -> Impact:
         first = schema.codec.decode(answer.first_plan)
         forced = all(lookup(first, path) != lookup(before, path) for path in change.replace_paths)
         return Impact("replace", change.replace_paths, before, first if forced else after)
-    if change.action == "create":
-        return Impact("create", (), before, after)
+    if change.action in ("create", "delete"):
+        return Impact(change.action, (), before, after)
     return Impact("update", _updated(change, before, after), before, after)
 
 
@@ -55,6 +64,15 @@ def beyond(candidate: Impact, controls: Iterable[Impact]) -> Impact:
     return candidate._replace(paths=paths) if paths else Impact()
 
 
+def not_ignored(filters: Filters, subject: Subject, impact: Impact) -> tuple[Impact, str]:
+    """What is left, and if that is nothing, the rule."""
+    rules = [filters.ignoring(subject, path) for path in impact.paths]
+    if rules and all(rules):
+        return Impact(), rules[0]
+    paths = tuple(path for path, rule in zip(impact.paths, rules, strict=True) if not rule)
+    return impact._replace(paths=paths), ""
+
+
 def _updated(change: Change, before: Value, after: Value) -> tuple[Path, ...]:
     """A value that only becomes unknown follows from the update, and is not behind it."""
     changed = list(differences(before, after))
@@ -65,7 +83,9 @@ def _updated(change: Change, before: Value, after: Value) -> tuple[Path, ...]:
 
 def _reading(change: Change, schema: Schema, question: Question) -> Impact:
     """A new attribute is no difference, since nothing refers to it yet."""
-    before = plain(read_object(question.stored, question.schema).value) or {}
+    before = (
+        plain(read_object(question.stored, question.schema).value) or {} if question.stored else {}
+    )
     after = plain(schema.codec.decode(change.after.value)) or {}
     paths = tuple(differences(before, {name: after.get(name) for name in before}))
     return Impact("differs", paths, before, after) if paths else Impact()

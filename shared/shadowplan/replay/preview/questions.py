@@ -5,6 +5,7 @@ The engine is handed a provider that passes on those calls and no other.
 """
 
 import hashlib
+import pathlib
 import threading
 from contextlib import nullcontext
 from typing import NamedTuple
@@ -13,7 +14,6 @@ from msgspec.structs import replace
 
 from shadowplan.errors import InternalError, ProviderError
 from shadowplan.journal.events import Applied
-from shadowplan.journal.secrecy import credential_paths, texts_at
 from shadowplan.lifecycle import provider as calls
 from shadowplan.lifecycle.engine import configure, run_job
 from shadowplan.lifecycle.extensions.rules import Rules
@@ -26,6 +26,7 @@ from shadowplan.providers.credential_files import texts_in
 from shadowplan.providers.environment import inherited_secrets
 from shadowplan.providers.pool import ProviderPool
 from shadowplan.replay.preview.recoding import recode
+from shadowplan.secrets.secrecy import credential_paths, texts_at
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import Path, TypeMismatch
 from shadowplan.values.value import Typed
@@ -46,10 +47,12 @@ _HARMLESS = frozenset(
 
 class Question(NamedTuple):
     applied: Applied
-    stored: StoredObject
+    stored: StoredObject | None
     schema: Schema  # The one that `applied.config` was decoded with.
     refresh: bool
-    read_data: bool
+    read_data: bool  # The settings name its type.
+    job: DiffJob | None = None  # As the planner made it. Without, it is made from `applied`.
+    reads: bool = False
 
 
 class ProviderAnswer(NamedTuple):
@@ -104,12 +107,14 @@ class Asker:
         """Until then, settings that were refused twice are not tried again for each instance."""
         self._refusals = {}
 
-    def ask(self, build: Build, config: bytes, question: Question) -> ProviderAnswer:
+    def ask(
+        self, build: Build, config: bytes, question: Question, folder: pathlib.Path | None = None
+    ) -> ProviderAnswer:
         """A crash or a refusal fails every question in its process, and may be one in passing, so
         the question is then put again, alone."""
-        answer = self._ask(build, config, question, alone=False)
+        answer = self._ask(build, config, question, folder, alone=False)
         if answer.crashed or answer.refused:
-            answer = self._ask(build, config, question, alone=True)
+            answer = self._ask(build, config, question, folder, alone=True)
         return self._scrubbed(answer, build, config) if answer.result.errors else answer
 
     def _scrubbed(self, answer: ProviderAnswer, build: Build, config: bytes) -> ProviderAnswer:
@@ -123,7 +128,13 @@ class Asker:
         return answer._replace(result=replace(answer.result, diagnostics=errors))
 
     def _ask(
-        self, build: Build, config: bytes, question: Question, *, alone: bool
+        self,
+        build: Build,
+        config: bytes,
+        question: Question,
+        folder: pathlib.Path | None,
+        *,
+        alone: bool,
     ) -> ProviderAnswer:
         subject, schemas = question.applied.subject, self._pool.schemas(build)
         schema = (schemas.data_source if subject.mode == "data" else schemas.resource)(subject.type)
@@ -146,7 +157,7 @@ class Asker:
         try:
             with (
                 self._alone if alone else nullcontext(),
-                self._pool.lease(build, key, set_up, settings=settings) as it,
+                self._pool.lease(build, key, set_up, folder, settings=settings) as it,
             ):
                 provider = ReadOnlyProvider(it[0], _recorded_answer(question, schema))
                 result = run_job(job, schema, provider, self._rules)
@@ -170,23 +181,29 @@ def failure(
 
 def _job(build: Build, schema: Schema, question: Question) -> DiffJob:
     applied = question.applied
+    # It would turn a replacement, which is the news, into an error.
+    lifecycle = replace(applied.lifecycle, prevent_destroy=False)
+    # Both versions upgrade the state, so that both are asked the same.
+    stored = question.stored and replace(question.stored, build="")
+    if question.job:
+        return replace(question.job, stored=stored, lifecycle=lifecycle, refresh=question.refresh)
     assert applied.config
     config = question.schema.codec.decode(applied.config.value)
     value = recode(config, old=question.schema.block, new=schema.block)
     return DiffJob(
         subject=replace(applied.subject, version=build.version, build=build.digest),
-        # Both versions upgrade the state, so that both are asked the same.
-        stored=replace(question.stored, build=""),
+        stored=stored,
         config=Marked(value=schema.codec.encode(value), sensitive=applied.config.sensitive),
-        # It would turn a replacement, which is the news, into an error.
-        lifecycle=replace(applied.lifecycle, prevent_destroy=False),
+        lifecycle=lifecycle,
         refresh=question.refresh,
     )
 
 
 def _recorded_answer(question: Question, schema: Schema) -> bytes | None:
-    if question.read_data:
+    if question.reads:
         return None
     if question.applied.subject.mode != "data":
         return b""
+    if question.stored is None:
+        return question.applied.config.value if question.applied.config else b""
     return schema.codec.encode(read_object(question.stored, schema).value)

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 from shadowplan.config.early import EarlyScope
 from shadowplan.errors import InputError
-from shadowplan.journal.events import ProviderSetup
 from shadowplan.language.decode import decode
 from shadowplan.language.problems import Problems
 from shadowplan.language.syntax import body_of
@@ -70,10 +69,12 @@ class Staging:
             if matches(stack, one.stack) and matches(alias, one.alias)
         )
 
-    def stage(self, setup: ProviderSetup, block: Block, chosen: Sequence[int]) -> Staged:
+    def stage(
+        self, config: Value, redacted: Sequence[Path], block: Block, chosen: Sequence[int]
+    ) -> Staged:
         overrides = [self._overrides[index] for index in chosen]
-        recorded = value = block.codec.decode(setup.config) or empty_object(block)
-        for path in setup.redacted:
+        recorded = value = config or empty_object(block)
+        for path in redacted:
             value = _unset(value, path, block)
         value = _anonymous(value, block, keep=any(one.keep_identity for one in overrides))
         given: dict[str, Any] = {}

@@ -1,290 +1,113 @@
-"""Trying provider versions, one of each provider, on each instance's latest state.
+"""Previewing stacks side by side, with other providers or other files. Nothing is stored."""
 
-- The control is asked first, in the same place. If it fails, the instance is skipped: a candidate
-  that passes where the control cannot run has shown nothing.
-- What the control shows too is not the upgrade's doing. Before a finding stands, the control is
-  asked again, in case the object drifted in between, and so is a candidate that failed.
-- Nothing here writes to the journal.
-
-Weak spot: each instance is planned against its recorded config, so a change that only follows from
-another instance's replacement is not planned. That instance's dependents are named instead.
-"""
-
-import os
-import signal
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from typing import NamedTuple, Self
+from typing import Self
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 from redis import RedisError
 
-from shadowplan.errors import InputError, ProviderError, RecordError, WrongKeyError
-from shadowplan.journal.events import InstanceState
+from shadowplan.errors import InputError, RecordError, WrongKeyError
 from shadowplan.journal.keyring import NeedsMainKeyError
-from shadowplan.journal.keys import split_instance_id
+from shadowplan.journal.keys import instance_id
 from shadowplan.journal.store import pages
 from shadowplan.lifecycle.extensions.rules import Rules
-from shadowplan.lifecycle.jobs import Subject
-from shadowplan.providers.catalog import Build, Catalog
-from shadowplan.providers.mirror import provider_name
-from shadowplan.providers.pool import ProviderPool
-from shadowplan.replay.engine.jobs import shadow_failed
-from shadowplan.replay.filters import Filters, parse_candidate, type_of
+from shadowplan.replay.filters import Filters
 from shadowplan.replay.findings.verdicts import (
-    CONTROL_FAILED,
     NEEDS_MAIN_KEY,
     UNREADABLE,
     Verdict,
+    shadow_failed,
     skipped,
 )
-from shadowplan.replay.preview.dependents import Dependents
-from shadowplan.replay.preview.impacts import Impact, beyond, impact_of
-from shadowplan.replay.preview.questions import Asker, ProviderAnswer, Question, failure
-from shadowplan.replay.preview.staging import Staging, staged_config
-from shadowplan.replay.preview.upgrade_findings import error_text, upgrade_finding
-from shadowplan.replay.records import Records, open_state
+from shadowplan.replay.preview.bench import Bench
+from shadowplan.replay.preview.instances import InstanceTrial
+from shadowplan.replay.preview.stacks import NO_FILES, Proposal, StackPreview, Unplannable
+from shadowplan.replay.records import Records, open_state, stack_files
 from shadowplan.settings import Settings
-from shadowplan.values.globs import matches
-from shadowplan.values.paths import format_path
 from shadowplan.values.sources import short_source
-from shadowplan.values.types import TypeMismatch
-from shadowplan.values.value import is_known
 
-CONTROL_TOO = "the current version shows the same, so it is not the upgrade's doing"
-NO_CONFIG = "no config is recorded for it; apply its stack once"
-UNKNOWN_CONFIG = "its recorded config is not wholly known; apply its stack once"
-BAD_OVERRIDE = "the settings in shadow.providers do not fit the provider"
-
-_ALSO = "The current version would do so too, but for other attributes."
-_PAGE = 500
-
-
-class _Candidate(NamedTuple):
-    build: Build
-    staging: Staging
-    asker: Asker
-
-
-class _Versions(NamedTuple):
-    candidate: _Candidate
-    control: Build
-    control_config: bytes
-    candidate_config: bytes | ProviderAnswer  # An answer, if the settings no longer fit.
-    withheld: list[str]
-
-
-class _SkipError(Exception):
-    """Its arguments are the reason and the detail."""
+_SIDE_BY_SIDE = 4
 
 
 class Trial:
     def __init__(
-        self, records: Records, settings: Settings, rules: Rules, filters: Filters
+        self,
+        records: Records,
+        settings: Settings,
+        rules: Rules,
+        filters: Filters,
+        proposal: Proposal | None = None,
     ) -> None:
         self._records = records
-        self._settings = settings.shadow
-        self._filters = filters
-        self._catalog = Catalog(settings.provider_dirs, settings.python_providers)
-        self.builds = [
-            self._catalog.exact(*parse_candidate(one)) for one in settings.shadow.candidates
-        ]
-        sources = [short_source(build.source) for build in self.builds]
-        stagings = [Staging(one, settings.shadow.providers, os.environ) for one in sources]
-        self._pool = ProviderPool(**asdict(settings.provider_processes))
-        self._candidates = {
-            source: _Candidate(build, staging, Asker(self._pool, rules, staging.secrets))
-            for source, build, staging in zip(sources, self.builds, stagings, strict=True)
-        }
-        self._threads = ThreadPoolExecutor(settings.concurrency, "trial")
-        self._dependents = Dependents(records)
-        self._versions: dict[tuple[str, str, str, tuple[int, ...]], _Versions] = {}
+        self._proposal = proposal
+        self._bench = Bench(records, settings, rules, filters)
+        self.builds = list(self._bench.candidates.values())
+        self._stacks = ThreadPoolExecutor(_SIDE_BY_SIDE, "stack")
 
     def __enter__(self) -> Self:
         try:
-            schemas = {name: self._pool.schemas(c.build) for name, c in self._candidates.items()}
+            self._instances = InstanceTrial(self._bench)
         except BaseException:
-            self._pool.close()
+            self._bench.close()
             raise
-        self._types = {
-            name: source
-            for source, one in schemas.items()
-            for name in (*one.resource_names, *one.data_source_names)
-        }
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._pool.close()
-        # Calls are in flight only after an interruption. They change nothing, so none is awaited.
-        for process in self._pool.processes():
-            with suppress(ProcessLookupError):
-                os.kill(process.pid, signal.SIGKILL)
-        self._threads.shutdown(cancel_futures=True)
+        self._bench.close()
+        self._stacks.shutdown(cancel_futures=True)
 
     def start_over(self) -> None:
         """Forget what may have changed since: dependencies, installed versions, credentials."""
-        self._dependents, self._versions = Dependents(self._records), {}
-        for candidate in self._candidates.values():
-            candidate.asker.forget_refusals()
+        self._instances = InstanceTrial(self._bench)
+        self._bench.start_over()
 
-    def verdicts(self, states: Iterable[tuple[str, bytes]]) -> Iterator[Verdict | None]:
-        """One for each instance id and sealed state. None if its provider is not on trial."""
-        for page in pages(states, _PAGE):
-            yield from self._threads.map(self._verdict, *zip(*page, strict=True))
+    def verdicts(self, stacks: Iterable[str]) -> Iterator[list[Verdict]]:
+        """Those of each stack."""
+        for page in pages(stacks, 8 * _SIDE_BY_SIDE):
+            yield from self._stacks.map(self._of_stack, page)
 
-    def _verdict(self, instance: str, sealed: bytes) -> Verdict | None:
-        # Until the state says whose it is, its type has to.
-        source = self._source_of_type(type_of(split_instance_id(instance)[1]))
+    def _of_stack(self, stack: str) -> list[Verdict]:
+        sealed, wanted = dict(self._records.sealed_states(stack)), self._bench.filters.has
         try:
-            state = open_state(self._records, instance, sealed)
-            served = state.applied.subject if state.applied else state.provider
-            source = short_source(served.source) if served and state.current else ""
-            if source not in self._candidates:
-                return None
-            verdict = self._try(instance, state)
-        except _SkipError as skip:
-            verdict = skipped(instance, 0, *skip.args)
+            found = self._whole(stack, sealed)
+            return [
+                one for one in found if not one.counted or not one.address or wanted(one.instance)
+            ]
+        except Unplannable as error:
+            reason, detail = error.args
         except NeedsMainKeyError:
-            verdict = skipped(instance, 0, NEEDS_MAIN_KEY)
-        except (RecordError, WrongKeyError, TypeMismatch) as error:
-            verdict = skipped(instance, 0, UNREADABLE, str(error))
-        except RedisError:
+            reason, detail = NEEDS_MAIN_KEY, ""
+        except (RecordError, WrongKeyError) as error:
+            reason, detail = UNREADABLE, str(error)
+        except (RedisError, InputError):
             raise
         except Exception as error:
-            return replace(shadow_failed(instance, 0, error), source=source)
-        return replace(verdict, source=source) if source else None
+            return [shadow_failed(instance_id(stack, ""), 0, error)]
+        chosen = {
+            instance_id(stack, a): one for a, one in sealed.items() if wanted(instance_id(stack, a))
+        }
+        if self._proposal:
+            return [skipped(one, 0, reason.partition(", so only")[0], detail) for one in chosen]
+        return [
+            one
+            if one.outcome not in ("matched", "ignored")
+            else replace(one, outcome="skipped", reason=reason, detail=detail)
+            for one in self._instances.verdicts(chosen.items())
+            if one
+        ]
 
-    def _source_of_type(self, type_name: str) -> str:
-        prefix = type_name.partition("_")[0]
-        alike = (source for source in self._candidates if provider_name(source) == prefix)
-        return self._types.get(type_name) or next(alike, "")
-
-    def _try(self, instance: str, state: InstanceState) -> Verdict:
-        stack, address = split_instance_id(instance)
-        applied, stored = state.applied, state.current
-        if applied and applied.subject.version == self._candidate_of(applied.subject).build.version:
-            return Verdict(outcome="already", stack=stack, address=address)
-        if not (applied and applied.config and stored):
-            raise _SkipError(NO_CONFIG)
-        subject = applied.subject
-        question = Question(
-            applied,
-            stored,
-            self._records.schema(applied.schema),
-            self._settings.refresh,
-            subject.mode == "data" and matches(subject.type, self._settings.read_data),
-        )
-        if not is_known(question.schema.codec.decode(applied.config.value)):
-            raise _SkipError(UNKNOWN_CONFIG)
-        versions = self._versions_for(question, state.provider.alias if state.provider else "")
-        controls = [self._control(versions, question)]
-        answer = self._candidate(versions, question)
-        if answer.result.errors and not answer.crashed:
-            answer = self._candidate(versions, question)
-        impact = impact_of(answer, question)
-        if beyond(impact, controls).kind:
-            controls.append(self._control(versions, question))
-        own, rule = self._not_ignored(question, beyond(impact, controls))
-        findings = []
-        if own.kind:
-            users = self._dependents.of(stack, address) if own.kind == "replace" else []
-            findings.append(upgrade_finding(question, answer, own, versions.candidate.build, users))
-            if any(control.kind == own.kind for control in controls):
-                findings = [replace(findings[0], message=f"{findings[0].message} {_ALSO}")]
-        return Verdict(
-            outcome="mismatched" if findings else "ignored" if impact.kind else "matched",
-            stack=stack,
-            address=address,
-            findings=tuple(findings),
-            reason="" if findings or not impact.kind else rule or CONTROL_TOO,
-            warnings=tuple(self._warnings(question, answer, versions)),
-            secret=state.secret,
-        )
-
-    def _control(self, versions: _Versions, question: Question) -> Impact:
-        answer = versions.candidate.asker.ask(versions.control, versions.control_config, question)
-        impact = impact_of(answer, question)
-        if impact.kind == "error":
-            detail = f"{versions.control}: {error_text(question, answer)}"
-            if versions.withheld:
-                detail += (
-                    f" The shadow has no {', '.join(versions.withheld)}; see shadow.providers."
-                )
-            raise _SkipError(CONTROL_FAILED, detail)
-        return impact
-
-    def _candidate(self, versions: _Versions, question: Question) -> ProviderAnswer:
-        config = versions.candidate_config
-        if isinstance(config, ProviderAnswer):
-            return config
-        return versions.candidate.asker.ask(versions.candidate.build, config, question)
-
-    def _candidate_of(self, subject: Subject) -> _Candidate:
-        return self._candidates[short_source(subject.source)]
-
-    def _versions_for(self, question: Question, alias: str) -> _Versions:
-        subject = question.applied.subject
-        chosen = self._candidate_of(subject).staging.chosen(subject.stack, alias)
-        key = (
-            short_source(subject.source),
-            question.applied.provider_setup,
-            subject.version,
-            chosen,
-        )
-        if key not in self._versions:
-            self._versions[key] = self._configure(*key)
-        return self._versions[key]
-
-    def _configure(
-        self, source: str, setup_digest: str, version: str, chosen: tuple[int, ...]
-    ) -> _Versions:
-        candidate = self._candidates[source]
-        setup = self._records.provider_setup(setup_digest)
-        recorded = self._records.schema(setup.schema).block
-        try:
-            control = self._catalog.exact(source, version)
-            old, new = (
-                self._pool.schemas(one).provider.block for one in (control, candidate.build)
-            )
-        except (InputError, ProviderError) as error:
-            reason = f"the current version, {source} {version}, cannot be run here"
-            raise _SkipError(reason, str(error)) from None
-        staged = candidate.staging.stage(setup, recorded, chosen)
-        config: bytes | ProviderAnswer
-        try:
-            control_config = staged_config(staged, recorded=recorded, block=old, other=new)
-            try:
-                config = staged_config(staged, recorded=recorded, block=new, other=old)
-            except TypeMismatch as error:
-                place, build = format_path(error.path[:1]), candidate.build
-                config = failure(f"The provider's {place} does not fit {build}", error.reason)
-        except InputError as error:
-            raise _SkipError(BAD_OVERRIDE, str(error)) from None
-        return _Versions(candidate, control, control_config, config, staged.withheld)
-
-    def _not_ignored(self, question: Question, impact: Impact) -> tuple[Impact, str]:
-        rules = [self._filters.ignoring(question.applied.subject, path) for path in impact.paths]
-        if rules and all(rules):
-            return Impact(), rules[0]
-        paths = tuple(path for path, rule in zip(impact.paths, rules, strict=True) if not rule)
-        return impact._replace(paths=paths), ""
-
-    def _warnings(
-        self, question: Question, answer: ProviderAnswer, versions: _Versions
-    ) -> Iterator[str]:
-        subject, stored = question.applied.subject, question.stored
-        if versions.withheld:
-            yield f"Both versions ran without production's {', '.join(versions.withheld)}."
-        if subject.mode == "data" and not question.read_data:
-            yield (
-                f"data.{subject.type} was validated, and answered from the journal. "
-                f"--read-data {subject.type} reads it."
-            )
-        version = answer.schema.version if answer.schema and subject.mode != "data" else 0
-        if version > stored.schema_version:
-            yield (
-                f"The schema version of {subject.type} rises from {stored.schema_version} to "
-                f"{version}. Once {versions.candidate.build.version} has written the state, there "
-                f"is no rollback to {subject.version}."
-            )
+    def _whole(self, stack: str, sealed: dict[str, bytes]) -> Iterable[Verdict]:
+        states = {
+            a: open_state(self._records, instance_id(stack, a), one) for a, one in sealed.items()
+        }
+        served = {short_source(one.provider.source) for one in states.values() if one.provider}
+        if not states or (not self._proposal and served.isdisjoint(self._bench.candidates)):
+            files = stack_files(self._records, stack) if states else None
+            # A provider with no instance can still break a block that has none.
+            if not (files and files.versions.keys() & self._bench.candidates.keys()):
+                return ()
+        files = stack_files(self._records, stack)
+        if files is None:
+            raise Unplannable(NO_FILES, "")
+        return list(StackPreview(self._bench, stack, states, files, self._proposal).verdicts())

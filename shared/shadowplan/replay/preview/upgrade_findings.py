@@ -1,15 +1,16 @@
 """Putting a candidate's impact into words, with sensitive values masked."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 
+from shadowplan.journal.events import Applied
 from shadowplan.lifecycle.jobs import Diagnostic
 from shadowplan.lifecycle.objects import read_object
 from shadowplan.lifecycle.provider import PLAN
 from shadowplan.providers.catalog import Build
-from shadowplan.replay.findings.masking import Mask
 from shadowplan.replay.findings.verdicts import MAX_SIDES, PHRASES, Cause, Finding, Sides
 from shadowplan.replay.preview.impacts import Impact
 from shadowplan.replay.preview.questions import ProviderAnswer, Question
+from shadowplan.secrets.mask import Mask
 from shadowplan.values.paths import format_path
 from shadowplan.values.sources import short_source
 from shadowplan.values.types import Path, Type
@@ -24,8 +25,9 @@ def upgrade_finding(
     impact: Impact,
     build: Build,
     dependents: Sequence[str],
+    secrets: Collection[str] = (),
 ) -> Finding:
-    subject, mask = question.applied.subject, _mask(question, answer)
+    subject, mask = question.applied.subject, _mask(question, answer, secrets)
     type_ = (answer.schema or question.schema).block.type
     if impact.kind == "replace" and answer.schema:
         mask.note(impact.after, block=answer.schema.block)
@@ -38,8 +40,10 @@ def upgrade_finding(
     message = f"{subject.address} {PHRASES[impact.kind]} with {build}"
     if impact.kind == "error":
         message += f": {error_text(question, answer)}"
+    elif impact.kind == "create" and question.stored:
+        message += ": its refresh does not find the object."
     else:
-        message += f": {', '.join(names)}." if names else ": its refresh does not find the object."
+        message += f": {', '.join(names)}." if names else "."
     if impact.kind == "replace" and question.applied.lifecycle.prevent_destroy:
         message += " It has prevent_destroy, so the plan would fail."
     return Finding(
@@ -68,6 +72,21 @@ def upgrade_finding(
     )
 
 
+def notes(
+    question: Question, answer: ProviderAnswer, applied: Applied | None, withheld: Sequence[str]
+) -> Iterator[str]:
+    subject, stored = question.applied.subject, question.stored
+    if withheld:
+        yield f"Both versions ran without production's {', '.join(withheld)}."
+    version = answer.schema.version if answer.schema and subject.mode != "data" else 0
+    if stored and applied and version > stored.schema_version:
+        yield (
+            f"The schema version of {subject.type} rises from {stored.schema_version} to "
+            f"{version}. Once the candidate has written the state, there is no rollback to "
+            f"{applied.subject.version}."
+        )
+
+
 def error_text(question: Question, answer: ProviderAnswer) -> str:
     mask = _mask(question, answer)
 
@@ -87,15 +106,17 @@ def _declared(path: Path, type_: Type, question: Question) -> str:
     return str(path[0]) if known else "[*]"
 
 
-def _mask(question: Question, answer: ProviderAnswer) -> Mask:
+def _mask(question: Question, answer: ProviderAnswer, secrets: Collection[str] = ()) -> Mask:
     """What either version calls sensitive is hidden on both sides."""
     old, config, change = question.schema, question.applied.config, answer.result.change
-    mask = Mask(old.block, [read_object(question.stored, old)])
+    mask = Mask(old.block, [read_object(question.stored, old)] if question.stored else [], secrets)
     if config:
-        mask.note(old.codec.decode(config.value), config.sensitive)
+        own = answer.schema if question.job and answer.schema else old
+        mask.note(own.codec.decode(config.value), config.sensitive, own.block)
     if answer.schema:
         new = answer.schema
-        mask.note(read_object(question.stored, new).value, block=new.block)
+        if question.stored:
+            mask.note(read_object(question.stored, new).value, block=new.block)
         for side in (change.before, change.after) if change else ():
             mask.note(new.codec.decode(side.value), side.sensitive, new.block)
     return mask

@@ -36,6 +36,11 @@ class Baseline:
             for one in before.instances
         }
 
+    @property
+    def is_current(self) -> bool:
+        """Whether the run's files are those that the state was made from, or the first."""
+        return self._free or self._changes_nothing
+
     def moves(self, address: str, histories: Iterable[ObjectHistory]) -> bool:
         if self._free:
             return True

@@ -7,19 +7,19 @@ from msgspec.structs import replace
 
 from shadowplan.journal.events import Applied, Call, JobEvent
 from shadowplan.journal.recording import record_provider_setup
-from shadowplan.journal.secrecy import (
-    credential_paths,
-    job_values,
-    journal_call,
-    journal_job,
-    texts_at,
-)
 from shadowplan.journal.store import Journal
 from shadowplan.lifecycle import sensitivity
 from shadowplan.lifecycle.jobs import Lifecycle, Subject
 from shadowplan.lifecycle.objects import read_object
 from shadowplan.providers.cache import file_digest
 from shadowplan.providers.mirror import provider_name
+from shadowplan.secrets.secrecy import (
+    credential_paths,
+    job_values,
+    journal_call,
+    journal_job,
+    texts_at,
+)
 from shadowplan.values.sources import short_source
 from shadowplan.values.types import Path, TypeMismatch
 from shadowplan.values.value import Typed, Value, children

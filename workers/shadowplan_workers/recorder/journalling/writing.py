@@ -13,6 +13,10 @@ from functools import partial
 from msgspec.structs import replace
 
 from shadowplan.addresses import ProviderRef
+from shadowplan.config.checks import schema_in
+from shadowplan.config.gather import Gathered
+from shadowplan.config.model import Resource
+from shadowplan.config.variables import root_values
 from shadowplan.errors import InputError
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.journal.events import (
@@ -25,19 +29,23 @@ from shadowplan.journal.events import (
     JobEvent,
 )
 from shadowplan.journal.fold import EMPTY, fold
-from shadowplan.journal.secrecy import holds_risky_text, holds_sensitive_value
 from shadowplan.journal.sizes import fitted_event
 from shadowplan.journal.stacks import StackRecord, read_stack_record, update_stack_record
 from shadowplan.journal.store import Append, Journal
+from shadowplan.language.problems import Problems
 from shadowplan.lifecycle.jobs import Result, StoredObject
+from shadowplan.providers.builtin.provider import builtin_schemas
+from shadowplan.secrets.secrecy import holds_risky_text, holds_sensitive_value
 from shadowplan.values import exact_json
-from shadowplan.values.schema import Schema
+from shadowplan.values.schema import Block, Schema
 from shadowplan.values.sources import short_source
+from shadowplan.values.val import secrets
 from shadowplan_workers.recorder.attribution.calls import Calls
 from shadowplan_workers.recorder.attribution.histories import ObjectHistory
 from shadowplan_workers.recorder.attribution.objects import attribute
 from shadowplan_workers.recorder.journalling.baseline import Baseline
 from shadowplan_workers.recorder.journalling.events import Events, applied_after
+from shadowplan_workers.recorder.journalling.files import keep_files
 from shadowplan_workers.recorder.journalling.jobs import Jobs, RecordedJob
 from shadowplan_workers.recorder.tool.installed import InstalledProvider
 from shadowplan_workers.recorder.tool.state_and_plan import StateAndPlan
@@ -69,11 +77,17 @@ def journal_run(
     providers: Mapping[str, InstalledProvider],
     calls: Calls,
     reported: StateAndPlan,
+    files: Gathered | None = None,
 ) -> JournalledRun:
     found = attribute(calls, reported)
     versions = {short_source(one): providers[one].version for one in calls.schemas}
     record = read_stack_record(journal, stack)
     update_stack_record(journal, stack, partial(_taken, journal, stack, reported, versions))
+    if files:
+        values = root_values(files.config.root.variables, files.sources.variables, Problems())
+        journal.copies.known(stack).add(
+            t for one in values.values() for t in secrets(one.deep_marks())
+        )
     states = dict(journal.states(stack))
     run = f"recorded-{os.urandom(6).hex()}"
     events = Events(journal, run, providers, calls, reported, found.histories)
@@ -96,12 +110,21 @@ def journal_run(
             batch = []
     _append(journal, stack, batch)
     update_stack_record(journal, stack, partial(_caught_up, reported, moved))
+    replacing = baseline.is_current or not (record and record.sources)
+    keep_files(journal, stack, files, partial(_block, calls), replacing=replacing)
     return JournalledRun(
         jobs=sum(len(one.steps) for one in instances.values()),
         instances=sum(bool(one.steps) for one in instances.values()),
         twins=sorted({str(history.address) for history in found.histories if history.ambiguous}),
         unnamed=found.unnamed,
     )
+
+
+def _block(calls: Calls, resource: Resource) -> Block | None:
+    wanted = short_source(resource.provider.source)
+    found = [schemas for source, schemas in calls.schemas.items() if short_source(source) == wanted]
+    schema = schema_in((found or [builtin_schemas()])[0], *resource.address[:2])
+    return schema.block if schema else None
 
 
 def _append(journal: Journal, stack: str, batch: list[Append]) -> None:

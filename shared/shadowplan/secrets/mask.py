@@ -1,12 +1,12 @@
 """Values as text for a finding. What is sensitive anywhere in a job is hidden everywhere in it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import groupby
 from operator import itemgetter
 
 from shadowplan.formats.value_text import show_value
 from shadowplan.lifecycle.objects import typed
-from shadowplan.lifecycle.sensitivity import public_path, scrub
+from shadowplan.lifecycle.sensitivity import hide, public_path, scrub
 from shadowplan.values.paths import MISSING, lookup
 from shadowplan.values.schema import Block
 from shadowplan.values.types import DYNAMIC, Path
@@ -16,7 +16,10 @@ _MAX_TEXT = 1000
 
 
 class Mask:
-    def __init__(self, block: Block, values: Iterable[Typed] = ()) -> None:
+    def __init__(
+        self, block: Block, values: Iterable[Typed] = (), secrets: Collection[str] = ()
+    ) -> None:
+        self._secrets = secrets
         self._block = block
         self._seen = [(block, one) for one in values]
         self._marks = {mark for _, one in self._seen for mark in one.sensitive}
@@ -35,7 +38,7 @@ class Mask:
     def text(self, text: str) -> str:
         for block, same in groupby(self._seen, key=itemgetter(0)):
             text = scrub(text, block, (one for _, one in same))
-        return _cut(text)
+        return _cut(hide(text, self._secrets))
 
     def show(self, value: Value, path: Path) -> str:
         """The part of a whole value that is at a path, which must have been through `path`."""

@@ -1,0 +1,86 @@
+"""Deciding what a record needs the main key for, and making its copy for the shadow key."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from shadowplan.errors import RecordError, WrongKeyError
+from shadowplan.journal.events import AnyEvent, InstanceState, JobEvent
+from shadowplan.journal.keyring import is_secret
+from shadowplan.recent import Recent
+from shadowplan.secrets import copies
+from shadowplan.secrets.stand_ins import Secrets
+from shadowplan.values.schema import Schema
+from shadowplan.values.types import TypeMismatch
+
+if TYPE_CHECKING:
+    from shadowplan.journal.store import Journal
+
+_NO_COPY = (copies.Withheld, RecordError, WrongKeyError, TypeMismatch, RecursionError)
+
+
+class Copies:
+    """`replays` tells whether a job's copy replays as the job does. If it does not, something
+    depends on a secret's very content, and a shadow would raise a false alarm."""
+
+    def __init__(self, journal: "Journal") -> None:
+        self.replays: Callable[[JobEvent, Schema], bool] = lambda *_: True
+        self._journal = journal
+        self._known: Recent[Secrets] = Recent(512)
+
+    def known(self, stack: str) -> Secrets:
+        """All that this process has met of a stack's secrets, starting with those in its state."""
+        return self._known.get(stack, lambda: self._learn(stack, Secrets(self._journal.keyring)))
+
+    def refresh(self, stack: str) -> Secrets:
+        """Other workers may have stored more since."""
+        known = self._known.find(stack)
+        return self.known(stack) if known is None else self._learn(stack, known)
+
+    def of_event(self, stack: str, event: AnyEvent, secret: bool) -> tuple[bool, AnyEvent | None]:
+        """Whether it needs the main key, and its copy."""
+        known = self.known(stack)
+        objects = list(event.effect.objects.values()) if event.effect else []
+        if isinstance(event, JobEvent):
+            objects += [event.job and event.job.stored, event.result and event.result.object]  # type: ignore[list-item]
+        secret = secret or copies.has_own_private(objects) or copies.holds_any(event, known)
+        if not secret or not isinstance(event, JobEvent):
+            return secret, None
+        if event.job is None or event.result is None:
+            return secret, JobEvent(run=event.run)
+        with suppress(*_NO_COPY):
+            schema = self._journal.schema(event.schema)
+            copy = copies.copy_event(event, schema, known)
+            if isinstance(copy, JobEvent) and self.replays(copy, schema):
+                return secret, copy
+        return secret, None
+
+    def of_state(self, stack: str, state: InstanceState) -> tuple[bool, InstanceState | None]:
+        known = self.known(stack)
+        secret = (
+            state.secret
+            or copies.has_own_private(state.objects.values())
+            or copies.holds_any(state, known)
+        )
+        if secret and state.applied:
+            with suppress(*_NO_COPY):
+                own = copies.state_secrets(state, self._journal.schema(state.applied.schema))
+                return secret, copies.copy_of(
+                    replace(state, secret=True), InstanceState, own, known
+                )
+        return secret, InstanceState(
+            intents=state.intents
+        ) if secret and not state.objects else None
+
+    def _learn(self, stack: str, known: Secrets) -> Secrets:
+        journal = self._journal
+        for address, sealed in journal.sealed_states(stack) if journal.keyring.is_main else ():
+            with suppress(*_NO_COPY):
+                state = journal.open_state(stack, address, sealed if is_secret(sealed) else None)
+                if state.applied:
+                    known.add(
+                        map(str, copies.state_secrets(state, journal.schema(state.applied.schema)))
+                    )
+        return known

@@ -1,0 +1,148 @@
+"""The planner's world and its jobs' results, as the journal has them."""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from shadowplan.addresses import Address
+from shadowplan.errors import ProviderError, RecordError, WrongKeyError
+from shadowplan.journal.events import JobEvent
+from shadowplan.journal.keyring import is_secret
+from shadowplan.journal.keys import instance_id
+from shadowplan.lifecycle.extensions.rules import Rules
+from shadowplan.lifecycle.jobs import AnyJob, ApplyJob, DiffJob, Marked, Result
+from shadowplan.lifecycle.provider import Provider
+from shadowplan.planning.answers import Answering
+from shadowplan.planning.cited_schemas import Cited, CitedSchemas
+from shadowplan.planning.model import JobId
+from shadowplan.planning.records import PhaseRecord
+from shadowplan.planning.tasks.task import Task
+from shadowplan.planning.world import Setup
+from shadowplan.replay.engine.run_findings import OutOfReach, RunFindings
+from shadowplan.replay.records import Records, open_job
+from shadowplan.values.schema import Schema
+from shadowplan.values.sources import short_source
+from shadowplan.values.value import UNKNOWN, Typed
+
+_GAP = 8  # An export has jobs alone, and none of the intents between them.
+
+
+class Events(dict[str, JobEvent]):
+    """By job. `copies` are those that have stand-ins, if the key is the shadow key."""
+
+    def __init__(self) -> None:
+        self.copies: set[str] = set()
+
+
+def job_events(records: Records, record: PhaseRecord) -> Events:
+    """The last with a result, by job. A run holds its stack's lock, so its events are together."""
+    found = Events()
+    numbers = {address: head for address, head in record.heads.items() if head}
+    while numbers:
+        wanted = [(instance_id(record.goal.stack, address), n) for address, n in numbers.items()]
+        entries, earlier = zip(numbers, records.entries(wanted), strict=True), {}
+        for address, entry in entries:
+            if entry and entry.kind in ("job", "look"):
+                try:
+                    event = open_job(records, entry)
+                except (RecordError, WrongKeyError):
+                    continue
+                if event.run != record.goal.run or not isinstance(event, JobEvent):
+                    continue
+                if event.job and event.result:
+                    found.setdefault(job := str(_id_of(event.job)), event)
+                    found.copies |= {job} if is_secret(entry.sealed) else set()
+            elif entry is None and record.heads[address] - numbers[address] > _GAP:
+                continue
+            if numbers[address] > 1:
+                earlier[address] = numbers[address] - 1
+        numbers = earlier
+    return found
+
+
+def _id_of(job: AnyJob) -> JobId:
+    operation = job.step if isinstance(job, ApplyJob) else str(job.__struct_config__.tag)
+    return JobId(operation, job.deposed, job.subject.address)
+
+
+class JournalPerformer:
+    def __init__(
+        self, records: Records, record: PhaseRecord, events: Events, found: RunFindings
+    ) -> None:
+        self._records = records
+        self._record = record
+        self._events = events
+        self._found = found
+        self._expected = {*record.planned, *(job for gate in record.gates for job in gate.jobs)}
+
+    def perform(self, job: JobId, task: Task[AnyJob]) -> Result:
+        record, event = self._record, self._events.get(str(job))
+        if event is None or event.result is None or event.job is None:
+            if str(job) in self._expected and str(job) not in record.failed:
+                raise OutOfReach
+            if str(job) not in record.failed:
+                self._found.job(job, in_production=False)
+            raise ProviderError("It has no result in production.")
+        self._found.secrets.update(task.secrets)
+        self._found.inputs(
+            job, event.job, task, values=not (record.stand_ins and str(job) in self._events.copies)
+        )
+        known = record.planned.get(str(job))
+        provider = known[0] if known else event.effect.provider if event.effect else None
+        setup = self._records.provider_setup(event.provider_setup)
+        self._found.provider(job, provider, setup, task)
+        if (
+            str(job) in record.failed
+            and not event.result.errors
+            and not isinstance(event.job, DiffJob)
+        ):
+            raise ProviderError("It failed in production after its call.")
+        return event.result
+
+    def is_settled(self, job: JobId, task: Task[DiffJob]) -> bool:
+        return self._record.planned.get(str(job), (None, False))[1]
+
+
+class _Build(NamedTuple):
+    source: str
+    version: str
+    digest: str
+
+
+class RecordedWorld:
+    """An ephemeral value was never recorded, so it is unknown, which matches anything."""
+
+    def __init__(
+        self, records: Records, rules: Rules, record: PhaseRecord, secrets: set[str]
+    ) -> None:
+        self.has_hooks = record.has_hooks
+        self.customizes = rules.customizes
+        self.secrets = secrets
+        self.answers = record.answers
+        self._records = records
+        self._record = record
+        self._schemas: dict[str, CitedSchemas] = {}
+
+    def build(self, source: str) -> _Build:
+        return _Build(short_source(source), *self._record.builds[short_source(source)])
+
+    def schemas(self, source: str) -> CitedSchemas:
+        if source not in self._schemas:
+            cited = self._record.schemas.get(short_source(source), Cited())
+            self._schemas[source] = CitedSchemas(cited, self._records.schema)
+        return self._schemas[source]
+
+    def digest(self, data: bytes) -> str:
+        return hashlib.sha256(data).hexdigest()
+
+    def answer(self, question: str, make: Callable[[], str]) -> str | None:
+        return self.answers.get(question)
+
+    def note_secrets(self, texts: Iterable[str]) -> None:
+        self.secrets.update(texts)
+
+    def functions(self, source: str, *, recorded: bool) -> Provider:
+        return Answering(self, source, None)
+
+    def open(self, address: Address, setup: Setup, schema: Schema, config: Marked) -> Typed:
+        return Typed(schema.block.type, UNKNOWN)

@@ -1,0 +1,64 @@
+"""Which data sources a preview reads: plain look-ups, which run no program and mint nothing."""
+
+import re
+from collections.abc import Sequence
+
+from shadowplan.config.bundle import Bundle
+from shadowplan.lifecycle.jobs import Subject
+from shadowplan.values.globs import matches
+from shadowplan.values.schema import Block
+from shadowplan.values.value import Value, bare
+
+# The clouds name their look-ups after what they look up, so these are known by what they are not.
+_ACTING = re.compile(
+    r"invo(cation|ke)|token|_auth$|authorization|signed_|_sas$|random_|ciphertext|_sign$|_jwt$"
+    r"|session_(credentials|token)|credentials$|_export$|_sdk$|query_results|_command$"
+    r"|client_config$|_kms_secret|_kms_data_key|_random$|service_account_key$|_download"
+)
+_RETURNING_SECRETS = re.compile(
+    r"secret|_key_?pair|password|_keys$|^aws_ssm_parameter|^aws_s3_(bucket_)?object$"
+    r"|_object_content$|_blob_content$|^kubernetes_resources?$"
+)
+_BY_PROVIDER = {
+    "hashicorp/aws": "aws_*",
+    "hashicorp/google": "google_*",
+    "hashicorp/google-beta": "google_*",
+    "hashicorp/azurerm": "azurerm_*",
+    "hashicorp/kubernetes": "kubernetes_*",
+    "hashicorp/tls": ("tls_public_key", "tls_certificate"),
+    "hashicorp/cloudinit": "cloudinit_config",
+    "hashicorp/null": "null_data_source",
+}
+
+
+def is_plain_look_up(
+    subject: Subject, block: Block, config: Value, bundle: Bundle | None, *, main_key: bool
+) -> bool:
+    name, source = subject.type, subject.source
+    if source == "hashicorp/local" and name in ("local_file", "local_sensitive_file"):
+        path = bare(config.get("filename"))
+        inside = bundle and isinstance(path, str) and bundle.holds(path)
+        return bool(inside) and (main_key or name == "local_file")
+    if source == "hashicorp/helm" and name == "helm_template":
+        chart = bare(config.get("chart"))
+        remote = config.get("repository") or "://" in str(chart)
+        inside = bundle and isinstance(chart, str) and bundle.holds(chart)
+        return not bare(config.get("postrender")) and bool(remote or inside)
+    if not matches(name, _BY_PROVIDER.get(source, ())) or _ACTING.search(name):
+        return False
+    given = {key for key, one in config.items() if one is not None}
+    returned = (one for key, one in block.attributes.items() if key not in given and one.computed)
+    secret = _RETURNING_SECRETS.search(name) or any(one.sensitive for one in returned)
+    return main_key or not secret
+
+
+def unread(type_: str) -> str:
+    """The reason, with the two rules that end it."""
+    return (
+        f"data.{type_} was not read. To read it, add --read-data {type_}; to accept its recorded "
+        f'answer, add [[shadow.ignore]] type = "{type_}", path = "*", reason = "…"'
+    )
+
+
+def is_named(subject: Subject, read_data: Sequence[str]) -> bool:
+    return subject.mode == "data" and matches(subject.type, read_data)

@@ -1,0 +1,224 @@
+"""The copy of an event or a state that the shadow key opens, with a stand-in for each secret.
+
+Each copy is searched for every secret of its stack before it is stored. One that fails, or whose
+secrets cannot be told from the rest, is withheld, and a shadow counts it as not covered.
+"""
+
+import base64
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any, TypeVar
+
+import msgpack
+import msgspec
+
+from shadowplan.journal.events import AnyEvent, InstanceState, JobEvent
+from shadowplan.lifecycle.jobs import StoredObject
+from shadowplan.lifecycle.objects import foreign_secrets, read_object
+from shadowplan.lifecycle.provider import VALUE_FIELDS
+from shadowplan.lifecycle.sensitivity import secret_values
+from shadowplan.secrets.secrecy import job_values
+from shadowplan.secrets.stand_ins import SHORTEST_PART, Secrets, json_in
+from shadowplan.values import exact_json
+from shadowplan.values.codec import Codec
+from shadowplan.values.schema import Schema
+from shadowplan.values.types import DYNAMIC, TypeMismatch
+from shadowplan.values.value import Typed, Value, bare, children
+
+R = TypeVar("R")
+
+_PROSE = ("summary", "detail", "output", "failure")
+_IDS = ("id", "import_id", "importing")
+# What the SDKs keep in private data: a schema's version, timeouts, and a note of an import.
+_PLAIN_PRIVATE = re.compile(r"schema_version|e2bfb730-[0-9a-f-]+|\.import_before_read")
+_SMALLEST_NUMBER = 1000
+
+
+class Withheld(Exception):
+    pass
+
+
+def leaves(value: Value) -> Iterator[str | int | Decimal]:
+    value = bare(value)
+    if isinstance(value, str | int | Decimal) and not isinstance(value, bool) and value != "":
+        yield value
+    for _, child in children(value):
+        yield from leaves(child)
+
+
+def object_secrets(stored: StoredObject, schema: Schema) -> Iterator[str | int | Decimal]:
+    if stored.flatmap:
+        raise Withheld
+    yield from leaves(secret_values(schema.block, read_object(stored, schema)))
+    if stored.schema_version != schema.version:
+        yield from foreign_secrets(stored)
+
+
+def state_secrets(state: InstanceState, schema: Schema) -> set[str | int | Decimal]:
+    found = {secret for one in state.objects.values() for secret in object_secrets(one, schema)}
+    if config := state.applied and state.applied.config:
+        typed = Typed(
+            schema.block.type, schema.codec.decode(config.value), frozenset(config.sensitive)
+        )
+        found.update(leaves(secret_values(schema.block, typed)))
+    return found
+
+
+def event_secrets(event: JobEvent, schema: Schema) -> set[str | int | Decimal]:
+    found: set[str | int | Decimal] = set()
+    stored = event.job and event.job.stored
+    if getattr(event.job, "stored_as", None):
+        raise Withheld
+    try:
+        for value, paths in job_values(event, schema):
+            found.update(
+                leaves(secret_values(schema.block, Typed(schema.block.type, value, paths)))
+            )
+    except TypeMismatch:
+        raise Withheld from None
+    for one in (stored, *(event.effect.objects.values() if event.effect else ())):
+        found.update(object_secrets(one, schema) if one else ())
+    for step in getattr(event.job, "provisioners", ()):
+        found.update(leaves(Codec(DYNAMIC).decode(step.config)) if step.sensitive else ())
+    return found
+
+
+def has_own_private(objects: Iterable[StoredObject | None]) -> bool:
+    """A provider may keep anything there, such as a token, or a write-only value's hash."""
+    for private in (one.private for one in objects if one and one.private not in (b"", b"null")):
+        tree = json_in(private.decode(errors="replace"))
+        if not isinstance(tree, dict) or not all(map(_PLAIN_PRIVATE.fullmatch, tree)):
+            return True
+    return False
+
+
+def holds_any(record: object, known: Secrets) -> bool:
+    return bool(known and known.found_in(msgspec.msgpack.encode(record).decode(errors="ignore")))
+
+
+def copy_of(record: R, type_: Any, own: Iterable[str | int | Decimal], known: Secrets) -> R:
+    """`own` are its secrets, and `known` its stack's, which gains them. Raises `Withheld`."""
+    secrets = set(own)
+    if any(
+        not isinstance(one, str) and (one != int(one) or abs(one) < _SMALLEST_NUMBER)
+        for one in secrets
+    ):
+        raise Withheld
+    texts = {str(one) for one in secrets}
+    known.add(texts)
+    tree = msgspec.msgpack.decode(msgspec.msgpack.encode(record))
+    copier = _Copier(
+        texts
+        | {
+            str(part)
+            for text in texts
+            for part in leaves(json_in(text))
+            if len(str(part)) >= SHORTEST_PART
+        },
+        known,
+    )
+    copier.note_prose(tree.get("calls", ()))
+    packed = msgspec.msgpack.encode(copier.field("", tree))
+    if known.found_in(packed.decode(errors="ignore")):
+        raise Withheld
+    copy: R = msgspec.msgpack.decode(packed, type=type_)
+    return copy
+
+
+def copy_event(event: AnyEvent, schema: Schema, known: Secrets) -> AnyEvent:
+    assert isinstance(event, JobEvent)
+    return copy_of(event, AnyEvent, event_secrets(event, schema), known)
+
+
+class _Copier:
+    def __init__(self, whole: set[str], known: Secrets) -> None:
+        self._whole = whole
+        self._known = known
+        self._prose: dict[str, str] = {}
+
+    def note_prose(self, tree: Any, name: str = "") -> None:
+        """What a provider or a program said could quote anything, such as its environment."""
+        if isinstance(tree, dict):
+            for key, member in tree.items():
+                self.note_prose(member, key)
+        elif isinstance(tree, list | tuple):
+            for member in tree:
+                self.note_prose(member, name)
+        elif isinstance(tree, str) and name in _PROSE and tree.strip():
+            self._prose[tree] = self._known.stand_in(f" {tree}")[1:]
+
+    def field(self, name: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self.field(key, member) for key, member in value.items()}
+        if isinstance(value, list):
+            return [self.field(name, member) for member in value]
+        if isinstance(value, bytes) and value:
+            return self._private(value) if "private" in name else self._encoded(value)
+        if not isinstance(value, str):
+            return value
+        if name in VALUE_FIELDS:
+            return self._encoded(value.encode()).decode()
+        if name in _PROSE:
+            for said in sorted(self._prose, key=len, reverse=True):
+                value = value.replace(said, self._prose[said])
+        return self._known.replaced(value) if name in (*_PROSE, *_IDS) else value
+
+    def _encoded(self, data: bytes) -> bytes:
+        load: Callable[[bytes], Any] = exact_json.loads if data[:1] == b"{" else _unpack
+        try:
+            tree = load(data)
+        except (ValueError, msgpack.UnpackException):
+            raise Withheld from None
+        if (copy := self._value(tree)) == tree:
+            return data
+        return exact_json.dumps(copy) if data[:1] == b"{" else bytes(msgpack.packb(copy))
+
+    def _value(self, value: Any) -> Any:
+        if isinstance(value, str):
+            if value in self._whole:
+                return self._known.stand_in(value)
+            inner = json_in(value)
+            # A provider's copy of a JSON document may be spaced in its own way.
+            if inner is not None and not self._whole.isdisjoint(map(str, leaves(inner))):
+                return json.dumps(self._value(inner), separators=(",", ":"), ensure_ascii=False)
+            return self._known.replaced(value)
+        if isinstance(value, msgpack.ExtType):  # An unknown may promise how it starts.
+            promised = _unpack(value.data) if value.code else None
+            prefixed = isinstance(promised, dict) and any(
+                isinstance(one, str) for one in promised.values()
+            )
+            return msgpack.ExtType(0, b"\0") if prefixed else value
+        if isinstance(value, dict):
+            return {key: self._value(member) for key, member in value.items()}
+        if isinstance(value, list):
+            return [self._value(member) for member in value]
+        if type(value) is int and abs(value) >= _SMALLEST_NUMBER and str(value) in self._whole:
+            return int(self._known.stand_in(str(abs(value))))
+        return value
+
+    def _private(self, data: bytes) -> bytes:
+        text = data.decode(errors="replace")
+        tree = json_in(text)
+        if not isinstance(tree, dict):
+            return data if data == b"null" else self._known.stand_in(text).encode()
+        if all(map(_PLAIN_PRIVATE.fullmatch, tree)):
+            return data
+        copy = {
+            k: one if _PLAIN_PRIVATE.fullmatch(k) else self._wrapped(one) for k, one in tree.items()
+        }
+        return json.dumps(copy).encode()
+
+    def _wrapped(self, member: Any) -> Any:
+        """The framework keeps each member as JSON in base64."""
+        with suppress(ValueError, TypeError):
+            inner = json.loads(base64.b64decode(member, validate=True))
+            copy = json.loads(self._known.stand_in(json.dumps([inner])))[0]
+            return base64.b64encode(json.dumps(copy).encode()).decode()
+        return json.loads(self._known.stand_in(json.dumps([member])))[0]
+
+
+def _unpack(data: bytes) -> Any:
+    return msgpack.unpackb(data, strict_map_key=False)
