@@ -21,12 +21,16 @@ from shadowplan.errors import (
 )
 
 if TYPE_CHECKING:
-    from shadowplan.client import Client, Plan, Run
+    from shadowplan.client.async_client import AsyncClient, AsyncRun
+    from shadowplan.client.client import Client
+    from shadowplan.client.handles import Plan, Run
     from shadowplan.lifecycle.extensions.resource_diff import ResourceDiff
     from shadowplan.values.value import UNKNOWN
 
 __all__ = [
     "UNKNOWN",
+    "AsyncClient",
+    "AsyncRun",
     "Client",
     "InfrastructureError",
     "InputError",
@@ -45,9 +49,11 @@ __all__ = [
 
 # Loaded on first use, so that `shadowplan --help` does not wait for Redis and Celery.
 _LAZY = {
-    "Client": "shadowplan.client",
-    "Plan": "shadowplan.client",
-    "Run": "shadowplan.client",
+    "AsyncClient": "shadowplan.client.async_client",
+    "AsyncRun": "shadowplan.client.async_client",
+    "Client": "shadowplan.client.client",
+    "Plan": "shadowplan.client.handles",
+    "Run": "shadowplan.client.handles",
     "ResourceDiff": "shadowplan.lifecycle.extensions.resource_diff",
     "UNKNOWN": "shadowplan.values.value",
 }

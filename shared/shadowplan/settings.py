@@ -14,6 +14,7 @@ from typing import Any, Literal, NoReturn
 
 import msgspec
 
+from shadowplan.config.reach import Reach
 from shadowplan.encoding import as_text
 from shadowplan.errors import InputError, suggestion
 from shadowplan.lifecycle.extensions.policies import Policy
@@ -127,6 +128,10 @@ class Settings(Section, frozen=True, kw_only=True):
     def provider_dirs(self) -> list[Path]:
         folders = [*self.plugin_dirs, f"{EMBEDDED_FOLDER}/plugins", ".terraform/providers"]
         return [Path(os.path.expanduser(folder)).absolute() for folder in folders]
+
+    def reach(self, *, named_by_root: bool = False) -> Reach:
+        private = [settings_file(os.environ), Path(self.spool_dir), *self.provider_dirs]
+        return Reach([Path(one).expanduser() for one in self.allow_paths], private, named_by_root)
 
 
 def settings_file(environ: Mapping[str, str]) -> Path:

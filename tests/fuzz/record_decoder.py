@@ -67,6 +67,9 @@ class Blobs:
     def provider_setup(self, digest):
         return self._open(digest, ProviderSetup)
 
+    def bundle(self, name):
+        raise RecordError("The journal lacks a bundle that a record cites.")
+
     def _open(self, digest, type_):
         if digest not in self._sealed:
             raise RecordError("The journal lacks a blob that a record cites.")

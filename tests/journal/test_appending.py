@@ -121,9 +121,9 @@ def test_the_shadow_key_reads_all_but_what_is_sensitive_and_writes_nothing(journ
 
     assert shadow.head(STACK, ADDRESS).state.current == stored("plain")
     assert b"plain" not in repr(everything_in(journal.redis)).encode()
+    assert "hidden" not in repr(next(shadow.history(STACK, "random_pet.b")).open(shadow.keyring))
     for refused in (
         lambda: shadow.head(STACK, "random_pet.b"),
-        lambda: next(shadow.history(STACK, "random_pet.b")).open(shadow.keyring),
         lambda: shadow.check_key(writing=True),
     ):
         with pytest.raises(NeedsMainKeyError):
@@ -163,7 +163,7 @@ def test_a_bad_key_never_looks_like_an_empty_state(journal, redis_url, key, erro
 def test_a_record_of_a_newer_format_is_refused_by_name(journal):
     journal.append([answer("one")])
     sealed = journal.redis.hget(PARTITION.states(STACK), ADDRESS)
-    journal.redis.hset(PARTITION.states(STACK), ADDRESS, b"\x02" + sealed[1:])
+    journal.redis.hset(PARTITION.states(STACK), ADDRESS, b"\x03" + sealed[1:])
 
-    with pytest.raises(RecordError, match=r"shop/random_pet.a has format 2.*Upgrade"):
+    with pytest.raises(RecordError, match=r"shop/random_pet.a has format 3.*Upgrade"):
         journal.head(STACK, ADDRESS)

@@ -81,7 +81,7 @@ def test_a_cancelled_run_writes_no_new_intent_and_hands_on_its_lock(claims, jour
     claims.end(lease, Ending(status="cancelled"))
     assert [Runs(journal).progress(one).status for one in (run, waiting)] == [
         "cancelled",
-        "running",
+        "queued",
     ]
 
 

@@ -42,9 +42,11 @@ SOURCE = """
 
 
 def opened_blobs(journal):
+    """But for the stack's own files and variables, which only the main key opens."""
     return b"".join(
         msgspec.msgpack.encode(journal.keyring.open(sealed, digest.decode(), object))
         for digest, sealed in journal.redis.hgetall(keys.BLOBS).items()
+        if not (digest.startswith((b"bundle:", b"stack:")) and is_secret(sealed))
     )
 
 

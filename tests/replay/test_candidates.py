@@ -17,8 +17,9 @@ from shadowplan.providers import mirror
 from shadowplan.providers.schemas import ProviderSchemas
 from shadowplan.replay.findings.report import reproduce
 from shadowplan.replay.findings.store import Findings, Group
-from shadowplan.replay.findings.verdicts import CONTROL_FAILED, NEEDS_MAIN_KEY, OUTCOMES
-from shadowplan.replay.preview.trial import CONTROL_TOO, NO_CONFIG
+from shadowplan.replay.findings.verdicts import CONTROL_FAILED, OUTCOMES
+from shadowplan.replay.preview.impacts import CONTROL_TOO
+from shadowplan.replay.preview.instances import NO_CONFIG
 from shadowplan.replay.settings import IgnoreRule, ProviderOverride, ShadowSettings
 from shadowplan.settings import load_settings
 from tests.support.journals import everything_in
@@ -180,7 +181,7 @@ def test_without_a_refresh_a_finding_is_unconfirmed_and_a_path_can_be_ignored(va
 def test_a_data_source_is_read_only_when_named_and_its_random_values_cancel(vault):
     store = vault.apply("clock", {"fine": {}}, data={"vault_clock": {"now": {}}})
     reads = (store / "reads.log").read_text()
-    assert vault.trial("clock").counts == {"matched": 2}
+    assert vault.trial("clock").counts == {"matched": 1, "skipped": 1}
     assert (store / "reads.log").read_text() == reads
     report = vault.trial("clock", read_data=("vault_clock",))
     assert found(report) == {"data.vault_clock.now": ("differs", "edition")}
@@ -203,7 +204,7 @@ def test_what_cannot_be_tried_is_not_covered(vault, tmp_path):
     assert list(vault.trial("pushed").skipped) == [NO_CONFIG]
     vault.env["SHADOWPLAN_KEY"] = Keyring(vault.key).shadow_keys()
     report = vault.trial("covered")
-    assert (report.counts["matched"], list(report.skipped)) == (1, [NEEDS_MAIN_KEY])
+    assert (report.counts["matched"], list(report.skipped)) == (2, [])
     install(tmp_path, "2.0.0", "second")
     vault.env["SHADOWPLAN_PLUGIN_DIRS"] = str(tmp_path)
     assert "acme/vault 1.0.0, cannot be run here" in " ".join(vault.trial("covered").skipped)

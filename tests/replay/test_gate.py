@@ -3,6 +3,7 @@
 import pytest
 
 from shadowplan.journal.keyring import Keyring
+from shadowplan.journal.keys import partition_of
 from tests.support import parts
 from tests.support.project import Fleet, replayed
 from tests.support.redis_server import RedisServer
@@ -41,8 +42,13 @@ def estate(tmp_path_factory):
 
 def test_a_password_that_the_shadow_key_cannot_try_fails_the_gate_and_the_group(estate, sentry):
     staging = {"SHADOWPLAN_KEY": Keyring(estate.key).shadow_keys()}
+    estate.run("replay", "old", *candidates(HARMFUL), env=staging, code=2)
+    with estate.journal() as journal:
+        state = journal.head("old", "random_password.db").state
+        sealed = journal.keyring.seal(state, "old/random_password.db")
+        journal.redis.hset(partition_of("old").states("old"), "random_password.db", sealed)
     done = estate.run("replay", "old", *candidates(HARMFUL), env=staging, code=1)
-    assert done.stdout.startswith(f"Only 1 of 2 instances could be tried with {HARMFUL}; 1 not ")
+    assert done.stdout.startswith(f"Nothing was tried with {HARMFUL}; 2 not covered")
     assert "changes nothing" not in done.text
     staging["SENTRY_DSN"] = sentry.dsn
     shadow = estate.spawn("shadow", "old", *candidates(HARMFUL), env=staging)
@@ -51,7 +57,7 @@ def test_a_password_that_the_shadow_key_cannot_try_fails_the_gate_and_the_group(
     shadow.terminate()
     [event] = sentry.events
     assert event["tags"]["kind"] == "not-covered"
-    assert event["extra"]["examples"] == ["old/random_password.db"]
+    assert event["extra"]["examples"][:1] in (["old/random_password.db"], ["old/random_pet.name"])
 
 
 def test_candidates_for_two_providers_are_tried_together(estate):

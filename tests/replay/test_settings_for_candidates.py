@@ -1,14 +1,12 @@
 import pytest
 
 from shadowplan.errors import InputError
-from shadowplan.journal.events import ProviderSetup
-from shadowplan.journal.keyring import Keyring, new_key
 from shadowplan.replay.filters import Filters
 from shadowplan.replay.preview.impacts import Impact, beyond
 from shadowplan.replay.preview.recoding import recode
 from shadowplan.replay.preview.staging import Staging, staged_config
 from shadowplan.replay.settings import IgnoreRule, ProviderOverride, ShadowSettings
-from shadowplan.secrets.secrecy import credential_paths, digested
+from shadowplan.secrets.secrecy import credential_paths
 from shadowplan.values.blocks import empty_object
 from shadowplan.values.from_plain import from_plain
 from shadowplan.values.schema import Attribute, Block, Nested
@@ -112,13 +110,9 @@ ANONYMOUS = {
 def configured(*overrides, stack="shop", alias="", other=CLOUD):
     config = value(CLOUD, **PRODUCTION)
     paths = credential_paths(CLOUD, Typed(CLOUD.type, config))
-    encoded = CLOUD.codec.encode(digested(config, paths, Keyring(new_key())))
-    setup = ProviderSetup(
-        source="acme/cloud", version="1", build="", schema="", config=encoded, redacted=tuple(paths)
-    )
     given = [ProviderOverride(**{"source": "acme/cloud"} | one) for one in overrides]
     staging = Staging("acme/cloud", given, {"READ_ONLY_KEY": "reader"})
-    staged = staging.stage(setup, CLOUD, staging.chosen(stack, alias))
+    staged = staging.stage(config, paths, CLOUD, staging.chosen(stack, alias))
     return plain(
         CLOUD.codec.decode(staged_config(staged, recorded=CLOUD, block=CLOUD, other=other))
     )

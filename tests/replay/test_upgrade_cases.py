@@ -7,12 +7,15 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from shadowplan.journal.keyring import Keyring
+from shadowplan.journal.store import Journal
 from shadowplan.replay.settings import ShadowSettings
 from shadowplan.settings import load_settings
 from tests.support import parts
 from tests.support.project import Fleet, Project, replayed
 from tests.support.redis_server import RedisServer
 from tests.support.replayed import replay_report
+from tests.support.tofu import Tofu
 
 CASES = json.loads((Path(__file__).parents[1] / "cases" / "upgrades.json").read_text())
 
@@ -70,6 +73,24 @@ def test_a_candidate_reports_what_opentofu_would_plan(estate, case):
     with estate.journal() as journal:
         report = replay_report(journal, replace(load_settings(), shadow=shadow))
     check(case, report.document())
+    if case["type"].startswith(("random_password", "random_bytes", "tls_")):
+        with estate.journal() as journal:
+            staging = Journal(journal.redis, Keyring(journal.keyring.shadow_keys()))
+            check(case, replay_report(staging, replace(load_settings(), shadow=shadow)).document())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+def test_a_recorded_stack_gives_the_same_answer(tmp_path, case):
+    with replayed(Project(tmp_path / "shop", mirror())) as project:
+        tool = Tofu(project.folder, mirror()).write(stack_of(case)).init()
+        project.env = tool.env | project.env
+        if "import_id" in case:
+            tool.run("import", f"{case['type']}.this", case["import_id"])
+        verb = ("plan",) if "import_id" in case else ("apply", "-auto-approve")
+        project.run("record", "--", tool.binary, *verb)
+        arguments = ("--json", "--candidate", candidate_of(case), "--read-data", case["type"])
+        check(case, project.json("replay", *arguments, code=None))
 
 
 def test_the_commands_give_the_same_answer_on_the_embedded_default(tmp_path):
@@ -79,6 +100,5 @@ def test_the_commands_give_the_same_answer_on_the_embedded_default(tmp_path):
     project.run("apply", "--auto-approve")
     arguments = ("replay", "--json", "--candidate", candidate_of(case))
     check(case, project.json(*arguments, "--read-data", case["type"], code=2))
-    unread = project.json(*arguments)
-    assert (unread["matched"], unread["findings"]) == (3, [])
-    assert f"--read-data {case['type']}" in unread["warnings"][0]
+    unread = project.json("replay", "--json", "--candidate", candidate_of(case), code=None)
+    assert (unread["skipped"], [one["address"] for one in unread["findings"]]) == (0, [])

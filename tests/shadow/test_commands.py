@@ -9,7 +9,7 @@ from shadowplan.errors import ShadowplanError
 from shadowplan.journal.events import JobEvent
 from shadowplan.journal.keyring import Keyring, new_key
 from shadowplan_workers.cli.main import shadowplan
-from tests.support.recording import SECRET, RecordingBench
+from tests.support.recording import SECRET, RecordingBench, without_copies
 from tests.support.waiting import until
 
 RETAG = {"SHADOWPLAN_CUSTOMIZERS": "tests.support.recording:retag"}
@@ -47,8 +47,8 @@ def command(fleet):
 
 @pytest.fixture
 def recorded(fleet, bench):
-    """Three jobs in `shop`, and in `bank` one more and one with a secret."""
-    with fleet.journal() as journal:
+    """Three jobs in `shop`, and in `bank` one more and one with a secret and no copy."""
+    with fleet.journal() as journal, without_copies():
         bench.write(journal, ["machine.a", 'machine.b["\\u001b[31m x@1"]', "machine.c"])
         bench.diff(None, {"password": SECRET})
         bench.write(journal, stack="bank")
@@ -227,14 +227,13 @@ def test_the_demo_tells_the_whole_story_and_leaves_the_users_settings_alone(proj
     own = {"SHADOWPLAN_JOURNAL_URL": "unix:///no/redis", "SENTRY_DSN": sentry.dsn}
     text = project.run("demo", env=own | {"TMPDIR": str(temporary)}).stdout
     told = [
-        "Apply complete: 7 added",
-        "local_file.greeting has been deleted",
+        "Apply complete: 2 added",
         "jobs replayed with no finding.",
-        "2 of 4 instances would be replaced with hashicorp/random@3.4.1.",
-        "Depended on by local_sensitive_file.pgpass",
+        "4 of 5 instances would be replaced with hashicorp/random@3.4.1.",
+        "It follows from module.database.random_password.this",
         "there is no rollback to 3.1.0",
         '"level": "fatal"',
-        "hashicorp/random@3.9.0 changes nothing in 4 instances.",
+        "the proposed files change nothing in 6 instances.",
     ]
     places = [text.index(one) for one in told]
     assert places == sorted(places)

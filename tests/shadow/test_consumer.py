@@ -23,7 +23,7 @@ from shadowplan.replay.findings.verdicts import (
 from shadowplan.replay.settings import IgnoreRule
 from shadowplan_workers.shadow.consumer import open_shadow
 from shadowplan_workers.shadow.judges import DROPPED
-from tests.support.recording import SECRET, RecordingBench
+from tests.support.recording import SECRET, RecordingBench, without_copies
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import until
 
@@ -138,7 +138,8 @@ def test_what_cannot_be_replayed_is_skipped_with_its_reason_and_the_feed_moves_o
     unfinished = replace(bench.events[0], result=None, failure="the worker died")
     bench.write(journal, ["machine.unfinished"], events=[unfinished])
     bench.diff(None, {"password": SECRET})
-    bench.write(journal, ["machine.last"])
+    with without_copies():
+        bench.write(journal, ["machine.last"])
     catch_up(Journal(journal.redis, Keyring(journal.keyring.shadow_keys())), settings())
     assert counts(journal) == {"matched": 1, "skipped": 4}
     reasons = (UNREADABLE, DROPPED, UNFINISHED, NEEDS_MAIN_KEY)
@@ -209,7 +210,8 @@ def test_a_group_is_failing_until_what_it_skipped_is_allowed_or_closed(journal, 
 
     bench = RecordingBench()
     bench.diff(None, {"password": SECRET})
-    bench.write(journal)
+    with without_copies():
+        bench.write(journal)
     staging = Journal(journal.redis, Keyring(journal.keyring.shadow_keys()))
     catch_up(staging, settings())
     assert [event["tags"]["kind"] for event in sentry.events] == ["not-covered"]

@@ -1,5 +1,7 @@
 """Jobs run on the in-memory provider and recorded as a worker records them, with no fleet."""
 
+from unittest import mock
+
 from msgspec.structs import replace
 
 from shadowplan.journal.events import JobEvent
@@ -9,6 +11,7 @@ from shadowplan.lifecycle.engine import configure, run_job
 from shadowplan.lifecycle.extensions.rules import NO_RULES, Customizer, Rules
 from shadowplan.lifecycle.jobs import Provisioning
 from shadowplan.replay.engine.jobs import replay_job
+from shadowplan.secrets.copies import Withheld
 from shadowplan.secrets.secrecy import holds_sensitive_value
 from shadowplan.values.codec import Codec
 from shadowplan.values.from_plain import from_plain
@@ -58,6 +61,11 @@ class RecordingBench(Bench):
         build = (self.subject.source, self.subject.version, self.subject.build)
         config = Typed(schema.block.type, {})
         return record_provider_setup(journal, build, schema, config, recording.calls)
+
+
+def without_copies():
+    """Writes as the first release did, with no copy for the shadow key."""
+    return mock.patch("shadowplan.secrets.copies.copy_of", side_effect=Withheld)
 
 
 def _moved(event, stack, address, setup):

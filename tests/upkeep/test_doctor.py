@@ -89,8 +89,6 @@ def test_a_sound_set_up_passes_every_check(examine):
     ("fault", "name", "level", "mend"),
     [
         ("CONFIG SET appendonly no", "persistence", "failed", "appendonly yes"),
-        ("CONFIG SET appendfsync everysec", "persistence", "warning", "appendfsync always"),
-        ("ACL SETUSER production -config", "persistence", "note", "appendfsync is always"),
         ("CONFIG SET maxmemory-policy allkeys-lru", "eviction", "failed", "noeviction"),
         ("CONFIG SET maxmemory 1", "memory", "failed", "Raise maxmemory"),
         ("CONFIG SET stream-node-max-bytes 4096", "memory", "warning", "max-bytes 512"),

@@ -2,14 +2,18 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import Any
 
 from shadowplan.client import requests
-from shadowplan.client.handles import Run, with_floats
+from shadowplan.client.handles import Drifted, Run, drift_of, with_floats
+from shadowplan.client.previews import Preview, preview
+from shadowplan.client.rollout import Rollout, RolloutReport
 from shadowplan.client.session import Session
 from shadowplan.config.gather import Source, read_given
-from shadowplan.errors import InputError, suggestion
+from shadowplan.errors import InputError
 from shadowplan.fleet.queue.model import Request, RunKind
+from shadowplan.fleet.stacks import Stack, delete_stack, list_stacks, require_stack
 from shadowplan.formats.state_file import write_state
 from shadowplan.settings import load_settings
 from shadowplan.values import exact_json
@@ -197,13 +201,9 @@ class Client:
     def outputs(self, stack: str | None = None) -> dict[str, Any]:
         """Plain values, sensitive ones too."""
         name = self._session().stack_name(stack)
+        with self._session().reading() as runs:
+            require_stack(runs.journal, name)
         record = self._session().record(name)
-        if record is None:
-            with self._session().reading() as runs:
-                known = runs.journal.stacks()
-            if name not in known:
-                near = suggestion(name, known) or " Check its name, or apply it first."
-                raise InputError(f"There is no stack {name} in this journal.{near}")
         outputs = record.output_values if record else {}
         return {output: with_floats(one["value"]) for output, one in outputs.items()}
 
@@ -212,6 +212,64 @@ class Client:
         state = self._session().state_file(self._session().stack_name(stack))
         document: dict[str, Any] = with_floats(exact_json.loads(write_state(state)))
         return document
+
+    def stacks(
+        self, pattern: str = "*", *, after: str = "", limit: int | None = None
+    ) -> list[Stack]:
+        """By name. For the next page, give the last name as `after`."""
+        with self._session().reading() as runs:
+            return list(islice(list_stacks(runs.journal, pattern, after), limit))
+
+    def runs(self, stack: str | None = None, *, limit: int = 20) -> list[Run]:
+        """The newest first, without drift watches."""
+        name = self._session().stack_name(stack)
+        with self._session().reading() as runs:
+            if not (found := runs.of_stack(name, max(limit, 1))):
+                require_stack(runs.journal, name)
+        return [Run(self._session, one.id, name) for one in found[:limit]]
+
+    def drift(self, stack: str | None = None) -> list[Drifted]:
+        """What a watch, a plan or a refresh has found, and no apply has mended."""
+        with self._session().reading() as runs:
+            return drift_of(
+                runs, require_stack(runs.journal, self._session().stack_name(stack)).name
+            )
+
+    def delete_stack(self, stack: str) -> None:
+        """Forget a stack that holds nothing, with its files and variables."""
+        with self._session().reading() as runs:
+            delete_stack(runs.journal, stack)
+
+    def preview(
+        self,
+        source: Source | None = None,
+        *,
+        stack: str | None = None,
+        variables: Variables | None = None,
+        candidates: Iterable[str] = (),
+    ) -> Preview:
+        """Plan each stack that matches with other files or providers, in this process."""
+        session, given = self._session(), read_given(variables or {})
+        pattern = stack or session.stack_name(None, None if isinstance(source, Mapping) else source)
+        several = [candidates] if isinstance(candidates, str) else list(candidates)
+        return preview(session, source, pattern, given, several)
+
+    def rollout(
+        self,
+        source: Source,
+        *,
+        stack: str,
+        variables: Variables | None = None,
+        canary: int = 1,
+        allow: Iterable[str] = (),
+    ) -> RolloutReport:
+        """Apply the files to each stack that matches, and return when that has ended or stopped."""
+        rollout = Rollout(
+            self._session(), source, stack, read_given(variables or {}), canary, allow
+        )
+        for runs in rollout.steps():
+            self._session().until_ended(runs)
+        return rollout.report
 
     def _request(
         self,

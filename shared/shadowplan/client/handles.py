@@ -1,23 +1,36 @@
 """What the client hands back: runs and plans."""
 
 import time
+from collections.abc import Iterator
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from shadowplan.errors import RunFailedError, ShadowplanError
+from shadowplan.addresses import parse_address
+from shadowplan.client.waiting import Event, EventReader, errors_of, failure_of
+from shadowplan.errors import ShadowplanError
+from shadowplan.fleet.drift.store import read_drift
 from shadowplan.fleet.queue.model import Progress, Status
+from shadowplan.fleet.queue.store import Runs
 from shadowplan.fleet.steps.saved_plans import plan_view
 from shadowplan.formats.plan_json import plan_json
 from shadowplan.formats.plan_text import is_news, plan_lines
 from shadowplan.formats.plan_view import PlanView
-from shadowplan.planning.model import JobId
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from shadowplan.client.session import Session
 
-_ERRORS_IN_MESSAGE = 20
+_EVENT_TICK_SECONDS = 0.1
+
+
+class Drifted(NamedTuple):
+    """`since` is in milliseconds since the epoch."""
+
+    address: str
+    since: int
+    gone: bool
+    attributes: tuple[str, ...]
 
 
 class Plan:
@@ -59,8 +72,13 @@ class Run:
     @property
     def status(self) -> Status:
         """One of "queued", "running", "succeeded", "failed" and "cancelled"."""
+        return self.progress.status
+
+    @property
+    def progress(self) -> Progress:
+        """Its `kind`, `status` and `phase`, and that phase's `total`, `done` and `failed` jobs."""
         with self._session().reading() as runs:
-            return runs.progress(self.id).status
+            return runs.progress(self.id)
 
     @property
     def plan(self) -> Plan | None:
@@ -74,8 +92,17 @@ class Run:
     def errors(self) -> dict[str, ShadowplanError]:
         """By address. An error of the run as a whole is under ""."""
         with self._session().reading() as runs:
-            reports = reversed(runs.errors(self.id))
-        return dict(sorted({JobId.parse(r.job).address: r.exception() for r in reports}.items()))
+            return errors_of(runs, self.id)
+
+    def events(self) -> Iterator[Event]:
+        """Each instance as it starts and ends, from the run's beginning to its end."""
+        reader = EventReader(self.id)
+        for progress in self._session().follow(self.id, _EVENT_TICK_SECONDS):
+            yield from self.new_events(reader) if reader.is_behind(progress) else ()
+
+    def new_events(self, reader: EventReader) -> list[Event]:
+        with self._session().reading() as runs:
+            return reader.take(runs)
 
     def wait(self, timeout: float | None = None) -> "Run":
         """Block until the run ends. Raises RunFailedError unless it succeeded.
@@ -99,14 +126,10 @@ class Run:
         return f"<Run {self.id} of {self.stack}>"
 
 
-def failure_of(progress: Progress, errors: dict[str, ShadowplanError]) -> RunFailedError:
-    verb = "was cancelled" if progress.status == "cancelled" else "failed"
-    messages = list(dict.fromkeys(map(str, errors.values())))
-    lines = [f"The {progress.kind} of {progress.stack} {verb} ({progress.id})."]
-    lines += messages[:_ERRORS_IN_MESSAGE]
-    if len(messages) > _ERRORS_IN_MESSAGE:
-        lines.append(f"… and {len(messages) - _ERRORS_IN_MESSAGE:,} more.")
-    return RunFailedError("\n".join(lines), progress.id, errors)
+def drift_of(runs: Runs, stack: str) -> list[Drifted]:
+    found = read_drift(runs.journal.redis, stack).items()
+    ordered = sorted(found, key=lambda pair: parse_address(pair[0]).order)
+    return [Drifted(address, one.since, one.gone, one.attributes) for address, one in ordered]
 
 
 def with_floats(tree: Any) -> Any:

@@ -7,30 +7,28 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import redis
 from msgspec.structs import replace
 
 from shadowplan.access import Access, open_journal
 from shadowplan.addresses import parse_address
 from shadowplan.client.stack_folders import Places
-from shadowplan.config.gather import Gathered, Source, gather, reach_of
+from shadowplan.client.waiting import AWAY, Vigil
+from shadowplan.config.gather import Gathered, Source, gather
 from shadowplan.config.inputs import Given, Sources
-from shadowplan.errors import InfrastructureError, InputError, NoWorkerError
+from shadowplan.errors import InfrastructureError, InputError
 from shadowplan.fleet.queue.broker import Broker
 from shadowplan.fleet.queue.claims import Claims
 from shadowplan.fleet.queue.model import Progress, Request
 from shadowplan.fleet.queue.store import Runs
-from shadowplan.fleet.queue.workers import live_workers, why_unserved
+from shadowplan.fleet.queue.workers import WorkerInfo, live_workers, why_unserved
+from shadowplan.fleet.stacks import require_stack
 from shadowplan.formats.state_file import StateFile, StateInstance
 from shadowplan.journal.bundles import put_bundle
 from shadowplan.journal.connection import reaching
-from shadowplan.journal.server import is_full
 from shadowplan.journal.stacks import StackRecord, check_stack_name, read_stack_record
 from shadowplan.settings import EMBEDDED_FOLDER, Settings
 
-# How long a wait puts up with no worker, and with no Redis: enough for either to restart.
-_WORKER_GRACE_SECONDS = 10
-_REDIS_GRACE_SECONDS = 20
+_WORKERS_FRESH_SECONDS = 1
 
 
 class Session:
@@ -42,6 +40,7 @@ class Session:
         self._opened: tuple[Access, Runs, Claims] | None = None
         self._places: Places | None = None  # Set once the embedded default is open.
         self._folders: dict[str, bytes] = {}  # By stack, from its naming until its submission.
+        self._workers: tuple[float, list[WorkerInfo]] = 0.0, []  # And when they were listed.
 
     def __enter__(self) -> "Session":
         return self
@@ -89,7 +88,7 @@ class Session:
             source,
             given,
             environ=os.environ,
-            reach=reach_of(self.settings, named_by_root),
+            reach=self.settings.reach(named_by_root=named_by_root),
             complete=complete,
         )
 
@@ -121,28 +120,40 @@ class Session:
 
     def follow(self, run: str, tick: float = 1.0) -> Iterator[Progress]:
         """The run's progress at each change of phase, at least every tick, and last at its end."""
+        vigil = Vigil(self)
         with self.reading() as runs:
-            seen: Progress | None = None
-            served = reached = time.monotonic()
-            while seen is None or seen.is_open:
+            while vigil.seen is None or vigil.seen.is_open:
                 try:
-                    if seen:
-                        runs.await_change(seen, tick)
-                    before, seen = seen, runs.progress(run)
-                    if not seen.is_open:
-                        self._forget_if_empty(seen.stack, runs)
-                    if seen == before and seen.is_open and (why := self._why_unserved(seen)):
-                        self._require_patience(why, served)
-                    else:
-                        served = time.monotonic()
-                except (redis.ConnectionError, redis.TimeoutError):
-                    if seen is None or time.monotonic() - reached > _REDIS_GRACE_SECONDS:
+                    if vigil.seen:
+                        runs.await_change(vigil.seen, tick)
+                    seen = vigil.saw(runs.progress(run))
+                except AWAY:
+                    if not vigil.outlasts_outage():
                         raise
                     time.sleep(0.2)
-                    served = time.monotonic()
                     continue
-                reached = time.monotonic()
                 yield seen
+
+    def until_ended(self, runs: Sequence[str]) -> None:
+        for run in runs:
+            for _ in self.follow(run):
+                pass
+
+    def note_end(self, progress: Progress) -> None:
+        runs, stack = self._open()[1], progress.stack
+        if self._places and not runs.lock_holder(stack) and not runs.journal.has_state(stack):
+            self._places.forget(stack)
+
+    def why_unserved(self, progress: Progress) -> str:
+        access = self.access
+        if access.embedded and not access.embedded.alive:
+            raise InfrastructureError(
+                f"The embedded worker stopped during {progress.id}. See "
+                f"{EMBEDDED_FOLDER}/worker.log; the next command picks up the pieces."
+            )
+        if time.monotonic() - self._workers[0] > _WORKERS_FRESH_SECONDS:
+            self._workers = time.monotonic(), live_workers(access.journal.redis)
+        return why_unserved(self._workers[1], progress)
 
     def record(self, stack: str) -> StackRecord | None:
         with self.reading() as runs:
@@ -151,6 +162,7 @@ class Session:
     def state_file(self, stack: str) -> StateFile:
         record = self.record(stack) or StackRecord()
         with self.reading() as runs:
+            require_stack(runs.journal, stack)
             serial = record.serial_offset + runs.journal.serial(stack)
             instances = [
                 StateInstance(parse_address(address), state.provider, state.current, state.deposed)
@@ -175,25 +187,6 @@ class Session:
         if folder and request.makes_state:
             places.note(request.stack, folder)
         return replace(request, folder=folder)
-
-    def _forget_if_empty(self, stack: str, runs: Runs) -> None:
-        if self._places and not runs.lock_holder(stack) and not runs.journal.has_state(stack):
-            self._places.forget(stack)
-
-    def _why_unserved(self, progress: Progress) -> str:
-        access = self.access
-        if access.embedded and not access.embedded.alive:
-            raise InfrastructureError(
-                f"The embedded worker stopped during {progress.id}. See "
-                f"{EMBEDDED_FOLDER}/worker.log; the next command picks up the pieces."
-            )
-        return why_unserved(live_workers(access.journal.redis), progress)
-
-    def _require_patience(self, why: str, since: float) -> None:
-        if time.monotonic() - since > _WORKER_GRACE_SECONDS:
-            if is_full(self.access.journal.redis):  # Then workers cannot say that they are alive.
-                raise redis.OutOfMemoryError
-            raise NoWorkerError(why)
 
     def _open(self) -> tuple[Access, Runs, Claims]:
         with self._lock:

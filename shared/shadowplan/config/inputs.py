@@ -67,8 +67,11 @@ class Sources(msgspec.Struct, frozen=True, omit_defaults=True):
             one for one in proposed.variables if one.automatic or one.origin.startswith("TF_VAR_")
         ]
         given = [one for one in proposed.variables if one not in found]
+        last: dict[tuple[str, str], Given] = {}
+        for one in reversed((*found, *own, *given)):
+            last.setdefault((one.name, "" if one.name else one.text), one)
         return msgspec.structs.replace(
-            proposed, variables=(*found, *own, *given), states=self.states | proposed.states
+            proposed, variables=tuple(reversed(last.values())), states=self.states | proposed.states
         )
 
     def with_variables(self, later: Iterable[Given]) -> "Sources":

@@ -17,6 +17,7 @@ Production only:
   sp:secret:{7}:run:RUN                hash    a run's request, context and plan
   sp:run:{7}:open, :ended              zsets   runs, by the time of submission and of ending
   sp:run:{7}:lock:STACK                list    the stack's open runs; the first holds the lock
+  sp:run:{7}:of:STACK                  list    its runs that are kept, but for watches
   sp:run:{7}:leases, :claims           zset, hash   "RUN TICKET" -> deadline, fencing token
   sp:run:{7}:plans, :idempotency       hashes  plan id -> run, and digest of a key -> run
   sp:run:{7}:alerts                    stream  alerts on their way to the outbox
@@ -27,7 +28,7 @@ Production only:
       :gates  hash     the order of the jobs     :log      list  reports for the user
       :tries  hash     job -> interruptions      :errors   list  the reports of failures
       :marks  stream   wakes those who wait     :changes  hash  job -> its action, unless a no-op
-      :held   hash     claimed job -> its state
+      :held   hash     claimed job -> its state  :events   list  jobs, as they start and end
   sp:fleet:…                                   workers, schedules, rate limits and metrics
 
 In the findings Redis, which may be the same one:
@@ -96,6 +97,9 @@ class Partition(NamedTuple):
 
     def drift(self, stack: str) -> str:
         return f"{self.runs}drift:{stack}"
+
+    def runs_of(self, stack: str) -> str:
+        return f"{self.runs}of:{stack}"
 
     def lock(self, stack: str) -> str:
         return f"{self.runs}lock:{stack}"

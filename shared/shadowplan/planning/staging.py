@@ -77,7 +77,7 @@ def copy_outputs(outputs: bytes, known: Secrets) -> bytes:
 
 
 def _in_clear(journal: Journal, stack: str) -> Iterable[str]:
-    setups = set()
+    setups: set[str] = set()
     for address, sealed in journal.sealed_states(stack):
         yield address
         state = journal.keyring.open_copy(sealed, instance_id(stack, address), InstanceState)

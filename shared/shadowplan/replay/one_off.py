@@ -1,7 +1,6 @@
 """A replay that goes over what is recorded, once."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from shadowplan.errors import InputError, suggestion
 from shadowplan.journal.keys import instance_id, split_instance_id
@@ -14,24 +13,19 @@ from shadowplan.replay.findings.verdicts import Verdict
 from shadowplan.replay.records import Records, all_jobs, is_job
 from shadowplan.settings import Settings
 
-if TYPE_CHECKING:
-    from shadowplan.replay.preview.stacks import Proposal
 
-
-def replay_one_off(
-    records: Records, settings: Settings, job: str = "", proposal: "Proposal | None" = None
-) -> Iterator[Verdict]:
+def replay_one_off(records: Records, settings: Settings, job: str = "") -> Iterator[Verdict]:
     """`job` is a job's id, or an instance's. The rest is chosen by `settings.shadow`."""
     filters = Filters(settings.shadow)
     rules = load_rules(settings.customizers, settings.policies)
-    if settings.shadow.candidate or proposal:
+    if settings.shadow.candidate:
         from shadowplan.replay.preview.trial import Trial
 
         instance = _instance(records, job) if job else ""
         stacks = (
             [split_instance_id(instance)[0]] if job else filter(filters.has_stack, records.stacks())
         )
-        with Trial(records, settings, rules, filters, proposal) as trial:
+        with Trial(records, settings, rules, filters) as trial:
             for verdicts in trial.verdicts(stacks):
                 yield from (one for one in verdicts if instance in ("", one.instance))
     else:

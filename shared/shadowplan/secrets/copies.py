@@ -103,7 +103,7 @@ def copy_of(record: R, type_: Any, own: Iterable[str | int | Decimal], known: Se
     """`own` are its secrets, and `known` its stack's, which gains them. Raises `Withheld`."""
     secrets = set(own)
     if any(
-        not isinstance(one, str) and (one != int(one) or abs(one) < _SMALLEST_NUMBER)
+        not isinstance(one, str) and (one != int(one) or abs(int(one)) < _SMALLEST_NUMBER)
         for one in secrets
     ):
         raise Withheld

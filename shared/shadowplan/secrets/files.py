@@ -3,7 +3,7 @@ secret may be written from, unless the same text is in clear elsewhere. Lines ke
 
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -140,17 +140,15 @@ class _Writer:
             self._line = 1
             return self._node(Members(body.span, body.items), body.yaml) + "\n"
         text = body.span.source.text
-        literals = sorted(
-            (one for one in walk(body) if isinstance(one, Literal)), key=lambda one: one.span.start
-        )
+        edits: dict[tuple[int, int], str] = {}
+        for literal in (one for one in walk(body) if isinstance(one, Literal)):
+            for place, new in self._native(literal, text):
+                if place not in edits or new != text[slice(*place)]:
+                    edits[place] = new
         parts, end = [], 0
-        for literal in literals:
-            start = max(literal.span.start, end)
-            parts += [
-                _without_comments(text[end:start]),
-                self._native(literal, text[start : literal.span.end]),
-            ]
-            end = max(end, literal.span.end)
+        for (start, stop), new in sorted(edits.items()):
+            parts += [_without_comments(text[end:start]), new]
+            end = stop
         return "".join([*parts, _without_comments(text[end:])])
 
     def variable(self, name: str, value: Val) -> str:
@@ -195,24 +193,23 @@ class _Writer:
             return False
         return text in self._known.texts or place in self._places.certain or text not in self.public
 
-    def _native(self, literal: Literal, written: str) -> str:
-        if type(literal.value.raw) is not str:
-            certain = (literal.span.file, literal.span.start) in self._places.certain
-            return self._known.stand_in(written) if certain and written.isdecimal() else written
-        if not self._is_hidden(literal) and not self._known.found_in(literal.value.raw):
-            return written
-        if written.startswith('"') and written.endswith('"') and "\n" not in written:
-            return json.dumps(self._known.stand_in(literal.value.raw), ensure_ascii=False).replace(
-                "%{", "%%{"
-            )
-        # Part of a template or of a heredoc, whose markers and escapes must stay.
-        marker = re.match(r"<<-?(\w+)", written)
-        return _WORD.sub(
-            lambda w: (
-                w[0] if marker and w[0] in marker[1].split("_") else self._known.stand_in(w[0])
-            ),
-            written,
-        )
+    def _native(self, literal: Literal, text: str) -> Iterator[tuple[tuple[int, int], str]]:
+        """Each stretch of the file's text that the literal owns, and what it becomes."""
+        span, raw = literal.span, literal.value.raw
+        if type(raw) is not str:
+            written = text[span.start : span.end]
+            if (span.file, span.start) in self._places.certain and written.isdecimal():
+                yield (span.start, span.end), self._known.stand_in(written)
+            return
+        hidden = self._is_hidden(literal) or self._known.found_in(raw)
+        for place in literal.texts:
+            written = text[slice(*place)]
+            if hidden and place == (span.start + 1, span.end - 1):
+                quoted = json.dumps(self._known.stand_in(raw), ensure_ascii=False)
+                written = quoted[1:-1].replace("%{", "%%{")
+            elif hidden:  # Part of a template or of a heredoc, whose escapes must stay.
+                written = _WORD.sub(lambda word: self._known.stand_in(word[0]), written)
+            yield place, written
 
     def _node(self, node: Expr, yaml: bool) -> str:
         """In flow style, which is JSON but for YAML's unquoted scalars."""

@@ -20,6 +20,7 @@ from shadowplan.lifecycle.provider import VALUE_FIELDS, Message
 from shadowplan.lifecycle.sensitivity import is_credential_name, secrets_in
 from shadowplan.values.codec import Codec
 from shadowplan.values.paths import MISSING, lookup, replace_at
+from shadowplan.values.refinements import promised_start
 from shadowplan.values.schema import Block, Schema
 from shadowplan.values.types import DYNAMIC, Path, TypeMismatch
 from shadowplan.values.value import Dynamic, Typed, Unknown, Value, ValueSet, bare, children
@@ -219,7 +220,9 @@ def _holds_data(value: Value) -> bool:
     value = bare(value)
     if isinstance(value, dict | list | tuple):
         return any(_holds_data(child) for _, child in children(value))
-    return not (value is None or value is MISSING or value == "" or isinstance(value, Unknown))
+    if isinstance(value, Unknown):
+        return bool(promised_start(value))
+    return not (value is None or value is MISSING or value == "")
 
 
 def without_ephemeral(job: AnyJob, keyring: Keyring) -> tuple[AnyJob, dict[bytes, bytes]]:

@@ -21,6 +21,13 @@ def within_refinements(unknown: Unknown, value: Value) -> bool:
         return True
 
 
+def promised_start(unknown: Unknown) -> str:
+    try:
+        return str(dict(msgpack.unpackb(unknown.refinements, strict_map_key=False)).get(PREFIX, ""))
+    except (ValueError, TypeError, msgpack.UnpackException):
+        return ""
+
+
 def _within(promised: dict[int, Any], value: Value) -> bool:
     if promised.get(IS_NULL, value is None) != (value is None):
         return False

@@ -80,7 +80,7 @@ class Follower:
             # A later report could speak of an apply whose plan has not been shown yet.
             if not self._on_plan or not progress.is_open:
                 self._show_reports()
-            if progress.status == "queued":
+            if progress.status == "queued" and not progress.has_turn:
                 self._tell_of_lock(progress)
             elif progress.is_open and progress.phase and sys.stderr.isatty():
                 self._show_bar(progress)

@@ -25,9 +25,11 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "apply": ("changes", "Apply a saved plan, or plan, ask and apply."),
         "refresh": ("changes", "Read the real objects into state, and show drift."),
         "destroy": ("changes", "Destroy everything in a stack."),
+        "rollout": ("stacks", "Apply one set of files to many stacks, in waves."),
         "cancel": ("changes", "Stop a run, saving what is in flight."),
     },
     "State": {
+        "stacks": ("stacks", "List stacks, show one, or delete an empty one."),
         "output": ("state", "Show a stack's outputs."),
         "state": ("state", "Pull, push, list or remove state."),
         "import": ("edits", "Adopt an existing object."),

@@ -43,7 +43,7 @@ class GroupHealth(NamedTuple):
 def read_fleet(stores: Stores) -> Fleet:
     redis = stores.journal.redis
     workers, open_runs = live_workers(redis), stores.runs.listed("open")
-    running = [run for run in open_runs if run.status == "running"]
+    running = [run for run in open_runs if run.status == "running" or run.has_turn]
     pipeline = redis.pipeline(transaction=False)
     for run in running:
         pipeline.llen(partition_in(run.id).run(run.id, "ready"))

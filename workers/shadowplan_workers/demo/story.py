@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -21,8 +22,11 @@ from shadowplan.values import exact_json
 from shadowplan_workers.cli.terminal import say
 from shadowplan_workers.demo.receiver import receiving
 
-_STACK = Path(__file__).with_name("shop.tf.yaml")
-_PROVIDERS = {"random": ("3.1.0", "3.4.1", "3.9.0"), "local": ("2.9.0",), "tls": ("4.3.0",)}
+_TEMPLATE = Path(__file__).with_name("tenant")
+_PROVIDERS = {"random": ("3.1.0", "3.4.1"), "local": ("2.9.0",)}
+_TENANTS = {"acme": 3, "globex": 0, "initech": 2}
+_UPGRADE = ("--candidate", "hashicorp/random@3.4.1")
+_FIX = "  lifecycle { ignore_changes = [min_upper] }\n"
 _ALERT_FIELDS = ("level", "message", "environment", "release", "fingerprint", "extra")
 _PLAN_DETAIL = re.compile(r"\s{4,}\S|\s*[-+~] resource |\s*$")
 _PAUSE_SECONDS = 2.0
@@ -32,19 +36,24 @@ class Story:
     def __init__(self, *, pause: bool) -> None:
         self._pause = pause
         self._step = 0
+        self._staging: dict[str, str] = {}
 
     def tell(self) -> None:
         alerts: list[Any] = []
         with receiving(alerts) as dsn, _own_folder(dsn):
             self._install()
             # Holding Redis open spares each command its start, and ends it however the demo ends.
-            with open_journal(load_settings()):
+            with open_journal(load_settings()) as access:
                 self._apply()
-                self._drift()
+                self._staging = {
+                    "SHADOWPLAN_JOURNAL_URL": access.settings.journal_url,
+                    "SHADOWPLAN_KEY": access.journal.keyring.shadow_keys(),
+                }
                 self._replay()
                 self._upgrade(alerts)
+                self._fix()
         say()
-        say("Nothing was applied with either candidate, and the temporary folder is gone.", "good")
+        say("Nothing was applied with the candidate, and the temporary folder is gone.", "good")
         say("To try an upgrade on Terraform code of your own, see `shadowplan record --help`.")
 
     def _install(self) -> None:
@@ -55,35 +64,36 @@ class Story:
             say(f"  hashicorp/{name} {', '.join(versions)}")
 
     def _apply(self) -> None:
-        self._heading("Apply a stack. Celery workers call the providers, and journal every call.")
-        Path(_STACK.name).write_bytes(_STACK.read_bytes())
-        say(f"$ cat {_STACK.name}", "read")
-        say(_STACK.read_text())
-        self._run("apply", "--auto-approve", brief=True)
-
-    def _drift(self) -> None:
-        self._heading("Edit a file behind its back. A refresh shows the drift.")
-        say("$ echo 'Somebody was here' > hello.txt", "read")
-        Path("hello.txt").write_text("Somebody was here\n")
-        self._run("refresh", brief=True)
-        self._run("apply", "--auto-approve", brief=True)
+        self._heading("Apply one template for three tenants. Workers journal every provider call.")
+        shutil.copytree(_TEMPLATE, ".", dirs_exist_ok=True)
+        for name in ("main.tf", "database/main.tf"):
+            say(f"$ cat {name}", "read")
+            say(Path(name).read_text())
+        for name, capitals in _TENANTS.items():
+            given = ("--var", f"name={name}", "--var", f"capitals={capitals}")
+            self._run("apply", "--stack", name, *given, "--auto-approve", brief=True)
 
     def _replay(self) -> None:
-        self._heading("A shadow runs every job again from the journal, and calls no provider.")
+        self._heading("From here on, only the shadow key, which opens no secret. Replay it all.")
         self._run("replay")
 
     def _upgrade(self, alerts: list[Any]) -> None:
         self._heading("Is it safe to upgrade random from 3.1.0 to 3.4.1? Ask the shadow.")
-        self._run("replay", "--candidate", "hashicorp/random@3.4.1", expected=2)
-        self._heading("No: it would change two database passwords. Sentry has been told.")
+        self._run("replay", *_UPGRADE, expected=2)
+        self._heading("No: two tenants would lose their passwords. Sentry has been told.")
         found = [event for event in alerts if event.get("tags", {}).get("candidate")]
         if not found:
             raise InternalError("The demo's receiver got no alert. Check for a proxy on 127.0.0.1.")
         say("A receiver on 127.0.0.1 stood in for it, and got this. It holds no value.")
         for event in found:
             say(exact_json.dumps({name: event[name] for name in _ALERT_FIELDS}, indent=2).decode())
-        self._heading("And 3.9.0, whose state upgrader was mended?")
-        self._run("replay", "--candidate", "hashicorp/random@3.9.0")
+
+    def _fix(self) -> None:
+        self._heading("Mend the module, and preview that on every tenant before merging it.")
+        module, line = Path("database/main.tf"), "  min_upper = var.capitals\n"
+        module.write_text(module.read_text().replace(line, line + _FIX))
+        say(f"{module}:\n+{_FIX}")
+        self._run("preview", ".", "--stack", "*", *_UPGRADE)
 
     def _heading(self, text: str) -> None:
         if self._pause and self._step:
@@ -99,7 +109,10 @@ class Story:
         say(f"$ {typed}", "read")
         command = [sys.executable, "-P", "-m", "shadowplan_workers", *arguments]
         output = subprocess.PIPE if brief else None
-        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, text=True) as child:
+        environment = os.environ | self._staging
+        with subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=output, text=True, env=environment
+        ) as child:
             for line in child.stdout or ():
                 if not _PLAN_DETAIL.match(line):
                     say(line.rstrip())

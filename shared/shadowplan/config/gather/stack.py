@@ -16,27 +16,14 @@ from shadowplan.config.gather.reads import Reads
 from shadowplan.config.inputs import Given, OtherState, Sources
 from shadowplan.config.load import NOT_INSTALLED, load_config, sensitive_defaults
 from shadowplan.config.model import Config
+from shadowplan.config.reach import Reach
 from shadowplan.config.variables import NOT_GIVEN, root_values, warning_lines
 from shadowplan.errors import InputError
 from shadowplan.language.problems import ConfigError, Problems, printable
 from shadowplan.recent import Recent
-from shadowplan.settings import Settings, settings_file
 from shadowplan.values.val import DYNAMIC_VAL, Val, secrets
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
-
-
-class Reach(NamedTuple):
-    """Which files from outside the stack's folder may be packed, and which never are."""
-
-    allowed: Sequence[Path] = ()
-    private: Sequence[Path] = ()
-    named_by_root: bool = False
-
-
-def reach_of(settings: Settings, named_by_root: bool = False) -> Reach:
-    private = [settings_file(os.environ), Path(settings.spool_dir), *settings.provider_dirs]
-    return Reach([Path(one).expanduser() for one in settings.allow_paths], private, named_by_root)
 
 
 class Gathered(NamedTuple):

@@ -17,7 +17,7 @@ from shadowplan.settings import DriftWatch
 from shadowplan.values.globs import matches
 
 SCHEDULER = f"{FLEET}scheduler"  # Exists while one is alive.
-_WATCHED = f"{FLEET}watched"  # Stack -> "TIME RUN" of its last refresh.
+WATCHED = f"{FLEET}watched"  # Stack -> "TIME RUN" of its last refresh.
 _OVERDUE_SECONDS = 900  # Or the interval, if that is longer.
 
 
@@ -34,7 +34,7 @@ class Schedule:
     def start_due(self) -> dict[str, str]:
         """Stack -> the run started. A busy stack stays due."""
         pipeline = self._redis.pipeline(transaction=False)
-        pipeline.set(SCHEDULER, 1, ex=30).time().hgetall(_WATCHED)
+        pipeline.set(SCHEDULER, 1, ex=30).time().hgetall(WATCHED)
         for partition in ALL_PARTITIONS:
             pipeline.hkeys(partition.stack_records)
         _, (seconds, micros), watched, *stacks = pipeline.execute()
@@ -50,7 +50,7 @@ class Schedule:
 
     def _visit(self, stack: str, interval: float, now: float, last: bytes | None) -> str:
         if last is None:  # Its first turn is its next slot, or all would start at once.
-            self._redis.hsetnx(_WATCHED, stack, f"{now} ")
+            self._redis.hsetnx(WATCHED, stack, f"{now} ")
             return ""
         then, _, earlier_run = last.decode().partition(" ")
         if earlier_run and not self._review(stack, earlier_run, interval, now):
@@ -63,14 +63,14 @@ class Schedule:
             self._claims.prune(earlier_run)
         if not self._claims.journal.has_state(stack):
             note_seeing(self._redis, stack)
-            self._redis.hset(_WATCHED, stack, f"{now} ")
+            self._redis.hset(WATCHED, stack, f"{now} ")
             return ""
         request = Request(kind="refresh", stack=stack, background=True)
         run = self._claims.submit(
             request, fleet=self._fleet, idempotency_key=f"watch {interval} {slot}"
         )
         if run:
-            self._redis.hset(_WATCHED, stack, f"{now} {run}")
+            self._redis.hset(WATCHED, stack, f"{now} {run}")
         return run
 
     def _review(self, stack: str, run: str, interval: float, now: float) -> bool:

@@ -125,6 +125,8 @@ class Progress(Stored, frozen=True, kw_only=True):
     plan_id: str = ""
     plan_run: str = ""
     applied_by: str = ""
+    has_turn: bool = False  # No earlier run of its stack is open.
+    events: int = 0
     background: bool = False
     cancelling: bool = False
     alerted: bool = False  # Of drift, or as a blind watch.

@@ -48,6 +48,19 @@ class Runs:
             )
         return found
 
+    def progresses(self, runs: Sequence[str]) -> list[Progress | None]:
+        return _progresses(self._redis, runs)
+
+    def of_stack(self, stack: str, limit: int) -> list[Progress]:
+        """The newest first."""
+        runs = self._redis.lrange(partition_of(stack).runs_of(stack), -limit, -1)
+        return list(filter(None, self.progresses([run.decode() for run in reversed(runs)])))
+
+    def events(self, run: str, start: int) -> list[tuple[str, str]]:
+        """Each is a status and a job."""
+        entries = self._redis.lrange(partition_in(run).run(run, "events"), start, -1)
+        return [tuple(one.decode().split(" ", 1)) for one in entries]
+
     def listed(self, which: Literal["open", "ended"], limit: int = 0) -> list[Progress]:
         return list_runs(self._redis, which, limit)
 
@@ -184,9 +197,25 @@ def list_runs(redis: Redis, which: Literal["open", "ended"], limit: int = 0) -> 
     for partition in ALL_PARTITIONS:
         pipeline.zrevrange(partition.runs + which, 0, limit - 1, withscores=True)
     scored = sorted((p for page in pipeline.execute() for p in page), key=lambda p: -p[1])
-    for run in (run.decode() for run, _ in scored[: limit or None]):
+    return list(
+        filter(None, _progresses(redis, [one.decode() for one, _ in scored[: limit or None]]))
+    )
+
+
+def last_runs(redis: Redis, stacks: Sequence[str]) -> list[Progress | None]:
+    pipeline = redis.pipeline(transaction=False)
+    for stack in stacks:
+        pipeline.lindex(partition_of(stack).runs_of(stack), -1)
+    runs = [run and run.decode() for run in pipeline.execute()]
+    found = iter(_progresses(redis, list(filter(None, runs))))
+    return [next(found) if run else None for run in runs]
+
+
+def _progresses(redis: Redis, runs: Sequence[str]) -> list[Progress | None]:
+    pipeline = redis.pipeline(transaction=False)
+    for run in runs:
         pipeline.hgetall(partition_in(run).run(run))
-    return [found for raw in pipeline.execute() if (found := _progress(raw))]
+    return list(map(_progress, pipeline.execute()))
 
 
 def progress_write(run: str, field: str, value: str) -> Write:

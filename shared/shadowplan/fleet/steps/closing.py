@@ -94,7 +94,7 @@ def begin_apply(
         progress_write(run.id, "plan_run", plan_run),
         progress_write(plan_run, "applied_by", run.id),
         # Before any job, so that `resolve` and `destroy` know the providers whatever happens next.
-        *record_writes(journal, run.name, _with_files(run, record)),
+        *record_writes(journal, run.name, replace(_with_files(run, record), unfinished=True)),
     )
     return Ending(
         phase=apply_phase(run.planner, changes),
@@ -156,7 +156,11 @@ def _finish_apply(
     if errors:
         edits = partial(closing_edits, run.id, run.results.all_planned().values(), ended)
         ending = replace(ending, appends=appends_of(run.journal, run.id, run.name, edits))
-    record = replace(_with_outputs(record, closed.outputs), written=written)
+    record = replace(
+        _with_outputs(record, closed.outputs),
+        written=written,
+        unfinished=bool(errors or (report and report.error)),
+    )
     if plan.record:
         kept = apply_record(
             run, plan.record, errors, outputs=record.outputs, complete=not closed.error

@@ -31,6 +31,8 @@ def first_phase_record(
             state = state or InstanceState(provider=found.provider)
         if state and (job.slot in state.objects or job.operation == "refresh"):
             states[address] = replace(state, objects=state.objects | {job.slot: IN_ITS_JOB})
+    if run.basis.goal.mode == "refresh":
+        states = {address: _as_read(state) for address, state in states.items()}
     if run.basis.goal.mode == "import" and not errors:
         states.pop(run.request.targets[0], None)
     stored = {
@@ -92,6 +94,12 @@ def _opened(gates: list[Gate], errors: list[JobReport]) -> Iterable[str]:
             yield from (job for job in gate.jobs if job not in failed)
         else:
             stopped.add(number)
+
+
+def _as_read(state: InstanceState) -> InstanceState:
+    """A refresh reads all of an instance's objects. Any other came with a late answer since."""
+    read = {slot: one for slot, one in state.objects.items() if one == IN_ITS_JOB}
+    return replace(state, objects=read) if read else state
 
 
 def _bare(state: InstanceState, kind: str) -> InstanceState:

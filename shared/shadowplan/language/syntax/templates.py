@@ -43,6 +43,7 @@ class _Directive:
 
 
 _Piece = str | Expr | _Directive
+_Ranges = list[tuple[int, int]]
 
 
 class TemplateParser(Scanner, ABC):
@@ -63,11 +64,13 @@ class TemplateParser(Scanner, ABC):
     def quoted(self) -> Expr:
         start, position, outer, text = self.start, self.end, self.pattern, self.text
         pieces: list[_Piece] = []
+        ranges: _Ranges = []
         strip = False
         while True:
             end = _QUOTED.match(text, position).end()  # type: ignore[union-attr]
             if end > position:
                 piece = self._unescaped(position, end)
+                ranges.append((position, end))
                 pieces.append(piece.lstrip(_SPACE) if strip else piece)
             if text.startswith('"', end):
                 break
@@ -79,13 +82,13 @@ class TemplateParser(Scanner, ABC):
                 )
             position, strip = self._sequence(end, pieces)
         self.resume(end + 1, outer)
-        return self._assemble(pieces, self.span(start, end + 1))
+        return self._assemble(pieces, self.span(start, end + 1), ranges)
 
     def heredoc(self) -> Expr:
         start, opener, outer = self.start, self.token, self.pattern
         marker = opener.lstrip("<-").rstrip("\r\n")
         self.checked(marker)
-        pieces, end = self._lines(self.end, marker)
+        pieces, ranges, end = self._lines(self.end, marker)
         if end < 0:
             raise Mistake(
                 self.span(start, start + len(opener)),
@@ -94,14 +97,16 @@ class TemplateParser(Scanner, ABC):
         if opener[2] == "-":
             _dedent(pieces)
         self.resume(end, outer)
-        return self._assemble(pieces, self.span(start, end))
+        return self._assemble(pieces, self.span(start, end), ranges)
 
     def bare_template(self) -> Expr:
-        return self._assemble(self._lines(0, None)[0], self.span(0, len(self.text)))
+        pieces, ranges, _ = self._lines(0, None)
+        return self._assemble(pieces, self.span(0, len(self.text)), ranges)
 
-    def _lines(self, position: int, marker: str | None) -> tuple[list[_Piece], int]:
+    def _lines(self, position: int, marker: str | None) -> tuple[list[_Piece], _Ranges, int]:
         """The pieces, and where the marker ends, or -1 if the text ends first."""
         pieces: list[_Piece] = []
+        ranges: _Ranges = []
         text, strip = self.text, False
         while position < len(text):
             line = _LINE.match(text, position)[0]  # type: ignore[index]
@@ -109,12 +114,13 @@ class TemplateParser(Scanner, ABC):
                 position, strip = self._sequence(position, pieces)
                 continue
             if line[-1] == "\n" and line.strip(_SPACE) == marker and text[position - 1] == "\n":
-                return pieces, position + len(line) - 1
+                return pieces, ranges, position + len(line) - 1
+            ranges.append((position, position + len(line)))
             position += len(line)
             line = line.replace("$${", "${").replace("%%{", "%{")
             pieces.append(line.lstrip(_SPACE) if strip else line)
             strip = False
-        return pieces, -1
+        return pieces, ranges, -1
 
     def _sequence(self, start: int, pieces: list[_Piece]) -> tuple[int, bool]:
         """Read one `${ }` or `%{ }`. Gives its end, and whether it strips what follows."""
@@ -159,7 +165,8 @@ class TemplateParser(Scanner, ABC):
         written = self.text[start:end]
         return _ESCAPE.sub(meaning, written) if "\\" in written or "{" in written else written
 
-    def _assemble(self, pieces: list[_Piece], span: Span) -> Expr:
+    def _assemble(self, pieces: list[_Piece], span: Span, ranges: _Ranges) -> Expr:
+        self._ranges = ranges
         if len(pieces) == 1 and isinstance(pieces[0], Expr):
             return Wrapped(span, pieces[0])
         template, stray = self._until_directive(iter(pieces), span)
@@ -184,10 +191,10 @@ class TemplateParser(Scanner, ABC):
                     break
                 piece = self._controlled(piece, piece.expr, pieces)
             if texts:
-                parts.append(Literal(span, string("".join(texts))))
+                parts.append(Literal(span, string("".join(texts)), self._ranges))
                 texts.clear()
             parts.append(piece)
-        rest = Literal(span, string("".join(texts)))
+        rest = Literal(span, string("".join(texts)), self._ranges)
         return Template(span, (*parts, rest) if texts else tuple(parts)) if parts else rest, closer
 
     def _controlled(self, opener: _Directive, head: Expr, pieces: Iterator[_Piece]) -> Expr:

@@ -5,6 +5,7 @@ double the time to build one. A run of operators or of steps is one flat node, s
 as deep as the text is nested.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,7 +21,10 @@ class Expr:
 
 @dataclass(slots=True, eq=False)
 class Literal(Expr):
+    """Text has the span of its whole template. `texts` is where all that template's text lies."""
+
     value: Val
+    texts: Sequence[tuple[int, int]] = ()
 
 
 @dataclass(slots=True, eq=False)

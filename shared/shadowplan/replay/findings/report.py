@@ -155,8 +155,8 @@ def _outcome(coverage: Coverage, causes: Iterable[OpenCause], candidate: str) ->
     if by_kind:
         jobs = min(by_kind.total(), coverage.counts.get("mismatched", 0))
         runs = [counted(by_kind.total() - jobs, "run")] if by_kind.total() > jobs else []
-        some = [f"{jobs:,} of {whole}"] if jobs else []
-        return f"{' and '.join(some + runs)} did not replay as recorded"
+        parts = [f"{jobs:,} of {whole}"] if jobs else []
+        return f"{' and '.join(parts + runs)} did not replay as recorded"
     if not coverage.checked:
         return f"Nothing was tried with {candidate}" if candidate else "Nothing was replayed"
     if not candidate:
@@ -164,7 +164,8 @@ def _outcome(coverage: Coverage, causes: Iterable[OpenCause], candidate: str) ->
         return f"{checked} replayed with no {closed}finding"
     if coverage.uncovered:
         return f"Only {coverage.checked:,} of {whole} could be tried with {candidate}"
-    return f"{candidate} {'change' if ' and ' in candidate or candidate.endswith('files') else 'changes'} nothing in {checked}"
+    several = " and " in candidate or candidate.endswith("files")
+    return f"{candidate} {'change' if several else 'changes'} nothing in {checked}"
 
 
 def tally(counts: Mapping[str, int]) -> str:

@@ -106,9 +106,7 @@ class Judging:
             if verdict and (not job.slot or verdict.findings):
                 by_address[job.address] = self._if_reached(verdict, self._new.tried[job])
         for verdict in self._errors(by_address):
-            earlier = by_address.get(verdict.address)
-            findings = (*(earlier.findings if earlier else ()), *verdict.findings)
-            by_address[verdict.address] = replace(verdict, findings=findings)
+            by_address[verdict.address] = _joined(by_address.get(verdict.address), verdict)
         yield from self._untried(by_address, everything)
         yield from (
             replace(one, warnings=(*one.warnings, *self._warnings)) for one in by_address.values()
@@ -341,7 +339,7 @@ class Judging:
                 paths=paths,
             )
             message = render([problem], self._new.secrets, quote=False)
-            finding = _placed(Finding(cause=cause, paths=paths, message=message), problem.span)
+            finding = _placed(Finding(cause=cause, message=message), problem.span)
             yield self._verdict(
                 address, "mismatched", own, findings=(finding,), counted=address in self._states
             )
@@ -432,6 +430,17 @@ class Judging:
 
     def _hidden(self, text: str) -> str:
         return hide(text, self._new.secrets)
+
+
+def _joined(earlier: Verdict | None, failed: Verdict) -> Verdict:
+    """An address has one error, which says all that is wrong with it."""
+    findings, (error,) = list(earlier.findings if earlier else ()), failed.findings
+    first = next((one for one in findings if one.kind == "error" and failed.address), None)
+    if first:
+        findings.remove(first)
+        known = first if first.file else replace(first, file=error.file, line=error.line)
+        error = replace(known, message=f"{first.message}\n{error.message}")
+    return replace(failed, findings=(*findings, error))
 
 
 def _output_sides(before: Output, after: Output | None, secrets: set[str]) -> Iterator[Sides]:

@@ -35,7 +35,7 @@ NOT_REPRODUCED = "its stack's files do not give what was applied, so only it was
 
 
 class Proposal(NamedTuple):
-    """Other files for every stack. `shared` are the texts of the var files that came with the template."""
+    """Other files for every stack. `shared` are the var files that came with the template."""
 
     config: Config
     sources: Sources
@@ -204,7 +204,7 @@ class StackPreview:
                 raise Unplannable(NOT_REPRODUCED, f"{job.address} differs.")
 
     def _folder(self, version: Version, for_data: bool) -> Path | None:
-        """A data source reads the files on trial. A resource's own files are where it wrote them."""
+        """A data source reads the files on trial. A resource's files are where it wrote them."""
         own, config = self._files.sources, version.config
         if (
             own

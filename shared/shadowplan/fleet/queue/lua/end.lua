@@ -71,6 +71,9 @@ if input.report then
   redis.call('RPUSH', key_of(run, 'log'), input.report)
   if input.is_error then redis.call('RPUSH', key_of(run, 'errors'), input.report) end
 end
+if state == 'done' or state == 'failed' then
+  tell(run, ticket, state == 'done' and 'succeeded' or state)
+end
 count(string.match(ticket, '^%d+'), state)
 if input.pin then redis.call('HSET', RUN, 'pinned', 1, 'worker', input.worker) end
 

@@ -47,6 +47,17 @@ local function mark(run)
   redis.call('XADD', key_of(run, 'marks'), 'MAXLEN', 1, '0-' .. number, '', '')
 end
 
+-- An apply tells of its changes, and of its plan only where that fails. A watch tells nobody.
+local function tell(run, ticket, status)
+  local operation, job = string.match(ticket, '^%d+:(%a+)(:[^:]*:.+)$')
+  if not job or operation == 'expand' then return end
+  local kind, phase, background = unpack(redis.call('HMGET', key_of(run), 'kind', 'phase', 'background'))
+  local prelude = phase == 'plan' and kind ~= 'plan' and status ~= 'failed'
+  if prelude or background == '1' then return end
+  local count = redis.call('RPUSH', key_of(run, 'events'), status .. ' ' .. operation .. job)
+  redis.call('HSET', key_of(run), 'events', count)
+end
+
 local function wake(run)
   local ready = redis.call('LLEN', key_of(run, 'ready'))
   if ready == 0 then return end
@@ -60,7 +71,7 @@ local function wake(run)
 end
 
 local function begin(run)
-  redis.call('HSET', key_of(run), 'status', 'running')
+  redis.call('HSET', key_of(run), 'has_turn', 1)
   redis.call('RPUSH', key_of(run, 'ready'), '0:start::')
   wake(run)
   mark(run)
@@ -134,6 +145,11 @@ local function claim_next(run, queue)
   if not ticket then return nil end
   if pinned and not worker then redis.call('HSET', key_of(run), 'worker', input.worker) end
   redis.call('HINCRBY', key_of(run), 'claimed', 1)
+  if ticket == '0:start::' then
+    redis.call('HSET', key_of(run), 'status', 'running')
+    mark(run)
+  end
+  tell(run, ticket, 'started')
   return grant(run, ticket, after('ready', 'claim'))
 end
 

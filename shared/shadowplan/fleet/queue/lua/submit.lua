@@ -15,6 +15,7 @@ redis.call('HSET', key_of(run), 'id', run, 'stack', input.stack, 'kind', input.k
   'claimed', 0, 'wakes', 0, 'once', input.idempotency or '')
 redis.call('HSET', input.secrets .. run, 'request', input.request)
 redis.call('ZADD', input.runs .. 'open', whole(now), run)
+if not input.background then redis.call('RPUSH', input.runs .. 'of:' .. input.stack, run) end
 if input.idempotency then redis.call('HSET', input.runs .. 'idempotency', input.idempotency, run) end
 if redis.call('RPUSH', lock, run) == 1 then begin(run) end
 return reply(run)

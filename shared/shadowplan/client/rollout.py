@@ -1,0 +1,215 @@
+"""Taking one set of files to many stacks: a preview, then a canary, then waves that double.
+
+Nothing of a roll-out is kept but in its stacks. One is done once its record has the new files and
+their apply has succeeded, so a second roll-out goes on where the first stopped.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from shadowplan.addresses import parse_address
+from shadowplan.client.previews import Preview, previewing
+from shadowplan.client.session import Session
+from shadowplan.client.waiting import errors_of
+from shadowplan.config.gather import Source
+from shadowplan.config.inputs import Given, unpack_sources
+from shadowplan.errors import InputError
+from shadowplan.fleet.queue.model import Progress, Request
+from shadowplan.fleet.rollouts import RolloutProgress, note_rollout
+from shadowplan.fleet.stacks import list_stacks
+from shadowplan.fleet.steps.partial_files import has_inputs
+from shadowplan.fleet.steps.saved_plans import some_of
+from shadowplan.journal.stacks import StackRecord
+from shadowplan.lifecycle.jobs import REPLACEMENTS
+from shadowplan.planning.model import Planned
+
+_GUARDED = {"replace": "replaced", "delete": "destroyed"}
+_LARGEST_WAVE = 128
+_ANY = ""
+
+
+@dataclass
+class RolloutReport:
+    """`held` and `failed` give each stack's causes. `waiting` are those not reached."""
+
+    applied: list[str] = field(default_factory=list)
+    already: list[str] = field(default_factory=list)
+    held: dict[str, list[str]] = field(default_factory=dict)
+    failed: dict[str, list[str]] = field(default_factory=dict)
+    waiting: list[str] = field(default_factory=list)
+
+    def lines(self) -> Iterator[tuple[str, str]]:
+        for title, style, stacks in (
+            ("Failed", "error", self.failed),
+            ("Held", "warning", self.held),
+        ):
+            by_cause: dict[str, list[str]] = {}
+            for stack, causes in sorted(stacks.items()):
+                for cause in causes:
+                    by_cause.setdefault(cause, []).append(stack)
+            for cause, names in sorted(by_cause.items(), key=lambda pair: -len(pair[1])):
+                yield style, f"{title}: {cause}"
+                yield "plain", f"  {len(names):,} stack{'s' * (len(names) != 1)}: {some_of(names)}"
+        yield (
+            "error" if self.failed else "warning" if self.held else "good",
+            f"Roll-out {'stopped' if self.failed or self.waiting else 'ended'}: "
+            f"{len(self.applied):,} applied, {len(self.already):,} already done, "
+            f"{len(self.held):,} held, {len(self.failed):,} failed, "
+            f"{len(self.waiting):,} not reached.",
+        )
+
+    def __str__(self) -> str:
+        return "\n".join(text for _, text in self.lines())
+
+
+class Rollout:
+    """Making one previews it, and changes nothing."""
+
+    def __init__(
+        self,
+        session: Session,
+        source: Source,
+        pattern: str,
+        given: Sequence[Given],
+        canary: int,
+        allow: Iterable[str],
+        *,
+        named_by_root: bool = False,
+    ) -> None:
+        self._allowed = set([allow] if isinstance(allow, str) else allow)
+        if canary < 1 or not self._allowed <= _GUARDED.keys():
+            raise InputError('A canary is 1 or more, and only "replace" and "delete" are allowed.')
+        self.report = RolloutReport()
+        self._session = session
+        self._pattern = pattern
+        self._canary = canary
+        self._gathered = session.gather(source, given, named_by_root=named_by_root, complete=False)
+        self._shown: dict[str, dict[str, str]] = {}  # Stack -> address -> kind of change.
+        self._unseen: dict[str, str] = {}  # Stack -> why the preview did not cover all of it.
+        self.preview = self._previewed()
+
+    def steps(self) -> Iterator[list[str]]:
+        """Each is the runs that must have ended before the next is asked for."""
+        report = self.report
+        while report.waiting and not report.failed:
+            self._note()
+            done = len(report.applied)
+            size = self._canary - done if done < self._canary else min(done + 1, _LARGEST_WAVE)
+            wave = report.waiting[:size]
+            with self._session.reading() as runs:  # A roll-out that was killed has left some.
+                earlier = [run for run in map(runs.lock_holder, wave) if run]
+            yield earlier
+            plans = {stack: run for stack in wave if (run := self._plan(stack))}
+            yield list(plans.values())
+            cleared = {s: one for s, run in plans.items() if (one := self._cleared(s, run))}
+            if report.failed:
+                break
+            applies = {
+                stack: self._session.submit(Request(kind="apply", stack=stack, plan_id=plan))
+                for stack, plan in cleared.items()
+            }
+            yield list(applies.values())
+            for stack, run in applies.items():
+                if self._succeeded(stack, run):
+                    report.waiting.remove(stack)
+                    report.applied.append(stack)
+        self._note(ended=True)
+
+    def _previewed(self) -> Preview:
+        from shadowplan.replay.findings.report import ReplayReport
+        from shadowplan.replay.preview.proposals import PROPOSED, proposal_of, verdicts_on
+        from shadowplan.replay.records import JournalRecords
+
+        session, report, shown = self._session, self.report, ReplayReport(PROPOSED)
+        settings = previewing(session.settings, self._pattern)
+        self._sources = session.store(self._gathered)
+        with session.reading() as runs:
+            records = JournalRecords(runs.journal)
+            proposal = proposal_of(records, settings, self._gathered)
+            self._shared = proposal.shared
+            stacks = [one for one in list_stacks(runs.journal, self._pattern) if not one.destroyed]
+            if not stacks:
+                raise InputError(f"No stack matches {self._pattern}. See `shadowplan stacks`.")
+            for stack in stacks:
+                if stack.recorded:
+                    report.held[stack.name] = ["it is recorded, and belongs to terraform or tofu"]
+                else:
+                    is_done = self._sources_for(stack.name) is None
+                    (report.already if is_done else report.waiting).append(stack.name)
+            for verdict in verdicts_on(records, settings, proposal, report.waiting):
+                shown.add(verdict)
+                seen = self._shown.setdefault(verdict.stack, {})
+                if verdict.outcome == "skipped":
+                    self._unseen.setdefault(verdict.stack, verdict.reason)
+                elif verdict.outcome == "ignored":
+                    seen[verdict.address] = _ANY
+                for finding in verdict.findings:
+                    seen[verdict.address] = finding.kind
+                    if finding.kind == "error":
+                        report.failed.setdefault(verdict.stack, []).append(finding.message)
+        # A stack that changes is the better canary, and one that failed last time the best.
+        failed = {one.name for one in stacks if one.last_run and one.last_run.status == "failed"}
+        report.waiting = [one for one in report.waiting if one not in report.failed]
+        report.waiting.sort(key=lambda one: (one not in failed, not self._shown.get(one)))
+        return Preview(shown)
+
+    def _sources_for(self, stack: str) -> bytes | None:
+        """None if it has them, and their apply has succeeded."""
+        record = self._session.record(stack) or StackRecord()
+        sources = unpack_sources(record.sources).under(self._sources, self._shared).pack()
+        whole = record.applied_only_to is None and not record.unfinished
+        return None if whole and has_inputs(record, sources) else sources
+
+    def _plan(self, stack: str) -> str:
+        if sources := self._sources_for(stack):
+            return self._session.submit(Request(kind="plan", stack=stack, sources=sources))
+        self.report.waiting.remove(stack)
+        self.report.already.append(stack)
+        return ""
+
+    def _cleared(self, stack: str, run: str) -> str:
+        """The plan's id, unless it failed or is held."""
+        if not (progress := self._succeeded(stack, run)):
+            return ""
+        with self._session.reading() as runs:
+            causes = {cause for _, one in runs.planned(run) if (cause := self._cause(stack, one))}
+        if not causes:
+            return progress.plan_id
+        self.report.waiting.remove(stack)
+        self.report.held[stack] = sorted(causes)
+        return ""
+
+    def _cause(self, stack: str, planned: Planned) -> str:
+        kind = "replace" if planned.action in REPLACEMENTS else planned.action
+        address = parse_address(planned.address)
+        if kind in ("no-op", "forget") or address.mode == "data":
+            return ""
+        if kind in _GUARDED and kind not in self._allowed:
+            return f"{address.config} would be {_GUARDED[kind]}, and that is not allowed"
+        if self._shown.get(stack, {}).get(planned.address) in (kind, _ANY):
+            return ""
+        why = f", as {self._unseen[stack]}" if stack in self._unseen else ""
+        return f"the preview did not show the {kind} of {address.config}{why}"
+
+    def _succeeded(self, stack: str, run: str) -> Progress | None:
+        with self._session.reading() as runs:
+            if (progress := runs.progress(run)).status == "succeeded":
+                return progress
+            messages = dict.fromkeys(map(str, errors_of(runs, run).values()))
+        self.report.waiting.remove(stack)
+        self.report.failed[stack] = list(messages) or [f"its {progress.kind} was cancelled"]
+        return None
+
+    def _note(self, *, ended: bool = False) -> None:
+        report = self.report
+        done = len(report.applied) + len(report.already)
+        progress = RolloutProgress(
+            pattern=self._pattern,
+            total=done + len(report.held) + len(report.failed) + len(report.waiting),
+            done=done,
+            held=tuple(report.held),
+            failed=tuple(report.failed),
+            ended=ended,
+        )
+        with self._session.reading() as runs:
+            note_rollout(runs.journal.redis, progress)

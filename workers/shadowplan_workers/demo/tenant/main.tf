@@ -1,0 +1,19 @@
+terraform {
+  required_providers {
+    random = { source = "hashicorp/random", version = "3.1.0" }
+    local  = { source = "hashicorp/local", version = "2.9.0" }
+  }
+}
+
+variable "name" { type = string }
+variable "capitals" { default = 0 }
+
+module "database" {
+  source   = "./database"
+  capitals = var.capitals
+}
+
+resource "local_sensitive_file" "pgpass" {
+  filename = "${var.name}.pgpass"
+  content  = "db:5432:${var.name}:app:${module.database.password}"
+}
