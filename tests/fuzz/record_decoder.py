@@ -67,6 +67,12 @@ class Blobs:
     def provider_setup(self, digest):
         return self._open(digest, ProviderSetup)
 
+    def sealed_states(self, stack):
+        return ()
+
+    def sealed_files(self, stack):
+        return None
+
     def bundle(self, name):
         raise RecordError("The journal lacks a bundle that a record cites.")
 

@@ -120,8 +120,9 @@ def test_each_kind_is_reported_with_noise_cancelled_and_no_secret_or_write(vault
         "crash": ("error",),
         "refuse": ("error",),
         "reveal": ("update", "note"),
+        "child": ("update", "note"),
     }
-    assert [document[one] for one in OUTCOMES] == [3, 5, 2, 0]
+    assert [document[one] for one in OUTCOMES] == [2, 6, 2, 0]
     assert document["ignored_because"][0]["reason"] == CONTROL_TOO
     assert by_name["move"]["dependents"] == ["vault_entry.child", "vault_entry.grandchild"]
     assert "Depended on by vault_entry.child, vault_entry.grandchild" in by_name["move"]["message"]
@@ -132,7 +133,7 @@ def test_each_kind_is_reported_with_noise_cancelled_and_no_secret_or_write(vault
     assert SECRET not in done.text + sentry.text
     assert not any(text in sentry.text for text in ("cannot read", "south", "north"))
     shown = vault.run("groups", "show", f"replay {CANDIDATE} (stacks kinds)").stdout
-    assert shown.startswith(f"1 of 10 instances would be replaced with {CANDIDATE}; ")
+    assert shown.startswith(f"2 of 10 instances would be replaced with {CANDIDATE}; ")
     assert 'region: "north" -> "south"' in shown and SECRET not in shown
 
 
@@ -231,7 +232,7 @@ def test_an_api_sees_only_reads_from_a_candidate(running_fleet, client, stack, a
         "replay", stack, "--json", "--candidate", "hashicorp/restapi@3.0.1", env=both
     )
     assert document["matched"] == 2
-    assert [request.operation for request in api.requests] == ["read"] * 4
+    assert [request.operation for request in api.requests] == ["read"] * 2
 
 
 def test_a_running_candidate_group_keeps_each_instances_latest_verdict(vault):

@@ -230,7 +230,7 @@ def test_the_demo_tells_the_whole_story_and_leaves_the_users_settings_alone(proj
         "Apply complete: 2 added",
         "jobs replayed with no finding.",
         "4 of 5 instances would be replaced with hashicorp/random@3.4.1.",
-        "It follows from module.database.random_password.this",
+        "Would be replaced, following module.database.random_password.this",
         "there is no rollback to 3.1.0",
         '"level": "fatal"',
         "the proposed files change nothing in 6 instances.",

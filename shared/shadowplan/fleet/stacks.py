@@ -1,17 +1,19 @@
 """The fleet's stacks as a whole: listing them, and forgetting an empty one."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
 from shadowplan.errors import InputError, suggestion
 from shadowplan.fleet.drift.schedule import WATCHED
+from shadowplan.fleet.drift.store import blind_watches
 from shadowplan.fleet.queue.model import Progress
 from shadowplan.fleet.queue.store import last_runs
 from shadowplan.journal.connection import Script
-from shadowplan.journal.keys import BLOBS, partition_of
+from shadowplan.journal.keys import ALL_PARTITIONS, BLOBS, partition_of
 from shadowplan.journal.stack_files import blob_name
-from shadowplan.journal.stacks import StackRecord, open_stack_record, recorded_names
+from shadowplan.journal.stacks import StackRecord, open_stack_record
 from shadowplan.journal.store import Journal, pages
 from shadowplan.values.globs import matches
 
@@ -31,9 +33,41 @@ class Stack(NamedTuple):
     destroyed: bool
 
 
+class Trouble(NamedTuple):
+    """`failed` and `blind` are runs."""
+
+    failed: str = ""
+    drifted: int = 0
+    blind: str = ""
+
+
+def troubles(journal: Journal, names: Sequence[str]) -> dict[str, Trouble]:
+    """Of those that have any. Nothing is decrypted."""
+    pipeline, blind = journal.redis.pipeline(transaction=False), blind_watches(journal.redis)
+    for name in names:
+        pipeline.hget(partition_of(name).failing, name).hlen(partition_of(name).drift(name))
+    found = {
+        name: Trouble((failed or b"").decode(), drifted, blind[name].run if name in blind else "")
+        for name, (failed, drifted) in zip(names, pages(pipeline.execute(), 2), strict=True)
+    }
+    return {name: one for name, one in found.items() if any(one)}
+
+
+def known_names(journal: Journal) -> list[str]:
+    """Also of those whose first apply failed before it stored anything."""
+    pipeline = journal.redis.pipeline(transaction=False)
+    for partition in ALL_PARTITIONS:
+        pipeline.hkeys(partition.stack_records).hkeys(partition.failing)
+    names = {name.decode() for page in pipeline.execute() for name in page}
+    others = sorted(set(journal.stacks()) - names)
+    for name in others:
+        pipeline.hlen(partition_of(name).states(name))
+    return sorted(names.union(compress(others, pipeline.execute())))
+
+
 def list_stacks(journal: Journal, pattern: str = "*", after: str = "") -> Iterator[Stack]:
     """By name. One that was only planned, or was deleted, is none."""
-    names = sorted({*journal.stacks(), *recorded_names(journal)})
+    names = known_names(journal)
     for page in pages((one for one in names if one > after and matches(one, pattern)), 200):
         yield from _described(journal, page)
 
@@ -47,9 +81,9 @@ def require_stack(journal: Journal, name: str) -> Stack:
 
 
 def delete_stack(journal: Journal, name: str) -> None:
-    require_stack(journal, name)
     partition = partition_of(name)
-    hashes = (partition.stack_records, partition.blind, WATCHED)
+    require_stack(journal, name)
+    hashes = (partition.stack_records, partition.blind, partition.failing, WATCHED)
     arguments = {
         "lock": partition.lock(name),
         "states": partition.states(name),
@@ -72,10 +106,11 @@ def _described(journal: Journal, names: Sequence[str]) -> Iterator[Stack]:
         partition = partition_of(name)
         pipeline.hget(partition.stack_records, name).hlen(partition.states(name))
         pipeline.hlen(partition.drift(name)).hexists(partition.blind, name)
-    rows = pages(pipeline.execute(), 4)
+        pipeline.hexists(partition.failing, name)
+    rows = pages(pipeline.execute(), 5)
     for name, row, last in zip(names, rows, last_runs(journal.redis, names), strict=True):
-        sealed, instances, drifted, blind = row
-        if sealed or instances:
+        sealed, instances, drifted, blind, failing = row
+        if sealed or instances or failing:
             record = open_stack_record(journal, name, sealed) or StackRecord()
             flags = bool(blind), record.recorded, record.destroyed and not instances
             yield Stack(name, instances, drifted, record.versions, last, *flags)

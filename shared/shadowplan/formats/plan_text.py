@@ -66,7 +66,7 @@ def plan_lines(view: PlanView) -> Iterator[Line]:
     if outputs:
         yield "heading", "Changes to outputs:"
         for name, _, before, after in outputs:
-            yield from named_lines(name, _masked(before), _masked(after))
+            yield from named_lines(name, _masked(before), _masked(after), view.hidden)
         yield _BLANK
     yield "heading", _summary(shown) if shown or outputs else "No changes."
 
@@ -85,10 +85,8 @@ def drift_lines(drift: Iterable[PlannedChange]) -> Iterator[Line]:
 def change_lines(planned: PlannedChange) -> Iterator[Line]:
     change, moved = planned.change, printable(planned.previous_address)
     if change.action == "no-op" and change.importing:
-        yield (
-            "heading",
-            f'  # {_subject(planned)} will be imported from "{printable(change.importing)}"',
-        )
+        source = printable(planned.hidden(change.importing))
+        yield "heading", f'  # {_subject(planned)} will be imported from "{source}"'
         return
     if change.action == "no-op" and moved:
         yield "heading", f"  # {moved} has moved to {_subject(planned)}"
@@ -158,7 +156,7 @@ def _notes(planned: PlannedChange) -> Iterator[str]:
     if planned.previous_address:
         yield f"moved from {planned.previous_address}"
     if change.importing:
-        yield f'importing "{change.importing}" first'
+        yield f'importing "{planned.hidden(change.importing)}" first'
         if change.action in REPLACEMENTS:
             yield "this destroys the imported object"
     if change.action == "update" and change.before.value == change.after.value:
@@ -171,7 +169,7 @@ def _notes(planned: PlannedChange) -> Iterator[str]:
 
 def _path(planned: PlannedChange, path: Path) -> str:
     shown = public_path(path, (planned.before, planned.after))
-    return format_path(shown, planned.schema.block.type)
+    return planned.hidden(format_path(shown, planned.schema.block.type))
 
 
 def _body(planned: PlannedChange) -> Iterator[Line]:
@@ -180,7 +178,7 @@ def _body(planned: PlannedChange) -> Iterator[Line]:
     kind = "data" if address.mode == "data" else "resource"
     yield style, printable(f'{sign:>3} {kind} "{address.type}" "{address.name}" {{')
     after = planned.before if planned.change.action == "forget" else planned.after
-    yield from member_lines(planned.before, after, planned.change.replace_paths)
+    yield from member_lines(planned.before, after, planned.change.replace_paths, planned.hidden)
     yield "plain", "    }"
 
 

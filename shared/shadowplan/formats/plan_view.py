@@ -30,6 +30,7 @@ class PlannedChange:
     deposed: str = ""
     previous_address: str = ""
     prior: StoredObject | None = None  # As the plan read it.
+    hidden: Callable[[str], str] = str  # Takes the stack's secrets out of a text.
 
     @property
     def before(self) -> Typed:
@@ -64,6 +65,7 @@ class PlanView:
     not_found: Sequence[str] = ()  # What would be deleted, if it were there.
     refreshed: tuple[int, int] | None = None  # For a refresh: objects read, and of how many.
     origin: Callable[[], Origin] | None = None  # Only the JSON needs it.
+    hidden: Callable[[str], str] = str
 
     def output_changes(self) -> Iterator[tuple[str, Action, Output, Output]]:
         """Name, action, before and after. A null output is the same as none."""

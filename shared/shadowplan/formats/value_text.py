@@ -6,7 +6,7 @@ either side is wrapped on both, and nothing after that looks inside a wrapper.
 
 import json
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import zip_longest
@@ -71,23 +71,30 @@ def show_value(typed: Typed) -> str:
     return _inline(_mask(typed, typed.sensitive))
 
 
-def member_lines(before: Typed, after: Typed, forcing: Collection[Path] = ()) -> Iterator[Line]:
+def member_lines(
+    before: Typed, after: Typed, forcing: Collection[Path] = (), hidden: Callable[[str], str] = str
+) -> Iterator[Line]:
     """The members of two objects, either of which may be null."""
     marks = before.sensitive | after.sensitive
-    old, new = _mask(before, marks), _mask(after, marks)
+    old, new = _mask(before, marks, hidden), _mask(after, marks, hidden)
     diff = _Diff(frozenset(forcing))
     if not isinstance(old, dict | None) or not isinstance(new, dict | None):
         return diff.value("", old, new, (), _STEP)
     return diff.members(old, new, (), _STEP)
 
 
-def named_lines(name: str, before: Typed, after: Typed) -> Iterator[Line]:
+def named_lines(
+    name: str, before: Typed, after: Typed, hidden: Callable[[str], str] = str
+) -> Iterator[Line]:
     marks = before.sensitive | after.sensitive
-    old, new = (_ABSENT if one.value is None else _mask(one, marks) for one in (before, after))
+    old, new = (
+        _ABSENT if one.value is None else _mask(one, marks, hidden) for one in (before, after)
+    )
     return _Diff(frozenset()).value(f"{printable(name)} = ", old, new, (), "")
 
 
-def _mask(typed: Typed, marks: frozenset[Path]) -> Any:
+def _mask(typed: Typed, marks: frozenset[Path], hidden: Callable[[str], str] = str) -> Any:
+    """What holds a copy of a secret is hidden as if it were marked."""
     above = {path[:length] for path in marks for length in range(len(path))}
 
     def walk(value: Value, type_: Type, path: Path) -> Any:
@@ -97,6 +104,10 @@ def _mask(typed: Typed, marks: frozenset[Path]) -> Any:
             return None
         # A mark below something that has no addressable parts hides all of it.
         if path in marks or (path in above and not isinstance(value, dict | list | Unknown)):
+            return _Hidden(value)
+        is_map = isinstance(value, dict) and type_.kind != "object"
+        texts = [value] if isinstance(value, str) else value if is_map else ()
+        if any(hidden(text) != text for text in texts):
             return _Hidden(value)
         if isinstance(value, dict):
             members = {k: walk(v, type_.child(k) or DYNAMIC, (*path, k)) for k, v in value.items()}

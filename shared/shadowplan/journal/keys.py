@@ -22,6 +22,7 @@ Production only:
   sp:run:{7}:plans, :idempotency       hashes  plan id -> run, and digest of a key -> run
   sp:run:{7}:alerts                    stream  alerts on their way to the outbox
   sp:run:{7}:drift:STACK               hash    address -> how it has drifted, and since when
+  sp:run:{7}:failing                   hash    stack -> its failed apply or refresh
   sp:run:{7}:blind                     hash    stack -> since when its watch cannot read
   sp:run:{7}:run:RUN                   hash    status and counters, with these beside it:
       :ready  list     jobs that may start       :results  hash  job -> what it planned or found
@@ -77,6 +78,10 @@ class Partition(NamedTuple):
     @property
     def alerts(self) -> str:
         return f"{self.runs}alerts"
+
+    @property
+    def failing(self) -> str:
+        return f"{self.runs}failing"
 
     @property
     def blind(self) -> str:

@@ -17,6 +17,7 @@ class StackFiles(Stored, frozen=True, kw_only=True):
     outputs: bytes = b"{}"
     written: str = ""
     recorded: bool = False
+    secrets: tuple[str, ...] = ()
     stand_ins: bool = False  # It is the copy for the shadow key.
 
     @classmethod
@@ -27,6 +28,7 @@ class StackFiles(Stored, frozen=True, kw_only=True):
             outputs=record.outputs,
             written=record.written,
             recorded=record.recorded,
+            secrets=record.secrets,
         )
 
 

@@ -31,6 +31,7 @@ class StackRecord(Stored, frozen=True, kw_only=True):
     tool_serial: int | None = None  # That of the tool's state, when it was last recorded.
     written: str = ""  # The bundle of the files that providers wrote.
     destroyed: bool = False  # Its files are kept only for what is left to resolve.
+    secrets: tuple[str, ...] = ()  # Those of its variables.
     unfinished: bool = False  # The apply of `sources` is under way, failed or was cancelled.
     pushed_serial: int | None = None  # That of the state file, when it was last pushed.
     applied_only_to: tuple[str, ...] | None = None  # Targets, unless `sources` was applied whole.
@@ -53,13 +54,6 @@ def check_stack_name(name: str) -> str:
 def read_stack_record(journal: Journal, stack: str) -> StackRecord | None:
     sealed = journal.redis.hget(partition_of(stack).stack_records, stack)
     return open_stack_record(journal, stack, sealed)
-
-
-def recorded_names(journal: Journal) -> list[str]:
-    pipeline = journal.redis.pipeline(transaction=False)
-    for partition in ALL_PARTITIONS:
-        pipeline.hkeys(partition.stack_records)
-    return [name.decode() for page in pipeline.execute() for name in page]
 
 
 def count_stack_records(journal: Journal) -> int:

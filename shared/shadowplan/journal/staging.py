@@ -1,6 +1,6 @@
 """Deciding what a record needs the main key for, and making its copy for the shadow key."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -38,6 +38,12 @@ class Copies:
         """Other workers may have stored more since."""
         known = self._known.find(stack)
         return self.known(stack) if known is None else self._learn(stack, known)
+
+    def hider(self, stack: str, more: Iterable[str] = ()) -> Callable[[str], str]:
+        """Hides each secret of the stack in a text, wherever it was copied to."""
+        secrets = Secrets(self._journal.keyring)
+        secrets.add(copies.with_parts({*self.refresh(stack).texts, *more}))
+        return secrets.hidden if secrets else str
 
     def of_event(self, stack: str, event: AnyEvent, secret: bool) -> tuple[bool, AnyEvent | None]:
         """Whether it needs the main key, and its copy."""

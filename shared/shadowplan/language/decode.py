@@ -248,7 +248,7 @@ def _check_flags(val: Val, attribute: Attribute, may_be_null: bool) -> None:
             raise TypeMismatch("the attribute is required, so it cannot be null")
         return
     if attribute.computed and not attribute.optional and not attribute.required and val.is_known:
-        raise TypeMismatch("the provider sets this attribute, so a stack cannot. Remove it")
+        raise TypeMismatch("it is read-only, since the provider sets it. Remove it")
     nested = attribute.nested
     if nested is None or not val.is_known:
         return

@@ -28,6 +28,8 @@ from shadowplan.values.value import (
 HIDDEN = "(sensitive value)"
 # A shorter value is hidden only as a whole word, or "a" would shred the message.
 _SHORTEST_SUBSTRING = 4
+_SHORTEST_WORD = 3
+_COMMON = frozenset({"true", "false", "null", "none", "yes"})
 _GO_JSON = {ord(character): f"\\u{ord(character):04x}" for character in "<>&"}
 _CREDENTIAL_NAME = re.compile(
     r"passw|passphrase|secret|token|credential|private|cookie|header|signature|bearer|license"
@@ -39,6 +41,11 @@ _CREDENTIAL_NAME = re.compile(
 
 def is_credential_name(name: str) -> bool:
     return _CREDENTIAL_NAME.search(name) is not None
+
+
+def is_common(secret: str) -> bool:
+    """Hiding it in other text would garble that, and tell more than it hides."""
+    return len(secret.strip()) < _SHORTEST_WORD or secret.lower() in _COMMON
 
 
 def sensitive_paths(block: Block, value: Value, marked: Iterable[Path]) -> frozenset[Path]:
@@ -72,7 +79,7 @@ def scrub(message: str, block: Block, values: Iterable[Typed]) -> str:
 
 def hide(message: str, secrets: Iterable[str]) -> str:
     """The one scrubber. Text that has been through it may go through it again."""
-    known = {secret for secret in secrets if secret.strip()} if message else set()
+    known = {secret for secret in secrets if not is_common(secret)} if message else set()
     if HIDDEN in message:
         # An earlier pass may have known only a secret that is part of another.
         ends = _SHORTEST_SUBSTRING

@@ -57,6 +57,7 @@ def copy_stack_files(files: StackFiles, sources: Sources, known: Secrets) -> Sta
         sources=sources,
         outputs=copy_outputs(files.outputs, known),
         written="",
+        secrets=(),
         stand_ins=True,
     )
 

@@ -7,7 +7,7 @@ secrets cannot be told from the rest, is withheld, and a shadow counts it as not
 import base64
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any, TypeVar
@@ -47,6 +47,12 @@ def leaves(value: Value) -> Iterator[str | int | Decimal]:
         yield value
     for _, child in children(value):
         yield from leaves(child)
+
+
+def with_parts(secrets: Collection[str]) -> set[str]:
+    """A provider may take a secret JSON document apart."""
+    parts = (str(part) for text in secrets for part in leaves(json_in(text)))
+    return {*secrets, *(part for part in parts if len(part) >= SHORTEST_PART)}
 
 
 def object_secrets(stored: StoredObject, schema: Schema) -> Iterator[str | int | Decimal]:
@@ -110,16 +116,7 @@ def copy_of(record: R, type_: Any, own: Iterable[str | int | Decimal], known: Se
     texts = {str(one) for one in secrets}
     known.add(texts)
     tree = msgspec.msgpack.decode(msgspec.msgpack.encode(record))
-    copier = _Copier(
-        texts
-        | {
-            str(part)
-            for text in texts
-            for part in leaves(json_in(text))
-            if len(str(part)) >= SHORTEST_PART
-        },
-        known,
-    )
+    copier = _Copier(with_parts(texts), known)
     copier.note_prose(tree.get("calls", ()))
     packed = msgspec.msgpack.encode(copier.field("", tree))
     if known.found_in(packed.decode(errors="ignore")):

@@ -1,4 +1,4 @@
-"""Values as text for a finding. What is sensitive anywhere in a job is hidden everywhere in it."""
+"""Values as text. What is sensitive anywhere in a job is hidden everywhere in it."""
 
 from collections.abc import Collection, Iterable
 from itertools import groupby
@@ -22,30 +22,33 @@ class Mask:
         self._secrets = secrets
         self._block = block
         self._seen = [(block, one) for one in values]
-        self._marks = {mark for _, one in self._seen for mark in one.sensitive}
+        self.marks = {mark for _, one in self._seen for mark in one.sensitive}
 
     def note(
         self, value: Value, sensitive: Iterable[Path] = (), block: Block | None = None
     ) -> None:
         """`block` is the value's own schema, where that is another version's."""
         block = block or self._block
-        self._seen.append((block, typed(block, value, {*self._marks, *sensitive})))
-        self._marks |= self._seen[-1][1].sensitive
+        self._seen.append((block, typed(block, value, {*self.marks, *sensitive})))
+        self.marks |= self._seen[-1][1].sensitive
 
     def path(self, path: Path) -> Path:
         return public_path(path, (one for _, one in self._seen))
 
     def text(self, text: str) -> str:
+        return _cut(self.hidden(text))
+
+    def hidden(self, text: str) -> str:
         for block, same in groupby(self._seen, key=itemgetter(0)):
             text = scrub(text, block, (one for _, one in same))
-        return _cut(hide(text, self._secrets))
+        return hide(text, self._secrets)
 
     def show(self, value: Value, path: Path) -> str:
         """The part of a whole value that is at a path, which must have been through `path`."""
         part = lookup(value, path)
         if part is MISSING:
             return "(absent)"
-        beneath = (mark[len(path) :] for mark in self._marks if mark[: len(path)] == path)
+        beneath = (mark[len(path) :] for mark in self.marks if mark[: len(path)] == path)
         marks = frozenset(tuple(map(self._scrubbed, mark)) for mark in beneath)
         return _cut(show_value(Typed(DYNAMIC, self._scrubbed(part), marks)))
 

@@ -16,6 +16,7 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from shadowplan.journal.keyring import Keyring
+from shadowplan.lifecycle.sensitivity import HIDDEN, hide, is_common
 
 # A shorter secret is replaced only where it is a whole value, or it would garble other text.
 SHORTEST_PART = 6
@@ -132,6 +133,12 @@ class Secrets:
         return {
             one: it for start in starts for one, it in self._by_start[start].items() if one in text
         }
+
+    def hidden(self, text: str) -> str:
+        """For people. A short secret is hidden only where it is the whole text."""
+        if text in self.texts and not is_common(text):
+            return HIDDEN
+        return hide(text, self.found_in(text)) if len(text) >= SHORTEST_PART else text
 
     def stand_in(self, secret: str) -> str:
         if secret not in self._stand_ins:

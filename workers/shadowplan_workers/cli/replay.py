@@ -81,8 +81,7 @@ def replay(job: str, file: Path | None, as_json: bool, as_markdown: bool, **opti
             return _show(replayed, as_json, as_markdown)
         finally:
             for group, report, _ in replayed:
-                keep = not job and report.counts.total() + report.already > 0
-                if warning := publish(report, group, findings, outbox, keep=keep):
+                if warning := publish(report, group, findings, outbox, whole=not job):
                     say(warning, "warning", err=True)
 
 

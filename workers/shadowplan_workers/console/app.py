@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import re
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -17,7 +16,7 @@ from starlette.types import ASGIApp
 
 from shadowplan.errors import ShadowplanError, WrongKeyError
 from shadowplan.journal.connection import explain
-from shadowplan_workers.alerting.links import link, run_link
+from shadowplan_workers.alerting.links import link
 from shadowplan_workers.console import findings, overview, runs, stacks, timeline
 from shadowplan_workers.console.guard import Guard, allowed_names
 from shadowplan_workers.console.metrics import metrics_text
@@ -72,9 +71,11 @@ class _Site:
         if path in self._static:
             kept = {"Cache-Control": "private, max-age=31536000, immutable"}
             return Response(self._static[path], headers=kept, media_type=_STATIC[path])
-        if path == "search" and re.fullmatch(r"run-[0-9a-f]{20}", query.get("q", "").strip()):
-            return RedirectResponse(run_link(query["q"].strip()), 303)
         try:
+            if path == "search" and (
+                page := stacks.page_of_id(self._stores, query.get("q", "").strip())
+            ):
+                return RedirectResponse(page, 303)
             if path not in PAGES:
                 raise NotFoundError("The console has no such page.")
             context = PAGES[path][0](self._stores, query)
@@ -97,7 +98,7 @@ class _Site:
         return HTMLResponse(text, status)
 
 
-_PARAMETERS = ("id", "name", "report", "show", "q", "page", "errors")
+_PARAMETERS = ("id", "name", "report", "module", "show", "q", "page", "errors")
 
 
 def _explained(error: Exception) -> tuple[int, str, str]:

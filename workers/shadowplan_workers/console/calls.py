@@ -4,6 +4,7 @@ Only fields named here are shown. Private data, raw state, identities, import id
 providers and provisioners can hold anything, so a call only says that it had them.
 """
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -12,9 +13,10 @@ from shadowplan.lifecycle import provider
 from shadowplan.values.paths import path_order
 from shadowplan.values.types import TypeMismatch
 from shadowplan.values.value import Value
-from shadowplan_workers.console.masking import NULL, Cell, Mask
+from shadowplan_workers.console.masking import NULL, Cell, PageMask
 
 _MAX_ROWS = 500
+_PROVISIONER_FAILED = re.compile(r"Provisioner \S+ (failed|cannot run)")
 # Their `config` is a provisioner's, to which the type's schema does not apply.
 _FOREIGN = (provider.PROVISION, provider.VALIDATE_PROVISIONER)
 _IN_ORDER = ("prior_state", "current_state", "config", "proposed_new_state", "planned_state")
@@ -50,7 +52,7 @@ class ShownCall(NamedTuple):
     withheld: list[str]
 
 
-def value_table(values: Mapping[tuple[str, str], Value], mask: Mask) -> Table:
+def value_table(values: Mapping[tuple[str, str], Value], mask: PageMask) -> Table:
     """Attributes that are null in every column are left out."""
     columns = [mask.cells(value) for value in values.values()]
     paths = {path for cells in columns for path, cell in cells.items() if cell != NULL}
@@ -61,7 +63,7 @@ def value_table(values: Mapping[tuple[str, str], Value], mask: Mask) -> Table:
     return Table(list(values), rows, len(paths) - len(rows))
 
 
-def shown_call(call: Call, mask: Mask) -> ShownCall:
+def shown_call(call: Call, mask: PageMask) -> ShownCall:
     response = call.response or {}
     messages = [("sent", call.request), ("answered", response)]
     messages += [("answered", one) for one in response.get("imported_resources", ())[:1]]
@@ -86,12 +88,17 @@ def shown_call(call: Call, mask: Mask) -> ShownCall:
     )
 
 
-def notes(diagnostics: Iterable[Mapping[str, Any]], mask: Mask) -> list[Note]:
+def is_provisioners(message: str) -> bool:
+    """What follows such a line quotes the command and its output."""
+    return _PROVISIONER_FAILED.search(message) is not None
+
+
+def notes(diagnostics: Iterable[Mapping[str, Any]], mask: PageMask) -> list[Note]:
     return [
         Note(
             "warning" if one.get("severity") == "warning" else "error",
             mask.text(one.get("summary", "")),
-            mask.text(one.get("detail", "")),
+            "" if is_provisioners(one.get("summary", "")) else mask.text(one.get("detail", "")),
             mask.path(one.get("path") or ()),
         )
         for one in diagnostics

@@ -1,4 +1,4 @@
-"""Turning stored values into text for a page. No value reaches a template but through a Mask.
+"""Turning stored values into text for a page. No value reaches a template but through a PageMask.
 
 A path that is sensitive anywhere in a job, or in the instance's state today, is masked in every
 value of that job, and its strings are scrubbed from all other text. What has no schema to say which
@@ -6,16 +6,17 @@ parts are sensitive is not shown at all.
 """
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from shadowplan.journal.events import InstanceState, JobEvent
 from shadowplan.lifecycle.jobs import StoredObject
 from shadowplan.lifecycle.objects import from_state_path
-from shadowplan.lifecycle.sensitivity import HIDDEN, public_path, scrub
+from shadowplan.lifecycle.sensitivity import HIDDEN, public_path
+from shadowplan.secrets.mask import Mask
 from shadowplan.secrets.secrecy import job_values, write_only_paths
 from shadowplan.values.paths import format_path
-from shadowplan.values.schema import Block, Schema
+from shadowplan.values.schema import Schema
 from shadowplan.values.types import Path, TypeMismatch
 from shadowplan.values.value import Typed, Unknown, Value, ValueSet, bare, children, number_text
 
@@ -32,40 +33,42 @@ UNKNOWN = Cell("(known after apply)", "unknown")
 SENSITIVE = Cell(HIDDEN, "sensitive")
 
 
-class Mask:
-    def __init__(self, schema: Schema) -> None:
+class PageMask:
+    """`of_stack` hides the secrets of the whole stack."""
+
+    def __init__(self, schema: Schema, of_stack: Callable[[str], str] = str) -> None:
         self.schema = schema
         self.complete = True  # False if a value did not fit the schema, so that none is shown.
-        self._paths: set[Path] = set()
-        self._seen: list[tuple[Block, Typed]] = []
+        self._mask = Mask(schema.block)
+        self._of_stack = of_stack
         self._texts: dict[str, str] = {}
 
     def learn_job(self, event: JobEvent) -> None:
         try:
             for value, paths in job_values(event, self.schema):
-                self._learn(self.schema.block, value, paths)
+                self._mask.note(value, paths)
         except TypeMismatch:
             self.complete = False
 
     def learn_state(self, state: InstanceState, schema: Schema | None) -> None:
         """`schema` is the one that the state was written with, if it is known."""
         config = state.applied and state.applied.config
-        self._paths.update(config.sensitive if config else ())
+        self._mask.marks.update(config.sensitive if config else ())
         for stored in state.objects.values():
-            self._paths.update(map(from_state_path, stored.sensitive))
+            self._mask.marks.update(map(from_state_path, stored.sensitive))
             if schema and (value := stored_value(stored, schema)) is not None:
-                self._learn(schema.block, value, self._paths | schema.block.sensitive_paths(value))
+                self._mask.note(value, block=schema.block)
 
     def cells(self, value: Value) -> dict[Path, Cell]:
         block = self.schema.block
-        hidden = self._paths | block.sensitive_paths(value) | set(write_only_paths(block, value))
+        hidden = (
+            self._mask.marks | block.sensitive_paths(value) | set(write_only_paths(block, value))
+        )
         return dict(self._leaves(value, (), hidden))
 
     def text(self, text: str) -> str:
         if text not in self._texts:
-            shown = text
-            for block, seen in self._seen:
-                shown = scrub(shown, block, [seen])
+            shown = self._of_stack(self._mask.hidden(text))
             if (more := len(shown) - _MAX_TEXT) > 0:
                 shown = f"{shown[:_MAX_TEXT]}… ({more:,} more characters)"
             self._texts[text] = shown
@@ -73,13 +76,9 @@ class Mask:
 
     def path(self, path: Iterable[str | int]) -> str:
         type_ = self.schema.block.type
-        steps = public_path(tuple(path), [Typed(type_, None, frozenset(self._paths))])
+        steps = public_path(tuple(path), [Typed(type_, None, frozenset(self._mask.marks))])
         written = format_path(steps, type_)
         return self.text(written) if len(steps) > 1 else written
-
-    def _learn(self, block: Block, value: Value, paths: Iterable[Path]) -> None:
-        self._paths.update(paths)
-        self._seen.append((block, Typed(block.type, value, frozenset(self._paths))))
 
     def _leaves(self, value: Value, path: Path, hidden: set[Path]) -> Iterator[tuple[Path, Cell]]:
         value = bare(value)

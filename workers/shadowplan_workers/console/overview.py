@@ -1,18 +1,23 @@
 """The first page: what needs a person, then the fleet and the shadows."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from redis import RedisError
 
+from shadowplan.fleet.rollouts import recent_rollouts
+from shadowplan.fleet.stacks import Trouble, troubles
 from shadowplan.journal.connection import explain
+from shadowplan.journal.feeds import Feeds
 from shadowplan.replay.findings.report import counted
-from shadowplan_workers.alerting.links import link, report_link
+from shadowplan_workers.alerting.links import link, report_link, run_link
 from shadowplan_workers.console.health import Fleet, GroupHealth, read_fleet, read_groups
 from shadowplan_workers.console.stores import Context, Query, Stores
 from shadowplan_workers.console.wording import duration, headline_of
 
 _RUNS_SHOWN = 8
+_NAMED = 3
 
 
 class Concern(NamedTuple):
@@ -25,17 +30,23 @@ class Concern(NamedTuple):
 def overview_page(stores: Stores, query: Query) -> Context:
     unknown = stores.journal.outcome_unknown()
     fleet = None if stores.staging else read_fleet(stores)
+    names = stores.stack_names()
     concerns = list(_fleet_concerns(fleet, len(unknown)))
+    concerns += _stack_concerns(troubles(stores.journal, names)) if fleet else ()
     try:
         groups = read_groups(stores)
     except RedisError as error:
         groups = []
         concerns.append(Concern("bad", "Findings cannot be read", f"Their Redis {explain(error)}"))
-    concerns += [concern for group in groups for concern in _group_concerns(group)]
+    concerns += [concern for group in _current(groups) for concern in _group_concerns(group)]
+    here = {group.status.group.name for group in groups}
+    elsewhere = {n: lag for n, lag in Feeds(stores.journal.redis).lags().items() if n not in here}
     runs = fleet.open_runs + stores.runs.listed("ended", _RUNS_SHOWN) if fleet else []
     return {
         "concerns": sorted(concerns, key=lambda concern: concern.tone != "bad"),
-        "stacks": len(stores.journal.stacks()),
+        "stacks": len(names),
+        "rollouts": recent_rollouts(stores.journal.redis)[:_NAMED] if fleet else [],
+        "elsewhere": elsewhere,
         "unknown": len(unknown),
         "fleet": fleet,
         "groups": groups,
@@ -60,18 +71,47 @@ def _fleet_concerns(fleet: Fleet | None, unknown: int) -> Iterator[Concern]:
         yield Concern("warn", title, "Check that Redis has room, and keep the workers' disks.")
 
 
+def _stack_concerns(troubled: Mapping[str, Trouble]) -> Iterator[Concern]:
+    kinds = (
+        ("failed", "bad", "The last change or refresh of {} failed", "The run says why."),
+        ("blind", "bad", "The drift watch cannot read {}", "Drift there goes unseen."),
+        ("drifted", "warn", "Objects of {} have drifted", "Apply to mend them."),
+    )
+    for kind, tone, title, advice in kinds:
+        found = {name: what for name, one in troubled.items() if (what := getattr(one, kind))}
+        if len(found) > _NAMED:
+            many = counted(len(found), "stack")
+            yield Concern(tone, title.format(many), advice, link("stacks", show=kind))
+            continue
+        for name, what in found.items():
+            page = link("stack", name=name) if kind == "drifted" else run_link(what)
+            yield Concern(tone, title.format(name), advice, page)
+
+
+def _current(groups: list[GroupHealth]) -> list[GroupHealth]:
+    """A one-off replay gives way to a later one of the same candidate."""
+    ordered = sorted(groups, key=lambda one: one.status.updated)
+    latest = {one.status.group.candidate: one for one in ordered if one.status.group.one_off}
+    return [one for one in groups if not one.status.group.one_off] + list(latest.values())
+
+
 def _group_concerns(group: GroupHealth) -> Iterator[Concern]:
-    name = group.status.group.name
-    page = report_link(name)
+    about, name = group.status.group, group.status.group.name
+    page, where = report_link(name), f"In the group {name}."
+    if about.one_off:
+        age = duration(max(1, time.time() - group.status.updated / 1000))
+        where = f"Replayed {age} ago, on {about.scope or 'every stack'}."
     if group.causes:
         severe = any(one.cause.level != "warning" for one in group.causes)
-        where = "" if group.status.group.one_off else f" in the group {name}"
-        advice = f"{counted(len(group.causes), 'cause')}{where}."
-        yield Concern("bad" if severe else "warn", headline_of(group), advice, page)
-    elif skipped := group.status.counts["skipped"] - group.status.unfinished:
+        named = [f"{one.cause.title}." for one in group.causes[:_NAMED]]
+        named += [f"And {more:,} more."] if (more := len(group.causes) - len(named)) else []
+        yield Concern(
+            "bad" if severe else "warn", headline_of(group), " ".join([*named, where]), page
+        )
+    if skipped := group.status.counts["skipped"] - group.status.unfinished:
         coverage = group.status.coverage
         what = f"{skipped:,} of {coverage.total:,}" if coverage.checked else "everything"
-        yield Concern("warn", f"{name} skipped {what}", "Its report says why.", page)
+        yield Concern("warn", f"{name} skipped {what}", f"That is not covered. {where}", page)
     if group.condition == "no shadow":
         advice = f"{counted(group.lag, 'job')} waiting. Start `shadowplan shadow`."
         yield Concern("bad", f"The group {name} has no live shadow", advice, page)

@@ -1,13 +1,13 @@
 """The list of runs, and one run with its progress, failures and a page of its plan."""
 
-from shadowplan.errors import InputError, OutcomeUnknownError, ProviderError
-from shadowplan.fleet.queue.model import JobReport, partition_in
+from shadowplan.errors import InputError
+from shadowplan.fleet.queue.model import partition_in
 from shadowplan.journal.keys import ALL_PARTITIONS
 from shadowplan.planning.model import JobId
-from shadowplan_workers.console.plans import shown_plan
+from shadowplan_workers.console.plans import reason_of, shown_plan
 from shadowplan_workers.console.stores import Context, NotFoundError, Query, Stores, pager
 
-_ERRORS_PER_PAGE, _MAX_MESSAGE = 10, 4000
+_ERRORS_PER_PAGE = 10
 # Each page of runs merges every partition's newest, so the depth is bounded.
 _MAX_RUNS = 2000
 
@@ -33,20 +33,15 @@ def run_page(stores: Stores, query: Query) -> Context:
     failures = stores.journal.redis.llen(partition_in(run.id).run(run.id, "errors"))
     paging = pager(query, failures, _ERRORS_PER_PAGE, "errors")
     reports = stores.runs.reports(run.id, paging.start, paging.stop - 1, "errors")
+    addresses = [JobId.parse(one.job).address for one in reports]
+    heads = stores.journal.head_numbers(run.stack, addresses) if addresses else []
     return {
         "run": run,
-        "errors": [(JobId.parse(one.job), one.status, _message(one)) for one in reports],
+        "journalled": {address for address, head in zip(addresses, heads, strict=True) if head},
+        "errors": [(JobId.parse(one.job), one.status, reason_of(one)) for one in reports],
         "errors_pager": paging,
         "plan": shown_plan(stores.runs, run, query),
     }
-
-
-def _message(report: JobReport) -> str:
-    """The indented lines of a provider's error may be its raw output, so they are left out."""
-    lines = report.message.splitlines()
-    if report.error in (ProviderError.__name__, OutcomeUnknownError.__name__):
-        lines = [line for line in lines if not line.startswith("  ")]
-    return "\n".join(lines)[:_MAX_MESSAGE]
 
 
 def _require_production(stores: Stores) -> None:

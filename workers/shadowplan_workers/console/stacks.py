@@ -1,14 +1,17 @@
 """Lists of stacks and instances. Names are in clear, so only the page on show is decrypted."""
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from shadowplan.client.handles import drift_of
 from shadowplan.errors import RecordError, WrongKeyError
-from shadowplan.fleet.queue.model import Progress
-from shadowplan.journal.events import InstanceState
+from shadowplan.fleet.stacks import Trouble, troubles
+from shadowplan.journal.events import RUNS, InstanceState
 from shadowplan.journal.keys import instance_id, partition_of, split_instance_id
 from shadowplan.journal.store import Journal, pages
+from shadowplan_workers.alerting.links import link, run_link
 from shadowplan_workers.console.stores import (
     Context,
     NotFoundError,
@@ -19,7 +22,17 @@ from shadowplan_workers.console.stores import (
     pager,
 )
 
-_RUNS_SEARCHED, _RUNS_SHOWN = 300, 5
+_RUNS_SHOWN, _MODULES_SHOWN, _DRIFT_SHOWN = 5, 100, 50
+_RUN_OR_PLAN = re.compile(r"(run-|plan-|)([0-9a-f]{8,20})")
+_JOB = re.compile(r"([^/]+/.+)@(\d{1,12})")
+_MODULE_STEP = re.compile(r'(module\.[^.\[]+(?:\[(?:\d+|"(?:[^"\\]|\\.)*")\])?)\.')
+
+
+class ModuleRow(NamedTuple):
+    address: str
+    name: str
+    depth: int
+    instances: int
 
 
 class StackRow(NamedTuple):
@@ -27,6 +40,7 @@ class StackRow(NamedTuple):
     instances: int
     unknown: int
     run: str
+    trouble: Trouble
 
 
 class InstanceRow(NamedTuple):
@@ -41,14 +55,23 @@ class InstanceRow(NamedTuple):
 
 def stacks_page(stores: Stores, query: Query) -> Context:
     journal = stores.journal
-    names = matching(journal.stacks(), query)
+    names = matching(stores.stack_names(), query)
+    troubled = {} if stores.staging else troubles(journal, names)
+    if (kind := query.get("show", "")) in Trouble._fields:
+        names = [name for name, one in troubled.items() if getattr(one, kind)]
     paging = pager(query, len(names))
     unknown = Counter(split_instance_id(one)[0] for one in journal.outcome_unknown())
     pipeline = journal.redis.pipeline(transaction=False)
     for name in paging.of(names):
         pipeline.hlen(partition_of(name).states(name))
     rows = [
-        StackRow(name, size, unknown[name], "" if stores.staging else stores.runs.lock_holder(name))
+        StackRow(
+            name,
+            size,
+            unknown[name],
+            "" if stores.staging else stores.runs.lock_holder(name),
+            troubled.get(name, Trouble()),
+        )
         for name, size in zip(paging.of(names), pipeline.execute(), strict=True)
     ]
     return {"stacks": rows, "pager": paging}
@@ -57,11 +80,14 @@ def stacks_page(stores: Stores, query: Query) -> Context:
 def stack_page(stores: Stores, query: Query) -> Context:
     journal, stack = stores.journal, query.get("name", "")
     partition = partition_of(stack)
-    runs = [] if stores.staging else _recent_runs(stores, stack)
+    runs = [] if stores.staging else stores.runs.of_stack(stack, _RUNS_SHOWN)
     if not runs and journal.redis.hget(partition.serials, stack) is None:
         raise NotFoundError(f"The journal has no stack {stack!r}. See the list of stacks.")
     key = partition.heads(stack) if query.get("show") == "all" else partition.states(stack)
-    addresses = matching([one.decode() for one in journal.redis.hkeys(key)], query)
+    every = [address for one in journal.redis.hkeys(key) if (address := one.decode()) != RUNS]
+    inside = f"{query['module']}." if query.get("module") else ""
+    addresses = matching([one for one in every if one.startswith(inside)], query)
+    modules, drift = _modules(every), [] if stores.staging else drift_of(stores.runs, stack)
     addresses.sort(key=address_order)
     paging = pager(query, len(addresses))
     return {
@@ -69,6 +95,10 @@ def stack_page(stores: Stores, query: Query) -> Context:
         "instances": _rows(journal, [instance_id(stack, one) for one in paging.of(addresses)]),
         "pager": paging,
         "runs": runs,
+        "modules": modules[:_MODULES_SHOWN],
+        "more_modules": len(modules[_MODULES_SHOWN:]),
+        "drift": drift[:_DRIFT_SHOWN],
+        "trouble": None if stores.staging else troubles(journal, [stack]).get(stack),
     }
 
 
@@ -82,24 +112,37 @@ def search_page(stores: Stores, query: Query) -> Context:
             for stack in stacks:
                 pipeline.hkeys(partition_of(stack).heads(stack))
             for stack, addresses in zip(stacks, pipeline.execute(), strict=True):
-                found += [f"{stack}/{address.decode()}" for address in addresses]
+                found += [
+                    f"{stack}/{address.decode()}"
+                    for address in addresses
+                    if address.decode() != RUNS
+                ]
         found = matching(found, query)
     found.sort(key=address_order)
     paging = pager(query, len(found))
     return {"instances": _rows(journal, paging.of(found)), "pager": paging}
 
 
-def _recent_runs(stores: Stores, stack: str) -> list[Progress]:
-    partition = partition_of(stack)
-    pipeline = stores.journal.redis.pipeline(transaction=False)
-    pipeline.lrange(partition.lock(stack), 0, _RUNS_SHOWN - 1)
-    pipeline.zrevrange(f"{partition.runs}ended", 0, _RUNS_SEARCHED - 1)
-    queued, ended = pipeline.execute()
-    ids = [run.decode() for run in (*reversed(queued), *ended)]
-    for run in ids:
-        pipeline.hget(partition.run(run), "stack")
-    own = [run for run, of in zip(ids, pipeline.execute(), strict=True) if of == stack.encode()]
-    return [stores.runs.progress(run) for run in list(dict.fromkeys(own))[:_RUNS_SHOWN]]
+def page_of_id(stores: Stores, written: str) -> str:
+    """The link to the run, the plan or the job that has this id, if one does."""
+    if (job := _JOB.fullmatch(written)) and stores.journal.entries([(job[1], int(job[2]))])[0]:
+        return link("job", id=written)
+    if stores.staging or not (found := _RUN_OR_PLAN.fullmatch(written)):
+        return ""
+    run = stores.runs.find(found[2], plan=found[1] == "plan-")
+    return run and run_link(run)
+
+
+def _modules(addresses: Iterable[str]) -> list[ModuleRow]:
+    """Each module instance, after its parent, with all the instances beneath it."""
+    sizes: Counter[tuple[str, ...]] = Counter()
+    for address in addresses:
+        path: tuple[str, ...] = ()
+        while step := _MODULE_STEP.match(address):
+            path, address = (*path, step[1]), address[step.end() :]
+            sizes[path] += 1
+    ordered = sorted(sizes, key=lambda path: [address_order(step) for step in path])
+    return [ModuleRow(".".join(one), one[-1], len(one) - 1, sizes[one]) for one in ordered]
 
 
 def _rows(journal: Journal, instances: Sequence[str]) -> list[InstanceRow]:

@@ -1,10 +1,12 @@
 """What pages read from, and the paging that keeps them from reading too much."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from shadowplan.errors import InputError
 from shadowplan.fleet.queue.store import Runs
+from shadowplan.fleet.stacks import known_names
 from shadowplan.journal.store import Journal
 from shadowplan.replay.findings.store import Findings
 from shadowplan.settings import Settings
@@ -12,6 +14,8 @@ from shadowplan.settings import Settings
 T = TypeVar("T")
 Query = Mapping[str, str]
 Context = dict[str, Any]
+
+_INDEX = re.compile(r"\[(\d+)\]")
 
 
 class NotFoundError(InputError):
@@ -31,6 +35,9 @@ class Stores(NamedTuple):
     def staging(self) -> bool:
         """The shadow key goes with the shadow's ACL, which shuts out runs and workers."""
         return not self.journal.keyring.is_main
+
+    def stack_names(self) -> list[str]:
+        return self.journal.stacks() if self.staging else known_names(self.journal)
 
 
 class Pager(NamedTuple):
@@ -63,14 +70,16 @@ def pager(query: Query, total: int, size: int = 50, parameter: str = "page") -> 
 
 
 def matching(names: list[str], query: Query) -> list[str]:
-    """The names that hold every word of the search, in any case."""
-    for word in query.get("q", "").lower().split()[:8]:
-        names = [name for name in names if word in name.lower()]
+    """The names that hold every word of the search, in any case, and escaped or not."""
+    for word in query.get("q", "").lower().replace("\\", "").split()[:8]:
+        names = [name for name in names if word in name.lower().replace("\\", "")]
     return names
 
 
 def address_order(address: str) -> str:
     """Puts [2] before [10]. It is several times quicker than parsing, which counts at 100,000."""
+    if "]." in address:
+        return _INDEX.sub(lambda found: f"[{found[1]:0>12}]", address)
     if address[-1:] != "]" or not address[-2:-1].isdigit():
         return address
     resource, _, index = address.rpartition("[")

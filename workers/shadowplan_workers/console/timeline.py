@@ -1,20 +1,29 @@
 """The pages of one instance: its state with its journal, and one job call by call."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from msgspec.structs import asdict
 
 from shadowplan.errors import RecordError, WrongKeyError
-from shadowplan.journal.events import AnyEvent, EditEvent, InstanceState, IntentEvent, JobEvent
+from shadowplan.journal.events import (
+    RUNS,
+    AnyEvent,
+    EditEvent,
+    InstanceState,
+    IntentEvent,
+    JobEvent,
+)
 from shadowplan.journal.fold import EMPTY
 from shadowplan.journal.keys import partition_of, split_instance_id
+from shadowplan.journal.stacks import read_stack_record
 from shadowplan.journal.store import Entry, Journal
 from shadowplan.lifecycle.jobs import ApplyJob
 from shadowplan.replay.findings.store import split_job_id
+from shadowplan.secrets.secrecy import job_secrets
 from shadowplan.values.schema import Schema
 from shadowplan_workers.console.calls import Table, notes, shown_call, value_table
-from shadowplan_workers.console.masking import Mask, stored_value
+from shadowplan_workers.console.masking import PageMask, stored_value
 from shadowplan_workers.console.stores import Context, NotFoundError, Query, Stores, pager
 
 _EVENTS_PER_PAGE = 20
@@ -36,7 +45,7 @@ def instance_page(stores: Stores, query: Query) -> Context:
     journal, instance = stores.journal, query.get("id", "")
     stack, address = split_instance_id(instance)
     head = int(journal.redis.hget(partition_of(stack).heads(stack), address) or 0)
-    if not head:
+    if not head or address == RUNS:
         raise NotFoundError(f"The journal has no instance {instance!r}. Try the search.")
     oldest = journal.redis.xrange(partition_of(stack).events(stack, address), "-", "+", 1)
     first = int(oldest[0][0].partition(b"-")[0]) if oldest else head + 1
@@ -51,7 +60,7 @@ def instance_page(stores: Stores, query: Query) -> Context:
         "address": address,
         "state": state,
         "closed": closed,
-        "attributes": _attributes(state, schema),
+        "attributes": _attributes(state, schema, _hider(stores, stack)),
         "moments": [_moment(entry, event) for entry, event in opened],
         "pager": paging,
         "compacted": first - 1,
@@ -80,7 +89,9 @@ def job_page(stores: Stores, query: Query) -> Context:
     }
     if not event.schema:
         return context
-    mask = Mask(journal.schema(event.schema))
+    schema = journal.schema(event.schema)
+    own = job_secrets(event.job, schema) if event.job else ()
+    mask = PageMask(schema, _hider(stores, stack, own))
     state, _ = _state(journal, instance)
     mask.learn_state(state, _schema_of(journal, state, [event]))
     mask.learn_job(event)
@@ -90,6 +101,11 @@ def job_page(stores: Stores, query: Query) -> Context:
         "notes": notes(map(asdict, result.diagnostics if result else ()), mask),
         "complete": mask.complete,
     }
+
+
+def _hider(stores: Stores, stack: str, more: Iterable[str] = ()) -> Callable[[str], str]:
+    record = None if stores.staging else read_stack_record(stores.journal, stack)
+    return stores.journal.copies.hider(stack, [*(record.secrets if record else ()), *more])
 
 
 def _open(journal: Journal, entry: Entry) -> AnyEvent | str:
@@ -123,11 +139,13 @@ def _schema_of(
     return journal.schema(digest) if (digest := next(digests, "")) else None
 
 
-def _attributes(state: InstanceState, schema: Schema | None) -> Table | None:
+def _attributes(
+    state: InstanceState, schema: Schema | None, hidden: Callable[[str], str]
+) -> Table | None:
     value = stored_value(state.current, schema) if state.current and schema else None
     if schema is None or value is None:
         return None
-    mask = Mask(schema)
+    mask = PageMask(schema, hidden)
     mask.learn_state(state, schema)
     return value_table({("", "value"): value}, mask)
 

@@ -17,9 +17,10 @@ from shadowplan_workers.console.stacks import status_of
 
 _TONES = {
     "good": "succeeded,live,matched,create,done,in state",
-    "warn": "update,drift,tainted,lagging,warning,held,deposed,draining,differs,unconfirmed",
+    "warn": "update,drift,tainted,lagging,warning,held,held back,"
+    "deposed,draining,differs,unconfirmed",
     "bad": "failed,outcome unknown,unknown,no shadow,mismatched,delete,error,fatal,unanswered,"
-    "interrupted,unreadable",
+    "interrupted,unreadable,watch is blind",
     "swap": "replace",
     "info": "running,changing,read,recorded,cancelling",
 }

@@ -14,16 +14,18 @@ from shadowplan_workers.shadow.groups import findings_problem
 
 
 def publish(
-    report: ReplayReport, group: Group, findings: Findings, outbox: Outbox, *, keep: bool
+    report: ReplayReport, group: Group, findings: Findings, outbox: Outbox, *, whole: bool
 ) -> str:
     """Returns a warning, or nothing. The report stands whether or not it could be passed on."""
     scope = os.urandom(8).hex()
     verdicts = list(report.kept())
     try:
         outbox.add(alerts.occurrences(verdicts, group, scope))
-        if keep:
+        if whole and report.counts.total() + report.already:
             with suppress(UnknownGroupError):  # Another replay is writing its own, later one.
                 findings.replace(group, verdicts, report.coverage, report.warnings)
+        elif whole and not report.mismatched:  # What an earlier one found is gone.
+            findings.delete(group.name)
         return Sender(outbox).drain(scope)
     except RedisError as error:
         return f"The findings were not stored or sent. {findings_problem(outbox.settings, error)}"

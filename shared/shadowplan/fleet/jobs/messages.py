@@ -11,12 +11,15 @@ from shadowplan.errors import (
 from shadowplan.journal.connection import explain
 from shadowplan.lifecycle.provider import CallFailed
 
+RAW_OUTPUT = "  | "  # Starts each line that a provider's process wrote.
 _OUTPUT_LINES_SHOWN = 12
 
 
 def with_output(failure: CallFailed, subject: str = "") -> ProviderError:
     tail = failure.output.strip().splitlines()[-_OUTPUT_LINES_SHOWN:]
-    return ProviderError("\n  ".join([f"{subject}{': ' if subject else ''}{failure}", *tail]))
+    return ProviderError(
+        f"\n{RAW_OUTPUT}".join([f"{subject}{': ' if subject else ''}{failure}", *tail])
+    )
 
 
 def problem_of(error: Exception, subject: str = "") -> ShadowplanError:

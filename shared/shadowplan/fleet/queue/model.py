@@ -76,6 +76,7 @@ class Context(Stored, frozen=True, kw_only=True):
     recorded: bool = False
     planned_at: str = ""
     written: str = ""  # The bundle of the files that providers wrote in earlier runs.
+    secrets: tuple[str, ...] = ()  # Those of its variables.
 
     def goal(self, run: str) -> Goal:
         request, kind = self.request, self.request.kind

@@ -51,6 +51,18 @@ class Runs:
     def progresses(self, runs: Sequence[str]) -> list[Progress | None]:
         return _progresses(self._redis, runs)
 
+    def find(self, digits: str, *, plan: bool) -> str:
+        """The run whose id, or whose plan's, starts with these digits. Empty if none does."""
+        if int(digits[:2], 16) >= len(ALL_PARTITIONS):
+            return ""
+        prefix = ALL_PARTITIONS[int(digits[:2], 16)].runs
+        for key in () if plan else ("open", "ended"):
+            for run, _ in self._redis.zscan_iter(prefix + key, f"run-{digits}*", _BATCH):
+                return str(run.decode())
+        for _, run in self._redis.hscan_iter(f"{prefix}plans", f"plan-{digits}*", _BATCH):
+            return str(run.decode())
+        return ""
+
     def of_stack(self, stack: str, limit: int) -> list[Progress]:
         """The newest first."""
         runs = self._redis.lrange(partition_of(stack).runs_of(stack), -limit, -1)

@@ -183,6 +183,7 @@ def _with_files(run: OpenRun, record: StackRecord | None) -> StackRecord:
     return replace(
         record,
         sources=request.sources,
+        secrets=run.context.secrets,
         versions={source: version for source, (version, _) in run.context.builds.items()},
         applied_only_to=applied_only_to(run.context, record),
         destroyed=request.destroy and (record.destroyed or not request.targets),

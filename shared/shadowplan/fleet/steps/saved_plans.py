@@ -20,8 +20,10 @@ from shadowplan.journal.events import InstanceState
 from shadowplan.journal.keyring import Keyring
 from shadowplan.language.problems import Problems
 from shadowplan.lifecycle.jobs import Change
+from shadowplan.lifecycle.sensitivity import secret_values
 from shadowplan.planning.closing import output_of
 from shadowplan.planning.model import Planned, SavedPlan
+from shadowplan.secrets.copies import leaves
 from shadowplan.values import exact_json
 
 _NAMED_IN_MESSAGE = 10
@@ -48,26 +50,41 @@ def plan_view(runs: Runs, progress: Progress) -> PlanView | None:
         plan, run = runs.saved_plan(progress.plan_run), progress.plan_run
     else:
         return None
-    changes, drift = [], []
-    for job, one in runs.planned(run):
+    changes, drift, context, planned = [], [], runs.context(run), dict(runs.planned(run))
+    hidden = hider_for(runs, context, planned.values())
+    for job, one in planned.items():
         if one.result.drift:
-            drift.append(shown_change(runs, one, one.result.drift))
+            drift.append(shown_change(runs, one, one.result.drift, hidden))
         if one.result.change and progress.plan_id and job not in plan.withheld:
-            changes.append(shown_change(runs, one, one.result.change))
+            changes.append(shown_change(runs, one, one.result.change, hidden))
     return dataclasses.replace(
         outputs_view(plan),
         changes=_in_order(changes),
         drift=_in_order(drift),
-        origin=_origin(runs, run),
+        hidden=hidden,
+        origin=_origin(runs, context),
         relevant=plan.relevant,
         not_found=plan.not_found,
         refreshed=None if progress.plan_id else (progress.done, progress.total),
     )
 
 
-def _origin(runs: Runs, run: str) -> Callable[[], Origin]:
+def hider_for(runs: Runs, context: Context, planned: Iterable[Planned]) -> Callable[[str], str]:
+    """State may no longer hold the secrets that these changes were made with, or not yet."""
+    secrets = set(context.secrets)
+    for one in planned:
+        changes = (one.result.drift, one.result.change if one.action != "no-op" else None)
+        for change in filter(None, changes):
+            shown = shown_change(runs, one, change)
+            block = shown.schema.block
+            if block.has_sensitive or change.before.sensitive or change.after.sensitive:
+                values = [secret_values(block, side) for side in (shown.before, shown.after)]
+                secrets.update(map(str, leaves(values)))
+    return runs.journal.copies.hider(context.request.stack, secrets)
+
+
+def _origin(runs: Runs, context: Context) -> Callable[[], Origin]:
     """All is read now, since a plan may outlive its client. Parsing waits until it is needed."""
-    context = runs.context(run)
     sources = unpack_sources(context.request.sources)
     bundle = bundle_of(runs.journal, sources)
 
@@ -121,7 +138,9 @@ def some_of(names: Iterable[str]) -> str:
     return ", ".join(ordered[:_NAMED_IN_MESSAGE]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def shown_change(runs: Runs, planned: Planned, change: Change) -> PlannedChange:
+def shown_change(
+    runs: Runs, planned: Planned, change: Change, hidden: Callable[[str], str] = str
+) -> PlannedChange:
     return PlannedChange(
         address=parse_address(planned.address),
         provider=planned.provider,
@@ -130,6 +149,7 @@ def shown_change(runs: Runs, planned: Planned, change: Change) -> PlannedChange:
         deposed=planned.slot,
         previous_address=planned.moved_from,
         prior=planned.result.object,
+        hidden=hidden,
     )
 
 

@@ -78,6 +78,7 @@ def _settle(run_id: str, request: Request, record: StackRecord | None, shared: O
         written=record.written if record else "",
     )
     run = OpenRun(run_id, context, shared)
+    run.context = replace(context, secrets=tuple(sorted(run.basis.secrets())))
     run.planner.states = after_moves(states, context.moved_from)
     return run
 

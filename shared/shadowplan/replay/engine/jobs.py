@@ -1,6 +1,7 @@
 """Engine replay: each job runs through this build's engine, against its own recorded calls."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from redis import RedisError
 
@@ -12,11 +13,13 @@ from shadowplan.journal.store import Entry
 from shadowplan.lifecycle.engine import configure, run_job
 from shadowplan.lifecycle.extensions.rules import Rules
 from shadowplan.lifecycle.jobs import Result, Subject
+from shadowplan.recent import Recent
 from shadowplan.replay.engine.comparison import Comparison, Difference
 from shadowplan.replay.engine.recorded_provider import RecordedProvider
 from shadowplan.replay.engine.runs import RunReplay
 from shadowplan.replay.engine.tool_jobs import replay_recorded
 from shadowplan.replay.filters import Filters
+from shadowplan.replay.findings.hiding import hider_of, without_secrets
 from shadowplan.replay.findings.verdicts import (
     MAX_SIDES,
     NEEDS_MAIN_KEY,
@@ -36,6 +39,8 @@ from shadowplan.values.schema import Schema
 from shadowplan.values.sources import short_source
 from shadowplan.values.value import Typed
 
+_SECRETS_FRESH_MS = 5000
+
 
 class EngineReplay:
     def __init__(self, records: Records, rules: Rules, filters: Filters) -> None:
@@ -43,13 +48,20 @@ class EngineReplay:
         self._rules = rules
         self._filters = filters
         self._runs = RunReplay(records, rules)
+        self._hiders: Recent[Callable[[str], str]] = Recent(64)
         self._setups: dict[str, list[Difference]] = {}
 
     def verdict(self, entry: Entry) -> Verdict | None:
         """None for a run with no finding. Only a failure of Redis is raised."""
         try:
             is_run = split_instance_id(entry.instance)[1] == RUNS
-            return self._replay_run(entry) if is_run else self._replay(entry)
+            verdict = self._replay_run(entry) if is_run else self._replay(entry)
+            if not (verdict and verdict.findings):
+                return verdict
+            # A stack's jobs come together, and its secrets change seldom.
+            key = verdict.stack, entry.milliseconds // _SECRETS_FRESH_MS
+            hidden = self._hiders.get(key, partial(hider_of, self._records, verdict.stack))
+            return without_secrets(verdict, hidden)
         except NeedsMainKeyError:
             return skipped(entry.instance, entry.number, NEEDS_MAIN_KEY)
         except (RecordError, WrongKeyError) as error:

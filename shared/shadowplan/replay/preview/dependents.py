@@ -3,6 +3,7 @@
 import re
 import threading
 
+from shadowplan.addresses import parse_address
 from shadowplan.errors import RecordError, WrongKeyError
 from shadowplan.journal.keys import instance_id
 from shadowplan.replay.records import Records, open_state
@@ -38,7 +39,7 @@ class Dependents:
                 if (user := _resource(address)) not in seen:
                     seen.add(user)
                     pending.append(user)
-        return sorted(found)
+        return sorted(found, key=lambda address: parse_address(address).order)
 
     def _read(self, stack: str) -> dict[str, list[str]]:
         users: dict[str, list[str]] = {}

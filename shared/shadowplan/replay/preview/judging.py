@@ -210,10 +210,11 @@ class Judging:
         answer = new.answer or ProviderAnswer(Result(), new.question.schema)
         control = self._control.builds.get(subject.source)
         question = new.question._replace(
+            refresh=self._bench.settings.refresh,  # A provider that is not on trial needs none.
             applied=replace(
                 new.question.applied,
                 subject=replace(subject, version=control.version if control else ""),
-            )
+            ),
         )
         users = self._users(address.config) if impact.kind == "replace" else []
         finding = upgrade_finding(
@@ -439,7 +440,8 @@ def _joined(earlier: Verdict | None, failed: Verdict) -> Verdict:
     if first:
         findings.remove(first)
         known = first if first.file else replace(first, file=error.file, line=error.line)
-        error = replace(known, message=f"{first.message}\n{error.message}")
+        is_said = error.message.rpartition(": ")[2] in first.message
+        error = known if is_said else replace(known, message=f"{first.message}\n{error.message}")
     return replace(failed, findings=(*findings, error))
 
 

@@ -13,6 +13,7 @@ from shadowplan.journal.keys import instance_id
 from shadowplan.journal.store import pages
 from shadowplan.lifecycle.extensions.rules import Rules
 from shadowplan.replay.filters import Filters
+from shadowplan.replay.findings.hiding import has_text, hider_of, without_secrets
 from shadowplan.replay.findings.verdicts import (
     NEEDS_MAIN_KEY,
     UNREADABLE,
@@ -68,6 +69,11 @@ class Trial:
             yield from self._stacks.map(self._of_stack, page)
 
     def _of_stack(self, stack: str) -> list[Verdict]:
+        verdicts = self._tried(stack)
+        hidden = hider_of(self._records, stack) if any(map(has_text, verdicts)) else str
+        return [without_secrets(one, hidden) if has_text(one) else one for one in verdicts]
+
+    def _tried(self, stack: str) -> list[Verdict]:
         sealed, wanted = dict(self._records.sealed_states(stack)), self._bench.filters.has
         try:
             found = self._whole(stack, sealed)

@@ -13,7 +13,7 @@ module "database" {
   capitals = var.capitals
 }
 
-resource "local_sensitive_file" "pgpass" {
-  filename = "${var.name}.pgpass"
-  content  = "db:5432:${var.name}:app:${module.database.password}"
+resource "local_sensitive_file" "login" {
+  filename = "${var.name}.password"
+  content  = module.database.password
 }

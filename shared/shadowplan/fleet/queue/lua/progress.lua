@@ -77,7 +77,23 @@ local function begin(run)
   mark(run)
 end
 
+-- A stack is failing until a later run has done what the failed one set out to.
+local function note_outcome(run, status)
+  local stack, kind, phase, background = unpack(
+    redis.call('HMGET', key_of(run), 'stack', 'kind', 'phase', 'background'))
+  local changes, failing = kind == 'apply' or kind == 'destroy', input.runs .. 'failing'
+  if background == '1' or not (changes or kind == 'refresh') then return end
+  local earlier = redis.call('HGET', failing, stack)
+  if not changes and earlier and redis.call('HGET', key_of(earlier), 'kind') ~= kind then return end
+  if status == 'succeeded' then
+    redis.call('HDEL', failing, stack)
+  elseif status == 'failed' or phase == 'apply' then
+    redis.call('HSET', failing, stack, run)
+  end
+end
+
 local function close(run, status)
+  note_outcome(run, status)
   local lock = input.runs .. 'lock:' .. redis.call('HGET', key_of(run), 'stack')
   local held_lock = redis.call('LINDEX', lock, 0) == run
   redis.call('HSET', key_of(run), 'status', status, 'ended', whole(now))

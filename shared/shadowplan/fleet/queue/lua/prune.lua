@@ -6,6 +6,9 @@ if plan_id and redis.call('HGET', input.runs .. 'plans', plan_id) == run then
   redis.call('HDEL', input.runs .. 'plans', plan_id)
 end
 if stack then redis.call('LREM', input.runs .. 'of:' .. stack, 1, run) end
+if stack and redis.call('HGET', input.runs .. 'failing', stack) == run then
+  redis.call('HDEL', input.runs .. 'failing', stack)
+end
 if once then redis.call('HDEL', input.runs .. 'idempotency', once) end
 redis.call('UNLINK', key_of(run), key_of(run, 'results'), key_of(run, 'changes'), key_of(run, 'log'),
   key_of(run, 'errors'), key_of(run, 'marks'), key_of(run, 'events'), input.secrets .. run)
