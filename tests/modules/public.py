@@ -3,6 +3,7 @@
 FOLDER holds a checkout of each repository that tests/cases/roots/README.md lists, by its name.
 """
 
+from tests.support.module_registry import ModuleRegistry
 import json
 import shutil
 import sys
@@ -26,12 +27,15 @@ def check(root, modules, scratch):
     mirror = parts.plugin_dir(aws=NEW, external="2.3.5", **parts.CURRENT)
     (scratch / "modules").symlink_to(modules)
     ours, theirs = (shutil.copytree(ROOTS / root, scratch / "roots" / n) for n in ("a", "b"))
-    with Moto() as moto, RedisServer(scratch / "redis") as server:
+    with Moto() as moto, RedisServer(scratch / "redis") as server, ModuleRegistry() as registry:
+        registry.publish("terraform-aws-modules/kms/aws", "4.0.0", modules / "terraform-aws-kms")
         fleet, tool = Fleet(ours, server.url, mirror), Tofu(theirs, mirror)
         fleet.env, tool.env = moto.environment(fleet.env), moto.environment(tool.env)
         try:
             fleet.worker(env={"SHADOWPLAN_ALLOW_PROVISIONERS": "true"})
-            compare(fleet, tool.init(), applying=root not in ONLY_PLANNED)
+            registry.serve_to(tool).init()
+            shutil.copytree(theirs / ".terraform/modules", ours / ".terraform/modules")
+            compare(fleet, tool, applying=root not in ONLY_PLANNED)
         finally:
             fleet.close()
 

@@ -60,16 +60,18 @@ class Comparison:
         self._excuse_outputs(wanted, got, failed, settles=not (targeted or expected["errors"]))
         if self._has_failed:
             self._excuse_leftovers(wanted, got)
-        self.parted = self.parted or self._parting(step, wanted, got, targeted, failed)
+        self.parted = self.parted or self._parting(
+            step, wanted, got, targeted, failed and actual["errors"].get("apply", " ")
+        )
         return list(_differences(wanted, got, ""))
 
     def _parting(self, step, wanted, got, targeted, failed):
-        """The plans are still compared, but not what came of them."""
+        """The plans are still compared, but not what came of them. `failed` is our message."""
         reason = ""
         if wanted["state"] != got["state"] or wanted["operations"] != got["operations"]:
             if targeted and not failed and self._left_undone(wanted):
                 reason = "tofu left part of a targeted plan undone"
-            elif failed and _went_past_a_sibling(step, wanted, got):
+            elif failed and _went_past_a_sibling(step, wanted, got, failed):
                 reason = "tofu went on past a failed sibling"
         if reason:
             for part in ("failed", "operations", "state", "outputs"):
@@ -90,7 +92,7 @@ class Comparison:
             ours = got["changes"].get(address)
             if "deposed" in address or not ours or len(theirs["actions"]) == 1:
                 continue
-            kind, name = address.partition("[")[0].split(".")
+            kind, name = _block(address).split(".")[-2:]
             body = step["config"].get("resource", {}).get(kind, {}).get(name, {})
             ignores = body.get("lifecycle", {}).get("ignore_changes")
             marks = [json.dumps(one["after"]).count("(sensitive)") for one in (theirs, ours)]
@@ -134,7 +136,9 @@ class Comparison:
 
     def _excuse_leftovers(self, wanted, got):
         for address in got["state"].keys() - wanted["state"].keys():
-            if address.startswith("data."):  # tofu drops the last answer before it has the next.
+            if _block(address).startswith(
+                "data."
+            ):  # tofu drops the last answer before it has the next.
                 del got["state"][address]
         for _, theirs, ours in _paired(wanted, got):
             kept = all(path in ours["sensitive"] for path in theirs["sensitive"])
@@ -172,17 +176,29 @@ def _paired(wanted, got):
             yield address, *both
 
 
-def _went_past_a_sibling(step, wanted, got):
-    """What refers to `a[0]` waits for that instance alone in tofu, and for all of `a` here."""
+def _block(address):
+    """Without its module and its key."""
+    return re.sub(r"^(module\.\w+(\[.*?\])?\.)*|\[[^.]*$", "", address)
+
+
+def _went_past_a_sibling(step, wanted, got, message):
+    """What refers to `a[0]` waits for that instance alone in tofu, and for all of `a` here. It
+    counts only if the block that failed, or one behind it, is so referred to, and all that we did
+    tofu did too."""
     written = json.dumps(step["config"]).replace('\\"', '"')
-    held = {
+    failed = {
+        address.removesuffix(" deposed")
+        for address in wanted["changes"]
+        if address.removesuffix(" deposed") in message
+    }
+    behind = {
         address
         for address, change in wanted["changes"].items()
-        if "deposed" not in address and address.endswith("]") and change["actions"] != ["no-op"]
+        if "deposed" not in address and _is_unchanged(got, address)
     }
-    blocks = {address.partition("[")[0] for address in held}
-    by_key = any(f"{block}[" in written for block in blocks)
-    return by_key and set(got["operations"]) <= set(wanted["operations"])
+    held = {_block(address) for address in failed | behind if address.endswith("]")}
+    by_key = any(re.search(rf"{re.escape(block)}\[[0-9\"]", written) for block in held)
+    return bool(failed) and by_key and set(got["operations"]) <= set(wanted["operations"])
 
 
 def _errors(expected, actual):
@@ -216,7 +232,8 @@ def _respelt(tree, spelling):
 
 def _objects(state):
     for resource in state["resources"]:
-        prefix = "data." if resource["mode"] == "data" else ""
+        prefix = f"{resource['module']}." if "module" in resource else ""
+        prefix += "data." if resource["mode"] == "data" else ""
         for one in resource["instances"]:
             key = f"[{json.dumps(one['index_key'])}]" if "index_key" in one else ""
             deposed = " deposed" if "deposed" in one else ""

@@ -6,6 +6,7 @@ import pytest
 
 from tests.oracle.comparing import Comparison
 from tests.oracle.sides import OurSide, TofuSide
+from tests.support.replayed import replay_runs
 
 
 @pytest.fixture(scope="session")
@@ -14,6 +15,8 @@ def sides(tmp_path_factory):
     with TofuSide(root / "tofu") as tofu, OurSide(root / "ours") as ours:
         yield tofu, ours
         ours.fleet.check_replay()
+        with ours.fleet.journal() as journal:
+            replay_runs(journal)
 
 
 @pytest.fixture

@@ -9,13 +9,13 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from tests.oracle import modular, sequences
 from tests.oracle.comparing import Comparison
-from tests.oracle.sequences import sequence
 from tests.oracle.sides import OurSide, TofuSide
+from tests.support.replayed import replay_runs
 
 
-def tofu_outcomes(tofu, seed, keep):
-    steps = sequence(seed)
+def tofu_outcomes(tofu, seed, steps, keep):
     file = keep / f"{seed}-{hashlib.sha256(json.dumps(steps).encode()).hexdigest()[:12]}.json"
     if not file.exists():
         outcomes = tofu.run(f"s{seed}", steps)
@@ -42,6 +42,7 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--keep", type=Path, help="a folder that keeps tofu's answers for reuse")
+    parser.add_argument("--modules", action="store_true", help="HCL, with nested modules")
     options = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -53,7 +54,8 @@ def main():
         keep.mkdir(exist_ok=True)
 
         def compare(seed):
-            steps, expected = sequence(seed), tofu_outcomes(tofu, seed, keep)
+            steps = (modular if options.modules else sequences).sequence(seed)
+            expected = tofu_outcomes(tofu, seed, steps, keep)
             comparison = Comparison(steps, expected, ours.run(f"s{seed}", steps))
             if comparison.difference:
                 print(f"seed {seed}, {comparison.difference}", flush=True)
@@ -63,6 +65,8 @@ def main():
         counts = sum(pool.map(compare, seeds), Counter())
         print(", ".join(f"{count} {what}" for what, count in sorted(counts.items())), flush=True)
         ours.fleet.check_replay()
+        with ours.fleet.journal() as journal:
+            print(f"{replay_runs(journal)} phases went the same way in memory")
     return 1 if counts["differed"] else 0
 
 

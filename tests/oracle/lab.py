@@ -1,7 +1,7 @@
 """`acme/lab`: a provider with every kind of nesting, whose failures and drift are files.
 
 It plans whatever core proposes, so a wrong proposal shows in the plan. An object's `label` is a
-path under the provider's working directory. A file beside it changes what happens:
+path under its mirror's parent. A file beside it changes what happens:
 
     LABEL.gone, LABEL.edited                        what a read finds
     LABEL.fail-create, .fail-update, .fail-delete   the call fails and does nothing
@@ -182,7 +182,8 @@ def install(mirror):
     )
     script.parent.mkdir(parents=True)
     script.write_text(
-        f"#!/bin/sh\nPYTHONPATH={root} exec {shlex.quote(sys.executable)} -m tests.oracle.lab\n"
+        f"#!/bin/sh\ncd {shlex.quote(str(Path(mirror).parent))}\n"
+        f"PYTHONPATH={root} exec {shlex.quote(sys.executable)} -m tests.oracle.lab\n"
     )
     script.chmod(0o755)
     return script

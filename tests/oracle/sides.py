@@ -3,7 +3,7 @@
 A step is a dict. All but `config` is optional, and it happens in this order:
 
     files      {path: text, or None to remove it}
-    config     the stack; HERE in it, and in any path, stands for the series' own folder
+    config     the stack, or {"hcl": {path: text}}; HERE, in any text, is the series' own folder
     import     {address: id}
     taint, untaint, forget     an address
     plan       options: destroy, refresh, targets, replace. Its plan is then applied
@@ -31,6 +31,34 @@ _EMPTY = {"resources": [], "outputs": {}}
 
 class Refused(Exception):
     pass
+
+
+def attached(binaries, folder, cleanup):
+    """The environment in which tofu attaches to these providers, which work in the folder."""
+    handshake = {"TF_PLUGIN_MAGIC_COOKIE": MAGIC_COOKIE, "PLUGIN_PROTOCOL_VERSIONS": "5,6"}
+    found = {}
+    for source, binary in binaries.items():
+        name = source.partition("/")[2]
+        with chdir(folder):
+            process = PluginProcess(
+                [binary], plugin_environment(os.environ, name) | handshake, name
+            )
+        cleanup.callback(process.stop)
+        found[f"registry.opentofu.org/{source}"] = {
+            "Protocol": "grpc",
+            "ProtocolVersion": process.protocol,
+            "Pid": process.pid,
+            "Test": True,
+            "Addr": {"Network": "unix", "String": process.address.removeprefix("unix:")},
+        }
+    # One thread and no collector: about half the processor time of a short command.
+    return {"TF_REATTACH_PROVIDERS": json.dumps(found), "GOGC": "off", "GOMAXPROCS": "1"}
+
+
+def write_folder(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
 
 
 class Side:
@@ -92,34 +120,21 @@ class TofuSide(Side):
         binaries = {"acme/lab": self.lab} | {
             f"hashicorp/{binary.parts[-4]}": binary for binary in mirror.glob("*/*/*/*/*")
         }
-        attached = {
-            f"registry.opentofu.org/{source}": self._start(source.partition("/")[2], binary)
-            for source, binary in binaries.items()
-        }
-        self._attached = json.dumps(attached)
+        self._attached = attached(binaries, self.root, self._cleanup)
         self._folders = {}
-
-    def _start(self, name, binary):
-        handshake = {"TF_PLUGIN_MAGIC_COOKIE": MAGIC_COOKIE, "PLUGIN_PROTOCOL_VERSIONS": "5,6"}
-        with chdir(self.root):
-            process = PluginProcess(
-                [binary], plugin_environment(os.environ, name) | handshake, name
-            )
-        self._cleanup.callback(process.stop)
-        return {
-            "Protocol": "grpc",
-            "ProtocolVersion": process.protocol,
-            "Pid": process.pid,
-            "Test": True,
-            "Addr": {"Network": "unix", "String": process.address.removeprefix("unix:")},
-        }
 
     def _tofu(self, name, config, *arguments):
         if name not in self._folders:
             tofu = self._folders[name] = Tofu(self.root / name, self.root / "mirror")
-            # One thread and no collector: about half the processor time of a short command.
-            tofu.env |= {"TF_REATTACH_PROVIDERS": self._attached, "GOGC": "off", "GOMAXPROCS": "1"}
-        done = self._folders[name].write(config).run(*arguments, check=False)
+            tofu.env |= self._attached
+        tofu = self._folders[name]
+        if "hcl" not in config:
+            tofu.write(config)
+        elif getattr(tofu, "files", None) != config["hcl"]:
+            write_folder(tofu.folder, files := config["hcl"])
+            tofu.files = files
+            tofu.run("get", check=False)
+        done = tofu.run(*arguments, check=False)
         if done.returncode:
             raise Refused(done.stderr)
         return done.stdout
@@ -164,19 +179,27 @@ class OurSide(Side):
         self._client = self.fleet.client
 
     def _import(self, name, config, address, object_id):
-        self._client.import_(address, object_id, config, stack=name).wait()
+        self._client.import_(address, object_id, self._source(name, config), stack=name).wait()
 
     def _edit(self, name, _, edit, address):
         getattr(self._client, edit)(address, stack=name).wait()
 
     def _refresh(self, name, config):
-        self._client.refresh(config, stack=name).wait()
+        self._client.refresh(self._source(name, config), stack=name).wait()
 
     def _plan(self, name, config, options):
-        return self._client.plan(config, stack=name, **options).wait().plan.json()
+        return (
+            self._client.plan(self._source(name, config), stack=name, **options).wait().plan.json()
+        )
 
     def _apply(self, _name, _config, plan):
         self._client.apply(plan_id=plan["plan_id"]).wait()
 
     def _state(self, name):
-        return self._client.state(name)
+        return self._client.state(name) if self._client.stacks(name) else _EMPTY
+
+    def _source(self, name, config):
+        if "hcl" not in config:
+            return config
+        write_folder(self.root / name / "files", config["hcl"])
+        return self.root / name / "files"

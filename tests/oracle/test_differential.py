@@ -2,6 +2,7 @@ import copy
 
 import pytest
 
+from tests.oracle import modular, upgrades
 from tests.oracle.comparing import Comparison
 from tests.oracle.sequences import sequence
 
@@ -9,6 +10,18 @@ from tests.oracle.sequences import sequence
 @pytest.mark.parametrize("seed", [0, 8, 25, 28, 65, 311])
 def test_a_generated_sequence_ends_as_in_tofu(both, seed):
     both(*sequence(seed))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_sequence_with_nested_modules_ends_as_in_tofu(both, seed):
+    both(*modular.sequence(seed), may_part=True)
+
+
+def test_previews_of_generated_stacks_show_what_tofu_would(tmp_path):
+    with upgrades.Estate(tmp_path) as estate:
+        compared = [estate.compare(seed) for seed in range(5)]
+    assert [wrong for _, wrong in compared] == [{}] * 5
+    assert {kind for shown, _ in compared for kind in shown.values()} >= {"replace", "update"}
 
 
 def test_the_comparison_sees_a_wrong_action_value_id_or_dependency(both):

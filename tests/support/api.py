@@ -44,6 +44,7 @@ class Rule:
     seconds: float = 0
     status: int | None = None
     held: bool = False
+    says: str = "told to fail"
     _arrivals: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(0))
     _opened: threading.Event = field(default_factory=threading.Event)
 
@@ -99,9 +100,11 @@ class Api:
     def delay(self, seconds, operation=None, name=None, *, after=False, times=None):
         return self._add(Rule(operation, name, after, times, seconds=seconds))
 
-    def fail(self, operation=None, name=None, *, status=500, after=False, times=None):
+    def fail(
+        self, operation=None, name=None, *, status=500, after=False, times=None, says=Rule.says
+    ):
         """With `after`, the request takes effect first. Status 0 cuts the connection."""
-        return self._add(Rule(operation, name, after, times, status=status))
+        return self._add(Rule(operation, name, after, times, status=status, says=says))
 
     def hold(self, operation=None, name=None, *, after=False, times=None):
         """A gate. A request held before it takes effect still does so once the gate opens."""
@@ -182,8 +185,8 @@ class Api:
 
 
 def _refusal(rules, *, after):
-    statuses = [rule.act() for rule in rules if rule.after == after]
-    return next(((one, {"error": "told to fail"}) for one in statuses if one is not None), None)
+    acted = [(rule.act(), {"error": rule.says}) for rule in rules if rule.after == after]
+    return next((one for one in acted if one[0] is not None), None)
 
 
 class _Server(ThreadingHTTPServer):

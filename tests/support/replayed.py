@@ -1,5 +1,8 @@
 """A build replayed against itself raises no finding. Every end-to-end test is held to that."""
 
+from shadowplan.journal.events import RUNS
+from shadowplan.lifecycle.extensions.rules import NO_RULES
+from shadowplan.replay.engine.runs import RunReplay
 from shadowplan.replay.findings.report import ReplayReport
 from shadowplan.replay.findings.verdicts import UNREADABLE
 from shadowplan.replay.one_off import replay_one_off
@@ -22,3 +25,13 @@ def replay_everything(journal, settings=None):
     assert not report.mismatched, text
     assert UNREADABLE not in report.skipped, text
     return report
+
+
+def replay_runs(journal):
+    """How many phases the in-memory driver went through as the fleet did. None may be passed over."""
+    replay, count = RunReplay(JournalRecords(journal), NO_RULES), 0
+    for stack in journal.stacks():
+        for entry in journal.history(stack, RUNS):
+            assert replay.findings(entry.open(journal.keyring)) == [], entry.job_id
+            count += 1
+    return count

@@ -202,9 +202,11 @@ class _Writer:
                 yield (span.start, span.end), self._known.stand_in(written)
             return
         hidden = self._is_hidden(literal) or self._known.found_in(raw)
-        for place in literal.texts:
+        is_quoted = text[span.start] == '"' and not isinstance(literal, Keyword)
+        inside = span.start + 1, span.end - 1
+        for place in literal.texts or [inside] * (is_quoted and bool(raw)):
             written = text[slice(*place)]
-            if hidden and place == (span.start + 1, span.end - 1):
+            if hidden and place == inside:
                 quoted = json.dumps(self._known.stand_in(raw), ensure_ascii=False)
                 written = quoted[1:-1].replace("%{", "%%{")
             elif hidden:  # Part of a template or of a heredoc, whose escapes must stay.

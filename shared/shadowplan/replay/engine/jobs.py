@@ -80,7 +80,7 @@ class EngineReplay:
         stack = split_instance_id(entry.instance)[0]
         findings = [
             one
-            for one in findings
+            for one in findings or ()
             if not self._filters.ignores_all(stack, one.cause.type, one.paths)
         ]
         verdict = Verdict(

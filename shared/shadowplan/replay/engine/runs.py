@@ -43,7 +43,8 @@ class RunReplay:
         self._rules = rules
         self._configs = Configs(records.bundle)
 
-    def findings(self, event: RunEvent) -> list[Finding]:
+    def findings(self, event: RunEvent) -> list[Finding] | None:
+        """None if it is passed over."""
         record = _decoded(event)
         try:
             first = self._plan_of(record) if record.plan else record
@@ -55,7 +56,7 @@ class RunReplay:
                     return []
                 replay.apply(record, replay.plan)
         except (OutOfReach, RecordError, WrongKeyError):
-            return []
+            return None
         return replay.found.all[:_FINDINGS]
 
     def _plan_of(self, record: PhaseRecord) -> PhaseRecord:

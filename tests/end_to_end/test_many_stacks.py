@@ -1,0 +1,213 @@
+"""A service with many tenants: listing them, following runs, and rolling a template out."""
+
+import asyncio
+import json
+import runpy
+import threading
+import urllib.request
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from shadowplan import AsyncClient, InputError, RunFailedError
+from tests.support.ports import free_port
+from tests.support.waiting import until
+
+TEMPLATE = """
+terraform {
+  required_providers {
+    restapi = { source = "hashicorp/restapi" }
+  }
+}
+variable "uri" {}
+variable "name" {}
+variable "size" { default = 1 }
+variable "pinned" { default = false }
+provider "restapi" {
+  uri                  = var.uri
+  write_returns_object = true
+}
+resource "restapi_object" "site" {
+  path                    = "/objects"
+  data                    = jsonencode({ name = var.name, size = var.size, edition = EDITION })
+  ignore_server_additions = true
+}
+resource "terraform_data" "disk" { triggers_replace = var.pinned ? EDITION : 0 }
+output "size" { value = var.size }
+"""
+
+
+def template(fleet, edition):
+    return fleet.write(TEMPLATE.replace("EDITION", str(edition)), "tenant/main.tf").parent
+
+
+def provision(fleet, api, names, **more):
+    async def all_at_once():
+        async with AsyncClient(journal_url=fleet.url, key=fleet.key) as client:
+            folder = template(fleet, 1)
+            runs = [
+                await client.apply(
+                    folder,
+                    stack=name,
+                    variables={"uri": api.url, "name": name, **more.get(name, {})},
+                )
+                for name in names
+            ]
+            await asyncio.gather(*(run.wait() for run in runs))
+
+    asyncio.run(all_at_once())
+
+
+def test_stacks_are_listed_changed_by_one_variable_and_deleted_once_empty(fleet, api):
+    fleet.worker()
+    client = fleet.client
+    provision(fleet, api, ["t-a", "t-b", "t-c", "other"])
+    client.plan(template(fleet, 1), stack="t-planned", variables={"uri": "", "name": ""}).cancel()
+    assert [one.name for one in client.stacks("t-*", limit=2)] == ["t-a", "t-b"]
+    (last,) = client.stacks("t-*", after="t-b")
+    assert (last.instances, last.providers["hashicorp/restapi"]) == (2, "3.0.0")
+    assert (last.last_run.kind, last.last_run.status) == ("apply", "succeeded")
+
+    client.plan(stack="t-a", variables={"size": 9}).wait()
+    changed = client.apply(stack="t-a", variables={"size": 40}).wait()
+    client.apply(stack="t-a").wait()
+    assert client.outputs("t-a") == {"size": 40}
+    assert [run.id for run in client.runs("t-a")][1] == changed.id
+    client.apply(template(fleet, 1), stack="t-a", variables={"uri": api.url, "name": "t-a"}).wait()
+    assert client.outputs("t-a") == {"size": 1}
+
+    del api.objects[api.ids("t-b")[0]]
+    assert "No changes" not in str(client.plan(stack="t-b").wait().plan)
+    assert [(one.address, one.gone) for one in client.drift("t-b")] == [
+        ("restapi_object.site", True)
+    ]
+    listed = fleet.json("stacks", "t-*", "--json")["stacks"]
+    assert [(one["name"], one["instances"], one["drifted"]) for one in listed] == [
+        ("t-a", 2, 0),
+        ("t-b", 2, 1),
+        ("t-c", 2, 0),
+    ]
+    assert "restapi_object.site: gone" in fleet.run("stacks", "show", "t-b").stdout
+
+    assert "still holds instances" in fleet.run("stacks", "delete", "t-c", code=1).stderr
+    client.destroy(stack="t-c").wait()
+    with pytest.raises(RunFailedError, match="was destroyed"):
+        client.apply(stack="t-c").wait()
+    fleet.run("stacks", "delete", "t-c")
+    assert "t-c" not in fleet.run("stacks").stdout
+    for ask in (client.state, client.outputs, client.drift, client.delete_stack):
+        with pytest.raises(InputError, match="There is no stack t-c"):
+            ask("t-c")
+
+
+def test_a_run_is_queued_until_a_worker_begins_and_tells_of_each_instance(fleet, api):
+    api.fail("create", "b")
+    run = fleet.client.apply(api.stack("a", "b"), stack="s")
+    assert run.status == "queued"
+    fleet.worker()
+    events = sorted(run.events(), key=lambda one: one.address)
+    assert [one[:3] for one in events] == [
+        ("restapi_object.a", "started", "create"),
+        ("restapi_object.a", "succeeded", "create"),
+        ("restapi_object.b", "started", "create"),
+        ("restapi_object.b", "failed", "create"),
+    ]
+    assert "told to fail" in str(events[-1].error)
+    assert (run.progress.done, run.progress.failed, run.progress.total) == (1, 1, 2)
+
+
+def test_one_event_loop_follows_a_thousand_waits_with_no_thread_for_any(fleet, api):
+    fleet.worker()
+    gate = api.hold("create")
+
+    async def follow():
+        async with AsyncClient(journal_url=fleet.url, key=fleet.key) as client:
+            run = await client.apply(api.stack("a"), stack="s")
+            with pytest.raises(TimeoutError):
+                await run.wait(0.1)
+            before = threading.active_count()
+            waits = asyncio.gather(*(run.wait() for _ in range(1000)))
+            async for event in run.events():
+                if event.status == "started":
+                    assert threading.active_count() - before < 5
+                    assert [one.name for one in await client.stacks()] == ["s"]
+                    gate.open()
+            await waits
+            return event.status, run.status, (await run.plan()).has_changes
+
+    assert asyncio.run(follow()) == ("succeeded", "succeeded", True)
+
+
+@pytest.mark.timeout(600)
+def test_a_roll_out_stops_at_a_failing_canary_holds_a_replacement_and_outlives_a_kill(fleet, api):
+    fleet.worker()
+    names = [f"t-{number:03}" for number in range(200)]
+    own = {name: {"size": size} for size, name in enumerate(names)} | {"t-150": {"pinned": True}}
+    provision(fleet, api, names, **own)
+    api.objects[api.ids("t-160")[0]]["size"] = "drifted"
+    command = ("rollout", template(fleet, 2), "--stack", "t-*", "--canary", 2, "--auto-approve")
+
+    def editions():
+        return Counter(one["edition"] for one in api.objects.values())
+
+    rule = api.fail("update", "t-001")
+    stopped = fleet.run(*command, code=1).stdout
+    assert "1 applied, 0 already done, 0 held, 1 failed, 198 not reached" in stopped
+    assert editions() == {1: 199, 2: 1}
+    rule.open()
+
+    gate, killed = api.hold("update", "t-040"), fleet.spawn(*command)
+    gate.wait()
+    killed.kill()
+    gate.open()
+    ended = fleet.run(*command, code=2).stdout
+    assert (
+        "Held: terraform_data.disk would be replaced, and that is not allowed\n  1 stack: t-150"
+        in ended
+    )
+    assert editions() == {1: 1, 2: 199}
+    assert api.objects[api.ids("t-077")[0]]["size"] == 77
+    updates = Counter(
+        one.name for one in api.requests if (one.operation, one.status) == ("update", 200)
+    )
+    assert set(updates.values()) == {1}
+    assert "1 applied, 199 already done" in fleet.run(*command, "--allow", "replace").stdout
+
+
+def test_a_plan_that_goes_beyond_its_preview_is_held(fleet, api):
+    fleet.worker()
+    provision(fleet, api, ["t-a", "t-b"])
+    del api.objects[api.ids("t-b")[0]]
+    folder = template(fleet, 2)
+    kinds = [
+        (one["stack"], one["kind"]) for one in fleet.client.preview(folder, stack="t-*").findings
+    ]
+    assert kinds == [("t-a", "update"), ("t-b", "update")]
+    report = fleet.client.rollout(folder, stack="t-*")
+    assert (report.applied, report.held) == (
+        ["t-a"],
+        {"t-b": ["the preview did not show the create of restapi_object.site"]},
+    )
+
+
+def test_the_manuals_web_service_provisions_a_tenant(fleet):
+    import uvicorn
+
+    fleet.worker()
+    fleet.write('variable "size" {}\nresource "terraform_data" "a" {}', "tenant/main.tf")
+    with fleet.inside():
+        app = runpy.run_path(Path(__file__).parents[2] / "docs/examples/tenants.py")["app"]
+        server = uvicorn.Server(uvicorn.Config(app, port=(port := free_port()), log_level="error"))
+        (thread := threading.Thread(target=server.run)).start()
+        try:
+            until(lambda: server.started)
+            send = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+            url = f"http://127.0.0.1:{port}/tenants"
+            told = send(urllib.request.Request(f"{url}/acme", b'{"size": 2}', method="PUT")).read()
+            listed = json.load(send(url))
+        finally:
+            server.should_exit = True
+            thread.join()
+    assert told == b"terraform_data.a started\nterraform_data.a succeeded\nsucceeded\n"
+    assert listed == {"tenant-acme": 0}
