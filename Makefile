@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest
 
-.PHONY: demo test lint test-browser test-slow bench soak fuzz compiled
+.PHONY: demo test lint test-browser test-slow differential modules bench soak fuzz compiled
 
 demo: .venv/.installed compiled
 	@$(BIN)/shadowplan demo
@@ -24,6 +24,17 @@ test-browser: .venv/.installed-test .venv/.installed-browser compiled
 
 test-slow: .venv/.installed-test compiled
 	$(PYTEST) -m slow --timeout 3600
+
+differential: .venv/.installed-test compiled
+	$(BIN)/python -m tests.language.differential.compare 20000 1
+	$(BIN)/python -m tests.oracle.differential 500
+	$(BIN)/python -m tests.oracle.differential 500 --modules
+	$(BIN)/python -m tests.oracle.upgrades 300
+
+# MODULES is a folder of the public modules that tests/cases/roots/README.md lists.
+modules: .venv/.installed-test compiled
+	$(BIN)/python -m tests.modules.public $(MODULES)
+	$(BIN)/python -m tests.modules.upgrades $(MODULES)
 
 bench: .venv/.installed-test compiled
 	$(BIN)/python -m tests.bench $(ROWS)

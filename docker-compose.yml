@@ -16,7 +16,6 @@ x-redis: &redis
   networks: [production, staging]
 
 x-shadowplan: &shadowplan
-  init: true  # Reaps what providers and provisioners leave behind.
   restart: unless-stopped
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]

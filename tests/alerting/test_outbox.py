@@ -156,6 +156,25 @@ def test_a_drain_that_fails_warns_and_the_next_one_sends_it_all(
     assert sorted(counts(sentry)) == [1, 3]
 
 
+@pytest.mark.parametrize(
+    ("answer", "sent"),
+    [
+        (429, 0),
+        ((200, {"X-Sentry-Rate-Limits": "90:error;default:key"}), 0),
+        ((200, {"X-Sentry-Rate-Limits": "90:transaction:key"}), 2),
+    ],
+)
+def test_a_limit_is_honoured_with_any_status_and_a_bare_429_is_a_minute(
+    outbox, sentry, answer, sent
+):
+    sentry.answer_with(answer)
+    outbox.add(occurrences([1]) + occurrences([2], at("length")))
+    warning = Sender(outbox).drain()
+    assert len(sentry.attempts) == max(sent, 1)
+    assert ("2 alerts have not reached Sentry: it is rate limiting" in warning) == (not sent)
+    assert sent or outbox.waiting("")[1] > 50
+
+
 def test_a_long_retry_after_holds_every_sender_and_is_not_waited_for(outbox, sentry):
     sentry.answer_with((429, {"Retry-After": "3000"}))
     outbox.add(occurrences([1]) + occurrences([2], at("length")))
@@ -321,7 +340,7 @@ def test_retry_after_is_read_in_each_of_its_forms(headers, seconds):
     message = Message()
     for name, value in headers.items():
         message[name] = value
-    assert retry_after(message) == seconds
+    assert retry_after(503, message, "error") == seconds
 
 
 def test_the_sdk_and_celery_are_not_imported_with_the_outbox():

@@ -9,6 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+import uvicorn
 
 from shadowplan import AsyncClient, InputError, RunFailedError
 from tests.support.ports import free_port
@@ -192,7 +193,6 @@ def test_a_plan_that_goes_beyond_its_preview_is_held(fleet, api):
 
 
 def test_the_manuals_web_service_provisions_a_tenant(fleet):
-    import uvicorn
 
     fleet.worker()
     fleet.write('variable "size" {}\nresource "terraform_data" "a" {}', "tenant/main.tf")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from shadowplan import InputError, RunFailedError
+from shadowplan import InputError, RunFailedError, ShadowplanError
 from shadowplan.journal.stacks import read_stack_record
 from tests.support import parts
 from tests.support.project import actions, attributes
@@ -85,3 +85,34 @@ def test_a_new_stack_takes_the_allowed_version_that_most_stacks_use(fleet):
     assert version_of("newer", "~> 3.1") == "3.1.0"
     assert version_of("choosy", ">= 3.2") == "3.4.1"
     assert version_of("alone", ">= 3.5") == "3.9.0"
+
+
+@pytest.mark.parametrize(
+    ("name", "hollow"),
+    [("pets.tf", ""), ("pets.tf", "\n"), ("more.tf.yaml", "resource:"), ("a.auto.tfvars", "")],
+)
+def test_a_file_that_was_emptied_by_accident_is_refused(client, stack, tmp_path, name, hollow):
+    files = {
+        "main.tf": 'variable "n" { default = 0 }\nresource "random_pet" "n" { count = var.n }',
+        "pets.tf": 'resource "random_pet" "a" {}',
+        "more.tf.yaml": "resource: {random_pet: {b: {}}}",
+        "a.auto.tfvars": "n = 1",
+        "always-empty.tf": "",
+    }
+    for path, text in files.items():
+        (tmp_path / path).write_text(text)
+    client.apply(tmp_path, stack=stack).wait()
+    (tmp_path / name).write_text(hollow)
+    with pytest.raises(ShadowplanError, match=f"{name} is empty, and at the last apply it held"):
+        client.plan(tmp_path, stack=stack).wait()
+    (tmp_path / name).write_text("# Gone on purpose.\n")
+    assert "1 to destroy" in str(client.plan(tmp_path, stack=stack).wait().plan)
+
+
+@pytest.mark.parametrize("hollow", ["resource:", "[]"])
+def test_a_lone_file_that_was_cut_short_is_refused(client, stack, tmp_path, hollow):
+    (file := tmp_path / "main.tf.yaml").write_text("resource: {random_pet: {b: {}}}")
+    client.apply(file, stack=stack).wait()
+    file.write_text(hollow)
+    with pytest.raises(ShadowplanError, match=r"main\.tf\.yaml"):
+        client.plan(file, stack=stack).wait()

@@ -3,7 +3,6 @@
 FOLDER holds a checkout of each repository that tests/cases/roots/README.md lists, by its name.
 """
 
-from tests.support.module_registry import ModuleRegistry
 import json
 import shutil
 import sys
@@ -15,6 +14,7 @@ from pathlib import Path
 from tests.oracle.plans import plan_differences
 from tests.support import parts
 from tests.support.aws import NEW, Moto
+from tests.support.module_registry import ModuleRegistry
 from tests.support.project import Fleet, actions
 from tests.support.redis_server import RedisServer
 from tests.support.tofu import Tofu

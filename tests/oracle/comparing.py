@@ -54,6 +54,7 @@ class Comparison:
             stored = self.compared[-2]["state"]["outputs"] if self.compared[1:] else {}
             for name in wanted["output changes"].keys() - stored.keys():
                 del wanted["output changes"][name]
+        self._excuse_undeclared(step, wanted, got)
         self._excuse_marks(step, wanted, got)
         self._excuse_flags(wanted, got)
         self._excuse_dependencies(wanted, got, failed)
@@ -84,6 +85,17 @@ class Comparison:
             "deposed" in address or _is_unchanged(wanted, address)
             for address in wanted["state"].keys() | wanted["changes"].keys()
         )
+
+    @staticmethod
+    def _excuse_undeclared(step, wanted, got):
+        """What refers to a whole module also depends, in tofu, on the blocks just taken from it."""
+        if files := step["config"].get("hcl"):
+            declared = declared_in(files)
+            for _, theirs, ours in _paired(wanted, got):
+                needs = theirs["dependencies"]
+                theirs["dependencies"] = [
+                    d for d in needs if d in declared or d in ours["dependencies"]
+                ]
 
     @staticmethod
     def _excuse_marks(step, wanted, got):
@@ -174,6 +186,16 @@ def _paired(wanted, got):
         both = wanted["state"][address], got["state"][address]
         if all(isinstance(one, dict) for one in both):
             yield address, *both
+
+
+def declared_in(files, name="main.tf", prefix=""):
+    blocks = re.findall(r'^(resource|data) "(\w+)" "(\w+)"', files[name], re.M)
+    found = {f"{prefix}{'data.' * (mode == 'data')}{kind}.{own}" for mode, kind, own in blocks}
+    for call, folder in re.findall(
+        r'^module "(\w+)".*?source = "\.+/(\w+)"', files[name], re.M | re.S
+    ):
+        found |= declared_in(files, f"{folder}/main.tf", f"{prefix}module.{call}.")
+    return found
 
 
 def _block(address):

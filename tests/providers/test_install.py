@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import pysequoia
 import pytest
 from click.testing import CliRunner
 
@@ -122,6 +123,39 @@ def test_a_provider_in_any_folder_is_not_downloaded_again(mock, folder, place):
     mock.seen.clear()
     assert from_mock(mock, "--upgrade") == "Found acme/widget 1.1.0\n"
     assert list(mock.seen) == [DISCOVERY, VERSIONS]
+
+
+def test_addresses_are_resolved_against_where_a_redirect_led(mock, folder):
+    download = mock.pages[DOWNLOAD] | {"download_url": "package.zip"}
+    mock.pages |= {DISCOVERY: "/v1/found.json", "/v1/found.json": {"providers.v1": "./"}}
+    mock.pages |= {DOWNLOAD: "/files/about.json", "/files/about.json": download}
+    mock.pages["/files/package.zip"] = mock.pages.pop("/1.1.0.zip")
+    assert "Installed acme/widget 1.1.0" in from_mock(mock)
+
+
+def test_a_service_on_another_host_gets_the_token_and_its_warnings_show(mock, folder, monkeypatch):
+    monkeypatch.setenv("TF_TOKEN_127_0_0_1", "token")
+    mock.pages[VERSIONS]["warnings"] = ["It has moved."]
+    with Mock() as front:
+        front.pages[DISCOVERY] = {"providers.v1": f"{mock.url}/v1/"}
+        assert "Warning: acme/widget: It has moved." in from_mock(front)
+    assert mock.seen[VERSIONS] == mock.seen[DOWNLOAD] == "Bearer token"
+
+
+@pytest.mark.parametrize("signer", ["publisher", "stranger"])
+def test_checksums_must_be_signed_by_a_key_that_the_registry_publishes(mock, folder, signer):
+    keys = {name: pysequoia.Tsk.generate(name) for name in ("publisher", "stranger")}
+    mock.pages["/signature"] = pysequoia.sign(
+        keys[signer].signer(), mock.pages["/1.1.0.sums"], mode=pysequoia.SignatureMode.DETACHED
+    )
+    published = {"gpg_public_keys": [{"ascii_armor": str(keys["publisher"].extract_certificate())}]}
+    mock.pages[DOWNLOAD] |= {"shasums_signature_url": "/signature", "signing_keys": published}
+    if signer == "publisher":
+        assert from_mock(mock).startswith("Installed")
+    else:
+        with pytest.raises(ShadowplanError, match="are not signed by a key"):
+            from_mock(mock)
+        assert not list(folder.rglob(BINARY))
 
 
 def test_a_deleted_binary_is_installed_again(mock, folder):

@@ -28,7 +28,7 @@ def replay_everything(journal, settings=None):
 
 
 def replay_runs(journal):
-    """How many phases the in-memory driver went through as the fleet did. None may be passed over."""
+    """How many phases went in memory as they did on the fleet. None may be passed over."""
     replay, count = RunReplay(JournalRecords(journal), NO_RULES), 0
     for stack in journal.stacks():
         for entry in journal.history(stack, RUNS):

@@ -66,10 +66,16 @@ class Client:
         targets: Iterable[str] | None = None,
         replace: Iterable[str] = (),
         upgrade: bool = False,
+        max_age: float | str = 0,
         idempotency_key: str | None = None,
     ) -> Run:
         """Save a plan. `run.wait().plan.id` is what `apply` takes."""
-        options = {"destroy": destroy, "refresh": refresh, "upgrade": upgrade}
+        options = {
+            "destroy": destroy,
+            "refresh": refresh,
+            "upgrade": upgrade,
+            "max_age": requests.seconds(max_age),
+        }
         request = self._request("plan", source, stack, variables, targets, replace, **options)
         return self._submit(request, idempotency_key)
 
@@ -84,11 +90,12 @@ class Client:
         targets: Iterable[str] | None = None,
         replace: Iterable[str] = (),
         upgrade: bool = False,
+        max_age: float | str = 0,
         idempotency_key: str | None = None,
     ) -> Run:
         """Carry out a saved plan, or plan and apply in one run."""
         if plan_id is None:
-            options = {"refresh": refresh, "upgrade": upgrade}
+            options = {"refresh": refresh, "upgrade": upgrade, "max_age": requests.seconds(max_age)}
             request = self._request("apply", source, stack, variables, targets, replace, **options)
         elif (
             source is not None
@@ -96,6 +103,7 @@ class Client:
             or targets is not None
             or replace
             or upgrade
+            or max_age
             or not refresh
         ):
             raise InputError("A saved plan is applied as it is. Give only plan_id, or plan again.")

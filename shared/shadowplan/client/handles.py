@@ -52,6 +52,8 @@ class Plan:
     def json(self) -> dict[str, Any]:
         """OpenTofu's plan JSON, plus "plan_id". It holds sensitive values in clear."""
         document: dict[str, Any] = with_floats(plan_json(self._view))
+        if ages := self._view.trusted:
+            document["trusted"] = {"instances": len(ages), "oldest_seconds": max(ages)}
         return document | {"plan_id": self.id} if self.id else document
 
     def __str__(self) -> str:

@@ -1,6 +1,7 @@
 """Checking what a caller asks for, before anything is queued."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,6 +10,9 @@ from shadowplan.client.session import Session
 from shadowplan.errors import InputError
 from shadowplan.fleet.queue.model import Request
 from shadowplan.formats.state_file import read_state
+
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+_DURATION = r"([0-9]++(?:\.[0-9]++)?)([smhd]|$)"
 
 
 def addresses(written: Iterable[str] | str) -> tuple[str, ...]:
@@ -26,6 +30,14 @@ def targets(written: Iterable[str] | str | None) -> tuple[str, ...]:
             "you mean that."
         )
     return found
+
+
+def seconds(age: float | str) -> float:
+    """From a number of them, or from text such as "90s", "15m" or "1h30m"."""
+    parts = re.findall(_DURATION, str(age))
+    if not re.fullmatch(f"(?:{_DURATION})+", str(age)):
+        raise InputError(f"{age!r} is no age. Write one such as 90s, 15m, 2h or 1d.")
+    return sum(float(number) * _UNITS[unit] for number, unit in parts)
 
 
 def saved_plan_request(session: Session, plan_id: str, stack: str | None) -> Request:

@@ -99,6 +99,7 @@ class Rollout:
             with self._session.reading() as runs:  # A roll-out that was killed has left some.
                 earlier = [run for run in map(runs.lock_holder, wave) if run]
             yield earlier
+            self._session.store(self._gathered)  # Retention drops what has long lain unused.
             plans = {stack: run for stack in wave if (run := self._plan(stack))}
             yield list(plans.values())
             cleared = {s: one for s, run in plans.items() if (one := self._cleared(s, run))}

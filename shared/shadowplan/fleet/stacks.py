@@ -87,7 +87,7 @@ def delete_stack(journal: Journal, name: str) -> None:
     arguments = {
         "lock": partition.lock(name),
         "states": partition.states(name),
-        "drift": partition.drift(name),
+        "keys": [partition.drift(name), partition.unchanged(name)],
         "fields": [(BLOBS, blob_name(name)), *((key, name) for key in hashes)],
     }
     verdict = _DELETE(journal.redis, partition.feed, arguments)

@@ -6,6 +6,7 @@ The styles are create, update, delete, replace, read, heading and plain.
 import dataclasses
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from datetime import timedelta
 
 from msgspec.structs import replace
 
@@ -68,6 +69,10 @@ def plan_lines(view: PlanView) -> Iterator[Line]:
         for name, _, before, after in outputs:
             yield from named_lines(name, _masked(before), _masked(after), view.hidden)
         yield _BLANK
+    if view.trusted:
+        count, oldest = len(view.trusted), timedelta(seconds=max(view.trusted))
+        some = "1 instance" if count == 1 else f"{count:,} instances"
+        yield "plain", f"Trusted {some} as unchanged. The oldest was checked {oldest} ago."
     yield "heading", _summary(shown) if shown or outputs else "No changes."
 
 

@@ -64,6 +64,7 @@ class PlanView:
     relevant: Mapping[str, Collection[Path]] = field(default_factory=dict)
     not_found: Sequence[str] = ()  # What would be deleted, if it were there.
     refreshed: tuple[int, int] | None = None  # For a refresh: objects read, and of how many.
+    trusted: Sequence[int] = ()  # For each instance that was not read: seconds since it last was.
     origin: Callable[[], Origin] | None = None  # Only the JSON needs it.
     hidden: Callable[[str], str] = str
 

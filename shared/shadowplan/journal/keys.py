@@ -22,6 +22,7 @@ Production only:
   sp:run:{7}:plans, :idempotency       hashes  plan id -> run, and digest of a key -> run
   sp:run:{7}:alerts                    stream  alerts on their way to the outbox
   sp:run:{7}:drift:STACK               hash    address -> how it has drifted, and since when
+  sp:run:{7}:unchanged:STACK           hash    when each instance was last found unchanged
   sp:run:{7}:failing                   hash    stack -> its failed apply or refresh
   sp:run:{7}:blind                     hash    stack -> since when its watch cannot read
   sp:run:{7}:run:RUN                   hash    status and counters, with these beside it:
@@ -102,6 +103,9 @@ class Partition(NamedTuple):
 
     def drift(self, stack: str) -> str:
         return f"{self.runs}drift:{stack}"
+
+    def unchanged(self, stack: str) -> str:
+        return f"{self.runs}unchanged:{stack}"
 
     def runs_of(self, stack: str) -> str:
         return f"{self.runs}of:{stack}"

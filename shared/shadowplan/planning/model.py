@@ -73,6 +73,7 @@ class Planned(Stored, frozen=True, kw_only=True):
     drifted: bool = False  # A refresh job has noted drift that changes the object's own plan.
     entering: bool = False  # Its object was imported or converted, and state lacks it in this form.
     unverified: bool = False  # One of its conditions is not known yet.
+    trusted_age: int | None = None  # It was neither read nor planned, and last was this long ago.
 
     @property
     def action(self) -> str:

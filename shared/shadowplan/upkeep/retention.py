@@ -5,6 +5,7 @@
     a look           (a job that changed nothing) goes with its feed entry
     any other event  goes after `days`, behind a snapshot
     a run            goes after `run_retention_days`, with its results
+    a bundle         goes once no stack has it, and all that may have used it has gone
 
 No event goes while a finding pins it or a feed announces it. Every step is safe beside live workers
 and beside itself, and works on a full Redis; the lease only saves effort.
@@ -19,9 +20,12 @@ from itertools import takewhile
 from shadowplan.access import Access
 from shadowplan.fleet.queue.broker import Broker
 from shadowplan.fleet.queue.claims import Claims
+from shadowplan.fleet.queue.store import list_runs
+from shadowplan.journal.bundles import drop_bundles
 from shadowplan.journal.keys import ALL_PARTITIONS, FLEET, Partition, partition_of
 from shadowplan.journal.server import now_milliseconds
 from shadowplan.journal.store import pages
+from shadowplan.upkeep.bundles import cited_bundles
 from shadowplan.upkeep.compaction import Compactor, Cutoffs
 from shadowplan.upkeep.pins import read_holds
 from shadowplan.upkeep.streams import Fields, upkeep_script
@@ -86,6 +90,7 @@ class Retention:
         for stack in self._journal.stacks():
             for page in pages(self._journal.addresses(stack), _PAGE):
                 self._compact(stack, page)
+        self._drop_bundles()
 
     def trim_feeds(self, goes_on: Callable[[], bool]) -> None:
         pipeline = self._redis.pipeline(transaction=False)
@@ -131,8 +136,16 @@ class Retention:
                     return
                 if not cursor:
                     break
+        self._drop_bundles()
         self._note("swept", self._now)
         self._note("place", "")
+
+    def _drop_bundles(self) -> None:
+        submitted = (run.created - _MINUTE_MS for run in list_runs(self._redis, "open"))
+        before = min(self._old, self._old_runs, *submitted)
+        cited = cited_bundles(self._journal)
+        if cited is not None and (dropped := drop_bundles(self._journal, cited, before)):
+            self.tally["bundles"] += dropped
 
     def _trim_page(self, partition: Partition, excess: int) -> int:
         first = self._redis.xrange(partition.feed, count=1)

@@ -32,6 +32,7 @@ class Sender:
         self._outbox = outbox
         self._client: SentryClient | None = None
         self._failures = 0
+        self._limited = 0.0  # Until when Sentry takes no check-in.
         self._problem = ""
         self._health: dict[str, bool] = {}
         self._sending = threading.Lock()
@@ -137,9 +138,10 @@ class Sender:
         """One that fails is not kept: it would speak for a time that has passed."""
         while self._health:
             group, healthy = self._health.popitem()
-            if self._outbox.take_turn(f"{monitor_slug(group)}:{healthy:d}", CHECK_IN_SECONDS):
+            turn = f"{monitor_slug(group)}:{healthy:d}"
+            if time.monotonic() >= self._limited and self._outbox.take_turn(turn, CHECK_IN_SECONDS):
                 event = check_in_event(uuid.uuid4().hex, group, healthy, self._outbox.settings)
-                self._post(event, _REQUEST_SECONDS)
+                self._limited = time.monotonic() + self._post(event, _REQUEST_SECONDS).retry_after
 
     def _post(self, event: dict[str, Any], timeout: float) -> "Answer":
         from shadowplan_workers.alerting.transport import SentryClient
@@ -152,6 +154,6 @@ class Sender:
 def _explain(status: int) -> str:
     if status == 0:
         return "it cannot be reached; check SENTRY_DSN and the network"
-    if status == 429:
-        return "it is rate limiting (HTTP 429); check the project's quota"
+    if status == 429 or status < 300:
+        return f"it is rate limiting (HTTP {status}); check the project's quota"
     return f"it answered HTTP {status}" + ("; check SENTRY_DSN" if status < 500 else "")

@@ -21,15 +21,18 @@ from sentry_sdk.envelope import Envelope
 from sentry_sdk.transport import Transport
 
 _LONGEST_WAIT_SECONDS = 3600
+_BARE_429_SECONDS = 60
+_LIMIT = re.compile(r"(?:^|,)\s*([0-9]+(?:\.[0-9]+)?):([^:,]*)")
 
 
 class Answer(NamedTuple):
     status: int = 0  # 0 when there was none.
-    retry_after: float = 0
+    retry_after: float = 0  # With any status: how long Sentry takes no more of this category.
 
     @property
     def accepted(self) -> bool:
-        return 200 <= self.status < 300
+        """Beside a limit, a 200 may be for an event that Sentry has dropped."""
+        return 200 <= self.status < 300 and not self.retry_after
 
 
 class _NoRedirect(urllib.request.HTTPRedirectHandler):
@@ -58,12 +61,17 @@ class _CheckedTransport(Transport):
         }
         body = gzip.compress(envelope.serialize())
         request = urllib.request.Request(self._auth.get_api_url(), body, headers)
+        category = envelope.items[0].data_category
         try:
             with self._opener.open(request, timeout=self.timeout) as response:
-                self.answer = Answer(response.status)
+                self.answer = Answer(
+                    response.status, retry_after(response.status, response.headers, category)
+                )
         except urllib.error.HTTPError as refusal:
             with refusal:
-                self.answer = Answer(refusal.code, retry_after(refusal.headers))
+                self.answer = Answer(
+                    refusal.code, retry_after(refusal.code, refusal.headers, category)
+                )
         except (OSError, HTTPException, ValueError):
             self.answer = Answer()
 
@@ -91,14 +99,17 @@ class SentryClient:
         return self._transport.answer
 
 
-def retry_after(headers: Message) -> float:
-    written = headers.get("Retry-After", "").strip()
-    limits = re.findall(r"(?:^|,)\s*([0-9]+)[0-9.]*:", headers.get("X-Sentry-Rate-Limits", ""))
-    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", written):
+def retry_after(status: int, headers: Message, category: str) -> float:
+    written = headers.get("Retry-After", "").strip() if status >= 300 else ""
+    limits = _LIMIT.findall(headers.get("X-Sentry-Rate-Limits", ""))
+    own = [float(wait) for wait, names in limits if not names or category in names.split(";")]
+    if own:
+        seconds = max(own)
+    elif re.fullmatch(r"[0-9]+(\.[0-9]+)?", written):
         seconds = float(written)
     else:
         try:
             seconds = parsedate_to_datetime(written).timestamp() - time.time()
         except (ValueError, OverflowError):
-            seconds = max(map(float, limits), default=0)
+            seconds = _BARE_429_SECONDS if status == 429 else 0
     return min(max(seconds, 0), _LONGEST_WAIT_SECONDS)

@@ -10,7 +10,7 @@ import click
 from msgspec.structs import replace
 
 from shadowplan.client.handles import Plan
-from shadowplan.client.requests import addresses, saved_plan_request
+from shadowplan.client.requests import addresses, saved_plan_request, seconds
 from shadowplan.client.requests import targets as checked_targets
 from shadowplan.client.session import Session
 from shadowplan.errors import InputError
@@ -35,6 +35,9 @@ _planning_options = options.together(
 _changing_options = options.together(
     click.option("--destroy", is_flag=True, help="Plan to destroy everything."),
     click.option("--replace", metavar="ADDRESS", multiple=True, help="Replace this instance."),
+    click.option(
+        "--max-age", metavar="15m", help="Trust what was found unchanged within this time."
+    ),
 )
 _applying_options = options.together(
     click.option("--auto-approve", is_flag=True, help="Do not ask first."),
@@ -143,6 +146,7 @@ def _request(
     no_refresh: bool = False,
     upgrade: bool = False,
     destroy: bool = False,
+    max_age: str | None = None,
 ) -> Request:
     if destroy and replace:
         raise InputError("--replace does not go with --destroy. Leave one out.")
@@ -156,6 +160,7 @@ def _request(
         destroy=destroy,
         refresh=not no_refresh,
         upgrade=upgrade,
+        max_age=seconds(max_age or 0),
     )
 
 

@@ -1,9 +1,11 @@
 import sys
+from pathlib import Path
 
 import click
 
 from shadowplan_workers.cli.terminal import say
 from shadowplan_workers.recorder.session import record
+from shadowplan_workers.recorder.units import is_terragrunt, record_units, unit_name
 
 
 @click.command("record", context_settings={"allow_interspersed_args": False})
@@ -12,17 +14,23 @@ from shadowplan_workers.recorder.session import record
     metavar="NAME",
     help="The stack to record into; by default the folder's name. A workspace adds @WORKSPACE.",
 )
+@click.option("--unit-of", type=click.Path(path_type=Path), hidden=True)
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
-def record_command(stack: str | None, command: tuple[str, ...]) -> int:
+def record_command(stack: str | None, unit_of: Path | None, command: tuple[str, ...]) -> int:
     """Run terraform or tofu, journalling its provider calls.
 
     \b
         shadowplan record -- tofu apply
         shadowplan record --stack shop -- terraform -chdir=prod plan
+        shadowplan record -- terragrunt run --all apply
 
     The run and its exit code are the tool's own. If it cannot be recorded, it goes on, with one
     warning.
     """
+    if is_terragrunt(command):
+        return record_units(command, stack, _warn)
+    if unit_of:
+        stack = unit_name(stack or "", unit_of, Path.cwd())
     return record(command, stack, warn=_warn, note=_note)
 
 

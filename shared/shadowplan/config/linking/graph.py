@@ -180,16 +180,18 @@ class Graph:
             resource.waits_for = frozenset(one for one in waited if one.mode == "managed")
 
     def _waits_for(self, resource: Resource) -> Needs:
-        """The resources that it names itself, and all that lies behind anything else in a
-        depends_on. One that it reaches through a local does not count, unless it has conditions."""
+        """The resources that it names itself, and all that lies behind anything else in its
+        depends_on, or behind anything in a module's. One that it reaches through a local does not
+        count, unless it has conditions."""
         path, name = resource.address.module, resource.address[:3]
         if resource.preconditions or resource.postconditions:
             return self._closure(resource.dependencies)
         after = self._after(path, name)
+        named = (self._resource(node) for node, _ in self._used(path, name))
+        edges = [edge for edge in after if not self._resource(edge[0])]
         for depth in range(len(path)):
-            after += self._after(ModulePath(path[:depth]), ("module", path[depth]))
-        named = (self._resource(node) for node, _ in self._used(path, name) + after)
-        indirect = self._behind(edge for edge in after if not self._resource(edge[0]))
+            edges += self._after(ModulePath(path[:depth]), ("module", path[depth]))
+        indirect = self._behind(edges)
         return self._closure(self._needs(indirect)).union(one.address for one in named if one)
 
     def _closure(self, direct: Needs) -> Needs:

@@ -73,6 +73,11 @@ class OpenRun:
     def applier(self) -> Planner:
         return Planner(self.basis, self.results, applying=True)
 
+    @cached_property
+    def unchanged(self) -> dict[str, str]:
+        """The marks of trust.py."""
+        return self.runs.unchanged(self.name) if self.request.max_age else {}
+
     @property
     def needs_one_worker(self) -> bool:
         has_ephemerals = any(name.mode == "ephemeral" for name in self.config.resources)

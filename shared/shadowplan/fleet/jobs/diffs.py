@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from shadowplan.errors import OutcomeUnknownError
+from shadowplan.fleet import trust
 from shadowplan.fleet.drift.convergence import returned_diff
 from shadowplan.fleet.jobs.attempt import Attempt
 from shadowplan.fleet.queue.claims import Ending
@@ -24,6 +25,8 @@ def diff(attempt: Attempt) -> Ending:
     asked = diffs.to_diff(planner, address, attempt.slot, state)
     if asked is None:
         return Ending()
+    if same := trust.trusted(run, planner, asked):
+        return Ending(writes=run.runs.planned_writes(run.id, job_id, same))
     task, job = asked.task, asked.task.job
     question = (
         task.setup.ref,
@@ -50,4 +53,5 @@ def diff(attempt: Attempt) -> Ending:
         returned=returned_diff(attempt, job, done, state),
         settled=diffs.is_settled(asked, planned, on_record=on_record),
     )
-    return replace(ending, writes=run.runs.planned_writes(run.id, job_id, planned))
+    marks = trust.after_diff(run, asked, done.provider, planned)
+    return replace(ending, writes=(*run.runs.planned_writes(run.id, job_id, planned), *marks))

@@ -5,6 +5,7 @@ import os
 from msgspec.structs import replace
 
 from shadowplan.errors import InputError
+from shadowplan.fleet import trust
 from shadowplan.fleet.drift.tracking import known_drift, note_read
 from shadowplan.fleet.jobs.attempt import Attempt
 from shadowplan.fleet.queue.claims import Ending
@@ -38,6 +39,9 @@ def refresh(attempt: Attempt) -> Ending:
         effect = Effect(applied=replace(applied, returned=None))
     # A late answer may land meanwhile, and what was read before it must not overwrite it.
     ending = replace(attempt.ending(done, effect), guarded=effect is not None)
+    if attempt.slot == CURRENT and address.mode == "managed" and not state.recorded:
+        mark = trust.after_read(run, str(address), state, provider, done.result)
+        ending = replace(ending, writes=(mark,))
     # A watch stores nothing, so a provider that is configured from this finds it among the results.
     feeds_a_provider = address.config in run.planner.provider_inputs
     if not (drift or feeds_a_provider or known_drift(run, str(address))):
@@ -45,7 +49,8 @@ def refresh(attempt: Attempt) -> Ending:
     read = reads.found_by(ref, address, attempt.slot, state, schema, done.result)
     if attempt.slot == CURRENT and address.mode == "managed":
         read = replace(read, drifted=note_read(run, read, state, plan))
-    return replace(ending, writes=run.runs.planned_writes(run.id, attempt.claim.lease.job, read))
+    writes = run.runs.planned_writes(run.id, attempt.claim.lease.job, read)
+    return replace(ending, writes=(*ending.writes, *writes))
 
 
 def adopt(attempt: Attempt) -> Ending:

@@ -38,6 +38,7 @@ class Request(Stored, frozen=True, kw_only=True):
     destroy: bool = False
     refresh: bool = True
     upgrade: bool = False
+    max_age: float = 0  # Seconds for which an instance that was found unchanged is trusted.
     targets: tuple[str, ...] = ()
     replace: tuple[str, ...] = ()
     background: bool = False  # A drift watch: it yields to any other run, and alerts.

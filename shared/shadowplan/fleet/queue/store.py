@@ -160,6 +160,10 @@ class Runs:
                 gates[follower - 1].after.add(number - 1)
         return gates
 
+    def unchanged(self, stack: str) -> dict[str, str]:
+        marks = self._redis.hgetall(partition_of(stack).unchanged(stack))
+        return {field.decode(): mark.decode() for field, mark in marks.items()}
+
     def result_write(self, run: str, job: str, result: object) -> Write:
         return partition_in(run).run(run, "results"), job, self._keyring.seal(result, run)
 

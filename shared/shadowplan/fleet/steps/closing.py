@@ -22,6 +22,7 @@ from shadowplan.journal.keyring import has_copy
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.stack_files import sealed_files
 from shadowplan.journal.stacks import StackRecord, open_stack_record
+from shadowplan.journal.store import Append
 from shadowplan.lifecycle.extensions.policies import check_delete_cap
 from shadowplan.lifecycle.jobs import REPLACEMENTS
 from shadowplan.planning.closing import StoredOutputs, close_apply, close_plan, close_refresh
@@ -59,10 +60,12 @@ def save_plan(claim: Claim, run: OpenRun) -> Ending:
         written=written,
     )
     plan = replace(plan, id=plan_id(run.journal.keyring, run.context, plan, planned))
-    kept = first_phase_record(
-        run, planned, errors, outputs_before=plan.outputs_before, planned_outputs=plan.outputs_after
-    )
-    plan = replace(plan, record=kept.since + 1)
+    kept: tuple[Append, ...] = ()
+    # A shadow could not replay a plan that rests on jobs which did not run.
+    if all(one.trusted_age is None for one in planned.values()):
+        outputs = {"outputs_before": plan.outputs_before, "planned_outputs": plan.outputs_after}
+        kept = (first_phase_record(run, planned, errors, **outputs),)
+        plan = replace(plan, record=kept[0].since + 1)
     writes = (
         run.runs.secret_write(run.id, "plan", plan),
         (f"{partition_of(run.name).runs}plans", plan.id, run.id.encode()),
@@ -74,11 +77,11 @@ def save_plan(claim: Claim, run: OpenRun) -> Ending:
         if record and has_inputs(record, run.request.sources):  # Other files may point elsewhere.
             tracking.after_plan(run, planned.values())
         return Ending(
-            writes=writes, appends=(kept,), report=report, close="failed" if held else "succeeded"
+            writes=writes, appends=kept, report=report, close="failed" if held else "succeeded"
         )
     ending = begin_apply(run, plan, planned, record)
     return replace(
-        ending, writes=(*writes, *ending.writes), appends=(kept, *ending.appends), report=report
+        ending, writes=(*writes, *ending.writes), appends=(*kept, *ending.appends), report=report
     )
 
 

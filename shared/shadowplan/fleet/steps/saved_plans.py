@@ -62,6 +62,7 @@ def plan_view(runs: Runs, progress: Progress) -> PlanView | None:
         changes=_in_order(changes),
         drift=_in_order(drift),
         hidden=hidden,
+        trusted=[one.trusted_age for one in planned.values() if one.trusted_age is not None],
         origin=_origin(runs, context),
         relevant=plan.relevant,
         not_found=plan.not_found,

@@ -12,12 +12,13 @@ from shadowplan.errors import InputError
 from shadowplan.fleet.driving.open_run import OpenRun, OpenRuns
 from shadowplan.fleet.queue.claims import Claim, Ending
 from shadowplan.fleet.queue.model import Context, JobReport, Request
-from shadowplan.fleet.queue.store import progress_write
+from shadowplan.fleet.queue.store import Write, progress_write
 from shadowplan.fleet.steps.builds import choose_builds
 from shadowplan.fleet.steps.closing import begin_apply
 from shadowplan.fleet.steps.edits import edit
 from shadowplan.fleet.steps.saved_plans import check_fresh, stale
 from shadowplan.fleet.steps.vetoes import first_veto
+from shadowplan.fleet.trust import without_trusted
 from shadowplan.journal.bundles import touch_bundle
 from shadowplan.journal.stacks import StackRecord, open_stack_record
 from shadowplan.lifecycle.validation import validate
@@ -112,7 +113,11 @@ def _first_phase(run: OpenRun, record: StackRecord | None, shared: OpenRuns) -> 
     if request.kind == "import":
         check_importable(run.planner, request.targets[0])
     report = JobReport(job=str(JobId("start")), status="done", warnings=warnings)
-    return Ending(phase=first_phase(run.planner), report=report if warnings else None)
+    phase, writes = first_phase(run.planner), list[Write]()
+    if run.unchanged and run.basis.goal.mode == "build" and not run.context.moved_from:
+        states = {str(a): one for each in run.planner.states.values() for a, one in each.items()}
+        phase, writes = without_trusted(run, phase, states)
+    return Ending(phase=phase, writes=tuple(writes), report=report if warnings else None)
 
 
 def _checked(run: OpenRun) -> tuple[str, ...]:

@@ -2,5 +2,5 @@
 if redis.call('LLEN', input.lock) > 0 then return 'busy' end
 if redis.call('HLEN', input.states) > 0 then return 'holding' end
 for _, field in ipairs(input.fields) do redis.call('HDEL', unpack(field)) end
-redis.call('UNLINK', input.drift)
+redis.call('UNLINK', unpack(input.keys))
 return 'ok'

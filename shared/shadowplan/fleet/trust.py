@@ -1,0 +1,113 @@
+"""`--max-age`: taking an instance to be unchanged, since it was lately found so.
+
+Each has two marks. One says that its object was read and had not drifted, and when; a watch renews
+it. The other says that a plan of this very job changed nothing. Both are keyed digests.
+"""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+
+import msgspec
+from msgspec.structs import replace
+
+from shadowplan.addresses import ConfigResource, parse_address
+from shadowplan.errors import ShadowplanError
+from shadowplan.fleet.driving.open_run import OpenRun
+from shadowplan.fleet.jobs.configured import ConfiguredProvider
+from shadowplan.fleet.queue.store import Write
+from shadowplan.journal.events import InstanceState
+from shadowplan.journal.keys import partition_of
+from shadowplan.lifecycle.jobs import Change, DiffJob, Result
+from shadowplan.lifecycle.objects import marked, read_object
+from shadowplan.planning.memory import Memory
+from shadowplan.planning.model import JobId, Phase, Planned
+from shadowplan.planning.order.plan import expand
+from shadowplan.planning.planner import Planner
+from shadowplan.planning.tasks import diffs
+
+_READ, _PLANNED = "read ", "planned "
+
+
+def after_read(
+    run: OpenRun, address: str, state: InstanceState, provider: ConfiguredProvider, result: Result
+) -> Write:
+    same = result.object is not None and result.object == state.current and not result.drift
+    mark = f"{_now(run)} {_read_mark(run, state, provider)}" if same else ""
+    return partition_of(run.name).unchanged(run.name), _READ + address, mark.encode()
+
+
+def after_diff(
+    run: OpenRun, diff: diffs.Diff, provider: ConfiguredProvider, planned: Planned
+) -> Iterator[Write]:
+    job = diff.task.job
+    if job.subject.mode == "managed" and job.stored and job.refresh and not job.deposed:
+        yield after_read(run, planned.address, diff.state, provider, planned.result)
+        if planned.settled:
+            key = partition_of(run.name).unchanged(run.name)
+            yield key, _PLANNED + planned.address, _plan_mark(run, job, provider).encode()
+
+
+def trusted(run: OpenRun, planner: Planner, diff: diffs.Diff) -> Planned | None:
+    job, state, marks = diff.task.job, diff.state, run.unchanged
+    when, _, read = marks.get(_READ + job.subject.address, "").partition(" ")
+    if not (read and job.stored) or job.deposed or job.subject.address in run.context.moved_from:
+        return None
+    provider, age = run.world.provider(diff.task.setup), _now(run) - int(when)
+    if not (
+        0 <= age < run.request.max_age
+        and read == _read_mark(run, state, provider)
+        and marks.get(_PLANNED + job.subject.address) == _plan_mark(run, job, provider)
+    ):
+        return None
+    typed = read_object(job.stored, diff.task.schema)
+    value = marked(diff.task.schema.block, typed.value, typed.sensitive)
+    result = Result(object=job.stored, change=Change(action="no-op", before=value, after=value))
+    return replace(diffs.planned_by(planner, diff, result), settled=True, trusted_age=age)
+
+
+def without_trusted(
+    run: OpenRun, phase: Phase, states: Mapping[str, InstanceState]
+) -> tuple[Phase, list[Write]]:
+    """What is trusted, and depends only on what is, needs no job at all."""
+    memory, whole = Memory(states), set[ConfigResource]()
+    planner = Planner(run.basis, memory)
+    for name, resource in planner.resources.items():
+        if name.mode != "managed" or not planner.targets.touches(name):
+            continue
+        if resource.dependencies <= whole and (resource.static_keys or not run.config.imports):
+            try:
+                jobs = expand(planner, resource)
+                found = {job: _at_once(run, planner, memory, JobId.parse(job)) for job in jobs}
+            except ShadowplanError:  # Its own job will say so.
+                continue
+            memory.plans |= {job: one for job, one in found.items() if one}
+            whole |= {name} if all(found.values()) else set()
+    done = {*memory.plans, *(str(JobId("expand", "", str(name))) for name in whole)}
+    gates = [g._replace(jobs=[job for job in g.jobs if job not in done]) for g in phase.gates]
+    writes = [run.runs.result_write(run.id, job, one) for job, one in memory.plans.items()]
+    return phase._replace(gates=gates), writes
+
+
+def _at_once(run: OpenRun, planner: Planner, memory: Memory, job: JobId) -> Planned | None:
+    (state,) = memory.current([job.address])
+    if not state.current or state.intents or not run.unchanged.get(_READ + job.address):
+        return None
+    diff = diffs.to_diff(planner, parse_address(job.address), job.slot, state)
+    return diff and trusted(run, planner, diff)
+
+
+def _read_mark(run: OpenRun, state: InstanceState, provider: ConfiguredProvider) -> str:
+    return _digest(run, state.version, state.current, provider.build.digest, provider.key)
+
+
+def _plan_mark(run: OpenRun, job: DiffJob, provider: ConfiguredProvider) -> str:
+    return _digest(run, job, provider.key, run.plugins.rules_digest)
+
+
+def _digest(run: OpenRun, *parts: object) -> str:
+    return run.journal.keyring.digest(msgspec.msgpack.encode(parts))
+
+
+def _now(run: OpenRun) -> int:
+    """When the run began, which is no later than any of its reads."""
+    return int(datetime.fromisoformat(run.context.planned_at or "1970-01-01T00:00:00Z").timestamp())

@@ -1,0 +1,86 @@
+"""Recording under Terragrunt, which runs the tool once for each unit.
+
+Programs named like the tools stand first on its PATH. Each records its unit as a stack.
+"""
+
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from shadowplan.errors import InputError, ShadowplanError
+from shadowplan.settings import load_settings, settings_file
+from shadowplan_workers.recorder.tool.command import RECORDED
+from shadowplan_workers.recorder.tool.running import become, exit_code, run_tool
+
+_NAMED_TOOL = ("TG_TF_PATH", "TERRAGRUNT_TFPATH")
+
+
+def is_terragrunt(words: Sequence[str]) -> bool:
+    return Path(words[0]).name.startswith("terragrunt")
+
+
+def record_units(words: Sequence[str], prefix: str | None, warn: Callable[[str], None]) -> int:
+    with ExitStack() as cleanup:
+        try:
+            environment = _journal_variables(prefix, cleanup)
+        except (ShadowplanError, OSError) as error:
+            cleanup.close()
+            warn(f"This run is not recorded. {error}")
+            become(words)
+        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="shadowplan-")))
+        environment["PATH"] = f"{folder}{os.pathsep}{os.environ.get('PATH', '')}"
+        for name in ("tofu", "terraform"):
+            if tool := shutil.which(name):
+                _stand_before(tool, folder / name, prefix)
+        for variable in _NAMED_TOOL:
+            if tool := shutil.which(os.environ.get(variable, "")):
+                shim = folder / variable / Path(tool).name
+                environment[variable] = _stand_before(tool, shim, prefix)
+        status = run_tool(
+            words, os.environ | environment, started=lambda _: None, also_received=lambda _: False
+        )
+        if not any(folder.rglob("*.used")) and not set(RECORDED).isdisjoint(words):
+            warn("No unit was recorded. Name the tool in TG_TF_PATH, or let PATH find it.")
+    return exit_code(status)
+
+
+def unit_name(prefix: str, root: Path, folder: Path) -> str:
+    """The unit's path from where Terragrunt was started, with dots for slashes."""
+    steps = Path(os.path.relpath(folder, root)).parts
+    steps = steps[: steps.index(".terragrunt-cache")] if ".terragrunt-cache" in steps else steps
+    return ".".join(filter(None, (prefix, *(one for one in steps if one != "..")))) or root.name
+
+
+def _journal_variables(prefix: str | None, cleanup: ExitStack) -> dict[str, str]:
+    """Units run in other folders, and must all find this one's settings and journal."""
+    from shadowplan.access import open_journal  # Any other recording starts its tool first.
+
+    settings, found = load_settings(), {}
+    if (file := settings_file(os.environ)).is_file():
+        found["SHADOWPLAN_CONFIG"] = str(file.absolute())
+    if not settings.embedded and prefix is None:
+        raise InputError("On a shared journal the stacks need a prefix. Add --stack NAME.")
+    if settings.embedded:
+        opened = cleanup.enter_context(open_journal(settings, writing=True)).settings
+        found |= {"SHADOWPLAN_JOURNAL_URL": opened.journal_url, "SHADOWPLAN_KEY": opened.key}
+    return found
+
+
+def _stand_before(tool: str, shim: Path, prefix: str | None) -> str:
+    tool, used = shlex.quote(os.path.abspath(tool)), shlex.quote(f"{shim}.used")
+    record = [sys.executable, "-P", "-m", "shadowplan_workers", "record"]
+    record += ["--unit-of", os.getcwd(), "--stack", prefix or ""]
+    shim.parent.mkdir(exist_ok=True)
+    shim.write_text(
+        f"#!/bin/sh\nPATH={shlex.quote(os.environ.get('PATH', ''))}\n"
+        f"case $1 in {'|'.join(RECORDED)})\n"
+        f'    : >{used}; exec {shlex.join(record)} -- {tool} "$@";;\nesac\n'
+        f'exec {tool} "$@"\n'
+    )
+    shim.chmod(0o700)
+    return str(shim)
