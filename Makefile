@@ -41,6 +41,7 @@ bench: .venv/.installed-test compiled
 
 soak: .venv/.installed-test compiled
 	$(BIN)/python -m tests.faults.soak
+	$(BIN)/python -m tests.faults.soak --replicated --faults 2000 --creates 20000
 
 fuzz: .venv/.installed-test
 	$(BIN)/python -m tests.fuzz.language 600

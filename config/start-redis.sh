@@ -46,4 +46,19 @@ fi
 
 file="${TMPDIR:-/tmp}/shadowplan-users.$$.acl"
 (umask 077 && rm -f "$file" && set -C && printf '%s\n' "$acl" >"$file")
-exec redis-server "$here/redis.conf" --aclfile "$file" "$@"
+settings="$here/redis.conf"
+
+# Under Sentinel, Redis writes its role into its settings, which must then outlast it.
+if [ -n "${NODE:-}" ]; then
+    settings=node.conf
+    [ -s node.conf ] || (
+        umask 077
+        echo "include $here/redis.conf"
+        echo "replica-announce-ip $NODE"
+        echo "masteruser replication"
+        echo "masterauth $REPLICATION_PASSWORD"
+        [ "$NODE" = "$FIRST_PRIMARY" ] || echo "replicaof $FIRST_PRIMARY ${FIRST_PORT:-6379}"
+    ) >node.conf
+    chmod 600 node.conf
+fi
+exec redis-server "$settings" --aclfile "$file" "$@"

@@ -6,34 +6,46 @@ import re
 import shutil
 import subprocess
 import sys
-from contextlib import closing
+from collections import Counter
+from contextlib import closing, suppress
 from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+from redis import RedisError
 
 from shadowplan import Client
 from shadowplan.journal.connection import connect
 from shadowplan.journal.keyring import Keyring, new_key
+from shadowplan.journal.urls import locate
 from shadowplan.providers.environment import child_environment
-from shadowplan.replay.findings.store import Findings
 from tests.support import parts
 from tests.support.ports import free_port
+from tests.support.postgres import Postgres
 from tests.support.sentry import SentryMock
 from tests.support.servers import ROOT, path_with
 from tests.support.waiting import until
 
 SERVERS = ("redis", "findings")
 STAGING = ("shadow", "shadow-candidate", "staging-console")
+TENANT, TENANTS = Path(__file__).with_name("tenant"), 20
+VETO = "tests.deployment.rules:no_roles"
+PROVIDERS = {
+    "random": ["3.1.0", "3.4.1"],
+    "tls": ["4.1.0", "4.2.0"],
+    "postgresql": "1.26.0",
+    "restapi": "3.0.0",
+}
 
 
-def compose_config(folder, variables, *profiles):
+def compose_config(folder, variables, *profiles, overlay=""):
     """The services, as docker-compose resolves them from a copy of the deployment's files."""
-    shutil.copy(ROOT / "docker-compose.yml", folder)
+    files = [shutil.copy(ROOT / name, folder) for name in ("docker-compose.yml", overlay) if name]
     shutil.copytree(ROOT / "config", folder / "config", ignore=shutil.ignore_patterns(".env"))
     (folder / ".env").write_text("".join(f"{name}={value}\n" for name, value in variables.items()))
     options = [part for profile in profiles for part in ("--profile", profile)]
+    options += [part for file in files for part in ("--file", file)]
     done = subprocess.run(
         [parts.program("docker-compose"), *options, "config", "--format", "json"],
         cwd=folder,
@@ -118,7 +130,7 @@ class Deployment:
         work.mkdir(parents=True, exist_ok=True)
         image = {
             "PATH": self._path,
-            "SHADOWPLAN_PLUGIN_DIRS": str(parts.plugin_dir(**parts.CURRENT)),
+            "SHADOWPLAN_PLUGIN_DIRS": str(parts.plugin_dir(**PROVIDERS)),
             **({"TMPDIR": str(work)} if name in SERVERS else {}),
         }
         return {
@@ -177,24 +189,29 @@ def test_staging_gets_no_secret_of_production_and_no_broker(resolved):
         assert not services[name]["networks"].keys() & services["worker"]["networks"].keys()
 
 
-def test_the_services_take_an_apply_through_to_alerts_in_sentry(tmp_path, api):
-    with SentryMock() as production, SentryMock() as staging:
+@pytest.mark.timeout(600)
+def test_the_services_take_tenants_through_to_alerts_in_sentry(tmp_path, api):
+    with SentryMock() as production, SentryMock() as staging, Postgres() as database:
         variables = filled_example(SENTRY_DSN=production.dsn, STAGING_SENTRY_DSN=staging.dsn)
-        variables["CANDIDATE"] = "hashicorp/restapi@3.0.0"
+        variables["CANDIDATE"] = "hashicorp/random@3.4.1"
         services = compose_config(tmp_path, variables, "staging", "candidate")
         deployment = Deployment(tmp_path, services)
-        with (tmp_path / "config/staging/shadowplan.toml").open("a") as settings:
-            settings.write('\n[[policies]]\ndeny = ["delete"]\n')  # The change that is on trial.
+        candidate = services["shadow-candidate"]
+        candidate["command"] += ["--candidate", "hashicorp/tls@4.2.0"]
+        services["shadow"]["environment"]["SHADOWPLAN_CUSTOMIZERS"] = VETO  # The rule on trial.
+        services["shadow"]["environment"]["PYTHONPATH"] = str(ROOT)
+        candidate["environment"]["PGPASSWORD"] = database.password
         try:
             start_all(deployment)
-            apply_and_fail(deployment, api)
+            apply_and_fail(deployment, api, database)
             production.wait_for(lambda: "Apply failed" in production.text, 120)
-            staging.wait_for(lambda: staging.events, 120)
-            assert "restapi_object" in json.dumps(staging.events[0])
-            assert "Apply failed" not in staging.text
-            for name, sentry in (("console", production), ("staging-console", staging)):
-                assert "restapi_object" in deployment.follow(name, sentry.events[0])
-            until(lambda: candidate_has_matched(deployment), 120)
+            harmed = {"postgresql_role", "random_password", "tls_self_signed_cert"}
+            staging.wait_for(lambda: harmed <= {e["tags"].get("type") for e in staging.events}, 180)
+            assert "Apply failed" not in staging.text and "not-covered" not in staging.text
+            assert "restapi_object" in deployment.follow("console", production.events[0])
+            shown = deployment.follow("staging-console", staging.events[0])
+            assert staging.events[0]["tags"]["type"] in shown
+            check_coverage(deployment)
             check_doctors_and_stop(deployment)
         finally:
             deployment.close()
@@ -209,9 +226,15 @@ def start_all(deployment):
             deployment.await_health(name)
 
 
-def apply_and_fail(deployment, api):
+def apply_and_fail(deployment, api, database):
     given = deployment.environment("worker")
     with Client(journal_url=given["SHADOWPLAN_JOURNAL_URL"], key=given["SHADOWPLAN_KEY"]) as client:
+        shared = {"port": database.port, "admin_password": database.password}
+        for run in [
+            client.apply(TENANT, stack=f"t{n}", variables=shared | {"name": f"tenant_{n}"})
+            for n in range(TENANTS)
+        ]:
+            run.wait()
         client.apply(api.stack("a", "b"), stack="shop").wait()
         api.fail("create", "c")
         with pytest.raises(Exception, match=r"restapi_object\.c"):
@@ -219,10 +242,19 @@ def apply_and_fail(deployment, api):
     assert api.names() == ["a"]
 
 
-def candidate_has_matched(deployment):
-    given = deployment.environment("shadow-candidate")
-    findings = Findings(connect(given["SHADOWPLAN_FINDINGS_URL"]), Keyring(given["SHADOWPLAN_KEY"]))
-    return any(one.group.candidate and one.counts["matched"] for one in findings.groups())
+def check_coverage(deployment):
+    """Every job with a result, and every instance."""
+    candidates = ("--candidate", "hashicorp/random@3.4.1", "--candidate", "hashicorp/tls@4.2.0")
+    jobs, instances = (
+        json.loads(deployment.run(name, "shadowplan", "replay", "--json", *more).stdout)
+        for name, more in (("shadow", ()), ("shadow-candidate", candidates))
+    )
+    assert (jobs["skipped"], instances["skipped"]) == (0, 0), (jobs, instances)
+    assert Counter((one["address"], one["kind"]) for one in instances["findings"]) == {
+        ("random_password.this", "replace"): TENANTS,
+        ("postgresql_role.this", "update"): TENANTS,
+        ("tls_self_signed_cert.this", "replace"): TENANTS,
+    }
 
 
 def check_doctors_and_stop(deployment):
@@ -243,3 +275,66 @@ def check_doctors_and_stop(deployment):
     deployment.processes["findings"].terminate()
     assert deployment.processes["findings"].wait(60) == 0
     assert not deployment.is_healthy("findings")
+
+
+def test_the_sentinel_overlay_points_every_service_at_the_sentinels(tmp_path):
+    variables, profiles = filled_example(), ("staging", "candidate", "tools")
+    services = compose_config(tmp_path, variables, *profiles, overlay="docker-compose.sentinel.yml")
+    urls = [one["environment"].get("SHADOWPLAN_JOURNAL_URL") for one in services.values()]
+    assert {len(locate(url).sentinels) for url in filter(None, urls)} == {3}
+    data = [
+        v["source"] for one in services.values() for v in one["volumes"] if v["target"] == "/data"
+    ]
+    assert len(set(data)) == len(data) == 7
+    assert not any(variables["REPLICATION_PASSWORD"] in json.dumps(services[n]) for n in STAGING)
+
+
+def test_the_overlays_scripts_and_users_carry_a_failover(tmp_path):
+    def start(name, script, port, **own):
+        (folder := tmp_path / name).mkdir(exist_ok=True)
+        first = {"FIRST_PRIMARY": "127.0.0.1", "FIRST_PORT": str(ports[0]), "TMPDIR": str(folder)}
+        command = ["sh", ROOT / "config" / script, "--bind", "127.0.0.1", "--port", str(port)]
+        env = {"PATH": path} | variables | first | own
+        processes.append(subprocess.Popen(command, cwd=folder, env=env, stdout=subprocess.DEVNULL))
+
+    def replicas_of_primary():
+        with suppress(RedisError):
+            return client.info("replication").get("connected_slaves"), client.info()["tcp_port"]
+
+    variables, path, processes = filled_example(), path_with(tmp_path), []
+    ports, login = [free_port() for _ in range(6)], variables["PRODUCTION_PASSWORD"]
+    watchers = ",".join(f"127.0.0.1:{port}" for port in ports[3:])
+    options = f"sentinel_username=watcher&sentinel_password={variables['SENTINEL_PASSWORD']}"
+    client = connect(f"redis+sentinel://production:{login}@{watchers}/journal/0?{options}")
+    try:
+        for at, port in enumerate(ports[:3]):
+            start(f"node-{at}", "start-redis.sh", port, NODE="localhost" if at else "127.0.0.1")
+        for at, port in enumerate(ports[3:]):
+            start(f"sentinel-{at}", "start-sentinel.sh", port)
+        until(lambda: replicas_of_primary() == (2, ports[0]))
+        known = [tmp_path / f"sentinel-{at}/sentinel.conf" for at in range(3)]
+        until(lambda: all(one.read_text().count("sentinel known-") == 4 for one in known))
+        processes[0].kill()
+        until(lambda: replicas_of_primary() in [(1, port) for port in ports[1:3]], 120)
+        start("node-0", "start-redis.sh", ports[0], NODE="127.0.0.1")
+        until(lambda: replicas_of_primary() in [(2, port) for port in ports[1:3]], 120)
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def test_the_image_has_git_and_its_first_process_holds_no_secret(tmp_path):
+    image = (ROOT / "config/Dockerfile").read_text()
+    assert re.search(r"apt-get install .* git .*tini", image) and 'entrypoint.sh"]' in image
+    assert "init: true" not in (ROOT / "docker-compose.yml").read_text()
+    (program := tmp_path / "shadowplan").write_text(
+        '#!/bin/sh\nprintf "%s|%s|" "$SHADOWPLAN_KEY" "$1"; cd /proc/$PPID; cat environ fd/3'
+    )
+    program.chmod(0o700)
+    path = f"{tmp_path}:{parts.program('tini').parent}:{os.environ['PATH']}"
+    env = {"PATH": path, "SHADOWPLAN_KEY": "planted 'key' $x", "SENTRY_DSN": "planted"}
+    command = ["sh", ROOT / "config/entrypoint.sh", "worker"]
+    key, word, first = subprocess.run(command, env=env, capture_output=True).stdout.split(b"|", 2)
+    assert (key, word) == (b"planted 'key' $x", b"worker")
+    assert b"PATH=" in first and b"planted" not in first

@@ -32,7 +32,7 @@ provider "restapi" {
 resource "restapi_object" "site" {
   path                    = "/objects"
   data                    = jsonencode({ name = var.name, size = var.size, edition = EDITION })
-  ignore_server_additions = true
+  ignore_changes_to       = ["id"]
 }
 resource "terraform_data" "disk" { triggers_replace = var.pinned ? EDITION : 0 }
 output "size" { value = var.size }
@@ -103,7 +103,7 @@ def test_stacks_are_listed_changed_by_one_variable_and_deleted_once_empty(fleet,
 
 
 def test_a_run_is_queued_until_a_worker_begins_and_tells_of_each_instance(fleet, api):
-    api.fail("create", "b")
+    api.fail("create", "b", status=400)
     run = fleet.client.apply(api.stack("a", "b"), stack="s")
     assert run.status == "queued"
     fleet.worker()

@@ -56,9 +56,9 @@ class Trap:
 
 
 class Rig(Fleet):
-    def __init__(self, folder, api):
+    def __init__(self, folder, api, redis=None):
         self.api = api
-        self.redis = RedisServer(Path(folder, "redis"), durable=True)
+        self.redis = redis or RedisServer(Path(folder, "redis"), durable=True)
         super().__init__(Path(folder, "fleet"), self.redis.url)
         self.store = Journal(connect(self.url), Keyring(self.key))
         del self.env["SHADOWPLAN_THROWAWAY_JOURNAL"]

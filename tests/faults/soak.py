@@ -1,7 +1,8 @@
 """Seeded random faults over thousands of creates: `python -m tests.faults.soak`.
 
-Two workers and a shadow reach a durable Redis through a proxy. Each fault waits until some create
-has reached a chosen step, holds it there, and strikes; other creates are wherever they happen to
+Two workers and a shadow reach a durable Redis through a proxy, or with `--replicated` a primary and
+two replicas through Sentinel, each in a network namespace. Each fault waits until some create has
+reached a chosen step, holds it there, and strikes; other creates are wherever they happen to
 be. Stacks are applied again until none has anything left to create. The seed fixes the faults and
 their steps, and not the timing. It passes if no object was created twice, and each is in state or
 listed as outcome unknown; then every doubt is resolved, and all must exist exactly once.
@@ -12,19 +13,27 @@ import json
 import os
 import random
 import signal
+import subprocess
 import sys
 import tempfile
 import time
+import uuid
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
+import redis
+
+from shadowplan import InfrastructureError
 from shadowplan.fleet.queue import claims
 from shadowplan.fleet.queue.broker import Broker, Wake
 from shadowplan.fleet.queue.model import QUEUES
 from shadowplan.fleet.queue.store import list_runs
 from tests.faults.proxy import Proxy
+from tests.faults.replicated import Replicated
 from tests.faults.rig import Rig, kill, pause, providers, resume
 from tests.faults.rigged import ANY_STACK, STEPS
+from tests.support import parts
 from tests.support.api import Api
 from tests.support.replayed import replay_everything
 from tests.support.waiting import until
@@ -32,6 +41,7 @@ from tests.support.waiting import until
 LEASE_SECONDS = 1.0
 STALL_SECONDS = 120
 OPEN_RUNS = 6
+TENANT = Path(__file__).with_name("tenant")
 _BUG = '"level": "error", "logger": "shadowplan_workers.worker"'
 
 
@@ -39,6 +49,8 @@ class Soak:
     def __init__(self, rig, proxy, seed):
         self.rig, self.api, self.proxy = rig, rig.api, proxy
         self.random = random.Random(seed)
+        self.faults = [*FAULTS, *SINGLE] if proxy else [*FAULTS * 4, *REPLICATED]
+        self.odd_worker = None
         self.struck = Counter()
         self.stacks = {}  # Name -> its files.
         self.runs = []
@@ -48,8 +60,10 @@ class Soak:
 
     def strike(self, size):
         """Start a stack of `size` creates, and do one harm when a create reaches some step."""
-        fault = self.random.choice(FAULTS)
+        fault = self.random.choice(self.faults)
         step = self.random.choice([*STEPS, "calling"])
+        if fault in REPLICATED:
+            self.rig.redis.await_whole()
         # Or the faults would all be over while most creates were still waiting.
         until(lambda: self._tend() or self._open_runs() < OPEN_RUNS, STALL_SECONDS, "runs to end")
         if step == "calling":
@@ -72,10 +86,17 @@ class Soak:
 
     def add_stack(self, size):
         name = f"s{len(self.stacks)}"
-        files = self.stacks[name] = self.api.stack()
-        resource = self.api.resource(name + "-${count.index}") | {"count": size}
-        files["resource"] = {"restapi_object": {"many": resource}}
-        self.runs.append(self.rig.client.apply(files, stack=name))
+        self.stacks[name] = {"uri": self.api.url, "name": name, "size": size}
+        self.runs.append(self._apply(name))
+
+    def _apply(self, name):
+        def submit():
+            with suppress(InfrastructureError):  # As a service does during a failover.
+                given = {"variables": self.stacks[name], "idempotency_key": key}
+                return self.rig.client.apply(TENANT, stack=name, **given)
+
+        key = uuid.uuid4().hex
+        return until(submit, STALL_SECONDS, "a run to be taken")
 
     def kill_worker(self, worker, _):
         self.paused.pop(worker, None)
@@ -98,17 +119,60 @@ class Soak:
         self.rig.redis.start()
 
     def fill_redis(self, _, release):
-        self.rig.redis.client.config_set("maxmemory", 1)
+        with suppress(redis.RedisError):
+            (client := self.rig.redis.client).config_set("maxmemory", 1)
+            release()
+            time.sleep(0.3)
+            client.config_set("maxmemory", 0)
+
+    def fill_redis_and_spool(self, worker, release):
+        filler = self.rig.folder / ".shadowplan/spool/filler"
+        with suppress(OSError), filler.open("wb", buffering=0) as file:
+            while file.write(bytes(1 << 20)):
+                pass
+        self.fill_redis(worker, release)
+        filler.unlink()
+
+    def add_a_worker_that_differs(self, *_):
+        if self.odd_worker:
+            kill(self.odd_worker)
+        odd = self.random.choice([{"plugin_dirs": self.rig.folder}, {"allow_provisioners": "true"}])
+        self.odd_worker = self._start("worker", queues="apply", **odd)
+
+    def kill_primary(self, _, release):
+        (old := self.rig.redis.primary).kill()
         release()
-        time.sleep(0.3)
-        self.rig.redis.client.config_set("maxmemory", 0)
+        self._until_successor(old)
+        old.start()
+
+    def isolate_primary(self, _, release):
+        self.rig.redis.cut_off(old := self.rig.redis.primary)
+        release()
+        self._until_successor(old)
+        self.rig.redis.cut_off(old, "delete")
+
+    def partition_a_node(self, _, release):
+        node = self.random.choice(self.rig.redis.nodes)
+        subprocess.run(["ip", "link", "set", node.link, "down"], check=True)
+        release()
+        time.sleep(2)
+        subprocess.run(["ip", "link", "set", node.link, "up"], check=True)
+
+    def _until_successor(self, old):
+        for worker in self.paused:
+            resume(worker)
+        self.rig.redis.await_successor(old)
 
     def pause_worker(self, worker, _):
         pause(worker)
         self.paused[worker] = time.monotonic() + 2.5 * LEASE_SECONDS
 
     def cut_connections(self, *_):
-        self.proxy.cut()
+        if self.proxy:
+            self.proxy.cut()
+        else:
+            with suppress(redis.RedisError):
+                self.rig.redis.client.client_kill_filter(_type="normal")
 
     def lose_replies(self, *_):
         for script in (claims._CLAIM, claims._INTEND, claims._END):
@@ -117,17 +181,21 @@ class Soak:
     def drop_messages(self, _, release):
         release()
         for _ in range(50):
-            self.rig.redis.client.delete(*QUEUES)
+            with suppress(redis.RedisError):
+                self.rig.store.redis.delete(*QUEUES)
             time.sleep(0.002)
 
     def repeat_messages(self, *_):
         wakes = [Wake(run.id, queue, copies=3) for run in self.runs[-3:] for queue in QUEUES]
-        Broker(self.rig.store.redis).publish(wakes)
+        with suppress(redis.RedisError):
+            Broker(self.rig.store.redis).publish(wakes)
 
     def settle(self):
         """Wait for every run, and apply again wherever one failed."""
+        if not self.proxy:
+            self.rig.redis.await_whole()
         failed = self._await_runs()
-        self.runs = [self.rig.client.apply(self.stacks[name], stack=name) for name in failed]
+        self.runs = [self._apply(name) for name in failed]
         self._await_runs()
         until(lambda: not self.rig.spooled())
 
@@ -139,15 +207,14 @@ class Soak:
             how = {"id": f"/objects/{found[0]}"} if found else {"absent": True}
             self.runs.append(self.rig.client.resolve(address, stack=stack, **how))
             stacks.add(stack)
-        self.runs += [self.rig.client.apply(self.stacks[name], stack=name) for name in stacks]
+        self.runs += [self._apply(name) for name in stacks]
         self._await_runs()
 
     def audit(self):
         store, in_state, wanted = self.rig.store, {}, set()
         unknown = {_name(*instance.split("/")) for instance in store.outcome_unknown()}
-        for stack, files in self.stacks.items():
-            size = files["resource"]["restapi_object"]["many"]["count"]
-            wanted |= {f"{stack}-{index}" for index in range(size)}
+        for stack, given in self.stacks.items():
+            wanted |= {f"{stack}-{index}" for index in range(given["size"])}
             for address, state in store.states(stack):
                 for one in state.objects.values():
                     in_state[json.loads(one.attributes)["id"]] = _name(stack, address)
@@ -164,9 +231,10 @@ class Soak:
             "never created": len(wanted - unknown - set(real.values())),
         }
 
-    def _start(self, command):
-        settings = {"journal_url": self.proxy.url, "lease_seconds": LEASE_SECONDS}
-        return self.rig.start(command, concurrency=3, **settings)
+    def _start(self, command, queues="", **settings):
+        settings |= {"journal_url": (self.proxy or self.rig).url, "lease_seconds": LEASE_SECONDS}
+        arguments = ["--queues", queues] * bool(queues)
+        return self.rig.start(command, *arguments, concurrency=3, **settings)
 
     def _reached(self, trap):
         if hasattr(trap, "holder"):
@@ -174,7 +242,9 @@ class Soak:
         return trap.times == 0
 
     def _open_runs(self):
-        return len(list_runs(self.rig.store.redis, "open"))
+        with suppress(redis.RedisError):
+            return len(list_runs(self.rig.store.redis, "open"))
+        return OPEN_RUNS
 
     def _tend(self):
         for worker, when in list(self.paused.items()):
@@ -196,11 +266,7 @@ class Soak:
 
     def _await_runs(self):
         for run in self.runs:
-            until(
-                lambda run=run: self._tend() or run.status not in ("queued", "running"),
-                STALL_SECONDS,
-                f"{run} to end",
-            )
+            until(lambda run=run: self._tend() or _has_ended(run), STALL_SECONDS, f"{run} to end")
         until(lambda: self._tend() or not self.paused)
         return sorted({run.stack for run in self.runs if run.status != "succeeded"})
 
@@ -210,27 +276,39 @@ FAULTS = [
     Soak.kill_worker,
     Soak.kill_provider,
     Soak.kill_shadow,
-    Soak.kill_redis,
     Soak.fill_redis,
     Soak.pause_worker,
     Soak.cut_connections,
-    Soak.lose_replies,
     Soak.drop_messages,
     Soak.repeat_messages,
 ]
+SINGLE = [Soak.kill_redis, Soak.lose_replies]
+REPLICATED = [
+    Soak.kill_primary,
+    Soak.isolate_primary,
+    Soak.partition_a_node,
+    Soak.fill_redis_and_spool,
+    Soak.add_a_worker_that_differs,
+]
 MUST_BE_NONE = ("created twice", "lost", "wrong in state", "never created")
+
+
+def _has_ended(run):
+    with suppress(InfrastructureError):
+        return run.status not in ("queued", "running")
 
 
 def _name(stack, address):
     return f"{stack}-{address.partition('[')[2][:-1]}"
 
 
-def soak(folder, *, faults, creates, seed):
+def soak(folder, *, faults, creates, seed, replicated=False):
     started = time.monotonic()
+    nodes = Replicated(Path(folder, "nodes"), apart=True) if replicated else None
     with Api() as api:
-        rig = Rig(folder, api)
+        rig = Rig(folder, api, nodes)
         try:
-            with Proxy(rig.redis.port) as proxy:
+            with _small_spool(rig) if replicated else Proxy(rig.redis.port) as proxy:
                 run = Soak(rig, proxy, seed)
                 for number in range(1, faults + 1):
                     run.strike(-(-creates // faults))
@@ -258,6 +336,16 @@ def soak(folder, *, faults, creates, seed):
             rig.close()
 
 
+@contextmanager
+def _small_spool(rig):
+    (spool := rig.folder / ".shadowplan/spool").mkdir(parents=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m,mode=700", "spool", spool], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["umount", "--lazy", spool], check=True)
+
+
 def passed(figures):
     first, last = figures["after the faults"], figures["after resolving"]
     harmless = not any(audit[name] for audit in (first, last) for name in MUST_BE_NONE)
@@ -270,10 +358,22 @@ def main():
     parser.add_argument("--creates", type=int, default=5000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--keep", metavar="FOLDER", help="Keep the logs and Redis's files here.")
+    parser.add_argument("--replicated", action="store_true")
+    parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     given = parser.parse_args()
+    if given.replicated and not given.inside:
+        parts.plugin_dir(**parts.CURRENT), parts.program("redis-server", version="8")
+        own = [sys.executable, "-m", "tests.faults.soak", "--inside", *sys.argv[1:]]
+        os.execvp("unshare", ["unshare", "--map-root-user", "--net", "--mount", *own])
     with tempfile.TemporaryDirectory() as scratch:
         folder = os.path.abspath(given.keep or scratch)
-        figures = soak(folder, faults=given.faults, creates=given.creates, seed=given.seed)
+        figures = soak(
+            folder,
+            faults=given.faults,
+            creates=given.creates,
+            seed=given.seed,
+            replicated=given.replicated,
+        )
     print(json.dumps(figures, indent=2))
     return 0 if passed(figures) else 1
 

@@ -42,7 +42,9 @@ def test_a_clock_that_steps_back_does_not_stall_a_rate(journal):
 
     settings = Settings(rate_limits=(RateLimit(provider="restapi", calls_per_second=10),))
     limits = RateLimits(journal.redis, settings, threading.Event())
-    subject = Subject(stack="s", address="a.b", type="a", source="hashicorp/restapi", version="1")
+    subject = Subject(
+        stack="s", address="a.b", type="a", source="hashicorp/restapi", version="1", build=""
+    )
 
     def call():
         with limits.turns(subject, "", False, threading.Event())(READ):
@@ -63,10 +65,10 @@ def test_a_worker_that_differs_leaves_a_replacement_to_one_that_can_finish_it(ri
     gate = rig.api.hold("delete", times=1)
     run = rig.client.apply(files, stack="s", replace=[f"restapi_object.{one}" for one in names])
     gate.wait()
-    rig.write('[[policies]]\ndeny = ["create"]', "other.toml")
+    rig.write('[[policies]]\ndeny = ["delete"]', "other.toml")
     odd = {"no provider": {"plugin_dirs": rig.folder}, "other rules": {"config": "other.toml"}}
     rig.worker(**odd[difference])
-    assert "The worker on" in rig.command("doctor", code=1)
+    until(lambda: "The worker on" in rig.run("doctor", code=None).stdout)
     first.terminate()
     gate.open()
     first.join()

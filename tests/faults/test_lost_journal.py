@@ -16,7 +16,7 @@ PET = 'resource "random_pet" "a" {}'
 def test_an_empty_url_is_refused_and_a_new_embedded_journal_is_announced(project):
     project.write(PET, "main.tf")
     refused = project.run("apply", "--auto-approve", env={"SHADOWPLAN_JOURNAL_URL": ""}, code=1)
-    assert "SHADOWPLAN_JOURNAL_URL is" in refused.stderr
+    assert "is set and empty" in refused.stderr
     assert not (project.folder / ".shadowplan").exists()
     assert "Made a new, empty journal" in project.run("apply", "--auto-approve").stderr
     assert "new, empty journal" not in project.run("plan").stderr

@@ -70,7 +70,7 @@ class Item:
 class Series:
     def __init__(self, seed, kinds=LAB, required=_REQUIRED):
         self.rng, self.kinds, self.required = random.Random(seed), kinds, required
-        self.root, self.made, self.troubles = Item("module", 0, "", [0.5] * 4), 0, []
+        self.root, self.made, self.troubles = Item("module", 0, "", [seed] * 4), 0, []
         self._fill(self.root, 0)
 
     def _fill(self, module, depth):

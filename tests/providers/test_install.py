@@ -113,7 +113,7 @@ def test_the_newest_usable_version_is_installed(mock, folder):
     assert "Installed acme/widget 1.1.0" in from_mock(mock, provider="acme/widget@~> 1.0")
     assert os.access(Catalog([folder]).find("acme/widget").command[0], os.X_OK)
     files = sorted(path.name for path in folder.rglob("*") if path.is_file())
-    assert files == ["LICENSE", BINARY]
+    assert files == ["LICENSE", f"{OS}_{ARCH}.sha256", BINARY]
 
 
 def test_a_provider_in_any_folder_is_not_downloaded_again(mock, folder, place):

@@ -220,6 +220,5 @@ def test_a_fault_in_the_planner_is_caught(journal, monkeypatch, fault):
 @pytest.mark.parametrize("fault", SWAPS)
 def test_a_fault_in_evaluation_is_caught(journal, monkeypatch, fault):
     name, other, kind = SWAPS[fault]
-    find = functions.find
-    monkeypatch.setattr(functions, "find", lambda wanted: find(other if wanted == name else wanted))
+    monkeypatch.setitem(functions.FUNCTIONS, name, functions.FUNCTIONS[other])
     assert kind in {one["kind"] for one in replay_report(journal).document()["findings"]}

@@ -94,7 +94,7 @@ def test_a_token_in_a_url_that_fails_is_hidden(tmp_path, redis_url, api):
         'variable "pw" { sensitive = true }\ndata "http" "a" { url = "http://${var.pw}:@HOST/" }'
     )
     api.fail(status=0)
-    with replayed(Fleet(tmp_path, redis_url, parts.plugin_dir(http="3.5.0"))) as fleet:
+    with replayed(Fleet(tmp_path, redis_url, parts.plugin_dir(http="3.6.0"))) as fleet:
         fleet.write(files.replace("HOST", api.url.removeprefix("http://")), "main.tf")
         fleet.worker()
         told = fleet.run("plan", *GIVEN, code=1).text

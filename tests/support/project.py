@@ -109,7 +109,8 @@ class Fleet(Project):
         self.url, self.key = url, new_key()
         self.env |= {"SHADOWPLAN_JOURNAL_URL": url, "SHADOWPLAN_KEY": self.key}
         self.env["SHADOWPLAN_THROWAWAY_JOURNAL"] = "true"
-        self.client = Client(journal_url=url, key=self.key)
+        with mock.patch.dict(os.environ, SHADOWPLAN_PLUGIN_DIRS=str(self.plugin_dir)):
+            self.client = Client(journal_url=url, key=self.key)
 
     def worker(self, *arguments, **options):
         process = self.spawn("worker", *arguments, **options)

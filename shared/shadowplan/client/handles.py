@@ -43,7 +43,7 @@ class Plan:
     @property
     def has_changes(self) -> bool:
         moves = (
-            (is_news(one) and one.change.reason != "read_because_check_nested_block")
+            (is_news(one) and one.change.reason != "read_because_check_nested")
             or (one.address.mode == "data" and one.change.action == "delete")
             for one in self._view.changes
         )

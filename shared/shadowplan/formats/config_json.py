@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from shadowplan.addresses import Address, ConfigResource, ProviderRef
+from shadowplan.addresses import ROOT, Address, ConfigResource, ProviderRef
 from shadowplan.config.linking.uses import use_of
 from shadowplan.config.model import Config, Module, Repetition, Resource
 from shadowplan.language.layout import layout_of
@@ -14,7 +14,7 @@ from shadowplan.language.syntax import Attribute, Body, Expr
 from shadowplan.lifecycle.sensitivity import is_credential_name
 from shadowplan.values.bridge import to_typed
 from shadowplan.values.schema import Block, Schema
-from shadowplan.values.sources import DEFAULT_HOSTS
+from shadowplan.values.sources import DEFAULT_HOSTS, short_source
 from shadowplan.values.types import type_to_json
 from shadowplan.values.val import Val
 from shadowplan.values.value import plain
@@ -36,7 +36,7 @@ def configuration_json(config: Config, schema_of: SchemaOf) -> Json:
     """Unlike OpenTofu, it has no write-only value, and no provider's credential."""
     providers = {}
     named = {
-        one.provider: one.provider_name.name
+        _configured_by(config, one): one.provider_name.name
         for one in config.resources.values()
         if one.provider_name
     }
@@ -53,6 +53,16 @@ def configuration_json(config: Config, schema_of: SchemaOf) -> Json:
     return _present({"provider_config": providers}) | {
         "root_module": _module(config, config.root, schema_of)
     }
+
+
+def _configured_by(config: Config, resource: Resource) -> ProviderRef:
+    """A provider that the root never names is listed under the module that uses it."""
+    ref, module = resource.provider, resource.address.module
+    source = short_source(ref.source)
+    in_root = ROOT in config.requirements.get(source, {}) or any(
+        short_source(one.provider.source) == source for one in config.root.resources.values()
+    )
+    return ref if in_root or ref.block in config.providers else ref._replace(module=str(module))
 
 
 def _module(config: Config, module: Module, schema_of: SchemaOf) -> Json:
@@ -114,7 +124,7 @@ def _resource(config: Config, resource: Resource, schema: Schema | None) -> Json
         "mode": mode,
         "type": type_,
         "name": name,
-        "provider_config_key": _provider_key(resource.provider, local),
+        "provider_config_key": _provider_key(_configured_by(config, resource), local),
         "schema_version": schema.version if schema else 0,
     }
     return own | _present(optional) | _repeated(resource.repetition)

@@ -40,7 +40,7 @@ _REASONS = {
     "delete_because_count_index": "its index is beyond count",
     "delete_because_each_key": "its key is no longer in for_each",
     "delete_because_enabled_false": "it is no longer enabled",
-    "read_because_check_nested_block": "a check reads it again",
+    "read_because_check_nested": "a check reads it again",
     "delete_because_no_move_target": "it was moved to an address that is not in the stack",
     "read_because_config_unknown": "its configuration has values that are not known yet",
     "read_because_dependency_pending": "it depends on a resource with pending changes",

@@ -101,9 +101,7 @@ def planned_by(planner: Planner, diff: Diff, result: Result) -> Planned:
         unknown = Marked(value=diff.task.schema.codec.encode(UNKNOWN))
         result = replace(result, change=Change(action="no-op", after=unknown))
     if wanted and wanted.check and result.change and result.change.action == "no-op":
-        again = Change(
-            action="read", reason="read_because_check_nested_block", after=result.change.after
-        )
+        again = Change(action="read", reason="read_because_check_nested", after=result.change.after)
         result = replace(result, change=again)
     if diff.doomed and job.config and result.change:
         result = replace(result, change=Change(action="delete", before=result.change.after))

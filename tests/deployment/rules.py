@@ -1,0 +1,3 @@
+def no_roles(diff):
+    if diff.resource_type == "postgresql_role":
+        raise ValueError("roles are not allowed")
