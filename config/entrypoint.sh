@@ -8,6 +8,6 @@ exports=$(for name in $names; do
     printf "export %s='%s'\n" "$name" "$(printenv "$name" | sed "s/'/'\\\\''/g")"
 done)
 for name in $names; do unset "$name"; done
-exec tini -s -- sh -c 'eval "$(cat <&3)" && exec shadowplan "$@" 3<&-' sh "$@" 3<<END
+exec tini -- sh -c 'eval "$(cat <&3)" && exec shadowplan "$@" 3<&-' sh "$@" 3<<END
 $exports
 END

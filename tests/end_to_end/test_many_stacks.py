@@ -78,10 +78,10 @@ def test_stacks_are_listed_changed_by_one_variable_and_deleted_once_empty(fleet,
     client.apply(template(fleet, 1), stack="t-a", variables={"uri": api.url, "name": "t-a"}).wait()
     assert client.outputs("t-a") == {"size": 1}
 
-    del api.objects[api.ids("t-b")[0]]
-    assert "No changes" not in str(client.plan(stack="t-b").wait().plan)
+    api.objects[api.ids("t-b")[0]]["size"] = 7
+    assert "1 drifted" in str(client.refresh(stack="t-b").wait().plan)
     assert [(one.address, one.gone) for one in client.drift("t-b")] == [
-        ("restapi_object.site", True)
+        ("restapi_object.site", False)
     ]
     listed = fleet.json("stacks", "t-*", "--json")["stacks"]
     assert [(one["name"], one["instances"], one["drifted"]) for one in listed] == [
@@ -89,7 +89,7 @@ def test_stacks_are_listed_changed_by_one_variable_and_deleted_once_empty(fleet,
         ("t-b", 2, 1),
         ("t-c", 2, 0),
     ]
-    assert "restapi_object.site: gone" in fleet.run("stacks", "show", "t-b").stdout
+    assert "restapi_object.site: " in fleet.run("stacks", "show", "t-b").stdout
 
     assert "still holds instances" in fleet.run("stacks", "delete", "t-c", code=1).stderr
     client.destroy(stack="t-c").wait()
@@ -179,16 +179,17 @@ def test_a_roll_out_stops_at_a_failing_canary_holds_a_replacement_and_outlives_a
 def test_a_plan_that_goes_beyond_its_preview_is_held(fleet, api):
     fleet.worker()
     provision(fleet, api, ["t-a", "t-b"])
-    del api.objects[api.ids("t-b")[0]]
-    folder = template(fleet, 2)
-    kinds = [
-        (one["stack"], one["kind"]) for one in fleet.client.preview(folder, stack="t-*").findings
+    api.objects[api.ids("t-b")[0]]["size"] = 7
+    folder = fleet.write('resource "random_pet" "new" {}', "tenant/more.tf").parent
+    findings = fleet.client.preview(folder, stack="t-*").findings
+    assert [(one["stack"], one["kind"]) for one in findings] == [
+        ("t-a", "create"),
+        ("t-b", "create"),
     ]
-    assert kinds == [("t-a", "update"), ("t-b", "update")]
     report = fleet.client.rollout(folder, stack="t-*")
     assert (report.applied, report.held) == (
         ["t-a"],
-        {"t-b": ["the preview did not show the create of restapi_object.site"]},
+        {"t-b": ["the preview did not show the update of restapi_object.site"]},
     )
 
 

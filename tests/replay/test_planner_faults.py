@@ -41,6 +41,7 @@ resource "terraform_data" "follower" {
   input = random_pet.user[0].id
   lifecycle { replace_triggered_by = [random_pet.base] }
 }
+resource "terraform_data" "far" { input = terraform_data.follower.id }
 module "site" {
   source   = "./site"
   for_each = local.names

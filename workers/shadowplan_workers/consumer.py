@@ -67,6 +67,8 @@ class Consumer:
             "owner": self,
         }
         self._pulsed = 0.0
+        self._server = ""
+        self._moved = False
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="celery", daemon=True)
         app.steps["consumer"].add(_Pulse)
@@ -85,9 +87,17 @@ class Consumer:
     def join(self, seconds: float) -> None:
         self._thread.join(seconds)
 
+    def follow(self, server: str) -> None:
+        """kombu stays on a deposed primary for as long as that answers."""
+        self._moved = self._moved or self._server not in ("", server)
+        self._server = server
+
     def pulse(self) -> None:
         if self._stopping.is_set():
             raise WorkerShutdown(0)
+        if self._moved:
+            self._moved = False
+            raise WorkerShutdown(1)
         self._pulsed = time.monotonic()
         self.connected.set()
 

@@ -90,6 +90,7 @@ class Worker:
             "recovery": [courier.deliver_waiting, sweeper.expire_leases, sweeper.tend_runs],
             "journal": [self._watch.look],
             "heartbeat": [self._beat],
+            "broker": [self._follow_broker],
             "upkeep": [self._upkeep, self._alert_on_stuck],
             "retention": [self._list_builds, self._tidy],
             "alerts": [self._relay_alerts],
@@ -151,6 +152,11 @@ class Worker:
         known = set(self._troubles.copy().values())
         self._troubles[chore] = trouble
         return trouble not in known
+
+    def _follow_broker(self) -> None:
+        if not self._settings.embedded:
+            with suppress(redis.exceptions.NoPermissionError):
+                self._consumer.follow(self._runner.broker.server_id())
 
     def _renew(self) -> None:
         self._runner.renew_leases(self._renewing)

@@ -60,9 +60,7 @@ def known_names(journal: Journal) -> list[str]:
         pipeline.hkeys(partition.stack_records).hkeys(partition.failing)
     names = {name.decode() for page in pipeline.execute() for name in page}
     others = sorted(set(journal.stacks()) - names)
-    for name in others:
-        pipeline.hlen(partition_of(name).states(name))
-    return sorted(names.union(compress(others, pipeline.execute())))
+    return sorted(names.union(compress(others, journal.sizes(others))))
 
 
 def list_stacks(journal: Journal, pattern: str = "*", after: str = "") -> Iterator[Stack]:

@@ -12,7 +12,6 @@ stops its workers once they meet the new primary, but by then a create may have 
 """
 
 import time
-from collections import deque
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -81,7 +80,7 @@ class Durability:
         self.server: Server | None = None
         self._redis = client
         self._identity = identity
-        self._seen: deque[tuple[float, int]] = deque()  # When, and how many replicas.
+        self._fewer_since: float | None = None  # Since when it has seen fewer than it wants.
         self._wanted = 1
         self._patience = _WAIT_MS
         self._owed: dict[str, bytes] = {}  # Blobs that a failover could lose, by digest.
@@ -92,15 +91,17 @@ class Durability:
 
     def look(self) -> None:
         server, now = describe_server(self._redis, self.server), time.monotonic()
-        if self.server and server.id != self.server.id:
-            self._seen.clear()
-        self._seen.append((now, server.replicas))
-        while now - self._seen[0][0] > _REPLICA_GRACE_SECONDS:
-            self._seen.popleft()
-        self._wanted = max(1, *(replicas for _, replicas in self._seen))
-        self.server = server
-        if server.replicas and not self._identity.replicated:
-            self._identity.note_replicas()
+        known, self.server = self.server, server
+        if known is None:  # One may have left just before this process started.
+            self._wanted = max(1, self._identity.replicas())
+        if server.replicas < self._wanted and self._fewer_since is None:
+            self._fewer_since = now
+        waited = self._fewer_since is not None and now - self._fewer_since > _REPLICA_GRACE_SECONDS
+        if server.replicas >= self._wanted or waited or (known and known.id != server.id):
+            changed = self._wanted != server.replicas or not self._identity.replicated
+            self._wanted, self._fewer_since = max(1, server.replicas), None
+            if server.replicas and changed:
+                self._identity.note_replicas(server.replicas)
         self.obstacle = obstacle_on(
             server, replicated=self._identity.replicated, throwaway=self.throwaway
         )

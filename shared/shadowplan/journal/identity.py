@@ -96,9 +96,13 @@ class Identity:
         """What Redis now holds is the journal, also for the workers that found it lost."""
         _RENEW(self._redis, IDENTITY, {"fresh": _new_id()})
 
-    def note_replicas(self) -> None:
+    def replicas(self) -> int:
+        """How many were last in step."""
+        return int(self._redis.hget(IDENTITY, "replicated") or 0)
+
+    def note_replicas(self, count: int) -> None:
         self.replicated = True
-        self._redis.hset(IDENTITY, "replicated", 1)
+        self._redis.hset(IDENTITY, "replicated", count)
 
     def forget_replicas(self) -> None:
         self._redis.hdel(IDENTITY, "replicated")

@@ -5,7 +5,7 @@ refused if another append came first; an event that has already landed is recogn
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,7 +16,14 @@ from shadowplan.journal import keys
 from shadowplan.journal.alerts import Alert
 from shadowplan.journal.connection import Redis, Script
 from shadowplan.journal.durability import Durability, guarded
-from shadowplan.journal.events import AnyEvent, InstanceState, JobEvent, ProviderSetup, RunEvent
+from shadowplan.journal.events import (
+    RUNS,
+    AnyEvent,
+    InstanceState,
+    JobEvent,
+    ProviderSetup,
+    RunEvent,
+)
 from shadowplan.journal.fold import EMPTY, fold
 from shadowplan.journal.identity import Identity
 from shadowplan.journal.keyring import Keyring, is_secret, random_bytes
@@ -152,6 +159,37 @@ class Journal:
                 for address, number, sealed in zip(page, *pipeline.execute(), strict=True)
             ]
         return found
+
+    def names(self, stacks: Sequence[str], *, gone_too: bool) -> list[list[str]]:
+        """Each stack's addresses, with nothing decrypted."""
+        pipeline = self.redis.pipeline(transaction=False)
+        for stack in stacks:
+            partition = partition_of(stack)
+            pipeline.hkeys(partition.heads(stack) if gone_too else partition.states(stack))
+        return [[a for one in page if (a := one.decode()) != RUNS] for page in pipeline.execute()]
+
+    def sizes(self, stacks: Sequence[str]) -> list[int]:
+        pipeline = self.redis.pipeline(transaction=False)
+        for stack in stacks:
+            pipeline.hlen(partition_of(stack).states(stack))
+        return list(pipeline.execute())
+
+    def sealed_heads(self, instances: Sequence[str]) -> list[tuple[int, bytes | None]]:
+        pipeline = self.redis.pipeline(transaction=False)
+        for stack, address in map(keys.split_instance_id, instances):
+            pipeline.hget(partition_of(stack).heads(stack), address)
+            pipeline.hget(partition_of(stack).states(stack), address)
+        return [(int(number or 0), sealed) for number, sealed in pages(pipeline.execute(), 2)]
+
+    def entries_from(self, stack: str, starts: Mapping[str, int], count: int) -> list[list[Entry]]:
+        """For each address, up to `count` entries from its number on."""
+        pipeline = self.redis.pipeline(transaction=False)
+        for address, start in starts.items():
+            pipeline.xrange(partition_of(stack).events(stack, address), start, "+", count)
+        return [
+            [read_entry(instance_id(stack, address), raw) for raw in found]
+            for address, found in zip(starts, pipeline.execute(), strict=True)
+        ]
 
     def head_numbers(self, stack: str, addresses: Sequence[str]) -> list[int]:
         key = partition_of(stack).heads(stack)

@@ -36,7 +36,7 @@ def copy_sources(
 ) -> tuple[Sources, bool] | None:
     """With its bundle stored, and whether that is exact. `planned` are more texts that are public,
     unless they hold a secret. None if the copy is withheld."""
-    known, problems = journal.copies.refresh(stack), Problems()
+    known, problems = journal.copies.known(stack), Problems()
     variables = root_values(config.root.variables, sources.variables, problems)
     known.add(config.secrets.union(*(secrets(one.deep_marks()) for one in variables.values())))
     if config not in _places:

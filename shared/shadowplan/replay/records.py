@@ -9,9 +9,9 @@ from shadowplan.errors import RecordError
 from shadowplan.journal.bundles import get_bundle
 from shadowplan.journal.events import AnyEvent, InstanceState, ProviderSetup
 from shadowplan.journal.keyring import Keyring
-from shadowplan.journal.keys import instance_id, partition_of
+from shadowplan.journal.keys import instance_id
 from shadowplan.journal.stack_files import StackFiles, blob_name, sealed_files
-from shadowplan.journal.store import Entry, Journal, pages, read_entry
+from shadowplan.journal.store import Entry, Journal, pages
 from shadowplan.replay.filters import Filters
 from shadowplan.values.schema import Schema
 
@@ -67,13 +67,10 @@ class JournalRecords:
 
     def _read(self, stack: str, starts: dict[str, int]) -> tuple[list[Entry], dict[str, int]]:
         """Some entries of each instance, and where those that have more go on."""
-        pipeline = self._journal.redis.pipeline(transaction=False)
-        for address, start in starts.items():
-            key = partition_of(stack).events(stack, address)
-            pipeline.xrange(key, start, "+", _ENTRIES_PER_INSTANCE)
         entries, rest = [], {}
-        for address, found in zip(starts, pipeline.execute(), strict=True):
-            entries += [read_entry(instance_id(stack, address), raw) for raw in found]
+        read = self._journal.entries_from(stack, starts, _ENTRIES_PER_INSTANCE)
+        for address, found in zip(starts, read, strict=True):
+            entries += found
             if len(found) == _ENTRIES_PER_INSTANCE:
                 rest[address] = entries[-1].number + 1
         return entries, rest

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from typing import NamedTuple
 
-from shadowplan.fleet.queue.model import QUEUES, Progress, partition_in
+from shadowplan.fleet.queue.model import QUEUES, Progress
 from shadowplan.fleet.queue.workers import WorkerInfo, live_workers
 from shadowplan.journal.feeds import Feeds
 from shadowplan.replay.findings.store import GroupStatus, OpenCause
@@ -44,12 +44,10 @@ def read_fleet(stores: Stores) -> Fleet:
     redis = stores.journal.redis
     workers, open_runs = live_workers(redis), stores.runs.listed("open")
     running = [run for run in open_runs if run.status == "running" or run.has_turn]
-    pipeline = redis.pipeline(transaction=False)
-    for run in running:
-        pipeline.llen(partition_in(run.id).run(run.id, "ready"))
+    lengths = stores.runs.lengths([run.id for run in running], "ready")
     waiting: Counter[str] = Counter()
     claimed: Counter[str] = Counter()
-    for run, ready in zip(running, pipeline.execute(), strict=True):
+    for run, ready in zip(running, lengths, strict=True):
         waiting[run.queue] += ready
         claimed[run.queue] += run.claimed
     queues = [

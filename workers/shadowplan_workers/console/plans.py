@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from shadowplan.errors import InputError
 from shadowplan.fleet.jobs.messages import RAW_OUTPUT
-from shadowplan.fleet.queue.model import JobReport, Progress, partition_in
+from shadowplan.fleet.queue.model import JobReport, Progress
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.fleet.steps.saved_plans import hider_for, outputs_view, shown_change, some_of
 from shadowplan.formats.plan_text import change_lines, drift_lines, plan_lines
@@ -123,9 +123,9 @@ def _outcomes(runs: Runs, run: Progress, actions: Mapping[str, str]) -> dict[str
 
 
 def _actions(runs: Runs, run: str, plan: SavedPlan) -> dict[str, str]:
-    index = runs.journal.redis.hgetall(partition_in(run).run(run, "changes"))
-    names = {name.encode(): "replace" for name in REPLACEMENTS}
-    actions = {job.decode(): names.get(one) or one.decode() for job, one in index.items()}
+    actions = {
+        job: "replace" if one in REPLACEMENTS else one for job, one in runs.changes(run).items()
+    }
     for job in plan.withheld:
         actions.pop(job, None)
     return actions

@@ -1,8 +1,6 @@
 """The list of runs, and one run with its progress, failures and a page of its plan."""
 
 from shadowplan.errors import InputError
-from shadowplan.fleet.queue.model import partition_in
-from shadowplan.journal.keys import ALL_PARTITIONS
 from shadowplan.planning.model import JobId
 from shadowplan_workers.console.plans import reason_of, shown_plan
 from shadowplan_workers.console.stores import Context, NotFoundError, Query, Stores, pager
@@ -14,11 +12,8 @@ _MAX_RUNS = 2000
 
 def runs_page(stores: Stores, query: Query) -> Context:
     _require_production(stores)
-    pipeline = stores.journal.redis.pipeline(transaction=False)
-    for partition in ALL_PARTITIONS:
-        pipeline.zcard(f"{partition.runs}ended")
     open_runs = stores.runs.listed("open")
-    paging = pager(query, len(open_runs) + min(sum(pipeline.execute()), _MAX_RUNS))
+    paging = pager(query, len(open_runs) + min(stores.runs.count_ended(), _MAX_RUNS))
     wanted = paging.stop - len(open_runs)
     ended = stores.runs.listed("ended", wanted) if wanted > 0 else []
     return {"runs": paging.of(open_runs + ended), "pager": paging}
@@ -30,7 +25,7 @@ def run_page(stores: Stores, query: Query) -> Context:
         run = stores.runs.progress(query.get("id", "").strip())
     except InputError as error:
         raise NotFoundError(str(error)) from None
-    failures = stores.journal.redis.llen(partition_in(run.id).run(run.id, "errors"))
+    (failures,) = stores.runs.lengths([run.id], "errors")
     paging = pager(query, failures, _ERRORS_PER_PAGE, "errors")
     reports = stores.runs.reports(run.id, paging.start, paging.stop - 1, "errors")
     addresses = [JobId.parse(one.job).address for one in reports]

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from shadowplan.client.handles import drift_of
 from shadowplan.errors import RecordError, WrongKeyError
 from shadowplan.fleet.stacks import Trouble, troubles
-from shadowplan.journal.events import RUNS, InstanceState
-from shadowplan.journal.keys import instance_id, partition_of, split_instance_id
+from shadowplan.journal.events import InstanceState
+from shadowplan.journal.keys import instance_id, split_instance_id
 from shadowplan.journal.store import Journal, pages
 from shadowplan_workers.alerting.links import link, run_link
 from shadowplan_workers.console.stores import (
@@ -61,9 +61,6 @@ def stacks_page(stores: Stores, query: Query) -> Context:
         names = [name for name, one in troubled.items() if getattr(one, kind)]
     paging = pager(query, len(names))
     unknown = Counter(split_instance_id(one)[0] for one in journal.outcome_unknown())
-    pipeline = journal.redis.pipeline(transaction=False)
-    for name in paging.of(names):
-        pipeline.hlen(partition_of(name).states(name))
     rows = [
         StackRow(
             name,
@@ -72,19 +69,17 @@ def stacks_page(stores: Stores, query: Query) -> Context:
             "" if stores.staging else stores.runs.lock_holder(name),
             troubled.get(name, Trouble()),
         )
-        for name, size in zip(paging.of(names), pipeline.execute(), strict=True)
+        for name, size in zip(paging.of(names), journal.sizes(paging.of(names)), strict=True)
     ]
     return {"stacks": rows, "pager": paging}
 
 
 def stack_page(stores: Stores, query: Query) -> Context:
     journal, stack = stores.journal, query.get("name", "")
-    partition = partition_of(stack)
     runs = [] if stores.staging else stores.runs.of_stack(stack, _RUNS_SHOWN)
-    if not runs and journal.redis.hget(partition.serials, stack) is None:
+    if not runs and stack not in journal.stacks():
         raise NotFoundError(f"The journal has no stack {stack!r}. See the list of stacks.")
-    key = partition.heads(stack) if query.get("show") == "all" else partition.states(stack)
-    every = [address for one in journal.redis.hkeys(key) if (address := one.decode()) != RUNS]
+    (every,) = journal.names([stack], gone_too=query.get("show") == "all")
     inside = f"{query['module']}." if query.get("module") else ""
     addresses = matching([one for one in every if one.startswith(inside)], query)
     modules, drift = _modules(every), [] if stores.staging else drift_of(stores.runs, stack)
@@ -108,15 +103,8 @@ def search_page(stores: Stores, query: Query) -> Context:
         found = matching(journal.outcome_unknown(), query)
     elif query.get("q", "").strip():
         for stacks in pages(journal.stacks()):
-            pipeline = journal.redis.pipeline(transaction=False)
-            for stack in stacks:
-                pipeline.hkeys(partition_of(stack).heads(stack))
-            for stack, addresses in zip(stacks, pipeline.execute(), strict=True):
-                found += [
-                    f"{stack}/{address.decode()}"
-                    for address in addresses
-                    if address.decode() != RUNS
-                ]
+            for stack, addresses in zip(stacks, journal.names(stacks, gone_too=True), strict=True):
+                found += [f"{stack}/{address}" for address in addresses]
         found = matching(found, query)
     found.sort(key=address_order)
     paging = pager(query, len(found))
@@ -146,17 +134,13 @@ def _modules(addresses: Iterable[str]) -> list[ModuleRow]:
 
 
 def _rows(journal: Journal, instances: Sequence[str]) -> list[InstanceRow]:
-    pipeline = journal.redis.pipeline(transaction=False)
-    for stack, address in map(split_instance_id, instances):
-        pipeline.hget(partition_of(stack).heads(stack), address)
-        pipeline.hget(partition_of(stack).states(stack), address)
-    replies = pipeline.execute()
-    return [_row(journal, *one) for one in zip(instances, replies[::2], replies[1::2], strict=True)]
+    heads = journal.sealed_heads(instances)
+    return [_row(journal, one, *head) for one, head in zip(instances, heads, strict=True)]
 
 
-def _row(journal: Journal, instance: str, head: bytes | None, sealed: bytes | None) -> InstanceRow:
+def _row(journal: Journal, instance: str, head: int, sealed: bytes | None) -> InstanceRow:
     stack, address = split_instance_id(instance)
-    known = (instance, stack, address, int(head or 0))
+    known = (instance, stack, address, head)
     try:
         state = journal.open_state(stack, address, sealed)
     except (WrongKeyError, RecordError) as error:

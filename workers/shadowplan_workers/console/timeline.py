@@ -15,7 +15,7 @@ from shadowplan.journal.events import (
     JobEvent,
 )
 from shadowplan.journal.fold import EMPTY
-from shadowplan.journal.keys import partition_of, split_instance_id
+from shadowplan.journal.keys import split_instance_id
 from shadowplan.journal.stacks import read_stack_record
 from shadowplan.journal.store import Entry, Journal
 from shadowplan.lifecycle.jobs import ApplyJob
@@ -44,11 +44,11 @@ class Moment(NamedTuple):
 def instance_page(stores: Stores, query: Query) -> Context:
     journal, instance = stores.journal, query.get("id", "")
     stack, address = split_instance_id(instance)
-    head = int(journal.redis.hget(partition_of(stack).heads(stack), address) or 0)
+    (head,) = journal.head_numbers(stack, [address])
     if not head or address == RUNS:
         raise NotFoundError(f"The journal has no instance {instance!r}. Try the search.")
-    oldest = journal.redis.xrange(partition_of(stack).events(stack, address), "-", "+", 1)
-    first = int(oldest[0][0].partition(b"-")[0]) if oldest else head + 1
+    (oldest,) = journal.entries_from(stack, {address: 1}, 1)
+    first = oldest[0].number if oldest else head + 1
     paging = pager(query, head - first + 1, _EVENTS_PER_PAGE)
     wanted = [(instance, head - offset) for offset in range(paging.start, paging.stop)]
     opened = [(one, _open(journal, one)) for one in journal.entries(wanted) if one]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from shadowplan.config.bundle import Bundle
 from shadowplan.config.folders import WorkFolder, needs_folder
-from shadowplan.config.inputs import unpack_sources
+from shadowplan.config.inputs import Sources, unpack_sources
 from shadowplan.errors import InputError
 from shadowplan.fleet.driving.remote_states import RemoteStates
 from shadowplan.fleet.driving.results import JournalResults
@@ -63,6 +63,7 @@ class OpenRun:
         )
         self.validated: set[tuple[object, ...]] = set()
         self.warned: set[str] = set()  # The providers whose own warnings have been passed on.
+        self.copied: tuple[int, tuple[Sources, bool] | None] | None = None  # See steps/staging.py.
         self._shared = shared
         self._lock = threading.Lock()
         self._work: WorkFolder | None = None

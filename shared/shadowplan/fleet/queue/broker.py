@@ -69,6 +69,9 @@ class Broker:
         if names:
             self.redis.delete(*names, *(f"_kombu.binding.{name}" for name in names))
 
+    def server_id(self) -> str:
+        return str(self.redis.info("server").get("run_id"))
+
     def depth(self, queue: str, fleet: str = "") -> int:
         return int(self.redis.llen(queue_name(queue, fleet)))
 

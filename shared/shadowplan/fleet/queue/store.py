@@ -51,6 +51,23 @@ class Runs:
     def progresses(self, runs: Sequence[str]) -> list[Progress | None]:
         return _progresses(self._redis, runs)
 
+    def count_ended(self) -> int:
+        pipeline = self._redis.pipeline(transaction=False)
+        for partition in ALL_PARTITIONS:
+            pipeline.zcard(f"{partition.runs}ended")
+        return sum(pipeline.execute())
+
+    def lengths(self, runs: Sequence[str], part: Literal["ready", "errors"]) -> list[int]:
+        pipeline = self._redis.pipeline(transaction=False)
+        for run in runs:
+            pipeline.llen(partition_in(run).run(run, part))
+        return list(pipeline.execute())
+
+    def changes(self, run: str) -> dict[str, str]:
+        """By job, what is worth showing of it. This index is in clear."""
+        index = self._redis.hgetall(partition_in(run).run(run, "changes"))
+        return {job.decode(): label.decode() for job, label in index.items()}
+
     def find(self, digits: str, *, plan: bool) -> str:
         """The run whose id, or whose plan's, starts with these digits. Empty if none does."""
         if int(digits[:2], 16) >= len(ALL_PARTITIONS):

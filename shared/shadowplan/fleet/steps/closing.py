@@ -92,12 +92,13 @@ def begin_apply(
     changes = [one for job, one in sorted(planned.items()) if job not in plan.withheld]
     check_asked_for(run.context, changes)
     tracking.after_plan(run, changes)
+    begun = replace(_with_files(run, record), unfinished=True)
     writes = (
         progress_write(run.id, "plan_id", plan.id),
         progress_write(run.id, "plan_run", plan_run),
         progress_write(plan_run, "applied_by", run.id),
         # Before any job, so that `resolve` and `destroy` know the providers whatever happens next.
-        *record_writes(journal, run.name, replace(_with_files(run, record), unfinished=True)),
+        *record_writes(journal, run.name, begun, files_copy(run, begun, planned)),
     )
     return Ending(
         phase=apply_phase(run.planner, changes),
@@ -135,7 +136,7 @@ def finish(claim: Claim, run: OpenRun) -> Ending:
     sealed, writes = sealed_files(run.journal, run.name), tuple[Write, ...]()
     if updated != record or (stored and request.sources and not (sealed and has_copy(sealed))):
         own = request.sources and has_inputs(updated, request.sources)
-        copy = files_copy(run, updated) if own else None
+        copy = files_copy(run, updated, {}) if own else None
         writes = record_writes(run.journal, run.name, updated, copy)
     failed = errors or (ending.report and ending.report.error)
     return replace(ending, writes=writes, guarded=True, close="failed" if failed else "succeeded")

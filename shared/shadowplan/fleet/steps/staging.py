@@ -20,9 +20,11 @@ from shadowplan.values.schema import Block
 from shadowplan.values.value import Typed
 
 
-def files_copy(run: OpenRun, record: StackRecord) -> StackFiles | None:
+def files_copy(
+    run: OpenRun, record: StackRecord, planned: Mapping[str, Planned]
+) -> StackFiles | None:
     """For a record that has this run's files."""
-    copied = _copied(run, {})
+    copied = _copied(run, planned)
     known = run.journal.copies.known(run.name)
     return copy_stack_files(StackFiles.of(record), copied[0], known) if copied else None
 
@@ -61,9 +63,12 @@ def _copied(run: OpenRun, planned: Mapping[str, Planned]) -> tuple[Sources, bool
         schema = schema_in(run.world.schemas(resource.provider.source), *resource.address[:2])
         return schema.block if schema else None
 
-    return copy_sources(
-        run.journal, run.name, run.config, run.sources, block_of, _texts(run, planned)
-    )
+    known = run.journal.copies.refresh(run.name)
+    if run.copied is None or run.copied[0] != len(known.texts):  # It has met more secrets since.
+        texts = _texts(run, planned)
+        copied = copy_sources(run.journal, run.name, run.config, run.sources, block_of, texts)
+        run.copied = len(known.texts), copied
+    return run.copied[1]
 
 
 def _texts(run: OpenRun, planned: Mapping[str, Planned]) -> Iterator[str]:
