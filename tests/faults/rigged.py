@@ -8,9 +8,11 @@ import os
 import sys
 import threading
 import time
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
+from shadowplan import InputError
 from shadowplan.fleet.queue.broker import Broker
 from shadowplan.fleet.queue.claims import Claims
 from shadowplan.fleet.runner import Runner
@@ -75,7 +77,8 @@ def _around(owner, name, before=None, after=None):
 
 def _lay_traps():
     def woken(runner, run_id, queue):
-        _reach(runner.runs.progress(run_id).stack, queue, "woken")
+        with suppress(InputError):  # A failover may have lost the run.
+            _reach(runner.runs.progress(run_id).stack, queue, "woken")
 
     def claimed(_, running):
         _current.lease = running.claim.lease

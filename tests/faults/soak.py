@@ -24,7 +24,7 @@ from pathlib import Path
 
 import redis
 
-from shadowplan import InfrastructureError
+from shadowplan import InfrastructureError, InputError
 from shadowplan.fleet.queue import claims
 from shadowplan.fleet.queue.broker import Broker, Wake
 from shadowplan.fleet.queue.model import QUEUES
@@ -49,7 +49,7 @@ class Soak:
     def __init__(self, rig, proxy, seed):
         self.rig, self.api, self.proxy = rig, rig.api, proxy
         self.random = random.Random(seed)
-        self.faults = [*FAULTS, *SINGLE] if proxy else [*FAULTS * 4, *REPLICATED]
+        self.faults = [*FAULTS, *SINGLE] if proxy else [*FAULTS * 8, *REPLICATED]
         self.odd_worker = None
         self.struck = Counter()
         self.stacks = {}  # Name -> its files.
@@ -266,9 +266,9 @@ class Soak:
 
     def _await_runs(self):
         for run in self.runs:
-            until(lambda run=run: self._tend() or _has_ended(run), STALL_SECONDS, f"{run} to end")
+            until(lambda run=run: self._tend() or _status(run), STALL_SECONDS, f"{run} to end")
         until(lambda: self._tend() or not self.paused)
-        return sorted({run.stack for run in self.runs if run.status != "succeeded"})
+        return sorted({run.stack for run in self.runs if _status(run) != "succeeded"})
 
 
 FAULTS = [
@@ -293,9 +293,14 @@ REPLICATED = [
 MUST_BE_NONE = ("created twice", "lost", "wrong in state", "never created")
 
 
-def _has_ended(run):
-    with suppress(InfrastructureError):
-        return run.status not in ("queued", "running")
+def _status(run):
+    """Of one that has ended. A primary that is cut off still takes runs, which are then lost."""
+    try:
+        return None if (status := run.status) in ("queued", "running") else status
+    except InputError:
+        return "lost"
+    except InfrastructureError:
+        return None
 
 
 def _name(stack, address):

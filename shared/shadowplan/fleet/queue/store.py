@@ -43,8 +43,8 @@ class Runs:
         found = _progress(self._redis.hgetall(partition_in(run).run(run)))
         if found is None:
             raise InputError(
-                f"There is no run {run} in this journal; ended runs are kept for "
-                "run_retention_days. `shadowplan status` lists them."
+                f"There is no run {run} in this journal. Ended runs are kept for "
+                "run_retention_days, and a failover can lose a new one. See `shadowplan status`."
             )
         return found
 
