@@ -77,7 +77,7 @@ def test_a_member_decodes_with_its_sensitive_paths(name, written, expected, mark
     ("body", "message"),
     [
         ({"txet": 1}, 'argument "txet". Did you mean "text"?'),
-        ({"id": "x"}, "id: Invalid value: the provider sets"),
+        ({"id": "x"}, "id: Invalid value: it is read-only"),
         ({"size": "eight"}, "size: Invalid value: a number"),
         ({"size": "${var.s}"}, "size: Invalid value: a number"),
         ({"flag": 0}, "a bool is required, not a number"),
@@ -185,3 +185,9 @@ def test_settings_are_laid_over_a_providers_config():
     assert decode_settings(SETTINGS, {"region": "${x}"}) == {"region": "${x}"}
     with pytest.raises(InputError, match='Did you mean "retries"'):
         decode_settings(SETTINGS, {"retry": 1})
+
+
+@pytest.mark.parametrize(("each", "expected"), [([], None), (["x"], [{"a": "x"}])])
+def test_an_attribute_that_is_written_as_no_dynamic_block_stays_null(each, expected):
+    body = {"dynamic": {"routes": {"for_each": each, "content": {"a": "${routes.value}"}}}}
+    assert decoded(body)[0]["routes"] == expected

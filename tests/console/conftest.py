@@ -1,5 +1,6 @@
 """One real journal for the console's tests, with secrets and markup in every place they fit."""
 
+import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -118,3 +119,21 @@ def _add_mishaps(journal):
     findings.count("next", map(Counted, verdicts))
     findings.register(Group(name="blind", one_off=True))
     findings.count("blind", [Counted(verdicts[1])])
+
+
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert chromium, "Install Chromium, such as with `apt-get install chromium`."
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)

@@ -5,7 +5,7 @@ from shadowplan.lifecycle.jobs import DiffJob, Marked, StoredObject, Subject
 from shadowplan.values.schema import Attribute, Block, Schema
 from shadowplan.values.value import ValueSet
 from shadowplan_workers.console.calls import shown_call
-from shadowplan_workers.console.masking import Mask
+from shadowplan_workers.console.masking import PageMask
 
 SCHEMA = Schema(
     block=Block(
@@ -30,7 +30,7 @@ def shown(response, *, marked=(), config=None, stored=None, method="PlanResource
     config = config or encoded(name="visible")
     call = Call(method=method, request={"config": config}, response=response)
     job = DiffJob(subject=SUBJECT, config=Marked(value=config, sensitive=marked), stored=stored)
-    mask = Mask(SCHEMA)
+    mask = PageMask(SCHEMA)
     mask.learn_job(JobEvent(job=job, calls=(call,)))
     return repr(shown_call(call, mask))
 

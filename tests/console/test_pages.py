@@ -138,7 +138,7 @@ def test_no_list_decrypts_more_than_its_page(site, monkeypatch):
             ("stacks", {}, 0),
             ("stack", {"name": "many"}, 50),
             ("search", {"q": "random"}, 50),
-            ("run", {"id": site.big.id}, 25 + 2),  # With the plan's own record, and a schema.
+            ("run", {"id": site.big.id}, 25 + 3),  # With the plan, its context and a schema.
         ]:
             opened.clear()
             PAGES[path][0](sources, query)

@@ -206,11 +206,13 @@ def test_the_services_take_tenants_through_to_alerts_in_sentry(tmp_path, api):
             apply_and_fail(deployment, api, database)
             production.wait_for(lambda: "Apply failed" in production.text, 120)
             harmed = {"postgresql_role", "random_password", "tls_self_signed_cert"}
-            staging.wait_for(lambda: harmed <= {e["tags"].get("type") for e in staging.events}, 180)
+            staging.wait_for(
+                lambda: harmed <= {e["tags"].get("resource_type") for e in staging.events}, 180
+            )
             assert "Apply failed" not in staging.text and "not-covered" not in staging.text
             assert "restapi_object" in deployment.follow("console", production.events[0])
             shown = deployment.follow("staging-console", staging.events[0])
-            assert staging.events[0]["tags"]["type"] in shown
+            assert staging.events[0]["tags"]["resource_type"] in shown
             check_coverage(deployment)
             check_doctors_and_stop(deployment)
         finally:

@@ -40,6 +40,7 @@ THING = Block(
         "zones": optional(["set", "string"]),
         "tags": optional(["map", "string"]),
         "pair": optional(["object", {"a": "string", "b": "number"}]),
+        "routes": optional(["list", ["object", {"a": "string"}]]),
         "ports": Attribute(nested=Nested(nesting="list", block=RULE), optional=True),
     },
     blocks={

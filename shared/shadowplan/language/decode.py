@@ -95,8 +95,11 @@ class _Decoder:
                 schema = layout.schema if nested is None else BodySchema((name,))
                 message = unexpected(replace(blocks[0], type=name), schema, self.problems)
                 self.problems.add(blocks[0].span, message, subject)
-            else:
-                members[name] = self._blocks(name, blocks, nested, body.span, subject)
+                continue
+            made = self._blocks(name, blocks, nested, body.span, subject)
+            # An attribute that is written as blocks stays null if a `dynamic` gives none.
+            if name not in block.attributes or not made.is_known or made.raw:
+                members[name] = made
         for name in layout.required:
             if name not in content.attributes and name not in groups:
                 message = f'The argument "{name}" is required. Give it a value.'
