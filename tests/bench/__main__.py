@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from tests.bench import chart, commands, fleets, growth, recording
+from tests.bench import chart, commands, estate, fleets, growth, recording, shapes
 from tests.bench.measuring import Figure
 
 
@@ -18,6 +18,10 @@ def recorder(rounds):
 
 USUAL = [
     commands.wide,
+    estate.one_edit,
+    estate.tenants,
+    shapes.shapes,
+    shapes.large_values,
     growth.ten_thousand,
     fleets.many_stacks,
     commands.one_vpc,
@@ -30,7 +34,7 @@ USUAL = [
     commands.start_up,
     recorder,
 ]
-ROWS = {row.__name__: row for row in [*USUAL, growth.hundred_thousand]}
+ROWS = {row.__name__: row for row in [*USUAL, estate.labels, estate.vpcs, growth.hundred_thousand]}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))

@@ -28,8 +28,8 @@ COUNT = 1000
 # Work -> our arguments, theirs, and the target against stock tofu.
 _WORK = {
     "Apply": (("apply", "--auto-approve"), ("apply", "-auto-approve"), 2.5),
-    "Plan": (("plan",), ("plan",), 2.5),
-    "Refresh": (("refresh",), ("refresh",), 4),
+    "Plan": (("plan",), ("plan",), 3),
+    "Refresh": (("refresh",), ("apply", "-refresh-only", "-auto-approve"), 4),
 }
 
 

@@ -4,6 +4,7 @@ import json
 import sys
 from collections import defaultdict
 
+from shadowplan.journal.keyring import Keyring
 from tests.bench.measuring import (
     Figure,
     durable_fleet,
@@ -118,7 +119,8 @@ def hundred_thousand(_rounds):
 
 
 def _replay(fleet, jobs):
-    report = fleet.json("replay", "big", "--json")
+    staging = {"SHADOWPLAN_KEY": Keyring(fleet.key).shadow_keys()}
+    report = fleet.json("replay", "big", "--json", env=staging)
     assert (report["matched"], report["findings"]) == (jobs, [])
 
 

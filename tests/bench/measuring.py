@@ -89,7 +89,8 @@ def forget_state(tofu):
 
 
 def strings(count):
-    return {"resource": {"random_string": {"s": {"count": count, "length": 16}}}}
+    block = {"count": count, "length": 16, "keepers": {"number": "${count.index}"}}
+    return {"resource": {"random_string": {"s": block}}}
 
 
 def warm_up(fleet):

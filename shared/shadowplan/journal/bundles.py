@@ -1,7 +1,6 @@
 """Bundles, each stored once among the journal's blobs, under a keyed digest of its content."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 from shadowplan.config.bundle import Bundle
 from shadowplan.config.inputs import Sources
@@ -9,14 +8,11 @@ from shadowplan.config.load import load_config
 from shadowplan.config.model import Config
 from shadowplan.errors import RecordError
 from shadowplan.journal import keys
-from shadowplan.journal.connection import Script
 from shadowplan.journal.server import now_milliseconds
 from shadowplan.journal.store import Journal
 from shadowplan.recent import Recent
 
 PREFIX = "bundle:"
-
-_DROP = Script(Path(__file__).with_name("lua") / "drop_bundles.lua")
 
 
 def put_bundle(journal: Journal, bundle: Bundle, *, secret: bool = True) -> str:
@@ -29,7 +25,7 @@ def put_bundle(journal: Journal, bundle: Bundle, *, secret: bool = True) -> str:
 
 
 def touch_bundle(journal: Journal, name: str) -> None:
-    journal.redis.zadd(keys.BUNDLE_USES, {name: now_milliseconds(journal.redis)})
+    journal.redis.zadd(keys.BLOB_USES, {name: now_milliseconds(journal.redis)})
 
 
 def get_bundle(journal: Journal, name: str) -> Bundle:
@@ -41,16 +37,6 @@ def get_bundle(journal: Journal, name: str) -> Bundle:
 
 def bundle_of(journal: Journal, sources: Sources) -> Bundle:
     return get_bundle(journal, sources.bundle) if sources.bundle else sources.inline_bundle()
-
-
-def drop_bundles(journal: Journal, cited: set[str], unused_since: int) -> int:
-    """One that a restore brought has no time of use, and gets one."""
-    redis = journal.redis
-    stored = {name.decode() for name in redis.hkeys(keys.BLOBS) if name.startswith(PREFIX.encode())}
-    if stored:
-        redis.zadd(keys.BUNDLE_USES, dict.fromkeys(stored, now_milliseconds(redis)), nx=True)
-    arguments = {"blobs": keys.BLOBS, "names": sorted(stored - cited), "before": unused_since}
-    return int(_DROP(redis, keys.BUNDLE_USES, arguments))
 
 
 class Configs:

@@ -15,14 +15,16 @@ import hmac
 import os
 import ssl
 import zlib
+from copy import copy as shallow_copy
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
 import msgspec
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from shadowplan.errors import InputError, RecordError, WrongKeyError
+from shadowplan.journal.citations import with_citations, without_citations
 
 FORMAT = 1
 _PAIR = 2
@@ -45,6 +47,11 @@ class NeedsMainKeyError(WrongKeyError):
     """The record holds a sensitive value, and only the shadow key is at hand."""
 
 
+class Values(Protocol):
+    def put(self, value: str | bytes, secret: bool) -> str: ...
+    def get(self, name: str) -> str | bytes: ...
+
+
 class _Key:
     def __init__(self, written: str) -> None:
         prefix = _MAIN if written.startswith(_MAIN) else _SHADOW
@@ -63,6 +70,13 @@ class Keyring:
     def __init__(self, written: str) -> None:
         self._keys = [_Key(part.strip()) for part in written.strip(", \r\n").split(",")]
         self._by_id = {key.id: key for key in reversed(self._keys)}
+        self._values: Values | None = None
+
+    def citing(self, values: Values) -> "Keyring":
+        """The same keys, with a place for large values."""
+        keyring = shallow_copy(self)
+        keyring._values = values
+        return keyring
 
     @property
     def is_main(self) -> bool:
@@ -88,13 +102,37 @@ class Keyring:
         return keyed.digest()[:16].hex()
 
     def seal(
-        self, record: object, place: str, *, secret: bool = True, copy: object = None
+        self,
+        record: object,
+        place: str,
+        *,
+        secret: bool = True,
+        copy: object = None,
+        cite: bool = False,
     ) -> bytes:
-        """The shadow key opens a secret record's `copy` in its place."""
-        sealed = self._encrypt(_encoder.encode(record), place, secret)
+        """The shadow key opens a secret record's `copy` in its place. `cite` is only for a record
+        that retention drops with the feed or the run."""
+
+        def sealed(part: object, secret: bool) -> bytes:
+            plain = _encoder.encode(part)
+            if cite and (values := self._values):
+                plain = with_citations(plain, lambda value: values.put(value, secret))
+            return self._encrypt(plain, place, secret)
+
         if copy is None or not secret:
-            return sealed
-        return _paired(sealed, self._encrypt(_encoder.encode(copy), place, False))
+            return sealed(record, secret)
+        return _paired(sealed(record, True), sealed(copy, False))
+
+    def citations(self, sealed: bytes, place: str) -> set[str]:
+        names: set[str] = set()
+
+        def note(name: str) -> str:
+            names.add(name)
+            return name
+
+        for part in _parts(sealed):
+            without_citations(self._decrypt(part, place), note)
+        return names
 
     def open_copy(self, sealed: bytes, place: str, type_: type[T] | Any) -> T | None:
         """What the shadow key would get, if anything."""
@@ -106,7 +144,9 @@ class Keyring:
             parts = _parts(sealed)
             key = self._by_id.get(sealed[2:_HEADER_BYTES]) if parts[1:] else None
             sealed = parts[-1] if key and key.secret_cipher is None else parts[0]
-            record: T = _decoder(cast(Any, type_)).decode(self._decrypt(sealed, place))
+            plain = self._decrypt(sealed, place)
+            plain = without_citations(plain, self._values.get) if self._values else plain
+            record: T = _decoder(cast(Any, type_)).decode(plain)
         except (ValueError, msgspec.MsgspecError, RecursionError, OverflowError):
             raise _damaged(place) from None
         return record

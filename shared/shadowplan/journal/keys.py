@@ -6,8 +6,8 @@ Readable by a shadow:
   sp:journal:{7}:state:STACK           hash    address -> its folded state               (cache)
   sp:journal:{7}:serials               hash    stack -> count of changes to its objects
   sp:journal:{7}:unknown               set     instances whose outcome is unknown        (index)
-  sp:journal:blobs                     hash    digest -> schema, provider setup or bundle
-  sp:journal:bundles                   zset    bundles, by the time of their last use
+  sp:journal:blobs                     hash    digest -> schema, provider setup, bundle or value
+  sp:journal:bundles                   zset    bundles and values, by the time of their last use
   sp:journal:keys                      set     ids of the keys that have written here
   sp:journal:identity                  hash    its id, counts of writes, whether it had replicas
   sp:feed:{7}                          stream  ended jobs; entry N has the id 0-N
@@ -45,7 +45,7 @@ from typing import NamedTuple
 PARTITIONS = 16
 
 BLOBS = "sp:journal:blobs"
-BUNDLE_USES = "sp:journal:bundles"
+BLOB_USES = "sp:journal:bundles"
 KEY_IDS = "sp:journal:keys"
 IDENTITY = "sp:journal:identity"
 FLEET = "sp:fleet:"

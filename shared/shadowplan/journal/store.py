@@ -28,6 +28,7 @@ from shadowplan.journal.fold import EMPTY, fold
 from shadowplan.journal.identity import Identity
 from shadowplan.journal.keyring import Keyring, is_secret, random_bytes
 from shadowplan.journal.keys import Partition, instance_id, partition_of
+from shadowplan.journal.large_values import LargeValues
 from shadowplan.journal.staging import Copies
 from shadowplan.lifecycle.jobs import Stored
 from shadowplan.secrets.copies import holds_any
@@ -85,9 +86,9 @@ class Entry(NamedTuple):
 class Journal:
     def __init__(self, redis: Redis, keyring: Keyring) -> None:
         self.redis = redis
-        self.keyring = keyring
         self.identity = Identity(redis)
         self.durability = Durability(redis, self.identity)
+        self.keyring = keyring.citing(LargeValues(redis, self.durability, keyring))
         self.copies = Copies(self)
         self._blobs: dict[str, Any] = {}
 
@@ -252,6 +253,7 @@ class Journal:
         is_job = isinstance(event, JobEvent | RunEvent)
         # A late answer may be delivered again, and an alert sends a person to its event.
         notable = after != before or append.alert or getattr(event, "late", False)
+        look = is_job and not notable
         secret, copy = self.copies.of_event(append.stack, event, append.secret)
         arguments: dict[str, Any] = {
             "stack": append.stack,
@@ -259,8 +261,14 @@ class Journal:
             "id": append.id,
             "since": append.since,
             "head": head.number,
-            "kind": "look" if is_job and not notable else event.__struct_config__.tag,
-            "event": self.keyring.seal(event, place, secret=secret, copy=append.copy or copy),
+            "kind": "look" if look else event.__struct_config__.tag,
+            "event": self.keyring.seal(
+                event,
+                place,
+                secret=secret,
+                copy=append.copy or copy,
+                cite=look and isinstance(event, JobEvent),
+            ),
             "announce": is_job,
         }
         if after != before:

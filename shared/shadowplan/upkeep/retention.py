@@ -6,6 +6,7 @@
     any other event  goes after `days`, behind a snapshot
     a run            goes after `run_retention_days`, with its results
     a bundle         goes once no stack has it, and all that may have used it has gone
+    a large value    goes once all the looks and runs that cite it have gone
 
 No event goes while a finding pins it or a feed announces it. Every step is safe beside live workers
 and beside itself, and works on a full Redis; the lease only saves effort.
@@ -21,10 +22,18 @@ from shadowplan.access import Access
 from shadowplan.fleet.queue.broker import Broker
 from shadowplan.fleet.queue.claims import Claims
 from shadowplan.fleet.queue.store import list_runs
-from shadowplan.journal.bundles import drop_bundles
-from shadowplan.journal.keys import ALL_PARTITIONS, FLEET, Partition, partition_of
+from shadowplan.journal import bundles, citations
+from shadowplan.journal.keys import (
+    ALL_PARTITIONS,
+    FLEET,
+    Partition,
+    partition_of,
+    split_instance_id,
+)
+from shadowplan.journal.large_values import cited_by
 from shadowplan.journal.server import now_milliseconds
 from shadowplan.journal.store import pages
+from shadowplan.journal.unused import drop_unused
 from shadowplan.upkeep.bundles import cited_bundles
 from shadowplan.upkeep.compaction import Compactor, Cutoffs
 from shadowplan.upkeep.pins import read_holds
@@ -90,7 +99,7 @@ class Retention:
         for stack in self._journal.stacks():
             for page in pages(self._journal.addresses(stack), _PAGE):
                 self._compact(stack, page)
-        self._drop_bundles()
+        self._drop_blobs()
 
     def trim_feeds(self, goes_on: Callable[[], bool]) -> None:
         pipeline = self._redis.pipeline(transaction=False)
@@ -136,16 +145,28 @@ class Retention:
                     return
                 if not cursor:
                     break
-        self._drop_bundles()
+        self._drop_blobs()
         self._note("swept", self._now)
         self._note("place", "")
 
-    def _drop_bundles(self) -> None:
+    def _drop_blobs(self) -> None:
         submitted = (run.created - _MINUTE_MS for run in list_runs(self._redis, "open"))
         before = min(self._old, self._old_runs, *submitted)
         cited = cited_bundles(self._journal)
-        if cited is not None and (dropped := drop_bundles(self._journal, cited, before)):
+        if cited is not None and (
+            dropped := drop_unused(self._redis, bundles.PREFIX, cited, before)
+        ):
             self.tally["bundles"] += dropped
+        firsts = (self._redis.xrange(one.feed, count=1) for one in ALL_PARTITIONS)
+        # A value is stored before its record is, which may have to wait for Redis.
+        announced = [_time(first[0][1]) - _DAY_MS for first in firsts if first]
+        pinned = (
+            (entry.sealed, instance)
+            for instance in self.holds.pinned
+            for entry in self._journal.history(*split_instance_id(instance))
+        )
+        cited = cited_by(self._journal.keyring, pinned)
+        drop_unused(self._redis, citations.PREFIX, cited, min([before, *announced]))
 
     def _trim_page(self, partition: Partition, excess: int) -> int:
         first = self._redis.xrange(partition.feed, count=1)

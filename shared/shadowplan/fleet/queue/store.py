@@ -182,7 +182,11 @@ class Runs:
         return {field.decode(): mark.decode() for field, mark in marks.items()}
 
     def result_write(self, run: str, job: str, result: object) -> Write:
-        return partition_in(run).run(run, "results"), job, self._keyring.seal(result, run)
+        return (
+            partition_in(run).run(run, "results"),
+            job,
+            self._keyring.seal(result, run, cite=True),
+        )
 
     def planned_writes(self, run: str, job: str, planned: Planned) -> tuple[Write, ...]:
         """The result, and an entry in the index of those that are worth showing."""

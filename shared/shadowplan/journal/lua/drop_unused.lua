@@ -1,4 +1,4 @@
--- Drops each named bundle, unless it has been used since the caller looked.
+-- Drops each named blob, unless it has been used since the caller looked.
 local dropped = 0
 for _, name in ipairs(input.names) do
   if tonumber(redis.call('ZSCORE', KEYS[1], name) or 0) < input.before then

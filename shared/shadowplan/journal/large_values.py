@@ -1,0 +1,51 @@
+"""The blobs that `citations` names, each under a keyed digest of its value."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from shadowplan.errors import RecordError, WrongKeyError
+from shadowplan.journal import keys
+from shadowplan.journal.citations import PREFIX
+from shadowplan.journal.connection import Redis
+from shadowplan.journal.durability import Durability
+from shadowplan.journal.keyring import Keyring
+from shadowplan.journal.server import now_milliseconds
+from shadowplan.recent import Recent
+
+
+class LargeValues:
+    def __init__(self, redis: Redis, durability: Durability, keyring: Keyring) -> None:
+        self._redis, self._durability, self._keyring = redis, durability, keyring
+        self._recent: Recent[str | bytes] = Recent(64)
+
+    def put(self, value: str | bytes, secret: bool) -> str:
+        """Its name. Retention spares it for as long as a record written now may be kept."""
+        name = PREFIX + self._keyring.digest(msgspec.msgpack.encode((value, secret)))
+        pipeline = self._redis.pipeline(transaction=False)
+        pipeline.zadd(keys.BLOB_USES, {name: now_milliseconds(self._redis)})
+        if not pipeline.hexists(keys.BLOBS, name).execute()[-1]:
+            self._durability.put_blob(name, self._keyring.seal(value, name, secret=secret))
+        self._recent.keep(name, value)
+        return name
+
+    def get(self, name: str) -> str | bytes:
+        return self._recent.get(name, lambda: self._read(name))
+
+    def _read(self, name: str) -> str | bytes:
+        sealed = self._redis.hget(keys.BLOBS, name)
+        if sealed is None:
+            raise RecordError(f"The journal lacks {name}, which a record cites. Restore it.")
+        value: str | bytes = self._keyring.open(sealed, name, Any)
+        return value
+
+
+def cited_by(keyring: Keyring, records: Iterable[tuple[bytes, str]]) -> set[str]:
+    """Each record comes with its place."""
+    cited: set[str] = set()
+    for sealed, place in records:
+        with suppress(RecordError, WrongKeyError):
+            cited |= keyring.citations(sealed, place)
+    return cited

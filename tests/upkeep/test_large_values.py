@@ -1,0 +1,56 @@
+import pytest
+
+from shadowplan.journal import keys
+from shadowplan.journal.keyring import Keyring, new_key
+from tests.support.project import actions
+
+LARGE = """
+variable "salt" { default = "" }
+resource "random_pet" "a" {
+  keepers = { text = MARK(join("", [for n in range(400) : sha512("${var.salt} ${n}")])) }
+}
+"""
+
+
+def values(redis):
+    return [name for name in redis.hkeys(keys.BLOBS) if name.startswith(b"value:")]
+
+
+def used(redis):
+    return sum(redis.memory_usage(key, samples=0) for key in redis.scan_iter("sp:*"))
+
+
+@pytest.mark.parametrize("mark", ["", "sensitive"])
+def test_an_idle_plan_stores_no_large_value_again(fleet, mark):
+    fleet.worker()
+    fleet.write(LARGE.replace("MARK", mark), "main.tf")
+    fleet.run("apply", "--auto-approve", "--stack", "s")
+    fleet.run("plan", "--stack", "s")
+    with fleet.journal() as journal:
+        before = used(journal.redis)
+        assert actions(fleet.json("plan", "--stack", "s", "--json")) == {}
+        assert used(journal.redis) - before < 15_000
+    staging = {"SHADOWPLAN_KEY": Keyring(fleet.key).shadow_keys()}
+    report = fleet.json("replay", "--json", env=staging)
+    assert (report["matched"], report["skipped"]) == (4, 0)
+
+
+def test_cited_values_outlast_a_new_key_and_a_saved_plan_and_then_go(fleet):
+    worker = fleet.worker()
+    fleet.write(LARGE.replace("MARK", ""), "main.tf")
+    fleet.run("apply", "--auto-approve", "--stack", "s")
+    saved = fleet.run("plan", "--stack", "s", "--var", "salt=1").text.split()[-1]
+    worker.terminate()
+    worker.wait()
+    new = new_key()
+    fleet.run("rekey", env={"SHADOWPLAN_KEY": f"{new},{fleet.key}"})
+    fleet.env["SHADOWPLAN_KEY"] = new
+    fleet.worker()
+    fleet.run("compact")
+    assert "1 added" in fleet.run("apply", "--plan", saved).text
+    assert fleet.json("replay", "--json")["matched"] == 4
+    with fleet.journal() as journal:
+        assert values(journal.redis)
+        fleet.run("compact", "--all")
+        assert not values(journal.redis)
+    assert actions(fleet.json("plan", "--stack", "s", "--json", "--var", "salt=1")) == {}
