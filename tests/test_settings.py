@@ -81,3 +81,15 @@ def test_every_setting_is_documented():
     page = (Path(__file__).parents[1] / "docs/settings.md").read_text()
     named = set(re.findall(r"`\[*(\w+)\]*`", page))
     assert {field.name for field in msgspec.structs.fields(Settings)} <= named
+
+
+@pytest.mark.parametrize(
+    ("environ", "said"),
+    [
+        ({"SHADOWPLAN_JOURNAL_URL_FILE": ""}, "set and empty"),
+        ({"SHADOWPLAN_KEY": "a", "SHADOWPLAN_KEY_FILE": "b"}, "Unset one"),
+    ],
+)
+def test_a_doubtful_secret_file_is_refused(environ, said):
+    with pytest.raises(InputError, match=said):
+        load_settings(environ)

@@ -24,6 +24,12 @@ if TYPE_CHECKING:
     from shadowplan.client.async_client import AsyncClient, AsyncRun
     from shadowplan.client.client import Client
     from shadowplan.client.handles import Plan, Run
+    from shadowplan.client.previews import Preview
+    from shadowplan.client.rollout import RolloutReport
+    from shadowplan.client.waiting import Event
+    from shadowplan.fleet.drift.store import Drifted
+    from shadowplan.fleet.queue.model import Progress
+    from shadowplan.fleet.stacks import Stack
     from shadowplan.lifecycle.extensions.resource_diff import ResourceDiff
     from shadowplan.values.value import UNKNOWN
 
@@ -32,17 +38,23 @@ __all__ = [
     "AsyncClient",
     "AsyncRun",
     "Client",
+    "Drifted",
+    "Event",
     "InfrastructureError",
     "InputError",
     "InternalError",
     "NoWorkerError",
     "OutcomeUnknownError",
     "Plan",
+    "Preview",
+    "Progress",
     "ProviderError",
     "ResourceDiff",
+    "RolloutReport",
     "Run",
     "RunFailedError",
     "ShadowplanError",
+    "Stack",
     "StalePlanError",
     "VetoError",
 ]
@@ -55,6 +67,12 @@ _LAZY = {
     "Plan": "shadowplan.client.handles",
     "Run": "shadowplan.client.handles",
     "ResourceDiff": "shadowplan.lifecycle.extensions.resource_diff",
+    "Preview": "shadowplan.client.previews",
+    "RolloutReport": "shadowplan.client.rollout",
+    "Event": "shadowplan.client.waiting",
+    "Stack": "shadowplan.fleet.stacks",
+    "Drifted": "shadowplan.fleet.drift.store",
+    "Progress": "shadowplan.fleet.queue.model",
     "UNKNOWN": "shadowplan.values.value",
 }
 

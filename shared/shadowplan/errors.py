@@ -76,3 +76,12 @@ def suggestion(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence to append to a message, or nothing when no known name is near."""
     near = get_close_matches(name, list(known), n=1, cutoff=cutoff)
     return f' Did you mean "{near[0]}"?' if near else ""
+
+
+def raised_at(error: BaseException) -> str:
+    """Never its text, which could quote a value."""
+    import traceback
+
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = f"{frame.filename.rpartition('/')[2]}, line {frame.lineno}"
+    return f"{type(error).__name__} in {frame.name} ({place})"

@@ -145,7 +145,9 @@ def load_settings(environ: Mapping[str, str] | None = None, **overrides: Any) ->
     _convert(from_file, str(path))
     given = {name: value for name, value in overrides.items() if value is not None}
     found = from_file | _read_environment(environ) | given
-    named = "journal_url" in found or f"{PREFIX}JOURNAL_URL" in environ
+    named = "journal_url" in found or any(
+        f"{PREFIX}JOURNAL_URL{end}" in environ for end in ("", "_FILE")
+    )
     if named and not str(found.get("journal_url", "")).strip():
         raise InputError(
             f"{PREFIX}JOURNAL_URL, or journal_url, is set and empty, as an unset CI secret leaves "
@@ -172,6 +174,8 @@ def _read_environment(environ: Mapping[str, str]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for variable, text in environ.items():
         if (name := names.get(variable.removesuffix("_FILE"))) and variable not in names:
+            if text.strip() and environ.get(plain := variable.removesuffix("_FILE"), "").strip():
+                raise InputError(f"Both {plain} and {variable} are set. Unset one.")
             text = _read_secret(variable, text) if text.strip() else ""
         if name is None:
             if near := _near_variable(variable, names):

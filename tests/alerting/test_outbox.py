@@ -14,7 +14,7 @@ from shadowplan.journal.connection import Script, connect
 from shadowplan.journal.keys import ALL_PARTITIONS, partition_of
 from shadowplan.settings import Settings
 from shadowplan_workers.alerting import outbox as outbox_module
-from shadowplan_workers.alerting.causes import Cause, Occurrence
+from shadowplan_workers.alerting.causes import Issue, Occurrence
 from shadowplan_workers.alerting.events import monitor_slug
 from shadowplan_workers.alerting.links import cause_link
 from shadowplan_workers.alerting.outbox import OUTBOX_LUA, Outbox
@@ -23,7 +23,7 @@ from shadowplan_workers.alerting.sender import Sender
 from shadowplan_workers.alerting.transport import retry_after
 from tests.support.sentry import DROP
 
-REPLACE = Cause(
+REPLACE = Issue(
     kind="replace",
     provider="hashicorp/random",
     control="3.1.0",
@@ -215,7 +215,7 @@ def test_memory_is_bounded_and_the_overflow_is_still_counted(outbox, sentry, red
 
 def test_long_and_odd_text_is_cut_and_escaped_and_causes_stay_apart(outbox, sentry):
     for ending in "ab":
-        cause = Cause(
+        cause = Issue(
             kind="update", path="{{ default }}" + "x" * 9000 + ending, title="\x1b" * 9000
         )
         outbox.add([Occurrence("1", cause, "é" * 9000)])

@@ -1,3 +1,4 @@
+import json
 from decimal import Decimal
 
 import pytest
@@ -96,7 +97,7 @@ def test_a_member_decodes_with_its_sensitive_paths(name, written, expected, mark
         ({"for_each": "${var.s}"}, "a sensitive value cannot"),
         ({"count": 0, "size": "x"}, "size: Invalid value"),
         ({"lifecycle": {"ignore_changes": ["tag"]}}, 'no attribute "tag"'),
-        ({"lifecycle": {"ignore_changes": ["zones[0]"]}}, "A set's elements"),
+        ({"lifecycle": {"ignore_changes": ["zones[0]"]}}, "elements of a set"),
         ({"lifecycle": {"ignore_changes": ["rule[*].x"]}}, 'no attribute "x"'),
         ({"lifecycle": {"replace_triggered_by": ["toy_thing.one.x"]}}, 'no attribute "x"'),
     ],
@@ -189,5 +190,8 @@ def test_settings_are_laid_over_a_providers_config():
 
 @pytest.mark.parametrize(("each", "expected"), [([], None), (["x"], [{"a": "x"}])])
 def test_an_attribute_that_is_written_as_no_dynamic_block_stays_null(each, expected):
-    body = {"dynamic": {"routes": {"for_each": each, "content": {"a": "${routes.value}"}}}}
-    assert decoded(body)[0]["routes"] == expected
+    dynamic = (
+        f'dynamic "routes" {{\n for_each = {json.dumps(each)}\n content {{ a = routes.value }}\n}}'
+    )
+    written = read(f'resource "toy_thing" "a" {{\n{dynamic}\n}}', name="main.tf")
+    assert config(written)[0]["routes"] == expected

@@ -21,7 +21,7 @@ def page(browser, site):
 def test_an_alert_leads_to_its_cause_the_instance_its_calls_and_its_run(page, site):
     page.goto(site.alert["extra"]["console"])
     assert page.inner_text("h1") == "random_password would be replaced: min_upper"
-    real, shadow = (page.locator(side).bounding_box() for side in ("td.real", "td.shadow"))
+    real, shadow = (page.locator(side).first.bounding_box() for side in ("td.real", "td.shadow"))
     assert real["y"] == shadow["y"] and real["x"] < shadow["x"]
     page.get_by_role("link", name="random_password.db").click()
     page.get_by_role("link", name="ApplyResourceChange").click()

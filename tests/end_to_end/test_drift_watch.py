@@ -70,7 +70,10 @@ def test_a_watch_that_cannot_read_alerts_once_until_it_can_again(fleet, api, sen
         refusal.open()
         until(lambda: list(blind_watches(journal.redis)) == ["no-files"])
 
-    assert alerts(worker, sentry) == [("watch-blind", 2)]
+    # A slow watch is overdue before it fails, and that is another issue.
+    assert [kind for kind, count in alerts(worker, sentry) for _ in range(count)] == [
+        "watch-blind"
+    ] * 2
 
 
 def test_two_schedulers_start_one_refresh_per_interval(fleet, api):

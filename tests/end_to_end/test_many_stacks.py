@@ -3,6 +3,7 @@
 import asyncio
 import json
 import runpy
+import signal
 import threading
 import urllib.request
 from collections import Counter
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 import uvicorn
 
-from shadowplan import AsyncClient, InputError, RunFailedError
+from shadowplan import AsyncClient, InfrastructureError, InputError, RunFailedError
 from tests.support.ports import free_port
 from tests.support.waiting import until
 
@@ -212,3 +213,65 @@ def test_the_manuals_web_service_provisions_a_tenant(fleet):
             thread.join()
     assert told == b"terraform_data.a started\nterraform_data.a succeeded\nsucceeded\n"
     assert listed == {"tenant-acme": 0}
+
+
+def test_a_roll_out_holds_drift_that_its_preview_did_not_show_and_a_forgetting(fleet, api):
+    fleet.worker()
+    files = api.stack("a")
+    files["resource"]["restapi_object"]["a"] |= {
+        "ignore_server_additions": False,
+        "ignore_changes_to": ["id"],
+    }
+    fleet.client.apply(files, stack="t").wait()
+    api.objects[api.ids("a")[0]]["name"] = "by hand"
+    files["resource"]["restapi_object"]["a"]["debug"] = True
+    assert fleet.client.rollout(files, stack="t").held == {
+        "t": ["the preview did not show the update of restapi_object.a.data"]
+    }
+    forgetting = {"removed": [{"from": "restapi_object.a", "lifecycle": {"destroy": False}}]}
+    report = fleet.client.rollout(api.stack() | forgetting, stack="t")
+    assert report.held == {"t": ["restapi_object.a would be forgotten, and that is not allowed"]}
+
+
+def test_stacks_from_folders_of_their_own_keep_their_variable_files(fleet):
+    fleet.worker()
+    for folder, size in (("a", 100), ("b", 100), ("template", 1)):
+        fleet.write('variable "size" {}\noutput "size" { value = var.size }', f"{folder}/main.tf")
+        fleet.write(f"size = {size}", f"{folder}/terraform.tfvars")
+    for name in "ab":
+        fleet.run("apply", name, "--stack", name, "--auto-approve")
+    fleet.run("rollout", "template", "--stack", "*", "--auto-approve", env={"TF_VAR_size": "9"})
+    assert [fleet.client.outputs(name) for name in "ab"] == [{"size": 100}] * 2
+
+
+def test_ctrl_c_cancels_a_roll_outs_applies(fleet, api):
+    fleet.worker()
+    fleet.client.apply(api.stack("a"), stack="t").wait()
+    files, gate = api.stack("a", "b", "c"), api.hold("create", "b")
+    files["resource"]["restapi_object"]["c"]["depends_on"] = ["restapi_object.b"]
+    fleet.write(files, "next/main.tf.json")
+    rolling = fleet.spawn("rollout", "next", "--stack", "t", "--auto-approve")
+    gate.wait()
+    rolling.send_signal(signal.SIGINT)
+    until(lambda: fleet.client.runs("t")[0].progress.cancelling)
+    gate.open()
+    assert rolling.wait() and "Roll-out stopped" in rolling.log.read_text()
+    assert api.names() == ["a", "b"]
+
+
+def test_closing_a_client_ends_the_waits_on_it(fleet):
+    async def wait_while_closing():
+        client = AsyncClient(journal_url=fleet.url, key=fleet.key)
+        waiting = asyncio.create_task((await client.apply({}, stack="s")).wait())
+        await asyncio.sleep(0)
+        await asyncio.sleep(0)
+        await client.close()
+        await asyncio.wait_for(waiting, 5)
+
+    with pytest.raises(InfrastructureError, match="closed"):
+        asyncio.run(wait_while_closing())
+
+
+def test_an_argument_of_the_wrong_type_is_refused_before_it_is_queued(fleet):
+    with pytest.raises(InputError, match="`id`"):
+        fleet.client.import_("random_pet.a", 123, stack="s")

@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from shadowplan import RunFailedError
 from tests.oracle.modular import LAB, Kind, Series
 from tests.oracle.sides import write_folder
 from tests.support.project import actions
@@ -72,3 +73,26 @@ def test_drift_age_and_other_inputs_each_end_the_trust(fleet, api):
     fleet.write('[[policies]]\ndeny = ["delete"]', "shadowplan.toml")
     fleet.worker()
     assert plan()[0] == 0
+
+
+def test_what_a_failure_has_put_in_doubt_is_not_trusted(client, stack, api):
+    files = api.stack("a", "b")
+    client.apply(files, stack=stack).wait()
+    client.plan(files, stack=stack).wait()
+    api.fail("delete", "a", status=400, after=True)
+    with pytest.raises(RunFailedError):
+        client.apply(api.stack("b"), stack=stack, refresh=False).wait()
+    del api.requests[:]
+    client.plan(files, stack=stack, max_age=900).wait()
+    assert [one.operation for one in api.requests] == ["read"]
+
+
+def test_a_new_dependency_reaches_state_though_the_instance_is_unchanged(client, stack):
+    files = {"resource": {"terraform_data": {"a": {}, "b": {}}}}
+    client.apply(files, stack=stack).wait()
+    client.plan(files, stack=stack).wait()
+    files["resource"]["terraform_data"]["b"] = {"depends_on": ["terraform_data.a"]}
+    client.apply(files, stack=stack, max_age=900).wait()
+    assert client.state(stack)["resources"][1]["instances"][0]["dependencies"] == [
+        "terraform_data.a"
+    ]

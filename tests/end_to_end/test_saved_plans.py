@@ -111,7 +111,7 @@ def test_runs_of_one_stack_queue_in_order_and_hold_up_no_other_stack(client, sta
     runs = [client.apply(api.stack(a={"size": size}), stack=stack) for size in range(4)]
     gate.wait()
     client.apply(api.stack("other"), stack=f"{stack}-other").wait()
-    assert [run.status for run in runs] == ["queued"] * 4
+    assert [run.status for run in runs] == ["running", "queued", "queued", "queued"]
     gate.open()
     runs[-1].wait()
     sent = [one.body["size"] for one in api.requests if one.body and one.name == "a"]

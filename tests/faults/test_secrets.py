@@ -253,7 +253,7 @@ AWKWARD = 'pä ss/"<w>"\n'
         ("https://host/?page=1&api_key=s3cret&x=1", "s3cret"),
         ("Bearer s3cret", "s3cret"),
         ("value", "value"),
-        ("a", "a"),
+        ("abc", "abc"),
     ],
 )
 def test_a_secret_is_hidden_however_it_is_quoted_and_only_once(secret, written):

@@ -8,6 +8,7 @@ from shadowplan.language.limits import Budget
 from shadowplan.language.problems import Problems
 from shadowplan.language.syntax import body_of, parse_file
 from shadowplan.values.bridge import from_python
+from shadowplan.values.paths import covers, parse_pattern
 from tests.language.differential.world import Folder, Inputs
 
 pytestmark = pytest.mark.timeout(60)
@@ -114,3 +115,24 @@ def test_a_template_that_includes_itself_is_refused(tmp_path, times):
     (tmp_path / "a.tftpl").write_text('${try(templatefile("a.tftpl", {}), "")}' * times)
     with pytest.raises(LimitError, match=f"{limits.TEMPLATE_NESTING} deep"):
         Inputs(Folder(tmp_path)).value('templatefile("a.tftpl", {})')
+
+
+def test_long_numbers_count_by_their_digits():
+    with pytest.raises(LimitError):
+        Inputs().value("jsonencode([for a in range(1000) : [for b in range(100) : 1e3999]])")
+
+
+@pytest.mark.timeout(10)
+def test_looking_for_a_long_list_among_many_short_ones_is_quick():
+    lists = "[for a in setproduct(range(100), range(200)) : a]"
+    assert Inputs().value(f"contains({lists}, flatten({lists}))").raw is False
+
+
+@pytest.mark.timeout(10)
+def test_a_key_with_many_wildcards_is_matched_without_backtracking():
+    pattern = parse_pattern(f'tags["{"*a" * 30}*b"]')
+    assert [covers(pattern, ("tags", "a" * 60 + end)) for end in "bc"] == [True, False]
+
+
+def test_a_long_run_of_unicode_classes_is_a_valid_pattern():
+    assert Inputs().value(r'regex("^[\\p{L}\\p{N}]{0,1000}$", "né1")').raw == "né1"

@@ -244,7 +244,7 @@ def test_an_ignored_value_keeps_its_prior_sensitivity(pattern, prior_marks, conf
     ("pattern", "message"),
     [
         ("plane", 'Did you mean "plain"'),
-        ("list[*].z", "no such attribute"),
+        ("list[*].z", "no attribute"),
         ("set[0].a", "no index"),
         ("list.a", "takes an index"),
         ("plain.x", "nothing inside"),

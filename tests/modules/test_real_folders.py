@@ -262,3 +262,22 @@ def test_a_strangers_files_show_no_file_of_the_machine_and_run_nothing(fleet, tm
         assert done.returncode and "planted-private" not in done.text
     assert not (tmp_path / "ran").exists()
     assert json.loads(fleet.run("stacks", "--json").stdout)["stacks"][0]["instances"] == 1
+
+
+@pytest.mark.parametrize("place", ["fleet", "project"])
+def test_an_expression_reads_what_a_job_has_just_written(request, place):
+    where = request.getfixturevalue(place)
+    place == "fleet" and where.worker()
+    main = """
+    variable "text" {}
+    resource "local_file" "a" {
+      filename = "${path.module}/a.txt"
+      content  = var.text
+    }
+    resource "terraform_data" "read" { input = file(local_file.a.id == "" ? "" : "a.txt") }
+    output "read" { value = terraform_data.read.output }
+    """
+    where.write(main, "main.tf")
+    for text in ("one", "two"):
+        where.run("apply", "--stack", "s", "--auto-approve", "--var", f"text={text}")
+        assert where.run("output", "--stack", "s", "--raw", "read").stdout == text

@@ -21,7 +21,7 @@ def test_previews_of_generated_stacks_show_what_tofu_would(tmp_path):
     with upgrades.Estate(tmp_path) as estate:
         compared = [estate.compare(seed) for seed in range(5)]
     assert [wrong for _, wrong in compared] == [{}] * 5
-    assert {kind for shown, _ in compared for kind in shown.values()} >= {"replace", "update"}
+    assert {kind for shown, _ in compared for kind in shown.values()} >= {"replace", "output"}
 
 
 def test_the_comparison_sees_a_wrong_action_value_id_or_dependency(both):

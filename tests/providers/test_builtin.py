@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from shadowplan.addresses import ProviderRef, parse_address
+from shadowplan.addresses.sources import BUILTIN
 from shadowplan.errors import InputError
 from shadowplan.formats.plan_json import plan_json
 from shadowplan.formats.plan_text import plan_lines
@@ -26,7 +27,6 @@ from shadowplan.secrets.secrecy import holds_sensitive_value
 from shadowplan.values import exact_json
 from shadowplan.values.blocks import empty_object
 from shadowplan.values.bridge import from_python, to_wire
-from shadowplan.values.sources import BUILTIN
 from shadowplan.values.types import DYNAMIC, STRING
 from shadowplan.values.value import UNKNOWN, Typed, plain
 from tests.support.machines import Bench

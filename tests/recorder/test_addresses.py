@@ -58,9 +58,8 @@ PLANS = {
     "random_pet.asked": ["diff:delete-create:replace_by_request"],
     "random_pet.follows": ["diff:delete-create:replace_by_triggers"],
     "random_integer.adopted": ["import", "diff:no-op"],
-    "random_pet.old": ["edit"],
-    "random_pet.shrinks": ["edit"],
 }
+MOVED_AWAY = {"random_pet.old": ["edit"], "random_pet.shrinks": ["edit"]}
 
 
 @pytest.mark.parametrize(
@@ -83,10 +82,13 @@ def test_moves_imports_taints_requests_and_triggers_are_told(estates, program, s
         assert estate.last_run() == PLANS | {"random_pet.gone": deleted}
         assert "random_integer.adopted" not in estate.objects()
         estate.record("apply", "saved")
-        assert estate.last_run() == APPLIES | {"random_integer.adopted": ["edit"]}
+        assert estate.last_run() == APPLIES | MOVED_AWAY | {
+            "random_integer.adopted": ["edit"],
+            "random_pet.new": ["edit"],
+        }
     else:
         estate.apply("-replace=random_pet.asked")
-        plans = PLANS | {"random_pet.gone": ["diff:delete"]}
+        plans = PLANS | MOVED_AWAY | {"random_pet.gone": ["diff:delete"]}
         assert estate.last_run() == {name: plans[name] + APPLIES.get(name, []) for name in plans}
     assert estate.objects() == tool_objects(estate.tool.state())
     assert not estate.replayed().skipped

@@ -3,18 +3,13 @@
 import base64
 import hashlib
 import json
-from contextlib import suppress
-from urllib.parse import quote
+import re
 
-import msgspec
 import pytest
 
-from shadowplan.errors import WrongKeyError
-from shadowplan.journal.keyring import Keyring
-from shadowplan.journal.keys import BLOBS, instance_id
-from shadowplan.journal.store import Journal
-from tests.support.replayed import replay_everything
-from tests.support.tofu import Tofu
+from tests.staging.searching import attributes, run_shop, staging_of
+
+both_ways = pytest.mark.parametrize("recorded", [False, True], ids=["managed", "recorded"])
 
 FILES = {
     "main.tf": """
@@ -91,63 +86,207 @@ VARIABLES = {
 }
 
 
-def spellings(secret):
-    raw = secret.encode()
-    digests = [hashlib.new(name, raw).digest() for name in ("md5", "sha1", "sha256", "sha512")]
-    for data in (raw, *digests):
-        yield from (data.hex().encode(), base64.b64encode(data).rstrip(b"="))
-    # Inside longer base64, at each of the three alignments.
-    yield from (base64.b64encode(raw[skip:])[:12] for skip in range(3))
-    yield from (raw, quote(secret).encode())
-
-
-def all_that_opens(staging):
-    """And every other key of Redis that the shadow's ACL lets it read, as it is."""
-    opened = []
-
-    def note(sealed, place):
-        with suppress(WrongKeyError):
-            opened.append(msgspec.msgpack.encode(staging.keyring.open(sealed, place, object)))
-
-    for name, sealed in staging.redis.hgetall(BLOBS).items():
-        note(sealed, name.decode())
-    for stack in staging.stacks():
-        for address, sealed in staging.sealed_states(stack):
-            note(sealed, instance_id(stack, address))
-        for address in staging.addresses(stack):
-            for entry in staging.history(stack, address):
-                note(entry.sealed, entry.instance)
-    return b"".join([*opened, *staging.redis.keys("sp:journal:*")])
-
-
-@pytest.mark.parametrize("recorded", [False, True], ids=["managed", "recorded"])
+@both_ways
 def test_staging_covers_every_job_and_holds_no_secret(fleet, api, recorded):
-    for name, text in FILES.items():
-        fleet.write(text, f"shop/{name}")
-    fleet.write(json.dumps(VARIABLES | {"uri": api.url}), "shop/terraform.tfvars.json")
-    if recorded:
-        tool = Tofu(fleet.folder / "shop", fleet.plugin_dir).init()
-        for verb in (["apply", "-auto-approve"], ["plan"]):
-            command = (tool.binary, "-chdir=shop", *verb)
-            fleet.run("record", "--stack", "shop", "--", *command, env=tool.env | fleet.env)
-    else:
-        fleet.worker()
-        for verb in (["apply", "--auto-approve"], ["plan"], ["refresh"]):
-            fleet.run(*verb, "shop", "--stack", "shop")
-    state = {one["type"]: one["instances"][0] for one in fleet.client.state("shop")["resources"]}
+    run_shop(fleet, FILES, VARIABLES | {"uri": api.url}, recorded)
+    state = attributes(fleet)
     planted = [
         *("Zq1-in-a-comment", "Zq2-unused-default", "Zq3-unused-local", "Zq4-provider-credential"),
         *("Zq5-literal-in-attribute", "Zq6-uncounted-block", "Zq7-inside-jsonencode"),
         *("Zq8-through-file", "Zq9startofunknown", "Zq12-object-member"),
         *(VARIABLES[name] for name in ("marked", "ignored", "wrapped")),
-        state["random_password"]["attributes"]["result"],
-        state["tls_private_key"]["attributes"]["private_key_pem"].splitlines()[1][24:],
+        state["random_password.made"]["result"],
+        state["tls_private_key.made"]["private_key_pem"].splitlines()[1][24:],
     ]
-    with fleet.journal() as journal:
-        staging = Journal(journal.redis, Keyring(journal.keyring.shadow_keys()))
-        opened, real = all_that_opens(staging), all_that_opens(journal)
-        report = replay_everything(staging)
-    assert [secret for secret in planted if secret.encode() not in real] == []
-    assert [secret for secret in planted if any(one in opened for one in spellings(secret))] == []
+    opened, report = staging_of(fleet, planted)
     assert b'resource "local_sensitive_file" "none"' in opened
     assert report.skipped == {}
+
+
+RESTAPI = """
+terraform {
+  required_providers {
+    restapi = { source = "hashicorp/restapi" }
+  }
+}
+"""
+WRITTEN = """
+variable "host" {}
+variable "pin" { type = number }
+variable "db" { type = object({ user = string, password = optional(string, "Zq01optional") }) }
+provider "restapi" {
+  alias = "spare"
+  uri   = "http://admin:Zq02idle@127.0.0.1:9"
+}
+provider "restapi" {
+  uri                  = "http://admin:Zq03used@${var.host}"
+  write_returns_object = true
+}
+resource "restapi_object" "a" {
+  path                    = "/objects"
+  data                    = jsonencode({ name = "a" })
+  ignore_server_additions = true
+}
+locals {
+  overridden = "Zq04overridden"
+  pins       = { a = 73914628 }
+}
+module "m" { source = "./m" }
+resource "null_resource" "off" {
+  count    = 0
+  triggers = { a = module.m.marked }
+}
+resource "terraform_data" "provisioned" {
+  provisioner "local-exec" {
+    command     = "true"
+    environment = { PGPASSWORD = "Zq05environment" }
+  }
+}
+resource "local_sensitive_file" "each" {
+  for_each = {
+    format   = format("postgres://app:Zq06format@%s/db", "db.internal")
+    optional = "pw=${var.db.password}"
+    local    = local.overridden
+    numbers  = "${var.pin} ${local.pins.a}"
+  }
+  filename = "out/${each.key}"
+  content  = each.value
+}
+resource "local_sensitive_file" "overridden" {
+  filename = "out/overridden"
+  content  = "Zq07overridden"
+}
+"""
+
+
+@both_ways
+def test_no_way_of_writing_a_secret_leaves_it_in_the_files(fleet, api, recorded):
+    in_json = {"filename": "out/json", "content": "key=sk_live_Zq08json.x host=${var.host}"}
+    files = {
+        "main.tf": RESTAPI + WRITTEN,
+        "override.tf": 'resource "local_sensitive_file" "overridden" { content = "another" }\n'
+        'locals { overridden = "replaced" }\n',
+        "more.tf.json": {"resource": {"local_sensitive_file": {"json": in_json}}},
+        "m/main.tf": 'output "marked" { value = sensitive("Zq09output") }\n',
+    }
+    given = {"host": api.url.removeprefix("http://"), "db": {"user": "u"}, "pin": 58203917}
+    run_shop(fleet, files, given, recorded)
+    planted = [*re.findall(r"Zq\d\d[a-z]+", json.dumps(files)), "58203917", "73914628"]
+    opened, _ = staging_of(fleet, planted)
+    assert b"%s/" in opened
+
+
+COPIED = """
+provider "restapi" {
+  uri                  = "URL"
+  username             = terraform_data.via["setting"].output
+  password             = "whatever-1"
+  write_returns_object = true
+}
+resource "terraform_data" "via" {
+  for_each = { setting = var.setting, basic = var.basic, short = var.short, lines = var.lines }
+  input    = each.value
+}
+resource "restapi_object" "document" {
+  path                    = "/objects"
+  data                    = var.document
+  ignore_server_additions = true
+}
+resource "restapi_object" "quoted" {
+  path                    = "/objects"
+  data                    = jsonencode({ name = "q", password = var.quoted })
+  ignore_server_additions = true
+}
+data "cloudinit_config" "zipped" {
+  part { content = "password: ${var.zipped}" }
+}
+data "cloudinit_config" "encoded" {
+  gzip = false
+  part { content = "password: ${var.encoded}" }
+}
+data "archive_file" "zip" {
+  type        = "zip"
+  output_path = "out/a.zip"
+  source {
+    filename = ".env"
+    content  = "PASSWORD=${var.archived}"
+  }
+}
+resource "random_bytes" "key" { length = 24 }
+resource "local_sensitive_file" "key" {
+  filename       = "out/key"
+  content_base64 = random_bytes.key.base64
+}
+resource "local_sensitive_file" "token" {
+  filename = "out/token"
+  content  = trimspace(file("${path.module}/token.txt"))
+}
+resource "null_resource" "copy" {
+  depends_on = [local_sensitive_file.token]
+  for_each = {
+    twice   = jsonencode({ r = restapi_object.quoted.api_response })
+    part    = restapi_object.document.api_data["password"]
+    zipped  = data.cloudinit_config.zipped.rendered
+    encoded = data.cloudinit_config.encoded.rendered
+    basic   = base64encode("user:${terraform_data.via["basic"].output}")
+    short   = terraform_data.via["short"].output
+    lines   = yamlencode({ k = terraform_data.via["lines"].output })
+    archive = data.archive_file.zip.output_base64sha256
+    file    = filesha256("${path.module}/token.txt")
+  }
+  triggers = { a = each.value }
+}
+"""
+
+
+@both_ways
+def test_no_copy_or_checksum_of_a_secret_reaches_staging_or_a_terminal(fleet, api, recorded):
+    named = ("setting", "basic", "zipped", "encoded", "archived")
+    given = {name: f"Zq{number}-{name}" for number, name in enumerate(named)} | {
+        "short": "Zq9x7",
+        "lines": "user=a\npass=Zq5-lines\n",
+        "quoted": 'Zq6-quoted"and\\slashed',
+        "document": json.dumps({"password": "Zq7-member", "db": {"password": "Zq8-nested"}}),
+    }
+    declared = "".join(f'variable "{name}" {{ sensitive = true }}\n' for name in given)
+    main = RESTAPI + declared + COPIED.replace("URL", api.url)
+    shown = run_shop(fleet, {"main.tf": main, "token.txt": "Zq10-token\n"}, given, recorded)
+    state = attributes(fleet)
+    planted = [
+        *(given[name] for name in (*named, "short")),
+        *("Zq5-lines", "Zq6-quoted", "Zq7-member", "Zq8-nested"),
+        base64.b64encode(f"user:{given['basic']}".encode()).decode(),
+        hashlib.sha256(b"Zq10-token\n").hexdigest(),
+        state["cloudinit_config.zipped"]["id"],
+        state["archive_file.zip"]["output_base64sha256"],
+        state["local_sensitive_file.key"]["content_sha256"],
+    ]
+    rendered = [state[f"cloudinit_config.{name}"]["rendered"] for name in ("zipped", "encoded")]
+    opened, _ = staging_of(fleet, planted)
+    assert [one for one in rendered if one.encode() in opened] == []
+    assert [one for one in (*planted, *rendered) if one in shown] == []
+
+
+def test_a_copy_stays_hidden_after_its_source_is_rotated_and_the_worker_restarts(fleet):
+    main = """
+    variable "password" { sensitive = true }
+    resource "terraform_data" "via" { input = var.password }
+    resource "null_resource" "keeps" {
+      triggers = { a = terraform_data.via.output }
+      lifecycle { ignore_changes = [triggers] }
+    }
+    """
+    run_shop(fleet, {"main.tf": main}, {"password": "Zq1-the-old-one"}, recorded=False)
+    fleet.run("apply", "shop", "--stack", "shop", "--auto-approve", "--var", "password=Zq2-new")
+    fleet.serving.terminate()
+    fleet.serving.wait()
+    fleet.worker()
+    fleet.run("refresh", "--stack", "shop")
+    assert "Zq1" not in fleet.run("plan", "--destroy", "--stack", "shop").text
+    staging_of(fleet, ["Zq1-the-old-one"])
+
+
+def test_an_error_does_not_quote_the_content_of_a_sensitive_resource(project):
+    project.write('resource "local_sensitive_file" "a" {\n  content = "Zq1 ${var.no}"\n}', "a.tf")
+    said = project.run("plan", code=1).text
+    assert "content = " in said and "Zq1" not in said

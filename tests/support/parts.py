@@ -3,9 +3,9 @@
 import hashlib
 from pathlib import Path
 
+from shadowplan.addresses.sources import DEFAULT_HOSTS
 from shadowplan.providers.cache import cache_dir, staged
 from shadowplan.providers.install.conda import install_program, install_provider
-from shadowplan.values.sources import DEFAULT_HOSTS
 
 CURRENT = {
     "random": "3.9.0",

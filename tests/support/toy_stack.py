@@ -82,6 +82,9 @@ class ToyWorld:
     schemas = ToySchemas
     note_secrets = list
 
+    def written(self, question, place):
+        return {}
+
 
 class Known:
     """Resources' values, by block and key. Any other is unknown."""

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from shadowplan import RunFailedError
 from shadowplan.errors import InfrastructureError, InputError, RecordError, WrongKeyError
 from shadowplan.fleet.drift.store import Drift, Swap, read_drift, swap_drift
 from shadowplan.fleet.queue.workers import WorkerInfo, announce_worker
@@ -211,3 +212,19 @@ def test_the_embedded_default_is_restored_in_another_folder_with_its_key(project
     other.run("restore", tmp_path / "saved")
 
     assert other.json("state", "pull") == project.json("state", "pull")
+
+
+def test_a_restored_stack_has_its_runs_and_is_still_failing(fleet, api):
+    worker = fleet.worker()
+    api.fail("create", status=400)
+    with pytest.raises(RunFailedError):
+        (run := fleet.client.apply(api.stack("a"), stack="s")).wait()
+    worker.terminate()
+    worker.wait()
+    fleet.run("backup", "saved")
+    with fleet.journal() as journal:
+        journal.redis.flushall()
+    fleet.run("restore", "saved")
+    assert fleet.json("stacks", "--json")["stacks"][0]["last_run"]["id"] == run.id
+    with fleet.journal() as journal:
+        assert journal.redis.hget(partition_of("s").failing, "s") == run.id.encode()

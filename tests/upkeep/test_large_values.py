@@ -48,9 +48,27 @@ def test_cited_values_outlast_a_new_key_and_a_saved_plan_and_then_go(fleet):
     fleet.worker()
     fleet.run("compact")
     assert "1 added" in fleet.run("apply", "--plan", saved).text
-    assert fleet.json("replay", "--json")["matched"] == 4
+    assert fleet.json("replay", "--json")["matched"] == 5
     with fleet.journal() as journal:
         assert values(journal.redis)
         fleet.run("compact", "--all")
         assert not values(journal.redis)
     assert actions(fleet.json("plan", "--stack", "s", "--json", "--var", "salt=1")) == {}
+
+
+def test_compacting_spares_the_values_of_a_plan_that_is_being_applied(fleet, api):
+    fleet.worker()
+    files, gate = api.stack("first"), api.hold("create", "first")
+    late = {"input": "x" * 5000, "depends_on": ["restapi_object.first"]}
+    files["resource"]["terraform_data"] = {"late": late}
+    planning = fleet.client.plan(files, stack="s").wait()
+    with fleet.journal() as journal:
+        long_ago = planning.progress.created - 600_000
+        journal.redis.hset(keys.partition_of("s").run(planning.id), "created", long_ago)
+        journal.redis.zadd(keys.BLOB_USES, dict.fromkeys(kept := values(journal.redis), long_ago))
+        applying = fleet.client.apply(plan_id=planning.plan.id)
+        gate.wait()
+        fleet.run("compact", "--all")
+        assert set(kept) <= set(values(journal.redis))
+    gate.open()
+    applying.wait()

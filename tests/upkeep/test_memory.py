@@ -25,6 +25,7 @@ def test_a_small_instance_takes_under_6_kb_and_refreshes_add_nothing(fleet, coun
     empty, _ = compacted(fleet)
 
     fleet.client.apply(random_strings(count), stack="shop").wait()
+    fleet.client.refresh(stack="shop").wait()  # The first notes when each was found unchanged.
     (applied, in_keys), state = compacted(fleet), fleet.client.state("shop")
     for _ in range(refreshes):
         fleet.client.refresh(stack="shop").wait()

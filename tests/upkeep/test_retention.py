@@ -183,7 +183,7 @@ def test_a_group_whose_findings_are_out_of_reach_keeps_all_its_jobs(journal, red
     read(journal, 2)
 
     for urls in ((), (f"redis://127.0.0.1:{free_port()}/0",)):
-        assert compact(journal, True, staging_findings_urls=urls).holds.unseen == ["staging"]
+        assert compact(journal, True, staging_findings_urls=urls).pins.unseen == ["staging"]
         assert kinds(journal) == [(1, "look"), (2, "look")]
     compact(journal, True, staging_findings_urls=(elsewhere,))
     assert kinds(journal) == [(2, "look")]

@@ -8,7 +8,7 @@ from shadowplan.access import Access
 from shadowplan.errors import LOST_JOURNAL, InfrastructureError
 from shadowplan.journal.durability import NO_REPLICA, Obstacle
 from shadowplan.journal.urls import shown_url
-from shadowplan_workers.alerting.causes import Cause, Occurrence
+from shadowplan_workers.alerting.causes import Issue, Occurrence
 from shadowplan_workers.alerting.outbox import Outbox
 
 _FAILOVER_SECONDS = 10  # An ordinary failover leaves a primary with no replica for a moment.
@@ -63,6 +63,6 @@ class JournalWatch:
     def _tell(self, obstacle: Obstacle) -> None:
         log.error("%s %s %s", self._named, obstacle.text, obstacle.mend)
         title = _TITLES[obstacle.kind]
-        cause = Cause(kind=obstacle.kind, title=title, level="fatal", command="shadowplan doctor")
+        cause = Issue(kind=obstacle.kind, title=title, level="fatal", command="shadowplan doctor")
         self._outbox.add([Occurrence(uuid.uuid4().hex, cause)])
         self._told = obstacle.kind

@@ -1,17 +1,8 @@
-"""Fitting the interpreter and the kernel's scheduler to many short jobs on many threads."""
+"""Fitting the kernel's scheduler to many short jobs on many threads."""
 
-import gc
 import os
 import sys
 from contextlib import suppress
-
-_ALLOCATIONS_PER_COLLECTION = 20_000
-
-
-def collect_seldom() -> None:
-    """Imports and jobs make many objects and few cycles. What is loaded now is not walked again."""
-    gc.freeze()
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
 
 
 def schedule_as_batch() -> None:

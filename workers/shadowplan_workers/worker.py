@@ -1,5 +1,6 @@
 """A job worker: the Celery consumer, and the upkeep that lets it recover any run alone."""
 
+import gc
 import logging
 import os
 import socket
@@ -34,7 +35,7 @@ from shadowplan_workers.app import worker_app
 from shadowplan_workers.consumer import Consumer
 from shadowplan_workers.journal_watch import JournalWatch
 from shadowplan_workers.tasks.jobs import JobTasks
-from shadowplan_workers.tuning import collect_seldom, schedule_as_batch
+from shadowplan_workers.tuning import schedule_as_batch
 
 _TIDY_SECONDS = 60
 _CONNECT_SECONDS = 3
@@ -76,7 +77,7 @@ class Worker:
         self._renewing = connect(settings.journal_url, timeout=max(0.5, settings.lease_seconds / 4))
 
     def start(self) -> None:
-        collect_seldom()
+        gc.freeze()  # What is loaded now is not walked again.
         schedule_as_batch()
         self._consumer.start()
         if not self._fleet:  # So that its first heartbeat does not call it unhealthy.

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from shadowplan.addresses.endpoints import Endpoint
 from shadowplan.addresses.modules import ROOT_INSTANCE, Key, ModuleInstance
-from shadowplan.addresses.resources import Address, ConfigResource, Mode
+from shadowplan.addresses.resources import MODES, Address, ConfigResource
 from shadowplan.errors import InputError
 from shadowplan.values.value import text
 
@@ -15,7 +15,6 @@ NAME = re.compile(_NAME)
 _KEY = r'(?:\[([0-9]{1,18}|"(?:[^"\\]|\\.)*")\])?'
 _CALL = re.compile(rf"module\.({_NAME}){_KEY}(?:\.(?!\Z)|\Z)")
 _RESOURCE = re.compile(rf"(?:(data|ephemeral)\.)?(?!module\.)({_NAME})\.({_NAME}){_KEY}")
-_MODES: dict[str | None, Mode] = {None: "managed", "data": "data", "ephemeral": "ephemeral"}
 _ADVICE = (
     "Write it like random_pet.name, module.web.random_pet.name[0] or 'random_pet.web[\"a\"]', "
     "with quotes that your shell keeps."
@@ -51,7 +50,9 @@ def parse_endpoint(written: str) -> Endpoint:
         if module and position == len(written):
             return Endpoint(module)
         if found := _RESOURCE.fullmatch(written, position):
-            return Endpoint(module, Address(_MODES[found[1]], found[2], found[3], _key(found[4])))
+            return Endpoint(
+                module, Address(MODES[found[1] or "resource"], found[2], found[3], _key(found[4]))
+            )
     except ValueError:
         pass
     raise InputError(f"{written!r} is not an address. {_ADVICE}")

@@ -4,15 +4,15 @@ import json
 from typing import NamedTuple
 
 from shadowplan.addresses.modules import Key, key_text
-from shadowplan.values.sources import short_source
+from shadowplan.addresses.sources import short_source
 
 
 class ProviderRef(NamedTuple):
     """One configuration of a provider. It is stored, so its fields are plain text.
 
     `source` is spelt as the files or the state file spelt it. `alias` ends in a key if the block
-    has for_each, as in `by_region["eu"]`. `module` is where the block stands; a module that
-    configures a provider has no count or for_each, so it has no keys.
+    has for_each, as in `by_region["eu"]`. `module` is where the block stands. It has no keys, since
+    a module with count or for_each gives its provider no settings.
     """
 
     source: str

@@ -14,6 +14,8 @@ from shadowplan.addresses.modules import (
 )
 
 Mode = Literal["managed", "data", "ephemeral"]
+# By the word that a block or a reference begins with.
+MODES: dict[str, Mode] = {"resource": "managed", "data": "data", "ephemeral": "ephemeral"}
 
 
 def _written(module: ModulePath | ModuleInstance, mode: Mode, type_: str, name: str) -> str:

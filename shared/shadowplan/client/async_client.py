@@ -19,6 +19,8 @@ from shadowplan.fleet.queue.model import Progress, Status
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_UNSUCCESSFUL = ("failed", "cancelled")
+
 
 class AsyncRun:
     """`progress`, `status` and `errors` are as last seen: by `wait`, `events` or `update`."""
@@ -27,7 +29,7 @@ class AsyncRun:
         self.id, self.stack = run.id, run.stack
         self.progress = run.progress
         self.errors = (
-            run.errors if self.progress.status == "failed" else dict[str, ShadowplanError]()
+            run.errors if self.progress.status in _UNSUCCESSFUL else dict[str, ShadowplanError]()
         )
         self._run = run
         self._poller = poller
@@ -64,7 +66,7 @@ class AsyncRun:
             async for progress in changes:
                 await self._note(progress)
                 if reader.is_behind(progress):
-                    for event in await asyncio.to_thread(self._run.new_events, reader):
+                    for event in await asyncio.to_thread(self._run._new_events, reader):
                         yield event
 
     async def _until_end(self) -> None:
@@ -72,7 +74,7 @@ class AsyncRun:
             await self._note(progress)
 
     async def _note(self, progress: Progress) -> None:
-        if progress.status in ("failed", "cancelled"):
+        if progress.status in _UNSUCCESSFUL:
             self.errors = await asyncio.to_thread(lambda: self._run.errors)
         self.progress = progress
 

@@ -6,12 +6,13 @@ from itertools import islice
 from typing import Any
 
 from shadowplan.client import requests
-from shadowplan.client.handles import Drifted, Run, drift_of, with_floats
+from shadowplan.client.handles import Run, with_floats
 from shadowplan.client.previews import Preview, preview
 from shadowplan.client.rollout import Rollout, RolloutReport
 from shadowplan.client.session import Session
 from shadowplan.config.gather import Source, read_given
 from shadowplan.errors import InputError
+from shadowplan.fleet.drift.store import Drifted, drift_of
 from shadowplan.fleet.queue.model import Request, RunKind
 from shadowplan.fleet.stacks import Stack, delete_stack, list_stacks, require_stack
 from shadowplan.formats.state_file import write_state
@@ -40,7 +41,8 @@ class Client:
         key: str | None = None,
         allow_paths: Iterable[str | os.PathLike[str]] | None = None,
     ) -> None:
-        allowed = None if allow_paths is None else [os.fspath(one) for one in allow_paths]
+        several = [allow_paths] if isinstance(allow_paths, str | os.PathLike) else allow_paths
+        allowed = None if several is None else [os.fspath(one) for one in several]
         self._settings = load_settings(
             journal_url=journal_url, broker_url=broker_url, key=key, allow_paths=allowed
         )
@@ -226,7 +228,7 @@ class Client:
     ) -> list[Stack]:
         """By name. For the next page, give the last name as `after`."""
         with self._session().reading() as runs:
-            return list(islice(list_stacks(runs.journal, pattern, after), limit))
+            return list(islice(list_stacks(runs.journal, pattern, after), limit and max(limit, 0)))
 
     def runs(self, stack: str | None = None, *, limit: int = 20) -> list[Run]:
         """The newest first, without drift watches."""
@@ -240,7 +242,8 @@ class Client:
         """What a watch, a plan or a refresh has found, and no apply has mended."""
         with self._session().reading() as runs:
             return drift_of(
-                runs, require_stack(runs.journal, self._session().stack_name(stack)).name
+                runs.journal.redis,
+                require_stack(runs.journal, self._session().stack_name(stack)).name,
             )
 
     def delete_stack(self, stack: str) -> None:

@@ -3,14 +3,11 @@
 import time
 from collections.abc import Iterator
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from shadowplan.addresses import parse_address
 from shadowplan.client.waiting import Event, EventReader, errors_of, failure_of
 from shadowplan.errors import ShadowplanError
-from shadowplan.fleet.drift.store import read_drift
 from shadowplan.fleet.queue.model import Progress, Status
-from shadowplan.fleet.queue.store import Runs
 from shadowplan.fleet.steps.saved_plans import plan_view
 from shadowplan.formats.plan_json import plan_json
 from shadowplan.formats.plan_text import is_news, plan_lines
@@ -22,15 +19,6 @@ if TYPE_CHECKING:
     from shadowplan.client.session import Session
 
 _EVENT_TICK_SECONDS = 0.1
-
-
-class Drifted(NamedTuple):
-    """`since` is in milliseconds since the epoch."""
-
-    address: str
-    since: int
-    gone: bool
-    attributes: tuple[str, ...]
 
 
 class Plan:
@@ -100,9 +88,9 @@ class Run:
         """Each instance as it starts and ends, from the run's beginning to its end."""
         reader = EventReader(self.id)
         for progress in self._session().follow(self.id, _EVENT_TICK_SECONDS):
-            yield from self.new_events(reader) if reader.is_behind(progress) else ()
+            yield from self._new_events(reader) if reader.is_behind(progress) else ()
 
-    def new_events(self, reader: EventReader) -> list[Event]:
+    def _new_events(self, reader: EventReader) -> list[Event]:
         with self._session().reading() as runs:
             return reader.take(runs)
 
@@ -126,12 +114,6 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self.stack}>"
-
-
-def drift_of(runs: Runs, stack: str) -> list[Drifted]:
-    found = read_drift(runs.journal.redis, stack).items()
-    ordered = sorted(found, key=lambda pair: parse_address(pair[0]).order)
-    return [Drifted(address, one.since, one.gone, one.attributes) for address, one in ordered]
 
 
 def with_floats(tree: Any) -> Any:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from shadowplan.client.session import Session
 from shadowplan.client.waiting import AWAY, Vigil
+from shadowplan.errors import InfrastructureError
 from shadowplan.fleet.queue.model import Progress
 from shadowplan.journal.connection import reaching
 
@@ -46,6 +47,10 @@ class Poller:
             self._followers.discard(follower)
 
     async def close(self) -> None:
+        for follower in self._followers:
+            follower.news.put_nowait(
+                InfrastructureError(f"The client was closed during {follower.run}, which goes on.")
+            )
         self._followers.clear()
         if self._task:
             await self._task

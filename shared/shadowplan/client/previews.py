@@ -39,10 +39,12 @@ class Preview:
         return "\n".join(text for _, text in self._report.lines())
 
 
-def previewing(settings: Settings, pattern: str, candidates: Iterable[str] = ()) -> Settings:
+def previewing(
+    settings: Settings, patterns: Iterable[str], candidates: Iterable[str] = ()
+) -> Settings:
     """Of `[shadow]`, what narrows a running shadow is left out."""
     shadow = replace(
-        settings.shadow, candidate=tuple(candidates), stacks=(pattern,), types=(), sample=1.0
+        settings.shadow, candidate=tuple(candidates), stacks=tuple(patterns), types=(), sample=1.0
     )
     return replace(settings, shadow=shadow)
 
@@ -62,7 +64,7 @@ def preview(
 
     if source is None and (given or not candidates):
         raise InputError("Give the files to preview, or only candidates.")
-    settings = previewing(session.settings, pattern, candidates)
+    settings = previewing(session.settings, [pattern], candidates)
     with session.reading() as runs:
         records = JournalRecords(runs.journal)
         if source is None:

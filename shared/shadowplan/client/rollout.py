@@ -4,28 +4,29 @@ Nothing of a roll-out is kept but in its stacks. One is done once its record has
 their apply has succeeded, so a second roll-out goes on where the first stopped.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from shadowplan.addresses import parse_address
 from shadowplan.client.previews import Preview, previewing
 from shadowplan.client.session import Session
 from shadowplan.client.waiting import errors_of
-from shadowplan.config.gather import Source
+from shadowplan.config.gather import Source, gather
 from shadowplan.config.inputs import Given, unpack_sources
-from shadowplan.errors import InputError
+from shadowplan.errors import InputError, ShadowplanError
 from shadowplan.fleet.queue.model import Progress, Request
 from shadowplan.fleet.rollouts import RolloutProgress, note_rollout
 from shadowplan.fleet.stacks import list_stacks
 from shadowplan.fleet.steps.partial_files import has_inputs
-from shadowplan.fleet.steps.saved_plans import some_of
 from shadowplan.journal.stacks import StackRecord
+from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.jobs import REPLACEMENTS
 from shadowplan.planning.model import Planned
+from shadowplan.wording import counted, some_of
 
-_GUARDED = {"replace": "replaced", "delete": "destroyed"}
+_GUARDED = {"replace": "replaced", "delete": "destroyed", "forget": "forgotten"}
 _LARGEST_WAVE = 128
-_ANY = ""
 
 
 @dataclass
@@ -49,7 +50,7 @@ class RolloutReport:
                     by_cause.setdefault(cause, []).append(stack)
             for cause, names in sorted(by_cause.items(), key=lambda pair: -len(pair[1])):
                 yield style, f"{title}: {cause}"
-                yield "plain", f"  {len(names):,} stack{'s' * (len(names) != 1)}: {some_of(names)}"
+                yield "plain", f"  {counted(len(names), 'stack')}: {some_of(names)}"
         yield (
             "error" if self.failed else "warning" if self.held else "good",
             f"Roll-out {'stopped' if self.failed or self.waiting else 'ended'}: "
@@ -77,19 +78,36 @@ class Rollout:
         named_by_root: bool = False,
     ) -> None:
         self._allowed = set([allow] if isinstance(allow, str) else allow)
-        if canary < 1 or not self._allowed <= _GUARDED.keys():
+        if canary < 1 or not self._allowed <= {"replace", "delete"}:
             raise InputError('A canary is 1 or more, and only "replace" and "delete" are allowed.')
+        self._allowed |= {"forget"} if "delete" in self._allowed else set()
         self.report = RolloutReport()
+        self._submitted: list[str] = []  # The runs of the current step.
         self._session = session
         self._pattern = pattern
         self._canary = canary
-        self._gathered = session.gather(source, given, named_by_root=named_by_root, complete=False)
-        self._shown: dict[str, dict[str, str]] = {}  # Stack -> address -> kind of change.
+        self._gathered = gather(
+            source, given, reach=session.settings.reach(named_by_root=named_by_root), complete=False
+        )
+        self._shown: dict[str, dict[str, tuple[str, ...]]] = {}  # By stack and address.
         self._unseen: dict[str, str] = {}  # Stack -> why the preview did not cover all of it.
         self.preview = self._previewed()
 
-    def steps(self) -> Iterator[list[str]]:
+    def steps(self) -> Generator[list[str], None, None]:
         """Each is the runs that must have ended before the next is asked for."""
+        try:
+            yield from self._waves()
+        finally:
+            with suppress(ShadowplanError):
+                self._note(ended=True)
+
+    def cancel(self) -> None:
+        """Start nothing new, and wait for what has begun."""
+        for run in self._submitted:
+            self._session.cancel(run)
+        self._session.until_ended(self._submitted)
+
+    def _waves(self) -> Iterator[list[str]]:
         report = self.report
         while report.waiting and not report.failed:
             self._note()
@@ -98,6 +116,7 @@ class Rollout:
             wave = report.waiting[:size]
             with self._session.reading() as runs:  # A roll-out that was killed has left some.
                 earlier = [run for run in map(runs.lock_holder, wave) if run]
+            self._submitted = []
             yield earlier
             self._session.store(self._gathered)  # Retention drops what has long lain unused.
             plans = {stack: run for stack in wave if (run := self._plan(stack))}
@@ -106,7 +125,7 @@ class Rollout:
             if report.failed:
                 break
             applies = {
-                stack: self._session.submit(Request(kind="apply", stack=stack, plan_id=plan))
+                stack: self._submit(Request(kind="apply", stack=stack, plan_id=plan))
                 for stack, plan in cleared.items()
             }
             yield list(applies.values())
@@ -114,7 +133,10 @@ class Rollout:
                 if self._succeeded(stack, run):
                     report.waiting.remove(stack)
                     report.applied.append(stack)
-        self._note(ended=True)
+
+    def _submit(self, request: Request) -> str:
+        self._submitted.append(self._session.submit(request))
+        return self._submitted[-1]
 
     def _previewed(self) -> Preview:
         from shadowplan.replay.findings.report import ReplayReport
@@ -122,11 +144,11 @@ class Rollout:
         from shadowplan.replay.records import JournalRecords
 
         session, report, shown = self._session, self.report, ReplayReport(PROPOSED)
-        settings = previewing(session.settings, self._pattern)
+        settings = previewing(session.settings, [self._pattern])
         self._sources = session.store(self._gathered)
         with session.reading() as runs:
             records = JournalRecords(runs.journal)
-            proposal = proposal_of(records, settings, self._gathered)
+            proposal = proposal_of(records, self._gathered)
             self._shared = proposal.shared
             stacks = [one for one in list_stacks(runs.journal, self._pattern) if not one.destroyed]
             if not stacks:
@@ -142,10 +164,9 @@ class Rollout:
                 seen = self._shown.setdefault(verdict.stack, {})
                 if verdict.outcome == "skipped":
                     self._unseen.setdefault(verdict.stack, verdict.reason)
-                elif verdict.outcome == "ignored":
-                    seen[verdict.address] = _ANY
+                elif verdict.shown or verdict.findings:
+                    seen[verdict.address] = verdict.shown
                 for finding in verdict.findings:
-                    seen[verdict.address] = finding.kind
                     if finding.kind == "error":
                         report.failed.setdefault(verdict.stack, []).append(finding.message)
         # A stack that changes is the better canary, and one that failed last time the best.
@@ -163,7 +184,7 @@ class Rollout:
 
     def _plan(self, stack: str) -> str:
         if sources := self._sources_for(stack):
-            return self._session.submit(Request(kind="plan", stack=stack, sources=sources))
+            return self._submit(Request(kind="plan", stack=stack, sources=sources))
         self.report.waiting.remove(stack)
         self.report.already.append(stack)
         return ""
@@ -173,24 +194,28 @@ class Rollout:
         if not (progress := self._succeeded(stack, run)):
             return ""
         with self._session.reading() as runs:
-            causes = {cause for _, one in runs.planned(run) if (cause := self._cause(stack, one))}
+            causes = {self._cause(stack, one, runs.journal) for _, one in runs.planned(run)} - {""}
         if not causes:
             return progress.plan_id
         self.report.waiting.remove(stack)
         self.report.held[stack] = sorted(causes)
         return ""
 
-    def _cause(self, stack: str, planned: Planned) -> str:
+    def _cause(self, stack: str, planned: Planned, journal: Journal) -> str:
         kind = "replace" if planned.action in REPLACEMENTS else planned.action
         address = parse_address(planned.address)
-        if kind in ("no-op", "forget") or address.mode == "data":
+        if kind == "no-op" or address.mode == "data":
             return ""
         if kind in _GUARDED and kind not in self._allowed:
             return f"{address.config} would be {_GUARDED[kind]}, and that is not allowed"
-        if self._shown.get(stack, {}).get(planned.address) in (kind, _ANY):
-            return ""
+        shown, what = self._shown.get(stack, {}).get(planned.address, ()), str(address.config)
+        if shown[:1] == (kind,):
+            unseen = sorted(_updated(planned, journal).difference(shown[1:]))
+            if not unseen:
+                return ""
+            what += f".{unseen[0]}"
         why = f", as {self._unseen[stack]}" if stack in self._unseen else ""
-        return f"the preview did not show the {kind} of {address.config}{why}"
+        return f"the preview did not show the {kind} of {what}{why}"
 
     def _succeeded(self, stack: str, run: str) -> Progress | None:
         with self._session.reading() as runs:
@@ -214,3 +239,14 @@ class Rollout:
         )
         with self._session.reading() as runs:
             note_rollout(runs.journal.redis, progress)
+
+
+def _updated(planned: Planned, journal: Journal) -> set[str]:
+    """The attributes behind an update."""
+    from shadowplan.replay.preview.impacts import updated
+
+    if planned.action != "update" or (change := planned.result.change) is None:
+        return set()
+    decode = journal.schema(planned.schema).codec.decode
+    paths = updated(change, decode(change.before.value), decode(change.after.value))
+    return {str(path[0]) for path in paths if path}

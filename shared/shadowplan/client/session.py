@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from shadowplan.access import Access, open_journal
 from shadowplan.addresses import parse_address
-from shadowplan.client.stack_folders import Places
+from shadowplan.client.stack_folders import StackFolders
 from shadowplan.client.waiting import AWAY, Vigil
 from shadowplan.config.gather import Gathered, Source, gather
 from shadowplan.config.inputs import Given, Sources
@@ -38,7 +39,7 @@ class Session:
         self._lock = threading.RLock()
         self._exits = ExitStack()
         self._opened: tuple[Access, Runs, Claims] | None = None
-        self._places: Places | None = None  # Set once the embedded default is open.
+        self._named: StackFolders | None = None  # Set once the embedded default is open.
         self._folders: dict[str, bytes] = {}  # By stack, from its naming until its submission.
         self._workers: tuple[float, list[WorkerInfo]] = 0.0, []  # And when they were listed.
 
@@ -50,7 +51,7 @@ class Session:
 
     def close(self) -> None:
         with self._lock:
-            self._opened = self._places = None
+            self._opened = self._named = None
             self._exits.close()
 
     @property
@@ -81,7 +82,6 @@ class Session:
         given: Sequence[Given] = (),
         *,
         named_by_root: bool = False,
-        complete: bool = True,
     ) -> Gathered:
         """A malformed stack is refused here. Nothing is stored."""
         return gather(
@@ -89,7 +89,6 @@ class Session:
             given,
             environ=os.environ,
             reach=self.settings.reach(named_by_root=named_by_root),
-            complete=complete,
         )
 
     def store(self, gathered: Gathered) -> Sources:
@@ -105,10 +104,15 @@ class Session:
     def submit(
         self, request: Request, *, idempotency_key: str | None = None, parallelism: int = 0
     ) -> str:
+        try:
+            msgspec.msgpack.decode(msgspec.msgpack.encode(request), type=Request)
+        except (TypeError, msgspec.ValidationError) as error:
+            problem = str(error).replace("$.", "").replace("import_id", "id")
+            raise InputError(f"An argument has the wrong type: {problem}.") from None
         fleet, claims = self.fleet(), self._open()[2]
         with self.reading() as runs:
-            if self._places:
-                request = self._with_folder(request, runs, self._places)
+            if self._named:
+                request = self._with_folder(request, runs, self._named)
             return claims.submit(
                 request, fleet=fleet, idempotency_key=idempotency_key, parallelism=parallelism
             )
@@ -141,8 +145,8 @@ class Session:
 
     def note_end(self, progress: Progress) -> None:
         runs, stack = self._open()[1], progress.stack
-        if self._places and not runs.lock_holder(stack) and not runs.journal.has_state(stack):
-            self._places.forget(stack)
+        if self._named and not runs.lock_holder(stack) and not runs.journal.has_state(stack):
+            self._named.forget(stack)
 
     def why_unserved(self, progress: Progress) -> str:
         access = self.access
@@ -173,19 +177,22 @@ class Session:
         return StateFile(record.lineage, serial, instances, record.output_values, record.extra)
 
     def _embedded_name(self, given: str | None, path: Path) -> str:
-        folder, places = path if path.is_dir() else path.parent, self._places or Places(Path.cwd())
-        name = given or places.checked_name(folder)
-        if name == places.usual_name(folder):
-            self._folders[name] = places.written(folder)
+        folder, named = (
+            path if path.is_dir() else path.parent,
+            self._named or StackFolders(Path.cwd()),
+        )
+        name = given or named.checked_name(folder)
+        if name == named.usual_name(folder):
+            self._folders[name] = named.written(folder)
         return name
 
-    def _with_folder(self, request: Request, runs: Runs, places: Places) -> Request:
+    def _with_folder(self, request: Request, runs: Runs, named: StackFolders) -> Request:
         """Notes it too, if the run may leave state."""
         folder = self._folders.pop(request.stack, b"")
         if request.plan_id:
             folder = runs.context(runs.run_of_plan(request.plan_id)).request.folder
         if folder and request.makes_state:
-            places.note(request.stack, folder)
+            named.note(request.stack, folder)
         return replace(request, folder=folder)
 
     def _open(self) -> tuple[Access, Runs, Claims]:
@@ -193,7 +200,7 @@ class Session:
             if self._opened is None:
                 opening = open_journal(self.settings, writing=True, worker=self._worker)
                 access = self._exits.enter_context(opening)
-                self._places = Places(Path.cwd()) if access.embedded else None
+                self._named = StackFolders(Path.cwd()) if access.embedded else None
                 broker = Broker.of(access)
                 self._exits.callback(broker.redis.connection_pool.disconnect)
                 claims = Claims(access.journal, broker, access.settings.lease_seconds)

@@ -20,7 +20,7 @@ from shadowplan.journal.stacks import check_stack_name
 from shadowplan.settings import EMBEDDED_FOLDER
 
 
-class Places:
+class StackFolders:
     """`home` is the folder that holds `.shadowplan`."""
 
     def __init__(self, home: Path) -> None:
@@ -44,7 +44,7 @@ class Places:
                 "--stack NAME: a new name keeps the two apart, and that one replaces the stack."
             )
         for home in () if noted == folder else (folder, *folder.parents):
-            if home != self._home and Places(home)._has_applied(folder):
+            if home != self._home and StackFolders(home)._has_applied(folder):
                 raise InputError(
                     f"The state of {folder} is in {home / EMBEDDED_FOLDER}, and from here it would "
                     f"look empty. Run this in {home}, or add --stack NAME to keep a second copy "

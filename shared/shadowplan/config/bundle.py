@@ -2,7 +2,8 @@
 
 import hashlib
 import posixpath
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Literal
 
@@ -10,6 +11,12 @@ import msgspec
 
 LIMIT_BYTES = 64 << 20
 LOCK_FILE = ".terraform.lock.hcl"
+
+_TOOLS = re.compile(r"\.git|\.shadowplan|\.terraform|\.terragrunt-cache|terraform\.tfstate\.d")
+_PRIVATE = re.compile(
+    r"shadowplan\.toml|.*\.tfvars(\.(json|ya?ml))?|.*\.tfstate(\..*)?"
+    r"|terraform-provider-(?!.*\.(md|txt|html|json|ya?ml|tf|tftpl|tpl)$).*"
+)
 
 
 class Placed(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -47,6 +54,14 @@ class Bundle(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
         place = posixpath.normpath(path)
         return not posixpath.isabs(place) and (place in self.files or place in self.folders)
 
+    def withholds(self, place: str) -> bool:
+        """The nearest folder decides: a module is whole, though `.terraform` is left out."""
+        above = [
+            max((len(one) for one in folders if is_under(place, [one])), default=0)
+            for folders in (self.left_out, set(self.whole) - {"."})
+        ]
+        return above[0] > 0 and above[0] >= above[1]
+
     def __repr__(self) -> str:
         return f"Bundle({len(self.files)} files)"
 
@@ -65,13 +80,13 @@ class BundleFiles:
             raise IsADirectoryError(f"{path} is a folder, not a file.")
         if kind is None:
             raise FileNotFoundError(f"There is no file {path}. Check the path.")
-        return self._bundle.files[self._place(path)]
+        return self._bundle.files[self.place(path)]
 
     def file_kind(self, path: str) -> Literal["file", "dir"] | None:
-        bundle, place = self._bundle, self._place(path)
+        bundle, place = self._bundle, self.place(path)
         if place in bundle.files:
             return "file"
-        if is_under(place, bundle.left_out):
+        if bundle.withholds(place):
             raise PermissionError(
                 f"{path} is left out of the stack's bundle, as state, variable files, settings, "
                 "links to elsewhere and what .terraformignore names are. Read another file."
@@ -84,15 +99,32 @@ class BundleFiles:
         return "dir" if place in bundle.folders or place == "." else None
 
     def list_files(self, folder: str) -> Iterable[str]:
-        place = self._place(folder)
-        skipped = 0 if place == "." else len(place) + 1
-        return [path[skipped:] for path in self._bundle.files if path and is_under(path, [place])]
+        return _within(self.place(folder), self._bundle.files)
 
-    def _place(self, path: str) -> str:
+    def left_out(self, folder: str) -> Iterable[str]:
+        files = (
+            one for one in self._bundle.left_out if not _TOOLS.fullmatch(posixpath.basename(one))
+        )
+        return _within(self.place(folder), files)
+
+    def with_files(self, files: Mapping[str, bytes]) -> "BundleFiles":
+        bundle = msgspec.structs.replace(self._bundle, files=self._bundle.files | dict(files))
+        return BundleFiles(bundle, self.cwd, self.home)
+
+    def place(self, path: str) -> str:
         absolute = posixpath.normpath(posixpath.join(self.cwd, path))
         relative, bundle = posixpath.relpath(absolute, self.cwd), self._bundle
         known = relative in bundle.files or is_under(relative, bundle.whole)
         return relative if known else absolute
+
+
+def _within(place: str, paths: Iterable[str]) -> list[str]:
+    skipped = 0 if place == "." else len(place) + 1
+    return [path[skipped:] for path in paths if path and is_under(path, [place])]
+
+
+def is_never_packed(name: str) -> bool:
+    return bool(_TOOLS.fullmatch(name) or _PRIVATE.fullmatch(name))
 
 
 def is_under(path: str, folders: Iterable[str]) -> bool:

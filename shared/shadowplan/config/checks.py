@@ -9,9 +9,10 @@ from dataclasses import replace
 from typing import Protocol
 
 from shadowplan.addresses import ModulePath, ProviderRef
+from shadowplan.addresses.sources import short_source
 from shadowplan.config.early import EarlyScope
 from shadowplan.config.model import Condition, Config, Module, Resource, Use
-from shadowplan.config.schema_paths import ignoring_objection, reference_objection
+from shadowplan.config.schema_paths import reference_objection
 from shadowplan.config.variables import fit
 from shadowplan.language.constraints import mismatch_text
 from shadowplan.language.decode import decode, span_at
@@ -21,11 +22,11 @@ from shadowplan.language.syntax import Body
 from shadowplan.language.syntax.body import NativeBody
 from shadowplan.lifecycle.functions import Signature
 from shadowplan.lifecycle.jobs import Diagnostic, Marked
+from shadowplan.lifecycle.steps.ignore_changes import pattern_problem
 from shadowplan.lifecycle.validation import Kind
 from shadowplan.values.bridge import sensitive_paths, to_wire
 from shadowplan.values.paths import format_path, parse_pattern
 from shadowplan.values.schema import Block, Schema
-from shadowplan.values.sources import short_source
 from shadowplan.values.types import DYNAMIC, TypeMismatch
 from shadowplan.values.val import Val, unknown
 
@@ -184,9 +185,9 @@ class _Checker:
         for written, span in zip(
             resource.lifecycle.ignore_changes, resource.ignored_at, strict=True
         ):
-            if objection := ignoring_objection(parse_pattern(written), schema.block.type):
+            if objection := pattern_problem(parse_pattern(written), schema.block.type):
                 hint = " To ignore everything, write all with no list." if written == "all" else ""
-                self.problems.add(span, objection + hint)
+                self.problems.add(span, objection[0].upper() + objection[1:] + hint)
         for trigger in resource.triggers:
             path = tuple(step if isinstance(step, str) else 0 for step in trigger.path[:1])
             target = self._config.resources[trigger.resource]

@@ -1,10 +1,10 @@
 """Evaluation before any plan: variables, locals and paths have values, and all else is unknown."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Literal, NoReturn, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import NoReturn
 
 from shadowplan.language.evaluate import attempt
-from shadowplan.language.functions.host import Unanswered
+from shadowplan.language.functions.host import Files, Unanswered
 from shadowplan.language.limits import Budget
 from shadowplan.language.problems import Problems
 from shadowplan.language.references import references
@@ -19,22 +19,6 @@ _UNKNOWN = {
     ("terraform", "workspace"): unknown(STRING),
     ("terraform", "applying"): unknown(BOOL).marked(frozenset([EPHEMERAL])),
 }
-
-
-class Files(Protocol):
-    """What the file functions see."""
-
-    @property
-    def cwd(self) -> str: ...
-
-    @property
-    def home(self) -> str: ...
-
-    def read_file(self, path: str) -> bytes: ...
-
-    def file_kind(self, path: str) -> Literal["file", "dir"] | None: ...
-
-    def list_files(self, folder: str) -> Iterable[str]: ...
 
 
 class EarlyScope:
@@ -56,6 +40,7 @@ class EarlyScope:
         self._locals = locals_
         self._problems = problems
         self._values: dict[str, Val] = {}
+        self._for_locals = Budget()
 
     def value(self, expression: Expr, subject: str = "") -> Val:
         """Unknown after a problem."""
@@ -81,9 +66,14 @@ class EarlyScope:
             if pending.pop() not in self._values:
                 self._values[current] = DYNAMIC_VAL  # For a cycle, which is reported elsewhere.
                 outer, self.each = self.each, {}
-                self._values[current] = self.value(self._locals[current], f"local.{current}")
+                self._values[current] = self._kept(self._locals[current], f"local.{current}")
                 self.each = outer
         return self._values[name]
+
+    def _kept(self, expression: Expr, subject: str) -> Val:
+        """Locals share one allowance, since all their values stay in memory."""
+        self.budget = self._for_locals
+        return attempt(expression, self, self._problems, subject) or DYNAMIC_VAL
 
     def resolve(self, reference: Reference) -> tuple[Val, int]:
         root, name = reference.root, str(reference.path[0]) if reference.steps else ""
@@ -91,8 +81,8 @@ class EarlyScope:
             return self._variable(name), 1
         if root == "local" and name in self._locals:
             return self._values.get(name) or self.local(name), 1
-        if root == "path" and (name != "cwd" or self.host.files):
-            return string({"module": self._folder, "root": "."}.get(name) or self.host.cwd), 1
+        if root == "path" and (name != "cwd" or self.host.given):
+            return string({"module": self._folder, "root": "."}.get(name) or self.host.files.cwd), 1
         if found := self.each.get((root, name)) or _UNKNOWN.get((root, name)):
             return found, 1
         return DYNAMIC_VAL, len(reference.steps)
@@ -103,32 +93,16 @@ class EarlyScope:
 
 class _Host:
     def __init__(self, files: Files | None) -> None:
-        self.files = files
+        self.given = files
 
     @property
-    def cwd(self) -> str:
-        return self._files().cwd
-
-    @property
-    def home(self) -> str:
-        return self._files().home
-
-    def read_file(self, path: str) -> bytes:
-        return self._files().read_file(path)
-
-    def file_kind(self, path: str) -> Literal["file", "dir"] | None:
-        return self._files().file_kind(path)
-
-    def list_files(self, folder: str) -> Iterable[str]:
-        return self._files().list_files(folder)
+    def files(self) -> Files:
+        if self.given is None:
+            raise Unanswered
+        return self.given
 
     def plan_timestamp(self) -> Val:
         return unknown(STRING, NOT_NULL)
 
     def impure(self, site: str, name: str, args: Sequence[Val], make: Callable[[], Val]) -> Val:
         return unknown(STRING, NOT_NULL)
-
-    def _files(self) -> Files:
-        if self.files is None:
-            raise Unanswered
-        return self.files

@@ -8,21 +8,49 @@ import os
 import posixpath
 import stat
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from shadowplan.config.bundle import LIMIT_BYTES, Bundle
+from shadowplan.config.bundle import LIMIT_BYTES, Bundle, is_never_packed, is_under
 from shadowplan.config.model import Config
 from shadowplan.errors import InputError
 
 # Their arguments are paths, so they get a folder even if the bundle has nothing to read.
-_FILE_PROVIDERS = frozenset({"hashicorp/local", "hashicorp/archive", "hashicorp/external"})
+FILE_PROVIDERS = frozenset({"hashicorp/local", "hashicorp/archive", "hashicorp/external"})
 _DEPTH = 8  # Room for paths that start with "../".
 
 
 def needs_folder(config: Config) -> bool:
     bundle = config.bundle
-    return bundle.in_folder and bool(bundle.whole or _FILE_PROVIDERS & config.requirements.keys())
+    return bundle.in_folder and bool(bundle.whole or FILE_PROVIDERS & config.requirements.keys())
+
+
+def written_at(root: Path, place: str, given: Bundle, since: float = 0) -> dict[str, bytes]:
+    """The files at or under a place that differ from the bundle's, and were modified since then.
+    Nothing is read that the bundle itself could not have held."""
+
+    def is_open(at: str) -> bool:
+        beneath = posixpath.relpath(at, holder).split("/")
+        return not (given.withholds(at) or any(map(is_never_packed, beneath)))
+
+    holder = max((one for one in given.whole if is_under(place, [one])), key=len, default=None)
+    if holder is None or posixpath.isabs(place) or not is_open(place):
+        return {}
+    found, pending, real = {}, [place], os.path.realpath(root)
+    while pending:
+        path = Path(os.path.normpath(os.path.join(real, at := pending.pop())))
+        with suppress(OSError, ValueError):
+            if path.resolve() != path:
+                continue
+            if stat.S_ISDIR((status := path.lstat()).st_mode):
+                inside = (posixpath.normpath(f"{at}/{name}") for name in os.listdir(path))
+                pending += (one for one in inside if one.isprintable() and is_open(one))
+            elif stat.S_ISREG(status.st_mode) and status.st_mtime >= since:
+                if status.st_size > LIMIT_BYTES:
+                    raise InputError(f"{at} is larger than {LIMIT_BYTES >> 20} MiB, the limit.")
+                found[at] = path.read_bytes()
+    return {at: data for at, data in found.items() if data != given.files.get(at)}
 
 
 class WorkFolder:

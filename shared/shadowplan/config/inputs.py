@@ -55,13 +55,13 @@ class Sources(msgspec.Struct, frozen=True, omit_defaults=True):
         files = {name: text.encode() for name, text in self.files.items()}
         return Bundle(files, {"": Placed(".", tuple(files))})
 
-    def under(self, proposed: "Sources", shared: Collection[str] = ()) -> "Sources":
+    def under(self, proposed: "Sources", shared: Collection[tuple[str, str]] = ()) -> "Sources":
         """The proposed files, with this stack's variables over their own. A var file that was
-        found beside the files gives way if its text is `shared`, or it is from the same folder."""
+        found beside the files gives way if it is from the same folder, or is `shared`."""
         own = (
             msgspec.structs.replace(one, kept=True)
             for one in self.variables
-            if not (one.automatic and (self.cwd == proposed.cwd or one.text in shared))
+            if not (one.automatic and (self.cwd == proposed.cwd or (self.cwd, one.text) in shared))
         )
         found = [
             one for one in proposed.variables if one.automatic or one.origin.startswith("TF_VAR_")

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 
+from shadowplan.addresses.sources import short_source
 from shadowplan.config.blocks.arguments import Arguments
 from shadowplan.config.blocks.declared import parse_bytes
 from shadowplan.config.bundle import LOCK_FILE
@@ -11,7 +12,6 @@ from shadowplan.language.problems import Problems
 from shadowplan.language.static import as_string
 from shadowplan.language.syntax import BodySchema
 from shadowplan.providers.versions import is_version
-from shadowplan.values.sources import short_source
 
 _FILE = BodySchema(blocks={"provider": ("source",)})
 _PROVIDER = BodySchema(("version", "constraints", "hashes"), required=("version",))

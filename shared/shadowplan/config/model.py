@@ -12,7 +12,7 @@ from shadowplan.language.problems import Problem, Span
 from shadowplan.language.scope import Reference
 from shadowplan.language.syntax import Body, Expr
 from shadowplan.lifecycle.jobs import Lifecycle
-from shadowplan.values.val import Val
+from shadowplan.values.val import Val, secrets
 
 When = Literal["create", "destroy"]
 Needs = frozenset[ConfigResource]
@@ -243,6 +243,9 @@ class Config:
     provider_functions: frozenset[str] = frozenset()  # The names of those that it calls.
     locks: dict[str, Lock] = field(default_factory=dict)  # By short source.
     warnings: tuple[Problem, ...] = ()
+
+    def secrets_with(self, variables: Mapping[str, Val]) -> set[str]:
+        return set(self.secrets).union(*(secrets(one.deep_marks()) for one in variables.values()))
 
     def has_provider(self, ref: ProviderRef) -> bool:
         return not (ref.alias or ref.module) or ref.block in self.providers

@@ -3,8 +3,8 @@
 import re
 from typing import Literal, NamedTuple
 
+from shadowplan.addresses.sources import DEFAULT_HOSTS
 from shadowplan.errors import InputError
-from shadowplan.values.sources import DEFAULT_HOSTS
 
 _NAME = r"[0-9A-Za-z](?:[\w-]{0,62}[0-9A-Za-z])?"
 _HOST = r"[0-9a-z][0-9a-z.-]*(?:\.[0-9a-z-]+|:[0-9]+)(?::[0-9]+)?"

@@ -16,7 +16,6 @@ from shadowplan.settings import Settings
 
 class Plugins:
     def __init__(self, settings: Settings) -> None:
-        self.policies = settings.policies
         self.remote_states = settings.remote_states
         self.rules = load_rules(settings.customizers, settings.policies)
         self.hooks = load_hooks(settings.pre_diff_hooks, settings.post_diff_hooks)

@@ -11,8 +11,7 @@ from shadowplan.fleet.drift.store import blind_watches
 from shadowplan.fleet.queue.model import Progress
 from shadowplan.fleet.queue.store import last_runs
 from shadowplan.journal.connection import Script
-from shadowplan.journal.keys import ALL_PARTITIONS, BLOBS, partition_of
-from shadowplan.journal.stack_files import blob_name
+from shadowplan.journal.keys import ALL_PARTITIONS, BLOBS, files_blob, partition_of
 from shadowplan.journal.stacks import StackRecord, open_stack_record
 from shadowplan.journal.store import Journal, pages
 from shadowplan.values.globs import matches
@@ -86,7 +85,7 @@ def delete_stack(journal: Journal, name: str) -> None:
         "lock": partition.lock(name),
         "states": partition.states(name),
         "keys": [partition.drift(name), partition.unchanged(name)],
-        "fields": [(BLOBS, blob_name(name)), *((key, name) for key in hashes)],
+        "fields": [(BLOBS, files_blob(name)), *((key, name) for key in hashes)],
     }
     verdict = _DELETE(journal.redis, partition.feed, arguments)
     if verdict == b"busy":

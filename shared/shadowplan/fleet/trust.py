@@ -5,7 +5,6 @@ it. The other says that a plan of this very job changed nothing. Both are keyed 
 """
 
 from collections.abc import Iterator, Mapping
-from datetime import datetime
 
 import msgspec
 from msgspec.structs import replace
@@ -31,8 +30,11 @@ _READ, _PLANNED = "read ", "planned "
 def after_read(
     run: OpenRun, address: str, state: InstanceState, provider: ConfiguredProvider, result: Result
 ) -> Write:
+    """A watch plans too. If that shows a change, the last plan's word no longer holds."""
     same = result.object is not None and result.object == state.current and not result.drift
-    mark = f"{_now(run)} {_read_mark(run, state, provider)}" if same else ""
+    if not same or result.errors or (result.change and result.change.action != "no-op"):
+        return forgetting(run, address)
+    mark = f"{run.began} {_read_mark(run, state, provider)}"
     return partition_of(run.name).unchanged(run.name), _READ + address, mark.encode()
 
 
@@ -42,9 +44,13 @@ def after_diff(
     job = diff.task.job
     if job.subject.mode == "managed" and job.stored and job.refresh and not job.deposed:
         yield after_read(run, planned.address, diff.state, provider, planned.result)
-        if planned.settled:
-            key = partition_of(run.name).unchanged(run.name)
-            yield key, _PLANNED + planned.address, _plan_mark(run, job, provider).encode()
+        mark = _plan_mark(run, job, provider) if planned.settled else ""
+        yield partition_of(run.name).unchanged(run.name), _PLANNED + planned.address, mark.encode()
+
+
+def forgetting(run: OpenRun, address: str) -> Write:
+    """After a failure. An intent does the same, in its own script."""
+    return partition_of(run.name).unchanged(run.name), _READ + address, b""
 
 
 def trusted(run: OpenRun, planner: Planner, diff: diffs.Diff) -> Planned | None:
@@ -52,7 +58,7 @@ def trusted(run: OpenRun, planner: Planner, diff: diffs.Diff) -> Planned | None:
     when, _, read = marks.get(_READ + job.subject.address, "").partition(" ")
     if not (read and job.stored) or job.deposed or job.subject.address in run.context.moved_from:
         return None
-    provider, age = run.world.provider(diff.task.setup), _now(run) - int(when)
+    provider, age = run.world.provider(diff.task.setup), run.began - int(when)
     if not (
         0 <= age < run.request.max_age
         and read == _read_mark(run, state, provider)
@@ -62,7 +68,10 @@ def trusted(run: OpenRun, planner: Planner, diff: diffs.Diff) -> Planned | None:
     typed = read_object(job.stored, diff.task.schema)
     value = marked(diff.task.schema.block, typed.value, typed.sensitive)
     result = Result(object=job.stored, change=Change(action="no-op", before=value, after=value))
-    return replace(diffs.planned_by(planner, diff, result), settled=True, trusted_age=age)
+    planned = diffs.planned_by(planner, diff, result)
+    # State may have yet to learn of a new dependency, or a provider's new alias.
+    settled = diffs.is_settled(diff, planned, on_record=True)
+    return replace(planned, settled=True, trusted_age=age) if settled else None
 
 
 def without_trusted(
@@ -106,8 +115,3 @@ def _plan_mark(run: OpenRun, job: DiffJob, provider: ConfiguredProvider) -> str:
 
 def _digest(run: OpenRun, *parts: object) -> str:
     return run.journal.keyring.digest(msgspec.msgpack.encode(parts))
-
-
-def _now(run: OpenRun) -> int:
-    """When the run began, which is no later than any of its reads."""
-    return int(datetime.fromisoformat(run.context.planned_at or "1970-01-01T00:00:00Z").timestamp())

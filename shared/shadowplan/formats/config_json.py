@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from shadowplan.addresses import ROOT, Address, ConfigResource, ProviderRef
+from shadowplan.addresses.sources import DEFAULT_HOSTS, short_source
 from shadowplan.config.linking.uses import use_of
 from shadowplan.config.model import Config, Module, Repetition, Resource
 from shadowplan.language.layout import layout_of
@@ -14,7 +15,6 @@ from shadowplan.language.syntax import Attribute, Body, Expr
 from shadowplan.lifecycle.sensitivity import is_credential_name
 from shadowplan.values.bridge import to_typed
 from shadowplan.values.schema import Block, Schema
-from shadowplan.values.sources import DEFAULT_HOSTS, short_source
 from shadowplan.values.types import type_to_json
 from shadowplan.values.val import Val
 from shadowplan.values.value import plain

@@ -89,6 +89,10 @@ class Durability:
     def needs_replicas(self) -> bool:
         return self._identity.replicated and not self.throwaway
 
+    @property
+    def _syncs_on_request(self) -> bool:
+        return bool(self.server and self.server.sync == "on request" and not self.throwaway)
+
     def look(self) -> None:
         server, now = describe_server(self._redis, self.server), time.monotonic()
         known, self.server = self.server, server
@@ -120,7 +124,7 @@ class Durability:
         wait: tuple[str, int, int] | tuple[str, int, int, int] | tuple[()] = ()
         if needs_replicas := self.needs_replicas:
             wait = "WAIT", self._wanted, self._patience
-        elif self.server and self.server.sync == "on request" and not self.throwaway:
+        elif self._syncs_on_request:
             wait = "WAITAOF", 1, 0, _SYNC_MS
         (writes, replicated, reply), copies = self._send(
             script, anchor, arguments | guard, owed, wait
@@ -141,8 +145,8 @@ class Durability:
         return self.run_durably(_NOTHING, BLOBS, {})[1]
 
     def put_blob(self, digest: str, sealed: bytes) -> None:
-        """Until the replicas have it, it goes along with every write that might cite it."""
-        if self.needs_replicas:
+        """Until it is durable, it goes along with every write that might cite it."""
+        if self.needs_replicas or self._syncs_on_request:
             self._owed[digest] = sealed
             self.confirm()
         else:

@@ -6,7 +6,8 @@ Readable by a shadow:
   sp:journal:{7}:state:STACK           hash    address -> its folded state               (cache)
   sp:journal:{7}:serials               hash    stack -> count of changes to its objects
   sp:journal:{7}:unknown               set     instances whose outcome is unknown        (index)
-  sp:journal:blobs                     hash    digest -> schema, provider setup, bundle or value
+  sp:journal:blobs                     hash    digest -> schema, provider setup, bundle or value,
+                                               and stack:STACK -> what a preview needs of it
   sp:journal:bundles                   zset    bundles and values, by the time of their last use
   sp:journal:keys                      set     ids of the keys that have written here
   sp:journal:identity                  hash    its id, counts of writes, whether it had replicas
@@ -36,7 +37,7 @@ Production only:
 In the findings Redis, which may be the same one:
   sp:shadow:…                                  findings, verdicts and the outbox
 
-A script works in one partition, besides checking the journal's identity.
+A script works in one partition. Besides, it may check the identity, store blobs or end a watch.
 """
 
 import zlib
@@ -125,6 +126,10 @@ ALL_PARTITIONS = tuple(Partition(number) for number in range(PARTITIONS))
 
 def partition_of(stack: str) -> Partition:
     return ALL_PARTITIONS[zlib.crc32(stack.encode()) % PARTITIONS]
+
+
+def files_blob(stack: str) -> str:
+    return f"stack:{stack}"
 
 
 def instance_id(stack: str, address: str) -> str:

@@ -10,8 +10,8 @@ from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.jobs import Diagnostic
 from shadowplan.lifecycle.provider import CallFailed, Message, Provider
 from shadowplan.lifecycle.sensitivity import hide
+from shadowplan.secrets.known import Secrets
 from shadowplan.secrets.secrecy import credential_paths, digested
-from shadowplan.secrets.stand_ins import Secrets
 from shadowplan.values.schema import Schema
 from shadowplan.values.value import Typed
 

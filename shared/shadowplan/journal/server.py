@@ -54,10 +54,6 @@ def read_config(redis: Redis, pattern: str) -> dict[str, str]:
     return {}
 
 
-def server_id(redis: Redis) -> str:
-    return str(redis.info("server").get("run_id", ""))
-
-
 def memory(redis: Redis) -> tuple[int, int]:
     """The bytes in use, and their limit or 0."""
     info = redis.info("memory")

@@ -6,6 +6,7 @@ from redis.exceptions import NoPermissionError
 
 from shadowplan.config.inputs import Sources, unpack_sources
 from shadowplan.journal import keys
+from shadowplan.journal.keys import files_blob
 from shadowplan.journal.stacks import StackRecord, read_stack_record
 from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.jobs import Stored
@@ -17,6 +18,7 @@ class StackFiles(Stored, frozen=True, kw_only=True):
     outputs: bytes = b"{}"
     written: str = ""
     recorded: bool = False
+    destroyed: bool = False
     secrets: tuple[str, ...] = ()
     stand_ins: bool = False  # It is the copy for the shadow key.
 
@@ -28,19 +30,16 @@ class StackFiles(Stored, frozen=True, kw_only=True):
             outputs=record.outputs,
             written=record.written,
             recorded=record.recorded,
+            destroyed=record.destroyed,
             secrets=record.secrets,
         )
-
-
-def blob_name(stack: str) -> str:
-    return f"stack:{stack}"
 
 
 def files_write(
     journal: Journal, stack: str, files: StackFiles, copy: StackFiles | None = None
 ) -> tuple[str, str, bytes]:
     """A hash's key, a field and a value. `copy` is for the shadow key."""
-    return keys.BLOBS, blob_name(stack), journal.keyring.seal(files, blob_name(stack), copy=copy)
+    return keys.BLOBS, files_blob(stack), journal.keyring.seal(files, files_blob(stack), copy=copy)
 
 
 def put_files(journal: Journal, stack: str, files: StackFiles, copy: StackFiles | None) -> None:
@@ -49,7 +48,7 @@ def put_files(journal: Journal, stack: str, files: StackFiles, copy: StackFiles 
 
 def sealed_files(journal: Journal, stack: str) -> bytes | None:
     """A stack that has not run since format 1 has only its record, which production can read."""
-    sealed: bytes | None = journal.redis.hget(keys.BLOBS, blob_name(stack))
+    sealed: bytes | None = journal.redis.hget(keys.BLOBS, files_blob(stack))
     if sealed is None and journal.keyring.is_main:
         with suppress(NoPermissionError):
             record = read_stack_record(journal, stack)

@@ -4,14 +4,17 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from shadowplan.errors import RecordError, WrongKeyError
 from shadowplan.journal.events import AnyEvent, InstanceState, JobEvent
 from shadowplan.journal.keyring import is_secret
+from shadowplan.journal.keys import BLOBS, files_blob
+from shadowplan.lifecycle.sensitivity import is_common
 from shadowplan.recent import Recent
 from shadowplan.secrets import copies
-from shadowplan.secrets.stand_ins import Secrets
+from shadowplan.secrets.known import SHORTEST_PART, Secrets
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import TypeMismatch
 
@@ -58,8 +61,9 @@ class Copies:
             return secret, JobEvent(run=event.run)
         with suppress(*_NO_COPY):
             schema = self._journal.schema(event.schema)
-            copy = copies.copy_event(event, schema, known)
-            if isinstance(copy, JobEvent) and self.replays(copy, schema):
+            own, sums = copies.event_secrets(event, schema), copies.checksums_of(objects, schema)
+            copy = copies.copy_of(event, AnyEvent, own, sums, known)
+            if self.replays(copy, schema):
                 return secret, copy
         return secret, None
 
@@ -72,21 +76,59 @@ class Copies:
         )
         if secret and state.applied:
             with suppress(*_NO_COPY):
-                own = copies.state_secrets(state, self._journal.schema(state.applied.schema))
-                return secret, copies.copy_of(
-                    replace(state, secret=True), InstanceState, own, known
-                )
+                schema = self._journal.schema(state.applied.schema)
+                own = copies.state_secrets(state, schema)
+                sums = copies.checksums_of(state.objects.values(), schema)
+                marked = replace(state, secret=True)
+                return secret, copies.copy_of(marked, InstanceState, own, sums, known)
         return secret, InstanceState(
             intents=state.intents
         ) if secret and not state.objects else None
 
     def _learn(self, stack: str, known: Secrets) -> Secrets:
         journal = self._journal
-        for address, sealed in journal.sealed_states(stack) if journal.keyring.is_main else ():
-            with suppress(*_NO_COPY):
-                state = journal.open_state(stack, address, sealed if is_secret(sealed) else None)
-                if state.applied:
-                    known.add(
-                        map(str, copies.state_secrets(state, journal.schema(state.applied.schema)))
-                    )
+        if journal.keyring.is_main:
+            states = []
+            for address, sealed in journal.sealed_states(stack):
+                if is_secret(sealed):
+                    with suppress(RecordError, WrongKeyError):
+                        states.append(journal.open_state(stack, address, sealed))
+            learn(known, states, journal.schema, self._remembered(stack) if states else ())
         return known
+
+    def _remembered(self, stack: str) -> tuple[str, ...]:
+        name = files_blob(stack)
+        with suppress(RecordError, WrongKeyError):
+            if sealed := self._journal.redis.hget(BLOBS, name):
+                return self._journal.keyring.open(sealed, name, _Remembered).secrets
+        return ()
+
+
+class _Remembered(Struct):
+    """This much of a stack's files."""
+
+    secrets: tuple[str, ...] = ()
+
+
+def learn(
+    known: Secrets,
+    states: Iterable[InstanceState],
+    schema_of: Callable[[str], Schema],
+    remembered: Iterable[str],
+) -> None:
+    """Add the secrets that these states mark, and note which ones they hold without a mark."""
+    own: list[tuple[InstanceState, set[str]]] = []
+    sums: set[str] = set()
+    for state in states:
+        with suppress(*_NO_COPY):
+            if state.applied:
+                schema = schema_of(state.applied.schema)
+                own.append((state, set(map(str, copies.state_secrets(state, schema)))))
+                sums |= copies.checksums_of(state.objects.values(), schema)
+    marked = set(remembered).union(*(texts for _, texts in own))
+    known.add(marked)
+    known.add(sums)
+    short = {one for one in marked if len(one) < SHORTEST_PART and not is_common(one)}
+    unmarked = (copies.held(state.objects, known, short) - texts for state, texts in own)
+    known.borrowed = frozenset(marked).intersection(set[str]().union(*unmarked))
+    known.add_passed_on(known.borrowed)

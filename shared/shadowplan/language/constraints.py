@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from shadowplan.language.evaluate.run import mismatch_text
+from shadowplan.language.evaluate.frame import mismatch_text
 from shadowplan.language.problems import Problems, near
 from shadowplan.language.static import (
     as_expression,

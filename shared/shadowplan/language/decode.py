@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from shadowplan.language.evaluate import evaluate_in
-from shadowplan.language.evaluate.run import Run, bounded, elements, mismatch_text, present
-from shadowplan.language.failures import EvalError, LimitError
+from shadowplan.language.evaluate.frame import Frame, bounded, elements, mismatch_text, present
+from shadowplan.language.failures import EvalError, LimitError, UnreachableFile
 from shadowplan.language.layout import layout_of
 from shadowplan.language.problems import NOWHERE, Problems, Span
 from shadowplan.language.scope import Scope
@@ -51,7 +51,7 @@ def decode(
     """After a problem, the value is unknown at that place."""
     try:
         return bounded(
-            _Decoder(Run(scope), problems, validating).body(body, block, subject), body.span
+            _Decoder(Frame(scope), problems, validating).body(body, block, subject), body.span
         )
     except LimitError as error:
         error.span = body.span if error.span is NOWHERE else error.span
@@ -71,7 +71,7 @@ class _Made(NamedTuple):
 
 @dataclass(slots=True)
 class _Decoder:
-    run: Run
+    frame: Frame
     problems: Problems
     validating: bool
     outlining: bool = False
@@ -80,7 +80,7 @@ class _Decoder:
 
     def body(self, body: Body, block: Block, subject: str) -> Val:
         layout = layout_of(block)
-        self.run.spend(20 + (len(layout.absent) >> 1))
+        self.frame.spend(20 + (len(layout.absent) >> 1))
         content = self._content(body, layout.schema, subject)
         members = dict(layout.absent)
         for name, written in content.attributes.items():
@@ -123,8 +123,8 @@ class _Decoder:
         if self.outlining:
             return unknown(attribute.type)
         try:
-            given = evaluate_in(written.expr, self.run)
-            self.run.spend(given.size)
+            given = evaluate_in(written.expr, self.frame)
+            self.frame.spend(given.size)
             try:
                 val = convert(given, wanted)
                 _check_flags(val, attribute, self.validating)
@@ -197,22 +197,22 @@ class _Decoder:
             if each is None or not each.is_known:
                 yield _Made("", outline.marked(marks), block.span, False, marks)
             return
-        inner, outer = replace(self, concealing=True) if marks else self, self.run.names
+        inner, outer = replace(self, concealing=True) if marks else self, self.frame.names
         try:
             for key, value in elements(each):
-                self.run.names = outer | {iterator: object_val({"key": key, "value": value})}
+                self.frame.names = outer | {iterator: object_val({"key": key, "value": value})}
                 label = "".join(map(self._label, labels))
                 made = inner.body(body, nested.block, subject).marked(marks)
                 yield _Made(label, made, block.span, True, marks)
-        except EvalError as error:
+        except (EvalError, UnreachableFile) as error:
             raise error.concealed() if marks else error from None
         finally:
-            self.run.names = outer
+            self.frame.names = outer
 
     def _for_each(self, expr: Expr | None, subject: str) -> Val | None:
         """None after a problem."""
         try:
-            each = evaluate_in(expr, self.run) if expr else None
+            each = evaluate_in(expr, self.frame) if expr else None
             if expr and each and (each.is_null or each.type.kind in PRIMITIVES):
                 found = "null" if each.is_null else with_article(each.type)
                 message = f"for_each needs a list, a set, a map or an object, not {found}."
@@ -223,7 +223,7 @@ class _Decoder:
         return each
 
     def _label(self, expr: Expr) -> str:
-        label = present(evaluate_in(expr, self.run), STRING, expr.span, "label", self.run)
+        label = present(evaluate_in(expr, self.frame), STRING, expr.span, "label", self.frame)
         if label.marks or not label.is_known:
             raise EvalError(expr.span, "A label must be known when planning, and not sensitive.")
         return str(label.raw)

@@ -54,3 +54,10 @@ class EvalError(Failure):
 
 class LimitError(Failure):
     """Past one of the limits. Nothing in the language catches it."""
+
+
+class UnreachableFile(LimitError):
+    """It may well exist, so `try` must not take it for a missing one."""
+
+    def concealed(self) -> "UnreachableFile":
+        return UnreachableFile(self.span, "Nothing can be read at this sensitive path.")

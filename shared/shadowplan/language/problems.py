@@ -18,6 +18,7 @@ _NAMES_COMPARED = 3000
 _QUOTED_WIDTH = 160
 # Before a schema says what is sensitive, only a setting's name can.
 _SECRET_NAME = r"passw|passphrase|secret|token|credential|(?:private|access|api)_?key"
+_RESOURCE_TYPE = re.compile(r'(?m)^\w+(?: +"?([\w-]+))?')
 _LITERAL = r""""(?!\$\{)(?:[^"\\]|\\.)+"?|'(?!\$\{).+"""
 
 
@@ -206,17 +207,21 @@ def _quoted(span: Span, hidden: Sequence[str]) -> str:
     first, last = span.start - span.column + 1, text.find("\n", span.start)
     written = text[first : len(text) if last < 0 else last]
     # Secrets go before the line is cut, or half of one could stay.
-    line = _hide(_without_credentials(written, span.source), hidden).replace("\t", " ")
+    line = _hide(_without_credentials(written, span), hidden).replace("\t", " ")
     if len(line) <= _QUOTED_WIDTH:
         return line.strip()
-    before = _hide(_without_credentials(written[: span.column - 1], span.source), hidden)
+    before = _hide(_without_credentials(written[: span.column - 1], span), hidden)
     start = max(len(before) - _QUOTED_WIDTH // 4, 0)
     end = start + _QUOTED_WIDTH
     return f"{'...' if start else ''}{line[start:end].strip()}{'...' if end < len(line) else ''}"
 
 
-def _without_credentials(line: str, source: Source) -> str:
+def _without_credentials(line: str, span: Span) -> str:
+    source = span.source
     names = _SECRET_NAME + ("|default" if "sensitive" in source.text else "")
+    types = _RESOURCE_TYPE.findall(source.text, 0, span.start)
+    if types and re.search(f"sensitive|{_SECRET_NAME}", types[-1]):
+        names += "|content|value|data"
     unquoted = "" if source.native else r"""|[^\s"'$\[{].*"""
     setting = rf"""((?:{names})[\w-]{{0,64}}["']?\s*[=:]\s*)(?:{_LITERAL}{unquoted})"""
     return re.sub(setting, rf"\1{HIDDEN}", line, flags=re.IGNORECASE)

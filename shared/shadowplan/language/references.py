@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from shadowplan.language.problems import Problem, Problems
-from shadowplan.language.scope import Key, Reference
+from shadowplan.language.scope import Index, Reference
 from shadowplan.language.syntax.body import DYNAMIC, Attribute, Block, Body, dynamic_blocks
 from shadowplan.language.syntax.embedded import expression_in
 from shadowplan.language.syntax.tree import (
@@ -20,7 +20,7 @@ from shadowplan.language.syntax.tree import (
 )
 from shadowplan.language.syntax.walk import children, indexes, member_value, walk
 
-__all__ = ["Key", "Reference", "calls", "reference_at", "references"]
+__all__ = ["Index", "Reference", "calls", "reference_at", "references"]
 
 
 def reference_at(expr: Expr) -> Reference | None:
@@ -32,13 +32,13 @@ def reference_at(expr: Expr) -> Reference | None:
     return None
 
 
-def _static(steps: Sequence[Step]) -> tuple[str | Key, ...]:
-    found: list[str | Key] = []
+def _static(steps: Sequence[Step]) -> tuple[str | Index, ...]:
+    found: list[str | Index] = []
     for step in steps:
         if isinstance(step, str):
             found.append(step)
         elif isinstance(step, Literal) and type(step.value.raw) in (str, int):
-            found.append(Key(step.value.raw))
+            found.append(Index(step.value.raw))
         else:
             break
     return tuple(found)

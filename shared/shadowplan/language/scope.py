@@ -1,15 +1,16 @@
 """What an expression may ask of whoever evaluates it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
+from shadowplan.language.functions.host import Files
 from shadowplan.language.limits import Budget
 from shadowplan.language.problems import Span
 from shadowplan.values.val import Val
 
 
-class Key(NamedTuple):
+class Index(NamedTuple):
     """A literal index, as in `[0]` or `["a"]`."""
 
     value: str | int
@@ -20,7 +21,7 @@ class Reference:
     """A root name, and the steps after it up to the first splat or computed index."""
 
     root: str
-    steps: tuple[str | Key, ...]
+    steps: tuple[str | Index, ...]
     span: Span
 
     @property
@@ -31,26 +32,17 @@ class Reference:
         return self.root + "".join(map(_written, self.steps))
 
 
-def _written(step: str | Key) -> str:
+def _written(step: str | Index) -> str:
     if isinstance(step, str):
         return f".{step}"
     return f'["{step.value}"]' if isinstance(step.value, str) else f"[{step.value}]"
 
 
-class World(Protocol):
+class Surroundings(Protocol):
     """The parts of a function's `Host` that the evaluator cannot supply itself."""
 
     @property
-    def cwd(self) -> str: ...
-
-    @property
-    def home(self) -> str: ...
-
-    def read_file(self, path: str) -> bytes: ...
-
-    def file_kind(self, path: str) -> Literal["file", "dir"] | None: ...
-
-    def list_files(self, folder: str) -> Iterable[str]: ...
+    def files(self) -> Files: ...
 
     def plan_timestamp(self) -> Val: ...
 
@@ -60,7 +52,7 @@ class World(Protocol):
 
 class Scope(Protocol):
     @property
-    def host(self) -> World: ...
+    def host(self) -> Surroundings: ...
 
     @property
     def budget(self) -> Budget: ...

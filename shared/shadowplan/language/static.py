@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from shadowplan.language.evaluate import attempt
-from shadowplan.language.evaluate.run import mismatch_text
+from shadowplan.language.evaluate.frame import mismatch_text
 from shadowplan.language.failures import LimitError
 from shadowplan.language.limits import Budget
 from shadowplan.language.problems import NOWHERE, Problems
@@ -15,7 +15,6 @@ from shadowplan.language.references import Reference, calls, reference_at, refer
 from shadowplan.language.syntax.embedded import as_written, expression_in
 from shadowplan.language.syntax.expressions import CONSTANTS
 from shadowplan.language.syntax.tree import (
-    Call,
     Expr,
     Keyword,
     Literal,
@@ -74,11 +73,6 @@ def as_list(expr: Expr) -> Sequence[Expr] | None:
 
 def as_map(expr: Expr) -> Sequence[tuple[Expr, Expr]] | None:
     return expr.items if isinstance(expr, ObjectOf | Members) else None
-
-
-def as_call(expr: Expr) -> Call | None:
-    expr = as_expression(expr)
-    return expr if isinstance(expr, Call) else None
 
 
 def literal(expr: Expr, problems: Problems, type: Type = DYNAMIC, subject: str = "") -> Val | None:

@@ -5,9 +5,11 @@ It cannot find one that the text holds in part, hashed or otherwise encoded.
 """
 
 import base64
+import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from urllib.parse import quote, quote_plus
 
@@ -31,6 +33,7 @@ _SHORTEST_SUBSTRING = 4
 _SHORTEST_WORD = 3
 _COMMON = frozenset({"true", "false", "null", "none", "yes"})
 _GO_JSON = {ord(character): f"\\u{ord(character):04x}" for character in "<>&"}
+_CHECKSUM_NAME = re.compile(r"(^|_)(base64)?(sha\d*|md5|hash|checksum|crc32c?|etag)($|_)")
 _CREDENTIAL_NAME = re.compile(
     r"passw|passphrase|secret|token|credential|private|cookie|header|signature|bearer|license"
     r"|connection_?str|external_id|kubeconfig|config_raw|apikey|cert"
@@ -85,18 +88,18 @@ def hide(message: str, secrets: Iterable[str]) -> str:
         ends = _SHORTEST_SUBSTRING
         cut = [one for one in known if one[:ends] in message or one[-ends:] in message]
         known |= {one.replace(part, HIDDEN) for one in cut for part in known if part in one}
-    spellings = {
+    present = {
         spelling
         for secret in known
         if len(secret.strip()) <= len(message)
-        for spelling in _spellings(secret)
+        for spelling in spellings(secret)[: None if len(secret) >= _SHORTEST_SUBSTRING else -1]
         if spelling in message
     }
-    if not spellings:
+    if not present:
         return message
     patterns = (
         re.escape(one) if len(one) >= _SHORTEST_SUBSTRING else rf"(?<!\w){re.escape(one)}(?!\w)"
-        for one in sorted({HIDDEN, *spellings}, key=lambda one: (-len(one), one))
+        for one in sorted({HIDDEN, *present}, key=lambda one: (-len(one), one))
     )
     parts, end = [], 0
     # A lookahead also finds the secret that begins inside another.
@@ -107,12 +110,32 @@ def hide(message: str, secrets: Iterable[str]) -> str:
     return "".join(parts) + message[end:]
 
 
-def _spellings(secret: str) -> Iterator[str]:
+def spellings(secret: str) -> list[str]:
+    """Always as many, and in one order. The last is base64."""
     quoted, raw = json.dumps(secret, ensure_ascii=False)[1:-1], secret.encode(errors="replace")
-    yield from (secret, secret.strip(), repr(secret)[1:-1], json.dumps(secret)[1:-1], quoted)
-    yield from (quoted.translate(_GO_JSON), quote(raw), quote(raw, safe=""), quote_plus(raw))
-    if len(secret) >= _SHORTEST_SUBSTRING:
-        yield base64.b64encode(raw).decode()
+    escaped = [json.dumps(secret)[1:-1], quoted, quoted.translate(_GO_JSON)]
+    return [
+        *(secret, secret.strip(), *escaped, *(json.dumps(one)[1:-1] for one in escaped)),
+        *(repr(secret)[1:-1], quote(raw), quote(raw, safe=""), quote_plus(raw)),
+        base64.b64encode(raw).decode(),
+    ]
+
+
+def checksums(block: Block, value: Mapping[str, Value]) -> set[str]:
+    """What a provider computed from an object's content. If that holds a secret, they let one test
+    a guess at it. One that repeats an argument is the user's own."""
+    texts = {name: one for name, one in value.items() if isinstance(one, str) and one}
+    computed = {
+        name
+        for name, one in block.attributes.items()
+        if one.computed and not one.optional and name in texts
+    }
+    found = {texts[name] for name in computed if _CHECKSUM_NAME.search(name)}
+    if own := texts.get("id"):
+        contents = (one.encode() for name, one in texts.items() if name != "id")
+        sums = ((str(zlib.crc32(one)), hashlib.sha256(one).hexdigest()) for one in contents)
+        found |= {own} if any(own in pair for pair in sums) else set()
+    return found - {one for name, one in texts.items() if name not in computed and name != "id"}
 
 
 def secret_values(block: Block, typed: Typed) -> list[Value]:

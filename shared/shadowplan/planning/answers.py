@@ -5,9 +5,9 @@ import hashlib
 
 import msgspec
 
+from shadowplan.addresses.sources import short_source
 from shadowplan.lifecycle.provider import CallFailed, Message, Provider
 from shadowplan.planning.world import World
-from shadowplan.values.sources import short_source
 
 
 class Answering:

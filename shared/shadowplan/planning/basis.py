@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from shadowplan.addresses import Address, ConfigResource, ProviderRef
 from shadowplan.config.bundle import BundleFiles
 from shadowplan.config.checks import schema_in, types_in
-from shadowplan.config.early import Files
 from shadowplan.config.inputs import Sources
 from shadowplan.config.model import Config, Resource
 from shadowplan.config.variables import root_values
@@ -16,7 +15,7 @@ from shadowplan.lifecycle.jobs import Subject
 from shadowplan.planning.model import Goal
 from shadowplan.planning.world import World
 from shadowplan.values.schema import Schema
-from shadowplan.values.val import Val, secrets
+from shadowplan.values.val import Val
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -26,7 +25,7 @@ class Basis:
     goal: Goal
     config: Config
     variables: Mapping[str, Val]
-    files: Files
+    files: BundleFiles
     world: World
 
     def schema(self, ref: ProviderRef, address: Address | ConfigResource) -> Schema:
@@ -59,7 +58,7 @@ class Basis:
 
     def secrets(self) -> set[str]:
         """Those of its variables, which no quoted line of source may show."""
-        return _secrets(self.config, self.variables)
+        return self.config.secrets_with(self.variables)
 
     def joined(self, errors: Iterable[ConfigError]) -> ConfigError:
         """One error for all. Each keeps its own wording, which knew what not to quote."""
@@ -73,10 +72,6 @@ def basis_of(goal: Goal, config: Config, sources: Sources, world: World) -> Basi
     problems = Problems()
     variables = root_values(config.root.variables, sources.variables, problems)
     if problems:
-        raise problems.error(_secrets(config, variables))
+        raise problems.error(config.secrets_with(variables))
     files = BundleFiles(config.bundle, sources.cwd, sources.home)
     return Basis(goal, config, variables, files, world)
-
-
-def _secrets(config: Config, variables: Mapping[str, Val]) -> set[str]:
-    return set(config.secrets).union(*(secrets(one.deep_marks()) for one in variables.values()))

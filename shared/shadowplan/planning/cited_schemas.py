@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable
 
+from shadowplan.addresses.sources import short_source
 from shadowplan.config.checks import Schemas, schema_in
 from shadowplan.config.model import Config
 from shadowplan.lifecycle.functions import Parameter, Signature
 from shadowplan.lifecycle.jobs import Stored
 from shadowplan.values.schema import Schema
-from shadowplan.values.sources import short_source
 from shadowplan.values.types import type_from_json, type_to_json
 
 _Parameter = tuple[str, object, bool, bool]

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from shadowplan.addresses import ConfigResource, parse_config_resource
-from shadowplan.errors import InputError, suggestion
+from shadowplan.errors import InputError, OutcomeUnknownError, suggestion
 from shadowplan.formats.plan_view import Output
 from shadowplan.formats.state_file import output_from_state, output_to_state
 from shadowplan.language.problems import ConfigError
+from shadowplan.lifecycle.jobs import REPLACEMENTS
 from shadowplan.planning.model import Planned, PlannedOutput, SavedPlan
 from shadowplan.planning.outputs import evaluate_all
 from shadowplan.planning.planner import Planner
@@ -105,11 +106,17 @@ def _withheld(planner: Planner, planned: Mapping[str, Planned]) -> frozenset[str
         if str(address) not in covered
         for need in stored_needs(state)
     }
-    return frozenset(
-        job
+    going = {
+        job: one
         for job, one in planned.items()
-        if one.action == "delete" and parse_config_resource(one.address) in needed
-    )
+        if one.action in ("delete", *REPLACEMENTS) and parse_config_resource(one.address) in needed
+    }
+    for one in (one for one in going.values() if one.action != "delete"):
+        raise OutcomeUnknownError(
+            f"{one.address} would be replaced under an instance whose outcome is unknown. First "
+            "resolve that one, which `shadowplan status` lists."
+        )
+    return frozenset(going)
 
 
 def _lasting(planner: Planner, before: StoredOutputs, planned: Mapping[str, Planned]) -> list[str]:

@@ -31,7 +31,7 @@ from shadowplan.planning.tasks.messages import error_of, warnings_of
 from shadowplan.planning.tasks.task import Task
 from shadowplan.values import exact_json
 
-Each = Callable[[Callable[[JobId], Any], list[JobId]], Iterable[Any]]
+Mapper = Callable[[Callable[[JobId], Any], list[JobId]], Iterable[Any]]
 
 
 class Performer(Protocol):
@@ -84,7 +84,7 @@ class MemoryRun:
     """
 
     def __init__(
-        self, basis: Basis, memory: Memory, performer: Performer, each: Each = map
+        self, basis: Basis, memory: Memory, performer: Performer, each: Mapper = map
     ) -> None:
         self._each = each
         self.memory = memory

@@ -62,6 +62,9 @@ class World(Protocol):
     def answer(self, question: str, make: Callable[[], str]) -> str | None:
         """The first answer that the run gave to this question. None if it cannot be known."""
 
+    def written(self, question: str, place: str) -> Mapping[str, bytes]:
+        """The files at or under this place that jobs have written. It is an answer too."""
+
     def note_secrets(self, texts: Iterable[str]) -> None:
         """Those of an object that something refers to, which may pass them on unmarked."""
 

@@ -12,12 +12,12 @@ from difflib import get_close_matches
 from pathlib import Path
 from types import MappingProxyType
 
+from shadowplan.addresses.sources import BUILTIN
 from shadowplan.errors import InputError
 from shadowplan.providers import mirror
 from shadowplan.providers.cache import file_digest, file_sha256
 from shadowplan.providers.python_sources import module_digest
 from shadowplan.providers.versions import check_constraint, is_version, satisfies, version_key
-from shadowplan.values.sources import BUILTIN
 
 _UNVERSIONED = "0.0.0"
 

@@ -10,10 +10,10 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+from shadowplan.addresses.sources import DEFAULT_HOSTS, short_source
 from shadowplan.errors import InputError
 from shadowplan.providers.cache import cache_dir, file_digest, staged
 from shadowplan.providers.versions import is_version
-from shadowplan.values.sources import DEFAULT_HOSTS, short_source
 
 OS = os.uname().sysname.lower()
 ARCH = {"x86_64": "amd64", "aarch64": "arm64"}.get(os.uname().machine, os.uname().machine)

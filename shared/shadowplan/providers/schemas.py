@@ -57,7 +57,6 @@ class ProviderSchemas:
         self.resource_names = tuple(sent.resources)
         self.data_source_names = tuple(sent.data_sources)
         self.ephemeral_names = tuple(sent.ephemerals)
-        self.function_names = tuple(sent.functions)
         # If not, a new process must be asked for its schemas before anything else.
         self.schema_call_optional = sent.schema_call_optional
 

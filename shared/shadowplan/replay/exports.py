@@ -24,8 +24,8 @@ from shadowplan.errors import InputError, RecordError, WrongKeyError
 from shadowplan.journal.events import RUNS, AnyEvent, InstanceState, JobEvent, ProviderSetup
 from shadowplan.journal.files import written_whole
 from shadowplan.journal.keyring import Keyring, is_secret
-from shadowplan.journal.keys import split_instance_id
-from shadowplan.journal.stack_files import StackFiles, blob_name
+from shadowplan.journal.keys import files_blob, split_instance_id
+from shadowplan.journal.stack_files import StackFiles
 from shadowplan.journal.store import Entry
 from shadowplan.replay.filters import Filters
 from shadowplan.replay.records import LEFT_OUT, Records, all_jobs, all_states, open_state
@@ -92,7 +92,7 @@ def _items(records: Records, filters: Filters, keyring: Keyring) -> Iterator[_It
             yield "state", instance, 0, LEFT_OUT
     for stack in filter(filters.has_stack, records.stacks()):
         with suppress(RecordError, WrongKeyError):
-            sealed_files, name = records.sealed_files(stack), blob_name(stack)
+            sealed_files, name = records.sealed_files(stack), files_blob(stack)
             files = (
                 records.keyring.open_copy(sealed_files, name, StackFiles) if sealed_files else None
             )
@@ -144,7 +144,7 @@ class ExportedRecords:
         return self._blob(name, Bundle)
 
     def sealed_files(self, stack: str) -> bytes | None:
-        return self._blobs.get(blob_name(stack))
+        return self._blobs.get(files_blob(stack))
 
     def _blob(self, digest: str, type_: type[T]) -> T:
         if digest not in self._opened:

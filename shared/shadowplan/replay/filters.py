@@ -6,6 +6,7 @@ from itertools import zip_longest
 from typing import cast
 
 from shadowplan.addresses import parse_address
+from shadowplan.addresses.sources import short_source
 from shadowplan.errors import InputError
 from shadowplan.journal.events import RUNS
 from shadowplan.journal.keys import split_instance_id
@@ -15,7 +16,6 @@ from shadowplan.providers.versions import is_version
 from shadowplan.replay.settings import ShadowSettings
 from shadowplan.values.globs import matches
 from shadowplan.values.paths import covers, parse_pattern
-from shadowplan.values.sources import short_source
 from shadowplan.values.types import Path
 
 

@@ -9,8 +9,8 @@ from shadowplan.errors import RecordError
 from shadowplan.journal.bundles import get_bundle
 from shadowplan.journal.events import AnyEvent, InstanceState, ProviderSetup
 from shadowplan.journal.keyring import Keyring
-from shadowplan.journal.keys import instance_id
-from shadowplan.journal.stack_files import StackFiles, blob_name, sealed_files
+from shadowplan.journal.keys import files_blob, instance_id
+from shadowplan.journal.stack_files import StackFiles, sealed_files
 from shadowplan.journal.store import Entry, Journal, pages
 from shadowplan.replay.filters import Filters
 from shadowplan.values.schema import Schema
@@ -105,7 +105,7 @@ def open_state(records: Records, instance: str, sealed: bytes) -> InstanceState:
 
 def stack_files(records: Records, stack: str) -> StackFiles | None:
     sealed = records.sealed_files(stack)
-    return records.keyring.open(sealed, blob_name(stack), StackFiles) if sealed else None
+    return records.keyring.open(sealed, files_blob(stack), StackFiles) if sealed else None
 
 
 def _require(sealed: bytes) -> None:

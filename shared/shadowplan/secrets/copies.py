@@ -15,13 +15,14 @@ from typing import Any, TypeVar
 import msgpack
 import msgspec
 
-from shadowplan.journal.events import AnyEvent, InstanceState, JobEvent
+from shadowplan.journal.events import InstanceState, JobEvent
 from shadowplan.lifecycle.jobs import StoredObject
 from shadowplan.lifecycle.objects import foreign_secrets, read_object
 from shadowplan.lifecycle.provider import VALUE_FIELDS
-from shadowplan.lifecycle.sensitivity import secret_values
+from shadowplan.lifecycle.sensitivity import checksums, is_credential_name, secret_values
+from shadowplan.secrets.known import SHORTEST_PART, Secrets
 from shadowplan.secrets.secrecy import job_values
-from shadowplan.secrets.stand_ins import SHORTEST_PART, Secrets, json_in
+from shadowplan.secrets.stand_ins import json_in
 from shadowplan.values import exact_json
 from shadowplan.values.codec import Codec
 from shadowplan.values.schema import Schema
@@ -34,7 +35,7 @@ _PROSE = ("summary", "detail", "output", "failure")
 _IDS = ("id", "import_id", "importing")
 # What the SDKs keep in private data: a schema's version, timeouts, and a note of an import.
 _PLAIN_PRIVATE = re.compile(r"schema_version|e2bfb730-[0-9a-f-]+|\.import_before_read")
-_SMALLEST_NUMBER = 1000
+SMALLEST_NUMBER = 1000
 
 
 class Withheld(Exception):
@@ -88,8 +89,22 @@ def event_secrets(event: JobEvent, schema: Schema) -> set[str | int | Decimal]:
     for one in (stored, *(event.effect.objects.values() if event.effect else ())):
         found.update(object_secrets(one, schema) if one else ())
     for step in getattr(event.job, "provisioners", ()):
-        found.update(leaves(Codec(DYNAMIC).decode(step.config)) if step.sensitive else ())
+        config = Codec(DYNAMIC).decode(step.config)
+        found.update(leaves(config) if step.sensitive else named_like_credentials(config))
     return found
+
+
+def named_like_credentials(value: Value) -> Iterator[str | int | Decimal]:
+    for name, member in children(bare(value)):
+        named = isinstance(name, str) and is_credential_name(name)
+        yield from leaves(member) if named else named_like_credentials(member)
+
+
+def checksums_of(objects: Iterable[StoredObject | None], schema: Schema) -> set[str]:
+    """Those of the objects that hold a secret."""
+    values = (read_object(one, schema) for one in objects if one)
+    holding = (one.value for one in values if any(leaves(secret_values(schema.block, one))))
+    return set[str]().union(*(checksums(schema.block, value) for value in holding))
 
 
 def has_own_private(objects: Iterable[StoredObject | None]) -> bool:
@@ -102,19 +117,34 @@ def has_own_private(objects: Iterable[StoredObject | None]) -> bool:
 
 
 def holds_any(record: object, known: Secrets) -> bool:
-    return bool(known and known.found_in(msgspec.msgpack.encode(record).decode(errors="ignore")))
+    return bool(known and held(record, known, known.short))
 
 
-def copy_of(record: R, type_: Any, own: Iterable[str | int | Decimal], known: Secrets) -> R:
+def held(record: object, known: Secrets, short: Iterable[str]) -> set[str]:
+    """The known secrets in it. Those that are `short` count where they are a whole value."""
+    packed = msgspec.msgpack.encode(record)
+    found = {one.secret for one in known.found_in(packed.decode(errors="ignore")).values()}
+    written = (
+        (one, quote(one))
+        for one in short
+        for quote in (msgspec.json.encode, msgspec.msgpack.encode)
+    )
+    return found | {one for one, form in written if form in packed}
+
+
+def copy_of(
+    record: R, type_: Any, own: Iterable[str | int | Decimal], sums: Iterable[str], known: Secrets
+) -> R:
     """`own` are its secrets, and `known` its stack's, which gains them. Raises `Withheld`."""
     secrets = set(own)
     if any(
-        not isinstance(one, str) and (one != int(one) or abs(int(one)) < _SMALLEST_NUMBER)
+        not isinstance(one, str) and (one != int(one) or abs(int(one)) < SMALLEST_NUMBER)
         for one in secrets
     ):
         raise Withheld
     texts = {str(one) for one in secrets}
     known.add(texts)
+    known.add(sums)  # Second, so that a secret's usual hash stays the hash of its stand-in.
     tree = msgspec.msgpack.decode(msgspec.msgpack.encode(record))
     copier = _Copier(with_parts(texts), known)
     copier.note_prose(tree.get("calls", ()))
@@ -123,11 +153,6 @@ def copy_of(record: R, type_: Any, own: Iterable[str | int | Decimal], known: Se
         raise Withheld
     copy: R = msgspec.msgpack.decode(packed, type=type_)
     return copy
-
-
-def copy_event(event: AnyEvent, schema: Schema, known: Secrets) -> AnyEvent:
-    assert isinstance(event, JobEvent)
-    return copy_of(event, AnyEvent, event_secrets(event, schema), known)
 
 
 class _Copier:
@@ -192,7 +217,7 @@ class _Copier:
             return {key: self._value(member) for key, member in value.items()}
         if isinstance(value, list):
             return [self._value(member) for member in value]
-        if type(value) is int and abs(value) >= _SMALLEST_NUMBER and str(value) in self._whole:
+        if type(value) is int and abs(value) >= SMALLEST_NUMBER and str(value) in self._whole:
             return int(self._known.stand_in(str(abs(value))))
         return value
 

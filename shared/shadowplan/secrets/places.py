@@ -22,7 +22,9 @@ from shadowplan.lifecycle.sensitivity import is_credential_name
 from shadowplan.values.schema import Block
 
 # The position of an argument that selects or arranges, and so is no part of the result.
-_SELECTORS = {"lookup": 1, "format": 0, "formatlist": 0, "join": 0, "split": 0, "regex": 0}
+_SELECTORS = {"lookup": 1, "join": 0, "split": 0, "regex": 0}
+# The schema of a resource of a provider, or with None of the provider itself.
+BlockOf = Callable[[str, Resource | None], Block | None]
 _Place = tuple[Module, Expr, Repetition | None]
 
 
@@ -39,7 +41,7 @@ class Places:
     )  # The start of each variable's block.
 
 
-def secret_places(config: Config, block_of: Callable[[Resource], Block | None]) -> Places:
+def secret_places(config: Config, block_of: BlockOf) -> Places:
     found, seen = Places(), set[tuple[object, ...]]()
     pending: list[_Place] = []
 
@@ -106,24 +108,28 @@ def literals_in(expression: Expr) -> Iterator[Literal | Text]:
         yield from literals_in(one)
 
 
-def _places_in(
-    config: Config, module: Module, block_of: Callable[[Resource], Block | None]
-) -> Iterator[_Place]:
+def _places_in(config: Config, module: Module, block_of: BlockOf) -> Iterator[_Place]:
     trees: list[tuple[Expr | Body, Repetition | None]] = [
-        (one, None) for one in module.locals.values()
+        (one, None)
+        for one in (*module.locals.values(), *(o.value for o in module.outputs.values()))
     ]
     for resource in module.resources.values():
         yield from (
             (module, one, resource.repetition)
-            for one in _arguments(resource.body, block_of(resource))
+            for one in _arguments(resource.body, block_of(resource.provider.source, resource))
         )
         trees.append((resource.body, resource.repetition))
+        trees += [(resource.repetition.expression, None)] if resource.repetition else []
         for step in resource.provisioners:
+            trees.append((step.body, resource.repetition))
             yield from ((module, one, resource.repetition) for one in _credentials(step.body))
     for provider in config.providers.values():
         if provider.ref.module == str(module.path):
             own = Repetition("for_each", provider.for_each) if provider.for_each else None
-            yield from ((module, one, own) for one in _credentials(provider.body))
+            block = block_of(provider.ref.source, None)
+            marked = _arguments(provider.body, block) if block else ()
+            yield from ((module, one, own) for one in (*_credentials(provider.body), *marked))
+            trees.append((provider.body, own))
     yield from ((module, one.value, None) for one in module.outputs.values() if one.sensitive)
     for child in module.children.values():
         assert child.call
@@ -136,7 +142,7 @@ def _places_in(
 def _arguments(body: Body, block: Block | None) -> Iterator[Expr]:
     """Whatever the schema does not know may be anything."""
     content, rest = body.take(layout_of(block).schema, Problems()) if block else (None, body)
-    yield from _all(rest)
+    yield from expressions_in(rest)
     if block is None or content is None:
         return
     for name, written in content.attributes.items():
@@ -151,13 +157,13 @@ def _arguments(body: Body, block: Block | None) -> Iterator[Expr]:
         if one.type != "dynamic" or nested is None:
             yield from _arguments(one.body, nested.block if nested else None)
         elif nested.block.has_sensitive or nested.block.has_write_only:
-            yield from _all(one.body)
+            yield from expressions_in(one.body)
 
 
 def _credentials(body: Body) -> Iterator[Expr]:
     for entry in body.entries():
         if is_credential_name(name_of(entry)):
-            yield from [entry.expr] if isinstance(entry, Attribute) else _all(entry.body)
+            yield from [entry.expr] if isinstance(entry, Attribute) else expressions_in(entry.body)
         elif isinstance(entry, Attribute):
             yield from _named_like_credentials(entry.expr)
         else:
@@ -171,6 +177,6 @@ def _named_like_credentials(expression: Expr) -> Iterator[Expr]:
                 yield value
 
 
-def _all(body: Body) -> Iterator[Expr]:
+def expressions_in(body: Body) -> Iterator[Expr]:
     for entry in body.entries():
-        yield from [entry.expr] if isinstance(entry, Attribute) else _all(entry.body)
+        yield from [entry.expr] if isinstance(entry, Attribute) else expressions_in(entry.body)

@@ -25,7 +25,7 @@ from shadowplan.values.schema import Block, Schema
 from shadowplan.values.types import DYNAMIC, Path, TypeMismatch
 from shadowplan.values.value import Dynamic, Typed, Unknown, Value, ValueSet, bare, children
 
-_CREDENTIAL_IN_URL = re.compile(
+CREDENTIAL_IN_URL = re.compile(
     r"://[^/\s]*@|[?&;][\w-]*(key|token|secret|passw|sig)[\w-]*=", re.IGNORECASE
 )
 _PLAIN_URL = re.compile(r"https?://[^/\s@?#]+(?P<path>/[^\s?#]*)?")
@@ -51,7 +51,7 @@ def _credentials(value: Value, path: Path, marked: frozenset[Path]) -> Iterator[
     if path in marked or (named and not isinstance(inner, bool) and not _is_address(path, inner)):
         yield path
     elif isinstance(inner, str):
-        yield from [path] if _CREDENTIAL_IN_URL.search(inner) else []
+        yield from [path] if CREDENTIAL_IN_URL.search(inner) else []
     else:
         found = [
             p for step, one in children(inner) for p in _credentials(one, (*path, step), marked)
@@ -66,7 +66,7 @@ def _is_address(path: Path, value: Value) -> bool:
     A webhook's secret is in its path, so only an endpoint may have one.
     """
     url = isinstance(value, str) and _PLAIN_URL.fullmatch(value)
-    if not url or _CREDENTIAL_IN_URL.search(value):
+    if not url or CREDENTIAL_IN_URL.search(value):
         return False
     if any("endpoint" in str(step) for step in path):
         return True
@@ -200,7 +200,7 @@ def holds_sensitive_value(event: JobEvent, schema: Schema) -> bool:
 
 def holds_risky_text(event: JobEvent) -> bool:
     """Error text and the output of programs can quote anything, such as an environment."""
-    if any(one.sensitive for one in getattr(event.job, "provisioners", ())):
+    if getattr(event.job, "provisioners", ()):
         return True
     if event.result is None or event.result.errors:
         return True

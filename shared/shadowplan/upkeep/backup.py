@@ -82,7 +82,13 @@ def _stack(journal: Journal, stack: str) -> Iterator[Frame]:
     records = {stack: record} if record else {}
     for page in pages(redis.hscan_iter(partition.drift(stack), count=1000)):
         yield Frame(drift={stack: dict(page)})
-    yield Frame(serials={stack: journal.serial(stack)}, stack_records=records)
+    failing = redis.hget(partition.failing, stack)
+    yield Frame(
+        serials={stack: journal.serial(stack)},
+        stack_records=records,
+        runs_of={stack: redis.lrange(partition.runs_of(stack), 0, -1)},
+        failing={stack: failing} if failing else {},
+    )
 
 
 def _runs(journal: Journal, partition: keys.Partition) -> Iterator[Frame]:

@@ -43,6 +43,8 @@ class Frame(Stored, frozen=True, kw_only=True):
     serials: dict[str, int] = {}
     stack_records: dict[str, bytes] = {}
     drift: dict[str, dict[bytes, bytes]] = {}  # By stack and address.
+    runs_of: dict[str, list[bytes]] = {}  # By stack.
+    failing: dict[str, bytes] = {}  # Stack -> run.
     blobs: dict[str, bytes] = {}
     runs: list[SavedRun] = []
     key_ids: list[str] = []

@@ -6,28 +6,37 @@ That protects its findings up to the limits of retention, and no further.
 """
 
 import logging
+from contextlib import suppress
 from typing import NamedTuple
 
+import msgspec
 import redis
 
 from shadowplan.access import Access, connected
-from shadowplan.errors import InputError
+from shadowplan.errors import InputError, RecordError, WrongKeyError
 from shadowplan.journal.connection import explain
+from shadowplan.journal.events import RUNS, AnyEvent, RunEvent
 from shadowplan.journal.feeds import Feeds
+from shadowplan.journal.keys import instance_id
+from shadowplan.journal.store import Journal
 from shadowplan.journal.urls import shown_url
+from shadowplan.planning.records import PhaseRecord
 from shadowplan.replay.findings.store import Findings
+
+_EVENTS_OF_A_RUN = 8  # Of one instance, with its intents and a replacement's two steps.
 
 log = logging.getLogger(__name__)
 
 
-class Holds(NamedTuple):
+class Pins(NamedTuple):
     read_through: dict[int, int]  # Partition -> the last entry that every group is done with.
     pinned: dict[str, set[int]]  # Instance id -> numbers of events.
     unseen: list[str]  # Groups whose findings could not be read.
     interrupted: bool  # Theirs may be in a Redis that is given, and did not answer.
+    bundles: set[str]  # Those of the runs that are pinned.
 
 
-def read_holds(access: Access) -> Holds:
+def read_pins(access: Access) -> Pins:
     # Positions first: a shadow stores a finding before it acknowledges the job.
     positions = Feeds(access.journal.redis).positions()
     settings, seen, failed = access.settings, set[str](), False
@@ -51,4 +60,27 @@ def read_holds(access: Access) -> Holds:
             done = position.consumed if group in seen else 0
             read_through[partition] = min(done, read_through.get(partition, done))
     unseen = sorted(positions.keys() - seen)
-    return Holds(read_through, pinned, unseen, failed and bool(unseen))
+    bundles = _pin_runs(access.journal, pinned)
+    return Pins(read_through, pinned, unseen, failed and bool(unseen), bundles)
+
+
+def _pin_runs(journal: Journal, pinned: dict[str, set[int]]) -> set[str]:
+    """A run is replayed from its plan's record, its jobs' events and its files."""
+    bundles: set[str] = set()
+    pending = [(one, n) for one, kept in pinned.items() if one.endswith(f"/{RUNS}") for n in kept]
+    while pending:
+        (entry,) = journal.entries([pending.pop()])
+        with suppress(RecordError, WrongKeyError):
+            if not (entry and isinstance(event := entry.open(journal.keyring), RunEvent)):
+                continue
+            copy = journal.keyring.open_copy(entry.sealed, entry.instance, AnyEvent)
+            for one in (event, *([copy] if isinstance(copy, RunEvent) else [])):
+                record = msgspec.msgpack.decode(one.record, type=PhaseRecord)
+                bundles.add(record.sources.bundle)
+            if record.plan:
+                pinned[entry.instance].add(record.plan)
+                pending.append((entry.instance, record.plan))
+            for address, head in record.heads.items():
+                own = pinned.setdefault(instance_id(record.goal.stack, address), set())
+                own.update(range(max(1, head - _EVENTS_OF_A_RUN), head + 1))
+    return bundles

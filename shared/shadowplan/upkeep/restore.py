@@ -120,6 +120,12 @@ def _write(journal: Journal, frame: Frame, now: int) -> None:
         pipeline.hset(keys.partition_of(stack).stack_records, stack, sealed)
     for stack, drifted in frame.drift.items():
         pipeline.hset(keys.partition_of(stack).drift(stack), mapping=drifted)
+    for stack, runs in frame.runs_of.items():
+        pipeline.delete(listed := keys.partition_of(stack).runs_of(stack))
+        if runs:
+            pipeline.rpush(listed, *runs)
+    for stack, failed in frame.failing.items():
+        pipeline.hset(keys.partition_of(stack).failing, stack, failed)
     if frame.blobs:
         pipeline.hset(keys.BLOBS, mapping=frame.blobs)
     pipeline.execute()

@@ -6,7 +6,7 @@
     any other event  goes after `days`, behind a snapshot
     a run            goes after `run_retention_days`, with its results
     a bundle         goes once no stack has it, and all that may have used it has gone
-    a large value    goes once all the looks and runs that cite it have gone
+    a large value    goes when it has not been cited for as long as events and runs are kept
 
 No event goes while a finding pins it or a feed announces it. Every step is safe beside live workers
 and beside itself, and works on a full Redis; the lease only saves effort.
@@ -36,7 +36,7 @@ from shadowplan.journal.store import pages
 from shadowplan.journal.unused import drop_unused
 from shadowplan.upkeep.bundles import cited_bundles
 from shadowplan.upkeep.compaction import Compactor, Cutoffs
-from shadowplan.upkeep.pins import read_holds
+from shadowplan.upkeep.pins import read_pins
 from shadowplan.upkeep.streams import Fields, upkeep_script
 
 LEASE = f"{FLEET}retention:lease"
@@ -87,11 +87,11 @@ class Retention:
         self._old, self._quiet, self._old_runs = (
             (now, now, now) if everything else (self._expired, quiet, runs_expired)
         )
-        self.holds = read_holds(access)
-        if self.holds.unseen:
+        self.pins = read_pins(access)
+        if self.pins.unseen:
             # Their findings may be older than the feeds. A Redis that is away can be waited for.
-            self._old = 0 if self.holds.interrupted else self._expired
-        self._compactor = Compactor(journal, self.holds.pinned, self.tally)
+            self._old = 0 if self.pins.interrupted else self._expired
+        self._compactor = Compactor(journal, self.pins.pinned, self.tally)
 
     def run(self) -> None:
         self.trim_feeds(lambda: True)
@@ -128,7 +128,7 @@ class Retention:
         """Visit every instance, a few times a day."""
         swept, place = self._redis.hmget(NOTES, "swept", "place")
         gap = min(_LONGEST_SWEEP_GAP_MS, self._now - self._expired)
-        if self.holds.interrupted or (not place and self._now - int(swept or 0) < gap):
+        if self.pins.interrupted or (not place and self._now - int(swept or 0) < gap):
             return
         written, _, start = (place or b"0 ").decode().partition(" ")
         stacks = self._journal.stacks()
@@ -150,11 +150,15 @@ class Retention:
         self._note("place", "")
 
     def _drop_blobs(self) -> None:
-        submitted = (run.created - _MINUTE_MS for run in list_runs(self._redis, "open"))
-        before = min(self._old, self._old_runs, *submitted)
+        # A run that is past its time is kept while its stack is busy: its plan may be in use.
+        kept = [
+            *list_runs(self._redis, "open"),
+            *list_runs(self._redis, "ended", until=self._old_runs + _DAY_MS),
+        ]
+        before = min(self._old, self._old_runs, *(run.created - _MINUTE_MS for run in kept))
         cited = cited_bundles(self._journal)
         if cited is not None and (
-            dropped := drop_unused(self._redis, bundles.PREFIX, cited, before)
+            dropped := drop_unused(self._redis, bundles.PREFIX, cited | self.pins.bundles, before)
         ):
             self.tally["bundles"] += dropped
         firsts = (self._redis.xrange(one.feed, count=1) for one in ALL_PARTITIONS)
@@ -162,7 +166,7 @@ class Retention:
         announced = [_time(first[0][1]) - _DAY_MS for first in firsts if first]
         pinned = (
             (entry.sealed, instance)
-            for instance in self.holds.pinned
+            for instance in self.pins.pinned
             for entry in self._journal.history(*split_instance_id(instance))
         )
         cited = cited_by(self._journal.keyring, pinned)
@@ -171,7 +175,7 @@ class Retention:
     def _trim_page(self, partition: Partition, excess: int) -> int:
         first = self._redis.xrange(partition.feed, count=1)
         over = _sequence(first[0][0]) + excess if first else 0
-        read = self.holds.read_through.get(partition.number, float("inf"))
+        read = self.pins.read_through.get(partition.number, float("inf"))
 
         def may_go(entry: tuple[bytes, Fields]) -> bool:
             number, ended = _sequence(entry[0]), _time(entry[1])
@@ -194,7 +198,7 @@ class Retention:
 
     def _unpinned(self, partition: Partition, fields: Fields) -> tuple[str, str, bytes] | None:
         instance, number = fields.get(b"i", b"").decode(errors="replace"), fields.get(b"n", b"")
-        if not number.isdigit() or int(number) in self.holds.pinned.get(instance, ()):
+        if not number.isdigit() or int(number) in self.pins.pinned.get(instance, ()):
             return None
         return f"{partition.journal}events:{instance}", f"{int(number)}-0", fields.get(b"t", b"")
 

@@ -2,14 +2,7 @@
 
 from shadowplan.values.set_order import identity
 from shadowplan.values.unify import conforms
-from shadowplan.values.val import FALSE, TRUE, UNKNOWN_BOOL, Pending, Val, length_range
-
-
-def equals(left: Val, right: Val) -> Val:
-    """A bool, with all the marks of both sides."""
-    same = compare(left, right)
-    answer = UNKNOWN_BOOL if same is None else TRUE if same else FALSE
-    return answer.marked(left.deep_marks()).marked(right.deep_marks())
+from shadowplan.values.val import Pending, Val, length_range
 
 
 def compare(left: Val, right: Val) -> bool | None:
@@ -27,9 +20,9 @@ def compare(left: Val, right: Val) -> bool | None:
         return None if conforms(left.type, right.type) or conforms(right.type, left.type) else False
     if left.type is not right.type and left.type != right.type:
         return False
-    if left.is_wholly_known and right.is_wholly_known:
+    if type(one) is not tuple and type(one) is not dict:
         return bool(identity(left) == identity(right))
-    if left.type.kind == "set":
+    if left.type.kind == "set" and not (left.is_wholly_known and right.is_wholly_known):
         return None
     if len(one) != len(other) or (type(one) is dict and one.keys() != other.keys()):
         return False

@@ -25,9 +25,18 @@ _STEP = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class Wildcard:
-    """Any step, or with `keys` any map key that it matches."""
+    """Any step, or any map key that has these `parts` with anything between them."""
 
-    keys: re.Pattern[str] | None = None
+    parts: tuple[str, ...] = ()
+
+    def matches(self, key: str) -> bool:
+        first, *middle, last = self.parts
+        at = len(first)
+        for part in middle:
+            if (at := key.find(part, at)) < 0:
+                return False
+            at += len(part)
+        return key.startswith(first) and key[at:].endswith(last) and at <= len(key)
 
 
 Pattern = tuple[Step | Wildcard, ...]
@@ -65,13 +74,13 @@ def _key_step(quoted: str) -> str | Wildcard:
     parts = [text(part) for part in parts]
     if len(parts) == 1:
         return parts[0]
-    return Wildcard(re.compile(".*".join(map(re.escape, parts)), re.DOTALL))
+    return Wildcard(tuple(parts))
 
 
 def step_matches(wanted: Step | Wildcard, step: Step) -> bool:
     if not isinstance(wanted, Wildcard):
         return wanted == step or (isinstance(wanted, int) and str(wanted) == step)
-    return wanted.keys is None or (isinstance(step, str) and bool(wanted.keys.fullmatch(step)))
+    return not wanted.parts or (isinstance(step, str) and wanted.matches(step))
 
 
 def covers(pattern: Pattern, path: Path) -> bool:

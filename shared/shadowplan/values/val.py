@@ -6,7 +6,7 @@
     bool      bool
 
 Nobody mutates a value. A set's elements are in the order of `set_order` and carry no marks: those
-move to the set. Python's `==` is structural; the language's `==` is `equality.equals`.
+move to the set. Python's `==` is structural; the language's `==` is `equality.compare`.
 """
 
 import unicodedata
@@ -53,6 +53,22 @@ Marks = frozenset[Mark]
 SENSITIVE = Mark("sensitive")
 EPHEMERAL = Mark("ephemeral")
 NO_MARKS: Marks = frozenset()
+
+
+def joined(one: Marks, other: Marks) -> Marks:
+    """With no copy where that can be: a large secret's members all share one large set."""
+    return one if one is other or not other else one | other if one else other
+
+
+def _union(sets: list[Marks]) -> Marks:
+    return sets[0] if len(sets) == 1 else NO_MARKS.union(*sets)
+
+
+def _digits(raw: object) -> int:
+    """Of a number, in sixteens."""
+    if type(raw) is Fraction:
+        return abs(raw.numerator.bit_length() - raw.denominator.bit_length()) >> 6
+    return raw.bit_length() >> 6 if type(raw) is int else 0
 
 
 class _Facts(NamedTuple):
@@ -106,7 +122,7 @@ class Val:
         kind = type(self.raw)
         if kind is tuple or kind is dict:
             return self._inside().size
-        return 1 + (len(self.raw) >> 4) if kind is str else 1
+        return 1 + (len(self.raw) >> 4 if kind is str else _digits(self.raw))
 
     @property
     def depth(self) -> int:
@@ -132,7 +148,7 @@ class Val:
     def marked(self, marks: Marks) -> "Val":
         if not marks:
             return self
-        return self.with_marks(self.marks | marks if self.marks else marks)
+        return self.with_marks(joined(self.marks, marks))
 
     def unmarked(self) -> "Val":
         return self.with_marks(NO_MARKS) if self.marks else self
@@ -140,7 +156,7 @@ class Val:
     def deep_marks(self) -> Marks:
         kind = type(self.raw)
         if (kind is tuple or kind is dict) and (inner := self._inside().marks):
-            return inner | self.marks
+            return joined(inner, self.marks)
         return self.marks
 
     def deep_unmarked(self) -> "Val":
@@ -171,11 +187,11 @@ class Val:
                 if inner.marks:
                     found.append(inner.marks)
             else:
-                size += 1
+                size += 1 + _digits(member.raw) if kind is int or kind is Fraction else 1
                 known = known and kind is not Pending
         if type(self.raw) is dict:
             size += sum(map(len, self.raw)) >> 4
-        marks = NO_MARKS.union(*set(found)) if found else NO_MARKS
+        marks = _union(list({id(one): one for one in found}.values()))
         self._facts = _Facts(marks, known, size, depth + 1, scalars)
         return self._facts
 

@@ -19,6 +19,10 @@ class Folder:
 
     def __init__(self, path=CASES, applying=False):
         self.path, self.cwd, self.applying = path, str(path), applying
+        self.files = self
+
+    def left_out(self, folder):
+        return []
 
     def read_file(self, path):
         return (self.path / path).read_bytes()

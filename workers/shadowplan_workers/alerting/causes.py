@@ -4,11 +4,10 @@ They hold ids, kinds and paths with map keys and indexes made wildcards. They ne
 or text that a provider or an exception wrote.
 """
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from shadowplan.lifecycle.jobs import Stored
-
-Level = Literal["fatal", "error", "warning"]
+from shadowplan.replay.findings.verdicts import Level
 
 
 class Frame(Stored, frozen=True):
@@ -23,7 +22,7 @@ class Raised(Stored, frozen=True):
     frames: tuple[Frame, ...]
 
 
-class Cause(Stored, frozen=True, kw_only=True):
+class Issue(Stored, frozen=True, kw_only=True):
     """One Sentry issue. The fields down to `detail` tell it from others; of the rest, the latest
     occurrence's are sent."""
 
@@ -53,7 +52,7 @@ class Occurrence(NamedTuple):
     counts an `id` once. `example` is an instance id."""
 
     id: str
-    cause: Cause
+    cause: Issue
     example: str = ""
     scope: str = ""
 
@@ -61,7 +60,7 @@ class Occurrence(NamedTuple):
 class Notice(Stored, frozen=True, kw_only=True):
     """A cause with the settings of the process that met it, which need not be the sender."""
 
-    cause: Cause
+    cause: Issue
     environment: str = ""
     release: str = ""
     console_url: str = ""

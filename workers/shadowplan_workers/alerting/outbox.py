@@ -29,7 +29,7 @@ from shadowplan.journal import keys
 from shadowplan.journal.connection import Redis, Script
 from shadowplan.journal.store import pages
 from shadowplan.settings import Settings
-from shadowplan_workers.alerting.causes import Cause, Notice, Occurrence, Tally
+from shadowplan_workers.alerting.causes import Issue, Notice, Occurrence, Tally
 
 OUTBOX_LUA = Path(__file__).with_name("outbox.lua")
 MAX_SEEN = 100_000
@@ -42,7 +42,7 @@ _ADD = Script(OUTBOX_LUA, _STEPS_LUA)
 _SEND = Script(OUTBOX_LUA, _STEPS_LUA, flags="allow-oom")
 _DSN = re.compile(r"https?://[^@/\s]+@[^@/\s]+/(\S*/)?[0-9]+/?")
 _MAX_EXAMPLE = 400
-_OVERFLOW = Cause(
+_OVERFLOW = Issue(
     kind="overflow",
     title="More causes than the outbox holds; these are counted together",
     link="/findings",

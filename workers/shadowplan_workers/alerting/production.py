@@ -12,7 +12,8 @@ from redis import RedisError
 from shadowplan.journal.alerts import Alert
 from shadowplan.journal.connection import Redis
 from shadowplan.journal.keys import ALL_PARTITIONS, instance_id
-from shadowplan_workers.alerting.causes import Cause, Frame, Level, Occurrence, Raised
+from shadowplan.replay.findings.verdicts import Level
+from shadowplan_workers.alerting.causes import Frame, Issue, Occurrence, Raised
 from shadowplan_workers.alerting.links import instance_link, run_link
 from shadowplan_workers.alerting.outbox import Outbox
 
@@ -66,7 +67,7 @@ def report_fault(
     """
     chain = _chain(error)
     last = chain[-1].frames[-1] if chain[-1].frames else None
-    cause = Cause(
+    cause = Issue(
         kind="fault",
         type=chain[-1].type,
         path=f"{last.module}.{last.function}" if last else "",
@@ -86,7 +87,7 @@ def _occurrence(entry: str, packed: bytes) -> Occurrence:
         alert = msgspec.msgpack.decode(packed, type=Alert)
     except (msgspec.DecodeError, ValueError):
         title = "An alert in the journal cannot be read"
-        return Occurrence(entry, Cause(kind="unreadable-alert", title=title))
+        return Occurrence(entry, Issue(kind="unreadable-alert", title=title))
     level, title, verb = _KINDS.get(alert.kind, ("error", "{}", "history"))
     if alert.kind not in _KINDS:
         title = f"{alert.kind}: {title}"
@@ -94,7 +95,7 @@ def _occurrence(entry: str, packed: bytes) -> Occurrence:
     path = ", ".join(alert.paths)
     about = [verb, alert.address] if alert.address else ["status"]
     what = "the object is gone" if alert.action == "gone" else path
-    cause = Cause(
+    cause = Issue(
         kind=alert.kind,
         provider=alert.source,
         control=alert.version,

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,7 @@ from shadowplan.settings import load_settings, settings_file
 from shadowplan_workers.cli import options
 from shadowplan_workers.cli.following import Follower, exit_code
 from shadowplan_workers.cli.state import output_lines
-from shadowplan_workers.cli.terminal import print_json, say, say_lines
+from shadowplan_workers.cli.terminal import confirm, print_json, say, say_lines
 from shadowplan_workers.local import folder
 
 _stack_options = options.together(
@@ -213,14 +212,8 @@ def _apply(
 
 def _confirm(request: Request, plan_id: str) -> bool:
     what = f"Destroy all this in {request.stack}" if request.destroy else "Apply this plan"
-    click.echo(f'\n{what}? Only "yes" goes ahead: ', nl=False)
-    answer = sys.stdin.readline()
-    if answer.strip().lower() == "yes":
-        return True
     later = shlex.join(["shadowplan", "apply", "--plan", plan_id])
-    hint = "" if answer else " There was no answer; in a script, use --auto-approve."
-    say(f"\nNothing was applied.{hint} To apply it later: {later}", err=True)
-    return False
+    return confirm(f"\n{what}?", f"To apply it later: {later}")
 
 
 def _summarize(session: Session, progress: Progress, follower: Follower, what: str) -> None:

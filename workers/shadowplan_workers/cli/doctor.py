@@ -16,9 +16,9 @@ from shadowplan.journal.store import Journal
 from shadowplan.journal.urls import shown_url
 from shadowplan.replay.findings.store import Findings
 from shadowplan.settings import Settings, load_settings
-from shadowplan.upkeep import checks, installation, permissions
-from shadowplan.upkeep.checks import Check, Level
-from shadowplan.upkeep.worker_checks import check_consumers, check_workers
+from shadowplan.upkeep.doctor import checks, installation, permissions
+from shadowplan.upkeep.doctor.checks import Check, Level
+from shadowplan.upkeep.doctor.worker_checks import check_consumers, check_workers
 from shadowplan_workers.alerting.outbox import Outbox
 from shadowplan_workers.cli.options import json_option
 from shadowplan_workers.cli.terminal import print_json, say

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from shadowplan.addresses.sources import BUILTIN
 from shadowplan.config.bundle import LOCK_FILE
 from shadowplan.config.gather import read_config, read_given
 from shadowplan.config.install.modules import ModuleInstaller
@@ -19,7 +20,7 @@ from shadowplan.providers.install.registry import DEFAULT_URL, Registry
 from shadowplan.providers.mirror import checked_source
 from shadowplan.providers.versions import check_constraint
 from shadowplan.settings import load_settings
-from shadowplan.values.sources import BUILTIN
+from shadowplan.values.globs import matches
 from shadowplan_workers.cli import options
 from shadowplan_workers.cli.terminal import say
 
@@ -51,6 +52,12 @@ from shadowplan_workers.cli.terminal import say
 @click.option(
     "--lock-installed", is_flag=True, help="Add installed builds to the lock file, whatever it has."
 )
+@click.option(
+    "--only",
+    metavar="PATTERN",
+    multiple=True,
+    help="Refuse any provider whose source matches none of these.",
+)
 @options.variable_options
 def init(
     path: Path,
@@ -59,6 +66,7 @@ def init(
     registry_url: str,
     upgrade: bool,
     lock_installed: bool,
+    only: tuple[str, ...],
     var: tuple[str, ...],
     var_file: tuple[str, ...],
 ) -> None:
@@ -81,6 +89,9 @@ def init(
         root, data_dir, registry, lambda text: say(text, "create"), upgrade=upgrade
     )
     config = read_config(path, read_given(assignments=var, var_files=var_file), os.environ, modules)
+    for source in sorted(config.requirements.keys() - {BUILTIN}) if only else ():
+        if not matches(source, only):
+            raise InputError(f"The stack needs {source}. If you trust it, add --only {source}.")
     locks: dict[str, Lock] = {}
     for found, lock in install_providers(
         config, catalog, origin, into, upgrade=upgrade, accept=lock_installed

@@ -12,7 +12,6 @@ import click
 from shadowplan.errors import ShadowplanError
 from shadowplan.providers.environment import hide_private_variables
 from shadowplan_workers.cli.repeats import refuse_repeats
-from shadowplan_workers.tuning import collect_seldom
 
 # Section -> name -> (module, summary). The module holds a click command of that name.
 COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
@@ -99,7 +98,7 @@ def shadowplan() -> None:
 
 def main() -> None:
     hide_private_variables()
-    collect_seldom()
+    gc.freeze()  # What is loaded now is not walked again.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a character.
     code = _run()

@@ -62,12 +62,12 @@ def stack_inputs(
     optional: bool = False,
 ) -> dict[str, Any]:
     """The fields of a request. With no files here, an `optional` run uses those last applied, and
-    so does one that only changes the variables of a named stack."""
+    so does one that names its stack."""
     # A shadow shares these options, and has no use for files.
     from shadowplan.config.gather import has_stack_files, read_given
 
     given = read_given(assignments=var, var_files=var_file)
-    if path is None and (optional or (stack and given)) and not has_stack_files("."):
+    if path is None and (optional or stack) and not has_stack_files("."):
         return {"stack": session.stack_name(stack), "variables": tuple(given)}
     if (
         optional

@@ -12,7 +12,8 @@ import click
 from msgspec.structs import replace
 
 from shadowplan.access import open_journal
-from shadowplan.client.stack_folders import Places
+from shadowplan.addresses.sources import short_source
+from shadowplan.client.stack_folders import StackFolders
 from shadowplan.errors import InputError
 from shadowplan.journal.connection import connect
 from shadowplan.journal.keyring import Keyring, new_key
@@ -24,7 +25,6 @@ from shadowplan.replay.findings.store import Findings, Group
 from shadowplan.replay.one_off import replay_one_off
 from shadowplan.replay.records import JournalRecords, Records
 from shadowplan.settings import Settings, load_settings
-from shadowplan.values.sources import short_source
 from shadowplan_workers.alerting.outbox import Outbox
 from shadowplan_workers.cli import options as common
 from shadowplan_workers.cli.options import json_option
@@ -62,6 +62,7 @@ def replay(job: str, file: Path | None, as_json: bool, as_markdown: bool, **opti
 
     Exits with 0 if there is no finding, 2 if there is one, and 1 if something was not covered.
     """
+    _check_format(as_json, as_markdown)
     settings = with_options(load_settings(), options)
     # A candidate in the file is for the long-running shadow.
     turns = [
@@ -102,26 +103,24 @@ def preview(
 
     Each stack keeps its state and its variables. Nothing is stored. Exits as `replay` does.
     """
+    from shadowplan.client.previews import previewing
     from shadowplan.config.gather import read_given
     from shadowplan.replay.preview.proposals import preview_report
 
-    if as_json and as_markdown:
-        raise InputError("--json does not go with --markdown. Leave one out.")
+    _check_format(as_json, as_markdown)
     settings, variables = (
         with_options(load_settings(), given),
         read_given(assignments=var, var_files=var_file),
     )
     stacks = given["stacks"] or (
-        (Places(Path.cwd()).usual_name(_folder_of(path)),) if settings.embedded else ()
+        (StackFolders(Path.cwd()).usual_name(_folder_of(path)),) if settings.embedded else ()
     )
     if not stacks:
         raise InputError("On a shared journal the stacks must be named. Add --stack PATTERN.")
     replayed = []
     with open_journal(settings) as access, redirect_stdout(sys.stderr):
         for candidates in line_ups(given["candidate"]) or [()]:
-            turn = replace(
-                settings, shadow=replace(settings.shadow, candidate=candidates, stacks=stacks)
-            )
+            turn = previewing(settings, stacks, candidates)
             report = preview_report(JournalRecords(access.journal), turn, path or ".", variables)
             group = describe_group(turn, one_off=True)
             empty = (
@@ -135,6 +134,11 @@ def preview(
                 )
             )
     return _show(replayed, as_json, as_markdown)
+
+
+def _check_format(as_json: bool, as_markdown: bool) -> None:
+    if as_json and as_markdown:
+        raise InputError("--json does not go with --markdown. Leave one out.")
 
 
 def _folder_of(path: Path | None) -> Path:
@@ -211,7 +215,7 @@ def _show(replayed: Sequence[_Replayed], as_json: bool, as_markdown: bool) -> in
     if as_json:
         print_json(whole.document())
     shortfalls = dict.fromkeys(one.shortfall for one in replayed if one.shortfall)
-    if as_markdown and not as_json:
+    if as_markdown:
         click.echo(markdown(whole, list(shortfalls)), nl=False)
     for shortfall in shortfalls:
         say(f"Error: {shortfall}", "error", err=True)

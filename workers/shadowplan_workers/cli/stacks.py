@@ -1,23 +1,24 @@
 """`stacks` and `rollout`."""
 
-import sys
 from collections.abc import Iterator
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import click
 
-from shadowplan.client.handles import drift_of
 from shadowplan.client.rollout import Rollout
 from shadowplan.client.session import Session
 from shadowplan.config.gather import read_given
 from shadowplan.errors import InputError
+from shadowplan.fleet.drift.store import drift_of
 from shadowplan.fleet.queue.model import Progress
 from shadowplan.fleet.stacks import Stack, delete_stack, list_stacks, require_stack
 from shadowplan.settings import load_settings
+from shadowplan.wording import counted
 from shadowplan_workers.cli import options
-from shadowplan_workers.cli.terminal import print_json, say, say_lines
+from shadowplan_workers.cli.terminal import confirm, print_json, say, say_lines
 
 _RUNS = 20
 _RUN_FIELDS = ("id", "kind", "status", "created", "ended")
@@ -30,8 +31,10 @@ _RUN_FIELDS = ("id", "kind", "status", "created", "ended")
 @options.json_option
 def stacks(words: tuple[str, ...], limit: int | None, after: str, as_json: bool) -> None:
     """List the stacks that match PATTERN, show one's runs and drift, or forget an empty one."""
-    if words[2:] or (words[1:] and words[0] not in ("show", "delete")):
+    if words and len(words) != (2 if words[0] in ("show", "delete") else 1):
         raise InputError("Give one pattern, in quotes; or `show NAME`; or `delete NAME`.")
+    if as_json and words[:1] == ("delete",):
+        raise InputError("--json does not go with delete. Leave it out.")
     with Session(load_settings()) as session, session.reading() as runs:
         if not words[1:]:
             listed = list_stacks(runs.journal, words[0] if words else "*", after)
@@ -43,7 +46,7 @@ def stacks(words: tuple[str, ...], limit: int | None, after: str, as_json: bool)
         else:
             document = _document(require_stack(runs.journal, words[1])) | {
                 "runs": [_run_document(one) for one in runs.of_stack(words[1], limit or _RUNS)],
-                "drift": [one._asdict() for one in drift_of(runs, words[1])],
+                "drift": [one._asdict() for one in drift_of(runs.journal.redis, words[1])],
             }
             print_json(document) if as_json else say_lines(_shown(document))
 
@@ -79,24 +82,23 @@ def rollout(
         report, told = rolling.report, 0
         if report.waiting or report.failed:
             say(f"{rolling.preview}\n")
-        if report.waiting and not (report.failed or auto_approve or _confirm(len(report.waiting))):
+        question = f"Roll this out to {counted(len(report.waiting), 'stack')}?"
+        if report.waiting and not (report.failed or auto_approve or confirm(question)):
             return 1
-        for runs in rolling.steps():
-            if len(report.applied) > told:
-                told = len(report.applied)
-                say(f"{told:,} applied, {len(report.waiting):,} to go.")
-            session.until_ended(runs)
-    say_lines(report.lines())
+        try:
+            with closing(rolling.steps()) as steps:
+                for runs in steps:
+                    if len(report.applied) > told:
+                        told = len(report.applied)
+                        say(f"{told:,} applied, {len(report.waiting):,} to go.")
+                    session.until_ended(runs)
+        except KeyboardInterrupt:
+            say("Cancelling. Calls in flight are awaited; Ctrl-C again stops waiting.", err=True)
+            rolling.cancel()
+            raise
+        finally:
+            say_lines(report.lines())
     return 1 if report.failed else 2 if report.held else 0
-
-
-def _confirm(count: int) -> bool:
-    click.echo(f'Roll this out to {count:,} stacks? Only "yes" goes ahead: ', nl=False)
-    answer = sys.stdin.readline()
-    if answer.strip().lower() != "yes":
-        hint = "" if answer else " There was no answer; in a script, use --auto-approve."
-        say(f"\nNothing was applied.{hint}", err=True)
-    return answer.strip().lower() == "yes"
 
 
 def _list(found: list[Stack], more_after: str, as_json: bool) -> None:

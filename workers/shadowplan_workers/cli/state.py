@@ -12,12 +12,12 @@ from shadowplan.client.requests import targets as checked_targets
 from shadowplan.client.session import Session
 from shadowplan.errors import InputError, suggestion
 from shadowplan.fleet.queue.model import Request
-from shadowplan.fleet.steps.saved_plans import some_of
 from shadowplan.formats.state_file import StateFile, output_from_state, write_state
 from shadowplan.formats.value_text import show_value
 from shadowplan.journal.keys import split_instance_id
 from shadowplan.settings import load_settings
 from shadowplan.values import exact_json
+from shadowplan.wording import some_of
 from shadowplan_workers.cli import options
 from shadowplan_workers.cli.edits import run_edit, run_request
 from shadowplan_workers.cli.terminal import print_json, say, say_lines
@@ -148,7 +148,7 @@ def _print_raw(name: str, value: Any) -> None:
 
 def _state_file(stack: str | None, path: Path | None) -> StateFile:
     with Session(load_settings()) as session, session.reading() as runs:
-        name = _known_stack(session, stack, path)
+        name = session.stack_name(stack, path)
         unknown = map(split_instance_id, runs.journal.outcome_unknown())
         if doubted := [address for owner, address in unknown if owner == name]:
             say(f"Warning: the outcome of {some_of(doubted)} is unknown.", "warning", err=True)

@@ -40,6 +40,15 @@ def say_lines(lines: Iterable[tuple[str, str]], *, err: bool = False) -> None:
         say("\n".join(text for _, text in lines), err=err)
 
 
+def confirm(question: str, otherwise: str = "") -> bool:
+    click.echo(f'{question} Only "yes" goes ahead: ', nl=False)
+    if (answer := sys.stdin.readline()).strip().lower() == "yes":
+        return True
+    hint = "" if answer else " There was no answer; in a script, use --auto-approve."
+    say(f"\nNothing was applied.{hint} {otherwise}".rstrip(), err=True)
+    return False
+
+
 def print_json(document: Any) -> None:
     click.echo(exact_json.dumps(document, indent=2))
 

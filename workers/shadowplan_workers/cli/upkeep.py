@@ -11,13 +11,13 @@ from shadowplan.errors import InputError
 from shadowplan.journal.identity import Identity
 from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.store import Journal
-from shadowplan.replay.findings.report import counted
 from shadowplan.settings import Settings, load_settings
 from shadowplan.upkeep.backup import back_up
 from shadowplan.upkeep.reindex import reindex
 from shadowplan.upkeep.rekey import Rekeying
 from shadowplan.upkeep.restore import restore
 from shadowplan.upkeep.retention import Retention
+from shadowplan.wording import counted
 from shadowplan_workers.cli.terminal import say
 from shadowplan_workers.local import folder, server
 
@@ -47,7 +47,7 @@ def compact_command(everything: bool) -> int:
         f"journals of {counted(tally['instances'], 'instance')}, and trimmed "
         f"{counted(tally['feed entries'], 'job')} from the feeds."
     )
-    for group in retention.holds.unseen:
+    for group in retention.pins.unseen:
         say(
             f"The findings of the shadow group {group!r} cannot be read from here, so its jobs "
             "were kept. Set SHADOWPLAN_STAGING_FINDINGS_URLS, or delete the group.",

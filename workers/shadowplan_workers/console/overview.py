@@ -10,7 +10,7 @@ from shadowplan.fleet.rollouts import recent_rollouts
 from shadowplan.fleet.stacks import Trouble, troubles
 from shadowplan.journal.connection import explain
 from shadowplan.journal.feeds import Feeds
-from shadowplan.replay.findings.report import counted
+from shadowplan.wording import counted
 from shadowplan_workers.alerting.links import link, report_link, run_link
 from shadowplan_workers.console.health import Fleet, GroupHealth, read_fleet, read_groups
 from shadowplan_workers.console.stores import Context, Query, Stores

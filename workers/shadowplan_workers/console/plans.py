@@ -10,11 +10,12 @@ from shadowplan.errors import InputError
 from shadowplan.fleet.jobs.messages import RAW_OUTPUT
 from shadowplan.fleet.queue.model import JobReport, Progress
 from shadowplan.fleet.queue.store import Runs
-from shadowplan.fleet.steps.saved_plans import hider_for, outputs_view, shown_change, some_of
+from shadowplan.fleet.steps.saved_plans import hider_for, outputs_view, shown_change
 from shadowplan.formats.plan_text import change_lines, drift_lines, plan_lines
 from shadowplan.formats.value_text import Line
 from shadowplan.lifecycle.jobs import REPLACEMENTS
 from shadowplan.planning.model import JobId, Planned, SavedPlan
+from shadowplan.wording import some_of
 from shadowplan_workers.console.calls import is_provisioners
 from shadowplan_workers.console.stores import Pager, Query, address_order, matching, pager
 

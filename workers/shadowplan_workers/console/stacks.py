@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from shadowplan.client.handles import drift_of
 from shadowplan.errors import RecordError, WrongKeyError
+from shadowplan.fleet.drift.store import drift_of
 from shadowplan.fleet.stacks import Trouble, troubles
 from shadowplan.journal.events import InstanceState
 from shadowplan.journal.keys import instance_id, split_instance_id
@@ -82,7 +82,10 @@ def stack_page(stores: Stores, query: Query) -> Context:
     (every,) = journal.names([stack], gone_too=query.get("show") == "all")
     inside = f"{query['module']}." if query.get("module") else ""
     addresses = matching([one for one in every if one.startswith(inside)], query)
-    modules, drift = _modules(every), [] if stores.staging else drift_of(stores.runs, stack)
+    modules, drift = (
+        _modules(every),
+        [] if stores.staging else drift_of(stores.runs.journal.redis, stack),
+    )
     addresses.sort(key=address_order)
     paging = pager(query, len(addresses))
     return {

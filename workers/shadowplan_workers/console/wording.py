@@ -8,8 +8,9 @@ from datetime import UTC, datetime
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from shadowplan.replay.findings.report import counted, headline
+from shadowplan.replay.findings.report import headline
 from shadowplan.replay.findings.verdicts import PHRASES
+from shadowplan.wording import counted
 from shadowplan_workers.alerting import links
 from shadowplan_workers.cli.terminal import styled
 from shadowplan_workers.console.health import GroupHealth

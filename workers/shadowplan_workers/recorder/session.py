@@ -15,7 +15,7 @@ from contextlib import ExitStack, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, TypeVar
 
-from shadowplan.errors import InputError, ShadowplanError
+from shadowplan.errors import InputError, ShadowplanError, raised_at
 from shadowplan.providers.mirror import OS
 from shadowplan_workers.recorder.proxy.listener import Proxy
 from shadowplan_workers.recorder.tool.command import RECORDED, Command, parse_command
@@ -240,6 +240,7 @@ class _Session:
             succeeded=succeeded,
             applies=command.verb in ("apply", "destroy") and not command.flag("refresh-only"),
             destroys=command.destroys,
+            targeted=any(name.startswith(("target", "exclude")) for name, _ in command.options),
             replaced=frozenset(respelled(one.strip()) for one in command.values("replace")),
         )
 
@@ -282,8 +283,4 @@ def _explained(error: BaseException) -> str:
         return "It was interrupted."
     if isinstance(error, OSError):
         return f"{error.filename or 'The system'}: {error.strerror}."
-    import traceback
-
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    place = f"{os.path.basename(frame.filename)}, line {frame.lineno}"
-    return f"This is a bug in shadowplan ({type(error).__name__} in {place}). Please report it."
+    return f"This is a bug in shadowplan: {raised_at(error)}. Please report it."

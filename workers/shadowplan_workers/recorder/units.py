@@ -9,13 +9,13 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from shadowplan.errors import InputError, ShadowplanError
 from shadowplan.settings import load_settings, settings_file
 from shadowplan_workers.recorder.tool.command import RECORDED
-from shadowplan_workers.recorder.tool.running import become, exit_code, run_tool
+from shadowplan_workers.recorder.tool.running import Witness, become, exit_code, run_tool
 
 _NAMED_TOOL = ("TG_TF_PATH", "TERRAGRUNT_TFPATH")
 
@@ -41,8 +41,9 @@ def record_units(words: Sequence[str], prefix: str | None, warn: Callable[[str],
             if tool := shutil.which(os.environ.get(variable, "")):
                 shim = folder / variable / Path(tool).name
                 environment[variable] = _stand_before(tool, shim, prefix)
+        witness = cleanup.enter_context(closing(Witness()))
         status = run_tool(
-            words, os.environ | environment, started=lambda _: None, also_received=lambda _: False
+            words, os.environ | environment, started=lambda _: None, also_received=witness.saw
         )
         if not any(folder.rglob("*.used")) and not set(RECORDED).isdisjoint(words):
             warn("No unit was recorded. Name the tool in TG_TF_PATH, or let PATH find it.")

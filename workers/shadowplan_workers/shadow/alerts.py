@@ -9,13 +9,13 @@ from shadowplan.replay.findings.verdicts import (
     SHADOW_FAILED,
     UNREADABLE,
     Cause,
+    Level,
     Verdict,
 )
-from shadowplan_workers.alerting import causes
-from shadowplan_workers.alerting.causes import Occurrence
+from shadowplan_workers.alerting.causes import Issue, Occurrence
 from shadowplan_workers.alerting.links import cause_link, report_link
 
-_FAULTS: dict[str, tuple[str, causes.Level]] = {
+_FAULTS: dict[str, tuple[str, Level]] = {
     UNREADABLE: ("unreadable", "error"),
     SHADOW_FAILED: ("shadow-failed", "error"),
 }
@@ -23,7 +23,7 @@ _FAULTS: dict[str, tuple[str, causes.Level]] = {
 
 def occurrences(verdicts: Iterable[Verdict], group: Group, scope: str) -> Iterator[Occurrence]:
     """A one-off replay fails for whoever ran it if it covers too little, so that is no alert."""
-    known: dict[Cause, causes.Cause] = {}
+    known: dict[Cause, Issue] = {}
     for verdict in verdicts:
         if verdict.outcome == "mismatched":
             if verdict.cause not in known:
@@ -34,7 +34,7 @@ def occurrences(verdicts: Iterable[Verdict], group: Group, scope: str) -> Iterat
 
 
 def gap(group: Group, missed: int, scope: str) -> Occurrence:
-    cause = causes.Cause(
+    cause = Issue(
         kind="gap",
         detail=group.name,
         title=f"Shadow group {group.name} fell behind retention and missed {missed:,} jobs",
@@ -45,9 +45,9 @@ def gap(group: Group, missed: int, scope: str) -> Occurrence:
     return Occurrence(os.urandom(8).hex(), cause, scope=scope)
 
 
-def _mismatch(verdict: Verdict, group: Group) -> causes.Cause:
+def _mismatch(verdict: Verdict, group: Group) -> Issue:
     cause = verdict.cause
-    return causes.Cause(
+    return Issue(
         kind=cause.kind,
         provider=cause.source,
         control=cause.version,
@@ -63,9 +63,9 @@ def _mismatch(verdict: Verdict, group: Group) -> causes.Cause:
     )
 
 
-def _skip(verdict: Verdict, group: Group) -> causes.Cause:
+def _skip(verdict: Verdict, group: Group) -> Issue:
     kind, level = _FAULTS.get(verdict.reason, ("not-covered", "warning"))
-    return causes.Cause(
+    return Issue(
         kind=kind,
         detail=group.candidate if verdict.reason in _FAULTS else f"{group.name}: {verdict.reason}",
         title=f"Not covered by the shadow: {verdict.reason}",

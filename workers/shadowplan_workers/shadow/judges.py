@@ -24,6 +24,7 @@ DROPPED = "retention dropped its record before the shadow came to it"
 _SWEEP_SECONDS = 3600
 _FORGET_SECONDS = 60
 _STACKS_AT_ONCE = 8
+_SKIPPED = "?"
 
 
 class Judge(Protocol):
@@ -61,7 +62,9 @@ class JobJudge:
             elif record is None:
                 counted.append(Counted(skipped(entry.instance, entry.number, DROPPED), entry))
             else:
-                counted.append(Counted(self._replay.verdict(record), entry))
+                verdict = self._replay.verdict(record)
+                kept = verdict and (verdict.counted or verdict.findings)
+                counted.append(Counted(verdict if kept else None, entry))
         return counted
 
     def backlog(self) -> None:
@@ -73,7 +76,8 @@ class JobJudge:
 
 class StackJudge:
     """A job's end only says that its stack may have changed. A stack is previewed again when its
-    state, its files or this shadow's settings differ from last time, or some of it was skipped."""
+    state, its files or this shadow's settings differ from last time. If some of it was skipped, it
+    is tried again in each sweep."""
 
     batch = 500
 
@@ -94,7 +98,9 @@ class StackJudge:
 
     def judge(self, entries: Sequence[Announcement]) -> list[Counted]:
         stacks = {split_instance_id(entry.instance)[0] for entry in entries}
-        return self._try(sorted(stacks)) + [Counted(None, entry) for entry in entries]
+        return self._try(sorted(stacks), retrying=False) + [
+            Counted(None, entry) for entry in entries
+        ]
 
     def backlog(self) -> list[Counted] | None:
         """The feeds forget old jobs, and say nothing of a state that was pushed or removed."""
@@ -102,7 +108,7 @@ class StackJudge:
             self._sweep = pages(sorted({*self._records.stacks(), *self._tried()}), _STACKS_AT_ONCE)
             self._next_sweep = time.monotonic() + _SWEEP_SECONDS
         page = next(self._sweep, None)
-        return None if page is None else self._try(page)
+        return None if page is None else self._try(page, retrying=True)
 
     def start_over(self) -> None:
         self._next_sweep = 0.0
@@ -113,7 +119,7 @@ class StackJudge:
             found.setdefault(split_instance_id(instance)[0], []).append(instance)
         return found
 
-    def _try(self, stacks: list[str]) -> list[Counted]:
+    def _try(self, stacks: list[str], *, retrying: bool) -> list[Counted]:
         if time.monotonic() >= self._next_forget:
             self._trial.start_over()
             self._next_forget = time.monotonic() + _FORGET_SECONDS
@@ -122,13 +128,15 @@ class StackJudge:
             mark = self._mark(stack) if self._filters.has_stack(stack) else ""
             if not mark:
                 counted += [Counted(None, instance=one, mark="") for one in tried.get(stack, ())]
-            elif set(self._findings.marks(self._group, tried.get(stack, []))) != {mark}:
+                continue
+            last = set(self._findings.marks(self._group, tried.get(stack, [])))
+            if not last or last - ({mark} if retrying else {mark, mark + _SKIPPED}):
                 marks[stack] = mark
         for (stack, mark), verdicts in zip(marks.items(), self._trial.verdicts(marks), strict=True):
             gone = set(tried.get(stack, ())) - {one.instance for one in verdicts}
             counted += [Counted(None, instance=one, mark="") for one in gone]
             counted += [
-                Counted(one, None, one.instance, "" if one.outcome == "skipped" else mark)
+                Counted(one, None, one.instance, mark + _SKIPPED * (one.outcome == "skipped"))
                 for one in verdicts
             ]
         return counted

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TypeVar
 
-from shadowplan.addresses import NAME, Mode
+from shadowplan.addresses import NAME
+from shadowplan.addresses.resources import MODES
 from shadowplan.config.blocks import calls, refactoring, resources, values
 from shadowplan.config.blocks.arguments import INVALID_NAME, Arguments, duplicate, has_valid_labels
 from shadowplan.config.blocks.settings import Settings, alias_of, read_provider
@@ -43,7 +44,6 @@ FILE = BodySchema(
     }
 )
 _CHECK = BodySchema(blocks={"data": _TYPED, "assert": ()})
-_MODES: dict[str, Mode] = {"resource": "managed", "data": "data", "ephemeral": "ephemeral"}
 _PREFIXES = {"variable": "var.", "resource": ""}
 _RESERVED = {
     "variable": (*calls.META, "lifecycle", "locals", "provider", "_"),
@@ -97,9 +97,7 @@ def label_of(block: Block) -> str:
 def _read(files: tuple[tuple[str, bytes], ...], shown: str) -> Declared:
     found = Declared()
     problems = found.problems
-    bodies = [
-        (_is_override(name), parse_bytes(name, data, shown, problems)) for name, data in files
-    ]
+    bodies = [(is_override(name), parse_bytes(name, data, shown, problems)) for name, data in files]
     if problems:
         found.readable = False
         return found
@@ -121,7 +119,7 @@ def _read(files: tuple[tuple[str, bytes], ...], shown: str) -> Declared:
     return found
 
 
-def _is_override(name: str) -> bool:
+def is_override(name: str) -> bool:
     stem = name.rpartition("/")[2]
     for ending in (".json", ".yaml", ".yml", ".tf", ".tofu"):
         stem = stem.removesuffix(ending)
@@ -171,7 +169,7 @@ def _merge(
 
 def _add(found: Declared, block: Block) -> None:
     name, problems = block.labels[0], found.problems
-    if block.type in _MODES:
+    if block.type in MODES:
         _add_resource(found, block)
     elif block.type == "variable":
         found.variables[name] = values.read_variable(block, problems)
@@ -192,7 +190,7 @@ def _add(found: Declared, block: Block) -> None:
 
 
 def _add_resource(found: Declared, block: Block, check: str = "") -> None:
-    resource = resources.read_resource(_MODES[block.type], block, found.problems)
+    resource = resources.read_resource(MODES[block.type], block, found.problems)
     resource.check = check
     if check and resource.repetition:
         found.problems.add(block.span, "A check's data source cannot have count or for_each.")

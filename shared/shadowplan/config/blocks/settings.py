@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shadowplan.addresses import NAME, ProviderRef
+from shadowplan.addresses.sources import BUILTIN
 from shadowplan.config.blocks.arguments import (
     INVALID_NAME,
     Arguments,
@@ -18,7 +19,6 @@ from shadowplan.language.static import as_keyword, as_map, as_string
 from shadowplan.language.syntax import Attribute, Block, Body, BodySchema, Content, Expr
 from shadowplan.providers.mirror import checked_source, provider_name
 from shadowplan.providers.versions import check_constraint
-from shadowplan.values.sources import BUILTIN
 
 _TERRAFORM = BodySchema(
     ("required_version", "experiments", "language"),

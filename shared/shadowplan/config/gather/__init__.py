@@ -1,4 +1,4 @@
-"""Gathering a stack's files and variables. Nothing else in `config` reads a disk."""
+"""Gathering a stack's files and variables. Loading a bundle reads no disk."""
 
 from shadowplan.config.gather.given import read_given
 from shadowplan.config.gather.stack import (

@@ -9,18 +9,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shadowplan.config.bundle import LIMIT_BYTES, is_under
+from shadowplan.config.bundle import LIMIT_BYTES, is_never_packed, is_under
 from shadowplan.encoding import as_text
 from shadowplan.errors import InputError
 from shadowplan.language.problems import Problems, printable
+from shadowplan.language.syntax.documents import SURROGATE
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
-_NEVER = re.compile(
-    r"\.git|\.shadowplan|\.terraform|\.terragrunt-cache|shadowplan\.toml|terraform\.tfstate\.d"
-    r"|.*\.tfvars(\.(json|ya?ml))?|.*\.tfstate(\..*)?|terraform-provider-.*"
-)
 _OUR_KEY = re.compile(rb"spmain1_[\w-]{48}")
 _NOT_FILES = ("/proc", "/sys", "/dev")
 
@@ -68,6 +65,9 @@ class Packer:
     def allow(self, folder: str) -> None:
         self._roots.append(os.path.realpath(self.root / folder))
 
+    def lies_within(self, folder: str) -> bool:
+        return is_under(os.path.realpath(self.root), [os.path.realpath(self.root / folder)])
+
     def may_read(self, place: str) -> bool:
         real = os.path.realpath(self.root / place)
         return is_under(real, self._roots) and not is_under(real, self._private)
@@ -103,7 +103,7 @@ class Packer:
                 self.left_out |= set() if place in self.files else {place}
             elif is_folder:
                 for name in sorted(os.listdir(path)):
-                    if name.isprintable():
+                    if not SURROGATE.search(name):
                         self._add_entry(posixpath.normpath(f"{place}/{name}"), (*above, real))
             elif stat.S_ISREG(mode):
                 self._add_file(place, path, mode)
@@ -122,7 +122,7 @@ class Packer:
         self.executables |= {place} if mode & stat.S_IXUSR else set()
 
     def _is_withheld(self, place: str, real: str, is_folder: bool) -> bool:
-        if any(_NEVER.fullmatch(posixpath.basename(one)) for one in (place, real)):
+        if any(is_never_packed(posixpath.basename(one)) for one in (place, real)):
             return True
         if not self.may_read(place) or {".git", ".shadowplan"} & set(real.split("/")):
             return True

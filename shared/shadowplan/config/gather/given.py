@@ -1,7 +1,7 @@
 """The variables that a run is given, in the order in which later ones win."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from shadowplan.config.gather.disk import listed, read_bytes
@@ -38,7 +38,11 @@ def read_given(
 
 
 def found_beside(
-    folder: Path | None, declared: Collection[str], environ: Mapping[str, str], problems: Problems
+    folder: Path | None,
+    declared: Collection[str],
+    environ: Mapping[str, str],
+    may_read: Callable[[str], bool],
+    problems: Problems,
 ) -> list[Given]:
     """The environment gives only declared variables: the others may be another stack's secrets."""
     keys = [key for name in declared if (key := f"TF_VAR_{name}") in environ]
@@ -53,7 +57,12 @@ def found_beside(
     ]
     for name in first + automatic:
         assert folder
-        given += _var_file(folder / name, problems, automatic=True)
+        if may_read(name):
+            given += _var_file(folder / name, problems, automatic=True)
+        else:
+            problems.add(
+                None, "This is a link to outside the stack. Add that to allow_paths.", name
+            )
     return given
 
 

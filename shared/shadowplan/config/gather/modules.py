@@ -13,23 +13,25 @@ import msgspec
 
 from shadowplan.config.blocks.declared import Declared, read_folder
 from shadowplan.config.bundle import Placed, is_under
-from shadowplan.config.early import EarlyScope, Files
+from shadowplan.config.early import EarlyScope
 from shadowplan.config.gather.disk import Packer, listed, read_bytes
 from shadowplan.config.model import Call
 from shadowplan.config.module_sources import ModuleSource, parse_source
 from shadowplan.config.variables import fit
 from shadowplan.errors import InputError, ShadowplanError
+from shadowplan.language.functions.host import Files
 from shadowplan.language.problems import Problems
 from shadowplan.language.syntax import Expr
 from shadowplan.providers.versions import check_constraint, is_version, satisfies
-from shadowplan.values.types import TypeMismatch
-from shadowplan.values.val import DYNAMIC_VAL, Scalar, Val
+from shadowplan.values.convert import convert
+from shadowplan.values.types import STRING, TypeMismatch
+from shadowplan.values.val import DYNAMIC_VAL, Val
 
 ENDINGS = (".tf", ".tofu", ".tf.json", ".tofu.json", ".tf.yaml", ".tf.yml")
 _DEPTH, _CALLS = 32, 10_000
 
 
-class Installed(msgspec.Struct, frozen=True, rename="pascal", omit_defaults=True, kw_only=True):
+class ManifestEntry(msgspec.Struct, frozen=True, rename="pascal", omit_defaults=True, kw_only=True):
     """An entry of `.terraform/modules/modules.json`."""
 
     key: str
@@ -39,7 +41,7 @@ class Installed(msgspec.Struct, frozen=True, rename="pascal", omit_defaults=True
 
 
 class Manifest(msgspec.Struct, rename="pascal"):
-    modules: list[Installed] = []
+    modules: list[ManifestEntry] = []
 
 
 class Wanted(NamedTuple):
@@ -49,7 +51,7 @@ class Wanted(NamedTuple):
 
 
 # Given what is there already, if that fits.
-Install = Callable[[Wanted, Installed | None], Installed]
+Install = Callable[[Wanted, ManifestEntry | None], ManifestEntry]
 
 
 @dataclass(slots=True, eq=False)
@@ -89,14 +91,15 @@ class Found:
         return variable
 
 
-def module_files(folder: Path) -> list[str]:
-    """A `.tofu` file takes the place of the `.tf` file of its name."""
-    names = [name for name in listed(folder) if name.lower().endswith(ENDINGS)]
+def module_files(folder: Path, *, tofu: bool = True) -> list[str]:
+    """A `.tofu` file takes the place of the `.tf` file of its name. Terraform ignores it."""
+    endings = tuple(one for one in ENDINGS if tofu or "tofu" not in one)
+    names = [name for name in listed(folder) if name.lower().endswith(endings)]
     hidden = {"tf".join(name.rsplit("tofu", 1)) for name in names if name.endswith(ENDINGS[1:4:2])}
     return [name for name in names if name not in hidden]
 
 
-def read_manifest(folder: Path) -> dict[str, Installed]:
+def read_manifest(folder: Path) -> dict[str, ManifestEntry]:
     with suppress(OSError, msgspec.MsgspecError):
         found = msgspec.json.decode((folder / "modules.json").read_bytes(), type=Manifest)
         return {one.key: one for one in found.modules}
@@ -112,7 +115,11 @@ class ModuleFinder:
         problems: Problems,
         environ: Mapping[str, str],
         install: Install | None,
+        trusting: bool,
     ) -> None:
+        """A module's folder may be read. Unless `trusting`, not one that holds the root module:
+        that could be the whole disk."""
+        self._trusting = trusting
         self._packer = packer
         self._root = root  # As the user wrote it.
         self._shown = shown
@@ -121,6 +128,8 @@ class ModuleFinder:
         self._modules = posixpath.join(environ.get("TF_DATA_DIR") or ".terraform", "modules")
         self._manifest = read_manifest(packer.root / self._modules)
         self._calls = 0
+        if environ.get("TF_DATA_DIR"):
+            packer.allow(self._modules)
 
     def read(self, placed: Placed, package: str = "") -> Found:
         packer = self._packer
@@ -150,11 +159,12 @@ class ModuleFinder:
                 source = _text(call.written_source, scope)
                 version = _text(call.written_version, scope) if call.written_version else ""
                 folder, package = self._locate(parent, Wanted(own, parse_source(source), version))
-                self._packer.allow(package or folder)
-                files = (
-                    posixpath.normpath(f"{folder}/{one}")
-                    for one in module_files(self._root / folder)
-                )
+                names = module_files(self._root / folder)
+                if self._trusting:
+                    self._packer.allow(package or folder)
+                elif names and not self._packer.lies_within(folder):
+                    self._packer.allow(folder)
+                files = (posixpath.normpath(f"{folder}/{one}") for one in names)
                 placed = Placed(folder, tuple(files), source, version)
             except ShadowplanError as error:
                 self._problems.add(call.written_source.span, str(error), f"module.{name}")
@@ -186,7 +196,7 @@ class ModuleFinder:
         return folder, package if is_under(folder, [package]) else folder
 
 
-def _fits(found: Installed, wanted: Wanted) -> bool:
+def _fits(found: ManifestEntry, wanted: Wanted) -> bool:
     with suppress(InputError):
         if parse_source(found.source) == wanted.source:
             return not wanted.constraint or (
@@ -199,9 +209,11 @@ def _text(expression: Expr, scope: EarlyScope) -> str:
     value = scope.value(expression)
     if value.is_null:
         return ""
-    if value.marks or not (isinstance(value, Scalar) or type(value.raw) is str):
+    with suppress(TypeMismatch):
+        value = convert(value, STRING)
+    if value.marks or type(value.raw) is not str:
         raise InputError(
             "A module's source and version are text, known from variables and locals alone, and "
             "not sensitive. Give each variable that they use."
         )
-    return value.text if isinstance(value, Scalar) else str(value.raw)
+    return value.raw

@@ -78,6 +78,9 @@ class Reads:
     def list_files(self, folder: str) -> Iterable[str]:
         return self._including(folder).list_files(folder)
 
+    def left_out(self, folder: str) -> Iterable[str]:
+        return self._including(folder).left_out(folder)
+
     def _including(self, path: str) -> BundleFiles:
         packer, absolute = self._packer, self._absolute(path)
         relative = posixpath.relpath(absolute, self.cwd)

@@ -89,12 +89,19 @@ class _Gathering:
     ) -> Gathered:
         problems, packer = self._problems, self._packer
         finder = ModuleFinder(
-            packer, self._folder or Path(), self._shown, problems, environ, install
+            packer,
+            self._folder or Path(),
+            self._shown,
+            problems,
+            environ,
+            install,
+            self._reach.named_by_root,
         )
         root = finder.read(Placed(".", self._root_files()))
         problems.raise_any()
         declared, unset = root.declared.variables, Problems()
-        given = (*found_beside(self._folder, declared, environ, problems), *given)
+        may_read = (lambda _: True) if self._reach.named_by_root else packer.may_read
+        given = (*found_beside(self._folder, declared, environ, may_read, problems), *given)
         if sum(len(one.text) for one in given) > LIMIT_BYTES:
             raise InputError(f"The variables are larger than {LIMIT_BYTES >> 20} MiB, the limit.")
         values = root_values(declared, given, unset) if root.declared.readable else {}

@@ -1,5 +1,6 @@
 """Fetching remote modules into `.terraform/modules`, where `tofu init` keeps them too."""
 
+import hashlib
 import os
 import posixpath
 import shutil
@@ -13,12 +14,13 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import msgspec
 
-from shadowplan.config.gather.modules import Installed, Manifest, Wanted, read_manifest
+from shadowplan.config.gather.modules import Manifest, ManifestEntry, Wanted, read_manifest
 from shadowplan.config.module_sources import ModuleSource, parse_source
 from shadowplan.errors import InfrastructureError, InputError
 from shadowplan.providers.install.registry import Registry
 from shadowplan.providers.install.site import Site
 
+_BY_LENGTH = {32: "md5", 40: "sha1", 64: "sha256", 128: "sha512"}
 _MAX_UNPACKED_BYTES = 1 << 30
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 
@@ -42,7 +44,7 @@ class ModuleInstaller:
         self._upgrade = upgrade
         self._fetched: dict[ModuleSource, Path] = {}
 
-    def __call__(self, wanted: Wanted, present: Installed | None) -> Installed:
+    def __call__(self, wanted: Wanted, present: ManifestEntry | None) -> ManifestEntry:
         if present and not self._upgrade:
             return present
         source, version, subfolder = wanted.source, "", wanted.source.subfolder
@@ -63,14 +65,14 @@ class ModuleInstaller:
         )
         if len(found) != 1:
             raise InputError(f"The package has no folder {subfolder}. Check the source.")
-        entry = Installed(
+        entry = ManifestEntry(
             key=wanted.key,
             source=str(wanted.source),
             version=version,
             dir=os.path.relpath(found[0], self._root),
         )
         entries = read_manifest(self._root / self._folder) | {entry.key: entry}
-        entries.setdefault("", Installed(key="", source="", dir="."))
+        entries.setdefault("", ManifestEntry(key="", source="", dir="."))
         manifest = Manifest([entries[key] for key in sorted(entries)])
         (self._root / self._folder / "modules.json").write_bytes(msgspec.json.encode(manifest))
         self._tell(f"Fetched module.{wanted.key.replace('.', '.module.')} {version}".rstrip())
@@ -139,15 +141,19 @@ def _unpack(source: ModuleSource, target: Path) -> None:
     if source.kind == "archive":
         parts = urlsplit(source.package)
         query = dict(parse_qsl(parts.query))
-        named = query.pop("archive", "")
+        named, checksum = query.pop("archive", ""), query.pop("checksum", "")
         if parts.scheme not in ("http", "https") or not (named or parts.path.endswith(_ARCHIVES)):
             raise InputError(
                 "Only paths, registries, git and archives over HTTPS can be fetched. Run `tofu "
                 "init` for this one: what that installs is used."
             )
-        url = parts._replace(query=urlencode(query)).geturl() if named else source.package
+        url = (
+            parts._replace(query=urlencode(query)).geturl() if named or checksum else source.package
+        )
         with (archive := target.with_name("archive")).open("wb") as file:
             Site(url).save(url, file)
+        if checksum:
+            _check_sum(archive, checksum)
     try:
         if zipfile.is_zipfile(archive):
             with zipfile.ZipFile(archive) as zipped:
@@ -164,6 +170,18 @@ def _unpack(source: ModuleSource, target: Path) -> None:
     except (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile):
         raise InputError("This is no folder, and no sound zip or tar archive. Check it.") from None
     target.mkdir(exist_ok=True)
+
+
+def _check_sum(archive: Path, written: str) -> None:
+    algorithm, _, wanted = written.rpartition(":")
+    algorithm = algorithm or _BY_LENGTH.get(len(wanted), "")
+    if algorithm not in _BY_LENGTH.values():
+        raise InputError(
+            "Write the checksum as md5, sha1, sha256 or sha512, a colon, and the digits."
+        )
+    with archive.open("rb") as file:
+        if hashlib.file_digest(file, algorithm).hexdigest() != wanted.lower():
+            raise InputError("The archive does not have this checksum. Check what has changed.")
 
 
 def _check_size(size: int) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from shadowplan.addresses.sources import BUILTIN, DEFAULT_HOSTS
 from shadowplan.config.model import Config, Lock
 from shadowplan.errors import InputError
 from shadowplan.providers.catalog import Catalog, NotInstalledError
@@ -10,7 +11,6 @@ from shadowplan.providers.install.origins import Installed, Origin, ensure_provi
 from shadowplan.providers.install.registry import Registry
 from shadowplan.providers.locks import locked_build, package_hash
 from shadowplan.providers.versions import version_key
-from shadowplan.values.sources import BUILTIN, DEFAULT_HOSTS
 
 _SIGNS = (">", ">=", "=", "~>", "<=", "<", "!=")
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from shadowplan.addresses import ROOT, ConfigResource, Key, ModulePath, ProviderRef, parse_module
+from shadowplan.addresses.resources import MODES
 from shadowplan.config.blocks.declared import Declared
 from shadowplan.config.linking.uses import uses_in
 from shadowplan.config.model import Config, Module, Name, Needs, Resource, Use
@@ -18,7 +19,6 @@ from shadowplan.language.problems import Problems, Span
 # for all in it.
 Node = tuple[ModulePath, Name]
 _OPEN, _CLOSE = ("open",), ("close",)
-_MODES = ("managed", "data", "ephemeral")
 _CYCLE_SHOWN = 12
 
 
@@ -60,7 +60,9 @@ class Graph:
         for node in ordered:
             self._reach[node] = self._behind(self._edges[node])
         resources = [
-            config.modules[path].resources[name] for path, name in ordered if name[0] in _MODES
+            config.modules[path].resources[name]
+            for path, name in ordered
+            if name[0] in MODES.values()
         ]
         config.resources = {one.address: one for one in resources}
         outside = {path: self._outside(module) for path, module in config.modules.items()}
@@ -123,7 +125,7 @@ class Graph:
             if reason := child.outputs[output].deprecated:
                 self._problems.warn(use.span, f"The output {output} is deprecated: {reason}")
             return (child.path, ("output", output)), None
-        if output:
+        if output and not uses_in(self._declared[path]).is_tried(use.span):
             hint = self._problems.suggest(output, child.outputs)
             self._problems.add(use.span, f'module.{use.name[1]} has no output "{output}".{hint}')
         return (child.path, _CLOSE), None
@@ -150,7 +152,7 @@ class Graph:
 
     def _resource(self, node: Node) -> Resource | None:
         path, name = node
-        return self._config.modules[path].resources[name] if name[0] in _MODES else None
+        return self._config.modules[path].resources[name] if name[0] in MODES.values() else None
 
     def _needs(self, reach: _Reach) -> Needs:
         needs = reach.whole.union(name for name, _ in reach.picked) if reach.picked else reach.whole

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from shadowplan.addresses import ModulePath, ProviderRef
+from shadowplan.addresses.sources import short_source
 from shadowplan.config.blocks.declared import Declared
 from shadowplan.config.linking.uses import uses_in
 from shadowplan.config.model import Config, Module, ProviderKey, ProviderName
 from shadowplan.errors import InputError
 from shadowplan.language.problems import Problems, Span
 from shadowplan.providers.mirror import checked_source
-from shadowplan.values.sources import short_source
 
 _Resolved = tuple[ProviderRef, ProviderKey | None]
 
@@ -77,7 +77,7 @@ class ProviderLinker:
             calls = (
                 self._config.modules[ModulePath(path[: at + 1])].call for at in range(len(path))
             )
-            for call in calls:
+            for call in calls if block.body.entries() or block.for_each else ():
                 if call and (call.repetition or call.depends_on):
                     self._problems.add(
                         call.span,

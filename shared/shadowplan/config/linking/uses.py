@@ -4,18 +4,18 @@ from collections.abc import Collection, Iterable
 from contextlib import nullcontext
 from weakref import WeakKeyDictionary
 
+from shadowplan.addresses.resources import MODES
 from shadowplan.config.blocks.declared import Declared
 from shadowplan.config.model import Condition, Name, Provisioner, Repetition, Resource, Use
 from shadowplan.language.problems import Problems, Span
 from shadowplan.language.references import Reference, references
-from shadowplan.language.scope import Key as Index
+from shadowplan.language.scope import Index
 from shadowplan.language.syntax import Body, Expr
 from shadowplan.language.syntax.tree import Call
 from shadowplan.language.syntax.walk import walk
 
 Tree = Expr | Body
 
-_MODES = {"data": "data", "ephemeral": "ephemeral", "resource": "managed"}
 _FIXED = {
     "path": ("module", "root", "cwd"),
     "terraform": ("workspace", "applying"),
@@ -41,6 +41,7 @@ class Uses:
         self.has_paths = False
         self._declared = declared
         self._check = ""
+        self._tried: list[Span] = []
         self._read_values(declared)
         self._read_calls(declared)
         for resource in declared.resources.values():
@@ -49,6 +50,12 @@ class Uses:
         for name, check in declared.checks.items():
             self._check = name
             self._add(("check", name), _trees(check.asserts))
+
+    def is_tried(self, span: Span) -> bool:
+        """Whether `try` or `can` would catch a failure there."""
+        return any(
+            one.file == span.file and one.start <= span.start < one.end for one in self._tried
+        )
 
     def _read_values(self, declared: Declared) -> None:
         for name, variable in declared.variables.items():
@@ -132,7 +139,9 @@ class Uses:
             with self.problems.about(named) if named else nullcontext():
                 for reference in references(tree, self.problems):
                     self._note(found, reference, allowed)
-            self.functions |= {one.name: one.span for one in walk(tree) if type(one) is Call}
+            calls = [one for one in walk(tree) if type(one) is Call]
+            self.functions |= {one.name: one.span for one in calls}
+            self._tried += [one.span for one in calls if one.name in ("try", "can")]
         return found
 
     def _note(
@@ -196,12 +205,12 @@ def uses_in(declared: Declared) -> Uses:
 def use_of(reference: Reference) -> Use | None:
     """None unless it names a variable, a local, a call or a resource."""
     root, path = reference.root, reference.path
-    count = 2 if root in _MODES else 1
+    count = 2 if root in MODES else 1
     names = [step for step in path[:count] if isinstance(step, str)]
     if len(names) < count or root in ("count", "each", "self", *_FIXED):
         return None
     name = (root, *names) if root in ("var", "local", "module") else ("managed", root, *names)
-    name = (_MODES[root], *names) if root in _MODES else name
+    name = (MODES[root], *names) if root in MODES else name
     step = reference.steps[count] if reference.steps[count:] else None
     if isinstance(step, Index) and root not in ("var", "local"):
         return Use(name, step.value, path[count + 1 :], reference.span)

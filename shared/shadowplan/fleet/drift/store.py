@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from shadowplan.addresses import parse_address
 from shadowplan.journal.alerts import Alert
 from shadowplan.journal.connection import Redis, Script
 from shadowplan.journal.keys import ALL_PARTITIONS, Partition, partition_of
@@ -100,3 +101,19 @@ def _swap(redis: Redis, partition: Partition, key: str, swaps: Iterable[Swap]) -
 
 def _packed(record: Stored | None) -> bytes:
     return b"" if record is None else msgspec.msgpack.encode(record)
+
+
+class Drifted(NamedTuple):
+    """`since` is in milliseconds since the epoch."""
+
+    address: str
+    since: int
+    gone: bool
+    attributes: tuple[str, ...]
+
+
+def drift_of(redis: Redis, stack: str) -> list[Drifted]:
+    ordered = sorted(
+        read_drift(redis, stack).items(), key=lambda pair: parse_address(pair[0]).order
+    )
+    return [Drifted(address, one.since, one.gone, one.attributes) for address, one in ordered]

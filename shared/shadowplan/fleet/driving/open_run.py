@@ -4,11 +4,12 @@ Any worker can build it from Redis, and gets the same, so it is only a cache.
 """
 
 import threading
+from datetime import datetime
 from functools import cached_property, partial
 from pathlib import Path
 
 from shadowplan.config.bundle import Bundle
-from shadowplan.config.folders import WorkFolder, needs_folder
+from shadowplan.config.folders import WorkFolder, needs_folder, written_at
 from shadowplan.config.inputs import Sources, unpack_sources
 from shadowplan.errors import InputError
 from shadowplan.fleet.driving.remote_states import RemoteStates
@@ -21,6 +22,7 @@ from shadowplan.journal.bundles import Configs, get_bundle, put_bundle
 from shadowplan.planning.basis import basis_of
 from shadowplan.planning.planner import Planner
 from shadowplan.recent import Recent
+from shadowplan.secrets.copies import with_parts
 
 
 class OpenRuns:
@@ -51,11 +53,11 @@ class OpenRun:
         self.sources = unpack_sources(context.request.sources)
         self.config = shared.configs.of(self.sources)
         self.world = FleetWorld(
-            run, context.builds, self.folder, self.runs, self.plugins, self.name
+            run, context.builds, self.folder, self._written_at, self.runs, self.plugins, self.name
         )
         self.basis = basis_of(context.goal(run), self.config, self.sources, self.world)
         self.secrets = self.journal.copies.refresh(self.name)
-        self.secrets.add(self.basis.secrets())
+        self.secrets.add(with_parts(self.basis.secrets()))
         self.results = JournalResults(self.runs, self.name, context.plan_run)
         self.planner = Planner(self.basis, self.results)
         self.remote_states = RemoteStates(
@@ -78,6 +80,12 @@ class OpenRun:
     def unchanged(self) -> dict[str, str]:
         """The marks of trust.py."""
         return self.runs.unchanged(self.name) if self.request.max_age else {}
+
+    @cached_property
+    def began(self) -> int:
+        """When its plan did, which is no later than any of its reads."""
+        moment = self.context.planned_at or "1970-01-01T00:00:00Z"
+        return int(datetime.fromisoformat(moment).timestamp())
 
     @property
     def needs_one_worker(self) -> bool:
@@ -109,6 +117,12 @@ class OpenRun:
         except InputError as error:
             return "", (str(error),)
         return put_bundle(self.journal, written) if written else "", ()
+
+    def _written_at(self, place: str) -> dict[str, bytes]:
+        """In the user's own folder, an older edit is not the run's doing."""
+        if self._in_place:
+            return written_at(Path(self.sources.cwd), place, self.config.bundle, self.began)
+        return written_at(root, place, self.config.bundle) if (root := self.folder()) else {}
 
     def _layers(self) -> list[Bundle]:
         """What the plan wrote is newer than the files, and those are newer than the last apply."""

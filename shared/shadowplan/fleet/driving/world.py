@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from shadowplan.addresses import Address, ProviderRef
+from shadowplan.addresses.sources import short_source
+from shadowplan.config.bundle import Bundle
 from shadowplan.fleet.driving.ephemerals import Ephemerals
 from shadowplan.fleet.jobs.configured import ConfiguredProvider, configured
 from shadowplan.fleet.plugins import Plugins
 from shadowplan.fleet.queue.store import Runs
+from shadowplan.journal.bundles import get_bundle, put_bundle
 from shadowplan.journal.events import Applied
 from shadowplan.lifecycle.jobs import Marked
 from shadowplan.lifecycle.provider import Provider
@@ -18,19 +21,19 @@ from shadowplan.providers.pool import Unconfigured
 from shadowplan.providers.schemas import ProviderSchemas
 from shadowplan.values.paths import replace_at
 from shadowplan.values.schema import Schema
-from shadowplan.values.sources import short_source
 from shadowplan.values.value import Typed
 
 
 class FleetWorld:
     """`builds` has each provider's version and digest. `folder` gives the one that providers work
-    in, unless that is the worker's own."""
+    in, unless that is the worker's own, and `written` what they have written at a place."""
 
     def __init__(
         self,
         run: str,
         builds: Mapping[str, tuple[str, str]],
         folder: Callable[[], Path | None],
+        written: Callable[[str], dict[str, bytes]],
         runs: Runs,
         plugins: Plugins,
         stack: str,
@@ -41,6 +44,7 @@ class FleetWorld:
         self._stack = stack
         self._pinned = builds
         self._folder = folder
+        self._written = written
         self._runs = runs
         self._plugins = plugins
         self._builds: dict[str, Build] = {}
@@ -67,8 +71,15 @@ class FleetWorld:
             self._answers[question] = self._runs.first_answer(self._run, question, make)
         return self._answers[question]
 
+    def written(self, question: str, place: str) -> Mapping[str, bytes]:
+        if not (files := self._written(place)):
+            return {}
+        journal = self._runs.journal
+        name = self.answer(question, lambda: put_bundle(journal, Bundle(files, {})))
+        return get_bundle(journal, name).files
+
     def note_secrets(self, texts: Iterable[str]) -> None:
-        self._runs.journal.copies.known(self._stack).add(texts)
+        self._runs.journal.copies.known(self._stack).add_passed_on(texts)
 
     def functions(self, source: str, *, recorded: bool) -> Provider:
         live = Unconfigured(self._plugins.pool, self.build(source))
@@ -99,4 +110,6 @@ class FleetWorld:
 
     def _configured(self, ref: ProviderRef, config: Typed) -> ConfiguredProvider:
         journal, build = self._runs.journal, self.build(ref.source)
+        quoting = journal.copies.known(self._stack).paths_in(config.value)
+        config = Typed(config.type, config.value, config.sensitive.union(quoting))
         return configured(journal, self._plugins.pool, ref, build, config, self._folder())

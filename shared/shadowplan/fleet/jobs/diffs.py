@@ -42,7 +42,7 @@ def diff(attempt: Attempt) -> Ending:
     done = done._replace(result=diffs.excused(planner, address, done.result))
     ending = attempt.ending(done)
     if done.result.errors:
-        return ending
+        return replace(ending, writes=(trust.forgetting(run, str(address)),))
     try:
         planned = diffs.planned_by(planner, asked, done.result)
     except ConfigError as error:

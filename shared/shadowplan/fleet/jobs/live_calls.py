@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 
+from shadowplan.addresses.sources import BUILTIN
 from shadowplan.fleet.driving.open_run import OpenRun
 from shadowplan.fleet.jobs.intents import Intents
 from shadowplan.fleet.jobs.read_retries import failed_in_passing, pauses
@@ -19,7 +20,6 @@ from shadowplan.lifecycle.provider import Message, Provider
 from shadowplan.providers.builtin.provider import BuiltinProvider
 from shadowplan.secrets import secrecy
 from shadowplan.values.schema import Schema
-from shadowplan.values.sources import BUILTIN
 
 
 class LiveCalls:

@@ -29,7 +29,7 @@ def refresh(attempt: Attempt) -> Ending:
         provider = run.world.provider(setup_of(run.planner.prior, ref))
     done = attempt.perform_with(job, provider, schema)
     if done.result.errors:
-        return attempt.ending(done)
+        return replace(attempt.ending(done), writes=(trust.forgetting(run, str(address)),))
     found, plan = done.result.object, done.result.change
     drift = done.result.drift if address.mode == "managed" else None
     effect = None

@@ -16,6 +16,7 @@ from typing import Any
 
 import redis
 
+from shadowplan.addresses.sources import short_source
 from shadowplan.journal.connection import Redis, Script
 from shadowplan.journal.keys import FLEET
 from shadowplan.journal.server import now_milliseconds
@@ -23,7 +24,6 @@ from shadowplan.lifecycle.jobs import Subject
 from shadowplan.lifecycle.provider import APPLY, IMPORT, PLAN, READ, READ_DATA
 from shadowplan.settings import RateLimit, Settings
 from shadowplan.values.globs import matches
-from shadowplan.values.sources import short_source
 
 _TAKE_TURN = Script(Path(__file__).with_name("lua") / "take_turn.lua")
 _PREFIX = f"{FLEET}{{limits}}:"

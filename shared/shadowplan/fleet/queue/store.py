@@ -158,7 +158,7 @@ class Runs:
         for job, sealed in self._redis.hscan_iter(
             partition_in(run).run(run, "results"), count=1000
         ):
-            if job not in seen and not job.startswith(b"keys:"):
+            if job not in seen and not job.startswith(b"keys:"):  # Format 1 has those too.
                 seen.add(job)
                 yield job.decode(), self._keyring.open(sealed, run, Planned)
 
@@ -228,11 +228,13 @@ class Runs:
         return self._keyring.open(sealed, run, type_)
 
 
-def list_runs(redis: Redis, which: Literal["open", "ended"], limit: int = 0) -> list[Progress]:
-    """The newest first."""
+def list_runs(
+    redis: Redis, which: Literal["open", "ended"], limit: int = 0, until: float = float("inf")
+) -> list[Progress]:
+    """The newest first. `until` is by the time of their submission, or of their end."""
     pipeline = redis.pipeline(transaction=False)
     for partition in ALL_PARTITIONS:
-        pipeline.zrevrange(partition.runs + which, 0, limit - 1, withscores=True)
+        pipeline.zrevrangebyscore(partition.runs + which, until, 0, 0, limit or -1, withscores=True)
     scored = sorted((p for page in pipeline.execute() for p in page), key=lambda p: -p[1])
     return list(
         filter(None, _progresses(redis, [one.decode() for one, _ in scored[: limit or None]]))

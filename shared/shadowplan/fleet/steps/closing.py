@@ -5,7 +5,6 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from shadowplan.addresses import parse_address
 from shadowplan.config.inputs import unpack_sources
 from shadowplan.fleet.drift import tracking
 from shadowplan.fleet.drift.store import forget_drift
@@ -18,13 +17,12 @@ from shadowplan.fleet.steps.partial_files import applied_only_to, check_asked_fo
 from shadowplan.fleet.steps.records import apply_record, first_phase_record
 from shadowplan.fleet.steps.saved_plans import outputs_view, plan_id
 from shadowplan.fleet.steps.staging import files_copy
+from shadowplan.fleet.steps.vetoes import check_deletes
 from shadowplan.journal.keyring import has_copy
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.stack_files import sealed_files
 from shadowplan.journal.stacks import StackRecord, open_stack_record
 from shadowplan.journal.store import Append
-from shadowplan.lifecycle.extensions.policies import check_delete_cap
-from shadowplan.lifecycle.jobs import REPLACEMENTS
 from shadowplan.planning.closing import StoredOutputs, close_apply, close_plan, close_refresh
 from shadowplan.planning.effects import closing_edits, opening_edits
 from shadowplan.planning.model import JobId, Planned, SavedPlan
@@ -42,13 +40,7 @@ def save_plan(claim: Claim, run: OpenRun) -> Ending:
         )
     held = {JobId.parse(report.job).address: report.message for report in errors}
     plan, warnings = close_plan(run.planner, planned, held, (record or StackRecord()).outputs)
-    deleting = (one for job, one in planned.items() if job not in plan.withheld)
-    deleted = [
-        parse_address(one.address) for one in deleting if one.action in ("delete", *REPLACEMENTS)
-    ]
-    check_delete_cap(
-        run.plugins.policies, run.name, [a.type for a in deleted if a.mode == "managed"]
-    )
+    check_deletes(run, (one for job, one in planned.items() if job not in plan.withheld))
     changed = [
         name for name, action, *_ in outputs_view(plan).output_changes() if action != "no-op"
     ]
@@ -187,7 +179,7 @@ def _with_files(run: OpenRun, record: StackRecord | None) -> StackRecord:
     return replace(
         record,
         sources=request.sources,
-        secrets=run.context.secrets,
+        secrets=tuple(sorted(run.secrets.borrowed.union(run.context.secrets))),
         versions={source: version for source, (version, _) in run.context.builds.items()},
         applied_only_to=applied_only_to(run.context, record),
         destroyed=request.destroy and (record.destroyed or not request.targets),

@@ -11,7 +11,6 @@ from shadowplan.fleet.jobs.reads import require_doubt
 from shadowplan.fleet.queue.claims import Ending
 from shadowplan.fleet.queue.model import Request
 from shadowplan.fleet.queue.store import Write
-from shadowplan.fleet.steps.saved_plans import some_of
 from shadowplan.formats.state_file import StateFile, read_state
 from shadowplan.journal.events import CURRENT, EditEvent, Effect, InstanceState, Intent
 from shadowplan.journal.keys import partition_of
@@ -21,6 +20,7 @@ from shadowplan.journal.store import Append, Head, Journal
 from shadowplan.lifecycle.jobs import StoredObject
 from shadowplan.planning.effects import Edit, ReadStates, emptied
 from shadowplan.values import exact_json
+from shadowplan.wording import some_of
 
 
 def edit(journal: Journal, run: str, request: Request, record: StackRecord | None) -> Ending:

@@ -11,9 +11,9 @@ from shadowplan.addresses import parse_address, parse_endpoint
 from shadowplan.config.inputs import unpack_sources
 from shadowplan.errors import InputError
 from shadowplan.fleet.queue.model import Context
-from shadowplan.fleet.steps.saved_plans import some_of
 from shadowplan.journal.stacks import StackRecord
 from shadowplan.planning.model import Planned
+from shadowplan.wording import some_of
 
 
 def check_asked_for(context: Context, planned: Iterable[Planned]) -> None:

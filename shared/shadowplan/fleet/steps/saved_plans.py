@@ -23,10 +23,9 @@ from shadowplan.lifecycle.jobs import Change
 from shadowplan.lifecycle.sensitivity import secret_values
 from shadowplan.planning.closing import output_of
 from shadowplan.planning.model import Planned, SavedPlan
-from shadowplan.secrets.copies import leaves
+from shadowplan.secrets.copies import checksums_of, leaves, object_secrets
 from shadowplan.values import exact_json
-
-_NAMED_IN_MESSAGE = 10
+from shadowplan.wording import some_of
 
 
 def plan_id(
@@ -81,6 +80,10 @@ def hider_for(runs: Runs, context: Context, planned: Iterable[Planned]) -> Calla
             if block.has_sensitive or change.before.sensitive or change.after.sensitive:
                 values = [secret_values(block, side) for side in (shown.before, shown.after)]
                 secrets.update(map(str, leaves(values)))
+        if one.result.object and parse_address(one.address).mode == "data":
+            schema = runs.journal.schema(one.schema)
+            secrets.update(map(str, object_secrets(one.result.object, schema)))
+            secrets |= checksums_of([one.result.object], schema)
     return runs.journal.copies.hider(context.request.stack, secrets)
 
 
@@ -131,12 +134,6 @@ def check_fresh(
 
 def stale(plan: SavedPlan, what: str) -> StalePlanError:
     return StalePlanError(f"The plan {plan.id} is stale: {what} after it was made. Plan again.")
-
-
-def some_of(names: Iterable[str]) -> str:
-    ordered = sorted(names)
-    more = len(ordered) - _NAMED_IN_MESSAGE
-    return ", ".join(ordered[:_NAMED_IN_MESSAGE]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def shown_change(

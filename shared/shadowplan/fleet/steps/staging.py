@@ -4,17 +4,18 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
+from shadowplan.addresses.sources import short_source
 from shadowplan.config.checks import schema_in
 from shadowplan.config.inputs import Sources
 from shadowplan.config.model import Resource
 from shadowplan.fleet.driving.open_run import OpenRun
 from shadowplan.journal.events import InstanceState
+from shadowplan.journal.file_copies import copy_outputs, copy_sources, copy_stack_files
 from shadowplan.journal.stack_files import StackFiles
 from shadowplan.journal.stacks import StackRecord
 from shadowplan.lifecycle.sensitivity import secret_values
 from shadowplan.planning.model import Planned
 from shadowplan.planning.records import IN_ITS_JOB, PhaseRecord
-from shadowplan.planning.staging import copy_outputs, copy_sources, copy_stack_files
 from shadowplan.secrets.copies import holds_any, leaves
 from shadowplan.values.schema import Block
 from shadowplan.values.value import Typed
@@ -34,6 +35,8 @@ def record_copy(
 ) -> PhaseRecord | None:
     """None if a shadow could not tell a stand-in's doing from a fault."""
     known = run.journal.copies.known(run.name)
+    if known.short & known.borrowed:  # It may be a coincidence, and have reached other values.
+        return None
     if not record.plan:
         copied = _copied(run, planned)
         if not (copied and copied[1]) or any(map(_holds_more, record.states.values())):
@@ -59,8 +62,11 @@ def _holds_more(state: InstanceState) -> bool:
 
 
 def _copied(run: OpenRun, planned: Mapping[str, Planned]) -> tuple[Sources, bool] | None:
-    def block_of(resource: Resource) -> Block | None:
-        schema = schema_in(run.world.schemas(resource.provider.source), *resource.address[:2])
+    def block_of(source: str, resource: Resource | None) -> Block | None:
+        schemas = run.world.schemas(source) if short_source(source) in run.context.builds else None
+        schema = schemas and (
+            schema_in(schemas, *resource.address[:2]) if resource else schemas.provider
+        )
         return schema.block if schema else None
 
     known = run.journal.copies.refresh(run.name)

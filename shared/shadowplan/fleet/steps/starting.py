@@ -167,6 +167,6 @@ def _from_saved_plan(
             raise stale(plan, f"the provider {source} {version} changed ({error})") from error
     run.planner.states = after_moves(states, context.moved_from)
     changes = [one for job, one in planned.items() if job not in plan.withheld]
-    if veto := first_veto(context, changes, runs.journal, run.plugins):
+    if veto := first_veto(run, changes):
         return run, Ending(report=veto, close="failed")
     return run, begin_apply(run, plan, planned, record)

@@ -1,47 +1,40 @@
 """A saved plan that destroys anything meets the rules in force now, before its first job."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from shadowplan.addresses import parse_address
-from shadowplan.fleet.plugins import Plugins
-from shadowplan.fleet.queue.model import Context, JobReport, failure_report
-from shadowplan.journal.store import Journal
+from shadowplan.fleet.driving.open_run import OpenRun
+from shadowplan.fleet.queue.model import JobReport, failure_report
 from shadowplan.lifecycle.extensions.policies import check_delete_cap
 from shadowplan.lifecycle.extensions.review import review
-from shadowplan.lifecycle.jobs import REPLACEMENTS, Subject
+from shadowplan.lifecycle.jobs import REPLACEMENTS
 from shadowplan.planning.model import JobId, Planned
 from shadowplan.planning.tasks.messages import error_of
-from shadowplan.values.sources import short_source
 
 
-def first_veto(
-    context: Context, planned: Iterable[Planned], journal: Journal, plugins: Plugins
-) -> JobReport | None:
+def check_deletes(run: OpenRun, planned: Iterable[Planned]) -> bool:
+    """Raises if the policies cap them. Whether there are any."""
+    going = (
+        parse_address(one.address) for one in planned if one.action in ("delete", *REPLACEMENTS)
+    )
+    deleted = [address.type for address in going if address.mode == "managed"]
+    check_delete_cap(run.plugins.rules.policies, run.name, deleted)
+    return bool(deleted)
+
+
+def first_veto(run: OpenRun, planned: Collection[Planned]) -> JobReport | None:
+    plugins = run.plugins
     if not (plugins.hooks or plugins.rules.customizers or plugins.rules.policies):
         return None
-    changing = sorted((one for one in planned if one.action != "no-op"), key=lambda p: p.address)
-    managed = [(s, one) for one in changing if (s := _subject(context, one)).mode == "managed"]
-    deleted = [subject.type for subject, one in managed if one.action in ("delete", *REPLACEMENTS)]
-    check_delete_cap(plugins.rules.policies, context.request.stack, deleted)
-    for subject, one in managed if deleted else ():
+    changing = (
+        (one for one in planned if one.action != "no-op") if check_deletes(run, planned) else ()
+    )
+    for one in sorted(changing, key=lambda one: one.address):
+        subject = run.basis.subject(one.provider, parse_address(one.address))
         # A deposed object is the remains of a replacement that was already allowed.
-        if one.result.change and not one.slot:
-            schema = journal.schema(one.schema)
+        if one.result.change and not one.slot and subject.mode == "managed":
+            schema = run.journal.schema(one.schema)
             result = review(subject, one.result.change, schema, plugins.rules, plugins.hooks)
             if error := error_of(one.address, result, schema):
                 return failure_report(str(JobId("diff", "", one.address)), error)
     return None
-
-
-def _subject(context: Context, planned: Planned) -> Subject:
-    address, source = parse_address(planned.address), short_source(planned.provider.source)
-    version, build = context.builds[source]
-    return Subject(
-        stack=context.request.stack,
-        address=planned.address,
-        type=address.type,
-        mode=address.mode,
-        source=source,
-        version=version,
-        build=build,
-    )

@@ -1,7 +1,7 @@
 """Evaluating an expression, with OpenTofu's rules for unknowns, marks and errors."""
 
 from shadowplan.language.evaluate.compiler import compiled
-from shadowplan.language.evaluate.run import Run
+from shadowplan.language.evaluate.frame import Frame
 from shadowplan.language.failures import EvalError, Failure, LimitError
 from shadowplan.language.problems import NOWHERE, Problems
 from shadowplan.language.scope import Scope
@@ -13,14 +13,14 @@ __all__ = ["EvalError", "Failure", "LimitError", "Scope", "attempt", "evaluate"]
 
 def evaluate(expr: Expr, scope: Scope) -> Val:
     """Raises a `Failure`."""
-    return evaluate_in(expr, Run(scope))
+    return evaluate_in(expr, Frame(scope))
 
 
-def evaluate_in(expr: Expr, run: Run) -> Val:
+def evaluate_in(expr: Expr, frame: Frame) -> Val:
     try:
         code, weight, _ = compiled(expr)
-        run.spend(weight)
-        return code(run)
+        frame.spend(weight)
+        return code(frame)
     except LimitError as error:
         error.span = expr.span if error.span is NOWHERE else error.span
         raise

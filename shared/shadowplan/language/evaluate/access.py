@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from shadowplan.language.evaluate.run import Run, present
+from shadowplan.language.evaluate.frame import Frame, present
 from shadowplan.language.failures import EvalError
+from shadowplan.language.functions.sequences import SEQUENCES
 from shadowplan.language.problems import Span, near
 from shadowplan.values.convert import with_article
 from shadowplan.values.types import NUMBER, STRING, Type, list_of, tuple_of
@@ -18,9 +19,7 @@ from shadowplan.values.val import (
     unknown,
 )
 
-StepCode = Callable[[Val, Run], Val]
-
-_SEQUENCES = ("list", "set", "tuple")
+StepCode = Callable[[Val, Frame], Val]
 
 
 def attribute(val: Val, name: str, span: Span) -> Val:
@@ -36,7 +35,7 @@ def attribute(val: Val, name: str, span: Span) -> Val:
         if (inner := val.type.child(name)) is None:
             raise EvalError(span, lambda: _no_member(val, name))
         return unknown(inner).marked(val.marks)
-    hint = " Pick an element, as in [0] or [*]." if kind in _SEQUENCES else ""
+    hint = " Pick an element, as in [0] or [*]." if kind in SEQUENCES else ""
     raise EvalError(span, lambda: f'{_kind(val)} has no attribute "{name}".{hint}')
 
 
@@ -49,7 +48,7 @@ def _no_member(val: Val, name: str) -> str:
     return f'There is no {"key" if val.type.kind == "map" else "attribute"} "{name}".{hint}'
 
 
-def index(val: Val, key: Val, span: Span, run: Run) -> Val:
+def index(val: Val, key: Val, span: Span, frame: Frame) -> Val:
     raw, kind = val.raw, val.type.kind
     if raw is None:
         raise EvalError(span, "The value is null, so it has no elements.")
@@ -65,7 +64,7 @@ def index(val: Val, key: Val, span: Span, run: Run) -> Val:
     if kind not in ("list", "tuple", "map", "object"):
         raise EvalError(span, lambda: f"{_kind(val)} has no elements.")
     named = kind in ("map", "object")
-    step = present(key, STRING if named else NUMBER, span, "index", run).raw
+    step = present(key, STRING if named else NUMBER, span, "index", frame).raw
     if type(step) is Pending or (type(raw) is Pending and kind != "tuple"):
         alike = kind in ("list", "map")
         return (unknown(val.type.element) if alike else DYNAMIC_VAL).marked(val.marks)
@@ -90,19 +89,19 @@ def _no_element(val: Val, key: Val, step: str | int) -> str:
     return f"Invalid index: there is no index {step} in a list of {length_range(val)[0]}."
 
 
-def splat(val: Val, each: Sequence[StepCode], weight: int, span: Span, run: Run) -> Val:
+def splat(val: Val, each: Sequence[StepCode], weight: int, span: Span, frame: Frame) -> Val:
     """A list or a set gives a list, a tuple a tuple, and anything else counts as one element."""
 
     def pick(element: Val) -> Val:
         for step in each:
-            element = step(element, run)
+            element = step(element, frame)
         return element
 
     def picked_type(element: Type) -> Type:
         return pick(unknown(element)).type
 
     raw, type_, marks = val.raw, val.type, val.marks
-    if type_.kind not in _SEQUENCES:
+    if type_.kind not in SEQUENCES:
         if raw is None:
             return tuple_val(()).marked(marks)
         only = pick(val.unmarked())
@@ -110,7 +109,7 @@ def splat(val: Val, each: Sequence[StepCode], weight: int, span: Span, run: Run)
         return (DYNAMIC_VAL if may_be_null else tuple_val([only])).marked(marks)
     if raw is None:
         raise EvalError(span, "The list is null, so [*] cannot be applied to it.")
-    run.spend((weight + 1) * len(type_.items if type(raw) is Pending else raw))
+    frame.spend((weight + 1) * len(type_.items if type(raw) is Pending else raw))
     if type(raw) is Pending:
         if type_.kind == "tuple":
             return unknown(tuple_of(list(map(picked_type, type_.items))), NOT_NULL).marked(marks)

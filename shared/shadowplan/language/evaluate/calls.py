@@ -1,14 +1,13 @@
 """Function calls, `try` and `can` among them, and the host that functions see."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from typing import Literal
 
 from shadowplan.language import functions, limits
-from shadowplan.language.evaluate.run import Code, Compiled, Run, all_of, bounded, constant
+from shadowplan.language.evaluate.frame import Code, Compiled, Frame, all_of, bounded, constant
 from shadowplan.language.failures import EvalError, LimitError
 from shadowplan.language.functions import FunctionError
-from shadowplan.language.functions.host import Unanswered
+from shadowplan.language.functions.host import Files, Unanswered
 from shadowplan.language.problems import NOWHERE, ConfigError, Span, near
 from shadowplan.language.references import Reference, references
 from shadowplan.language.syntax import parse_template
@@ -25,28 +24,28 @@ def call(node: Call, args: Sequence[Code]) -> Code:
     name = node.name.removeprefix("core::")
     lazy = {"try": _try, "can": _can}.get(name)
     if lazy and not node.expand:
-        return lambda run: lazy(args, node.span, run)
+        return lambda frame: lazy(args, node.span, frame)
     provided = node.name.startswith("provider::")
 
-    def code(run: Run) -> Val:
+    def code(frame: Frame) -> Val:
         if not provided and name not in functions.NAMES:
             raise EvalError(node.span, lambda: no_function(node.name))
-        vals, failure = all_of(args[-1:] if lazy else args, run)
+        vals, failure = all_of(args[-1:] if lazy else args, frame)
         if failure:
             raise failure.giving(DYNAMIC_VAL)
         if node.expand:
             last = vals.pop()
-            if (more := _expanded(last, node.args[-1].span, run)) is None:
+            if (more := _expanded(last, node.args[-1].span, frame)) is None:
                 return DYNAMIC_VAL
             if lazy:
-                return lazy([*args[:-1], *(constant(one).code for one in more)], node.span, run)
+                return lazy([*args[:-1], *(constant(one).code for one in more)], node.span, frame)
             vals += more
-        run.call = node.span
+        frame.call = node.span
         try:
             if provided:
-                run.spend(1000 + sum(val.size for val in vals))
-                return bounded(run.scope.provider_function(node.name, vals), node.span)
-            return bounded(functions.call(name, vals, _Host(run)), node.span)
+                frame.spend(1000 + sum(val.size for val in vals))
+                return bounded(frame.scope.provider_function(node.name, vals), node.span)
+            return bounded(functions.FUNCTIONS[name].call(vals, _Host(frame)), node.span)
         except Unanswered:
             return DYNAMIC_VAL.marked(NO_MARKS.union(*(val.deep_marks() for val in vals)))
         except FunctionError as error:
@@ -69,20 +68,20 @@ def _failed(node: Call, error: FunctionError) -> EvalError:
     return EvalError(span, lambda: f"Invalid argument {at + 1} to {node.name}. {error}")
 
 
-def _expanded(val: Val, span: Span, run: Run) -> list[Val] | None:
+def _expanded(val: Val, span: Span, frame: Frame) -> list[Val] | None:
     if val.is_null or val.type.kind not in ("list", "set", "tuple", "dynamic"):
         raise EvalError(span, 'The argument before "..." must be a list or a set, and not null.')
     if not val.is_known:
         return None
-    run.spend(len(val.raw))
+    frame.spend(len(val.raw))
     return [one.marked(val.marks) for one in val.raw]
 
 
-def _try(args: Sequence[Code], span: Span, run: Run) -> Val:
+def _try(args: Sequence[Code], span: Span, frame: Frame) -> Val:
     failure = None
     for code in args:
         try:
-            val = code(run)
+            val = code(frame)
         except EvalError as error:
             failure = error.after(failure)
         else:
@@ -92,11 +91,11 @@ def _try(args: Sequence[Code], span: Span, run: Run) -> Val:
     raise failure.after(whole) if failure else whole
 
 
-def _can(args: Sequence[Code], span: Span, run: Run) -> Val:
+def _can(args: Sequence[Code], span: Span, frame: Frame) -> Val:
     if len(args) != 1:
         raise EvalError(span, f"The function can takes 1 argument, not {len(args)}.")
     try:
-        return TRUE if args[0](run).is_wholly_known else unknown(BOOL)
+        return TRUE if args[0](frame).is_wholly_known else unknown(BOOL)
     except EvalError:
         return FALSE
 
@@ -113,45 +112,32 @@ _cached_template = lru_cache(maxsize=64)(_template)
 
 
 class _Host:
-    __slots__ = ("_run",)
+    __slots__ = ("_frame",)
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
-
-    @property
-    def cwd(self) -> str:
-        return self._run.scope.host.cwd
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
 
     @property
-    def home(self) -> str:
-        return self._run.scope.host.home
-
-    def read_file(self, path: str) -> bytes:
-        return self._run.scope.host.read_file(path)
-
-    def file_kind(self, path: str) -> Literal["file", "dir"] | None:
-        return self._run.scope.host.file_kind(path)
-
-    def list_files(self, folder: str) -> Iterable[str]:
-        return self._run.scope.host.list_files(folder)
+    def files(self) -> Files:
+        return self._frame.scope.host.files
 
     def plan_timestamp(self) -> Val:
-        return self._run.scope.host.plan_timestamp()
+        return self._frame.scope.host.plan_timestamp()
 
     def impure(self, name: str, args: Sequence[Val], make: Callable[[], Val]) -> Val:
-        made = self._run.scope.host.impure(self._run.site(), name, args, make)
+        made = self._frame.scope.host.impure(self._frame.site(), name, args, make)
         return made if made.is_known else unknown(STRING, NOT_NULL)
 
     def spend(self, units: int) -> None:
-        self._run.spend(units)
+        self._frame.spend(units)
 
     def render(self, source: str, name: str, variables: Mapping[str, Val]) -> Val:
-        run = self._run
-        if run.templates >= limits.TEMPLATE_NESTING:
+        frame = self._frame
+        if frame.templates >= limits.TEMPLATE_NESTING:
             most = limits.TEMPLATE_NESTING
             raise LimitError(NOWHERE, f"Templates include each other more than {most} deep.")
         sequences = source.count("${") + source.count("%{") + source.count("\n")
-        run.spend(20 * sequences + (len(source) >> 4) + len(variables))
+        frame.spend(20 * sequences + (len(source) >> 4) + len(variables))
         try:
             read = _cached_template if len(source) < _CACHED_TEMPLATE else _template
             template, used = read(source, name)
@@ -161,11 +147,11 @@ class _Host:
             if reference.root not in variables:
                 message = f'The template uses "{reference.root}", which is not among its variables.'
                 raise EvalError(reference.span, message + near(reference.root, variables))
-        run.spend(_PARSING * template.weight)
-        outer, run.names = run.names, dict(variables)
-        run.templates += 1
+        frame.spend(_PARSING * template.weight)
+        outer, frame.names = frame.names, dict(variables)
+        frame.templates += 1
         try:
-            return template.code(run)
+            return template.code(frame)
         finally:
-            run.names = outer
-            run.templates -= 1
+            frame.names = outer
+            frame.templates -= 1

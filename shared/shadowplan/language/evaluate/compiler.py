@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from shadowplan.language.evaluate import access, calls, constructors, operators
 from shadowplan.language.evaluate.access import StepCode
 from shadowplan.language.evaluate.conditionals import conditional
+from shadowplan.language.evaluate.frame import Code, Compiled, Frame, bounded, constant
 from shadowplan.language.evaluate.loops import Loop
-from shadowplan.language.evaluate.run import Code, Compiled, Run, bounded, constant
 from shadowplan.language.failures import EvalError
 from shadowplan.language.problems import Span
 from shadowplan.language.references import reference_at
@@ -78,7 +78,7 @@ def _constants(parts: Sequence[Compiled]) -> list[Val] | None:
 
 
 def _failing(span: Span, message: str) -> Compiled:
-    def code(_: Run) -> Val:
+    def code(_: Frame) -> Val:
         raise EvalError(span, message)
 
     return Compiled(code, _MAKING)
@@ -125,11 +125,11 @@ def _traversal(expr: Expr, source: Expr, written: Sequence[tree.Step]) -> Compil
     if reference is None:
         start = compiled(source)
 
-        def follow(run: Run) -> Val:
+        def follow(frame: Frame) -> Val:
             try:
-                val = start.code(run)
+                val = start.code(frame)
                 for step in steps:
-                    val = step(val, run)
+                    val = step(val, frame)
             except EvalError as error:
                 raise error.giving(DYNAMIC_VAL) from None
             return val
@@ -137,13 +137,13 @@ def _traversal(expr: Expr, source: Expr, written: Sequence[tree.Step]) -> Compil
         return Compiled(follow, start.weight + weight)
     root = reference.root
 
-    def look_up(run: Run) -> Val:
-        val, rest = run.names.get(root), steps
+    def look_up(frame: Frame) -> Val:
+        val, rest = frame.names.get(root), steps
         if val is None:
-            val, used = run.resolve(reference)
+            val, used = frame.resolve(reference)
             rest = steps[used:]
         for step in rest:
-            val = step(val, run)
+            val = step(val, frame)
         return val
 
     return Compiled(look_up, 3 + weight)
@@ -160,14 +160,16 @@ def _step(step: tree.Step, span: Span) -> tuple[StepCode, int]:
         return lambda val, _: attribute(val, step, span), 2
     if isinstance(step, tree.Splat):
         each, weight = _steps(step.each, span)
-        return lambda val, run: bounded(access.splat(val, each, weight, span, run), span), _MAKING
+        return lambda val, frame: bounded(
+            access.splat(val, each, weight, span, frame), span
+        ), _MAKING
     key = compiled(step)
 
-    def index(val: Val, run: Run) -> Val:
+    def index(val: Val, frame: Frame) -> Val:
         try:
-            position = key.code(run)
+            position = key.code(frame)
         except EvalError as error:
             raise error.giving(DYNAMIC_VAL) from None
-        return access.index(val, position, span, run)
+        return access.index(val, position, span, frame)
 
     return index, key.weight + 4

@@ -1,7 +1,7 @@
 """`a ? b : c`. It has a type that both arms can become, and the outer marks of all three."""
 
+from shadowplan.language.evaluate.frame import Code, Frame, converted, present
 from shadowplan.language.evaluate.operators import bounds, outcome
-from shadowplan.language.evaluate.run import Code, Run, converted, present
 from shadowplan.language.failures import EvalError
 from shadowplan.language.problems import Span
 from shadowplan.values.convert import unify, with_article
@@ -10,14 +10,14 @@ from shadowplan.values.val import NOT_NULL, PENDING, Pending, Val, length_range,
 
 
 def conditional(condition: Code, then: Code, otherwise: Code, span: Span) -> Code:
-    def code(run: Run) -> Val:
-        one, one_failure = outcome(then, run)
-        other, other_failure = outcome(otherwise, run)
-        common = one.type if one.type is other.type else _common_type(one, other, span, run)
+    def code(frame: Frame) -> Val:
+        one, one_failure = outcome(then, frame)
+        other, other_failure = outcome(otherwise, frame)
+        common = one.type if one.type is other.type else _common_type(one, other, span, frame)
         try:
-            truth = condition(run)
+            truth = condition(frame)
             if truth.is_known:
-                truth = present(truth, BOOL, span, "condition", run)
+                truth = present(truth, BOOL, span, "condition", frame)
         except EvalError as error:
             raise error.giving(unknown(common)) from None
         failure = None
@@ -26,13 +26,13 @@ def conditional(condition: Code, then: Code, otherwise: Code, span: Span) -> Cod
         else:
             result, failure = (one, one_failure) if truth.raw else (other, other_failure)
             if result.type is not common and common is not DYNAMIC and result.type != common:
-                run.spend(4 * result.size)
+                frame.spend(4 * result.size)
                 try:
                     result = converted(result, common, span, "result of the conditional")
                 except EvalError as error:
                     result, failure = unknown(common), error.after(failure)
         if truth.marks or one.marks or other.marks:
-            result = result.marked(truth.marks | one.marks | other.marks)
+            result = result.marked(truth.marks).marked(one.marks).marked(other.marks)
         if failure:
             raise failure.giving(result)
         return result
@@ -40,13 +40,13 @@ def conditional(condition: Code, then: Code, otherwise: Code, span: Span) -> Cod
     return code
 
 
-def _common_type(one: Val, other: Val, span: Span, run: Run) -> Type:
+def _common_type(one: Val, other: Val, span: Span, frame: Frame) -> Type:
     for arm, opposite in ((one, other), (other, one)):
         if arm.raw is None and arm.type.kind == "dynamic" and not arm.marks:
             return opposite.type
     if one.type.kind == "dynamic" or other.type.kind == "dynamic":
         return DYNAMIC
-    run.spend(4 * (one.type.extent[0] + other.type.extent[0]))
+    frame.spend(4 * (one.type.extent[0] + other.type.extent[0]))
     if (common := unify([one.type, other.type])) is None:
         raise EvalError(span, lambda: _inconsistent(one.type, other.type))
     return common

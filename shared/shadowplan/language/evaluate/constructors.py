@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from shadowplan.language import limits
+from shadowplan.language.evaluate.frame import Code, Frame, all_of, bounded, present, too_long
 from shadowplan.language.evaluate.operators import outcome
-from shadowplan.language.evaluate.run import Code, Run, all_of, bounded, present, too_long
 from shadowplan.language.failures import EvalError
 from shadowplan.language.problems import Span
 from shadowplan.values.types import STRING
@@ -14,6 +14,7 @@ from shadowplan.values.val import (
     NOT_NULL,
     Pending,
     Val,
+    joined,
     object_val,
     safe_prefix,
     string,
@@ -26,8 +27,8 @@ _PREFIX_BYTES = 128
 
 
 def tuple_from(items: Sequence[Code], span: Span) -> Code:
-    def code(run: Run) -> Val:
-        vals, failure = all_of(items, run)
+    def code(frame: Frame) -> Val:
+        vals, failure = all_of(items, frame)
         result = bounded(tuple_val(vals), span)
         if failure:
             raise failure.giving(result)
@@ -39,14 +40,14 @@ def tuple_from(items: Sequence[Code], span: Span) -> Code:
 def object_from(items: Sequence[tuple[Code, Code, Span]], span: Span, unique: bool) -> Code:
     """Of two equal keys the later wins, unless they must be `unique`."""
 
-    def code(run: Run) -> Val:
+    def code(frame: Frame) -> Val:
         members: dict[str, Val] = {}
         marks, known, failure = NO_MARKS, True, None
         for key_code, value_code, at in items:
-            value, failed = outcome(value_code, run)
+            value, failed = outcome(value_code, frame)
             failure = failed.after(failure) if failed else failure
             try:
-                key = present(key_code(run), STRING, at, "key", run)
+                key = present(key_code(frame), STRING, at, "key", frame)
                 if unique and key.raw in members:
                     raise EvalError(at, "Two keys of this mapping come out the same.")
             except EvalError as error:
@@ -66,19 +67,19 @@ def object_from(items: Sequence[tuple[Code, Code, Span]], span: Span, unique: bo
 
 
 def text_from(parts: Sequence[Code], spans: Sequence[Span], span: Span) -> Code:
-    def code(run: Run) -> Val:
-        vals, failure = all_of(parts, run)
+    def code(frame: Frame) -> Val:
+        vals, failure = all_of(parts, frame)
         texts: list[str] = []
         marks, known = NO_MARKS, True
         for val, at in zip(vals, spans, strict=True):
             raw = val.raw
-            marks = marks | val.marks if val.marks and raw is not None else marks
+            marks = joined(marks, val.marks) if val.marks and raw is not None else marks
             if type(raw) is Pending:
                 known = False
                 continue
             if type(raw) is not str:
                 try:
-                    raw = present(val, STRING, at, "value in a string", run).raw
+                    raw = present(val, STRING, at, "value in a string", frame).raw
                 except EvalError as error:
                     failure = error.after(failure)
                     continue
@@ -86,17 +87,17 @@ def text_from(parts: Sequence[Code], spans: Sequence[Span], span: Span) -> Code:
                 texts.append(raw)
         if failure:
             raise failure.giving(_UNKNOWN_TEXT.marked(marks))
-        result = _joined(texts, span, run)
+        result = _joined(texts, span, frame)
         return (result if known else _starting_with(result.raw)).marked(marks)
 
     return code
 
 
-def _joined(texts: list[str], span: Span, run: Run) -> Val:
+def _joined(texts: list[str], span: Span, frame: Frame) -> Val:
     length = sum(map(len, texts))
     if length > limits.STRING_CHARACTERS:
         raise too_long(span)
-    run.spend(length >> 4)
+    frame.spend(length >> 4)
     return string("".join(texts))
 
 
@@ -108,14 +109,14 @@ def _starting_with(text: str) -> Val:
 def join_from(loop: Code, span: Span) -> Code:
     """`%{ for }`: each turn has given a string."""
 
-    def code(run: Run) -> Val:
-        turns, failure = outcome(loop, run)
+    def code(frame: Frame) -> Val:
+        turns, failure = outcome(loop, frame)
         if failure:
             raise failure.giving(_UNKNOWN_TEXT)
         if not turns.is_known:
             return _UNKNOWN_TEXT
         known = turns.is_wholly_known
-        result = _joined([one.raw for one in turns.raw], span, run) if known else _UNKNOWN_TEXT
+        result = _joined([one.raw for one in turns.raw], span, frame) if known else _UNKNOWN_TEXT
         return result.marked(turns.deep_marks())
 
     return code

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from shadowplan.language import limits
+from shadowplan.language.evaluate.frame import Code, Frame, bounded, elements, present, too_large
 from shadowplan.language.evaluate.operators import outcome
-from shadowplan.language.evaluate.run import Code, Run, bounded, elements, present, too_large
-from shadowplan.language.failures import EvalError
+from shadowplan.language.failures import EvalError, UnreachableFile
 from shadowplan.language.syntax.tree import For
 from shadowplan.values.convert import with_article
 from shadowplan.values.types import BOOL, STRING
@@ -16,14 +16,14 @@ from shadowplan.values.val import DYNAMIC_VAL, Mark, Val, object_val, tuple_val
 
 
 @contextmanager
-def _own_names(run: Run) -> Iterator[dict[str, Val]]:
-    outer = run.names
-    run.spend(8 + (len(outer) >> 2))
-    run.names = dict(outer)
+def _own_names(frame: Frame) -> Iterator[dict[str, Val]]:
+    outer = frame.names
+    frame.spend(8 + (len(outer) >> 2))
+    frame.names = dict(outer)
     try:
-        yield run.names
+        yield frame.names
     finally:
-        run.names = outer
+        frame.names = outer
 
 
 @dataclass(slots=True)
@@ -35,8 +35,8 @@ class Loop:
     condition: Code | None
     weight: int  # Of one turn.
 
-    def __call__(self, run: Run) -> Val:
-        given, failure = outcome(self.collection, run)
+    def __call__(self, frame: Frame) -> Val:
+        given, failure = outcome(self.collection, frame)
         if failure:
             raise failure.giving(DYNAMIC_VAL)
         if given.is_null or given.type.kind in PRIMITIVES:
@@ -45,54 +45,54 @@ class Loop:
             raise EvalError(self.node.collection.span, message)
         if given.type.kind == "dynamic":
             return DYNAMIC_VAL
-        run.spend(self.weight * (len(given.raw) + 1 if given.is_known else 1))
-        with _own_names(run) as names:
+        frame.spend(self.weight * (len(given.raw) + 1 if given.is_known else 1))
+        with _own_names(frame) as names:
             marks = given.marks
             if self.condition:
                 # A condition that can never work is a mistake even if nothing is there to test.
                 names[self.node.key_name] = names[self.node.value_name] = DYNAMIC_VAL
                 try:
-                    marks |= self._test(self.condition, run).marks
+                    marks |= self._test(self.condition, frame).marks
                 except EvalError as error:
                     raise error.giving(DYNAMIC_VAL) from None
             if not given.is_known:
                 return DYNAMIC_VAL.marked(marks)
             try:
-                return self._turns(given, run)
-            except EvalError as error:
+                return self._turns(given, frame)
+            except (EvalError, UnreachableFile) as error:
                 raise error.concealed() if given.marks else error from None
 
-    def _test(self, condition: Code, run: Run) -> Val:
-        return present(condition(run), BOOL, self.node.span, 'condition of "for"', run)
+    def _test(self, condition: Code, frame: Frame) -> Val:
+        return present(condition(frame), BOOL, self.node.span, 'condition of "for"', frame)
 
-    def _turns(self, given: Val, run: Run) -> Val:
-        node, names = self.node, run.names
+    def _turns(self, given: Val, frame: Frame) -> Val:
+        node, names = self.node, frame.names
         marks: set[Mark] = set(given.marks)
         groups: dict[str, list[Val]] = {}
         items: list[Val] = []
         known, size, failure = True, 0, None
         for names[node.key_name], names[node.value_name] in elements(given):
             try:
-                included = self._test(self.condition, run) if self.condition else None
+                included = self._test(self.condition, frame) if self.condition else None
                 if included:
                     marks.update(included.marks)
                     known = known and included.is_known
                     if included.raw is not True:
                         continue
-                key = self.key and self.key(run)
+                key = self.key and self.key(frame)
                 if key:
                     marks.update(key.marks)
                     if not key.is_known:
                         known = False
                         continue
-                    key = present(key, STRING, node.span, "key", run)
+                    key = present(key, STRING, node.span, "key", frame)
                     if key.raw in groups and not node.grouped:
                         failure = self._duplicate(key).after(failure)
                         continue
             except EvalError as error:
                 known, failure = False, error.after(failure)
                 continue
-            value, failed = outcome(self.value, run)
+            value, failed = outcome(self.value, frame)
             failure = failed.after(failure) if failed else failure
             (groups.setdefault(key.raw, []) if key else items).append(value)
             if (size := size + value.size) > limits.VALUE_SIZE:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from shadowplan.language.evaluate.run import Code, Run, converted, present
+from shadowplan.language.evaluate.frame import Code, Frame, converted, present
 from shadowplan.language.failures import EvalError
 from shadowplan.language.problems import Span
 from shadowplan.values import numbers
@@ -22,7 +22,7 @@ from shadowplan.values.val import (
     unknown,
 )
 
-_Apply = Callable[[Val, Val, Span, Run], Val]
+_Apply = Callable[[Val, Val, Span, Frame], Val]
 
 _UNKNOWN_NUMBER = unknown(NUMBER, NOT_NULL)
 _TRUTH = {True: TRUE, False: FALSE, None: UNKNOWN_BOOL}
@@ -58,8 +58,8 @@ def _remainder(left: Val, right: Val, bits: int) -> Val:
 
 
 def _arithmetic(operation: Callable[[Val, Val, int], Val]) -> _Apply:
-    def apply(left: Val, right: Val, span: Span, run: Run) -> Val:
-        left, right = (present(one, NUMBER, span, "operand", run) for one in (left, right))
+    def apply(left: Val, right: Val, span: Span, frame: Frame) -> Val:
+        left, right = (present(one, NUMBER, span, "operand", frame) for one in (left, right))
         if type(left.raw) is Pending or type(right.raw) is Pending:
             return _UNKNOWN_NUMBER.marked(left.marks | right.marks)
         try:
@@ -67,7 +67,7 @@ def _arithmetic(operation: Callable[[Val, Val, int], Val]) -> _Apply:
         except TypeMismatch as mismatch:
             raise EvalError(span, f"The operation failed: {mismatch.reason}.") from None
         if type(result.raw) is not int or result.raw.bit_length() > 64:
-            run.spend(100)
+            frame.spend(100)
         return result.marked(left.marks).marked(right.marks)
 
     return apply
@@ -87,8 +87,8 @@ def _less(left: Val, right: Val) -> bool | None:
 
 
 def _ordering(flipped: bool, or_equal: bool) -> _Apply:
-    def apply(left: Val, right: Val, span: Span, run: Run) -> Val:
-        left, right = (present(one, NUMBER, span, "operand", run) for one in (left, right))
+    def apply(left: Val, right: Val, span: Span, frame: Frame) -> Val:
+        left, right = (present(one, NUMBER, span, "operand", frame) for one in (left, right))
         answer = _less(right, left) if flipped else _less(left, right)
         if or_equal and not answer:
             same = compare(left, right)
@@ -99,9 +99,9 @@ def _ordering(flipped: bool, or_equal: bool) -> _Apply:
 
 
 def _equality(wanted: bool) -> _Apply:
-    def apply(left: Val, right: Val, span: Span, run: Run) -> Val:
+    def apply(left: Val, right: Val, span: Span, frame: Frame) -> Val:
         if left.raw is not None and right.raw is not None:
-            run.spend(left.size + right.size + left.type.extent[0])
+            frame.spend(left.size + right.size + left.type.extent[0])
         same = compare(left, right)
         answer = _TRUTH[same if same is None else same == wanted]
         return answer.marked(left.deep_marks()).marked(right.deep_marks())
@@ -124,9 +124,9 @@ _BINARY: dict[str, tuple[_Apply, Type]] = {
 }
 
 
-def outcome(code: Code, run: Run) -> tuple[Val, EvalError | None]:
+def outcome(code: Code, frame: Frame) -> tuple[Val, EvalError | None]:
     try:
-        return code(run), None
+        return code(frame), None
     except EvalError as error:
         return error.value, error
 
@@ -137,12 +137,12 @@ def chain(operands: Sequence[Code], operators: Sequence[str], span: Span) -> Cod
     first, failed = operands[0], unknown(_BINARY[operators[0]][1])
     rest = [(_BINARY[one][0], code) for one, code in zip(operators, operands[1:], strict=True)]
 
-    def code(run: Run) -> Val:
-        left, failure = outcome(first, run)
+    def code(frame: Frame) -> Val:
+        left, failure = outcome(first, frame)
         for apply, operand in rest:
             try:
-                right = operand(run)
-                left = left if failure else apply(left, right, span, run)
+                right = operand(frame)
+                left = left if failure else apply(left, right, span, frame)
             except EvalError as error:
                 failure = error.after(failure)
         if failure:
@@ -173,10 +173,10 @@ def _logical(operands: Sequence[Code], decisive: bool, span: Span) -> Code:
             return failed, EvalError(span, "Invalid operand: it is null.")
         return _TRUTH[not decisive], None
 
-    def code(run: Run) -> Val:
-        left, failure = outcome(first, run)
+    def code(frame: Frame) -> Val:
+        left, failure = outcome(first, frame)
         for operand in rest:
-            right, later = outcome(operand, run)
+            right, later = outcome(operand, frame)
             try:
                 if left.type is not BOOL or right.type is not BOOL:
                     left, right = (converted(one, BOOL, span, "operand") for one in (left, right))
@@ -195,9 +195,9 @@ def _logical(operands: Sequence[Code], decisive: bool, span: Span) -> Code:
 def unary(operator: str, operand: Code, span: Span) -> Code:
     wanted = BOOL if operator == "!" else NUMBER
 
-    def code(run: Run) -> Val:
+    def code(frame: Frame) -> Val:
         try:
-            val = present(operand(run), wanted, span, "operand", run)
+            val = present(operand(frame), wanted, span, "operand", frame)
         except EvalError as error:
             raise error.giving(unknown(wanted)) from None
         if not val.is_known:

@@ -1,13 +1,11 @@
 """The built-in functions, a file per family. The evaluator itself has `try` and `can`."""
 
-from collections.abc import Sequence
 from importlib import import_module
 
 from shadowplan.language.functions.declare import FUNCTIONS, FunctionError
 from shadowplan.language.functions.host import Host
-from shadowplan.values.val import Val
 
-__all__ = ["NAMES", "FunctionError", "Host", "call"]
+__all__ = ["FUNCTIONS", "NAMES", "FunctionError", "Host"]
 
 # Importing a family declares its functions.
 for _family in (
@@ -31,10 +29,3 @@ for _family in (
     import_module(f"{__name__}.{_family}")
 
 NAMES = frozenset([*FUNCTIONS, "try", "can"])
-
-
-def call(name: str, args: Sequence[Val], host: Host) -> Val:
-    found = FUNCTIONS.get(name) or FUNCTIONS.get(name.removeprefix("core::"))
-    if found is None:
-        raise FunctionError(f'There is no function named "{name}".')
-    return found.call(args, host)

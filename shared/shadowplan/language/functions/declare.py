@@ -26,6 +26,7 @@ from shadowplan.values.val import (
     TRUE,
     Pending,
     Val,
+    joined,
     string,
     unknown,
 )
@@ -132,14 +133,14 @@ class Function:
                 if kind is tuple or kind is dict or val.marks:
                     work += val.size
                     if found := val.deep_marks():
-                        marks |= found
+                        marks = joined(marks, found)
                         val = val if param.sees_marks else val.deep_unmarked()
                 elif kind is str:
                     work += len(raw) >> 4
             else:
                 work += len(raw) if kind is tuple or kind is dict else val.size
                 if val.marks and param.lifts == "outer":
-                    outer, val = outer | val.marks, val.unmarked()
+                    outer, val = joined(outer, val.marks), val.unmarked()
             args.append(val)
         if untyped:
             return DYNAMIC_VAL.marked(marks)
@@ -151,7 +152,7 @@ class Function:
         if waiting:
             return self._unknown(args).marked(marks)
         result = self._run(params, args, host)
-        return result.marked(marks | outer) if marks or outer else result
+        return result.marked(joined(marks, outer)) if marks or outer else result
 
     def _run(self, params: Sequence[Param], args: list[Val], host: Host) -> Val:
         seen: list[Any] = [host] if self.hosted else []

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import takewhile
 
-from shadowplan.language.failures import EvalError, LimitError
+from shadowplan.language.failures import EvalError, UnreachableFile
 from shadowplan.language.functions.declare import TEXT, FunctionError, Param, function
 from shadowplan.language.functions.encoding.bytes_text import to_base64
 from shadowplan.language.functions.host import Host
@@ -35,7 +35,7 @@ def dirname(path: str) -> str:
 
 @function("abspath", TEXT, hosted=True)
 def abspath(host: Host, path: str) -> str:
-    return _clean(posixpath.join(host.cwd, path))
+    return _clean(posixpath.join(host.files.cwd, path))
 
 
 @function("pathexpand", TEXT, hosted=True)
@@ -44,7 +44,7 @@ def pathexpand(host: Host, path: str) -> str:
         return path
     if path[1:2] not in ("", "/", "\\"):
         raise FunctionError("Only your own home folder can be written with ~.", 0)
-    return _clean(f"{host.home}/{path[1:]}")
+    return _clean(f"{host.files.home}/{path[1:]}")
 
 
 @contextmanager
@@ -56,13 +56,13 @@ def _worded(*paths: Val) -> Iterator[None]:
         if any(path.marks for path in paths):
             message = "Nothing can be read at this sensitive path."
         if isinstance(error, PermissionError):
-            raise LimitError(NOWHERE, message) from None
+            raise UnreachableFile(NOWHERE, message) from None
         raise FunctionError(message, 0) from None
 
 
 def _read(host: Host, path: Val) -> bytes:
     with _worded(path):
-        data = host.read_file(_clean(pathexpand(host, path.raw)))
+        data = host.files.read_file(_clean(pathexpand(host, path.raw)))
     host.spend(len(data) >> 4)
     return data
 
@@ -89,7 +89,7 @@ reading("filebase64", to_base64)
 @function("fileexists", _SECRETIVE, returns=BOOL, hosted=True)
 def fileexists(host: Host, path: Val) -> bool:
     with _worded(path):
-        kind = host.file_kind(_clean(pathexpand(host, path.raw)))
+        kind = host.files.file_kind(_clean(pathexpand(host, path.raw)))
     if kind == "dir":
         raise FunctionError("{it} is a folder, not a file.", 0)
     return kind == "file"
@@ -102,7 +102,9 @@ def fileset(host: Host, folder: Val, pattern: Val) -> Val:
     matches = glob_matcher("/".join([*steps[len(fixed) :], last]))
     start = _clean(posixpath.join(folder.raw, *fixed))
     with _worded(folder, pattern):
-        names = list(host.list_files(start)) if host.file_kind(start) == "dir" else []
+        names = list(host.files.list_files(start)) if host.files.file_kind(start) == "dir" else []
+        if withheld := next(filter(matches, host.files.left_out(start)), None):
+            host.files.file_kind(posixpath.join(start, withheld))  # Which says why.
     host.spend(len(names) * (2 + (len(pattern.raw) >> 4)))
     root = abspath(host, folder.raw)
     found = [
@@ -118,6 +120,8 @@ def _render(host: Host, source: str, name: str, given: Val, variables: Val) -> V
         raise FunctionError("A variable's name must be letters, digits, _ and -.", 1)
     try:
         return host.render(source, name, variables.raw).marked(variables.marks)
+    except UnreachableFile as error:
+        raise error.concealed() if given.marks or variables.marks else error from None
     except (EvalError, ConfigError, FunctionError):
         if not given.marks and not variables.marks:
             raise

@@ -10,7 +10,7 @@ class Unanswered(Exception):
     """From a host that does not say yet. The call's result is unknown."""
 
 
-class Host(Protocol):
+class Files(Protocol):
     """Paths are relative to `cwd`, or absolute. A leading `~` has already become `home`."""
 
     @property
@@ -29,6 +29,14 @@ class Host(Protocol):
 
     def list_files(self, folder: str) -> Iterable[str]:
         """Every file at any depth, relative to the folder."""
+
+    def left_out(self, folder: str) -> Iterable[str]:
+        """Likewise, those that exist and are out of reach."""
+
+
+class Host(Protocol):
+    @property
+    def files(self) -> Files: ...
 
     def plan_timestamp(self) -> Val: ...
 

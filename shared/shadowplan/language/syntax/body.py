@@ -177,7 +177,7 @@ class DocumentBody(Body):
                 _set_once(content.attributes, key, value, problems)
             elif name not in schema.blocks:
                 rest.append((key, value))
-            elif not _is_null(value):
+            elif not is_null(value):
                 wanted = len(schema.blocks[name])
                 content.blocks += self._blocks(name, (), wanted, key.span, value, problems)
         return content, DocumentBody(tuple(rest), self.span, self.yaml)
@@ -199,7 +199,7 @@ class DocumentBody(Body):
         problems: Problems,
     ) -> Iterator[Block]:
         # In JSON a null body means no block. In YAML it is how people write an empty one.
-        if self.yaml and len(labels) == wanted and _is_null(node):
+        if self.yaml and len(labels) == wanted and is_null(node):
             node = Members(span, ())
         for one in objects_in(node, problems):
             if len(labels) == wanted:
@@ -218,12 +218,12 @@ def _set_once(found: dict[str, Attribute], key: Text, value: Expr, problems: Pro
     found[key.text] = Attribute(key.text, value, key.span)
 
 
-def _is_null(node: Expr) -> bool:
+def is_null(node: Expr) -> bool:
     return isinstance(node, Literal) and node.value.is_null
 
 
 def objects_in(node: Expr, problems: Problems) -> list[Members]:
-    given = node.items if isinstance(node, TupleOf) else () if _is_null(node) else (node,)
+    given = node.items if isinstance(node, TupleOf) else () if is_null(node) else (node,)
     found = [one for one in given if isinstance(one, Members)]
     if len(found) < len(given):
         unspaced = isinstance(node, Text) and node.unquoted and ":" in node.text

@@ -22,7 +22,7 @@ from shadowplan.language.syntax.tree import (
 )
 from shadowplan.values.val import string
 
-_SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
+SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
     map(chr, range(0x2000, 0x200B))
 )
 _SIGILS = r"\$\$\{|%%\{|[$%](?!\{)"
@@ -71,7 +71,7 @@ class TemplateParser(Scanner, ABC):
             if end > position:
                 piece = self._unescaped(position, end)
                 ranges.append((position, end))
-                pieces.append(piece.lstrip(_SPACE) if strip else piece)
+                pieces.append(piece.lstrip(SPACES) if strip else piece)
             if text.startswith('"', end):
                 break
             if not text.startswith(("${", "%{"), end):
@@ -113,12 +113,12 @@ class TemplateParser(Scanner, ABC):
             if not line:
                 position, strip = self._sequence(position, pieces)
                 continue
-            if line[-1] == "\n" and line.strip(_SPACE) == marker and text[position - 1] == "\n":
+            if line[-1] == "\n" and line.strip(SPACES) == marker and text[position - 1] == "\n":
                 return pieces, ranges, position + len(line) - 1
             ranges.append((position, position + len(line)))
             position += len(line)
             line = line.replace("$${", "${").replace("%%{", "%{")
-            pieces.append(line.lstrip(_SPACE) if strip else line)
+            pieces.append(line.lstrip(SPACES) if strip else line)
             strip = False
         return pieces, ranges, -1
 
@@ -126,7 +126,7 @@ class TemplateParser(Scanner, ABC):
         """Read one `${ }` or `%{ }`. Gives its end, and whether it strips what follows."""
         strips = self.text.startswith("~", start + 2)
         if strips and pieces and isinstance(pieces[-1], str):
-            pieces[-1] = pieces[-1].rstrip(_SPACE)
+            pieces[-1] = pieces[-1].rstrip(SPACES)
         self.resume(start + 2 + strips, FREE)
         pieces.append(self.expression() if self.text[start] == "$" else self._directive(start))
         if self.token not in ("}", "~}"):
@@ -221,7 +221,7 @@ def _dedent(pieces: list[_Piece]) -> None:
             if fresh:
                 return
             continue
-        rest = piece.lstrip(_SPACE)
+        rest = piece.lstrip(SPACES)
         if fresh and (rest or not piece.endswith("\n")):
             indents[index] = len(piece) - len(rest)
         fresh = piece.endswith("\n")

@@ -16,7 +16,7 @@ import yaml
 
 from shadowplan.language import limits
 from shadowplan.language.problems import Problems, Source, Span
-from shadowplan.language.syntax.body import COMMENT
+from shadowplan.language.syntax.body import COMMENT, is_null
 from shadowplan.language.syntax.documents import TOO_DEEP, duplicate_key
 from shadowplan.language.syntax.scanner import Mistake
 from shadowplan.language.syntax.tree import Expr, Literal, Members, Text, TupleOf
@@ -46,10 +46,6 @@ class _Anchored:
     written: str | None = None  # A scalar's text, for when it is used as a key.
 
 
-def _is_null(node: Expr) -> bool:
-    return isinstance(node, Literal) and node.value.is_null
-
-
 @dataclass(slots=True)
 class _Reader:
     source: Source
@@ -77,7 +73,7 @@ class _Reader:
         self.next()
         while isinstance(start := self.next(), yaml.DocumentStartEvent):
             found = self.node(self.next(), 0)
-            if not _is_null(found):
+            if not is_null(found):
                 if tree is not None:
                     message = "A second YAML document starts here. Give each its own file."
                     raise Mistake(self.span(start), message)
@@ -150,7 +146,7 @@ class _Reader:
         items = []
         while type(event := self.next()) is not yaml.SequenceEndEvent:
             items.append(self.node(event, depth))
-            empty = type(event) is yaml.ScalarEvent and not event.value and _is_null(items[-1])
+            empty = type(event) is yaml.ScalarEvent and not event.value and is_null(items[-1])
             if empty and _HASH_VALUE.fullmatch(self.after(event)):
                 self.problems.add(items[-1].span, _LOST_TO_COMMENT)
         return TupleOf(self.span(start), tuple(items))
@@ -162,7 +158,7 @@ class _Reader:
         while type(event := self.next()) is not yaml.MappingEndEvent:
             key = self.key(event, depth)
             value = self.node(self.next(), depth)
-            if _is_null(value):
+            if is_null(value):
                 rest = self.after(event)
                 if not rest.startswith(":"):
                     lone[key.text] = key.span

@@ -16,7 +16,7 @@ from shadowplan.lifecycle.objects import Live
 from shadowplan.lifecycle.provider import APPLY
 from shadowplan.lifecycle.steps.data_sources import read_data
 from shadowplan.lifecycle.steps.outcome import take_outcome
-from shadowplan.lifecycle.steps.planning import Planned, plan, plan_destroy
+from shadowplan.lifecycle.steps.planning import PlannedValue, plan, plan_destroy
 from shadowplan.lifecycle.steps.provisioning import provision
 from shadowplan.lifecycle.steps.reading import load, load_current
 from shadowplan.values.codec import NULL
@@ -119,7 +119,7 @@ def _rehearse(exchange: Exchange, job: ApplyJob, prior: Live, config: Marked) ->
     _require_agreement(exchange, replace(job, step="create"), planned)
 
 
-def _plan_again(exchange: Exchange, job: ApplyJob, prior: Live, config: Marked) -> Planned:
+def _plan_again(exchange: Exchange, job: ApplyJob, prior: Live, config: Marked) -> PlannedValue:
     if not is_known(exchange.unpack(config).value):
         exchange.fail("The config still holds unknown values", "Plan again.", "input")
     return plan(
@@ -132,7 +132,7 @@ def _plan_again(exchange: Exchange, job: ApplyJob, prior: Live, config: Marked) 
     )
 
 
-def _require_agreement(exchange: Exchange, job: ApplyJob, planned: Planned) -> None:
+def _require_agreement(exchange: Exchange, job: ApplyJob, planned: PlannedValue) -> None:
     action = planned.change.action
     if action != job.step and (job.step, action) != ("update", "no-op"):
         exchange.fail(_CHANGED, f"The {job.step} became a replacement. {_CHANGED_ADVICE}")
@@ -142,7 +142,7 @@ def _require_agreement(exchange: Exchange, job: ApplyJob, planned: Planned) -> N
         exchange.require(problems, _CHANGED, _CHANGED_ADVICE)
 
 
-def _apply(exchange: Exchange, prior: Live, planned: Planned, config: Marked) -> bool:
+def _apply(exchange: Exchange, prior: Live, planned: PlannedValue, config: Marked) -> bool:
     """Returns whether it failed."""
     change = planned.change
     request = {

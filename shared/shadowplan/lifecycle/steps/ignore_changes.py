@@ -41,7 +41,7 @@ def pattern_problem(pattern: Pattern, type_: Type) -> str:
     if type_.kind == "object":
         members = [t for name, t in type_.attributes.items() if step_matches(step, name)]
         if not members:
-            return "there is no such attribute." + suggestion(str(step), type_.attributes)
+            return f'there is no attribute "{step}".' + suggestion(str(step), type_.attributes)
         return min((pattern_problem(rest, member) for member in members), key=len)
     if not type_.items:
         return f"a {type_} has nothing inside it."

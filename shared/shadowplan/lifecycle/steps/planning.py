@@ -25,7 +25,7 @@ _INVALID = "The provider produced an invalid plan"
 
 
 @dataclass(frozen=True, slots=True)
-class Planned:
+class PlannedValue:
     change: Change
     after: Typed
 
@@ -49,7 +49,7 @@ def plan(
     replace_reason: str = "",
     validate: bool = True,
     hooks: bool = False,
-) -> Planned:
+) -> PlannedValue:
     block = exchange.block
     original = _checked_config(exchange, lifecycle, config, validate=validate)
     before = exchange.pack(prior.typed)
@@ -88,7 +88,7 @@ def plan(
     if hooks:
         after = change.after.value
         call_hook(exchange, POST_DIFF, before, action=action, planned_state=after)
-    return Planned(change, final.after)
+    return PlannedValue(change, final.after)
 
 
 def plan_destroy(

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from shadowplan.addresses.sources import DEFAULT_HOSTS
 from shadowplan.lifecycle.checks.write_only import without_write_only
 from shadowplan.lifecycle.exchange import PROVIDER_BUG, Exchange
 from shadowplan.lifecycle.jobs import Change, ImportJob, Marked, StoredAs, StoredObject
@@ -11,7 +12,6 @@ from shadowplan.lifecycle.objects import Live, foreign_secrets, from_state_path,
 from shadowplan.lifecycle.provider import IMPORT, MOVE, READ, UPGRADE, UPGRADE_IDENTITY
 from shadowplan.lifecycle.steps.normalize import normalize_blocks, unknown_as_null
 from shadowplan.values import exact_json
-from shadowplan.values.sources import DEFAULT_HOSTS
 from shadowplan.values.types import Type, TypeMismatch
 from shadowplan.values.value import Value, is_known
 

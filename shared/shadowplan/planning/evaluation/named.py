@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Literal, NamedTuple, Protocol
 
 from shadowplan.addresses import ROOT_INSTANCE, Address, Key, ModuleInstance, ModulePath, key_order
+from shadowplan.config.checks import schema_in
 from shadowplan.config.model import Module, Repetition, Resource
 from shadowplan.config.variables import fit
 from shadowplan.language import limits
@@ -18,6 +19,7 @@ from shadowplan.language.evaluate import EvalError, Failure, LimitError, evaluat
 from shadowplan.language.problems import ConfigError, Problems, Span
 from shadowplan.language.syntax import Expr
 from shadowplan.lifecycle.jobs import Marked
+from shadowplan.lifecycle.sensitivity import checksums
 from shadowplan.planning.basis import Basis
 from shadowplan.planning.evaluation.conditions import verify
 from shadowplan.planning.evaluation.memo import Memo
@@ -270,9 +272,18 @@ class Evaluation:
             found = self._objects.values(self, resource, unread)
             for address, value in zip(unread, found, strict=True):
                 self._values.setdefault(address, value)
-                if marks := value and value.deep_marks():
-                    self.basis.world.note_secrets(secrets(marks))
+                if value and (texts := secrets(value.deep_marks())):
+                    self.basis.world.note_secrets(texts)
+                    self.basis.world.note_secrets(self._checksums(resource, value))
         return [self._values[one] or DYNAMIC_VAL for one in addresses]
+
+    def _checksums(self, resource: Resource, value: Val) -> set[str]:
+        schemas = self.basis.world.schemas(resource.provider.source)
+        schema = schema_in(schemas, resource.address.mode, resource.address.type)
+        members = value.raw.items() if value.is_known else ()
+        return (
+            checksums(schema.block, {name: one.raw for name, one in members}) if schema else set()
+        )
 
     def _expansion(
         self, repetition: Repetition, module: ModuleInstance, block: Address | ModuleInstance

@@ -1,14 +1,16 @@
 """What one block's expressions see, in one instance of its module."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from shadowplan.addresses import Address, Key, Mode, ModuleInstance
+from shadowplan.addresses.resources import MODES
 from shadowplan.config.model import Repetition
 from shadowplan.language.failures import EvalError
 from shadowplan.language.limits import Budget
 from shadowplan.language.problems import near
 from shadowplan.language.scope import Reference
+from shadowplan.planning.evaluation.files import RunFiles
 from shadowplan.planning.evaluation.provider_functions import call_provider
 from shadowplan.planning.evaluation.repetition import Expansion
 from shadowplan.values.types import BOOL, STRING
@@ -16,8 +18,6 @@ from shadowplan.values.val import DYNAMIC_VAL, EPHEMERAL, NOT_NULL, Val, count, 
 
 if TYPE_CHECKING:
     from shadowplan.planning.evaluation.named import Evaluation
-
-_MODES: dict[str, Mode] = {"data": "data", "ephemeral": "ephemeral", "resource": "managed"}
 
 
 class Each(NamedTuple):
@@ -41,7 +41,6 @@ class InstanceScope:
         self._instance = module
         self._module = evaluation.module(module)
         self._each = each
-        self._files = evaluation.basis.files
         self._variable = evaluation.variable
         self._own: tuple[Address, Val] | None = None
 
@@ -68,8 +67,8 @@ class InstanceScope:
             return self._own[1], 0
         if root in ("path", "terraform", "tofu"):
             return self._fixed(reference, name), 1
-        if root in _MODES:
-            return self._resource(reference, (_MODES[root], name, _name(reference, 1)), 2)
+        if root in MODES:
+            return self._resource(reference, (MODES[root], name, _name(reference, 1)), 2)
         return self._resource(reference, ("managed", root, name), 1)
 
     def provider_function(self, name: str, args: Sequence[Val]) -> Val:
@@ -141,7 +140,7 @@ class InstanceScope:
             case "path", "root":
                 return string(basis.config.root.folder)
             case "path", "cwd":
-                return string(self.cwd)
+                return string(basis.files.cwd)
             case "terraform" | "tofu", "workspace":
                 return string(basis.goal.workspace)
             case "terraform" | "tofu", "applying":
@@ -155,21 +154,8 @@ class InstanceScope:
         return self
 
     @property
-    def cwd(self) -> str:
-        return self._files.cwd
-
-    @property
-    def home(self) -> str:
-        return self._files.home
-
-    def read_file(self, path: str) -> bytes:
-        return self._files.read_file(path)
-
-    def file_kind(self, path: str) -> Literal["file", "dir"] | None:
-        return self._files.file_kind(path)
-
-    def list_files(self, folder: str) -> Iterable[str]:
-        return self._files.list_files(folder)
+    def files(self) -> RunFiles:
+        return RunFiles(self)
 
     def plan_timestamp(self) -> Val:
         moment = self.evaluation.basis.goal.planned_at

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from shadowplan.addresses import Address, ProviderRef, parse_address
+from shadowplan.addresses.sources import short_source
 from shadowplan.config.model import Resource
 from shadowplan.journal.events import CURRENT, InstanceState
 from shadowplan.language.problems import ConfigError
@@ -34,7 +35,6 @@ from shadowplan.planning.tasks.messages import outcome_unknown
 from shadowplan.planning.tasks.task import Task
 from shadowplan.planning.tasks.triggers import is_triggered
 from shadowplan.values.bridge import from_wire
-from shadowplan.values.sources import short_source
 from shadowplan.values.val import DYNAMIC_VAL
 from shadowplan.values.value import UNKNOWN, is_known
 

@@ -1,11 +1,11 @@
 """A client of the provider registry protocol.
 
 - A package must match both the checksum in its download document and the one in the release's
-  SHA256SUMS. The GPG signature on that file is not checked, so trust rests on TLS.
+  SHA256SUMS, whose GPG signature is checked against the keys that the registry names.
 - Every address, also one that a registry or a redirect gives, must be HTTPS. Plain HTTP is for
   a registry on loopback only.
-- A token goes to the registry's own host and to no other. Download addresses are often signed,
-  so messages leave out the query.
+- A token goes to the registry and to the service that its discovery names, and never to a
+  download. Download addresses are often signed, so messages leave out the query.
 """
 
 import re

@@ -27,13 +27,13 @@ _CHUNK_BYTES = 256 * 1024
 _HANDSHAKE_SECONDS = 20.0
 
 
-class Identity(NamedTuple):
+class Certificate(NamedTuple):
     key: bytes
     pem: bytes
     der: bytes
 
 
-def _self_signed() -> Identity:
+def _self_signed() -> Certificate:
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "localhost")])
     now = datetime.datetime.now(datetime.UTC)
@@ -46,7 +46,7 @@ def _self_signed() -> Identity:
         .sign(key, hashes.SHA256())
     )
     private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-    return Identity(private, *map(certificate.public_bytes, (Encoding.PEM, Encoding.DER)))
+    return Certificate(private, *map(certificate.public_bytes, (Encoding.PEM, Encoding.DER)))
 
 
 IDENTITY = _self_signed()  # This process's, as a client or as a plugin.

@@ -1,10 +1,11 @@
 """The planner's world and its jobs' results, as the journal has them."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from shadowplan.addresses import Address
+from shadowplan.addresses.sources import short_source
 from shadowplan.errors import ProviderError, RecordError, WrongKeyError
 from shadowplan.journal.events import JobEvent
 from shadowplan.journal.keyring import is_secret
@@ -21,22 +22,21 @@ from shadowplan.planning.world import Setup
 from shadowplan.replay.engine.run_findings import OutOfReach, RunFindings
 from shadowplan.replay.records import Records, open_job
 from shadowplan.values.schema import Schema
-from shadowplan.values.sources import short_source
 from shadowplan.values.value import UNKNOWN, Typed
 
-_GAP = 8  # An export has jobs alone, and none of the intents between them.
+_GAP = 8  # Retention leaves gaps between the events of one run.
 
 
-class Events(dict[str, JobEvent]):
+class JobEvents(dict[str, JobEvent]):
     """By job. `copies` are those that have stand-ins, if the key is the shadow key."""
 
     def __init__(self) -> None:
         self.copies: set[str] = set()
 
 
-def job_events(records: Records, record: PhaseRecord) -> Events:
+def job_events(records: Records, record: PhaseRecord) -> JobEvents:
     """The last with a result, by job. A run holds its stack's lock, so its events are together."""
-    found = Events()
+    found = JobEvents()
     numbers = {address: head for address, head in record.heads.items() if head}
     while numbers:
         wanted = [(instance_id(record.goal.stack, address), n) for address, n in numbers.items()]
@@ -67,7 +67,7 @@ def _id_of(job: AnyJob) -> JobId:
 
 class JournalPerformer:
     def __init__(
-        self, records: Records, record: PhaseRecord, events: Events, found: RunFindings
+        self, records: Records, record: PhaseRecord, events: JobEvents, found: RunFindings
     ) -> None:
         self._records = records
         self._record = record
@@ -137,6 +137,11 @@ class RecordedWorld:
 
     def answer(self, question: str, make: Callable[[], str]) -> str | None:
         return self.answers.get(question)
+
+    def written(self, question: str, place: str) -> Mapping[str, bytes]:
+        return (
+            self._records.bundle(self.answers[question]).files if question in self.answers else {}
+        )
 
     def note_secrets(self, texts: Iterable[str]) -> None:
         self.secrets.update(texts)

@@ -5,7 +5,8 @@ from functools import partial
 
 from redis import RedisError
 
-from shadowplan.errors import RecordError, WrongKeyError
+from shadowplan.addresses.sources import short_source
+from shadowplan.errors import RecordError, WrongKeyError, raised_at
 from shadowplan.journal.events import RUNS, JobEvent, RunEvent
 from shadowplan.journal.keyring import NeedsMainKeyError, is_secret
 from shadowplan.journal.keys import split_instance_id
@@ -29,16 +30,17 @@ from shadowplan.replay.findings.verdicts import (
     Finding,
     Sides,
     Verdict,
-    raised_at,
     shadow_failed,
     skipped,
 )
 from shadowplan.replay.records import Records, open_job
 from shadowplan.secrets.secrecy import job_values
 from shadowplan.values.schema import Schema
-from shadowplan.values.sources import short_source
 from shadowplan.values.value import Typed
 
+PASSED_OVER = (
+    "Some runs had only their jobs replayed, since their files or records are out of reach."
+)
 _SECRETS_FRESH_MS = 5000
 
 
@@ -76,11 +78,15 @@ class EngineReplay:
             event = open_job(self._records, entry)
             findings = self._runs.findings(event) if isinstance(event, RunEvent) else []
         except NeedsMainKeyError:
-            return None
+            findings = None
         stack = split_instance_id(entry.instance)[0]
+        if findings is None:
+            return Verdict(
+                outcome="matched", stack=stack, address=RUNS, counted=False, warnings=(PASSED_OVER,)
+            )
         findings = [
             one
-            for one in findings or ()
+            for one in findings
             if not self._filters.ignores_all(stack, one.cause.type, one.paths)
         ]
         verdict = Verdict(

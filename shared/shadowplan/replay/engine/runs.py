@@ -23,7 +23,7 @@ from shadowplan.planning.model import JobId, SavedPlan
 from shadowplan.planning.moves import find_moves
 from shadowplan.planning.records import IN_ITS_JOB, PhaseRecord
 from shadowplan.replay.engine.answering import (
-    Events,
+    JobEvents,
     JournalPerformer,
     RecordedWorld,
     job_events,
@@ -126,7 +126,7 @@ class _Replay:
             self._compare_outputs(record, closed)
         return None
 
-    def _started(self, record: PhaseRecord, events: Events) -> MemoryRun:
+    def _started(self, record: PhaseRecord, events: JobEvents) -> MemoryRun:
         first = self._first
         config, goal = self._configs.of(first.sources), record.goal
         if goal.mode in ("build", "destroy") and record is first:
@@ -174,7 +174,7 @@ class _Replay:
             self.found.output(name, *sides)
 
 
-def _states(record: PhaseRecord, events: Events) -> Iterator[tuple[str, InstanceState]]:
+def _states(record: PhaseRecord, events: JobEvents) -> Iterator[tuple[str, InstanceState]]:
     moved_to = {old: new for new, old in record.goal.moved_from.items()}
     operation = "refresh" if record.goal.mode == "refresh" else "diff"
     for address, state in record.states.items():

@@ -7,24 +7,23 @@ from msgspec.structs import replace
 
 from shadowplan.errors import RecordError, WrongKeyError
 from shadowplan.journal.keys import instance_id
+from shadowplan.journal.staging import learn
 from shadowplan.replay.findings.verdicts import Finding, Verdict
 from shadowplan.replay.records import Records, open_state, stack_files
-from shadowplan.secrets.copies import Withheld, state_secrets, with_parts
-from shadowplan.secrets.stand_ins import Secrets
-from shadowplan.values.types import TypeMismatch
+from shadowplan.secrets.copies import with_parts
+from shadowplan.secrets.known import Secrets
 
 
 def hider_of(records: Records, stack: str) -> Callable[[str], str]:
-    texts: set[str] = set()
+    states, remembered = [], tuple[str, ...]()
     for address, sealed in records.sealed_states(stack):
-        with suppress(RecordError, WrongKeyError, Withheld, TypeMismatch):
-            state = open_state(records, instance_id(stack, address), sealed)
-            if state.secret and state.applied:
-                texts.update(map(str, state_secrets(state, records.schema(state.applied.schema))))
+        with suppress(RecordError, WrongKeyError):
+            states.append(open_state(records, instance_id(stack, address), sealed))
     with suppress(RecordError, WrongKeyError):
-        texts.update(files.secrets if (files := stack_files(records, stack)) else ())
+        remembered = files.secrets if (files := stack_files(records, stack)) else ()
     secrets = Secrets(records.keyring)
-    secrets.add(with_parts(texts))
+    learn(secrets, (one for one in states if one.secret), records.schema, remembered)
+    secrets.add(with_parts(secrets.texts))
     return secrets.hidden
 
 

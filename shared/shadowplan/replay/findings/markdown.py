@@ -4,14 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 
 from shadowplan.language.problems import printable
-from shadowplan.replay.findings.report import (
-    ReplayReport,
-    counted,
-    finding_lines,
-    in_order,
-    tally,
-)
+from shadowplan.replay.findings.report import ReplayReport, finding_lines, in_order, tally
 from shadowplan.replay.findings.verdicts import Verdict
+from shadowplan.wording import counted
 
 _LIMIT = 60_000  # GitHub takes 65,536 characters.
 _EXAMPLES, _LINE = 5, 400

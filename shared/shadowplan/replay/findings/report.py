@@ -21,6 +21,7 @@ from shadowplan.replay.findings.verdicts import (
     Finding,
     Verdict,
 )
+from shadowplan.wording import counted
 
 _EXAMPLES = 3
 _NAMES = 8
@@ -165,15 +166,12 @@ def _outcome(coverage: Coverage, causes: Iterable[OpenCause], candidate: str) ->
     if coverage.uncovered:
         return f"Only {coverage.checked:,} of {whole} could be tried with {candidate}"
     several = " and " in candidate or candidate.endswith("files")
+    candidate = candidate.replace("the ", "The ", candidate.startswith("the "))
     return f"{candidate} {'change' if several else 'changes'} nothing in {checked}"
 
 
 def tally(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{counts.get(outcome, 0):,} {outcome}" for outcome in OUTCOMES) + "."
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def cause_lines(one: OpenCause, examples: Sequence[Verdict]) -> Iterator[Line]:

@@ -6,12 +6,11 @@ field may be added but never renamed or retyped.
 """
 
 import hashlib
-import traceback
-from pathlib import PurePath
 from typing import Literal
 
 import msgspec
 
+from shadowplan.errors import raised_at
 from shadowplan.journal.keys import instance_id, split_instance_id
 from shadowplan.lifecycle.jobs import Stored
 
@@ -26,6 +25,7 @@ MAX_SIDES = 20  # Of one finding.
 LEVELS: dict[str, Level] = {
     "replace": "fatal",
     "delete": "fatal",
+    "forget": "error",
     "create": "error",
     "error": "error",
     "update": "warning",
@@ -47,6 +47,7 @@ LEVELS: dict[str, Level] = {
 PHRASES = {
     "replace": "would be replaced",
     "delete": "would be destroyed",
+    "forget": "would be forgotten",
     "create": "would be created",
     "output": "would change",
     "missing-job": "lacked a job that production had",
@@ -105,6 +106,8 @@ class Cause(Stored, frozen=True, kw_only=True):
     def versions(self) -> str:
         if not self.source:
             return "the proposed files" if self.candidate else "the planner"
+        if not self.version:
+            return f"{self.source} {self.candidate}"
         moves = self.candidate not in ("", self.version)
         return f"{self.source} {self.version}{f' -> {self.candidate}' if moves else ''}"
 
@@ -150,6 +153,7 @@ class Verdict(Stored, frozen=True, kw_only=True):
     secret: bool = False  # It comes from a record that only the main key opens.
     source: str = ""  # With a candidate, the provider on trial.
     counted: bool = True  # A run, an output or a block is no job and no instance.
+    shown: tuple[str, ...] = ()  # In a preview: its whole change's kind, and then its attributes.
 
     @property
     def instance(self) -> str:
@@ -186,9 +190,3 @@ def skipped(instance: str, number: int, reason: str, detail: str = "") -> Verdic
 
 def shadow_failed(instance: str, number: int, error: Exception) -> Verdict:
     return skipped(instance, number, SHADOW_FAILED, f"{raised_at(error)}. This is a bug.")
-
-
-def raised_at(error: BaseException) -> str:
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    place = f"{PurePath(frame.filename).name}, line {frame.lineno}"
-    return f"{type(error).__name__} in {frame.name} ({place})"

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from msgspec.structs import asdict
 
+from shadowplan.addresses.sources import short_source
 from shadowplan.errors import RecordError, WrongKeyError
 from shadowplan.journal.bundles import Configs
 from shadowplan.journal.keys import instance_id
@@ -22,7 +23,6 @@ from shadowplan.replay.preview.questions import Asker
 from shadowplan.replay.preview.staging import Staging
 from shadowplan.replay.records import Records, open_state
 from shadowplan.settings import Settings
-from shadowplan.values.sources import short_source
 from shadowplan.values.value import plain
 
 

@@ -1,5 +1,7 @@
 """Holding an evaluated config against the one that an instance was last applied with."""
 
+from collections.abc import Collection
+
 from shadowplan.journal.events import InstanceState
 from shadowplan.journal.stack_files import StackFiles
 from shadowplan.lifecycle.jobs import Marked
@@ -8,7 +10,7 @@ from shadowplan.values.blocks import null_attributes
 from shadowplan.values.paths import MISSING, differences, lookup, replace_at, touches
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import Path
-from shadowplan.values.value import Value, bare, children, is_known
+from shadowplan.values.value import Typed, Value, bare, children, is_known
 
 
 def written(config: Marked | None, schema: Schema) -> Value:
@@ -23,8 +25,12 @@ def written(config: Marked | None, schema: Schema) -> Value:
 
 
 def same_config(one: Marked | None, schema: Schema, other: Marked | None, theirs: Schema) -> bool:
-    if one and other and one.value == other.value and schema is theirs:
-        return True
+    """Under one schema, an empty collection is not null."""
+    if one and other and schema.digest == theirs.digest:
+        if one.value == other.value:
+            return True
+        if not schema.block.has_write_only:
+            return bool(schema.codec.decode(one.value) == schema.codec.decode(other.value))
     return bool(written(one, schema) == written(other, theirs))
 
 
@@ -34,6 +40,12 @@ def reproduces(
     """What is not known here, such as `uuid()`, matches anything."""
     ours, recorded = written(config, schema), written(applied, theirs)
     return all(_is_pending(ours, path) for path in differences(ours, recorded))
+
+
+def changed_settings(one: Typed, other: Typed, unseen: Collection[Path]) -> set[str]:
+    """The names of a provider's settings that differ, but for the paths that are `unseen`."""
+    paths = differences(_set(one.value) or {}, _set(other.value) or {})
+    return {str(path[0]) for path in paths if path and not touches(unseen, path)}
 
 
 def _is_pending(value: Value, path: Path) -> bool:

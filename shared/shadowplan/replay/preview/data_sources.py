@@ -1,9 +1,11 @@
 """Which data sources a preview reads: plain look-ups, which run no program and mint nothing."""
 
+import posixpath
 import re
 from collections.abc import Sequence
 
 from shadowplan.config.bundle import Bundle
+from shadowplan.config.folders import FILE_PROVIDERS
 from shadowplan.lifecycle.jobs import Subject
 from shadowplan.values.globs import matches
 from shadowplan.values.schema import Block
@@ -40,16 +42,31 @@ def is_plain_look_up(
         inside = bundle and isinstance(path, str) and bundle.holds(path)
         return bool(inside) and (main_key or name == "local_file")
     if source == "hashicorp/helm" and name == "helm_template":
-        chart = bare(config.get("chart"))
-        remote = config.get("repository") or "://" in str(chart)
-        inside = bundle and isinstance(chart, str) and bundle.holds(chart)
-        return not bare(config.get("postrender")) and bool(remote or inside)
+        chart, repository = (bare(config.get(name)) or "" for name in ("chart", "repository"))
+        if not (isinstance(chart, str) and isinstance(repository, str)):
+            return False
+        remote = (repository or chart).startswith(("https://", "http://", "oci://"))
+        inside = bundle and bundle.holds(posixpath.join(repository, chart))
+        # Either can run a program, or read a folder that the chart names.
+        acting = bare(config.get("postrender")) or bare(config.get("dependency_update"))
+        return not acting and bool(inside or (remote and not _is_path(chart)))
     if not matches(name, _BY_PROVIDER.get(source, ())) or _ACTING.search(name):
         return False
     given = {key for key, one in config.items() if one is not None}
     returned = (one for key, one in block.attributes.items() if key not in given and one.computed)
     secret = _RETURNING_SECRETS.search(name) or any(one.sensitive for one in returned)
     return main_key or not secret
+
+
+def _is_path(chart: str) -> bool:
+    """Helm takes a chart from the disk if it is there, whatever the repository."""
+    return chart.startswith(("/", ".", "~")) or ".." in chart
+
+
+def reads_files(subject: Subject) -> bool:
+    """Whether its plan can change with a file, though its config does not."""
+    reading = subject.mode == "data" and subject.source in FILE_PROVIDERS
+    return reading or subject.source == "hashicorp/helm"
 
 
 def unread(type_: str) -> str:

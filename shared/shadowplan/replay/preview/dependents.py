@@ -1,14 +1,11 @@
 """Which instances depend on another, directly or not, by what their states say."""
 
-import re
 import threading
 
-from shadowplan.addresses import parse_address
+from shadowplan.addresses import parse_address, parse_config_resource
 from shadowplan.errors import RecordError, WrongKeyError
 from shadowplan.journal.keys import instance_id
 from shadowplan.replay.records import Records, open_state
-
-_KEY = re.compile(r'\[(?:[0-9]+|"(?:[^"\\]|\\.)*")\]')
 
 
 class Dependents:
@@ -55,4 +52,4 @@ class Dependents:
 
 def _resource(address: str) -> str:
     """Dependencies name resources, with no key of an instance or of a module."""
-    return _KEY.sub("", address)
+    return str(parse_config_resource(address))

@@ -28,6 +28,11 @@ class Impact(NamedTuple):
     before: Value = None
     after: Value = None
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of the top-level attributes."""
+        return tuple(sorted({str(path[0]) for path in self.paths if path}))
+
 
 def impact_of(answer: ProviderAnswer, question: Question) -> Impact:
     change, schema = answer.result.change, answer.schema
@@ -42,7 +47,7 @@ def impact_of(answer: ProviderAnswer, question: Question) -> Impact:
             else Impact()
         )
     if change.action in ("no-op", "forget"):
-        return Impact()
+        return Impact("" if change.action == "no-op" else "forget")
     before, after = (schema.codec.decode(side.value) for side in (change.before, change.after))
     if change.action in REPLACEMENTS:
         # The first plan has the values that force it, unless a customizer set them.
@@ -51,7 +56,7 @@ def impact_of(answer: ProviderAnswer, question: Question) -> Impact:
         return Impact("replace", change.replace_paths, before, first if forced else after)
     if change.action in ("create", "delete"):
         return Impact(change.action, (), before, after)
-    return Impact("update", _updated(change, before, after), before, after)
+    return Impact("update", updated(change, before, after), before, after)
 
 
 def beyond(candidate: Impact, controls: Iterable[Impact]) -> Impact:
@@ -73,7 +78,7 @@ def not_ignored(filters: Filters, subject: Subject, impact: Impact) -> tuple[Imp
     return impact._replace(paths=paths), ""
 
 
-def _updated(change: Change, before: Value, after: Value) -> tuple[Path, ...]:
+def updated(change: Change, before: Value, after: Value) -> tuple[Path, ...]:
     """A value that only becomes unknown follows from the update, and is not behind it."""
     changed = list(differences(before, after))
     known = [path for path in changed if not isinstance(bare(lookup(after, path)), Unknown)]

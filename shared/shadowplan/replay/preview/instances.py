@@ -14,6 +14,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from redis import RedisError
 
+from shadowplan.addresses.sources import short_source
 from shadowplan.errors import InputError, ProviderError, RecordError, WrongKeyError
 from shadowplan.journal.events import InstanceState
 from shadowplan.journal.keyring import NeedsMainKeyError
@@ -40,7 +41,6 @@ from shadowplan.replay.preview.upgrade_findings import error_text, notes, upgrad
 from shadowplan.replay.records import open_state
 from shadowplan.values.globs import matches
 from shadowplan.values.paths import format_path
-from shadowplan.values.sources import short_source
 from shadowplan.values.types import TypeMismatch
 from shadowplan.values.value import is_known
 

@@ -11,6 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from shadowplan.addresses import ConfigResource, parse_address, parse_config_resource
+from shadowplan.addresses.sources import short_source
 from shadowplan.config.checks import problem_of
 from shadowplan.config.model import Resource
 from shadowplan.formats.plan_view import Output
@@ -27,25 +28,26 @@ from shadowplan.replay.findings.verdicts import (
     MAX_SIDES,
     Cause,
     Finding,
+    Outcome,
     Sides,
     Verdict,
 )
-from shadowplan.replay.findings.verdicts import Outcome as Outcomes
 from shadowplan.replay.preview.bench import Bench
 from shadowplan.replay.preview.configs import written
 from shadowplan.replay.preview.impacts import CONTROL_TOO, Impact, beyond, impact_of, not_ignored
 from shadowplan.replay.preview.questions import ProviderAnswer
-from shadowplan.replay.preview.sides import Outcome, Tried, Version
+from shadowplan.replay.preview.sides import SidePlan, Tried, Version
 from shadowplan.replay.preview.upgrade_findings import error_text, notes, upgrade_finding
 from shadowplan.secrets.mask import Mask
 from shadowplan.values import exact_json
 from shadowplan.values.paths import differences, format_path, touches
 from shadowplan.values.schema import Block
-from shadowplan.values.sources import short_source
-from shadowplan.values.value import Value, plain
+from shadowplan.values.types import DYNAMIC
+from shadowplan.values.value import Typed, Value, plain
 
 BLOCKED = "its stack's plan fails before it"
 REAL_SECRET = "its provider meets the real secret, and the shadow key has only a stand-in"
+_ABSENT = Output(Typed(DYNAMIC, None), False)
 NO_ACCESS = "its config changes, and its provider cannot be configured here"
 
 
@@ -62,10 +64,9 @@ def _impact(tried: Tried | None) -> Impact:
     question, managed = tried.question, tried.question.applied.subject.mode == "managed"
     if tried.answer:
         return impact_of(tried.answer, question)
-    deleted = (
-        managed and question.applied.config is None and question.job and not question.job.forget
-    )
-    return Impact("delete" if deleted and question.stored else "")
+    if not (managed and question.applied.config is None and question.job and question.stored):
+        return Impact()
+    return Impact("forget" if question.job.forget else "delete")
 
 
 class Judging:
@@ -77,14 +78,14 @@ class Judging:
         stack: str,
         states: Mapping[str, InstanceState],
         versions: tuple[Version, Version],
-        outcomes: tuple[Outcome | None, Outcome],
+        outcomes: tuple[SidePlan | None, SidePlan],
         on_trial: set[str],
     ) -> None:
         self._bench = bench
         self._stack = stack
         self._states = states
         self._control, self._candidate = versions
-        self._old, self._new = outcomes[0] or Outcome(outputs=outcomes[1].outputs), outcomes[1]
+        self._old, self._new = outcomes[0] or SidePlan(outputs=outcomes[1].outputs), outcomes[1]
         self._on_trial = on_trial
         self._config = self._candidate.config
         self._ancestry = Ancestry(self._config.resources)
@@ -113,7 +114,7 @@ class Judging:
         )
         yield from outputs
 
-    def _verdict(self, address: str, outcome: Outcomes, source: str = "", **fields: Any) -> Verdict:
+    def _verdict(self, address: str, outcome: Outcome, source: str = "", **fields: Any) -> Verdict:
         return Verdict(
             outcome=outcome,
             stack=self._stack,
@@ -129,7 +130,8 @@ class Judging:
         subject, impact = new.question.applied.subject, _impact(new)
         applied = self._states.get(before.address, InstanceState()).applied
         named = self._bench.candidates.get(subject.source)
-        verdict = partial(self._verdict, job.address, source=subject.source)
+        shown = (impact.kind, *impact.names) if impact.kind else ()
+        verdict = partial(self._verdict, job.address, source=subject.source, shown=shown)
         if (
             named
             and applied
@@ -138,7 +140,13 @@ class Judging:
             and not impact.kind
         ):
             return verdict("already")
-        if old and old.answer and old.answer.result.errors and not self._is_edited(old, new):
+        failed = old and old.answer and old.answer.result.errors
+        if (
+            old
+            and old.answer
+            and failed
+            and (impact.kind == "error" or not self._is_edited(old, new))
+        ):
             control = self._control.builds[old.question.applied.subject.source]
             detail = f"{control}: {error_text(old.question, old.answer)}"
             lacking = (
@@ -147,7 +155,8 @@ class Judging:
                 else ""
             )
             return verdict("skipped", reason=CONTROL_FAILED, detail=self._hidden(detail) + lacking)
-        if new.answer and new.answer.refused and subject.source not in self._on_trial:
+        reachable = subject.source in self._on_trial or (old and old.answer)
+        if new.answer and new.answer.refused and not reachable:
             return verdict(
                 "skipped",
                 reason=NO_ACCESS,
@@ -157,6 +166,8 @@ class Judging:
             return verdict("skipped", reason=REAL_SECRET)
         own, rule = not_ignored(self._bench.filters, subject, self._beyond(impact, new, old))
         said = tuple(notes(new.question, new.answer, applied, new.withheld)) if new.answer else ()
+        if before != job:
+            said += (f"{before.address} would move to {job.address}.",)
         if own.kind:
             return verdict(
                 "mismatched", findings=(self._finding(job, new, old, own),), warnings=said
@@ -386,7 +397,7 @@ class Judging:
             )
         )
 
-    def _heard(self, outcome: Outcome, version: Version) -> Iterator[Problem]:
+    def _heard(self, outcome: SidePlan, version: Version) -> Iterator[Problem]:
         yield from outcome.warnings
         for job, tried in outcome.tried.items():
             answer, resource = (
@@ -399,11 +410,14 @@ class Judging:
 
     def _outputs(self) -> Iterator[Verdict]:
         old, new, declared = self._old.outputs, self._new.outputs, self._config.root.outputs
-        for name in sorted(old.keys() & new.keys() | (old.keys() - declared.keys())):
-            before, after = old[name], new.get(name)
-            if after and (plain(before.value.value), before.sensitive) == (
-                plain(after.value.value),
-                after.sensitive,
+        added = new.keys() - self._control.config.root.outputs.keys()
+        for name in sorted(old.keys() & new.keys() | (old.keys() - declared.keys()) | added):
+            before, after = old.get(name) or _ABSENT, new.get(name)
+            values = [plain(one.value.value) for one in (before, after or _ABSENT)]
+            if (
+                after
+                and values[0] == values[1]
+                and (name in added or before.sensitive == after.sensitive)
             ):
                 continue
             source = min(self._on_trial, default="")

@@ -1,5 +1,6 @@
 """Previewing proposed files on every matching stack."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
@@ -25,7 +26,7 @@ def preview_report(
     gathered = gather(source, given, environ={}, reach=settings.reach(), complete=False)
     report = ReplayReport(",".join([*settings.shadow.candidates, PROPOSED]))
     stacks = filter(Filters(settings.shadow).has_stack, records.stacks())
-    for verdict in verdicts_on(records, settings, proposal_of(records, settings, gathered), stacks):
+    for verdict in verdicts_on(records, settings, proposal_of(records, gathered), stacks):
         report.add(verdict)
     return report
 
@@ -39,13 +40,15 @@ def verdicts_on(
             yield from verdicts
 
 
-def proposal_of(records: Records, settings: Settings, gathered: Gathered) -> Proposal:
-    """A var file that several stacks have alike came with their template, and is replaced too."""
-    texts = []
-    for stack in filter(Filters(settings.shadow).has_stack, records.stacks()):
+def proposal_of(records: Records, gathered: Gathered) -> Proposal:
+    """A var file that several stacks have alike from one folder came with their template, and is
+    replaced too. All stacks count, so that the answer does not depend on which are chosen."""
+    found = Counter[tuple[str, str]]()
+    for stack in (
+        records.stacks() if any(one.automatic for one in gathered.sources.variables) else ()
+    ):
         with suppress(RecordError, WrongKeyError):
-            if (files := stack_files(records, stack)) and files.sources:
-                texts.append({one.text for one in files.sources.variables if one.automatic})
-    has_own = any(one.automatic for one in gathered.sources.variables)
-    shared = set.intersection(*texts) if texts[1:] and has_own else set()
-    return Proposal(gathered.config, gathered.sources, frozenset(shared))
+            if (files := stack_files(records, stack)) and (own := files.sources):
+                found.update({(own.cwd, one.text) for one in own.variables if one.automatic})
+    shared = frozenset(file for file, stacks in found.items() if stacks > 1)
+    return Proposal(gathered.config, gathered.sources, shared)

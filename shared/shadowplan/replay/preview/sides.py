@@ -15,7 +15,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from shadowplan.addresses import Address
+from shadowplan.addresses.sources import short_source
 from shadowplan.config.checks import check
+from shadowplan.config.folders import written_at
 from shadowplan.config.inputs import Sources
 from shadowplan.config.model import Config
 from shadowplan.errors import InputError, ShadowplanError
@@ -45,7 +47,6 @@ from shadowplan.replay.preview.questions import ProviderAnswer, Question
 from shadowplan.replay.preview.staging import staged_config
 from shadowplan.secrets.secrecy import credential_paths
 from shadowplan.values.schema import Schema
-from shadowplan.values.sources import short_source
 from shadowplan.values.value import UNKNOWN, Typed, is_known
 
 OTHER_SECRET = "the files give it a secret, which the shadow key cannot compare with the real one"
@@ -63,6 +64,7 @@ class Tried(NamedTuple):
     """What became of one diff job. With no `answer`, the journal stood in for its provider."""
 
     question: Question
+    setup: Setup
     answer: ProviderAnswer | None = None
     unchanged: bool = True  # Its config is the one last applied.
     uncovered: str = ""
@@ -70,7 +72,7 @@ class Tried(NamedTuple):
 
 
 @dataclass(slots=True)
-class Outcome:
+class SidePlan:
     tried: dict[JobId, Tried] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
@@ -90,7 +92,7 @@ class Side:
         states: Mapping[str, InstanceState],
         version: Version,
         other: Mapping[str, Build],
-        asks: Callable[[JobId, str], bool],
+        asks: Callable[[JobId, Tried], bool],
         folder: Callable[[Version, bool], Path | None],
         history: ConfigHistory,
     ) -> None:
@@ -103,10 +105,10 @@ class Side:
         self._asks = asks
         self._folder = partial(folder, version)
         self._history = history
-        self._outcome = Outcome()
+        self._outcome = SidePlan()
         self._staged: dict[int, tuple[Setup, bytes, tuple[str, ...]]] = {}
 
-    def plan(self, *, checking: bool = True) -> Outcome:
+    def plan(self, *, checking: bool = True) -> SidePlan:
         config, outcome = self._version.config, self._outcome
         outcome.moved_from = find_moves(config, self._states)
         goal = Goal(
@@ -174,11 +176,13 @@ class Side:
             ),
             job.stored,
             recorded if job.subject.mode == "data" else schema,
-            job.refresh and self._asks(job_id, job.subject.source),
+            False,
             data_sources.is_named(job.subject, self._bench.settings.read_data),
             job,
         )
-        tried = Tried(question, unchanged=unchanged)
+        tried = Tried(question, task.setup, unchanged=unchanged)
+        asked = self._asks(job_id, tried)
+        tried = tried._replace(question=question._replace(refresh=job.refresh and asked))
         tainted = job.stored and job.stored.tainted
         quiet = (
             unchanged and not tainted and not job.replace_reason and not job.dependency_pending
@@ -187,9 +191,7 @@ class Side:
             tried = tried._replace(
                 uncovered="a preview does not import objects, or move them to another type"
             )
-        elif not quiet or (
-            self._asks(job_id, job.subject.source) and (config or job.subject.mode != "data")
-        ):
+        elif not quiet or (asked and (config or job.subject.mode != "data")):
             tried = self._ask(tried, task)
         self._outcome.tried[job_id] = tried._replace(uncovered=OTHER_SECRET) if doubted else tried
         answer = tried.answer
@@ -251,6 +253,10 @@ class Side:
 
     def answer(self, question: str, make: Callable[[], str]) -> str | None:
         return None
+
+    def written(self, question: str, place: str) -> Mapping[str, bytes]:
+        root = self._folder(True)
+        return written_at(root, place, self._version.config.bundle) if root else {}
 
     def note_secrets(self, texts: Iterable[str]) -> None:
         self._outcome.secrets.update(texts)

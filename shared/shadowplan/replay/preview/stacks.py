@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from shadowplan.addresses.sources import BUILTIN, short_source
 from shadowplan.config.folders import WorkFolder, needs_folder
 from shadowplan.config.inputs import Sources
 from shadowplan.config.model import Config
@@ -24,10 +25,10 @@ from shadowplan.providers.versions import satisfies
 from shadowplan.replay.findings.verdicts import Verdict
 from shadowplan.replay.preview.bench import Bench
 from shadowplan.replay.preview.configs import ConfigHistory, reproduces
+from shadowplan.replay.preview.edits import Edits
 from shadowplan.replay.preview.judging import Judging, shows_something
-from shadowplan.replay.preview.sides import Outcome, Side, Version
+from shadowplan.replay.preview.sides import Side, SidePlan, Tried, Version
 from shadowplan.values import exact_json
-from shadowplan.values.sources import BUILTIN, short_source
 from shadowplan.values.value import bare
 
 NO_FILES = "its stack's files are not recorded, so only it was tried"
@@ -39,7 +40,7 @@ class Proposal(NamedTuple):
 
     config: Config
     sources: Sources
-    shared: frozenset[str] = frozenset()
+    shared: frozenset[tuple[str, str]] = frozenset()
 
 
 class Unplannable(Exception):
@@ -82,7 +83,7 @@ class StackPreview:
             if any(self._is_behind(one, s) for one in self._states.values())
         }
 
-        def side(version: Version, other: Version, asks: Callable[[JobId, str], bool]) -> Side:
+        def side(version: Version, other: Version, asks: Callable[[JobId, Tried], bool]) -> Side:
             return Side(
                 self._bench,
                 self._stack,
@@ -94,27 +95,35 @@ class StackPreview:
                 self._history,
             )
 
-        if self._files.recorded or self._history.learning:
-            unasked = side(control, candidate, lambda *_: False).plan(checking=False)
-            self._history.learning = False
-            self._require_reproduced(unasked)
-        wanted = self._bench.filters.has
-        new = side(
-            candidate,
-            control,
-            lambda job, source: source in on_trial and wanted(f"{self._stack}/{job.address}"),
-        ).plan()
+        edits = None
+        if self._files.recorded or self._history.learning or proposal:
+            usual = side(control, candidate, lambda *_: False)
+            unasked = usual.plan(checking=False)
+            if self._files.recorded or self._history.learning:
+                self._history.learning = False
+                self._require_reproduced(unasked)
+            if proposal:
+                bundles = control.config.bundle, config.bundle
+                edits = Edits(usual, unasked, bundles, stand_ins=self._files.stand_ins)
+
+        def is_asked(job: JobId, tried: Tried) -> bool:
+            touched = edits is not None and edits.touches(job, tried)
+            wanted = self._bench.filters.has(f"{self._stack}/{job.address}")
+            return wanted and (touched or tried.question.applied.subject.source in on_trial)
+
+        new = side(candidate, control, is_asked).plan()
         new.problems += _refusals(config, candidate.builds)
+        if edits:
+            edits.mark_unseen(new)
         old = None
         shown = {job for job, tried in new.tried.items() if shows_something(tried)}
         if shown or new.problems or new.warnings or proposal or self._outputs_moved(new):
-            moved = {
-                JobId(job.operation, job.slot, new.moved_from.get(job.address, job.address))
-                for job in shown
+            refreshed = {job for job in shown if is_asked(job, new.tried[job])}
+            refreshed |= {
+                job._replace(address=new.moved_from.get(job.address, job.address))
+                for job in refreshed
             }
-            old = side(
-                control, candidate, lambda job, source: source in on_trial and job in shown | moved
-            ).plan()
+            old = side(control, candidate, lambda job, _: job in refreshed).plan()
         judging = Judging(
             self._bench, self._stack, self._states, (control, candidate), (old, new), on_trial
         )
@@ -128,7 +137,7 @@ class StackPreview:
             and subject.version != self._bench.candidates[source].version
         )
 
-    def _outputs_moved(self, new: Outcome) -> bool:
+    def _outputs_moved(self, new: SidePlan) -> bool:
         stored = {
             n: output_from_state(one) for n, one in exact_json.loads(self._files.outputs).items()
         }
@@ -147,6 +156,10 @@ class StackPreview:
         applied = [state.applied.subject for state in self._states.values() if state.applied]
         versions = {short_source(one.source): one.version for one in applied}
         versions = files.versions | versions if files.recorded else versions | files.versions
+        for one in applied:  # Some instances may be on the candidate already.
+            tried = bench.candidates.get(source := short_source(one.source))
+            if tried and versions[source] == tried.version:
+                versions[source] = one.version
         builds = {}
         for source in sorted(self._sources(config)):
             try:
@@ -186,7 +199,7 @@ class StackPreview:
         }
         return config.used_sources() | stored
 
-    def _require_reproduced(self, outcome: Outcome) -> None:
+    def _require_reproduced(self, outcome: SidePlan) -> None:
         if outcome.problems:
             raise Unplannable(
                 NOT_REPRODUCED, render(outcome.problems[:1], outcome.secrets, quote=False)

@@ -11,6 +11,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from shadowplan.addresses.sources import short_source
 from shadowplan.config.early import EarlyScope
 from shadowplan.errors import InputError
 from shadowplan.language.decode import decode
@@ -23,7 +24,6 @@ from shadowplan.values.bridge import to_wire
 from shadowplan.values.globs import matches
 from shadowplan.values.paths import lookup, replace_at
 from shadowplan.values.schema import Block, Nested
-from shadowplan.values.sources import short_source
 from shadowplan.values.types import Path
 from shadowplan.values.val import DYNAMIC_VAL
 from shadowplan.values.value import Value, bare, children
@@ -32,7 +32,10 @@ _IDENTITY = re.compile(
     r"assume|impersonat|workload_identity|managed_identity|service_account|shared_config"
     r"|^config_(paths?|context)|client_id|(^|_)(roles?|profile|oidc|msi|agency|delegates)($|_)"
 )
-_PROGRAM = re.compile(r"(^|_)(exec|command|interpreter)($|_)")
+_PROGRAM = re.compile(
+    r"(^|_)(exec|command|interpreter|plugins|experiments)($|_)"
+    r"|^(repository|registry)_(config_path|cache)$"
+)
 
 
 class Staged(NamedTuple):

@@ -7,6 +7,7 @@ from typing import Self
 from msgspec.structs import replace
 from redis import RedisError
 
+from shadowplan.addresses.sources import short_source
 from shadowplan.errors import InputError, RecordError, WrongKeyError
 from shadowplan.journal.keyring import NeedsMainKeyError
 from shadowplan.journal.keys import instance_id
@@ -26,7 +27,6 @@ from shadowplan.replay.preview.instances import InstanceTrial
 from shadowplan.replay.preview.stacks import NO_FILES, Proposal, StackPreview, Unplannable
 from shadowplan.replay.records import Records, open_state, stack_files
 from shadowplan.settings import Settings
-from shadowplan.values.sources import short_source
 
 _SIDE_BY_SIDE = 4
 
@@ -108,12 +108,13 @@ class Trial:
             a: open_state(self._records, instance_id(stack, a), one) for a, one in sealed.items()
         }
         served = {short_source(one.provider.source) for one in states.values() if one.provider}
-        if not states or (not self._proposal and served.isdisjoint(self._bench.candidates)):
-            files = stack_files(self._records, stack) if states else None
-            # A provider with no instance can still break a block that has none.
-            if not (files and files.versions.keys() & self._bench.candidates.keys()):
-                return ()
         files = stack_files(self._records, stack)
+        if self._proposal and not states and (files is None or files.destroyed):
+            return ()
+        # A provider with no instance can still break a block that has none.
+        used = served.union(files.versions if files and states else ())
+        if not self._proposal and used.isdisjoint(self._bench.candidates):
+            return ()
         if files is None:
             raise Unplannable(NO_FILES, "")
         return list(StackPreview(self._bench, stack, states, files, self._proposal).verdicts())

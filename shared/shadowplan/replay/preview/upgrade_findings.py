@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
+from shadowplan.addresses.sources import short_source
 from shadowplan.journal.events import Applied
 from shadowplan.lifecycle.jobs import Diagnostic
 from shadowplan.lifecycle.objects import read_object
@@ -12,7 +13,6 @@ from shadowplan.replay.preview.impacts import Impact
 from shadowplan.replay.preview.questions import ProviderAnswer, Question
 from shadowplan.secrets.mask import Mask
 from shadowplan.values.paths import format_path
-from shadowplan.values.sources import short_source
 from shadowplan.values.types import Path, Type
 
 _MAX_DEPENDENTS = 100
@@ -32,7 +32,7 @@ def upgrade_finding(
     if impact.kind == "replace" and answer.schema:
         mask.note(impact.after, block=answer.schema.block)
     paths = list(dict.fromkeys(map(mask.path, impact.paths)))
-    names = tuple(sorted({str(path[0]) for path in impact.paths if path}))
+    names = impact.names
     failed_at = [one.path for one in answer.result.errors[:1] if one.path]
     unconfirmed = not question.refresh and (
         impact.kind in ("replace", "update") or (impact.kind == "error" and answer.method == PLAN)

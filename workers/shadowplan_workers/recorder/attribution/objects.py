@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 
 from shadowplan.addresses import Address, Mode, ProviderRef
+from shadowplan.addresses.sources import short_source
 from shadowplan.formats.state_file import StateInstance
-from shadowplan.values.sources import short_source
 from shadowplan.values.value import Value, children
 from shadowplan_workers.recorder.attribution.calls import Calls
 from shadowplan_workers.recorder.attribution.histories import Dealer, ObjectHistory

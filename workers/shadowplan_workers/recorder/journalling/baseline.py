@@ -29,6 +29,7 @@ class Baseline:
         written = after is not None and (reported.succeeded or after.serial != before.serial)
         self._free = written or not states
         self._states = states
+        self._targeted = reported.targeted
         self._tool_moved = not record or record.tool_serial != before.serial
         self._changes_nothing = _changes_nothing(reported, jobs)
         self._tools = {
@@ -39,7 +40,7 @@ class Baseline:
     @property
     def is_current(self) -> bool:
         """Whether the run's files are those that the state was made from, or the first."""
-        return self._free or self._changes_nothing
+        return self._free or (self._changes_nothing and not self._targeted)
 
     def moves(self, address: str, histories: Iterable[ObjectHistory]) -> bool:
         if self._free:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
+from shadowplan.addresses.sources import short_source
 from shadowplan.journal.events import Applied, Call, JobEvent
 from shadowplan.journal.recording import record_provider_setup
 from shadowplan.journal.store import Journal
@@ -13,6 +14,7 @@ from shadowplan.lifecycle.jobs import Lifecycle, Subject
 from shadowplan.lifecycle.objects import read_object
 from shadowplan.providers.cache import file_digest
 from shadowplan.providers.mirror import provider_name
+from shadowplan.secrets.known import Secrets
 from shadowplan.secrets.secrecy import (
     credential_paths,
     job_values,
@@ -20,18 +22,14 @@ from shadowplan.secrets.secrecy import (
     journal_job,
     texts_at,
 )
-from shadowplan.values.sources import short_source
-from shadowplan.values.types import Path, TypeMismatch
-from shadowplan.values.value import Typed, Value, children
+from shadowplan.values.types import TypeMismatch
+from shadowplan.values.value import Typed
 from shadowplan_workers.recorder.attribution.calls import Calls
 from shadowplan_workers.recorder.attribution.histories import ObjectHistory
 from shadowplan_workers.recorder.journalling.decisions import marks_of, refreshed_object
 from shadowplan_workers.recorder.journalling.jobs import RecordedJob
 from shadowplan_workers.recorder.tool.installed import InstalledProvider
 from shadowplan_workers.recorder.tool.state_and_plan import StateAndPlan
-
-# A shorter secret would be found inside ordinary settings.
-_SHORTEST_SECRET = 8
 
 
 class Events:
@@ -94,7 +92,9 @@ class Events:
             names = self._reported.declarations.secret_settings(others, self._sensitive_attributes)
             marked = {*schema.block.find(value, lambda name, _: name in names)}
             marked |= {(name,) for name in names & schema.block.blocks.keys()}
-            config = Typed(schema.block.type, value, frozenset(marked | self._quoting(value, ())))
+            config = Typed(
+                schema.block.type, value, frozenset(marked.union(self._secrets.paths_in(value)))
+            )
             build = (short_source(source), self._providers[source].version, self._builds[source])
             self._setups[source, settings] = (
                 record_provider_setup(self._journal, build, schema, config),
@@ -119,18 +119,9 @@ class Events:
         found.update(f"{one.type}.{path[0]}" for one, paths in marks for path in paths if path)
         return frozenset(found)
 
-    def _quoting(self, value: Value, path: Path) -> set[Path]:
-        """Settings that hold a sensitive value of some resource or data source."""
-        if isinstance(value, str):
-            secrets = self._secrets
-            quotes = any(one in value for one in secrets if len(one) >= _SHORTEST_SECRET)
-            return {path} if quotes or value in secrets else set()
-        return {
-            one for step, child in children(value) for one in self._quoting(child, (*path, step))
-        }
-
     @cached_property
-    def _secrets(self) -> set[str]:
+    def _secrets(self) -> Secrets:
+        """The sensitive values of resources and data sources."""
         found: set[str] = set()
         for history in self._histories:
             schema, values = history.kind.schema, []
@@ -141,7 +132,9 @@ class Events:
                 if stored.sensitive or schema.block.has_sensitive:
                     values.append(read_object(stored, schema))
             found.update(*(texts_at(one.value, one.sensitive) for one in values))
-        return found - {""}
+        secrets = Secrets(self._journal.keyring)
+        secrets.add_passed_on(found)
+        return secrets
 
 
 def applied_after(event: JobEvent, step: RecordedJob, earlier: Applied | None) -> Applied | None:

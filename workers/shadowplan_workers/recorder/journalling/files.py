@@ -1,24 +1,21 @@
 """Keeping a recorded stack's files and variables, so that it can be previewed as a whole."""
 
-from collections.abc import Callable
-
 from msgspec.structs import replace
 
 from shadowplan.config.gather import Gathered
-from shadowplan.config.model import Resource
 from shadowplan.journal.bundles import put_bundle
+from shadowplan.journal.file_copies import copy_sources, copy_stack_files
 from shadowplan.journal.stack_files import StackFiles, put_files
 from shadowplan.journal.stacks import StackRecord, read_stack_record, update_stack_record
 from shadowplan.journal.store import Journal
-from shadowplan.planning.staging import copy_sources, copy_stack_files
-from shadowplan.values.schema import Block
+from shadowplan.secrets.places import BlockOf
 
 
 def keep_files(
     journal: Journal,
     stack: str,
     files: Gathered | None,
-    block_of: Callable[[Resource], Block | None],
+    block_of: BlockOf,
     *,
     replacing: bool,
 ) -> None:
@@ -29,8 +26,11 @@ def keep_files(
             if files
             else b""
         )
+        borrowed = tuple(sorted(journal.copies.refresh(stack).borrowed))
         update_stack_record(
-            journal, stack, lambda old: replace(old or StackRecord(), sources=packed)
+            journal,
+            stack,
+            lambda old: replace(old or StackRecord(), sources=packed, secrets=borrowed),
         )
     journal.add_copies(stack)
     if replacing and (record := read_stack_record(journal, stack)):

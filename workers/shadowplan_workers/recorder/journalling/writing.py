@@ -13,6 +13,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from shadowplan.addresses import ProviderRef
+from shadowplan.addresses.sources import short_source
 from shadowplan.config.checks import schema_in
 from shadowplan.config.gather import Gathered
 from shadowplan.config.model import Resource
@@ -29,17 +30,19 @@ from shadowplan.journal.events import (
     JobEvent,
 )
 from shadowplan.journal.fold import EMPTY, fold
+from shadowplan.journal.recording import record_provider_setup
 from shadowplan.journal.sizes import fitted_event
 from shadowplan.journal.stacks import StackRecord, read_stack_record, update_stack_record
 from shadowplan.journal.store import Append, Journal
 from shadowplan.language.problems import Problems
-from shadowplan.lifecycle.jobs import Result, StoredObject
+from shadowplan.lifecycle.jobs import Result, StoredObject, Subject
 from shadowplan.providers.builtin.provider import builtin_schemas
+from shadowplan.providers.catalog import BUILTIN_BUILD
+from shadowplan.secrets.copies import with_parts
 from shadowplan.secrets.secrecy import holds_risky_text, holds_sensitive_value
 from shadowplan.values import exact_json
 from shadowplan.values.schema import Block, Schema
-from shadowplan.values.sources import short_source
-from shadowplan.values.val import secrets
+from shadowplan.values.value import Typed
 from shadowplan_workers.recorder.attribution.calls import Calls
 from shadowplan_workers.recorder.attribution.histories import ObjectHistory
 from shadowplan_workers.recorder.attribution.objects import attribute
@@ -53,6 +56,7 @@ from shadowplan_workers.recorder.tool.state_and_plan import StateAndPlan
 EDIT_REASON = "state of a recorded run"
 
 _BATCH = 200
+_BUILT_IN_TYPE = "terraform_data"
 
 
 @dataclass
@@ -69,6 +73,7 @@ class _Instance:
     schema: Schema | None = None
     objects: dict[str, StoredObject] = field(default_factory=dict)  # As the tool now has them.
     steps: list[tuple[ObjectHistory, RecordedJob]] = field(default_factory=list)
+    applied: Applied | None = None  # Of one that has no steps.
 
 
 def journal_run(
@@ -85,14 +90,14 @@ def journal_run(
     update_stack_record(journal, stack, partial(_taken, journal, stack, reported, versions))
     if files:
         values = root_values(files.config.root.variables, files.sources.variables, Problems())
-        journal.copies.known(stack).add(
-            t for one in values.values() for t in secrets(one.deep_marks())
-        )
+        journal.copies.known(stack).add_passed_on(with_parts(files.config.secrets_with(values)))
     states = dict(journal.states(stack))
     run = f"recorded-{os.urandom(6).hex()}"
     events = Events(journal, run, providers, calls, reported, found.histories)
     instances = _instances(stack, found.histories, reported, events)
-    for address in states.keys() - set(map(str, found.bypassed)):
+    instances |= _built_in(journal, stack, reported)
+    unseen = (one for one in found.bypassed if one.type != _BUILT_IN_TYPE)
+    for address in states.keys() - set(map(str, unseen)):
         instances.setdefault(address, _Instance())
     steps = (step for one in instances.values() for _, step in one.steps)
     baseline = Baseline(record, states, reported, steps)
@@ -120,9 +125,12 @@ def journal_run(
     )
 
 
-def _block(calls: Calls, resource: Resource) -> Block | None:
-    wanted = short_source(resource.provider.source)
-    found = [schemas for source, schemas in calls.schemas.items() if short_source(source) == wanted]
+def _block(calls: Calls, source: str, resource: Resource | None) -> Block | None:
+    found = [
+        each for own, each in calls.schemas.items() if short_source(own) == short_source(source)
+    ]
+    if resource is None:
+        return found[0].provider.block if found else None
     schema = schema_in((found or [builtin_schemas()])[0], *resource.address[:2])
     return schema.block if schema else None
 
@@ -188,11 +196,39 @@ def _instances(
     return instances
 
 
+def _built_in(journal: Journal, stack: str, reported: StateAndPlan) -> dict[str, _Instance]:
+    """The tool answers for `terraform_data` itself, so only its state tells of those."""
+    instances, build, schemas = {}, BUILTIN_BUILD, builtin_schemas()
+    for one in (reported.after or reported.before).instances:
+        if one.address.type == _BUILT_IN_TYPE and (schema := schemas.resource(_BUILT_IN_TYPE)):
+            named = build.source, build.version, build.digest
+            settings = Typed(schemas.provider.block.type, {})
+            subject = Subject(
+                stack=stack,
+                address=str(one.address),
+                type=_BUILT_IN_TYPE,
+                source=build.source,
+                version=build.version,
+                build=build.digest,
+            )
+            applied = Applied(
+                subject=subject,
+                schema=journal.put_schema(schema),
+                provider_setup=record_provider_setup(journal, named, schemas.provider, settings),
+            )
+            objects = ({CURRENT: one.current} if one.current else {}) | one.deposed
+            instances[subject.address] = _Instance(one.provider, schema, objects, applied=applied)
+    return instances
+
+
 def _events(
     instance: _Instance, state: InstanceState, events: Events, *, moves: bool
 ) -> Iterator[tuple[AnyEvent, bool]]:
     """Each with whether it needs the main key. With `moves`, they leave the state as the tool's."""
-    applied, secret = state.applied, _holds_secret(instance.objects, instance.schema)
+    applied, secret = (
+        instance.applied or state.applied,
+        _holds_secret(instance.objects, instance.schema),
+    )
     for position, (history, step) in enumerate(instance.steps, 1):
         event = events.event(history, step)
         sensitive = holds_sensitive_value(event, history.kind.schema)

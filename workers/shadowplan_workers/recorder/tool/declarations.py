@@ -4,18 +4,17 @@ That is each resource's ignore_changes, without which a candidate would report c
 tool ignores, and the provider settings that come from a sensitive value.
 """
 
-import json
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 from shadowplan.addresses import Address, ProviderRef, parse_module
+from shadowplan.config.gather.modules import read_manifest
 from shadowplan.errors import InputError
 from shadowplan.language.problems import Problems
 from shadowplan.language.references import calls, references
-from shadowplan.language.scope import Key
+from shadowplan.language.scope import Index
 from shadowplan.language.static import as_keyword, as_list, as_string, as_traversal
 from shadowplan.language.syntax import Block, BodySchema, Expr
 from shadowplan.language.syntax.tree import Text
@@ -37,10 +36,8 @@ class Declared(NamedTuple):
 
 class Declarations:
     def __init__(self, folder: Path, data_dir: Path, *, tofu: bool) -> None:
-        folders = {"": folder}
-        with suppress(OSError, ValueError, KeyError):
-            manifest = json.loads((data_dir / "modules" / "modules.json").read_bytes())
-            folders |= {one["Key"]: folder / one["Dir"] for one in manifest["Modules"]}
+        manifest = read_manifest(data_dir / "modules")
+        folders = {"": folder} | {key: folder / one.dir for key, one in manifest.items()}
         parsed = {one: read_module(one, tofu=tofu) for one in set(folders.values())}
         self._modules = {key: parsed[one] for key, one in folders.items()}
         self._blocks: dict[Place, list[Block]] = {}  # Several, with aliases or override files.
@@ -136,7 +133,7 @@ def _pattern(item: Expr, type_: Type) -> str:
     for step in (traversal.root, *traversal.steps):
         if isinstance(step, str) and inner.kind == "map":
             return ""
-        steps.append(step.value if isinstance(step, Key) else step)
+        steps.append(step.value if isinstance(step, Index) else step)
         inner = inner.child(steps[-1]) or DYNAMIC
     written = format_path(steps, type_)
     try:

@@ -1,14 +1,14 @@
 """The blocks of the tool's files. It has accepted them, so nothing here is checked."""
 
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from shadowplan.config.blocks.declared import is_override
+from shadowplan.config.gather.modules import module_files
 from shadowplan.language.problems import ConfigError, Problems
 from shadowplan.language.syntax import Attribute, Block, BodySchema, Expr, decode_text, parse_file
 
-_FILE = re.compile(r"(?P<stem>[^.].*)\.(?P<tool>tf|tofu)(?P<json>\.json)?")
 _LABELS = {
     **dict.fromkeys(("resource", "data"), ("type", "name")),
     **dict.fromkeys(("provider", "variable", "output", "module"), ("name",)),
@@ -34,19 +34,9 @@ def read_blocks(paths: Sequence[Path], labels: Mapping[str, Sequence[str]] = _LA
 
 def read_module(folder: Path, *, tofu: bool) -> Blocks:
     """Override files come last."""
-    found = [
-        named
-        for path in folder.glob("*")
-        if (named := _FILE.fullmatch(path.name)) and path.is_file()
-    ]
-    # To OpenTofu, main.tofu stands in for main.tf.
-    chosen = {
-        (named["stem"], bool(named["json"])): named[0]
-        for named in sorted(found, key=lambda named: named["tool"])
-        if tofu or named["tool"] == "tf"
-    }
-    order = sorted(chosen, key=lambda one: (f"_{one[0]}".endswith("_override"), one))
-    return read_blocks([folder / chosen[one] for one in order])
+    names = module_files(folder, tofu=tofu) if folder.is_dir() else []
+    own = [name for name in names if name.endswith((".tf", ".tofu", ".json"))]
+    return read_blocks([folder / name for name in sorted(own, key=is_override)])
 
 
 def arguments(block: Block) -> dict[str, Expr]:

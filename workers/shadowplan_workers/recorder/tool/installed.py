@@ -8,12 +8,12 @@ from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+from shadowplan.addresses.sources import short_source
 from shadowplan.encoding import as_text
 from shadowplan.errors import InputError
 from shadowplan.language.syntax import scanner
 from shadowplan.language.syntax.tree import Literal
 from shadowplan.providers.mirror import PLATFORM, find_binary
-from shadowplan.values.sources import short_source
 from shadowplan_workers.recorder.tool.files import arguments, read_blocks
 
 REATTACH = "TF_REATTACH_PROVIDERS"

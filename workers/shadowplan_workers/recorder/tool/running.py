@@ -10,6 +10,31 @@ from typing import NoReturn
 from shadowplan.errors import InputError
 from shadowplan_workers.recorder.proxy.relay import SIGNALS
 
+_WITNESS_SECONDS = 0.5
+
+
+class Witness:
+    """A child that does nothing, and dies of whatever the whole process group is sent."""
+
+    def __init__(self) -> None:
+        self._child = _idle_child()
+
+    def saw(self, number: int) -> bool:
+        try:
+            status = self._child.wait(_WITNESS_SECONDS)
+        except subprocess.TimeoutExpired:
+            return False
+        self.close()
+        self._child = _idle_child()
+        return status == -number
+
+    def close(self) -> None:
+        self._child.communicate()
+
+
+def _idle_child() -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+
 
 def become(words: Sequence[str]) -> NoReturn:
     """For a command that is not recorded."""

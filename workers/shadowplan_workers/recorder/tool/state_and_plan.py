@@ -57,6 +57,7 @@ class StateAndPlan:
     succeeded: bool = True
     applies: bool = False  # It was to carry out whatever it planned.
     destroys: bool = False
+    targeted: bool = False
     replaced: frozenset[str] = frozenset()  # The addresses after -replace.
 
 

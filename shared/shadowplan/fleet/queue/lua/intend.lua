@@ -7,4 +7,7 @@ end
 local state = after(held(input.run, input.ticket), 'intend')
 local verdict = append_all(input.appends)
 if verdict ~= 'conflict' then hold(input.run, input.ticket, state) end
+-- Whatever the call does, the object is no longer known to be unchanged.
+local changing = input.appends[1]
+redis.call('HDEL', input.runs .. 'unchanged:' .. changing.stack, 'read ' .. changing.address)
 return reply(verdict)

@@ -22,7 +22,7 @@ local function after(state, move)
   return MOVES[state][move] or error('A job that is ' .. state .. ' cannot take ' .. move)
 end
 
--- A held ticket's state and the length of its lease. An earlier release noted neither.
+-- A held ticket's state and the length of its lease. A run that format 1 left open has neither.
 local function held(run, ticket)
   local noted = redis.call('HGET', key_of(run, 'held'), ticket) or 'intended ' .. input.lease
   local state, length = string.match(noted, '^(%a+) (%d+)$')

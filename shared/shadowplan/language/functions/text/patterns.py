@@ -71,12 +71,13 @@ class _Pattern:
         return [*pieces, replacement[at:].encode()]
 
 
-@lru_cache(maxsize=128)
+@lru_cache(maxsize=32)
 def _compiled(pattern: str, at: int) -> _Pattern:
     import re2
 
     options = re2.Options()
     options.log_errors = False
+    options.max_mem = 32 << 20  # As `\p{L}{1000}` needs.
     try:
         return _Pattern(re2.compile(pattern.encode(), options))
     except re2.error as error:

@@ -13,12 +13,9 @@ from shadowplan.language.functions.declare import (
     strings,
 )
 from shadowplan.language.functions.host import Host
+from shadowplan.language.syntax.templates import SPACES
 from shadowplan.values.types import BOOL, STRING
 from shadowplan.values.val import Val
-
-_SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
-    map(chr, range(0x2000, 0x200B))
-)
 
 
 def graphemes(text: str) -> Sequence[str]:
@@ -55,7 +52,7 @@ def upper(text: str) -> str:
 @function("title", TEXT)
 def title(text: str) -> str:
     def parts_words(one: str) -> bool:
-        return not (one.isalnum() or one == "_") if one.isascii() else one in _SPACES
+        return not (one.isalnum() or one == "_") if one.isascii() else one in SPACES
 
     pairs = zip(f" {text}", text, strict=False)
     return "".join([_single(one, one.title()) if parts_words(last) else one for last, one in pairs])
@@ -106,7 +103,7 @@ def chomp(text: str) -> str:
 
 @function("trimspace", TEXT)
 def trimspace(text: str) -> str:
-    return text.strip(_SPACES)
+    return text.strip(SPACES)
 
 
 @function("trim", TEXT, TEXT)

@@ -14,7 +14,7 @@ from shadowplan.values.types import STRING, Type, TypeMismatch
 from shadowplan.values.val import Val, count
 
 
-class Run:
+class Frame:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self.resolve: Callable[[Reference], tuple[Val, int]] = scope.resolve
@@ -34,7 +34,7 @@ class Run:
         return f"{place}#{self._turns[place]}"
 
 
-Code = Callable[[Run], Val]
+Code = Callable[[Frame], Val]
 
 
 class Compiled(NamedTuple):
@@ -62,7 +62,7 @@ def converted(val: Val, wanted: Type, span: Span, role: str) -> Val:
         raise EvalError(span, f"Invalid {role}: {mismatch_text(mismatch)}.") from None
 
 
-def present(val: Val, wanted: Type, span: Span, role: str, run: Run) -> Val:
+def present(val: Val, wanted: Type, span: Span, role: str, frame: Frame) -> Val:
     """Converted to a primitive type, and not null."""
     raw = val.raw
     if raw is None:
@@ -72,7 +72,7 @@ def present(val: Val, wanted: Type, span: Span, role: str, run: Run) -> Val:
     if val.is_known and not (type(raw) is int and raw.bit_length() < 64):
         # Between text and a long or broken number, the way is slow.
         slow = len(raw) if type(raw) is str else 2000 if val.type.kind == "number" else 0
-        run.spend(slow)
+        frame.spend(slow)
     return converted(val, wanted, span, role)
 
 
@@ -97,12 +97,12 @@ def too_long(span: Span) -> LimitError:
     return LimitError(span, f"The text is longer than {most} characters, the limit.")
 
 
-def all_of(codes: Iterable[Code], run: Run) -> tuple[list[Val], EvalError | None]:
+def all_of(codes: Iterable[Code], frame: Frame) -> tuple[list[Val], EvalError | None]:
     """Every one is evaluated, also after a failure."""
     vals, failure = [], None
     for code in codes:
         try:
-            vals.append(code(run))
+            vals.append(code(frame))
         except EvalError as error:
             vals.append(error.value)
             failure = error.after(failure)

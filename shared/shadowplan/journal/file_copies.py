@@ -1,13 +1,13 @@
 """What staging gets of a stack as a whole: its files, its variables and its outputs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
 from shadowplan.config.inputs import Sources
-from shadowplan.config.model import Config, Resource
+from shadowplan.config.model import Config
 from shadowplan.config.variables import root_values
 from shadowplan.journal.bundles import put_bundle
 from shadowplan.journal.events import InstanceState
@@ -15,13 +15,11 @@ from shadowplan.journal.keys import instance_id
 from shadowplan.journal.stack_files import StackFiles
 from shadowplan.journal.store import Journal
 from shadowplan.language.problems import Problems
-from shadowplan.secrets.copies import Withheld, leaves
+from shadowplan.secrets.copies import Withheld, leaves, with_parts
 from shadowplan.secrets.files import copy_files
-from shadowplan.secrets.places import Places, secret_places
-from shadowplan.secrets.stand_ins import Secrets
+from shadowplan.secrets.known import Secrets
+from shadowplan.secrets.places import BlockOf, Places, secret_places
 from shadowplan.values import exact_json
-from shadowplan.values.schema import Block
-from shadowplan.values.val import secrets
 
 _places: WeakKeyDictionary[Config, Places] = WeakKeyDictionary()
 
@@ -31,14 +29,14 @@ def copy_sources(
     stack: str,
     config: Config,
     sources: Sources,
-    block_of: Callable[[Resource], Block | None],
+    block_of: BlockOf,
     planned: Iterable[str] = (),
 ) -> tuple[Sources, bool] | None:
     """With its bundle stored, and whether that is exact. `planned` are more texts that are public,
     unless they hold a secret. None if the copy is withheld."""
     known, problems = journal.copies.known(stack), Problems()
     variables = root_values(config.root.variables, sources.variables, problems)
-    known.add(config.secrets.union(*(secrets(one.deep_marks()) for one in variables.values())))
+    known.add(with_parts(config.secrets_with(variables)))
     if config not in _places:
         _places[config] = secret_places(config, block_of)
     texts = {*_in_clear(journal, stack), *planned}

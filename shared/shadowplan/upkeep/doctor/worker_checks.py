@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from shadowplan.fleet.queue.workers import WorkerInfo
-from shadowplan.upkeep.checks import Check, Level
+from shadowplan.upkeep.doctor.checks import Check, Level
 
 _NAMED = 3
 

@@ -8,7 +8,7 @@ from shadowplan.providers import mirror
 from shadowplan.providers.catalog import Catalog
 from shadowplan.replay.filters import parse_candidate
 from shadowplan.settings import Settings
-from shadowplan.upkeep.checks import Check
+from shadowplan.upkeep.doctor.checks import Check
 
 _NAMED = 8
 

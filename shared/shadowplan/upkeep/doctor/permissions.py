@@ -12,7 +12,7 @@ from shadowplan.access import Access, connected
 from shadowplan.journal import keys
 from shadowplan.journal.connection import Redis
 from shadowplan.journal.urls import locate, without_login
-from shadowplan.upkeep.checks import Check
+from shadowplan.upkeep.doctor.checks import Check
 
 _ANY = keys.ALL_PARTITIONS[0]
 _Probe = tuple[str, ...]

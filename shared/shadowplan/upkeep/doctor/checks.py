@@ -21,7 +21,7 @@ from shadowplan.journal.server import Server, describe_server, memory, read_conf
 from shadowplan.journal.stacks import read_stack_record
 from shadowplan.journal.store import Journal
 from shadowplan.replay.findings.store import Findings
-from shadowplan.upkeep.pins import read_holds
+from shadowplan.upkeep.pins import read_pins
 
 Level = Literal["ok", "note", "warning", "failed"]
 
@@ -146,7 +146,7 @@ def check_state(access: Access) -> Iterator[Check]:
     if unknown := access.journal.outcome_unknown():
         text = f"Creates with an unknown outcome: {len(unknown):,}, such as {unknown[0]}."
         yield Check("state", "warning", text, "Look for each, then run `shadowplan resolve`.")
-    for group in read_holds(access).unseen:
+    for group in read_pins(access).unseen:
         yield Check(
             "retention",
             "warning",

@@ -1,0 +1,58 @@
+"""What proposed files change for an instance, besides the values of its config."""
+
+from shadowplan.config.bundle import LOCK_FILE, Bundle
+from shadowplan.planning.model import JobId
+from shadowplan.replay.preview import data_sources
+from shadowplan.replay.preview.configs import changed_settings
+from shadowplan.replay.preview.sides import Side, SidePlan, Tried
+from shadowplan.secrets.secrecy import credential_paths
+
+OTHER_IDENTITY = "its provider's credentials or identity change, and a preview runs without them"
+
+
+class Edits:
+    """`usual` is the stack as it is, planned with no provider asked. With `stand_ins`, its
+    credentials cannot be compared."""
+
+    def __init__(
+        self, control: Side, usual: SidePlan, bundles: tuple[Bundle, Bundle], *, stand_ins: bool
+    ) -> None:
+        self.touched: dict[JobId, set[str]] = {}  # With the provider's settings that change.
+        self._control = control
+        self._usual = usual.tried
+        self._stand_ins = stand_ins
+        self._other_files = _data_files(bundles[0]) != _data_files(bundles[1])
+
+    def touches(self, job: JobId, new: Tried) -> bool:
+        """Whether its provider has to be asked, on both sides."""
+        old, asked = self._usual.get(job), new.question.applied
+        if old is None or asked.config is None or (before := old.question.applied).config is None:
+            return False
+        settings = self._settings(old, new)
+        if (
+            settings
+            or (self._other_files and data_sources.reads_files(asked.subject))
+            or set(asked.config.sensitive) != set(before.config.sensitive)
+            or asked.lifecycle.ignore_changes != before.lifecycle.ignore_changes
+            or asked.lifecycle.ignore_all != before.lifecycle.ignore_all
+        ):
+            self.touched[job] = settings
+        return job in self.touched
+
+    def mark_unseen(self, plan: SidePlan) -> None:
+        for job, settings in self.touched.items():
+            if job in plan.tried and not settings.isdisjoint(plan.tried[job].withheld):
+                plan.tried[job] = plan.tried[job]._replace(uncovered=OTHER_IDENTITY)
+
+    def _settings(self, old: Tried, new: Tried) -> set[str]:
+        before, after = old.setup.config, new.setup.config
+        if before.value == after.value:
+            return set()
+        block = self._control.schemas(old.setup.ref.source).provider.block
+        unseen = credential_paths(block, before) if self._stand_ins else ()
+        return changed_settings(before, after, unseen)
+
+
+def _data_files(bundle: Bundle) -> dict[str, bytes]:
+    blocks = {LOCK_FILE, *(path for placed in bundle.modules.values() for path in placed.files)}
+    return {path: data for path, data in bundle.files.items() if path not in blocks}

@@ -1,0 +1,46 @@
+"""Text inside base64, which may be gzipped too, as a machine's user data is."""
+
+import base64
+import gzip
+import re
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+
+_RUN = re.compile(r"[A-Za-z0-9+/]{12,}={0,2}")
+_GZIP = b"\x1f\x8b\x08"
+_LARGEST = 16 << 20
+
+
+def runs_in(text: str) -> dict[str, str]:
+    """Each stretch that could be base64, and what it could hold: it may begin anywhere in it."""
+    return {
+        run: "\0".join(_opened(run[skip:]).decode(errors="ignore") for skip in range(4))
+        for run in _RUN.findall(text)
+    }
+
+
+def repacked(run: str, change: Callable[[str], str]) -> str | None:
+    """None unless it is a whole text, which `change` changes."""
+    try:
+        text = _opened(run).decode()
+    except UnicodeDecodeError:
+        return None
+    if (changed := change(text)) == text:
+        return None
+    data = changed.encode()
+    zipped = _decoded(run).startswith(_GZIP)
+    return base64.b64encode(gzip.compress(data, mtime=0) if zipped else data).decode()
+
+
+def _decoded(run: str) -> bytes:
+    digits = run.rstrip("=")
+    return base64.b64decode(digits[: len(digits) - (len(digits) % 4 == 1)] + "==")
+
+
+def _opened(run: str) -> bytes:
+    data = _decoded(run)
+    if (start := data.find(_GZIP)) >= 0:
+        with suppress(zlib.error):
+            return data[:start] + zlib.decompressobj(wbits=31).decompress(data[start:], _LARGEST)
+    return data
