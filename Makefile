@@ -36,8 +36,9 @@ modules: .venv/.installed-test compiled
 	$(BIN)/python -m tests.modules.public $(MODULES)
 	$(BIN)/python -m tests.modules.upgrades $(MODULES)
 
+# With MODULES, it also times those.
 bench: .venv/.installed-test compiled
-	$(BIN)/python -m tests.bench $(ROWS)
+	MODULES=$(MODULES) $(BIN)/python -m tests.bench $(ROWS)
 
 soak: .venv/.installed-test compiled
 	$(BIN)/python -m tests.faults.soak

@@ -1,5 +1,6 @@
 """`make bench`, or `make bench ROWS="wide chain"`. Run it on a quiet machine."""
 
+import os
 import argparse
 from pathlib import Path
 
@@ -34,7 +35,8 @@ USUAL = [
     commands.start_up,
     recorder,
 ]
-ROWS = {row.__name__: row for row in [*USUAL, estate.labels, estate.vpcs, growth.hundred_thousand]}
+PUBLIC = [estate.labels, estate.vpcs]
+ROWS = {row.__name__: row for row in [*USUAL, *PUBLIC, growth.hundred_thousand]}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
@@ -45,7 +47,7 @@ if unknown := set(asked.rows) - set(ROWS):
     parser.error(f"no such row: {', '.join(sorted(unknown))}")
 
 print("Medians, with the range in brackets. A ratio is taken within each round.\n")
-for row in [ROWS[name] for name in asked.rows] or USUAL:
+for row in [ROWS[name] for name in asked.rows] or USUAL + PUBLIC * bool(os.environ.get("MODULES")):
     figures = []
     for figure in row(asked.rounds):
         print(figure, flush=True)

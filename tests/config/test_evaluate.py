@@ -4,12 +4,17 @@ from decimal import Decimal
 import pytest
 
 from shadowplan.addresses import ProviderRef, parse_address, parse_config_resource
+from shadowplan.config.early import EarlyScope
 from shadowplan.errors import InputError
+from shadowplan.language.decode import decode
+from shadowplan.language.problems import Problems
+from shadowplan.language.syntax import parse_file
 from shadowplan.planning.evaluation.bodies import config_of, provisioning, setup_of
 from shadowplan.replay.preview.staging import decode_settings
 from shadowplan.values.blocks import empty_object
-from shadowplan.values.bridge import from_typed
+from shadowplan.values.bridge import from_typed, to_wire
 from shadowplan.values.codec import Codec
+from shadowplan.values.schema import Block
 from shadowplan.values.types import DYNAMIC
 from shadowplan.values.value import UNKNOWN, Typed, plain
 from tests.support.toy_stack import SETTINGS, THING, config, evaluation, read, things
@@ -190,8 +195,8 @@ def test_settings_are_laid_over_a_providers_config():
 
 @pytest.mark.parametrize(("each", "expected"), [([], None), (["x"], [{"a": "x"}])])
 def test_an_attribute_that_is_written_as_no_dynamic_block_stays_null(each, expected):
-    dynamic = (
-        f'dynamic "routes" {{\n for_each = {json.dumps(each)}\n content {{ a = routes.value }}\n}}'
-    )
-    written = read(f'resource "toy_thing" "a" {{\n{dynamic}\n}}', name="main.tf")
-    assert config(written)[0]["routes"] == expected
+    legacy, problems = Block(attributes={"routes": THING.attributes["routes"]}), Problems()
+    inside = f"for_each = {json.dumps(each)}\n content {{ a = routes.value }}"
+    body = parse_file("main.tf", f'dynamic "routes" {{\n{inside}\n}}', problems)
+    value = decode(body, legacy, EarlyScope(".", None, {}, problems), problems, "")
+    assert (to_wire(value, legacy.type), problems.errors) == ({"routes": expected}, [])

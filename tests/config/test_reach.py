@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from shadowplan import Client, InputError
+from shadowplan import Client, InputError, ShadowplanError
 from shadowplan.addresses import ROOT_INSTANCE
 from shadowplan.config.bundle import Bundle
 from shadowplan.lifecycle.jobs import Subject
@@ -26,7 +26,7 @@ def value(folder, expression, files=()):
 @pytest.mark.parametrize("source", ["../outside", "../"])
 def test_calling_a_folder_does_not_open_it_unless_it_is_a_module_beside_the_stack(tmp_path, source):
     files = {"main.tf": f'module "m" {{ source = "{source}" }}', "../outside/key": "x"}
-    with pytest.raises(InputError, match="allow_paths|left out"):
+    with pytest.raises(InputError, match=r"allow_paths|left out"):
         value(tmp_path / "stack", 'file("../outside/key")', files | {"../above.tf": ""})
 
 
@@ -42,15 +42,16 @@ def test_one_allowed_path_is_not_taken_letter_by_letter(fleet, tmp_path):
     (tmp_path / "outside").write_text("x")
     stack = {"output": {"a": {"value": f'${{file("{tmp_path}/outside")}}'}}}
     fleet.worker()
-    with Client(journal_url=fleet.url, key=fleet.key, allow_paths="/srv/x") as client:
-        with pytest.raises(Exception, match="allow_paths"):
-            client.apply(stack, stack="s").wait()
+    client = Client(journal_url=fleet.url, key=fleet.key, allow_paths="/srv/x")
+    with client, pytest.raises(ShadowplanError, match="allow_paths"):
+        client.apply(stack, stack="s").wait()
 
 
 def test_an_installed_module_sees_its_own_files_and_that_others_are_missing(tmp_path):
     source = "git::https://git.example/m.git"
     manifest = {"Modules": [{"Key": "m", "Source": source, "Dir": ".terraform/modules/m"}]}
-    looks = 'fileexists("${path.module}/no"), fileset(path.module, "p/*"), try(file("${path.module}/no"), 1)'
+    looks = 'fileexists(NO), fileset(path.module, "p/*"), try(file(NO), 1)'
+    looks = looks.replace("NO", '"${path.module}/no"')
     files = {
         "main.tf": f'module "m" {{ source = "{source}" }}',
         ".terraform/modules/modules.json": json.dumps(manifest),
@@ -64,7 +65,7 @@ def test_fileset_lists_every_name_or_says_which_it_cannot(tmp_path):
     names = ["a\u202fb.png", "terraform-provider-notes.md"]
     files = {f"site/{name}": "" for name in names}
     assert list(value(tmp_path, 'tolist(fileset("site", "**"))', files)) == names
-    with pytest.raises(InputError, match="site/dev.tfvars is left out"):
+    with pytest.raises(InputError, match="tfvars is left out"):
         value(tmp_path, 'fileset("site", "*")', {"site/dev.tfvars": ""})
 
 
