@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from shadowplan.cores import every_core
 from shadowplan.errors import InfrastructureError, InputError
 from shadowplan.journal.connection import Redis, connect, reaching
 from shadowplan.journal.keyring import Keyring
@@ -33,13 +34,14 @@ class EmbeddedFleet:
     """
 
     def __init__(self, *, key: str = "", worker: bool = False) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "shadowplan_workers.local"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            start_new_session=True,  # Ctrl-C cancels a run; it must not kill its worker.
-        )
+        with every_core():
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "shadowplan_workers.local"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+                start_new_session=True,  # Ctrl-C cancels a run; it must not kill its worker.
+            )
         self._fleet: str | None = None
         joined = self._ask({"join": True, "key": key, "worker": worker})
         self.url: str = joined["url"]

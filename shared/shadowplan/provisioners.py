@@ -10,6 +10,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
+from shadowplan.cores import every_core
 from shadowplan.errors import InputError, ProviderError, ShadowplanError, suggestion
 from shadowplan.lifecycle.extensions.customizing import refusal
 from shadowplan.lifecycle.extensions.entries import load_entry
@@ -57,15 +58,16 @@ class LocalExec(Provisioner):
         watchdog = Watchdog()  # Or it could still be running when another worker runs it again.
         try:
             # A session of its own lets it finish when the user presses Ctrl-C.
-            child = subprocess.Popen(
-                [*interpreter, command],
-                cwd=_text(config.get("working_dir") or "."),
-                env=child_environment() | added,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
+            with every_core():
+                child = subprocess.Popen(
+                    [*interpreter, command],
+                    cwd=_text(config.get("working_dir") or "."),
+                    env=child_environment() | added,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
+                    start_new_session=True,
+                )
         except (OSError, ValueError) as error:
             watchdog.end()
             reason = (

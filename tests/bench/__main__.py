@@ -1,7 +1,7 @@
 """`make bench`, or `make bench ROWS="wide chain"`. Run it on a quiet machine."""
 
-import os
 import argparse
+import os
 from pathlib import Path
 
 from tests.bench import chart, commands, estate, fleets, growth, recording, shapes

@@ -58,15 +58,22 @@ def secrets(size):
     return None, {"main.tf": block + use}
 
 
+def block_set(size):
+    needs = 'terraform {\n  required_providers { rules = { source = "bench/rules" } }\n}\n'
+    rules = f'dynamic "rule" {{\n for_each = range({size})\n content {{ port = rule.key }}\n}}\n'
+    return None, {"main.tf": needs + f'resource "rules_group" "a" {{\n count = 10\n{rules}}}\n'}
+
+
 # Each gives the files that are applied first, and then those that are measured. None destroys.
 _SHAPES = {
     hub: 150,
     chain: 100,
     moves: 200,
     module_instances: 100,
-    nesting: 5,
+    nesting: 3,
     large_local: 100,
     secrets: 100,
+    block_set: 100,
 }
 
 
@@ -76,6 +83,12 @@ def _cpu_seconds(process):
 
 def _cost(shape, size):
     with durable_fleet() as fleet:
+        fleet.write(
+            'python_providers = { "bench/rules" = "rules_provider:provider" }', "shadowplan.toml"
+        )
+        fleet.env["PYTHONPATH"] = (
+            f"{Path(__file__).parent}:{fleet.env.get('PYTHONPATH', '')}".rstrip(":")
+        )
         worker = fleet.worker()
         warm_up(fleet)
         empty = memory_mb(worker)

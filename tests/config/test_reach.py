@@ -69,6 +69,15 @@ def test_fileset_lists_every_name_or_says_which_it_cannot(tmp_path):
         value(tmp_path, 'fileset("site", "*")', {"site/dev.tfvars": ""})
 
 
+def test_fileset_refuses_a_folder_that_is_left_out_only_if_it_would_look_inside(tmp_path):
+    files = {".terraformignore": "deps/\n", "site/a.html": "", "site/deps/b": ""}
+    for pattern, names in {"*": ["a.html"], "o*/b": []}.items():
+        assert list(value(tmp_path, f'tolist(fileset("site", "{pattern}"))', files)) == names
+    for pattern in ("**/b", "*/b", "{a,deps/b}"):
+        with pytest.raises(InputError, match="is left out"):
+            value(tmp_path, f'fileset("site", "{pattern}")', files)
+
+
 def test_a_path_from_a_sensitive_value_is_not_shown(tmp_path):
     secret = 'variable "s" {\n sensitive = true\n default = "a,/hunter2"\n}'
     with pytest.raises(InputError, match="sensitive path") as raised:

@@ -281,3 +281,16 @@ def test_an_expression_reads_what_a_job_has_just_written(request, place):
     for text in ("one", "two"):
         where.run("apply", "--stack", "s", "--auto-approve", "--var", f"text={text}")
         assert where.run("output", "--stack", "s", "--raw", "read").stdout == text
+
+
+def test_a_saved_plan_does_not_read_an_edit_that_came_after_it(project):
+    main = """
+    resource "terraform_data" "a" {}
+    output "read" { value = templatefile("a.tpl", { id = terraform_data.a.id }) }
+    """
+    project.write(main, "main.tf")
+    project.write("reviewed ${id}", "a.tpl")
+    plan = project.run("plan").stdout.split()[-1]
+    project.write("edited ${id}", "a.tpl")
+    project.run("apply", "--plan", plan)
+    assert project.run("output", "--raw", "read").stdout.startswith("reviewed")

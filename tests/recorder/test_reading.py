@@ -113,7 +113,7 @@ def test_ignore_changes_is_read_from_the_files(tmp_path, files, expected):
 
 
 def test_a_module_instance_finds_its_module(tmp_path):
-    manifest = json.dumps({"Modules": [{"Key": "a.b", "Dir": "inner"}]})
+    manifest = json.dumps({"Modules": [{"Key": "a.b", "Source": "../inner", "Dir": "inner"}]})
     files = {"inner/a.tf": ignoring("all"), ".terraform/modules/modules.json": manifest}
     address = parse_address('module.a["module.x"].module.b[0].t.n')
     assert declarations(tmp_path, files).resource(address, TYPE).lifecycle.ignore_all

@@ -65,7 +65,7 @@ MODULE = """
       ephemeral = true
     }
 """
-MANIFEST = {"Modules": [{"Key": "m", "Dir": "m"}, {"Key": "each", "Dir": "m"}]}
+MANIFEST = {"Modules": [{"Key": key, "Source": "./m", "Dir": "m"} for key in ("m", "each")]}
 
 SECRET = [
     "var.secret",

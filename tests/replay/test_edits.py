@@ -15,6 +15,7 @@ READING = 'data "local_file" "c" { filename = "c.txt" }\n' + TRIGGERED.replace(
 ).replace("LIFECYCLE", "")
 IGNORING = TRIGGERED.replace("LIFECYCLE", "lifecycle { ignore_changes = [triggers] }")
 FORGETTING = "removed {\n  from = null_resource.a\n  lifecycle { destroy = false }\n}\n"
+MOVING = "moved {\n  from = null_resource.a\n  to = null_resource.b\n}\n"
 PLAIN = 'resource "null_resource" "a" {}\n'
 
 # The files of each apply, then the proposed ones, and what the preview finds.
@@ -30,6 +31,19 @@ EDITS = {
             {"main.tf": TRIGGERED.replace("VALUE", "2").replace("LIFECYCLE", "")},
         ],
         {"null_resource.a": "replace"},
+    ),
+    "ignore_changes is removed as it moves": (
+        [
+            {"main.tf": IGNORING.replace("VALUE", "1")},
+            {"main.tf": IGNORING.replace("VALUE", "2")},
+            {
+                "main.tf": TRIGGERED.replace("VALUE", "2")
+                .replace("LIFECYCLE", "")
+                .replace('"a"', '"b"')
+                + MOVING
+            },
+        ],
+        {"null_resource.b": "replace"},
     ),
     "null becomes empty": (
         [{"main.tf": PLAIN}, {"main.tf": PLAIN.replace("{}", "{ triggers = {} }")}],

@@ -145,6 +145,7 @@ resource "terraform_data" "provisioned" {
 resource "local_sensitive_file" "each" {
   for_each = {
     format   = format("postgres://app:Zq06format@%s/db", "db.internal")
+    escaped  = "postgres://app:p%40sZq10escaped@db.internal/db"
     optional = "pw=${var.db.password}"
     local    = local.overridden
     numbers  = "${var.pin} ${local.pins.a}"
@@ -173,7 +174,7 @@ def test_no_way_of_writing_a_secret_leaves_it_in_the_files(fleet, api, recorded)
     run_shop(fleet, files, given, recorded)
     planted = [*re.findall(r"Zq\d\d[a-z]+", json.dumps(files)), "58203917", "73914628"]
     opened, _ = staging_of(fleet, planted)
-    assert b"%s/" in opened
+    assert b"%s/" in opened and b"%40s" not in opened
 
 
 COPIED = """
@@ -226,6 +227,7 @@ resource "null_resource" "copy" {
   for_each = {
     twice   = jsonencode({ r = restapi_object.quoted.api_response })
     part    = restapi_object.document.api_data["password"]
+    plain   = restapi_object.document.api_data["motto"]
     zipped  = data.cloudinit_config.zipped.rendered
     encoded = data.cloudinit_config.encoded.rendered
     basic   = base64encode("user:${terraform_data.via["basic"].output}")
@@ -246,7 +248,13 @@ def test_no_copy_or_checksum_of_a_secret_reaches_staging_or_a_terminal(fleet, ap
         "short": "Zq9x7",
         "lines": "user=a\npass=Zq5-lines\n",
         "quoted": 'Zq6-quoted"and\\slashed',
-        "document": json.dumps({"password": "Zq7-member", "db": {"password": "Zq8-nested"}}),
+        "document": json.dumps(
+            {
+                "password": "Zq7-member",
+                "motto": "Zq11-plain-member",
+                "db": {"password": "Zq8-nested"},
+            }
+        ),
     }
     declared = "".join(f'variable "{name}" {{ sensitive = true }}\n' for name in given)
     main = RESTAPI + declared + COPIED.replace("URL", api.url)
@@ -254,7 +262,7 @@ def test_no_copy_or_checksum_of_a_secret_reaches_staging_or_a_terminal(fleet, ap
     state = attributes(fleet)
     planted = [
         *(given[name] for name in (*named, "short")),
-        *("Zq5-lines", "Zq6-quoted", "Zq7-member", "Zq8-nested"),
+        *("Zq5-lines", "Zq6-quoted", "Zq7-member", "Zq8-nested", "Zq11-plain-member"),
         base64.b64encode(f"user:{given['basic']}".encode()).decode(),
         hashlib.sha256(b"Zq10-token\n").hexdigest(),
         state["cloudinit_config.zipped"]["id"],
@@ -284,6 +292,48 @@ def test_a_copy_stays_hidden_after_its_source_is_rotated_and_the_worker_restarts
     fleet.run("refresh", "--stack", "shop")
     assert "Zq1" not in fleet.run("plan", "--destroy", "--stack", "shop").text
     staging_of(fleet, ["Zq1-the-old-one"])
+
+
+def test_copies_stay_hidden_when_their_source_leaves_state_after_one_apply(fleet):
+    main = """
+    resource "random_password" "a" {
+      count  = 2
+      length = 20
+    }
+    resource "tls_private_key" "a" { algorithm = "ED25519" }
+    resource "terraform_data" "via" {
+      input = [random_password.a[*].result, tls_private_key.a.private_key_pem]
+    }
+    resource "null_resource" "keeps" {
+      triggers = {
+        both     = base64encode(join(" ", terraform_data.via.output[0]))
+        indented = indent(4, terraform_data.via.output[1])
+      }
+    }
+    """
+    fleet.write(main, "main.tf")
+    worker = fleet.worker()
+    fleet.run("apply", "--stack", "shop", "--auto-approve")
+    passwords, key = attributes(fleet)["terraform_data.via"]["output"]["value"]
+    sources = ("random_password.a", "tls_private_key.a", "terraform_data.via")
+    fleet.run("state", "rm", *sources, "--stack", "shop")
+    worker.terminate()
+    worker.wait()
+    with fleet.journal() as journal:
+        assert journal.copies.known("shop").borrowed >= {*passwords, key}
+
+
+@both_ways
+def test_the_ordinary_words_of_a_secret_document_are_no_secrets(fleet, recorded):
+    main = """
+    variable "key" { sensitive = true }
+    resource "null_resource" "service_account" { triggers = { a = var.key, project = "x" } }
+    resource "null_resource" "other" { triggers = { project = "acme-prod" } }
+    """
+    key = {"type": "service_account", "project_id": "acme-prod", "private_key": "Zq1-private"}
+    run_shop(fleet, {"main.tf": main}, {"key": json.dumps(key)}, recorded)
+    opened, report = staging_of(fleet, ["Zq1-private"])
+    assert report.skipped == {} and b'"null_resource" "service_account"' in opened
 
 
 def test_an_error_does_not_quote_the_content_of_a_sensitive_resource(project):

@@ -12,6 +12,7 @@ from contextlib import suppress
 import redis
 
 from shadowplan.access import Access
+from shadowplan.cores import keep_to_one_core
 from shadowplan.fleet.queue.broker import own_queue, queue_name
 from shadowplan.fleet.queue.claims import Lease
 from shadowplan.fleet.queue.model import QUEUES
@@ -78,6 +79,7 @@ class Worker:
 
     def start(self) -> None:
         gc.freeze()  # What is loaded now is not walked again.
+        keep_to_one_core()
         schedule_as_batch()
         self._consumer.start()
         if not self._fleet:  # So that its first heartbeat does not call it unhealthy.

@@ -40,6 +40,7 @@ class Bundle(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     whole: tuple[str, ...] = ()  # Paths under which all that exists is here, or is `left_out`.
     left_out: tuple[str, ...] = ()
     in_folder: bool = False  # Providers work in the root module's folder, and not in the worker's.
+    left_out_folders: tuple[str, ...] = ()  # Those of `left_out` that are folders.
 
     @cached_property
     def digest(self) -> str:
@@ -103,7 +104,9 @@ class BundleFiles:
 
     def left_out(self, folder: str) -> Iterable[str]:
         files = (
-            one for one in self._bundle.left_out if not _TOOLS.fullmatch(posixpath.basename(one))
+            one + "/" * (one in self._bundle.left_out_folders)
+            for one in self._bundle.left_out
+            if not _TOOLS.fullmatch(posixpath.basename(one))
         )
         return _within(self.place(folder), files)
 

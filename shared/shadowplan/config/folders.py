@@ -7,7 +7,7 @@ stored as a bundle of their own, so that any worker can lay the same folder out 
 import os
 import posixpath
 import stat
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -26,8 +26,10 @@ def needs_folder(config: Config) -> bool:
     return bundle.in_folder and bool(bundle.whole or FILE_PROVIDERS & config.requirements.keys())
 
 
-def written_at(root: Path, place: str, given: Bundle, since: float = 0) -> dict[str, bytes]:
-    """The files at or under a place that differ from the bundle's, and were modified since then.
+def written_at(
+    root: Path, place: str, given: Bundle, is_new: Callable[[float], bool] = lambda _: True
+) -> dict[str, bytes]:
+    """The files at or under a place that differ from the bundle's, and whose time `is_new`.
     Nothing is read that the bundle itself could not have held."""
 
     def is_open(at: str) -> bool:
@@ -46,7 +48,7 @@ def written_at(root: Path, place: str, given: Bundle, since: float = 0) -> dict[
             if stat.S_ISDIR((status := path.lstat()).st_mode):
                 inside = (posixpath.normpath(f"{at}/{name}") for name in os.listdir(path))
                 pending += (one for one in inside if one.isprintable() and is_open(one))
-            elif stat.S_ISREG(status.st_mode) and status.st_mtime >= since:
+            elif stat.S_ISREG(status.st_mode) and is_new(status.st_mtime):
                 if status.st_size > LIMIT_BYTES:
                     raise InputError(f"{at} is larger than {LIMIT_BYTES >> 20} MiB, the limit.")
                 found[at] = path.read_bytes()

@@ -20,7 +20,8 @@ def with_citations(plain: bytes, store: Callable[[str | bytes], str]) -> bytes:
         if isinstance(node, dict):
             return {key: cited(one) for key, one in node.items()}
         if isinstance(node, list):
-            return list(map(cited, node))
+            is_names = set(map(type, node)) == {str} and max(map(len, node)) < LARGE_BYTES
+            return node if is_names else list(map(cited, node))
         if isinstance(node, str | bytes) and len(node) >= LARGE_BYTES:
             return msgpack.ExtType(_CITATION, store(node).encode())
         return node

@@ -15,7 +15,7 @@ from shadowplan.journal.keys import instance_id
 from shadowplan.journal.stack_files import StackFiles
 from shadowplan.journal.store import Journal
 from shadowplan.language.problems import Problems
-from shadowplan.secrets.copies import Withheld, leaves, with_parts
+from shadowplan.secrets.copies import Withheld, leaves
 from shadowplan.secrets.files import copy_files
 from shadowplan.secrets.known import Secrets
 from shadowplan.secrets.places import BlockOf, Places, secret_places
@@ -36,7 +36,7 @@ def copy_sources(
     unless they hold a secret. None if the copy is withheld."""
     known, problems = journal.copies.known(stack), Problems()
     variables = root_values(config.root.variables, sources.variables, problems)
-    known.add(with_parts(config.secrets_with(variables)))
+    known.add(config.secrets_with(variables))
     if config not in _places:
         _places[config] = secret_places(config, block_of)
     texts = {*_in_clear(journal, stack), *planned}

@@ -109,15 +109,17 @@ class Keyring:
         secret: bool = True,
         copy: object = None,
         cite: bool = False,
+        compress: bool = False,
     ) -> bytes:
         """The shadow key opens a secret record's `copy` in its place. `cite` is only for a record
-        that retention drops with the feed or the run."""
+        that retention drops with the feed or the run. A large one is always compressed."""
 
         def sealed(part: object, secret: bool) -> bytes:
             plain = _encoder.encode(part)
+            is_large = len(plain) >= _COMPRESS_FROM_BYTES
             if cite and (values := self._values):
                 plain = with_citations(plain, lambda value: values.put(value, secret))
-            return self._encrypt(plain, place, secret)
+            return self._encrypt(plain, place, secret, compress or is_large)
 
         if copy is None or not secret:
             return sealed(record, secret)
@@ -157,18 +159,20 @@ class Keyring:
     def reseal(self, sealed: bytes, place: str) -> bytes:
         """The same record under the first key."""
         parts = [
-            self._encrypt(self._decrypt(one, place), place, is_secret(one))
+            self._encrypt(
+                self._decrypt(one, place), place, is_secret(one), bool(one[1] & _COMPRESSED)
+            )
             for one in _parts(sealed)
         ]
         return _paired(*parts) if parts[1:] else parts[0]
 
-    def _encrypt(self, plain: bytes, place: str, secret: bool) -> bytes:
+    def _encrypt(self, plain: bytes, place: str, secret: bool, compress: bool) -> bytes:
         key = self._keys[0]
         if secret:
             self.require_main()
         cipher = key.secret_cipher if secret and key.secret_cipher else key.open_cipher
         flags = _SECRET if secret else 0
-        if len(plain) >= _COMPRESS_FROM_BYTES:
+        if compress:
             plain, flags = zlib.compress(plain, 1), flags | _COMPRESSED
         header = bytes((FORMAT, flags)) + key.id
         nonce = random_bytes(_NONCE_BYTES)

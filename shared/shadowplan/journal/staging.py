@@ -1,6 +1,6 @@
 """Deciding what a record needs the main key for, and making its copy for the shadow key."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -37,10 +37,10 @@ class Copies:
         """All that this process has met of a stack's secrets, starting with those in its state."""
         return self._known.get(stack, lambda: self._learn(stack, Secrets(self._journal.keyring)))
 
-    def refresh(self, stack: str) -> Secrets:
-        """Other workers may have stored more since."""
+    def refresh(self, stack: str, sealed: Mapping[str, bytes] | None = None) -> Secrets:
+        """Other workers may have stored more since. `sealed` are its states, if just read."""
         known = self._known.find(stack)
-        return self.known(stack) if known is None else self._learn(stack, known)
+        return self.known(stack) if known is None else self._learn(stack, known, sealed)
 
     def hider(self, stack: str, more: Iterable[str] = ()) -> Callable[[str], str]:
         """Hides each secret of the stack in a text, wherever it was copied to."""
@@ -85,11 +85,13 @@ class Copies:
             intents=state.intents
         ) if secret and not state.objects else None
 
-    def _learn(self, stack: str, known: Secrets) -> Secrets:
+    def _learn(
+        self, stack: str, known: Secrets, read: Mapping[str, bytes] | None = None
+    ) -> Secrets:
         journal = self._journal
         if journal.keyring.is_main:
             states = []
-            for address, sealed in journal.sealed_states(stack):
+            for address, sealed in journal.sealed_states(stack) if read is None else read.items():
                 if is_secret(sealed):
                     with suppress(RecordError, WrongKeyError):
                         states.append(journal.open_state(stack, address, sealed))

@@ -26,7 +26,7 @@ from shadowplan.journal.events import (
 )
 from shadowplan.journal.fold import EMPTY, fold
 from shadowplan.journal.identity import Identity
-from shadowplan.journal.keyring import Keyring, is_secret, random_bytes
+from shadowplan.journal.keyring import Keyring, has_copy, is_secret, random_bytes
 from shadowplan.journal.keys import Partition, instance_id, partition_of
 from shadowplan.journal.large_values import LargeValues
 from shadowplan.journal.staging import Copies
@@ -268,6 +268,7 @@ class Journal:
                 secret=secret,
                 copy=append.copy or copy,
                 cite=look and isinstance(event, JobEvent),
+                compress=isinstance(event, RunEvent),
             ),
             "announce": is_job,
         }
@@ -288,25 +289,17 @@ class Journal:
 
     def add_copies(self, stack: str) -> None:
         """Seal again each state that lacks its copy, or that holds a secret learnt since."""
-        known, swaps = self.copies.refresh(stack), []
-        for address, sealed in (
-            self.sealed_states(stack) if known or self._has_secret(stack) else ()
-        ):
+        states = dict(self.sealed_states(stack))
+        known, swaps = self.copies.refresh(stack, states), []
+        for address, sealed in states.items():
             place = instance_id(stack, address)
-            seen = self.keyring.open_copy(sealed, place, InstanceState)
-            if seen is None or holds_any(seen, known):
-                swaps.append(
-                    (
-                        address,
-                        sealed,
-                        self.seal_state(place, self.open_state(stack, address, sealed)),
-                    )
-                )
+            if (is_secret(sealed) and not has_copy(sealed)) or (
+                known and holds_any(self.keyring.open_copy(sealed, place, InstanceState), known)
+            ):
+                again = self.seal_state(place, self.open_state(stack, address, sealed))
+                swaps.append((address, sealed, again))
         for page in pages(swaps):
             _SWAP_STATES(self.redis, partition_of(stack).states(stack), page)
-
-    def _has_secret(self, stack: str) -> bool:
-        return any(is_secret(sealed) for _, sealed in self.sealed_states(stack))
 
     def put_schema(self, schema: Schema) -> str:
         return self._put_blob(schema.digest, schema)

@@ -4,9 +4,11 @@ A job holds everything that decides its calls, so that a shadow can run it again
 These structs are stored in the journal, so a field may be added but never renamed or retyped.
 """
 
+from functools import lru_cache
 from typing import Literal
 
 import msgspec
+from msgspec.structs import force_setattr
 
 from shadowplan.addresses import Mode
 from shadowplan.values.codec import NULL
@@ -19,6 +21,8 @@ REPLACEMENTS = ("delete-create", "create-delete")
 
 # A state file tells attributes from keys, and must be written without a schema at hand.
 StatePath = tuple[tuple[Literal["get_attr", "index"], Step], ...]
+
+_FEW = 16
 
 
 class Stored(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -47,6 +51,16 @@ class StoredObject(Stored, frozen=True, kw_only=True):
     create_before_destroy: bool = False
     build: str = ""  # The provider build that wrote it; empty if another tool did.
     extra: bytes = b""  # JSON of the state file's fields that mean nothing here.
+
+    def __post_init__(self) -> None:
+        if len(self.dependencies) > _FEW:
+            force_setattr(self, "dependencies", _shared(self.dependencies))
+
+
+@lru_cache(maxsize=64)
+def _shared(dependencies: tuple[str, ...]) -> tuple[str, ...]:
+    """All that depends on a hub lists all that is behind it. In memory, that is one list."""
+    return dependencies
 
 
 class Subject(Stored, frozen=True, kw_only=True):

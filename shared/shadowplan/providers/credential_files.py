@@ -7,6 +7,7 @@ The limit on a configuration's age covers those.
 import os
 import re
 import stat
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
@@ -26,6 +27,7 @@ _CREDENTIAL_FOLDER = re.compile(r"^(?!XDG_).*(config|cred|cert|secret|token|ca_?
 _NOISE = frozenset({"logs", "commands", "telemetry", "cliextensions", "virtenv", "bin"})
 _MAX_FOLDER_FILES = 256
 _MAX_PATH_CHARACTERS = 4096
+_COARSEST_STAMP_NS = 2 * 10**9
 
 
 def texts_in(value: Value, name: str = "") -> Iterator[Named]:
@@ -54,20 +56,47 @@ class CredentialFiles:
                 self._files.add(path)
                 if _CREDENTIAL_FOLDER.match(name):
                     self._folders.add(path)
-        self._stamps = self._look()
+        self._look_again()
+        self._stamps = self._found
 
     def changed(self) -> bool:
-        return self._look() != self._stamps
+        if self._signs is None or any(_stamp(path) != was for path, was in self._signs.items()):
+            self._look_again()
+        return self._found != self._stamps
 
-    def _look(self) -> dict[str, tuple[int, ...]]:
+    def _look_again(self) -> None:
+        """Most of the paths are no files, and cannot become one unless their folder changes. So
+        `_signs` has few stamps. It is None while a change could still share a stamp's time."""
+        settled = time.time_ns() - _COARSEST_STAMP_NS
+        parents = set(map(os.path.dirname, self._files))
+        signs = {folder: _stamp(folder) for folder in map(_nearest_folder, parents)}
+        signs |= {folder: _stamp(folder) for folder in self._folders if os.path.isdir(folder)}
         inside = (path for one in self._folders for path in islice(_walk(one), _MAX_FOLDER_FILES))
-        return {path: stamp for path in (*self._files, *inside) if (stamp := _stamp(path))}
+        seen = {path: _stamp(path) for path in (*self._files, *inside)}
+        self._found = {path: one for path, one in seen.items() if one and stat.S_ISREG(one[0])}
+        signs = (
+            {
+                path: one
+                for path, one in seen.items()
+                if path not in self._files or os.path.islink(path)
+            }
+            | self._found
+            | signs
+        )
+        is_recent = any(one and one[-1] > settled for one in signs.values())
+        self._signs = None if is_recent else signs
+
+
+def _nearest_folder(path: str) -> str:
+    while path and not os.path.isdir(path):
+        path = os.path.dirname(path)
+    return path or "."
 
 
 def _walk(folder: str) -> Iterator[str]:
     for parent, folders, files in os.walk(folder):
         folders[:] = sorted(set(folders) - _NOISE)
-        yield from (f"{parent}/{name}" for name in sorted(files))
+        yield from (f"{parent}/{name}" for name in (*sorted(files), *folders))
 
 
 def _stamp(path: str) -> tuple[int, ...]:
@@ -75,5 +104,4 @@ def _stamp(path: str) -> tuple[int, ...]:
         found = os.stat(path)
     except OSError:
         return ()
-    stamp = found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
-    return stamp if stat.S_ISREG(found.st_mode) else ()
+    return found.st_mode, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns

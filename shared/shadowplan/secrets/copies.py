@@ -56,10 +56,21 @@ def with_parts(secrets: Collection[str]) -> set[str]:
     return {*secrets, *(part for part in parts if len(part) >= SHORTEST_PART)}
 
 
+def taken_apart(secrets: Collection[str], whole: Callable[[], Value]) -> set[str]:
+    """The parts of secret documents that an object holds beside those documents. Other parts may be
+    ordinary words, such as a key's "service_account"."""
+    if with_parts(secrets).issubset(secrets):
+        return set()
+    held = set(map(str, leaves(whole())))
+    return (with_parts(held.intersection(secrets)) & held).difference(secrets)
+
+
 def object_secrets(stored: StoredObject, schema: Schema) -> Iterator[str | int | Decimal]:
     if stored.flatmap:
         raise Withheld
-    yield from leaves(secret_values(schema.block, read_object(stored, schema)))
+    typed = read_object(stored, schema)
+    yield from (marked := list(leaves(secret_values(schema.block, typed))))
+    yield from taken_apart(set(map(str, marked)), lambda: typed.value)
     if stored.schema_version != schema.version:
         yield from foreign_secrets(stored)
 
@@ -123,7 +134,7 @@ def holds_any(record: object, known: Secrets) -> bool:
 def held(record: object, known: Secrets, short: Iterable[str]) -> set[str]:
     """The known secrets in it. Those that are `short` count where they are a whole value."""
     packed = msgspec.msgpack.encode(record)
-    found = {one.secret for one in known.found_in(packed.decode(errors="ignore")).values()}
+    found = known.held_by(packed.decode(errors="ignore"))
     written = (
         (one, quote(one))
         for one in short

@@ -30,7 +30,8 @@ from shadowplan.values.value import plain
 
 _COMMENT = re.compile(r"(?:#|//)[^\r\n]*|/\*.*?\*/", re.DOTALL)
 _WORD = re.compile(r"(?<!\\)[^\W_]+")
-_VERB = re.compile(r"(%[-+#0]*\d*(?:\.\d+)?(?:\[\d+\])?[vtbdoxXeEfgGsq%])")
+# In a URL, "%40s" is an escape and a letter.
+_VERB = re.compile(r"(%(?![2-7][0-9A-F])[-+#0]*\d*(?:\.\d+)?(?:\[\d+\])?[vtbdoxXeEfgGsq%])")
 _TEMPLATE_WORDS = frozenset({"if", "else", "endif", "for", "in", "endfor", "true", "false", "null"})
 _LARGEST_TEXT = 256 << 10
 

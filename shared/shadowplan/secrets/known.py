@@ -21,7 +21,7 @@ from shadowplan.values.value import Value, children
 # A shorter secret is replaced only where it is a whole value, or it would garble other text.
 SHORTEST_PART = 6
 
-_FEW_STARTS = 300
+_FEW_MIDDLES = 300
 _NESTING = 3  # Of base64, as of a file inside cloud-init's gzip.
 _INDENT = re.compile(r"(\n|\\n)[ \t]+")
 _HASHES = ("md5", "sha1", "sha256", "sha512")
@@ -46,7 +46,7 @@ class Secrets:
         self.borrowed: frozenset[str] = frozenset()
         self._keyring = keyring
         self._lock = threading.Lock()
-        self._by_start: dict[str, dict[str, _Spelt]] = {}
+        self._by_middle: dict[str, dict[str, _Spelt]] = {}
         self._stand_ins: dict[str, str] = {}
         self._has_lines = False
 
@@ -61,10 +61,10 @@ class Secrets:
             with self._lock:
                 for way, form in enumerate(_forms(secret) if secret.strip() else ()):
                     if way >= first and len(form) >= SHORTEST_PART:
-                        own = self._by_start.get(form[:SHORTEST_PART], {})
+                        own = self._by_middle.get(_middle(form), {})
                         new = {form: _Spelt(secret, way)}
                         is_hash = way >= _ENCODINGS and own.get(form, (form,))[0] == form
-                        self._by_start[form[:SHORTEST_PART]] = own | new if is_hash else new | own
+                        self._by_middle[_middle(form)] = own | new if is_hash else new | own
                 self._has_lines |= "\n" in secret.strip()
                 self.texts.add(secret)
 
@@ -80,12 +80,21 @@ class Secrets:
         if self._has_lines and (flat := _INDENT.sub(r"\1", text)) != text:
             indented = self._plain_in(flat).keys() - found.keys()
             found |= {text: _Spelt(text, 0)} if any(one not in text for one in indented) else {}
-        runs = packed.runs_in(text) if self._by_start and depth else {}
+        runs = packed.runs_in(text) if self._by_middle and depth else {}
         if runs and self.found_in("\0".join(runs.values()), depth - 1):
             for run, content in runs.items():
                 for inside in self.found_in(content, depth - 1).values():
                     found.setdefault(run, _Spelt(inside.secret, _PACKED))
         return found
+
+    def held_by(self, text: str, depth: int = _NESTING) -> set[str]:
+        """The secrets themselves."""
+        held = {one.secret for one in self._plain_in(text).values()}
+        if self._has_lines and (flat := _INDENT.sub(r"\1", text)) != text:
+            held.update(one.secret for one in self._plain_in(flat).values())
+        if self._by_middle and depth and (runs := packed.runs_in(text)):
+            held |= self.held_by("\0".join(runs.values()), depth - 1)
+        return held
 
     def paths_in(self, value: Value, path: Path = ()) -> Iterator[Path]:
         """Where it holds one."""
@@ -102,7 +111,7 @@ class Secrets:
 
     def stand_in(self, secret: str) -> str:
         """A provider may keep only a secret's hash, which then is the hash of its stand-in."""
-        spelt = self._by_start.get(secret[:SHORTEST_PART], {}).get(secret)
+        spelt = self._by_middle.get(_middle(secret), {}).get(secret)
         if spelt and spelt.way >= _ENCODINGS and spelt.secret != secret:
             return _forms(self.stand_in(spelt.secret))[spelt.way]
         if secret not in self._stand_ins:
@@ -125,14 +134,19 @@ class Secrets:
         return re.sub("|".join(map(re.escape, sorted(found, key=len, reverse=True))), other, text)
 
     def _plain_in(self, text: str) -> dict[str, _Spelt]:
-        if len(self._by_start) <= _FEW_STARTS:
-            starts: Iterable[str] = [start for start in list(self._by_start) if start in text]
+        index = self._by_middle
+        if len(index) <= _FEW_MIDDLES:
+            middles: Iterable[str] = [middle for middle in list(index) if middle in text]
         else:
             windows = {text[at : at + SHORTEST_PART] for at in range(len(text) - SHORTEST_PART + 1)}
-            starts = [start for start in windows if start in self._by_start]
-        return {
-            one: it for start in starts for one, it in self._by_start[start].items() if one in text
-        }
+            middles = [middle for middle in windows if middle in index]
+        return {one: it for middle in middles for one, it in index[middle].items() if one in text}
+
+
+def _middle(form: str) -> str:
+    """Secrets of one kind start and end alike, as keys in PEM do."""
+    start = max(0, len(form) - SHORTEST_PART) // 2
+    return form[start : start + SHORTEST_PART]
 
 
 def _encodings(text: str) -> list[str]:

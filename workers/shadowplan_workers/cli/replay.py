@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from shadowplan.access import open_journal
 from shadowplan.addresses.sources import short_source
 from shadowplan.client.stack_folders import StackFolders
+from shadowplan.cores import keep_to_one_core
 from shadowplan.errors import InputError
 from shadowplan.journal.connection import connect
 from shadowplan.journal.keyring import Keyring, new_key
@@ -63,6 +64,7 @@ def replay(job: str, file: Path | None, as_json: bool, as_markdown: bool, **opti
     Exits with 0 if there is no finding, 2 if there is one, and 1 if something was not covered.
     """
     _check_format(as_json, as_markdown)
+    keep_to_one_core()
     settings = with_options(load_settings(), options)
     # A candidate in the file is for the long-running shadow.
     turns = [
@@ -108,6 +110,7 @@ def preview(
     from shadowplan.replay.preview.proposals import preview_report
 
     _check_format(as_json, as_markdown)
+    keep_to_one_core()
     settings, variables = (
         with_options(load_settings(), given),
         read_given(assignments=var, var_files=var_file),

@@ -9,6 +9,7 @@ import click
 from msgspec.structs import asdict
 
 from shadowplan.access import open_journal
+from shadowplan.cores import keep_to_one_core
 from shadowplan.errors import InputError
 from shadowplan.journal.feeds import Feeds
 from shadowplan.replay.findings.report import cause_lines, headline, tally
@@ -44,6 +45,7 @@ def shadow(**options: Any) -> None:
 
     settings, stop = with_options(load_settings(), options), stop_on_signal()
     configure_logs(settings.log_level)
+    keep_to_one_core()
     with open_journal(settings) as access, open_shadow(access.journal, access.settings) as running:
         running.run(stop)
 

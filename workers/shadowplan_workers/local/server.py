@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from shadowplan.cores import every_core
 from shadowplan.errors import InfrastructureError
 from shadowplan_workers.local import folder
 
@@ -92,7 +93,7 @@ def _start() -> None:
     DATA.mkdir(exist_ok=True)
     options = [part for name, value in _OPTIONS.items() for part in (f"--{name}", value)]
     lock = folder.hold("server")
-    with (DATA / "redis.log").open("wb") as log:
+    with (DATA / "redis.log").open("wb") as log, every_core():
         subprocess.Popen(
             [program, *options],
             cwd=DATA,

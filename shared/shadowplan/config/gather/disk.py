@@ -58,6 +58,7 @@ class Packer:
         self.executables: set[str] = set()
         self.whole: set[str] = set()
         self.left_out: set[str] = set()
+        self.left_out_folders: set[str] = set()
         self._roots = [os.path.realpath(one) for one in roots]
         self._private = [*_NOT_FILES, *map(os.path.realpath, private)]
         self._size = 0
@@ -101,6 +102,7 @@ class Packer:
             is_folder = stat.S_ISDIR(mode)
             if self._is_withheld(place, real, is_folder) or real in above:
                 self.left_out |= set() if place in self.files else {place}
+                self.left_out_folders |= {place} if is_folder else set()
             elif is_folder:
                 for name in sorted(os.listdir(path)):
                     if not SURROGATE.search(name):

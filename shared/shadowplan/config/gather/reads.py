@@ -93,7 +93,13 @@ class Reads:
                     if posixpath.isabs(path) and not path.startswith(self.cwd)
                     else relative
                 )
-        known = Bundle(packer.files, {}, whole=tuple(packer.whole), left_out=tuple(packer.left_out))
+        known = Bundle(
+            packer.files,
+            {},
+            whole=tuple(packer.whole),
+            left_out=tuple(packer.left_out),
+            left_out_folders=tuple(packer.left_out_folders),
+        )
         return BundleFiles(known, self.cwd, self.home)
 
     def _read_state(self, path: str, at_root: bool) -> None:

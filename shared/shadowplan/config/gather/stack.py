@@ -167,6 +167,7 @@ class _Gathering:
             tuple(sorted(packer.whole)),
             tuple(sorted(packer.left_out)),
             in_folder,
+            tuple(sorted(packer.left_out_folders)),
         )
 
     def _other_states(self) -> tuple[OtherState, ...]:

@@ -22,7 +22,8 @@ from shadowplan.journal.bundles import Configs, get_bundle, put_bundle
 from shadowplan.planning.basis import basis_of
 from shadowplan.planning.planner import Planner
 from shadowplan.recent import Recent
-from shadowplan.secrets.copies import with_parts
+
+_TICK_MS = 10
 
 
 class OpenRuns:
@@ -57,7 +58,7 @@ class OpenRun:
         )
         self.basis = basis_of(context.goal(run), self.config, self.sources, self.world)
         self.secrets = self.journal.copies.refresh(self.name)
-        self.secrets.add(with_parts(self.basis.secrets()))
+        self.secrets.add(self.basis.secrets())
         self.results = JournalResults(self.runs, self.name, context.plan_run)
         self.planner = Planner(self.basis, self.results)
         self.remote_states = RemoteStates(
@@ -119,10 +120,21 @@ class OpenRun:
         return put_bundle(self.journal, written) if written else "", ()
 
     def _written_at(self, place: str) -> dict[str, bytes]:
-        """In the user's own folder, an older edit is not the run's doing."""
         if self._in_place:
-            return written_at(Path(self.sources.cwd), place, self.config.bundle, self.began)
+            return written_at(Path(self.sources.cwd), place, self.config.bundle, self._was_at_work)
         return written_at(root, place, self.config.bundle) if (root := self.folder()) else {}
+
+    def _was_at_work(self, moment: float) -> bool:
+        """In the user's own folder, an edit at any other time is not the run's doing."""
+        return moment >= self.began and not self._idle[0] < 1000 * moment < self._idle[1]
+
+    @cached_property
+    def _idle(self) -> tuple[int, int]:
+        """Between a saved plan and its apply. A file's time may lag the clock by a tick."""
+        if self.context.plan_run == self.id:
+            return 0, 0
+        planned, own = map(self.runs.progress, (self.context.plan_run, self.id))
+        return planned.ended + 1, own.created - _TICK_MS
 
     def _layers(self) -> list[Bundle]:
         """What the plan wrote is newer than the files, and those are newer than the last apply."""

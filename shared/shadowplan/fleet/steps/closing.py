@@ -34,6 +34,7 @@ def save_plan(claim: Claim, run: OpenRun) -> Ending:
     """As in Terraform, a plan with an error is no plan. A held instance only leaves a gap in it."""
     errors, record = _found(claim, run)
     planned = run.results.all_planned()
+    run.journal.copies.refresh(run.name)
     if any(report.status != "held" for report in errors):
         return Ending(
             appends=(first_phase_record(run, planned, errors, complete=False),), close="failed"
@@ -104,6 +105,7 @@ def finish(claim: Claim, run: OpenRun) -> Ending:
     request, ending = run.request, Ending()
     errors, stored = _found(claim, run)
     record = updated = stored or StackRecord()
+    run.journal.add_copies(run.name)
     if request.kind == "import" and not errors:
         updated = _with_files(run, record)
         forget_drift(run.journal.redis, run.name, request.targets)
@@ -124,7 +126,6 @@ def finish(claim: Claim, run: OpenRun) -> Ending:
         ending = replace(
             ending, appends=(first_phase_record(run, run.results.all_planned(), errors, **outputs),)
         )
-    run.journal.add_copies(run.name)
     sealed, writes = sealed_files(run.journal, run.name), tuple[Write, ...]()
     if updated != record or (stored and request.sources and not (sealed and has_copy(sealed))):
         own = request.sources and has_inputs(updated, request.sources)
@@ -155,6 +156,7 @@ def _finish_apply(
     record = replace(
         _with_outputs(record, closed.outputs),
         written=written,
+        secrets=_remembered(run),
         unfinished=bool(errors or (report and report.error)),
     )
     if plan.record:
@@ -179,11 +181,16 @@ def _with_files(run: OpenRun, record: StackRecord | None) -> StackRecord:
     return replace(
         record,
         sources=request.sources,
-        secrets=tuple(sorted(run.secrets.borrowed.union(run.context.secrets))),
+        secrets=_remembered(run),
         versions={source: version for source, (version, _) in run.context.builds.items()},
         applied_only_to=applied_only_to(run.context, record),
         destroyed=request.destroy and (record.destroyed or not request.targets),
     )
+
+
+def _remembered(run: OpenRun) -> tuple[str, ...]:
+    borrowed = run.journal.copies.known(run.name).borrowed
+    return tuple(sorted(borrowed.union(run.context.secrets)))
 
 
 def _with_variables(run: OpenRun, record: StackRecord) -> StackRecord:

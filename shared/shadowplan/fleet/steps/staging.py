@@ -1,4 +1,7 @@
-"""The copies with stand-ins that a run leaves for staging, besides those of its jobs."""
+"""The copies with stand-ins that a run leaves for staging, besides those of its jobs.
+
+The step that asks for one must first have refreshed the stack's secrets.
+"""
 
 from collections.abc import Iterator, Mapping
 
@@ -69,7 +72,7 @@ def _copied(run: OpenRun, planned: Mapping[str, Planned]) -> tuple[Sources, bool
         )
         return schema.block if schema else None
 
-    known = run.journal.copies.refresh(run.name)
+    known = run.journal.copies.known(run.name)
     if run.copied is None or run.copied[0] != len(known.texts):  # It has met more secrets since.
         texts = _texts(run, planned)
         copied = copy_sources(run.journal, run.name, run.config, run.sources, block_of, texts)

@@ -99,18 +99,32 @@ def fileexists(host: Host, path: Val) -> bool:
 def fileset(host: Host, folder: Val, pattern: Val) -> Val:
     *steps, last = _clean(f"./{pattern.raw}").split("/")
     fixed = list(takewhile(lambda step: not _WILD.search(step), steps))
-    matches = glob_matcher("/".join([*steps[len(fixed) :], last]))
+    matches = glob_matcher(wild := "/".join([*steps[len(fixed) :], last]))
     start = _clean(posixpath.join(folder.raw, *fixed))
     with _worded(folder, pattern):
         names = list(host.files.list_files(start)) if host.files.file_kind(start) == "dir" else []
-        if withheld := next(filter(matches, host.files.left_out(start)), None):
-            host.files.file_kind(posixpath.join(start, withheld))  # Which says why.
+        for withheld in host.files.left_out(start):
+            if _may_enter(wild, withheld) if withheld.endswith("/") else matches(withheld):
+                host.files.file_kind(posixpath.join(start, withheld))  # Which says why.
     host.spend(len(names) * (2 + (len(pattern.raw) >> 4)))
     root = abspath(host, folder.raw)
     found = [
         posixpath.relpath(posixpath.join(root, *fixed, one), root) for one in names if matches(one)
     ]
     return set_val(map(string, found), STRING)
+
+
+def _may_enter(pattern: str, folder: str) -> bool:
+    """Whether it could match a file under the folder."""
+    if re.search(r"[{\[][^}\]]*/", pattern):
+        return True
+    steps, names = pattern.split("/"), folder.rstrip("/").split("/")
+    for step, name in zip(steps, names, strict=False):
+        if "**" in step:
+            return True
+        if not glob_matcher(step)(name):
+            return False
+    return len(steps) > len(names)
 
 
 def _render(host: Host, source: str, name: str, given: Val, variables: Val) -> Val:

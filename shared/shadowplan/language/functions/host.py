@@ -31,7 +31,7 @@ class Files(Protocol):
         """Every file at any depth, relative to the folder."""
 
     def left_out(self, folder: str) -> Iterable[str]:
-        """Likewise, those that exist and are out of reach."""
+        """Likewise, those that exist and are out of reach. A folder's name ends in a slash."""
 
 
 class Host(Protocol):

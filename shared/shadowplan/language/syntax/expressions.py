@@ -41,7 +41,7 @@ PRECEDENCE = {
 CONSTANTS = {"true": TRUE, "false": FALSE, "null": NULL}
 
 # Most references are only this, and one match is cheaper than a token for each part.
-_DOTTED = re.compile(r"(?:\.[A-Za-z_][-0-9A-Za-z_]*+(?![\x80-\U0010ffff]))++")
+_DOTTED = re.compile(r"(?:\.[A-Za-z_][-0-9A-Za-z_]*+(?![^\x00-\x7f]))++")
 _CONTINUES = frozenset([*PRECEDENCE, "?"])
 
 

@@ -12,8 +12,9 @@ from shadowplan.values.value import text as normalized
 
 NAME, SYMBOL, NEWLINE, STRING, NUMBER, HEREDOC, END, OTHER = range(1, 9)
 
-# Any character beyond ASCII passes here, and `Scanner.name` checks it.
-IDENTIFIER = r"[A-Za-z_\x80-\U0010ffff][-0-9A-Za-z_\x80-\U0010ffff]*+"
+# Any character beyond ASCII passes here, and `Scanner.name` checks it. The classes name what they
+# leave out, since a range up to U+10FFFF takes `re` milliseconds to compile.
+IDENTIFIER = r"[^\x00-@\[-^`{-\x7f][^\x00-,./:-@\[-^`{-\x7f]*+"
 TOO_DEEP = f"This is nested more than {limits.NESTING} deep, which is the limit. Use locals."
 
 _BLOCK_COMMENT = r"/\*(?s:.*?)\*/"

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from shadowplan.lifecycle.checks.validity import Problem
+from shadowplan.values.alike import Alike
 from shadowplan.values.blocks import declared_form
 from shadowplan.values.refinements import within_refinements
 from shadowplan.values.schema import Block, Nested
@@ -78,11 +79,18 @@ def _elements(check: Check, planned: Value, actual: Value, path: Path) -> Iterat
 
 def _set(check: Check, planned: ValueSet, actual: ValueSet, path: Path) -> Iterator[Problem]:
     def fits(one: Value, other: Value) -> bool:
-        return next(check(one, other, path), None) is None
+        return one == other or next(check(one, other, path), None) is None
 
     if len(actual) > len(planned):
         yield Problem(path, "has gained elements")
-    elif not all(one in actual or any(fits(one, new) for new in actual) for one in planned):
-        yield Problem(path, "has lost a planned element")
-    elif not all(new in planned or any(fits(one, new) for one in planned) for new in actual):
+        return
+    alike, unexplained = Alike(actual), set(range(len(actual)))
+    for one in planned:
+        near = alike.to(one)
+        explained = {at for at in unexplained.intersection(near) if fits(one, actual[at])}
+        if not explained and not any(fits(one, actual[at]) for at in near):
+            yield Problem(path, "has lost a planned element")
+            return
+        unexplained -= explained
+    if unexplained:
         yield Problem(path, "has an element that was not planned")

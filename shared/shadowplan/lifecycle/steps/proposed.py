@@ -4,6 +4,7 @@ Weak spot: set elements have no identity. A config element takes the first prior
 could have come from it, so an edited element loses its computed values.
 """
 
+from shadowplan.values.alike import Alike
 from shadowplan.values.blocks import declared_form, empty_object, map_objects
 from shadowplan.values.paths import MISSING, lookup
 from shadowplan.values.schema import Attribute, Block, Nested
@@ -29,11 +30,12 @@ def proposed_new(block: Block, *, prior: Value, config: Value) -> Value:
 
 def _nested(nested: Nested, prior: Value, config: Value) -> Value:
     prior = declared_form(nested, prior)
-    unused = [one for _, one in children(prior)] if nested.nesting == "set" else []
+    unused = dict(enumerate(one for _, one in children(prior))) if nested.nesting == "set" else {}
+    alike = Alike(list(unused.values()))
 
     def propose(step: Step, element: Value) -> Value:
         if nested.nesting == "set":
-            partner = _take_partner(nested.block, unused, element)
+            partner = _take_partner(nested.block, unused, alike, element)
         elif nested.nesting in ("single", "group") or isinstance(prior, Unknown):
             partner = prior
         else:
@@ -57,10 +59,10 @@ def _holds_input(nested: Nested, value: Value) -> bool:
     )
 
 
-def _take_partner(block: Block, unused: list[Value], config: Value) -> Value:
-    for index, prior in enumerate(unused):
-        if _could_come_from(block, prior, config):
-            return unused.pop(index)
+def _take_partner(block: Block, unused: dict[int, Value], alike: Alike, config: Value) -> Value:
+    for at in alike.to(config):
+        if at in unused and _could_come_from(block, unused[at], config):
+            return unused.pop(at)
     return None
 
 

@@ -29,7 +29,7 @@ from shadowplan.addresses import (
     parse_address,
     parse_config_resource,
 )
-from shadowplan.config.model import Resource
+from shadowplan.config.model import Needs, Resource
 from shadowplan.errors import InternalError
 from shadowplan.journal.events import CURRENT
 from shadowplan.lifecycle.jobs import REPLACEMENTS
@@ -47,7 +47,7 @@ class _Span:
 
     first: int
     last: int
-    needs: set[ConfigResource] = field(default_factory=set)  # What the objects depended on.
+    needs: Needs = frozenset()  # What the objects depended on.
     inputs: set[ConfigResource] = field(default_factory=set)  # Of their providers.
 
 
@@ -90,6 +90,8 @@ class _Graph:
         self.gates: list[Gate] = []
         self._planner = planner
         self._renamed = renamed
+        self._stored: dict[tuple[str, ...], Needs] = {}
+        self._covers: dict[Needs, list[ConfigResource]] = {}
         self._busy: dict[object, dict[ModuleInstance, None]] = defaultdict(dict)  # By module path.
         for name, instances in changes.items():
             self._busy[name.module] |= dict.fromkeys(instances)
@@ -129,10 +131,10 @@ class _Graph:
         configuring: set[_Edge] = set()
         declared: set[_Edge] = set()
         remembered: set[_Edge] = set()
-        ancestry = self._planner.ancestry
+        ancestry, changing = self._planner.ancestry, frozenset(self._changing)
         for name, groups in self._deleted.items():
             for last, module, span in _spans(groups):
-                inputs = span.inputs & (self._changing.keys() if last else self._arriving)
+                inputs = span.inputs & (changing if last else self._arriving)
                 configuring |= {(gate, span.first) for n in inputs for gate in self._made[n]}
                 for need in self._nearest(name, module, span.needs):
                     edges = declared if need in ancestry.of(name) else remembered
@@ -140,7 +142,7 @@ class _Graph:
                     edges |= {
                         (span.last, s.first) for s in self._facing(name, module, need, others)
                     }
-                for need in (span.needs & self._changing.keys()) - {name}:
+                for need in (span.needs & changing) - {name}:
                     changes = self._facing(name, module, need, [self._changing[need]])
                     related |= {_relate(span, one, last) for one in changes}
         for name, group in self._changing.items():
@@ -188,7 +190,7 @@ class _Graph:
             changing = one.action not in ("no-op", "forget")
             if changing:
                 self._changing[name].parts[module] = span
-                span.needs |= self._stored_needs(one)
+                self._note_needs(span, one)
                 if one.action not in ("update", *REPLACEMENTS):
                     self._arriving.add(name)
             awaited = address in with_deposed or address.key in self._picked.get(name, ())
@@ -225,30 +227,35 @@ class _Graph:
         span = parts[address.module]
         gate = self._gate([str(JobId("delete", slot, planned.address))], {span.first, *after})
         self.gates[span.last].after.add(gate)
-        span.needs |= self._stored_needs(planned)
+        self._note_needs(span, planned)
         span.inputs |= self._planner.config.provider_dependencies(planned.provider)
         return gate
 
     def _nearest(
-        self, name: ConfigResource, module: ModuleInstance, needs: set[ConfigResource]
-    ) -> Iterator[ConfigResource]:
+        self, name: ConfigResource, module: ModuleInstance, needs: Needs
+    ) -> Iterable[ConfigResource]:
         """Those with deletes, less those that one of the others puts after itself anyway."""
-        pending = (needs & self._deleted.keys()) - {name}
         if any(key is not None for _, key in module):
-            yield from pending
-            return
+            return (needs & self._deleted.keys()) - {name}
+        if needs not in self._covers:
+            self._covers[needs] = list(self._cover(needs, None))
+        usual = self._covers[needs]
+        in_cycle = name in needs or any(name in self._plain_needs(one) for one in usual)
+        return self._cover(needs, name) if in_cycle else usual
+
+    def _cover(self, needs: Needs, own: ConfigResource | None) -> Iterator[ConfigResource]:
         implied: set[ConfigResource] = set()
-        behind = {need: self._plain_needs(need) for need in pending}
-        for need in sorted(pending, key=lambda one: (-len(behind[one]), one)):
+        behind = {n: self._plain_needs(n) for n in needs if n in self._deleted and n != own}
+        for need in sorted(behind, key=lambda one: (-len(behind[one]), one)):
             if need not in implied:
                 yield need
-                implied |= behind[need] if name not in behind[need] else set()
+                implied |= behind[need] if own not in behind[need] else set()
 
-    def _plain_needs(self, name: ConfigResource) -> set[ConfigResource]:
+    def _plain_needs(self, name: ConfigResource) -> Needs:
         """What its deletes go before, if its module has no keys."""
         spans = list(_spans(self._deleted[name]))
         plain = len(spans) == 1 and all(key is None for _, key in spans[0][1])
-        return spans[0][2].needs if plain else set()
+        return spans[0][2].needs if plain else frozenset()
 
     def _facing(
         self,
@@ -274,11 +281,14 @@ class _Graph:
                 self.gates[span.first].after.add(group.whole.first)
         return group.whole
 
-    def _stored_needs(self, planned: Planned) -> set[ConfigResource]:
+    def _note_needs(self, span: _Span, planned: Planned) -> None:
         """Stored dependencies may use the addresses from before a move."""
-        stored = planned.result.object
-        needs = set(map(parse_config_resource, stored.dependencies if stored else ()))
-        return needs.union(*(self._renamed[old] for old in needs & self._renamed.keys()))
+        names = planned.result.object.dependencies if planned.result.object else ()
+        if (needs := self._stored.get(names)) is None:
+            needs = frozenset(map(parse_config_resource, names))
+            moved = (self._renamed[old] for old in needs & self._renamed.keys())
+            needs = self._stored[names] = needs.union(*moved)
+        span.needs = span.needs | needs if span.needs else needs
 
     def _joined(self, gates: set[int]) -> set[int]:
         return gates if len(gates) < 2 else {self._gate([], gates)}

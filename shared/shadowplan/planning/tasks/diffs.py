@@ -232,7 +232,7 @@ def _as_configured(
     if job.config is None and planner.goal.mode != "destroy":
         return found
     needs = planner.ancestry.written(diff.address.config)
-    if result.change is None or result.change.action != "no-op":
+    if (result.change is None or result.change.action != "no-op") and needs != found.dependencies:
         needs = tuple(sorted({*found.dependencies, *(needs if job.refresh else ())}))
     goes_last = job.lifecycle.create_before_destroy
     return replace(found, dependencies=needs, create_before_destroy=goes_last)

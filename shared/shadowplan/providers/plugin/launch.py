@@ -22,6 +22,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from shadowplan.cores import every_core
 from shadowplan.lifecycle.provider import CallFailed
 from shadowplan.providers.plugin.frames import shutdown_request
 from shadowplan.providers.plugin.surroundings import private_folder, with_handshake
@@ -130,15 +131,16 @@ class Plugin:
         self._sockets = launch.sockets or private_folder()
         self._watchdog = None if launch.sockets else Watchdog(self._sockets)
         try:
-            self._child = subprocess.Popen(
-                launch.command,
-                stdin=subprocess.DEVNULL if self._watchdog else None,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                cwd=launch.folder,
-                env={**with_handshake(launch.environment, self._sockets), **offered},
-                start_new_session=bool(self._watchdog),
-            )
+            with every_core():
+                self._child = subprocess.Popen(
+                    launch.command,
+                    stdin=subprocess.DEVNULL if self._watchdog else None,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
+                    cwd=launch.folder,
+                    env={**with_handshake(launch.environment, self._sockets), **offered},
+                    start_new_session=bool(self._watchdog),
+                )
         except OSError as error:
             if self._watchdog:
                 self._watchdog.end()

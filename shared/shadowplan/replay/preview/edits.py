@@ -1,5 +1,7 @@
 """What proposed files change for an instance, besides the values of its config."""
 
+from collections.abc import Mapping
+
 from shadowplan.config.bundle import LOCK_FILE, Bundle
 from shadowplan.planning.model import JobId
 from shadowplan.replay.preview import data_sources
@@ -12,20 +14,27 @@ OTHER_IDENTITY = "its provider's credentials or identity change, and a preview r
 
 class Edits:
     """`usual` is the stack as it is, planned with no provider asked. With `stand_ins`, its
-    credentials cannot be compared."""
+    credentials cannot be compared. `moved_from` are the proposal's moves."""
 
     def __init__(
-        self, control: Side, usual: SidePlan, bundles: tuple[Bundle, Bundle], *, stand_ins: bool
+        self,
+        control: Side,
+        usual: SidePlan,
+        bundles: tuple[Bundle, Bundle],
+        moved_from: Mapping[str, str],
+        *,
+        stand_ins: bool,
     ) -> None:
         self.touched: dict[JobId, set[str]] = {}  # With the provider's settings that change.
         self._control = control
-        self._usual = usual.tried
+        self._moved_from = moved_from
+        self._usual = {_in_state(job, usual.moved_from): one for job, one in usual.tried.items()}
         self._stand_ins = stand_ins
         self._other_files = _data_files(bundles[0]) != _data_files(bundles[1])
 
     def touches(self, job: JobId, new: Tried) -> bool:
         """Whether its provider has to be asked, on both sides."""
-        old, asked = self._usual.get(job), new.question.applied
+        old, asked = self._usual.get(_in_state(job, self._moved_from)), new.question.applied
         if old is None or asked.config is None or (before := old.question.applied).config is None:
             return False
         settings = self._settings(old, new)
@@ -51,6 +60,10 @@ class Edits:
         block = self._control.schemas(old.setup.ref.source).provider.block
         unseen = credential_paths(block, before) if self._stand_ins else ()
         return changed_settings(before, after, unseen)
+
+
+def _in_state(job: JobId, moved_from: Mapping[str, str]) -> JobId:
+    return job._replace(address=moved_from.get(job.address, job.address))
 
 
 def _data_files(bundle: Bundle) -> dict[str, bytes]:

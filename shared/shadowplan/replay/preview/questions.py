@@ -22,9 +22,10 @@ from shadowplan.lifecycle.objects import read_object
 from shadowplan.lifecycle.provider import CallFailed, Message, Provider
 from shadowplan.lifecycle.sensitivity import hide
 from shadowplan.providers.catalog import Build
-from shadowplan.providers.credential_files import texts_in
+from shadowplan.providers.credential_files import Named, texts_in
 from shadowplan.providers.environment import inherited_secrets
 from shadowplan.providers.pool import ProviderPool
+from shadowplan.recent import Recent
 from shadowplan.replay.preview.recoding import recode
 from shadowplan.secrets.secrecy import credential_paths, texts_at
 from shadowplan.values.schema import Schema
@@ -102,6 +103,7 @@ class Asker:
         self._rules = Rules(rules.customizers, policies)
         self._alone = threading.Lock()
         self._refusals: dict[tuple[Build, bytes], ProviderAnswer] = {}
+        self._texts: Recent[list[Named]] = Recent(64)  # Of each configuration.
 
     def forget_refusals(self) -> None:
         """Until then, settings that were refused twice are not tried again for each instance."""
@@ -153,7 +155,9 @@ class Asker:
                 raise _NotConfiguredError(tuple(replace(one, path=()) for one in said))
 
         key = hashlib.sha256(config).hexdigest()[:24] + (" alone" if alone else "")
-        settings = list(texts_in(schemas.provider.codec.decode(config)))
+        settings = self._texts.get(
+            (build, key), lambda: list(texts_in(schemas.provider.codec.decode(config)))
+        )
         try:
             with (
                 self._alone if alone else nullcontext(),

@@ -19,6 +19,7 @@ from shadowplan.journal.events import InstanceState
 from shadowplan.journal.stack_files import StackFiles
 from shadowplan.language.problems import Problem, render
 from shadowplan.planning.model import JobId
+from shadowplan.planning.moves import find_moves
 from shadowplan.providers.catalog import Build
 from shadowplan.providers.locks import locked_build
 from shadowplan.providers.versions import satisfies
@@ -104,7 +105,8 @@ class StackPreview:
                 self._require_reproduced(unasked)
             if proposal:
                 bundles = control.config.bundle, config.bundle
-                edits = Edits(usual, unasked, bundles, stand_ins=self._files.stand_ins)
+                moves = find_moves(config, self._states)
+                edits = Edits(usual, unasked, bundles, moves, stand_ins=self._files.stand_ins)
 
         def is_asked(job: JobId, tried: Tried) -> bool:
             touched = edits is not None and edits.touches(job, tried)

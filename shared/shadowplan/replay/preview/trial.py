@@ -94,7 +94,8 @@ class Trial:
             instance_id(stack, a): one for a, one in sealed.items() if wanted(instance_id(stack, a))
         }
         if self._proposal:
-            return [skipped(one, 0, reason.partition(", so only")[0], detail) for one in chosen]
+            names = chosen if sealed else [instance_id(stack, "")]
+            return [skipped(one, 0, reason.partition(", so only")[0], detail) for one in names]
         return [
             one
             if one.outcome not in ("matched", "ignored")

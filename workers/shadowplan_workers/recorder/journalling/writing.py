@@ -38,7 +38,7 @@ from shadowplan.language.problems import Problems
 from shadowplan.lifecycle.jobs import Result, StoredObject, Subject
 from shadowplan.providers.builtin.provider import builtin_schemas
 from shadowplan.providers.catalog import BUILTIN_BUILD
-from shadowplan.secrets.copies import with_parts
+from shadowplan.secrets.copies import taken_apart
 from shadowplan.secrets.secrecy import holds_risky_text, holds_sensitive_value
 from shadowplan.values import exact_json
 from shadowplan.values.schema import Block, Schema
@@ -89,8 +89,7 @@ def journal_run(
     record = read_stack_record(journal, stack)
     update_stack_record(journal, stack, partial(_taken, journal, stack, reported, versions))
     if files:
-        values = root_values(files.config.root.variables, files.sources.variables, Problems())
-        journal.copies.known(stack).add_passed_on(with_parts(files.config.secrets_with(values)))
+        journal.copies.known(stack).add_passed_on(_passed_on(files, reported))
     states = dict(journal.states(stack))
     run = f"recorded-{os.urandom(6).hex()}"
     events = Events(journal, run, providers, calls, reported, found.histories)
@@ -275,3 +274,11 @@ def _patch(
 def _holds_secret(objects: dict[str, StoredObject], schema: Schema | None) -> bool:
     probes = (JobEvent(result=Result(object=one)) for one in objects.values())
     return any(not schema or holds_sensitive_value(probe, schema) for probe in probes)
+
+
+def _passed_on(files: Gathered, reported: StateAndPlan) -> set[str]:
+    values = root_values(files.config.root.variables, files.sources.variables, Problems())
+    secrets = files.config.secrets_with(values)
+    objects = (one.current for one in (reported.after or reported.before).instances)
+    trees = (partial(exact_json.loads, one.attributes or b"null") for one in objects if one)
+    return set(secrets).union(*(taken_apart(secrets, tree) for tree in trees))

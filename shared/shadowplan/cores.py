@@ -1,0 +1,78 @@
+"""Keeping a process's threads on one core, on Linux.
+
+Only one of them runs Python at a time, and handing the GIL to another core costs more than a small
+job does. The programs that the process starts get every core.
+"""
+
+import os
+import random
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_LOOK_SECONDS = 0.5
+_WORTH_MOVING = 0.3  # Of a core.
+
+_lock = threading.Lock()
+_allowed: set[int] = set()
+
+
+def keep_to_one_core() -> None:
+    """It moves on whenever another core has clearly more room."""
+    if sys.platform == "linux" and not _allowed and len(os.sched_getaffinity(0)) > 1:
+        _allowed.update(os.sched_getaffinity(0))
+        threading.Thread(target=_follow_room, name="cores", daemon=True).start()
+
+
+@contextmanager
+def every_core() -> Iterator[None]:
+    """Start a program inside this, since it inherits its thread's cores."""
+    with _lock:
+        own = os.sched_getaffinity(0) if _allowed else set()
+        _confine(0, _allowed)
+        try:
+            yield
+        finally:
+            _confine(0, own)
+
+
+def _follow_room() -> None:
+    with suppress(OSError):
+        idle, spent = _idle_seconds(), time.process_time()
+        core = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[36])
+        while True:
+            with _lock:
+                for thread in os.listdir("/proc/self/task"):
+                    _confine(int(thread), {core})
+            time.sleep(_LOOK_SECONDS)
+            before, idle = idle, _idle_seconds()
+            own, spent = time.process_time() - spent, time.process_time()
+            room = {
+                one: idle[one] - before[one] for one in _allowed if one in idle and one in before
+            }
+            core = _roomiest(core, room, own)
+
+
+def _roomiest(core: int, room: Mapping[int, float], own: float) -> int:
+    """By chance, so that two processes on one core do not leave it together."""
+    enough = room.get(core, 0) + own + _WORTH_MOVING * _LOOK_SECONDS
+    return random.choice([core, *(one for one, seconds in room.items() if seconds > enough)])
+
+
+def _idle_seconds() -> dict[int, float]:
+    rows = map(str.split, Path("/proc/stat").read_text().splitlines()[1:])
+    tick = os.sysconf("SC_CLK_TCK")
+    return {
+        int(row[0][3:]): (int(row[4]) + int(row[5])) / tick
+        for row in rows
+        if row[0].startswith("cpu")
+    }
+
+
+def _confine(thread: int, cores: set[int]) -> None:
+    with suppress(OSError):  # The thread has ended, or the core is no longer ours.
+        if cores:
+            os.sched_setaffinity(thread, cores)
