@@ -4,7 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
-from tests.bench import chart, commands, estate, fleets, growth, recording, shapes
+from tests.bench import chart, commands, estate, fleets, growth, recording, shapes, tuning
 from tests.bench.measuring import Figure
 
 
@@ -31,12 +31,13 @@ USUAL = [
     fleets.more_workers,
     growth.recording_share,
     growth.journal_memory,
+    growth.copies,
     growth.drifted_watch,
     commands.start_up,
     recorder,
 ]
 PUBLIC = [estate.labels, estate.vpcs]
-ROWS = {row.__name__: row for row in [*USUAL, *PUBLIC, growth.hundred_thousand]}
+ROWS = {row.__name__: row for row in [*USUAL, *PUBLIC, growth.hundred_thousand, tuning.tuning]}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))

@@ -142,3 +142,19 @@ def test_init_installs_only_the_providers_that_it_may(project):
     options = ("init", "--from", "conda-forge", "--only")
     assert "--only hashicorp/null" in project.run(*options, "acme/*", code=1).text
     assert "Found hashicorp/null" in project.run(*options, "hashicorp/*").text
+
+
+def test_a_change_is_not_blamed_on_what_cannot_reach_it(fleet):
+    main = """
+    data "local_file" "c" { filename = "c.txt" }
+    resource "null_resource" "off" {
+      count    = 0
+      triggers = { a = data.local_file.c.content }
+    }
+    resource "null_resource" "a" { triggers = { off = length(null_resource.off), own = "ONE" } }
+    """
+    fleet.worker()
+    write(fleet, {"main.tf": main, "c.txt": "one"})
+    apply(fleet)
+    write(fleet, {"main.tf": main.replace("ONE", "two"), "c.txt": "two"})
+    assert found(fleet) == ({"null_resource.a": "replace"}, 0)

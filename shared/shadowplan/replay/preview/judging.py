@@ -258,7 +258,7 @@ class Judging:
     ) -> Finding:
         """The nearest change behind it, in its own module instance if there is one."""
         module = address.rpartition("].")[0]
-        behind = [*sorted(needs), *sorted(self._ancestry.behind(needs) - needs)]
+        behind = self._open_to(needs)
         starts = [pair for name in behind for pair in self._started.get(name, ())]
         if start := min(
             starts,
@@ -275,6 +275,24 @@ class Judging:
         self._reached.add(because)
         message = f"{finding.message} It follows from {because}."
         return replace(finding, cause=cause, action=finding.kind, because=because, message=message)
+
+    def _open_to(self, needs: frozenset[ConfigResource]) -> list[ConfigResource]:
+        """The nearest first. Nothing gets through a block whose instances are all as they were."""
+        found, seen = sorted(needs), set(needs)
+        for name in found:
+            if name in self._disturbed or name.mode == "ephemeral":
+                more = self._config.resources[name].dependencies - seen
+                found += sorted(more)
+                seen |= more
+        return found
+
+    @cached_property
+    def _disturbed(self) -> set[ConfigResource]:
+        return {
+            parse_config_resource(job.address)
+            for job, one in self._new.tried.items()
+            if not one.unchanged or (one.question.job and one.question.job.dependency_pending)
+        }
 
     @cached_property
     def _shifted(self) -> dict[ConfigResource, tuple[str, Cause]]:
