@@ -16,6 +16,7 @@ def test_inspect_and_events_show_workers_and_tasks_with_ids_only(fleet, api):
     fleet.worker()
     assert "pong" in celery("inspect", "ping", "--timeout", "3")
     assert "shadowplan.apply" in celery("inspect", "registered", "--timeout", "3")
+    assert '"pid"' in celery("inspect", "stats", "--timeout", "3")
     celery("control", "enable_events", "--timeout", "3")
     dump = fleet.spawn("events", "--dump", command=CELERY, env={"PYTHONUNBUFFERED": "1"})
     until(lambda: "heartbeat" in dump.log.read_text())

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.support import parts
 from tests.support.aws import Moto
-from tests.support.project import Fleet, actions
+from tests.support.project import Fleet
 from tests.support.redis_server import RedisServer
 from tests.support.tofu import Tofu
 
@@ -85,7 +85,15 @@ def shown_by(tool, files, version):
     checked = json.loads(tool.run("validate", "-json", check=False).stdout)["diagnostics"]
     if errors := [one["range"] for one in checked if one["severity"] == "error"]:
         return {(Path(one["filename"]).name, one["start"]["line"]) for one in errors}
-    return {a: "replace" if one[1:] else one[0] for a, one in actions(tool.plan()).items()}
+    changes = {one["address"]: one["change"] for one in tool.plan()["resource_changes"]}
+    return {a: _described(one) for a, one in changes.items() if one["actions"] != ["no-op"]}
+
+
+def _described(change):
+    """Its kind, and the attributes that it changes. On moto, some updates never go away."""
+    before, after = change["before"] or {}, change["after"] or {}
+    names = {name for name in before.keys() | after.keys() if before.get(name) != after.get(name)}
+    return "replace" if change["actions"][1:] else change["actions"][0], names
 
 
 def agrees(fleet, command, old, new):
@@ -98,7 +106,12 @@ def agrees(fleet, command, old, new):
             f"{file}:{line}" in blocks or (file, line) in ours for file, line in new
         )
     else:
-        new = {address: kind for address, kind in new.items() if old.get(address) != kind}
+        print(f"  tofu's plan of the old files and provider: {old}")
+        new = {
+            address: kind
+            for address, (kind, names) in new.items()
+            if address not in old or old[address][0] != kind or names - old[address][1]
+        }
         ours = {one["address"]: one["kind"] for one in findings}
         same = ours == new
     print(

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from shadowplan import RunFailedError
-from tests.support import parts
+from tests.support import aws, parts
 from tests.support.console import Console
 from tests.support.project import Fleet, replayed
 
@@ -115,3 +115,22 @@ def test_a_secret_that_passes_through_terraform_data_stays_out_of_a_finding(flee
     [finding] = fleet.json("preview", "--stack", "s", "--json", code=2)["findings"]
     assert finding["sides"][0]["real"] == '{ "a" = "old (sensitive value)" }'
     assert json.dumps(password)[1:-1] not in json.dumps(finding)
+
+
+@pytest.mark.slow
+def test_a_sensitive_tag_is_hidden_in_tags_all(tmp_path, redis_url):
+    vpc = {"cidr_block": "10.0.0.0/16", "tags": {"Owner": "${var.pw}", "Team": "web"}}
+    files = {
+        "variable": {"pw": {"sensitive": True}},
+        "provider": {"aws": aws.Moto.provider()},
+        "resource": {"aws_vpc": {"a": vpc}},
+    }
+    fleet = Fleet(tmp_path / "fleet", redis_url, parts.plugin_dir(aws=aws.NEW))
+    with aws.Moto() as moto, replayed(fleet):
+        fleet.env = moto.environment(fleet.env)
+        fleet.worker()
+        fleet.write(files)
+        verbs = (["plan"], ["apply", "--auto-approve"], ["plan", "--destroy"])
+        shown = [fleet.run(*verb, *GIVEN).text for verb in verbs]
+        assert all("tags_all" in one and "web" in one for one in shown)
+        assert SECRET not in "".join(shown) + everything_shown(fleet)

@@ -33,7 +33,6 @@ def _make_app(url: str) -> Celery:
     app.conf.update(
         **broker_options(url, ack_emulation=False, priority_steps=[0]),
         accept_content=["msgpack", "json"],  # Remote control and events speak JSON.
-        task_serializer="msgpack",
         task_ignore_result=True,
         worker_prefetch_multiplier=1,
         worker_disable_rate_limits=True,
