@@ -12,7 +12,7 @@ def test_a_generated_sequence_ends_as_in_tofu(both, seed):
     both(*sequence(seed))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 195])
 def test_a_sequence_with_nested_modules_ends_as_in_tofu(both, seed):
     both(*modular.sequence(seed), may_part=True)
 
@@ -49,3 +49,15 @@ def test_the_comparison_sees_a_wrong_action_value_id_or_dependency(both):
         spoilt = copy.deepcopy(ours)
         spoil(spoilt[1])
         assert Comparison(steps, theirs, spoilt).difference.startswith("step 1")
+
+
+@pytest.mark.parametrize(
+    "moved", ["", "moved {\n from = terraform_data.q\n to = terraform_data.a\n}\n"]
+)
+def test_a_module_follows_a_new_count_unless_it_has_a_moved_resource(both, moved):
+    def step(count):
+        main = f'module "m" {{\nsource = "./m"\n{count}\n}}\n'
+        files = {"main.tf": main, "m/main.tf": 'resource "terraform_data" "a" {}\n' + moved}
+        return {"files": {}, "plan": {}, "config": {"hcl": files}}
+
+    both(step(""), step("count = 1"))

@@ -27,7 +27,8 @@ def find_moves(config: Config, addresses: Collection[str]) -> dict[str, str]:
     modules_before = set(places.in_module)
     named = [(move.module, end) for move in config.moves for end in (move.source, move.target)]
     resources = {_block(module, end) for module, end in named if end.resource}
-    calls = {ModulePath(module + end.module.path) for module, end in named if not end.resource}
+    # As in OpenTofu, a module that has a moved resource does not follow its call's count unasked.
+    calls = {ModulePath(module + end.module.path) for module, end in named}
     for old in list(places.origin):
         resource = config.resources.get(old.config)
         if resource and old.config not in resources and _implies(resource.repetition, old.key):

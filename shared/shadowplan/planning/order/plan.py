@@ -144,9 +144,12 @@ def _can_refresh(planner: Planner, address: Address, state: InstanceState) -> bo
 
 
 def _covered_jobs(planner: Planner, states: _States) -> Iterator[str]:
+    """What a target merely needs keeps its deposed objects, which others may still use."""
     for address, state in states.items():
-        if planner.targets.covers(address):
+        if planner.targets.names(address):
             yield from _jobs("diff", address, state)
+        elif planner.targets.covers(address) and (state.current or state.open_creates):
+            yield str(JobId("diff", CURRENT, str(address)))
 
 
 def _jobs(operation: str, address: Address, state: InstanceState) -> list[str]:
