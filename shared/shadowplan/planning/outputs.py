@@ -23,7 +23,7 @@ class Evaluated(NamedTuple):
 def evaluate_all(
     planner: Planner, evaluation: Evaluation, unfinished: Collection[ConfigResource]
 ) -> Evaluated:
-    """The outputs whose resources this run has been through in full. If that is all of them, also
+    """The outputs whose resources this run has been through. If that is all of them, also
     each value that nothing refers to, since it too can fail, and the checks."""
     found = Evaluated({}, [], [])
     for name in _ready(planner, evaluation, unfinished):
@@ -49,7 +49,9 @@ def _ready(
     def is_covered(name: ConfigResource) -> bool:
         if not targets.touches(name):
             return False
-        return all(map(targets.covers, evaluation.addresses(planner.resources[name])))
+        stored = {a for a, state in planner.states.get(name, {}).items() if state.current}
+        wanted = evaluation.addresses(planner.resources[name])
+        return all(one in stored or targets.covers(one) for one in wanted)
 
     def is_ready(needs: frozenset[ConfigResource]) -> bool:
         # As in OpenTofu, one that refers to no resource is not among the targets.
