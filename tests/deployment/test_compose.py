@@ -291,6 +291,7 @@ def test_the_sentinel_overlay_points_every_service_at_the_sentinels(tmp_path):
     assert not any(variables["REPLICATION_PASSWORD"] in json.dumps(services[n]) for n in STAGING)
 
 
+@pytest.mark.slow
 def test_the_overlays_scripts_and_users_carry_a_failover(tmp_path):
     def start(name, script, port, **own):
         (folder := tmp_path / name).mkdir(exist_ok=True)

@@ -53,7 +53,8 @@ def test_every_make_target_and_link_in_the_manual_exists():
 
 
 # The only test without the test tools installed, so the only one that sees a missing dependency.
-@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_it_works_when_installed_outside_the_checkout(project, tmp_path, origin):
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
     programs = tmp_path / "venv/bin"

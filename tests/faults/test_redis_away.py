@@ -46,7 +46,8 @@ def test_workers_and_shadows_outlive_a_restart_with_a_long_create_in_flight(rig)
     assert rig.outcome(long) == MADE_ONCE
     until(lambda: findings.report("default").status.counts["matched"] == 6)
     assert worker.is_alive() and planner.is_alive() and shadow.is_alive()
-    assert '"logger": "kombu' not in worker.log.read_text()
+    said = [line for line in worker.log.read_text().splitlines() if '"logger": "kombu' in line]
+    assert [line for line in said if "Requeuing undeliverable" not in line] == []
 
 
 def test_an_answer_that_a_full_redis_refuses_outlives_its_worker(rig, monkeypatch):

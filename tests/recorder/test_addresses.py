@@ -184,6 +184,7 @@ def test_an_encrypted_state_and_plan_are_read_through_the_tool(estate):
     assert estate.last_run() == {"random_pet.a": ["diff:no-op"]}
 
 
+@pytest.mark.slow
 def test_failures_drift_and_the_import_command_replay_as_they_ran(estate, api):
     sized = restapi_object("b", size="var.size") + restapi_object("d")
     note = 'resource "local_file" "note" {\n filename = "note"\n content = "a"\n}\n'

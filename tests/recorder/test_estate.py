@@ -15,7 +15,7 @@ from shadowplan.replay.one_off import replay_one_off
 from shadowplan.replay.records import JournalRecords
 from shadowplan.settings import Settings
 from tests.support.api import Api
-from tests.support.estate import STACK, TOOLS, Estate, tool_objects
+from tests.support.estate import STACK, TOFU_THEN_TERRAFORM, Estate, tool_objects
 from tests.support.redis_server import RedisServer
 from tests.support.tofu import Tofu
 
@@ -31,7 +31,7 @@ STEPS = {
 }
 
 
-@pytest.fixture(scope="module", params=TOOLS)
+@pytest.fixture(scope="module", params=TOFU_THEN_TERRAFORM)
 def story(request, tmp_path_factory):
     root = tmp_path_factory.mktemp("story")
     with RedisServer(root / "redis") as redis, Api() as east, Api() as west:

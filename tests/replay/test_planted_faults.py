@@ -161,7 +161,9 @@ FAULTS = {
         "arguments",
     ),
     "a set element takes the first partner": (
-        around("proposed._could_come_from", lambda *_: True),
+        around(
+            "proposed._take_partner", lambda *given: given[-3].pop(min(given[-3], default=0), None)
+        ),
         "arguments",
     ),
     "computed values are not carried over": (

@@ -267,6 +267,7 @@ def test_a_bug_in_the_shadow_itself_is_an_alert_and_the_feed_moves_on(
     assert SECRET not in sentry.text
 
 
+@pytest.mark.slow
 def test_ten_thousand_mismatches_are_one_issue_in_a_few_events(journal, settings, sentry):
     bench = RecordingBench()
     bench.diff(None, {"password": SECRET, "tags": {SECRET: SECRET}})

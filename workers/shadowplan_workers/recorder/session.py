@@ -5,6 +5,7 @@ whatever fails later, it is left to finish. Either way there is one warning. Not
 until the tool has ended, and heavy modules load while it runs.
 """
 
+import ctypes
 import gc
 import json
 import os
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Tell = Callable[[str], None]
 
+_CLOSE_ON_EXEC = 1
 _AUTOMATION = "TF_IN_AUTOMATION"
 _REMOTE_BACKENDS = ("remote", "cloud")
 _NAMED_TWINS = 3
@@ -170,7 +172,9 @@ class _Session:
             return
         if not self._tool.can_enter(f"/proc/{os.getpid()}/fd"):
             return
-        memory = os.memfd_create("plan")
+        # Portable builds of Python, such as conda's, have no `os.memfd_create`.
+        if (memory := ctypes.CDLL(None).memfd_create(b"plan", _CLOSE_ON_EXEC)) < 0:
+            return
         self._cleanup.callback(os.close, memory)
         self._plan_path = f"/proc/{os.getpid()}/fd/{memory}"
         self._words = command.with_option(f"-out={self._plan_path}")
