@@ -1,4 +1,4 @@
-"""What each piece of a worker's tuning is worth. One that gains no more than the noise should go."""
+"""What each piece of a worker's tuning is worth. One that gains only noise should go."""
 
 import sys
 from collections import defaultdict
