@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.bench.measuring import Figure, durable_fleet, ratios, strings, timed, warm_up
 
-_PIECES = ("nothing", "one core", "batch scheduling", "rarer collection", "direct Redis commands")
+_PIECES = ("nothing", "one core", "batch scheduling")
 _WORKER = [sys.executable, "-P", Path(__file__).with_name("untuned_worker.py")]
 
 

@@ -1,6 +1,5 @@
 """A job worker: the Celery consumer, and the upkeep that lets it recover any run alone."""
 
-import gc
 import logging
 import os
 import socket
@@ -78,7 +77,6 @@ class Worker:
         self._renewing = connect(settings.journal_url, timeout=max(0.5, settings.lease_seconds / 4))
 
     def start(self) -> None:
-        gc.freeze()  # What is loaded now is not walked again.
         keep_to_one_core()
         schedule_as_batch()
         self._consumer.start()

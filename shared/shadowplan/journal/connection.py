@@ -14,7 +14,7 @@ from redis.retry import Retry
 from redis.sentinel import MasterNotFoundError
 
 from shadowplan.errors import InfrastructureError
-from shadowplan.journal.pools import NotPrimaryError, Pool, connection_pool
+from shadowplan.journal.pools import NotPrimaryError, connection_pool
 from shadowplan.journal.urls import locate, shown_url
 
 # redis-py types every reply as a union with its awaitable twin, which no caller can use.
@@ -30,29 +30,6 @@ class ExplainedError(redis.ConnectionError):
     """As good as away. Its text is ours, and completes "Redis …"."""
 
 
-class _Client(redis.Redis):
-    """Sends a command straight out, and leaves only a broken connection to redis-py, whose checks
-    and instrumentation around one command cost more than the engine does for a small job."""
-
-    connection_pool: Pool
-
-    def execute_command(self, *command: Any, **options: Any) -> Any:
-        connection = self.connection_pool.take()
-        try:
-            connection.send_command(*command)
-            return self.parse_response(connection, command[0], **options)  # type: ignore[no-untyped-call]
-        except redis.ResponseError:
-            raise
-        except redis.ConnectionError:
-            connection.disconnect()
-        except BaseException:
-            connection.disconnect()  # Its reply may still come, and must not pass for the next.
-            raise
-        finally:
-            self.connection_pool.give_back(connection)
-        return super().execute_command(*command, **options)  # type: ignore[no-untyped-call]
-
-
 def connect(url: str, *, timeout: float = SOCKET_TIMEOUT_SECONDS) -> Redis:
     """A client that may send a command twice, so every write must be idempotent."""
     defaults = {
@@ -61,7 +38,7 @@ def connect(url: str, *, timeout: float = SOCKET_TIMEOUT_SECONDS) -> Redis:
         "socket_connect_timeout": min(timeout, CONNECT_TIMEOUT_SECONDS),
         "retry": Retry(ExponentialBackoff(cap=0.2, base=0.02), 2, (redis.ConnectionError,)),
     }
-    return _Client(connection_pool=connection_pool(locate(url), defaults))
+    return redis.Redis(connection_pool=connection_pool(locate(url), defaults))
 
 
 def let_go(client: Redis) -> None:

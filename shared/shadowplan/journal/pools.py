@@ -28,7 +28,6 @@ KEEPALIVE = {
 _NO_PRIMARY = ("UNBLOCKED", "NOREPLICAS")
 _SENTINEL_TIMEOUT_SECONDS, _ASK_SECONDS = 1, 0.5
 _LIFE_SECONDS = 30
-_KEPT_CONNECTIONS = 64
 _UNLIMITED = 2**31  # The threads that use a pool are its limit.
 
 
@@ -37,12 +36,9 @@ class NotPrimaryError(redis.ConnectionError):
 
 
 class Pool(redis.ConnectionPool):
-    """`take` and `give_back` skip redis-py's checks, for the connections that they keep."""
-
     _doubted = float("-inf")
 
     def reset(self) -> None:
-        self._kept: list[Any] = []
         self._made: weakref.WeakSet[Any] = weakref.WeakSet()
         super().reset()
 
@@ -60,20 +56,6 @@ class Pool(redis.ConnectionPool):
         if self._is_stale(connection):
             connection.disconnect()
         super().ensure_connection(connection)
-
-    def take(self) -> Any:
-        self._checkpid()
-        with suppress(IndexError):
-            if not self._is_stale(connection := self._kept.pop()):
-                return connection
-            self.release(connection)
-        return self.get_connection()
-
-    def give_back(self, connection: Any) -> None:
-        if len(self._kept) < _KEPT_CONNECTIONS:
-            self._kept.append(connection)
-        else:
-            self.release(connection)
 
     def _is_stale(self, connection: Any) -> bool:
         opened: float = connection.opened

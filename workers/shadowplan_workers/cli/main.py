@@ -98,11 +98,10 @@ def shadowplan() -> None:
 
 def main() -> None:
     hide_private_variables()
-    gc.freeze()  # What is loaded now is not walked again.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a character.
     code = _run()
-    gc.freeze()  # Or the interpreter would walk every object once more on its way out.
+    gc.freeze()  # Walking every object on the way out would add a third to a small plan.
     sys.exit(code)
 
 

@@ -6,7 +6,6 @@ until the tool has ended, and heavy modules load while it runs.
 """
 
 import ctypes
-import gc
 import json
 import os
 import threading
@@ -103,8 +102,6 @@ class _Session:
         self._tool.environment = os.environ | self._added
 
     def run(self) -> int:
-        # A run leaves millions of objects and no cycle worth the collector's passes.
-        gc.disable()
         return run_tool(
             self._words,
             self._tool.environment,
