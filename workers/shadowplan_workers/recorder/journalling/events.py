@@ -111,7 +111,7 @@ class Events:
             names = [name for name, one in block.attributes.items() if one.sensitive]
             names += [name for name, one in block.nested.items() if one.block.has_sensitive]
             found.update(f"{kind.name}.{name}" for name in names)
-        # Not from the histories: a type that is not recorded, such as terraform_data, has none.
+        # Not from the histories: a type with no calls, such as terraform_data, has none.
         reported = self._reported
         marks = [(entry.address, entry.sensitive) for entry in reported.plan or ()]
         for state in filter(None, (reported.before, reported.after)):
