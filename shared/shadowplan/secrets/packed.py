@@ -6,18 +6,27 @@ import re
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 
 _RUN = re.compile(r"[A-Za-z0-9+/]{12,}={0,2}")
 _GZIP = b"\x1f\x8b\x08"
 _LARGEST = 16 << 20
+_USUAL = 128  # Most stretches are names and digests, which come again and again.
 
 
 def runs_in(text: str) -> dict[str, str]:
     """Each stretch that could be base64, and what it could hold: it may begin anywhere in it."""
     return {
-        run: "\0".join(_opened(run[skip:]).decode(errors="ignore") for skip in range(4))
+        run: (_usual_readings if len(run) <= _USUAL else _readings)(run)
         for run in _RUN.findall(text)
     }
+
+
+def _readings(run: str) -> str:
+    return "\0".join(_opened(run[skip:]).decode(errors="ignore") for skip in range(4))
+
+
+_usual_readings = lru_cache(1024)(_readings)
 
 
 def repacked(run: str, change: Callable[[str], str]) -> str | None:
