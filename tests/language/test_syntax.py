@@ -43,6 +43,14 @@ def test_text_opens_as_editors_save_it(encoding):
     assert decode_text(mark + 'a = "é"'.encode(encoding), "main.tf") == 'a = "é"'
 
 
+@pytest.mark.parametrize("name", ["main.tf", "prod.tfvars"])
+@pytest.mark.parametrize("text", ["# prod\ra = 1\r", "// prod\ra = 1\r\n", "a = 1\rb = 2"])
+def test_lone_carriage_returns_cannot_turn_a_file_into_one_comment(name, text):
+    (found,) = mistakes(text, name)
+    assert (found.file, found.line) == (name, 1) and "Save it with LF or CRLF" in found.message
+    assert mistakes(text.replace("\r\n", "\r").replace("\r", "\r\n"), name) == []
+
+
 def test_as_in_opentofu_a_comment_may_hold_any_bytes():
     data = '# café\n/* é */\na = "x${/* é */ 1}" // ü\n'.encode("latin-1")
     assert mistakes(decode_text(data, "main.tf")) == []

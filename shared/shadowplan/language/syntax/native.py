@@ -28,6 +28,12 @@ _SPANS_LINES = re.compile(r"<<|/\*")
 
 
 def parse_native(source: Source, problems: Problems) -> Body:
+    content = source.text.strip()
+    if "\r" in content and "\n" not in content:
+        # HCL takes this for one line, so an opening comment would hide all that it declares.
+        message = "The lines of this file end in a lone CR. Save it with LF or CRLF."
+        problems.add(Span(source, 0, 0), message)
+        return NativeBody((), Span(source, 0, 0))
     return _FileParser(source, problems).file()
 
 
