@@ -30,8 +30,10 @@ def nothing(diff):
 
 
 @pytest.fixture
-def command(fleet):
+def command(fleet, monkeypatch):
     """Runs a command in this process, which is quicker. Gives its exit code and its output."""
+    # It would hold every later test, and all that those start, to one core.
+    monkeypatch.setattr("shadowplan_workers.cli.replay.keep_to_one_core", lambda: None)
 
     def run(*arguments, env=None):
         with fleet.inside():
