@@ -7,8 +7,8 @@ import uuid
 import pytest
 
 from shadowplan.journal.connection import connect
-from shadowplan.journal.keyring import Keyring, new_key
 from shadowplan.journal.store import Journal
+from shadowplan.records.keyring import Keyring, new_key
 from tests.support.api import Api
 from tests.support.project import Fleet, Project, replayed
 from tests.support.redis_server import RedisServer

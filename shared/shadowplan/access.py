@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from shadowplan.cores import every_core
 from shadowplan.errors import InfrastructureError, InputError
 from shadowplan.journal.connection import Redis, connect, reaching
-from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.store import Journal
+from shadowplan.records.keyring import Keyring
 from shadowplan.settings import EMBEDDED_FOLDER, Settings
 
 

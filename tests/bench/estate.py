@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from shadowplan.journal import keys
-from shadowplan.journal.keyring import is_secret
+from shadowplan.records.keyring import is_secret
 from tests.bench.measuring import Figure, durable_fleet, forget_state, ratios, timed, warm_up
 from tests.support import aws, parts
 from tests.support.tofu import Tofu

@@ -4,7 +4,7 @@ import json
 import sys
 from collections import defaultdict
 
-from shadowplan.journal.keyring import Keyring, _parts
+from shadowplan.records.keyring import Keyring, _parts
 from tests.bench.measuring import (
     Figure,
     durable_fleet,

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from shadowplan.errors import RunFailedError
-from shadowplan.journal.events import Call, Effect, Intent, IntentEvent, JobEvent
 from shadowplan.journal.feeds import Feeds
 from shadowplan.journal.store import Append
+from shadowplan.records.events import Call, Effect, Intent, IntentEvent, JobEvent
 from shadowplan.replay.findings.store import Counted, Findings, Group
 from shadowplan.replay.findings.verdicts import Cause, Finding, Sides, Verdict
 from tests.support import parts

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from shadowplan import RunFailedError
-from shadowplan.journal.events import Effect, Intent, JobEvent
 from shadowplan.journal.feeds import Feeds
 from shadowplan.journal.store import Append
+from shadowplan.records.events import Effect, Intent, JobEvent
 from shadowplan_workers.alerting.links import instance_link, run_link
 from tests.support import parts
 from tests.support.api import Api

@@ -1,7 +1,7 @@
 import pytest
 
-from shadowplan.journal.events import Call, JobEvent
 from shadowplan.lifecycle.jobs import DiffJob, Marked, StoredObject, Subject
+from shadowplan.records.events import Call, JobEvent
 from shadowplan.values.schema import Attribute, Block, Schema
 from shadowplan.values.value import ValueSet
 from shadowplan_workers.console.calls import shown_call

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from shadowplan.journal.keyring import Keyring
+from shadowplan.records.keyring import Keyring
 from shadowplan.replay.findings.store import Findings
 from shadowplan.settings import Settings
 from shadowplan_workers.alerting.links import instance_link, link, run_link

@@ -6,8 +6,8 @@ import redis
 
 from shadowplan.journal import keys
 from shadowplan.journal.connection import connect
-from shadowplan.journal.keyring import Keyring, NeedsMainKeyError
 from shadowplan.journal.store import Journal
+from shadowplan.records.keyring import Keyring, NeedsMainKeyError
 from shadowplan.replay.findings.store import Findings
 from tests.support.journals import ADDRESS, STACK, answer, everything_in, random_strings
 from tests.support.project import Fleet

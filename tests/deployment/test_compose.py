@@ -17,9 +17,9 @@ from redis import RedisError
 
 from shadowplan import Client
 from shadowplan.journal.connection import connect
-from shadowplan.journal.keyring import Keyring, new_key
 from shadowplan.journal.urls import locate
 from shadowplan.providers.environment import child_environment
+from shadowplan.records.keyring import Keyring, new_key
 from tests.support import parts
 from tests.support.ports import free_port
 from tests.support.postgres import Postgres

@@ -10,8 +10,8 @@ from pathlib import Path
 from shadowplan.errors import RunFailedError
 from shadowplan.fleet.queue.workers import live_workers
 from shadowplan.journal.connection import connect
-from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.store import Journal
+from shadowplan.records.keyring import Keyring
 from tests.faults import rigged
 from tests.support.project import Fleet
 from tests.support.redis_server import RedisServer

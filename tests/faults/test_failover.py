@@ -1,8 +1,8 @@
 """Everything follows a failover, and a create that spans one runs once."""
 
 from shadowplan.journal.connection import connect
-from shadowplan.journal.keyring import Keyring, new_key
 from shadowplan.journal.store import Journal
+from shadowplan.records.keyring import Keyring, new_key
 from tests.faults.replicated import Replicated
 from tests.faults.rig import Rig
 from tests.support.console import Console

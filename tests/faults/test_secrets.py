@@ -12,8 +12,8 @@ from urllib.request import urlopen
 import pytest
 
 from shadowplan.errors import RecordError, WrongKeyError
-from shadowplan.journal.keyring import FORMAT, Keyring, is_secret
 from shadowplan.lifecycle.sensitivity import HIDDEN, hide
+from shadowplan.records.keyring import FORMAT, Keyring, is_secret
 from shadowplan.replay.findings.store import Findings
 from shadowplan.secrets.secrecy import texts_at
 from tests.support.project import Fleet

@@ -18,12 +18,12 @@ from functools import cache
 import msgpack
 
 from shadowplan.errors import RecordError, ShadowplanError
-from shadowplan.journal.events import InstanceState, ProviderSetup
-from shadowplan.journal.fold import EMPTY, fold
-from shadowplan.journal.keyring import Keyring, is_secret
 from shadowplan.journal.keys import instance_id
 from shadowplan.journal.store import read_entry
 from shadowplan.lifecycle.extensions.rules import NO_RULES
+from shadowplan.records.events import InstanceState, ProviderSetup
+from shadowplan.records.fold import EMPTY, fold
+from shadowplan.records.keyring import Keyring, is_secret
 from shadowplan.replay.engine.jobs import EngineReplay
 from shadowplan.replay.filters import Filters
 from shadowplan.replay.findings.report import ReplayReport

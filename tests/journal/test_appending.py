@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from shadowplan.access import reach_journal
 from shadowplan.errors import InputError, RecordError, WrongKeyError
 from shadowplan.journal.alerts import Alert
-from shadowplan.journal.events import EditEvent, Effect, Intent
-from shadowplan.journal.fold import EMPTY, fold
-from shadowplan.journal.keyring import Keyring, NeedsMainKeyError, new_key
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.store import Append, Head, Journal
+from shadowplan.records.events import EditEvent, Effect, Intent
+from shadowplan.records.fold import EMPTY, fold
+from shadowplan.records.keyring import Keyring, NeedsMainKeyError, new_key
 from shadowplan.settings import Settings
 from tests.support.journals import (
     ADDRESS,

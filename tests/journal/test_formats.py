@@ -2,8 +2,8 @@ import json
 import shutil
 
 from shadowplan import Client
-from shadowplan.journal.keyring import Keyring, is_secret
 from shadowplan.journal.store import Journal
+from shadowplan.records.keyring import Keyring, is_secret
 from shadowplan.upkeep.reindex import reindex
 from shadowplan.upkeep.restore import restore
 from tests.support import format_1, parts

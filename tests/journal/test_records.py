@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from shadowplan.errors import InputError, RecordError, WrongKeyError
-from shadowplan.journal.events import (
+from shadowplan.records.events import (
     CURRENT,
     EditEvent,
     Effect,
@@ -13,8 +13,8 @@ from shadowplan.journal.events import (
     JobEvent,
     SnapshotEvent,
 )
-from shadowplan.journal.fold import EMPTY, fold
-from shadowplan.journal.keyring import Keyring, NeedsMainKeyError, is_secret, new_key
+from shadowplan.records.fold import EMPTY, fold
+from shadowplan.records.keyring import Keyring, NeedsMainKeyError, is_secret, new_key
 from tests.support.journals import stored
 
 A, B = stored("a"), stored("b")

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.store import Journal
+from shadowplan.records.keyring import Keyring
 from shadowplan.replay.settings import ShadowSettings
 from shadowplan.settings import load_settings
 from tests.oracle.modular import LAB, Kind, Series

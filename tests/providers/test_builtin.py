@@ -12,7 +12,6 @@ from shadowplan.errors import InputError
 from shadowplan.formats.plan_json import plan_json
 from shadowplan.formats.plan_text import plan_lines
 from shadowplan.formats.plan_view import PlannedChange, PlanView
-from shadowplan.journal.events import JobEvent
 from shadowplan.lifecycle import provider as calls
 from shadowplan.lifecycle.engine import run_job
 from shadowplan.lifecycle.ephemeral import close_ephemeral, open_ephemeral, renew_ephemeral
@@ -23,6 +22,7 @@ from shadowplan.lifecycle.validation import validate
 from shadowplan.providers.builtin.provider import BuiltinProvider, builtin_schemas
 from shadowplan.providers.catalog import Catalog
 from shadowplan.providers.pool import ProviderPool
+from shadowplan.records.events import JobEvent
 from shadowplan.secrets.secrecy import holds_sensitive_value
 from shadowplan.values import exact_json
 from shadowplan.values.blocks import empty_object

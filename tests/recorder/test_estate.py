@@ -8,9 +8,9 @@ from unittest import mock
 
 import pytest
 
-from shadowplan.journal.keyring import is_secret
 from shadowplan.lifecycle.objects import Live
 from shadowplan.lifecycle.steps import applying, planning, reading
+from shadowplan.records.keyring import is_secret
 from shadowplan.replay.one_off import replay_one_off
 from shadowplan.replay.records import JournalRecords
 from shadowplan.settings import Settings

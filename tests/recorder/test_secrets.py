@@ -5,8 +5,8 @@ import msgspec
 import pytest
 
 from shadowplan.journal import keys
-from shadowplan.journal.keyring import is_secret
 from shadowplan.providers.mirror import PLATFORM
+from shadowplan.records.keyring import is_secret
 from tests.support.estate import STACK, TOFU_THEN_TERRAFORM, restapi
 
 SOURCE = """

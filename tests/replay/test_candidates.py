@@ -11,10 +11,10 @@ import pytest
 from msgspec.structs import replace
 
 from shadowplan.journal.feeds import Feeds
-from shadowplan.journal.keyring import Keyring
 from shadowplan.lifecycle.extensions.policies import Policy
 from shadowplan.providers import mirror
 from shadowplan.providers.schemas import ProviderSchemas
+from shadowplan.records.keyring import Keyring
 from shadowplan.replay.findings.report import reproduce
 from shadowplan.replay.findings.store import Findings, Group
 from shadowplan.replay.findings.verdicts import CONTROL_FAILED, OUTCOMES

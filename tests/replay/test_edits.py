@@ -2,7 +2,7 @@
 
 import pytest
 
-from shadowplan.journal.keyring import Keyring
+from shadowplan.records.keyring import Keyring
 from tests.support import parts
 from tests.support.api import Api
 from tests.support.project import Fleet, replayed

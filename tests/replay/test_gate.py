@@ -2,8 +2,8 @@
 
 import pytest
 
-from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.keys import partition_of
+from shadowplan.records.keyring import Keyring
 from tests.support import parts
 from tests.support.project import Fleet, replayed
 from tests.support.redis_server import RedisServer

@@ -8,9 +8,9 @@ from pkgutil import resolve_name
 import pytest
 
 from shadowplan import RunFailedError
-from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.store import Journal
 from shadowplan.language import functions
+from shadowplan.records.keyring import Keyring
 from tests.support.api import Api
 from tests.support.project import Fleet
 from tests.support.redis_server import RedisServer

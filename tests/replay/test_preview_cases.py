@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from shadowplan.journal.keyring import Keyring
+from shadowplan.records.keyring import Keyring
 from tests.support import parts
 from tests.support.aws import Moto
 from tests.support.project import Fleet, replayed

@@ -4,12 +4,12 @@ from msgspec.structs import replace
 
 from shadowplan import UNKNOWN
 from shadowplan.errors import InternalError
-from shadowplan.journal.events import Call
 from shadowplan.journal.recording import RecordingProvider
 from shadowplan.lifecycle import provider as rpc
 from shadowplan.lifecycle.jobs import Diagnostic, ImportJob, ProvisionJob, Result
 from shadowplan.lifecycle.provider import APPLY, PLAN, PROVISION, VALIDATE, CallFailed
 from shadowplan.providers.wire import STOP
+from shadowplan.records.events import Call
 from shadowplan.replay.engine.comparison import Comparison
 from shadowplan.replay.engine.recorded_provider import RecordedProvider
 from shadowplan.replay.preview.questions import ReadOnlyProvider

@@ -6,8 +6,8 @@ import pytest
 from click.testing import CliRunner
 
 from shadowplan.errors import ShadowplanError
-from shadowplan.journal.events import JobEvent
-from shadowplan.journal.keyring import Keyring, new_key
+from shadowplan.records.events import JobEvent
+from shadowplan.records.keyring import Keyring, new_key
 from shadowplan_workers.cli.main import shadowplan
 from tests.support.recording import SECRET, RecordingBench, without_copies
 from tests.support.waiting import until

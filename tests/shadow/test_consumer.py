@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from shadowplan.errors import InfrastructureError, InputError
 from shadowplan.journal.connection import connect
 from shadowplan.journal.feeds import Feeds
-from shadowplan.journal.keyring import Keyring, new_key
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.jobs import RefreshJob
+from shadowplan.records.keyring import Keyring, new_key
 from shadowplan.replay.findings.store import KEPT, Findings
 from shadowplan.replay.findings.verdicts import (
     NEEDS_MAIN_KEY,

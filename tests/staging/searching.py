@@ -9,9 +9,9 @@ from urllib.parse import quote
 import msgspec
 
 from shadowplan.errors import WrongKeyError
-from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.keys import BLOBS, instance_id
 from shadowplan.journal.store import Journal
+from shadowplan.records.keyring import Keyring
 from tests.support.replayed import replay_everything
 from tests.support.tofu import Tofu
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from shadowplan.journal.events import JobEvent
+from shadowplan.records.events import JobEvent
 from tests.support import parts
 from tests.support.project import COMMAND, Fleet
 from tests.support.replayed import replay_everything

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from shadowplan.journal.keyring import Keyring
+from shadowplan.records.keyring import Keyring
 from shadowplan.upkeep.backup_file import read_frames
 
 FOLDER = Path(__file__).parents[1] / "journal/format_1"

@@ -4,10 +4,10 @@ import json
 import time
 
 from shadowplan.access import Access
-from shadowplan.journal.events import CURRENT, Call, Effect, Intent, IntentEvent, JobEvent
 from shadowplan.journal.keys import ALL_PARTITIONS
 from shadowplan.journal.store import Append
 from shadowplan.lifecycle.jobs import StoredObject
+from shadowplan.records.events import CURRENT, Call, Effect, Intent, IntentEvent, JobEvent
 from shadowplan.settings import Settings
 
 STACK, ADDRESS = "shop", "random_pet.a"

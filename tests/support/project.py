@@ -12,8 +12,8 @@ from unittest import mock
 from shadowplan import Client
 from shadowplan.access import open_journal
 from shadowplan.fleet.queue.workers import live_workers
-from shadowplan.journal.keyring import new_key
 from shadowplan.providers.environment import child_environment
+from shadowplan.records.keyring import new_key
 from shadowplan.settings import load_settings
 from tests.support import parts
 from tests.support.replayed import replay_everything

@@ -4,12 +4,12 @@ from unittest import mock
 
 from msgspec.structs import replace
 
-from shadowplan.journal.events import JobEvent
 from shadowplan.journal.recording import RecordingProvider, record_provider_setup
 from shadowplan.journal.store import Append, pages
 from shadowplan.lifecycle.engine import configure, run_job
 from shadowplan.lifecycle.extensions.rules import NO_RULES, Customizer, Rules
 from shadowplan.lifecycle.jobs import Provisioning
+from shadowplan.records.events import JobEvent
 from shadowplan.replay.engine.jobs import replay_job
 from shadowplan.secrets.copies import Withheld
 from shadowplan.secrets.secrecy import holds_sensitive_value

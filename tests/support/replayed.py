@@ -1,7 +1,7 @@
 """A build replayed against itself raises no finding. Every end-to-end test is held to that."""
 
-from shadowplan.journal.events import RUNS
 from shadowplan.lifecycle.extensions.rules import NO_RULES
+from shadowplan.records.events import RUNS
 from shadowplan.replay.engine.runs import RunReplay
 from shadowplan.replay.findings.report import ReplayReport
 from shadowplan.replay.findings.verdicts import UNREADABLE

@@ -7,9 +7,9 @@ from shadowplan.errors import InfrastructureError, InputError, RecordError, Wron
 from shadowplan.fleet.drift.store import Drift, Swap, read_drift, swap_drift
 from shadowplan.fleet.queue.workers import WorkerInfo, announce_worker
 from shadowplan.journal.connection import connect
-from shadowplan.journal.keyring import Keyring, new_key
 from shadowplan.journal.keys import IDENTITY, partition_of
 from shadowplan.journal.store import Journal
+from shadowplan.records.keyring import Keyring, new_key
 from shadowplan.upkeep import backup, restore
 from shadowplan.upkeep.backup import back_up
 from shadowplan.upkeep.reindex import reindex

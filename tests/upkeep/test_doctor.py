@@ -9,9 +9,9 @@ from shadowplan.fleet.queue.model import QUEUES
 from shadowplan.fleet.queue.workers import WorkerInfo, announce_worker
 from shadowplan.journal.connection import connect
 from shadowplan.journal.feeds import Feeds
-from shadowplan.journal.keyring import Keyring, new_key
 from shadowplan.journal.stacks import StackRecord, update_stack_record
 from shadowplan.journal.store import Journal
+from shadowplan.records.keyring import Keyring, new_key
 from shadowplan_workers.cli.doctor import doctor
 from tests.support import parts
 from tests.support.journals import STACK, answer, everything_in, random_strings

@@ -1,7 +1,7 @@
 import pytest
 
 from shadowplan.journal import keys
-from shadowplan.journal.keyring import Keyring, new_key
+from shadowplan.records.keyring import Keyring, new_key
 from tests.support.project import actions
 
 LARGE = """

@@ -5,10 +5,10 @@ import pytest
 from shadowplan import Client
 from shadowplan.errors import InputError
 from shadowplan.journal.connection import connect
-from shadowplan.journal.events import EditEvent, Effect, Intent
-from shadowplan.journal.keyring import Keyring, new_key
 from shadowplan.journal.keys import KEY_IDS, partition_of
 from shadowplan.journal.store import Append, Journal
+from shadowplan.records.events import EditEvent, Effect, Intent
+from shadowplan.records.keyring import Keyring, new_key
 from shadowplan.replay.findings.store import Counted, Findings, Group
 from shadowplan.replay.findings.verdicts import Cause, Finding, Verdict
 from shadowplan.upkeep.reindex import reindex

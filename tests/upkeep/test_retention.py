@@ -7,11 +7,11 @@ from shadowplan.fleet.queue.broker import Broker
 from shadowplan.fleet.queue.claims import Claims
 from shadowplan.fleet.queue.model import Request
 from shadowplan.journal.connection import connect
-from shadowplan.journal.events import EditEvent, Effect
 from shadowplan.journal.feeds import Feeds
-from shadowplan.journal.keyring import is_secret
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.store import Append
+from shadowplan.records.events import EditEvent, Effect
+from shadowplan.records.keyring import is_secret
 from shadowplan.replay.findings.store import Counted, Findings, Group
 from shadowplan.replay.findings.verdicts import Cause, Finding, Verdict
 from shadowplan.settings import Retention as Limits

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from shadowplan.journal.connection import Redis
-from shadowplan.journal.events import Call
 from shadowplan.journal.keys import FLEET
+from shadowplan.records.events import Call
 
 BUCKET_SECONDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300, 1800)
 _KEY = f"{FLEET}metrics"

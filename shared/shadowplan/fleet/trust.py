@@ -14,7 +14,6 @@ from shadowplan.errors import ShadowplanError
 from shadowplan.fleet.driving.open_run import OpenRun
 from shadowplan.fleet.jobs.configured import ConfiguredProvider
 from shadowplan.fleet.queue.store import Write
-from shadowplan.journal.events import InstanceState
 from shadowplan.journal.keys import partition_of
 from shadowplan.lifecycle.jobs import Change, DiffJob, Result
 from shadowplan.lifecycle.objects import marked, read_object
@@ -23,6 +22,7 @@ from shadowplan.planning.model import JobId, Phase, Planned
 from shadowplan.planning.order.plan import expand
 from shadowplan.planning.planner import Planner
 from shadowplan.planning.tasks import diffs
+from shadowplan.records.events import InstanceState
 
 _READ, _PLANNED = "read ", "planned "
 

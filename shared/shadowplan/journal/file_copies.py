@@ -10,11 +10,11 @@ from shadowplan.config.inputs import Sources
 from shadowplan.config.model import Config
 from shadowplan.config.variables import root_values
 from shadowplan.journal.bundles import put_bundle
-from shadowplan.journal.events import InstanceState
 from shadowplan.journal.keys import instance_id
 from shadowplan.journal.stack_files import StackFiles
 from shadowplan.journal.store import Journal
 from shadowplan.language.problems import Problems
+from shadowplan.records.events import InstanceState
 from shadowplan.secrets.copies import Withheld, leaves
 from shadowplan.secrets.files import copy_files
 from shadowplan.secrets.known import Secrets

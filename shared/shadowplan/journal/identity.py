@@ -16,8 +16,8 @@ from typing import Any
 
 from shadowplan.errors import LOST_JOURNAL
 from shadowplan.journal.connection import ExplainedError, Redis, Script
-from shadowplan.journal.keyring import random_bytes
 from shadowplan.journal.keys import IDENTITY
+from shadowplan.records.keyring import random_bytes
 
 _LUA = Path(__file__).with_name("lua")
 _RECOGNISE = Script(_LUA / "recognise.lua", flags="allow-oom")

@@ -8,12 +8,12 @@ import msgspec
 
 from shadowplan.errors import RecordError, WrongKeyError
 from shadowplan.journal import keys
-from shadowplan.journal.citations import PREFIX
 from shadowplan.journal.connection import Redis
 from shadowplan.journal.durability import Durability
-from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.server import now_milliseconds
 from shadowplan.recent import Recent
+from shadowplan.records.citations import PREFIX
+from shadowplan.records.keyring import Keyring
 
 
 class LargeValues:

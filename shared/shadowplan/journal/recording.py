@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from shadowplan.journal.events import Call, ProviderSetup
 from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.jobs import Diagnostic
 from shadowplan.lifecycle.provider import CallFailed, Message, Provider
 from shadowplan.lifecycle.sensitivity import hide
+from shadowplan.records.events import Call, ProviderSetup
 from shadowplan.secrets.known import Secrets
 from shadowplan.secrets.secrecy import credential_paths, digested
 from shadowplan.values.schema import Schema

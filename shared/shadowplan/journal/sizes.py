@@ -7,8 +7,8 @@ its calls, so a shadow skips it. Its effect on state is always kept whole.
 from msgspec.structs import replace
 
 from shadowplan.errors import InputError, ProviderError
-from shadowplan.journal.events import Call, JobEvent
 from shadowplan.lifecycle.jobs import AnyJob, ApplyJob, Change, Result
+from shadowplan.records.events import Call, JobEvent
 
 MIB = 1 << 20
 CONFIG_BYTES = 32 * MIB

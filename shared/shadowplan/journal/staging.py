@@ -8,11 +8,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from shadowplan.errors import RecordError, WrongKeyError
-from shadowplan.journal.events import AnyEvent, InstanceState, JobEvent
-from shadowplan.journal.keyring import is_secret
 from shadowplan.journal.keys import BLOBS, files_blob
 from shadowplan.lifecycle.sensitivity import is_common
 from shadowplan.recent import Recent
+from shadowplan.records.events import AnyEvent, InstanceState, JobEvent
+from shadowplan.records.keyring import is_secret
 from shadowplan.secrets import copies
 from shadowplan.secrets.known import SHORTEST_PART, Secrets
 from shadowplan.values.schema import Schema

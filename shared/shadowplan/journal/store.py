@@ -16,7 +16,12 @@ from shadowplan.journal import keys
 from shadowplan.journal.alerts import Alert
 from shadowplan.journal.connection import Redis, Script
 from shadowplan.journal.durability import Durability, guarded
-from shadowplan.journal.events import (
+from shadowplan.journal.identity import Identity
+from shadowplan.journal.keys import Partition, instance_id, partition_of
+from shadowplan.journal.large_values import LargeValues
+from shadowplan.journal.staging import Copies
+from shadowplan.lifecycle.jobs import Stored
+from shadowplan.records.events import (
     RUNS,
     AnyEvent,
     InstanceState,
@@ -24,13 +29,8 @@ from shadowplan.journal.events import (
     ProviderSetup,
     RunEvent,
 )
-from shadowplan.journal.fold import EMPTY, fold
-from shadowplan.journal.identity import Identity
-from shadowplan.journal.keyring import Keyring, has_copy, is_secret, random_bytes
-from shadowplan.journal.keys import Partition, instance_id, partition_of
-from shadowplan.journal.large_values import LargeValues
-from shadowplan.journal.staging import Copies
-from shadowplan.lifecycle.jobs import Stored
+from shadowplan.records.fold import EMPTY, fold
+from shadowplan.records.keyring import Keyring, has_copy, is_secret, random_bytes
 from shadowplan.secrets.copies import holds_any
 from shadowplan.values.globs import matches
 from shadowplan.values.schema import Schema

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from shadowplan.addresses import parse_address
-from shadowplan.journal.events import CURRENT, Effect, InstanceState
 from shadowplan.lifecycle.jobs import StoredObject
 from shadowplan.planning.model import JobId, Planned
+from shadowplan.records.events import CURRENT, Effect, InstanceState
 
 ReadStates = Callable[[Sequence[str]], list[InstanceState]]
 

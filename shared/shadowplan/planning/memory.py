@@ -8,8 +8,6 @@ from msgspec.structs import replace
 
 from shadowplan.addresses import Address, parse_address, parse_config_resource
 from shadowplan.errors import OutcomeUnknownError, RecordError, ShadowplanError, WrongKeyError
-from shadowplan.journal.events import CURRENT, EditEvent, Effect, InstanceState
-from shadowplan.journal.fold import EMPTY, fold
 from shadowplan.lifecycle.jobs import AnyJob, DiffJob, Result
 from shadowplan.planning.basis import Basis
 from shadowplan.planning.closing import (
@@ -29,6 +27,8 @@ from shadowplan.planning.planner import Planner
 from shadowplan.planning.tasks import applies, diffs, reads
 from shadowplan.planning.tasks.messages import error_of, warnings_of
 from shadowplan.planning.tasks.task import Task
+from shadowplan.records.events import CURRENT, EditEvent, Effect, InstanceState
+from shadowplan.records.fold import EMPTY, fold
 from shadowplan.values import exact_json
 
 Mapper = Callable[[Callable[[JobId], Any], list[JobId]], Iterable[Any]]

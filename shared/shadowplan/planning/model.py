@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from shadowplan.addresses import ProviderRef
-from shadowplan.journal.events import Returned
 from shadowplan.lifecycle.jobs import Result, Stored
+from shadowplan.records.events import Returned
 from shadowplan.values.types import Path
 
 

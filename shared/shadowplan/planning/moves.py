@@ -16,7 +16,7 @@ from shadowplan.addresses import (
     parse_address,
 )
 from shadowplan.config.model import Config, Move, Repetition
-from shadowplan.journal.events import InstanceState
+from shadowplan.records.events import InstanceState
 
 States = dict[ConfigResource, dict[Address, InstanceState]]
 

@@ -18,7 +18,6 @@ from shadowplan.addresses import (
     ProviderRef,
 )
 from shadowplan.config.model import Move, Needs, Removed, Resource
-from shadowplan.journal.events import CURRENT
 from shadowplan.lifecycle.jobs import Lifecycle
 from shadowplan.planning.basis import Basis
 from shadowplan.planning.evaluation.named import Evaluation
@@ -27,6 +26,7 @@ from shadowplan.planning.model import JobId
 from shadowplan.planning.moves import States, after_moves, vacated
 from shadowplan.planning.selection import Ancestry, Targets, going_last
 from shadowplan.planning.world import Results
+from shadowplan.records.events import CURRENT
 
 
 class Planner:

@@ -6,10 +6,10 @@ structs are stored: fields may be added, never changed.
 
 from shadowplan.addresses import ProviderRef
 from shadowplan.config.inputs import Sources
-from shadowplan.journal.events import InstanceState
 from shadowplan.lifecycle.jobs import Stored, StoredObject
 from shadowplan.planning.cited_schemas import Cited
 from shadowplan.planning.model import Gate, Goal, PlannedOutput
+from shadowplan.records.events import InstanceState
 
 # Stands in `states` for an object that its job's event holds.
 IN_ITS_JOB = StoredObject(extra=b"in its job")

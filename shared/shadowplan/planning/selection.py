@@ -13,7 +13,7 @@ from shadowplan.addresses import (
 )
 from shadowplan.config.model import Needs, Resource
 from shadowplan.errors import InputError, suggestion
-from shadowplan.journal.events import InstanceState
+from shadowplan.records.events import InstanceState
 
 Resources = Mapping[ConfigResource, Resource]
 

@@ -5,10 +5,10 @@ from typing import NamedTuple, Protocol
 
 from shadowplan.addresses import Address, ProviderRef
 from shadowplan.config.checks import Schemas
-from shadowplan.journal.events import InstanceState
 from shadowplan.lifecycle.jobs import Marked
 from shadowplan.lifecycle.provider import Provider
 from shadowplan.planning.model import Planned
+from shadowplan.records.events import InstanceState
 from shadowplan.values.schema import Schema
 from shadowplan.values.value import Typed
 

@@ -21,12 +21,12 @@ import msgspec
 
 from shadowplan.config.bundle import Bundle
 from shadowplan.errors import InputError, RecordError, WrongKeyError
-from shadowplan.journal.events import RUNS, AnyEvent, InstanceState, JobEvent, ProviderSetup
 from shadowplan.journal.files import written_whole
-from shadowplan.journal.keyring import Keyring, is_secret
 from shadowplan.journal.keys import files_blob, split_instance_id
 from shadowplan.journal.stack_files import StackFiles
 from shadowplan.journal.store import Entry
+from shadowplan.records.events import RUNS, AnyEvent, InstanceState, JobEvent, ProviderSetup
+from shadowplan.records.keyring import Keyring, is_secret
 from shadowplan.replay.filters import Filters
 from shadowplan.replay.records import LEFT_OUT, Records, all_jobs, all_states, open_state
 from shadowplan.values.schema import Schema

@@ -8,11 +8,11 @@ from typing import cast
 from shadowplan.addresses import parse_address
 from shadowplan.addresses.sources import short_source
 from shadowplan.errors import InputError
-from shadowplan.journal.events import RUNS
 from shadowplan.journal.keys import split_instance_id
 from shadowplan.lifecycle.jobs import Subject
 from shadowplan.providers.mirror import checked_source
 from shadowplan.providers.versions import is_version
+from shadowplan.records.events import RUNS
 from shadowplan.replay.settings import ShadowSettings
 from shadowplan.values.globs import matches
 from shadowplan.values.paths import covers, parse_pattern

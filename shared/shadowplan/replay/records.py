@@ -7,11 +7,11 @@ from typing import Protocol
 from shadowplan.config.bundle import Bundle
 from shadowplan.errors import RecordError
 from shadowplan.journal.bundles import get_bundle
-from shadowplan.journal.events import AnyEvent, InstanceState, ProviderSetup
-from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.keys import files_blob, instance_id
 from shadowplan.journal.stack_files import StackFiles, sealed_files
 from shadowplan.journal.store import Entry, Journal, pages
+from shadowplan.records.events import AnyEvent, InstanceState, ProviderSetup
+from shadowplan.records.keyring import Keyring
 from shadowplan.replay.filters import Filters
 from shadowplan.values.schema import Schema
 

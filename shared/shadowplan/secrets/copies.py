@@ -15,11 +15,11 @@ from typing import Any, TypeVar
 import msgpack
 import msgspec
 
-from shadowplan.journal.events import InstanceState, JobEvent
 from shadowplan.lifecycle.jobs import StoredObject
 from shadowplan.lifecycle.objects import foreign_secrets, read_object
 from shadowplan.lifecycle.provider import VALUE_FIELDS
 from shadowplan.lifecycle.sensitivity import checksums, is_credential_name, secret_values
+from shadowplan.records.events import InstanceState, JobEvent
 from shadowplan.secrets.known import SHORTEST_PART, Secrets
 from shadowplan.secrets.secrecy import job_values
 from shadowplan.secrets.stand_ins import json_in

@@ -11,8 +11,8 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from shadowplan.journal.keyring import Keyring
 from shadowplan.lifecycle.sensitivity import HIDDEN, hide, is_common, is_credential_name, spellings
+from shadowplan.records.keyring import Keyring
 from shadowplan.secrets import packed
 from shadowplan.secrets.stand_ins import json_in, stand_in
 from shadowplan.values.types import Path

@@ -12,12 +12,12 @@ from decimal import Decimal
 
 from msgspec.structs import replace
 
-from shadowplan.journal.events import Call, JobEvent
-from shadowplan.journal.keyring import Keyring
 from shadowplan.lifecycle.jobs import AnyJob, DiffJob, Marked, ProvisionJob, StoredObject
 from shadowplan.lifecycle.objects import foreign_secrets, from_state_path, read_object, typed
 from shadowplan.lifecycle.provider import VALUE_FIELDS, Message
 from shadowplan.lifecycle.sensitivity import is_credential_name, secrets_in
+from shadowplan.records.events import Call, JobEvent
+from shadowplan.records.keyring import Keyring
 from shadowplan.values.codec import Codec
 from shadowplan.values.paths import MISSING, lookup, replace_at
 from shadowplan.values.refinements import promised_start

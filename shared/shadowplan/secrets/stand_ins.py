@@ -11,7 +11,7 @@ import string
 from contextlib import suppress
 from typing import Any
 
-from shadowplan.journal.keyring import Keyring
+from shadowplan.records.keyring import Keyring
 
 _KEPT = re.compile(r"-----(?:BEGIN|END) [A-Z0-9 ]+-----|^\$2[abxy]?\$\d\d\$|^[a-z][a-z0-9+]*://")
 _SIGNS = "!#%&*-_?"

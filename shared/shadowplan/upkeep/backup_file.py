@@ -14,8 +14,8 @@ from typing import BinaryIO
 
 from shadowplan.errors import InputError, RecordError, WrongKeyError
 from shadowplan.journal.files import written_whole
-from shadowplan.journal.keyring import FORMAT, Keyring
 from shadowplan.lifecycle.jobs import Stored
+from shadowplan.records.keyring import FORMAT, Keyring
 
 _MAGIC = f"shadowplan backup {FORMAT}\n".encode()
 _ID_BYTES, _LENGTH_BYTES = 16, 4

@@ -14,10 +14,10 @@ from collections.abc import Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 from shadowplan.errors import RecordError, WrongKeyError
-from shadowplan.journal.events import JobEvent, SnapshotEvent
-from shadowplan.journal.keyring import is_secret
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.store import Entry, Journal, read_entry
+from shadowplan.records.events import JobEvent, SnapshotEvent
+from shadowplan.records.keyring import is_secret
 from shadowplan.upkeep.streams import Stream, from_last_snapshot, read_streams, upkeep_script
 
 ANSWERS_KEPT = 64

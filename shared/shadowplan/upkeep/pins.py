@@ -15,12 +15,12 @@ import redis
 from shadowplan.access import Access, connected
 from shadowplan.errors import InputError, RecordError, WrongKeyError
 from shadowplan.journal.connection import explain
-from shadowplan.journal.events import RUNS, AnyEvent, RunEvent
 from shadowplan.journal.feeds import Feeds
 from shadowplan.journal.keys import instance_id
 from shadowplan.journal.store import Journal
 from shadowplan.journal.urls import shown_url
 from shadowplan.planning.records import PhaseRecord
+from shadowplan.records.events import RUNS, AnyEvent, RunEvent
 from shadowplan.replay.findings.store import Findings
 
 _EVENTS_OF_A_RUN = 8  # Of one instance, with its intents and a replacement's two steps.

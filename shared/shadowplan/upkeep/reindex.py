@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 from shadowplan.errors import RecordError, WrongKeyError
-from shadowplan.journal.events import InstanceState
 from shadowplan.journal.keys import ALL_PARTITIONS, instance_id, partition_of, split_instance_id
 from shadowplan.journal.store import Journal
+from shadowplan.records.events import InstanceState
 from shadowplan.upkeep.streams import Stream, read_streams, upkeep_script
 
 _REINDEX = upkeep_script("instance", "reindex")

@@ -11,8 +11,8 @@ from shadowplan.errors import InputError, RecordError, WrongKeyError
 from shadowplan.fleet.queue.workers import live_workers
 from shadowplan.journal import keys
 from shadowplan.journal.connection import Redis, reaching
-from shadowplan.journal.keyring import NeedsMainKeyError
 from shadowplan.journal.store import pages
+from shadowplan.records.keyring import NeedsMainKeyError
 from shadowplan.replay.findings.store import Findings
 from shadowplan.upkeep.streams import Stream, read_streams, upkeep_script
 

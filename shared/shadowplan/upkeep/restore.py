@@ -17,9 +17,9 @@ from shadowplan.fleet.queue.model import partition_in
 from shadowplan.fleet.queue.workers import live_workers
 from shadowplan.journal import keys
 from shadowplan.journal.alerts import Alert
-from shadowplan.journal.events import EditEvent, Effect, InstanceState
 from shadowplan.journal.server import now_milliseconds
 from shadowplan.journal.store import RESTORING, Append, Journal, pages
+from shadowplan.records.events import EditEvent, Effect, InstanceState
 from shadowplan.upkeep.backup_file import Frame, SavedInstance, SavedRun, read_frames
 
 _Place = tuple[str, str]  # A stack and an address.

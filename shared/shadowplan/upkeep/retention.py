@@ -22,7 +22,7 @@ from shadowplan.access import Access
 from shadowplan.fleet.queue.broker import Broker
 from shadowplan.fleet.queue.claims import Claims
 from shadowplan.fleet.queue.store import list_runs
-from shadowplan.journal import bundles, citations
+from shadowplan.journal import bundles
 from shadowplan.journal.keys import (
     ALL_PARTITIONS,
     FLEET,
@@ -34,6 +34,7 @@ from shadowplan.journal.large_values import cited_by
 from shadowplan.journal.server import now_milliseconds
 from shadowplan.journal.store import pages
 from shadowplan.journal.unused import drop_unused
+from shadowplan.records import citations
 from shadowplan.upkeep.bundles import cited_bundles
 from shadowplan.upkeep.compaction import Compactor, Cutoffs
 from shadowplan.upkeep.pins import read_pins

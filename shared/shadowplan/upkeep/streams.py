@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from shadowplan.journal.connection import Redis, Script
-from shadowplan.journal.events import InstanceState
-from shadowplan.journal.fold import EMPTY, fold
-from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.keys import instance_id, partition_of
 from shadowplan.journal.store import Entry, pages, read_entry
+from shadowplan.records.events import InstanceState
+from shadowplan.records.fold import EMPTY, fold
+from shadowplan.records.keyring import Keyring
 
 _INSTANCES_PER_TRIP = 50
 

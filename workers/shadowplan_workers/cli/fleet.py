@@ -6,7 +6,7 @@ import click
 
 from shadowplan.access import EmbeddedFleet, open_journal
 from shadowplan.errors import InputError, suggestion
-from shadowplan.journal.keyring import Keyring, new_key
+from shadowplan.records.keyring import Keyring, new_key
 from shadowplan.settings import load_settings
 from shadowplan_workers.cli.terminal import say
 from shadowplan_workers.local import folder

@@ -8,9 +8,9 @@ import click
 
 from shadowplan.client.session import Session
 from shadowplan.errors import InputError, suggestion
-from shadowplan.journal.events import AnyEvent, Call, EditEvent, IntentEvent, JobEvent
 from shadowplan.journal.store import Entry
 from shadowplan.lifecycle.jobs import ApplyJob
+from shadowplan.records.events import AnyEvent, Call, EditEvent, IntentEvent, JobEvent
 from shadowplan.settings import load_settings
 from shadowplan_workers.cli import options
 from shadowplan_workers.cli.edits import split_address

@@ -17,7 +17,7 @@ from shadowplan.client.stack_folders import StackFolders
 from shadowplan.cores import keep_to_one_core
 from shadowplan.errors import InputError
 from shadowplan.journal.connection import connect
-from shadowplan.journal.keyring import Keyring, new_key
+from shadowplan.records.keyring import Keyring, new_key
 from shadowplan.replay import exports
 from shadowplan.replay.filters import Filters, line_ups
 from shadowplan.replay.findings.markdown import markdown

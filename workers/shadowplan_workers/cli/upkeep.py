@@ -9,8 +9,8 @@ import click
 from shadowplan.access import open_journal, open_redis
 from shadowplan.errors import InputError
 from shadowplan.journal.identity import Identity
-from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.store import Journal
+from shadowplan.records.keyring import Keyring
 from shadowplan.settings import Settings, load_settings
 from shadowplan.upkeep.backup import back_up
 from shadowplan.upkeep.reindex import reindex

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from shadowplan.journal.events import Call
 from shadowplan.lifecycle import provider
+from shadowplan.records.events import Call
 from shadowplan.values.paths import path_order
 from shadowplan.values.types import TypeMismatch
 from shadowplan.values.value import Value

@@ -9,10 +9,10 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from shadowplan.journal.events import InstanceState, JobEvent
 from shadowplan.lifecycle.jobs import StoredObject
 from shadowplan.lifecycle.objects import from_state_path
 from shadowplan.lifecycle.sensitivity import HIDDEN, public_path
+from shadowplan.records.events import InstanceState, JobEvent
 from shadowplan.secrets.mask import Mask
 from shadowplan.secrets.secrecy import job_values, write_only_paths
 from shadowplan.values.paths import format_path

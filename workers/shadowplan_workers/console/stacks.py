@@ -8,9 +8,9 @@ from typing import NamedTuple
 from shadowplan.errors import RecordError, WrongKeyError
 from shadowplan.fleet.drift.store import drift_of
 from shadowplan.fleet.stacks import Trouble, troubles
-from shadowplan.journal.events import InstanceState
 from shadowplan.journal.keys import instance_id, split_instance_id
 from shadowplan.journal.store import Journal, pages
+from shadowplan.records.events import InstanceState
 from shadowplan_workers.alerting.links import link, run_link
 from shadowplan_workers.console.stores import (
     Context,

@@ -6,7 +6,11 @@ from typing import NamedTuple
 from msgspec.structs import asdict
 
 from shadowplan.errors import RecordError, WrongKeyError
-from shadowplan.journal.events import (
+from shadowplan.journal.keys import split_instance_id
+from shadowplan.journal.stacks import read_stack_record
+from shadowplan.journal.store import Entry, Journal
+from shadowplan.lifecycle.jobs import ApplyJob
+from shadowplan.records.events import (
     RUNS,
     AnyEvent,
     EditEvent,
@@ -14,11 +18,7 @@ from shadowplan.journal.events import (
     IntentEvent,
     JobEvent,
 )
-from shadowplan.journal.fold import EMPTY
-from shadowplan.journal.keys import split_instance_id
-from shadowplan.journal.stacks import read_stack_record
-from shadowplan.journal.store import Entry, Journal
-from shadowplan.lifecycle.jobs import ApplyJob
+from shadowplan.records.fold import EMPTY
 from shadowplan.replay.findings.store import split_job_id
 from shadowplan.secrets.secrecy import job_secrets
 from shadowplan.values.schema import Schema

@@ -190,7 +190,7 @@ def _own_key() -> str:
                     f"{folder.KEY} is missing, and the state beside it cannot be read without it. "
                     "Put it back, or set SHADOWPLAN_KEY to the key that was used."
                 )
-            from shadowplan.journal.keyring import new_key
+            from shadowplan.records.keyring import new_key
 
             folder.write_once(folder.KEY, f"{new_key()}\n")
     return folder.stored_key()

@@ -8,8 +8,8 @@ from redis.exceptions import NoPermissionError
 from shadowplan.errors import InfrastructureError, InputError, suggestion
 from shadowplan.journal.connection import connect, explain
 from shadowplan.journal.feeds import Feeds
-from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.urls import shown_url
+from shadowplan.records.keyring import Keyring
 from shadowplan.replay.filters import Filters, line_ups
 from shadowplan.replay.findings.store import Findings, Group, GroupStatus
 from shadowplan.settings import Settings

@@ -7,10 +7,10 @@ from typing import Protocol
 
 import msgspec
 
-from shadowplan.journal.events import RUNS
 from shadowplan.journal.feeds import Announcement
 from shadowplan.journal.keys import split_instance_id
 from shadowplan.journal.store import Journal, pages
+from shadowplan.records.events import RUNS
 from shadowplan.replay.engine.jobs import EngineReplay
 from shadowplan.replay.filters import Filters
 from shadowplan.replay.findings.store import Counted, Findings

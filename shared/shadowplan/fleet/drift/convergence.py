@@ -6,9 +6,9 @@ from shadowplan.fleet.drift.changes import changed, names
 from shadowplan.fleet.jobs.attempt import Attempt, Performed
 from shadowplan.fleet.queue.claims import Ending
 from shadowplan.fleet.recovery.interruptions import alert
-from shadowplan.journal.events import InstanceState, Returned
 from shadowplan.lifecycle.jobs import REPLACEMENTS, DiffJob
 from shadowplan.planning.model import Planned
+from shadowplan.records.events import InstanceState, Returned
 
 NOT_CONVERGING_AFTER = 2
 

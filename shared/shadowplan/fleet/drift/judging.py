@@ -14,13 +14,13 @@ from shadowplan.fleet.drift.changes import changed, is_respelled, names, sides
 from shadowplan.fleet.drift.dependents import Dependent, dependents
 from shadowplan.fleet.drift.store import Drift
 from shadowplan.fleet.driving.open_run import OpenRun
-from shadowplan.journal.events import InstanceState
 from shadowplan.lifecycle.engine import run_job
 from shadowplan.lifecycle.jobs import Change, DiffJob, Lifecycle, Marked, StoredObject
 from shadowplan.lifecycle.objects import read_object
 from shadowplan.planning.evaluation.bodies import setup_of
 from shadowplan.planning.model import Planned
 from shadowplan.planning.referring import attributes_used
+from shadowplan.records.events import InstanceState
 from shadowplan.values.paths import differences, lookup, touches
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import Path

@@ -19,11 +19,11 @@ from shadowplan.fleet.drift.judging import is_taken_in, own_drift, referred_drif
 from shadowplan.fleet.drift.store import Drift, Swap, forget_drift, read_drift, swap_drift
 from shadowplan.fleet.driving.open_run import OpenRun
 from shadowplan.journal.alerts import Alert
-from shadowplan.journal.events import CURRENT, InstanceState
 from shadowplan.journal.server import now_milliseconds
 from shadowplan.lifecycle.jobs import Change
 from shadowplan.planning.model import Planned
 from shadowplan.planning.referring import relevant_attributes
+from shadowplan.records.events import CURRENT, InstanceState
 from shadowplan.values.types import Path
 
 _known_at_start: WeakKeyDictionary[OpenRun, dict[str, Drift]] = WeakKeyDictionary()

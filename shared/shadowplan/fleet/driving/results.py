@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from shadowplan.fleet.queue.store import Runs
-from shadowplan.journal.events import InstanceState
 from shadowplan.planning.model import Planned
+from shadowplan.records.events import InstanceState
 
 
 class JournalResults:

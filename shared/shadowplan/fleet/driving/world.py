@@ -11,7 +11,6 @@ from shadowplan.fleet.jobs.configured import ConfiguredProvider, configured
 from shadowplan.fleet.plugins import Plugins
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.journal.bundles import get_bundle, put_bundle
-from shadowplan.journal.events import Applied
 from shadowplan.lifecycle.jobs import Marked
 from shadowplan.lifecycle.provider import Provider
 from shadowplan.planning.answers import Answering
@@ -19,6 +18,7 @@ from shadowplan.planning.world import Setup
 from shadowplan.providers.catalog import Build
 from shadowplan.providers.pool import Unconfigured
 from shadowplan.providers.schemas import ProviderSchemas
+from shadowplan.records.events import Applied
 from shadowplan.values.paths import replace_at
 from shadowplan.values.schema import Schema
 from shadowplan.values.value import Typed

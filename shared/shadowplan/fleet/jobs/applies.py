@@ -9,11 +9,11 @@ from shadowplan.fleet.drift.convergence import noting_divergence
 from shadowplan.fleet.jobs.attempt import Attempt, Performed
 from shadowplan.fleet.queue.claims import Ending
 from shadowplan.fleet.recovery.interruptions import alert, interrupted
-from shadowplan.journal.events import CURRENT, EditEvent, Effect, JobEvent
 from shadowplan.journal.store import Append
 from shadowplan.planning.model import Planned
 from shadowplan.planning.tasks import applies
 from shadowplan.planning.tasks.diffs import excused
+from shadowplan.records.events import CURRENT, EditEvent, Effect, JobEvent
 
 
 def make(attempt: Attempt) -> Ending:

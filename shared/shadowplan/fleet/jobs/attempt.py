@@ -27,7 +27,6 @@ from shadowplan.fleet.queue.model import JobReport, failure_report
 from shadowplan.fleet.queue.rate_limits import Draining, RateLimits
 from shadowplan.fleet.recovery.interruptions import interrupted
 from shadowplan.journal import sizes
-from shadowplan.journal.events import Applied, Call, Effect, Intent, JobEvent, Returned
 from shadowplan.journal.recording import RecordingProvider
 from shadowplan.journal.store import Append, Head
 from shadowplan.lifecycle.engine import run_job
@@ -35,6 +34,7 @@ from shadowplan.lifecycle.jobs import AnyJob, ApplyJob, DiffJob, ImportJob, Resu
 from shadowplan.lifecycle.provider import APPLY, PROVISION, CallFailed
 from shadowplan.planning.tasks.messages import describe, error_of, warnings_of
 from shadowplan.planning.tasks.task import Task
+from shadowplan.records.events import Applied, Call, Effect, Intent, JobEvent, Returned
 from shadowplan.secrets import secrecy
 from shadowplan.values.schema import Schema
 

@@ -7,7 +7,6 @@ from functools import lru_cache
 
 from shadowplan.addresses import ProviderRef
 from shadowplan.errors import ProviderError
-from shadowplan.journal.events import Call
 from shadowplan.journal.recording import RecordingProvider, record_provider_setup
 from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.engine import configure
@@ -18,6 +17,7 @@ from shadowplan.providers.catalog import Build
 from shadowplan.providers.credential_files import texts_in
 from shadowplan.providers.environment import inherited_secrets
 from shadowplan.providers.pool import ProviderPool
+from shadowplan.records.events import Call
 from shadowplan.secrets.secrecy import credential_paths, texts_at
 from shadowplan.values.types import Path
 from shadowplan.values.value import Typed

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from shadowplan.fleet.jobs.running import Refused, Running
 from shadowplan.fleet.queue.claims import Claims, Unconfirmed
 from shadowplan.fleet.queue.rate_limits import Draining
-from shadowplan.journal.events import CURRENT, Call, Effect, Intent, IntentEvent
 from shadowplan.journal.store import Append, Head
+from shadowplan.records.events import CURRENT, Call, Effect, Intent, IntentEvent
 
 _PAUSE_SECONDS, _PATIENCE_SECONDS = 0.1, 15
 

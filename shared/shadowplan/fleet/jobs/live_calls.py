@@ -11,13 +11,13 @@ from shadowplan.fleet.jobs.running import Running
 from shadowplan.fleet.queue.rate_limits import Turn
 from shadowplan.fleet.queue.workers import TURN
 from shadowplan.journal import sizes
-from shadowplan.journal.events import Call, Effect, Intent
-from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.recording import RecordingProvider
 from shadowplan.lifecycle import provider as methods
 from shadowplan.lifecycle.jobs import Subject
 from shadowplan.lifecycle.provider import Message, Provider
 from shadowplan.providers.builtin.provider import BuiltinProvider
+from shadowplan.records.events import Call, Effect, Intent
+from shadowplan.records.keyring import Keyring
 from shadowplan.secrets import secrecy
 from shadowplan.values.schema import Schema
 

@@ -10,10 +10,10 @@ from shadowplan.fleet.drift.tracking import known_drift, note_read
 from shadowplan.fleet.jobs.attempt import Attempt
 from shadowplan.fleet.queue.claims import Ending
 from shadowplan.fleet.recovery.delivery import same_remote_object
-from shadowplan.journal.events import CURRENT, Effect, Intent
 from shadowplan.lifecycle.jobs import StoredObject
 from shadowplan.planning.evaluation.bodies import setup_of
 from shadowplan.planning.tasks import reads
+from shadowplan.records.events import CURRENT, Effect, Intent
 
 
 def refresh(attempt: Attempt) -> Ending:

@@ -17,11 +17,11 @@ from shadowplan.fleet.queue.model import JobReport, Request, Status, make_id, pa
 from shadowplan.fleet.queue.states import JobStatus, as_lua
 from shadowplan.journal.connection import ExplainedError, Redis, Script
 from shadowplan.journal.durability import guarded
-from shadowplan.journal.keyring import random_bytes
 from shadowplan.journal.keys import Partition, instance_id, partition_of
 from shadowplan.journal.store import APPEND_LUA, Append, Head, Journal, script_keys
 from shadowplan.lifecycle.jobs import Stored
 from shadowplan.planning.model import JobId, Phase
+from shadowplan.records.keyring import random_bytes
 
 UNLIMITED = 1_000_000
 

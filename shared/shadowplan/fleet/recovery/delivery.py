@@ -20,10 +20,10 @@ from shadowplan.fleet.queue.claims import Claim, Claims, Ending, Lease, Unconfir
 from shadowplan.fleet.recovery.spool import Spool
 from shadowplan.journal.alerts import Alert
 from shadowplan.journal.connection import REDIS_AWAY
-from shadowplan.journal.events import CURRENT, Effect, InstanceState, JobEvent
 from shadowplan.journal.server import require_answer
 from shadowplan.journal.store import Append, Head
 from shadowplan.lifecycle.jobs import ApplyJob, StoredObject
+from shadowplan.records.events import CURRENT, Effect, InstanceState, JobEvent
 from shadowplan.values import exact_json
 
 log = logging.getLogger(__name__)

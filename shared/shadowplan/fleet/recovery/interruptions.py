@@ -15,9 +15,9 @@ from shadowplan.errors import ShadowplanError
 from shadowplan.fleet.queue.claims import Claim, Ending
 from shadowplan.fleet.queue.model import failure_report
 from shadowplan.journal.alerts import Alert
-from shadowplan.journal.events import Effect, Intent, JobEvent
 from shadowplan.journal.store import Append
 from shadowplan.planning.tasks.messages import outcome_unknown
+from shadowplan.records.events import Effect, Intent, JobEvent
 
 MAX_INTERRUPTIONS = 4
 

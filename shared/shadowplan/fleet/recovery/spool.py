@@ -8,7 +8,7 @@ from pathlib import Path
 
 from shadowplan.errors import RecordError, WrongKeyError
 from shadowplan.fleet.queue.claims import Ending, Lease
-from shadowplan.journal.keyring import Keyring
+from shadowplan.records.keyring import Keyring
 
 _PLACE = "the spool"
 

@@ -18,10 +18,10 @@ from shadowplan.fleet.queue.model import failure_report
 from shadowplan.fleet.queue.store import Routing, Runs
 from shadowplan.fleet.queue.workers import live_workers
 from shadowplan.fleet.recovery.interruptions import MAX_INTERRUPTIONS, interrupted
-from shadowplan.journal.events import JobEvent
 from shadowplan.journal.server import now_milliseconds
 from shadowplan.journal.store import Head
 from shadowplan.lifecycle.jobs import ApplyJob
+from shadowplan.records.events import JobEvent
 
 _CLOCK_SLACK_MS = 1000
 _SECOND_LOOK_SECONDS = 2.0

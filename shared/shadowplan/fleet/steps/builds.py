@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from shadowplan.addresses.sources import short_source
 from shadowplan.config.model import Config
 from shadowplan.fleet.steps.usual_versions import usual_build
-from shadowplan.journal.events import InstanceState
 from shadowplan.journal.stacks import StackRecord
 from shadowplan.journal.store import Journal
 from shadowplan.providers.catalog import Build, Catalog
 from shadowplan.providers.locks import locked_build
+from shadowplan.records.events import InstanceState
 
 
 def choose_builds(

@@ -18,7 +18,6 @@ from shadowplan.fleet.steps.records import apply_record, first_phase_record
 from shadowplan.fleet.steps.saved_plans import outputs_view, plan_id
 from shadowplan.fleet.steps.staging import files_copy
 from shadowplan.fleet.steps.vetoes import check_deletes
-from shadowplan.journal.keyring import has_copy
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.stack_files import sealed_files
 from shadowplan.journal.stacks import StackRecord, open_stack_record
@@ -27,6 +26,7 @@ from shadowplan.planning.closing import StoredOutputs, close_apply, close_plan, 
 from shadowplan.planning.effects import closing_edits, opening_edits
 from shadowplan.planning.model import JobId, Planned, SavedPlan
 from shadowplan.planning.order.apply import apply_phase
+from shadowplan.records.keyring import has_copy
 from shadowplan.values import exact_json
 
 

@@ -12,13 +12,13 @@ from shadowplan.fleet.queue.claims import Ending
 from shadowplan.fleet.queue.model import Request
 from shadowplan.fleet.queue.store import Write
 from shadowplan.formats.state_file import StateFile, read_state
-from shadowplan.journal.events import CURRENT, EditEvent, Effect, InstanceState, Intent
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.stack_files import StackFiles, files_write
 from shadowplan.journal.stacks import StackRecord
 from shadowplan.journal.store import Append, Head, Journal
 from shadowplan.lifecycle.jobs import StoredObject
 from shadowplan.planning.effects import Edit, ReadStates, emptied
+from shadowplan.records.events import CURRENT, EditEvent, Effect, InstanceState, Intent
 from shadowplan.values import exact_json
 from shadowplan.wording import some_of
 

@@ -10,12 +10,12 @@ from shadowplan.addresses import parse_address
 from shadowplan.fleet.driving.open_run import OpenRun
 from shadowplan.fleet.queue.model import JobReport
 from shadowplan.fleet.steps.staging import record_copy
-from shadowplan.journal.events import CURRENT, RUNS, Applied, InstanceState, RunEvent
 from shadowplan.journal.store import Append
 from shadowplan.lifecycle.jobs import Marked
 from shadowplan.planning.cited_schemas import cite
 from shadowplan.planning.model import Gate, JobId, Planned
 from shadowplan.planning.records import IN_ITS_JOB, PhaseRecord
+from shadowplan.records.events import CURRENT, RUNS, Applied, InstanceState, RunEvent
 
 
 def first_phase_record(

@@ -16,13 +16,13 @@ from shadowplan.fleet.queue.store import Runs
 from shadowplan.formats.plan_view import Origin, PlannedChange, PlanView
 from shadowplan.formats.state_file import output_from_state
 from shadowplan.journal.bundles import bundle_of
-from shadowplan.journal.events import InstanceState
-from shadowplan.journal.keyring import Keyring
 from shadowplan.language.problems import Problems
 from shadowplan.lifecycle.jobs import Change
 from shadowplan.lifecycle.sensitivity import secret_values
 from shadowplan.planning.closing import output_of
 from shadowplan.planning.model import Planned, SavedPlan
+from shadowplan.records.events import InstanceState
+from shadowplan.records.keyring import Keyring
 from shadowplan.secrets.copies import checksums_of, leaves, object_secrets
 from shadowplan.values import exact_json
 from shadowplan.wording import some_of

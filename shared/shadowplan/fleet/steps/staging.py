@@ -12,13 +12,13 @@ from shadowplan.config.checks import schema_in
 from shadowplan.config.inputs import Sources
 from shadowplan.config.model import Resource
 from shadowplan.fleet.driving.open_run import OpenRun
-from shadowplan.journal.events import InstanceState
 from shadowplan.journal.file_copies import copy_outputs, copy_sources, copy_stack_files
 from shadowplan.journal.stack_files import StackFiles
 from shadowplan.journal.stacks import StackRecord
 from shadowplan.lifecycle.sensitivity import secret_values
 from shadowplan.planning.model import Planned
 from shadowplan.planning.records import IN_ITS_JOB, PhaseRecord
+from shadowplan.records.events import InstanceState
 from shadowplan.secrets.copies import holds_any, leaves
 from shadowplan.values.schema import Block
 from shadowplan.values.value import Typed

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 from shadowplan.addresses import Address, Key, ModuleInstance
 from shadowplan.config.model import Resource
-from shadowplan.journal.events import CURRENT
 from shadowplan.lifecycle.jobs import REPLACEMENTS, StoredObject
 from shadowplan.lifecycle.objects import read_object
 from shadowplan.planning.evaluation.bodies import config_of, provider_of, setup_of
 from shadowplan.planning.evaluation.conditions import verify
 from shadowplan.planning.evaluation.named import Evaluation, Stage
 from shadowplan.planning.model import JobId, Planned
+from shadowplan.records.events import CURRENT
 from shadowplan.values.bridge import from_typed, from_wire
 from shadowplan.values.schema import Schema
 from shadowplan.values.val import EPHEMERAL, Val, unknown

@@ -31,10 +31,10 @@ from shadowplan.addresses import (
 )
 from shadowplan.config.model import Needs, Resource
 from shadowplan.errors import InternalError
-from shadowplan.journal.events import CURRENT
 from shadowplan.lifecycle.jobs import REPLACEMENTS
 from shadowplan.planning.model import Gate, JobId, Phase, Planned
 from shadowplan.planning.planner import Planner
+from shadowplan.records.events import CURRENT
 
 _Edge = tuple[int, int]  # The earlier gate, and the later.
 _Changes = dict[ModuleInstance, list[tuple[Address, Planned]]]

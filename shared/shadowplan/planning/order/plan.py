@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 
 from shadowplan.addresses import Address, ConfigResource, ModulePath
 from shadowplan.config.model import Resource
-from shadowplan.journal.events import CURRENT, InstanceState
 from shadowplan.language.problems import ConfigError
 from shadowplan.planning.imports import check_imports
 from shadowplan.planning.model import Gate, JobId, Phase
 from shadowplan.planning.moves import leaves
 from shadowplan.planning.planner import Planner
+from shadowplan.records.events import CURRENT, InstanceState
 
 _States = Mapping[Address, InstanceState]
 

@@ -5,7 +5,6 @@ from typing import Literal
 from msgspec.structs import replace
 
 from shadowplan.addresses import Address, ProviderRef
-from shadowplan.journal.events import CURRENT
 from shadowplan.lifecycle.jobs import ApplyJob, Provisioning, ProvisionJob, Result, StoredObject
 from shadowplan.lifecycle.objects import read_object
 from shadowplan.planning.evaluation.bodies import (
@@ -19,6 +18,7 @@ from shadowplan.planning.model import Planned
 from shadowplan.planning.order.apply import deposed_key
 from shadowplan.planning.planner import Planner
 from shadowplan.planning.tasks.task import Task
+from shadowplan.records.events import CURRENT
 from shadowplan.values.bridge import from_typed
 
 Step = Literal["create", "update", "read", "keep"]

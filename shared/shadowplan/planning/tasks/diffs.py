@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from shadowplan.addresses import Address, ProviderRef, parse_address
 from shadowplan.addresses.sources import short_source
 from shadowplan.config.model import Resource
-from shadowplan.journal.events import CURRENT, InstanceState
 from shadowplan.language.problems import ConfigError
 from shadowplan.lifecycle.jobs import (
     Change,
@@ -34,6 +33,7 @@ from shadowplan.planning.tasks.applies import destroy_provisioning
 from shadowplan.planning.tasks.messages import outcome_unknown
 from shadowplan.planning.tasks.task import Task
 from shadowplan.planning.tasks.triggers import is_triggered
+from shadowplan.records.events import CURRENT, InstanceState
 from shadowplan.values.bridge import from_wire
 from shadowplan.values.val import DYNAMIC_VAL
 from shadowplan.values.value import UNKNOWN, is_known

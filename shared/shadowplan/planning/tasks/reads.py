@@ -2,12 +2,12 @@
 
 from shadowplan.addresses import Address, ProviderRef, parse_address
 from shadowplan.errors import InputError, suggestion
-from shadowplan.journal.events import CURRENT, InstanceState
 from shadowplan.lifecycle.jobs import ImportJob, Lifecycle, RefreshJob, Result
 from shadowplan.planning.evaluation.bodies import config_of, provider_of, setup_of
 from shadowplan.planning.model import Planned
 from shadowplan.planning.planner import Planner
 from shadowplan.planning.tasks.task import Task
+from shadowplan.records.events import CURRENT, InstanceState
 from shadowplan.values.schema import Schema
 
 

@@ -2,13 +2,13 @@
 
 from shadowplan.addresses import Address
 from shadowplan.config.model import Resource, Trigger
-from shadowplan.journal.events import CURRENT
 from shadowplan.language.evaluate import EvalError, evaluate
 from shadowplan.language.syntax import Expr
 from shadowplan.lifecycle.jobs import REPLACEMENTS
 from shadowplan.planning.evaluation.scopes import InstanceScope
 from shadowplan.planning.model import JobId, Planned
 from shadowplan.planning.planner import Planner
+from shadowplan.records.events import CURRENT
 from shadowplan.values.convert import convert
 from shadowplan.values.paths import lookup
 from shadowplan.values.types import NUMBER, STRING, Path, Step, Type, TypeMismatch

@@ -7,8 +7,6 @@ from typing import NamedTuple
 from shadowplan.addresses import Address
 from shadowplan.addresses.sources import short_source
 from shadowplan.errors import ProviderError, RecordError, WrongKeyError
-from shadowplan.journal.events import JobEvent
-from shadowplan.journal.keyring import is_secret
 from shadowplan.journal.keys import instance_id
 from shadowplan.lifecycle.extensions.rules import Rules
 from shadowplan.lifecycle.jobs import AnyJob, ApplyJob, DiffJob, Marked, Result
@@ -19,6 +17,8 @@ from shadowplan.planning.model import JobId
 from shadowplan.planning.records import PhaseRecord
 from shadowplan.planning.tasks.task import Task
 from shadowplan.planning.world import Setup
+from shadowplan.records.events import JobEvent
+from shadowplan.records.keyring import is_secret
 from shadowplan.replay.engine.run_findings import OutOfReach, RunFindings
 from shadowplan.replay.records import Records, open_job
 from shadowplan.values.schema import Schema

@@ -7,14 +7,14 @@ from redis import RedisError
 
 from shadowplan.addresses.sources import short_source
 from shadowplan.errors import RecordError, WrongKeyError, raised_at
-from shadowplan.journal.events import RUNS, JobEvent, RunEvent
-from shadowplan.journal.keyring import NeedsMainKeyError, is_secret
 from shadowplan.journal.keys import split_instance_id
 from shadowplan.journal.store import Entry
 from shadowplan.lifecycle.engine import configure, run_job
 from shadowplan.lifecycle.extensions.rules import Rules
 from shadowplan.lifecycle.jobs import Result, Subject
 from shadowplan.recent import Recent
+from shadowplan.records.events import RUNS, JobEvent, RunEvent
+from shadowplan.records.keyring import NeedsMainKeyError, is_secret
 from shadowplan.replay.engine.comparison import Comparison, Difference
 from shadowplan.replay.engine.recorded_provider import RecordedProvider
 from shadowplan.replay.engine.runs import RunReplay

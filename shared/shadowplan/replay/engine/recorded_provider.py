@@ -15,7 +15,6 @@ Weak spot: the order of calls of different methods is not compared.
 from collections.abc import Sequence
 from copy import deepcopy
 
-from shadowplan.journal.events import Call
 from shadowplan.lifecycle.jobs import AnyJob, ApplyJob
 from shadowplan.lifecycle.provider import (
     PROVISION,
@@ -26,6 +25,7 @@ from shadowplan.lifecycle.provider import (
     CallFailed,
     Message,
 )
+from shadowplan.records.events import Call
 from shadowplan.replay.engine.comparison import Comparison
 from shadowplan.values.codec import NULL
 

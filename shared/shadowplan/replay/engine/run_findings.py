@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from shadowplan.addresses import ProviderRef
 from shadowplan.errors import ShadowplanError, raised_at
 from shadowplan.formats.plan_view import Output
-from shadowplan.journal.events import ProviderSetup
 from shadowplan.language.problems import ConfigError
 from shadowplan.lifecycle.jobs import AnyJob, Marked, Provisioning, RefreshJob
 from shadowplan.lifecycle.sensitivity import HIDDEN, hide
 from shadowplan.planning.model import JobId
 from shadowplan.planning.tasks.task import Task
+from shadowplan.records.events import ProviderSetup
 from shadowplan.replay.filters import type_of
 from shadowplan.replay.findings.verdicts import MAX_SIDES, Cause, Finding, Sides
 from shadowplan.secrets.mask import Mask

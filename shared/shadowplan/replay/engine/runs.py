@@ -13,7 +13,6 @@ import msgspec
 from shadowplan.errors import RecordError, WrongKeyError
 from shadowplan.formats.state_file import output_from_state
 from shadowplan.journal.bundles import Configs
-from shadowplan.journal.events import RUNS, InstanceState, RunEvent
 from shadowplan.journal.keys import instance_id
 from shadowplan.lifecycle.extensions.rules import Rules
 from shadowplan.planning.basis import Basis, basis_of
@@ -22,6 +21,7 @@ from shadowplan.planning.memory import Memory, MemoryRun, Walk
 from shadowplan.planning.model import JobId, SavedPlan
 from shadowplan.planning.moves import find_moves
 from shadowplan.planning.records import IN_ITS_JOB, PhaseRecord
+from shadowplan.records.events import RUNS, InstanceState, RunEvent
 from shadowplan.replay.engine.answering import (
     JobEvents,
     JournalPerformer,

@@ -16,11 +16,11 @@ differ only in this:
 
 from msgspec.structs import replace
 
-from shadowplan.journal.events import Call, JobEvent
 from shadowplan.lifecycle.engine import run_job
 from shadowplan.lifecycle.extensions.rules import Rules
 from shadowplan.lifecycle.jobs import Change, Diagnostic, Marked, Result, StoredObject
 from shadowplan.lifecycle.provider import VALIDATE, VALIDATE_DATA, Message, Provider
+from shadowplan.records.events import Call, JobEvent
 from shadowplan.replay.engine.comparison import Comparison
 from shadowplan.replay.engine.recorded_provider import RecordedProvider
 from shadowplan.values.codec import NULL

@@ -9,8 +9,8 @@ from typing import Any
 from msgspec.structs import asdict
 
 from shadowplan.formats.value_text import Line
-from shadowplan.journal.events import RUNS
 from shadowplan.lifecycle.provider import READ_DATA
+from shadowplan.records.events import RUNS
 from shadowplan.replay.findings.coverage import Coverage
 from shadowplan.replay.findings.store import Group, OpenCause
 from shadowplan.replay.findings.verdicts import (

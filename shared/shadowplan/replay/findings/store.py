@@ -26,9 +26,9 @@ from shadowplan.errors import InputError, RecordError, WrongKeyError, suggestion
 from shadowplan.journal import keys
 from shadowplan.journal.connection import Redis, Script
 from shadowplan.journal.feeds import Announcement, Position
-from shadowplan.journal.keyring import Keyring
 from shadowplan.journal.store import pages
 from shadowplan.lifecycle.jobs import Stored
+from shadowplan.records.keyring import Keyring
 from shadowplan.replay.findings.coverage import Coverage
 from shadowplan.replay.findings.verdicts import OUTCOMES, UNFINISHED, UNREADABLE, Cause, Verdict
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
-from shadowplan.journal.events import InstanceState
 from shadowplan.journal.stack_files import StackFiles
 from shadowplan.lifecycle.jobs import Marked
+from shadowplan.records.events import InstanceState
 from shadowplan.replay.records import Records
 from shadowplan.values.blocks import null_attributes
 from shadowplan.values.paths import MISSING, differences, lookup, replace_at, touches

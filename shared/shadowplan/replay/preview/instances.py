@@ -16,13 +16,13 @@ from redis import RedisError
 
 from shadowplan.addresses.sources import short_source
 from shadowplan.errors import InputError, ProviderError, RecordError, WrongKeyError
-from shadowplan.journal.events import InstanceState
-from shadowplan.journal.keyring import NeedsMainKeyError
 from shadowplan.journal.keys import split_instance_id
 from shadowplan.journal.store import pages
 from shadowplan.lifecycle.jobs import Subject
 from shadowplan.providers.catalog import Build
 from shadowplan.providers.mirror import provider_name
+from shadowplan.records.events import InstanceState
+from shadowplan.records.keyring import NeedsMainKeyError
 from shadowplan.replay.filters import type_of
 from shadowplan.replay.findings.verdicts import (
     CONTROL_FAILED,

@@ -15,13 +15,13 @@ from shadowplan.addresses.sources import short_source
 from shadowplan.config.checks import problem_of
 from shadowplan.config.model import Resource
 from shadowplan.formats.plan_view import Output
-from shadowplan.journal.events import InstanceState
 from shadowplan.language.decode import span_at
 from shadowplan.language.problems import NOWHERE, Problem, Span, render
 from shadowplan.lifecycle.jobs import Result
 from shadowplan.lifecycle.sensitivity import HIDDEN, hide
 from shadowplan.planning.model import JobId
 from shadowplan.planning.selection import Ancestry
+from shadowplan.records.events import InstanceState
 from shadowplan.replay.filters import type_of
 from shadowplan.replay.findings.verdicts import (
     CONTROL_FAILED,

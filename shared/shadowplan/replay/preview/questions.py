@@ -13,7 +13,6 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from shadowplan.errors import InternalError, ProviderError
-from shadowplan.journal.events import Applied
 from shadowplan.lifecycle import provider as calls
 from shadowplan.lifecycle.engine import configure, run_job
 from shadowplan.lifecycle.extensions.rules import Rules
@@ -26,6 +25,7 @@ from shadowplan.providers.credential_files import Named, texts_in
 from shadowplan.providers.environment import inherited_secrets
 from shadowplan.providers.pool import ProviderPool
 from shadowplan.recent import Recent
+from shadowplan.records.events import Applied
 from shadowplan.replay.preview.recoding import recode
 from shadowplan.secrets.secrecy import credential_paths, texts_at
 from shadowplan.values.schema import Schema

@@ -22,7 +22,6 @@ from shadowplan.config.inputs import Sources
 from shadowplan.config.model import Config
 from shadowplan.errors import InputError, ShadowplanError
 from shadowplan.formats.plan_view import Output
-from shadowplan.journal.events import Applied, InstanceState
 from shadowplan.language.problems import ConfigError, Problem, Problems
 from shadowplan.lifecycle.jobs import Action, AnyJob, Change, DiffJob, Marked, Result
 from shadowplan.lifecycle.objects import marked, read_object
@@ -40,6 +39,7 @@ from shadowplan.planning.world import Setup
 from shadowplan.providers.catalog import Build
 from shadowplan.providers.pool import Unconfigured
 from shadowplan.providers.schemas import ProviderSchemas
+from shadowplan.records.events import Applied, InstanceState
 from shadowplan.replay.preview import data_sources
 from shadowplan.replay.preview.bench import Bench
 from shadowplan.replay.preview.configs import ConfigHistory, same_config

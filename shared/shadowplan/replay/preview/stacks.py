@@ -15,7 +15,6 @@ from shadowplan.config.inputs import Sources
 from shadowplan.config.model import Config
 from shadowplan.errors import InputError, ProviderError
 from shadowplan.formats.state_file import output_from_state
-from shadowplan.journal.events import InstanceState
 from shadowplan.journal.stack_files import StackFiles
 from shadowplan.language.problems import Problem, render
 from shadowplan.planning.model import JobId
@@ -23,6 +22,7 @@ from shadowplan.planning.moves import find_moves
 from shadowplan.providers.catalog import Build
 from shadowplan.providers.locks import locked_build
 from shadowplan.providers.versions import satisfies
+from shadowplan.records.events import InstanceState
 from shadowplan.replay.findings.verdicts import Verdict
 from shadowplan.replay.preview.bench import Bench
 from shadowplan.replay.preview.configs import ConfigHistory, reproduces

@@ -9,10 +9,10 @@ from redis import RedisError
 
 from shadowplan.addresses.sources import short_source
 from shadowplan.errors import InputError, RecordError, WrongKeyError
-from shadowplan.journal.keyring import NeedsMainKeyError
 from shadowplan.journal.keys import instance_id
 from shadowplan.journal.store import pages
 from shadowplan.lifecycle.extensions.rules import Rules
+from shadowplan.records.keyring import NeedsMainKeyError
 from shadowplan.replay.filters import Filters
 from shadowplan.replay.findings.hiding import has_text, hider_of, without_secrets
 from shadowplan.replay.findings.verdicts import (

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from shadowplan.addresses.sources import short_source
-from shadowplan.journal.events import Applied
 from shadowplan.lifecycle.jobs import Diagnostic
 from shadowplan.lifecycle.objects import read_object
 from shadowplan.lifecycle.provider import PLAN
 from shadowplan.providers.catalog import Build
+from shadowplan.records.events import Applied
 from shadowplan.replay.findings.verdicts import MAX_SIDES, PHRASES, Cause, Finding, Sides
 from shadowplan.replay.preview.impacts import Impact
 from shadowplan.replay.preview.questions import ProviderAnswer, Question

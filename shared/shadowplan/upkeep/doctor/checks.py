@@ -16,10 +16,10 @@ from shadowplan.journal.connection import Redis
 from shadowplan.journal.durability import MAY_EVICT, obstacle_on
 from shadowplan.journal.feeds import Feeds
 from shadowplan.journal.identity import Identity
-from shadowplan.journal.keyring import NeedsMainKeyError
 from shadowplan.journal.server import Server, describe_server, memory, read_config
 from shadowplan.journal.stacks import read_stack_record
 from shadowplan.journal.store import Journal
+from shadowplan.records.keyring import NeedsMainKeyError
 from shadowplan.replay.findings.store import Findings
 from shadowplan.upkeep.pins import read_pins
 

@@ -9,12 +9,12 @@ from typing import Any
 import msgpack
 
 from shadowplan.addresses import Mode
-from shadowplan.journal.events import Call
 from shadowplan.lifecycle import provider
 from shadowplan.lifecycle.jobs import StoredObject
 from shadowplan.lifecycle.provider import VALUE_FIELDS, Message
 from shadowplan.providers import wire
 from shadowplan.providers.schemas import ProviderSchemas
+from shadowplan.records.events import Call
 from shadowplan.values import exact_json
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import TypeMismatch

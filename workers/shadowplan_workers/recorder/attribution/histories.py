@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from shadowplan.addresses import Address, ProviderRef
-from shadowplan.journal.events import CURRENT
 from shadowplan.lifecycle.jobs import REPLACEMENTS, StoredObject
 from shadowplan.lifecycle.steps.normalize import normalize_blocks
+from shadowplan.records.events import CURRENT
 from shadowplan.values.blocks import attribute_at
 from shadowplan.values.paths import MISSING, lookup
 from shadowplan.values.value import Value

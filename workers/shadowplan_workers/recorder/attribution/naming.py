@@ -13,8 +13,8 @@ from collections.abc import Hashable
 
 from shadowplan.addresses import Address, ProviderRef, parse_address
 from shadowplan.formats.state_file import StateInstance
-from shadowplan.journal.events import CURRENT
 from shadowplan.lifecycle.provider import APPLY, IMPORT, READ, READ_DATA
+from shadowplan.records.events import CURRENT
 from shadowplan_workers.recorder.attribution.calls import Kind
 from shadowplan_workers.recorder.attribution.histories import Dealer, ObjectHistory, Options
 from shadowplan_workers.recorder.attribution.matching import Pool, likeness, narrowed

@@ -7,9 +7,9 @@ made with other providers or files than the estate runs on, so its view must not
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from shadowplan.journal.events import CURRENT, InstanceState
 from shadowplan.journal.stacks import StackRecord
 from shadowplan.lifecycle.jobs import DiffJob, StoredObject
+from shadowplan.records.events import CURRENT, InstanceState
 from shadowplan.values import exact_json
 from shadowplan_workers.recorder.attribution.histories import ObjectHistory
 from shadowplan_workers.recorder.journalling.jobs import RecordedJob

@@ -6,7 +6,6 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from shadowplan.addresses.sources import short_source
-from shadowplan.journal.events import Applied, Call, JobEvent
 from shadowplan.journal.recording import record_provider_setup
 from shadowplan.journal.store import Journal
 from shadowplan.lifecycle import sensitivity
@@ -14,6 +13,7 @@ from shadowplan.lifecycle.jobs import Lifecycle, Subject
 from shadowplan.lifecycle.objects import read_object
 from shadowplan.providers.cache import file_digest
 from shadowplan.providers.mirror import provider_name
+from shadowplan.records.events import Applied, Call, JobEvent
 from shadowplan.secrets.known import Secrets
 from shadowplan.secrets.secrecy import (
     credential_paths,

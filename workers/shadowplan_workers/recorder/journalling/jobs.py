@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from shadowplan.journal.events import CURRENT
 from shadowplan.lifecycle.jobs import (
     AnyJob,
     ApplyJob,
@@ -22,6 +21,7 @@ from shadowplan.lifecycle.jobs import (
 from shadowplan.lifecycle.objects import marked
 from shadowplan.lifecycle.provider import UPGRADE_IDENTITY
 from shadowplan.lifecycle.steps.normalize import normalize_blocks
+from shadowplan.records.events import CURRENT
 from shadowplan.replay.engine.tool_jobs import RUN_FAILED
 from shadowplan.values import exact_json
 from shadowplan.values.codec import NULL

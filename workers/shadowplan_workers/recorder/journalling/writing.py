@@ -20,16 +20,6 @@ from shadowplan.config.model import Resource
 from shadowplan.config.variables import root_values
 from shadowplan.errors import InputError
 from shadowplan.fleet.queue.store import Runs
-from shadowplan.journal.events import (
-    CURRENT,
-    AnyEvent,
-    Applied,
-    EditEvent,
-    Effect,
-    InstanceState,
-    JobEvent,
-)
-from shadowplan.journal.fold import EMPTY, fold
 from shadowplan.journal.recording import record_provider_setup
 from shadowplan.journal.sizes import fitted_event
 from shadowplan.journal.stacks import StackRecord, read_stack_record, update_stack_record
@@ -38,6 +28,16 @@ from shadowplan.language.problems import Problems
 from shadowplan.lifecycle.jobs import Result, StoredObject, Subject
 from shadowplan.providers.builtin.provider import builtin_schemas
 from shadowplan.providers.catalog import BUILTIN_BUILD
+from shadowplan.records.events import (
+    CURRENT,
+    AnyEvent,
+    Applied,
+    EditEvent,
+    Effect,
+    InstanceState,
+    JobEvent,
+)
+from shadowplan.records.fold import EMPTY, fold
 from shadowplan.secrets.copies import taken_apart
 from shadowplan.secrets.secrecy import holds_risky_text, holds_sensitive_value
 from shadowplan.values import exact_json

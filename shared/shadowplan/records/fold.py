@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from shadowplan.journal.events import CURRENT, AnyEvent, Effect, InstanceState, SnapshotEvent
+from shadowplan.records.events import CURRENT, AnyEvent, Effect, InstanceState, SnapshotEvent
 
 EMPTY = InstanceState()
 

@@ -24,7 +24,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from shadowplan.errors import InputError, RecordError, WrongKeyError
-from shadowplan.journal.citations import with_citations, without_citations
+from shadowplan.records.citations import with_citations, without_citations
 
 FORMAT = 1
 _PAIR = 2
