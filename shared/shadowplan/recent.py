@@ -1,40 +1,42 @@
-"""A small cache that threads share."""
+"""A cache of recently used values, which threads share."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable
 from typing import Generic, TypeVar
+
+from cachetools import LRUCache
 
 T = TypeVar("T")
 
 
 class Recent(Generic[T]):
-    """What was made for the last few keys. Threads take turns, so each is made once."""
+    """Keeps the most recently used values, up to `limit` of them.
 
-    def __init__(self, size: int) -> None:
-        self._size = size
+    With `weigh`, `limit` bounds the sum of their weights instead, such as their bytes. A value that
+    weighs more than the limit is kept alone, since whoever made it is likely to ask again.
+    """
+
+    def __init__(self, limit: int, weigh: Callable[[T], int] = lambda _: 1) -> None:
         self._lock = threading.Lock()
         self._making = threading.RLock()
-        self._kept: OrderedDict[object, T] = OrderedDict()
+        self._kept: LRUCache[object, T] = LRUCache(limit, lambda value: min(weigh(value), limit))
 
     def get(self, key: object, make: Callable[[], T]) -> T:
+        """Return the key's value, and make it if it is not kept. Threads take turns to make one."""
         if (found := self.find(key)) is None:
             with self._making:
                 if (found := self.find(key)) is None:
-                    self.keep(key, found := make())
+                    found = make()
+                    self.keep(key, found)
         return found
 
     def find(self, key: object) -> T | None:
         with self._lock:
-            if key in self._kept:
-                self._kept.move_to_end(key)
             return self._kept.get(key)
 
     def keep(self, key: object, value: T) -> None:
         with self._lock:
             self._kept[key] = value
-            while len(self._kept) > self._size:
-                self._kept.popitem(last=False)
 
     def drop(self, key: object) -> None:
         with self._lock:
