@@ -9,6 +9,7 @@ import pytest
 from shadowplan.journal.connection import connect
 from shadowplan.journal.store import Journal
 from shadowplan.records.keyring import Keyring, new_key
+from tests.support import forking
 from tests.support.api import Api
 from tests.support.project import Fleet, Project, replayed
 from tests.support.redis_server import RedisServer
@@ -19,6 +20,13 @@ def pytest_configure():
     # A shell's background job ignores Ctrl-C, and so would every command that a test interrupts.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+    forking.install()
+
+
+@pytest.fixture
+def new_interpreters(monkeypatch):
+    """Start each command in a new interpreter, for a test that looks at processes in /proc."""
+    monkeypatch.setattr(forking.Popen, "server", None)
 
 
 @pytest.fixture(scope="session")

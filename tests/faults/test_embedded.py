@@ -3,9 +3,13 @@
 import os
 import signal
 
+import pytest
+
 from tests.faults.rig import A, children, is_running
 from tests.support.project import attributes
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.usefixtures("new_interpreters")
 
 
 def halted_apply(project, api):

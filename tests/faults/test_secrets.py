@@ -212,6 +212,7 @@ def test_the_embedded_default_leaves_no_secret_in_its_folder(project):
     assert [path for path in files if holds(path.read_bytes())] == []
 
 
+@pytest.mark.usefixtures("new_interpreters")
 def test_providers_and_provisioners_can_see_neither_the_key_nor_the_password(tmp_path):
     with RedisServer(tmp_path / "redis") as server:
         server.client.config_set("requirepass", MARK)

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from shadowplan.providers.mirror import PLATFORM
+from tests.faults.rig import children
 from tests.support import firewall
 from tests.support.estate import TOOLS, restapi, restapi_object, tool_objects
 from tests.support.project import COMMAND
@@ -65,11 +66,8 @@ def start_apply(estate, **options):
 
 
 def descendants(pid):
-    found = []
-    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-        with suppress(OSError):
-            found += map(int, listing.read_text().split())
-    return found + [one for child in found for one in descendants(child)]
+    found = children(pid, "")
+    return found + [below for child in found for below in descendants(child)]
 
 
 def named(pids, text):
