@@ -264,9 +264,11 @@ def _objects(state):
 
 def _summary(outcome):
     plan, state = outcome["plan"] or {}, outcome["state"]
+    # tofu lists the opening of an ephemeral resource as a change, and we do not.
+    changes = [entry for entry in plan.get("resource_changes", ()) if entry["mode"] != "ephemeral"]
     return {
         "failed": sorted(outcome["errors"]),
-        "changes": _grouped(map(_change, plan.get("resource_changes", ()))),
+        "changes": _grouped(map(_change, changes)),
         "output changes": {
             name: {"actions": one["actions"], "after": _merged(one, "after")}
             for name, one in plan.get("output_changes", {}).items()

@@ -6,6 +6,10 @@ path under its mirror's parent. A file beside it changes what happens:
     LABEL.gone, LABEL.edited                        what a read finds
     LABEL.fail-create, .fail-update, .fail-delete   the call fails and does nothing
     LABEL.fail-halfway                              a create fails and leaves an object
+    LABEL.fail-renew, .fail-close                   that call fails for a `lab_lease`
+
+A `lab_lease` is ephemeral, and asks to be renewed at once. A lookup with the key `await:PATH`, and
+the create of a thing with that note, wait for that file. A renewal writes LABEL.renewed.
 
 Each apply call adds a line to `operations` in the label's folder.
 """
@@ -13,6 +17,7 @@ Each apply call adds a line to `operations` in the label's folder.
 import os
 import shlex
 import sys
+import time
 import uuid
 from pathlib import Path
 
@@ -24,6 +29,7 @@ from shadowplan.sdk import serve
 from shadowplan.values.blocks import empty_object, map_objects
 from shadowplan.values.schema import Attribute, Block, Nested, Schema
 from shadowplan.values.value import UNKNOWN, Unknown
+from tests.support.waiting import until
 
 REQUIRED = {"lab": {"source": "acme/lab"}}
 
@@ -77,6 +83,7 @@ LOOKUP = Block(
     attributes={"key": _given(), "tags": _given(["map", "string"]), "answer": _COMPUTED},
     blocks={"filter": _nested("set", name=_NEEDED, hits=_COMPUTED)},
 )
+LEASE = Block(attributes={"label": _NEEDED, "token": _COMPUTED})
 
 
 def _computing(block, value, fill):
@@ -100,6 +107,11 @@ def _told(thing, what):
     return os.path.exists(f"{thing['label']}.{what}")
 
 
+def _await(text):
+    if isinstance(text, str) and text.startswith("await:"):
+        until(Path(text.removeprefix("await:")).exists)
+
+
 class Lab:
     def call(self, method, request):
         handlers = {
@@ -110,13 +122,37 @@ class Lab:
             calls.APPLY: self._apply,
             calls.IMPORT: self._import,
             calls.READ_DATA: self._look_up,
+            calls.OPEN: self._open,
+            calls.RENEW: self._renew,
+            calls.CLOSE: self._close,
         }
         return handlers[method](request) if method in handlers else {}
 
     def _schemas(self, _):
         own = Schema(block=Block())
         things = {"lab_thing": Schema(block=THING), "lab_legacy": Schema(block=THING)}
-        return schema_response(own, things, {"lab_lookup": Schema(block=LOOKUP)})
+        leases = schema_response(own, {"lab_lease": Schema(block=LEASE)}, {})["resource_schemas"]
+        response = schema_response(own, things, {"lab_lookup": Schema(block=LOOKUP)})
+        return response | {"ephemeral_resource_schemas": leases}
+
+    def _open(self, request):
+        lease = LEASE.codec.decode(request["config"])
+        Path(f"{lease['label']}.renewed").unlink(missing_ok=True)
+        return {
+            "result": LEASE.codec.encode(lease | {"token": "token"}),
+            "private": lease["label"].encode(),
+            "renew_at": {"seconds": int(time.time())},
+        }
+
+    def _renew(self, request):
+        lease = {"label": request["private"].decode()}
+        Path(f"{lease['label']}.renewed").touch()
+        answer = {"private": request["private"]}
+        return answer | _failure("renewal") if _told(lease, "fail-renew") else answer
+
+    def _close(self, request):
+        lease = {"label": request["private"].decode()}
+        return _failure("close") if _told(lease, "fail-close") else {}
 
     def _upgrade(self, request):
         value = THING.codec.from_json(request["raw_state"]["json"])
@@ -151,6 +187,7 @@ class Lab:
         )
         step = "create" if prior is None else "update" if planned else "delete"
         thing = planned or prior
+        _await(thing["note"])
         password = f" with {config['password']}" if config and config["password"] else ""
         with Path(thing["label"]).with_name("operations").open("a") as log:
             log.write(f"{step} {Path(thing['label']).name}{password}\n")
@@ -171,6 +208,7 @@ class Lab:
 
     def _look_up(self, request):
         config = LOOKUP.codec.decode(request["config"])
+        _await(config["key"])
         answer = _computing(LOOKUP, config, lambda name: f"{name} to {config['key']}")
         return {"state": LOOKUP.codec.encode(answer)}
 

@@ -183,12 +183,7 @@ class Runner:
         if claim.job.operation == "expand":
             resource = run.config.resources[parse_config_resource(claim.job.address)]
             return Ending(added=tuple(expand(run.planner, resource)))
-        try:
-            return (closing.save_plan if claim.job.operation == "planned" else closing.finish)(
-                claim, run
-            )
-        finally:
-            run.world.ephemerals.close()
+        return closing.close_phase(claim, run)
 
     def _account(self, claim: Claim, ending: Ending) -> None:
         lease, job = claim.lease, claim.job

@@ -1,14 +1,30 @@
 """OpenTofu's plan JSON, which policy tools read. As there, sensitive values are in clear."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from shadowplan.addresses import ROOT_INSTANCE, Address, ModuleInstance
+from shadowplan.addresses import (
+    ROOT_INSTANCE,
+    Address,
+    ModuleInstance,
+    key_text,
+    parse_config_resource,
+)
+from shadowplan.config.model import Config
+from shadowplan.config.referring import module_outputs, relevant_attributes
 from shadowplan.formats.config_json import configuration_json, full_source, plain_value
-from shadowplan.formats.plan_view import Origin, Output, PlannedChange, PlanView
+from shadowplan.formats.plan_view import (
+    BlockCheck,
+    InstanceCheck,
+    Origin,
+    Output,
+    PlannedChange,
+    PlanView,
+)
 from shadowplan.lifecycle.engine import TERRAFORM_VERSION
 from shadowplan.lifecycle.jobs import REPLACEMENTS, Action, StoredObject
 from shadowplan.lifecycle.objects import read_object
+from shadowplan.values.paths import path_order
 from shadowplan.values.types import DYNAMIC, Path, Type, type_to_json
 from shadowplan.values.value import Dynamic, Typed, Unknown, Value, bare, children, is_known
 
@@ -42,6 +58,7 @@ def plan_json(view: PlanView) -> Json:
         "output_changes": {one[0]: _output_change(*one[1:]) for one in view.output_changes()},
         "prior_state": prior,
         **(_origin(view.origin(), view) if view.origin else {}),
+        **({"checks": _checks(view.checks)} if view.checks else {}),
         "errored": False,
     }
 
@@ -49,11 +66,56 @@ def plan_json(view: PlanView) -> Json:
 def _origin(origin: Origin, view: PlanView) -> Json:
     schemas = {one.address.config: one.schema for one in view.changes}
     given = {name: one for name, one in origin.variables.items() if not one.has_ephemeral}
+    relevant = _relevant_attributes(origin.config, view)
     return {
+        **({"relevant_attributes": relevant} if relevant else {}),
         "variables": {name: {"value": plain_value(one)} for name, one in sorted(given.items())},
         "configuration": configuration_json(origin.config, schemas.get),
         "timestamp": origin.timestamp,
     }
+
+
+def _relevant_attributes(config: Config, view: PlanView) -> list[Json]:
+    """List what the changes refer to. As in OpenTofu, every child module's output counts as one."""
+    changing = [planned.address for planned in view.changes if planned.change.action != "no-op"]
+    outputs = module_outputs(config, [planned.address for planned in view.changes])
+    for name, action, _, _ in view.output_changes():
+        if action != "no-op":
+            outputs.append((ROOT_INSTANCE, name))
+    found = relevant_attributes(config, changing, outputs)
+    in_order = sorted(found, key=lambda pair: (str(pair[0]), path_order(pair[1])))
+    return [{"resource": str(address), "attribute": list(path)} for address, path in in_order]
+
+
+def _checks(checks: Iterable[BlockCheck]) -> list[Json]:
+    entries = []
+    for check in checks:
+        address = {"kind": check.kind, "name": check.name.rpartition(".")[2]}
+        if check.kind == "resource":
+            block = parse_config_resource(check.name)
+            address |= {"mode": block.mode, "type": block.type}
+        entry: Json = {"address": address | _in_module(check.module, check.name)}
+        entry["status"] = check.status
+        if check.instances:
+            entry["instances"] = [_checked_instance(check, each) for each in check.instances]
+        entries.append(entry)
+    return sorted(entries, key=lambda entry: entry["address"]["to_display"])
+
+
+def _checked_instance(check: BlockCheck, instance: InstanceCheck) -> Json:
+    address = _in_module(instance.module, check.name + key_text(instance.key))
+    if instance.key is not None:
+        address["instance_key"] = instance.key
+    entry: Json = {"address": address, "status": instance.status}
+    if instance.problems:
+        entry["problems"] = [{"message": message} for message in instance.problems]
+    return entry
+
+
+def _in_module(module: str, name: str) -> Json:
+    if module:
+        return {"module": module, "to_display": f"{module}.{name}"}
+    return {"to_display": name}
 
 
 def _values(resources: list[tuple[Address, Json]], outputs: Mapping[str, Output]) -> Json:

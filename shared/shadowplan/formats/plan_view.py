@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from shadowplan.addresses import Address, ProviderRef
 from shadowplan.config.model import Config
-from shadowplan.lifecycle.jobs import Action, Change, Marked, StoredObject
+from shadowplan.lifecycle.jobs import Action, Change, Marked, Stored, StoredObject
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import DYNAMIC, Path
 from shadowplan.values.val import Val
@@ -46,6 +46,32 @@ class PlannedChange:
         return Typed(block.type, value, block.sensitive_paths(value).union(marked.sensitive))
 
 
+CheckStatus = Literal["pass", "fail", "unknown"]
+CheckKind = Literal["check", "output_value", "resource", "var"]
+
+
+class InstanceCheck(Stored, frozen=True, kw_only=True):
+    """How the conditions of one instance came out. `problems` are the messages of the failed."""
+
+    module: str = ""
+    key: str | int | None = None
+    status: CheckStatus
+    problems: tuple[str, ...] = ()
+
+
+class BlockCheck(Stored, frozen=True, kw_only=True):
+    """How the conditions of a check, an output, a resource or a variable came out in a plan.
+
+    `name` is its address within its module, such as `check.health` or `data.http.site`.
+    """
+
+    kind: CheckKind
+    module: str = ""
+    name: str
+    status: CheckStatus
+    instances: tuple[InstanceCheck, ...] = ()
+
+
 class Origin(NamedTuple):
     """What a plan was made from."""
 
@@ -65,6 +91,7 @@ class PlanView:
     not_found: Sequence[str] = ()  # What would be deleted, if it were there.
     refreshed: tuple[int, int] | None = None  # For a refresh: objects read, and of how many.
     trusted: Sequence[int] = ()  # For each instance that was not read: seconds since it last was.
+    checks: Sequence[BlockCheck] = ()
     origin: Callable[[], Origin] | None = None  # Only the JSON needs it.
     hidden: Callable[[str], str] = str
 

@@ -9,6 +9,7 @@ from shadowplan.formats.plan_view import Output
 from shadowplan.formats.state_file import output_from_state, output_to_state
 from shadowplan.language.problems import ConfigError
 from shadowplan.lifecycle.jobs import REPLACEMENTS
+from shadowplan.planning.check_results import check_results
 from shadowplan.planning.model import Planned, PlannedOutput, SavedPlan
 from shadowplan.planning.outputs import evaluate_all
 from shadowplan.planning.planner import Planner
@@ -49,11 +50,13 @@ def close_plan(
         if evaluated.errors:
             raise planner.basis.joined(evaluated.errors)
         after, warnings = after | evaluated.outputs, tuple(evaluated.warnings)
+    whole = planner.goal.mode == "build" and not planner.targets and not held
     plan = SavedPlan(
         outputs_before=outputs,
         outputs_after={name: planned_output(output) for name, output in after.items()},
         withheld=withheld,
         held=held,
+        checks=check_results(planner, planned, whole=whole),
     )
     return plan, warnings
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from shadowplan.addresses import ProviderRef
+from shadowplan.formats.plan_view import BlockCheck
 from shadowplan.lifecycle.jobs import Result, Stored
 from shadowplan.records.events import Returned
 from shadowplan.values.types import Path
@@ -73,6 +74,7 @@ class Planned(Stored, frozen=True, kw_only=True):
     drifted: bool = False  # A refresh job has noted drift that changes the object's own plan.
     entering: bool = False  # Its object was imported or converted, and state lacks it in this form.
     unverified: bool = False  # One of its conditions is not known yet.
+    check_failure: str = ""  # Why a check's data source could not be read.
     trusted_age: int | None = None  # It was neither read nor planned, and last was this long ago.
 
     @property
@@ -96,6 +98,7 @@ class SavedPlan(Stored, frozen=True, kw_only=True):
     not_found: tuple[str, ...] = ()  # What it would delete, if it were there.
     record: int = 0  # The number of its phase's record.
     relevant: dict[str, tuple[Path, ...]] = {}  # Drifted attributes that its changes refer to.
+    checks: tuple[BlockCheck, ...] = ()
     written: str = ""  # The bundle of the files that providers wrote.
 
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from shadowplan.addresses import ROOT_INSTANCE, ConfigResource
-from shadowplan.config.model import Module
+from shadowplan.addresses import ROOT_INSTANCE, ConfigResource, ModuleInstance
+from shadowplan.config.model import Check, Module
 from shadowplan.formats.plan_view import Output
 from shadowplan.language.problems import ConfigError
-from shadowplan.planning.evaluation.conditions import verify
+from shadowplan.planning.check_results import check_warning
 from shadowplan.planning.evaluation.named import Evaluation
 from shadowplan.planning.planner import Planner
 from shadowplan.values.bridge import to_typed
@@ -37,7 +37,7 @@ def evaluate_all(
     if evaluation.stage != "prior" and not planner.targets and not unfinished:
         for module in planner.config.modules.values():
             found.errors.extend(_failures(_named_values(evaluation, module)))
-            found.warnings.extend(map(str, _failures(_checks(evaluation, module))))
+            found.errors.extend(_failures(_checks(evaluation, module, found.warnings)))
     return found
 
 
@@ -72,13 +72,15 @@ def _named_values(evaluation: Evaluation, module: Module) -> Iterable[Callable[[
             yield from (partial(evaluation.resource, one, instance) for one in ephemerals)
 
 
-def _checks(evaluation: Evaluation, module: Module) -> Iterable[Callable[[], object]]:
+def _checks(
+    evaluation: Evaluation, module: Module, warnings: list[str]
+) -> Iterable[Callable[[], object]]:
+    def run(instance: ModuleInstance, check: Check) -> None:
+        if warning := check_warning(evaluation, instance, check):
+            warnings.append(warning)
+
     for instance in evaluation.module_instances(module.path):
-        for check in module.checks.values():
-            owner = f"{instance}.check.{check.name}".lstrip(".")
-            yield partial(
-                verify, check.asserts, evaluation.scope(instance, owner), "assertion", owner
-            )
+        yield from (partial(run, instance, check) for check in module.checks.values())
 
 
 def _failures(steps: Iterable[Callable[[], object]]) -> list[ConfigError]:

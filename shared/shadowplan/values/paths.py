@@ -39,6 +39,12 @@ class Wildcard:
         return key.startswith(first) and key[at:].endswith(last) and at <= len(key)
 
 
+class QuotedKey(str):
+    """A step of a pattern that was written as `["name"]`, and not as `.name`."""
+
+    __slots__ = ()
+
+
 Pattern = tuple[Step | Wildcard, ...]
 
 
@@ -73,7 +79,7 @@ def _key_step(quoted: str) -> str | Wildcard:
             parts[-1] += json.loads(f'"{token}"') if is_json_escape else token[-1]
     parts = [text(part) for part in parts]
     if len(parts) == 1:
-        return parts[0]
+        return QuotedKey(parts[0])
     return Wildcard(tuple(parts))
 
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from shadowplan.addresses import Address, ConfigResource, Key, parse_address
+from shadowplan.config.referring import attributes_used
 from shadowplan.errors import ShadowplanError
 from shadowplan.fleet.drift.changes import changed, is_respelled, names, sides
 from shadowplan.fleet.drift.dependents import Dependent, dependents
@@ -19,7 +20,6 @@ from shadowplan.lifecycle.jobs import Change, DiffJob, Lifecycle, Marked, Stored
 from shadowplan.lifecycle.objects import read_object
 from shadowplan.planning.evaluation.bodies import setup_of
 from shadowplan.planning.model import Planned
-from shadowplan.planning.referring import attributes_used
 from shadowplan.records.events import InstanceState
 from shadowplan.values.paths import differences, lookup, touches
 from shadowplan.values.schema import Schema

@@ -13,7 +13,8 @@ from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
-from shadowplan.addresses import Address, ConfigResource, parse_address
+from shadowplan.addresses import ROOT_INSTANCE, parse_address
+from shadowplan.config.referring import relevant_attributes
 from shadowplan.fleet.drift.convergence import NOT_CONVERGING_AFTER
 from shadowplan.fleet.drift.judging import is_taken_in, own_drift, referred_drift
 from shadowplan.fleet.drift.store import Drift, Swap, forget_drift, read_drift, swap_drift
@@ -22,7 +23,6 @@ from shadowplan.journal.alerts import Alert
 from shadowplan.journal.server import now_milliseconds
 from shadowplan.lifecycle.jobs import Change
 from shadowplan.planning.model import Planned
-from shadowplan.planning.referring import relevant_attributes
 from shadowplan.records.events import CURRENT, InstanceState
 from shadowplan.values.types import Path
 
@@ -144,15 +144,15 @@ def relevant_drift(
     run: OpenRun, planned: Collection[Planned], outputs: Iterable[str]
 ) -> dict[str, tuple[Path, ...]]:
     """By drifted instance, the attributes that the changes and the changed `outputs` refer to."""
-    drifted: dict[ConfigResource, list[Address]] = {}
-    for address in (parse_address(one.address) for one in planned if one.result.drift):
-        drifted.setdefault(address.config, []).append(address)
-    changing = [parse_address(one.address).config for one in planned if one.action != "no-op"]
+    drifted = {parse_address(plan.address) for plan in planned if plan.result.drift}
+    if not drifted:
+        return {}
+    changing = [parse_address(plan.address) for plan in planned if plan.action != "no-op"]
+    root_outputs = [(ROOT_INSTANCE, name) for name in outputs]
     found: dict[str, set[Path]] = {}
-    for used in relevant_attributes(run.config, changing, outputs) if drifted else ():
-        for address in drifted.get(used.resource, ()) if used.exact else ():
-            if used.key == address.key:
-                found.setdefault(str(address), set()).add(used.path)
+    for address, path in relevant_attributes(run.config, changing, root_outputs):
+        if address in drifted:
+            found.setdefault(str(address), set()).add(path)
     return {address: tuple(sorted(paths, key=repr)) for address, paths in found.items()}
 
 

@@ -1,11 +1,10 @@
 """The ephemeral resources that one phase of a run has open. Their values stay in this process."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import redis
 
@@ -26,8 +25,6 @@ from shadowplan.values.value import Typed
 
 _LOOK_SECONDS = 0.5
 
-log = logging.getLogger(__name__)
-
 
 @dataclass(slots=True)
 class _Held:
@@ -46,6 +43,7 @@ class Ephemerals:
         self._is_open = is_open
         self._lock = threading.Lock()
         self._held: dict[tuple[Address, str, bytes], _Held] = {}
+        self._failures: list[str] = []
 
     def open(
         self, address: Address, provider: ConfiguredProvider, schema: Schema, config: Marked
@@ -66,12 +64,17 @@ class Ephemerals:
         assert value
         return value
 
+    @property
+    def error(self) -> ProviderError | None:
+        """The renewals and closes that have failed. As in OpenTofu, they fail the phase."""
+        return ProviderError("\n".join(self._failures)) if self._failures else None
+
     def close(self) -> None:
         with self._lock:
             held, self._held = self._held, {}
             for one in reversed(held.values()):
                 with one.lease:
-                    self._step(one, close_ephemeral)
+                    self._step(one, close_ephemeral, "closed")
 
     def _tend(self, held: dict[tuple[Address, str, bytes], _Held]) -> None:
         while held is self._held:
@@ -82,11 +85,19 @@ class Ephemerals:
             with self._lock:
                 for one in self._held.values():
                     if (one.opened.renew_at or float("inf")) <= time.time() + _LOOK_SECONDS:
-                        self._step(one, renew_ephemeral)
+                        self._step(one, renew_ephemeral, "renewed")
 
-    def _step(self, held: _Held, step: Callable[[Schema, Provider, Ephemeral], Ephemeral]) -> None:
-        with suppress(ShadowplanError):
+    def _step(
+        self, held: _Held, step: Callable[[Schema, Provider, Ephemeral], Ephemeral], outcome: str
+    ) -> None:
+        """Renew or close one resource. After a failure it is not renewed again."""
+        subject = f"{held.address} could not be {outcome}"
+        try:
             held.opened = step(held.schema, held.process, held.opened)
-            if not any(one.severity == "error" for one in held.opened.diagnostics):
-                return
-        log.warning(f"{step.__name__} failed for {held.address}.", extra={"run": self._run})
+            errors = [found for found in held.opened.diagnostics if found.severity == "error"]
+            failure = describe_all(subject, errors, held.schema)
+        except ShadowplanError as error:
+            failure = f"{subject}: {error}"
+        if failure:
+            self._failures.append(failure)
+            held.opened = replace(held.opened, renew_at=None)

@@ -30,6 +30,25 @@ from shadowplan.records.keyring import has_copy
 from shadowplan.values import exact_json
 
 
+def close_phase(claim: Claim, run: OpenRun) -> Ending:
+    """Take the step that follows a phase, and close the ephemeral resources that it opened.
+
+    If one could not be renewed or closed, a plan is not saved, and any other run fails once it
+    has stored what it did.
+    """
+    ends_a_plan = claim.job.operation == "planned"
+    try:
+        ending = save_plan(claim, run) if ends_a_plan else finish(claim, run)
+    finally:
+        run.world.ephemerals.close()
+    error = run.world.ephemerals.error
+    if error is None or (ending.report and ending.report.error):
+        return ending
+    if ends_a_plan:
+        raise error
+    return replace(ending, report=failure_report(claim.lease.job, error), close="failed")
+
+
 def save_plan(claim: Claim, run: OpenRun) -> Ending:
     """As in Terraform, a plan with an error is no plan. A held instance only leaves a gap in it."""
     errors, record = _found(claim, run)

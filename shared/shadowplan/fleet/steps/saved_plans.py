@@ -64,6 +64,7 @@ def plan_view(runs: Runs, progress: Progress) -> PlanView | None:
         trusted=[one.trusted_age for one in planned.values() if one.trusted_age is not None],
         origin=_origin(runs, context),
         relevant=plan.relevant,
+        checks=plan.checks,
         not_found=plan.not_found,
         refreshed=None if progress.plan_id else (progress.done, progress.total),
     )

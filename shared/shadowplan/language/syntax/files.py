@@ -107,7 +107,8 @@ def parse_expression(text: str, name: str = "", quote: bool = True) -> Expr:
 
 
 def parse_template(text: str, name: str = "", quote: bool = True) -> Expr:
-    return _parse(Source(name, text, quote), ExpressionParser.bare_template)
+    """Parse the text of a whole template. As in OpenTofu, one leading BOM is no part of it."""
+    return _parse(Source(name, text.removeprefix("\ufeff"), quote), ExpressionParser.bare_template)
 
 
 def _parse(source: Source, rule: Callable[[ExpressionParser], Expr]) -> Expr:

@@ -3,6 +3,9 @@
 A path must resolve on both sides, except a final map key, which is copied or removed. An unknown
 configured map stays unknown, as in OpenTofu.
 
+OpenTofu takes a quoted key, as in `a["k"]`, for a key of a map. Where `a` is no map, a final key
+ignores all of `a`, and a key in the middle of a path ignores nothing.
+
 Weak spot: under `set[*].member`, a config element is paired with a prior element that agrees with
 all else that it sets. An element that changes elsewhere too is a new one, and keeps its own value.
 """
@@ -15,6 +18,7 @@ from shadowplan.values.blocks import null_attributes
 from shadowplan.values.paths import (
     MISSING,
     Pattern,
+    QuotedKey,
     Wildcard,
     covers,
     expand,
@@ -24,7 +28,7 @@ from shadowplan.values.paths import (
 )
 from shadowplan.values.schema import Block
 from shadowplan.values.types import DYNAMIC, Path, Step, Type, list_of, map_of
-from shadowplan.values.value import Dynamic, Typed, Unknown, Value, ValueSet, children
+from shadowplan.values.value import Dynamic, Typed, Unknown, Value, ValueSet, bare, children
 from shadowplan.values.wrappers import concrete_form, push_wrappers
 
 
@@ -47,6 +51,9 @@ def pattern_problem(pattern: Pattern, type_: Type) -> str:
         return f"a {type_} has nothing inside it."
     if type_.kind == "set" and step != Wildcard():
         return "the elements of a set have no index. Name the whole set, or use [*]."
+    is_key_on_list = type_.kind == "list" and isinstance(step, QuotedKey)
+    if is_key_on_list and (str(step).isdecimal() or type_.element.kind == "object"):
+        return pattern_problem(rest, type_.element)
     if type_.kind != "map" and not (isinstance(step, int) or step == Wildcard()):
         return f"a {type_.kind} takes an index, such as [0] or [*]."
     if type_.kind == "tuple":
@@ -62,7 +69,7 @@ def ignore_changes(block: Block, lifecycle: Lifecycle, *, prior: Typed, config: 
     if lifecycle.ignore_all:
         value = null_attributes(block, prior.value, lambda a: a.computed and not a.optional)
         return Typed(config.type, value, prior.sensitive)
-    patterns = [parse_pattern(written) for written in lifecycle.ignore_changes]
+    patterns = _patterns(block, lifecycle, prior=prior.value, config=config.value)
     value = _restore(patterns, block.type, prior.value, config.value)
     return Typed(config.type, value, _sensitive(patterns, prior, config, value))
 
@@ -73,7 +80,52 @@ def restore_ignored(block: Block, lifecycle: Lifecycle, *, prior: Value, planned
         return planned
     if lifecycle.ignore_all:
         return prior
-    return _restore(list(map(parse_pattern, lifecycle.ignore_changes)), block.type, prior, planned)
+    patterns = _patterns(block, lifecycle, prior=prior, config=planned)
+    return _restore(patterns, block.type, prior, planned)
+
+
+def _patterns(block: Block, lifecycle: Lifecycle, *, prior: Value, config: Value) -> list[Pattern]:
+    """Return the patterns that take effect on these two values."""
+    patterns = []
+    for written in lifecycle.ignore_changes:
+        pattern = _cut_at_misplaced_key(parse_pattern(written), block, prior=prior, config=config)
+        if pattern:
+            patterns.append(pattern)
+    return patterns
+
+
+def _cut_at_misplaced_key(
+    pattern: Pattern, block: Block, *, prior: Value, config: Value
+) -> Pattern:
+    """Apply OpenTofu's rule for a quoted key on what is no map. An empty result ignores nothing."""
+    type_ = block.type
+    blocks = _block_positions(pattern, block)
+    for position, step in enumerate(pattern):
+        if isinstance(step, Wildcard):
+            break
+        if prior is MISSING or config is MISSING:
+            return ()
+        if isinstance(config, Dynamic):
+            type_ = config.type
+        if isinstance(step, QuotedKey) and type_.kind != "map" and position not in blocks:
+            is_final = position == len(pattern) - 1
+            return pattern[:position] if is_final else ()
+        if type_.kind == "map" and isinstance(step, int):
+            step = str(step)
+        type_ = type_.child(step) or DYNAMIC
+        prior, config = lookup(prior, (step,)), lookup(config, (step,))
+    return pattern
+
+
+def _block_positions(pattern: Pattern, block: Block) -> set[int]:
+    """Return the positions of the steps that name a member of a block, however they are written."""
+    position = 0
+    positions = {position}
+    while position < len(pattern) and (nested := block.blocks.get(str(pattern[position]))):
+        position += 1 if nested.nesting in ("single", "group") else 2
+        positions.add(position)
+        block = nested.block
+    return positions
 
 
 def _sensitive(patterns: list[Pattern], prior: Typed, config: Typed, new: Value) -> frozenset[Path]:
@@ -96,7 +148,8 @@ def _restore(patterns: Sequence[Pattern], type_: Type, prior: Value, config: Val
     if not patterns or prior == config:
         return config
     if () in patterns:
-        return config if type_.kind == "map" and isinstance(config, Unknown) else prior
+        kind = config.type.kind if isinstance(config, Dynamic) else type_.kind
+        return config if kind == "map" and isinstance(bare(config), Unknown) else prior
     if isinstance(config, Unknown):
         return config
     if type_.kind == "dynamic":
@@ -174,4 +227,8 @@ def _restore_dynamic(patterns: Sequence[Pattern], prior: Value, config: Value) -
         return config
     loose = map_of(DYNAMIC) if config.type.kind == "object" else list_of(DYNAMIC)
     old, new = (push_wrappers(loose, side.type, side.value) for side in (prior, config))
+    if isinstance(old, dict) and isinstance(new, dict):
+        # Unlike a map's key, an object's attribute is ignored only if both sides have it.
+        on_one_side = old.keys() ^ new.keys()
+        patterns = [pattern for pattern in patterns if pattern[0] not in on_one_side]
     return concrete_form(loose, _restore(patterns, loose, old, new))

@@ -1,19 +1,20 @@
-"""Validations, preconditions, postconditions and a check's assertions."""
+"""Evaluating validations, preconditions, postconditions and a check's assertions."""
 
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Collection, Iterable
+from typing import Literal, NamedTuple
 
 from shadowplan.config.model import Condition
 from shadowplan.language.evaluate import EvalError, Failure, evaluate
-from shadowplan.language.problems import Problems
+from shadowplan.language.problems import Problem, Problems
+from shadowplan.language.syntax import Expr
 from shadowplan.planning.evaluation.scopes import InstanceScope
 from shadowplan.values.convert import convert
 from shadowplan.values.types import BOOL, STRING, Type, TypeMismatch
 from shadowplan.values.val import Val
 
-Kind = Literal["validation", "precondition", "postcondition", "assertion"]
+ConditionKind = Literal["validation", "precondition", "postcondition", "assertion"]
 
-_LEADS = {
+_OPENINGS = {
     "validation": "Invalid value for variable",
     "precondition": "The precondition failed",
     "postcondition": "The postcondition failed",
@@ -21,27 +22,59 @@ _LEADS = {
 }
 
 
-def verify(conditions: Iterable[Condition], scope: InstanceScope, kind: Kind, of: object) -> bool:
-    """Whether all of them are known to hold. Raises for those that do not."""
-    problems, known = Problems(), True
-    for condition in conditions:
-        try:
-            holds = _as(BOOL, condition, evaluate(condition.condition, scope))
-            if holds.is_null:
-                raise EvalError(condition.condition.span, "A condition cannot be null.")
-            known = known and holds.is_known
-            if holds.raw is False:
-                reason = _reason(condition, scope)
-                problems.add(condition.condition.span, f"{_LEADS[kind]}: {reason}", str(of))
-        except Failure as failure:
-            problems.extend(failure.problems(str(of)))
-    if problems:
+class ConditionResults(NamedTuple):
+    """How some conditions came out.
+
+    `failures` are those that are false, and `messages` their error messages, where those can be
+    shown. `errors` are the mistakes that kept a condition from being evaluated.
+    """
+
+    all_known: bool
+    failures: list[Problem]
+    messages: list[str]
+    errors: list[Problem]
+
+
+def verify(
+    conditions: Collection[Condition], scope: InstanceScope, kind: ConditionKind, subject: object
+) -> bool:
+    """Raise if a condition is false or invalid, and else return whether all of them are known."""
+    if not conditions:
+        return True
+    results = evaluate_conditions(conditions, scope, kind, subject)
+    if results.failures or results.errors:
+        problems = Problems()
+        problems.extend([*results.failures, *results.errors])
         raise problems.error(scope.evaluation.basis.secrets())
-    return known
+    return results.all_known
 
 
-def _reason(condition: Condition, scope: InstanceScope) -> str:
-    message = _as(STRING, condition, evaluate(condition.message, scope))
+def evaluate_conditions(
+    conditions: Iterable[Condition], scope: InstanceScope, kind: ConditionKind, subject: object
+) -> ConditionResults:
+    all_known = True
+    failures, messages, errors = [], [], []
+    for condition in conditions:
+        span = condition.condition.span
+        try:
+            holds = _evaluate_as(BOOL, condition.condition, scope)
+            if holds.is_null:
+                raise EvalError(span, "A condition cannot be null.")
+            all_known = all_known and holds.is_known
+            if holds.raw is False:
+                message = _evaluate_as(STRING, condition.message, scope)
+                failures.append(
+                    Problem(f"{_OPENINGS[kind]}: {_shown(message)}", span, str(subject))
+                )
+                if type(message.raw) is str and not message.marks:
+                    messages.append(message.raw.strip())
+        except Failure as failure:
+            errors += failure.problems(str(subject))
+    return ConditionResults(all_known, failures, messages, errors)
+
+
+def _shown(message: Val) -> str:
+    """Return an error message on one line, or the reason why it cannot be shown."""
     if message.marks:
         return "its error_message holds a sensitive or ephemeral value, and is not shown."
     if type(message.raw) is not str:
@@ -49,9 +82,8 @@ def _reason(condition: Condition, scope: InstanceScope) -> str:
     return " ".join(message.raw.split())
 
 
-def _as(type_: Type, condition: Condition, value: Val) -> Val:
+def _evaluate_as(type_: Type, expression: Expr, scope: InstanceScope) -> Val:
     try:
-        return convert(value, type_)
+        return convert(evaluate(expression, scope), type_)
     except TypeMismatch:
-        wrong = condition.condition if type_ is BOOL else condition.message
-        raise EvalError(wrong.span, f"A {type_} is required.") from None
+        raise EvalError(expression.span, f"A {type_} is required.") from None

@@ -72,6 +72,9 @@ class Evaluation:
         self.stage = objects.stage
         self.memo = Memo()
         self.shared_bodies: dict[tuple[Resource, ModuleInstance], Decoded] = {}
+        # For each variable, output and ephemeral resource whose conditions have been evaluated,
+        # by its address: whether all of them were known.
+        self.verified: dict[str, bool] = {}
         self._objects = objects
         self._modules = basis.config.modules
         self._values: dict[Address, Val | None] = {}
@@ -163,10 +166,11 @@ class Evaluation:
 
     def variable(self, module: ModuleInstance, name: str) -> Val:
         def make() -> Val:
-            value, owner = self.given(module, name), _named(module, f"var.{name}")
-            if self.stage != "prior":
+            value, owner = self.given(module, name), qualified(module, f"var.{name}")
+            validations = self.module(module).variables[name].validations
+            if validations and self.stage != "prior":
                 scope = self.scope(module, owner).validating()
-                verify(self.module(module).variables[name].validations, scope, "validation", owner)
+                self.verified[owner] = verify(validations, scope, "validation", owner)
             return value
 
         return self.memo.get(("var", module, name), make)
@@ -177,7 +181,7 @@ class Evaluation:
             return self.basis.variables[name]
 
         def make() -> Val:
-            here, owner = self.module(module), _named(module, f"var.{name}")
+            here, owner = self.module(module), qualified(module, f"var.{name}")
             assert here.call
             expression, variable = here.call.arguments.get(name), here.variables[name]
             if expression is None:
@@ -193,16 +197,17 @@ class Evaluation:
 
     def local(self, module: ModuleInstance, name: str) -> Val:
         def make() -> Val:
-            scope = self.scope(module, _named(module, f"local.{name}"))
+            scope = self.scope(module, qualified(module, f"local.{name}"))
             return self._evaluate(self.module(module).locals[name], scope)
 
         return self.memo.get(("local", module, name), make)
 
     def output(self, module: ModuleInstance, name: str) -> Val:
         def make() -> Val:
-            output, owner = self.module(module).outputs[name], _named(module, f"output.{name}")
+            output, owner = self.module(module).outputs[name], qualified(module, f"output.{name}")
             if output.preconditions and self.stage != "prior":
-                verify(output.preconditions, self.scope(module, owner), "precondition", owner)
+                scope = self.scope(module, owner)
+                self.verified[owner] = verify(output.preconditions, scope, "precondition", owner)
             value = self._evaluate(output.value, self.scope(module, owner))
             if value.has_ephemeral and not output.ephemeral:
                 advice = "Add `ephemeral = true` to it" if module else "Use ephemeralasnull()"
@@ -336,7 +341,8 @@ class Evaluation:
         return self.error(EvalError(span, message), subject)
 
 
-def _named(module: ModuleInstance, name: str) -> str:
+def qualified(module: ModuleInstance, name: str) -> str:
+    """Put a module instance's address before a name such as `var.size`."""
     return f"{module}.{name}" if module else name
 
 

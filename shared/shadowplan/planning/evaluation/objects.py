@@ -83,11 +83,13 @@ class RunObjects:
         if self.stage == "planned" and self._planner.is_deferred(resource, address.module):
             return unknown(schema.block.type).marked(marks)
         scope = evaluation.instance_scope(resource, address, " conditions")
-        verify(resource.preconditions, scope, "precondition", address)
+        known_before = verify(resource.preconditions, scope, "precondition", address)
         setup = setup_of(evaluation, provider_of(evaluation, resource, address))
         config = config_of(evaluation, resource, address).config
         value = from_typed(basis.world.open(address, setup, schema, config)).marked(marks)
-        verify(resource.postconditions, scope.with_self(address, value), "postcondition", address)
+        scope = scope.with_self(address, value)
+        known_after = verify(resource.postconditions, scope, "postcondition", address)
+        evaluation.verified[str(address)] = known_before and known_after
         return value
 
 

@@ -10,6 +10,7 @@ from shadowplan.config.model import Resource
 from shadowplan.language.problems import ConfigError
 from shadowplan.lifecycle.jobs import (
     Change,
+    Diagnostic,
     DiffJob,
     Lifecycle,
     Marked,
@@ -87,6 +88,9 @@ def planned_by(planner: Planner, diff: Diff, result: Result) -> Planned:
     found = result.object
     if found and job.subject.mode == "managed" and address.config in planner.resources:
         found = found if job.deposed else _as_configured(planner, diff, result, found)
+    check_failure = ""
+    if wanted and wanted.check and result.change is None:
+        check_failure = "\n".join(map(_in_one_message, result.diagnostics)) or "It was not read."
     result = replace(result, object=found, diagnostics=())
     unverified = diff.unverified
     if wanted and wanted.postconditions and result.change:
@@ -97,7 +101,7 @@ def planned_by(planner: Planner, diff: Diff, result: Result) -> Planned:
             wanted.postconditions, scope.with_self(address, value), "postcondition", address
         )
         unverified = unverified or not holds
-    if wanted and wanted.check and result.change is None:  # It failed, which is only a warning.
+    if check_failure:
         unknown = Marked(value=diff.task.schema.codec.encode(UNKNOWN))
         result = replace(result, change=Change(action="no-op", after=unknown))
     if wanted and wanted.check and result.change and result.change.action == "no-op":
@@ -117,7 +121,12 @@ def planned_by(planner: Planner, diff: Diff, result: Result) -> Planned:
         vanished=job.stored is not None and found is None,
         entering=found is not None and bool(job.stored_as or (job.import_id and not job.stored)),
         unverified=unverified,
+        check_failure=check_failure,
     )
+
+
+def _in_one_message(diagnostic: Diagnostic) -> str:
+    return ": ".join(filter(None, (diagnostic.summary, diagnostic.detail)))
 
 
 def is_settled(diff: Diff, planned: Planned, *, on_record: bool) -> bool:
