@@ -49,14 +49,14 @@ _FORESEEN = (ShadowplanError, redis.RedisError, Refused, Draining, Declined, Pos
 
 _JOBS: dict[str, Callable[[Attempt], Ending]] = {
     "diff": diffs.diff,
-    "create": applies.make,
-    "update": applies.make,
-    "read": applies.make,
-    "keep": applies.make,
-    "delete": applies.delete,
-    "forget": applies.delete,
-    "verify": applies.verify,
-    "provision": applies.provision,
+    "create": applies.apply_step,
+    "update": applies.apply_step,
+    "read": applies.apply_step,
+    "keep": applies.apply_step,
+    "delete": applies.apply_step,
+    "forget": applies.apply_step,
+    "verify": applies.apply_step,
+    "provision": applies.apply_step,
     "refresh": reads.refresh,
     "import": reads.adopt,
 }

@@ -1,14 +1,14 @@
-"""Driving a run from memory. A `Performer` says what becomes of each job."""
+"""Driving a run from memory, as a replay and a preview do. The jobs are those of `jobs.py`."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
-from typing import Any, Protocol, cast
+from queue import SimpleQueue
 
-from msgspec.structs import replace
-
-from shadowplan.addresses import Address, parse_address, parse_config_resource
+from shadowplan.addresses import parse_config_resource
 from shadowplan.errors import OutcomeUnknownError, RecordError, ShadowplanError, WrongKeyError
-from shadowplan.lifecycle.jobs import AnyJob, DiffJob, Result
+from shadowplan.planning import jobs
 from shadowplan.planning.basis import Basis
 from shadowplan.planning.closing import (
     Closed,
@@ -18,32 +18,22 @@ from shadowplan.planning.closing import (
     close_refresh,
 )
 from shadowplan.planning.effects import Edit, closing_edits, opening_edits
-from shadowplan.planning.evaluation.bodies import setup_of
-from shadowplan.planning.model import JobId, Phase, Planned, SavedPlan
+from shadowplan.planning.model import Gate, JobId, Phase, Planned, SavedPlan
 from shadowplan.planning.opening import check_goal
 from shadowplan.planning.order.apply import apply_phase
 from shadowplan.planning.order.plan import expand, first_phase
 from shadowplan.planning.planner import Planner
-from shadowplan.planning.tasks import applies, diffs, reads
 from shadowplan.planning.tasks.messages import error_of, warnings_of
-from shadowplan.planning.tasks.task import Task
 from shadowplan.records.events import CURRENT, EditEvent, Effect, InstanceState
 from shadowplan.records.fold import EMPTY, fold
 from shadowplan.values import exact_json
 
-Mapper = Callable[[Callable[[JobId], Any], list[JobId]], Iterable[Any]]
-
-
-class Performer(Protocol):
-    def perform(self, job: JobId, task: Task[AnyJob]) -> Result:
-        """Raises one of our errors for a job that has no result."""
-
-    def is_settled(self, job: JobId, task: Task[DiffJob]) -> bool:
-        """Whether state has this very config and build as the ones last applied."""
+# The jobs that a job adds to its gate, or its error.
+_Ended = list[str] | ShadowplanError
 
 
 class Memory:
-    """The planner's `Results`."""
+    """Holds a run's states and planned changes, as the planner's `Results`."""
 
     def __init__(self, states: Mapping[str, InstanceState]) -> None:
         self._states = {address: state for address, state in states.items() if not state.is_empty}
@@ -73,33 +63,74 @@ class Walk:
     """A phase as it went. Its gates have gained the jobs that expansions added."""
 
     phase: Phase
-    ran: list[JobId] = field(default_factory=list)
     errors: dict[JobId, ShadowplanError] = field(default_factory=dict)
 
 
-class MemoryRun:
-    """Each step raises what would fail the run as a whole; a job's error is in its walk.
+class _Schedule:
+    """Says which jobs may start. A gate opens as soon as the gates before it have succeeded."""
 
-    `each` runs the jobs that are ready together, and may use threads.
+    def __init__(self, gates: list[Gate]) -> None:
+        self.ready: deque[tuple[int, JobId]] = deque()  # Each job, with the number of its gate.
+        self._gates = gates
+        self._gates_awaited = [len(gate.after) for gate in gates]
+        self._jobs_awaited = [len(gate.jobs) for gate in gates]
+        self._followers: list[list[int]] = [[] for _ in gates]
+        for number, gate in enumerate(gates):
+            for earlier in gate.after:
+                self._followers[earlier].append(number)
+        self._open([number for number, gate in enumerate(gates) if not gate.after])
+
+    def succeed(self, number: int, added_jobs: list[str]) -> None:
+        """Note that a job of this gate has succeeded. One that fails keeps later gates shut."""
+        self._gates[number].jobs.extend(added_jobs)
+        self.ready.extend((number, JobId.parse(job)) for job in added_jobs)
+        self._jobs_awaited[number] += len(added_jobs) - 1
+        if not self._jobs_awaited[number]:
+            self._open(self._passed(number))
+
+    def _open(self, numbers: list[int]) -> None:
+        pending = deque(numbers)
+        while pending:
+            number = pending.popleft()
+            self.ready.extend((number, JobId.parse(job)) for job in self._gates[number].jobs)
+            if not self._gates[number].jobs:
+                pending.extend(self._passed(number))
+
+    def _passed(self, number: int) -> list[int]:
+        """Return the gates that were waiting only for this one."""
+        for later in self._followers[number]:
+            self._gates_awaited[later] -= 1
+        return [later for later in self._followers[number] if not self._gates_awaited[later]]
+
+
+class MemoryRun:
+    """One run. Each method raises what would fail the whole run, and a job's error is in its walk.
+
+    With `threads`, each job starts as soon as it is ready, so a slow call holds up only what
+    depends on it. Without, the jobs run one after another.
     """
 
     def __init__(
-        self, basis: Basis, memory: Memory, performer: Performer, each: Mapper = map
+        self,
+        basis: Basis,
+        memory: Memory,
+        performer: jobs.Performer,
+        threads: Executor | None = None,
     ) -> None:
-        self._each = each
         self.memory = memory
         self.planner = Planner(basis, memory)
         self.warnings: list[str] = []
         self._performer = performer
+        self._threads = threads
 
-    def look(self) -> Walk:
-        """The run's first phase: its plan, its refresh or its import."""
+    def plan(self) -> Walk:
+        """Go through the run's first phase: its plan, its refresh or its import."""
         self.warnings += check_goal(self.planner)
         return self._walk(first_phase(self.planner))
 
     def save_plan(self, walk: Walk, outputs: StoredOutputs) -> SavedPlan | None:
-        """None if a job failed. A held instance only leaves a gap."""
-        if not all(isinstance(one, OutcomeUnknownError) for one in walk.errors.values()):
+        """Return the plan, or None if a job failed. A held instance only leaves a gap in it."""
+        if not all(isinstance(error, OutcomeUnknownError) for error in walk.errors.values()):
             return None
         held = {job.address: str(error) for job, error in walk.errors.items()}
         plan, warnings = close_plan(
@@ -110,7 +141,7 @@ class MemoryRun:
 
     def apply(self, plan: SavedPlan) -> tuple[Walk, Closed]:
         memory = self.memory
-        changes = [one for job, one in sorted(memory.plans.items()) if job not in plan.withheld]
+        changes = [memory.plans[job] for job in sorted(memory.plans) if job not in plan.withheld]
         self._edit(opening_edits(changes, memory.current))
         self.planner = planner = Planner(self.planner.basis, memory, applying=True)
         walk = self._walk(apply_phase(planner, changes))
@@ -128,127 +159,67 @@ class MemoryRun:
         return close_refresh(self.planner, outputs, [job.address for job in walk.errors])
 
     def _walk(self, phase: Phase) -> Walk:
-        walk, gates = Walk(phase), phase.gates
-        waiting = [len(gate.after) for gate in gates]
-        followers: list[list[int]] = [[] for _ in gates]
-        for number, gate in enumerate(gates):
-            for earlier in gate.after:
-                followers[earlier].append(number)
-        ready = [number for number, count in enumerate(waiting) if not count]
-        while ready:
-            pending = [(number, JobId.parse(job)) for number in ready for job in gates[number].jobs]
-            failed = set()
-            while pending:
-                turn, pending = pending, []
-                walk.ran += [job for _, job in turn]
-                for (number, job), ended in zip(
-                    turn, self._each(self._attempt, [job for _, job in turn]), strict=True
-                ):
-                    if isinstance(ended, ShadowplanError):
-                        walk.errors[job] = ended
-                        failed.add(number)
-                    else:
-                        gates[number].jobs.extend(ended)
-                        pending += [(number, JobId.parse(added)) for added in ended]
-            passed, ready = [number for number in ready if number not in failed], []
-            for later in (later for number in passed for later in followers[number]):
-                waiting[later] -= 1
-                ready += [] if waiting[later] else [later]
+        walk, schedule = Walk(phase), _Schedule(phase.gates)
+        running: dict[Future[_Ended], tuple[int, JobId]] = {}
+        finished: SimpleQueue[Future[_Ended]] = SimpleQueue()
+        while schedule.ready or running:
+            if not schedule.ready:
+                future = finished.get()
+                (gate, job), ended = running.pop(future), future.result()
+            else:
+                gate, job = schedule.ready.popleft()
+                if self._threads and job.operation != "expand" and (schedule.ready or running):
+                    future = self._threads.submit(self._attempt, job)
+                    running[future] = gate, job
+                    future.add_done_callback(finished.put)
+                    continue
+                ended = self._attempt(job)
+            if isinstance(ended, ShadowplanError):
+                walk.errors[job] = ended
+            else:
+                schedule.succeed(gate, ended)
         return walk
 
-    def _attempt(self, job: JobId) -> list[str] | ShadowplanError:
-        """The jobs that it adds to its gate, or its error."""
+    def _attempt(self, job: JobId) -> _Ended:
         try:
             if job.operation == "expand":
-                return expand(
-                    self.planner, self.planner.resources[parse_config_resource(job.address)]
-                )
-            self._run(job)
+                resource = self.planner.resources[parse_config_resource(job.address)]
+                return expand(self.planner, resource)
+            self._keep(job, self._run(job))
         except (RecordError, WrongKeyError):
             raise
         except ShadowplanError as error:
             return error
         return []
 
-    def _run(self, job: JobId) -> None:
-        address = parse_address(job.address)
-        origin = self.planner.goal.moved_from.get(job.address) if job.operation == "diff" else None
-        (state,) = self.memory.current([origin or job.address])
+    def _run(self, job: JobId) -> jobs.JobOutcome:
+        planner, performer = self.planner, self._performer
         if job.operation == "diff":
-            self._diff(job, address, state)
-        elif job.operation == "refresh":
-            self._refresh(job, address, state)
-        elif job.operation == "import":
-            task = reads.to_import(self.planner, address, state)
-            found = self._succeeding(task, self._performer.perform(job, task)).object
-            effect = Effect(objects={CURRENT: found}, provider=task.setup.ref)
-            self.memory.change(job.address, effect)
-        else:
-            plans = self.memory.plans
-            own, current = (str(JobId("diff", slot, job.address)) for slot in (job.slot, CURRENT))
-            self._apply(job, address, state, plans.get(own) or plans[current])
+            (state,) = self.memory.current([planner.goal.moved_from.get(job.address, job.address)])
+            return jobs.plan_object(planner, job, state, performer)
+        (state,) = self.memory.current([job.address])
+        if job.operation == "refresh":
+            return jobs.refresh_object(planner, job, state, performer)
+        if job.operation == "import":
+            return jobs.import_object(planner, job, state, performer)
+        # An object that this run has deposed was planned as the current one.
+        planned = self.memory.plans.get(str(JobId("diff", job.slot, job.address)))
+        planned = planned or self.memory.plans[str(JobId("diff", CURRENT, job.address))]
+        return jobs.apply_step(planner, job, state, planned, performer)
 
-    def _diff(self, job: JobId, address: Address, state: InstanceState) -> None:
-        diffs.require_known_outcome(self.planner, address, state)
-        diff = diffs.to_diff(self.planner, address, job.slot, state)
-        if diff is None:
-            return
-        result = diffs.excused(self.planner, address, self._performer.perform(job, diff.task))
-        planned = diffs.planned_by(self.planner, diff, self._succeeding(diff.task, result))
-        on_record = self._performer.is_settled(job, diff.task)
-        settled = diffs.is_settled(diff, planned, on_record=on_record)
-        self.memory.plans[str(job)] = replace(planned, settled=settled)
-
-    def _refresh(self, job: JobId, address: Address, state: InstanceState) -> None:
-        ref = state.provider
-        asked = ref and reads.to_refresh(self.planner, ref, address, job.slot, state)
-        if not ref or not asked:
-            return
-        task = Task(asked[0], setup_of(self.planner.prior, ref), asked[1])
-        result = self._succeeding(task, self._performer.perform(job, task))
-        self.memory.plans[str(job)] = reads.found_by(
-            ref, address, job.slot, state, task.schema, result
-        )
-        if not self.planner.goal.watching:
-            self.memory.change(job.address, Effect(objects={job.slot: result.object}))
-
-    def _apply(self, job: JobId, address: Address, state: InstanceState, planned: Planned) -> None:
-        planner, perform = self.planner, self._performer.perform
-        present = state.objects.get(job.slot)
-        task: Task[AnyJob]
-        if job.operation == "verify":
-            return applies.verify_instance(planner, address, planned, present)
-        if planned.result.change is None:
-            return self.memory.change(job.address, Effect(objects={job.slot: None}))
-        if job.operation in ("create", "update", "read", "keep"):
-            step = cast(applies.Step, job.operation)
-            task = applies.to_make(planner, address, planned, step)
-            result = diffs.excused(planner, address, perform(job, task))
-            effect = Effect(
-                objects=applies.made_objects(planner, planned, step, result),
-                provider=planned.provider,
-            )
-        elif present is None or (job.operation == "provision" and not present.tainted):
-            return None
-        elif job.operation == "provision":
-            task = applies.to_provision(planner, address, planned, present)
-            result = perform(job, task)
-            effect = Effect(objects={CURRENT: result.object or present})
-        else:
-            task = applies.to_delete(planner, address, planned, job.slot, present)
-            result = perform(job, task)
-            effect = Effect(objects={job.slot: result.object})
-        by = f"{planner.goal.run} {job}" if job.slot == CURRENT and effect.objects else ""
-        self.memory.change(job.address, replace(effect, by=by))
-        self._succeeding(task, result)
-        return None
-
-    def _succeeding(self, task: Task[AnyJob], result: Result) -> Result:
-        config = self.planner.config
-        self.warnings += warnings_of(task.job.subject.address, result, task.schema, config)
-        if error := error_of(task.job.subject.address, result, task.schema, config):
-            raise error
-        return result
+    def _keep(self, job: JobId, outcome: jobs.JobOutcome) -> None:
+        """Store what a job did, and then raise its error if it has one."""
+        if outcome.effect:
+            self.memory.change(job.address, outcome.effect)
+        if outcome.planned:
+            self.memory.plans[str(job)] = outcome.planned
+        if outcome.task and outcome.result.diagnostics:
+            schema, config = outcome.task.schema, self.planner.config
+            self.warnings += warnings_of(job.address, outcome.result, schema, config)
+            if error := error_of(job.address, outcome.result, schema, config):
+                raise error
+        if outcome.failed_condition:
+            raise outcome.failed_condition
 
     def _edit(self, edits: Iterable[Edit]) -> None:
         for edit in list(edits):

@@ -158,7 +158,7 @@ def _plan(
     )
     try:
         if state.recorded and state.applied:
-            provider = run.world.recorded_provider(state.provider, state.applied)
+            provider = run.world.provider(run.world.recorded_setup(state.provider, state.applied))
         else:
             provider = run.world.provider(setup_of(run.planner.prior, state.provider))
         with provider.lease(run.id) as process:

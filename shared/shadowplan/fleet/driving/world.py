@@ -48,6 +48,7 @@ class FleetWorld:
         self._runs = runs
         self._plugins = plugins
         self._builds: dict[str, Build] = {}
+        self._recorded_setups: dict[tuple[ProviderRef, str], Setup] = {}
         self._answers: dict[str, str] = {}
         self._providers: dict[object, tuple[object, ConfiguredProvider]] = {}
 
@@ -94,10 +95,13 @@ class FleetWorld:
             self._providers[id(setup)] = setup, self._configured(*setup)
         return self._providers[id(setup)][1]
 
-    def recorded_provider(self, ref: ProviderRef, applied: Applied) -> ConfiguredProvider:
-        """As terraform configured it, less credentials, which the environment must supply."""
+    def recorded_setup(self, ref: ProviderRef, applied: Applied) -> Setup:
+        """Return the settings that the tool gave a provider, less its credentials.
+
+        The environment must supply those.
+        """
         key, journal = (ref, applied.provider_setup), self._runs.journal
-        if key not in self._providers:
+        if key not in self._recorded_setups:
             setup = journal.provider_setup(applied.provider_setup)
             schema = journal.schema(setup.schema)
             value = schema.codec.decode(setup.config)
@@ -105,8 +109,8 @@ class FleetWorld:
                 value = replace_at(value, path, lambda _: None)
             codec = self.schemas(ref.source).provider.codec
             current = Typed(codec.type, codec.from_json(schema.codec.to_json(value)))
-            self._providers[key] = None, self._configured(ref, current)
-        return self._providers[key][1]
+            self._recorded_setups[key] = Setup(ref, current)
+        return self._recorded_setups[key]
 
     def _configured(self, ref: ProviderRef, config: Typed) -> ConfiguredProvider:
         journal, build = self._runs.journal, self.build(ref.source)

@@ -83,16 +83,7 @@ class Attempt:
     def perform(self, task: Task[AnyJob], before_call: Effect = _NO_EFFECT) -> Performed:
         """`before_call` is a change to state that lands with the intent."""
         provider = self.run.world.provider(task.setup)
-        return self.perform_with(task.job, provider, task.schema, task.secrets, before_call)
-
-    def perform_with(
-        self,
-        job: AnyJob,
-        provider: ConfiguredProvider,
-        schema: Schema,
-        secrets: frozenset[str] = frozenset(),
-        before_call: Effect = _NO_EFFECT,
-    ) -> Performed:
+        job, schema, secrets = task.job, task.schema, task.secrets
         services, started = self._services, time.monotonic()
         self.run.secrets.add(secrets | provider.own_credentials)
         job, fleeting = secrecy.without_ephemeral(job, self._journal.keyring)

@@ -1,6 +1,4 @@
-"""Refresh and import jobs."""
-
-import os
+"""Refresh and import jobs on a worker: `planning.jobs` reads, and this stores what was found."""
 
 from msgspec.structs import replace
 
@@ -8,46 +6,40 @@ from shadowplan.errors import InputError
 from shadowplan.fleet import trust
 from shadowplan.fleet.drift.tracking import known_drift, note_read
 from shadowplan.fleet.jobs.attempt import Attempt
+from shadowplan.fleet.jobs.performer import LivePerformer
 from shadowplan.fleet.queue.claims import Ending
-from shadowplan.fleet.recovery.delivery import same_remote_object
-from shadowplan.lifecycle.jobs import StoredObject
-from shadowplan.planning.evaluation.bodies import setup_of
-from shadowplan.planning.tasks import reads
+from shadowplan.lifecycle.jobs import ImportJob
+from shadowplan.planning import jobs
 from shadowplan.records.events import CURRENT, Effect, Intent
 
 
 def refresh(attempt: Attempt) -> Ending:
+    """Read one object again, store it if it changed, and note its drift."""
     run, address, state = attempt.run, attempt.address, attempt.head.state
-    stored, ref, applied = state.objects.get(attempt.slot), state.provider, state.applied
-    asked = ref and reads.to_refresh(run.planner, ref, address, attempt.slot, state)
-    if not ref or not asked:
+    applied, recorded_setup = state.applied, None
+    if applied and state.recorded and state.provider:
+        recorded_setup = run.world.recorded_setup(state.provider, applied)
+    performer = LivePerformer(attempt)
+    outcome = jobs.refresh_object(run.planner, attempt.claim.job, state, performer, recorded_setup)
+    if outcome.task is None:
         return Ending()
-    (job, schema), watching = asked, run.request.background
-    if applied and state.recorded:
-        provider = run.world.recorded_provider(ref, applied)
-    else:
-        provider = run.world.provider(setup_of(run.planner.prior, ref))
-    done = attempt.perform_with(job, provider, schema)
-    if done.result.errors:
+    done, read, effect = performer.performed, outcome.planned, outcome.effect
+    if read is None:
         return replace(attempt.ending(done), writes=(trust.forgetting(run, str(address)),))
-    found, plan = done.result.object, done.result.change
-    drift = done.result.drift if address.mode == "managed" else None
-    effect = None
-    if not watching and found != stored:
-        effect = Effect(objects={attempt.slot: found}, quiet=drift is None)
-    elif applied and applied.returned and plan and plan.action == "no-op":
+    plan = done.result.change
+    if effect is None and applied and applied.returned and plan and plan.action == "no-op":
         effect = Effect(applied=replace(applied, returned=None))
     # A late answer may land meanwhile, and what was read before it must not overwrite it.
     ending = replace(attempt.ending(done, effect), guarded=effect is not None)
-    if attempt.slot == CURRENT and address.mode == "managed" and not state.recorded:
-        mark = trust.after_read(run, str(address), state, provider, done.result)
+    is_current_object = attempt.slot == CURRENT and address.mode == "managed"
+    if is_current_object and not state.recorded:
+        mark = trust.after_read(run, str(address), state, done.provider, done.result)
         ending = replace(ending, writes=(mark,))
     # A watch stores nothing, so a provider that is configured from this finds it among the results.
     feeds_a_provider = address.config in run.planner.provider_inputs
-    if not (drift or feeds_a_provider or known_drift(run, str(address))):
+    if not (read.result.drift or feeds_a_provider or known_drift(run, str(address))):
         return ending
-    read = reads.found_by(ref, address, attempt.slot, state, schema, done.result)
-    if attempt.slot == CURRENT and address.mode == "managed":
+    if is_current_object:
         read = replace(read, drifted=note_read(run, read, state, plan))
     writes = run.runs.planned_writes(run.id, attempt.claim.lease.job, read)
     return replace(ending, writes=(*ending.writes, *writes))
@@ -64,27 +56,13 @@ def adopt(attempt: Attempt) -> Ending:
         raise InputError(
             f"{address} already has an object. To import another, `shadowplan state rm` it first."
         )
-    resource, task = (
-        run.config.resources.get(address.config),
-        reads.to_import(run.planner, address, state),
-    )
-    job, ref, done = task.job, task.setup.ref, attempt.perform(task)
-    found = done.result.object
-    if found is None or done.result.errors:
+    performer = LivePerformer(attempt)
+    outcome = jobs.import_object(run.planner, attempt.claim.job, state, performer)
+    done = performer.performed
+    if outcome.effect is None:
         return attempt.ending(done)
-    if (
-        state.open_creates
-        and resource
-        and any(one.when == "create" for one in resource.provisioners)
-    ):
-        found = replace(found, tainted=True)  # Its provisioners never ran.
-    objects: dict[str, StoredObject | None] = {CURRENT: found}
-    if state.current and not same_remote_object(state.current, found):
-        objects[os.urandom(4).hex()] = state.current
-    closed: dict[str, Intent | None] = dict.fromkeys(state.open_creates)
-    effect = Effect(
-        objects=objects, intents=closed, provider=ref, applied=attempt.applied(job, done)
-    )
+    assert outcome.task and isinstance(outcome.task.job, ImportJob)
+    effect = replace(outcome.effect, applied=attempt.applied(outcome.task.job, done))
     return replace(attempt.ending(done, effect, told=True), guarded=True)
 
 

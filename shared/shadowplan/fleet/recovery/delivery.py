@@ -23,8 +23,8 @@ from shadowplan.journal.connection import REDIS_AWAY
 from shadowplan.journal.server import require_answer
 from shadowplan.journal.store import Append, Head
 from shadowplan.lifecycle.jobs import ApplyJob, StoredObject
+from shadowplan.planning.jobs import is_same_remote_object
 from shadowplan.records.events import CURRENT, Effect, InstanceState, JobEvent
-from shadowplan.values import exact_json
 
 log = logging.getLogger(__name__)
 
@@ -144,7 +144,7 @@ def _late(append: Append, lease: Lease, state: InstanceState) -> Append:
         made = event.effect.objects.get(CURRENT)
         effect, alert = None, None
         if isinstance(event.job, ApplyJob) and event.job.step == "create":
-            if made and not any(same_remote_object(made, one) for one in state.objects.values()):
+            if made and not any(is_same_remote_object(made, one) for one in state.objects.values()):
                 effect, alert = _deposing(event, made), _late_alert(event.job, lease)
         elif state.objects and state.version <= append.since and not state.intents:
             effect = replace(event.effect, intents={})
@@ -171,11 +171,3 @@ def _late_alert(job: ApplyJob, lease: Lease) -> Alert:
         version=subject.version,
         action="create",
     )
-
-
-def same_remote_object(one: StoredObject, other: StoredObject) -> bool:
-    """Deposing an object that is also current would have the next apply delete both."""
-    first, second = (exact_json.loads(side.attributes or b"{}") for side in (one, other))
-    if first.get("id") or second.get("id"):
-        return bool(first.get("id") == second.get("id"))
-    return one.identity == other.identity if one.identity else bool(first == second)

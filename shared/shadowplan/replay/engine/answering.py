@@ -13,11 +13,12 @@ from shadowplan.lifecycle.jobs import AnyJob, ApplyJob, DiffJob, Marked, Result
 from shadowplan.lifecycle.provider import Provider
 from shadowplan.planning.answers import Answering
 from shadowplan.planning.cited_schemas import Cited, CitedSchemas
+from shadowplan.planning.jobs import Performer
 from shadowplan.planning.model import JobId
 from shadowplan.planning.records import PhaseRecord
 from shadowplan.planning.tasks.task import Task
 from shadowplan.planning.world import Setup
-from shadowplan.records.events import JobEvent
+from shadowplan.records.events import Effect, InstanceState, JobEvent
 from shadowplan.records.keyring import is_secret
 from shadowplan.replay.engine.run_findings import OutOfReach, RunFindings
 from shadowplan.replay.records import Records, open_job
@@ -65,7 +66,7 @@ def _id_of(job: AnyJob) -> JobId:
     return JobId(operation, job.deposed, job.subject.address)
 
 
-class JournalPerformer:
+class JournalPerformer(Performer):
     def __init__(
         self, records: Records, record: PhaseRecord, events: JobEvents, found: RunFindings
     ) -> None:
@@ -75,7 +76,7 @@ class JournalPerformer:
         self._found = found
         self._expected = {*record.planned, *(job for gate in record.gates for job in gate.jobs)}
 
-    def perform(self, job: JobId, task: Task[AnyJob]) -> Result:
+    def perform(self, job: JobId, task: Task[AnyJob], before_call: Effect) -> Result:
         record, event = self._record, self._events.get(str(job))
         if event is None or event.result is None or event.job is None:
             if str(job) in self._expected and str(job) not in record.failed:
@@ -99,7 +100,7 @@ class JournalPerformer:
             raise ProviderError("It failed in production after its call.")
         return event.result
 
-    def is_settled(self, job: JobId, task: Task[DiffJob]) -> bool:
+    def is_on_record(self, job: JobId, task: Task[DiffJob], state: InstanceState) -> bool:
         return self._record.planned.get(str(job), (None, False))[1]
 
 

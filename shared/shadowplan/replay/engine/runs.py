@@ -89,7 +89,7 @@ class _Replay:
         self._configs.bundle(record.sources)  # That it is missing is no finding.
         try:
             self._run = run = self._started(record, events)
-            walk = run.look()
+            walk = run.plan()
             self._compare_errors(record, walk)
             planning = walk.phase.name == "plan"
             if planning:

@@ -30,6 +30,7 @@ from shadowplan.lifecycle.steps.proposed import proposed_new
 from shadowplan.lifecycle.validation import validate
 from shadowplan.planning.basis import basis_of
 from shadowplan.planning.closing import blocks_of
+from shadowplan.planning.jobs import Performer
 from shadowplan.planning.memory import Memory, MemoryRun
 from shadowplan.planning.model import Goal, JobId, workspace_of
 from shadowplan.planning.moves import find_moves
@@ -39,7 +40,7 @@ from shadowplan.planning.world import Setup
 from shadowplan.providers.catalog import Build
 from shadowplan.providers.pool import Unconfigured
 from shadowplan.providers.schemas import ProviderSchemas
-from shadowplan.records.events import Applied, InstanceState
+from shadowplan.records.events import Applied, Effect, InstanceState
 from shadowplan.replay.preview import data_sources
 from shadowplan.replay.preview.bench import Bench
 from shadowplan.replay.preview.configs import ConfigHistory, same_config
@@ -81,7 +82,7 @@ class SidePlan:
     moved_from: Mapping[str, str] = field(default_factory=dict)
 
 
-class Side:
+class Side(Performer):
     """`asks` says which jobs go to their provider even with an unchanged config. `folder` gives the
     one to work in: for a data source, or for a resource."""
 
@@ -124,8 +125,8 @@ class Side:
         try:
             basis = basis_of(goal, config, self._version.sources, self)
             outcome.secrets = basis.secrets()
-            run = MemoryRun(basis, Memory(self._states), self, self._bench.threads.map)
-            errors = run.look().errors
+            run = MemoryRun(basis, Memory(self._states), self, self._bench.threads)
+            errors = run.plan().errors
             for job, error in errors.items():
                 self._note(error, job.address)
             unfinished = blocks_of(job.address for job in errors)
@@ -155,7 +156,7 @@ class Side:
 
     # As the planner's performer.
 
-    def perform(self, job_id: JobId, task: Task[AnyJob]) -> Result:
+    def perform(self, job_id: JobId, task: Task[AnyJob], before_call: Effect) -> Result:
         job, schema = task.job, task.schema
         assert isinstance(job, DiffJob)
         state = self._states.get(self._outcome.moved_from.get(job_id.address, job_id.address))
@@ -198,9 +199,6 @@ class Side:
         if answer and not answer.result.errors and not (tried.uncovered and not unchanged):
             return replace(answer.result, diagnostics=())
         return _as_it_stands(job, schema, known=unchanged or not tried.uncovered)
-
-    def is_settled(self, job: JobId, task: Task[DiffJob]) -> bool:
-        return False
 
     def _ask(self, tried: Tried, task: Task[AnyJob]) -> Tried:
         question, bench, subject = tried.question, self._bench, task.job.subject
