@@ -235,7 +235,9 @@ class _Checker:
         address = resource.address
         schema = schema_in(self._schemas(short_source(resource.provider.source)), *address[:2])
         if schema and (objection := reference_objection(use.rest, schema.block.type)):
-            self.problems.add(use.span, f"{address._replace(module=ModulePath())}: {objection}")
+            message = f"{address._replace(module=ModulePath())}: {objection.message}"
+            name = objection.unknown_name
+            self.problems.add(use.span, message, code="unknown-name" if name else "", name=name)
 
 
 def _evaluate(conditions: Iterable[Condition], scope: EarlyScope, subject: str) -> None:

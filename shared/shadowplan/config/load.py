@@ -35,6 +35,7 @@ def load_config(bundle: Bundle, shown: str = "") -> Config:
     config = Config(modules[ROOT], modules, {}, {}, {}, bundle, secrets=hidden)
     config.resources = {r.address: r for one in modules.values() for r in one.resources.values()}
     config.imports, config.backend = tuple(root.imports), root.settings.backend
+    config.backend_block = root.settings.backend_block
     if LOCK_FILE in bundle.files:
         config.locks = read_locks(bundle.files[LOCK_FILE], shown, problems)
     linker = ProviderLinker(config, declared, problems)
@@ -74,6 +75,8 @@ def _add_module(
         {name: replace(one) for name, one in own.outputs.items()},
         checks=own.checks,
         uses=uses_in(own).of,
+        callers=uses_in(own).callers,
+        required_versions=tuple(own.settings.required_versions),
     )
     for local, resource in own.resources.items():
         triggers = (
@@ -89,7 +92,7 @@ def _add_module(
             child = _add_module(modules, path.child(name), inner, bundle, declared, problems)
             module.children[name] = child
         elif inner.written_source:
-            problems.add(inner.span, NOT_INSTALLED)
+            problems.add(inner.span, NOT_INSTALLED, code="not-installed")
     return module
 
 

@@ -10,7 +10,7 @@ from shadowplan.config.bundle import Bundle
 from shadowplan.language.constraints import Constraint
 from shadowplan.language.problems import Problem, Span
 from shadowplan.language.scope import Reference
-from shadowplan.language.syntax import Body, Expr
+from shadowplan.language.syntax import Block, Body, Expr
 from shadowplan.lifecycle.jobs import Lifecycle
 from shadowplan.values.val import Val, secrets
 
@@ -18,6 +18,7 @@ When = Literal["create", "destroy"]
 Needs = frozenset[ConfigResource]
 # ("var", NAME), ("local", NAME), ("module", NAME), or a resource's mode, type and name.
 Name = tuple[str, ...]
+Node = tuple[ModulePath, Name]  # Of the graph that `linking.graph` describes.
 
 
 class Repetition(NamedTuple):
@@ -222,6 +223,8 @@ class Module:
     resources: dict[Name, Resource] = field(default_factory=dict)
     checks: dict[str, Check] = field(default_factory=dict)
     uses: Mapping[Name, list[Use]] = field(default_factory=dict)  # See `linking.uses`.
+    callers: Mapping[str, set[Name]] = field(default_factory=dict)  # Likewise.
+    required_versions: tuple[Expr, ...] = ()  # Of terraform or tofu. Only a preview heeds them.
     # What `provider::NAME::f` and `provider::NAME::ALIAS::f` stand for, by (name, alias).
     function_providers: dict[tuple[str, str], ProviderRef] = field(default_factory=dict)
 
@@ -240,6 +243,8 @@ class Config:
     removed: tuple[Removed, ...] = ()
     imports: tuple[Import, ...] = ()
     backend: str = ""  # The type of the root's backend block, or "cloud".
+    backend_block: Block | None = None
+    needs: Mapping[Node, list[Node]] = field(default_factory=dict)  # What each refers to.
     provider_functions: frozenset[str] = frozenset()  # The names of those that it calls.
     locks: dict[str, Lock] = field(default_factory=dict)  # By short source.
     warnings: tuple[Problem, ...] = ()

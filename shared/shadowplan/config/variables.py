@@ -83,7 +83,7 @@ def _value(variable: Variable, written: Written | None, problems: Problems) -> V
         if variable.default is not None:
             return fit(variable, None)
         advice = f"Pass --var {name}=VALUE or --var-file, set TF_VAR_{name}, or add a default."
-        problems.add(variable.span, f"{NOT_GIVEN} {advice}", f"var.{name}")
+        problems.add(variable.span, f"{NOT_GIVEN} {advice}", f"var.{name}", code="no-value")
         return DYNAMIC_VAL
     if variable.deprecated:
         problems.append(_problem(name, written, f"Deprecated: {variable.deprecated}", warning=True))

@@ -94,7 +94,7 @@ class _Decoder:
             if nested is None or name in content.attributes:
                 schema = layout.schema if nested is None else BodySchema((name,))
                 message = unexpected(replace(blocks[0], type=name), schema, self.problems)
-                self.problems.add(blocks[0].span, message, subject)
+                self.problems.add(blocks[0].span, message, subject, code="unknown-name", name=name)
                 continue
             made = self._blocks(name, blocks, nested, body.span, subject)
             # An attribute that is written as blocks stays null if a `dynamic` gives none.
@@ -103,7 +103,7 @@ class _Decoder:
         for name in layout.required:
             if name not in content.attributes and name not in groups:
                 message = f'The argument "{name}" is required. Give it a value.'
-                self.problems.add(body.span, message, subject)
+                self.problems.add(body.span, message, subject, code="missing-argument")
                 members[name] = unknown(members[name].type)
         return object_val(members) if layout.varies else Val(block.type, members)
 

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 
 from shadowplan.errors import InputError
-from shadowplan.language.problems import SHOWN, Problem, Span, render
+from shadowplan.language.problems import SHOWN, Problem, ProblemCode, Span, render
 from shadowplan.values.val import DYNAMIC_VAL, Val
 
 
 class Failure(InputError):
     others: tuple["Failure", ...] = ()
+    code: ProblemCode = ""
 
     def __init__(self, span: Span, message: str | Callable[[], str]) -> None:
         self.span = span
@@ -19,7 +20,10 @@ class Failure(InputError):
         return self._message if isinstance(self._message, str) else self._message()
 
     def problems(self, subject: str = "") -> list[Problem]:
-        return [Problem(one.message, one.span, subject) for one in (self, *self.others)]
+        return [
+            Problem(failure.message, failure.span, subject, code=failure.code)
+            for failure in (self, *self.others)
+        ]
 
     def __str__(self) -> str:
         return render(self.problems(), quote=False)
@@ -58,6 +62,8 @@ class LimitError(Failure):
 
 class UnreachableFile(LimitError):
     """It may well exist, so `try` must not take it for a missing one."""
+
+    code = "out-of-reach"
 
     def concealed(self) -> "UnreachableFile":
         return UnreachableFile(self.span, "Nothing can be read at this sensitive path.")

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Literal
 
 from shadowplan.errors import InputError, suggestion
 
@@ -79,6 +80,17 @@ def shown_path(folder: str, name: str) -> str:
 NOWHERE = Span(Source("", ""), 0, 0)
 
 
+# The kinds of problem that code tells apart. Nothing may decide by a message's wording.
+ProblemCode = Literal[
+    "",
+    "missing-argument",
+    "unknown-name",  # Of an argument, a block or an attribute. The problem's `name` says which.
+    "no-value",  # For a variable.
+    "not-installed",  # Of a module.
+    "out-of-reach",  # Of a file, which may well exist.
+]
+
+
 @dataclass(frozen=True, slots=True)
 class Problem:
     """`subject` is what it is about, such as `random_pet.name.length`, in the block `address`."""
@@ -90,6 +102,8 @@ class Problem:
     address: str = ""
     summary: str = ""  # A provider's own words, without their detail.
     quoted: bool = True
+    code: ProblemCode = ""
+    name: str = ""
 
     @property
     def file(self) -> str:
@@ -133,8 +147,16 @@ class Problems:
     def warnings(self) -> list[Problem]:
         return list(self._warnings.values())
 
-    def add(self, span: Span | None, message: str, subject: str = "") -> None:
-        self.append(Problem(message, span or NOWHERE, subject))
+    def add(
+        self,
+        span: Span | None,
+        message: str,
+        subject: str = "",
+        *,
+        code: ProblemCode = "",
+        name: str = "",
+    ) -> None:
+        self.append(Problem(message, span or NOWHERE, subject, code=code, name=name))
 
     def warn(self, span: Span | None, message: str, subject: str = "") -> None:
         self.append(Problem(message, span or NOWHERE, subject, warning=True))

@@ -51,6 +51,8 @@ class Settings:
     required: dict[str, Requirement] = field(default_factory=dict)
     provider_meta: dict[str, Body] = field(default_factory=dict)
     backend: str = ""
+    backend_block: Block | None = None
+    required_versions: list[Expr] = field(default_factory=list)
     _listed: Span | None = None
     _backend_in: Source | None = None
 
@@ -62,6 +64,10 @@ class Settings:
 
     def read(self, block: Block, problems: Problems, *, overriding: bool) -> None:
         given = Arguments.of(block.body, _TERRAFORM, problems)
+        if required_version := given.expression("required_version"):
+            if overriding:
+                self.required_versions.clear()
+            self.required_versions.append(required_version)
         if given.items("experiments"):
             given.refuse("experiments", "There are no language experiments. Remove this.")
         if (edition := given.expression("language")) and as_keyword(edition) != "TF2021":
@@ -69,7 +75,7 @@ class Settings:
         for one in (*given.content.of("backend"), *given.content.of("cloud")):
             if self.backend and (not overriding or one.span.source is self._backend_in):
                 problems.add(one.span, "A module has one backend or cloud block. Remove one.")
-            self._backend_in = one.span.source
+            self._backend_in, self.backend_block = one.span.source, one
             self.backend = "".join(one.labels) or "cloud"
         for one in given.content.of("provider_meta"):
             if not _is_source(f"hashicorp/{one.labels[0]}") or "_" in one.labels[0]:

@@ -11,14 +11,13 @@ from shadowplan.addresses import ROOT, ConfigResource, Key, ModulePath, Provider
 from shadowplan.addresses.resources import MODES
 from shadowplan.config.blocks.declared import Declared
 from shadowplan.config.linking.uses import uses_in
-from shadowplan.config.model import Config, Module, Name, Needs, Resource, Use
+from shadowplan.config.model import Config, Module, Name, Needs, Node, Resource, Use
 from shadowplan.config.ordering import order
 from shadowplan.language.problems import Problems, Span
 
-# Besides what `Uses` has, a module has _OPEN, which all in it waits for, and _CLOSE, which waits
+# Besides what `Uses` has, a module has OPEN, which all in it waits for, and CLOSE, which waits
 # for all in it.
-Node = tuple[ModulePath, Name]
-_OPEN, _CLOSE = ("open",), ("close",)
+OPEN, CLOSE = ("open",), ("close",)
 _CYCLE_SHOWN = 12
 
 
@@ -52,6 +51,7 @@ class Graph:
             target = (block.resource.module, block.resource[:3])
             self._edges.get(target, []).extend(self._used(ROOT, ("import", str(position))))
         needs = {node: [to for to, _ in edges] for node, edges in self._edges.items()}
+        config.needs = needs
         ordered, cycles = order(needs)
         for cycle in cycles:
             self._report(cycle)
@@ -80,7 +80,7 @@ class Graph:
         own |= {("local", name): one.span for name, one in declared.locals.items()}
         own |= {("output", name): one.span for name, one in module.outputs.items()}
         own |= {name: one.span for name, one in module.resources.items()}
-        opening: list[tuple[Node, Key]] = [((path, _OPEN), None)] if call else []
+        opening: list[tuple[Node, Key]] = [((path, OPEN), None)] if call else []
         for name, span in own.items():
             self._places[path, name] = span
             self._edges[path, name] = self._used(path, name) + opening
@@ -88,20 +88,20 @@ class Graph:
             self._places[path, ("provider", *name)] = block.span
             self._edges[path, ("provider", *name)] = self._used(path, ("provider", *name))
         for check in module.checks:
-            self._used(path, ("check", check))
+            self._edges[path, ("check", check)] = self._used(path, ("check", check)) + opening
         for local, resource in module.resources.items():
             if resource.provider.block in self._config.providers:
                 self._edges[path, local].append(
                     (_provider_node(self._config, resource.provider), None)
                 )
         if call:
-            above: list[tuple[Node, Key]] = [((path.parent, _OPEN), None)] if path.parent else []
-            self._edges[path, _OPEN] = self._used(path.parent, ("module", call.name)) + above
+            above: list[tuple[Node, Key]] = [((path.parent, OPEN), None)] if path.parent else []
+            self._edges[path, OPEN] = self._used(path.parent, ("module", call.name)) + above
             inside = [(path, name) for name in own] + [
-                (one.path, _CLOSE) for one in module.children.values()
+                (one.path, CLOSE) for one in module.children.values()
             ]
-            self._edges[path, _CLOSE] = [(node, None) for node in inside] + opening
-            self._places[path, _OPEN] = self._places[path, _CLOSE] = call.span
+            self._edges[path, CLOSE] = [(node, None) for node in inside] + opening
+            self._places[path, OPEN] = self._places[path, CLOSE] = call.span
             for variable in module.variables:
                 argument = ("argument", call.name, variable)
                 self._edges[path, ("var", variable)] += self._used(path.parent, argument)
@@ -128,7 +128,7 @@ class Graph:
         if output and not uses_in(self._declared[path]).is_tried(use.span):
             hint = self._problems.suggest(output, child.outputs)
             self._problems.add(use.span, f'module.{use.name[1]} has no output "{output}".{hint}')
-        return (child.path, _CLOSE), None
+        return (child.path, CLOSE), None
 
     def _behind(self, edges: Iterable[tuple[Node, Key]]) -> _Reach:
         whole, picked = set[ConfigResource](), set[tuple[ConfigResource, Key]]()
@@ -162,7 +162,7 @@ class Graph:
         """What reaches a module from its caller, and so may belong to any of its instances."""
         if not module.call:
             return frozenset()
-        names = [_OPEN, *(("var", name) for name in module.variables)]
+        names = [OPEN, *(("var", name) for name in module.variables)]
         return self._needs(self._behind(((module.path, name), None) for name in names))
 
     def _fill(self, resource: Resource, outside: Needs) -> None:
@@ -175,7 +175,7 @@ class Graph:
             if need not in reach.whole:
                 picks.setdefault(need, set()).add(key)
         resource.picks = {need: frozenset(keys) for need, keys in picks.items()}
-        keys = self._used(path, ("keys", *name)) + ([((path, _OPEN), None)] if path else [])
+        keys = self._used(path, ("keys", *name)) + ([((path, OPEN), None)] if path else [])
         resource.static_keys = self._behind(keys) is _NOTHING
         if resource.address.mode != "managed":
             waited = self._waits_for(resource)
@@ -220,5 +220,5 @@ def _provider_node(config: Config, ref: ProviderRef) -> Node:
 
 def _written(node: Node) -> str:
     path, name = node
-    local = "" if name in (_OPEN, _CLOSE) else ".".join(filter(None, name)).removeprefix("managed.")
+    local = "" if name in (OPEN, CLOSE) else ".".join(filter(None, name)).removeprefix("managed.")
     return ".".join(filter(None, (str(path), local)))

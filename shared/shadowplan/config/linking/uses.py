@@ -38,6 +38,7 @@ class Uses:
         self.problems = Problems()
         self.of: dict[Name, list[Use]] = {}
         self.functions: dict[str, Span] = {}  # All that it calls.
+        self.callers: dict[str, set[Name]] = {}  # By function: the keys of `of` that call it.
         self.has_paths = False
         self._declared = declared
         self._check = ""
@@ -141,6 +142,8 @@ class Uses:
                     self._note(found, reference, allowed)
             calls = [one for one in walk(tree) if type(one) is Call]
             self.functions |= {one.name: one.span for one in calls}
+            for call in calls:
+                self.callers.setdefault(call.name.removeprefix("core::"), set()).add(owner)
             self._tried += [one.span for one in calls if one.name in ("try", "can")]
         return found
 

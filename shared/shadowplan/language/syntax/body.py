@@ -71,13 +71,15 @@ class Body(ABC):
         content, rest = self.take(schema, problems)
         for name in schema.required:
             if name not in content.attributes:
-                problems.add(self.span, f'The argument "{name}" is required. Give it a value.')
+                message = f'The argument "{name}" is required. Give it a value.'
+                problems.add(self.span, message, code="missing-argument")
         return content, rest
 
     def content(self, schema: BodySchema, problems: Problems) -> Content:
         content, rest = self.partial(schema, problems)
         for entry in rest.entries():
-            problems.add(entry.span, unexpected(entry, schema, problems))
+            message = unexpected(entry, schema, problems)
+            problems.add(entry.span, message, code="unknown-name", name=name_of(entry))
         return content
 
     def just_attributes(self, problems: Problems) -> dict[str, Attribute]:

@@ -110,7 +110,7 @@ def decode_settings(block: Block, settings: Mapping[str, Any]) -> dict[str, Valu
         body_of(_as_text(settings), problems), block, scope, problems, "shadow.providers"
     )
     wrong = Problems()
-    wrong.extend(one for one in problems.errors if not one.message.endswith("Give it a value."))
+    wrong.extend(one for one in problems.errors if one.code != "missing-argument")
     wrong.raise_any(quote=False)
     return {name: one for name, one in to_wire(value, block.type).items() if name in settings}
 
