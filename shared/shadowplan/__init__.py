@@ -23,14 +23,13 @@ from shadowplan.errors import (
 if TYPE_CHECKING:
     from shadowplan.client.async_client import AsyncClient, AsyncRun
     from shadowplan.client.client import Client
-    from shadowplan.client.handles import Plan, Run
-    from shadowplan.client.previews import Preview
-    from shadowplan.client.rollout import RolloutReport
+    from shadowplan.client.handles import Plan, Preview, Run
     from shadowplan.client.waiting import Event
     from shadowplan.fleet.drift.store import Drifted
     from shadowplan.fleet.queue.model import Progress
     from shadowplan.fleet.stacks import Stack
     from shadowplan.lifecycle.extensions.resource_diff import ResourceDiff
+    from shadowplan.service.rollout import RolloutReport
     from shadowplan.values.value import UNKNOWN
 
 __all__ = [
@@ -67,8 +66,8 @@ _LAZY = {
     "Plan": "shadowplan.client.handles",
     "Run": "shadowplan.client.handles",
     "ResourceDiff": "shadowplan.lifecycle.extensions.resource_diff",
-    "Preview": "shadowplan.client.previews",
-    "RolloutReport": "shadowplan.client.rollout",
+    "Preview": "shadowplan.client.handles",
+    "RolloutReport": "shadowplan.service.rollout",
     "Event": "shadowplan.client.waiting",
     "Stack": "shadowplan.fleet.stacks",
     "Drifted": "shadowplan.fleet.drift.store",

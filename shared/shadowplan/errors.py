@@ -21,6 +21,14 @@ class InputError(ShadowplanError):
     """A stack, a setting or an argument is wrong."""
 
 
+class NotFoundError(InputError):
+    """A stack, a run or a plan does not exist, or is outside the token's scope."""
+
+
+class ForbiddenError(InputError):
+    """The token lacks a right that the request needs."""
+
+
 class StalePlanError(InputError):
     """State or a provider changed after the plan was saved."""
 
@@ -39,6 +47,10 @@ class OutcomeUnknownError(ProviderError):
 
 class InfrastructureError(ShadowplanError):
     """Redis, the broker, a worker or a download is not available."""
+
+
+class UnreachableError(InfrastructureError):
+    """Redis or the API gave no answer. It may be back soon."""
 
 
 class NoWorkerError(InfrastructureError):
@@ -70,6 +82,14 @@ class RunFailedError(ShadowplanError):
         super().__init__(message)
         self.run_id = run_id
         self.errors = errors or {}
+
+
+def error_named(name: str) -> type[ShadowplanError]:
+    """Return the class with this name, or the root of all errors if this release has none."""
+    found = globals().get(name)
+    if isinstance(found, type) and issubclass(found, ShadowplanError):
+        return found
+    return ShadowplanError
 
 
 def suggestion(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:

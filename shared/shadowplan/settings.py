@@ -70,6 +70,13 @@ class RemoteState(Section, frozen=True, kw_only=True):
     read: str | tuple[str, ...]
 
 
+class Approvals(Section, frozen=True, kw_only=True):
+    """These stacks take only saved plans that `count` others have approved."""
+
+    stacks: str | tuple[str, ...]
+    count: Positive = 1
+
+
 class Retention(Section, frozen=True, kw_only=True):
     days: Seconds = 30
     quiet_minutes: Seconds = 60
@@ -94,6 +101,7 @@ class Settings(Section, frozen=True, kw_only=True):
     allow_provisioners: bool | None = None  # Unset: only on the embedded default.
     provisioners: dict[str, str] = {}
     remote_states: tuple[RemoteState, ...] = ()
+    approvals: tuple[Approvals, ...] = ()
     allow_paths: tuple[str, ...] = ()  # Outside a stack's folder, from which a client packs files.
 
     concurrency: Positive = 16  # For each queue.

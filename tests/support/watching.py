@@ -1,13 +1,13 @@
 """One pass of the drift watch, with no scheduler to wait for."""
 
-from shadowplan.client.session import Session
 from shadowplan.fleet.queue.model import Request
+from shadowplan.service.backend import Backend
 from shadowplan.settings import load_settings
 
 
 def watch_once(fleet, stack):
-    with Session(load_settings(journal_url=fleet.url, key=fleet.key)) as session:
-        run = session.submit(Request(kind="refresh", stack=stack, background=True))
+    with Backend(load_settings(journal_url=fleet.url, key=fleet.key)) as backend:
+        run = backend.submit(Request(kind="refresh", stack=stack, background=True))
     return fleet.client.run(run).wait()
 
 

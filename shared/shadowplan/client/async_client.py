@@ -1,4 +1,4 @@
-"""`Client` for asyncio. A call borrows a thread while it talks to Redis, and a wait holds none."""
+"""`Client` for asyncio. A call borrows a thread for its request, and a wait holds none."""
 
 import asyncio
 import os
@@ -9,12 +9,12 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from shadowplan.client.client import Client, Variables
 from shadowplan.client.handles import Plan, Run
-from shadowplan.client.polling import Poller
-from shadowplan.client.rollout import Rollout, RolloutReport
+from shadowplan.client.polling import RunPoller
 from shadowplan.client.waiting import Event, EventReader, failure_of
 from shadowplan.config.gather import Source, read_given
 from shadowplan.errors import ShadowplanError
-from shadowplan.fleet.queue.model import Progress, Status
+from shadowplan.service.rollout import RolloutReport
+from shadowplan.service.runs import Progress, Status
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -23,14 +23,17 @@ _UNSUCCESSFUL = ("failed", "cancelled")
 
 
 class AsyncRun:
-    """`progress`, `status` and `errors` are as last seen: by `wait`, `events` or `update`."""
+    """A handle on a run, for asyncio.
 
-    def __init__(self, run: Run, poller: Poller) -> None:
+    `progress`, `status` and `errors` are as `wait`, `events` or `update` last saw them.
+    """
+
+    def __init__(self, run: Run, poller: RunPoller) -> None:
         self.id, self.stack = run.id, run.stack
         self.progress = run.progress
-        self.errors = (
-            run.errors if self.progress.status in _UNSUCCESSFUL else dict[str, ShadowplanError]()
-        )
+        self.errors: dict[str, ShadowplanError] = {}
+        if self.progress.status in _UNSUCCESSFUL:
+            self.errors = run.errors
         self._run = run
         self._poller = poller
 
@@ -39,17 +42,20 @@ class AsyncRun:
         return self.progress.status
 
     async def update(self) -> Self:
+        """Look at the run again."""
         await self._note(await asyncio.to_thread(lambda: self._run.progress))
         return self
 
     async def plan(self) -> Plan | None:
+        """Return the run's plan, or None until there is one."""
         return await asyncio.to_thread(lambda: self._run.plan)
 
     async def cancel(self) -> None:
+        """Have the run start nothing new. Calls in flight are awaited and saved."""
         await asyncio.to_thread(self._run.cancel)
 
     async def wait(self, timeout: float | None = None) -> Self:
-        """Raises as `Run.wait` does. Cancelling the wait leaves the run going."""
+        """Wait and raise as `Run.wait` does. Cancelling the wait leaves the run going."""
         try:
             await asyncio.wait_for(self._until_end(), timeout)
         except TimeoutError:
@@ -60,13 +66,14 @@ class AsyncRun:
         return self
 
     async def events(self) -> AsyncIterator[Event]:
-        """Each instance as it starts and ends, from the run's beginning to its end."""
+        """Yield each instance as it starts and ends, from the run's beginning to its end."""
         reader = EventReader(self.id)
-        async with aclosing(self._poller.follow(self.id)) as changes:  # type: ignore[type-var]
+        async with aclosing(self._poller.follow(self.id)) as changes:
             async for progress in changes:
                 await self._note(progress)
                 if reader.is_behind(progress):
-                    for event in await asyncio.to_thread(self._run._new_events, reader):
+                    service = self._run._session().service
+                    for event in await asyncio.to_thread(reader.read_new, service):
                         yield event
 
     async def _until_end(self) -> None:
@@ -105,7 +112,7 @@ def _followed(
 
 
 class AsyncClient:
-    """`Client`'s methods, awaited. Use one in one event loop."""
+    """It has the methods of `Client`, to be awaited. Use one in one event loop."""
 
     def __init__(
         self,
@@ -118,7 +125,7 @@ class AsyncClient:
         self._client = Client(
             journal_url=journal_url, broker_url=broker_url, key=key, allow_paths=allow_paths
         )
-        self._poller = Poller(self._client._session)
+        self._poller = RunPoller(lambda: self._client._session().service)
 
     async def __aenter__(self) -> Self:
         return self
@@ -150,9 +157,9 @@ class AsyncClient:
     preview = _awaited(Client.preview)
 
     async def runs(self, stack: str | None = None, *, limit: int = 20) -> list[AsyncRun]:
-        """The newest first."""
+        """List a stack's runs, the newest first."""
         return await asyncio.to_thread(
-            lambda: [AsyncRun(one, self._poller) for one in self._client.runs(stack, limit=limit)]
+            lambda: [AsyncRun(run, self._poller) for run in self._client.runs(stack, limit=limit)]
         )
 
     async def rollout(
@@ -164,8 +171,11 @@ class AsyncClient:
         canary: int = 1,
         allow: Iterable[str] = (),
     ) -> RolloutReport:
-        session, given = self._client._session(), read_given(variables or {})
-        rollout = await asyncio.to_thread(Rollout, session, source, stack, given, canary, allow)
+        """Apply the files to each stack that matches, and return when that has ended or stopped."""
+        session = self._client._session()
+        given = read_given(variables or {})
+        files = await asyncio.to_thread(session.gather_proposal, source, given)
+        rollout = await asyncio.to_thread(session.rollout, files, stack, canary, allow)
         steps = rollout.steps()
         while (runs := await asyncio.to_thread(next, steps, None)) is not None:
             for run in runs:

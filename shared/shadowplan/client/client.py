@@ -2,20 +2,20 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from itertools import islice
+from pathlib import Path
 from typing import Any
 
-from shadowplan.client import requests
-from shadowplan.client.handles import Run, with_floats
-from shadowplan.client.previews import Preview, preview
-from shadowplan.client.rollout import Rollout, RolloutReport
+from shadowplan.client.handles import Preview, Run, parse_document
 from shadowplan.client.session import Session
 from shadowplan.config.gather import Source, read_given
 from shadowplan.errors import InputError
-from shadowplan.fleet.drift.store import Drifted, drift_of
-from shadowplan.fleet.queue.model import Request, RunKind
-from shadowplan.fleet.stacks import Stack, delete_stack, list_stacks, require_stack
-from shadowplan.formats.state_file import write_state
+from shadowplan.service.files import Files
+from shadowplan.service.previews import PreviewStacks
+from shadowplan.service.rollout import RolloutReport
+from shadowplan.service.runs import CancelRun, GetRun, ListStackRuns
+from shadowplan.service.stacks import DeleteStack, Drifted, GetDrift, Stack
+from shadowplan.service.starting import RunKind, StartRun
+from shadowplan.service.state import GetOutputs, GetState
 from shadowplan.settings import load_settings
 from shadowplan.values import exact_json
 
@@ -41,8 +41,9 @@ class Client:
         key: str | None = None,
         allow_paths: Iterable[str | os.PathLike[str]] | None = None,
     ) -> None:
-        several = [allow_paths] if isinstance(allow_paths, str | os.PathLike) else allow_paths
-        allowed = None if several is None else [os.fspath(one) for one in several]
+        if isinstance(allow_paths, str | os.PathLike):
+            allow_paths = [allow_paths]
+        allowed = None if allow_paths is None else [os.fspath(path) for path in allow_paths]
         self._settings = load_settings(
             journal_url=journal_url, broker_url=broker_url, key=key, allow_paths=allowed
         )
@@ -55,6 +56,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        """Let go of the connections. An embedded fleet first finishes its runs."""
         self._session().close()
 
     def plan(
@@ -72,14 +74,19 @@ class Client:
         idempotency_key: str | None = None,
     ) -> Run:
         """Save a plan. `run.wait().plan.id` is what `apply` takes."""
-        options = {
-            "destroy": destroy,
-            "refresh": refresh,
-            "upgrade": upgrade,
-            "max_age": requests.seconds(max_age),
-        }
-        request = self._request("plan", source, stack, variables, targets, replace, **options)
-        return self._submit(request, idempotency_key)
+        return self._start(
+            "plan",
+            stack,
+            source,
+            variables,
+            destroy=destroy,
+            refresh=refresh,
+            targets=_optional_tuple(targets),
+            replace=_as_tuple(replace),
+            upgrade=upgrade,
+            max_age=max_age,
+            idempotency_key=idempotency_key,
+        )
 
     def apply(
         self,
@@ -96,22 +103,19 @@ class Client:
         idempotency_key: str | None = None,
     ) -> Run:
         """Carry out a saved plan, or plan and apply in one run."""
-        if plan_id is None:
-            options = {"refresh": refresh, "upgrade": upgrade, "max_age": requests.seconds(max_age)}
-            request = self._request("apply", source, stack, variables, targets, replace, **options)
-        elif (
-            source is not None
-            or variables
-            or targets is not None
-            or replace
-            or upgrade
-            or max_age
-            or not refresh
-        ):
-            raise InputError("A saved plan is applied as it is. Give only plan_id, or plan again.")
-        else:
-            request = requests.saved_plan_request(self._session(), plan_id, stack)
-        return self._submit(request, idempotency_key)
+        return self._start(
+            "apply",
+            stack,
+            source,
+            variables,
+            plan_id=plan_id,
+            refresh=refresh,
+            targets=_optional_tuple(targets),
+            replace=_as_tuple(replace),
+            upgrade=upgrade,
+            max_age=max_age,
+            idempotency_key=idempotency_key,
+        )
 
     def refresh(
         self,
@@ -123,8 +127,14 @@ class Client:
         idempotency_key: str | None = None,
     ) -> Run:
         """Read the real objects into state. The run's `plan` shows the drift."""
-        request = self._request("refresh", source, stack, variables, targets)
-        return self._submit(request, idempotency_key)
+        return self._start(
+            "refresh",
+            stack,
+            source,
+            variables,
+            targets=_optional_tuple(targets),
+            idempotency_key=idempotency_key,
+        )
 
     def destroy(
         self,
@@ -135,8 +145,15 @@ class Client:
         targets: Iterable[str] | None = None,
         idempotency_key: str | None = None,
     ) -> Run:
-        request = self._request("destroy", source, stack, variables, targets, destroy=True)
-        return self._submit(request, idempotency_key)
+        """Plan and apply the destruction of everything in the stack, or of the targets."""
+        return self._start(
+            "destroy",
+            stack,
+            source,
+            variables,
+            targets=_optional_tuple(targets),
+            idempotency_key=idempotency_key,
+        )
 
     def import_(
         self,
@@ -148,8 +165,16 @@ class Client:
         variables: Variables | None = None,
         idempotency_key: str | None = None,
     ) -> Run:
-        request = self._request("import", source, stack, variables, address, import_id=id)
-        return self._submit(request, idempotency_key)
+        """Adopt the existing object with this id as the instance at `address`."""
+        return self._start(
+            "import",
+            stack,
+            source,
+            variables,
+            targets=(address,),
+            object_id=id,
+            idempotency_key=idempotency_key,
+        )
 
     def resolve(
         self,
@@ -161,24 +186,34 @@ class Client:
         idempotency_key: str | None = None,
     ) -> Run:
         """Settle an unknown outcome: adopt the object with this id, or confirm there is none."""
-        request = requests.resolve_request(self._session().stack_name(stack), address, id, absent)
-        return self._submit(request, idempotency_key)
+        return self._start(
+            "resolve",
+            stack,
+            targets=(address,),
+            object_id=id,
+            absent=absent,
+            idempotency_key=idempotency_key,
+        )
 
     def taint(
         self, address: str, *, stack: str | None = None, idempotency_key: str | None = None
     ) -> Run:
-        return self._submit(self._request("taint", None, stack, None, address), idempotency_key)
+        """Mark an instance so that the next plan replaces it."""
+        return self._start("taint", stack, targets=(address,), idempotency_key=idempotency_key)
 
     def untaint(
         self, address: str, *, stack: str | None = None, idempotency_key: str | None = None
     ) -> Run:
-        return self._submit(self._request("untaint", None, stack, None, address), idempotency_key)
+        """Undo a taint."""
+        return self._start("untaint", stack, targets=(address,), idempotency_key=idempotency_key)
 
     def forget(
         self, address: str, *, stack: str | None = None, idempotency_key: str | None = None
     ) -> Run:
         """Drop an instance from state and leave its object be, as `state rm` does."""
-        return self._submit(self._request("remove", None, stack, None, address), idempotency_key)
+        return self._start(
+            "remove", stack, targets=_as_tuple(address), idempotency_key=idempotency_key
+        )
 
     def push_state(
         self,
@@ -194,62 +229,57 @@ class Client:
         if isinstance(state, Mapping):
             data, name = exact_json.dumps(dict(state)), "the state"
         else:
-            data, name = requests.read_file(state), os.fspath(state)
-        files = self._request("push", source, stack, variables)
-        request = requests.push_request(files.stack, data, name, force=force, sources=files.sources)
-        return self._submit(request, idempotency_key)
+            data, name = read_file(state), os.fspath(state)
+        return self._start(
+            "push",
+            stack,
+            source,
+            variables,
+            state=data,
+            state_name=name,
+            force=force,
+            idempotency_key=idempotency_key,
+        )
 
     def run(self, run_id: str) -> Run:
-        with self._session().reading() as runs:
-            return Run(self._session, run_id, runs.progress(run_id).stack)
+        """Return the run with this id, whichever process started it."""
+        return Run(self._session, run_id, self._session().call(GetRun(run_id)).stack)
 
     def cancel(self, run_id: str) -> Run:
-        run = self.run(run_id)
-        run.cancel()
-        return run
+        """Have a run start nothing new. Calls in flight are awaited and saved."""
+        return Run(self._session, run_id, self._session().call(CancelRun(run_id)).stack)
 
     def outputs(self, stack: str | None = None) -> dict[str, Any]:
-        """Plain values, sensitive ones too."""
-        name = self._session().stack_name(stack)
-        with self._session().reading() as runs:
-            require_stack(runs.journal, name)
-        record = self._session().record(name)
-        outputs = record.output_values if record else {}
-        return {output: with_floats(one["value"]) for output, one in outputs.items()}
+        """Return the outputs as plain values, the sensitive ones too."""
+        session = self._session()
+        outputs = parse_document(session.call(GetOutputs(session.stack_name(stack))))
+        return {name: output["value"] for name, output in outputs.items()}
 
     def state(self, stack: str | None = None) -> dict[str, Any]:
-        """A version 4 state file, parsed."""
-        state = self._session().state_file(self._session().stack_name(stack))
-        document: dict[str, Any] = with_floats(exact_json.loads(write_state(state)))
-        return document
+        """Return the state as a parsed state file of version 4."""
+        session = self._session()
+        return parse_document(session.call(GetState(session.stack_name(stack))))
 
     def stacks(
         self, pattern: str = "*", *, after: str = "", limit: int | None = None
     ) -> list[Stack]:
-        """By name. For the next page, give the last name as `after`."""
-        with self._session().reading() as runs:
-            return list(islice(list_stacks(runs.journal, pattern, after), limit and max(limit, 0)))
+        """List the stacks that match, by name. For the next page, give the last name as `after`."""
+        return self._session().list_stacks(pattern, after, limit).stacks
 
     def runs(self, stack: str | None = None, *, limit: int = 20) -> list[Run]:
-        """The newest first, without drift watches."""
-        name = self._session().stack_name(stack)
-        with self._session().reading() as runs:
-            if not (found := runs.of_stack(name, max(limit, 1))):
-                require_stack(runs.journal, name)
-        return [Run(self._session, one.id, name) for one in found[:limit]]
+        """List a stack's runs, the newest first, without those of drift watches."""
+        session = self._session()
+        listed = session.call(ListStackRuns(session.stack_name(stack), max(limit, 0)))
+        return [Run(self._session, run.id, run.stack) for run in listed.runs]
 
     def drift(self, stack: str | None = None) -> list[Drifted]:
-        """What a watch, a plan or a refresh has found, and no apply has mended."""
-        with self._session().reading() as runs:
-            return drift_of(
-                runs.journal.redis,
-                require_stack(runs.journal, self._session().stack_name(stack)).name,
-            )
+        """Return the drift that a watch, a plan or a refresh has found, and no apply has mended."""
+        session = self._session()
+        return session.call(GetDrift(session.stack_name(stack))).drift
 
     def delete_stack(self, stack: str) -> None:
         """Forget a stack that holds nothing, with its files and variables."""
-        with self._session().reading() as runs:
-            delete_stack(runs.journal, stack)
+        self._session().call(DeleteStack(stack))
 
     def preview(
         self,
@@ -259,11 +289,14 @@ class Client:
         variables: Variables | None = None,
         candidates: Iterable[str] = (),
     ) -> Preview:
-        """Plan each stack that matches with other files or providers, in this process."""
-        session, given = self._session(), read_given(variables or {})
-        pattern = stack or session.stack_name(None, None if isinstance(source, Mapping) else source)
-        several = [candidates] if isinstance(candidates, str) else list(candidates)
-        return preview(session, source, pattern, given, several)
+        """Plan each stack that matches with other files or providers, and report what differs."""
+        session = self._session()
+        given = read_given(variables or {})
+        pattern = stack or session.stack_name(None, _path_of(source))
+        if source is None and given:
+            raise InputError("Give the files to preview, or only candidates.")
+        files = None if source is None else session.gather_proposal(source, given)
+        return Preview(session.call(PreviewStacks(pattern, files, _as_tuple(candidates))))
 
     def rollout(
         self,
@@ -275,41 +308,58 @@ class Client:
         allow: Iterable[str] = (),
     ) -> RolloutReport:
         """Apply the files to each stack that matches, and return when that has ended or stopped."""
-        rollout = Rollout(
-            self._session(), source, stack, read_given(variables or {}), canary, allow
-        )
-        for runs in rollout.steps():
-            self._session().until_ended(runs)
+        session = self._session()
+        files = session.gather_proposal(source, read_given(variables or {}))
+        rollout = session.rollout(files, stack, canary, allow)
+        for run_ids in rollout.steps():
+            session.until_ended(run_ids)
         return rollout.report
 
-    def _request(
+    def _start(
         self,
         kind: RunKind,
-        source: Source | None,
         stack: str | None,
-        variables: Variables | None,
-        targets: Iterable[str] | None = None,
-        replace: Iterable[str] = (),
+        source: Source | None = None,
+        variables: Variables | None = None,
         **options: Any,
-    ) -> Request:
-        session, given = self._session(), read_given(variables or {})
-        sources = b"" if source is None else session.store(session.gather(source, given)).pack()
-        path = None if isinstance(source, Mapping) else source
-        return Request(
-            kind=kind,
-            stack=self._session().stack_name(stack, path),
-            sources=sources,
-            variables=() if sources else tuple(given),
-            targets=requests.targets(targets),
-            replace=requests.addresses(replace),
-            **options,
-        )
-
-    def _submit(self, request: Request, idempotency_key: str | None) -> Run:
-        run_id = self._session().submit(request, idempotency_key=idempotency_key)
-        return Run(self._session, run_id, request.stack)
+    ) -> Run:
+        """Gather the files, if there are any, and ask for a run. `options` are StartRun's."""
+        session = self._session()
+        given = tuple(read_given(variables or {}))
+        if source is None:
+            options["given"] = given
+        else:
+            options["files"] = Files.of(session.gather(source, given))
+        if options.get("plan_id") is None:
+            name = session.stack_name(stack, _path_of(source))
+        else:
+            StartRun("", kind, **options).check_options()
+            name = session.stack_of_plan(options["plan_id"], stack)
+        run = session.call(StartRun(name, kind, **options))
+        return Run(self._session, run.id, name)
 
     def _session(self) -> Session:
-        # A fork gets its own: the parent's locks may be held, and its fleet is not the child's.
+        """Return this process's session. A fork needs its own, since a lock may be held."""
         pid = os.getpid()
         return self._sessions.get(pid) or self._sessions.setdefault(pid, Session(self._settings))
+
+
+def read_file(path: str | os.PathLike[str]) -> bytes:
+    """Return the content of a file that the user named."""
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path.") from None
+
+
+def _path_of(source: Source | None) -> str | os.PathLike[str] | None:
+    return None if isinstance(source, Mapping) else source
+
+
+def _as_tuple(texts: Iterable[str]) -> tuple[str, ...]:
+    """Take one string for a list of one, and not for a list of its letters."""
+    return (texts,) if isinstance(texts, str) else tuple(texts)
+
+
+def _optional_tuple(texts: Iterable[str] | None) -> tuple[str, ...] | None:
+    return None if texts is None else _as_tuple(texts)

@@ -1,37 +1,40 @@
-"""Following any number of runs from an event loop, with one round trip to Redis for them all."""
+"""Following any number of runs from an event loop, with one request for them all."""
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, field
 
-from shadowplan.client.session import Session
-from shadowplan.client.waiting import AWAY, Vigil
-from shadowplan.errors import InfrastructureError
-from shadowplan.fleet.queue.model import Progress
-from shadowplan.journal.connection import reaching
+from shadowplan.client.waiting import RunWaiter
+from shadowplan.errors import InfrastructureError, UnreachableError
+from shadowplan.service.operation import Service
+from shadowplan.service.runs import RUNS_AT_ONCE, GetRun, GetRuns, RunStatus
 
 _SHORTEST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 0.25
 _PAUSE_PER_SECOND_OF_WORK = 4
 
+_News = RunStatus | Exception
+
 
 @dataclass(eq=False)
 class _Follower:
-    run: str
-    vigil: Vigil
-    news: asyncio.Queue[Progress | Exception] = field(default_factory=asyncio.Queue)
+    run_id: str
+    waiter: RunWaiter = field(default_factory=RunWaiter)
+    news: asyncio.Queue[_News] = field(default_factory=asyncio.Queue)
 
 
-class Poller:
-    def __init__(self, session: Callable[[], Session]) -> None:
-        self._session = session
+class RunPoller:
+    """One task asks for all the runs that are being followed, and hands out what has changed."""
+
+    def __init__(self, service: Callable[[], Service]) -> None:
+        self._service = service
         self._followers: set[_Follower] = set()
         self._task: asyncio.Task[None] | None = None
 
-    async def follow(self, run: str) -> AsyncIterator[Progress]:
-        """The run's progress whenever it has changed, and last at its end."""
-        follower = _Follower(run, Vigil(self._session()))
+    async def follow(self, run_id: str) -> AsyncGenerator[RunStatus, None]:
+        """Yield the run whenever it has changed, and last at its end."""
+        follower = _Follower(run_id)
         self._followers.add(follower)
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._poll())
@@ -47,10 +50,10 @@ class Poller:
             self._followers.discard(follower)
 
     async def close(self) -> None:
+        """End every wait with an error. The runs go on."""
         for follower in self._followers:
-            follower.news.put_nowait(
-                InfrastructureError(f"The client was closed during {follower.run}, which goes on.")
-            )
+            message = f"The client was closed during {follower.run_id}, which goes on."
+            follower.news.put_nowait(InfrastructureError(message))
         self._followers.clear()
         if self._task:
             await self._task
@@ -59,37 +62,40 @@ class Poller:
         pause = _SHORTEST_PAUSE_SECONDS
         while self._followers:
             started = time.monotonic()
-            changes = await asyncio.to_thread(self._look, list(self._followers))
+            changes = await asyncio.to_thread(self._find_changes, list(self._followers))
             for follower, news in changes:
                 follower.news.put_nowait(news)
                 if isinstance(news, Exception) or not news.is_open:
                     self._followers.discard(follower)
             pause = _SHORTEST_PAUSE_SECONDS if changes else min(2 * pause, _LONGEST_PAUSE_SECONDS)
-            await asyncio.sleep(
-                max(pause, _PAUSE_PER_SECOND_OF_WORK * (time.monotonic() - started))
-            )
+            seconds_of_work = time.monotonic() - started
+            await asyncio.sleep(max(pause, _PAUSE_PER_SECOND_OF_WORK * seconds_of_work))
 
-    def _look(self, followers: list[_Follower]) -> list[tuple[_Follower, Progress | Exception]]:
-        session, changes = self._session(), list[tuple[_Follower, Progress | Exception]]()
-        found: list[Progress | None] = [None] * len(followers)
+    def _find_changes(self, followers: list[_Follower]) -> list[tuple[_Follower, _News]]:
         try:
-            with session.reading() as runs:
-                try:
-                    found = runs.progresses([one.run for one in followers])
-                except AWAY:
-                    if not all([one.vigil.outlasts_outage() for one in followers]):  # noqa: C419
-                        raise
-                    return []
+            runs = self._fetch(list({follower.run_id for follower in followers}))
+        except UnreachableError as error:
+            impatient = [each for each in followers if not each.waiter.outlasts_outage()]
+            return [(follower, error) for follower in impatient]
         except Exception as error:
-            return [(one, error) for one in followers]
-        for follower, progress in zip(followers, found, strict=True):
+            return [(follower, error) for follower in followers]
+        changes: list[tuple[_Follower, _News]] = []
+        for follower in followers:
+            before = follower.waiter.seen
             try:
-                with reaching(session.access.settings.journal_url):
-                    before = follower.vigil.seen
-                    if before != follower.vigil.saw(
-                        seen := progress or runs.progress(follower.run)
-                    ):
-                        changes.append((follower, seen))
+                # Asking for a missing run by itself raises the error that says so.
+                run = runs.get(follower.run_id) or self._service().call(GetRun(follower.run_id))
+                follower.waiter.note(run)
             except Exception as error:
                 changes.append((follower, error))
+                continue
+            if run != before:
+                changes.append((follower, run))
         return changes
+
+    def _fetch(self, run_ids: list[str]) -> dict[str, RunStatus]:
+        runs = {}
+        for start in range(0, len(run_ids), RUNS_AT_ONCE):
+            for run in self._service().call(GetRuns(run_ids[start : start + RUNS_AT_ONCE])).runs:
+                runs[run.id] = run
+        return runs

@@ -1,28 +1,24 @@
 """What both clients do while they wait for a run: keep patience, and read its events."""
 
 import time
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
-import redis
+from shadowplan.errors import InfrastructureError, NoWorkerError, RunFailedError, ShadowplanError
+from shadowplan.service.operation import Service
+from shadowplan.service.runs import GetRunEvents, Progress, RunStatus
 
-from shadowplan.errors import NoWorkerError, RunFailedError, ShadowplanError
-from shadowplan.fleet.queue.model import Progress
-from shadowplan.fleet.queue.store import Runs
-from shadowplan.journal.server import is_full
-from shadowplan.planning.model import JobId
-
-if TYPE_CHECKING:
-    from shadowplan.client.session import Session
-
-# How long a wait puts up with no worker, and with no Redis: enough for either to restart.
+# How long a wait puts up with no worker, and with no service: enough for either to restart.
 _WORKER_GRACE_SECONDS = 10
-_REDIS_GRACE_SECONDS = 20
+_OUTAGE_GRACE_SECONDS = 20
 _ERRORS_IN_MESSAGE = 20
-AWAY = (redis.ConnectionError, redis.TimeoutError)
 
 
 class Event(NamedTuple):
-    """`operation` is the job's, such as "create", "update", "delete", "diff" or "refresh"."""
+    """An instance's job has started or ended.
+
+    `operation` is the job's, such as "create", "update", "delete", "diff" or "refresh".
+    """
 
     address: str
     status: Literal["started", "succeeded", "failed"]
@@ -30,71 +26,66 @@ class Event(NamedTuple):
     error: ShadowplanError | None = None
 
 
-class Vigil:
-    """One wait for one run."""
+class RunWaiter:
+    """Decides when one wait for one run has been in vain for too long."""
 
-    def __init__(self, session: "Session") -> None:
-        self.seen: Progress | None = None
-        self._session = session
-        self._served = self._reached = time.monotonic()
+    def __init__(self) -> None:
+        self.seen: RunStatus | None = None
+        self._served_at = self._reached_at = time.monotonic()
 
-    def saw(self, progress: Progress) -> Progress:
-        """Raises if no worker has served it for too long."""
-        before, self.seen, self._reached = self.seen, progress, time.monotonic()
-        if not progress.is_open:
-            self._session.note_end(progress)
-        why = progress == before and progress.is_open and self._session.why_unserved(progress)
-        if not why:
-            self._served = self._reached
-        elif self._reached - self._served > _WORKER_GRACE_SECONDS:
-            if is_full(self._session.access.journal.redis):  # Workers cannot say that they live.
-                raise redis.OutOfMemoryError
-            raise NoWorkerError(why)
-        return progress
+    def note(self, run: RunStatus) -> None:
+        """Take the run's latest status, and raise if no worker has served it for too long."""
+        is_stalled = run == self.seen and bool(run.unserved)
+        self.seen = run
+        self._reached_at = time.monotonic()
+        if not is_stalled:
+            self._served_at = self._reached_at
+        elif self._reached_at - self._served_at > _WORKER_GRACE_SECONDS:
+            if run.journal_is_full:
+                raise InfrastructureError(
+                    "The journal's Redis is full. Raise its maxmemory, or run `shadowplan compact`."
+                )
+            raise NoWorkerError(run.unserved)
 
     def outlasts_outage(self) -> bool:
-        self._served = time.monotonic()
-        return self.seen is not None and self._served - self._reached <= _REDIS_GRACE_SECONDS
+        """Whether to go on waiting, now that the service could not be reached."""
+        self._served_at = time.monotonic()
+        if self.seen is None:
+            return False
+        return self._served_at - self._reached_at <= _OUTAGE_GRACE_SECONDS
 
 
 class EventReader:
-    def __init__(self, run: str) -> None:
-        self._run = run
-        self._read = 0
-        self._started: set[str] = set()
-        self._errors: dict[str, ShadowplanError] = {}
-        self._errors_read = 0
+    """Reads a run's events, each of them once."""
 
-    def is_behind(self, progress: Progress) -> bool:
-        return progress.events > self._read
+    def __init__(self, run_id: str) -> None:
+        self._next_page = GetRunEvents(run_id)
+        self._count = 0
+        self._started_jobs: set[str] = set()
 
-    def take(self, runs: Runs) -> list[Event]:
-        """Those that are new. A job that is tried again starts once."""
-        entries, events = runs.events(self._run, self._read), []
-        if any(status == "failed" for status, _ in entries):
-            reports = runs.reports(self._run, self._errors_read, part="errors")
-            self._errors |= {one.job: one.exception() for one in reports}
-            self._errors_read += len(reports)
-        self._read += len(entries)
-        for status, written in entries:
-            job = JobId.parse(written)
-            if status != "started" or written not in self._started:
-                error = self._errors.get(written) if status == "failed" else None
-                events.append(Event(job.address, status, job.operation, error))  # type: ignore[arg-type]
-            self._started.add(written)
+    def is_behind(self, run: Progress) -> bool:
+        return run.events > self._count
+
+    def read_new(self, service: Service) -> list[Event]:
+        """Return the events since the last call. A job that is tried again starts only once."""
+        page = service.call(self._next_page)
+        self._next_page.after = page.cursor
+        self._count += len(page.events)
+        events = []
+        for event in page.events:
+            if event.status != "started" or event.job not in self._started_jobs:
+                error = event.error.exception() if event.error else None
+                events.append(Event(event.address, event.status, event.operation, error))
+            self._started_jobs.add(event.job)
         return events
 
 
-def errors_of(runs: Runs, run: str) -> dict[str, ShadowplanError]:
-    reports = reversed(runs.errors(run))
-    return dict(sorted({JobId.parse(one.job).address: one.exception() for one in reports}.items()))
-
-
-def failure_of(progress: Progress, errors: dict[str, ShadowplanError]) -> RunFailedError:
-    verb = "was cancelled" if progress.status == "cancelled" else "failed"
+def failure_of(run: Progress, errors: Mapping[str, ShadowplanError]) -> RunFailedError:
+    """Make the error that a wait raises for a run that did not succeed."""
+    verb = "was cancelled" if run.status == "cancelled" else "failed"
     messages = list(dict.fromkeys(map(str, errors.values())))
-    lines = [f"The {progress.kind} of {progress.stack} {verb} ({progress.id})."]
+    lines = [f"The {run.kind} of {run.stack} {verb} ({run.id})."]
     lines += messages[:_ERRORS_IN_MESSAGE]
     if len(messages) > _ERRORS_IN_MESSAGE:
         lines.append(f"… and {len(messages) - _ERRORS_IN_MESSAGE:,} more.")
-    return RunFailedError("\n".join(lines), progress.id, errors)
+    return RunFailedError("\n".join(lines), run.id, dict(errors))

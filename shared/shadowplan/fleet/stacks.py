@@ -5,7 +5,9 @@ from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
-from shadowplan.errors import InputError, suggestion
+import msgspec
+
+from shadowplan.errors import InputError
 from shadowplan.fleet.drift.schedule import WATCHED
 from shadowplan.fleet.drift.store import blind_watches
 from shadowplan.fleet.queue.model import Progress
@@ -19,7 +21,7 @@ from shadowplan.values.globs import matches
 _DELETE = Script(Path(__file__).with_name("queue") / "lua" / "delete_stack.lua")
 
 
-class Stack(NamedTuple):
+class Stack(msgspec.Struct, frozen=True):
     """`providers` has the version of each, by source. `last_run` leaves out drift watches."""
 
     name: str
@@ -66,20 +68,11 @@ def list_stacks(journal: Journal, pattern: str = "*", after: str = "") -> Iterat
     """By name. One that was only planned, or was deleted, is none."""
     names = known_names(journal)
     for page in pages((one for one in names if one > after and matches(one, pattern)), 200):
-        yield from _described(journal, page)
-
-
-def require_stack(journal: Journal, name: str) -> Stack:
-    if found := next(_described(journal, [name]), None):
-        return found
-    near = suggestion(name, (one.name for one in list_stacks(journal)))
-    advice = near or " Check its name, or apply it first."
-    raise InputError(f"There is no stack {name} in this journal.{advice}")
+        yield from described_stacks(journal, page)
 
 
 def delete_stack(journal: Journal, name: str) -> None:
     partition = partition_of(name)
-    require_stack(journal, name)
     hashes = (partition.stack_records, partition.blind, partition.failing, WATCHED)
     arguments = {
         "lock": partition.lock(name),
@@ -97,7 +90,8 @@ def delete_stack(journal: Journal, name: str) -> None:
         )
 
 
-def _described(journal: Journal, names: Sequence[str]) -> Iterator[Stack]:
+def described_stacks(journal: Journal, names: Sequence[str]) -> Iterator[Stack]:
+    """Yield those of these stacks that exist."""
     pipeline = journal.redis.pipeline(transaction=False)
     for name in names:
         partition = partition_of(name)

@@ -13,7 +13,7 @@ from redis.backoff import ExponentialBackoff
 from redis.retry import Retry
 from redis.sentinel import MasterNotFoundError
 
-from shadowplan.errors import InfrastructureError
+from shadowplan.errors import InfrastructureError, UnreachableError
 from shadowplan.journal.pools import NotPrimaryError, connection_pool
 from shadowplan.journal.urls import locate, shown_url
 
@@ -50,6 +50,8 @@ def let_go(client: Redis) -> None:
 def reaching(url: str) -> Iterator[None]:
     try:
         yield
+    except (redis.ConnectionError, redis.TimeoutError) as error:
+        raise UnreachableError(f"Redis at {shown_url(url)} {explain(error)}") from None
     except redis.RedisError as error:
         raise InfrastructureError(f"Redis at {shown_url(url)} {explain(error)}") from None
 

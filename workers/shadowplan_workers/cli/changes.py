@@ -8,19 +8,15 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from shadowplan.client.handles import Plan
-from shadowplan.client.requests import addresses, saved_plan_request, seconds
-from shadowplan.client.requests import targets as checked_targets
 from shadowplan.client.session import Session
 from shadowplan.errors import InputError
-from shadowplan.fleet.queue.model import Progress, Request, RunKind
-from shadowplan.fleet.steps.saved_plans import plan_view
-from shadowplan.formats.plan_text import plan_lines
-from shadowplan.formats.plan_view import PlanView
+from shadowplan.service.plans import GetRunPlan, PlanForm, ShownPlan
+from shadowplan.service.runs import CancelRun, GetCurrentRun, Progress
+from shadowplan.service.starting import RunKind, StartRun
 from shadowplan.settings import load_settings, settings_file
 from shadowplan_workers.cli import options
 from shadowplan_workers.cli.following import Follower, exit_code
-from shadowplan_workers.cli.state import output_lines
+from shadowplan_workers.cli.state import output_lines, read_outputs
 from shadowplan_workers.cli.terminal import confirm, print_json, say, say_lines
 from shadowplan_workers.local import folder
 
@@ -56,15 +52,13 @@ _applying_options = options.together(
 def plan(as_json: bool, detailed_exitcode: bool, **given: Any) -> int:
     """Show what an apply of the stack at PATH would change, and save that plan."""
     with _session() as session:
-        progress, view = _make_plan(session, _request(session, "plan", **given), quiet=as_json)
-    if view is None:
+        request = _request(session, "plan", **given)
+        progress, shown = _run_and_show_plan(session, request, as_json=as_json)
+    if shown is None:
         return exit_code(progress)
-    saved = Plan(progress.plan_id, view)
-    if as_json:
-        print_json(saved.json())
-    elif saved.has_changes:
-        say(f"\nTo carry it out: shadowplan apply --plan {saved.id}")
-    return exit_code(progress) or (2 if detailed_exitcode and saved.has_changes else 0)
+    if shown.has_changes and not as_json:
+        say(f"\nTo carry it out: shadowplan apply --plan {shown.id}")
+    return exit_code(progress) or (2 if detailed_exitcode and shown.has_changes else 0)
 
 
 @click.command("apply")
@@ -80,7 +74,8 @@ def apply(
         elif any(value for name, value in given.items() if name not in ("path", "stack")):
             raise InputError("A saved plan is applied as it is. Give those options to `plan`.")
         else:
-            request, auto_approve = saved_plan_request(session, plan_id, given["stack"]), True
+            stack = session.stack_of_plan(plan_id, given["stack"])
+            request, auto_approve = StartRun(stack, "apply", plan_id=plan_id), True
         return _apply(session, request, auto_approve, detach, parallelism)
 
 
@@ -89,7 +84,7 @@ def apply(
 def destroy(auto_approve: bool, detach: bool, parallelism: int | None, **given: Any) -> int:
     """Destroy everything in the stack at PATH, in reverse order."""
     with _session() as session:
-        request = _request(session, "destroy", destroy=True, **given)
+        request = _request(session, "destroy", **given)
         return _apply(session, request, auto_approve, detach, parallelism)
 
 
@@ -98,13 +93,8 @@ def destroy(auto_approve: bool, detach: bool, parallelism: int | None, **given: 
 def refresh(as_json: bool, **given: Any) -> int:
     """Read the real objects of the stack at PATH into state, and show what drifted."""
     with _session() as session:
-        run = session.submit(_request(session, "refresh", **given))
-        progress = Follower(session, run, quiet=as_json).until_end()
-        view = _view(session, progress)
-    if view and as_json:
-        print_json(Plan("", view).json())
-    elif view:
-        say_lines(plan_lines(view))
+        request = _request(session, "refresh", **given)
+        progress, _ = _run_and_show_plan(session, request, as_json=as_json)
     return exit_code(progress)
 
 
@@ -113,12 +103,9 @@ def refresh(as_json: bool, **given: Any) -> int:
 @options.stack_option
 def cancel(run: str | None, stack: str | None) -> None:
     """Cancel RUN, or the stack's current run. Calls in flight are awaited and saved."""
-    with Session(load_settings()) as session, session.reading() as runs:
-        run = run or runs.lock_holder(name := session.stack_name(stack))
-        if not run:
-            raise InputError(f"The stack {name} has no open run. `shadowplan status` lists them.")
-        session.cancel(run)
-        progress = runs.progress(run)
+    with Session(load_settings()) as session:
+        run = run or session.call(GetCurrentRun(session.stack_name(stack))).id
+        progress = session.call(CancelRun(run))
     if progress.is_open:
         say(f"{run} starts nothing new, and ends once its calls in flight have answered.")
     else:
@@ -146,82 +133,80 @@ def _request(
     upgrade: bool = False,
     destroy: bool = False,
     max_age: str | None = None,
-) -> Request:
-    if destroy and replace:
-        raise InputError("--replace does not go with --destroy. Leave one out.")
-    return Request(
+) -> StartRun:
+    files_are_optional = destroy or kind in ("destroy", "refresh")
+    return StartRun(
         kind=kind,
-        targets=checked_targets(targets or None),
-        replace=addresses(replace),
         **options.stack_inputs(
-            session, path, var, var_file, stack=stack, optional=destroy or kind == "refresh"
+            session, path, var, var_file, stack=stack, optional=files_are_optional
         ),
+        targets=targets or None,
+        replace=replace,
         destroy=destroy,
         refresh=not no_refresh,
         upgrade=upgrade,
-        max_age=seconds(max_age or 0),
+        max_age=max_age or 0,
     )
 
 
-def _view(session: Session, progress: Progress) -> PlanView | None:
-    with session.reading() as runs:
-        return plan_view(runs, progress)
-
-
-def _make_plan(
-    session: Session, request: Request, *, quiet: bool
-) -> tuple[Progress, PlanView | None]:
-    progress = Follower(session, session.submit(request), quiet=quiet).until_end()
-    view = _view(session, progress)
-    if view and not quiet:
-        say_lines(plan_lines(view))
-    return progress, view
+def _run_and_show_plan(
+    session: Session, request: StartRun, *, as_json: bool
+) -> tuple[Progress, ShownPlan | None]:
+    progress = Follower(session, session.call(request).id, quiet=as_json).until_end()
+    form: PlanForm = "json" if as_json else "text"
+    shown = session.call(GetRunPlan(progress.id, form))
+    if shown and as_json:
+        print_json(shown.document)
+    elif shown:
+        say_lines(shown.lines)
+    return progress, shown
 
 
 def _apply(
-    session: Session, request: Request, approved: bool, detach: bool, parallelism: int | None
+    session: Session, request: StartRun, approved: bool, detach: bool, parallelism: int | None
 ) -> int:
-    if detach and session.fleet():
+    if detach and not session.service.runs_outlive_caller():
         raise InputError(
             "--detach needs a fleet that stays, with this command's environment. Run "
             "`shadowplan up` first, after `shadowplan down` if one is running."
         )
-    destroying = request.destroy
+    destroying = request.destroy or request.kind == "destroy"
     if not approved:
-        progress, view = _make_plan(session, replace(request, kind="plan"), quiet=False)
-        if view is None:
+        planning = replace(request, kind="plan", destroy=destroying)
+        progress, shown = _run_and_show_plan(session, planning, as_json=False)
+        if shown is None:
             return exit_code(progress)
-        if Plan(progress.plan_id, view).has_changes and not _confirm(request, progress.plan_id):
+        if shown.has_changes and not _confirm(shown, destroying):
             return 1
-        request = Request(kind=request.kind, stack=request.stack, plan_id=progress.plan_id)
-    run = session.submit(request, parallelism=parallelism or 0)
+        request = StartRun(request.stack, request.kind, plan_id=shown.id)
+    run = session.call(replace(request, parallelism=parallelism or 0))
     if detach:
-        say(run)
+        say(run.id)
         return 0
 
     def show_plan(progress: Progress) -> None:
-        if view := _view(session, progress):
-            say_lines([*plan_lines(view), ("plain", "")])
+        if shown := session.call(GetRunPlan(progress.id, "text")):
+            say_lines([*shown.lines, ("plain", "")])
 
-    follower = Follower(session, run, on_plan=None if request.plan_id else show_plan)
+    follower = Follower(session, run.id, on_plan=None if request.plan_id else show_plan)
     progress = follower.until_end()
     if progress.phase == "apply":
         _summarize(session, progress, follower, "Destroy" if destroying else "Apply")
     return exit_code(progress)
 
 
-def _confirm(request: Request, plan_id: str) -> bool:
-    what = f"Destroy all this in {request.stack}" if request.destroy else "Apply this plan"
-    later = shlex.join(["shadowplan", "apply", "--plan", plan_id])
+def _confirm(shown: ShownPlan, destroying: bool) -> bool:
+    what = f"Destroy all this in {shown.stack}" if destroying else "Apply this plan"
+    later = shlex.join(["shadowplan", "apply", "--plan", shown.id])
     return confirm(f"\n{what}?", f"To apply it later: {later}")
 
 
 def _summarize(session: Session, progress: Progress, follower: Follower, what: str) -> None:
-    done, whole = follower.done, progress.status == "succeeded"
+    done = follower.done
     counts = f"{done['create']:,} added, {done['update']:,} changed, {done['delete']:,} destroyed"
-    say(
-        f"\n{what} {'complete' if whole else 'incomplete'}: {counts}.", "good" if whole else "error"
-    )
-    record = session.record(progress.stack)
-    if whole and record and record.output_values:
-        say_lines([("heading", "\nOutputs:"), *output_lines(record.output_values)])
+    if progress.status != "succeeded":
+        say(f"\n{what} incomplete: {counts}.", "error")
+        return
+    say(f"\n{what} complete: {counts}.", "good")
+    if outputs := read_outputs(session, progress.stack):
+        say_lines([("heading", "\nOutputs:"), *output_lines(outputs)])

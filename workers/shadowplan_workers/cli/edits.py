@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
 
-from shadowplan.client.requests import addresses, resolve_request
+from shadowplan.addresses import parse_address
 from shadowplan.client.session import Session
-from shadowplan.fleet.queue.model import Request, RunKind
-from shadowplan.journal.keys import split_instance_id
+from shadowplan.service.starting import RunKind, StartRun
 from shadowplan.settings import load_settings
 from shadowplan_workers.cli import options
 from shadowplan_workers.cli.following import Follower, exit_code
@@ -28,11 +28,10 @@ def import_(
     var_file: tuple[str, ...],
 ) -> int:
     """Adopt the existing object ID as ADDRESS of the stack at PATH."""
-    targets = addresses(address)
 
-    def request(session: Session) -> Request:
+    def request(session: Session) -> StartRun:
         inputs = options.stack_inputs(session, path, var, var_file, stack=stack, optional=True)
-        return Request(kind="import", targets=targets, import_id=object_id, **inputs)
+        return StartRun(kind="import", targets=(address,), object_id=object_id, **inputs)
 
     return run_request(request, "Plan next, to see how it differs from the stack.")
 
@@ -55,9 +54,7 @@ def untaint(address: str, stack: str | None) -> int:
 
 def _mark(kind: RunKind, written: str, stack: str | None, done: str) -> int:
     stack, address = split_address(written, stack)
-    return run_edit(
-        stack, lambda name: Request(kind=kind, stack=name, targets=(address,)), f"{address} {done}."
-    )
+    return run_edit(stack, kind, f"{address} {done}.", targets=(address,))
 
 
 @click.command("resolve")
@@ -69,26 +66,28 @@ def resolve(address: str, object_id: str | None, absent: bool, stack: str | None
     """Settle the create of ADDRESS, whose outcome is unknown. Look for its object first."""
     stack, address = split_address(address, stack)
     done = f"{address} is resolved. Apply again to finish what it held back."
-    return run_edit(stack, lambda name: resolve_request(name, address, object_id, absent), done)
+    return run_edit(stack, "resolve", done, targets=(address,), object_id=object_id, absent=absent)
 
 
 def split_address(written: str, stack: str | None) -> tuple[str | None, str]:
-    """An address, or the instance id STACK/ADDRESS that `status` and alerts give."""
+    """Return the stack and the address. `status` and alerts write the two as STACK/ADDRESS."""
     if "/" not in written.partition('["')[0]:
-        return stack, addresses(written)[0]
-    named, address = split_instance_id(written)
+        return stack, str(parse_address(written))
+    named, _, address = written.partition("/")
     if stack not in (None, named):
         raise click.UsageError(f"{written} is not in the stack {stack}.")
-    return named, addresses(address)[0]
+    return named, str(parse_address(address))
 
 
-def run_edit(stack: str | None, request: Callable[[str], Request], done: str) -> int:
-    return run_request(lambda session: request(session.stack_name(stack)), done)
+def run_edit(stack: str | None, kind: RunKind, done: str, **fields: Any) -> int:
+    """Carry out an edit of state that needs no files. `fields` are those of StartRun."""
+    return run_request(lambda session: StartRun(session.stack_name(stack), kind, **fields), done)
 
 
-def run_request(request: Callable[[Session], Request], done: str) -> int:
+def run_request(request: Callable[[Session], StartRun], done: str) -> int:
+    """Start a run and follow it. Say `done` if it succeeds, and return the exit code."""
     with Session(load_settings(), worker=True) as session:
-        run = session.submit(request(session))
+        run = session.call(request(session)).id
         code = exit_code(Follower(session, run).until_end())
     if not code:
         say(done)

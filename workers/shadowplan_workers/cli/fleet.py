@@ -4,7 +4,8 @@ from contextlib import ExitStack
 
 import click
 
-from shadowplan.access import EmbeddedFleet, open_journal
+from shadowplan.access import open_journal
+from shadowplan.embedded import EmbeddedFleet
 from shadowplan.errors import InputError, suggestion
 from shadowplan.records.keyring import Keyring, new_key
 from shadowplan.settings import load_settings

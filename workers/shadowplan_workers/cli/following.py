@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from shadowplan.client.session import Session
-from shadowplan.fleet.queue.model import JobReport, Progress
-from shadowplan.planning.model import JobId
+from shadowplan.service.runs import CancelRun, GetRunLog, LogEntry, Progress, RunStatus
 from shadowplan_workers.cli.terminal import say, say_lines
 
 if TYPE_CHECKING:
@@ -30,7 +29,10 @@ _DOING = {"plan": "Planning", "apply": "Applying", "refresh": "Refreshing", "imp
 
 
 class Follower:
-    """`quiet` keeps standard output for the caller. `on_plan` is called once there is a plan."""
+    """Shows a run's log and progress until it ends.
+
+    With `quiet`, it writes only to standard error. `on_plan` is called once there is a plan.
+    """
 
     def __init__(
         self,
@@ -41,26 +43,31 @@ class Follower:
         on_plan: Callable[[Progress], None] | None = None,
     ) -> None:
         self.done: Counter[str] = Counter()
-        self.errors: list[JobReport] = []
-        self._session, self._run, self._quiet, self._on_plan = session, run, quiet, on_plan
+        self._errors: dict[str, None] = {}
+        self._session = session
+        self._run = run
+        self._quiet = quiet
+        self._on_plan = on_plan
         self._read = 0
         self._warnings: dict[str, None] = {}
         self._told_of_lock = False
         self._bar: Bar | None = None
 
     def until_end(self) -> Progress:
-        """The first Ctrl-C cancels the run and waits for it. The second only stops waiting."""
+        """Follow the run to its end.
+
+        The first Ctrl-C cancels the run and waits for it. The second only stops waiting.
+        """
         try:
             try:
                 return self._follow()
             except KeyboardInterrupt:
-                self._session.cancel(self._run)
+                self._session.call(CancelRun(self._run))
                 self._hide_bar()
                 say("\nCancelling: waiting for calls in flight, to save their answers.", err=True)
                 return self._follow()
         except KeyboardInterrupt:
-            if embedded := self._session.access.embedded:
-                embedded.close(wait=False)
+            self._session.service.close(wait=False)
             say(
                 f"\nThe worker goes on saving them. `shadowplan status` shows {self._run}.",
                 err=True,
@@ -68,8 +75,8 @@ class Follower:
             raise click.Abort from None
         finally:
             self._hide_bar()
-            _list("Warning", "warning", list(self._warnings))
-            _list("Error", "error", list(dict.fromkeys(one.message for one in self.errors)))
+            _list_some("Warning", "warning", list(self._warnings))
+            _list_some("Error", "error", list(self._errors))
 
     def _follow(self) -> Progress:
         for progress in self._session.follow(self._run, _TICK_SECONDS):
@@ -80,40 +87,37 @@ class Follower:
             # A later report could speak of an apply whose plan has not been shown yet.
             if not self._on_plan or not progress.is_open:
                 self._show_reports()
-            if progress.status == "queued" and not progress.has_turn:
+            if progress.waiting_for:
                 self._tell_of_lock(progress)
             elif progress.is_open and progress.phase and sys.stderr.isatty():
                 self._show_bar(progress)
         return progress
 
     def _show_reports(self) -> None:
-        with self._session.reading() as runs:
-            reports = runs.reports(self._run, self._read)
-        self._read += len(reports)
-        lines = [line for report in reports for line in self._take(report)]
+        entries = self._session.call(GetRunLog(self._run, self._read)).entries
+        self._read += len(entries)
+        lines = [line for entry in entries for line in self._take(entry)]
         if lines:
             self._hide_bar()
             say_lines(lines, err=self._quiet)
 
-    def _take(self, report: JobReport) -> list[tuple[str, str]]:
-        job = JobId.parse(report.job)
-        subject = f"{job.address} (deposed {job.slot})" if job.slot else job.address
-        self._warnings |= dict.fromkeys(report.warnings)
-        lines = [("plain", f"{subject} | {line}") for line in report.output.splitlines()]
-        if report.error:
-            self.errors.append(report)
-        elif job.operation in _DONE:
-            self.done[job.operation] += 1
-            style, verb = _DONE[job.operation]
-            lines.append((style, f"{subject}: {verb} in {report.seconds:.1f} s"))
+    def _take(self, entry: LogEntry) -> list[tuple[str, str]]:
+        """Count an entry of the log, and return the lines to show for it now."""
+        subject = f"{entry.address} (deposed {entry.deposed})" if entry.deposed else entry.address
+        self._warnings |= dict.fromkeys(entry.warnings)
+        lines = [("plain", f"{subject} | {line}") for line in entry.output.splitlines()]
+        if entry.error:
+            self._errors[entry.error.message] = None
+        elif entry.operation in _DONE:
+            self.done[entry.operation] += 1
+            style, verb = _DONE[entry.operation]
+            lines.append((style, f"{subject}: {verb} in {entry.seconds:.1f} s"))
         return lines
 
-    def _tell_of_lock(self, progress: Progress) -> None:
+    def _tell_of_lock(self, run: RunStatus) -> None:
         if not self._told_of_lock:
             self._told_of_lock = True
-            with self._session.reading() as runs:
-                holder = runs.lock_holder(progress.stack)
-            say(f"Waiting for {holder}, which holds the lock of {progress.stack}.", err=True)
+            say(f"Waiting for {run.waiting_for}, which holds the lock of {run.stack}.", err=True)
 
     def _show_bar(self, progress: Progress) -> None:
         if self._bar is None:
@@ -150,6 +154,7 @@ class Follower:
 
 
 def exit_code(progress: Progress) -> int:
+    """Return the exit code for a run that has ended, and say what a failure left undone."""
     if progress.status == "succeeded":
         return 0
     if progress.status == "cancelled":
@@ -160,7 +165,7 @@ def exit_code(progress: Progress) -> int:
     return 1
 
 
-def _list(label: str, style: str, messages: list[str]) -> None:
+def _list_some(label: str, style: str, messages: list[str]) -> None:
     for message in messages[:_SHOWN_OF_A_KIND]:
         say(f"{label}: {message}", style, err=True)
     if len(messages) > _SHOWN_OF_A_KIND:

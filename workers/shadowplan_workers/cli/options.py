@@ -61,21 +61,21 @@ def stack_inputs(
     stack: str | None,
     optional: bool = False,
 ) -> dict[str, Any]:
-    """The fields of a request. With no files here, an `optional` run uses those last applied, and
-    so does one that names its stack."""
+    """Return the stack's name, and its files or variables, as fields of StartRun.
+
+    If this folder has no stack files, a run for which they are `optional` uses those that the
+    stack was last applied with. So does a run that names its stack.
+    """
     # A shadow shares these options, and has no use for files.
     from shadowplan.config.gather import has_stack_files, read_given
+    from shadowplan.service.files import Files
 
-    given = read_given(assignments=var, var_files=var_file)
+    given = tuple(read_given(assignments=var, var_files=var_file))
     if path is None and (optional or stack) and not has_stack_files("."):
-        return {"stack": session.stack_name(stack), "variables": tuple(given)}
-    if (
-        optional
-        and (record := session.record(name := session.stack_name(stack, path)))
-        and record.recorded
-    ):
-        return {"stack": name}  # Its files are the other tool's.
+        return {"stack": session.stack_name(stack), "given": given}
+    if optional and session.is_recorded(name := session.stack_name(stack, path)):
+        return {"stack": name, "given": given}  # Its files are the other tool's.
     gathered = session.gather(path or ".", given, named_by_root=True)
     for warning in gathered.warnings:
         say(f"Warning: {warning}", "warning", err=True)
-    return {"stack": session.stack_name(stack, path), "sources": session.store(gathered).pack()}
+    return {"stack": session.stack_name(stack, path), "files": Files.of(gathered)}

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 
 from shadowplan.access import open_journal
 from shadowplan.addresses.sources import short_source
-from shadowplan.client.stack_folders import StackFolders
 from shadowplan.cores import keep_to_one_core
 from shadowplan.errors import InputError
 from shadowplan.journal.connection import connect
@@ -25,6 +24,7 @@ from shadowplan.replay.findings.report import ReplayReport, tally
 from shadowplan.replay.findings.store import Findings, Group
 from shadowplan.replay.one_off import replay_one_off
 from shadowplan.replay.records import JournalRecords, Records
+from shadowplan.service.stack_folders import StackFolders
 from shadowplan.settings import Settings, load_settings
 from shadowplan_workers.alerting.outbox import Outbox
 from shadowplan_workers.cli import options as common
@@ -105,9 +105,9 @@ def preview(
 
     Each stack keeps its state and its variables. Nothing is stored. Exits as `replay` does.
     """
-    from shadowplan.client.previews import previewing
-    from shadowplan.config.gather import read_given
+    from shadowplan.config.gather import gather, read_given
     from shadowplan.replay.preview.proposals import preview_report
+    from shadowplan.service.previews import previewing
 
     _check_format(as_json, as_markdown)
     keep_to_one_core()
@@ -120,11 +120,13 @@ def preview(
     )
     if not stacks:
         raise InputError("On a shared journal the stacks must be named. Add --stack PATTERN.")
+    # The files may be a stranger's, so they bring in nothing that `allow_paths` does not have.
+    gathered = gather(path or ".", variables, reach=settings.reach(), complete=False)
     replayed = []
     with open_journal(settings) as access, redirect_stdout(sys.stderr):
         for candidates in line_ups(given["candidate"]) or [()]:
             turn = previewing(settings, stacks, candidates)
-            report = preview_report(JournalRecords(access.journal), turn, path or ".", variables)
+            report = preview_report(JournalRecords(access.journal), turn, gathered)
             group = describe_group(turn, one_off=True)
             empty = (
                 ""

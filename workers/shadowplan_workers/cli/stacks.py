@@ -2,26 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import click
+from msgspec.structs import asdict
 
-from shadowplan.client.rollout import Rollout
 from shadowplan.client.session import Session
 from shadowplan.config.gather import read_given
 from shadowplan.errors import InputError
-from shadowplan.fleet.drift.store import drift_of
-from shadowplan.fleet.queue.model import Progress
-from shadowplan.fleet.stacks import Stack, delete_stack, list_stacks, require_stack
+from shadowplan.service.runs import ListStackRuns, RunStatus
+from shadowplan.service.stacks import DeleteStack, Drifted, GetDrift, GetStack, Stack, StackPage
 from shadowplan.settings import load_settings
 from shadowplan.wording import counted
 from shadowplan_workers.cli import options
-from shadowplan_workers.cli.terminal import confirm, print_json, say, say_lines
+from shadowplan_workers.cli.terminal import confirm, print_json, say, say_lines, say_table
 
 _RUNS = 20
-_RUN_FIELDS = ("id", "kind", "status", "created", "ended")
 
 
 @click.command("stacks")
@@ -35,20 +31,24 @@ def stacks(words: tuple[str, ...], limit: int | None, after: str, as_json: bool)
         raise InputError("Give one pattern, in quotes; or `show NAME`; or `delete NAME`.")
     if as_json and words[:1] == ("delete",):
         raise InputError("--json does not go with delete. Leave it out.")
-    with Session(load_settings()) as session, session.reading() as runs:
-        if not words[1:]:
-            listed = list_stacks(runs.journal, words[0] if words else "*", after)
-            found = list(islice(listed, limit))
-            _list(found, found[-1].name if next(listed, None) else "", as_json)
+    if after and len(words) == 2:
+        raise InputError(f"--after goes with a list of stacks, not with {words[0]}. Leave it out.")
+    if limit and words[:1] == ("delete",):
+        raise InputError("--limit does not go with delete. Leave it out.")
+    with Session(load_settings()) as session:
+        if len(words) < 2:
+            _print_list(session.list_stacks(words[0] if words else "*", after, limit), as_json)
         elif words[0] == "delete":
-            delete_stack(runs.journal, words[1])
+            session.call(DeleteStack(words[1]))
             say(f"The stack {words[1]} is deleted, with its files and variables.")
         else:
-            document = _document(require_stack(runs.journal, words[1])) | {
-                "runs": [_run_document(one) for one in runs.of_stack(words[1], limit or _RUNS)],
-                "drift": [one._asdict() for one in drift_of(runs.journal.redis, words[1])],
-            }
-            print_json(document) if as_json else say_lines(_shown(document))
+            stack = session.call(GetStack(words[1]))
+            runs = session.call(ListStackRuns(stack.name, limit or _RUNS)).runs
+            drift = session.call(GetDrift(stack.name)).drift
+            if as_json:
+                print_json(asdict(stack) | {"runs": runs, "drift": drift})
+            else:
+                say_lines(_stack_lines(stack, runs, drift))
 
 
 @click.command("rollout")
@@ -75,13 +75,14 @@ def rollout(
 
     Run it again to go on. Exits with 1 if a stack failed, and with 2 if one was held.
     """
-    allowed = [word.strip() for one in allow for word in one.split(",")]
+    allowed = [word.strip() for words in allow for word in words.split(",")]
     given = read_given(assignments=var, var_files=var_file)
     with Session(load_settings(), worker=True) as session:
-        rolling = Rollout(session, path, pattern, given, canary, allowed, named_by_root=True)
+        files = session.gather_proposal(path, given, named_by_root=True)
+        rolling = session.rollout(files, pattern, canary, allowed)
         report, told = rolling.report, 0
         if report.waiting or report.failed:
-            say(f"{rolling.preview}\n")
+            say_lines([*rolling.preview.lines, ("plain", "")])
         question = f"Roll this out to {counted(len(report.waiting), 'stack')}?"
         if report.waiting and not (report.failed or auto_approve or confirm(question)):
             return 1
@@ -94,53 +95,56 @@ def rollout(
                     session.until_ended(runs)
         except KeyboardInterrupt:
             say("Cancelling. Calls in flight are awaited; Ctrl-C again stops waiting.", err=True)
-            rolling.cancel()
+            session.until_ended(rolling.cancel())
             raise
         finally:
             say_lines(report.lines())
     return 1 if report.failed else 2 if report.held else 0
 
 
-def _list(found: list[Stack], more_after: str, as_json: bool) -> None:
+def _print_list(page: StackPage, as_json: bool) -> None:
     if as_json:
-        print_json({"stacks": list(map(_document, found)), "more_after": more_after or None})
-        return
-    rows = [("Stack", "Instances", "Drifted", "Last run", "Providers"), *map(_row, found)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    say_lines(("plain", line) for line in lines) if found else say("No stack matches.")
-    if more_after:
-        say(f"There are more. Give --after the last name, {more_after}.", err=True)
+        print_json(page)
+    elif not page.stacks:
+        say("No stack matches.")
+    else:
+        heading = ("Stack", "Instances", "Drifted", "Last run", "Providers")
+        say_table([heading, *map(_row, page.stacks)])
+        if page.more_after:
+            say(f"There are more. Give --after the last name, {page.more_after}.", err=True)
 
 
 def _row(stack: Stack) -> tuple[str, ...]:
-    run = stack.last_run
+    last_run = ""
+    if stack.recorded:
+        last_run = "recorded"
+    elif stack.last_run:
+        last_run = f"{stack.last_run.kind} {stack.last_run.status}"
     return (
         stack.name,
         "destroyed" if stack.destroyed else f"{stack.instances:,}",
         "cannot tell" if stack.blind else f"{stack.drifted:,}",
-        "recorded" if stack.recorded else f"{run.kind} {run.status}" if run else "",
+        last_run,
         ", ".join(f"{source} {version}" for source, version in sorted(stack.providers.items())),
     )
 
 
-def _document(stack: Stack) -> dict[str, Any]:
-    return stack._asdict() | {"last_run": stack.last_run and _run_document(stack.last_run)}
-
-
-def _run_document(run: Progress) -> dict[str, Any]:
-    return {name: getattr(run, name) for name in _RUN_FIELDS}
-
-
-def _shown(stack: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    yield "heading", f"{stack['name']}: {stack['instances']:,} instances"
-    yield from (("plain", f"  {source} {one}") for source, one in stack["providers"].items())
-    none = "cannot tell, since its watch cannot read" if stack["blind"] else "none is known"
-    yield "heading", "Drift:" if stack["drift"] else f"Drift: {none}"
-    for one in stack["drift"]:
-        what = "gone" if one["gone"] else ", ".join(one["attributes"])
-        yield "update", f"  {one['address']}: {what}"
-    yield "heading", "Runs:" if stack["runs"] else "Runs: none"
-    for run in stack["runs"]:
-        style = "error" if run["status"] == "failed" else "plain"
-        yield style, f"  {run['id']}  {run['kind']:<8} {run['status']}"
+def _stack_lines(
+    stack: Stack, runs: list[RunStatus], drift: list[Drifted]
+) -> Iterator[tuple[str, str]]:
+    yield "heading", f"{stack.name}: {stack.instances:,} instances"
+    for source, version in stack.providers.items():
+        yield "plain", f"  {source} {version}"
+    if drift:
+        yield "heading", "Drift:"
+    elif stack.blind:
+        yield "heading", "Drift: cannot tell, since its watch cannot read"
+    else:
+        yield "heading", "Drift: none is known"
+    for drifted in drift:
+        what = "gone" if drifted.gone else ", ".join(drifted.attributes)
+        yield "update", f"  {drifted.address}: {what}"
+    yield "heading", "Runs:" if runs else "Runs: none"
+    for run in runs:
+        style = "error" if run.status == "failed" else "plain"
+        yield style, f"  {run.id}  {run.kind:<8} {run.status}"

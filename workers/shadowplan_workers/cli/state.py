@@ -7,14 +7,13 @@ from typing import Any
 
 import click
 
-from shadowplan.client.requests import push_request, read_file
-from shadowplan.client.requests import targets as checked_targets
+from shadowplan.client.client import read_file
 from shadowplan.client.session import Session
 from shadowplan.errors import InputError, suggestion
-from shadowplan.fleet.queue.model import Request
-from shadowplan.formats.state_file import StateFile, output_from_state, write_state
+from shadowplan.formats.state_file import output_from_state
 from shadowplan.formats.value_text import show_value
-from shadowplan.journal.keys import split_instance_id
+from shadowplan.service.starting import StartRun
+from shadowplan.service.state import GetOutputs, GetState, ListInstances, ListUnknownOutcomes
 from shadowplan.settings import load_settings
 from shadowplan.values import exact_json
 from shadowplan.wording import some_of
@@ -32,15 +31,22 @@ def state() -> None:
 @options.together(options.path_argument, options.stack_option)
 def pull(path: Path | None, stack: str | None) -> None:
     """Print the state file. It holds sensitive values in clear."""
-    click.echo(write_state(_state_file(stack, path)).rstrip(b"\n"))
+    with Session(load_settings()) as session:
+        name = session.stack_name(stack, path)
+        _warn_of_unknown_outcomes(session, name)
+        click.echo(bytes(session.call(GetState(name))).rstrip(b"\n"))
 
 
 @state.command("list")
 @options.together(options.path_argument, options.stack_option)
 def list_(path: Path | None, stack: str | None) -> None:
     """List the instances in state."""
-    if instances := _state_file(stack, path).instances:
-        say_lines(("plain", str(one.address)) for one in instances)
+    with Session(load_settings()) as session:
+        name = session.stack_name(stack, path)
+        _warn_of_unknown_outcomes(session, name)
+        addresses = session.call(ListInstances(name)).addresses
+    if addresses:
+        say_lines(("plain", address) for address in addresses)
 
 
 @state.command("push")
@@ -58,12 +64,10 @@ def push(
     """Adopt the state in FILE, or on standard input if FILE is -, with the files at PATH."""
     data = sys.stdin.buffer.read() if file == "-" else read_file(file)
 
-    def request(session: Session) -> Request:
-        name, sources = session.stack_name(stack, path), b""
+    def request(session: Session) -> StartRun:
+        inputs: dict[str, Any] = {"stack": session.stack_name(stack, path)}
         try:
-            sources = options.stack_inputs(
-                session, path, var, var_file, stack=stack, optional=True
-            ).get("sources", b"")
+            inputs = options.stack_inputs(session, path, var, var_file, stack=stack, optional=True)
         except InputError as error:
             if path or var or var_file:
                 raise
@@ -72,7 +76,7 @@ def push(
                 "warning",
                 err=True,
             )
-        return push_request(name, data, file, force=force, sources=sources)
+        return StartRun(kind="push", state=data, state_name=file, force=force, **inputs)
 
     return run_request(request, "The state is pushed. Plan next: it should find no changes.")
 
@@ -84,10 +88,10 @@ def take_over(
 ) -> int:
     """Manage a recorded stack from now on, with its files or those at PATH."""
 
-    def request(session: Session) -> Request:
+    def request(session: Session) -> StartRun:
         if path is None and not var and not var_file:
-            return Request(kind="take-over", stack=session.stack_name(stack))
-        return Request(
+            return StartRun(kind="take-over", stack=session.stack_name(stack))
+        return StartRun(
             kind="take-over", **options.stack_inputs(session, path, var, var_file, stack=stack)
         )
 
@@ -99,8 +103,7 @@ def take_over(
 @options.stack_option
 def remove(written: tuple[str, ...], stack: str | None) -> int:
     """Forget instances, and leave their objects as they are."""
-    targets, done = checked_targets(written), f"Removed {some_of(written)} from state."
-    return run_edit(stack, lambda name: Request(kind="remove", stack=name, targets=targets), done)
+    return run_edit(stack, "remove", f"Removed {some_of(written)} from state.", targets=written)
 
 
 @click.command("output")
@@ -112,10 +115,9 @@ def output(name: str | None, raw: bool, stack: str | None, as_json: bool) -> Non
     if raw and (as_json or name is None):
         raise click.UsageError("--raw needs an output's name, and does not go with --json.")
     with Session(load_settings()) as session:
-        record = session.record(_known_stack(session, stack, None))
-    outputs = record.output_values if record else {}
+        outputs = read_outputs(session, session.stack_name(stack))
     if name is None and as_json:
-        print_json({output: {"sensitive": False} | one for output, one in outputs.items()})
+        print_json(outputs)
     elif name is None:
         say_lines(output_lines(outputs), err=not outputs)
     elif name not in outputs:
@@ -129,12 +131,20 @@ def output(name: str | None, raw: bool, stack: str | None, as_json: bool) -> Non
         say(show_value(output_from_state(outputs[name] | {"sensitive": False}).value))
 
 
+def read_outputs(session: Session, stack: str) -> dict[str, Any]:
+    """Return a stack's outputs as a state file has them, with their numbers exact."""
+    outputs: dict[str, Any] = exact_json.loads(bytes(session.call(GetOutputs(stack))))
+    return outputs
+
+
 def output_lines(outputs: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if not outputs:
         yield "plain", "The stack has no outputs."
     for name, stored in sorted(outputs.items()):
-        one = output_from_state(stored)
-        yield "plain", f"{name} = {'(sensitive value)' if one.sensitive else show_value(one.value)}"
+        if stored["sensitive"]:
+            yield "plain", f"{name} = (sensitive value)"
+        else:
+            yield "plain", f"{name} = {show_value(output_from_state(stored).value)}"
 
 
 def _print_raw(name: str, value: Any) -> None:
@@ -146,22 +156,6 @@ def _print_raw(name: str, value: Any) -> None:
         click.echo(value.encode() if isinstance(value, str) else exact_json.dumps(value), nl=False)
 
 
-def _state_file(stack: str | None, path: Path | None) -> StateFile:
-    with Session(load_settings()) as session, session.reading() as runs:
-        name = session.stack_name(stack, path)
-        unknown = map(split_instance_id, runs.journal.outcome_unknown())
-        if doubted := [address for owner, address in unknown if owner == name]:
-            say(f"Warning: the outcome of {some_of(doubted)} is unknown.", "warning", err=True)
-        return session.state_file(name)
-
-
-def _known_stack(session: Session, stack: str | None, path: Path | None) -> str:
-    """A mistyped name must not pass for an empty stack unremarked."""
-    name = session.stack_name(stack, path)
-    if session.record(name) is None:
-        with session.reading() as runs:
-            known = runs.journal.stacks()
-        if name not in known:
-            others = f" Name one with --stack: {some_of(known)}." if known else ""
-            say(f"Warning: there is no stack {name} yet.{others}", "warning", err=True)
-    return name
+def _warn_of_unknown_outcomes(session: Session, stack: str) -> None:
+    if addresses := session.call(ListUnknownOutcomes(stack)).addresses:
+        say(f"Warning: the outcome of {some_of(addresses)} is unknown.", "warning", err=True)

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import click
@@ -38,6 +38,12 @@ def say_lines(lines: Iterable[tuple[str, str]], *, err: bool = False) -> None:
         click.echo("\n".join(styled(text, style) for style, text in lines), err=err)
     else:
         say("\n".join(text for _, text in lines), err=err)
+
+
+def say_table(rows: Sequence[Sequence[str]]) -> None:
+    """Print rows with their columns lined up."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    say_lines(("plain", "  ".join(map(str.ljust, row, widths)).rstrip()) for row in rows)
 
 
 def confirm(question: str, otherwise: str = "") -> bool:

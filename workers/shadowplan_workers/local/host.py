@@ -1,4 +1,4 @@
-"""The child process behind `shadowplan.access.EmbeddedFleet`.
+"""The child process behind `shadowplan.embedded.EmbeddedFleet`.
 
 It answers one JSON line with another: "join" with Redis's URL and the key, "work" with the fleet
 that will run the client's jobs, and "stay" by becoming the fleet of `up`. Anything else is goodbye.

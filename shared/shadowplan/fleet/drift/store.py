@@ -103,7 +103,7 @@ def _packed(record: Stored | None) -> bytes:
     return b"" if record is None else msgspec.msgpack.encode(record)
 
 
-class Drifted(NamedTuple):
+class Drifted(msgspec.Struct, frozen=True):
     """`since` is in milliseconds since the epoch."""
 
     address: str

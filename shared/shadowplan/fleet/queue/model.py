@@ -47,7 +47,8 @@ class Request(Stored, frozen=True, kw_only=True):
     state_file_name: str = ""
     force: bool = False
     variables: tuple[Given, ...] = ()  # With no `sources`, these go over the stack's own.
-    folder: bytes = b""  # On the embedded default, that of the files. See client/stack_folders.py.
+    folder: bytes = b""  # On the embedded default, that of the files. See service/stack_folders.py.
+    by_token: bool = False  # A token, and no key holder, sent its files or variables.
 
     @property
     def makes_state(self) -> bool:
@@ -110,11 +111,10 @@ class JobReport(Stored, frozen=True, kw_only=True):
     seconds: float = 0
 
     def exception(self) -> errors.ShadowplanError:
-        kind: type[errors.ShadowplanError] = getattr(errors, self.error, errors.ShadowplanError)
-        return kind(self.message)
+        return errors.error_named(self.error)(self.message)
 
 
-class Progress(Stored, frozen=True, kw_only=True):
+class Progress(Stored, frozen=True, kw_only=True, omit_defaults=False):
     """A run's hash. `total`, `done` and `failed` count the jobs of the current phase."""
 
     id: str

@@ -24,7 +24,7 @@ class SlowCall(Stored, frozen=True, kw_only=True):
     stuck: bool
 
 
-class WorkerInfo(Stored, frozen=True, kw_only=True):
+class WorkerInfo(Stored, frozen=True, kw_only=True, omit_defaults=False):
     id: str
     host: str
     pid: int

@@ -200,6 +200,7 @@ def _with_files(run: OpenRun, record: StackRecord | None) -> StackRecord:
     return replace(
         record,
         sources=request.sources,
+        confined=record.confined or request.by_token,
         secrets=_remembered(run),
         versions={source: version for source, (version, _) in run.context.builds.items()},
         applied_only_to=applied_only_to(run.context, record),
@@ -220,7 +221,8 @@ def _with_variables(run: OpenRun, record: StackRecord) -> StackRecord:
     given = (
         replace(one, kept=True) for one in run.sources.variables if one not in stored.variables
     )
-    return replace(record, sources=stored.with_variables(given).pack())
+    confined = record.confined or run.request.by_token
+    return replace(record, sources=stored.with_variables(given).pack(), confined=confined)
 
 
 def _with_outputs(record: StackRecord, outputs: StoredOutputs) -> StackRecord:

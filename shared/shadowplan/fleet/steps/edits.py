@@ -116,6 +116,7 @@ def _push(journal: Journal, run: str, request: Request, record: StackRecord | No
         extra=pushed.extra,
         pushed_serial=pushed.serial,
         destroyed=False,
+        confined=request.by_token or bool(record and record.confined),
     )
     if request.sources:
         record = replace(record, sources=request.sources, applied_only_to=())
@@ -142,6 +143,7 @@ def _take_over(journal: Journal, run: str, request: Request, record: StackRecord
         sources=sources,
         applied_only_to=(),
         pushed_serial=record.tool_serial,
+        confined=record.confined or request.by_token,
     )
     appends, writes = (
         appends_of(journal, run, stack, edits),

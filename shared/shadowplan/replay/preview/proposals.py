@@ -1,11 +1,10 @@
 """Previewing proposed files on every matching stack."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from shadowplan.config.gather import Gathered, Source, gather
-from shadowplan.config.inputs import Given
+from shadowplan.config.gather import Gathered
 from shadowplan.errors import RecordError, WrongKeyError
 from shadowplan.lifecycle.extensions.rules import load_rules
 from shadowplan.replay.filters import Filters
@@ -19,11 +18,7 @@ from shadowplan.settings import Settings
 PROPOSED = "the proposed files"
 
 
-def preview_report(
-    records: Records, settings: Settings, source: Source, given: Sequence[Given] = ()
-) -> ReplayReport:
-    """The files may be a stranger's, so they bring in nothing that `allow_paths` does not have."""
-    gathered = gather(source, given, environ={}, reach=settings.reach(), complete=False)
+def preview_report(records: Records, settings: Settings, gathered: Gathered) -> ReplayReport:
     report = ReplayReport(",".join([*settings.shadow.candidates, PROPOSED]))
     stacks = filter(Filters(settings.shadow).has_stack, records.stacks())
     for verdict in verdicts_on(records, settings, proposal_of(records, gathered), stacks):

@@ -4,16 +4,12 @@ Nothing of a roll-out is kept but in its stacks. One is done once its record has
 their apply has succeeded, so a second roll-out goes on where the first stopped.
 """
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from shadowplan.addresses import parse_address
-from shadowplan.client.previews import Preview, previewing
-from shadowplan.client.session import Session
-from shadowplan.client.waiting import errors_of
-from shadowplan.config.gather import Source, gather
-from shadowplan.config.inputs import Given, unpack_sources
+from shadowplan.config.inputs import unpack_sources
 from shadowplan.errors import InputError, ShadowplanError
 from shadowplan.fleet.queue.model import Progress, Request
 from shadowplan.fleet.rollouts import RolloutProgress, note_rollout
@@ -23,6 +19,10 @@ from shadowplan.journal.stacks import StackRecord
 from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.jobs import REPLACEMENTS
 from shadowplan.planning.model import Planned
+from shadowplan.service.backend import Backend
+from shadowplan.service.files import Files, store_files
+from shadowplan.service.operation import Caller
+from shadowplan.service.previews import PreviewReport, previewing
 from shadowplan.wording import counted, some_of
 
 _GUARDED = {"replace": "replaced", "delete": "destroyed", "forget": "forgotten"}
@@ -67,15 +67,7 @@ class Rollout:
     """Making one previews it, and changes nothing."""
 
     def __init__(
-        self,
-        session: Session,
-        source: Source,
-        pattern: str,
-        given: Sequence[Given],
-        canary: int,
-        allow: Iterable[str],
-        *,
-        named_by_root: bool = False,
+        self, backend: Backend, files: Files, pattern: str, canary: int, allow: Iterable[str]
     ) -> None:
         self._allowed = set([allow] if isinstance(allow, str) else allow)
         if canary < 1 or not self._allowed <= {"replace", "delete"}:
@@ -83,29 +75,31 @@ class Rollout:
         self._allowed |= {"forget"} if "delete" in self._allowed else set()
         self.report = RolloutReport()
         self._submitted: list[str] = []  # The runs of the current step.
-        self._session = session
+        self._backend = backend
         self._pattern = pattern
         self._canary = canary
-        self._gathered = gather(
-            source, given, reach=session.settings.reach(named_by_root=named_by_root), complete=False
-        )
+        self._files = files
+        self._caller = Caller.key_holder()
         self._shown: dict[str, dict[str, tuple[str, ...]]] = {}  # By stack and address.
         self._unseen: dict[str, str] = {}  # Stack -> why the preview did not cover all of it.
-        self.preview = self._previewed()
+        with backend.reaching():
+            self.preview = self._previewed()
 
     def steps(self) -> Generator[list[str], None, None]:
         """Each is the runs that must have ended before the next is asked for."""
         try:
-            yield from self._waves()
+            with self._backend.reaching():
+                yield from self._waves()
         finally:
-            with suppress(ShadowplanError):
+            with suppress(ShadowplanError), self._backend.reaching():
                 self._note(ended=True)
 
-    def cancel(self) -> None:
-        """Start nothing new, and wait for what has begun."""
-        for run in self._submitted:
-            self._session.cancel(run)
-        self._session.until_ended(self._submitted)
+    def cancel(self) -> list[str]:
+        """Have the runs of the current step start nothing new, and return their ids."""
+        with self._backend.reaching():
+            for run in self._submitted:
+                self._backend.claims.cancel(run)
+        return self._submitted
 
     def _waves(self) -> Iterator[list[str]]:
         report = self.report
@@ -114,11 +108,12 @@ class Rollout:
             done = len(report.applied)
             size = self._canary - done if done < self._canary else min(done + 1, _LARGEST_WAVE)
             wave = report.waiting[:size]
-            with self._session.reading() as runs:  # A roll-out that was killed has left some.
-                earlier = [run for run in map(runs.lock_holder, wave) if run]
+            # A roll-out that was killed has left some.
+            earlier = [run for run in map(self._backend.runs.lock_holder, wave) if run]
             self._submitted = []
             yield earlier
-            self._session.store(self._gathered)  # Retention drops what has long lain unused.
+            # Retention drops what has long lain unused.
+            store_files(self._backend, self._caller, self._files)
             plans = {stack: run for stack in wave if (run := self._plan(stack))}
             yield list(plans.values())
             cleared = {s: one for s, run in plans.items() if (one := self._cleared(s, run))}
@@ -135,49 +130,49 @@ class Rollout:
                     report.applied.append(stack)
 
     def _submit(self, request: Request) -> str:
-        self._submitted.append(self._session.submit(request))
+        self._submitted.append(self._backend.submit(request))
         return self._submitted[-1]
 
-    def _previewed(self) -> Preview:
+    def _previewed(self) -> PreviewReport:
         from shadowplan.replay.findings.report import ReplayReport
         from shadowplan.replay.preview.proposals import PROPOSED, proposal_of, verdicts_on
         from shadowplan.replay.records import JournalRecords
 
-        session, report, shown = self._session, self.report, ReplayReport(PROPOSED)
-        settings = previewing(session.settings, [self._pattern])
-        self._sources = session.store(self._gathered)
-        with session.reading() as runs:
-            records = JournalRecords(runs.journal)
-            proposal = proposal_of(records, self._gathered)
-            self._shared = proposal.shared
-            stacks = [one for one in list_stacks(runs.journal, self._pattern) if not one.destroyed]
-            if not stacks:
-                raise InputError(f"No stack matches {self._pattern}. See `shadowplan stacks`.")
-            for stack in stacks:
-                if stack.recorded:
-                    report.held[stack.name] = ["it is recorded, and belongs to terraform or tofu"]
-                else:
-                    is_done = self._sources_for(stack.name) is None
-                    (report.already if is_done else report.waiting).append(stack.name)
-            for verdict in verdicts_on(records, settings, proposal, report.waiting):
-                shown.add(verdict)
-                seen = self._shown.setdefault(verdict.stack, {})
-                if verdict.outcome == "skipped":
-                    self._unseen.setdefault(verdict.stack, verdict.reason)
-                elif verdict.shown or verdict.findings:
-                    seen[verdict.address] = verdict.shown
-                for finding in verdict.findings:
-                    if finding.kind == "error":
-                        report.failed.setdefault(verdict.stack, []).append(finding.message)
+        backend, report, shown = self._backend, self.report, ReplayReport(PROPOSED)
+        settings = previewing(backend.settings, [self._pattern])
+        self._sources = store_files(backend, self._caller, self._files)
+        runs = self._backend.runs
+        records = JournalRecords(runs.journal)
+        proposal = proposal_of(records, self._files.parsed())
+        self._shared = proposal.shared
+        stacks = [one for one in list_stacks(runs.journal, self._pattern) if not one.destroyed]
+        if not stacks:
+            raise InputError(f"No stack matches {self._pattern}. See `shadowplan stacks`.")
+        for stack in stacks:
+            if stack.recorded:
+                report.held[stack.name] = ["it is recorded, and belongs to terraform or tofu"]
+            else:
+                is_done = self._sources_for(stack.name) is None
+                (report.already if is_done else report.waiting).append(stack.name)
+        for verdict in verdicts_on(records, settings, proposal, report.waiting):
+            shown.add(verdict)
+            seen = self._shown.setdefault(verdict.stack, {})
+            if verdict.outcome == "skipped":
+                self._unseen.setdefault(verdict.stack, verdict.reason)
+            elif verdict.shown or verdict.findings:
+                seen[verdict.address] = verdict.shown
+            for finding in verdict.findings:
+                if finding.kind == "error":
+                    report.failed.setdefault(verdict.stack, []).append(finding.message)
         # A stack that changes is the better canary, and one that failed last time the best.
         failed = {one.name for one in stacks if one.last_run and one.last_run.status == "failed"}
         report.waiting = [one for one in report.waiting if one not in report.failed]
         report.waiting.sort(key=lambda one: (one not in failed, not self._shown.get(one)))
-        return Preview(shown)
+        return PreviewReport.of(shown)
 
     def _sources_for(self, stack: str) -> bytes | None:
         """None if it has them, and their apply has succeeded."""
-        record = self._session.record(stack) or StackRecord()
+        record = self._backend.record(stack) or StackRecord()
         sources = unpack_sources(record.sources).under(self._sources, self._shared).pack()
         whole = record.applied_only_to is None and not record.unfinished
         return None if whole and has_inputs(record, sources) else sources
@@ -193,8 +188,8 @@ class Rollout:
         """The plan's id, unless it failed or is held."""
         if not (progress := self._succeeded(stack, run)):
             return ""
-        with self._session.reading() as runs:
-            causes = {self._cause(stack, one, runs.journal) for _, one in runs.planned(run)} - {""}
+        runs = self._backend.runs
+        causes = {self._cause(stack, one, runs.journal) for _, one in runs.planned(run)} - {""}
         if not causes:
             return progress.plan_id
         self.report.waiting.remove(stack)
@@ -218,10 +213,10 @@ class Rollout:
         return f"the preview did not show the {kind} of {what}{why}"
 
     def _succeeded(self, stack: str, run: str) -> Progress | None:
-        with self._session.reading() as runs:
-            if (progress := runs.progress(run)).status == "succeeded":
-                return progress
-            messages = dict.fromkeys(map(str, errors_of(runs, run).values()))
+        runs = self._backend.runs
+        if (progress := runs.progress(run)).status == "succeeded":
+            return progress
+        messages = dict.fromkeys(report.message for report in runs.errors(run))
         self.report.waiting.remove(stack)
         self.report.failed[stack] = list(messages) or [f"its {progress.kind} was cancelled"]
         return None
@@ -237,8 +232,8 @@ class Rollout:
             failed=tuple(report.failed),
             ended=ended,
         )
-        with self._session.reading() as runs:
-            note_rollout(runs.journal.redis, progress)
+        runs = self._backend.runs
+        note_rollout(runs.journal.redis, progress)
 
 
 def _updated(planned: Planned, journal: Journal) -> set[str]:

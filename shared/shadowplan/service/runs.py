@@ -1,0 +1,275 @@
+"""Looking at runs, waiting for them and cancelling them."""
+
+import time
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec.structs import asdict
+
+from shadowplan import errors
+from shadowplan.errors import InputError
+from shadowplan.fleet.queue.model import JobReport, Progress, Status
+from shadowplan.journal.server import is_full
+from shadowplan.planning.model import JobId
+from shadowplan.service.backend import Backend
+from shadowplan.service.finding import find_run, find_stack
+from shadowplan.service.operation import Caller, Operation
+
+__all__ = ["Progress", "Status"]
+
+LONGEST_WAIT_SECONDS = 3600
+RUNS_AT_ONCE = 1000
+_BLOCK_SECONDS = 1
+
+Position = Annotated[int, msgspec.Meta(ge=0, le=1 << 40)]
+
+
+class RunStatus(Progress, frozen=True, kw_only=True):
+    """A run, and what holds it up."""
+
+    waiting_for: str = ""  # The run that holds the stack's lock.
+    unserved: str = ""  # Why no worker can take it.
+    journal_is_full: bool = False  # Then workers cannot even say that they are alive.
+
+
+def status_of(run: Progress) -> RunStatus:
+    """Return the run's status, without looking for what holds it up."""
+    return RunStatus(**asdict(run))
+
+
+def examined(backend: Backend, run: Progress) -> RunStatus:
+    """Return the run's status, with what holds it up."""
+    if not run.is_open:
+        backend.note_end(run)
+        return status_of(run)
+    unserved = backend.why_unserved(run)
+    is_behind_another = run.status == "queued" and not run.has_turn
+    return RunStatus(
+        **asdict(run),
+        waiting_for=backend.runs.lock_holder(run.stack) if is_behind_another else "",
+        unserved=unserved,
+        journal_is_full=bool(unserved) and is_full(backend.journal.redis),
+    )
+
+
+class GetRun(Operation[RunStatus]):
+    """Return a run, once it has ended or `wait` seconds have passed.
+
+    With `marks`, as an earlier answer had it, the wait also ends when the run changes phase.
+    """
+
+    right = "read"
+    route = "GET runs/{run_id}"
+
+    run_id: str
+    wait: Annotated[float, msgspec.Meta(ge=0, le=LONGEST_WAIT_SECONDS)] = 0
+    marks: Position | None = None
+
+    def perform(self, backend: Backend, caller: Caller) -> RunStatus:
+        deadline = time.monotonic() + self.wait
+        run = find_run(backend, caller, self.run_id)
+        while not self.is_answered_by(run) and (left := deadline - time.monotonic()) > 0:
+            backend.runs.await_change(run, min(left, _BLOCK_SECONDS))
+            run = find_run(backend, caller, self.run_id)
+        return examined(backend, run)
+
+    def is_answered_by(self, run: Progress) -> bool:
+        """Whether there is no more to wait for."""
+        return not run.is_open or (self.marks is not None and run.marks != self.marks)
+
+
+class RunList(msgspec.Struct):
+    runs: list[RunStatus]
+
+
+class GetRuns(Operation[RunList]):
+    """Return many runs at once. One that does not exist is left out."""
+
+    right = "read"
+    route = "POST runs/lookup"
+
+    ids: Annotated[list[str], msgspec.Meta(max_length=RUNS_AT_ONCE)]
+
+    def perform(self, backend: Backend, caller: Caller) -> RunList:
+        found = backend.runs.progresses(self.ids)
+        return RunList([examined(backend, run) for run in found if run and caller.sees(run.stack)])
+
+
+class ListStackRuns(Operation[RunList]):
+    """List a stack's runs, the newest first, without those of drift watches."""
+
+    right = "read"
+    route = "GET stacks/{stack}/runs"
+
+    stack: str
+    limit: Annotated[int, msgspec.Meta(ge=0, le=1 << 20)] = 20
+
+    def perform(self, backend: Backend, caller: Caller) -> RunList:
+        found = backend.runs.of_stack(self.stack, max(self.limit, 1))
+        if not found:
+            find_stack(backend, caller, self.stack)
+        return RunList([status_of(run) for run in found[: self.limit]])
+
+
+class GetCurrentRun(Operation[RunStatus]):
+    """Return the run that holds a stack's lock."""
+
+    right = "read"
+    route = "GET stacks/{stack}/current-run"
+
+    stack: str
+
+    def perform(self, backend: Backend, caller: Caller) -> RunStatus:
+        run_id = backend.runs.lock_holder(self.stack)
+        if not run_id:
+            raise errors.NotFoundError(
+                f"The stack {self.stack} has no open run. `shadowplan status` lists them."
+            )
+        return status_of(find_run(backend, caller, run_id))
+
+
+class CancelRun(Operation[RunStatus]):
+    """Have a run start nothing new. Calls in flight are awaited and saved."""
+
+    right = "plan"
+    route = "POST runs/{run_id}/cancel"
+
+    run_id: str
+
+    def perform(self, backend: Backend, caller: Caller) -> RunStatus:
+        find_run(backend, caller, self.run_id)
+        backend.claims.cancel(self.run_id)
+        return status_of(find_run(backend, caller, self.run_id))
+
+
+class Failure(msgspec.Struct, frozen=True):
+    """An error. `kind` is the name of its class in the Python API, such as "ProviderError"."""
+
+    kind: str
+    message: str
+
+    @classmethod
+    def of(cls, report: JobReport) -> "Failure":
+        return cls(report.error, report.message)
+
+    def exception(self) -> errors.ShadowplanError:
+        return errors.error_named(self.kind)(self.message)
+
+
+class RunErrors(msgspec.Struct):
+    errors: dict[str, Failure]  # By address. An error of the run as a whole is under "".
+
+
+class GetRunErrors(Operation[RunErrors]):
+    """Return the first error of each instance that failed in a run."""
+
+    right = "read"
+    route = "GET runs/{run_id}/errors"
+
+    run_id: str
+
+    def perform(self, backend: Backend, caller: Caller) -> RunErrors:
+        by_address: dict[str, Failure] = {}
+        for report in backend.runs.errors(self.run_id):
+            by_address.setdefault(JobId.parse(report.job).address, Failure.of(report))
+        return RunErrors(dict(sorted(by_address.items())))
+
+
+class LogEntry(msgspec.Struct, kw_only=True):
+    """What a job had to say when it ended."""
+
+    address: str
+    deposed: str  # The key of a deposed object. It is empty for the current one.
+    operation: str
+    error: Failure | None
+    warnings: tuple[str, ...]
+    output: str  # Of provisioners.
+    seconds: float
+
+
+class RunLog(msgspec.Struct):
+    entries: list[LogEntry]
+
+
+class GetRunLog(Operation[RunLog]):
+    """Return a run's log, from the entry with the number `start`. The first has the number 0."""
+
+    right = "read"
+    route = "GET runs/{run_id}/log"
+
+    run_id: str
+    start: Position = 0
+
+    def perform(self, backend: Backend, caller: Caller) -> RunLog:
+        entries = []
+        for report in backend.runs.reports(self.run_id, self.start):
+            job = JobId.parse(report.job)
+            entry = LogEntry(
+                address=job.address,
+                deposed=job.slot,
+                operation=job.operation,
+                error=Failure.of(report) if report.error else None,
+                warnings=report.warnings,
+                # A provisioner can print anything, so no mask is safe for its output.
+                output=report.output if caller.can("secrets") else "",
+                seconds=report.seconds,
+            )
+            entries.append(entry)
+        return RunLog(entries)
+
+
+class RunEvent(msgspec.Struct, kw_only=True):
+    """A job has started or ended. A job that is tried again starts more than once."""
+
+    job: str
+    address: str
+    status: Literal["started", "succeeded", "failed"]
+    operation: str
+    error: Failure | None = None
+
+
+class EventPage(msgspec.Struct):
+    events: list[RunEvent]
+    cursor: str  # Give it as `after`, to get the events that follow.
+
+
+class GetRunEvents(Operation[EventPage]):
+    """Return a run's events so far, or those after the cursor of an earlier answer."""
+
+    right = "read"
+    route = "GET runs/{run_id}/events"
+
+    run_id: str
+    after: str = "0-0"
+
+    def perform(self, backend: Backend, caller: Caller) -> EventPage:
+        events_read, errors_read = _parse_cursor(self.after)
+        entries = backend.runs.events(self.run_id, events_read)
+        failed_jobs = {job for status, job in entries if status == "failed"}
+        failures: dict[str, Failure] = {}
+        if failed_jobs:
+            reports = backend.runs.reports(self.run_id, errors_read, part="errors")
+            for number, report in enumerate(reports, start=errors_read + 1):
+                if report.job in failed_jobs:
+                    failures[report.job] = Failure.of(report)
+                    errors_read = number
+        events = []
+        for status, written in entries:
+            job = JobId.parse(written)
+            event = RunEvent(
+                job=written,
+                address=job.address,
+                status=status,  # type: ignore[arg-type]
+                operation=job.operation,
+                error=failures.get(written) if status == "failed" else None,
+            )
+            events.append(event)
+        return EventPage(events, f"{events_read + len(entries)}-{errors_read}")
+
+
+def _parse_cursor(cursor: str) -> tuple[int, int]:
+    """Return how many of a run's events, and how many of its errors, have been read."""
+    counts = cursor.split("-")
+    if len(counts) != 2 or not all(count.isdecimal() and len(count) < 12 for count in counts):
+        raise InputError(f"{cursor!r} is not a cursor. Give the one from the last answer.")
+    return int(counts[0]), int(counts[1])

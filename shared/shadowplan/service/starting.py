@@ -1,0 +1,193 @@
+"""Starting a run: checking what the caller asks for, and queueing it."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from shadowplan.addresses import parse_address, parse_endpoint
+from shadowplan.config.gather import read_given
+from shadowplan.config.inputs import Given
+from shadowplan.errors import InputError
+from shadowplan.fleet.queue.model import Request, RunKind
+from shadowplan.formats.state_file import read_state
+from shadowplan.journal.stacks import check_stack_name
+from shadowplan.service.backend import Backend
+from shadowplan.service.files import Files, store_files
+from shadowplan.service.finding import find_run_of_plan
+from shadowplan.service.operation import Caller, Need, Operation
+from shadowplan.service.runs import RunStatus, status_of
+
+__all__ = ["RunKind", "StartRun", "check_stack_name"]
+
+_SECONDS_IN_UNIT = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+_DURATION = r"([0-9]++(?:\.[0-9]++)?)([smhd]|$)"
+
+# The fields that each kind of run takes. Any other is refused, and never ignored.
+_OF_EVERY_RUN = {"stack", "kind", "idempotency_key", "parallelism"}
+_INPUTS = {"files", "variables", "given"}
+_PLANNING = _INPUTS | {"targets", "refresh", "upgrade"}
+_CHANGING = _PLANNING | {"destroy", "replace", "max_age"}
+_FIELDS_OF_KIND: dict[RunKind, set[str]] = {
+    "plan": _CHANGING,
+    "apply": _CHANGING,
+    "destroy": _PLANNING,
+    "refresh": _INPUTS | {"targets"},
+    "import": _INPUTS | {"targets", "object_id"},
+    "resolve": {"targets", "object_id", "absent"},
+    "taint": {"targets"},
+    "untaint": {"targets"},
+    "remove": {"targets"},
+    "push": _INPUTS | {"state", "state_name", "force"},
+    "take-over": _INPUTS,
+}
+_KINDS_WITH_ONE_INSTANCE = ("import", "resolve", "taint", "untaint")
+
+
+class StartRun(Operation[RunStatus]):
+    """Queue a run, and return at once. With no files, it uses those that the stack has."""
+
+    route = "POST stacks/{stack}/runs"
+
+    stack: str
+    kind: RunKind
+    files: Files | None = None
+    variables: dict[str, Any] = {}  # Plain values. They win over `given`.
+    given: tuple[Given, ...] = ()  # Variables as options and variable files give them.
+    plan_id: str | None = None  # Apply this saved plan.
+    destroy: bool = False
+    refresh: bool = True
+    upgrade: bool = False
+    max_age: float | str = 0  # Seconds, or text such as "15m".
+    targets: tuple[str, ...] | None = None  # For an import or an edit of state, its addresses.
+    replace: tuple[str, ...] = ()
+    object_id: str | None = None  # Of the object to import, or to resolve an unknown outcome with.
+    absent: bool = False  # The create whose outcome is unknown made no object.
+    state: bytes = b""  # The state file to push.
+    state_name: str = "the state"  # What messages call it.
+    force: bool = False
+    parallelism: int = 0  # The most jobs at once. Zero is no limit.
+    idempotency_key: str | None = None
+
+    def needs(self) -> list[Need]:
+        needs: list[Need] = ["plan" if self.kind in ("plan", "refresh") else "apply"]
+        if self.files is not None or self.kind == "push":
+            needs.append("files")
+        return needs
+
+    def perform(self, backend: Backend, caller: Caller) -> RunStatus:
+        check_stack_name(self.stack)
+        self.check_options()
+        if self.plan_id is None:
+            request = self._new_request(backend, caller)
+        else:
+            request = self._saved_plan_request(backend, caller, self.plan_id)
+        _check_types(request)
+        run_id = backend.submit(
+            request, idempotency_key=self.idempotency_key, parallelism=self.parallelism
+        )
+        return status_of(backend.runs.progress(run_id))
+
+    def _saved_plan_request(self, backend: Backend, caller: Caller, plan_id: str) -> Request:
+        planned_for = find_run_of_plan(backend, caller, plan_id).stack
+        if planned_for != self.stack:
+            raise InputError(
+                f"The plan {plan_id} is for the stack {planned_for}, not {self.stack}."
+            )
+        return Request(kind=self.kind, stack=self.stack, plan_id=plan_id)
+
+    def _new_request(self, backend: Backend, caller: Caller) -> Request:
+        targets = self._checked_targets()
+        replaced = tuple(str(parse_address(address)) for address in self.replace)
+        max_age = seconds(self.max_age)
+        variables = (*self.given, *read_given(self.variables))
+        brings_inputs = self.files is not None or bool(variables) or self.kind == "push"
+        packed_sources = b""
+        if self.files is not None:
+            sources = store_files(backend, caller, self.files)
+            if variables:
+                sources = sources.with_variables(variables)
+            packed_sources = sources.pack()
+            variables = ()
+        return Request(
+            kind=self.kind,
+            stack=self.stack,
+            sources=packed_sources,
+            variables=variables,
+            destroy=self.destroy or self.kind == "destroy",
+            refresh=self.refresh,
+            upgrade=self.upgrade,
+            max_age=max_age,
+            targets=targets,
+            replace=replaced,
+            import_id=self.object_id,
+            state_file=self.state,
+            state_file_name=self.state_name if self.kind == "push" else "",
+            force=self.force,
+            by_token=brings_inputs and not caller.has_key,
+        )
+
+    def check_options(self) -> None:
+        """Refuse fields that do not go together, or that this kind of run would ignore."""
+        if self.plan_id is not None:
+            if self.kind not in ("apply", "destroy"):
+                raise InputError(f"A saved plan goes with an apply, and not with a {self.kind}.")
+            if self._fields_beyond({"plan_id"}):
+                raise InputError(
+                    "A saved plan is applied as it is. Give only its id, or plan again."
+                )
+            return
+        if unused := self._fields_beyond(_FIELDS_OF_KIND[self.kind]):
+            raise InputError(f"A run of the kind {self.kind} takes no {unused[0]}. Leave it out.")
+        if self.destroy and self.replace:
+            raise InputError("--replace does not go with --destroy. Leave one out.")
+        if self.kind == "import" and self.object_id is None:
+            raise InputError("An import needs the id of the object.")
+        if self.kind == "resolve" and (self.object_id is not None) == self.absent:
+            raise InputError(
+                f"Say what became of {', '.join(self.targets or ['the create'])}: give its "
+                "object's id, or say that it is absent."
+            )
+        if self.kind == "push":
+            read_state(self.state, self.state_name)
+
+    def _checked_targets(self) -> tuple[str, ...]:
+        targets = self.targets or ()
+        if self.kind in _KINDS_WITH_ONE_INSTANCE:
+            if len(targets) != 1:
+                raise InputError(f"A run of the kind {self.kind} needs one address in targets.")
+            return (str(parse_address(targets[0])),)
+        if self.kind == "remove" and not targets:
+            raise InputError("Name in targets what is to be removed from state.")
+        if self.targets is not None and not targets:
+            raise InputError(
+                "targets is empty, and a run with no target covers the whole stack. Leave it out "
+                "if you mean that."
+            )
+        return tuple(str(parse_endpoint(target)) for target in targets)
+
+    def _fields_beyond(self, allowed: set[str]) -> list[str]:
+        """Return the names of the fields that were given, and that are not among these."""
+        plain = StartRun(self.stack, self.kind)
+        return [
+            name
+            for name in self.__struct_fields__
+            if name not in allowed | _OF_EVERY_RUN and getattr(self, name) != getattr(plain, name)
+        ]
+
+
+def seconds(age: float | str) -> float:
+    """Read a number of seconds, or text such as "90s", "15m" or "1h30m"."""
+    if not re.fullmatch(f"(?:{_DURATION})+", str(age)):
+        raise InputError(f"{age!r} is no age. Write one such as 90s, 15m, 2h or 1d.")
+    parts = re.findall(_DURATION, str(age))
+    return sum(float(number) * _SECONDS_IN_UNIT[unit] for number, unit in parts)
+
+
+def _check_types(request: Request) -> None:
+    """Refuse what a Python caller gave with a wrong type, since no worker could read it."""
+    try:
+        msgspec.msgpack.decode(msgspec.msgpack.encode(request), type=Request)
+    except (TypeError, msgspec.ValidationError) as error:
+        problem = str(error).replace("$.", "").replace("import_id", "id")
+        raise InputError(f"An argument has the wrong type: {problem}.") from None
