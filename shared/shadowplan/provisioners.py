@@ -22,7 +22,7 @@ from shadowplan.sdk.provisioner import Provisioner
 from shadowplan.values.codec import Codec
 from shadowplan.values.scalars import BOOLS
 from shadowplan.values.types import DYNAMIC
-from shadowplan.values.value import Unknown, number_text, plain
+from shadowplan.values.wire_value import WireUnknown, number_text, plain
 
 MAX_OUTPUT = 64 * 1024  # Characters. The end is kept, since that is where errors are.
 WITHHELD = "(output withheld, because the provisioner's config holds a sensitive value)\n"
@@ -45,7 +45,7 @@ class LocalExec(Provisioner):
         for name, value in config.items():
             if name not in self._SHAPES:
                 raise InputError(f'It has no setting "{name}".{suggestion(name, self._SHAPES)}')
-            if not (value is None or isinstance(value, Unknown) or _fits(name, value)):
+            if not (value is None or isinstance(value, WireUnknown) or _fits(name, value)):
                 raise InputError(f'"{name}" must be {self._SHAPES[name]}.')
         if config.get("command") in (None, ""):
             raise InputError('It needs a "command".')
@@ -182,7 +182,7 @@ def _flag(value: object) -> bool | None:
 
 
 def _is_scalar(value: Any) -> bool:
-    return isinstance(value, str | int | Decimal | Unknown)
+    return isinstance(value, str | int | Decimal | WireUnknown)
 
 
 def _relay(pipe: BufferedReader, output: Callable[[str], None]) -> None:

@@ -15,7 +15,7 @@ from shadowplan.lifecycle.provider import PLAN, Message
 from shadowplan.values.codec import NULL
 from shadowplan.values.from_plain import from_plain
 from shadowplan.values.paths import format_path
-from shadowplan.values.schema import Attribute, Block, Schema
+from shadowplan.values.schema import AttributeSchema, BlockSchema, Schema
 from shadowplan.values.types import (
     BOOL,
     DYNAMIC,
@@ -28,7 +28,7 @@ from shadowplan.values.types import (
     set_of,
     type_to_json,
 )
-from shadowplan.values.value import UNKNOWN, Unknown, Value, plain
+from shadowplan.values.wire_value import UNKNOWN, WireUnknown, WireValue, plain
 
 __all__ = ["Outcome", "customize"]
 
@@ -100,9 +100,9 @@ def customize(
 
 @dataclass(frozen=True)
 class _Planner:
-    block: Block
-    updated: Value
-    created: Value
+    block: BlockSchema
+    updated: WireValue
+    created: WireValue
 
     def call(self, method: str, request: Message) -> Message:
         if method != PLAN:
@@ -111,21 +111,21 @@ class _Planner:
         return {"planned_state": self.block.codec.encode(planned)}
 
 
-def _block(before: Mapping[str, Any], after: Mapping[str, Any], computed: set[str]) -> Block:
+def _block(before: Mapping[str, Any], after: Mapping[str, Any], computed: set[str]) -> BlockSchema:
     attributes = {
-        key: Attribute(
+        key: AttributeSchema(
             notation=type_to_json(_infer([before.get(key), after.get(key)])),
             optional=True,
             computed=key in computed,
         )
         for key in after.keys() | computed
     }
-    return Block(attributes=attributes)
+    return BlockSchema(attributes=attributes)
 
 
 def _infer(values: Iterable[Any], *, element: bool = False) -> Type:
     """The type that all the values fit. A dict in a list is a block; elsewhere it is a map."""
-    known = [value for value in values if value is not None and not isinstance(value, Unknown)]
+    known = [value for value in values if value is not None and not isinstance(value, WireUnknown)]
 
     def all_are(kinds: Any) -> bool:
         return bool(known) and all(isinstance(value, kinds) for value in known)

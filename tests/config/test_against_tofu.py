@@ -16,8 +16,8 @@ from shadowplan.formats.state_file import (
 )
 from shadowplan.lifecycle.jobs import Change, Marked
 from shadowplan.values.bridge import to_typed
-from shadowplan.values.schema import Attribute, Block, Schema
-from shadowplan.values.value import UNKNOWN, Typed
+from shadowplan.values.schema import AttributeSchema, BlockSchema, Schema
+from shadowplan.values.wire_value import UNKNOWN, Typed
 from tests.support import parts
 from tests.support.tofu import Tofu
 from tests.support.toy_stack import evaluation, read
@@ -175,13 +175,13 @@ def test_a_data_source_waits_for_what_tofu_makes_it_wait_for(tmp_path, mirror):
 
 
 PET = Schema(
-    block=Block(
+    block=BlockSchema(
         attributes={
-            "id": Attribute(notation="string", computed=True),
-            "keepers": Attribute(notation=["map", "string"], optional=True),
-            "length": Attribute(notation="number", optional=True, computed=True),
-            "prefix": Attribute(notation="string", optional=True),
-            "separator": Attribute(notation="string", optional=True, computed=True),
+            "id": AttributeSchema(notation="string", computed=True),
+            "keepers": AttributeSchema(notation=["map", "string"], optional=True),
+            "length": AttributeSchema(notation="number", optional=True, computed=True),
+            "prefix": AttributeSchema(notation="string", optional=True),
+            "separator": AttributeSchema(notation="string", optional=True, computed=True),
         }
     )
 )

@@ -14,9 +14,9 @@ from shadowplan.replay.preview.staging import decode_settings
 from shadowplan.values.blocks import empty_object
 from shadowplan.values.bridge import from_typed, to_wire
 from shadowplan.values.codec import Codec
-from shadowplan.values.schema import Block
+from shadowplan.values.schema import BlockSchema
 from shadowplan.values.types import DYNAMIC
-from shadowplan.values.value import UNKNOWN, Typed, plain
+from shadowplan.values.wire_value import UNKNOWN, Typed, plain
 from tests.support.toy_stack import SETTINGS, THING, config, evaluation, read, things
 
 SECRET = {"variable": {"s": {"default": "hunter2", "sensitive": True}}}
@@ -195,7 +195,7 @@ def test_settings_are_laid_over_a_providers_config():
 
 @pytest.mark.parametrize(("each", "expected"), [([], None), (["x"], [{"a": "x"}])])
 def test_an_attribute_that_is_written_as_no_dynamic_block_stays_null(each, expected):
-    legacy, problems = Block(attributes={"routes": THING.attributes["routes"]}), Problems()
+    legacy, problems = BlockSchema(attributes={"routes": THING.attributes["routes"]}), Problems()
     inside = f"for_each = {json.dumps(each)}\n content {{ a = routes.value }}"
     body = parse_file("main.tf", f'dynamic "routes" {{\n{inside}\n}}', problems)
     value = decode(body, legacy, EarlyScope(".", None, {}, problems), problems, "")

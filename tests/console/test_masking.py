@@ -2,20 +2,20 @@ import pytest
 
 from shadowplan.lifecycle.jobs import DiffJob, Marked, StoredObject, Subject
 from shadowplan.records.events import Call, JobEvent
-from shadowplan.values.schema import Attribute, Block, Schema
-from shadowplan.values.value import ValueSet
+from shadowplan.values.schema import AttributeSchema, BlockSchema, Schema
+from shadowplan.values.wire_value import ValueSet
 from shadowplan_workers.console.calls import shown_call
 from shadowplan_workers.console.masking import PageMask
 
 SCHEMA = Schema(
-    block=Block(
+    block=BlockSchema(
         attributes={
-            "name": Attribute(notation="string"),
-            "password": Attribute(notation="string", sensitive=True),
-            "pin": Attribute(notation="number", sensitive=True),
-            "once": Attribute(notation="string", write_only=True),
-            "tags": Attribute(notation=["map", "string"]),
-            "keys": Attribute(notation=["set", "string"]),
+            "name": AttributeSchema(notation="string"),
+            "password": AttributeSchema(notation="string", sensitive=True),
+            "pin": AttributeSchema(notation="number", sensitive=True),
+            "once": AttributeSchema(notation="string", write_only=True),
+            "tags": AttributeSchema(notation=["map", "string"]),
+            "keys": AttributeSchema(notation=["set", "string"]),
         }
     )
 )

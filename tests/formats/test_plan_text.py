@@ -10,7 +10,7 @@ from shadowplan.values.blocks import empty_object
 from shadowplan.values.from_plain import from_plain
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import DYNAMIC, STRING, list_of, map_of
-from shadowplan.values.value import UNKNOWN, Typed, ValueSet
+from shadowplan.values.wire_value import UNKNOWN, Typed, ValueSet
 from tests.support.toy_stack import THING
 
 

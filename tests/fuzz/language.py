@@ -17,10 +17,10 @@ from shadowplan.language.evaluate import attempt as evaluated
 from shadowplan.language.limits import Budget
 from shadowplan.language.problems import ConfigError, Problems
 from shadowplan.language.references import references
-from shadowplan.language.syntax import Attribute, decode_text, parse_file
+from shadowplan.language.syntax import AttributeNode, decode_text, parse_file
 from shadowplan.values.bridge import from_wire, sensitive_paths, to_wire
+from shadowplan.values.language_value import sensitive, string
 from shadowplan.values.types import DYNAMIC
-from shadowplan.values.val import sensitive, string
 from tests.fuzz.mutations import fuzz, mutate_bytes, mutated_file
 from tests.language.differential import grammar
 from tests.language.differential.world import CASES, Inputs
@@ -97,9 +97,9 @@ def read(name, data, problems):
     body = parse_file(name, decode_text(data, name), problems)
     references(body, problems)
     for entry in body.entries():
-        if isinstance(entry, Attribute) and entry.name == "type":
+        if isinstance(entry, AttributeNode) and entry.name == "type":
             read_type(entry.expr, problems)
-        elif isinstance(entry, Attribute) and (val := evaluated(entry.expr, SCOPE, problems)):
+        elif isinstance(entry, AttributeNode) and (val := evaluated(entry.expr, SCOPE, problems)):
             from_wire(DYNAMIC, to_wire(val, DYNAMIC), sensitive_paths(val))
     to_wire(decode(body, THING, SCOPE, problems), THING.type)
 

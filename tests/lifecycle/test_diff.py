@@ -20,10 +20,10 @@ from shadowplan.lifecycle.provider import (
     CallFailed,
 )
 from shadowplan.values.codec import NULL
-from shadowplan.values.schema import Attribute, Block
+from shadowplan.values.schema import AttributeSchema, BlockSchema
 from tests.support.machines import Bench, error, said
 
-IDENTITY = Block(attributes={"arn": Attribute(notation="string", required=True)})
+IDENTITY = BlockSchema(attributes={"arn": AttributeSchema(notation="string", required=True)})
 
 
 @pytest.fixture

@@ -18,30 +18,32 @@ from shadowplan.lifecycle.steps.proposed import proposed_new
 from shadowplan.lifecycle.steps.replace_paths import filter_replace_paths
 from shadowplan.values.blocks import decode_object, empty_object
 from shadowplan.values.from_plain import from_plain
-from shadowplan.values.schema import Attribute, Block, Nested, Schema
+from shadowplan.values.schema import AttributeSchema, BlockSchema, Nested, Schema
 from shadowplan.values.types import TypeMismatch
-from shadowplan.values.value import Unknown, plain
+from shadowplan.values.wire_value import WireUnknown, plain
 
 U = UNKNOWN
-PLAIN = Attribute(notation="string", optional=True)
-AUTO = Attribute(notation="string", optional=True, computed=True)
-INNER = Block(attributes={"a": PLAIN, "b": PLAIN, "c": AUTO})
-LOOSE = Block(attributes={"any": Attribute(notation="dynamic", optional=True), "c": AUTO})
-BLOCK = Block(
+PLAIN = AttributeSchema(notation="string", optional=True)
+AUTO = AttributeSchema(notation="string", optional=True, computed=True)
+INNER = BlockSchema(attributes={"a": PLAIN, "b": PLAIN, "c": AUTO})
+LOOSE = BlockSchema(
+    attributes={"any": AttributeSchema(notation="dynamic", optional=True), "c": AUTO}
+)
+BLOCK = BlockSchema(
     attributes={
         "plain": PLAIN,
         "auto": AUTO,
-        "out": Attribute(notation="string", computed=True),
-        "n": Attribute(notation="number", optional=True),
-        "once": Attribute(notation="string", optional=True, write_only=True),
-        "any": Attribute(notation="dynamic", optional=True),
-        "tags": Attribute(notation=["map", "string"], optional=True),
-        "names": Attribute(notation=["list", "string"], optional=True),
-        "bag": Attribute(notation=["set", "string"], optional=True),
-        "obj": Attribute(
+        "out": AttributeSchema(notation="string", computed=True),
+        "n": AttributeSchema(notation="number", optional=True),
+        "once": AttributeSchema(notation="string", optional=True, write_only=True),
+        "any": AttributeSchema(notation="dynamic", optional=True),
+        "tags": AttributeSchema(notation=["map", "string"], optional=True),
+        "names": AttributeSchema(notation=["list", "string"], optional=True),
+        "bag": AttributeSchema(notation=["set", "string"], optional=True),
+        "obj": AttributeSchema(
             nested=Nested(nesting="single", block=INNER), optional=True, computed=True
         ),
-        "objs": Attribute(nested=Nested(nesting="set", block=INNER), optional=True),
+        "objs": AttributeSchema(nested=Nested(nesting="set", block=INNER), optional=True),
     },
     blocks={kind: Nested(nesting=kind, block=INNER) for kind in ("single", "list", "set", "map")}
     | {"group": Nested(nesting="group", block=INNER), "loose": Nested(nesting="list", block=LOOSE)},
@@ -57,7 +59,7 @@ def value(members):
 
 
 def refined(promises):
-    return Unknown(msgpack.packb(promises))
+    return WireUnknown(msgpack.packb(promises))
 
 
 A, B = {"a": "1"}, {"a": "2"}
@@ -148,7 +150,7 @@ def test_plan_validity(prior, config, planned, paths):
         ("plain", refined({1: False}), None, ()),
         ("plain", refined({2: "arn:"}), "arn:x", None),
         ("plain", refined({2: "arn:"}), "x", ()),
-        ("plain", Unknown(b"\xc1"), "x", None),
+        ("plain", WireUnknown(b"\xc1"), "x", None),
         ("n", refined({3: [1, True], 4: [5, False]}), 1, None),
         ("n", refined({3: [1, True], 4: [5, False]}), 5, ()),
         ("names", refined({5: 1}), [], ()),

@@ -27,26 +27,26 @@ from shadowplan.providers.mirror import PLATFORM
 from shadowplan.providers.schemas import schema_response
 from shadowplan.sdk import serve
 from shadowplan.values.blocks import empty_object, map_objects
-from shadowplan.values.schema import Attribute, Block, Nested, Schema
-from shadowplan.values.value import UNKNOWN, Unknown
+from shadowplan.values.schema import AttributeSchema, BlockSchema, Nested, Schema
+from shadowplan.values.wire_value import UNKNOWN, WireUnknown
 from tests.support.waiting import until
 
 REQUIRED = {"lab": {"source": "acme/lab"}}
 
 
 def _given(notation="string", **flags):
-    return Attribute(notation=notation, optional=True, **flags)
+    return AttributeSchema(notation=notation, optional=True, **flags)
 
 
 def _nested(nesting, blocks=None, **attributes):
-    return Nested(nesting=nesting, block=Block(attributes=attributes, blocks=blocks or {}))
+    return Nested(nesting=nesting, block=BlockSchema(attributes=attributes, blocks=blocks or {}))
 
 
-_NEEDED = Attribute(notation="string", required=True)
-_COMPUTED = Attribute(notation="string", computed=True)
+_NEEDED = AttributeSchema(notation="string", required=True)
+_COMPUTED = AttributeSchema(notation="string", computed=True)
 _EITHER = _given(computed=True)
 
-THING = Block(
+THING = BlockSchema(
     attributes={
         "id": _COMPUTED,
         "revision": _COMPUTED,
@@ -60,9 +60,11 @@ THING = Block(
         "groups": _given(["set", "string"]),
         "aliases": _given(["list", "string"]),
         "extra": _given("dynamic"),
-        "mounts": Attribute(nested=_nested("list", path=_NEEDED, mode=_EITHER), optional=True),
-        "grants": Attribute(nested=_nested("set", who=_NEEDED, key=_COMPUTED), optional=True),
-        "limits": Attribute(
+        "mounts": AttributeSchema(
+            nested=_nested("list", path=_NEEDED, mode=_EITHER), optional=True
+        ),
+        "grants": AttributeSchema(nested=_nested("set", who=_NEEDED, key=_COMPUTED), optional=True),
+        "limits": AttributeSchema(
             nested=_nested("single", cpu=_given(), used=_COMPUTED), optional=True, computed=True
         ),
     },
@@ -79,11 +81,11 @@ THING = Block(
         "log": _nested("single", level=_EITHER, token=_given(sensitive=True)),
     },
 )
-LOOKUP = Block(
+LOOKUP = BlockSchema(
     attributes={"key": _given(), "tags": _given(["map", "string"]), "answer": _COMPUTED},
     blocks={"filter": _nested("set", name=_NEEDED, hits=_COMPUTED)},
 )
-LEASE = Block(attributes={"label": _NEEDED, "token": _COMPUTED})
+LEASE = BlockSchema(attributes={"label": _NEEDED, "token": _COMPUTED})
 
 
 def _computing(block, value, fill):
@@ -129,7 +131,7 @@ class Lab:
         return handlers[method](request) if method in handlers else {}
 
     def _schemas(self, _):
-        own = Schema(block=Block())
+        own = Schema(block=BlockSchema())
         things = {"lab_thing": Schema(block=THING), "lab_legacy": Schema(block=THING)}
         leases = schema_response(own, {"lab_lease": Schema(block=LEASE)}, {})["resource_schemas"]
         response = schema_response(own, things, {"lab_lookup": Schema(block=LOOKUP)})
@@ -197,7 +199,7 @@ class Lab:
             revision = str(int(prior["revision"]) + 1 if prior else 1)
             fresh = {"id": uuid.uuid4().hex, "revision": revision}
             planned = _computing(THING, planned, lambda n: fresh.get(n, f"{n}-{revision}"))
-            assert not any(isinstance(one, Unknown) for one in planned.values())
+            assert not any(isinstance(one, WireUnknown) for one in planned.values())
         halfway = _failure(step) if step == "create" and _told(thing, "fail-halfway") else {}
         return halfway | {"new_state": THING.codec.encode(planned)}
 

@@ -15,7 +15,7 @@ from shadowplan.providers import proto, schemas, wire
 from shadowplan.providers.plugin.process import PluginProcess
 from shadowplan.providers.plugin.surroundings import plugin_environment
 from shadowplan.providers.proto import calls_pb2
-from shadowplan.values.schema import Attribute, Block, Nested, Schema
+from shadowplan.values.schema import AttributeSchema, BlockSchema, Nested, Schema
 from tests.recorder.vault import identity_response
 
 PROTO = Path(proto.__file__).parent
@@ -129,13 +129,17 @@ def test_a_path_gives_the_method_under_its_protocol_6_name():
 
 
 def test_schemas_survive_the_wire_and_the_cache(tmp_path):
-    secret = Attribute(notation=["map", "string"], optional=True, sensitive=True, write_only=True)
-    inner = Block(attributes={"secret": secret})
-    block = Block(
-        attributes={"rules": Attribute(nested=Nested(nesting="set", block=inner), required=True)},
+    secret = AttributeSchema(
+        notation=["map", "string"], optional=True, sensitive=True, write_only=True
+    )
+    inner = BlockSchema(attributes={"secret": secret})
+    block = BlockSchema(
+        attributes={
+            "rules": AttributeSchema(nested=Nested(nesting="set", block=inner), required=True)
+        },
         blocks={"disk": Nested(nesting="list", block=inner, min_items=1, max_items=2)},
     )
-    identity = Block(attributes={"id": Attribute(notation="string", required=True)})
+    identity = BlockSchema(attributes={"id": AttributeSchema(notation="string", required=True)})
     thing = Schema(block=block, version=3, identity=identity, identity_version=1, plan_destroy=True)
     plain = Schema(block=inner)
     form = wire.methods(6)[wire.GET_SCHEMA].response

@@ -11,12 +11,12 @@ from shadowplan.providers import wire
 from shadowplan.providers.proto import calls_pb2
 from shadowplan.providers.schemas import schema_response
 from shadowplan.values import exact_json
-from shadowplan.values.schema import Attribute, Block, Schema
+from shadowplan.values.schema import AttributeSchema, BlockSchema, Schema
 
-NAME = Attribute(notation="string", required=True)
-SECRET = Attribute(notation="string", optional=True, write_only=True)
-IDENTITY = Block(attributes={"name": NAME})
-ENTRY = Schema(block=Block(attributes={"name": NAME, "secret": SECRET}), identity=IDENTITY)
+NAME = AttributeSchema(notation="string", required=True)
+SECRET = AttributeSchema(notation="string", optional=True, write_only=True)
+IDENTITY = BlockSchema(attributes={"name": NAME})
+ENTRY = Schema(block=BlockSchema(attributes={"name": NAME, "secret": SECRET}), identity=IDENTITY)
 
 
 def identity_response(resources):
@@ -37,7 +37,7 @@ def identity_response(resources):
 
 def answer(method, request):
     if method == wire.GET_SCHEMA:
-        return schema_response(Schema(block=Block()), {"vault_entry": ENTRY}, {})
+        return schema_response(Schema(block=BlockSchema()), {"vault_entry": ENTRY}, {})
     if method == wire.GET_IDENTITY_SCHEMAS:
         return identity_response({"vault_entry": ENTRY})
     if method == "UpgradeResourceState":

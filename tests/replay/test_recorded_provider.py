@@ -13,18 +13,18 @@ from shadowplan.records.events import Call
 from shadowplan.replay.engine.comparison import Comparison
 from shadowplan.replay.engine.recorded_provider import RecordedProvider
 from shadowplan.replay.preview.questions import ReadOnlyProvider
-from shadowplan.values.schema import Attribute, Block, Schema
-from shadowplan.values.value import Unknown, ValueSet
+from shadowplan.values.schema import AttributeSchema, BlockSchema, Schema
+from shadowplan.values.wire_value import ValueSet, WireUnknown
 from tests.support.machines import error
 from tests.support.recording import SECRET, RecordingBench, copy_password, provisioner, rules_of
 
 SCHEMA = Schema(
-    block=Block(
+    block=BlockSchema(
         attributes={
-            "size": Attribute(notation="number", optional=True),
-            "ports": Attribute(notation=["set", "number"], optional=True),
-            "tags": Attribute(notation=["map", "string"], optional=True),
-            "vault": Attribute(notation=["map", "string"], optional=True, sensitive=True),
+            "size": AttributeSchema(notation="number", optional=True),
+            "ports": AttributeSchema(notation=["set", "number"], optional=True),
+            "tags": AttributeSchema(notation=["map", "string"], optional=True),
+            "vault": AttributeSchema(notation=["map", "string"], optional=True, sensitive=True),
         }
     )
 )
@@ -36,7 +36,7 @@ METHODS = [
 
 
 def test_a_delete_sends_the_identity_and_a_record_without_one_still_matches():
-    identity = Block(attributes={"arn": Attribute(notation="string", required=True)})
+    identity = BlockSchema(attributes={"arn": AttributeSchema(notation="string", required=True)})
     bench = RecordingBench(identity=identity)
     stored = replace(bench.create(), identity=b'{"arn":"a"}')
     bench.apply("delete", bench.diff(stored, None))
@@ -283,7 +283,7 @@ UNSORTED = msgpack.packb({"size": None, "ports": [2, 1], "tags": None, "vault": 
     [
         ("config", UNSORTED, value(ports=ValueSet([1, 2])), None),
         ("config", '{"size": 1.0}', value(size=1), None),
-        ("config", value(size=UNKNOWN), value(size=Unknown(b"\x81\x01\xc2")), None),
+        ("config", value(size=UNKNOWN), value(size=WireUnknown(b"\x81\x01\xc2")), None),
         ("config", value(tags=None), value(tags={}), ["tags"]),
         ("config", value(tags=None), value(tags=UNKNOWN), ["tags"]),
         ("config", value(tags={}), value(tags=UNKNOWN), ["tags"]),

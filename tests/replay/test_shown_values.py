@@ -1,15 +1,15 @@
 import pytest
 
 from shadowplan.secrets.mask import Mask
-from shadowplan.values.schema import Attribute, Block
-from shadowplan.values.value import UNKNOWN, ValueSet
+from shadowplan.values.schema import AttributeSchema, BlockSchema
+from shadowplan.values.wire_value import UNKNOWN, ValueSet
 
 # The last character is one that a terminal must not get, and so is spelt otherwise once quoted.
 SECRET = "planted-tulip\u202e"
-BLOCK = Block(
+BLOCK = BlockSchema(
     attributes={
-        "password": Attribute(notation="string", optional=True, sensitive=True),
-        "other": Attribute(notation="dynamic", optional=True),
+        "password": AttributeSchema(notation="string", optional=True, sensitive=True),
+        "other": AttributeSchema(notation="dynamic", optional=True),
     }
 )
 

@@ -14,7 +14,7 @@ from shadowplan.sdk.plugin import Plugin
 from shadowplan.values.blocks import empty_object
 from shadowplan.values.codec import NULL
 from shadowplan.values.from_plain import from_plain
-from shadowplan.values.value import plain
+from shadowplan.values.wire_value import plain
 
 
 class Machine(Resource):

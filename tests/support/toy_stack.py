@@ -15,21 +15,24 @@ from shadowplan.planning.model import Goal
 from shadowplan.planning.order.plan import first_phase
 from shadowplan.planning.planner import Planner
 from shadowplan.values.bridge import from_typed
-from shadowplan.values.schema import Attribute, Block, Nested, Schema
-from shadowplan.values.value import UNKNOWN, Typed, plain
+from shadowplan.values.schema import AttributeSchema, BlockSchema, Nested, Schema
+from shadowplan.values.wire_value import UNKNOWN, Typed, plain
 
 
 def optional(notation, **flags):
-    return Attribute(notation=notation, optional=True, **flags)
+    return AttributeSchema(notation=notation, optional=True, **flags)
 
 
-RULE = Block(
-    attributes={"port": Attribute(notation="number", required=True), "note": optional("string")}
-)
-ANY = Block(attributes={"any": optional("dynamic")})
-THING = Block(
+RULE = BlockSchema(
     attributes={
-        "id": Attribute(notation="string", computed=True),
+        "port": AttributeSchema(notation="number", required=True),
+        "note": optional("string"),
+    }
+)
+ANY = BlockSchema(attributes={"any": optional("dynamic")})
+THING = BlockSchema(
+    attributes={
+        "id": AttributeSchema(notation="string", computed=True),
         "text": optional("string"),
         "size": optional("number"),
         "flag": optional("bool"),
@@ -41,20 +44,20 @@ THING = Block(
         "tags": optional(["map", "string"]),
         "pair": optional(["object", {"a": "string", "b": "number"}]),
         "routes": optional(["list", ["object", {"a": "string"}]]),
-        "ports": Attribute(nested=Nested(nesting="list", block=RULE), optional=True),
+        "ports": AttributeSchema(nested=Nested(nesting="list", block=RULE), optional=True),
     },
     blocks={
         "rule": Nested(nesting="list", block=RULE, max_items=2),
         "grant": Nested(nesting="set", block=RULE),
         "named": Nested(nesting="map", block=RULE),
         "timeouts": Nested(
-            nesting="single", block=Block(attributes={"create": optional("string")})
+            nesting="single", block=BlockSchema(attributes={"create": optional("string")})
         ),
         "group": Nested(nesting="group", block=ANY),
         "loose": Nested(nesting="list", block=ANY),
     },
 )
-SETTINGS = Block(attributes={"region": optional("string"), "retries": optional("number")})
+SETTINGS = BlockSchema(attributes={"region": optional("string"), "retries": optional("number")})
 
 
 class ToySchemas:

@@ -21,7 +21,15 @@ from shadowplan.values.types import (
     type_from_json,
     type_to_json,
 )
-from shadowplan.values.value import UNKNOWN, Dynamic, Unknown, ValueSet, number, plain, text
+from shadowplan.values.wire_value import (
+    UNKNOWN,
+    Dynamic,
+    ValueSet,
+    WireUnknown,
+    number,
+    plain,
+    text,
+)
 
 seeded = settings(
     derandomize=True, max_examples=120, deadline=None, suppress_health_check=list(HealthCheck)
@@ -75,7 +83,7 @@ def typed_values(draw, types, gaps):
 
 
 @seeded
-@given(typed_values(all_types, [None, UNKNOWN, Unknown(b"\x81\x01\xc2")]))
+@given(typed_values(all_types, [None, UNKNOWN, WireUnknown(b"\x81\x01\xc2")]))
 def test_msgpack_round_trips_to_the_same_value_and_bytes(pair):
     type_, value = pair
     codec = Codec(type_)

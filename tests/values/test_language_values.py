@@ -4,6 +4,7 @@ import pytest
 
 from shadowplan.values.bridge import from_wire, sensitive_paths, to_wire
 from shadowplan.values.convert import convert
+from shadowplan.values.language_value import Scalar, object_val, secrets, tuple_val
 from shadowplan.values.types import (
     BOOL,
     DYNAMIC,
@@ -14,8 +15,7 @@ from shadowplan.values.types import (
     object_of,
     set_of,
 )
-from shadowplan.values.val import Scalar, object_val, secrets, tuple_val
-from shadowplan.values.value import ValueSet, plain
+from shadowplan.values.wire_value import ValueSet, plain
 
 
 def as_type(val, wanted):

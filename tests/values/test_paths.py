@@ -14,7 +14,7 @@ from shadowplan.values.paths import (
     replace_at,
 )
 from shadowplan.values.types import STRING, list_of, map_of, object_of
-from shadowplan.values.value import UNKNOWN, ValueSet, text
+from shadowplan.values.wire_value import UNKNOWN, ValueSet, text
 
 VALUE = {"rule": [{"port": 1}, {"port": 2}], "tags": {"aws:a": "1", "own": "2"}, "later": UNKNOWN}
 

@@ -8,7 +8,7 @@ from shadowplan.addresses.endpoints import Endpoint
 from shadowplan.addresses.modules import ROOT_INSTANCE, Key, ModuleInstance
 from shadowplan.addresses.resources import MODES, Address, ConfigResource
 from shadowplan.errors import InputError
-from shadowplan.values.value import text
+from shadowplan.values.wire_value import text
 
 _NAME = r"[^\W\d][\w\-\u0300-\u036f]*"
 NAME = re.compile(_NAME)

@@ -25,10 +25,10 @@ from shadowplan.lifecycle.jobs import Diagnostic, Marked
 from shadowplan.lifecycle.steps.ignore_changes import pattern_problem
 from shadowplan.lifecycle.validation import Kind
 from shadowplan.values.bridge import sensitive_paths, to_wire
+from shadowplan.values.language_value import Val, unknown
 from shadowplan.values.paths import format_path, parse_pattern
-from shadowplan.values.schema import Block, Schema
+from shadowplan.values.schema import BlockSchema, Schema
 from shadowplan.values.types import DYNAMIC, TypeMismatch
-from shadowplan.values.val import Val, unknown
 
 # From a provider's source, a kind, a type's name, its schema and a config.
 Validate = Callable[[str, Kind, str, Schema, Marked], Iterable[Diagnostic]]
@@ -89,7 +89,7 @@ def check(
     return checker.problems
 
 
-def problem_of(diagnostic: Diagnostic, body: Body, block: Block, address: str) -> Problem:
+def problem_of(diagnostic: Diagnostic, body: Body, block: BlockSchema, address: str) -> Problem:
     """A provider's words, at the argument that they are about."""
     place = f", at {format_path(diagnostic.path, block.type)}" if diagnostic.path else ""
     return Problem(

@@ -10,8 +10,8 @@ from shadowplan.language.problems import Problems
 from shadowplan.language.references import references
 from shadowplan.language.scope import Reference
 from shadowplan.language.syntax import Expr
+from shadowplan.values.language_value import DYNAMIC_VAL, EPHEMERAL, NOT_NULL, Val, string, unknown
 from shadowplan.values.types import BOOL, NUMBER, STRING
-from shadowplan.values.val import DYNAMIC_VAL, EPHEMERAL, NOT_NULL, Val, string, unknown
 
 _UNKNOWN = {
     ("count", "index"): unknown(NUMBER),

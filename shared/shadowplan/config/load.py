@@ -12,7 +12,7 @@ from shadowplan.config.linking.uses import uses_in
 from shadowplan.config.lock_file import read_locks
 from shadowplan.config.model import Call, Config, Module
 from shadowplan.language.problems import Problems
-from shadowplan.values.val import secrets, sensitive
+from shadowplan.values.language_value import secrets, sensitive
 
 NOT_INSTALLED = "This module is not installed. Run `shadowplan init`."
 

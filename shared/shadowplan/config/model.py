@@ -10,9 +10,9 @@ from shadowplan.config.bundle import Bundle
 from shadowplan.language.constraints import Constraint
 from shadowplan.language.problems import Problem, Span
 from shadowplan.language.scope import Reference
-from shadowplan.language.syntax import Block, Body, Expr
+from shadowplan.language.syntax import BlockNode, Body, Expr
 from shadowplan.lifecycle.jobs import Lifecycle
-from shadowplan.values.val import Val, secrets
+from shadowplan.values.language_value import Val, secrets
 
 When = Literal["create", "destroy"]
 Needs = frozenset[ConfigResource]
@@ -243,7 +243,7 @@ class Config:
     removed: tuple[Removed, ...] = ()
     imports: tuple[Import, ...] = ()
     backend: str = ""  # The type of the root's backend block, or "cloud".
-    backend_block: Block | None = None
+    backend_block: BlockNode | None = None
     needs: Mapping[Node, list[Node]] = field(default_factory=dict)  # What each refers to.
     provider_functions: frozenset[str] = frozenset()  # The names of those that it calls.
     locks: dict[str, Lock] = field(default_factory=dict)  # By short source.

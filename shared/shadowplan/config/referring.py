@@ -12,7 +12,7 @@ from shadowplan.config.linking.uses import use_of
 from shadowplan.config.model import Config, Module, Resource, Use
 from shadowplan.language.references import reference_at
 from shadowplan.language.static import as_traversal
-from shadowplan.language.syntax import Attribute, Body, Expr
+from shadowplan.language.syntax import AttributeNode, Body, Expr
 from shadowplan.language.syntax.body import name_of
 from shadowplan.language.syntax.tree import Literal, Splat, Step, Traversal
 from shadowplan.language.syntax.walk import walk
@@ -154,7 +154,7 @@ def _arguments(resource: Resource, module: ModuleInstance, path: Path = ()) -> l
     trees = []
     for entry in resource.body.entries():
         if not path or name_of(entry) == path[0]:
-            tree = entry.expr if isinstance(entry, Attribute) else entry.body
+            tree = entry.expr if isinstance(entry, AttributeNode) else entry.body
             trees.append(PlacedTree(module, tree, resource))
     return trees
 

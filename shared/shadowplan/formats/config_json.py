@@ -11,13 +11,13 @@ from shadowplan.language.layout import layout_of
 from shadowplan.language.problems import Problems
 from shadowplan.language.references import Reference, calls, references
 from shadowplan.language.static import literal
-from shadowplan.language.syntax import Attribute, Body, Expr
+from shadowplan.language.syntax import AttributeNode, Body, Expr
 from shadowplan.lifecycle.sensitivity import is_credential_name
 from shadowplan.values.bridge import to_typed
-from shadowplan.values.schema import Block, Schema
+from shadowplan.values.language_value import Val
+from shadowplan.values.schema import BlockSchema, Schema
 from shadowplan.values.types import type_to_json
-from shadowplan.values.val import Val
-from shadowplan.values.value import plain
+from shadowplan.values.wire_value import plain
 
 Json = dict[str, Any]
 SchemaOf = Callable[[ConfigResource], Schema | None]
@@ -130,7 +130,7 @@ def _resource(config: Config, resource: Resource, schema: Schema | None) -> Json
     return own | _present(optional) | _repeated(resource.repetition)
 
 
-def _body(body: Body, block: Block | None, secretive: bool = False) -> Json:
+def _body(body: Body, block: BlockSchema | None, secretive: bool = False) -> Json:
     """As in OpenTofu, dynamic blocks are left out."""
     entries = body.entries()
     if block:
@@ -138,7 +138,7 @@ def _body(body: Body, block: Block | None, secretive: bool = False) -> Json:
         entries = [*content.attributes.values(), *content.blocks]
     found: Json = {}
     for entry in entries:
-        if isinstance(entry, Attribute):
+        if isinstance(entry, AttributeNode):
             declared = block.attributes.get(entry.name) if block else None
             hidden = (
                 declared.write_only if declared else secretive and is_credential_name(entry.name)

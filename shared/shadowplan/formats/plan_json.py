@@ -26,7 +26,15 @@ from shadowplan.lifecycle.jobs import REPLACEMENTS, Action, StoredObject
 from shadowplan.lifecycle.objects import read_object
 from shadowplan.values.paths import path_order
 from shadowplan.values.types import DYNAMIC, Path, Type, type_to_json
-from shadowplan.values.value import Dynamic, Typed, Unknown, Value, bare, children, is_known
+from shadowplan.values.wire_value import (
+    Dynamic,
+    Typed,
+    WireUnknown,
+    WireValue,
+    bare,
+    children,
+    is_known,
+)
 
 Json = dict[str, Any]
 
@@ -191,33 +199,33 @@ def _output_change(action: Action, before: Output, after: Output) -> Json:
     return {
         "actions": [action],
         "before": _known(before.value.value),
-        **({} if isinstance(value, Unknown) else {"after": _known(value)}),
+        **({} if isinstance(value, WireUnknown) else {"after": _known(value)}),
         "after_unknown": not is_known(value) and _unknowns(value),
         "before_sensitive": sensitive,
         "after_sensitive": sensitive,
     }
 
 
-def _known(value: Value) -> Any:
+def _known(value: WireValue) -> Any:
     value = bare(value)
     if isinstance(value, dict):
-        return {k: _known(v) for k, v in value.items() if not isinstance(bare(v), Unknown)}
+        return {k: _known(v) for k, v in value.items() if not isinstance(bare(v), WireUnknown)}
     if isinstance(value, list | tuple):
         return [_known(element) for element in value]
-    return None if isinstance(value, Unknown) else value
+    return None if isinstance(value, WireUnknown) else value
 
 
-def _unknowns(value: Value) -> Any:
+def _unknowns(value: WireValue) -> Any:
     value = bare(value)
     if isinstance(value, dict):
         return {k: found for k, v in value.items() if (found := _unknowns(v)) is not False}
     if isinstance(value, list | tuple):
         return [_unknowns(element) for element in value]
-    return isinstance(value, Unknown)
+    return isinstance(value, WireUnknown)
 
 
 def _sensitive(typed: Typed) -> Any:
-    def walk(value: Value, type_: Type, path: Path) -> Any:
+    def walk(value: WireValue, type_: Type, path: Path) -> Any:
         type_, value = value.type if isinstance(value, Dynamic) else type_, bare(value)
         if path in typed.sensitive:
             return True

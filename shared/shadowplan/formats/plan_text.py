@@ -17,7 +17,7 @@ from shadowplan.lifecycle.jobs import REPLACEMENTS
 from shadowplan.lifecycle.sensitivity import public_path
 from shadowplan.values.paths import format_path, path_order
 from shadowplan.values.types import Path, Step
-from shadowplan.values.value import Typed, Value
+from shadowplan.values.wire_value import Typed, WireValue
 
 # Style, sign and phrase.
 _ACTIONS = {
@@ -115,7 +115,7 @@ def _relevant_drift(view: PlanView) -> Iterator[PlannedChange]:
                 yield dataclasses.replace(one, change=replace(one.change, after=side))
 
 
-def _taking(before: Value, after: Value, paths: Collection[Path]) -> Value:
+def _taking(before: WireValue, after: WireValue, paths: Collection[Path]) -> WireValue:
     """`before`, with what `after` has at these paths."""
     if not paths:
         return before

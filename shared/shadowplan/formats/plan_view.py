@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple
 from shadowplan.addresses import Address, ProviderRef
 from shadowplan.config.model import Config
 from shadowplan.lifecycle.jobs import Action, Change, Marked, Stored, StoredObject
+from shadowplan.values.language_value import Val
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import DYNAMIC, Path
-from shadowplan.values.val import Val
-from shadowplan.values.value import Typed, bare
+from shadowplan.values.wire_value import Typed, bare
 
 
 class Output(NamedTuple):

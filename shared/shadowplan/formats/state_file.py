@@ -23,7 +23,7 @@ from shadowplan.lifecycle.jobs import StatePath, StoredObject
 from shadowplan.values import exact_json
 from shadowplan.values.codec import Codec
 from shadowplan.values.types import TypeMismatch, type_from_json, type_to_json
-from shadowplan.values.value import Typed, text
+from shadowplan.values.wire_value import Typed, text
 
 # The last release before the two tools parted. Neither refuses a file for its version.
 _TERRAFORM_VERSION = "1.5.7"

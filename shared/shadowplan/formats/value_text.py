@@ -16,12 +16,12 @@ from shadowplan.language.problems import printable
 from shadowplan.lifecycle.sensitivity import HIDDEN
 from shadowplan.values import exact_json
 from shadowplan.values.types import DYNAMIC, Path, Step, Type, TypeMismatch
-from shadowplan.values.value import (
+from shadowplan.values.wire_value import (
     Dynamic,
     Typed,
-    Unknown,
-    Value,
     ValueSet,
+    WireUnknown,
+    WireValue,
     children,
     number,
     number_text,
@@ -49,7 +49,7 @@ class _Set(list[Any]):
 
 @dataclass(frozen=True, slots=True, repr=False)
 class _Hidden:
-    value: Value
+    value: WireValue
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,13 +97,13 @@ def _mask(typed: Typed, marks: frozenset[Path], hidden: Callable[[str], str] = s
     """What holds a copy of a secret is hidden as if it were marked."""
     above = {path[:length] for path in marks for length in range(len(path))}
 
-    def walk(value: Value, type_: Type, path: Path) -> Any:
+    def walk(value: WireValue, type_: Type, path: Path) -> Any:
         while isinstance(value, Dynamic):
             value, type_ = value.value, value.type
         if value is None:
             return None
         # A mark below something that has no addressable parts hides all of it.
-        if path in marks or (path in above and not isinstance(value, dict | list | Unknown)):
+        if path in marks or (path in above and not isinstance(value, dict | list | WireUnknown)):
             return _Hidden(value)
         is_map = isinstance(value, dict) and type_.kind != "object"
         texts = [value] if isinstance(value, str) else value if is_map else ()
@@ -130,7 +130,7 @@ def _inline(value: Any) -> str:
             return "true" if value.value else "false"
         case _Hidden():
             return HIDDEN
-        case Unknown():
+        case WireUnknown():
             return "(known after apply)"
         case dict():
             members = ", ".join(

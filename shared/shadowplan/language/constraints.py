@@ -15,6 +15,7 @@ from shadowplan.language.static import (
 )
 from shadowplan.language.syntax.tree import Call, Expr, Invalid, Keyword, Text
 from shadowplan.values.convert import convert
+from shadowplan.values.language_value import LanguageUnknown, Val, object_val, tuple_val, unknown
 from shadowplan.values.types import (
     BOOL,
     DYNAMIC,
@@ -28,7 +29,6 @@ from shadowplan.values.types import (
     set_of,
     tuple_of,
 )
-from shadowplan.values.val import Pending, Val, object_val, tuple_val, unknown
 
 __all__ = ["ANY", "Constraint", "mismatch_text", "read_type"]
 
@@ -65,7 +65,7 @@ class Constraint:
             given = members.get(name)
             if given is None or given.is_null:
                 members[name] = default
-            elif type(given.raw) is Pending and not default.is_null:
+            elif type(given.raw) is LanguageUnknown and not default.is_null:
                 refined = unknown(given.type, replace(given.raw, not_null=True))
                 members[name] = refined.marked(given.marks)
         filled = {name: self._member(name, member) for name, member in members.items()}

@@ -19,10 +19,7 @@ from shadowplan.language.syntax import body as syntax
 from shadowplan.language.syntax.body import DYNAMIC, Body, BodySchema, name_of, unexpected
 from shadowplan.language.syntax.tree import Expr
 from shadowplan.values.convert import convert, with_article
-from shadowplan.values.schema import Attribute, Block, Nested
-from shadowplan.values.types import STRING, Path, Type, TypeMismatch
-from shadowplan.values.unify import PRIMITIVES
-from shadowplan.values.val import (
+from shadowplan.values.language_value import (
     NO_MARKS,
     Marks,
     Val,
@@ -33,6 +30,9 @@ from shadowplan.values.val import (
     tuple_val,
     unknown,
 )
+from shadowplan.values.schema import AttributeSchema, BlockSchema, Nested
+from shadowplan.values.types import STRING, Path, Type, TypeMismatch
+from shadowplan.values.unify import PRIMITIVES
 
 _PLAIN_DYNAMIC = BodySchema(("for_each", "iterator"), {"content": ()}, ("for_each",))
 _LABELLED_DYNAMIC = BodySchema(
@@ -42,7 +42,7 @@ _LABELLED_DYNAMIC = BodySchema(
 
 def decode(
     body: Body,
-    block: Block,
+    block: BlockSchema,
     scope: Scope,
     problems: Problems,
     subject: str = "",
@@ -78,7 +78,7 @@ class _Decoder:
     # Inside a `dynamic` over a sensitive value, whose members carry no marks.
     concealing: bool = False
 
-    def body(self, body: Body, block: Block, subject: str) -> Val:
+    def body(self, body: Body, block: BlockSchema, subject: str) -> Val:
         layout = layout_of(block)
         self.frame.spend(20 + (len(layout.absent) >> 1))
         content = self._content(body, layout.schema, subject)
@@ -86,7 +86,7 @@ class _Decoder:
         for name, written in content.attributes.items():
             wanted, at = layout.wanted[name], _below(subject, name)
             members[name] = self._attribute(written, block.attributes[name], wanted, at)
-        groups: dict[str, list[syntax.Block]] = {name: [] for name in layout.needed}
+        groups: dict[str, list[syntax.BlockNode]] = {name: [] for name in layout.needed}
         for one in content.blocks:
             groups.setdefault(name_of(one), []).append(one)
         for name, blocks in groups.items():
@@ -118,7 +118,7 @@ class _Decoder:
         self.problems.extend((error.concealed() if self.concealing else error).problems(subject))
 
     def _attribute(
-        self, written: syntax.Attribute, attribute: Attribute, wanted: Type, subject: str
+        self, written: syntax.AttributeNode, attribute: AttributeSchema, wanted: Type, subject: str
     ) -> Val:
         if self.outlining:
             return unknown(attribute.type)
@@ -138,7 +138,12 @@ class _Decoder:
         return val
 
     def _blocks(
-        self, name: str, blocks: Sequence[syntax.Block], nested: Nested, span: Span, subject: str
+        self,
+        name: str,
+        blocks: Sequence[syntax.BlockNode],
+        nested: Nested,
+        span: Span,
+        subject: str,
     ) -> Val:
         made: list[_Made] = []
         before, at = len(self.problems), _below(subject, name)
@@ -177,7 +182,7 @@ class _Decoder:
         varies = layout_of(nested.block).varies
         return object_val(members) if varies else map_val(members, nested.block.type)
 
-    def _dynamic(self, block: syntax.Block, nested: Nested, subject: str) -> Iterator[_Made]:
+    def _dynamic(self, block: syntax.BlockNode, nested: Nested, subject: str) -> Iterator[_Made]:
         schema = _LABELLED_DYNAMIC if nested.nesting == "map" else _PLAIN_DYNAMIC
         content = self._content(block.body, schema, subject)
         given = {name: one.expr for name, one in content.attributes.items()}
@@ -244,7 +249,7 @@ def _sequence(values: list[Val], nested: Nested) -> Val:
         return set_val(values, nested.block.type)
 
 
-def _check_flags(val: Val, attribute: Attribute, may_be_null: bool) -> None:
+def _check_flags(val: Val, attribute: AttributeSchema, may_be_null: bool) -> None:
     """In validation a null may belong to a block that has no instance."""
     if val.is_null:
         if attribute.required and not may_be_null:
@@ -267,12 +272,12 @@ def _check_flags(val: Val, attribute: Attribute, may_be_null: bool) -> None:
                 raise TypeMismatch(mismatch.reason, (*path, name, *mismatch.path)) from None
 
 
-def span_at(body: Body, block: Block, path: Path) -> Span:
+def span_at(body: Body, block: BlockSchema, path: Path) -> Span:
     """The place of the argument at a path, or of the nearest thing around it that is written."""
     return _written_at(body, block, path)[0]
 
 
-def _written_at(body: Body, block: Block, path: Path) -> tuple[Span, int]:
+def _written_at(body: Body, block: BlockSchema, path: Path) -> tuple[Span, int]:
     """Also how many steps were left over."""
     layout, unheard = layout_of(block), Problems()
     content = body.take(layout.schema, unheard)[0]
@@ -301,7 +306,7 @@ def _written_at(body: Body, block: Block, path: Path) -> tuple[Span, int]:
     return min(found, key=lambda candidate: candidate[1])
 
 
-def _span_in(attribute: syntax.Attribute, path: Path) -> Span:
+def _span_in(attribute: syntax.AttributeNode, path: Path) -> Span:
     span, expr = attribute.span, attribute.expr
     for step in path:
         items = as_list(expr) or ()

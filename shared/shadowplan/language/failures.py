@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from shadowplan.errors import InputError
 from shadowplan.language.problems import SHOWN, Problem, ProblemCode, Span, render
-from shadowplan.values.val import DYNAMIC_VAL, Val
+from shadowplan.values.language_value import DYNAMIC_VAL, Val
 
 
 class Failure(InputError):

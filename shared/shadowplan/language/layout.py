@@ -1,14 +1,14 @@
 """How the body for a provider's block schema is written. It is worked out once for each schema."""
 
 from shadowplan.language.syntax.body import DYNAMIC, BodySchema
-from shadowplan.values.schema import Attribute, Block, Nested
+from shadowplan.values.language_value import Val, object_val, tuple_val
+from shadowplan.values.schema import AttributeSchema, BlockSchema, Nested
 from shadowplan.values.types import COLLECTIONS, Type, object_of, type_to_json
 from shadowplan.values.unify import PRIMITIVES
-from shadowplan.values.val import Val, object_val, tuple_val
 
 
 class Layout:
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: BlockSchema) -> None:
         attributes = block.attributes
         self.varies = block.type.has_dynamic
         self.wanted = {name: _wanted(one) for name, one in attributes.items()}
@@ -34,7 +34,7 @@ class Layout:
         return Val(nested.block_type, {"single": None, "map": {}}.get(nested.nesting, ()))
 
 
-def layout_of(block: Block) -> Layout:
+def layout_of(block: BlockSchema) -> Layout:
     # A schema has no hash, so this is kept on it, beside its own cached properties.
     cached = vars(block)
     if "layout" not in cached:
@@ -43,7 +43,7 @@ def layout_of(block: Block) -> Layout:
     return found
 
 
-def _wanted(attribute: Attribute) -> Type:
+def _wanted(attribute: AttributeSchema) -> Type:
     """The attribute's type, in which a nested type's members may be left out."""
     nested = attribute.nested
     if nested is None:
@@ -56,7 +56,7 @@ def _wanted(attribute: Attribute) -> Type:
     return Type(nested.nesting, (each,))
 
 
-def _is_legacy(block: Block) -> bool:
+def _is_legacy(block: BlockSchema) -> bool:
     """Whether the old SDK could have declared it. Only then may attributes be written as blocks."""
 
     def fits(type_: Type) -> bool:
@@ -71,14 +71,14 @@ def _is_legacy(block: Block) -> bool:
     return own and all(_is_legacy(one.block) for one in block.blocks.values())
 
 
-def _as_blocks(attribute: Attribute) -> Nested | None:
+def _as_blocks(attribute: AttributeSchema) -> Nested | None:
     type_ = attribute.type
     if type_.kind not in ("list", "set") or type_.element.kind != "object":
         return None
     members = {
-        name: Attribute(notation=type_to_json(member), optional=True)
+        name: AttributeSchema(notation=type_to_json(member), optional=True)
         for name, member in type_.element.attributes.items()
     }
     return Nested(
-        nesting="list" if type_.kind == "list" else "set", block=Block(attributes=members)
+        nesting="list" if type_.kind == "list" else "set", block=BlockSchema(attributes=members)
     )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from shadowplan.language.problems import Problem, Problems
 from shadowplan.language.scope import Index, Reference
-from shadowplan.language.syntax.body import DYNAMIC, Attribute, Block, Body, dynamic_blocks
+from shadowplan.language.syntax.body import DYNAMIC, AttributeNode, BlockNode, Body, dynamic_blocks
 from shadowplan.language.syntax.embedded import expression_in
 from shadowplan.language.syntax.tree import (
     Call,
@@ -65,23 +65,23 @@ class _Finder:
 
     def body(self, body: Body, bound: frozenset[str]) -> None:
         for entry in body.entries():
-            if isinstance(entry, Attribute):
+            if isinstance(entry, AttributeNode):
                 self.expression(entry.expr, bound, in_body=True)
             elif entry.type == DYNAMIC and entry.labels:
                 self._dynamic(entry, bound)
             else:
                 self.body(entry.body, bound)
 
-    def _dynamic(self, block: Block, bound: frozenset[str]) -> None:
+    def _dynamic(self, block: BlockNode, bound: frozenset[str]) -> None:
         entries = block.body.entries()
-        own = {one.name: one.expr for one in entries if isinstance(one, Attribute)}
+        own = {one.name: one.expr for one in entries if isinstance(one, AttributeNode)}
         named = own.pop("iterator", None)
         named = expression_in(named) if isinstance(named, Text) else named
         inside = bound | {named.name if isinstance(named, Variable) else block.labels[0]}
         for name, expr in own.items():
             self.expression(expr, bound if name == "for_each" else inside, in_body=True)
         for one in entries:
-            if isinstance(one, Block):
+            if isinstance(one, BlockNode):
                 self.body(one.body, inside)
 
     def expression(self, expr: Expr, bound: frozenset[str], in_body: bool = False) -> None:

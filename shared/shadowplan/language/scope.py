@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from shadowplan.language.functions.host import Files
 from shadowplan.language.limits import Budget
 from shadowplan.language.problems import Span
-from shadowplan.values.val import Val
+from shadowplan.values.language_value import Val
 
 
 class Index(NamedTuple):

@@ -26,8 +26,8 @@ from shadowplan.language.syntax.tree import (
     Wrapped,
 )
 from shadowplan.values.convert import convert
+from shadowplan.values.language_value import Val, string
 from shadowplan.values.types import DYNAMIC, Type, TypeMismatch
-from shadowplan.values.val import Val, string
 
 
 def as_expression(expr: Expr) -> Expr:

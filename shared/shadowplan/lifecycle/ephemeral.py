@@ -15,7 +15,7 @@ from shadowplan.lifecycle.provider import CLOSE, OPEN, RENEW, VALIDATE_EPHEMERAL
 from shadowplan.lifecycle.steps.normalize import normalize_blocks
 from shadowplan.lifecycle.steps.proposed import proposed_new
 from shadowplan.values.schema import Schema
-from shadowplan.values.value import UNKNOWN, Typed, is_known
+from shadowplan.values.wire_value import UNKNOWN, Typed, is_known
 
 
 @dataclass(frozen=True, slots=True)

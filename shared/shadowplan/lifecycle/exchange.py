@@ -25,7 +25,7 @@ from shadowplan.values.codec import NULL
 from shadowplan.values.paths import format_path, path_order
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import Path, TypeMismatch
-from shadowplan.values.value import Typed, Unknown, Value
+from shadowplan.values.wire_value import Typed, WireUnknown, WireValue
 
 Origin = Literal["provider", "input", "veto"]
 
@@ -50,7 +50,7 @@ class Dialogue:
         self.seen: list[Typed] = []
         self.secrets: list[str] = []  # Those of values that have another schema.
         # Most answers echo what was sent, and most values are sent more than once.
-        self._encoded: dict[bytes, Value] = {}
+        self._encoded: dict[bytes, WireValue] = {}
 
     def send(self, method: str, request: Message) -> Message:
         request = {field: value for field, value in request.items() if value}
@@ -119,12 +119,12 @@ class Dialogue:
         if self.report(problems, summary, advice, origin):
             raise Halt
 
-    def note(self, value: Value, sensitive: Iterable[Path] = ()) -> Typed:
+    def note(self, value: WireValue, sensitive: Iterable[Path] = ()) -> Typed:
         """Attach sensitivity to a value, and remember it for scrubbing."""
         self.seen.append(typed(self.block, value, sensitive))
         return self.seen[-1]
 
-    def encode(self, value: Value) -> bytes:
+    def encode(self, value: WireValue) -> bytes:
         for data, known in self._encoded.items():
             if known is value:
                 return data
@@ -147,7 +147,7 @@ class Dialogue:
             self.report([misfit(error)], summary, "Plan again with this provider.", "input")
             raise Halt from None
 
-    def decode(self, response: Message, field: str) -> Value:
+    def decode(self, response: Message, field: str) -> WireValue:
         """An object that the provider returned, or null."""
         if response.get(field) in self._encoded:
             return self._encoded[response[field]]
@@ -157,11 +157,11 @@ class Dialogue:
         except TypeMismatch as error:
             self.report([misfit(error)], summary, PROVIDER_BUG)
             raise Halt from None
-        if isinstance(value, Unknown):
+        if isinstance(value, WireUnknown):
             self.fail(summary, f"The whole object is unknown. {PROVIDER_BUG}")
         return value
 
-    def decode_identity(self, data: bytes | str | None) -> Value:
+    def decode_identity(self, data: bytes | str | None) -> WireValue:
         if self.schema.identity is None:
             return None
         try:
@@ -169,7 +169,7 @@ class Dialogue:
         except TypeMismatch as error:
             self.fail("The provider returned an invalid identity", f"{error}. {PROVIDER_BUG}")
 
-    def encode_identity(self, identity: Value) -> bytes:
+    def encode_identity(self, identity: WireValue) -> bytes:
         if self.schema.identity is None or identity is None:
             return b""
         return self.schema.identity.codec.encode(identity)

@@ -9,7 +9,7 @@ from shadowplan.lifecycle.provider import CALL_FUNCTION, Provider
 from shadowplan.lifecycle.sensitivity import hide
 from shadowplan.values.codec import Codec
 from shadowplan.values.types import Type, TypeMismatch
-from shadowplan.values.value import UNKNOWN, Value, bare, is_known
+from shadowplan.values.wire_value import UNKNOWN, WireValue, bare, is_known
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,9 +49,9 @@ def call_function(
     signature: Signature,
     provider: Provider,
     name: str,
-    arguments: Sequence[Value],
+    arguments: Sequence[WireValue],
     secrets: Iterable[str] = (),
-) -> Value:
+) -> WireValue:
     """Each argument has its parameter's type. `secrets` are scrubbed from the provider's error."""
     pairs = list(zip(signature.parameters_for(len(arguments)), arguments, strict=True))
     for index, (parameter, value) in enumerate(pairs):

@@ -11,9 +11,9 @@ from shadowplan.lifecycle.sensitivity import secrets_in, sensitive_paths
 from shadowplan.values import exact_json
 from shadowplan.values.codec import Codec
 from shadowplan.values.paths import lookup, path_order
-from shadowplan.values.schema import Block, Schema
+from shadowplan.values.schema import BlockSchema, Schema
 from shadowplan.values.types import DYNAMIC, Path, Step, Type, TypeMismatch
-from shadowplan.values.value import Dynamic, Typed, Value
+from shadowplan.values.wire_value import Dynamic, Typed, WireValue
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,24 +22,24 @@ class Live:
 
     typed: Typed
     private: bytes = b""
-    identity: Value = None
+    identity: WireValue = None
 
     @property
-    def value(self) -> Value:
+    def value(self) -> WireValue:
         return self.typed.value
 
 
-def typed(block: Block, value: Value, sensitive: Iterable[Path] = ()) -> Typed:
+def typed(block: BlockSchema, value: WireValue, sensitive: Iterable[Path] = ()) -> Typed:
     return Typed(block.type, value, sensitive_paths(block, value, sensitive))
 
 
-def marked(block: Block, value: Value, sensitive: Iterable[Path] = ()) -> Marked:
+def marked(block: BlockSchema, value: WireValue, sensitive: Iterable[Path] = ()) -> Marked:
     """Adds the schema's own sensitive paths, and drops those that lead nowhere."""
     paths = sorted(sensitive_paths(block, value, sensitive), key=path_order)
     return Marked(value=block.codec.encode(value), sensitive=tuple(paths))
 
 
-def to_state_path(path: Path, type_: Type, value: Value = None) -> StatePath:
+def to_state_path(path: Path, type_: Type, value: WireValue = None) -> StatePath:
     """`value` is needed only to tell attributes from keys inside a dynamic value."""
     steps: list[tuple[Literal["get_attr", "index"], Step]] = []
     for step in path:
@@ -70,7 +70,7 @@ def read_object(stored: StoredObject, schema: Schema) -> Typed:
 def foreign_secrets(stored: StoredObject) -> list[str]:
     """What its own marks point at, for an object whose schema is not at hand."""
     marks = frozenset(map(from_state_path, stored.sensitive))
-    return list(secrets_in(Block(), Typed(DYNAMIC, _members(stored.attributes), marks)))
+    return list(secrets_in(BlockSchema(), Typed(DYNAMIC, _members(stored.attributes), marks)))
 
 
 def store(live: Live, schema: Schema, build: str, previous: StoredObject | None) -> StoredObject:
@@ -116,7 +116,7 @@ def _members(data: bytes) -> dict[str, Any]:
     return tree if isinstance(tree, dict) else {}
 
 
-def _member(type_: Type, raw: Any) -> Value:
+def _member(type_: Type, raw: Any) -> WireValue:
     try:
         return Codec(type_).from_json(exact_json.dumps(raw))
     except TypeMismatch:

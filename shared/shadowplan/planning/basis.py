@@ -14,8 +14,8 @@ from shadowplan.language.problems import SHOWN, ConfigError, Problems
 from shadowplan.lifecycle.jobs import Subject
 from shadowplan.planning.model import Goal
 from shadowplan.planning.world import World
+from shadowplan.values.language_value import Val
 from shadowplan.values.schema import Schema
-from shadowplan.values.val import Val
 
 
 @dataclass(frozen=True, slots=True, repr=False)

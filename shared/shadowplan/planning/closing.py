@@ -17,7 +17,7 @@ from shadowplan.planning.selection import stored_needs
 from shadowplan.values import exact_json
 from shadowplan.values.codec import Codec
 from shadowplan.values.types import DYNAMIC
-from shadowplan.values.value import Dynamic, Typed, is_known
+from shadowplan.values.wire_value import Dynamic, Typed, is_known
 
 StoredOutputs = dict[str, Any]  # As in a state file.
 

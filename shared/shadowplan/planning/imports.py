@@ -9,8 +9,8 @@ from shadowplan.planning.evaluation.named import Evaluation
 from shadowplan.planning.evaluation.repetition import members_of
 from shadowplan.planning.evaluation.scopes import Each, InstanceScope
 from shadowplan.values.convert import convert
+from shadowplan.values.language_value import Val
 from shadowplan.values.types import STRING, TypeMismatch
-from shadowplan.values.val import Val
 
 
 def import_ids(evaluation: Evaluation, resource: Resource) -> dict[Address, tuple[str, Span]]:

@@ -10,7 +10,7 @@ from shadowplan.lifecycle.provider import Provider
 from shadowplan.planning.model import Planned
 from shadowplan.records.events import InstanceState
 from shadowplan.values.schema import Schema
-from shadowplan.values.value import Typed
+from shadowplan.values.wire_value import Typed
 
 
 class Results(Protocol):

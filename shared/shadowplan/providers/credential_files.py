@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
-from shadowplan.values.value import Value, bare, children
+from shadowplan.values.wire_value import WireValue, bare, children
 
 Named = tuple[str, str]  # A setting's or a variable's name, and its text.
 
@@ -30,7 +30,7 @@ _MAX_PATH_CHARACTERS = 4096
 _COARSEST_STAMP_NS = 2 * 10**9
 
 
-def texts_in(value: Value, name: str = "") -> Iterator[Named]:
+def texts_in(value: WireValue, name: str = "") -> Iterator[Named]:
     if isinstance(bare(value), str):
         yield name, bare(value)
     for step, child in children(value):

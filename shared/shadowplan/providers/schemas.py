@@ -24,7 +24,7 @@ from shadowplan.providers.cache import remember
 from shadowplan.providers.environment import telling_variables
 from shadowplan.providers.proto import calls_pb2
 from shadowplan.values import exact_json
-from shadowplan.values.schema import Attribute, Block, Nested, Nesting, Schema
+from shadowplan.values.schema import AttributeSchema, BlockSchema, Nested, Nesting, Schema
 from shadowplan.values.types import TypeMismatch, type_from_json, type_to_json
 
 _NESTINGS: dict[int, Nesting] = {1: "single", 2: "list", 3: "set", 4: "map", 5: "group"}
@@ -195,14 +195,14 @@ def schema_response(
 def _with_identity(schema: Schema, data: bytes) -> Schema:
     message = calls_pb2.IdentitySchema.FromString(data)
     attributes = {
-        one.name: Attribute(
+        one.name: AttributeSchema(
             notation=json.loads(one.type),
             required=one.required_for_import,
             optional=one.optional_for_import,
         )
         for one in sorted(message.identity_attributes, key=lambda one: one.name)
     }
-    identity = Block(attributes=attributes)
+    identity = BlockSchema(attributes=attributes)
     return msgspec.structs.replace(schema, identity=identity, identity_version=message.version)
 
 
@@ -237,7 +237,7 @@ def _write_function(signature: Signature) -> bytes:
     return calls_pb2.Function(**fields).SerializeToString()
 
 
-def _read_block(block: Any) -> Block:
+def _read_block(block: Any) -> BlockSchema:
     blocks = {
         one.type_name: Nested(
             nesting=_NESTINGS[one.nesting],
@@ -247,21 +247,21 @@ def _read_block(block: Any) -> Block:
         )
         for one in sorted(block.block_types, key=lambda one: one.type_name)
     }
-    return Block(attributes=_read_attributes(block), blocks=blocks)
+    return BlockSchema(attributes=_read_attributes(block), blocks=blocks)
 
 
-def _read_attributes(owner: Any) -> dict[str, Attribute]:
+def _read_attributes(owner: Any) -> dict[str, AttributeSchema]:
     declared = sorted(owner.attributes, key=lambda one: one.name)
     return {one.name: _read_attribute(one) for one in declared}
 
 
-def _read_attribute(one: Any) -> Attribute:
+def _read_attribute(one: Any) -> AttributeSchema:
     flags = {flag: getattr(one, flag) for flag in _FLAGS}
     if one.type or not hasattr(one, "nested_type"):
-        return Attribute(notation=json.loads(one.type), **flags)
-    members = Block(attributes=_read_attributes(one.nested_type))
+        return AttributeSchema(notation=json.loads(one.type), **flags)
+    members = BlockSchema(attributes=_read_attributes(one.nested_type))
     nested = Nested(nesting=_NESTINGS[one.nested_type.nesting], block=members)
-    return Attribute(nested=nested, **flags)
+    return AttributeSchema(nested=nested, **flags)
 
 
 def _write_schema(schema: Schema) -> bytes:
@@ -269,7 +269,7 @@ def _write_schema(schema: Schema) -> bytes:
     return bytes(message.SerializeToString())
 
 
-def _write_block(block: Block) -> Message:
+def _write_block(block: BlockSchema) -> Message:
     block_types = [
         {
             "type_name": name,
@@ -283,11 +283,11 @@ def _write_block(block: Block) -> Message:
     return {"attributes": _write_attributes(block), "block_types": block_types}
 
 
-def _write_attributes(block: Block) -> list[Message]:
+def _write_attributes(block: BlockSchema) -> list[Message]:
     return [_write_attribute(name, one) for name, one in block.attributes.items()]
 
 
-def _write_attribute(name: str, one: Attribute) -> Message:
+def _write_attribute(name: str, one: AttributeSchema) -> Message:
     common = {"name": name} | {flag: getattr(one, flag) for flag in _FLAGS}
     if not one.nested:
         return common | {"type": exact_json.dumps(one.notation)}

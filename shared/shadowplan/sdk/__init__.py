@@ -7,7 +7,7 @@ from shadowplan.sdk.provider import Provider
 from shadowplan.sdk.provisioner import Provisioner
 from shadowplan.sdk.resource_data import ResourceData
 from shadowplan.sdk.resources import DataSource, Resource
-from shadowplan.values.value import UNKNOWN
+from shadowplan.values.wire_value import UNKNOWN
 
 __all__ = [
     "UNKNOWN",

@@ -19,7 +19,7 @@ from shadowplan.values.types import (
     set_of,
     type_to_json,
 )
-from shadowplan.values.value import Value
+from shadowplan.values.wire_value import WireValue
 
 Members: TypeAlias = Mapping[str, "Attribute | Block"]
 
@@ -50,7 +50,7 @@ class Attribute:
     def configurable(self) -> bool:
         return self.required or self.optional or self.default is not None
 
-    def default_value(self) -> Value:
+    def default_value(self) -> WireValue:
         raw = self.default() if callable(self.default) else self.default
         return from_plain(value_type(self.type), raw)
 
@@ -90,27 +90,27 @@ def value_type(annotation: Any) -> Type:
     )
 
 
-def export(members: Members) -> core.Block:
+def export(members: Members) -> core.BlockSchema:
     attributes, blocks = {}, {}
     for name, member in sorted(members.items()):
         if isinstance(member, Attribute):
             attributes[name] = _export_attribute(member)
         elif member.computed:
             nested = _export_block(member)
-            attributes[name] = core.Attribute(
+            attributes[name] = core.AttributeSchema(
                 notation=type_to_json(nested.collection_type),
                 computed=True,
                 sensitive=nested.block.has_sensitive,
             )
         else:
             blocks[name] = _export_block(member)
-    return core.Block(attributes=attributes, blocks=blocks)
+    return core.BlockSchema(attributes=attributes, blocks=blocks)
 
 
-def _export_attribute(attribute: Attribute) -> core.Attribute:
+def _export_attribute(attribute: Attribute) -> core.AttributeSchema:
     # Only a computed attribute may be planned with a value that its config lacks.
     has_default = attribute.default is not None
-    return core.Attribute(
+    return core.AttributeSchema(
         notation=type_to_json(value_type(attribute.type)),
         required=attribute.required,
         optional=attribute.optional or has_default,

@@ -10,10 +10,10 @@ from shadowplan.lifecycle.steps.replace_paths import changes_at
 from shadowplan.sdk.declarations import Attribute, Block, Members
 from shadowplan.values.paths import Pattern, Wildcard
 from shadowplan.values.types import Path
-from shadowplan.values.value import UNKNOWN, Value, ValueSet, bare, is_known, plain
+from shadowplan.values.wire_value import UNKNOWN, ValueSet, WireValue, bare, is_known, plain
 
 
-def ordinary_plan(members: Members, *, prior: Value, config: Value) -> Value:
+def ordinary_plan(members: Members, *, prior: WireValue, config: WireValue) -> WireValue:
     if not isinstance(config, dict):
         return config
     planned = {}
@@ -28,12 +28,12 @@ def ordinary_plan(members: Members, *, prior: Value, config: Value) -> Value:
     return planned
 
 
-def forced_paths(members: Members, *, prior: Value, planned: Value) -> list[Path]:
+def forced_paths(members: Members, *, prior: WireValue, planned: WireValue) -> list[Path]:
     patterns = _force_new(members)
     return [path for one in patterns for path in changes_at(one, prior=prior, planned=planned)]
 
 
-def _attribute(attribute: Attribute, prior: Value, config: Value) -> Value:
+def _attribute(attribute: Attribute, prior: WireValue, config: WireValue) -> WireValue:
     new = attribute.default_value() if bare(config) is None else config
     comparable = bare(prior) is not None and bare(new) is not None and is_known(new)
     if attribute.suppress and comparable and prior != new:
@@ -41,7 +41,7 @@ def _attribute(attribute: Attribute, prior: Value, config: Value) -> Value:
     return config if new is None else new
 
 
-def _blocks(block: Block, prior: Value, config: Value) -> Value:
+def _blocks(block: Block, prior: WireValue, config: WireValue) -> WireValue:
     if block.nesting == "single" or not isinstance(config, list | tuple):
         return ordinary_plan(block.schema, prior=prior, config=config)
     unused = list(prior or ())
@@ -53,7 +53,7 @@ def _blocks(block: Block, prior: Value, config: Value) -> Value:
     ]
 
 
-def _set_element(members: Members, unused: list[Value], config: Value) -> Value:
+def _set_element(members: Members, unused: list[WireValue], config: WireValue) -> WireValue:
     for index, prior in enumerate(unused):
         if ordinary_plan(members, prior=prior, config=config) == prior:
             return unused.pop(index)

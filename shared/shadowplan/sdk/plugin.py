@@ -28,7 +28,7 @@ from shadowplan.values.codec import NULL
 from shadowplan.values.paths import format_path
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import Path
-from shadowplan.values.value import Typed, Value, plain
+from shadowplan.values.wire_value import Typed, WireValue, plain
 
 _UNCONFIGURED = object()
 
@@ -47,19 +47,19 @@ class _Call:
     served: _Served
     request: Message
     response: Message = field(default_factory=dict)
-    seen: list[Value] = field(default_factory=list)
+    seen: list[WireValue] = field(default_factory=list)
 
-    def value(self, name: str) -> Value:
+    def value(self, name: str) -> WireValue:
         self.seen.append(self.served.schema.codec.decode(self.request.get(name)))
         return self.seen[-1]
 
-    def data(self, *, prior: Value, planned: Value) -> ResourceData:
+    def data(self, *, prior: WireValue, planned: WireValue) -> ResourceData:
         block, name = self.served.schema.block, self.request["type_name"]
         data = ResourceData(block, prior=prior, planned=planned, resource_type=name)
         self.seen.append(data)
         return data
 
-    def state(self, base: Value, data: ResourceData) -> bytes:
+    def state(self, base: WireValue, data: ResourceData) -> bytes:
         block = self.served.schema.block
         return block.codec.encode(normalize_blocks(block, unknown_as_null(base | data.written)))
 

@@ -4,17 +4,19 @@ from typing import Any
 
 from shadowplan.lifecycle.extensions.key_reader import DiffError, KeyReader
 from shadowplan.values.from_plain import from_plain
-from shadowplan.values.schema import Block
+from shadowplan.values.schema import BlockSchema
 from shadowplan.values.types import TypeMismatch
-from shadowplan.values.value import Value
+from shadowplan.values.wire_value import WireValue
 
 
 class ResourceData(KeyReader):
     """Reads give what was last `set`, and otherwise the planned or stored value."""
 
-    def __init__(self, block: Block, *, prior: Value, planned: Value, resource_type: str) -> None:
+    def __init__(
+        self, block: BlockSchema, *, prior: WireValue, planned: WireValue, resource_type: str
+    ) -> None:
         super().__init__(block, prior=prior, planned=planned, resource_type=resource_type)
-        self.written: dict[str, Value] = {}
+        self.written: dict[str, WireValue] = {}
 
     @property
     def id(self) -> str:

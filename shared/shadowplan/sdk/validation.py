@@ -8,10 +8,10 @@ from shadowplan.lifecycle.checks.validity import Problem
 from shadowplan.lifecycle.extensions.customizing import refusal
 from shadowplan.sdk.declarations import ID, Attribute, Block, Members
 from shadowplan.values.types import Path
-from shadowplan.values.value import Unknown, Value, bare, children, is_known, plain
+from shadowplan.values.wire_value import WireUnknown, WireValue, bare, children, is_known, plain
 
 
-def config_problems(members: Members, config: Value, path: Path = ()) -> Iterator[Problem]:
+def config_problems(members: Members, config: WireValue, path: Path = ()) -> Iterator[Problem]:
     if not isinstance(config, dict):
         return
     for name, member in members.items():
@@ -27,8 +27,8 @@ def config_problems(members: Members, config: Value, path: Path = ()) -> Iterato
             yield from _attribute(member, value, at)
 
 
-def _blocks(block: Block, value: Value, path: Path) -> Iterator[Problem]:
-    if block.nesting == "single" or isinstance(value, Unknown):
+def _blocks(block: Block, value: WireValue, path: Path) -> Iterator[Problem]:
+    if block.nesting == "single" or isinstance(value, WireUnknown):
         yield from config_problems(block.schema, value, path)
         return
     fewest = max(block.min_items, int(block.required))
@@ -43,7 +43,7 @@ def _blocks(block: Block, value: Value, path: Path) -> Iterator[Problem]:
             yield in_set if block.nesting == "set" else problem
 
 
-def _attribute(attribute: Attribute, value: Value, path: Path) -> Iterator[Problem]:
+def _attribute(attribute: Attribute, value: WireValue, path: Path) -> Iterator[Problem]:
     if not _whole(attribute.type, value):
         yield Problem(path, "a whole number is required")
     elif attribute.validate:
@@ -54,7 +54,7 @@ def _attribute(attribute: Attribute, value: Value, path: Path) -> Iterator[Probl
             yield Problem(path, refusal(error))
 
 
-def _whole(annotation: Any, value: Value) -> bool:
+def _whole(annotation: Any, value: WireValue) -> bool:
     if annotation is int:
         return not isinstance(value, Decimal)
     inner = get_args(annotation)

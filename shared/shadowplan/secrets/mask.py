@@ -8,16 +8,16 @@ from shadowplan.formats.value_text import show_value
 from shadowplan.lifecycle.objects import typed
 from shadowplan.lifecycle.sensitivity import hide, public_path, scrub
 from shadowplan.values.paths import MISSING, lookup
-from shadowplan.values.schema import Block
+from shadowplan.values.schema import BlockSchema
 from shadowplan.values.types import DYNAMIC, Path
-from shadowplan.values.value import Typed, Value, ValueSet, bare
+from shadowplan.values.wire_value import Typed, ValueSet, WireValue, bare
 
 _MAX_TEXT = 1000
 
 
 class Mask:
     def __init__(
-        self, block: Block, values: Iterable[Typed] = (), secrets: Collection[str] = ()
+        self, block: BlockSchema, values: Iterable[Typed] = (), secrets: Collection[str] = ()
     ) -> None:
         self._secrets = secrets
         self._block = block
@@ -25,7 +25,7 @@ class Mask:
         self.marks = {mark for _, one in self._seen for mark in one.sensitive}
 
     def note(
-        self, value: Value, sensitive: Iterable[Path] = (), block: Block | None = None
+        self, value: WireValue, sensitive: Iterable[Path] = (), block: BlockSchema | None = None
     ) -> None:
         """`block` is the value's own schema, where that is another version's."""
         block = block or self._block
@@ -43,7 +43,7 @@ class Mask:
             text = scrub(text, block, (one for _, one in same))
         return hide(text, self._secrets)
 
-    def show(self, value: Value, path: Path) -> str:
+    def show(self, value: WireValue, path: Path) -> str:
         """The part of a whole value that is at a path, which must have been through `path`."""
         part = lookup(value, path)
         if part is MISSING:
@@ -52,7 +52,7 @@ class Mask:
         marks = frozenset(tuple(map(self._scrubbed, mark)) for mark in beneath)
         return _cut(show_value(Typed(DYNAMIC, self._scrubbed(part), marks)))
 
-    def _scrubbed(self, value: Value) -> Value:
+    def _scrubbed(self, value: WireValue) -> WireValue:
         """Before it is quoted, which could change a secret's spelling."""
         value = bare(value)
         if isinstance(value, dict):

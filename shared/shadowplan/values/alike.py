@@ -3,18 +3,18 @@
 from collections.abc import Hashable, Sequence
 from decimal import Decimal
 
-from shadowplan.values.value import Value, bare
+from shadowplan.values.wire_value import WireValue, bare
 
 _PRIMITIVE = (str, int, Decimal)
 
 
 class Alike:
-    def __init__(self, elements: Sequence[Value]) -> None:
+    def __init__(self, elements: Sequence[WireValue]) -> None:
         self._members = [_plain_members(one) for one in elements]
         self._others = [at for at, one in enumerate(elements) if not isinstance(one, dict)]
         self._by_names: dict[tuple[str, ...], dict[tuple[Hashable, ...], list[int]]] = {}
 
-    def to(self, pattern: Value) -> Sequence[int]:
+    def to(self, pattern: WireValue) -> Sequence[int]:
         """The positions of those that have its plain members, and of any that is no object."""
         wanted = _plain_members(pattern)
         if not (names := tuple(wanted)):
@@ -26,7 +26,7 @@ class Alike:
         return sorted([*self._by_names[names].get(tuple(wanted.values()), ()), *self._others])
 
 
-def _plain_members(element: Value) -> dict[str, Hashable]:
+def _plain_members(element: WireValue) -> dict[str, Hashable]:
     """Primitives, and sequences of them."""
     found: dict[str, Hashable] = {}
     for name, wrapped in element.items() if isinstance(element, dict) else ():

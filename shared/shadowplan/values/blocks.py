@@ -3,38 +3,38 @@
 from collections.abc import Callable
 
 from shadowplan.values.codec import Codec
-from shadowplan.values.schema import Attribute, Block, Nested
+from shadowplan.values.schema import AttributeSchema, BlockSchema, Nested
 from shadowplan.values.types import Path, Step, TypeMismatch
-from shadowplan.values.value import Dynamic, Value, ValueSet
+from shadowplan.values.wire_value import Dynamic, ValueSet, WireValue
 from shadowplan.values.wrappers import concrete_form, push_wrappers
 
 
-def empty_object(block: Block) -> dict[str, Value]:
+def empty_object(block: BlockSchema) -> dict[str, WireValue]:
     """What a block with nothing written in it decodes to."""
     absent = {name: absent_blocks(nested) for name, nested in block.blocks.items()}
     return dict.fromkeys(block.attributes) | absent
 
 
-def absent_blocks(nested: Nested) -> Value:
+def absent_blocks(nested: Nested) -> WireValue:
     if nested.nesting == "single":
         return None
     if nested.nesting == "group":
         return empty_object(nested.block)
     if nested.nesting == "set":
         return ValueSet()
-    empty: Value = [] if nested.nesting == "list" else {}
+    empty: WireValue = [] if nested.nesting == "list" else {}
     dynamic = nested.block_type.kind == "dynamic"
     return concrete_form(nested.collection_type, empty) if dynamic else empty
 
 
-def declared_form(nested: Nested, value: Value) -> Value:
+def declared_form(nested: Nested, value: WireValue) -> WireValue:
     """Blocks with dynamic members travel wrapped as a whole. This wraps each member instead."""
     if not isinstance(value, Dynamic):
         return value
     return push_wrappers(nested.collection_type, value.type, value.value)
 
 
-def decode_object(block: Block, data: bytes | str | None) -> Value:
+def decode_object(block: BlockSchema, data: bytes | str | None) -> WireValue:
     """Like the codec, but also checks blocks with dynamic members, whose type says nothing."""
     value = block.codec.decode(data)
     if block.has_dynamic_blocks and isinstance(value, dict):
@@ -44,7 +44,7 @@ def decode_object(block: Block, data: bytes | str | None) -> Value:
     return value
 
 
-def well_formed(nested: Nested, value: Value) -> bool:
+def well_formed(nested: Nested, value: WireValue) -> bool:
     codec = Codec(nested.collection_type)
     try:
         declared = declared_form(nested, value)
@@ -59,7 +59,9 @@ def well_formed(nested: Nested, value: Value) -> bool:
     )
 
 
-def map_objects(nested: Nested, value: Value, change: Callable[[Step, Value], Value]) -> Value:
+def map_objects(
+    nested: Nested, value: WireValue, change: Callable[[Step, WireValue], WireValue]
+) -> WireValue:
     """A copy with `change` applied to each known object, given its index or key."""
     if isinstance(value, Dynamic):
         changed = map_objects(nested, declared_form(nested, value), change)
@@ -74,7 +76,7 @@ def map_objects(nested: Nested, value: Value, change: Callable[[Step, Value], Va
     return value
 
 
-def attribute_at(block: Block, path: Path) -> Attribute | None:
+def attribute_at(block: BlockSchema, path: Path) -> AttributeSchema | None:
     """The innermost attribute that the path is at or beneath."""
     name = str(path[0]) if path else ""
     attribute, nested = block.attributes.get(name), block.nested.get(name)
@@ -84,7 +86,9 @@ def attribute_at(block: Block, path: Path) -> Attribute | None:
     return attribute_at(nested.block, rest) or attribute
 
 
-def null_attributes(block: Block, value: Value, wanted: Callable[[Attribute], bool]) -> Value:
+def null_attributes(
+    block: BlockSchema, value: WireValue, wanted: Callable[[AttributeSchema], bool]
+) -> WireValue:
     if not isinstance(value, dict):
         return value
     changed = dict(value)
@@ -93,5 +97,7 @@ def null_attributes(block: Block, value: Value, wanted: Callable[[Attribute], bo
     return changed | {name: None for name, one in block.attributes.items() if wanted(one)}
 
 
-def _null_inside(nested: Nested, value: Value, wanted: Callable[[Attribute], bool]) -> Value:
+def _null_inside(
+    nested: Nested, value: WireValue, wanted: Callable[[AttributeSchema], bool]
+) -> WireValue:
     return map_objects(nested, value, lambda _, one: null_attributes(nested.block, one, wanted))

@@ -12,6 +12,24 @@ import msgpack
 
 from shadowplan.values import numbers, refinements
 from shadowplan.values.convert import convert, required
+from shadowplan.values.language_value import (
+    DYNAMIC_VAL,
+    EPHEMERAL,
+    NULL,
+    SENSITIVE,
+    UNREFINED,
+    LanguageUnknown,
+    Mark,
+    Val,
+    boolean,
+    number,
+    object_val,
+    set_val,
+    string,
+    tuple_val,
+    unknown,
+)
+from shadowplan.values.language_value import sensitive as as_sensitive
 from shadowplan.values.types import (
     COLLECTIONS,
     DYNAMIC,
@@ -22,36 +40,26 @@ from shadowplan.values.types import (
     TypeMismatch,
     set_of,
 )
-from shadowplan.values.val import (
-    DYNAMIC_VAL,
-    EPHEMERAL,
-    NULL,
-    PENDING,
-    SENSITIVE,
-    Mark,
-    Pending,
-    Val,
-    boolean,
-    number,
-    object_val,
-    set_val,
-    string,
-    tuple_val,
-    unknown,
+from shadowplan.values.wire_value import (
+    UNKNOWN,
+    Dynamic,
+    Typed,
+    ValueSet,
+    WireUnknown,
+    WireValue,
+    text,
 )
-from shadowplan.values.val import sensitive as as_sensitive
-from shadowplan.values.value import UNKNOWN, Dynamic, Typed, Unknown, Value, ValueSet, text
 
 # The wire allows 1,024 bytes for all refinements.
 _MAX_PREFIX_BYTES = 255
 
 
-def from_wire(type: Type, value: Value, sensitive: frozenset[Path] = frozenset()) -> Val:
+def from_wire(type: Type, value: WireValue, sensitive: frozenset[Path] = frozenset()) -> Val:
     val = _read(type, value)
     return _mark(val, list(sensitive)) if sensitive else val
 
 
-def _read(type_: Type, value: Value) -> Val:
+def _read(type_: Type, value: WireValue) -> Val:
     """The result has the real types of any dynamic parts."""
     kind = type(value)
     if kind is str:
@@ -60,7 +68,7 @@ def _read(type_: Type, value: Value) -> Val:
         return Val(type_, None)
     if kind is Dynamic:
         return from_wire(required(value.type), value.value)
-    if kind is Unknown:
+    if kind is WireUnknown:
         return unknown(type_, _read_refinements(value.refinements, type_))
     if kind is bool:
         return boolean(value)
@@ -118,7 +126,7 @@ def _marked_whole(val: Val, paths: list[Path]) -> Val:
     return val.marked(marks)
 
 
-def to_wire(val: Val, declared: Type) -> Value:
+def to_wire(val: Val, declared: Type) -> WireValue:
     """`val` has been converted to `declared`. Its marks are dropped."""
     raw = val.raw
     if declared.kind == "dynamic" and val.type.kind != "dynamic":
@@ -126,7 +134,7 @@ def to_wire(val: Val, declared: Type) -> Value:
     kind = type(raw)
     if raw is None or kind is str or kind is bool:
         return raw
-    if kind is Pending:
+    if kind is LanguageUnknown:
         return _write_refinements(raw)
     if kind is dict:
         return {key: to_wire(one, declared.child(key) or DYNAMIC) for key, one in raw.items()}
@@ -144,25 +152,25 @@ def _wire_number(raw: numbers.Num, bits: int = numbers.BITS) -> int | Decimal:
     return numbers.shortest(raw, bits)
 
 
-def _read_refinements(packed: bytes, type_: Type) -> Pending:
+def _read_refinements(packed: bytes, type_: Type) -> LanguageUnknown:
     """Refinements that cannot be read promise nothing, since dropping them is always safe."""
     if not packed:
-        return PENDING
+        return UNREFINED
     try:
         given = dict(msgpack.unpackb(packed, strict_map_key=False))
         not_null = given.get(refinements.IS_NULL) is False
         if type_.kind == "string":
-            return Pending(not_null, text(given.get(refinements.PREFIX, "")))
+            return LanguageUnknown(not_null, text(given.get(refinements.PREFIX, "")))
         if type_.kind == "number":
             low, high = given.get(refinements.LOWER), given.get(refinements.UPPER)
-            return Pending(not_null, "", *_read_bound(low), *_read_bound(high))
+            return LanguageUnknown(not_null, "", *_read_bound(low), *_read_bound(high))
         if type_.kind in COLLECTIONS:
             least, most = given.get(refinements.MIN_LENGTH, 0), given.get(refinements.MAX_LENGTH)
             most = None if most is None else int(most)
-            return Pending(not_null, min_length=max(0, int(least)), max_length=most)
+            return LanguageUnknown(not_null, min_length=max(0, int(least)), max_length=most)
     except (ValueError, TypeError, AttributeError, TypeMismatch, msgpack.UnpackException):
-        return PENDING
-    return Pending(not_null)
+        return UNREFINED
+    return LanguageUnknown(not_null)
 
 
 def _read_bound(bound: Any) -> tuple[numbers.Num | None, bool]:
@@ -170,7 +178,7 @@ def _read_bound(bound: Any) -> tuple[numbers.Num | None, bool]:
     return (None, True) if limit is None or isinstance(limit, float) else (limit, bool(bound[1]))
 
 
-def _write_refinements(pending: Pending) -> Unknown:
+def _write_refinements(pending: LanguageUnknown) -> WireUnknown:
     promised: dict[int, Any] = {}
     if pending.not_null:
         promised[refinements.IS_NULL] = False
@@ -189,7 +197,7 @@ def _write_refinements(pending: Pending) -> Unknown:
         promised[refinements.MIN_LENGTH] = pending.min_length
     if pending.max_length is not None and pending.max_length < 2**63:
         promised[refinements.MAX_LENGTH] = pending.max_length
-    return Unknown(msgpack.packb(promised)) if promised else UNKNOWN
+    return WireUnknown(msgpack.packb(promised)) if promised else UNKNOWN
 
 
 def sensitive_paths(val: Val) -> frozenset[Path]:
@@ -230,7 +238,7 @@ def from_python(plain: Any) -> Val:
         return NULL if plain is None else boolean(plain)
     if isinstance(plain, int | float | Decimal | Fraction):
         return number(plain)
-    if isinstance(plain, Unknown):
+    if isinstance(plain, WireUnknown):
         return DYNAMIC_VAL
     if isinstance(plain, Typed | Dynamic):
         return from_typed(plain) if isinstance(plain, Typed) else from_wire(DYNAMIC, plain)

@@ -13,12 +13,12 @@ import msgpack
 
 from shadowplan.values import exact_json
 from shadowplan.values.types import Type, TypeMismatch, type_from_json, type_to_json
-from shadowplan.values.value import (
+from shadowplan.values.wire_value import (
     UNKNOWN,
     Dynamic,
-    Unknown,
-    Value,
     ValueSet,
+    WireUnknown,
+    WireValue,
     number,
     number_text,
     text,
@@ -36,13 +36,13 @@ class Codec:
     def __init__(self, type_: Type) -> None:
         self.type = type_
 
-    def encode(self, value: Value) -> bytes:
+    def encode(self, value: WireValue) -> bytes:
         if value is None:
             return NULL
         packed: bytes = msgpack.packb(self._to_wire(value), default=_pack_unknown)
         return packed
 
-    def decode(self, data: bytes | str | None) -> Value:
+    def decode(self, data: bytes | str | None) -> WireValue:
         """Read a protocol value: msgpack as bytes, JSON as text, or nothing, which is null."""
         if not data or data == NULL:
             return None
@@ -54,11 +54,11 @@ class Codec:
             raise TypeMismatch("not valid msgpack") from None
         return None if tree is None else self._from_wire(tree)
 
-    def to_json(self, value: Value) -> bytes:
+    def to_json(self, value: WireValue) -> bytes:
         """The form of state files. It cannot express unknown, which becomes null."""
         return exact_json.dumps(None if value is None else self._to_json(value))
 
-    def from_json(self, data: bytes | str) -> Value:
+    def from_json(self, data: bytes | str) -> WireValue:
         """Read the form of state files. Missing attributes are null, undeclared ones dropped."""
         try:
             tree = exact_json.loads(data)
@@ -84,17 +84,17 @@ class Codec:
 
 
 def _pack_unknown(value: object) -> Any:
-    if not isinstance(value, Unknown):
+    if not isinstance(value, WireUnknown):
         raise TypeMismatch(f"a {type(value).__name__} is not a value")
     return msgpack.ExtType(_REFINED, value.refinements) if value.refinements else _PLAIN_UNKNOWN
 
 
-def _unpack_unknown(code: int, data: bytes) -> Unknown:
-    return Unknown(data) if code == _REFINED and len(data) <= _MAX_REFINEMENT_BYTES else UNKNOWN
+def _unpack_unknown(code: int, data: bytes) -> WireUnknown:
+    return WireUnknown(data) if code == _REFINED and len(data) <= _MAX_REFINEMENT_BYTES else UNKNOWN
 
 
-def _unknown_or_fail(raw: Any, wanted: object) -> Unknown:
-    if isinstance(raw, Unknown):
+def _unknown_or_fail(raw: Any, wanted: object) -> WireUnknown:
+    if isinstance(raw, WireUnknown):
         return raw
     raise TypeMismatch(f"{wanted} is required")
 
@@ -119,17 +119,17 @@ def _reader(type_: Type, *, wire: bool) -> Convert:
     return _sequence_reader(type_, [_reader(item, wire=wire) for item in type_.items])
 
 
-def _read_string(raw: Any) -> Value:
+def _read_string(raw: Any) -> WireValue:
     return text(raw) if isinstance(raw, str) else _unknown_or_fail(raw, "a string")
 
 
-def _read_number(raw: Any) -> Value:
+def _read_number(raw: Any) -> WireValue:
     if isinstance(raw, bool) or not isinstance(raw, int | float | str | Decimal):
         return _unknown_or_fail(raw, "a number")
     return number(raw)
 
 
-def _read_dynamic(raw: Any) -> Value:
+def _read_dynamic(raw: Any) -> WireValue:
     if not (isinstance(raw, list) and len(raw) == 2 and isinstance(raw[0], bytes | str)):
         return _unknown_or_fail(raw, "a type and a value")
     try:
@@ -139,13 +139,13 @@ def _read_dynamic(raw: Any) -> Value:
     return _wrap(type_from_json(notation), raw[1], wire=True)
 
 
-def _read_json_dynamic(raw: Any) -> Value:
+def _read_json_dynamic(raw: Any) -> WireValue:
     if not (isinstance(raw, dict) and "type" in raw):
         raise TypeMismatch("a type and a value is required")
     return _wrap(type_from_json(raw["type"]), raw.get("value"), wire=False)
 
 
-def _wrap(type_: Type, raw: Any, *, wire: bool) -> Value:
+def _wrap(type_: Type, raw: Any, *, wire: bool) -> WireValue:
     value = None if raw is None else _reader(type_, wire=wire)(raw)
     return value if type_.kind == "dynamic" else Dynamic(type_, value)
 
@@ -154,7 +154,7 @@ def _object_reader(type_: Type, *, wire: bool) -> Convert:
     members = [(name, _reader(member, wire=wire)) for name, member in type_.attributes.items()]
     names = type_.attributes.keys()
 
-    def read(raw: Any) -> Value:
+    def read(raw: Any) -> WireValue:
         if not isinstance(raw, dict):
             return _unknown_or_fail(raw, "an object")
         if wire and raw.keys() != names:
@@ -173,7 +173,7 @@ def _object_reader(type_: Type, *, wire: bool) -> Convert:
 
 
 def _map_reader(convert: Convert) -> Convert:
-    def read(raw: Any) -> Value:
+    def read(raw: Any) -> WireValue:
         if not isinstance(raw, dict) or not all(isinstance(key, str) for key in raw):
             return _unknown_or_fail(raw, "a map")
         return {text(key): _read_child(convert, key, member) for key, member in raw.items()}
@@ -184,7 +184,7 @@ def _map_reader(convert: Convert) -> Convert:
 def _sequence_reader(type_: Type, converts: list[Convert]) -> Convert:
     fixed = type_.kind == "tuple"
 
-    def read(raw: Any) -> Value:
+    def read(raw: Any) -> WireValue:
         if not isinstance(raw, list) or (fixed and len(raw) != len(converts)):
             return _unknown_or_fail(raw, f"a {type_}")
         elements = [
@@ -196,7 +196,7 @@ def _sequence_reader(type_: Type, converts: list[Convert]) -> Convert:
     return read
 
 
-def _read_child(convert: Convert, step: str | int, raw: Any) -> Value:
+def _read_child(convert: Convert, step: str | int, raw: Any) -> WireValue:
     try:
         return None if raw is None else convert(raw)
     except TypeMismatch as error:
@@ -206,8 +206,8 @@ def _read_child(convert: Convert, step: str | int, raw: Any) -> Value:
 def _writer(type_: Type, *, wire: bool) -> Convert:
     write = _known_writer(type_, wire=wire)
     if wire:
-        return lambda value: value if isinstance(value, Unknown) else write(value)
-    return lambda value: None if isinstance(value, Unknown) else write(value)
+        return lambda value: value if isinstance(value, WireUnknown) else write(value)
+    return lambda value: None if isinstance(value, WireUnknown) else write(value)
 
 
 def _known_writer(type_: Type, *, wire: bool) -> Convert:

@@ -3,6 +3,21 @@
 from collections.abc import Sequence
 
 from shadowplan.values import numbers, scalars
+from shadowplan.values.language_value import (
+    LanguageUnknown,
+    Scalar,
+    Val,
+    boolean,
+    computed,
+    length_range,
+    list_val,
+    map_val,
+    number_text,
+    object_val,
+    set_val,
+    tuple_val,
+    unknown,
+)
 from shadowplan.values.types import (
     COLLECTIONS,
     DYNAMIC,
@@ -21,21 +36,6 @@ from shadowplan.values.unify import (
     inner_types,
 )
 from shadowplan.values.unify import unify as unify
-from shadowplan.values.val import (
-    Pending,
-    Scalar,
-    Val,
-    boolean,
-    computed,
-    length_range,
-    list_val,
-    map_val,
-    number_text,
-    object_val,
-    set_val,
-    tuple_val,
-    unknown,
-)
 
 _BOOLS = {"true": True, "false": False, "1": True, "0": False}
 _UNLIKE = "all elements must have the same type"
@@ -59,7 +59,7 @@ def convert(val: Val, wanted: Type) -> Val:
 
 def _convert(val: Val, wanted: Type) -> Val:
     raw, source, target = val.raw, val.type.kind, wanted.kind
-    if raw is None or type(raw) is Pending:
+    if raw is None or type(raw) is LanguageUnknown:
         if not convertible(val.type, wanted):
             raise _mismatch(val.type, wanted)
         settled = _settled(val.type, wanted)
@@ -178,10 +178,10 @@ def _unknown(val: Val, wanted: Type) -> Val:
     if val.type.kind == "dynamic":
         return unknown(wanted)
     if wanted.kind not in COLLECTIONS:
-        return unknown(wanted, Pending(val.raw.not_null))
+        return unknown(wanted, LanguageUnknown(val.raw.not_null))
     least, most = length_range(val)
     least = min(least, 1) if wanted.kind == "set" else least
-    return unknown(wanted, Pending(val.raw.not_null, min_length=least, max_length=most))
+    return unknown(wanted, LanguageUnknown(val.raw.not_null, min_length=least, max_length=most))
 
 
 def required(type_: Type) -> Type:

@@ -1,8 +1,8 @@
 """The language's `==`. It never converts, and refinements can settle it before a value is known."""
 
+from shadowplan.values.language_value import LanguageUnknown, Val, length_range
 from shadowplan.values.set_order import identity
 from shadowplan.values.unify import conforms
-from shadowplan.values.val import Pending, Val, length_range
 
 
 def compare(left: Val, right: Val) -> bool | None:
@@ -10,9 +10,9 @@ def compare(left: Val, right: Val) -> bool | None:
     one, other = left.raw, right.raw
     if type(one) is str and type(other) is str:
         return one == other
-    if type(one) is Pending:
-        return None if type(other) is Pending or _may_become(left, right) else False
-    if type(other) is Pending:
+    if type(one) is LanguageUnknown:
+        return None if type(other) is LanguageUnknown or _may_become(left, right) else False
+    if type(other) is LanguageUnknown:
         return None if _may_become(right, left) else False
     if one is None or other is None:
         return one is other
@@ -39,7 +39,7 @@ def _has_known_type(val: Val) -> bool:
 
 
 def _may_become(pending: Val, known: Val) -> bool:
-    promised: Pending = pending.raw
+    promised: LanguageUnknown = pending.raw
     raw, kind = known.raw, pending.type.kind
     if raw is None:
         return not promised.not_null

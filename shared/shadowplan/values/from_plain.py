@@ -13,12 +13,12 @@ from shadowplan.values.types import (
     Type,
     TypeMismatch,
 )
-from shadowplan.values.value import Unknown, Value, ValueSet, number, text
+from shadowplan.values.wire_value import ValueSet, WireUnknown, WireValue, number, text
 
 
-def from_plain(type_: Type, raw: Any) -> Value:
+def from_plain(type_: Type, raw: Any) -> WireValue:
     """Nothing converts between kinds, but an object's absent members are null."""
-    if raw is None or isinstance(raw, Unknown):
+    if raw is None or isinstance(raw, WireUnknown):
         return raw
     match type_.kind, raw:
         case "dynamic", _:
@@ -44,7 +44,7 @@ def from_plain(type_: Type, raw: Any) -> Value:
     raise TypeMismatch(f"{type_} is required, not {type(raw).__name__}")
 
 
-def _child(type_: Type, step: Step, raw: Any) -> Value:
+def _child(type_: Type, step: Step, raw: Any) -> WireValue:
     try:
         return from_plain(type_, raw)
     except TypeMismatch as error:

@@ -13,7 +13,7 @@ from functools import lru_cache
 
 from shadowplan.errors import InputError
 from shadowplan.values.types import DYNAMIC, Path, Step, Type
-from shadowplan.values.value import Dynamic, Value, ValueSet, bare, children, text
+from shadowplan.values.wire_value import Dynamic, ValueSet, WireValue, bare, children, text
 
 MISSING = object()
 
@@ -94,7 +94,7 @@ def covers(pattern: Pattern, path: Path) -> bool:
     return len(pattern) <= len(path) and all(map(step_matches, pattern, path))
 
 
-def expand(pattern: Pattern, value: Value) -> Iterator[Path]:
+def expand(pattern: Pattern, value: WireValue) -> Iterator[Path]:
     """Every path in the value that the pattern names."""
     if not pattern:
         yield ()
@@ -121,7 +121,7 @@ def format_path(path: Iterable[Step], type_: Type = DYNAMIC, *, anonymous: bool 
     return written
 
 
-def lookup(value: Value, path: Path) -> Value:
+def lookup(value: WireValue, path: Path) -> WireValue:
     """The value at a path, or MISSING if the path runs into null, unknown or nothing."""
     for step in path:
         value = bare(value)
@@ -134,7 +134,7 @@ def lookup(value: Value, path: Path) -> Value:
     return value
 
 
-def replace_at(value: Value, path: Path, change: Callable[[Value], Value]) -> Value:
+def replace_at(value: WireValue, path: Path, change: Callable[[WireValue], WireValue]) -> WireValue:
     """A copy with `change` applied at a path. A path that does not resolve changes nothing."""
     if not path:
         return change(value)
@@ -150,7 +150,7 @@ def replace_at(value: Value, path: Path, change: Callable[[Value], Value]) -> Va
     return ValueSet(elements) if isinstance(value, ValueSet) else elements
 
 
-def differences(left: Value, right: Value, path: Path = ()) -> Iterator[Path]:
+def differences(left: WireValue, right: WireValue, path: Path = ()) -> Iterator[Path]:
     """The deepest paths at which two values differ. A set, or a resized list, differs whole."""
     if left == right:
         return

@@ -6,14 +6,14 @@ from typing import Any
 import msgpack
 
 from shadowplan.values.types import TypeMismatch
-from shadowplan.values.value import Unknown, Value, is_known, number
+from shadowplan.values.wire_value import WireUnknown, WireValue, is_known, number
 
 IS_NULL, PREFIX, LOWER, UPPER, MIN_LENGTH, MAX_LENGTH = range(1, 7)
 
 
-def within_refinements(unknown: Unknown, value: Value) -> bool:
+def within_refinements(unknown: WireUnknown, value: WireValue) -> bool:
     """Refinements that cannot be read promise nothing, since dropping them is always safe."""
-    if not unknown.refinements or isinstance(value, Unknown):
+    if not unknown.refinements or isinstance(value, WireUnknown):
         return True
     try:
         return _within(dict(msgpack.unpackb(unknown.refinements, strict_map_key=False)), value)
@@ -21,14 +21,14 @@ def within_refinements(unknown: Unknown, value: Value) -> bool:
         return True
 
 
-def promised_start(unknown: Unknown) -> str:
+def promised_start(unknown: WireUnknown) -> str:
     try:
         return str(dict(msgpack.unpackb(unknown.refinements, strict_map_key=False)).get(PREFIX, ""))
     except (ValueError, TypeError, msgpack.UnpackException):
         return ""
 
 
-def _within(promised: dict[int, Any], value: Value) -> bool:
+def _within(promised: dict[int, Any], value: WireValue) -> bool:
     if promised.get(IS_NULL, value is None) != (value is None):
         return False
     if isinstance(value, str):

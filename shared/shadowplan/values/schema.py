@@ -12,7 +12,7 @@ import msgspec
 
 from shadowplan.values.codec import Codec
 from shadowplan.values.types import DYNAMIC, Path, Type, object_of, type_from_json
-from shadowplan.values.value import Value, ValueSet, bare, children
+from shadowplan.values.wire_value import ValueSet, WireValue, bare, children
 
 Nesting = Literal["single", "group", "list", "set", "map"]
 
@@ -21,7 +21,7 @@ class _Declared(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, d
     pass
 
 
-class Attribute(_Declared, frozen=True, kw_only=True):
+class AttributeSchema(_Declared, frozen=True, kw_only=True):
     """Has either `notation`, the parsed type JSON, or `nested`, a protocol 6 nested type."""
 
     notation: Any = None
@@ -41,7 +41,7 @@ class Nested(_Declared, frozen=True, kw_only=True):
     """A nested block type, or the members of a nested attribute."""
 
     nesting: Nesting
-    block: "Block"
+    block: "BlockSchema"
     min_items: int = 0
     max_items: int = 0
 
@@ -57,17 +57,17 @@ class Nested(_Declared, frozen=True, kw_only=True):
         varies = self.nesting in ("list", "map") and self.block.type.has_dynamic
         return DYNAMIC if varies else self.collection_type
 
-    def objects(self, value: Value) -> Iterator[tuple[Path, dict[str, Value]]]:
+    def objects(self, value: WireValue) -> Iterator[tuple[Path, dict[str, WireValue]]]:
         """Each known object in a value of this nesting, with the steps that lead to it."""
         if self.nesting in ("single", "group"):
-            found: list[tuple[Path, Value]] = [((), value)]
+            found: list[tuple[Path, WireValue]] = [((), value)]
         else:
             found = [((step,), child) for step, child in children(value)]
         return ((steps, bare(one)) for steps, one in found if isinstance(bare(one), dict))
 
 
-class Block(_Declared, frozen=True, kw_only=True):
-    attributes: dict[str, Attribute] = {}
+class BlockSchema(_Declared, frozen=True, kw_only=True):
+    attributes: dict[str, AttributeSchema] = {}
     blocks: dict[str, Nested] = {}
 
     @cached_property
@@ -99,7 +99,7 @@ class Block(_Declared, frozen=True, kw_only=True):
         blocks = self.blocks.values()
         return any(b.block_type.kind == "dynamic" or b.block.has_dynamic_blocks for b in blocks)
 
-    def sensitive_paths(self, value: Value) -> frozenset[Path]:
+    def sensitive_paths(self, value: WireValue) -> frozenset[Path]:
         """The paths that the schema marks, null or not. A set with a marked member is marked."""
         if not self.has_sensitive or not isinstance(value, dict):
             return frozenset()
@@ -114,7 +114,9 @@ class Block(_Declared, frozen=True, kw_only=True):
             return None
         return frozenset((name,) for name, one in self.attributes.items() if one.sensitive)
 
-    def find(self, value: Value, wanted: Callable[[str, Attribute], bool]) -> Iterator[Path]:
+    def find(
+        self, value: WireValue, wanted: Callable[[str, AttributeSchema], bool]
+    ) -> Iterator[Path]:
         """The paths of wanted attributes. Set elements have no path, so their set stands in."""
         if not isinstance(value, dict):
             return
@@ -134,9 +136,9 @@ class Block(_Declared, frozen=True, kw_only=True):
 class Schema(_Declared, frozen=True, kw_only=True):
     """All that the engine needs to know about one type, its provider's capabilities included."""
 
-    block: Block
+    block: BlockSchema
     version: int = 0
-    identity: Block | None = None
+    identity: BlockSchema | None = None
     identity_version: int = 0
     provider_meta: bool = False
     plan_destroy: bool = False
@@ -149,3 +151,8 @@ class Schema(_Declared, frozen=True, kw_only=True):
     def digest(self) -> str:
         encoded = msgspec.msgpack.encode(self, order="deterministic")
         return hashlib.sha256(encoded).hexdigest()[:24]
+
+
+# Former names, until every user of them is renamed.
+Attribute = AttributeSchema
+Block = BlockSchema

@@ -12,7 +12,7 @@ from shadowplan.values.numbers import Num, to_text
 from shadowplan.values.types import Type
 
 if TYPE_CHECKING:
-    from shadowplan.values.val import Val
+    from shadowplan.values.language_value import Val
 
 _ESCAPES = dict(zip('\a\b\f\n\r\t\v"\\', 'abfnrtv"\\', strict=True))
 _TEN_DIGITS = Context(prec=10)

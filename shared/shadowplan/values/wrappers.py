@@ -1,17 +1,17 @@
 """Moving `Dynamic` wrappers between the top of a value and its dynamic members."""
 
 from shadowplan.values.types import DYNAMIC, Step, Type, object_of, tuple_of
-from shadowplan.values.value import Dynamic, Value, ValueSet
+from shadowplan.values.wire_value import Dynamic, ValueSet, WireValue
 
 
-def push_wrappers(declared: Type, actual: Type, value: Value) -> Value:
+def push_wrappers(declared: Type, actual: Type, value: WireValue) -> WireValue:
     """A value of the concrete type `actual`, wrapped wherever `declared` says dynamic."""
     if declared.kind == "dynamic":
         return value if actual.kind == "dynamic" else Dynamic(actual, value)
     if isinstance(value, Dynamic):
         return push_wrappers(declared, value.type, value.value)
 
-    def push(step: Step, child: Value) -> Value:
+    def push(step: Step, child: WireValue) -> WireValue:
         return push_wrappers(declared.child(step) or DYNAMIC, actual.child(step) or DYNAMIC, child)
 
     if isinstance(value, dict):
@@ -22,7 +22,7 @@ def push_wrappers(declared: Type, actual: Type, value: Value) -> Value:
     return value
 
 
-def concrete_form(declared: Type, value: Value) -> Dynamic:
+def concrete_form(declared: Type, value: WireValue) -> Dynamic:
     """One wrapper at the top. Lists and maps with dynamic members become tuples and objects."""
     if isinstance(value, Dynamic):
         return value

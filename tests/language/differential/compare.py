@@ -12,8 +12,8 @@ from fractions import Fraction
 from shadowplan.language.failures import EvalError
 from shadowplan.values import numbers
 from shadowplan.values.bridge import from_wire, sensitive_paths, to_wire
+from shadowplan.values.language_value import UNREFINED, Narrow, Val
 from shadowplan.values.types import DYNAMIC, type_to_json
-from shadowplan.values.val import PENDING, Narrow, Val
 from tests.language.differential import grammar, judge
 from tests.language.differential.world import Inputs
 
@@ -26,7 +26,10 @@ def _data(val):
     if isinstance(val.raw, tuple):
         return [_data(one) for one in val.raw]
     if not val.is_known:
-        return ("?", *(f"{k}={v}" for k, v in asdict(val.raw).items() if v != getattr(PENDING, k)))
+        return (
+            "?",
+            *(f"{k}={v}" for k, v in asdict(val.raw).items() if v != getattr(UNREFINED, k)),
+        )
     return numbers.shortest(val.raw) if isinstance(val.raw, Fraction) else val.raw
 
 

@@ -8,8 +8,8 @@ from shadowplan.language.functions import FunctionError
 from shadowplan.language.limits import Budget
 from shadowplan.language.references import references
 from shadowplan.language.syntax import parse_expression
+from shadowplan.values.language_value import object_val, string, unknown
 from shadowplan.values.types import STRING
-from shadowplan.values.val import object_val, string, unknown
 
 CASES = Path(__file__).parents[2] / "cases"
 

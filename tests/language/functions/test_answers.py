@@ -16,9 +16,9 @@ from shadowplan.language.functions import NAMES
 from shadowplan.language.functions.declare import FUNCTIONS
 from shadowplan.language.problems import ConfigError
 from shadowplan.values.bridge import to_wire
+from shadowplan.values.language_value import string
 from shadowplan.values.types import type_to_json
-from shadowplan.values.val import string
-from shadowplan.values.value import number
+from shadowplan.values.wire_value import number
 from tests.language.differential import compare, grammar, judge
 from tests.language.differential.world import CASES, Folder, Inputs
 from tests.support.tofu import Tofu

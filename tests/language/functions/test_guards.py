@@ -8,7 +8,7 @@ from shadowplan.language.failures import EvalError, LimitError
 from shadowplan.language.functions import NAMES
 from shadowplan.language.limits import Budget
 from shadowplan.values.bridge import from_python
-from shadowplan.values.val import string
+from shadowplan.values.language_value import string
 from tests.language.differential.world import Folder, Inputs
 
 LARGE = {

@@ -12,7 +12,7 @@ from shadowplan.lifecycle import provider
 from shadowplan.records.events import Call
 from shadowplan.values.paths import path_order
 from shadowplan.values.types import TypeMismatch
-from shadowplan.values.value import Value
+from shadowplan.values.wire_value import WireValue
 from shadowplan_workers.console.masking import NULL, Cell, PageMask
 
 _MAX_ROWS = 500
@@ -52,7 +52,7 @@ class ShownCall(NamedTuple):
     withheld: list[str]
 
 
-def value_table(values: Mapping[tuple[str, str], Value], mask: PageMask) -> Table:
+def value_table(values: Mapping[tuple[str, str], WireValue], mask: PageMask) -> Table:
     """Attributes that are null in every column are left out."""
     columns = [mask.cells(value) for value in values.values()]
     paths = {path for cells in columns for path, cell in cells.items() if cell != NULL}

@@ -7,7 +7,7 @@ from shadowplan.config.model import Condition, ProviderName, Repetition
 from shadowplan.language.problems import Problems, Span
 from shadowplan.language.references import Reference, reference_at, references
 from shadowplan.language.static import as_expression, as_keyword, as_list, as_traversal, literal
-from shadowplan.language.syntax import Block, Body, BodySchema, Content, Expr, overridden
+from shadowplan.language.syntax import BlockNode, Body, BodySchema, Content, Expr, overridden
 from shadowplan.language.syntax.tree import Literal, Text, Traversal, Variable
 from shadowplan.values.types import BOOL, STRING
 
@@ -87,7 +87,7 @@ class Arguments:
             self.problems.warn(expression.span, "Quotes here are deprecated. Remove them.")
         return Text(expression.span, expression.value.raw)
 
-    def only(self, type_: str) -> Block | None:
+    def only(self, type_: str) -> BlockNode | None:
         blocks = self.content.of(type_)
         if blocks[1:]:
             self.problems.add(blocks[1].span, f"Only one {type_} block is allowed. Merge them.")
@@ -143,7 +143,7 @@ def check_provider_name(name: str, span: Span, problems: Problems) -> None:
         problems.add(span, "A provider's name has only lower-case letters, digits and dashes.")
 
 
-def has_valid_labels(block: Block, problems: Problems, reserved: Collection[str] = ()) -> bool:
+def has_valid_labels(block: BlockNode, problems: Problems, reserved: Collection[str] = ()) -> bool:
     if not all(map(NAME.fullmatch, block.labels)):
         problems.add(block.span, INVALID_NAME)
         return False

@@ -4,14 +4,14 @@ from shadowplan.config.blocks.arguments import Arguments
 from shadowplan.config.model import Call, ProviderName
 from shadowplan.language.problems import Problems
 from shadowplan.language.static import as_map
-from shadowplan.language.syntax import Block, BodySchema
+from shadowplan.language.syntax import BlockNode, BodySchema
 
 META = ("source", "version", "count", "for_each", "depends_on", "providers")
 _CALL = BodySchema(META, {"lifecycle": (), "_": ()}, ("source",))
 _LIFECYCLE = BodySchema(("enabled",))
 
 
-def read_call(block: Block, problems: Problems) -> Call:
+def read_call(block: BlockNode, problems: Problems) -> Call:
     """Its `source` and `version` are filled in from the bundle."""
     content, rest = block.body.partial(_CALL, problems)
     given = Arguments(content, problems)

@@ -24,8 +24,8 @@ from shadowplan.config.model import (
 )
 from shadowplan.language.problems import ConfigError, Problems
 from shadowplan.language.syntax import (
-    Attribute,
-    Block,
+    AttributeNode,
+    BlockNode,
     Body,
     BodySchema,
     decode_text,
@@ -57,7 +57,7 @@ class Declared:
     readable: bool = True  # Else what its files declare is not known.
     settings: Settings = field(default_factory=Settings)
     variables: dict[str, Variable] = field(default_factory=dict)
-    locals: dict[str, Attribute] = field(default_factory=dict)
+    locals: dict[str, AttributeNode] = field(default_factory=dict)
     outputs: dict[str, Output] = field(default_factory=dict)
     calls: dict[str, Call] = field(default_factory=dict)
     resources: dict[Name, Resource] = field(default_factory=dict)
@@ -89,7 +89,7 @@ def parse_bytes(name: str, data: bytes, shown: str, problems: Problems) -> Body 
     return body
 
 
-def label_of(block: Block) -> str:
+def label_of(block: BlockNode) -> str:
     return _PREFIXES.get(block.type, f"{block.type}.") + ".".join(block.labels)
 
 
@@ -101,7 +101,7 @@ def _read(files: tuple[tuple[str, bytes], ...], shown: str) -> Declared:
     if problems:
         found.readable = False
         return found
-    labelled: dict[tuple[str, ...], Block] = {}
+    labelled: dict[tuple[str, ...], BlockNode] = {}
     for overriding, body in sorted(bodies, key=lambda pair: pair[0]):
         for block in body.content(FILE, problems).blocks if body else ():
             if block.type in ("terraform", "locals"):
@@ -126,7 +126,7 @@ def is_override(name: str) -> bool:
     return f"_{stem}".endswith("_override")
 
 
-def _merge_at_once(found: Declared, block: Block, overriding: bool) -> None:
+def _merge_at_once(found: Declared, block: BlockNode, overriding: bool) -> None:
     problems = found.problems
     if block.type == "terraform":
         found.settings.read(block, problems, overriding=overriding)
@@ -146,7 +146,10 @@ _NO_BASE = "There is nothing of this name to override. Declare it in an ordinary
 
 
 def _merge(
-    labelled: dict[tuple[str, ...], Block], block: Block, overriding: bool, problems: Problems
+    labelled: dict[tuple[str, ...], BlockNode],
+    block: BlockNode,
+    overriding: bool,
+    problems: Problems,
 ) -> None:
     if not has_valid_labels(block, problems, _RESERVED.get(block.type, ())):
         return
@@ -167,7 +170,7 @@ def _merge(
         labelled[key] = block
 
 
-def _add(found: Declared, block: Block) -> None:
+def _add(found: Declared, block: BlockNode) -> None:
     name, problems = block.labels[0], found.problems
     if block.type in MODES:
         _add_resource(found, block)
@@ -189,7 +192,7 @@ def _add(found: Declared, block: Block) -> None:
             _add_resource(found, data, name)
 
 
-def _add_resource(found: Declared, block: Block, check: str = "") -> None:
+def _add_resource(found: Declared, block: BlockNode, check: str = "") -> None:
     resource = resources.read_resource(MODES[block.type], block, found.problems)
     resource.check = check
     if check and resource.repetition:
@@ -199,8 +202,8 @@ def _add_resource(found: Declared, block: Block, check: str = "") -> None:
         found.problems.add(block.span, duplicate(first.span))
 
 
-def _add_refactoring(found: Declared, block: Block) -> None:
-    def read(reader: Callable[[Block, Problems], T | None]) -> Iterator[T]:
+def _add_refactoring(found: Declared, block: BlockNode) -> None:
+    def read(reader: Callable[[BlockNode, Problems], T | None]) -> Iterator[T]:
         return filter(None, [reader(block, found.problems)])
 
     if block.type == "moved":

@@ -7,7 +7,7 @@ from shadowplan.config.model import Import, Move, Removed
 from shadowplan.errors import InputError
 from shadowplan.language.problems import Problems
 from shadowplan.language.static import as_expression, as_traversal
-from shadowplan.language.syntax import Block, BodySchema, Expr
+from shadowplan.language.syntax import BlockNode, BodySchema, Expr
 from shadowplan.language.syntax.tree import Traversal, Variable
 
 _MOVED = BodySchema(("from", "to"), required=("from", "to"))
@@ -18,7 +18,7 @@ _IMPORT = BodySchema(("to", "id", "for_each", "provider"), required=("to", "id")
 _ADDRESS = "An address is required, like random_pet.name, random_pet.web[0] or module.web."
 
 
-def read_move(block: Block, problems: Problems) -> Move | None:
+def read_move(block: BlockNode, problems: Problems) -> Move | None:
     given = Arguments.of(block.body, _MOVED, problems)
     source, target = _endpoint(given, "from"), _endpoint(given, "to")
     if not (source and target):
@@ -35,7 +35,7 @@ def read_move(block: Block, problems: Problems) -> Move | None:
     return None
 
 
-def read_removed(block: Block, problems: Problems) -> Removed | None:
+def read_removed(block: BlockNode, problems: Problems) -> Removed | None:
     given = Arguments.of(block.body, _REMOVED, problems)
     given.refuse("connection", NO_CONNECTIONS)
     source, lifecycle = _endpoint(given, "from"), given.only("lifecycle")
@@ -51,7 +51,7 @@ def read_removed(block: Block, problems: Problems) -> Removed | None:
     return Removed(source, bool(destroy), provisioners, ROOT, block.span)
 
 
-def read_import(block: Block, problems: Problems) -> Import | None:
+def read_import(block: BlockNode, problems: Problems) -> Import | None:
     given = Arguments.of(block.body, _IMPORT, problems)
     written, identifier = given.expression("to"), given.expression("id")
     if not (written and identifier):

@@ -6,7 +6,7 @@ from shadowplan.config.model import ProviderName, Provisioner, Resource, Trigger
 from shadowplan.errors import InputError
 from shadowplan.language.problems import Problems, Span
 from shadowplan.language.static import as_expression, as_keyword, as_traversal
-from shadowplan.language.syntax import Block, BodySchema, Expr
+from shadowplan.language.syntax import BlockNode, BodySchema, Expr
 from shadowplan.language.syntax.tree import Literal, Splat, Text, Traversal, Variable
 from shadowplan.lifecycle.jobs import Lifecycle
 from shadowplan.values.paths import parse_pattern
@@ -29,7 +29,7 @@ NO_CONNECTIONS = (
 )
 
 
-def read_resource(mode: Mode, block: Block, problems: Problems) -> Resource:
+def read_resource(mode: Mode, block: BlockNode, problems: Problems) -> Resource:
     """Its address has no module yet, and its provider only a name."""
     content, rest = block.body.take(_MANAGING if mode == "managed" else _READING, problems)
     given, (type_, name) = Arguments(content, problems), block.labels

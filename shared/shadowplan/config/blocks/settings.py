@@ -16,7 +16,7 @@ from shadowplan.errors import InputError
 from shadowplan.language.problems import Problems, Source, Span
 from shadowplan.language.references import references
 from shadowplan.language.static import as_keyword, as_map, as_string
-from shadowplan.language.syntax import Attribute, Block, Body, BodySchema, Content, Expr
+from shadowplan.language.syntax import AttributeNode, BlockNode, Body, BodySchema, Content, Expr
 from shadowplan.providers.mirror import checked_source, provider_name
 from shadowplan.providers.versions import check_constraint
 
@@ -51,7 +51,7 @@ class Settings:
     required: dict[str, Requirement] = field(default_factory=dict)
     provider_meta: dict[str, Body] = field(default_factory=dict)
     backend: str = ""
-    backend_block: Block | None = None
+    backend_block: BlockNode | None = None
     required_versions: list[Expr] = field(default_factory=list)
     _listed: Span | None = None
     _backend_in: Source | None = None
@@ -62,7 +62,7 @@ class Settings:
             return self.required[name].source
         return BUILTIN if name == "terraform" else f"hashicorp/{name}"
 
-    def read(self, block: Block, problems: Problems, *, overriding: bool) -> None:
+    def read(self, block: BlockNode, problems: Problems, *, overriding: bool) -> None:
         given = Arguments.of(block.body, _TERRAFORM, problems)
         if required_version := given.expression("required_version"):
             if overriding:
@@ -92,7 +92,7 @@ class Settings:
                     problems.add(entry.span, duplicate(self.required[name].span))
                 self.required[name] = self._requirement(name, entry, problems)
 
-    def _requirement(self, name: str, entry: Attribute, problems: Problems) -> Requirement:
+    def _requirement(self, name: str, entry: AttributeNode, problems: Problems) -> Requirement:
         check_provider_name(name, entry.span, problems)
         pairs = as_map(entry.expr)
         members = {"version": entry} if pairs is None else {}
@@ -101,7 +101,7 @@ class Settings:
             if word not in (*_ENTRY, "//"):
                 hint = problems.suggest(word, _ENTRY) or f" Use {', '.join(_ENTRY)}."
                 problems.add(key.span, f'Unsupported argument "{word}".{hint}')
-            members[word] = Attribute(word, value, key.span)
+            members[word] = AttributeNode(word, value, key.span)
         given = Arguments(Content(members, []), problems)
         source = given.text("source").strip() or Settings().source(name)
         try:
@@ -113,7 +113,7 @@ class Settings:
         return Requirement(source, _constraint(given), tuple(filter(None, aliases)), entry.span)
 
 
-def read_provider(block: Block, problems: Problems) -> Provider:
+def read_provider(block: BlockNode, problems: Problems) -> Provider:
     """Its reference has only the alias yet."""
     content, rest = block.body.take(_PROVIDER, problems)
     given = Arguments(content, problems)
@@ -135,7 +135,7 @@ def read_provider(block: Block, problems: Problems) -> Provider:
     )
 
 
-def alias_of(block: Block) -> str:
+def alias_of(block: BlockNode) -> str:
     unheard = Problems()
     return Arguments(block.body.take(_PROVIDER, unheard)[0], unheard).text("alias")
 

@@ -6,17 +6,17 @@ from shadowplan.language.constraints import mismatch_text, read_type
 from shadowplan.language.problems import Problems
 from shadowplan.language.references import references
 from shadowplan.language.static import literal
-from shadowplan.language.syntax import Block, BodySchema
+from shadowplan.language.syntax import BlockNode, BodySchema
 from shadowplan.language.syntax.tree import Literal
+from shadowplan.values.language_value import DYNAMIC_VAL, NULL
 from shadowplan.values.types import TypeMismatch
-from shadowplan.values.val import DYNAMIC_VAL, NULL
 
 _COMMON = ("description", "sensitive", "ephemeral", "deprecated")
 _VARIABLE = BodySchema((*_COMMON, "type", "default", "nullable"), {"validation": ()})
 _OUTPUT = BodySchema((*_COMMON, "value", "depends_on"), {"precondition": ()}, ("value",))
 
 
-def read_variable(block: Block, problems: Problems) -> Variable:
+def read_variable(block: BlockNode, problems: Problems) -> Variable:
     given, name = Arguments.of(block.body, _VARIABLE, problems), block.labels[0]
     written = given.expression("type")
     variable = Variable(
@@ -45,7 +45,7 @@ def read_variable(block: Block, problems: Problems) -> Variable:
     return variable
 
 
-def read_output(block: Block, problems: Problems) -> Output:
+def read_output(block: BlockNode, problems: Problems) -> Output:
     given = Arguments.of(block.body, _OUTPUT, problems)
     return Output(
         block.labels[0],

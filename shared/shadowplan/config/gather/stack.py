@@ -21,7 +21,7 @@ from shadowplan.config.variables import NOT_GIVEN, root_values, warning_lines
 from shadowplan.errors import InputError
 from shadowplan.language.problems import ConfigError, Problems, printable
 from shadowplan.recent import Recent
-from shadowplan.values.val import DYNAMIC_VAL, Val, secrets
+from shadowplan.values.language_value import DYNAMIC_VAL, Val, secrets
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 

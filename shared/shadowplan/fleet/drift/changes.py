@@ -7,7 +7,7 @@ from shadowplan.lifecycle.sensitivity import public_path
 from shadowplan.values.paths import differences, format_path, lookup
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import Path
-from shadowplan.values.value import Typed, Value, bare, is_known
+from shadowplan.values.wire_value import Typed, WireValue, bare, is_known
 
 
 def sides(change: Change, schema: Schema) -> tuple[Typed, Typed]:
@@ -17,7 +17,7 @@ def sides(change: Change, schema: Schema) -> tuple[Typed, Typed]:
     return typed(change.before), typed(change.after)
 
 
-def changed(change: Change, schema: Schema) -> dict[Path, tuple[Value, Value]]:
+def changed(change: Change, schema: Schema) -> dict[Path, tuple[WireValue, WireValue]]:
     """Before and after, less what only becomes unknown, as computed attributes do in any change."""
     before, after = (side.value for side in sides(change, schema))
     found = {
@@ -33,6 +33,6 @@ def names(paths: Iterable[Path], change: Change, schema: Schema) -> tuple[str, .
     return tuple(sorted({format_path(path, schema.block.type, anonymous=True) for path in public}))
 
 
-def is_respelled(before: Value, after: Value) -> bool:
+def is_respelled(before: WireValue, after: WireValue) -> bool:
     """Many providers store null, and read back an empty value."""
     return all(bare(one) in (None, "", {}, [], ()) for one in (before, after))

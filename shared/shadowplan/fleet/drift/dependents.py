@@ -12,8 +12,8 @@ from shadowplan.planning.evaluation.bodies import config_of
 from shadowplan.planning.evaluation.named import Evaluation, Stage
 from shadowplan.planning.evaluation.objects import RunObjects
 from shadowplan.values.bridge import from_typed
-from shadowplan.values.val import Val
-from shadowplan.values.value import Typed
+from shadowplan.values.language_value import Val
+from shadowplan.values.wire_value import Typed
 
 
 class Dependent(NamedTuple):

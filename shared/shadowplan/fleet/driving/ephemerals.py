@@ -21,7 +21,7 @@ from shadowplan.lifecycle.jobs import Marked
 from shadowplan.lifecycle.provider import Provider
 from shadowplan.planning.tasks.messages import describe_all
 from shadowplan.values.schema import Schema
-from shadowplan.values.value import Typed
+from shadowplan.values.wire_value import Typed
 
 _LOOK_SECONDS = 0.5
 

@@ -11,7 +11,7 @@ from shadowplan.journal.store import Journal
 from shadowplan.settings import RemoteState
 from shadowplan.values import exact_json
 from shadowplan.values.globs import matches
-from shadowplan.values.value import Typed
+from shadowplan.values.wire_value import Typed
 
 
 class RemoteStates:

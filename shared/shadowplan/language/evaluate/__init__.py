@@ -6,7 +6,7 @@ from shadowplan.language.failures import EvalError, Failure, LimitError
 from shadowplan.language.problems import NOWHERE, Problems
 from shadowplan.language.scope import Scope
 from shadowplan.language.syntax.tree import Expr
-from shadowplan.values.val import Val
+from shadowplan.values.language_value import Val
 
 __all__ = ["EvalError", "Failure", "LimitError", "Scope", "attempt", "evaluate"]
 

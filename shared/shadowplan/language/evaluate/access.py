@@ -7,17 +7,17 @@ from shadowplan.language.failures import EvalError
 from shadowplan.language.functions.sequences import SEQUENCES
 from shadowplan.language.problems import Span, near
 from shadowplan.values.convert import with_article
-from shadowplan.values.types import NUMBER, STRING, Type, list_of, tuple_of
-from shadowplan.values.val import (
+from shadowplan.values.language_value import (
     DYNAMIC_VAL,
     NOT_NULL,
-    Pending,
+    LanguageUnknown,
     Val,
     length_range,
     list_val,
     tuple_val,
     unknown,
 )
+from shadowplan.values.types import NUMBER, STRING, Type, list_of, tuple_of
 
 StepCode = Callable[[Val, Frame], Val]
 
@@ -65,14 +65,14 @@ def index(val: Val, key: Val, span: Span, frame: Frame) -> Val:
         raise EvalError(span, lambda: f"{_kind(val)} has no elements.")
     named = kind in ("map", "object")
     step = present(key, STRING if named else NUMBER, span, "index", frame).raw
-    if type(step) is Pending or (type(raw) is Pending and kind != "tuple"):
+    if type(step) is LanguageUnknown or (type(raw) is LanguageUnknown and kind != "tuple"):
         alike = kind in ("list", "map")
         return (unknown(val.type.element) if alike else DYNAMIC_VAL).marked(val.marks)
     if named:
         found: Val | None = raw.get(step)
     elif type(step) is not int or step < 0:
         raise EvalError(span, "Invalid index: a whole number, from 0, is required.")
-    elif type(raw) is Pending:
+    elif type(raw) is LanguageUnknown:
         found = unknown(val.type.items[step]) if step < len(val.type.items) else None
     else:
         found = raw[step] if step < len(raw) else None
@@ -105,15 +105,15 @@ def splat(val: Val, each: Sequence[StepCode], weight: int, span: Span, frame: Fr
         if raw is None:
             return tuple_val(()).marked(marks)
         only = pick(val.unmarked())
-        may_be_null = type(raw) is Pending and not raw.not_null
+        may_be_null = type(raw) is LanguageUnknown and not raw.not_null
         return (DYNAMIC_VAL if may_be_null else tuple_val([only])).marked(marks)
     if raw is None:
         raise EvalError(span, "The list is null, so [*] cannot be applied to it.")
-    frame.spend((weight + 1) * len(type_.items if type(raw) is Pending else raw))
-    if type(raw) is Pending:
+    frame.spend((weight + 1) * len(type_.items if type(raw) is LanguageUnknown else raw))
+    if type(raw) is LanguageUnknown:
         if type_.kind == "tuple":
             return unknown(tuple_of(list(map(picked_type, type_.items))), NOT_NULL).marked(marks)
-        lengths = Pending(True, min_length=raw.min_length, max_length=raw.max_length)
+        lengths = LanguageUnknown(True, min_length=raw.min_length, max_length=raw.max_length)
         return unknown(list_of(picked_type(type_.element)), lengths).marked(marks)
     try:
         items = list(map(pick, raw))

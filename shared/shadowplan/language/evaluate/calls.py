@@ -12,8 +12,16 @@ from shadowplan.language.problems import NOWHERE, ConfigError, Span, near
 from shadowplan.language.references import Reference, references
 from shadowplan.language.syntax import parse_template
 from shadowplan.language.syntax.tree import Call
+from shadowplan.values.language_value import (
+    DYNAMIC_VAL,
+    FALSE,
+    NO_MARKS,
+    NOT_NULL,
+    TRUE,
+    Val,
+    unknown,
+)
 from shadowplan.values.types import BOOL, STRING
-from shadowplan.values.val import DYNAMIC_VAL, FALSE, NO_MARKS, NOT_NULL, TRUE, Val, unknown
 
 # Parsing and compiling an expression costs about this many evaluations of it.
 _PARSING = 8

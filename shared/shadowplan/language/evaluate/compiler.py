@@ -13,7 +13,7 @@ from shadowplan.language.references import reference_at
 from shadowplan.language.syntax import tree
 from shadowplan.language.syntax.tree import Expr
 from shadowplan.language.syntax.walk import children, member_value
-from shadowplan.values.val import DYNAMIC_VAL, Val, object_val, tuple_val
+from shadowplan.values.language_value import DYNAMIC_VAL, Val, object_val, tuple_val
 
 # The work of a node that makes a value, where that of taking one step into a value is 2.
 _MAKING = 12

@@ -5,8 +5,15 @@ from shadowplan.language.evaluate.operators import bounds, outcome
 from shadowplan.language.failures import EvalError
 from shadowplan.language.problems import Span
 from shadowplan.values.convert import unify, with_article
+from shadowplan.values.language_value import (
+    NOT_NULL,
+    UNREFINED,
+    LanguageUnknown,
+    Val,
+    length_range,
+    unknown,
+)
 from shadowplan.values.types import BOOL, COLLECTIONS, DYNAMIC, Type
-from shadowplan.values.val import NOT_NULL, PENDING, Pending, Val, length_range, unknown
 
 
 def conditional(condition: Code, then: Code, otherwise: Code, span: Span) -> Code:
@@ -21,7 +28,7 @@ def conditional(condition: Code, then: Code, otherwise: Code, span: Span) -> Cod
         except EvalError as error:
             raise error.giving(unknown(common)) from None
         failure = None
-        if type(truth.raw) is Pending:
+        if type(truth.raw) is LanguageUnknown:
             result = _either(one, other, common)
         else:
             result, failure = (one, one_failure) if truth.raw else (other, other_failure)
@@ -60,7 +67,7 @@ def _inconsistent(one: Type, other: Type) -> str:
 
 
 def _is_present(val: Val) -> bool:
-    return val.raw.not_null if type(val.raw) is Pending else val.raw is not None
+    return val.raw.not_null if type(val.raw) is LanguageUnknown else val.raw is not None
 
 
 def _either(one: Val, other: Val, common: Type) -> Val:
@@ -69,15 +76,15 @@ def _either(one: Val, other: Val, common: Type) -> Val:
         return Val(common, None)
     not_null = _is_present(one) and _is_present(other)
     if one.is_null or other.is_null or one.type != other.type:
-        return unknown(common, NOT_NULL if not_null else PENDING)
+        return unknown(common, NOT_NULL if not_null else UNREFINED)
     if common.kind == "number":
         (low, high), (other_low, other_high) = bounds(one), bounds(other)
         low = None if low is None or other_low is None else min(low, other_low)
         high = None if high is None or other_high is None else max(high, other_high)
-        return unknown(common, Pending(not_null, low=low, high=high))
+        return unknown(common, LanguageUnknown(not_null, low=low, high=high))
     if common.kind in COLLECTIONS:
         (least, most), (other_least, other_most) = length_range(one), length_range(other)
         least = min(least, other_least)
         most = None if most is None or other_most is None else max(most, other_most)
-        return unknown(common, Pending(not_null, min_length=least, max_length=most))
-    return unknown(common, NOT_NULL if not_null else PENDING)
+        return unknown(common, LanguageUnknown(not_null, min_length=least, max_length=most))
+    return unknown(common, NOT_NULL if not_null else UNREFINED)

@@ -7,12 +7,11 @@ from shadowplan.language.evaluate.frame import Code, Frame, all_of, bounded, pre
 from shadowplan.language.evaluate.operators import outcome
 from shadowplan.language.failures import EvalError
 from shadowplan.language.problems import Span
-from shadowplan.values.types import STRING
-from shadowplan.values.val import (
+from shadowplan.values.language_value import (
     DYNAMIC_VAL,
     NO_MARKS,
     NOT_NULL,
-    Pending,
+    LanguageUnknown,
     Val,
     joined,
     object_val,
@@ -21,6 +20,7 @@ from shadowplan.values.val import (
     tuple_val,
     unknown,
 )
+from shadowplan.values.types import STRING
 
 _UNKNOWN_TEXT = unknown(STRING, NOT_NULL)
 _PREFIX_BYTES = 128
@@ -74,7 +74,7 @@ def text_from(parts: Sequence[Code], spans: Sequence[Span], span: Span) -> Code:
         for val, at in zip(vals, spans, strict=True):
             raw = val.raw
             marks = joined(marks, val.marks) if val.marks and raw is not None else marks
-            if type(raw) is Pending:
+            if type(raw) is LanguageUnknown:
                 known = False
                 continue
             if type(raw) is not str:
@@ -103,7 +103,7 @@ def _joined(texts: list[str], span: Span, frame: Frame) -> Val:
 
 def _starting_with(text: str) -> Val:
     start = text[:_PREFIX_BYTES].encode()[:_PREFIX_BYTES].decode(errors="ignore")
-    return unknown(STRING, Pending(True, safe_prefix(start))) if start else _UNKNOWN_TEXT
+    return unknown(STRING, LanguageUnknown(True, safe_prefix(start))) if start else _UNKNOWN_TEXT
 
 
 def join_from(loop: Code, span: Span) -> Code:

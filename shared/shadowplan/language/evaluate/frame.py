@@ -9,9 +9,9 @@ from shadowplan.language.failures import EvalError, LimitError
 from shadowplan.language.problems import NOWHERE, Span
 from shadowplan.language.scope import Reference, Scope
 from shadowplan.values.convert import convert
+from shadowplan.values.language_value import Val, count
 from shadowplan.values.paths import format_path
 from shadowplan.values.types import STRING, Type, TypeMismatch
-from shadowplan.values.val import Val, count
 
 
 class Frame:

@@ -10,9 +10,9 @@ from shadowplan.language.evaluate.operators import outcome
 from shadowplan.language.failures import EvalError, UnreachableFile
 from shadowplan.language.syntax.tree import For
 from shadowplan.values.convert import with_article
+from shadowplan.values.language_value import DYNAMIC_VAL, Mark, Val, object_val, tuple_val
 from shadowplan.values.types import BOOL, STRING
 from shadowplan.values.unify import PRIMITIVES
-from shadowplan.values.val import DYNAMIC_VAL, Mark, Val, object_val, tuple_val
 
 
 @contextmanager

@@ -7,20 +7,20 @@ from shadowplan.language.failures import EvalError
 from shadowplan.language.problems import Span
 from shadowplan.values import numbers
 from shadowplan.values.equality import compare
-from shadowplan.values.numbers import Num
-from shadowplan.values.types import BOOL, NUMBER, Type, TypeMismatch
-from shadowplan.values.val import (
+from shadowplan.values.language_value import (
     FALSE,
     NOT_NULL,
     TRUE,
     UNKNOWN_BOOL,
+    LanguageUnknown,
     NegativeZero,
-    Pending,
     Val,
     computed,
     is_negative,
     unknown,
 )
+from shadowplan.values.numbers import Num
+from shadowplan.values.types import BOOL, NUMBER, Type, TypeMismatch
 
 _Apply = Callable[[Val, Val, Span, Frame], Val]
 
@@ -60,7 +60,7 @@ def _remainder(left: Val, right: Val, bits: int) -> Val:
 def _arithmetic(operation: Callable[[Val, Val, int], Val]) -> _Apply:
     def apply(left: Val, right: Val, span: Span, frame: Frame) -> Val:
         left, right = (present(one, NUMBER, span, "operand", frame) for one in (left, right))
-        if type(left.raw) is Pending or type(right.raw) is Pending:
+        if type(left.raw) is LanguageUnknown or type(right.raw) is LanguageUnknown:
             return _UNKNOWN_NUMBER.marked(left.marks | right.marks)
         try:
             result = operation(left, right, max(left.bits, right.bits))
@@ -74,7 +74,7 @@ def _arithmetic(operation: Callable[[Val, Val, int], Val]) -> _Apply:
 
 
 def bounds(val: Val) -> tuple[Num | None, Num | None]:
-    return (val.raw.low, val.raw.high) if type(val.raw) is Pending else (val.raw, val.raw)
+    return (val.raw.low, val.raw.high) if type(val.raw) is LanguageUnknown else (val.raw, val.raw)
 
 
 def _less(left: Val, right: Val) -> bool | None:

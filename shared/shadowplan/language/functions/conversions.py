@@ -9,6 +9,7 @@ from shadowplan.language.functions.declare import (
 )
 from shadowplan.language.functions.host import Host
 from shadowplan.values.convert import convert, with_article
+from shadowplan.values.language_value import EPHEMERAL, UNREFINED, Val, sensitive
 from shadowplan.values.types import (
     BOOL,
     DYNAMIC,
@@ -21,7 +22,6 @@ from shadowplan.values.types import (
     set_of,
 )
 from shadowplan.values.unify import convertible
-from shadowplan.values.val import EPHEMERAL, PENDING, Val, sensitive
 
 _AS_IT_IS = ANYTHING.but(lifts="none")
 
@@ -77,7 +77,7 @@ def ephemeralasnull(host: Host, val: Val) -> Val:
 def _without_ephemeral(val: Val) -> Val:
     raw, marks = val.raw, val.marks - {EPHEMERAL}
     if not val.is_known:
-        return Val(val.type, PENDING, marks)
+        return Val(val.type, UNREFINED, marks)
     if EPHEMERAL in val.marks:
         return Val(val.type, None, marks)
     if isinstance(raw, dict):

@@ -11,8 +11,8 @@ from shadowplan.language.functions.declare import INT, TEXT, FunctionError, Para
 from shadowplan.language.functions.encoding.bytes_text import from_base64, to_base64
 from shadowplan.language.functions.files import reading
 from shadowplan.language.functions.host import Host
+from shadowplan.values.language_value import Val, number, string
 from shadowplan.values.types import STRING
-from shadowplan.values.val import Val, number, string
 
 _NAMESPACES = {
     "dns": uuid.NAMESPACE_DNS,

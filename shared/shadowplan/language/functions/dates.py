@@ -8,8 +8,8 @@ from fractions import Fraction
 
 from shadowplan.language.functions.declare import TEXT, FunctionError, function
 from shadowplan.language.functions.host import Host
+from shadowplan.values.language_value import Val, count, string
 from shadowplan.values.types import NUMBER
-from shadowplan.values.val import Val, count, string
 
 _SECOND = 10**9
 # The calendar repeats every 400 years, which reaches the years that `datetime` lacks.

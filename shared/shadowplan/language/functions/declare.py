@@ -16,20 +16,20 @@ from typing import Any, Literal, TypeVar
 from shadowplan.errors import InputError
 from shadowplan.language.functions.host import Host
 from shadowplan.values.convert import convert, with_article
-from shadowplan.values.set_order import quoted
-from shadowplan.values.types import DYNAMIC, NUMBER, STRING, Type, TypeMismatch, list_of
-from shadowplan.values.val import (
+from shadowplan.values.language_value import (
     DYNAMIC_VAL,
     FALSE,
     NO_MARKS,
     NOT_NULL,
     TRUE,
-    Pending,
+    LanguageUnknown,
     Val,
     joined,
     string,
     unknown,
 )
+from shadowplan.values.set_order import quoted
+from shadowplan.values.types import DYNAMIC, NUMBER, STRING, Type, TypeMismatch, list_of
 
 # None says that the result is not known yet.
 Result = Val | str | bool | None
@@ -124,7 +124,7 @@ class Function:
                 val = _converted(val, param.type, at)
             raw = val.raw
             kind = type(raw)
-            if kind is Pending:
+            if kind is LanguageUnknown:
                 waiting = waiting or not param.unknown
                 untyped = untyped or (val.type.kind == "dynamic" and not param.untyped)
             elif raw is None and not param.null and not untyped:

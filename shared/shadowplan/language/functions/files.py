@@ -12,8 +12,8 @@ from shadowplan.language.functions.encoding.bytes_text import to_base64
 from shadowplan.language.functions.host import Host
 from shadowplan.language.functions.text.patterns import glob_matcher
 from shadowplan.language.problems import NOWHERE, ConfigError
+from shadowplan.values.language_value import Val, set_val, string
 from shadowplan.values.types import BOOL, DYNAMIC, STRING, set_of
-from shadowplan.values.val import Val, set_val, string
 
 _SECRETIVE = Param(STRING, sees_marks=True)
 _WILD = re.compile(r"[*?\[{\\]")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal, Protocol
 
-from shadowplan.values.val import Val
+from shadowplan.values.language_value import Val
 
 
 class Unanswered(Exception):

@@ -12,6 +12,7 @@ from shadowplan.language.functions.declare import (
     wrong_kind,
 )
 from shadowplan.values.convert import convert
+from shadowplan.values.language_value import NO_MARKS, Val, list_val, map_val, object_val, tuple_val
 from shadowplan.values.types import (
     DYNAMIC,
     STRING,
@@ -22,7 +23,6 @@ from shadowplan.values.types import (
     object_of,
     tuple_of,
 )
-from shadowplan.values.val import NO_MARKS, Val, list_val, map_val, object_val, tuple_val
 
 MAPPINGS = ("map", "object")
 _MAPPING = Param(kinds=MAPPINGS, lifts="outer")

@@ -11,8 +11,8 @@ from shadowplan.language.functions.declare import (
     strings,
 )
 from shadowplan.language.functions.host import Host
+from shadowplan.values.language_value import Val
 from shadowplan.values.types import BOOL, NUMBER, TypeMismatch
-from shadowplan.values.val import Val
 
 _Network = IPv4Network | IPv6Network
 

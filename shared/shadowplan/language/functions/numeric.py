@@ -15,8 +15,8 @@ from shadowplan.language.functions.declare import (
 from shadowplan.language.functions.host import Host
 from shadowplan.values import numbers
 from shadowplan.values.convert import convert
+from shadowplan.values.language_value import Narrow, Val, computed, count, is_negative, list_val
 from shadowplan.values.types import NUMBER, TypeMismatch, list_of
-from shadowplan.values.val import Narrow, Val, computed, count, is_negative, list_val
 
 _MAX_RANGE = 1024
 _MAX_DIGITS = 13_000

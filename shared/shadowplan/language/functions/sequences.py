@@ -22,6 +22,18 @@ from shadowplan.language.functions.host import Host
 from shadowplan.language.functions.text.strings import length_of
 from shadowplan.values.convert import convert, unify
 from shadowplan.values.equality import compare
+from shadowplan.values.language_value import (
+    NOT_NULL,
+    LanguageUnknown,
+    Marks,
+    Val,
+    count,
+    length_range,
+    list_val,
+    null,
+    tuple_val,
+    unknown,
+)
 from shadowplan.values.set_order import identity
 from shadowplan.values.types import (
     BOOL,
@@ -32,18 +44,6 @@ from shadowplan.values.types import (
     Type,
     list_of,
     tuple_of,
-)
-from shadowplan.values.val import (
-    NOT_NULL,
-    Marks,
-    Pending,
-    Val,
-    count,
-    length_range,
-    list_val,
-    null,
-    tuple_val,
-    unknown,
 )
 
 ORDERED = ("list", "tuple")
@@ -76,13 +76,15 @@ def length(host: Host, val: Val) -> Val | None:
         return None
     if kind == "string":
         host.spend(val.size)
-        if type(raw) is Pending:
-            return unknown(NUMBER, Pending(True, low=length_of(raw.prefix)))
+        if type(raw) is LanguageUnknown:
+            return unknown(NUMBER, LanguageUnknown(True, low=length_of(raw.prefix)))
         return count(length_of(raw))
     least, most = length_range(val)
     if least == most:
         return count(least)
-    return unknown(NUMBER, Pending(True, low=least, high=2**63 - 1 if most is None else most))
+    return unknown(
+        NUMBER, LanguageUnknown(True, low=least, high=2**63 - 1 if most is None else most)
+    )
 
 
 def _element_type(val: Val, index: Val) -> Type:
@@ -286,7 +288,7 @@ def slice_(val: Val, start: int, end: int) -> Val:
 def sort(val: Val) -> Val:
     if not val.is_wholly_known:
         least, most = length_range(val)
-        return unknown(STRING_LIST, Pending(True, min_length=least, max_length=most))
+        return unknown(STRING_LIST, LanguageUnknown(True, min_length=least, max_length=most))
     if any(item.raw is None for item in val.raw):
         raise FunctionError("A list that holds null cannot be sorted.", 0)
     return list_val(sorted(val.raw, key=lambda item: item.raw), STRING)

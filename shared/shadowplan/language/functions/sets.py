@@ -5,9 +5,16 @@ from shadowplan.language.functions.declare import FunctionError, Param, function
 from shadowplan.language.functions.host import Host
 from shadowplan.language.functions.sequences import SEQUENCES, has_known_length
 from shadowplan.values.convert import convert, unify
+from shadowplan.values.language_value import (
+    LanguageUnknown,
+    Val,
+    length_range,
+    list_val,
+    set_val,
+    unknown,
+)
 from shadowplan.values.set_order import identity
 from shadowplan.values.types import DYNAMIC, Type, list_of, set_of, tuple_of
-from shadowplan.values.val import Pending, Val, length_range, list_val, set_val, unknown
 
 _SET = Param(set_of(DYNAMIC))
 
@@ -67,9 +74,9 @@ def _unknown_product(type_: Type, factors: tuple[Val, ...]) -> Val:
     ranges = [length_range(factor) for factor in factors]
     bounds = [most for _, most in ranges if most is not None and most <= 1024]
     if len(bounds) < len(factors) or prod(bounds) > 2048:
-        return unknown(type_, Pending(True))
+        return unknown(type_, LanguageUnknown(True))
     least = min(1, *(least for least, _ in ranges))
-    return unknown(type_, Pending(True, min_length=least, max_length=prod(bounds)))
+    return unknown(type_, LanguageUnknown(True, min_length=least, max_length=prod(bounds)))
 
 
 @function(

@@ -1,6 +1,13 @@
 """One tree for HCL, JSON, YAML and dicts."""
 
-from shadowplan.language.syntax.body import Attribute, Block, Body, BodySchema, Content, overridden
+from shadowplan.language.syntax.body import (
+    AttributeNode,
+    BlockNode,
+    Body,
+    BodySchema,
+    Content,
+    overridden,
+)
 from shadowplan.language.syntax.files import (
     body_of,
     decode_text,
@@ -12,8 +19,8 @@ from shadowplan.language.syntax.files import (
 from shadowplan.language.syntax.tree import Expr
 
 __all__ = [
-    "Attribute",
-    "Block",
+    "AttributeNode",
+    "BlockNode",
     "Body",
     "BodySchema",
     "Content",
@@ -26,3 +33,7 @@ __all__ = [
     "parse_file",
     "parse_template",
 ]
+
+# Former names, until every user of them is renamed.
+Attribute = AttributeNode
+Block = BlockNode

@@ -12,14 +12,14 @@ DYNAMIC = "dynamic"
 
 
 @dataclass(slots=True, eq=False)
-class Attribute:
+class AttributeNode:
     name: str
     expr: Expr
     span: Span
 
 
 @dataclass(slots=True, eq=False)
-class Block:
+class BlockNode:
     """Its span is that of its header."""
 
     type: str
@@ -28,7 +28,7 @@ class Block:
     span: Span
 
 
-Entry = Attribute | Block
+Entry = AttributeNode | BlockNode
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,10 +42,10 @@ class BodySchema:
 
 @dataclass(slots=True)
 class Content:
-    attributes: dict[str, Attribute]
-    blocks: list[Block]
+    attributes: dict[str, AttributeNode]
+    blocks: list[BlockNode]
 
-    def of(self, type_: str) -> list[Block]:
+    def of(self, type_: str) -> list[BlockNode]:
         return [block for block in self.blocks if block.type == type_]
 
 
@@ -82,10 +82,10 @@ class Body(ABC):
             problems.add(entry.span, message, code="unknown-name", name=name_of(entry))
         return content
 
-    def just_attributes(self, problems: Problems) -> dict[str, Attribute]:
+    def just_attributes(self, problems: Problems) -> dict[str, AttributeNode]:
         found = {}
         for entry in self.entries():
-            if isinstance(entry, Attribute):
+            if isinstance(entry, AttributeNode):
                 found[entry.name] = entry
             else:
                 problems.add(entry.span, _not_a_block(entry.type))
@@ -94,21 +94,21 @@ class Body(ABC):
 
 def name_of(entry: Entry) -> str:
     """A dynamic block goes by the type that it makes."""
-    if isinstance(entry, Attribute):
+    if isinstance(entry, AttributeNode):
         return entry.name
     return entry.labels[0] if entry.type == DYNAMIC and entry.labels else entry.type
 
 
 def unexpected(entry: Entry, schema: BodySchema, problems: Problems) -> str:
-    name = entry.name if isinstance(entry, Attribute) else entry.type
+    name = entry.name if isinstance(entry, AttributeNode) else entry.type
     if name == DYNAMIC and name in schema.blocks:
         name = name_of(entry)
-    if isinstance(entry, Block) and name in schema.attributes:
+    if isinstance(entry, BlockNode) and name in schema.attributes:
         return _not_a_block(name)
-    if isinstance(entry, Attribute) and name in schema.blocks and name != DYNAMIC:
+    if isinstance(entry, AttributeNode) and name in schema.blocks and name != DYNAMIC:
         return f'Unsupported argument "{name}". It is a block: write {name} {{ ... }}, with no "=".'
     hint = problems.suggest(name, (*schema.attributes, *schema.blocks)) or " Remove it."
-    if isinstance(entry, Block):
+    if isinstance(entry, BlockNode):
         return f'Unsupported block type "{name}".{hint}'
     either = isinstance(entry.expr, Members) and schema.blocks
     return f'Unsupported argument{" or block" if either else ""} "{name}".{hint}'
@@ -133,7 +133,7 @@ class NativeBody(Body):
     def take(self, schema: BodySchema, problems: Problems) -> tuple[Content, Body]:
         content, rest = Content({}, []), list[Entry]()
         for entry in self.items:
-            if isinstance(entry, Attribute):
+            if isinstance(entry, AttributeNode):
                 if entry.name in schema.attributes:
                     content.attributes[entry.name] = entry
                 else:
@@ -168,7 +168,7 @@ class DocumentBody(Body):
             if key.text == DYNAMIC and (blocks := dynamic_blocks(key, value)):
                 found += blocks
             elif key.text != COMMENT:
-                found.append(Attribute(key.text, value, key.span))
+                found.append(AttributeNode(key.text, value, key.span))
         return found
 
     def take(self, schema: BodySchema, problems: Problems) -> tuple[Content, Body]:
@@ -184,8 +184,8 @@ class DocumentBody(Body):
                 content.blocks += self._blocks(name, (), wanted, key.span, value, problems)
         return content, DocumentBody(tuple(rest), self.span, self.yaml)
 
-    def just_attributes(self, problems: Problems) -> dict[str, Attribute]:
-        found: dict[str, Attribute] = {}
+    def just_attributes(self, problems: Problems) -> dict[str, AttributeNode]:
+        found: dict[str, AttributeNode] = {}
         for key, value in self.items:
             if key.text != COMMENT:
                 _set_once(found, key, value, problems)
@@ -199,14 +199,14 @@ class DocumentBody(Body):
         span: Span,
         node: Expr,
         problems: Problems,
-    ) -> Iterator[Block]:
+    ) -> Iterator[BlockNode]:
         # In JSON a null body means no block. In YAML it is how people write an empty one.
         if self.yaml and len(labels) == wanted and is_null(node):
             node = Members(span, ())
         for one in objects_in(node, problems):
             if len(labels) == wanted:
                 at = span if one is node else one.span
-                yield Block(type_, labels, DocumentBody(one.items, at, self.yaml), at)
+                yield BlockNode(type_, labels, DocumentBody(one.items, at, self.yaml), at)
                 continue
             for key, child in one.items:
                 if key.text != COMMENT:
@@ -214,10 +214,10 @@ class DocumentBody(Body):
                     yield from self._blocks(type_, below, wanted, key.span, child, problems)
 
 
-def _set_once(found: dict[str, Attribute], key: Text, value: Expr, problems: Problems) -> None:
+def _set_once(found: dict[str, AttributeNode], key: Text, value: Expr, problems: Problems) -> None:
     if key.text in found:
         problems.add(key.span, f'"{key.text}" is set twice. Remove one.')
-    found[key.text] = Attribute(key.text, value, key.span)
+    found[key.text] = AttributeNode(key.text, value, key.span)
 
 
 def is_null(node: Expr) -> bool:
@@ -237,7 +237,7 @@ def objects_in(node: Expr, problems: Problems) -> list[Members]:
     return found
 
 
-def dynamic_blocks(key: Text, value: Expr) -> list[Block]:
+def dynamic_blocks(key: Text, value: Expr) -> list[BlockNode]:
     """The blocks under a `dynamic` key, or none if it has the shape of an ordinary value."""
     wrong = Problems()
     schema = BodySchema(blocks={DYNAMIC: ("type",)})
@@ -275,10 +275,15 @@ class _Overridden(Body):
         content.attributes |= later.attributes
         return content, replace(self, base=base_rest, override=later_rest)
 
-    def just_attributes(self, problems: Problems) -> dict[str, Attribute]:
+    def just_attributes(self, problems: Problems) -> dict[str, AttributeNode]:
         return self.base.just_attributes(problems) | self.override.just_attributes(problems)
 
 
 def overridden(base: Body, override: Body, merging: Collection[str] = ()) -> Body:
     """An argument replaces that of its name, and a block those of its type, unless `merging`."""
     return _Overridden(base, override, base.span, merging)
+
+
+# Former names, until every user of them is renamed.
+Attribute = AttributeNode
+Block = BlockNode

@@ -14,10 +14,10 @@ from shadowplan.language.syntax.expressions import CONSTANTS
 from shadowplan.language.syntax.scanner import Mistake
 from shadowplan.language.syntax.tree import Expr, Literal, Members, Text, TupleOf
 from shadowplan.values import numbers
+from shadowplan.values.language_value import NULL, Val, boolean, number
 from shadowplan.values.paths import format_path
 from shadowplan.values.types import NUMBER, Path, TypeMismatch
-from shadowplan.values.val import NULL, Val, boolean, number
-from shadowplan.values.value import text as normalized
+from shadowplan.values.wire_value import text as normalized
 
 TOO_DEEP = f"Values are nested more than {limits.DOCUMENT_NESTING} deep, which is the limit."
 NOT_TEXT = "The text holds half of a surrogate pair, which is not a character."

@@ -6,7 +6,7 @@ from shadowplan.language.problems import Span
 from shadowplan.language.syntax.expressions import ExpressionParser
 from shadowplan.language.syntax.scanner import TOO_DEEP, Mistake
 from shadowplan.language.syntax.tree import Expr, Invalid, Literal, Text
-from shadowplan.values.val import Scalar, Val, string
+from shadowplan.values.language_value import Scalar, Val, string
 
 
 class _Embedded(ExpressionParser):

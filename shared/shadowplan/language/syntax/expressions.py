@@ -31,7 +31,7 @@ from shadowplan.language.syntax.tree import (
     Variable,
 )
 from shadowplan.values import numbers, types
-from shadowplan.values.val import FALSE, NULL, TRUE, Val, string
+from shadowplan.values.language_value import FALSE, NULL, TRUE, Val, string
 
 PRECEDENCE = {
     operator: level

@@ -5,7 +5,7 @@ from typing import Any
 
 from shadowplan.encoding import as_text
 from shadowplan.language.problems import NOWHERE, ConfigError, Problems, Source, Span
-from shadowplan.language.syntax.body import Block, Body, DocumentBody, NativeBody, objects_in
+from shadowplan.language.syntax.body import BlockNode, Body, DocumentBody, NativeBody, objects_in
 from shadowplan.language.syntax.documents import NOT_TEXT, SURROGATE, PythonReader, read_json
 from shadowplan.language.syntax.expressions import ExpressionParser
 from shadowplan.language.syntax.native import parse_native
@@ -76,7 +76,7 @@ def _native(source: Source, problems: Problems) -> Body:
 
 def _headers(body: Body) -> Iterator[Span]:
     for entry in body.entries():
-        if isinstance(entry, Block):
+        if isinstance(entry, BlockNode):
             yield from (entry.span, *_headers(entry.body))
 
 

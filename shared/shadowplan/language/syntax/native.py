@@ -7,7 +7,7 @@ mistake was in an argument of one line, else after the top-level block.
 import re
 
 from shadowplan.language.problems import SHOWN, Problems, Source, Span
-from shadowplan.language.syntax.body import Attribute, Block, Body, Entry, NativeBody
+from shadowplan.language.syntax.body import AttributeNode, BlockNode, Body, Entry, NativeBody
 from shadowplan.language.syntax.expressions import ExpressionParser
 from shadowplan.language.syntax.scanner import (
     BY_LINE,
@@ -45,7 +45,7 @@ class _FileParser(ExpressionParser):
 
     def file(self) -> Body:
         entries: list[Entry] = []
-        seen: dict[str, Attribute] = {}
+        seen: dict[str, AttributeNode] = {}
         self.resume(0, BY_LINE)
         while self.kind != END:
             start = self.start
@@ -68,10 +68,10 @@ class _FileParser(ExpressionParser):
         self.mistakes += 1
         self.problems.add(mistake.span, mistake.message)
 
-    def _line(self, entries: list[Entry], seen: dict[str, Attribute]) -> None:
+    def _line(self, entries: list[Entry], seen: dict[str, AttributeNode]) -> None:
         if self.kind != NEWLINE:
             entry = self._entry()
-            if not isinstance(entry, Attribute) or seen.setdefault(entry.name, entry) is entry:
+            if not isinstance(entry, AttributeNode) or seen.setdefault(entry.name, entry) is entry:
                 entries.append(entry)
             else:
                 first = seen[entry.name].span.line
@@ -100,7 +100,7 @@ class _FileParser(ExpressionParser):
             self._skip_line(start, mistake)
             self.depth = depth
             expr = Invalid(mistake.span, mistake.message)
-        return Attribute(name, expr, self.span(start, self.last))
+        return AttributeNode(name, expr, self.span(start, self.last))
 
     def _expect_line_end(self) -> None:
         if self.kind != NEWLINE and self.kind != END:
@@ -117,7 +117,7 @@ class _FileParser(ExpressionParser):
         self._report(mistake)
         self.resume(end, BY_LINE)
 
-    def _block(self, type_: str, start: int) -> Block:
+    def _block(self, type_: str, start: int) -> BlockNode:
         labels = []
         while self.token != "{":
             labels.append(self._label())
@@ -126,13 +126,13 @@ class _FileParser(ExpressionParser):
         self.advance()
         entries: list[Entry] = []
         if self.kind == NEWLINE:
-            seen: dict[str, Attribute] = {}
+            seen: dict[str, AttributeNode] = {}
             while self.token != "}" and self.kind != END:
                 self._line(entries, seen)
         elif self.kind == NAME:
             entries.append(self._only_argument())
         self._close_block(header)
-        return Block(type_, tuple(labels), NativeBody(tuple(entries), header), header)
+        return BlockNode(type_, tuple(labels), NativeBody(tuple(entries), header), header)
 
     def _close_block(self, header: Span) -> None:
         if self.kind == END:
@@ -140,12 +140,12 @@ class _FileParser(ExpressionParser):
         self.close("}", BY_LINE, '"}", since a block on one line holds one argument at most')
         self.depth -= 1
 
-    def _only_argument(self) -> Attribute:
+    def _only_argument(self) -> AttributeNode:
         start = self.start
         name = self.name("an argument")
         self.close("=", BY_LINE, '"=", since a block on one line cannot hold another')
         expr = self.expression()
-        return Attribute(name, expr, self.span(start, self.last))
+        return AttributeNode(name, expr, self.span(start, self.last))
 
     def _label(self) -> str:
         if self.kind == STRING:

@@ -8,7 +8,7 @@ import re
 
 from shadowplan.language import limits
 from shadowplan.language.problems import Source, Span
-from shadowplan.values.value import text as normalized
+from shadowplan.values.wire_value import text as normalized
 
 NAME, SYMBOL, NEWLINE, STRING, NUMBER, HEREDOC, END, OTHER = range(1, 9)
 

@@ -20,7 +20,7 @@ from shadowplan.language.syntax.tree import (
     Template,
     Wrapped,
 )
-from shadowplan.values.val import string
+from shadowplan.values.language_value import string
 
 SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
     map(chr, range(0x2000, 0x200B))

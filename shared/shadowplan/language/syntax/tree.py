@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shadowplan.language.problems import Span
-from shadowplan.values.val import Val
+from shadowplan.values.language_value import Val
 
 
 @dataclass(slots=True, eq=False)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from shadowplan.language.syntax.body import (
     COMMENT,
-    Attribute,
+    AttributeNode,
     Body,
     DocumentBody,
     Entry,
@@ -32,7 +32,7 @@ from shadowplan.language.syntax.tree import (
     Unary,
     Variable,
 )
-from shadowplan.values.val import string
+from shadowplan.values.language_value import string
 
 # Gives the expression to stand in another's place, or None to look inside it.
 Change = Callable[[Expr], Expr | None]
@@ -97,7 +97,9 @@ def walk(tree: Expr | Body) -> Iterator[Expr]:
             waiting += reversed(children(one))
         else:
             entries = reversed(one.entries())
-            waiting += [each.expr if isinstance(each, Attribute) else each.body for each in entries]
+            waiting += [
+                each.expr if isinstance(each, AttributeNode) else each.body for each in entries
+            ]
 
 
 def rebuild(expr: Expr, change: Change) -> Expr:
@@ -175,7 +177,7 @@ def rebuild_body(body: Body, change: Change) -> Body:
         return replace(body, items=tuple((key, rebuild(value, change)) for key, value in items))
     entries: list[Entry] = [
         replace(one, expr=rebuild(one.expr, change))
-        if isinstance(one, Attribute)
+        if isinstance(one, AttributeNode)
         else replace(one, body=rebuild_body(one.body, change))
         for one in body.entries()
     ]

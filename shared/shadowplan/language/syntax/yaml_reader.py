@@ -21,9 +21,9 @@ from shadowplan.language.syntax.documents import TOO_DEEP, duplicate_key
 from shadowplan.language.syntax.scanner import Mistake
 from shadowplan.language.syntax.tree import Expr, Literal, Members, Text, TupleOf
 from shadowplan.values.convert import convert
+from shadowplan.values.language_value import NULL, Scalar
 from shadowplan.values.types import BOOL, NUMBER, TypeMismatch
-from shadowplan.values.val import NULL, Scalar
-from shadowplan.values.value import text
+from shadowplan.values.wire_value import text
 
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})

@@ -11,18 +11,22 @@ from shadowplan.lifecycle.checks.validity import Problem
 from shadowplan.values.alike import Alike
 from shadowplan.values.blocks import declared_form
 from shadowplan.values.refinements import within_refinements
-from shadowplan.values.schema import Block, Nested
+from shadowplan.values.schema import BlockSchema, Nested
 from shadowplan.values.types import Path
-from shadowplan.values.value import Dynamic, Unknown, Value, ValueSet, bare, children
+from shadowplan.values.wire_value import Dynamic, ValueSet, WireUnknown, WireValue, bare, children
 
-Check = Callable[[Value, Value, Path], Iterator[Problem]]
+Check = Callable[[WireValue, WireValue, Path], Iterator[Problem]]
 
 
-def compatibility_problems(block: Block, *, planned: Value, actual: Value) -> list[Problem]:
+def compatibility_problems(
+    block: BlockSchema, *, planned: WireValue, actual: WireValue
+) -> list[Problem]:
     return list(_object(block, planned, actual, ()))
 
 
-def _object(block: Block, planned: Value, actual: Value, path: Path) -> Iterator[Problem]:
+def _object(
+    block: BlockSchema, planned: WireValue, actual: WireValue, path: Path
+) -> Iterator[Problem]:
     if not isinstance(planned, dict) or not isinstance(actual, dict):
         yield from _value(planned, actual, path)
         return
@@ -34,7 +38,7 @@ def _object(block: Block, planned: Value, actual: Value, path: Path) -> Iterator
             yield from _blocks(nested, planned[name], actual[name], (*path, name))
 
 
-def _blocks(nested: Nested, planned: Value, actual: Value, path: Path) -> Iterator[Problem]:
+def _blocks(nested: Nested, planned: WireValue, actual: WireValue, path: Path) -> Iterator[Problem]:
     planned, actual = declared_form(nested, planned), declared_form(nested, actual)
     if nested.nesting in ("single", "group"):
         yield from _object(nested.block, planned, actual, path)
@@ -44,7 +48,7 @@ def _blocks(nested: Nested, planned: Value, actual: Value, path: Path) -> Iterat
         yield from _value(planned, actual, path)
 
 
-def _value(planned: Value, actual: Value, path: Path) -> Iterator[Problem]:
+def _value(planned: WireValue, actual: WireValue, path: Path) -> Iterator[Problem]:
     if planned == actual:
         return
     if isinstance(planned, Dynamic) and isinstance(actual, Dynamic):
@@ -53,10 +57,10 @@ def _value(planned: Value, actual: Value, path: Path) -> Iterator[Problem]:
             yield Problem(path, "changed its type")
             return
     planned, actual = bare(planned), bare(actual)
-    if isinstance(planned, Unknown):
+    if isinstance(planned, WireUnknown):
         if not within_refinements(planned, actual):
             yield Problem(path, "is outside the range that was planned")
-    elif isinstance(actual, Unknown):
+    elif isinstance(actual, WireUnknown):
         yield Problem(path, "was known, but is now unknown")
     elif planned is None or actual is None:
         if planned is not actual:
@@ -67,7 +71,7 @@ def _value(planned: Value, actual: Value, path: Path) -> Iterator[Problem]:
         yield Problem(path, "has a different value")
 
 
-def _elements(check: Check, planned: Value, actual: Value, path: Path) -> Iterator[Problem]:
+def _elements(check: Check, planned: WireValue, actual: WireValue, path: Path) -> Iterator[Problem]:
     if isinstance(planned, ValueSet):
         yield from _set(check, planned, actual, path)
     elif dict(children(planned)).keys() != dict(children(actual)).keys():
@@ -78,7 +82,7 @@ def _elements(check: Check, planned: Value, actual: Value, path: Path) -> Iterat
 
 
 def _set(check: Check, planned: ValueSet, actual: ValueSet, path: Path) -> Iterator[Problem]:
-    def fits(one: Value, other: Value) -> bool:
+    def fits(one: WireValue, other: WireValue) -> bool:
         return one == other or next(check(one, other, path), None) is None
 
     if len(actual) > len(planned):

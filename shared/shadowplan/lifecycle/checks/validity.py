@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from shadowplan.values.blocks import declared_form
 from shadowplan.values.paths import MISSING, lookup
-from shadowplan.values.schema import Attribute, Block, Nested
+from shadowplan.values.schema import AttributeSchema, BlockSchema, Nested
 from shadowplan.values.types import Path
-from shadowplan.values.value import Unknown, Value, bare, children, is_known
+from shadowplan.values.wire_value import WireUnknown, WireValue, bare, children, is_known
 
 
 class Problem(NamedTuple):
@@ -15,12 +15,14 @@ class Problem(NamedTuple):
     reason: str
 
 
-def plan_problems(block: Block, *, prior: Value, config: Value, planned: Value) -> list[Problem]:
+def plan_problems(
+    block: BlockSchema, *, prior: WireValue, config: WireValue, planned: WireValue
+) -> list[Problem]:
     return list(_object(block, prior, config, planned, ()))
 
 
 def _object(
-    block: Block, prior: Value, config: Value, planned: Value, path: Path
+    block: BlockSchema, prior: WireValue, config: WireValue, planned: WireValue, path: Path
 ) -> Iterator[Problem]:
     if not isinstance(config, dict) or not isinstance(planned, dict):
         yield from _presence(config, planned, path)
@@ -35,8 +37,8 @@ def _object(
             yield from _blocks(nested, old.get(name), config[name], planned[name], (*path, name))
 
 
-def _presence(config: Value, planned: Value, path: Path) -> Iterator[Problem]:
-    if isinstance(config, Unknown) != isinstance(planned, Unknown):
+def _presence(config: WireValue, planned: WireValue, path: Path) -> Iterator[Problem]:
+    if isinstance(config, WireUnknown) != isinstance(planned, WireUnknown):
         yield Problem(path, "must be unknown exactly when the config is")
     elif planned is None and config is not None:
         yield Problem(path, "is configured, but planned as absent")
@@ -45,7 +47,7 @@ def _presence(config: Value, planned: Value, path: Path) -> Iterator[Problem]:
 
 
 def _attribute(
-    attribute: Attribute, prior: Value, config: Value, planned: Value, path: Path
+    attribute: AttributeSchema, prior: WireValue, config: WireValue, planned: WireValue, path: Path
 ) -> Iterator[Problem]:
     unset = bare(config) is None
     if planned == prior and bare(prior) is not None and not unset:
@@ -63,23 +65,25 @@ def _attribute(
 
 
 def _blocks(
-    nested: Nested, prior: Value, config: Value, planned: Value, path: Path
+    nested: Nested, prior: WireValue, config: WireValue, planned: WireValue, path: Path
 ) -> Iterator[Problem]:
     prior, config, planned = (declared_form(nested, one) for one in (prior, config, planned))
     if planned is None and nested.nesting != "single":
         yield Problem(path, "must be empty rather than null")
-    elif nested.nesting != "set" or not isinstance(config, tuple) or isinstance(planned, Unknown):
+    elif (
+        nested.nesting != "set" or not isinstance(config, tuple) or isinstance(planned, WireUnknown)
+    ):
         yield from _members(nested, prior, config, planned, path)
-    elif any(isinstance(one, Unknown) for one in planned):
+    elif any(isinstance(one, WireUnknown) for one in planned):
         yield Problem(path, "holds a block that is wholly unknown")
 
 
 def _members(
-    nested: Nested, prior: Value, config: Value, planned: Value, path: Path
+    nested: Nested, prior: WireValue, config: WireValue, planned: WireValue, path: Path
 ) -> Iterator[Problem]:
     if nested.nesting in ("single", "group"):
         yield from _object(nested.block, prior, config, planned, path)
-    elif any(side is None or isinstance(side, Unknown) for side in (config, planned)):
+    elif any(side is None or isinstance(side, WireUnknown) for side in (config, planned)):
         yield from _presence(config, planned, path)
     elif nested.nesting == "set":
         if max(_fewest(config), _fewest(planned)) > min(len(config), len(planned)):
@@ -93,6 +97,6 @@ def _members(
             yield from _object(nested.block, old, config[step], one, (*path, step))
 
 
-def _fewest(elements: Value) -> int:
+def _fewest(elements: WireValue) -> int:
     """Elements that hold unknowns may turn out equal, and merge."""
     return len(elements) if is_known(elements) else 1

@@ -3,17 +3,17 @@
 from shadowplan.lifecycle.checks.validity import Problem
 from shadowplan.values.blocks import null_attributes
 from shadowplan.values.paths import differences
-from shadowplan.values.schema import Block
-from shadowplan.values.value import Value
+from shadowplan.values.schema import BlockSchema
+from shadowplan.values.wire_value import WireValue
 
 
-def without_write_only(block: Block, value: Value) -> Value:
+def without_write_only(block: BlockSchema, value: WireValue) -> WireValue:
     if not block.has_write_only:
         return value
     return null_attributes(block, value, lambda attribute: attribute.write_only)
 
 
-def write_only_problems(block: Block, value: Value) -> list[Problem]:
+def write_only_problems(block: BlockSchema, value: WireValue) -> list[Problem]:
     if not block.has_write_only:
         return []
     returned = differences(value, without_write_only(block, value))

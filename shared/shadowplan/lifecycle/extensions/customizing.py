@@ -15,17 +15,17 @@ from shadowplan.lifecycle.steps.replace_paths import changes_at
 from shadowplan.values.globs import matches
 from shadowplan.values.paths import parse_pattern
 from shadowplan.values.types import Path
-from shadowplan.values.value import Value
+from shadowplan.values.wire_value import WireValue
 
 
 class Draft(NamedTuple):
-    planned: Value
+    planned: WireValue
     replace_paths: tuple[Path, ...]
     credits: tuple[Customization, ...] = ()
 
 
 def customize(
-    exchange: Exchange, draft: Draft, *, prior: Value, config: Value, strict: bool
+    exchange: Exchange, draft: Draft, *, prior: WireValue, config: WireValue, strict: bool
 ) -> Draft:
     """With `strict`, the edited plan must still be one that the config allows."""
     subject, provided = exchange.subject, draft.planned
@@ -47,7 +47,7 @@ def refusal(error: BaseException) -> str:
     return message if message and deliberate else f"{name}: {message}".removesuffix(": ")
 
 
-def _run(exchange: Exchange, customizer: Customizer, draft: Draft, prior: Value) -> Draft:
+def _run(exchange: Exchange, customizer: Customizer, draft: Draft, prior: WireValue) -> Draft:
     subject = exchange.subject
     diff = ResourceDiff(
         exchange.block,
@@ -74,7 +74,7 @@ def _run(exchange: Exchange, customizer: Customizer, draft: Draft, prior: Value)
 
 
 def _check_edits(
-    exchange: Exchange, draft: Draft, *, prior: Value, config: Value, provided: Value
+    exchange: Exchange, draft: Draft, *, prior: WireValue, config: WireValue, provided: WireValue
 ) -> None:
     block = exchange.block
     inherited = plan_problems(block, prior=prior, config=config, planned=provided)
@@ -86,7 +86,7 @@ def _check_edits(
             exchange.require([problem], "A customizer produced an invalid plan", advice, "veto")
 
 
-def _replace_on(exchange: Exchange, policy: Policy, draft: Draft, prior: Value) -> Draft:
+def _replace_on(exchange: Exchange, policy: Policy, draft: Draft, prior: WireValue) -> Draft:
     # One policy may cover many types, so a path that this type lacks is no mistake.
     paths = tuple(
         path

@@ -13,7 +13,7 @@ from shadowplan.lifecycle.objects import typed
 from shadowplan.lifecycle.provider import PRE_DIFF, Message
 from shadowplan.lifecycle.sensitivity import scrub
 from shadowplan.values.schema import Schema
-from shadowplan.values.value import plain
+from shadowplan.values.wire_value import plain
 
 
 @dataclass(frozen=True, slots=True)

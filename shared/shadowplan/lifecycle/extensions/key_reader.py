@@ -5,9 +5,17 @@ from typing import Any, NamedTuple
 from shadowplan.errors import InputError, suggestion
 from shadowplan.lifecycle.steps.replace_paths import resolve
 from shadowplan.values.paths import MISSING, Wildcard, differences, format_path, parse_pattern
-from shadowplan.values.schema import Block
+from shadowplan.values.schema import BlockSchema
 from shadowplan.values.types import Path
-from shadowplan.values.value import UNKNOWN, Unknown, Value, ValueSet, bare, is_known, plain
+from shadowplan.values.wire_value import (
+    UNKNOWN,
+    ValueSet,
+    WireUnknown,
+    WireValue,
+    bare,
+    is_known,
+    plain,
+)
 
 
 class DiffError(InputError):
@@ -28,7 +36,9 @@ class KeyReader:
     known only after apply, int or Decimal for numbers, and a list for a set.
     """
 
-    def __init__(self, block: Block, *, prior: Value, planned: Value, resource_type: str) -> None:
+    def __init__(
+        self, block: BlockSchema, *, prior: WireValue, planned: WireValue, resource_type: str
+    ) -> None:
         self.resource_type = resource_type
         self._block = block
         self._prior = prior
@@ -103,7 +113,7 @@ class KeyReader:
         return _Key(tuple(path), count)
 
 
-def _read(side: Value, key: _Key) -> Value:
+def _read(side: WireValue, key: _Key) -> WireValue:
     value = resolve(side, key.path)
     if value is MISSING or bare(value) is None:
         return 0 if key.counted else None
@@ -112,6 +122,6 @@ def _read(side: Value, key: _Key) -> Value:
     value = bare(value)
     # Elements of a set that hold unknowns may yet merge.
     merging = isinstance(value, ValueSet) and len(value) > 1 and not is_known(value)
-    if merging or isinstance(value, Unknown):
+    if merging or isinstance(value, WireUnknown):
         return UNKNOWN
     return len(value) if isinstance(value, dict | list | tuple) else None

@@ -11,15 +11,15 @@ from shadowplan.lifecycle.extensions.key_reader import DiffError, KeyReader
 from shadowplan.values.blocks import attribute_at
 from shadowplan.values.from_plain import from_plain
 from shadowplan.values.paths import MISSING, lookup, replace_at
-from shadowplan.values.schema import Block
+from shadowplan.values.schema import BlockSchema
 from shadowplan.values.types import Path, Step, TypeMismatch
-from shadowplan.values.value import UNKNOWN, Value, ValueSet, bare
+from shadowplan.values.wire_value import UNKNOWN, ValueSet, WireValue, bare
 
 
 class Edits(NamedTuple):
     """What a ResourceDiff has come to. `calls` has the method and path of each edit, in order."""
 
-    planned: Value
+    planned: WireValue
     replace_paths: tuple[Path, ...]
     calls: tuple[tuple[str, Path], ...]
 
@@ -29,10 +29,10 @@ class ResourceDiff(KeyReader):
 
     def __init__(
         self,
-        block: Block,
+        block: BlockSchema,
         *,
-        prior: Value,
-        planned: Value,
+        prior: WireValue,
+        planned: WireValue,
         replace_paths: tuple[Path, ...] = (),
         stack: str = "",
         resource_type: str = "",

@@ -17,8 +17,8 @@ from shadowplan.lifecycle.extensions.rules import Rules
 from shadowplan.lifecycle.jobs import REPLACEMENTS, Change, Job, Result, Subject
 from shadowplan.lifecycle.provider import POST_DIFF, PRE_DIFF, Message
 from shadowplan.lifecycle.steps.planning import call_hook
-from shadowplan.values.schema import Block, Schema
-from shadowplan.values.value import Value, is_known
+from shadowplan.values.schema import BlockSchema, Schema
+from shadowplan.values.wire_value import WireValue, is_known
 
 
 def review(subject: Subject, change: Change, schema: Schema, rules: Rules, hooks: Hooks) -> Result:
@@ -41,7 +41,7 @@ def review(subject: Subject, change: Change, schema: Schema, rules: Rules, hooks
     return exchange.result()
 
 
-def _proposal(block: Block, *, prior: Value, after: Value) -> Value:
+def _proposal(block: BlockSchema, *, prior: WireValue, after: WireValue) -> WireValue:
     """What the provider has yet to compute is proposed to stay as it is."""
     if not isinstance(prior, dict) or not isinstance(after, dict):
         return after

@@ -20,7 +20,7 @@ from shadowplan.lifecycle.steps.planning import PlannedValue, plan, plan_destroy
 from shadowplan.lifecycle.steps.provisioning import provision
 from shadowplan.lifecycle.steps.reading import load, load_current
 from shadowplan.values.codec import NULL
-from shadowplan.values.value import is_known
+from shadowplan.values.wire_value import is_known
 
 _CHANGED = "The plan made at apply differs from the saved plan"
 _CHANGED_ADVICE = (

@@ -5,7 +5,7 @@ from shadowplan.lifecycle.jobs import Change, DiffJob, Marked
 from shadowplan.lifecycle.objects import Live, marked, read_object
 from shadowplan.lifecycle.provider import READ_DATA, VALIDATE_DATA
 from shadowplan.lifecycle.steps.proposed import proposed_new
-from shadowplan.values.value import UNKNOWN, Typed, is_known
+from shadowplan.values.wire_value import UNKNOWN, Typed, is_known
 
 
 def diff_data(exchange: Exchange, job: DiffJob) -> None:

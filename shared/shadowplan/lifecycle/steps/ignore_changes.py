@@ -26,9 +26,17 @@ from shadowplan.values.paths import (
     parse_pattern,
     step_matches,
 )
-from shadowplan.values.schema import Block
+from shadowplan.values.schema import BlockSchema
 from shadowplan.values.types import DYNAMIC, Path, Step, Type, list_of, map_of
-from shadowplan.values.value import Dynamic, Typed, Unknown, Value, ValueSet, bare, children
+from shadowplan.values.wire_value import (
+    Dynamic,
+    Typed,
+    ValueSet,
+    WireUnknown,
+    WireValue,
+    bare,
+    children,
+)
 from shadowplan.values.wrappers import concrete_form, push_wrappers
 
 
@@ -62,7 +70,9 @@ def pattern_problem(pattern: Pattern, type_: Type) -> str:
     return pattern_problem(rest, type_.element)
 
 
-def ignore_changes(block: Block, lifecycle: Lifecycle, *, prior: Typed, config: Typed) -> Typed:
+def ignore_changes(
+    block: BlockSchema, lifecycle: Lifecycle, *, prior: Typed, config: Typed
+) -> Typed:
     """The config to plan with. A value that is put back brings its prior sensitivity."""
     if prior.value is None or not (lifecycle.ignore_all or lifecycle.ignore_changes):
         return config
@@ -74,7 +84,9 @@ def ignore_changes(block: Block, lifecycle: Lifecycle, *, prior: Typed, config: 
     return Typed(config.type, value, _sensitive(patterns, prior, config, value))
 
 
-def restore_ignored(block: Block, lifecycle: Lifecycle, *, prior: Value, planned: Value) -> Value:
+def restore_ignored(
+    block: BlockSchema, lifecycle: Lifecycle, *, prior: WireValue, planned: WireValue
+) -> WireValue:
     """Undo what a legacy provider changed at ignored paths."""
     if prior is None or not (lifecycle.ignore_all or lifecycle.ignore_changes):
         return planned
@@ -84,7 +96,9 @@ def restore_ignored(block: Block, lifecycle: Lifecycle, *, prior: Value, planned
     return _restore(patterns, block.type, prior, planned)
 
 
-def _patterns(block: Block, lifecycle: Lifecycle, *, prior: Value, config: Value) -> list[Pattern]:
+def _patterns(
+    block: BlockSchema, lifecycle: Lifecycle, *, prior: WireValue, config: WireValue
+) -> list[Pattern]:
     """Return the patterns that take effect on these two values."""
     patterns = []
     for written in lifecycle.ignore_changes:
@@ -95,7 +109,7 @@ def _patterns(block: Block, lifecycle: Lifecycle, *, prior: Value, config: Value
 
 
 def _cut_at_misplaced_key(
-    pattern: Pattern, block: Block, *, prior: Value, config: Value
+    pattern: Pattern, block: BlockSchema, *, prior: WireValue, config: WireValue
 ) -> Pattern:
     """Apply OpenTofu's rule for a quoted key on what is no map. An empty result ignores nothing."""
     type_ = block.type
@@ -117,7 +131,7 @@ def _cut_at_misplaced_key(
     return pattern
 
 
-def _block_positions(pattern: Pattern, block: Block) -> set[int]:
+def _block_positions(pattern: Pattern, block: BlockSchema) -> set[int]:
     """Return the positions of the steps that name a member of a block, however they are written."""
     position = 0
     positions = {position}
@@ -128,7 +142,9 @@ def _block_positions(pattern: Pattern, block: Block) -> set[int]:
     return positions
 
 
-def _sensitive(patterns: list[Pattern], prior: Typed, config: Typed, new: Value) -> frozenset[Path]:
+def _sensitive(
+    patterns: list[Pattern], prior: Typed, config: Typed, new: WireValue
+) -> frozenset[Path]:
     def restored(path: Path) -> bool:
         ignored = any(covers(pattern, path) for pattern in patterns)
         return ignored and lookup(new, path) == lookup(prior.value, path)
@@ -144,13 +160,15 @@ def _sensitive(patterns: list[Pattern], prior: Typed, config: Typed, new: Value)
     return frozenset(marks)
 
 
-def _restore(patterns: Sequence[Pattern], type_: Type, prior: Value, config: Value) -> Value:
+def _restore(
+    patterns: Sequence[Pattern], type_: Type, prior: WireValue, config: WireValue
+) -> WireValue:
     if not patterns or prior == config:
         return config
     if () in patterns:
         kind = config.type.kind if isinstance(config, Dynamic) else type_.kind
-        return config if kind == "map" and isinstance(bare(config), Unknown) else prior
-    if isinstance(config, Unknown):
+        return config if kind == "map" and isinstance(bare(config), WireUnknown) else prior
+    if isinstance(config, WireUnknown):
         return config
     if type_.kind == "dynamic":
         return _restore_dynamic(patterns, prior, config)
@@ -168,18 +186,20 @@ def _beneath(patterns: Sequence[Pattern], step: Step) -> list[Pattern]:
 
 
 def _restore_children(
-    patterns: Sequence[Pattern], type_: Type, prior: Value, config: Value
-) -> Value:
+    patterns: Sequence[Pattern], type_: Type, prior: WireValue, config: WireValue
+) -> WireValue:
     if not isinstance(config, dict | list):
         return config
-    restored: Value = config.copy()
+    restored: WireValue = config.copy()
     for step, child in children(config):
         if (rest := _beneath(patterns, step)) and (old := lookup(prior, (step,))) is not MISSING:
             restored[step] = _restore(rest, type_.child(step) or DYNAMIC, old, child)
     return restored
 
 
-def _restore_keys(patterns: Sequence[Pattern], element: Type, prior: Value, config: Value) -> Value:
+def _restore_keys(
+    patterns: Sequence[Pattern], element: Type, prior: WireValue, config: WireValue
+) -> WireValue:
     restored = dict(config or {})
     for key in prior.keys() | restored.keys():
         rest = _beneath(patterns, key)
@@ -192,7 +212,9 @@ def _restore_keys(patterns: Sequence[Pattern], element: Type, prior: Value, conf
     return restored if restored or config is not None else None
 
 
-def _restore_set(patterns: Sequence[Pattern], element: Type, prior: Value, config: Value) -> Value:
+def _restore_set(
+    patterns: Sequence[Pattern], element: Type, prior: WireValue, config: WireValue
+) -> WireValue:
     if () in patterns:
         return prior
     unused, waiting, restored = list(prior), list(config), []
@@ -209,7 +231,7 @@ def _restore_set(patterns: Sequence[Pattern], element: Type, prior: Value, confi
     return ValueSet(restored + waiting)
 
 
-def _agrees(prior: Value, config: Value) -> bool:
+def _agrees(prior: WireValue, config: WireValue) -> bool:
     """Providers fill in what a config leaves null."""
     if isinstance(prior, dict) and isinstance(config, dict):
         return prior.keys() == config.keys() and all(_agrees(prior[k], config[k]) for k in config)
@@ -218,7 +240,7 @@ def _agrees(prior: Value, config: Value) -> bool:
     return config is None or bool(prior == config)
 
 
-def _restore_dynamic(patterns: Sequence[Pattern], prior: Value, config: Value) -> Value:
+def _restore_dynamic(patterns: Sequence[Pattern], prior: WireValue, config: WireValue) -> WireValue:
     if not (isinstance(prior, Dynamic) and isinstance(config, Dynamic)):
         return config
     if prior.type == config.type:

@@ -3,12 +3,12 @@
 from functools import partial
 
 from shadowplan.values.blocks import absent_blocks, map_objects
-from shadowplan.values.schema import Block
+from shadowplan.values.schema import BlockSchema
 from shadowplan.values.types import Step
-from shadowplan.values.value import Dynamic, Unknown, Value
+from shadowplan.values.wire_value import Dynamic, WireUnknown, WireValue
 
 
-def normalize_blocks(block: Block, value: Value) -> Value:
+def normalize_blocks(block: BlockSchema, value: WireValue) -> WireValue:
     """The legacy SDK reads absent blocks back as null, where a config has them empty."""
     if not block.blocks or not isinstance(value, dict):
         return value
@@ -23,15 +23,15 @@ def normalize_blocks(block: Block, value: Value) -> Value:
     return value if normal == value else normal
 
 
-def _element(block: Block, _: Step, value: Value) -> Value:
+def _element(block: BlockSchema, _: Step, value: WireValue) -> WireValue:
     return normalize_blocks(block, value)
 
 
-def unknown_as_null(value: Value) -> Value:
+def unknown_as_null(value: WireValue) -> WireValue:
     if isinstance(value, Dynamic):
         return Dynamic(value.type, unknown_as_null(value.value))
     if isinstance(value, dict):
         return {key: unknown_as_null(member) for key, member in value.items()}
     if isinstance(value, list | tuple):
         return type(value)(map(unknown_as_null, value))
-    return None if isinstance(value, Unknown) else value
+    return None if isinstance(value, WireUnknown) else value

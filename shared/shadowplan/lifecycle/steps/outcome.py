@@ -24,9 +24,9 @@ from shadowplan.values import exact_json
 from shadowplan.values.blocks import decode_object, well_formed
 from shadowplan.values.codec import Codec
 from shadowplan.values.paths import differences
-from shadowplan.values.schema import Block
+from shadowplan.values.schema import BlockSchema
 from shadowplan.values.types import TypeMismatch
-from shadowplan.values.value import Typed, Unknown, Value, is_known
+from shadowplan.values.wire_value import Typed, WireUnknown, WireValue, is_known
 
 _UNREADABLE = (ValueError, TypeError, RecursionError, TypeMismatch, msgpack.UnpackException)
 
@@ -63,7 +63,9 @@ def take_outcome(exchange: Exchange, response: Message, *, prior: Live, planned:
     return failed
 
 
-def _broken_promises(block: Block, planned: Value, actual: Value, *, legacy: bool) -> list[Problem]:
+def _broken_promises(
+    block: BlockSchema, planned: WireValue, actual: WireValue, *, legacy: bool
+) -> list[Problem]:
     if planned is None:
         return [] if actual is None else [Problem((), "still exists after its destroy")]
     if actual is None:
@@ -71,17 +73,19 @@ def _broken_promises(block: Block, planned: Value, actual: Value, *, legacy: boo
     return [] if legacy else compatibility_problems(block, planned=planned, actual=actual)
 
 
-def _decode(block: Block, data: bytes | str | None, fallback: Value) -> tuple[Value, list[Problem]]:
+def _decode(
+    block: BlockSchema, data: bytes | str | None, fallback: WireValue
+) -> tuple[WireValue, list[Problem]]:
     try:
         value = decode_object(block, data)
     except TypeMismatch as error:
         return unknown_as_null(fallback) | _readable(block, data), [misfit(error)]
-    if isinstance(value, Unknown):
+    if isinstance(value, WireUnknown):
         return unknown_as_null(fallback), [Problem((), "is still unknown")]
     return value, []
 
 
-def _readable(block: Block, data: Any) -> dict[str, Value]:
+def _readable(block: BlockSchema, data: Any) -> dict[str, WireValue]:
     members: dict[Any, Any] = {}
     with suppress(*_UNREADABLE):
         if isinstance(data, str):

@@ -19,7 +19,7 @@ from shadowplan.lifecycle.steps.proposed import proposed_new
 from shadowplan.lifecycle.steps.replace_paths import filter_replace_paths
 from shadowplan.values.codec import NULL
 from shadowplan.values.types import Path
-from shadowplan.values.value import Typed, Value
+from shadowplan.values.wire_value import Typed, WireValue
 
 _INVALID = "The provider produced an invalid plan"
 
@@ -176,7 +176,7 @@ def _ask(
     return _Answer(draft, after, paths, response.get("planned_private", b""), identity)
 
 
-def _replace_paths(exchange: Exchange, draft: Draft, prior: Value) -> tuple[Path, ...]:
+def _replace_paths(exchange: Exchange, draft: Draft, prior: WireValue) -> tuple[Path, ...]:
     kept, absent = filter_replace_paths(
         exchange.block, draft.replace_paths, prior=prior, planned=draft.planned
     )

@@ -7,16 +7,16 @@ could have come from it, so an edited element loses its computed values.
 from shadowplan.values.alike import Alike
 from shadowplan.values.blocks import declared_form, empty_object, map_objects
 from shadowplan.values.paths import MISSING, lookup
-from shadowplan.values.schema import Attribute, Block, Nested
+from shadowplan.values.schema import AttributeSchema, BlockSchema, Nested
 from shadowplan.values.types import Step
-from shadowplan.values.value import UNKNOWN, Unknown, Value, bare, children
+from shadowplan.values.wire_value import UNKNOWN, WireUnknown, WireValue, bare, children
 
 
-def proposed_new(block: Block, *, prior: Value, config: Value) -> Value:
+def proposed_new(block: BlockSchema, *, prior: WireValue, config: WireValue) -> WireValue:
     """An unknown prior makes every unset computed attribute unknown, as a deferred read needs."""
     if prior is None or not isinstance(config, dict):
         return config
-    if isinstance(prior, Unknown):
+    if isinstance(prior, WireUnknown):
         prior = dict.fromkeys(empty_object(block), UNKNOWN)
     proposed = dict(config)
     for name, nested in block.nested.items():
@@ -28,15 +28,15 @@ def proposed_new(block: Block, *, prior: Value, config: Value) -> Value:
     return proposed
 
 
-def _nested(nested: Nested, prior: Value, config: Value) -> Value:
+def _nested(nested: Nested, prior: WireValue, config: WireValue) -> WireValue:
     prior = declared_form(nested, prior)
     unused = dict(enumerate(one for _, one in children(prior))) if nested.nesting == "set" else {}
     alike = Alike(list(unused.values()))
 
-    def propose(step: Step, element: Value) -> Value:
+    def propose(step: Step, element: WireValue) -> WireValue:
         if nested.nesting == "set":
             partner = _take_partner(nested.block, unused, alike, element)
-        elif nested.nesting in ("single", "group") or isinstance(prior, Unknown):
+        elif nested.nesting in ("single", "group") or isinstance(prior, WireUnknown):
             partner = prior
         else:
             partner = lookup(prior, (step,))
@@ -46,11 +46,11 @@ def _nested(nested: Nested, prior: Value, config: Value) -> Value:
     return map_objects(nested, config, propose)
 
 
-def _was_configured(attribute: Attribute, prior: Value) -> bool:
+def _was_configured(attribute: AttributeSchema, prior: WireValue) -> bool:
     return bool(attribute.optional and attribute.nested and _holds_input(attribute.nested, prior))
 
 
-def _holds_input(nested: Nested, value: Value) -> bool:
+def _holds_input(nested: Nested, value: WireValue) -> bool:
     return any(
         not member.computed or (member.nested and _holds_input(member.nested, one[name]))
         for _, one in nested.objects(value)
@@ -59,14 +59,16 @@ def _holds_input(nested: Nested, value: Value) -> bool:
     )
 
 
-def _take_partner(block: Block, unused: dict[int, Value], alike: Alike, config: Value) -> Value:
+def _take_partner(
+    block: BlockSchema, unused: dict[int, WireValue], alike: Alike, config: WireValue
+) -> WireValue:
     for at in alike.to(config):
         if at in unused and _could_come_from(block, unused[at], config):
             return unused.pop(at)
     return None
 
 
-def _could_come_from(block: Block, prior: Value, config: Value) -> bool:
+def _could_come_from(block: BlockSchema, prior: WireValue, config: WireValue) -> bool:
     if prior is None or prior == config:
         return True
     if not isinstance(prior, dict) or not isinstance(config, dict):
@@ -84,7 +86,7 @@ def _could_come_from(block: Block, prior: Value, config: Value) -> bool:
     return True
 
 
-def _nested_could_come_from(nested: Nested, prior: Value, config: Value) -> bool:
+def _nested_could_come_from(nested: Nested, prior: WireValue, config: WireValue) -> bool:
     return all(
         _could_come_from(nested.block, one, lookup(config, steps))
         for steps, one in nested.objects(prior)

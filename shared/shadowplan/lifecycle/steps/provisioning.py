@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from shadowplan.lifecycle.exchange import Exchange, Halt
 from shadowplan.lifecycle.jobs import Provisioning
 from shadowplan.lifecycle.provider import PROVISION, VALIDATE_PROVISIONER, Message
-from shadowplan.values.value import Value
+from shadowplan.values.wire_value import WireValue
 
 
 def validate_provisioners(exchange: Exchange, provisioners: Sequence[Provisioning]) -> None:
@@ -13,7 +13,7 @@ def validate_provisioners(exchange: Exchange, provisioners: Sequence[Provisionin
         exchange.call(VALIDATE_PROVISIONER, _request(one), "input")
 
 
-def provision(exchange: Exchange, provisioners: Sequence[Provisioning], state: Value) -> None:
+def provision(exchange: Exchange, provisioners: Sequence[Provisioning], state: WireValue) -> None:
     for one in provisioners:
         request = _request(one) | {"state": exchange.block.codec.encode(state)}
         response = exchange.send(PROVISION, request)

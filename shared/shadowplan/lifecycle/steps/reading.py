@@ -13,7 +13,7 @@ from shadowplan.lifecycle.provider import IMPORT, MOVE, READ, UPGRADE, UPGRADE_I
 from shadowplan.lifecycle.steps.normalize import normalize_blocks, unknown_as_null
 from shadowplan.values import exact_json
 from shadowplan.values.types import Type, TypeMismatch
-from shadowplan.values.value import Value, is_known
+from shadowplan.values.wire_value import WireValue, is_known
 
 
 def load(exchange: Exchange) -> Live:
@@ -140,7 +140,7 @@ def _raw_state(stored: StoredObject) -> dict[str, object]:
     return {"flatmap": stored.flatmap} if flat else {"json": stored.attributes}
 
 
-def _storable(exchange: Exchange, value: Value) -> Value:
+def _storable(exchange: Exchange, value: WireValue) -> WireValue:
     return without_write_only(exchange.block, value if is_known(value) else unknown_as_null(value))
 
 
@@ -154,7 +154,7 @@ def _refuse_newer(exchange: Exchange, what: str, stored: int, current: int) -> N
         )
 
 
-def _own_value(exchange: Exchange, stored: StoredObject) -> Value:
+def _own_value(exchange: Exchange, stored: StoredObject) -> WireValue:
     """What this very build wrote needs no upgrade."""
     own = stored.build and stored.build == exchange.subject.build
     if not own or stored.schema_version != exchange.schema.version:
@@ -165,7 +165,7 @@ def _own_value(exchange: Exchange, stored: StoredObject) -> Value:
         return None
 
 
-def _upgraded_value(exchange: Exchange, stored: StoredObject) -> Value:
+def _upgraded_value(exchange: Exchange, stored: StoredObject) -> WireValue:
     raw = _raw_state(stored)
     if "json" in raw and stored.schema_version == exchange.schema.version:
         raw = {"json": _without_undeclared(stored.attributes, exchange.block.type)}
@@ -195,7 +195,7 @@ def _declared(tree: Any, type_: Type) -> Any:
     return tree
 
 
-def _identity(exchange: Exchange, stored: StoredObject) -> Value:
+def _identity(exchange: Exchange, stored: StoredObject) -> WireValue:
     schema = exchange.schema
     if schema.identity is None or not stored.identity:
         return None

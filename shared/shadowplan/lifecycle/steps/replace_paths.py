@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 
 from shadowplan.values.blocks import attribute_at
 from shadowplan.values.paths import MISSING, Pattern, expand, lookup, path_order, step_matches
-from shadowplan.values.schema import Block
+from shadowplan.values.schema import BlockSchema
 from shadowplan.values.types import Path
-from shadowplan.values.value import UNKNOWN, Unknown, Value, ValueSet, bare, children
+from shadowplan.values.wire_value import UNKNOWN, ValueSet, WireUnknown, WireValue, bare, children
 
 
 def filter_replace_paths(
-    block: Block, paths: Iterable[Path], *, prior: Value, planned: Value
+    block: BlockSchema, paths: Iterable[Path], *, prior: WireValue, planned: WireValue
 ) -> tuple[tuple[Path, ...], list[Path]]:
     """The paths that stand, and those that exist on neither side."""
     if prior is None:
@@ -26,21 +26,23 @@ def filter_replace_paths(
     return tuple(kept), absent
 
 
-def resolve(value: Value, path: Path) -> Value:
+def resolve(value: WireValue, path: Path) -> WireValue:
     """Like `lookup`, but whatever is inside an unknown is unknown."""
     for step in path:
-        if isinstance(bare(value), Unknown):
+        if isinstance(bare(value), WireUnknown):
             return UNKNOWN
         value = lookup(value, (step,))
     return value
 
 
-def changes_at(pattern: Pattern, *, prior: Value, planned: Value, at: Path = ()) -> Iterator[Path]:
+def changes_at(
+    pattern: Pattern, *, prior: WireValue, planned: WireValue, at: Path = ()
+) -> Iterator[Path]:
     """Where something that the pattern names changes. A set or an unknown stands for its inside."""
     old, new = bare(_or_null(prior)), bare(_or_null(planned))
     if old == new:
         return
-    if not pattern or isinstance(new, Unknown):
+    if not pattern or isinstance(new, WireUnknown):
         yield at
     elif isinstance(old, ValueSet) or isinstance(new, ValueSet):
         if _named(pattern, old) != _named(pattern, new):
@@ -52,10 +54,10 @@ def changes_at(pattern: Pattern, *, prior: Value, planned: Value, at: Path = ())
                 yield from changes_at(pattern[1:], prior=before, planned=after, at=(*at, step))
 
 
-def _named(pattern: Pattern, value: Value) -> ValueSet:
+def _named(pattern: Pattern, value: WireValue) -> ValueSet:
     found = (lookup(value, path) for path in expand(pattern, value))
     return ValueSet(one for one in found if one is not None)
 
 
-def _or_null(value: Value) -> Value:
+def _or_null(value: WireValue) -> WireValue:
     return None if value is MISSING or bare(value) is None else value

@@ -15,11 +15,11 @@ from shadowplan.planning.world import Setup
 from shadowplan.values.bridge import ephemeral_paths, sensitive_paths, to_wire
 from shadowplan.values.codec import Codec
 from shadowplan.values.convert import convert
+from shadowplan.values.language_value import Scalar, Val, object_val, secrets, string, tuple_val
 from shadowplan.values.paths import format_path, path_order
-from shadowplan.values.schema import Block
+from shadowplan.values.schema import BlockSchema
 from shadowplan.values.types import DYNAMIC, STRING, Path, TypeMismatch
-from shadowplan.values.val import Scalar, Val, object_val, secrets, string, tuple_val
-from shadowplan.values.value import Typed
+from shadowplan.values.wire_value import Typed
 
 _DYNAMIC = Codec(DYNAMIC)
 _EMPTY = NativeBody((), NOWHERE)
@@ -56,7 +56,7 @@ def config_of(evaluation: Evaluation, resource: Resource, address: Address) -> D
     return decoded
 
 
-def _is_write_only(block: Block, path: Path) -> bool:
+def _is_write_only(block: BlockSchema, path: Path) -> bool:
     for at, step in enumerate(path):
         if isinstance(step, str) and step in block.attributes and block.attributes[step].write_only:
             return True
@@ -67,7 +67,7 @@ def _is_write_only(block: Block, path: Path) -> bool:
     return False
 
 
-def _touches_sensitive(problems: Problems, resource: Resource, block: Block) -> bool:
+def _touches_sensitive(problems: Problems, resource: Resource, block: BlockSchema) -> bool:
     """Whether a line that would be quoted may hold a literal for a sensitive attribute."""
     names, pending = set(), [block]
     while pending:

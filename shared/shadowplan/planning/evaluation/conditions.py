@@ -9,8 +9,8 @@ from shadowplan.language.problems import Problem, Problems
 from shadowplan.language.syntax import Expr
 from shadowplan.planning.evaluation.scopes import InstanceScope
 from shadowplan.values.convert import convert
+from shadowplan.values.language_value import Val
 from shadowplan.values.types import BOOL, STRING, Type, TypeMismatch
-from shadowplan.values.val import Val
 
 ConditionKind = Literal["validation", "precondition", "postcondition", "assertion"]
 

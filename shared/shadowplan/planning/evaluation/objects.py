@@ -13,8 +13,8 @@ from shadowplan.planning.evaluation.named import Evaluation, Stage
 from shadowplan.planning.model import JobId, Planned
 from shadowplan.records.events import CURRENT
 from shadowplan.values.bridge import from_typed, from_wire
+from shadowplan.values.language_value import EPHEMERAL, Val, unknown
 from shadowplan.values.schema import Schema
-from shadowplan.values.val import EPHEMERAL, Val, unknown
 
 if TYPE_CHECKING:
     from shadowplan.planning.planner import Planner

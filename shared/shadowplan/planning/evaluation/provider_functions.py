@@ -8,8 +8,8 @@ from shadowplan.lifecycle.functions import FunctionFailed, call_function
 from shadowplan.planning.world import World
 from shadowplan.values.bridge import from_wire, to_wire
 from shadowplan.values.convert import convert
+from shadowplan.values.language_value import EPHEMERAL, NO_MARKS, Val, secrets
 from shadowplan.values.types import TypeMismatch
-from shadowplan.values.val import EPHEMERAL, NO_MARKS, Val, secrets
 
 
 def call_provider(world: World, module: Module, written: str, args: Sequence[Val]) -> Val:

@@ -7,8 +7,8 @@ from shadowplan.config.model import Repetition
 from shadowplan.language.failures import EvalError
 from shadowplan.language.problems import Span
 from shadowplan.values.convert import convert
+from shadowplan.values.language_value import NULL, Val, object_val, tuple_val
 from shadowplan.values.types import BOOL, NUMBER, Type, TypeMismatch
-from shadowplan.values.val import NULL, Val, object_val, tuple_val
 
 MAX_INSTANCES = 500_000
 TOO_MANY = f"The stack has more than {MAX_INSTANCES:,} instances, the limit. Split it."

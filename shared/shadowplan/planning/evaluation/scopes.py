@@ -13,8 +13,16 @@ from shadowplan.language.scope import Reference
 from shadowplan.planning.evaluation.files import RunFiles
 from shadowplan.planning.evaluation.provider_functions import call_provider
 from shadowplan.planning.evaluation.repetition import Expansion
+from shadowplan.values.language_value import (
+    DYNAMIC_VAL,
+    EPHEMERAL,
+    NOT_NULL,
+    Val,
+    count,
+    string,
+    unknown,
+)
 from shadowplan.values.types import BOOL, STRING
-from shadowplan.values.val import DYNAMIC_VAL, EPHEMERAL, NOT_NULL, Val, count, string, unknown
 
 if TYPE_CHECKING:
     from shadowplan.planning.evaluation.named import Evaluation

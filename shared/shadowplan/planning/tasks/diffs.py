@@ -36,8 +36,8 @@ from shadowplan.planning.tasks.task import Task
 from shadowplan.planning.tasks.triggers import is_triggered
 from shadowplan.records.events import CURRENT, InstanceState
 from shadowplan.values.bridge import from_wire
-from shadowplan.values.val import DYNAMIC_VAL
-from shadowplan.values.value import UNKNOWN, is_known
+from shadowplan.values.language_value import DYNAMIC_VAL
+from shadowplan.values.wire_value import UNKNOWN, is_known
 
 
 class Diff(NamedTuple):

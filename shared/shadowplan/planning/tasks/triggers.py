@@ -12,7 +12,7 @@ from shadowplan.records.events import CURRENT
 from shadowplan.values.convert import convert
 from shadowplan.values.paths import lookup
 from shadowplan.values.types import NUMBER, STRING, Path, Step, Type, TypeMismatch
-from shadowplan.values.value import is_known
+from shadowplan.values.wire_value import is_known
 
 
 def is_triggered(planner: Planner, resource: Resource, address: Address) -> bool:

@@ -7,24 +7,24 @@ import msgpack
 from shadowplan.errors import InputError
 from shadowplan.lifecycle.provider import Message
 from shadowplan.values.codec import NULL, Codec
-from shadowplan.values.schema import Attribute, Block, Schema
+from shadowplan.values.schema import AttributeSchema, BlockSchema, Schema
 from shadowplan.values.types import STRING, TypeMismatch, map_of, object_of
-from shadowplan.values.value import UNKNOWN, Dynamic, Unknown, Value, bare
+from shadowplan.values.wire_value import UNKNOWN, Dynamic, WireUnknown, WireValue, bare
 
 SCHEMA = Schema(
-    block=Block(
+    block=BlockSchema(
         attributes={
-            "id": Attribute(notation="string", computed=True),
-            "input": Attribute(notation="dynamic", optional=True),
-            "output": Attribute(notation="dynamic", computed=True),
-            "triggers_replace": Attribute(notation="dynamic", optional=True),
+            "id": AttributeSchema(notation="string", computed=True),
+            "input": AttributeSchema(notation="dynamic", optional=True),
+            "output": AttributeSchema(notation="dynamic", computed=True),
+            "triggers_replace": AttributeSchema(notation="dynamic", optional=True),
         }
     )
 )
 _CODEC = SCHEMA.codec
 _BLANK = dict.fromkeys(SCHEMA.block.attributes)
 _NULL_RESOURCE = Codec(object_of({"id": STRING, "triggers": map_of(STRING)}))
-_NEVER_NULL = Unknown(msgpack.packb({1: False}))
+_NEVER_NULL = WireUnknown(msgpack.packb({1: False}))
 
 
 def validate(request: Message) -> Message:
@@ -76,7 +76,7 @@ def plan(request: Message) -> Message:
 def apply(request: Message) -> Message:
     state = _CODEC.decode(request["planned_state"])
     if state is not None:
-        if isinstance(bare(state["output"]), Unknown):
+        if isinstance(bare(state["output"]), WireUnknown):
             state["output"] = state["input"]
         state["id"] = state["id"] or str(uuid.uuid4())
     return {"new_state": _CODEC.encode(state)}
@@ -87,5 +87,5 @@ def import_(request: Message) -> Message:
     return {"imported_resources": [{"type_name": request["type_name"], "state": state}]}
 
 
-def _unknown_like(value: Value) -> Value:
+def _unknown_like(value: WireValue) -> WireValue:
     return Dynamic(value.type, UNKNOWN) if isinstance(value, Dynamic) else UNKNOWN

@@ -13,8 +13,8 @@ from shadowplan.lifecycle.provider import Message
 from shadowplan.values import numbers
 from shadowplan.values.bridge import from_wire, to_wire
 from shadowplan.values.codec import Codec
+from shadowplan.values.language_value import Val, string
 from shadowplan.values.types import DYNAMIC, STRING
-from shadowplan.values.val import Val, string
 
 SIGNATURES = {
     "encode_expr": Signature((Parameter("expr", DYNAMIC),), STRING),

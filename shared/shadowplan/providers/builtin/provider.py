@@ -8,7 +8,7 @@ from shadowplan.lifecycle.provider import Message
 from shadowplan.providers.builtin import data_resource, functions, remote_state
 from shadowplan.providers.builtin.remote_state import ReadOutputs
 from shadowplan.providers.schemas import ProviderSchemas, schema_response
-from shadowplan.values.schema import Block, Schema
+from shadowplan.values.schema import BlockSchema, Schema
 
 _ANSWERS = {
     calls.VALIDATE: data_resource.validate,
@@ -40,7 +40,7 @@ class BuiltinProvider:
 @cache
 def builtin_schemas() -> ProviderSchemas:
     response = schema_response(
-        Schema(block=Block()),
+        Schema(block=BlockSchema()),
         {"terraform_data": data_resource.SCHEMA},
         {"terraform_remote_state": remote_state.SCHEMA},
         functions.SIGNATURES,

@@ -6,22 +6,22 @@ from typing import Any
 from shadowplan.errors import InputError
 from shadowplan.lifecycle.provider import Message
 from shadowplan.values.paths import path_order
-from shadowplan.values.schema import Attribute, Block, Schema
+from shadowplan.values.schema import AttributeSchema, BlockSchema, Schema
 from shadowplan.values.types import DYNAMIC, TypeMismatch, object_of
-from shadowplan.values.value import Dynamic, Typed, Unknown, Value, bare, plain
+from shadowplan.values.wire_value import Dynamic, Typed, WireUnknown, WireValue, bare, plain
 from shadowplan.values.wrappers import concrete_form
 
 # From a backend, its config as plain data and a workspace. Raises one of our errors.
 ReadOutputs = Callable[[str, dict[str, Any], str], Mapping[str, Typed]]
 
 SCHEMA = Schema(
-    block=Block(
+    block=BlockSchema(
         attributes={
-            "backend": Attribute(notation="string", required=True),
-            "config": Attribute(notation="dynamic", optional=True),
-            "defaults": Attribute(notation="dynamic", optional=True),
-            "outputs": Attribute(notation="dynamic", computed=True),
-            "workspace": Attribute(notation="string", optional=True),
+            "backend": AttributeSchema(notation="string", required=True),
+            "config": AttributeSchema(notation="dynamic", optional=True),
+            "defaults": AttributeSchema(notation="dynamic", optional=True),
+            "outputs": AttributeSchema(notation="dynamic", computed=True),
+            "workspace": AttributeSchema(notation="string", optional=True),
         }
     )
 )
@@ -56,12 +56,12 @@ def read(request: Message, read_outputs: ReadOutputs) -> Message:
     return response
 
 
-def _check(given: Value) -> None:
+def _check(given: WireValue) -> None:
     for name in ("config", "defaults"):
         if isinstance(given[name], Dynamic) and given[name].type.kind not in ("object", "map"):
             raise TypeMismatch(f'"{name}" must be an object', (name,))
     backend, config = given["backend"], bare(given["config"])
-    if isinstance(backend, Unknown):
+    if isinstance(backend, WireUnknown):
         return
     if backend not in _SETTINGS:
         raise TypeMismatch(
@@ -69,17 +69,17 @@ def _check(given: Value) -> None:
             '`shadowplan state push`, then use backend = "shadowplan" and config = { stack = … }',
             ("backend",),
         )
-    if isinstance(config, Unknown):
+    if isinstance(config, WireUnknown):
         return
     settings = {name: one for name, one in (config or {}).items() if one is not None}
     allowed = _SETTINGS[backend]
-    if any(k not in allowed or not isinstance(v, str | Unknown) for k, v in settings.items()):
+    if any(k not in allowed or not isinstance(v, str | WireUnknown) for k, v in settings.items()):
         names = " and ".join(f'"{name}"' for name in allowed)
         raise TypeMismatch(f'The backend "{backend}" takes only {names}, as text', ("config",))
     if backend == "shadowplan" and not settings:
         raise TypeMismatch('Name the stack to read: config = { stack = "network" }', ("config",))
 
 
-def _members(value: Value) -> dict[str, Dynamic]:
+def _members(value: WireValue) -> dict[str, Dynamic]:
     members = bare(value) or {}
     return {name: Dynamic(value.type.child(name) or DYNAMIC, one) for name, one in members.items()}

@@ -23,7 +23,7 @@ from shadowplan.replay.preview.questions import Asker
 from shadowplan.replay.preview.staging import Staging
 from shadowplan.replay.records import Records, open_state
 from shadowplan.settings import Settings
-from shadowplan.values.value import plain
+from shadowplan.values.wire_value import plain
 
 
 class Bench:

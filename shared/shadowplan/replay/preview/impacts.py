@@ -15,7 +15,7 @@ from shadowplan.replay.preview.questions import ProviderAnswer, Question
 from shadowplan.values.paths import differences, lookup, path_order, touches
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import Path
-from shadowplan.values.value import Unknown, Value, bare, plain
+from shadowplan.values.wire_value import WireUnknown, WireValue, bare, plain
 
 CONTROL_TOO = "the current version shows the same, so it is not the upgrade's doing"
 
@@ -25,8 +25,8 @@ class Impact(NamedTuple):
 
     kind: str = ""
     paths: tuple[Path, ...] = ()
-    before: Value = None
-    after: Value = None
+    before: WireValue = None
+    after: WireValue = None
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -78,10 +78,10 @@ def not_ignored(filters: Filters, subject: Subject, impact: Impact) -> tuple[Imp
     return impact._replace(paths=paths), ""
 
 
-def updated(change: Change, before: Value, after: Value) -> tuple[Path, ...]:
+def updated(change: Change, before: WireValue, after: WireValue) -> tuple[Path, ...]:
     """A value that only becomes unknown follows from the update, and is not behind it."""
     changed = list(differences(before, after))
-    known = [path for path in changed if not isinstance(bare(lookup(after, path)), Unknown)]
+    known = [path for path in changed if not isinstance(bare(lookup(after, path)), WireUnknown)]
     remarked = set(change.before.sensitive) ^ set(change.after.sensitive)
     return tuple(known or changed or sorted(remarked, key=path_order))
 

@@ -13,20 +13,20 @@ from typing import Any
 from shadowplan.values.blocks import empty_object
 from shadowplan.values.bridge import from_typed, to_wire
 from shadowplan.values.convert import convert
-from shadowplan.values.schema import Block, Nested
+from shadowplan.values.schema import BlockSchema, Nested
 from shadowplan.values.types import DYNAMIC, Step, Type, TypeMismatch
-from shadowplan.values.value import Dynamic, Typed, Value, ValueSet, bare, children
+from shadowplan.values.wire_value import Dynamic, Typed, ValueSet, WireValue, bare, children
 from shadowplan.values.wrappers import concrete_form
 
 
-def recode(value: Value, *, old: Block, new: Block) -> Value:
+def recode(value: WireValue, *, old: BlockSchema, new: BlockSchema) -> WireValue:
     """Raises TypeMismatch. Whether the attributes are the right ones is left to the provider."""
     if old == new or value is None:
         return value
     return _object(Typed(old.type, value), old, new)
 
 
-def _object(given: Typed, old: Block | None, new: Block) -> Value:
+def _object(given: Typed, old: BlockSchema | None, new: BlockSchema) -> WireValue:
     members = _unfolded(given)
     if not isinstance(members, dict):
         raise TypeMismatch("A block is required.")
@@ -44,7 +44,7 @@ def _object(given: Typed, old: Block | None, new: Block) -> Value:
     return value
 
 
-def _member(name: str, given: Typed, old: Block | None, new: Block) -> Value:
+def _member(name: str, given: Typed, old: BlockSchema | None, new: BlockSchema) -> WireValue:
     if nested := new.nested.get(name):
         before = old.nested.get(name) if old else None
         value = _nested(given, before.block if before else None, nested)
@@ -56,7 +56,7 @@ def _member(name: str, given: Typed, old: Block | None, new: Block) -> Value:
     return to_wire(convert(from_typed(given), _lenient(wanted)), wanted)
 
 
-def _nested(given: Typed, old: Block | None, new: Nested) -> Value:
+def _nested(given: Typed, old: BlockSchema | None, new: Nested) -> WireValue:
     inner = _unfolded(given)
     if new.nesting == "map" and isinstance(inner, dict):
         return {key: _element(key, one, old, new.block) for key, one in inner.items()}
@@ -71,14 +71,14 @@ def _nested(given: Typed, old: Block | None, new: Nested) -> Value:
     return ValueSet(values) if new.nesting == "set" else values
 
 
-def _element(step: Step, given: Typed, old: Block | None, new: Block) -> Value:
+def _element(step: Step, given: Typed, old: BlockSchema | None, new: BlockSchema) -> WireValue:
     try:
         return None if bare(given.value) is None else _object(given, old, new)
     except TypeMismatch as fault:
         raise fault.under(step) from None
 
 
-def _is_absent_block(block: Block, name: str, value: Value) -> bool:
+def _is_absent_block(block: BlockSchema, name: str, value: WireValue) -> bool:
     nested = block.blocks.get(name)
     if nested is None or nested.nesting == "single":
         return False

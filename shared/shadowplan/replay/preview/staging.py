@@ -22,11 +22,11 @@ from shadowplan.replay.settings import ProviderOverride
 from shadowplan.values.blocks import empty_object, map_objects
 from shadowplan.values.bridge import to_wire
 from shadowplan.values.globs import matches
+from shadowplan.values.language_value import DYNAMIC_VAL
 from shadowplan.values.paths import lookup, replace_at
-from shadowplan.values.schema import Block, Nested
+from shadowplan.values.schema import BlockSchema, Nested
 from shadowplan.values.types import Path
-from shadowplan.values.val import DYNAMIC_VAL
-from shadowplan.values.value import Value, bare, children
+from shadowplan.values.wire_value import WireValue, bare, children
 
 _IDENTITY = re.compile(
     r"assume|impersonat|workload_identity|managed_identity|service_account|shared_config"
@@ -41,7 +41,7 @@ _PROGRAM = re.compile(
 class Staged(NamedTuple):
     """The settings under the recorded schema, and the names of those that were withheld."""
 
-    value: Value
+    value: WireValue
     overrides: dict[str, Any]
     withheld: list[str]
 
@@ -73,7 +73,7 @@ class Staging:
         )
 
     def stage(
-        self, config: Value, redacted: Sequence[Path], block: Block, chosen: Sequence[int]
+        self, config: WireValue, redacted: Sequence[Path], block: BlockSchema, chosen: Sequence[int]
     ) -> Staged:
         overrides = [self._overrides[index] for index in chosen]
         recorded = value = config or empty_object(block)
@@ -91,7 +91,9 @@ class Staging:
         return Staged(value | {n: blank[n] for n in replaced if n in blank}, given, withheld)
 
 
-def staged_config(staged: Staged, *, recorded: Block, block: Block, other: Block) -> bytes:
+def staged_config(
+    staged: Staged, *, recorded: BlockSchema, block: BlockSchema, other: BlockSchema
+) -> bytes:
     """For the version with this block. A setting that only the other version has is its alone."""
     own = {
         name: value
@@ -102,7 +104,7 @@ def staged_config(staged: Staged, *, recorded: Block, block: Block, other: Block
     return block.codec.encode(value | decode_settings(block, own))
 
 
-def decode_settings(block: Block, settings: Mapping[str, Any]) -> dict[str, Value]:
+def decode_settings(block: BlockSchema, settings: Mapping[str, Any]) -> dict[str, WireValue]:
     """Only those that are given. Their strings are text, and never templates."""
     problems = Problems()
     scope = EarlyScope(".", lambda _: DYNAMIC_VAL, {}, problems)
@@ -123,7 +125,7 @@ def _as_text(data: Any) -> Any:
     return data.replace("${", "$${").replace("%{", "%%{") if isinstance(data, str) else data
 
 
-def _unset(value: Value, path: Path, block: Block) -> Value:
+def _unset(value: WireValue, path: Path, block: BlockSchema) -> WireValue:
     if not path:
         return empty_object(block)
     parent, type_, holder = bare(lookup(value, path[:-1])), block.type, block
@@ -137,7 +139,7 @@ def _unset(value: Value, path: Path, block: Block) -> Value:
     return replace_at(value, path, lambda _: blank)
 
 
-def _anonymous(value: Value, block: Block, *, keep: bool) -> Value:
+def _anonymous(value: WireValue, block: BlockSchema, *, keep: bool) -> WireValue:
     blank, kept = empty_object(block), dict(value)
     for name, member in children(value):
         if _PROGRAM.search(str(name)) or (not keep and _IDENTITY.search(str(name))):
@@ -147,5 +149,5 @@ def _anonymous(value: Value, block: Block, *, keep: bool) -> Value:
     return kept
 
 
-def _anonymous_blocks(value: Value, nested: Nested, *, keep: bool) -> Value:
+def _anonymous_blocks(value: WireValue, nested: Nested, *, keep: bool) -> WireValue:
     return map_objects(nested, value, lambda _, one: _anonymous(one, nested.block, keep=keep))

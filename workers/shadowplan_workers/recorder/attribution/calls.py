@@ -18,7 +18,7 @@ from shadowplan.records.events import Call
 from shadowplan.values import exact_json
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import TypeMismatch
-from shadowplan.values.value import Value
+from shadowplan.values.wire_value import WireValue
 from shadowplan_workers.recorder.attribution.matching import likeness
 from shadowplan_workers.recorder.proxy.traffic import Connection, RawCall, Traffic, message_in
 
@@ -33,12 +33,12 @@ class Kind:
     def __init__(self, source: str, mode: Mode, name: str, schema: Schema) -> None:
         self.source, self.mode, self.name, self.schema = source, mode, name, schema
         self.calls: dict[str, list[Seen]] = {}
-        self._values: dict[bytes | str | None, tuple[Value, Hashable]] = {}
+        self._values: dict[bytes | str | None, tuple[WireValue, Hashable]] = {}
 
     def made(self, method: str, *, applying: bool | None = None) -> list["Seen"]:
         return [one for one in self.calls.get(method, ()) if applying in (None, one.applying)]
 
-    def value(self, data: bytes | str | None) -> Value:
+    def value(self, data: bytes | str | None) -> WireValue:
         """Null if it does not fit the schema."""
         return self._read(data)[0]
 
@@ -94,7 +94,7 @@ class Kind:
         tree = exact_json.loads(written) if written else raw.get("flatmap")
         return version, json.dumps(tree, sort_keys=True, default=str)
 
-    def _read(self, data: bytes | str | None) -> tuple[Value, Hashable]:
+    def _read(self, data: bytes | str | None) -> tuple[WireValue, Hashable]:
         if data not in self._values:
             try:
                 value = self.schema.codec.decode(data)
@@ -136,7 +136,7 @@ class Seen:
         """A field of the request, or else of the response."""
         return self.call.request.get(name) or self.response.get(name)
 
-    def value(self, name: str) -> Value:
+    def value(self, name: str) -> WireValue:
         return self.kind.value(self.raw(name))
 
     def likeness(self, name: str) -> Hashable:

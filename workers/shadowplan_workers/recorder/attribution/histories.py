@@ -10,7 +10,7 @@ from shadowplan.lifecycle.steps.normalize import normalize_blocks
 from shadowplan.records.events import CURRENT
 from shadowplan.values.blocks import attribute_at
 from shadowplan.values.paths import MISSING, lookup
-from shadowplan.values.value import Value
+from shadowplan.values.wire_value import WireValue
 from shadowplan_workers.recorder.attribution.calls import Kind, Seen
 from shadowplan_workers.recorder.attribution.matching import hand_out, likeness, narrowed
 from shadowplan_workers.recorder.tool.declarations import Declared
@@ -50,7 +50,7 @@ class ObjectHistory:
     delete: Seen | None = None
 
     @property
-    def refreshed(self) -> Value:
+    def refreshed(self) -> WireValue:
         """The object as planning found it. Null if it is gone, or if no call shows it."""
         if self.read and not self.read.failed:
             return normalize_blocks(self.kind.schema.block, self.read.value("new_state"))

@@ -10,7 +10,15 @@ from typing import Generic, Protocol, TypeVar
 
 from shadowplan.values.paths import lookup
 from shadowplan.values.types import Path
-from shadowplan.values.value import Dynamic, Unknown, Value, ValueSet, bare, children, is_known
+from shadowplan.values.wire_value import (
+    Dynamic,
+    ValueSet,
+    WireUnknown,
+    WireValue,
+    bare,
+    children,
+    is_known,
+)
 
 
 class Signed(Protocol):
@@ -22,7 +30,7 @@ C = TypeVar("C", bound=Signed)
 T = TypeVar("T")
 
 
-def likeness(value: Value) -> Hashable:
+def likeness(value: WireValue) -> Hashable:
     """Equal for one object in all its spellings: on the wire, in a state file and in plan JSON.
 
     So it is blind to order, and to whether a part is null, empty or unknown.
@@ -36,7 +44,7 @@ def likeness(value: Value) -> Hashable:
         return frozenset(map(likeness, value)) - {None} or None
     if isinstance(value, Dynamic):
         return likeness(value.value)
-    scalar: Hashable = None if isinstance(value, Unknown) else value
+    scalar: Hashable = None if isinstance(value, WireUnknown) else value
     return scalar
 
 
@@ -66,19 +74,19 @@ class Pool(Generic[C]):
 class Patterns(Generic[C]):
     """A pool's bundles by a value with unknowns, to be found by what that value became."""
 
-    def __init__(self, pool: Pool[C], pattern: Callable[[C], Value]) -> None:
+    def __init__(self, pool: Pool[C], pattern: Callable[[C], WireValue]) -> None:
         self._index: dict[tuple[Path, ...], dict[Hashable, list[list[C]]]] = {}
         for bundle in filter(None, pool.bundles):
             value = pattern(bundle[0])
             known = tuple(_known_paths(value, ()))
             self._index.setdefault(known, {}).setdefault(_parts(value, known), []).append(bundle)
 
-    def fitting(self, value: Value) -> list[list[C]]:
+    def fitting(self, value: WireValue) -> list[list[C]]:
         found = (by_parts.get(_parts(value, known), ()) for known, by_parts in self._index.items())
         return [bundle for each in found for bundle in each if bundle]
 
 
-def _known_paths(value: Value, path: Path) -> Iterator[Path]:
+def _known_paths(value: WireValue, path: Path) -> Iterator[Path]:
     if is_known(value):
         yield path
     elif not isinstance(bare(value), ValueSet):
@@ -86,7 +94,7 @@ def _known_paths(value: Value, path: Path) -> Iterator[Path]:
             yield from _known_paths(child, (*path, step))
 
 
-def _parts(value: Value, paths: tuple[Path, ...]) -> Hashable:
+def _parts(value: WireValue, paths: tuple[Path, ...]) -> Hashable:
     return tuple(likeness(lookup(value, path)) for path in paths)
 
 

@@ -7,7 +7,7 @@ from functools import cache, partial
 from shadowplan.addresses import Address, Mode, ProviderRef
 from shadowplan.addresses.sources import short_source
 from shadowplan.formats.state_file import StateInstance
-from shadowplan.values.value import Value, children
+from shadowplan.values.wire_value import WireValue, children
 from shadowplan_workers.recorder.attribution.calls import Calls
 from shadowplan_workers.recorder.attribution.histories import Dealer, ObjectHistory
 from shadowplan_workers.recorder.attribution.naming import Naming
@@ -49,7 +49,7 @@ def _declared_settings(calls: Calls, reported: StateAndPlan, provider: ProviderR
     }
 
 
-def _strings(config: Value) -> set[tuple[str, str]]:
+def _strings(config: WireValue) -> set[tuple[str, str]]:
     return {(str(name), one) for name, one in children(config) if isinstance(one, str)}
 
 

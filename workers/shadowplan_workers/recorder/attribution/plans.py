@@ -10,7 +10,7 @@ from functools import cache
 from shadowplan.lifecycle.checks.compatibility import compatibility_problems
 from shadowplan.lifecycle.jobs import REPLACEMENTS
 from shadowplan.lifecycle.provider import PLAN, VALIDATE
-from shadowplan.values.value import Value
+from shadowplan.values.wire_value import WireValue
 from shadowplan_workers.recorder.attribution.calls import Kind, Seen
 from shadowplan_workers.recorder.attribution.histories import Dealer, ObjectHistory, Options
 from shadowplan_workers.recorder.attribution.matching import Patterns, Pool, likeness, narrowed
@@ -173,7 +173,7 @@ class Plans:
             configs = configs - taken or configs
             history.original = configs.pop() if len(configs) == 1 else None
 
-    def _fits(self, earlier: Value, later: Value) -> bool:
+    def _fits(self, earlier: WireValue, later: WireValue) -> bool:
         return not compatibility_problems(self._kind.schema.block, planned=earlier, actual=later)
 
 

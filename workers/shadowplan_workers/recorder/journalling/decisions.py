@@ -9,7 +9,7 @@ from shadowplan.lifecycle.steps.replace_paths import filter_replace_paths
 from shadowplan.values.codec import NULL
 from shadowplan.values.paths import lookup, path_order
 from shadowplan.values.types import Path, TypeMismatch
-from shadowplan.values.value import Value, children, is_known
+from shadowplan.values.wire_value import WireValue, children, is_known
 from shadowplan_workers.recorder.attribution.calls import Kind, Seen
 from shadowplan_workers.recorder.attribution.histories import ObjectHistory
 
@@ -40,7 +40,7 @@ def decided_change(history: ObjectHistory, lifecycle: Lifecycle) -> Change:
     )
 
 
-def _action(history: ObjectHistory, *, prior: Value, planned: Value) -> Action:
+def _action(history: ObjectHistory, *, prior: WireValue, planned: WireValue) -> Action:
     if history.entry and history.entry.action:
         return history.entry.action
     if planned is None:
@@ -88,7 +88,7 @@ def sensitive_paths(history: ObjectHistory, seen: Seen) -> tuple[Path, ...]:
     return _ordered({*marks_of(history.before), *marks_of(history.after), *unseen})
 
 
-def unvouched(history: ObjectHistory, config: Value, known: Value) -> set[Path]:
+def unvouched(history: ObjectHistory, config: WireValue, known: WireValue) -> set[Path]:
     """Attributes that differ from a value whose sensitivity is known, and are not literals."""
     return {
         (name,)
@@ -129,7 +129,7 @@ def lifecycle_of(history: ObjectHistory, original: bytes, plan: Seen) -> Lifecyc
     return replace(lifecycle, create_before_destroy=bool(first))
 
 
-def is_put_back(*, written: Value, edited: Value, prior: Value) -> bool:
+def is_put_back(*, written: WireValue, edited: WireValue, prior: WireValue) -> bool:
     """Whether two configs differ only by parts of the prior state, as under ignore_changes."""
     if edited in (written, prior):
         return True
@@ -153,7 +153,7 @@ def refreshed_object(history: ObjectHistory) -> StoredObject | None:
 
 def stored_object(
     kind: Kind,
-    value: Value,
+    value: WireValue,
     previous: StoredObject | None,
     *,
     private: bytes = b"",

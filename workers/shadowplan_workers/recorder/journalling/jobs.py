@@ -25,7 +25,7 @@ from shadowplan.records.events import CURRENT
 from shadowplan.replay.engine.tool_jobs import RUN_FAILED
 from shadowplan.values import exact_json
 from shadowplan.values.codec import NULL
-from shadowplan.values.value import is_known
+from shadowplan.values.wire_value import is_known
 from shadowplan_workers.recorder.attribution.calls import NO_ANSWER, Seen
 from shadowplan_workers.recorder.attribution.histories import ObjectHistory
 from shadowplan_workers.recorder.journalling import decisions

@@ -16,7 +16,7 @@ from shadowplan.language.problems import Problems
 from shadowplan.language.references import calls, references
 from shadowplan.language.scope import Index
 from shadowplan.language.static import as_keyword, as_list, as_string, as_traversal
-from shadowplan.language.syntax import Block, BodySchema, Expr
+from shadowplan.language.syntax import BlockNode, BodySchema, Expr
 from shadowplan.language.syntax.tree import Text
 from shadowplan.lifecycle.jobs import Lifecycle
 from shadowplan.lifecycle.steps.ignore_changes import check_pattern
@@ -40,7 +40,7 @@ class Declarations:
         folders = {"": folder} | {key: folder / one.dir for key, one in manifest.items()}
         parsed = {one: read_module(one, tofu=tofu) for one in set(folders.values())}
         self._modules = {key: parsed[one] for key, one in folders.items()}
-        self._blocks: dict[Place, list[Block]] = {}  # Several, with aliases or override files.
+        self._blocks: dict[Place, list[BlockNode]] = {}  # Several, with aliases or override files.
         self._declared: dict[Place, Declared] = {}
         for key, blocks in self._modules.items():
             for block in blocks.found:
@@ -85,17 +85,17 @@ class Declarations:
         }
 
 
-def _settings(block: Block) -> Iterator[tuple[str, Expr]]:
+def _settings(block: BlockNode) -> Iterator[tuple[str, Expr]]:
     yield from arguments(block).items()
     for inner in block.body.entries():
-        if isinstance(inner, Block):
+        if isinstance(inner, BlockNode):
             yield from _settings(inner)
             # A dynamic block's content may be made of what it iterates over.
             if inner.type == "dynamic" and (each := arguments(inner).get("for_each")):
                 yield "".join(inner.labels), each
 
 
-def _alias(block: Block) -> str:
+def _alias(block: BlockNode) -> str:
     alias = arguments(block).get("alias")
     return (alias and as_string(alias)) or ""
 
@@ -105,7 +105,7 @@ def _is_literal(expr: Expr) -> bool:
     return not (references(expr, unread) or calls(expr) or unread)
 
 
-def _declared(blocks: list[Block], type_: Type) -> Declared:
+def _declared(blocks: list[BlockNode], type_: Type) -> Declared:
     """Later blocks are overrides."""
     given = {name: one for block in blocks for name, one in arguments(block).items()}
     literals = frozenset(name for name, one in given.items() if _is_literal(one))

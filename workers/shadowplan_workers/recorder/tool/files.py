@@ -7,7 +7,14 @@ from typing import NamedTuple
 from shadowplan.config.blocks.declared import is_override
 from shadowplan.config.gather.modules import module_files
 from shadowplan.language.problems import ConfigError, Problems
-from shadowplan.language.syntax import Attribute, Block, BodySchema, Expr, decode_text, parse_file
+from shadowplan.language.syntax import (
+    AttributeNode,
+    BlockNode,
+    BodySchema,
+    Expr,
+    decode_text,
+    parse_file,
+)
 
 _LABELS = {
     **dict.fromkeys(("resource", "data"), ("type", "name")),
@@ -17,12 +24,12 @@ _LABELS = {
 
 
 class Blocks(NamedTuple):
-    found: list[Block]
+    found: list[BlockNode]
     whole: bool  # If not, some could not be read.
 
 
 def read_blocks(paths: Sequence[Path], labels: Mapping[str, Sequence[str]] = _LABELS) -> Blocks:
-    found, problems = list[Block](), Problems()
+    found, problems = list[BlockNode](), Problems()
     for path in paths:
         try:
             body = parse_file(path.name, decode_text(path.read_bytes(), path.name), problems)
@@ -39,6 +46,6 @@ def read_module(folder: Path, *, tofu: bool) -> Blocks:
     return read_blocks([folder / name for name in sorted(own, key=is_override)])
 
 
-def arguments(block: Block) -> dict[str, Expr]:
+def arguments(block: BlockNode) -> dict[str, Expr]:
     """In JSON its nested blocks are among them."""
-    return {one.name: one.expr for one in block.body.entries() if isinstance(one, Attribute)}
+    return {one.name: one.expr for one in block.body.entries() if isinstance(one, AttributeNode)}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from shadowplan.language.problems import Problems
 from shadowplan.language.static import literal
-from shadowplan.language.syntax import Block, Expr
+from shadowplan.language.syntax import BlockNode, Expr
 from shadowplan.values.types import BOOL
 from shadowplan_workers.recorder.tool.files import Blocks, arguments
 from shadowplan_workers.recorder.tool.flows import ANY, COUNTED, MARKED, SPLAT, Flow, Steps, flow_of
@@ -35,7 +35,7 @@ class SecretSources:
     def __init__(
         self,
         modules: Mapping[str, Blocks],
-        blocks: Mapping[Place, list[Block]],
+        blocks: Mapping[Place, list[BlockNode]],
         sensitive: frozenset[str],
     ) -> None:
         """`sensitive` has each TYPE.ATTRIBUTE, of resources and data, that may hold a secret."""

@@ -14,7 +14,15 @@ from shadowplan.language.syntax import parse_expression
 from shadowplan.lifecycle.jobs import Action
 from shadowplan.values import exact_json
 from shadowplan.values.types import Path
-from shadowplan.values.value import UNKNOWN, Unknown, Value, ValueSet, bare, children, text
+from shadowplan.values.wire_value import (
+    UNKNOWN,
+    ValueSet,
+    WireUnknown,
+    WireValue,
+    bare,
+    children,
+    text,
+)
 from shadowplan_workers.recorder.attribution.matching import likeness
 from shadowplan_workers.recorder.tool.declarations import Declarations
 
@@ -104,11 +112,11 @@ def _provider_keys(module: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[s
         yield from _provider_keys(call.get("module", {}), (*path, name))
 
 
-def agrees(written: Any, value: Value, *, later: bool = False) -> bool:
+def agrees(written: Any, value: WireValue, *, later: bool = False) -> bool:
     """Whether plan JSON could have been written from this value, or, with `later`, become it."""
     value = bare(value)
-    if isinstance(value, Unknown) or written is UNKNOWN:
-        return written is UNKNOWN and (later or isinstance(value, Unknown))
+    if isinstance(value, WireUnknown) or written is UNKNOWN:
+        return written is UNKNOWN and (later or isinstance(value, WireUnknown))
     if isinstance(value, ValueSet):
         return later or likeness(value) == likeness(written)
     if isinstance(value, dict | list) and type(value) is type(written):

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from shadowplan.language.functions.declare import TEXT, FunctionError, function
 from shadowplan.language.functions.host import Host
+from shadowplan.values.language_value import Val, list_val, object_val, string
 from shadowplan.values.types import DYNAMIC, STRING, object_of
-from shadowplan.values.val import Val, list_val, object_val, string
 
 _FIELD = re.compile(r'(?:"((?:[^"]++|"")*+)"|([^",\n]*+))(,|\n|\Z)')
 

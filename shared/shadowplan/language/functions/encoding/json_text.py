@@ -6,9 +6,16 @@ from shadowplan.language.functions.declare import ANYTHING, TEXT, FunctionError,
 from shadowplan.language.functions.host import Host
 from shadowplan.values import numbers
 from shadowplan.values.bridge import from_python
+from shadowplan.values.language_value import (
+    LanguageUnknown,
+    Val,
+    computed,
+    number_text,
+    object_val,
+    unknown,
+)
 from shadowplan.values.types import BOOL, DYNAMIC, NUMBER, STRING, Type, TypeMismatch
-from shadowplan.values.val import Pending, Val, computed, number_text, object_val, unknown
-from shadowplan.values.value import text
+from shadowplan.values.wire_value import text
 
 _HTML_SAFE = {ord(one): f"\\u{ord(one):04x}" for one in "<>&\u2028\u2029"}
 _OPENINGS = {"string": '"', "map": "{", "object": "{", "list": "[", "set": "[", "tuple": "["}
@@ -46,7 +53,7 @@ def jsonencode(val: Val) -> Val | str | None:
         return to_json(val)
     if not val.is_known and not val.raw.not_null:
         return None
-    return unknown(STRING, Pending(True, _OPENINGS.get(val.type.kind, "")))
+    return unknown(STRING, LanguageUnknown(True, _OPENINGS.get(val.type.kind, "")))
 
 
 def _decoded_type(val: Val) -> Type:

@@ -9,8 +9,7 @@ from shadowplan.language.functions.declare import TEXT, FunctionError, Param, fu
 from shadowplan.language.functions.encoding.bytes_text import from_base64
 from shadowplan.language.functions.host import Host
 from shadowplan.values.convert import convert
-from shadowplan.values.types import DYNAMIC, NUMBER, STRING
-from shadowplan.values.val import (
+from shadowplan.values.language_value import (
     FALSE,
     NULL,
     TRUE,
@@ -21,6 +20,7 @@ from shadowplan.values.val import (
     string,
     tuple_val,
 )
+from shadowplan.values.types import DYNAMIC, NUMBER, STRING
 
 _TAG = "tag:yaml.org,2002:"
 _SCALAR_TAGS = ("", "str", "binary", "bool", "int", "float", "null", "timestamp")

@@ -18,10 +18,9 @@ from shadowplan.language.functions.host import Host
 from shadowplan.language.functions.text.strings import graphemes, length_of
 from shadowplan.values import numbers
 from shadowplan.values.convert import convert
-from shadowplan.values.types import BOOL, NUMBER, STRING, TypeMismatch
-from shadowplan.values.val import (
+from shadowplan.values.language_value import (
     NOT_NULL,
-    Pending,
+    LanguageUnknown,
     Val,
     is_negative,
     length_range,
@@ -29,6 +28,7 @@ from shadowplan.values.val import (
     string,
     unknown,
 )
+from shadowplan.values.types import BOOL, NUMBER, STRING, TypeMismatch
 
 _PIECE = re.compile(
     r"([^%]+)|%(%)|%([-+#0 ]*+)([1-9][0-9]{0,17})?(?:\.([0-9]{0,18}))?"
@@ -167,7 +167,9 @@ def _scientific(value: Decimal, places: int) -> str:
 def format_(host: Host, template: str, *vals: Val) -> Val | str:
     if all(val.is_wholly_known for val in vals):
         return _render(host, template, vals)
-    return unknown(STRING, Pending(True, safe_prefix(template[: max(0, template.find("%"))])))
+    return unknown(
+        STRING, LanguageUnknown(True, safe_prefix(template[: max(0, template.find("%"))]))
+    )
 
 
 @function("formatlist", TEXT, rest=ANYTHING, returns=STRING_LIST, hosted=True)

@@ -7,8 +7,8 @@ from typing import Any
 
 from shadowplan.language.functions.declare import TEXT, FunctionError, function
 from shadowplan.language.functions.host import Host
+from shadowplan.values.language_value import Val, list_val, null, string
 from shadowplan.values.types import DYNAMIC, STRING, Type, list_of, object_of, tuple_of
-from shadowplan.values.val import Val, list_val, null, string
 
 _REFERENCE = re.compile(r"\$(?:(\$)|(\w+)|\{(\w+)\})")
 _GROUP_NUMBER = re.compile(r"0|[1-9][0-9]{0,8}")

@@ -14,8 +14,8 @@ from shadowplan.language.functions.declare import (
 )
 from shadowplan.language.functions.host import Host
 from shadowplan.language.syntax.templates import SPACES
+from shadowplan.values.language_value import Val
 from shadowplan.values.types import BOOL, STRING
-from shadowplan.values.val import Val
 
 
 def graphemes(text: str) -> Sequence[str]:

@@ -1,0 +1,154 @@
+"""Values are plain Python data, read together with a type that travels beside them.
+
+    null            None                  list, tuple    list
+    string          str, in NFC           set            ValueSet
+    number          int or Decimal        map, object    dict
+    bool            bool                  unknown        Unknown
+
+Where the type says "dynamic", a value is wrapped in `Dynamic` with its real type; only an untyped
+null or unknown goes bare. `==` is exact structural equality, under which unknown equals unknown.
+Nobody mutates a value. Sensitivity is not part of one: it is a set of paths kept beside it.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, TypeAlias
+
+from shadowplan.values.types import Path, Step, Type, TypeMismatch
+
+WireValue: TypeAlias = Any
+Number = int | Decimal
+
+# Terraform's 512 bits hold about 154 digits. The cap keeps "1e999999999" from being written out.
+_MAX_EXPONENT = 4000
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+
+
+@dataclass(frozen=True, slots=True)
+class WireUnknown:
+    """A value that is known only after apply. `refinements` is the wire's msgpack map."""
+
+    refinements: bytes = field(default=b"", compare=False)
+
+    def __repr__(self) -> str:
+        return "UNKNOWN"
+
+    def __bool__(self) -> bool:
+        return False
+
+
+UNKNOWN = WireUnknown()
+
+
+@dataclass(frozen=True, slots=True)
+class Dynamic:
+    type: Type
+    value: WireValue
+
+
+class ValueSet(tuple[WireValue, ...]):
+    """Elements in one canonical order, without duplicates. Those holding unknowns never merge."""
+
+    __slots__ = ()
+
+    def __new__(cls, elements: Iterable[WireValue] = ()) -> "ValueSet":
+        kept: list[WireValue] = []
+        for element in sorted(elements, key=_order):
+            if not kept or element != kept[-1] or not is_known(element):
+                kept.append(element)
+        return super().__new__(cls, kept)
+
+
+@dataclass(frozen=True, slots=True)
+class Typed:
+    """A value with its type and its sensitive paths."""
+
+    type: Type
+    value: WireValue
+    sensitive: frozenset[Path] = frozenset()
+
+
+def _order(value: WireValue) -> tuple[Any, ...]:
+    if isinstance(value, str):
+        return (0, value)
+    if isinstance(value, int | Decimal):
+        return (1, value)
+    if isinstance(value, dict):
+        return (2, [(key, _order(member)) for key, member in sorted(value.items())])
+    if isinstance(value, list | tuple):
+        return (3, [_order(element) for element in value])
+    if isinstance(value, Dynamic):
+        return (4, _order(value.value), repr(value.type))
+    return (6,) if value is None else (5,)
+
+
+def text(raw: str) -> str:
+    """NFC, with no lone surrogate: JSON and Python allow them, but UTF-8 cannot carry one."""
+    return raw if raw.isascii() else unicodedata.normalize("NFC", _SURROGATE.sub("\ufffd", raw))
+
+
+def number(raw: int | float | str | Decimal) -> Number:
+    """The canonical form of a number: an int when it is whole."""
+    if isinstance(raw, int):
+        return raw
+    if isinstance(raw, float) and raw.is_integer():
+        return int(raw)
+    try:
+        exact = Decimal(repr(raw) if isinstance(raw, float) else raw)
+    except ArithmeticError:
+        raise TypeMismatch("a number is required") from None
+    if exact.is_nan() or abs(exact.adjusted()) > _MAX_EXPONENT:
+        raise TypeMismatch("a number of ordinary size is required")
+    return int(exact) if exact.is_finite() and exact == exact.to_integral_value() else exact
+
+
+def number_text(value: Number) -> str:
+    """The shortest plain decimal text, with no exponent."""
+    if isinstance(value, int):
+        return str(value)
+    digits = format(value, "f")
+    return digits.rstrip("0").rstrip(".") if "." in digits else digits
+
+
+def bare(value: WireValue) -> WireValue:
+    """The value inside any `Dynamic` wrapper."""
+    while isinstance(value, Dynamic):
+        value = value.value
+    return value
+
+
+def children(value: WireValue) -> Iterator[tuple[Step, WireValue]]:
+    value = bare(value)
+    if isinstance(value, dict):
+        yield from value.items()
+    elif isinstance(value, list | tuple):
+        yield from enumerate(value)
+
+
+def is_known(value: WireValue) -> bool:
+    """Whether the value holds no unknown at any depth."""
+    if isinstance(value, dict):
+        value = value.values()
+    elif isinstance(value, Dynamic):
+        return is_known(value.value)
+    elif not isinstance(value, list | tuple):
+        return not isinstance(value, WireUnknown)
+    return all(member is None or isinstance(member, str) or is_known(member) for member in value)
+
+
+def plain(value: WireValue) -> Any:
+    """A fresh copy for users: sets are lists, and nothing is wrapped."""
+    value = bare(value)
+    if isinstance(value, dict):
+        return {key: plain(member) for key, member in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(element) for element in value]
+    return UNKNOWN if isinstance(value, WireUnknown) else value
+
+
+# Former names, until every user of them is renamed.
+Unknown = WireUnknown
+Value: TypeAlias = Any
