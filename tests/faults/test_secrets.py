@@ -15,7 +15,7 @@ from shadowplan.errors import RecordError, WrongKeyError
 from shadowplan.lifecycle.sensitivity import HIDDEN, hide
 from shadowplan.records.keyring import FORMAT, Keyring, is_secret
 from shadowplan.replay.findings.store import Findings
-from shadowplan.secrets.secrecy import texts_at
+from shadowplan.secrets.digests import texts_at
 from tests.support.project import Fleet
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import until

@@ -5,6 +5,7 @@ import os
 from contextlib import contextmanager
 
 import pytest
+from shadowplan.secrets.secrecy import holds_sensitive_value
 
 from shadowplan.addresses import ProviderRef, parse_address
 from shadowplan.addresses.sources import BUILTIN
@@ -23,7 +24,6 @@ from shadowplan.providers.builtin.provider import BuiltinProvider, builtin_schem
 from shadowplan.providers.catalog import Catalog
 from shadowplan.providers.pool import ProviderPool
 from shadowplan.records.events import JobEvent
-from shadowplan.secrets.secrecy import holds_sensitive_value
 from shadowplan.values import exact_json
 from shadowplan.values.blocks import empty_object
 from shadowplan.values.bridge import from_python, to_wire

@@ -6,7 +6,7 @@ from shadowplan.replay.preview.impacts import Impact, beyond
 from shadowplan.replay.preview.recoding import recode
 from shadowplan.replay.preview.staging import Staging, staged_config
 from shadowplan.replay.settings import IgnoreRule, ProviderOverride, ShadowSettings
-from shadowplan.secrets.secrecy import credential_paths
+from shadowplan.secrets.digests import credential_paths
 from shadowplan.values.blocks import empty_object
 from shadowplan.values.from_plain import from_plain
 from shadowplan.values.schema import Attribute, Block, Nested

@@ -24,15 +24,15 @@ def intent(step="create", token="token", address=ADDRESS, stack=STACK):
     return Append(stack=stack, address=address, event=event)
 
 
-def answer(name, token="token", address=ADDRESS, stack=STACK, secret=False):
+def answer(name, token="token", address=ADDRESS, stack=STACK):
     """With no name, the object was deleted."""
     objects = {CURRENT: name and stored(name)}
-    event = JobEvent(effect=Effect(objects=objects, intents={token: None}, secret=secret))
-    return Append(stack=stack, address=address, event=event, secret=secret)
+    event = JobEvent(effect=Effect(objects=objects, intents={token: None}))
+    return Append(stack=stack, address=address, event=event)
 
 
 def look(address=ADDRESS, stack=STACK):
-    return Append(stack=stack, address=address, event=JobEvent(), secret=False)
+    return Append(stack=stack, address=address, event=JobEvent())
 
 
 def kinds(journal, address=ADDRESS, stack=STACK):

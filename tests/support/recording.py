@@ -1,7 +1,5 @@
 """Jobs run on the in-memory provider and recorded as a worker records them, with no fleet."""
 
-from unittest import mock
-
 from msgspec.structs import replace
 
 from shadowplan.journal.recording import RecordingProvider, record_provider_setup
@@ -11,8 +9,6 @@ from shadowplan.lifecycle.extensions.rules import NO_RULES, Customizer, Rules
 from shadowplan.lifecycle.jobs import Provisioning
 from shadowplan.records.events import JobEvent
 from shadowplan.replay.engine.jobs import replay_job
-from shadowplan.secrets.copies import Withheld
-from shadowplan.secrets.secrecy import holds_sensitive_value
 from shadowplan.values.codec import Codec
 from shadowplan.values.from_plain import from_plain
 from shadowplan.values.schema import Block, Schema
@@ -39,18 +35,16 @@ class RecordingBench(Bench):
     def replay(self, rules=NO_RULES, event=None):
         """The differences of the last job."""
         event = event or self.events[-1]
-        secret = holds_sensitive_value(event, self.schema)
-        return replay_job(event, self.schema, rules, secret=secret)
+        return replay_job(event, self.schema, rules)
 
     def write(self, journal, addresses=("machine.a",), stack="shop", events=None):
         """Journal the jobs, once under each address."""
         setup = self._setup(journal)
         journal.put_schema(self.schema)
-        marked = [(one, holds_sensitive_value(one, self.schema)) for one in events or self.events]
         appends = (
-            Append(stack=stack, address=to, event=_moved(one, stack, to, setup), secret=secret)
+            Append(stack=stack, address=to, event=_moved(one, stack, to, setup))
             for to in addresses
-            for one, secret in marked
+            for one in events or self.events
         )
         for page in pages(appends, 500):
             journal.append(page)
@@ -61,11 +55,6 @@ class RecordingBench(Bench):
         build = (self.subject.source, self.subject.version, self.subject.build)
         config = Typed(schema.block.type, {})
         return record_provider_setup(journal, build, schema, config, recording.calls)
-
-
-def without_copies():
-    """Writes as the first release did, with no copy for the shadow key."""
-    return mock.patch("shadowplan.secrets.copies.copy_of", side_effect=Withheld)
 
 
 def _moved(event, stack, address, setup):

@@ -40,7 +40,6 @@ from shadowplan.fleet.steps.starting import start
 from shadowplan.journal.connection import REDIS_AWAY, Redis
 from shadowplan.journal.store import Head
 from shadowplan.planning.order.plan import expand
-from shadowplan.replay.engine.jobs import replay_job
 
 # How long a thread stays with one run before other runs' messages get their turn.
 _TURN_SECONDS = 4.0
@@ -86,9 +85,6 @@ class Runner:
         )
         self.runs = Runs(self.journal)
         self.plugins = Plugins(settings)
-        self.journal.copies.replays = lambda event, schema: (
-            not replay_job(event, schema, self.plugins.rules)
-        )
         self.metrics = Metrics()
         self.courier = Courier(self.claims, Spool(Path(settings.spool_dir), self.journal.keyring))
         self.draining = threading.Event()

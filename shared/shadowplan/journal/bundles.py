@@ -15,12 +15,12 @@ from shadowplan.recent import Recent
 PREFIX = "bundle:"
 
 
-def put_bundle(journal: Journal, bundle: Bundle, *, secret: bool = True) -> str:
+def put_bundle(journal: Journal, bundle: Bundle) -> str:
     """Its name. Retention spares it for a while, also if nothing cites it yet."""
-    name = PREFIX + journal.keyring.digest(f"{bundle.digest} {secret}".encode())
+    name = PREFIX + journal.keyring.digest(bundle.digest.encode())
     touch_bundle(journal, name)
     if not journal.redis.hexists(keys.BLOBS, name):
-        journal.durability.put_blob(name, journal.keyring.seal(bundle, name, secret=secret))
+        journal.durability.put_blob(name, journal.keyring.seal(bundle, name))
     return name
 
 

@@ -21,13 +21,13 @@ class LargeValues:
         self._redis, self._durability, self._keyring = redis, durability, keyring
         self._recent: Recent[str | bytes] = Recent(64)
 
-    def put(self, value: str | bytes, secret: bool) -> str:
+    def put(self, value: str | bytes) -> str:
         """Its name. Retention spares it for as long as a record written now may be kept."""
-        name = PREFIX + self._keyring.digest(msgspec.msgpack.encode((value, secret)))
+        name = PREFIX + self._keyring.digest(msgspec.msgpack.encode(value))
         pipeline = self._redis.pipeline(transaction=False)
         pipeline.zadd(keys.BLOB_USES, {name: now_milliseconds(self._redis)})
         if not pipeline.hexists(keys.BLOBS, name).execute()[-1]:
-            self._durability.put_blob(name, self._keyring.seal(value, name, secret=secret))
+            self._durability.put_blob(name, self._keyring.seal(value, name))
         self._recent.keep(name, value)
         return name
 

@@ -8,10 +8,9 @@ from msgspec.structs import replace
 from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.jobs import Diagnostic
 from shadowplan.lifecycle.provider import CallFailed, Message, Provider
-from shadowplan.lifecycle.sensitivity import hide
 from shadowplan.records.events import Call, ProviderSetup
+from shadowplan.secrets.digests import credential_paths, digested
 from shadowplan.secrets.known import Secrets
-from shadowplan.secrets.secrecy import credential_paths, digested
 from shadowplan.values.schema import Schema
 from shadowplan.values.value import Typed
 
@@ -28,7 +27,7 @@ class RecordingProvider:
         others: Callable[[], Iterable[str]] = tuple,
         known: Secrets | None = None,
     ) -> None:
-        self._known = known
+        self._known = Secrets() if known is None else known
         self.calls: list[Call] = []
         self._provider = provider
         self._secrets = secrets
@@ -39,33 +38,28 @@ class RecordingProvider:
         try:
             response = self._provider.call(method, dict(request))
         except CallFailed as failure:
-            failure.output = hide(
-                failure.output, {*self._secrets(), *self._others(), *self._in(failure.output)}
-            )
+            failure.output = self._scrubbed(failure.output, self._secrets, self._others)
             call = Call(method=method, request=request, failure=str(failure), sent=failure.sent)
             self.calls.append(replace(call, output=failure.output))
             raise
         if "diagnostics" in response:
-            said = " ".join(
-                f"{d.get('summary')} {d.get('detail')}" for d in response["diagnostics"]
-            )
-            response = scrubbed_response(response, {*self._secrets(), *self._in(said)})
+            said = [self._scrubbed_diagnostic(diagnostic) for diagnostic in response["diagnostics"]]
+            response = response | {"diagnostics": said}
         if "output" in response:
-            response = response | {"output": hide(response["output"], self._in(response["output"]))}
+            response = response | {"output": self._scrubbed(response["output"])}
         micros = int((time.perf_counter() - started) * 1e6)
         self.calls.append(Call(method=method, request=request, response=response, micros=micros))
         return response
 
-    def _in(self, text: str) -> Iterable[str]:
-        return self._known.found_in(text) if self._known else ()
+    def _scrubbed_diagnostic(self, diagnostic: Message) -> Message:
+        texts = (name for name in ("summary", "detail") if name in diagnostic)
+        return diagnostic | {
+            name: self._scrubbed(diagnostic[name], self._secrets) for name in texts
+        }
 
-
-def scrubbed_response(response: Message, secrets: set[str]) -> Message:
-    diagnostics = [
-        one | {name: hide(one[name], secrets) for name in ("summary", "detail") if name in one}
-        for one in response["diagnostics"]
-    ]
-    return response | {"diagnostics": diagnostics}
+    def _scrubbed(self, text: str, *sources: Callable[[], Iterable[str]]) -> str:
+        """Return the text without secrets. It never raises, since an answer waits."""
+        return self._known.hidden(text, (secret for source in sources for secret in source()))
 
 
 def record_provider_setup(

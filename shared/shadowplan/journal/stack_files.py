@@ -1,9 +1,5 @@
 """A stack's files, variables and outputs, where a shadow can read them: among the blobs."""
 
-from contextlib import suppress
-
-from redis.exceptions import NoPermissionError
-
 from shadowplan.config.inputs import Sources, unpack_sources
 from shadowplan.journal import keys
 from shadowplan.journal.keys import files_blob
@@ -20,7 +16,6 @@ class StackFiles(Stored, frozen=True, kw_only=True):
     recorded: bool = False
     destroyed: bool = False
     secrets: tuple[str, ...] = ()
-    stand_ins: bool = False  # It is the copy for the shadow key.
 
     @classmethod
     def of(cls, record: StackRecord) -> "StackFiles":
@@ -31,26 +26,23 @@ class StackFiles(Stored, frozen=True, kw_only=True):
             written=record.written,
             recorded=record.recorded,
             destroyed=record.destroyed,
-            secrets=record.secrets,
+            secrets=(*record.secrets, *record.copied_secrets),
         )
 
 
-def files_write(
-    journal: Journal, stack: str, files: StackFiles, copy: StackFiles | None = None
-) -> tuple[str, str, bytes]:
-    """A hash's key, a field and a value. `copy` is for the shadow key."""
-    return keys.BLOBS, files_blob(stack), journal.keyring.seal(files, files_blob(stack), copy=copy)
+def files_write(journal: Journal, stack: str, files: StackFiles) -> tuple[str, str, bytes]:
+    """Return the hash's key, the field and the value that store a stack's files."""
+    return keys.BLOBS, files_blob(stack), journal.keyring.seal(files, files_blob(stack))
 
 
-def put_files(journal: Journal, stack: str, files: StackFiles, copy: StackFiles | None) -> None:
-    journal.redis.hset(*files_write(journal, stack, files, copy))
+def put_files(journal: Journal, stack: str, files: StackFiles) -> None:
+    journal.redis.hset(*files_write(journal, stack, files))
 
 
 def sealed_files(journal: Journal, stack: str) -> bytes | None:
     """A stack that has not run since format 1 has only its record, which production can read."""
-    sealed: bytes | None = journal.redis.hget(keys.BLOBS, files_blob(stack))
-    if sealed is None and journal.keyring.is_main:
-        with suppress(NoPermissionError):
-            record = read_stack_record(journal, stack)
-            return files_write(journal, stack, StackFiles.of(record))[2] if record else None
+    sealed = journal.sealed_files(stack)
+    if sealed is None and not journal.is_shadow_user:
+        record = read_stack_record(journal, stack)
+        return files_write(journal, stack, StackFiles.of(record))[2] if record else None
     return sealed

@@ -1,4 +1,4 @@
-"""What is kept about a stack as a whole. Only the main key opens it, and no shadow reads it."""
+"""What is kept about a stack as a whole. A shadow reads only what `stack_files.py` has."""
 
 import re
 import uuid
@@ -31,7 +31,8 @@ class StackRecord(Stored, frozen=True, kw_only=True):
     tool_serial: int | None = None  # That of the tool's state, when it was last recorded.
     written: str = ""  # The bundle of the files that providers wrote.
     destroyed: bool = False  # Its files are kept only for what is left to resolve.
-    secrets: tuple[str, ...] = ()  # Those of its variables, and those that state has borrowed.
+    secrets: tuple[str, ...] = ()  # Those of its variables and of its providers' settings.
+    copied_secrets: tuple[str, ...] = ()  # Each that a provider has ever copied into its state.
     unfinished: bool = False  # The apply of `sources` is under way, failed or was cancelled.
     pushed_serial: int | None = None  # That of the state file, when it was last pushed.
     applied_only_to: tuple[str, ...] | None = None  # Targets, unless `sources` was applied whole.

@@ -6,20 +6,21 @@ refused if another append came first; an event that has already landed is recogn
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+from redis.exceptions import NoPermissionError
 
 from shadowplan.errors import InfrastructureError, RecordError, WrongKeyError
 from shadowplan.journal import keys
 from shadowplan.journal.alerts import Alert
-from shadowplan.journal.connection import Redis, Script
+from shadowplan.journal.connection import Redis
 from shadowplan.journal.durability import Durability, guarded
 from shadowplan.journal.identity import Identity
 from shadowplan.journal.keys import Partition, instance_id, partition_of
 from shadowplan.journal.large_values import LargeValues
-from shadowplan.journal.staging import Copies
 from shadowplan.lifecycle.jobs import Stored
 from shadowplan.records.events import (
     RUNS,
@@ -30,15 +31,15 @@ from shadowplan.records.events import (
     RunEvent,
 )
 from shadowplan.records.fold import EMPTY, fold
-from shadowplan.records.keyring import Keyring, has_copy, is_secret, random_bytes
-from shadowplan.secrets.copies import holds_any
+from shadowplan.records.keyring import Keyring, random_bytes
 from shadowplan.values.globs import matches
 from shadowplan.values.schema import Schema
 
 APPEND_LUA = Path(__file__).with_name("lua") / "append.lua"
 _APPEND = guarded(APPEND_LUA, APPEND_LUA.with_name("append_only.lua"))
-_SWAP_STATES = Script(APPEND_LUA.with_name("swap_states.lua"))
 _PAGE = 1000
+_INSTANCES_PER_TRIP = 200
+_ENTRIES_PER_INSTANCE = 50
 # Stands among the key ids, which every process reads first, while state is incomplete.
 RESTORING = "restoring"
 
@@ -58,8 +59,6 @@ class Append(Stored, frozen=True, kw_only=True):
     stack: str
     address: str
     event: AnyEvent
-    secret: bool = True
-    copy: AnyEvent | None = None  # For the shadow key, if the journal cannot make it itself.
     alert: Alert | None = None
     since: int = 0
     id: str = msgspec.field(default_factory=lambda: random_bytes(8).hex())
@@ -85,17 +84,15 @@ class Entry(NamedTuple):
 
 class Journal:
     def __init__(self, redis: Redis, keyring: Keyring) -> None:
+        keyring.require_main()
         self.redis = redis
         self.identity = Identity(redis)
         self.durability = Durability(redis, self.identity)
         self.keyring = keyring.citing(LargeValues(redis, self.durability, keyring))
-        self.copies = Copies(self)
         self._blobs: dict[str, Any] = {}
 
     def check_key(self, *, writing: bool) -> None:
         """Refuse another journal's key at once, so that it never looks like an empty state."""
-        if writing:
-            self.keyring.require_main()
         self.identity.require_whole()
         used = self.key_ids()
         if RESTORING in used:
@@ -111,6 +108,15 @@ class Journal:
             )
         if writing and self.keyring.ids[0] not in used:
             self.redis.sadd(keys.KEY_IDS, self.keyring.ids[0])
+
+    @cached_property
+    def is_shadow_user(self) -> bool:
+        """Whether this Redis user is shut out of runs and stack records, as a shadow's is."""
+        try:
+            self.redis.hget(keys.ALL_PARTITIONS[0].stack_records, "")
+        except NoPermissionError:
+            return True
+        return False
 
     def key_ids(self) -> set[str]:
         """Of the keys that have written here."""
@@ -192,6 +198,31 @@ class Journal:
             for address, found in zip(starts, pipeline.execute(), strict=True)
         ]
 
+    def entries_after(self, stack: str, seen: Mapping[str, int]) -> Iterator[Entry]:
+        """Yield the stack's events that follow the numbers in `seen`, which is by instance id."""
+        behind = {}
+        for address, head in self._scan(partition_of(stack).heads(stack)):
+            last_seen = seen.get(instance_id(stack, address), 0)
+            if int(head) > last_seen:
+                behind[address] = last_seen + 1
+        for page in pages(sorted(behind.items()), _INSTANCES_PER_TRIP):
+            yield from self.entries_onwards(stack, dict(page))
+
+    def entries_onwards(self, stack: str, starts: Mapping[str, int]) -> Iterator[Entry]:
+        """Yield every entry of each address from its number on, a few of each in one round trip."""
+        while starts:
+            found = self.entries_from(stack, starts, _ENTRIES_PER_INSTANCE)
+            unfinished = {}
+            for address, entries in zip(starts, found, strict=True):
+                yield from entries
+                if len(entries) == _ENTRIES_PER_INSTANCE:
+                    unfinished[address] = entries[-1].number + 1
+            starts = unfinished
+
+    def sealed_files(self, stack: str) -> bytes | None:
+        sealed: bytes | None = self.redis.hget(keys.BLOBS, keys.files_blob(stack))
+        return sealed
+
     def head_numbers(self, stack: str, addresses: Sequence[str]) -> list[int]:
         key = partition_of(stack).heads(stack)
         return [int(one or 0) for page in pages(addresses) for one in self.redis.hmget(key, page)]
@@ -254,7 +285,6 @@ class Journal:
         # A late answer may be delivered again, and an alert sends a person to its event.
         notable = after != before or append.alert or getattr(event, "late", False)
         look = is_job and not notable
-        secret, copy = self.copies.of_event(append.stack, event, append.secret)
         arguments: dict[str, Any] = {
             "stack": append.stack,
             "address": append.address,
@@ -265,8 +295,6 @@ class Journal:
             "event": self.keyring.seal(
                 event,
                 place,
-                secret=secret,
-                copy=append.copy or copy,
                 cite=look and isinstance(event, JobEvent),
                 compress=isinstance(event, RunEvent),
             ),
@@ -282,24 +310,7 @@ class Journal:
         return arguments, Head(head.number + 1, after)
 
     def seal_state(self, instance: str, state: InstanceState) -> bytes:
-        if state.is_empty:
-            return b""
-        secret, copy = self.copies.of_state(keys.split_instance_id(instance)[0], state)
-        return self.keyring.seal(state, instance, secret=secret, copy=copy)
-
-    def add_copies(self, stack: str) -> None:
-        """Seal again each state that lacks its copy, or that holds a secret learnt since."""
-        states = dict(self.sealed_states(stack))
-        known, swaps = self.copies.refresh(stack, states), []
-        for address, sealed in states.items():
-            place = instance_id(stack, address)
-            if (is_secret(sealed) and not has_copy(sealed)) or (
-                known and holds_any(self.keyring.open_copy(sealed, place, InstanceState), known)
-            ):
-                again = self.seal_state(place, self.open_state(stack, address, sealed))
-                swaps.append((address, sealed, again))
-        for page in pages(swaps):
-            _SWAP_STATES(self.redis, partition_of(stack).states(stack), page)
+        return b"" if state.is_empty else self.keyring.seal(state, instance)
 
     def put_schema(self, schema: Schema) -> str:
         return self._put_blob(schema.digest, schema)
@@ -324,7 +335,7 @@ class Journal:
 
     def _put_blob(self, digest: str, blob: object) -> str:
         if digest not in self._blobs:
-            self.durability.put_blob(digest, self.keyring.seal(blob, digest, secret=False))
+            self.durability.put_blob(digest, self.keyring.seal(blob, digest))
             self._blobs[digest] = blob
         return digest
 

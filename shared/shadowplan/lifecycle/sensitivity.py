@@ -144,6 +144,21 @@ def secret_values(block: Block, typed: Typed) -> list[Value]:
     return [one for one in found if one is not MISSING]
 
 
+def texts_in(value: Value, *, numbers: bool = True) -> Iterator[str]:
+    """Yield each string in a value that is not empty, and each number as text."""
+    pending = [value]
+    while pending:
+        part = bare(pending.pop())
+        if isinstance(part, str):
+            if part:
+                yield part
+        elif isinstance(part, int | Decimal):
+            if numbers and not isinstance(part, bool):
+                yield str(part)
+        else:
+            pending += [child for _, child in children(part)]
+
+
 def secrets_in(block: Block, typed: Typed) -> Iterator[str]:
     declared = block.find(typed.value, lambda _, one: one.sensitive or one.write_only)
     for path in typed.sensitive.union(declared):

@@ -46,12 +46,10 @@ def opening_edits(changes: Iterable[Planned], read: ReadStates) -> Iterator[Edit
                 provider=arriving.provider,
                 applied=applied
                 and replace(applied, subject=replace(applied.subject, address=address)),
-                secret=arriving.secret,
             )
         if own := entering.get(address):
             objects = effect.objects | {one.slot: one.result.object for one in own}
-            secret = effect.secret or _is_secret(objects.values())
-            effect = Effect(objects=objects, provider=own[0].provider, secret=secret)
+            effect = Effect(objects=objects, provider=own[0].provider)
             reason = reason if address in moved_from else "imported"
         yield Edit(address, reason, effect)
 
@@ -70,19 +68,14 @@ def closing_edits(
     for (address, own), state in zip(plans.items(), read(list(plans)), strict=True):
         objects = {one.slot: one.result.object for one in own if _is_newer(one, state, run)}
         if objects and not state.intents:
-            secret = state.secret or _is_secret(objects.values())
             provider = state.provider or own[0].provider
-            effect = Effect(objects=objects, provider=provider, secret=secret)
+            effect = Effect(objects=objects, provider=provider)
             yield Edit(address, "read by the plan", effect)
 
 
 def emptied(state: InstanceState) -> Effect:
     gone: dict[str, StoredObject | None] = dict.fromkeys(state.objects)
     return Effect(objects=gone)
-
-
-def _is_secret(objects: Iterable[StoredObject | None]) -> bool:
-    return any(one and one.sensitive for one in objects)
 
 
 def _is_newer(planned: Planned, state: InstanceState, run: str) -> bool:

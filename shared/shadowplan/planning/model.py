@@ -100,6 +100,7 @@ class SavedPlan(Stored, frozen=True, kw_only=True):
     relevant: dict[str, tuple[Path, ...]] = {}  # Drifted attributes that its changes refer to.
     checks: tuple[BlockCheck, ...] = ()
     written: str = ""  # The bundle of the files that providers wrote.
+    secrets: tuple[str, ...] = ()  # Those of its variables and of its providers' settings.
 
 
 def workspace_of(stack: str) -> str:

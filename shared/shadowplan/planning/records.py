@@ -21,7 +21,6 @@ class PhaseRecord(Stored, frozen=True, kw_only=True):
     heads: dict[str, int]  # By address: where its jobs' events end.
     failed: frozenset[str] = frozenset()  # Jobs.
     answers: dict[str, str] = {}
-    stand_ins: bool = False  # It is the copy for the shadow key.
     complete: bool = True  # Its closing step had no error.
 
     # Of a run's first phase.

@@ -1,4 +1,4 @@
-"""The events of an instance's journal, and the state that they fold into. This is format 1.
+"""The events of an instance's journal, and the state that they fold into.
 
 An event states its own effect, so the fold never depends on the engine's version. A field may be
 added, with a default, but never renamed or retyped.
@@ -85,7 +85,6 @@ class Effect(Stored, frozen=True, kw_only=True):
     provider: ProviderRef | None = None
     applied: Applied | None = None
     recorded: bool | None = None
-    secret: bool = False  # Its objects or config hold a sensitive value.
     quiet: bool = False  # Its objects differ in nothing that makes a plan stale.
     by: str = ""  # "RUN JOB", for a job that must never run again.
 
@@ -96,7 +95,6 @@ class InstanceState(Stored, frozen=True, kw_only=True):
     provider: ProviderRef | None = None
     applied: Applied | None = None
     recorded: bool = False  # It belongs to terraform or tofu, and is never applied here.
-    secret: bool = False
     version: int = 0  # The number of the last event that changed an object.
     changed_by: str = ""
 
@@ -166,6 +164,7 @@ class RunEvent(Event, frozen=True, kw_only=True, tag="run"):
     """The end of a run's phase. `record` is the msgpack of a `planning.records.PhaseRecord`."""
 
     record: bytes
+    secrets: tuple[str, ...] = ()  # Those of its variables and providers, to mask its records by.
 
 
 AnyEvent = IntentEvent | JobEvent | EditEvent | SnapshotEvent | RunEvent

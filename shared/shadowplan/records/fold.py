@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from shadowplan.records.events import CURRENT, AnyEvent, Effect, InstanceState, SnapshotEvent
+from shadowplan.records.events import AnyEvent, InstanceState, SnapshotEvent
 
 EMPTY = InstanceState()
 
@@ -26,7 +26,6 @@ def fold(state: InstanceState, event: AnyEvent, number: int) -> InstanceState:
         provider=effect.provider or state.provider,
         applied=effect.applied or state.applied,
         recorded=state.recorded if effect.recorded is None else effect.recorded,
-        secret=effect.secret or (state.secret and not _replaces_all(effect, set(objects))),
         version=number if changed else state.version,
         changed_by=effect.by or state.changed_by,
     )
@@ -34,7 +33,3 @@ def fold(state: InstanceState, event: AnyEvent, number: int) -> InstanceState:
 
 def _patched(before: dict[str, T], patch: dict[str, T | None]) -> dict[str, T]:
     return {key: value for key, value in {**before, **patch}.items() if value is not None}
-
-
-def _replaces_all(effect: Effect, slots: set[str]) -> bool:
-    return effect.applied is not None and CURRENT in effect.objects and slots <= {CURRENT}

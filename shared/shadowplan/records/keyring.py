@@ -2,12 +2,15 @@
 
     format (1 byte) | flags (1) | key id (4) | nonce (12) | AES-256-GCM of msgpack
 
-A secret record that has a copy with stand-ins is a pair of those, the second under the shadow key:
+The header and the record's place, such as its instance id, are authenticated, so a record cannot
+be moved. Format 3 seals everything with the main key.
+
+Formats 1 and 2 also had a shadow key, which is derived from the main key. It opens each record of
+format 1 that is not flagged secret. Format 2 added pairs of a secret record and a disguised copy:
 
     2 | flags (1) | key id (4) | length of the first (4) | the record | its copy
 
-The header and the record's place, such as its instance id, are authenticated, so a record cannot
-be moved. The shadow key is derived from the main key and opens only what is not flagged secret.
+Those still open. A shadow key is accepted only to read an export of that time.
 """
 
 import base64
@@ -26,14 +29,13 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from shadowplan.errors import InputError, RecordError, WrongKeyError
 from shadowplan.records.citations import with_citations, without_citations
 
-FORMAT = 1
-_PAIR = 2
+FORMAT = 3
+_TWO_TIERS, _PAIR = 1, 2
 
 _MAIN, _SHADOW = "spmain1_", "spshadow1_"
 _SECRET, _COMPRESSED = 1, 2
 _HEADER_BYTES, _NONCE_BYTES, _TAG_BYTES = 6, 12, 16
 _COMPRESS_FROM_BYTES = 4096
-_MAX_PLAIN_BYTES = 1 << 30
 
 # As strong as os.urandom, and as safe across forks, but it keeps the GIL. With many threads at
 # work, giving that up costs more than sealing a record.
@@ -43,12 +45,8 @@ T = TypeVar("T")
 _encoder = msgspec.msgpack.Encoder()
 
 
-class NeedsMainKeyError(WrongKeyError):
-    """The record holds a sensitive value, and only the shadow key is at hand."""
-
-
 class Values(Protocol):
-    def put(self, value: str | bytes, secret: bool) -> str: ...
+    def put(self, value: str | bytes) -> str: ...
     def get(self, name: str) -> str | bytes: ...
 
 
@@ -57,11 +55,11 @@ class _Key:
         prefix = _MAIN if written.startswith(_MAIN) else _SHADOW
         material = _material(written, prefix)
         main = material if prefix == _MAIN else None
-        self.shadow = _derive(main, "shadow key") if main else material
-        self.id = _derive(self.shadow, "key id")[:4]
-        self.open_cipher = AESGCM(_derive(self.shadow, "encryption"))
-        self.secret_cipher = AESGCM(_derive(main, "encryption")) if main else None
-        self.digests = hmac.new(_derive(main or self.shadow, "digests"), digestmod="sha256")
+        shadow = _derive(main, "shadow key") if main else material
+        self.id = _derive(shadow, "key id")[:4]
+        self.shadow_cipher = AESGCM(_derive(shadow, "encryption"))
+        self.main_cipher = AESGCM(_derive(main, "encryption")) if main else None
+        self.digests = hmac.new(_derive(main or shadow, "digests"), digestmod="sha256")
 
 
 class Keyring:
@@ -79,20 +77,16 @@ class Keyring:
         return keyring
 
     @property
-    def is_main(self) -> bool:
-        return self._keys[0].secret_cipher is not None
-
-    @property
     def ids(self) -> list[str]:
         return [key.id.hex() for key in self._keys]
 
-    def shadow_keys(self) -> str:
-        return ",".join(_written(_SHADOW, key.shadow) for key in self._keys)
-
     def require_main(self) -> None:
-        if not self.is_main:
-            raise NeedsMainKeyError(
-                "SHADOWPLAN_KEY holds the shadow key, but this needs the main key."
+        """Refuse a shadow key, which can neither read a live journal nor seal anything."""
+        if any(key.main_cipher is None for key in self._keys):
+            raise WrongKeyError(
+                "SHADOWPLAN_KEY holds a shadow key, which now only replays an old export with "
+                "`replay --from`. Give a shadow the main key, with a Redis user that cannot write. "
+                "Give CI a token, and never the main key: see `shadowplan tokens --help`."
             )
 
     def digest(self, data: bytes) -> str:
@@ -102,103 +96,87 @@ class Keyring:
         return keyed.digest()[:16].hex()
 
     def seal(
-        self,
-        record: object,
-        place: str,
-        *,
-        secret: bool = True,
-        copy: object = None,
-        cite: bool = False,
-        compress: bool = False,
+        self, record: object, place: str, *, cite: bool = False, compress: bool = False
     ) -> bytes:
-        """The shadow key opens a secret record's `copy` in its place. `cite` is only for a record
-        that retention drops with the feed or the run. A large one is always compressed."""
+        """Encode and encrypt a record. A large one is always compressed.
 
-        def sealed(part: object, secret: bool) -> bytes:
-            plain = _encoder.encode(part)
-            is_large = len(plain) >= _COMPRESS_FROM_BYTES
-            if cite and (values := self._values):
-                plain = with_citations(plain, lambda value: values.put(value, secret))
-            return self._encrypt(plain, place, secret, compress or is_large)
-
-        if copy is None or not secret:
-            return sealed(record, secret)
-        return _paired(sealed(record, True), sealed(copy, False))
-
-    def citations(self, sealed: bytes, place: str) -> set[str]:
-        names: set[str] = set()
-
-        def note(name: str) -> str:
-            names.add(name)
-            return name
-
-        for part in _parts(sealed):
-            without_citations(self._decrypt(part, place), note)
-        return names
-
-    def open_copy(self, sealed: bytes, place: str, type_: type[T] | Any) -> T | None:
-        """What the shadow key would get, if anything."""
-        part = _parts(sealed)[-1]
-        return None if is_secret(part) else self.open(part, place, type_)
+        With `cite`, its large values are stored apart, once. That is only for a record that
+        retention drops with the feed or the run.
+        """
+        plain = _encoder.encode(record)
+        is_large = len(plain) >= _COMPRESS_FROM_BYTES
+        if cite and self._values:
+            plain = with_citations(plain, self._values.put)
+        return self._encrypt(plain, place, compress or is_large)
 
     def open(self, sealed: bytes, place: str, type_: type[T] | Any) -> T:
         try:
-            parts = _parts(sealed)
-            key = self._by_id.get(sealed[2:_HEADER_BYTES]) if parts[1:] else None
-            sealed = parts[-1] if key and key.secret_cipher is None else parts[0]
-            plain = self._decrypt(sealed, place)
-            plain = without_citations(plain, self._values.get) if self._values else plain
+            plain = self.plain(sealed, place)
+            if self._values:
+                plain = without_citations(plain, self._values.get)
             record: T = _decoder(cast(Any, type_)).decode(plain)
         except (ValueError, msgspec.MsgspecError, RecursionError, OverflowError):
             raise _damaged(place) from None
         return record
 
-    def has_first_key(self, sealed: bytes) -> bool:
-        return sealed[2:_HEADER_BYTES] == self._keys[0].id
-
-    def reseal(self, sealed: bytes, place: str) -> bytes:
-        """The same record under the first key."""
-        parts = [
-            self._encrypt(
-                self._decrypt(one, place), place, is_secret(one), bool(one[1] & _COMPRESSED)
-            )
-            for one in _parts(sealed)
-        ]
-        return _paired(*parts) if parts[1:] else parts[0]
-
-    def _encrypt(self, plain: bytes, place: str, secret: bool, compress: bool) -> bytes:
-        key = self._keys[0]
-        if secret:
-            self.require_main()
-        cipher = key.secret_cipher if secret and key.secret_cipher else key.open_cipher
-        flags = _SECRET if secret else 0
-        if compress:
-            plain, flags = zlib.compress(plain, 1), flags | _COMPRESSED
-        header = bytes((FORMAT, flags)) + key.id
-        nonce = random_bytes(_NONCE_BYTES)
-        return header + nonce + cipher.encrypt(nonce, plain, header + place.encode())
-
-    def _decrypt(self, sealed: bytes, place: str) -> bytes:
-        if len(sealed) < _HEADER_BYTES + _NONCE_BYTES + _TAG_BYTES or sealed[0] < FORMAT:
+    def plain(self, sealed: bytes, place: str) -> bytes:
+        """Return a record's msgpack, in which large values may be only cited."""
+        if sealed[:1] == bytes((_PAIR,)):
+            sealed = self._half_of_pair(sealed)
+        if len(sealed) < _HEADER_BYTES + _NONCE_BYTES + _TAG_BYTES or not sealed[0]:
             raise _damaged(place)
         if sealed[0] > FORMAT:
             raise RecordError(
                 f"The record of {place} has format {sealed[0]}, and this release reads up to "
-                f"format {_PAIR}. Upgrade shadowplan here."
+                f"format {FORMAT}. Upgrade shadowplan here."
             )
         header, body = sealed[:_HEADER_BYTES], _HEADER_BYTES + _NONCE_BYTES
         cipher = self._cipher(header, place)
         try:
             nonce = sealed[_HEADER_BYTES:body]
             plain = cipher.decrypt(nonce, sealed[body:], header + place.encode())
-        except InvalidTag:
+            return zlib.decompress(plain) if header[1] & _COMPRESSED else plain
+        except (InvalidTag, zlib.error):
             raise _damaged(place) from None
-        if not header[1] & _COMPRESSED:
-            return plain
-        try:
-            return zlib.decompressobj().decompress(plain, _MAX_PLAIN_BYTES)
-        except zlib.error:
-            raise _damaged(place) from None
+
+    def citations(self, sealed: bytes, place: str) -> set[str]:
+        """Return the names of the large values that a record cites."""
+        names: set[str] = set()
+
+        def note(name: str) -> str:
+            names.add(name)
+            return name
+
+        without_citations(self.plain(sealed, place), note)
+        return names
+
+    def is_current(self, sealed: bytes) -> bool:
+        """Whether a record has today's format and the first key, so that `reseal` has no work."""
+        return sealed[:1] == bytes((FORMAT,)) and sealed[2:_HEADER_BYTES] == self._keys[0].id
+
+    def reseal(self, sealed: bytes, place: str) -> bytes:
+        """Return the same record in today's format, under the first key, and without any copy."""
+        plain = self.plain(sealed, place)
+        compress = bool(sealed[1] & _COMPRESSED) or len(plain) >= _COMPRESS_FROM_BYTES
+        return self._encrypt(plain, place, compress)
+
+    def _half_of_pair(self, pair: bytes) -> bytes:
+        """Return the real record, or for a shadow key its copy."""
+        start = _HEADER_BYTES + 4
+        end = start + int.from_bytes(pair[_HEADER_BYTES:start])
+        key = self._by_id.get(pair[2:_HEADER_BYTES])
+        return pair[end:] if key and key.main_cipher is None else pair[start:end]
+
+    def _encrypt(self, plain: bytes, place: str, compress: bool) -> bytes:
+        key = self._keys[0]
+        if key.main_cipher is None:
+            self.require_main()
+        assert key.main_cipher
+        if compress:
+            plain = zlib.compress(plain, 1)
+        header = bytes((FORMAT, _COMPRESSED if compress else 0)) + key.id
+        nonce = random_bytes(_NONCE_BYTES)
+        return header + nonce + key.main_cipher.encrypt(nonce, plain, header + place.encode())
 
     def _cipher(self, header: bytes, place: str) -> AESGCM:
         key = self._by_id.get(header[2:])
@@ -207,37 +185,22 @@ class Keyring:
                 f"The record of {place} was sealed with key {header[2:].hex()}, and "
                 f"SHADOWPLAN_KEY holds {', '.join(self.ids)}. Add that key to it, after a comma."
             )
-        cipher = key.secret_cipher if is_secret(header) else key.open_cipher
-        if cipher is None:
-            raise NeedsMainKeyError(
-                f"The record of {place} holds a sensitive value, which the shadow key cannot open."
-            )
-        return cipher
+        if opens_with_shadow_key(header):
+            return key.shadow_cipher
+        if key.main_cipher is None:
+            raise WrongKeyError(f"A shadow key does not open {place}. Use the main key.")
+        return key.main_cipher
 
 
-def _paired(*parts: bytes) -> bytes:
-    real, copy = parts
-    return bytes((_PAIR, _SECRET)) + real[2:_HEADER_BYTES] + len(real).to_bytes(4) + real + copy
-
-
-def _parts(sealed: bytes) -> list[bytes]:
-    if sealed[:1] != bytes((_PAIR,)):
-        return [sealed]
-    start = _HEADER_BYTES + 4
-    end = start + int.from_bytes(sealed[_HEADER_BYTES:start])
-    return [sealed[start:end], sealed[end:]]
-
-
-def has_copy(sealed: bytes) -> bool:
-    return len(_parts(sealed)) > 1
+def opens_with_shadow_key(sealed: bytes) -> bool:
+    """Whether a shadow key of an earlier release opens this record, or a copy that it carries."""
+    if len(sealed) < 2:
+        return False
+    return sealed[0] == _PAIR or (sealed[0] == _TWO_TIERS and not sealed[1] & _SECRET)
 
 
 def new_key() -> str:
     return _written(_MAIN, os.urandom(32))
-
-
-def is_secret(sealed: bytes) -> bool:
-    return len(sealed) > 1 and bool(sealed[1] & _SECRET)
 
 
 @cache

@@ -5,13 +5,12 @@ The file is a header line and a series of msgpack arrays, of which the last says
     ["job", INSTANCE, NUMBER, SEALED]    ["state", INSTANCE, 0, SEALED]
     ["blob", DIGEST, 0, SEALED]          ["end", "", COUNT, b""]
 
-Records stay sealed, each in its tier. One that could not be opened keeps its place, so that a
-replay counts it as not covered. A stack's files and variables are there only as staging gets
-them, and provider credentials never are.
+Every record is sealed. They hold the stacks' real secrets, with their files and variables. One that
+could not be opened keeps its place, so that a replay counts it as not covered.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
@@ -23,15 +22,22 @@ from shadowplan.config.bundle import Bundle
 from shadowplan.errors import InputError, RecordError, WrongKeyError
 from shadowplan.journal.files import written_whole
 from shadowplan.journal.keys import files_blob, split_instance_id
-from shadowplan.journal.stack_files import StackFiles
 from shadowplan.journal.store import Entry
-from shadowplan.records.events import RUNS, AnyEvent, InstanceState, JobEvent, ProviderSetup
-from shadowplan.records.keyring import Keyring, is_secret
+from shadowplan.records.events import RUNS, JobEvent, ProviderSetup
+from shadowplan.records.keyring import Keyring
 from shadowplan.replay.filters import Filters
-from shadowplan.replay.records import LEFT_OUT, Records, all_jobs, all_states, open_state
+from shadowplan.replay.records import (
+    LEFT_OUT,
+    Records,
+    all_jobs,
+    all_states,
+    open_state,
+    stack_files,
+)
 from shadowplan.values.schema import Schema
 
-_FORMAT = 1
+_FORMAT = 3
+_READABLE = (b"1", b"3")  # Format 2 changed only the records, and kept the header of 1.
 _MAGIC = b"shadowplan export "
 _HEADER = b"%s%d\n" % (_MAGIC, _FORMAT)
 
@@ -65,12 +71,6 @@ def _items(records: Records, filters: Filters, keyring: Keyring) -> Iterator[_It
             setup = blobs[provider_setup] = records.provider_setup(provider_setup)
             blobs[setup.schema] = records.schema(setup.schema)
 
-    def again(sealed: bytes, place: str, record: object, type_: Any) -> bytes:
-        """With the shadow key, the record is its copy already."""
-        secret = is_secret(sealed) and records.keyring.is_main
-        copy = records.keyring.open_copy(sealed, place, type_) if secret else None
-        return keyring.seal(record, place, secret=secret, copy=copy)
-
     for entry in all_jobs(records, filters):
         if split_instance_id(entry.instance)[1] == RUNS:
             continue
@@ -78,8 +78,7 @@ def _items(records: Records, filters: Filters, keyring: Keyring) -> Iterator[_It
             event = entry.open(records.keyring)
             if isinstance(event, JobEvent):
                 cite(event.schema, event.provider_setup)
-            sealed = again(entry.sealed, entry.instance, event, AnyEvent)
-            yield "job", entry.instance, entry.number, sealed
+            yield "job", entry.instance, entry.number, keyring.seal(event, entry.instance)
         except (RecordError, WrongKeyError):
             yield "job", entry.instance, entry.number, LEFT_OUT
     for instance, sealed in all_states(records, filters):
@@ -87,19 +86,16 @@ def _items(records: Records, filters: Filters, keyring: Keyring) -> Iterator[_It
             state = open_state(records, instance, sealed)
             if state.applied:
                 cite(state.applied.schema, state.applied.provider_setup)
-            yield "state", instance, 0, again(sealed, instance, state, InstanceState)
+            yield "state", instance, 0, keyring.seal(state, instance)
         except (RecordError, WrongKeyError):
             yield "state", instance, 0, LEFT_OUT
     for stack in filter(filters.has_stack, records.stacks()):
         with suppress(RecordError, WrongKeyError):
-            sealed_files, name = records.sealed_files(stack), files_blob(stack)
-            files = (
-                records.keyring.open_copy(sealed_files, name, StackFiles) if sealed_files else None
-            )
+            files, name = stack_files(records, stack), files_blob(stack)
             if files and files.sources:
                 blobs |= {files.sources.bundle: records.bundle(files.sources.bundle), name: files}
     for digest, blob in blobs.items():
-        yield "blob", digest, 0, keyring.seal(blob, digest, secret=False)
+        yield "blob", digest, 0, keyring.seal(blob, digest)
 
 
 class ExportedRecords:
@@ -131,6 +127,11 @@ class ExportedRecords:
     def entries(self, wanted: Sequence[tuple[str, int]]) -> list[Entry | None]:
         return [self._jobs.get(split_instance_id(one[0])[0], {}).get(one) for one in wanted]
 
+    def entries_after(self, stack: str, seen: Mapping[str, int]) -> Iterator[Entry]:
+        for entry in self._jobs.get(stack, {}).values():
+            if entry.number > seen.get(entry.instance, 0):
+                yield entry
+
     def sealed_states(self, stack: str) -> Iterator[tuple[str, bytes]]:
         return iter(self._states.get(stack, {}).items())
 
@@ -156,7 +157,7 @@ class ExportedRecords:
 
     def _read(self, file: BinaryIO) -> Iterator[_Item]:
         header = file.readline(len(_HEADER) + 8)
-        if header.startswith(_MAGIC) and header[len(_MAGIC) :].strip() != b"1":
+        if header.startswith(_MAGIC) and header[len(_MAGIC) :].strip() not in _READABLE:
             raise InputError(f"{self._path} has a newer format. Upgrade shadowplan here.")
         if not header.startswith(_MAGIC):
             raise InputError(f"{self._path} is not an export. Make one with `shadowplan export`.")

@@ -9,36 +9,26 @@ from shadowplan.errors import RecordError
 from shadowplan.journal.bundles import get_bundle
 from shadowplan.journal.keys import files_blob, instance_id
 from shadowplan.journal.stack_files import StackFiles, sealed_files
+from shadowplan.journal.stack_secrets import StackRecords
 from shadowplan.journal.store import Entry, Journal, pages
 from shadowplan.records.events import AnyEvent, InstanceState, ProviderSetup
-from shadowplan.records.keyring import Keyring
 from shadowplan.replay.filters import Filters
-from shadowplan.values.schema import Schema
 
 LEFT_OUT = b"left out"  # In an export, in place of a record that could not be opened.
 
 _INSTANCES_PER_TRIP = 200
-_ENTRIES_PER_INSTANCE = 50
 
 
-class Records(Protocol):
-    keyring: Keyring
-
+class Records(StackRecords, Protocol):
     def stacks(self) -> list[str]: ...
 
     def jobs(self, stack: str, wanted: Callable[[str], bool]) -> Iterator[Entry]: ...
 
     def entries(self, wanted: Sequence[tuple[str, int]]) -> list[Entry | None]: ...
 
-    def sealed_states(self, stack: str) -> Iterator[tuple[str, bytes]]: ...
-
-    def schema(self, digest: str) -> Schema: ...
-
     def provider_setup(self, digest: str) -> ProviderSetup: ...
 
     def bundle(self, name: str) -> Bundle: ...
-
-    def sealed_files(self, stack: str) -> bytes | None: ...
 
 
 class JournalRecords:
@@ -47,6 +37,7 @@ class JournalRecords:
         self.stacks = journal.stacks
         self.entries = journal.entries
         self.sealed_states = journal.sealed_states
+        self.entries_after = journal.entries_after
         self.schema = journal.schema
         self.provider_setup = journal.provider_setup
         self.bundle = partial(get_bundle, journal)
@@ -60,20 +51,8 @@ class JournalRecords:
             if wanted(instance_id(stack, address))
         ]
         for page in pages(addresses, _INSTANCES_PER_TRIP):
-            starts = dict.fromkeys(page, 1)
-            while starts:
-                entries, starts = self._read(stack, starts)
-                yield from filter(is_job, entries)
-
-    def _read(self, stack: str, starts: dict[str, int]) -> tuple[list[Entry], dict[str, int]]:
-        """Some entries of each instance, and where those that have more go on."""
-        entries, rest = [], {}
-        read = self._journal.entries_from(stack, starts, _ENTRIES_PER_INSTANCE)
-        for address, found in zip(starts, read, strict=True):
-            entries += found
-            if len(found) == _ENTRIES_PER_INSTANCE:
-                rest[address] = entries[-1].number + 1
-        return entries, rest
+            entries = self._journal.entries_onwards(stack, dict.fromkeys(page, 1))
+            yield from filter(is_job, entries)
 
 
 def is_job(entry: Entry) -> bool:

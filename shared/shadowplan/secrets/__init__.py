@@ -1,1 +1,1 @@
-"""What is secret, the mask that hides it, and the stand-ins that staging gets in its place."""
+"""What is secret in a stack, and the one mask that keeps it out of what people read."""

@@ -1,4 +1,4 @@
-"""The secrets of a stack, and finding, hiding or replacing them in any text.
+"""A set of secrets, and finding them in any text.
 
 Weak spot: a secret is found whole, in its usual spellings and hashes, indented, or inside base64
 and gzip. A fragment of one, or one in any other encoding, is not.
@@ -6,172 +6,177 @@ and gzip. A fragment of one, or one in any other encoding, is not.
 
 import base64
 import hashlib
+import logging
 import re
 import threading
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from shadowplan.lifecycle.sensitivity import HIDDEN, hide, is_common, is_credential_name, spellings
-from shadowplan.records.keyring import Keyring
+from shadowplan.errors import raised_at
+from shadowplan.lifecycle.sensitivity import HIDDEN, hide, is_common, spellings, texts_in
 from shadowplan.secrets import packed
-from shadowplan.secrets.stand_ins import json_in, stand_in
+from shadowplan.values import exact_json
 from shadowplan.values.types import Path
 from shadowplan.values.value import Value, children
 
-# A shorter secret is replaced only where it is a whole value, or it would garble other text.
+# A shorter secret is found only where it is a whole value, or it would garble other text.
 SHORTEST_PART = 6
 
 _FEW_MIDDLES = 300
-_NESTING = 3  # Of base64, as of a file inside cloud-init's gzip.
+_BASE64_DEPTH = 3  # A file inside cloud-init's gzip needs this many.
 _INDENT = re.compile(r"(\n|\\n)[ \t]+")
 _HASHES = ("md5", "sha1", "sha256", "sha512")
-_PACKED = -1
 
-
-class _Spelt(NamedTuple):
-    secret: str
-    way: int  # Its position among the secret's `_forms`, or `_PACKED`.
+log = logging.getLogger(__name__)
 
 
 class Secrets:
-    """Searching a text costs about the same for ten secrets as for ten thousand.
+    """Secret texts, and a search for them that costs about the same for ten as for ten thousand.
 
-    `borrowed` are those that some state holds without a mark. They must be remembered after their
-    source has changed.
+    Adding a secret only notes it. The work is done when a text is first searched, and no method
+    that hides ever raises: if the search fails, it hides the whole text.
     """
 
-    def __init__(self, keyring: Keyring) -> None:
+    def __init__(self, texts: Iterable[str] = ()) -> None:
         self.texts: set[str] = set()
-        self.short: frozenset[str] = frozenset()  # Those that another instance may have copied.
-        self.borrowed: frozenset[str] = frozenset()
-        self._keyring = keyring
         self._lock = threading.Lock()
-        self._by_middle: dict[str, dict[str, _Spelt]] = {}
-        self._stand_ins: dict[str, str] = {}
+        self._not_indexed: list[str] = []
+        self._is_incomplete = False
         self._has_lines = False
+        # Each form of each secret, with that secret, under a few characters from the form's middle.
+        self._by_middle: dict[str, dict[str, str]] = {}
+        self.add(texts)
 
     def __bool__(self) -> bool:
-        return bool(self.texts)
+        return bool(self.texts) or self._is_incomplete
 
-    def add(self, secrets: Iterable[str]) -> None:
-        for secret in set(secrets) - self.texts:
-            self.add(_credentials_in(json_in(secret)))
-            # A short secret's hash would let staging try every guess.
-            first = 0 if len(secret) >= SHORTEST_PART else _ENCODINGS
-            with self._lock:
-                for way, form in enumerate(_forms(secret) if secret.strip() else ()):
-                    if way >= first and len(form) >= SHORTEST_PART:
-                        own = self._by_middle.get(_middle(form), {})
-                        new = {form: _Spelt(secret, way)}
-                        is_hash = way >= _ENCODINGS and own.get(form, (form,))[0] == form
-                        self._by_middle[_middle(form)] = own | new if is_hash else new | own
-                self._has_lines |= "\n" in secret.strip()
-                self.texts.add(secret)
-
-    def add_passed_on(self, secrets: Iterable[str]) -> None:
-        """Those of an object that others refer to."""
-        self.add(secrets := set(secrets))
+    def add(self, texts: Iterable[str]) -> None:
+        """Note more secrets. If they cannot be listed, every text is hidden from now on."""
+        try:
+            listed = set(texts)
+        except Exception as error:
+            log.error("Listing secrets raised %s, so all values are hidden.", raised_at(error))
+            self._is_incomplete = True
+            return
         with self._lock:
-            self.short |= {s for s in secrets if len(s) < SHORTEST_PART and not is_common(s)}
+            new = listed - self.texts
+            self.texts |= new
+            self._not_indexed += new
 
-    def found_in(self, text: str, depth: int = _NESTING) -> dict[str, _Spelt]:
-        """By the text that stands for each."""
-        found = self._plain_in(text)
-        if self._has_lines and (flat := _INDENT.sub(r"\1", text)) != text:
-            indented = self._plain_in(flat).keys() - found.keys()
-            found |= {text: _Spelt(text, 0)} if any(one not in text for one in indented) else {}
-        runs = packed.runs_in(text) if self._by_middle and depth else {}
-        if runs and self.found_in("\0".join(runs.values()), depth - 1):
-            for run, content in runs.items():
-                for inside in self.found_in(content, depth - 1).values():
-                    found.setdefault(run, _Spelt(inside.secret, _PACKED))
-        return found
+    def hidden(self, text: str, nearby: Iterable[str] | None = None) -> str:
+        """Return the text with each secret in it replaced.
 
-    def held_by(self, text: str, depth: int = _NESTING) -> set[str]:
-        """The secrets themselves."""
-        held = {one.secret for one in self._plain_in(text).values()}
-        if self._has_lines and (flat := _INDENT.sub(r"\1", text)) != text:
-            held.update(one.secret for one in self._plain_in(flat).values())
-        if self._by_middle and depth and (runs := packed.runs_in(text)):
-            held |= self.held_by("\0".join(runs.values()), depth - 1)
-        return held
+        `nearby` are the secrets of the value or the job that the text is about. They are hidden
+        too, and even a short one wherever it stands as a word.
+        """
+        if not text or (not self and nearby is None):
+            return text
+        try:
+            if self._is_incomplete or self._is_whole_secret(text):
+                return HIDDEN
+            return hide(text, {*self._found_in(text, _BASE64_DEPTH), *(nearby or ())})
+        except Exception as error:
+            log.error("Masking a text raised %s, so all of it is hidden.", raised_at(error))
+            return HIDDEN
+
+    def hidden_in_json(self, tree: Any) -> Any:
+        """Return a copy of a JSON document with each secret in its strings and keys replaced."""
+        if isinstance(tree, dict):
+            return {self.hidden(key): self.hidden_in_json(member) for key, member in tree.items()}
+        if isinstance(tree, list | tuple):
+            return [self.hidden_in_json(element) for element in tree]
+        return self.hidden(tree) if isinstance(tree, str) else tree
 
     def paths_in(self, value: Value, path: Path = ()) -> Iterator[Path]:
-        """Where it holds one."""
-        if isinstance(value, str) and (value in self.short or self.found_in(value)):
+        """Yield the path of each string in the value that holds a secret."""
+        if not self:
+            return
+        if isinstance(value, str) and self.hidden(value) != value:
             yield path
-        for step, child in children(value) if self.texts else ():
+        for step, child in children(value):
             yield from self.paths_in(child, (*path, step))
 
-    def hidden(self, text: str) -> str:
-        """For people. A short secret is hidden only where it is the whole text."""
-        if text in self.texts and not is_common(text):
-            return HIDDEN
-        return hide(text, self.found_in(text)) if len(text) >= SHORTEST_PART else text
+    def held_by(self, texts: Iterable[str]) -> set[str]:
+        """Return the secrets that any of these texts holds, in any form."""
+        listed = list(texts)
+        found = self._found_in("\0".join(listed), _BASE64_DEPTH)
+        return set(filter(self._is_whole_secret, listed)).union(*found.values())
 
-    def stand_in(self, secret: str) -> str:
-        """A provider may keep only a secret's hash, which then is the hash of its stand-in."""
-        spelt = self._by_middle.get(_middle(secret), {}).get(secret)
-        if spelt and spelt.way >= _ENCODINGS and spelt.secret != secret:
-            return _forms(self.stand_in(spelt.secret))[spelt.way]
-        if secret not in self._stand_ins:
-            self._stand_ins[secret] = stand_in(secret, self._keyring)
-        return self._stand_ins[secret]
+    def _is_whole_secret(self, text: str) -> bool:
+        return text in self.texts and not is_common(text)
 
-    def replaced(self, text: str) -> str:
-        """Each form gives way to the same form of its secret's stand-in."""
-        if text in self.short:
-            return self.stand_in(text)
-        if len(text) < SHORTEST_PART or not (found := self.found_in(text)):
-            return text
+    def _found_in(self, text: str, depth: int) -> dict[str, set[str]]:
+        """Return each stretch of the text that must be hidden, with the secrets that it holds."""
+        if len(text) < SHORTEST_PART:
+            return {}
+        self._index()
+        found = {form: {secret} for form, secret in self._forms_in(text).items()}
+        if self._has_lines and (unindented := _INDENT.sub(r"\1", text)) != text:
+            forms = self._forms_in(unindented)
+            if indented := {secret for form, secret in forms.items() if form not in text}:
+                found[text] = indented
+        runs = packed.runs_in(text) if self._by_middle and depth else {}
+        if runs and self._found_in("\0".join(runs.values()), depth - 1):
+            for run, content in runs.items():
+                for inside in self._found_in(content, depth - 1).values():
+                    found.setdefault(run, set()).update(inside)
+        return found
 
-        def other(match: re.Match[str]) -> str:
-            secret, way = found[match[0]]
-            if way != _PACKED:
-                return _forms(self.stand_in(secret))[way]
-            return packed.repacked(match[0], self.replaced) or self.stand_in(match[0])
-
-        return re.sub("|".join(map(re.escape, sorted(found, key=len, reverse=True))), other, text)
-
-    def _plain_in(self, text: str) -> dict[str, _Spelt]:
+    def _forms_in(self, text: str) -> dict[str, str]:
         index = self._by_middle
         if len(index) <= _FEW_MIDDLES:
-            middles: Iterable[str] = [middle for middle in list(index) if middle in text]
+            middles = [middle for middle in list(index) if middle in text]
         else:
-            windows = {text[at : at + SHORTEST_PART] for at in range(len(text) - SHORTEST_PART + 1)}
-            middles = [middle for middle in windows if middle in index]
-        return {one: it for middle in middles for one, it in index[middle].items() if one in text}
+            starts = range(len(text) - SHORTEST_PART + 1)
+            windows = {text[start : start + SHORTEST_PART] for start in starts}
+            middles = [window for window in windows if window in index]
+        found = {}
+        for middle in middles:
+            found.update({form: secret for form, secret in index[middle].items() if form in text})
+        return found
+
+    def _index(self) -> None:
+        with self._lock:
+            while self._not_indexed:
+                secret = self._not_indexed[-1]
+                for part in (secret, *_parts_of(secret)):
+                    self._has_lines |= "\n" in part.strip()
+                    for form in _forms_of(part):
+                        # Other threads may be reading the old entry, so it is replaced whole.
+                        middle = _middle(form)
+                        self._by_middle[middle] = {form: secret} | self._by_middle.get(middle, {})
+                self._not_indexed.pop()
 
 
 def _middle(form: str) -> str:
-    """Secrets of one kind start and end alike, as keys in PEM do."""
-    start = max(0, len(form) - SHORTEST_PART) // 2
+    """Return a form's middle characters. Secrets of one kind, as PEM keys, start and end alike."""
+    start = (len(form) - SHORTEST_PART) // 2
     return form[start : start + SHORTEST_PART]
 
 
-def _encodings(text: str) -> list[str]:
-    flat = _INDENT.sub(r"\1", text.strip())
-    return [*spellings(text), flat, flat.replace("\n", "\\n"), text.encode().hex()]
+def _parts_of(secret: str) -> list[str]:
+    """Return the values in a secret JSON document, since a provider may take it apart."""
+    if not secret.lstrip().startswith(("{", "[")):
+        return []
+    try:
+        parts = texts_in(exact_json.loads(secret))
+        return [part for part in parts if len(part) >= SHORTEST_PART]
+    except (ValueError, ArithmeticError, RecursionError):
+        return []
 
 
-_ENCODINGS = len(_encodings(""))
-
-
-def _forms(text: str) -> list[str]:
-    """It may be hashed trimmed, or as a file that ends in a new line."""
-    hashed = (text.encode(), text.strip().encode(), f"{text}\n".encode())
-    digests = [hashlib.new(name, data).digest() for data in hashed for name in _HASHES]
-    hashes = (form for one in digests for form in (one.hex(), base64.b64encode(one).decode()))
-    return [*_encodings(text), *hashes]
-
-
-def _credentials_in(tree: Any, name: str = "") -> Iterator[str]:
-    """A provider may take a secret JSON document apart."""
-    if isinstance(tree, dict):
-        for key, member in tree.items():
-            yield from _credentials_in(member, key)
-    elif isinstance(tree, list):
-        for member in tree:
-            yield from _credentials_in(member, name)
-    elif isinstance(tree, str) and len(tree) >= SHORTEST_PART and is_credential_name(name):
-        yield tree
+def _forms_of(secret: str) -> list[str]:
+    """Return the ways in which a text may hold the secret: spelt out, encoded or hashed."""
+    if not secret.strip():
+        return []
+    data = secret.encode(errors="replace")
+    forms = []
+    if len(secret) >= SHORTEST_PART:
+        unindented = _INDENT.sub(r"\1", secret.strip())
+        forms += [*spellings(secret), unindented, unindented.replace("\n", "\\n"), data.hex()]
+    # It may have been hashed trimmed, or as a file that ends in a new line.
+    for hashed in {data, data.strip(), data + b"\n"}:
+        for name in _HASHES:
+            digest = hashlib.new(name, hashed).digest()
+            forms += [digest.hex(), base64.b64encode(digest).decode()]
+    return [form for form in forms if len(form) >= SHORTEST_PART]

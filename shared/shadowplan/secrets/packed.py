@@ -1,10 +1,8 @@
 """Text inside base64, which may be gzipped too, as a machine's user data is."""
 
 import base64
-import gzip
 import re
 import zlib
-from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 
@@ -27,19 +25,6 @@ def _readings(run: str) -> str:
 
 
 _usual_readings = lru_cache(1024)(_readings)
-
-
-def repacked(run: str, change: Callable[[str], str]) -> str | None:
-    """None unless it is a whole text, which `change` changes."""
-    try:
-        text = _opened(run).decode()
-    except UnicodeDecodeError:
-        return None
-    if (changed := change(text)) == text:
-        return None
-    data = changed.encode()
-    zipped = _decoded(run).startswith(_GZIP)
-    return base64.b64encode(gzip.compress(data, mtime=0) if zipped else data).decode()
 
 
 def _decoded(run: str) -> bytes:

@@ -17,7 +17,6 @@ from shadowplan.errors import RecordError, WrongKeyError
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.store import Entry, Journal, read_entry
 from shadowplan.records.events import JobEvent, SnapshotEvent
-from shadowplan.records.keyring import is_secret
 from shadowplan.upkeep.streams import Stream, from_last_snapshot, read_streams, upkeep_script
 
 ANSWERS_KEPT = 64
@@ -92,9 +91,7 @@ class Compactor:
             return {"dropped": _ids(looks)} if looks else None
         needed = {entry.number for entry in from_last_snapshot(history)}
         if any(entry.number in needed and entry.kind != "snapshot" for entry in old):
-            sealed = self._journal.keyring.seal(
-                SnapshotEvent(state=state), stream.instance, secret=is_secret(stream.state or b"")
-            )
+            sealed = self._journal.keyring.seal(SnapshotEvent(state=state), stream.instance)
             fields = ["id", os.urandom(8).hex(), "t", str(cutoffs.now), "k", "snapshot"]
             snapshot = [*fields, "d", sealed, "a", self._answers(stream)]
             return {"snapshot": snapshot, "dropped": _ids(old)}

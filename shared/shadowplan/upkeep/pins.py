@@ -20,7 +20,7 @@ from shadowplan.journal.keys import instance_id
 from shadowplan.journal.store import Journal
 from shadowplan.journal.urls import shown_url
 from shadowplan.planning.records import PhaseRecord
-from shadowplan.records.events import RUNS, AnyEvent, RunEvent
+from shadowplan.records.events import RUNS, RunEvent
 from shadowplan.replay.findings.store import Findings
 
 _EVENTS_OF_A_RUN = 8  # Of one instance, with its intents and a replacement's two steps.
@@ -73,10 +73,8 @@ def _pin_runs(journal: Journal, pinned: dict[str, set[int]]) -> set[str]:
         with suppress(RecordError, WrongKeyError):
             if not (entry and isinstance(event := entry.open(journal.keyring), RunEvent)):
                 continue
-            copy = journal.keyring.open_copy(entry.sealed, entry.instance, AnyEvent)
-            for one in (event, *([copy] if isinstance(copy, RunEvent) else [])):
-                record = msgspec.msgpack.decode(one.record, type=PhaseRecord)
-                bundles.add(record.sources.bundle)
+            record = msgspec.msgpack.decode(event.record, type=PhaseRecord)
+            bundles.add(record.sources.bundle)
             if record.plan:
                 pinned[entry.instance].add(record.plan)
                 pending.append((entry.instance, record.plan))

@@ -12,7 +12,6 @@ from shadowplan.fleet.queue.workers import live_workers
 from shadowplan.journal import keys
 from shadowplan.journal.connection import Redis, reaching
 from shadowplan.journal.store import pages
-from shadowplan.records.keyring import NeedsMainKeyError
 from shadowplan.replay.findings.store import Findings
 from shadowplan.upkeep.streams import Stream, read_streams, upkeep_script
 
@@ -24,7 +23,7 @@ _MAX_PASSES = 10
 
 
 class Rekeying:
-    """With the shadow key, only the findings are sealed again."""
+    """With a shadow's Redis user, only the findings are sealed again."""
 
     def __init__(self, access: Access) -> None:
         self.sealed = 0
@@ -34,7 +33,7 @@ class Rekeying:
         self._keyring = access.journal.keyring
 
     def run(self) -> None:
-        if self._keyring.is_main:
+        if not self._journal.is_shadow_user:
             self._check_workers()
         for _ in range(_MAX_PASSES):
             before = self.sealed
@@ -46,7 +45,7 @@ class Rekeying:
                 "Something still writes with another key. Give every worker, client and scheduler "
                 "the keys in this order, and run `shadowplan rekey` again."
             )
-        if self._keyring.is_main and not self.problems:
+        if not self._journal.is_shadow_user and not self.problems:
             self._check_workers()
             redis = self._journal.redis
             for key_id in redis.smembers(keys.KEY_IDS) - {self._keyring.ids[0].encode()}:
@@ -68,7 +67,7 @@ class Rekeying:
         with reaching(url), connected(self._access, url) as client:
             for key in Findings(client, self._keyring).example_keys():
                 self._hash(client, key)
-        if not self._keyring.is_main:
+        if self._journal.is_shadow_user:
             return
         journal, redis = self._journal, self._journal.redis
         for stack in journal.stacks():
@@ -130,12 +129,10 @@ class Rekeying:
             self.sealed += len(page)
 
     def _resealed(self, sealed: bytes, place: str) -> bytes | None:
-        if not sealed or self._keyring.has_first_key(sealed):
+        if not sealed or self._keyring.is_current(sealed):
             return None
         try:
             return self._keyring.reseal(sealed, place)
-        except NeedsMainKeyError:
-            self.problems["Some findings need the main key. Run `shadowplan rekey` with it."] = None
         except (RecordError, WrongKeyError) as error:
             self.problems[str(error)] = None
         return None

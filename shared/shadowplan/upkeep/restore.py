@@ -34,7 +34,6 @@ class Restored(NamedTuple):
 
 
 def restore(journal: Journal, path: Path) -> Restored:
-    journal.keyring.require_main()
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not a regular file. Give one that `shadowplan backup` wrote.")
     with path.open("rb") as file:
@@ -175,6 +174,4 @@ def _closing(stack: str, address: str, state: InstanceState) -> Append:
         action="create",
     )
     event = EditEvent(reason="restored from a backup", effect=Effect(intents=intents))
-    return Append(
-        stack=stack, address=address, event=event, secret=False, alert=alert if doubted else None
-    )
+    return Append(stack=stack, address=address, event=event, alert=alert if doubted else None)

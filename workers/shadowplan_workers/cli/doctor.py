@@ -34,13 +34,15 @@ _STYLES = {"ok": "create", "note": "plain", "warning": "warning", "failed": "err
     type=click.Choice(["worker", "scheduler", "shadow"]),
     help="Only check that such a process is alive, for a container's health check.",
 )
-def doctor(as_json: bool, health: str | None) -> int:
+@click.option("--shadow", is_flag=True, help="Fail if this set-up could change production.")
+def doctor(as_json: bool, health: str | None, shadow: bool) -> int:
     """Check Redis, the ACL, the key, providers, workers and Sentry, and say how to mend each.
 
-    With the shadow key it checks a shadow's set-up. It exits with 1 if a check fails.
+    With a shadow's Redis user, or with --shadow, it checks a shadow's set-up. It exits with 1 if a
+    check fails.
     """
     settings = load_settings()
-    found = list(_health(settings, health) if health else _examine(settings))
+    found = list(_health(settings, health) if health else _examine(settings, shadow))
     failed = any(check.level == "failed" for check in found)
     if as_json:
         print_json({"ok": not failed, "checks": [check._asdict() for check in found]})
@@ -75,7 +77,7 @@ def _health(settings: Settings, process: str) -> Iterator[Check]:
         yield Check(process, "failed", f"No {process} on {host} has a heartbeat.", "See its log.")
 
 
-def _examine(settings: Settings) -> Iterator[Check]:
+def _examine(settings: Settings, as_shadow: bool) -> Iterator[Check]:
     yield from _guarded("rules", lambda: installation.check_rules(settings))
     access = None
     if settings.embedded and not server.DATA.is_dir():
@@ -92,7 +94,11 @@ def _examine(settings: Settings) -> Iterator[Check]:
                     filled.journal_url,
                 )
                 access = Access(filled, Journal(redis, keyring_of(filled)))
-                yield from _with_key(access, embedded=settings.embedded)
+                yield from _with_key(
+                    access,
+                    is_shadow=as_shadow or permissions.is_for_a_shadow(access),
+                    embedded=settings.embedded,
+                )
         except ShadowplanError as error:
             yield Check("key" if "KEY" in str(error) else "redis", "failed", str(error))
     if access is None:
@@ -106,28 +112,27 @@ def _reached(settings: Settings) -> str:
     return f"The journal at {shown_url(settings.journal_url)} answers."
 
 
-def _with_key(access: Access, *, embedded: bool) -> Iterator[Check]:
+def _with_key(access: Access, *, is_shadow: bool, embedded: bool) -> Iterator[Check]:
     settings, journal = access.settings, access.journal
-    is_main = journal.keyring.is_main
     about_key = list(_guarded("key", lambda: checks.check_key(journal), settings.journal_url))
     yield from about_key
     opens = all(check.level != "failed" for check in about_key)
 
     def providers() -> Iterator[Check]:
-        in_use = checks.versions_in_use(journal) if is_main and opens else {}
-        return installation.check_providers(settings, in_use, is_shadow=not is_main)
+        in_use = checks.versions_in_use(journal) if opens and not is_shadow else {}
+        return installation.check_providers(settings, in_use, is_shadow=is_shadow)
 
     steps: dict[str, Callable[[], Iterable[Check]]] = {}
-    if embedded:
+    if is_shadow:
+        steps["acl"] = lambda: permissions.check_shadow_user(access)
+    elif embedded:
         steps["acl"] = lambda: [
             Check("acl", "ok", "Redis listens on a socket that is yours alone.")
         ]
-    elif is_main:
-        steps["acl"] = lambda: permissions.check_production_user(access)
     else:
-        steps["acl"] = lambda: permissions.check_shadow_user(access)
+        steps["acl"] = lambda: permissions.check_production_user(access)
     steps["providers"] = providers
-    if is_main:
+    if not is_shadow:
         steps["workers"] = lambda: checks.check_fleet(access, embedded=embedded)
         steps["alike"] = lambda: check_workers(live_workers(journal.redis))
         steps["state"] = lambda: checks.check_state(access)
@@ -158,7 +163,7 @@ def _sentry(settings: Settings, is_embedded: bool, access: Access | None = None)
     Outbox(None, settings)  # It checks the DSN.
     _connect_to(settings.sentry_dsn)
     waiting, paused = list[str](), 0.0
-    if access and access.journal.keyring.is_main:
+    if access and not access.journal.is_shadow_user:
         waiting, paused = Outbox(access.journal.redis, settings, "jobs").waiting()
     elif access:
         with connected(access, settings.findings_url) as client:

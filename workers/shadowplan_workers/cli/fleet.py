@@ -7,7 +7,7 @@ import click
 from shadowplan.access import open_journal
 from shadowplan.embedded import EmbeddedFleet
 from shadowplan.errors import InputError, suggestion
-from shadowplan.records.keyring import Keyring, new_key
+from shadowplan.records.keyring import new_key
 from shadowplan.settings import load_settings
 from shadowplan_workers.cli.terminal import say
 from shadowplan_workers.local import folder
@@ -62,14 +62,6 @@ def down() -> None:
 
 
 @click.command("keygen")
-@click.option("--shadow", is_flag=True, help="Print the shadow key of the current key instead.")
-def keygen(shadow: bool) -> None:
+def keygen() -> None:
     """Print a new main key. Keep it safe: without it, no state can be read."""
-    if not shadow:
-        say(new_key())
-        return
-    settings = load_settings()
-    key = settings.key or (folder.stored_key() if settings.embedded else "")
-    if not key:
-        raise InputError("A shadow key is derived from the main key. Set SHADOWPLAN_KEY to that.")
-    say(Keyring(key).shadow_keys())
+    say(new_key())

@@ -52,7 +52,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "web": ("web", "Serve the read-only console and metrics."),
         "up": ("fleet", "Keep the embedded Redis and a worker running."),
         "down": ("fleet", "Stop what `up` started."),
-        "keygen": ("fleet", "Print a new key, or the shadow key of the current one."),
+        "keygen": ("fleet", "Print a new key."),
         "doctor": ("doctor", "Check a set-up, and say how to mend it."),
         "compact": ("upkeep", "Apply retention now."),
         "backup": ("upkeep", "Write the journal to a file."),

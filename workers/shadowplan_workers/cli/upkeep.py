@@ -106,11 +106,12 @@ def reindex_command() -> int:
 def rekey_command() -> int:
     """Seal everything again with the first key of SHADOWPLAN_KEY, so that the others can go.
 
-    Every worker must already have that key first. With shadow keys, it seals the findings again.
+    Every worker must already have that key first. Records of earlier formats are sealed anew too,
+    even with one key. With a shadow's Redis user, it seals only the findings again.
     """
     with open_journal(_existing()) as access:
         keyring, rekeying = access.journal.keyring, Rekeying(access)
-        access.journal.check_key(writing=keyring.is_main)
+        access.journal.check_key(writing=not access.journal.is_shadow_user)
         rekeying.run()
     say(f"Sealed {counted(rekeying.sealed, 'record')} again, with key {keyring.ids[0]}.")
     _list("Keep the other keys, since these were left:", rekeying.problems, err=True)

@@ -6,6 +6,7 @@ import click
 from shadowplan.access import open_journal
 from shadowplan.errors import InputError
 from shadowplan.journal.connection import connect
+from shadowplan.journal.stack_secrets import SecretHistory
 from shadowplan.replay.findings.store import Findings
 from shadowplan.settings import Settings, load_settings
 from shadowplan_workers.cli.terminal import say
@@ -29,7 +30,9 @@ def web(port: int, host: str) -> None:
     settings, host = load_settings(), host.strip("[]")
     with _listen(host, port, settings) as listener, open_journal(settings) as access:
         findings = Findings(connect(access.settings.findings_url), access.journal.keyring)
-        app = console_app(Stores(access.settings, access.journal, findings), host)
+        app = console_app(
+            Stores(access.settings, access.journal, findings, SecretHistory(access.journal)), host
+        )
         config = uvicorn.Config(
             app,
             log_level="warning",

@@ -13,8 +13,9 @@ from shadowplan.lifecycle.jobs import StoredObject
 from shadowplan.lifecycle.objects import from_state_path
 from shadowplan.lifecycle.sensitivity import HIDDEN, public_path
 from shadowplan.records.events import InstanceState, JobEvent
+from shadowplan.secrets.digests import write_only_paths
 from shadowplan.secrets.mask import Mask
-from shadowplan.secrets.secrecy import job_values, write_only_paths
+from shadowplan.secrets.stored import job_values
 from shadowplan.values.paths import format_path
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import Path, TypeMismatch

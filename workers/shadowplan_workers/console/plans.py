@@ -10,14 +10,14 @@ from shadowplan.errors import InputError
 from shadowplan.fleet.jobs.messages import RAW_OUTPUT
 from shadowplan.fleet.queue.model import JobReport, Progress
 from shadowplan.fleet.queue.store import Runs
-from shadowplan.fleet.steps.saved_plans import hider_for, outputs_view, shown_change
+from shadowplan.fleet.steps.saved_plans import outputs_view, shown_change
 from shadowplan.formats.plan_text import change_lines, drift_lines, plan_lines
 from shadowplan.formats.value_text import Line
 from shadowplan.lifecycle.jobs import REPLACEMENTS
 from shadowplan.planning.model import JobId, Planned, SavedPlan
 from shadowplan.wording import some_of
 from shadowplan_workers.console.calls import is_provisioners
-from shadowplan_workers.console.stores import Pager, Query, address_order, matching, pager
+from shadowplan_workers.console.stores import Pager, Query, Stores, address_order, matching, pager
 
 _CHANGES_PER_PAGE, _MAX_LINES, _MAX_WIDTH = 25, 400, 2000
 _MAX_MESSAGE = 4000
@@ -51,8 +51,9 @@ class ShownPlan(NamedTuple):
     outputs: list[Line]
 
 
-def shown_plan(runs: Runs, progress: Progress, query: Query) -> ShownPlan | None:
+def shown_plan(stores: Stores, progress: Progress, query: Query) -> ShownPlan | None:
     """For a refresh, the drift that it found. None until there is a plan, and once it expires."""
+    runs = stores.runs
     if progress.kind == "refresh" and progress.phase:
         plan, run = SavedPlan(), progress.id
     elif progress.plan_id:
@@ -72,7 +73,9 @@ def shown_plan(runs: Runs, progress: Progress, query: Query) -> ShownPlan | None
     paging = pager(query, len(jobs), _CHANGES_PER_PAGE)
     page = paging.of(jobs)
     found: list[Planned | None] = runs.results(run, page, Planned)
-    hidden = hider_for(runs, runs.context(run), filter(None, found))
+    secrets = stores.secrets.of(progress.stack)
+    secrets.add((*runs.context(run).secrets, *plan.secrets))
+    hidden = secrets.hidden
     outcomes = _outcomes(runs, progress, {job: actions[job] for job in page})
     changes = [
         ShownChange(

@@ -35,10 +35,10 @@ def run_page(stores: Stores, query: Query) -> Context:
         "journalled": {address for address, head in zip(addresses, heads, strict=True) if head},
         "errors": [(JobId.parse(one.job), one.status, reason_of(one)) for one in reports],
         "errors_pager": paging,
-        "plan": shown_plan(stores.runs, run, query),
+        "plan": shown_plan(stores, run, query),
     }
 
 
 def _require_production(stores: Stores) -> None:
     if stores.staging:
-        raise NotFoundError("This console has the shadow key. Runs are on production's console.")
+        raise NotFoundError("This is staging's console. Runs are on production's.")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from shadowplan.errors import InputError
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.fleet.stacks import known_names
+from shadowplan.journal.stack_secrets import SecretHistory
 from shadowplan.journal.store import Journal
 from shadowplan.replay.findings.store import Findings
 from shadowplan.settings import Settings
@@ -26,6 +27,7 @@ class Stores(NamedTuple):
     settings: Settings
     journal: Journal
     findings: Findings
+    secrets: SecretHistory
 
     @property
     def runs(self) -> Runs:
@@ -33,8 +35,8 @@ class Stores(NamedTuple):
 
     @property
     def staging(self) -> bool:
-        """The shadow key goes with the shadow's ACL, which shuts out runs and workers."""
-        return not self.journal.keyring.is_main
+        """Whether it connects as a shadow's Redis user, which sees no runs or workers."""
+        return self.journal.is_shadow_user
 
     def stack_names(self) -> list[str]:
         return self.journal.stacks() if self.staging else known_names(self.journal)

@@ -7,7 +7,6 @@ from msgspec.structs import asdict
 
 from shadowplan.errors import RecordError, WrongKeyError
 from shadowplan.journal.keys import split_instance_id
-from shadowplan.journal.stacks import read_stack_record
 from shadowplan.journal.store import Entry, Journal
 from shadowplan.lifecycle.jobs import ApplyJob
 from shadowplan.records.events import (
@@ -20,7 +19,6 @@ from shadowplan.records.events import (
 )
 from shadowplan.records.fold import EMPTY
 from shadowplan.replay.findings.store import split_job_id
-from shadowplan.secrets.secrecy import job_secrets
 from shadowplan.values.schema import Schema
 from shadowplan_workers.console.calls import Table, notes, shown_call, value_table
 from shadowplan_workers.console.masking import PageMask, stored_value
@@ -60,7 +58,7 @@ def instance_page(stores: Stores, query: Query) -> Context:
         "address": address,
         "state": state,
         "closed": closed,
-        "attributes": _attributes(state, schema, _hider(stores, stack)),
+        "attributes": _attributes(state, schema, stores.secrets.of(stack).hidden),
         "moments": [_moment(entry, event) for entry, event in opened],
         "pager": paging,
         "compacted": first - 1,
@@ -90,8 +88,7 @@ def job_page(stores: Stores, query: Query) -> Context:
     if not event.schema:
         return context
     schema = journal.schema(event.schema)
-    own = job_secrets(event.job, schema) if event.job else ()
-    mask = PageMask(schema, _hider(stores, stack, own))
+    mask = PageMask(schema, stores.secrets.of(stack).hidden)
     state, _ = _state(journal, instance)
     mask.learn_state(state, _schema_of(journal, state, [event]))
     mask.learn_job(event)
@@ -101,11 +98,6 @@ def job_page(stores: Stores, query: Query) -> Context:
         "notes": notes(map(asdict, result.diagnostics if result else ()), mask),
         "complete": mask.complete,
     }
-
-
-def _hider(stores: Stores, stack: str, more: Iterable[str] = ()) -> Callable[[str], str]:
-    record = None if stores.staging else read_stack_record(stores.journal, stack)
-    return stores.journal.copies.hider(stack, [*(record.secrets if record else ()), *more])
 
 
 def _open(journal: Journal, entry: Entry) -> AnyEvent | str:

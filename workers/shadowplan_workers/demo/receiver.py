@@ -1,4 +1,4 @@
-"""A stand-in for Sentry on loopback, so that the demo can show an alert as it arrives."""
+"""A mock of Sentry on loopback, so that the demo can show an alert as it arrives."""
 
 import gzip
 import threading

@@ -47,7 +47,7 @@ class Story:
                 self._apply()
                 self._staging = {
                     "SHADOWPLAN_JOURNAL_URL": access.settings.journal_url,
-                    "SHADOWPLAN_KEY": access.journal.keyring.shadow_keys(),
+                    "SHADOWPLAN_KEY": access.settings.key,
                 }
                 self._replay()
                 self._upgrade(alerts)
@@ -74,7 +74,7 @@ class Story:
             self._run("apply", "--stack", name, *given, "--auto-approve", brief=True)
 
     def _replay(self) -> None:
-        self._heading("From here on, only the shadow key, which opens no secret. Replay it all.")
+        self._heading("From here on, only shadows, which apply nothing. Replay the whole journal.")
         self._run("replay")
 
     def _upgrade(self, alerts: list[Any]) -> None:

@@ -94,7 +94,7 @@ class StackJudge:
         self._next_sweep = self._next_forget = 0.0
         asked = (settings.shadow, settings.customizers, settings.policies, settings.release)
         builds = [build.digest for build in trial.builds]
-        self._salt = msgspec.msgpack.encode((builds, journal.keyring.is_main, asked))
+        self._salt = msgspec.msgpack.encode((builds, asked))
 
     def judge(self, entries: Sequence[Announcement]) -> list[Counted]:
         stacks = {split_instance_id(entry.instance)[0] for entry in entries}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from shadowplan.config.bundle import Bundle
 from shadowplan.config.folders import WorkFolder, needs_folder, written_at
-from shadowplan.config.inputs import Sources, unpack_sources
+from shadowplan.config.inputs import unpack_sources
 from shadowplan.errors import InputError
 from shadowplan.fleet.driving.remote_states import RemoteStates
 from shadowplan.fleet.driving.results import JournalResults
@@ -19,6 +19,7 @@ from shadowplan.fleet.plugins import Plugins
 from shadowplan.fleet.queue.model import Context
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.journal.bundles import Configs, get_bundle, put_bundle
+from shadowplan.journal.stack_secrets import present_secrets
 from shadowplan.planning.basis import basis_of
 from shadowplan.planning.planner import Planner
 from shadowplan.recent import Recent
@@ -53,11 +54,17 @@ class OpenRun:
         self.runs, self.journal, self.plugins = shared.runs, shared.runs.journal, shared.plugins
         self.sources = unpack_sources(context.request.sources)
         self.config = shared.configs.of(self.sources)
+        self.secrets = present_secrets(self.journal, self.name)
         self.world = FleetWorld(
-            run, context.builds, self.folder, self._written_at, self.runs, self.plugins, self.name
+            run,
+            context.builds,
+            self.folder,
+            self._written_at,
+            self.runs,
+            self.plugins,
+            self.secrets,
         )
         self.basis = basis_of(context.goal(run), self.config, self.sources, self.world)
-        self.secrets = self.journal.copies.refresh(self.name)
         self.secrets.add(self.basis.secrets())
         self.results = JournalResults(self.runs, self.name, context.plan_run)
         self.planner = Planner(self.basis, self.results)
@@ -66,7 +73,6 @@ class OpenRun:
         )
         self.validated: set[tuple[object, ...]] = set()
         self.warned: set[str] = set()  # The providers whose own warnings have been passed on.
-        self.copied: tuple[int, tuple[Sources, bool] | None] | None = None  # See steps/staging.py.
         self._shared = shared
         self._lock = threading.Lock()
         self._work: WorkFolder | None = None

@@ -19,6 +19,7 @@ from shadowplan.providers.catalog import Build
 from shadowplan.providers.pool import Unconfigured
 from shadowplan.providers.schemas import ProviderSchemas
 from shadowplan.records.events import Applied
+from shadowplan.secrets.known import Secrets
 from shadowplan.values.paths import replace_at
 from shadowplan.values.schema import Schema
 from shadowplan.values.value import Typed
@@ -36,12 +37,12 @@ class FleetWorld:
         written: Callable[[str], dict[str, bytes]],
         runs: Runs,
         plugins: Plugins,
-        stack: str,
+        secrets: Secrets,
     ) -> None:
         self.has_hooks = bool(plugins.hooks)
         self.ephemerals = Ephemerals(run, lambda: runs.progress(run).is_open)
         self._run = run
-        self._stack = stack
+        self._secrets = secrets
         self._pinned = builds
         self._folder = folder
         self._written = written
@@ -80,7 +81,7 @@ class FleetWorld:
         return get_bundle(journal, name).files
 
     def note_secrets(self, texts: Iterable[str]) -> None:
-        self._runs.journal.copies.known(self._stack).add_passed_on(texts)
+        self._secrets.add(texts)
 
     def functions(self, source: str, *, recorded: bool) -> Provider:
         live = Unconfigured(self._plugins.pool, self.build(source))
@@ -114,6 +115,4 @@ class FleetWorld:
 
     def _configured(self, ref: ProviderRef, config: Typed) -> ConfiguredProvider:
         journal, build = self._runs.journal, self.build(ref.source)
-        quoting = journal.copies.known(self._stack).paths_in(config.value)
-        config = Typed(config.type, config.value, config.sensitive.union(quoting))
         return configured(journal, self._plugins.pool, ref, build, config, self._folder())

@@ -87,7 +87,6 @@ def _found_gone(attempt: Attempt, effect: Effect) -> Ending:
         stack=claim.lease.stack,
         address=claim.job.address,
         event=event,
-        secret=False,
         since=claim.head,
     )
     return Ending(appends=(append,))

@@ -35,7 +35,8 @@ from shadowplan.lifecycle.provider import APPLY, PROVISION, CallFailed
 from shadowplan.planning.tasks.messages import describe, error_of, warnings_of
 from shadowplan.planning.tasks.task import Task
 from shadowplan.records.events import Applied, Call, Effect, Intent, JobEvent, Returned
-from shadowplan.secrets import secrecy
+from shadowplan.secrets import digests
+from shadowplan.secrets.stored import job_secrets
 from shadowplan.values.schema import Schema
 
 _NO_EFFECT = Effect()
@@ -48,7 +49,6 @@ class Performed(NamedTuple):
     result: Result
     schema: Schema
     provider: ConfiguredProvider
-    secret: bool
     seconds: float
 
 
@@ -86,7 +86,7 @@ class Attempt:
         job, schema, secrets = task.job, task.schema, task.secrets
         services, started = self._services, time.monotonic()
         self.run.secrets.add(secrets | provider.own_credentials)
-        job, fleeting = secrecy.without_ephemeral(job, self._journal.keyring)
+        job, fleeting = digests.without_ephemeral(job, self._journal.keyring)
         self._running.use(job.subject.type, f"{job.subject.source} {provider.key}")
         sizes.check_config(job)
         self._journal.put_schema(schema)
@@ -98,7 +98,7 @@ class Attempt:
             ):
                 recording = RecordingProvider(
                     Answerers(process, self.run, job.subject, schema, fleeting),
-                    lambda: provider.credentials | secrecy.job_secrets(job, schema) | secrets,
+                    lambda: provider.credentials | job_secrets(job, schema) | secrets,
                     services.recent_secrets.secrets,
                     self.run.secrets,
                 )
@@ -122,8 +122,7 @@ class Attempt:
         event = self._record = replace(self._record, result=result, retries=live.retries)
         if not self._intents.open:
             sizes.check_answer(job, result)
-        secret = secrecy.holds_sensitive_value(event, schema)
-        return Performed(event, result, schema, provider, secret, time.monotonic() - started)
+        return Performed(event, result, schema, provider, time.monotonic() - started)
 
     def ending(
         self, done: Performed, effect: Effect | None = None, *, told: bool = False
@@ -132,14 +131,9 @@ class Attempt:
         lease, event, address = self.claim.lease, done.event, self.claim.job.address
         if effect:
             closed: dict[str, Intent | None] = dict.fromkeys(self._intents.open)
-            event = replace(
-                event, effect=replace(effect, intents=effect.intents | closed, secret=done.secret)
-            )
-        secret = done.secret or secrecy.holds_risky_text(event)
+            event = replace(event, effect=replace(effect, intents=effect.intents | closed))
         event = sizes.fitted_event(event)
-        append = Append(
-            stack=lease.stack, address=address, event=event, secret=secret, since=self.claim.head
-        )
+        append = Append(stack=lease.stack, address=address, event=event, since=self.claim.head)
         error = error_of(address, done.result, done.schema, self.run.config)
         report = (
             failure_report(lease.job, error) if error else JobReport(job=lease.job, status="done")
@@ -193,7 +187,7 @@ class Attempt:
             subject=job.subject,
             schema=done.schema.digest,
             provider_setup=done.provider.setup,
-            config=secrecy.journal_config(job.config, done.schema, self._journal.keyring),
+            config=digests.journal_config(job.config, done.schema, self._journal.keyring),
             lifecycle=job.lifecycle,
             returned=returned,
         )
@@ -212,10 +206,10 @@ class Attempt:
         keyring = self._journal.keyring
         return JobEvent(
             run=self.claim.lease.run,
-            job=secrecy.journal_job(job, schema, keyring),
+            job=digests.journal_job(job, schema, keyring),
             schema=schema.digest,
             provider_setup=provider.setup,
-            calls=tuple(secrecy.journal_call(call, schema, keyring) for call in calls),
+            calls=tuple(digests.journal_call(call, schema, keyring) for call in calls),
         )
 
 

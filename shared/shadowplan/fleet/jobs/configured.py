@@ -18,7 +18,7 @@ from shadowplan.providers.credential_files import texts_in
 from shadowplan.providers.environment import inherited_secrets
 from shadowplan.providers.pool import ProviderPool
 from shadowplan.records.events import Call
-from shadowplan.secrets.secrecy import credential_paths, texts_at
+from shadowplan.secrets.digests import credential_paths, texts_at
 from shadowplan.values.types import Path
 from shadowplan.values.value import Typed
 

@@ -18,7 +18,7 @@ from shadowplan.lifecycle.provider import Message, Provider
 from shadowplan.providers.builtin.provider import BuiltinProvider
 from shadowplan.records.events import Call, Effect, Intent
 from shadowplan.records.keyring import Keyring
-from shadowplan.secrets import secrecy
+from shadowplan.secrets import digests
 from shadowplan.values.schema import Schema
 
 
@@ -64,7 +64,7 @@ class LiveCalls:
             self._running.begin(method)
             if method in methods.SIDE_EFFECTS:
                 call = Call(method=method, request=request)
-                kept = sizes.fitted_call(secrecy.journal_call(call, self._schema, self._keyring))
+                kept = sizes.fitted_call(digests.journal_call(call, self._schema, self._keyring))
                 self._intents.write(self._announced[method], kept, self._effect)
             response = self._recording.call(method, request)
         self._running.pause()

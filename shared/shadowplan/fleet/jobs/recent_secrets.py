@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from shadowplan.lifecycle.jobs import AnyJob
-from shadowplan.secrets.secrecy import job_secrets
+from shadowplan.secrets.stored import job_secrets
 from shadowplan.values.schema import Schema
 
 _RECENT = 64

@@ -156,7 +156,7 @@ def _late(append: Append, lease: Lease, state: InstanceState) -> Append:
 def _deposing(event: JobEvent, made: StoredObject) -> Effect:
     assert event.effect
     objects: dict[str, StoredObject | None] = {os.urandom(4).hex(): made}
-    return Effect(objects=objects, provider=event.effect.provider, secret=event.effect.secret)
+    return Effect(objects=objects, provider=event.effect.provider)
 
 
 def _late_alert(job: ApplyJob, lease: Lease) -> Alert:

@@ -41,7 +41,6 @@ def interrupted(
         stack=lease.stack,
         address=claim.job.address,
         event=replace(event, effect=Effect(intents=changes) if changes else None),
-        secret=event.job is not None,
         since=claim.head,
     )
     ending = Ending(interrupted=True, intended=bool(intents), appends=(append,))

@@ -16,17 +16,16 @@ from shadowplan.fleet.steps.edits import appends_of, record_writes
 from shadowplan.fleet.steps.partial_files import applied_only_to, check_asked_for, has_inputs
 from shadowplan.fleet.steps.records import apply_record, first_phase_record
 from shadowplan.fleet.steps.saved_plans import outputs_view, plan_id
-from shadowplan.fleet.steps.staging import files_copy
 from shadowplan.fleet.steps.vetoes import check_deletes
 from shadowplan.journal.keys import partition_of
-from shadowplan.journal.stack_files import sealed_files
+from shadowplan.journal.stack_secrets import remembering_copies
 from shadowplan.journal.stacks import StackRecord, open_stack_record
 from shadowplan.journal.store import Append
 from shadowplan.planning.closing import StoredOutputs, close_apply, close_plan, close_refresh
 from shadowplan.planning.effects import closing_edits, opening_edits
 from shadowplan.planning.model import JobId, Planned, SavedPlan
+from shadowplan.planning.named_secrets import named_secrets
 from shadowplan.planning.order.apply import apply_phase
-from shadowplan.records.keyring import has_copy
 from shadowplan.values import exact_json
 
 
@@ -53,10 +52,12 @@ def save_plan(claim: Claim, run: OpenRun) -> Ending:
     """As in Terraform, a plan with an error is no plan. A held instance only leaves a gap in it."""
     errors, record = _found(claim, run)
     planned = run.results.all_planned()
-    run.journal.copies.refresh(run.name)
+    providers = (job.provider for job in planned.values())
+    secrets = tuple(sorted(named_secrets(run.planner, providers).union(run.context.secrets)))
     if any(report.status != "held" for report in errors):
         return Ending(
-            appends=(first_phase_record(run, planned, errors, complete=False),), close="failed"
+            appends=(first_phase_record(run, planned, errors, secrets, complete=False),),
+            close="failed",
         )
     held = {JobId.parse(report.job).address: report.message for report in errors}
     plan, warnings = close_plan(run.planner, planned, held, (record or StackRecord()).outputs)
@@ -70,13 +71,14 @@ def save_plan(claim: Claim, run: OpenRun) -> Ending:
         not_found=tracking.not_found(run, planned.values()),
         relevant=tracking.relevant_drift(run, planned.values(), changed),
         written=written,
+        secrets=secrets,
     )
     plan = replace(plan, id=plan_id(run.journal.keyring, run.context, plan, planned))
     kept: tuple[Append, ...] = ()
     # A shadow could not replay a plan that rests on jobs which did not run.
     if all(one.trusted_age is None for one in planned.values()):
         outputs = {"outputs_before": plan.outputs_before, "planned_outputs": plan.outputs_after}
-        kept = (first_phase_record(run, planned, errors, **outputs),)
+        kept = (first_phase_record(run, planned, errors, secrets, **outputs),)
         plan = replace(plan, record=kept[0].since + 1)
     writes = (
         run.runs.secret_write(run.id, "plan", plan),
@@ -104,13 +106,13 @@ def begin_apply(
     changes = [one for job, one in sorted(planned.items()) if job not in plan.withheld]
     check_asked_for(run.context, changes)
     tracking.after_plan(run, changes)
-    begun = replace(_with_files(run, record), unfinished=True)
+    begun = replace(_with_files(run, record, plan.secrets), unfinished=True)
     writes = (
         progress_write(run.id, "plan_id", plan.id),
         progress_write(run.id, "plan_run", plan_run),
         progress_write(plan_run, "applied_by", run.id),
         # Before any job, so that `resolve` and `destroy` know the providers whatever happens next.
-        *record_writes(journal, run.name, begun, files_copy(run, begun, planned)),
+        *record_writes(journal, run.name, begun),
     )
     return Ending(
         phase=apply_phase(run.planner, changes),
@@ -124,9 +126,9 @@ def finish(claim: Claim, run: OpenRun) -> Ending:
     request, ending = run.request, Ending()
     errors, stored = _found(claim, run)
     record = updated = stored or StackRecord()
-    run.journal.add_copies(run.name)
+    secrets = tuple(sorted({*record.secrets, *run.context.secrets}))
     if request.kind == "import" and not errors:
-        updated = _with_files(run, record)
+        updated = _with_files(run, record, secrets)
         forget_drift(run.journal.redis, run.name, request.targets)
     elif request.kind == "refresh":
         tracking.after_refresh(run)
@@ -143,13 +145,17 @@ def finish(claim: Claim, run: OpenRun) -> Ending:
             else {}
         )
         ending = replace(
-            ending, appends=(first_phase_record(run, run.results.all_planned(), errors, **outputs),)
+            ending,
+            appends=(
+                first_phase_record(run, run.results.all_planned(), errors, secrets, **outputs),
+            ),
         )
-    sealed, writes = sealed_files(run.journal, run.name), tuple[Write, ...]()
-    if updated != record or (stored and request.sources and not (sealed and has_copy(sealed))):
-        own = request.sources and has_inputs(updated, request.sources)
-        copy = files_copy(run, updated, {}) if own else None
-        writes = record_writes(run.journal, run.name, updated, copy)
+    if stored and not request.background:
+        updated = remembering_copies(run.journal, run.name, updated)
+    writes: tuple[Write, ...] = ()
+    # A stack that has not run since format 1 has no files where a shadow can read them.
+    if updated != record or (stored and not run.journal.sealed_files(run.name)):
+        writes = record_writes(run.journal, run.name, updated)
     failed = errors or (ending.report and ending.report.error)
     return replace(ending, writes=writes, guarded=True, close="failed" if failed else "succeeded")
 
@@ -175,13 +181,10 @@ def _finish_apply(
     record = replace(
         _with_outputs(record, closed.outputs),
         written=written,
-        secrets=_remembered(run),
         unfinished=bool(errors or (report and report.error)),
     )
     if plan.record:
-        kept = apply_record(
-            run, plan.record, errors, outputs=record.outputs, complete=not closed.error
-        )
+        kept = apply_record(run, plan, errors, outputs=record.outputs, complete=not closed.error)
         ending = replace(ending, appends=(*ending.appends, kept))
     return record, ending
 
@@ -195,22 +198,20 @@ def _warning(claim: Claim, warnings: tuple[str, ...]) -> JobReport | None:
     return JobReport(job=claim.lease.job, status="done", warnings=warnings) if warnings else None
 
 
-def _with_files(run: OpenRun, record: StackRecord | None) -> StackRecord:
+def _with_files(run: OpenRun, record: StackRecord | None, secrets: tuple[str, ...]) -> StackRecord:
     record, request = record or StackRecord(), run.request
+    # A run that was cut short has not looked for copies, and this one may change their sources.
+    if record.unfinished or not set(record.secrets) <= set(secrets):
+        record = remembering_copies(run.journal, run.name, record)
     return replace(
         record,
         sources=request.sources,
         confined=record.confined or request.by_token,
-        secrets=_remembered(run),
+        secrets=secrets,
         versions={source: version for source, (version, _) in run.context.builds.items()},
         applied_only_to=applied_only_to(run.context, record),
         destroyed=request.destroy and (record.destroyed or not request.targets),
     )
-
-
-def _remembered(run: OpenRun) -> tuple[str, ...]:
-    borrowed = run.journal.copies.known(run.name).borrowed
-    return tuple(sorted(borrowed.union(run.context.secrets)))
 
 
 def _with_variables(run: OpenRun, record: StackRecord) -> StackRecord:

@@ -57,11 +57,9 @@ def appends_of(
     )
 
 
-def record_writes(
-    journal: Journal, stack: str, record: StackRecord, copy: StackFiles | None = None
-) -> tuple[Write, ...]:
+def record_writes(journal: Journal, stack: str, record: StackRecord) -> tuple[Write, ...]:
     own = partition_of(stack).stack_records, stack, journal.keyring.seal(record, stack)
-    return own, files_write(journal, stack, StackFiles.of(record), copy)
+    return own, files_write(journal, stack, StackFiles.of(record))
 
 
 def _matches(request: Request, target: str, known: list[str]) -> list[str]:
@@ -89,7 +87,7 @@ def _edited(request: Request, address: str, state: InstanceState) -> tuple[str, 
     if state.current is None or parse_address(address).mode == "data":
         raise InputError(f"{address} has no current managed object, so nothing can be tainted.")
     marked = replace(state.current, tainted=request.kind == "taint")
-    return request.kind, Effect(objects={CURRENT: marked}, secret=state.secret)
+    return request.kind, Effect(objects={CURRENT: marked})
 
 
 def _push(journal: Journal, run: str, request: Request, record: StackRecord | None) -> Ending:
@@ -104,8 +102,7 @@ def _push(journal: Journal, run: str, request: Request, record: StackRecord | No
         effect = emptied(head.state)
         if one := arriving.get(address):
             objects = {**one.deposed, **({CURRENT: one.current} if one.current else {})}
-            # With no schema at hand, any attribute may be sensitive.
-            effect = Effect(objects=effect.objects | objects, provider=one.provider, secret=True)
+            effect = Effect(objects=effect.objects | objects, provider=one.provider)
         changes += {k: v for k, v in effect.objects.items() if v} != head.state.objects
         appends.append(_append(run, stack, address, head, "state push", effect))
     record = replace(
@@ -133,9 +130,8 @@ def _take_over(journal: Journal, run: str, request: Request, record: StackRecord
         raise InputError(f"The files of {stack} were not recorded. Give their path.")
     addresses = [address for address, _ in journal.sealed_states(stack)]
 
-    def edits(read: ReadStates) -> Iterable[Edit]:
-        for address, state in zip(addresses, read(addresses), strict=True):
-            yield Edit(address, "taken over", Effect(recorded=False, secret=state.secret))
+    def edits(_: ReadStates) -> Iterable[Edit]:
+        return [Edit(address, "taken over", Effect(recorded=False)) for address in addresses]
 
     record = replace(
         record,
@@ -194,6 +190,4 @@ def _altered(pushed: StateFile, present: Mapping[str, InstanceState]) -> list[st
 
 def _append(run: str, stack: str, address: str, head: Head, reason: str, effect: Effect) -> Append:
     event = EditEvent(run=run, reason=reason, effect=effect)
-    return Append(
-        stack=stack, address=address, event=event, secret=effect.secret, since=head.number
-    )
+    return Append(stack=stack, address=address, event=event, since=head.number)

@@ -9,17 +9,20 @@ from msgspec.structs import replace
 from shadowplan.addresses import parse_address
 from shadowplan.fleet.driving.open_run import OpenRun
 from shadowplan.fleet.queue.model import JobReport
-from shadowplan.fleet.steps.staging import record_copy
 from shadowplan.journal.store import Append
 from shadowplan.lifecycle.jobs import Marked
 from shadowplan.planning.cited_schemas import cite
-from shadowplan.planning.model import Gate, JobId, Planned
+from shadowplan.planning.model import Gate, JobId, Planned, SavedPlan
 from shadowplan.planning.records import IN_ITS_JOB, PhaseRecord
 from shadowplan.records.events import CURRENT, RUNS, Applied, InstanceState, RunEvent
 
 
 def first_phase_record(
-    run: OpenRun, planned: Mapping[str, Planned], errors: list[JobReport], **fields: Any
+    run: OpenRun,
+    planned: Mapping[str, Planned],
+    errors: list[JobReport],
+    secrets: tuple[str, ...],
+    **fields: Any,
 ) -> Append:
     gates = run.runs.gates(run.id)
     ran = {*planned, *(job for job in _opened(gates, errors) if job.startswith("refresh:"))}
@@ -43,7 +46,7 @@ def first_phase_record(
         gates,
         ran,
         errors,
-        planned,
+        secrets,
         sources=run.sources,
         builds=run.context.builds,
         schemas=cite(run.config, stored, run.world.schemas, run.journal.put_schema),
@@ -55,8 +58,10 @@ def first_phase_record(
     )
 
 
-def apply_record(run: OpenRun, plan: int, errors: list[JobReport], **fields: Any) -> Append:
-    return _append(run, run.runs.gates(run.id), (), errors, {}, plan=plan, **fields)
+def apply_record(run: OpenRun, plan: SavedPlan, errors: list[JobReport], **fields: Any) -> Append:
+    return _append(
+        run, run.runs.gates(run.id), (), errors, plan.secrets, plan=plan.record, **fields
+    )
 
 
 def _append(
@@ -64,7 +69,7 @@ def _append(
     gates: list[Gate],
     ran: Iterable[str],
     errors: list[JobReport],
-    results: Mapping[str, Planned],
+    secrets: tuple[str, ...],
     **fields: Any,
 ) -> Append:
     jobs = map(
@@ -80,10 +85,8 @@ def _append(
         answers=run.runs.answers(run.id),
         **fields,
     )
-    real = RunEvent(run=run.id, record=msgspec.msgpack.encode(record))
-    copied = record_copy(run, record, results)
-    copy = replace(real, record=msgspec.msgpack.encode(copied)) if copied else None
-    return Append(stack=run.name, address=RUNS, event=real, copy=copy, since=own)
+    event = RunEvent(run=run.id, record=msgspec.msgpack.encode(record), secrets=secrets)
+    return Append(stack=run.name, address=RUNS, event=event, since=own)
 
 
 def _opened(gates: list[Gate], errors: list[JobReport]) -> Iterable[str]:

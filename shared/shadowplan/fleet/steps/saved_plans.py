@@ -16,14 +16,15 @@ from shadowplan.fleet.queue.store import Runs
 from shadowplan.formats.plan_view import Origin, PlannedChange, PlanView
 from shadowplan.formats.state_file import output_from_state
 from shadowplan.journal.bundles import bundle_of
+from shadowplan.journal.stack_secrets import present_secrets
 from shadowplan.language.problems import Problems
 from shadowplan.lifecycle.jobs import Change
-from shadowplan.lifecycle.sensitivity import secret_values
 from shadowplan.planning.closing import output_of
 from shadowplan.planning.model import Planned, SavedPlan
 from shadowplan.records.events import InstanceState
 from shadowplan.records.keyring import Keyring
-from shadowplan.secrets.copies import checksums_of, leaves, object_secrets
+from shadowplan.secrets.known import Secrets
+from shadowplan.secrets.stored import change_secrets, object_secrets
 from shadowplan.values import exact_json
 from shadowplan.wording import some_of
 
@@ -50,7 +51,7 @@ def plan_view(runs: Runs, progress: Progress) -> PlanView | None:
     else:
         return None
     changes, drift, context, planned = [], [], runs.context(run), dict(runs.planned(run))
-    hidden = hider_for(runs, context, planned.values())
+    hidden = plan_secrets(runs, context, plan, planned.values()).hidden
     for job, one in planned.items():
         if one.result.drift:
             drift.append(shown_change(runs, one, one.result.drift, hidden))
@@ -70,22 +71,21 @@ def plan_view(runs: Runs, progress: Progress) -> PlanView | None:
     )
 
 
-def hider_for(runs: Runs, context: Context, planned: Iterable[Planned]) -> Callable[[str], str]:
-    """State may no longer hold the secrets that these changes were made with, or not yet."""
-    secrets = set(context.secrets)
-    for one in planned:
-        changes = (one.result.drift, one.result.change if one.action != "no-op" else None)
-        for change in filter(None, changes):
-            shown = shown_change(runs, one, change)
-            block = shown.schema.block
-            if block.has_sensitive or change.before.sensitive or change.after.sensitive:
-                values = [secret_values(block, side) for side in (shown.before, shown.after)]
-                secrets.update(map(str, leaves(values)))
-        if one.result.object and parse_address(one.address).mode == "data":
-            schema = runs.journal.schema(one.schema)
-            secrets.update(map(str, object_secrets(one.result.object, schema)))
-            secrets |= checksums_of([one.result.object], schema)
-    return runs.journal.copies.hider(context.request.stack, secrets)
+def plan_secrets(
+    runs: Runs, context: Context, plan: SavedPlan, planned: Iterable[Planned]
+) -> Secrets:
+    """Return the stack's secrets, with those that the plan was made with or would bring."""
+    secrets = present_secrets(runs.journal, context.request.stack)
+    secrets.add((*context.secrets, *plan.secrets))
+    for job in planned:
+        result, schema = job.result, runs.journal.schema(job.schema)
+        if result.object:
+            secrets.add(object_secrets(result.object, schema))
+        if result.drift:
+            secrets.add(change_secrets(result.drift, schema))
+        if result.change and job.action != "no-op":
+            secrets.add(change_secrets(result.change, schema))
+    return secrets
 
 
 def _origin(runs: Runs, context: Context) -> Callable[[], Origin]:

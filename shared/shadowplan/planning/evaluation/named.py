@@ -33,8 +33,6 @@ from shadowplan.planning.evaluation.repetition import (
     gathered,
 )
 from shadowplan.planning.evaluation.scopes import Each, InstanceScope
-from shadowplan.secrets.copies import taken_apart
-from shadowplan.values.bridge import to_wire
 from shadowplan.values.types import TypeMismatch
 from shadowplan.values.val import DYNAMIC_VAL, EPHEMERAL, Val, object_val, secrets, sensitive
 
@@ -280,13 +278,8 @@ class Evaluation:
             for address, value in zip(unread, found, strict=True):
                 self._values.setdefault(address, value)
                 if value and (texts := secrets(value.deep_marks())):
-                    self._note_secrets(resource, value, texts)
+                    self.basis.world.note_secrets(texts | self._checksums(resource, value))
         return [self._values[one] or DYNAMIC_VAL for one in addresses]
-
-    def _note_secrets(self, resource: Resource, value: Val, texts: set[str]) -> None:
-        note = self.basis.world.note_secrets
-        note(texts | taken_apart(texts, lambda: to_wire(value, value.type)))
-        note(self._checksums(resource, value))
 
     def _checksums(self, resource: Resource, value: Val) -> set[str]:
         schemas = self.basis.world.schemas(resource.provider.source)

@@ -19,7 +19,6 @@ from shadowplan.planning.records import PhaseRecord
 from shadowplan.planning.tasks.task import Task
 from shadowplan.planning.world import Setup
 from shadowplan.records.events import Effect, InstanceState, JobEvent
-from shadowplan.records.keyring import is_secret
 from shadowplan.replay.engine.run_findings import OutOfReach, RunFindings
 from shadowplan.replay.records import Records, open_job
 from shadowplan.values.schema import Schema
@@ -28,16 +27,12 @@ from shadowplan.values.value import UNKNOWN, Typed
 _GAP = 8  # Retention leaves gaps between the events of one run.
 
 
-class JobEvents(dict[str, JobEvent]):
-    """By job. `copies` are those that have stand-ins, if the key is the shadow key."""
-
-    def __init__(self) -> None:
-        self.copies: set[str] = set()
+JobEvents = dict[str, JobEvent]  # By job.
 
 
 def job_events(records: Records, record: PhaseRecord) -> JobEvents:
     """The last with a result, by job. A run holds its stack's lock, so its events are together."""
-    found = JobEvents()
+    found: JobEvents = {}
     numbers = {address: head for address, head in record.heads.items() if head}
     while numbers:
         wanted = [(instance_id(record.goal.stack, address), n) for address, n in numbers.items()]
@@ -51,8 +46,7 @@ def job_events(records: Records, record: PhaseRecord) -> JobEvents:
                 if event.run != record.goal.run or not isinstance(event, JobEvent):
                     continue
                 if event.job and event.result:
-                    found.setdefault(job := str(_id_of(event.job)), event)
-                    found.copies |= {job} if is_secret(entry.sealed) else set()
+                    found.setdefault(str(_id_of(event.job)), event)
             elif entry is None and record.heads[address] - numbers[address] > _GAP:
                 continue
             if numbers[address] > 1:
@@ -85,9 +79,7 @@ class JournalPerformer(Performer):
                 self._found.job(job, in_production=False)
             raise ProviderError("It has no result in production.")
         self._found.secrets.update(task.secrets)
-        self._found.inputs(
-            job, event.job, task, values=not (record.stand_ins and str(job) in self._events.copies)
-        )
+        self._found.inputs(job, event.job, task)
         known = record.planned.get(str(job))
         provider = known[0] if known else event.effect.provider if event.effect else None
         setup = self._records.provider_setup(event.provider_setup)

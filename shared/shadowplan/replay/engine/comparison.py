@@ -6,7 +6,7 @@
 - Our own wording is never compared, nor which customizer did what, nor the build that wrote an
   object. An error is its origin and its path.
 - Outside the type's schema nothing says what is sensitive, so such a field's value is shown only
-  when it is one of a few plain ones, or the record holds no sensitive value.
+  when it is one of a few plain ones.
 """
 
 from collections.abc import Callable, Iterable
@@ -54,15 +54,8 @@ class Difference(NamedTuple):
 class Comparison:
     """`values` gives the job's values with their sensitive paths, should one have to be shown."""
 
-    def __init__(
-        self,
-        schema: Schema,
-        values: Callable[[], Iterable[Typed]] = tuple,
-        *,
-        secret: bool = False,
-    ) -> None:
+    def __init__(self, schema: Schema, values: Callable[[], Iterable[Typed]] = tuple) -> None:
         self.differences: list[Difference] = []
-        self.secret = secret
         self._schema = schema
         self._values = values
 
@@ -213,7 +206,7 @@ class Comparison:
                 return (
                     f"({len(field)} bytes)" if isinstance(field, bytes) and field else _some(field)
                 )
-            if field is None or isinstance(field, int) or plain or not self.secret:
+            if field is None or isinstance(field, int) or plain:
                 return self.mask.text(exact_json.dumps(field).decode())
             return HIDDEN
 

@@ -1,29 +1,26 @@
 """Engine replay: each job runs through this build's engine, against its own recorded calls."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 
 from redis import RedisError
 
 from shadowplan.addresses.sources import short_source
 from shadowplan.errors import RecordError, WrongKeyError, raised_at
 from shadowplan.journal.keys import split_instance_id
+from shadowplan.journal.stack_secrets import SecretHistory
 from shadowplan.journal.store import Entry
 from shadowplan.lifecycle.engine import configure, run_job
 from shadowplan.lifecycle.extensions.rules import Rules
 from shadowplan.lifecycle.jobs import Result, Subject
-from shadowplan.recent import Recent
 from shadowplan.records.events import RUNS, JobEvent, RunEvent
-from shadowplan.records.keyring import NeedsMainKeyError, is_secret
 from shadowplan.replay.engine.comparison import Comparison, Difference
 from shadowplan.replay.engine.recorded_provider import RecordedProvider
 from shadowplan.replay.engine.runs import RunReplay
 from shadowplan.replay.engine.tool_jobs import replay_recorded
 from shadowplan.replay.filters import Filters
-from shadowplan.replay.findings.hiding import hider_of, without_secrets
+from shadowplan.replay.findings.hiding import without_secrets
 from shadowplan.replay.findings.verdicts import (
     MAX_SIDES,
-    NEEDS_MAIN_KEY,
     UNFINISHED,
     UNREADABLE,
     Cause,
@@ -34,14 +31,13 @@ from shadowplan.replay.findings.verdicts import (
     skipped,
 )
 from shadowplan.replay.records import Records, open_job
-from shadowplan.secrets.secrecy import job_values
+from shadowplan.secrets.stored import job_values
 from shadowplan.values.schema import Schema
 from shadowplan.values.value import Typed
 
 PASSED_OVER = (
     "Some runs had only their jobs replayed, since their files or records are out of reach."
 )
-_SECRETS_FRESH_MS = 5000
 
 
 class EngineReplay:
@@ -50,7 +46,7 @@ class EngineReplay:
         self._rules = rules
         self._filters = filters
         self._runs = RunReplay(records, rules)
-        self._hiders: Recent[Callable[[str], str]] = Recent(64)
+        self._secrets = SecretHistory(records)
         self._setups: dict[str, list[Difference]] = {}
 
     def verdict(self, entry: Entry) -> Verdict | None:
@@ -60,12 +56,7 @@ class EngineReplay:
             verdict = self._replay_run(entry) if is_run else self._replay(entry)
             if not (verdict and verdict.findings):
                 return verdict
-            # A stack's jobs come together, and its secrets change seldom.
-            key = verdict.stack, entry.milliseconds // _SECRETS_FRESH_MS
-            hidden = self._hiders.get(key, partial(hider_of, self._records, verdict.stack))
-            return without_secrets(verdict, hidden)
-        except NeedsMainKeyError:
-            return skipped(entry.instance, entry.number, NEEDS_MAIN_KEY)
+            return without_secrets(verdict, self._secrets.of(verdict.stack))
         except (RecordError, WrongKeyError) as error:
             return skipped(entry.instance, entry.number, UNREADABLE, str(error))
         except RedisError:
@@ -74,11 +65,8 @@ class EngineReplay:
             return shadow_failed(entry.instance, entry.number, error)
 
     def _replay_run(self, entry: Entry) -> Verdict | None:
-        try:
-            event = open_job(self._records, entry)
-            findings = self._runs.findings(event) if isinstance(event, RunEvent) else []
-        except NeedsMainKeyError:
-            findings = None
+        event = open_job(self._records, entry)
+        findings = self._runs.findings(event) if isinstance(event, RunEvent) else []
         stack = split_instance_id(entry.instance)[0]
         if findings is None:
             return Verdict(
@@ -95,7 +83,6 @@ class EngineReplay:
             address=RUNS,
             number=entry.number,
             findings=tuple(findings),
-            secret=True,
             counted=False,
         )
         return verdict if findings else None
@@ -106,9 +93,8 @@ class EngineReplay:
             raise RecordError("It is not a job's end.")
         if event.job is None or event.result is None:
             return skipped(entry.instance, entry.number, UNFINISHED, event.failure)
-        secret = is_secret(entry.sealed)
         found = self._configuring(event) + replay_job(
-            event, self._records.schema(event.schema), self._rules, secret=secret
+            event, self._records.schema(event.schema), self._rules
         )
         stack, address = split_instance_id(entry.instance)
         kept, rule = self._not_ignored(event.job.subject, found)
@@ -119,7 +105,6 @@ class EngineReplay:
             number=entry.number,
             findings=tuple(_finding(event.job.subject, one) for one in kept),
             reason="" if kept else rule,
-            secret=secret,
         )
 
     def _configuring(self, event: JobEvent) -> list[Difference]:
@@ -137,7 +122,7 @@ class EngineReplay:
                 heard = Result(diagnostics=setup.diagnostics)
                 comparison.results(real=heard, shadow=said, warnings=False)
             except Exception as error:
-                comparison.differences.append(_crash(error, comparison))
+                comparison.differences.append(_crash(error))
             self._setups[event.provider_setup] = comparison.differences if setup.calls else []
         return self._setups[event.provider_setup]
 
@@ -154,16 +139,14 @@ class EngineReplay:
         return kept, first_rule
 
 
-def replay_job(
-    event: JobEvent, schema: Schema, rules: Rules, *, secret: bool = False
-) -> list[Difference]:
+def replay_job(event: JobEvent, schema: Schema, rules: Rules) -> list[Difference]:
     """Every difference between a job as it was recorded and as this build runs it."""
 
     def values() -> Iterator[Typed]:
         for value, paths in job_values(event, schema):
             yield Typed(schema.block.type, value, paths)
 
-    comparison = Comparison(schema, values, secret=secret)
+    comparison = Comparison(schema, values)
     try:
         if event.recorded:
             replay_recorded(event, schema, rules, comparison)
@@ -174,15 +157,13 @@ def replay_job(
         provider.finish()
         comparison.results(real=event.result, shadow=result, warnings=provider.paired)
     except (Exception, SystemExit) as error:
-        comparison.differences.append(_crash(error, comparison))
+        comparison.differences.append(_crash(error))
     return comparison.differences
 
 
-def _crash(error: BaseException, comparison: Comparison) -> Difference:
-    """An exception's text can quote a secret in any spelling, so a secret record drops it."""
+def _crash(error: BaseException) -> Difference:
+    """Name the place of a crash. An exception's text could quote a secret in any spelling."""
     note = raised_at(error)
-    if str(error) and not comparison.secret:
-        note += f": {comparison.mask.text(str(error))}"
     return Difference("crash", note.partition(" (")[0], "", note=note)
 
 

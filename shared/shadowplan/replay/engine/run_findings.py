@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from shadowplan.addresses import ProviderRef
 from shadowplan.errors import ShadowplanError, raised_at
 from shadowplan.formats.plan_view import Output
-from shadowplan.language.problems import ConfigError
 from shadowplan.lifecycle.jobs import AnyJob, Marked, Provisioning, RefreshJob
 from shadowplan.lifecycle.sensitivity import HIDDEN, hide
 from shadowplan.planning.model import JobId
@@ -42,9 +41,8 @@ class OutOfReach(Exception):
 
 
 class RunFindings:
-    def __init__(self, *, stand_ins: bool) -> None:
+    def __init__(self) -> None:
         self.secrets: set[str] = set()
-        self._stand_ins = stand_ins
         self.all: list[Finding] = []
         self._providers: dict[tuple[int, int], object] = {}  # It keeps what its ids are of.
 
@@ -74,9 +72,7 @@ class RunFindings:
         )
 
     def failure(self, address: str, error: Exception) -> None:
-        """Only our own errors are free of secrets. A validation may well refuse a stand-in."""
-        if self._stand_ins and isinstance(error, ConfigError):
-            raise OutOfReach
+        """Note that planning failed here. Only the text of our own errors is free of secrets."""
         reason = (
             str(error).partition("\n")[0]
             if isinstance(error, ShadowplanError)
@@ -85,7 +81,7 @@ class RunFindings:
         message = f"Planning {address or 'the run'} failed here, and not in production: {reason}"
         self._add("crash", address, "planning", message)
 
-    def inputs(self, job: JobId, real: AnyJob, task: Task[AnyJob], *, values: bool) -> None:
+    def inputs(self, job: JobId, real: AnyJob, task: Task[AnyJob]) -> None:
         shadow, block = task.job, task.schema.block
         if isinstance(real, RefreshJob):
             return
@@ -97,8 +93,6 @@ class RunFindings:
                     name,
                     f"The {job.operation} of {job.address} has a different {name}.",
                 )
-        if not values:
-            return
         if _provisioning(real) != _provisioning(shadow):
             self._add(
                 "config", job.address, "provisioners", f"{job.address} has other provisioners."
@@ -139,10 +133,7 @@ class RunFindings:
             self._values("provider", job.address, f"The provider {own}", Block(), sides, paths)
 
     def output(self, name: str, real: Output | None, shadow: Output | None) -> None:
-        secretive = self._stand_ins and (
-            self.secrets or any(one and one.sensitive for one in (real, shadow))
-        )
-        if real != shadow and not secretive:
+        if real != shadow:
             shown = [hide(_shown(one), self.secrets) for one in (real, shadow)]
             message = f"The output {name} is {shown[0]} in production, and {shown[1]} here."
             self._add("output", f"output.{name}", "", message)

@@ -75,7 +75,7 @@ class _Replay:
     def __init__(
         self, records: Records, rules: Rules, configs: Configs, record: PhaseRecord
     ) -> None:
-        self.found = RunFindings(stand_ins=record.stand_ins)
+        self.found = RunFindings()
         self.plan: SavedPlan | None = None
         self._records = records
         self._rules = rules

@@ -319,8 +319,7 @@ class Findings:
         if verdict.outcome == "mismatched":
             item["id"], item["cause_id"] = verdict.id, verdict.cause.id
             item["cause"] = msgspec.msgpack.encode(verdict.cause)
-            secret = verdict.secret and self._keyring.is_main
-            item["sealed"] = self._keyring.seal(verdict, verdict.id, secret=secret)
+            item["sealed"] = self._keyring.seal(verdict, verdict.id)
         return item
 
     def _open(self, verdict_id: str, sealed: bytes) -> Verdict:

@@ -150,7 +150,6 @@ class Verdict(Stored, frozen=True, kw_only=True):
     reason: str = ""
     detail: str = ""
     warnings: tuple[str, ...] = ()
-    secret: bool = False  # It comes from a record that only the main key opens.
     source: str = ""  # With a candidate, the provider on trial.
     counted: bool = True  # A run, an output or a block is no job and no instance.
     shown: tuple[str, ...] = ()  # In a preview: its whole change's kind, and then its attributes.
@@ -178,7 +177,6 @@ UNFINISHED = "it has no result in production"
 UNREADABLE = "the record cannot be read"
 CONTROL_FAILED = "the current version fails here too"
 SHADOW_FAILED = "the shadow itself failed"
-NEEDS_MAIN_KEY = "it holds a sensitive value, which the shadow key cannot open"
 
 
 def skipped(instance: str, number: int, reason: str, detail: str = "") -> Verdict:

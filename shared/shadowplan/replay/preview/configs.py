@@ -2,12 +2,9 @@
 
 from collections.abc import Collection
 
-from shadowplan.journal.stack_files import StackFiles
 from shadowplan.lifecycle.jobs import Marked
-from shadowplan.records.events import InstanceState
-from shadowplan.replay.records import Records
 from shadowplan.values.blocks import null_attributes
-from shadowplan.values.paths import MISSING, differences, lookup, replace_at, touches
+from shadowplan.values.paths import MISSING, differences, lookup, touches
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import Path
 from shadowplan.values.value import Typed, Value, bare, children, is_known
@@ -61,45 +58,3 @@ def _set(value: Value) -> Value:
     if isinstance(value, list | tuple):
         return [_set(one) for _, one in children(value)] or None
     return value
-
-
-class ConfigHistory:
-    """Under the shadow key, files and state hold separate stand-ins, and what is computed from one
-    is not the other. So whatever evaluates as it does in the stack's own files takes the value that
-    was last applied. With the main key, all stays as evaluated."""
-
-    def __init__(self, records: Records, files: StackFiles) -> None:
-        self.learning = self._stand_ins = files.stand_ins
-        self._records = records
-        self._recorded = files.recorded
-        self._usual: dict[str, Value] = {}
-
-    def as_applied(
-        self, address: str, config: Marked | None, schema: Schema, state: InstanceState | None
-    ) -> tuple[Marked | None, bool]:
-        """And whether it has a secret that cannot be compared with the one last applied."""
-        applied = state.applied if state and (state.secret or not self._recorded) else None
-        if not self._stand_ins or not (config and applied and applied.config):
-            return config, False
-        value, theirs = schema.codec.decode(config.value), self._records.schema(applied.schema)
-        recorded = theirs.codec.decode(applied.config.value)
-        usual = (
-            self._usual.setdefault(address, value)
-            if self.learning
-            else self._usual.get(address, recorded)
-        )
-        secret = {
-            *config.sensitive,
-            *applied.config.sensitive,
-            *schema.block.sensitive_paths(value),
-        }
-        doubted = False
-        for path in list(differences(value, recorded)):
-            own, last = lookup(value, path), lookup(recorded, path)
-            if not is_known(own) or MISSING in (own, last) or type(own) is not type(last):
-                continue
-            same = own == lookup(usual, path)
-            if same or touches(secret, path):
-                doubted = doubted or not same
-                value = replace_at(value, path, lambda _, last=last: last)  # type: ignore[misc]
-        return Marked(value=schema.codec.encode(value), sensitive=config.sensitive), doubted

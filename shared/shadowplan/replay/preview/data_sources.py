@@ -17,10 +17,6 @@ _ACTING = re.compile(
     r"|session_(credentials|token)|credentials$|_export$|_sdk$|query_results|_command$"
     r"|client_config$|_kms_secret|_kms_data_key|_random$|service_account_key$|_download"
 )
-_RETURNING_SECRETS = re.compile(
-    r"secret|_key_?pair|password|_keys$|^aws_ssm_parameter|^aws_s3_(bucket_)?object$"
-    r"|_object_content$|_blob_content$|^kubernetes_resources?$"
-)
 _BY_PROVIDER = {
     "hashicorp/aws": "aws_*",
     "hashicorp/google": "google_*",
@@ -33,14 +29,12 @@ _BY_PROVIDER = {
 }
 
 
-def is_plain_look_up(
-    subject: Subject, block: Block, config: Value, bundle: Bundle | None, *, main_key: bool
-) -> bool:
+def is_plain_look_up(subject: Subject, block: Block, config: Value, bundle: Bundle | None) -> bool:
     name, source = subject.type, subject.source
     if source == "hashicorp/local" and name in ("local_file", "local_sensitive_file"):
         path = bare(config.get("filename"))
         inside = bundle and isinstance(path, str) and bundle.holds(path)
-        return bool(inside) and (main_key or name == "local_file")
+        return bool(inside)
     if source == "hashicorp/helm" and name == "helm_template":
         chart, repository = (bare(config.get(name)) or "" for name in ("chart", "repository"))
         if not (isinstance(chart, str) and isinstance(repository, str)):
@@ -50,12 +44,7 @@ def is_plain_look_up(
         # Either can run a program, or read a folder that the chart names.
         acting = bare(config.get("postrender")) or bare(config.get("dependency_update"))
         return not acting and bool(inside or (remote and not _is_path(chart)))
-    if not matches(name, _BY_PROVIDER.get(source, ())) or _ACTING.search(name):
-        return False
-    given = {key for key, one in config.items() if one is not None}
-    returned = (one for key, one in block.attributes.items() if key not in given and one.computed)
-    secret = _RETURNING_SECRETS.search(name) or any(one.sensitive for one in returned)
-    return main_key or not secret
+    return matches(name, _BY_PROVIDER.get(source, ())) and not _ACTING.search(name)
 
 
 def _is_path(chart: str) -> bool:

@@ -7,14 +7,13 @@ from shadowplan.planning.model import JobId
 from shadowplan.replay.preview import data_sources
 from shadowplan.replay.preview.configs import changed_settings
 from shadowplan.replay.preview.sides import Side, SidePlan, Tried
-from shadowplan.secrets.secrecy import credential_paths
 
 OTHER_IDENTITY = "its provider's credentials or identity change, and a preview runs without them"
 
 
 class Edits:
-    """`usual` is the stack as it is, planned with no provider asked. With `stand_ins`, its
-    credentials cannot be compared. `moved_from` are the proposal's moves."""
+    """`usual` is the stack as it is, planned with no provider asked.
+    `moved_from` are the proposal's moves."""
 
     def __init__(
         self,
@@ -22,14 +21,11 @@ class Edits:
         usual: SidePlan,
         bundles: tuple[Bundle, Bundle],
         moved_from: Mapping[str, str],
-        *,
-        stand_ins: bool,
     ) -> None:
         self.touched: dict[JobId, set[str]] = {}  # With the provider's settings that change.
         self._control = control
         self._moved_from = moved_from
         self._usual = {_in_state(job, usual.moved_from): one for job, one in usual.tried.items()}
-        self._stand_ins = stand_ins
         self._other_files = _data_files(bundles[0]) != _data_files(bundles[1])
 
     def touches(self, job: JobId, new: Tried) -> bool:
@@ -57,9 +53,7 @@ class Edits:
         before, after = old.setup.config, new.setup.config
         if before.value == after.value:
             return set()
-        block = self._control.schemas(old.setup.ref.source).provider.block
-        unseen = credential_paths(block, before) if self._stand_ins else ()
-        return changed_settings(before, after, unseen)
+        return changed_settings(before, after, ())
 
 
 def _in_state(job: JobId, moved_from: Mapping[str, str]) -> JobId:

@@ -22,11 +22,9 @@ from shadowplan.lifecycle.jobs import Subject
 from shadowplan.providers.catalog import Build
 from shadowplan.providers.mirror import provider_name
 from shadowplan.records.events import InstanceState
-from shadowplan.records.keyring import NeedsMainKeyError
 from shadowplan.replay.filters import type_of
 from shadowplan.replay.findings.verdicts import (
     CONTROL_FAILED,
-    NEEDS_MAIN_KEY,
     UNREADABLE,
     Verdict,
     shadow_failed,
@@ -104,8 +102,6 @@ class InstanceTrial:
             verdict = self._try(instance, state)
         except _SkipError as skip:
             verdict = skipped(instance, 0, *skip.args)
-        except NeedsMainKeyError:
-            verdict = skipped(instance, 0, NEEDS_MAIN_KEY)
         except (RecordError, WrongKeyError, TypeMismatch) as error:
             verdict = skipped(instance, 0, UNREADABLE, str(error))
         except RedisError:
@@ -159,7 +155,6 @@ class InstanceTrial:
             findings=tuple(findings),
             reason="" if findings or not impact.kind else rule or CONTROL_TOO,
             warnings=tuple(notes(question, answer, applied, versions.withheld)),
-            secret=state.secret,
         )
 
     def _control(self, versions: _Versions, question: Question) -> Impact:

@@ -46,7 +46,7 @@ from shadowplan.values.types import DYNAMIC
 from shadowplan.values.value import Typed, Value, plain
 
 BLOCKED = "its stack's plan fails before it"
-REAL_SECRET = "its provider meets the real secret, and the shadow key has only a stand-in"
+
 _ABSENT = Output(Typed(DYNAMIC, None), False)
 NO_ACCESS = "its config changes, and its provider cannot be configured here"
 
@@ -91,7 +91,6 @@ class Judging:
         self._ancestry = Ancestry(self._config.resources)
         self._started: dict[ConfigResource, list[tuple[str, Finding]]] = {}
         self._reached: set[str] = set()
-        self._secret = any(one.secret for one in states.values()) or bool(self._new.secrets)
 
     def verdicts(self, *, everything: bool) -> Iterator[Verdict]:
         """Unless `everything` counts, only what was put to a provider does."""
@@ -120,7 +119,6 @@ class Judging:
             stack=self._stack,
             address=address,
             source=source,
-            secret=self._secret,
             **fields,
         )
 
@@ -162,8 +160,6 @@ class Judging:
                 reason=NO_ACCESS,
                 detail=self._hidden(error_text(new.question, new.answer)),
             )
-        if self._meets_a_stand_in(old, impact):
-            return verdict("skipped", reason=REAL_SECRET)
         own, rule = not_ignored(self._bench.filters, subject, self._beyond(impact, new, old))
         said = tuple(notes(new.question, new.answer, applied, new.withheld)) if new.answer else ()
         if before != job:
@@ -178,15 +174,6 @@ class Judging:
         if impact.kind:
             return verdict("ignored", reason=rule or CONTROL_TOO, warnings=said)
         return verdict("matched", warnings=said) if new.answer or everything else None
-
-    def _meets_a_stand_in(self, old: Tried | None, impact: Impact) -> bool:
-        """A provider that reads the real secret finds the stand-in changed, or its object gone. The
-        control then shows a change too, behind which the candidate's own could hide."""
-        if self._bench.records.keyring.is_main or not old or not impact.kind:
-            return False
-        address, usual = old.question.applied.subject.address, _impact(old).kind
-        hides = usual in ("create", "replace", "differs") and impact.kind == usual
-        return hides and address in self._states and self._states[address].secret
 
     def _beyond(self, impact: Impact, new: Tried, old: Tried | None) -> Impact:
         """Where the two configs differ, the same action on the same path is not the same change."""

@@ -27,7 +27,7 @@ from shadowplan.providers.pool import ProviderPool
 from shadowplan.recent import Recent
 from shadowplan.records.events import Applied
 from shadowplan.replay.preview.recoding import recode
-from shadowplan.secrets.secrecy import credential_paths, texts_at
+from shadowplan.secrets.digests import credential_paths, texts_at
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import Path, TypeMismatch
 from shadowplan.values.value import Typed

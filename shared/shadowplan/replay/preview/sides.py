@@ -43,14 +43,12 @@ from shadowplan.providers.schemas import ProviderSchemas
 from shadowplan.records.events import Applied, Effect, InstanceState
 from shadowplan.replay.preview import data_sources
 from shadowplan.replay.preview.bench import Bench
-from shadowplan.replay.preview.configs import ConfigHistory, same_config
+from shadowplan.replay.preview.configs import same_config
 from shadowplan.replay.preview.questions import ProviderAnswer, Question
 from shadowplan.replay.preview.staging import staged_config
-from shadowplan.secrets.secrecy import credential_paths
+from shadowplan.secrets.digests import credential_paths
 from shadowplan.values.schema import Schema
 from shadowplan.values.value import UNKNOWN, Typed, is_known
-
-OTHER_SECRET = "the files give it a secret, which the shadow key cannot compare with the real one"
 
 
 class Version(NamedTuple):
@@ -95,7 +93,6 @@ class Side(Performer):
         other: Mapping[str, Build],
         asks: Callable[[JobId, Tried], bool],
         folder: Callable[[Version, bool], Path | None],
-        history: ConfigHistory,
     ) -> None:
         self.has_hooks = False
         self._bench = bench
@@ -105,7 +102,6 @@ class Side(Performer):
         self._other = other
         self._asks = asks
         self._folder = partial(folder, version)
-        self._history = history
         self._outcome = SidePlan()
         self._staged: dict[int, tuple[Setup, bytes, tuple[str, ...]]] = {}
 
@@ -161,7 +157,7 @@ class Side(Performer):
         assert isinstance(job, DiffJob)
         state = self._states.get(self._outcome.moved_from.get(job_id.address, job_id.address))
         applied = state.applied if state and not job.deposed else None
-        config, doubted = self._history.as_applied(job_id.address, job.config, schema, state)
+        config = job.config
         job = replace(job, config=config, provisioners=(), hooks=False)
         recorded = self._bench.records.schema(applied.schema) if applied else schema
         unchanged = bool(
@@ -194,7 +190,7 @@ class Side(Performer):
             )
         elif not quiet or (asked and (config or job.subject.mode != "data")):
             tried = self._ask(tried, task)
-        self._outcome.tried[job_id] = tried._replace(uncovered=OTHER_SECRET) if doubted else tried
+        self._outcome.tried[job_id] = tried
         answer = tried.answer
         if answer and not answer.result.errors and not (tried.uncovered and not unchanged):
             return replace(answer.result, diagnostics=())
@@ -210,7 +206,6 @@ class Side(Performer):
                 task.schema.block,
                 value,
                 self._version.config.bundle,
-                main_key=bench.records.keyring.is_main,
             )
             deferred = not is_known(value) or (question.job and question.job.dependency_pending)
             question = question._replace(reads=question.read_data or plain)

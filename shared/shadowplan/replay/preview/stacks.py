@@ -25,7 +25,7 @@ from shadowplan.providers.versions import satisfies
 from shadowplan.records.events import InstanceState
 from shadowplan.replay.findings.verdicts import Verdict
 from shadowplan.replay.preview.bench import Bench
-from shadowplan.replay.preview.configs import ConfigHistory, reproduces
+from shadowplan.replay.preview.configs import reproduces
 from shadowplan.replay.preview.edits import Edits
 from shadowplan.replay.preview.judging import Judging, shows_something
 from shadowplan.replay.preview.sides import Side, SidePlan, Tried, Version
@@ -62,7 +62,6 @@ class StackPreview:
         self._states = {address: one for address, one in states.items() if one.objects}
         self._files = files
         self._proposal = proposal
-        self._history = ConfigHistory(bench.records, files)
         self._lock = threading.Lock()
         self._folders: dict[int, WorkFolder] = {}
 
@@ -93,20 +92,18 @@ class StackPreview:
                 other.builds,
                 asks,
                 self._folder,
-                self._history,
             )
 
         edits = None
-        if self._files.recorded or self._history.learning or proposal:
+        if self._files.recorded or proposal:
             usual = side(control, candidate, lambda *_: False)
             unasked = usual.plan(checking=False)
-            if self._files.recorded or self._history.learning:
-                self._history.learning = False
+            if self._files.recorded:
                 self._require_reproduced(unasked)
             if proposal:
                 bundles = control.config.bundle, config.bundle
                 moves = find_moves(config, self._states)
-                edits = Edits(usual, unasked, bundles, moves, stand_ins=self._files.stand_ins)
+                edits = Edits(usual, unasked, bundles, moves)
 
         def is_asked(job: JobId, tried: Tried) -> bool:
             touched = edits is not None and edits.touches(job, tried)

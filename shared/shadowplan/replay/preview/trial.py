@@ -10,13 +10,12 @@ from redis import RedisError
 from shadowplan.addresses.sources import short_source
 from shadowplan.errors import InputError, RecordError, WrongKeyError
 from shadowplan.journal.keys import instance_id
+from shadowplan.journal.stack_secrets import SecretHistory
 from shadowplan.journal.store import pages
 from shadowplan.lifecycle.extensions.rules import Rules
-from shadowplan.records.keyring import NeedsMainKeyError
 from shadowplan.replay.filters import Filters
-from shadowplan.replay.findings.hiding import has_text, hider_of, without_secrets
+from shadowplan.replay.findings.hiding import has_text, without_secrets
 from shadowplan.replay.findings.verdicts import (
-    NEEDS_MAIN_KEY,
     UNREADABLE,
     Verdict,
     shadow_failed,
@@ -41,6 +40,7 @@ class Trial:
         proposal: Proposal | None = None,
     ) -> None:
         self._records = records
+        self._secrets = SecretHistory(records)
         self._proposal = proposal
         self._bench = Bench(records, settings, rules, filters)
         self.builds = list(self._bench.candidates.values())
@@ -70,8 +70,10 @@ class Trial:
 
     def _of_stack(self, stack: str) -> list[Verdict]:
         verdicts = self._tried(stack)
-        hidden = hider_of(self._records, stack) if any(map(has_text, verdicts)) else str
-        return [without_secrets(one, hidden) if has_text(one) else one for one in verdicts]
+        if not any(map(has_text, verdicts)):
+            return verdicts
+        secrets = self._secrets.of(stack)
+        return [without_secrets(verdict, secrets) for verdict in verdicts]
 
     def _tried(self, stack: str) -> list[Verdict]:
         sealed, wanted = dict(self._records.sealed_states(stack)), self._bench.filters.has
@@ -82,8 +84,6 @@ class Trial:
             ]
         except Unplannable as error:
             reason, detail = error.args
-        except NeedsMainKeyError:
-            reason, detail = NEEDS_MAIN_KEY, ""
         except (RecordError, WrongKeyError) as error:
             reason, detail = UNREADABLE, str(error)
         except (RedisError, InputError):

@@ -1,7 +1,6 @@
 """What `doctor` finds out about Redis, the key and the fleet. Nothing here writes."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Literal, NamedTuple
 
 import redis
@@ -19,7 +18,6 @@ from shadowplan.journal.identity import Identity
 from shadowplan.journal.server import Server, describe_server, memory, read_config
 from shadowplan.journal.stacks import read_stack_record
 from shadowplan.journal.store import Journal
-from shadowplan.records.keyring import NeedsMainKeyError
 from shadowplan.replay.findings.store import Findings
 from shadowplan.upkeep.pins import read_pins
 
@@ -95,20 +93,19 @@ def check_key(journal: Journal) -> Iterator[Check]:
         journal.check_key(writing=False)
         for stack in journal.stacks()[:_SAMPLED_STACKS]:
             for address, sealed in journal.sealed_states(stack):
-                with suppress(NeedsMainKeyError):
-                    journal.open_state(stack, address, sealed)
+                journal.open_state(stack, address, sealed)
                 break
     except (WrongKeyError, RecordError) as error:
         yield Check("key", "failed", str(error))
         return
     used = journal.key_ids()
-    named = f"The {'main' if keyring.is_main else 'shadow'} key {keyring.ids[0]}"
+    named = f"The key {keyring.ids[0]}"
     if missing := sorted(used - set(keyring.ids)):
         text = f"Records may be sealed with {', '.join(missing)}, which SHADOWPLAN_KEY lacks."
         yield Check(
             "key", "failed", text, "Add it after a comma, until `shadowplan rekey` has run."
         )
-    elif used - {keyring.ids[0]} and keyring.is_main:
+    elif used - {keyring.ids[0]}:
         text = f"{named} seals, and some records have another."
         yield Check("key", "warning", text, "Finish the rotation with `shadowplan rekey`.")
     else:

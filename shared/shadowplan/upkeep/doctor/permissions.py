@@ -22,7 +22,7 @@ _PRODUCTION_ONLY: dict[str, _Probe] = {
     "write state": ("HSET", _ANY.states("doctor"), "field", "value", "field-with-no-value"),
     "write feeds": ("XADD", _ANY.feed, "NOMKSTREAM", "0-0", "k", "v"),
     "use the broker": ("LPOP", "apply", "-1"),
-    "read secrets": ("HGET", _ANY.stack_records, ""),
+    "read runs": ("HGET", _ANY.stack_records, ""),
 }
 _SHADOWS_TOO: dict[str, _Probe] = {
     "read journals": ("XRANGE", _ANY.events("doctor", "probe"), "-", "-"),
@@ -44,11 +44,17 @@ def may(client: Redis, probe: _Probe) -> bool:
     return True
 
 
+def is_for_a_shadow(access: Access) -> bool:
+    """Whether the Redis user has a shadow's name, or is as restricted as a shadow's."""
+    user = locate(access.settings.journal_url).options.get("username")
+    return user == "shadow" or access.journal.is_shadow_user
+
+
 def check_production_user(access: Access) -> Iterator[Check]:
     client = access.journal.redis
     if denied := [what for what, probe in _PRODUCTION_ONLY.items() if not may(client, probe)]:
-        text = f"This is the main key, and its Redis user may not {', '.join(denied)}."
-        mend = "Give production its own user, and give staging only `shadowplan keygen --shadow`."
+        text = f"This Redis user may not {', '.join(denied)}."
+        mend = f'Connect production as the user "production", and a shadow as "shadow". {_SEE_ACL}'
         yield Check("acl", "failed", text, mend)
     elif _is_open_to_anyone(access):
         text = "Redis takes commands with no password, so whoever reaches it can change state."
@@ -65,7 +71,7 @@ def check_shadow_user(access: Access) -> Iterator[Check]:
     allowed = [what for what, probe in _PRODUCTION_ONLY.items() if may(client, probe)]
     denied = [what for what, probe in _SHADOWS_TOO.items() if not may(client, probe)]
     if allowed:
-        text = f"This is the shadow key, and its Redis user may {', '.join(allowed)}."
+        text = f"This Redis user is for a shadow, and it may {', '.join(allowed)}."
         yield Check("acl", "failed", text, f'Connect as the user "shadow". {_SEE_ACL}')
     if denied:
         yield Check("acl", "failed", f"This user may not {', '.join(denied)}.", _SEE_ACL)

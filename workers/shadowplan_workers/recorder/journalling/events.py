@@ -14,14 +14,14 @@ from shadowplan.lifecycle.objects import read_object
 from shadowplan.providers.cache import file_digest
 from shadowplan.providers.mirror import provider_name
 from shadowplan.records.events import Applied, Call, JobEvent
-from shadowplan.secrets.known import Secrets
-from shadowplan.secrets.secrecy import (
+from shadowplan.secrets.digests import (
     credential_paths,
-    job_values,
     journal_call,
     journal_job,
     texts_at,
 )
+from shadowplan.secrets.known import Secrets
+from shadowplan.secrets.stored import job_values
 from shadowplan.values.types import TypeMismatch
 from shadowplan.values.value import Typed
 from shadowplan_workers.recorder.attribution.calls import Calls
@@ -132,9 +132,7 @@ class Events:
                 if stored.sensitive or schema.block.has_sensitive:
                     values.append(read_object(stored, schema))
             found.update(*(texts_at(one.value, one.sensitive) for one in values))
-        secrets = Secrets(self._journal.keyring)
-        secrets.add_passed_on(found)
-        return secrets
+        return Secrets(found)
 
 
 def applied_after(event: JobEvent, step: RecordedJob, earlier: Applied | None) -> Applied | None:

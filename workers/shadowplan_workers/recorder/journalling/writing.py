@@ -14,18 +14,14 @@ from msgspec.structs import replace
 
 from shadowplan.addresses import ProviderRef
 from shadowplan.addresses.sources import short_source
-from shadowplan.config.checks import schema_in
 from shadowplan.config.gather import Gathered
-from shadowplan.config.model import Resource
-from shadowplan.config.variables import root_values
 from shadowplan.errors import InputError
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.journal.recording import record_provider_setup
 from shadowplan.journal.sizes import fitted_event
 from shadowplan.journal.stacks import StackRecord, read_stack_record, update_stack_record
 from shadowplan.journal.store import Append, Journal
-from shadowplan.language.problems import Problems
-from shadowplan.lifecycle.jobs import Result, StoredObject, Subject
+from shadowplan.lifecycle.jobs import StoredObject, Subject
 from shadowplan.providers.builtin.provider import builtin_schemas
 from shadowplan.providers.catalog import BUILTIN_BUILD
 from shadowplan.records.events import (
@@ -35,13 +31,10 @@ from shadowplan.records.events import (
     EditEvent,
     Effect,
     InstanceState,
-    JobEvent,
 )
 from shadowplan.records.fold import EMPTY, fold
-from shadowplan.secrets.copies import taken_apart
-from shadowplan.secrets.secrecy import holds_risky_text, holds_sensitive_value
 from shadowplan.values import exact_json
-from shadowplan.values.schema import Block, Schema
+from shadowplan.values.schema import Schema
 from shadowplan.values.value import Typed
 from shadowplan_workers.recorder.attribution.calls import Calls
 from shadowplan_workers.recorder.attribution.histories import ObjectHistory
@@ -88,8 +81,6 @@ def journal_run(
     versions = {short_source(one): providers[one].version for one in calls.schemas}
     record = read_stack_record(journal, stack)
     update_stack_record(journal, stack, partial(_taken, journal, stack, reported, versions))
-    if files:
-        journal.copies.known(stack).add_passed_on(_passed_on(files, reported))
     states = dict(journal.states(stack))
     run = f"recorded-{os.urandom(6).hex()}"
     events = Events(journal, run, providers, calls, reported, found.histories)
@@ -107,31 +98,21 @@ def journal_run(
         if moves and instance.steps:
             source = short_source(instance.steps[0][0].kind.source)
             moved[source] = versions[source]
-        for event, secret in _events(instance, states.get(address, EMPTY), events, moves=moves):
-            batch.append(Append(stack=stack, address=address, event=event, secret=secret))
+        for event in _events(instance, states.get(address, EMPTY), events, moves=moves):
+            batch.append(Append(stack=stack, address=address, event=event))
         if len(batch) >= _BATCH:
             _append(journal, stack, batch)
             batch = []
     _append(journal, stack, batch)
     update_stack_record(journal, stack, partial(_caught_up, reported, moved))
     replacing = baseline.is_current or not (record and record.sources)
-    keep_files(journal, stack, files, partial(_block, calls), replacing=replacing)
+    keep_files(journal, stack, files, replacing=replacing)
     return JournalledRun(
         jobs=sum(len(one.steps) for one in instances.values()),
         instances=sum(bool(one.steps) for one in instances.values()),
         twins=sorted({str(history.address) for history in found.histories if history.ambiguous}),
         unnamed=found.unnamed,
     )
-
-
-def _block(calls: Calls, source: str, resource: Resource | None) -> Block | None:
-    found = [
-        each for own, each in calls.schemas.items() if short_source(own) == short_source(source)
-    ]
-    if resource is None:
-        return found[0].provider.block if found else None
-    schema = schema_in((found or [builtin_schemas()])[0], *resource.address[:2])
-    return schema.block if schema else None
 
 
 def _append(journal: Journal, stack: str, batch: list[Append]) -> None:
@@ -222,30 +203,22 @@ def _built_in(journal: Journal, stack: str, reported: StateAndPlan) -> dict[str,
 
 def _events(
     instance: _Instance, state: InstanceState, events: Events, *, moves: bool
-) -> Iterator[tuple[AnyEvent, bool]]:
-    """Each with whether it needs the main key. With `moves`, they leave the state as the tool's."""
-    applied, secret = (
-        instance.applied or state.applied,
-        _holds_secret(instance.objects, instance.schema),
-    )
+) -> Iterator[AnyEvent]:
+    """Yield an instance's events. With `moves`, they leave the state as the tool's."""
+    applied = instance.applied or state.applied
     for position, (history, step) in enumerate(instance.steps, 1):
         event = events.event(history, step)
-        sensitive = holds_sensitive_value(event, history.kind.schema)
         if history.slot == CURRENT:
             applied = applied_after(event, step, applied)
-        carried = applied and applied.config not in (None, getattr(event.job, "config", None))
-        secret |= sensitive or bool(carried and state.secret)
         last = position == len(instance.steps)
         objects = _patch(state, instance.objects) if last else step.objects
         if moves and (last or objects):
-            effect = _effect(instance, state, objects, applied, secret=secret)
-            event = replace(event, effect=effect)
+            event = replace(event, effect=_effect(instance, state, objects, applied))
             state = fold(state, event, 0)
-        event = fitted_event(event)
-        yield event, sensitive or holds_risky_text(event) or bool(event.effect and secret)
+        yield fitted_event(event)
     if moves and not instance.steps and (objects := _patch(state, instance.objects)):
-        effect = _effect(instance, state, objects, applied, secret=secret or state.secret)
-        yield EditEvent(run=events.run, effect=effect, reason=EDIT_REASON), secret or state.secret
+        effect = _effect(instance, state, objects, applied)
+        yield EditEvent(run=events.run, effect=effect, reason=EDIT_REASON)
 
 
 def _effect(
@@ -253,15 +226,11 @@ def _effect(
     state: InstanceState,
     objects: dict[str, StoredObject | None],
     applied: Applied | None,
-    *,
-    secret: bool,
 ) -> Effect | None:
     same = applied == state.applied and instance.provider == state.provider
     if not objects and (same or state.is_empty):
         return None
-    return Effect(
-        objects=objects, provider=instance.provider, applied=applied, recorded=True, secret=secret
-    )
+    return Effect(objects=objects, provider=instance.provider, applied=applied, recorded=True)
 
 
 def _patch(
@@ -269,16 +238,3 @@ def _patch(
 ) -> dict[str, StoredObject | None]:
     slots = state.objects.keys() | objects.keys()
     return {one: objects.get(one) for one in slots if objects.get(one) != state.objects.get(one)}
-
-
-def _holds_secret(objects: dict[str, StoredObject], schema: Schema | None) -> bool:
-    probes = (JobEvent(result=Result(object=one)) for one in objects.values())
-    return any(not schema or holds_sensitive_value(probe, schema) for probe in probes)
-
-
-def _passed_on(files: Gathered, reported: StateAndPlan) -> set[str]:
-    values = root_values(files.config.root.variables, files.sources.variables, Problems())
-    secrets = files.config.secrets_with(values)
-    objects = (one.current for one in (reported.after or reported.before).instances)
-    trees = (partial(exact_json.loads, one.attributes or b"null") for one in objects if one)
-    return set(secrets).union(*(taken_apart(secrets, tree) for tree in trees))

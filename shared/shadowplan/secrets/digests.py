@@ -1,22 +1,19 @@
-"""Which records need the main key, and what never enters the journal at all.
+"""What never enters the journal: providers' credentials, and write-only and ephemeral values.
 
-Credentials and write-only values are replaced by keyed digests, equal for equal values, so that a
-replay still sees whether they changed. Weak spot: a secret in an attribute that neither its schema
-nor a reference marks as sensitive is an ordinary value here, as it is to Terraform.
+Each is replaced by a keyed digest, equal for equal values, so that a replay still sees whether it
+changed.
 """
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from decimal import Decimal
 
 from msgspec.structs import replace
 
-from shadowplan.lifecycle.jobs import AnyJob, DiffJob, Marked, ProvisionJob, StoredObject
-from shadowplan.lifecycle.objects import foreign_secrets, from_state_path, read_object, typed
+from shadowplan.lifecycle.jobs import AnyJob, Marked, ProvisionJob
 from shadowplan.lifecycle.provider import VALUE_FIELDS, Message
-from shadowplan.lifecycle.sensitivity import is_credential_name, secrets_in
-from shadowplan.records.events import Call, JobEvent
+from shadowplan.lifecycle.sensitivity import is_credential_name, texts_in
+from shadowplan.records.events import Call
 from shadowplan.records.keyring import Keyring
 from shadowplan.values.codec import Codec
 from shadowplan.values.paths import MISSING, lookup, replace_at
@@ -27,6 +24,9 @@ from shadowplan.values.value import Dynamic, Typed, Unknown, Value, ValueSet, ba
 
 CREDENTIAL_IN_URL = re.compile(
     r"://[^/\s]*@|[?&;][\w-]*(key|token|secret|passw|sig)[\w-]*=", re.IGNORECASE
+)
+_CERTAIN_NAME = re.compile(
+    r"(password|passphrase|secret|token|authorization|(api|secret|private)[_-]?key)$", re.IGNORECASE
 )
 _PLAIN_URL = re.compile(r"https?://[^/\s@?#]+(?P<path>/[^\s?#]*)?")
 # A message may quote only the secret part of a URL or of an Authorization header.
@@ -41,6 +41,30 @@ def credential_paths(block: Block, config: Typed) -> list[Path]:
     """Settings that are sensitive, come from a sensitive value or look like credentials."""
     marked = config.sensitive | block.sensitive_paths(config.value)
     return list(_credentials(config.value, (), marked))
+
+
+def certain_credentials(block: Block, config: Typed) -> set[str]:
+    """Return the provider's settings that are surely credentials, and that no reference marks.
+
+    These are hidden wherever else they are used, so a name that only might be a credential's, such
+    as the tag `Env`, does not count. What is marked is known by its source, or is ephemeral.
+    """
+    declared = block.sensitive_paths(config.value)
+    found: set[str] = set()
+    pending: list[tuple[Path, Value]] = [((), config.value)]
+    while pending:
+        path, value = pending.pop()
+        if path in config.sensitive:
+            continue
+        name = str(path[-1]) if path else ""
+        is_text = isinstance(bare(value), str)
+        if is_text and (
+            any(path[: len(mark)] == mark for mark in declared)
+            or (_CERTAIN_NAME.search(name) and not _is_address(path, bare(value)))
+        ):
+            found |= texts_at(value, [()])
+        pending += [((*path, step), child) for step, child in children(bare(value))]
+    return found
 
 
 def _credentials(value: Value, path: Path, marked: frozenset[Path]) -> Iterator[Path]:
@@ -137,83 +161,11 @@ def journal_call(call: Call, schema: Schema, keyring: Keyring) -> Call:
 def texts_at(value: Value, paths: Iterable[Path]) -> set[str]:
     """The strings at and beneath the paths, to be scrubbed from messages."""
     found: set[str] = set()
-    pending = [lookup(value, path) for path in paths]
-    while pending:
-        part = bare(pending.pop())
-        if isinstance(part, str):
-            found.add(part)
-            found.update(*(filter(None, groups) for groups in _CREDENTIAL_PART.findall(part)))
-        pending += [child for _, child in children(part)]
+    for text in texts_in([lookup(value, path) for path in paths], numbers=False):
+        found.add(text)
+        for groups in _CREDENTIAL_PART.findall(text):
+            found.update(filter(None, groups))
     return found
-
-
-def job_secrets(job: AnyJob, schema: Schema) -> set[str]:
-    """What goes into a job that must be scrubbed from its provider's text."""
-    block = schema.block
-    values = [read_object(job.stored, schema)] if job.stored else []
-    change = getattr(job, "change", None)
-    for marked in filter(None, (getattr(job, "config", None), change and change.after)):
-        with suppress(TypeMismatch):
-            values.append(typed(block, block.codec.decode(marked.value), marked.sensitive))
-    foreign = foreign_secrets(job.stored) if job.stored and _changes_type(job) else ()
-    return {secret for one in values for secret in secrets_in(block, one)}.union(foreign)
-
-
-def _changes_type(job: AnyJob | None) -> bool:
-    return isinstance(job, DiffJob) and job.stored_as is not None
-
-
-def job_values(event: JobEvent, schema: Schema) -> Iterator[tuple[Value, frozenset[Path]]]:
-    """Each value in a job's record, with every path that is sensitive anywhere in the job."""
-    objects, marked = _parts(event)
-    paths = {path for one in marked for path in one.sensitive}
-    paths |= {from_state_path(path) for one in objects for path in one.sensitive}
-    if not paths and not schema.block.has_sensitive:
-        return
-    encoded: list[bytes | str] = [one.attributes.decode() for one in objects]
-    encoded += [one.value for one in marked]
-    for call in event.calls:
-        answer = call.response or {}
-        for message in (call.request, answer, *answer.get("imported_resources", ())):
-            encoded += [message[name] for name in VALUE_FIELDS & message.keys()]
-    for one in dict.fromkeys(encoded):
-        value = schema.codec.decode(one)
-        yield value, schema.block.sensitive_paths(value) | paths
-
-
-def holds_sensitive_value(event: JobEvent, schema: Schema) -> bool:
-    objects, _ = _parts(event)
-    # Today's schema says nothing about what was sensitive under another version or type.
-    if _changes_type(event.job):
-        return True
-    if any(one.flatmap or one.schema_version != schema.version for one in objects):
-        return True
-    try:
-        return any(
-            _holds_data(lookup(value, path))
-            for value, paths in job_values(event, schema)
-            for path in paths
-        )
-    except TypeMismatch:
-        return True
-
-
-def holds_risky_text(event: JobEvent) -> bool:
-    """Error text and the output of programs can quote anything, such as an environment."""
-    if getattr(event.job, "provisioners", ()):
-        return True
-    if event.result is None or event.result.errors:
-        return True
-    return any(call.output or "output" in (call.response or ()) for call in event.calls)
-
-
-def _parts(event: JobEvent) -> tuple[list[StoredObject], list[Marked]]:
-    job, result = event.job, event.result
-    objects = [result and result.object, job and job.stored]
-    changes = [getattr(job, "change", None), result and result.change, result and result.drift]
-    marked = [getattr(job, "config", None)]
-    marked += [side for change in changes if change for side in (change.before, change.after)]
-    return [one for one in objects if one], [one for one in marked if one]
 
 
 def _holds_data(value: Value) -> bool:

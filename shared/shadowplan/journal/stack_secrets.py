@@ -1,0 +1,116 @@
+"""Gathering the secrets of a whole stack, so that they can be hidden wherever they were copied to.
+
+A record must be masked by the secrets of its own time. State and the stack's files tell today's.
+Those of earlier times are in the events that retention has kept, and the stack's files remember
+each one that a provider copied into state, since the copy can outlive those events.
+"""
+
+import logging
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from shadowplan.errors import RecordError, WrongKeyError, raised_at
+from shadowplan.journal.keys import files_blob, instance_id
+from shadowplan.journal.stack_files import StackFiles
+from shadowplan.journal.stacks import StackRecord
+from shadowplan.journal.store import Entry, Journal
+from shadowplan.recent import Recent
+from shadowplan.records.events import InstanceState
+from shadowplan.records.keyring import Keyring
+from shadowplan.secrets.known import Secrets
+from shadowplan.secrets.stored import copied_secrets, event_secrets, state_secrets
+from shadowplan.values.schema import Schema
+
+_STACKS_KEPT = 64
+
+log = logging.getLogger(__name__)
+
+
+class StackRecords(Protocol):
+    """A live journal, or an export."""
+
+    keyring: Keyring
+
+    def schema(self, digest: str) -> Schema: ...
+
+    def sealed_states(self, stack: str) -> Iterator[tuple[str, bytes]]: ...
+
+    def sealed_files(self, stack: str) -> bytes | None: ...
+
+    def entries_after(self, stack: str, seen: Mapping[str, int]) -> Iterator[Entry]:
+        """Yield the stack's events that follow the numbers in `seen`, which is by instance id."""
+
+
+def present_secrets(records: StackRecords, stack: str) -> Secrets:
+    """Return the secrets that the stack's state and variables hold now, or have copies of."""
+    secrets = Secrets()
+    _add_present(secrets, records, stack)
+    return secrets
+
+
+class SecretHistory:
+    """Gives every secret that a stack's retained records can hold. Each event is read only once."""
+
+    def __init__(self, records: StackRecords) -> None:
+        self._records = records
+        self._stacks: Recent[tuple[Secrets, dict[str, int], threading.Lock]] = Recent(_STACKS_KEPT)
+
+    def of(self, stack: str) -> Secrets:
+        records = self._records
+        secrets, seen, lock = self._stacks.get(stack, lambda: (Secrets(), {}, threading.Lock()))
+        with lock:
+            is_first_look = not seen
+            for entry in records.entries_after(stack, dict(seen)):
+                with suppress(RecordError, WrongKeyError):
+                    event = entry.open(records.keyring)
+                    _read_schemas(records, [getattr(event, "schema", "")])
+                    secrets.add(event_secrets(event, records.schema))
+                seen[entry.instance] = entry.number
+            if is_first_look:
+                _add_present(secrets, records, stack)
+            else:  # Each change to state since then was an event.
+                secrets.add(_remembered(records, stack))
+        return secrets
+
+
+def remembering_copies(journal: Journal, stack: str, record: StackRecord) -> StackRecord:
+    """Return the stack's record with each secret that its state now holds an unmarked copy of.
+
+    A failure of the search leaves the record as it is, since it must not fail a run.
+    """
+    states = [state for _, state in journal.states(stack)]
+    _read_schemas(journal, [state.applied.schema for state in states if state.applied])
+    try:
+        copied = copied_secrets(states, journal.schema, record.secrets)
+    except Exception as error:
+        log.error("Looking for copies of secrets in %s raised %s.", stack, raised_at(error))
+        return record
+    return replace(record, copied_secrets=tuple(sorted(copied.union(record.copied_secrets))))
+
+
+def _add_present(secrets: Secrets, records: StackRecords, stack: str) -> None:
+    secrets.add(_remembered(records, stack))
+    for address, sealed in records.sealed_states(stack):
+        with suppress(RecordError, WrongKeyError):
+            place = instance_id(stack, address)
+            state: InstanceState = records.keyring.open(sealed, place, InstanceState)
+            _read_schemas(records, [state.applied.schema] if state.applied else [])
+            secrets.add(state_secrets(state, records.schema))
+
+
+def _read_schemas(records: StackRecords, digests: Sequence[str]) -> None:
+    """Fetch schemas ahead of their use, so that Redis's failure is not taken for one of masking."""
+    for digest in filter(None, digests):
+        records.schema(digest)
+
+
+def _remembered(records: StackRecords, stack: str) -> tuple[str, ...]:
+    with suppress(RecordError, WrongKeyError):
+        if sealed := records.sealed_files(stack):
+            files: StackFiles = records.keyring.open(sealed, files_blob(stack), StackFiles)
+            return files.secrets
+    return ()
