@@ -2,21 +2,53 @@
 
 import posixpath
 from collections.abc import Collection, Iterable, Mapping
+from typing import Literal
 
 import msgspec
 
 from shadowplan.config.bundle import Bundle, Placed
+from shadowplan.config.repository import RepositoryId
 
 
 class Given(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A var file (no `name`), or one variable as typed by a person or, with `json`, by Python."""
+    """A variable file, or the value of one variable, with where it came from.
+
+    `origin` is a file's path as the user wrote it, `--var`, the `TF_VAR_` variable's name, or
+    `variables` for Python and for a tool's saved plan. A value that is no file is the stack's own.
+    """
 
     origin: str
     text: str
-    name: str = ""
-    json: bool = False
-    automatic: bool = False  # A var file that was found beside the stack's files.
+    name: str = ""  # Empty for a file.
+    json: bool = False  # The text is JSON, and not what a person typed.
+    automatic: bool = False  # A file that was found beside the stack's files.
     kept: bool = False  # From an earlier run, so the files may no longer declare it.
+    withheld: tuple[str, ...] = ()  # Ephemeral variables that it set. Their values are left out.
+
+    # The rest describes a file. It is the "code"'s if git tracks it and it matches the commit, and
+    # otherwise the "stack"'s own. Before format 3 that was not noted. A "suspected" file has no
+    # text: it agrees with a tool's saved plan, which may have taken its values from it.
+    owner: Literal["code", "stack", "suspected", "unknown"] = "unknown"
+    repository: RepositoryId | None = None
+    path: str = ""  # From the top of that repository.
+    committed: str = ""  # The digest of what git had at that path, if that is not `text`.
+
+    @property
+    def is_file(self) -> bool:
+        return not self.name
+
+    @property
+    def file_name(self) -> str:
+        return posixpath.basename(self.origin)
+
+    @property
+    def is_from_environment(self) -> bool:
+        return not self.is_file and self.origin == f"TF_VAR_{self.name}"
+
+    @property
+    def is_from_saved_plan(self) -> bool:
+        """Whether a tool's saved plan listed it. This has a meaning only in a recorded stack."""
+        return self.json and self.kept
 
 
 class OtherState(msgspec.Struct, frozen=True):

@@ -32,7 +32,10 @@ class Written(NamedTuple):
 
 
 def fit(variable: Variable, value: Val | None) -> Val:
-    """None is no value. Raises `TypeMismatch`."""
+    """Convert a value to the variable's type and mark it. None stands for no value.
+
+    Raises `TypeMismatch`.
+    """
     if value is None or (value.is_null and not variable.nullable):
         if variable.default is None:
             raise TypeMismatch("this variable may not be null")
@@ -53,36 +56,62 @@ def fit(variable: Variable, value: Val | None) -> Val:
 def root_values(
     declared: Mapping[str, Variable], given: Iterable[Given], problems: Problems
 ) -> dict[str, Val]:
-    """After a problem, that variable is unknown."""
+    """Return the value of each of the root module's variables.
+
+    A variable is unknown if there was a problem with it, or if its ephemeral value was withheld.
+    """
     written: dict[str, Written] = {}
-    for one in given:
-        for name, value in written_in(one, problems).items():
+    for source in given:
+        for name, value in written_in(source, problems).items():
             if name in declared:
                 written[name] = value
-            elif not one.kept:  # One var file often serves several stacks.
+            elif not source.kept:  # One variable file often serves several stacks.
                 message = f"The stack declares no such variable.{near(name, declared)}"
-                problems.append(_problem(name, value, message, warning=not one.name))
-    return {name: _value(one, written.get(name), problems) for name, one in declared.items()}
+                problems.append(_problem(name, value, message, warning=source.is_file))
+    return {name: _value(declared[name], written.get(name), problems) for name in declared}
+
+
+def winners(given: Iterable[Given]) -> dict[str, Given]:
+    """Return, for each variable that is set, the last of the given values that sets it."""
+    found = {}
+    for source in given:
+        for name in written_in(source, Problems()):
+            found[name] = source
+    return found
 
 
 def written_in(given: Given, problems: Problems) -> dict[str, Written]:
-    if given.name and not given.json:
-        return {given.name: Written(Literal(NOWHERE, string(given.text)), NOWHERE, given)}
-    if given.name:
+    """Return the expression of each variable that a file or a single value sets."""
+    written = {
+        name: Written(Literal(NOWHERE, DYNAMIC_VAL), NOWHERE, given) for name in given.withheld
+    }
+    if given.owner == "suspected" or given.name in written:
+        return written
+    if given.is_file:
+        body = parse_file(given.origin, given.text, problems, quote=False, anchors=False)
+        for name, attribute in body.just_attributes(problems).items():
+            written[name] = Written(attribute.expr, attribute.span, given)
+    elif given.json:
         body = parse_file("", f'{{"value": {given.text}}}', problems, quote=False)
-        value = body.just_attributes(problems).get("value")
-        return {given.name: Written(value.expr, NOWHERE, given)} if value else {}
-    body = parse_file(given.origin, given.text, problems, quote=False, anchors=False)
-    found = body.just_attributes(problems)
-    return {name: Written(one.expr, one.span, given) for name, one in found.items()}
+        if value := body.just_attributes(problems).get("value"):
+            written[given.name] = Written(value.expr, NOWHERE, given)
+    else:
+        written[given.name] = Written(Literal(NOWHERE, string(given.text)), NOWHERE, given)
+    return written
 
 
 def _value(variable: Variable, written: Written | None, problems: Problems) -> Val:
     name = variable.name
+    if written and name in written.given.withheld:
+        if variable.ephemeral:
+            return fit(variable, DYNAMIC_VAL)
+        written = None
     if written is None:
         if variable.default is not None:
             return fit(variable, None)
         advice = f"Pass --var {name}=VALUE or --var-file, set TF_VAR_{name}, or add a default."
+        if variable.ephemeral:
+            advice = f"It is ephemeral, so each run must be given it. {advice}"
         problems.add(variable.span, f"{NOT_GIVEN} {advice}", f"var.{name}", code="no-value")
         return DYNAMIC_VAL
     if variable.deprecated:
@@ -119,4 +148,4 @@ def _problem(name: str, written: Written, message: str, warning: bool = False) -
 
 
 def warning_lines(warnings: Iterable[Problem]) -> list[str]:
-    return [render([one], quote=False) for one in warnings]
+    return [render([warning], quote=False) for warning in warnings]

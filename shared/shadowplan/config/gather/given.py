@@ -4,9 +4,15 @@ import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from shadowplan.config.ephemeral_variables import from_environment
 from shadowplan.config.gather.disk import listed, read_bytes
-from shadowplan.config.inputs import Given
+from shadowplan.config.inputs import Given, Sources
+from shadowplan.config.merging import ProposedInputs, checkout_key, text_digest
+from shadowplan.config.repository import Repository, find_repository
 from shadowplan.config.variables import written_in
+from shadowplan.encoding import as_text
 from shadowplan.language.problems import ConfigError, Problems, printable
 from shadowplan.language.syntax import Expr, decode_text, expression_of
 from shadowplan.language.syntax.documents import SURROGATE
@@ -22,8 +28,11 @@ def read_given(
     assignments: Sequence[str] = (),
     var_files: Iterable[str | os.PathLike[str]] = (),
 ) -> list[Given]:
+    """Read the values of `--var-file`, `--var` and Python's `variables`."""
     problems = Problems()
-    given = [one for path in var_files for one in _var_file(Path(path), problems)]
+    given = []
+    for path in map(Path, var_files):
+        given += _var_file(path, find_repository(path.parent), problems)
     for assignment in assignments:
         name, equals, value = assignment.partition("=")
         if name.strip() and equals and not SURROGATE.search(assignment):
@@ -44,26 +53,60 @@ def found_beside(
     may_read: Callable[[str], bool],
     problems: Problems,
 ) -> list[Given]:
-    """The environment gives only declared variables: the others may be another stack's secrets."""
-    keys = [key for name in declared if (key := f"TF_VAR_{name}") in environ]
-    given = [Given(key, environ[key], key.removeprefix("TF_VAR_")) for key in keys]
-    for one in given:
-        if SURROGATE.search(one.text):
-            problems.add(None, "The value is not UTF-8 text.", one.origin)
-    names = listed(folder) if folder and declared else []
-    first = [name for end in _ENDINGS if (name := f"terraform.tfvars{end}") in names]
-    automatic = [
-        name for name in names if name.endswith(tuple(f".auto.tfvars{e}" for e in _ENDINGS))
-    ]
-    for name in first + automatic:
-        assert folder
+    """Read the values that need no option: `TF_VAR_` variables, and the automatic files.
+
+    The environment gives only declared variables, since the others may be another stack's secrets.
+    """
+    given = list(from_environment(declared, environ))
+    for value in given:
+        if SURROGATE.search(value.text):
+            problems.add(None, "The value is not UTF-8 text.", value.origin)
+    names = _automatic_names(folder) if folder and declared else []
+    if not (folder and names):
+        return given
+    repository = find_repository(folder)
+    for name in names:
         if may_read(name):
-            given += _var_file(folder / name, problems, automatic=True)
+            given += _var_file(folder / name, repository, problems, automatic=True)
         else:
             problems.add(
                 None, "This is a link to outside the stack. Add that to allow_paths.", name
             )
     return given
+
+
+def propose(
+    sources: Sources, folder: Path | None, stored: Iterable[Sources], *, for_one_stack: bool
+) -> ProposedInputs:
+    """Make a proposal of gathered files, for stacks that have these `stored` inputs.
+
+    `folder` is the proposal's root module. The variable files that those stacks were given by
+    option are read from its checkout, so that an edit to one is seen without naming it again.
+    """
+    repository = find_repository(folder) if folder else None
+    if folder is None or repository is None:
+        return ProposedInputs(sources, for_one_stack=for_one_stack)
+    keys = {checkout_key(value, inputs) for inputs in stored for value in inputs.variables}
+    var_files: dict[str, Given | None] = {}
+    for key in sorted(keys - {""}):
+        file = folder / key if key.startswith("./") else repository.top / key
+        path = repository.path_of(file)
+        if path is None or not repository.is_tracked(path) or not os.path.lexists(file):
+            var_files[key] = None
+            continue
+        # The checkout may be a stranger's, so a link is followed only to a tracked file.
+        target = repository.path_of(os.path.realpath(file))
+        if target and repository.is_tracked(target):
+            for found in _var_file(file, repository, Problems()):
+                var_files[key] = replace(found, origin=printable(path))
+    return ProposedInputs(sources, repository.identity, var_files, for_one_stack)
+
+
+def _automatic_names(folder: Path) -> list[str]:
+    names = listed(folder)
+    first = [f"terraform.tfvars{ending}" for ending in _ENDINGS]
+    endings = tuple(f".auto.tfvars{ending}" for ending in _ENDINGS)
+    return [name for name in first if name in names] + [n for n in names if n.endswith(endings)]
 
 
 def as_json(value: object, subject: str, problems: Problems) -> str:
@@ -80,19 +123,34 @@ def _plain(node: Expr) -> object:
     if isinstance(node, Members):
         return {key.text: _plain(value) for key, value in node.items}
     if isinstance(node, TupleOf):
-        return [_plain(one) for one in node.items]
+        return [_plain(item) for item in node.items]
     assert isinstance(node, Text | Literal)
     return node.text if isinstance(node, Text) else to_wire(node.value, node.value.type)
 
 
-def _var_file(path: Path, problems: Problems, automatic: bool = False) -> list[Given]:
+def _var_file(
+    path: Path, repository: Repository | None, problems: Problems, automatic: bool = False
+) -> list[Given]:
+    """Read a variable file and note whose it is. Return nothing if it cannot be read."""
     name = printable(str(path))
     data = read_bytes(path, problems)
+    if data is None:
+        return []
     try:
-        text = "" if data is None else decode_text(data, name)
+        text = decode_text(data, name)
     except ConfigError as error:
         problems.extend(error.problems)
         return []
-    if SURROGATE.search(text):  # Which only a comment may hold.
+    if SURROGATE.search(text):  # Only a comment may hold such bytes, which the parser checks.
         written_in(Given(name, text), problems)
-    return [] if data is None else [Given(name, SURROGATE.sub("\ufffd", text), automatic=automatic)]
+    file = Given(name, SURROGATE.sub("\ufffd", text), automatic=automatic, owner="stack")
+    place = repository.path_of(path) if repository else None
+    if repository is None or place is None:
+        return [file]
+    file = replace(file, repository=repository.identity, path=printable(place))
+    if repository.matches_commit(place):
+        return [replace(file, owner="code")]
+    committed = repository.content_at(repository.commit, place)
+    if committed is None:
+        return [file]
+    return [replace(file, committed=text_digest(as_text(committed, "replace")))]
