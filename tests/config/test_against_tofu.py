@@ -7,7 +7,7 @@ import pytest
 from shadowplan.addresses import ROOT_INSTANCE, ProviderRef
 from shadowplan.errors import InputError
 from shadowplan.formats.plan_json import plan_json
-from shadowplan.formats.plan_view import Output, PlannedChange, PlanView
+from shadowplan.formats.plan_view import OutputValue, PlannedChange, PlanView
 from shadowplan.formats.state_file import (
     output_from_state,
     output_to_state,
@@ -81,7 +81,9 @@ def mirror():
 def outputs_of(stack, known=None, **given):
     basis = read(stack, checked=False, **given)
     found, declared = evaluation(basis, known), basis.config.root.outputs.items()
-    return {n: Output(to_typed(found.output(ROOT_INSTANCE, n)), o.sensitive) for n, o in declared}
+    return {
+        n: OutputValue(to_typed(found.output(ROOT_INSTANCE, n)), o.sensitive) for n, o in declared
+    }
 
 
 def test_expressions_and_variables_have_tofus_values_and_types(tmp_path, mirror):

@@ -3,7 +3,7 @@ import pytest
 from shadowplan.addresses import ProviderRef, parse_address
 from shadowplan.formats.plan_json import plan_json
 from shadowplan.formats.plan_text import change_lines, plan_lines
-from shadowplan.formats.plan_view import Output, PlannedChange, PlanView
+from shadowplan.formats.plan_view import OutputValue, PlannedChange, PlanView
 from shadowplan.formats.value_text import show_value
 from shadowplan.lifecycle.jobs import Change, Customization, Marked
 from shadowplan.values.blocks import empty_object
@@ -106,8 +106,8 @@ def test_a_plan_has_drift_moves_reads_outputs_and_a_count():
         ],
         drift=[planned("toy_thing.d", "delete", before=side(id="d"))],
         relevant={"toy_thing.d": [("id",)]},
-        outputs_before={"pw": Output(Typed(STRING, "hunter2"))},
-        outputs_after={"pw": Output(Typed(STRING, "hunter3"), True)},
+        outputs_before={"pw": OutputValue(Typed(STRING, "hunter2"))},
+        outputs_after={"pw": OutputValue(Typed(STRING, "hunter3"), True)},
     )
     assert text(plan_lines(view)) == (
         """\

@@ -11,7 +11,7 @@ from typing import Protocol
 from shadowplan.addresses import ModulePath, ProviderRef
 from shadowplan.addresses.sources import short_source
 from shadowplan.config.early import EarlyScope
-from shadowplan.config.model import Condition, Config, Module, Resource, Use
+from shadowplan.config.model import Condition, Config, Module, ResourceBlock, Use
 from shadowplan.config.schema_paths import reference_objection
 from shadowplan.config.variables import fit
 from shadowplan.language.constraints import mismatch_text
@@ -161,7 +161,7 @@ class _Checker:
                 message = f'Invalid value for "{name}": {mismatch_text(mismatch)}.'
                 self.problems.add(argument.span, message)
 
-    def _check_resource(self, resource: Resource, scope: EarlyScope) -> None:
+    def _check_resource(self, resource: ResourceBlock, scope: EarlyScope) -> None:
         address, source = resource.address, short_source(resource.provider.source)
         schemas = self._schemas(source)
         schema = schema_in(schemas, address.mode, address.type)
@@ -231,7 +231,7 @@ class _Checker:
             if bool(keyed) == (use.key is not None):
                 self._check_path(resource, use)
 
-    def _check_path(self, resource: Resource, use: Use) -> None:
+    def _check_path(self, resource: ResourceBlock, use: Use) -> None:
         address = resource.address
         schema = schema_in(self._schemas(short_source(resource.provider.source)), *address[:2])
         if schema and (objection := reference_objection(use.rest, schema.block.type)):

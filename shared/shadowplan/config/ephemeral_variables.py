@@ -9,17 +9,17 @@ from collections.abc import Collection, Iterable, Mapping
 from msgspec.structs import replace
 
 from shadowplan.config.inputs import Given, Sources
-from shadowplan.config.model import Variable
+from shadowplan.config.model import VariableBlock
 from shadowplan.config.variables import winners, written_in
 from shadowplan.errors import InputError
 from shadowplan.language.problems import Problems
 
 
-def ephemeral_names(declared: Mapping[str, Variable]) -> set[str]:
+def ephemeral_names(declared: Mapping[str, VariableBlock]) -> set[str]:
     return {name for name, variable in declared.items() if variable.ephemeral}
 
 
-def without_ephemeral(sources: Sources, declared: Mapping[str, Variable]) -> Sources:
+def without_ephemeral(sources: Sources, declared: Mapping[str, VariableBlock]) -> Sources:
     """Return the inputs as they may be stored."""
     names = ephemeral_names(declared)
     if not names:
@@ -29,7 +29,7 @@ def without_ephemeral(sources: Sources, declared: Mapping[str, Variable]) -> Sou
 
 
 def ephemeral_values(
-    values: Iterable[Given], declared: Mapping[str, Variable]
+    values: Iterable[Given], declared: Mapping[str, VariableBlock]
 ) -> tuple[Given, ...]:
     """Return the values that set ephemeral variables, cut down so that they set nothing else."""
     names = ephemeral_names(declared)

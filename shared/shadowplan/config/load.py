@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from shadowplan.addresses import ROOT, ModulePath
-from shadowplan.config.blocks.declared import Declared, read_folder
+from shadowplan.config.blocks.declared import Declarations, read_folder
 from shadowplan.config.bundle import LOCK_FILE, Bundle
 from shadowplan.config.linking.graph import Graph
 from shadowplan.config.linking.providers import ProviderLinker
 from shadowplan.config.linking.refactoring import link_refactoring
 from shadowplan.config.linking.uses import uses_in
 from shadowplan.config.lock_file import read_locks
-from shadowplan.config.model import Call, Config, Module
+from shadowplan.config.model import Config, Module, ModuleCall
 from shadowplan.language.problems import Problems
 from shadowplan.values.language_value import secrets, sensitive
 
@@ -19,7 +19,7 @@ NOT_INSTALLED = "This module is not installed. Run `shadowplan init`."
 
 def load_config(bundle: Bundle, shown: str = "") -> Config:
     """`shown` goes before each file's name in messages. Raises `ConfigError`."""
-    problems, declared = Problems(), dict[ModulePath, Declared]()
+    problems, declared = Problems(), dict[ModulePath, Declarations]()
     for key, placed in bundle.modules.items():
         path = ModulePath(key.split(".")) if key else ROOT
         declared[path] = read_folder(bundle.files, placed.files, shown)
@@ -52,7 +52,7 @@ def load_config(bundle: Bundle, shown: str = "") -> Config:
     return config
 
 
-def sensitive_defaults(declared: Declared) -> set[str]:
+def sensitive_defaults(declared: Declarations) -> set[str]:
     defaults = (one.default for one in declared.variables.values() if one.sensitive)
     return {text for one in defaults if one for text in secrets(sensitive(one).marks)}
 
@@ -60,9 +60,9 @@ def sensitive_defaults(declared: Declared) -> set[str]:
 def _add_module(
     modules: dict[ModulePath, Module],
     path: ModulePath,
-    call: Call | None,
+    call: ModuleCall | None,
     bundle: Bundle,
-    declared: dict[ModulePath, Declared],
+    declared: dict[ModulePath, Declarations],
     problems: Problems,
 ) -> Module:
     own, placed = declared[path], bundle.modules[".".join(path)]
@@ -96,7 +96,7 @@ def _add_module(
     return module
 
 
-def _check_arguments(call: Call, called: Declared, problems: Problems) -> None:
+def _check_arguments(call: ModuleCall, called: Declarations, problems: Problems) -> None:
     for name, argument in call.arguments.items():
         if name not in called.variables:
             hint = problems.suggest(name, called.variables) or " Remove it."

@@ -21,7 +21,7 @@ from msgspec.structs import replace
 
 from shadowplan.config.ephemeral_variables import without_names
 from shadowplan.config.inputs import Given, Sources
-from shadowplan.config.model import Variable
+from shadowplan.config.model import VariableBlock
 from shadowplan.config.repository import RepositoryId
 from shadowplan.config.variables import root_values, winners
 from shadowplan.errors import InputError
@@ -83,7 +83,7 @@ def with_options(stored: Sources, options: Iterable[Given]) -> Sources:
 
 
 def with_refreshed_values(
-    stored: Sources, refreshed: Sources, declared: Mapping[str, Variable]
+    stored: Sources, refreshed: Sources, declared: Mapping[str, VariableBlock]
 ) -> Sources:
     """Return a stack's inputs with the values of its own that a refresh used, such as a new token.
 
@@ -107,7 +107,7 @@ def with_refreshed_values(
     return replace(stored, variables=tuple(values))
 
 
-def without_restated_values(sources: Sources, declared: Mapping[str, Variable]) -> Sources:
+def without_restated_values(sources: Sources, declared: Mapping[str, VariableBlock]) -> Sources:
     """Drop the values of a tool's saved plan that a default or another given value explains.
 
     A saved plan lists every variable, and does not say where its value came from. Kept as given

@@ -35,7 +35,7 @@ class Condition(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Variable:
+class VariableBlock:
     name: str
     span: Span
     constraint: Constraint | None = None
@@ -49,7 +49,7 @@ class Variable:
 
 
 @dataclass(slots=True, eq=False)
-class Output:
+class OutputBlock:
     name: str
     span: Span
     value: Expr
@@ -62,7 +62,7 @@ class Output:
     dependencies: Needs = frozenset()
 
 
-class Provisioner(NamedTuple):
+class ProvisionerBlock(NamedTuple):
     name: str
     body: Body
     when: When
@@ -99,7 +99,7 @@ class ProviderKey(NamedTuple):
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class Resource:
+class ResourceBlock:
     """A resource, data or ephemeral block. `body` is what is left for the provider's schema."""
 
     address: ConfigResource
@@ -113,7 +113,7 @@ class Resource:
     lifecycle: Lifecycle = field(default_factory=Lifecycle)  # With nothing spread to it.
     ignored_at: tuple[Span, ...] = ()  # The place of each of `lifecycle.ignore_changes`.
     depends_on: tuple[Reference, ...] = ()
-    provisioners: tuple[Provisioner, ...] = ()
+    provisioners: tuple[ProvisionerBlock, ...] = ()
     triggers: tuple[Trigger, ...] = ()
     preconditions: tuple[Condition, ...] = ()
     postconditions: tuple[Condition, ...] = ()
@@ -133,7 +133,7 @@ class Resource:
 
 
 @dataclass(slots=True, eq=False)
-class Provider:
+class ProviderBlock:
     ref: ProviderRef
     span: Span
     body: Body
@@ -144,7 +144,7 @@ class Provider:
 
 
 @dataclass(slots=True, eq=False)
-class Call:
+class ModuleCall:
     name: str
     span: Span
     source: str
@@ -158,7 +158,7 @@ class Call:
     written_version: Expr | None = None
 
 
-class Check(NamedTuple):
+class CheckBlock(NamedTuple):
     name: str
     asserts: tuple[Condition, ...]
 
@@ -177,7 +177,7 @@ class Removed(NamedTuple):
 
     source: Endpoint
     destroy: bool
-    provisioners: tuple[Provisioner, ...]
+    provisioners: tuple[ProvisionerBlock, ...]
     module: ModulePath
     span: Span
 
@@ -215,13 +215,13 @@ class Module:
 
     path: ModulePath
     folder: str  # path.module
-    call: Call | None = None
-    variables: dict[str, Variable] = field(default_factory=dict)
+    call: ModuleCall | None = None
+    variables: dict[str, VariableBlock] = field(default_factory=dict)
     locals: dict[str, Expr] = field(default_factory=dict)
-    outputs: dict[str, Output] = field(default_factory=dict)
+    outputs: dict[str, OutputBlock] = field(default_factory=dict)
     children: dict[str, "Module"] = field(default_factory=dict)
-    resources: dict[Name, Resource] = field(default_factory=dict)
-    checks: dict[str, Check] = field(default_factory=dict)
+    resources: dict[Name, ResourceBlock] = field(default_factory=dict)
+    checks: dict[str, CheckBlock] = field(default_factory=dict)
     uses: Mapping[Name, list[Use]] = field(default_factory=dict)  # See `linking.uses`.
     callers: Mapping[str, set[Name]] = field(default_factory=dict)  # Likewise.
     required_versions: tuple[Expr, ...] = ()  # Of terraform or tofu. Only a preview heeds them.
@@ -233,8 +233,8 @@ class Module:
 class Config:
     root: Module
     modules: dict[ModulePath, Module]  # Parents first.
-    resources: dict[ConfigResource, Resource]  # In dependency order.
-    providers: dict[ProviderRef, Provider]  # The blocks, by `ProviderRef.block`.
+    resources: dict[ConfigResource, ResourceBlock]  # In dependency order.
+    providers: dict[ProviderRef, ProviderBlock]  # The blocks, by `ProviderRef.block`.
     # Short source -> each module's constraint. Every provider that anything uses is here.
     requirements: dict[str, dict[ModulePath, str]]
     bundle: Bundle
@@ -268,3 +268,13 @@ class Config:
     def provider_dependencies(self, ref: ProviderRef) -> Needs:
         block = self.providers.get(ref.block)
         return block.dependencies if block else frozenset()
+
+
+# Former names, until their last users are renamed.
+Call = ModuleCall
+Check = CheckBlock
+Output = OutputBlock
+Provider = ProviderBlock
+Provisioner = ProvisionerBlock
+Resource = ResourceBlock
+Variable = VariableBlock

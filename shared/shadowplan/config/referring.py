@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from shadowplan.addresses import ROOT_INSTANCE, Address, ConfigResource, Key, ModuleInstance
 from shadowplan.config.linking.uses import use_of
-from shadowplan.config.model import Config, Module, Resource, Use
+from shadowplan.config.model import Config, Module, ResourceBlock, Use
 from shadowplan.language.references import reference_at
 from shadowplan.language.static import as_traversal
 from shadowplan.language.syntax import AttributeNode, Body, Expr
@@ -27,7 +27,7 @@ class PlacedTree(NamedTuple):
 
     module: ModuleInstance
     tree: Expr | Body
-    resource: Resource | None = None
+    resource: ResourceBlock | None = None
 
 
 class ReferredAttribute(NamedTuple):
@@ -149,7 +149,9 @@ def _definitions(module: Module, instance: ModuleInstance, use: Use) -> list[Pla
     return []
 
 
-def _arguments(resource: Resource, module: ModuleInstance, path: Path = ()) -> list[PlacedTree]:
+def _arguments(
+    resource: ResourceBlock, module: ModuleInstance, path: Path = ()
+) -> list[PlacedTree]:
     """Return a resource's arguments and nested blocks, or only those that `path` starts with."""
     trees = []
     for entry in resource.body.entries():
@@ -160,7 +162,7 @@ def _arguments(resource: Resource, module: ModuleInstance, path: Path = ()) -> l
 
 
 def _referred(
-    resource: Resource, module: ModuleInstance, steps: tuple[Step, ...], own_key: Key
+    resource: ResourceBlock, module: ModuleInstance, steps: tuple[Step, ...], own_key: Key
 ) -> ReferredAttribute:
     """Read the steps after a resource's name as a key and a path."""
     key, exact = None, True

@@ -18,12 +18,12 @@ from shadowplan.language.problems import Problems, printable, shown_path
 _HOLLOW = re.compile(r"(?:[\s\x00\ufeff\[\]]|---|\.\.\.|[\w-]++:)*+")
 
 
-class Version(NamedTuple):
+class StackVersion(NamedTuple):
     sources: Sources
     bundle: Bundle
 
 
-def refuse_emptied(before: Sources, bundle: Callable[[], Bundle], now: Version) -> None:
+def refuse_emptied(before: Sources, bundle: Callable[[], Bundle], now: StackVersion) -> None:
     """A file that was cut to nothing by accident must not plan to destroy what it declared."""
     for key, placed in now.bundle.modules.items():
         for path in placed.files:
@@ -82,3 +82,7 @@ def _given(sources: Sources, file: str = "") -> Iterator[str]:
 
 def _same_name(one: str, other: str) -> bool:
     return posixpath.basename(one) == posixpath.basename(other)
+
+
+# Former names, until their last users are renamed.
+Version = StackVersion

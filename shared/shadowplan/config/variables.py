@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from shadowplan.config.inputs import Given
-from shadowplan.config.model import Variable
+from shadowplan.config.model import VariableBlock
 from shadowplan.language.constraints import mismatch_text
 from shadowplan.language.problems import (
     NOWHERE,
@@ -31,7 +31,7 @@ class Written(NamedTuple):
     given: Given
 
 
-def fit(variable: Variable, value: Val | None) -> Val:
+def fit(variable: VariableBlock, value: Val | None) -> Val:
     """Convert a value to the variable's type and mark it. None stands for no value.
 
     Raises `TypeMismatch`.
@@ -54,7 +54,7 @@ def fit(variable: Variable, value: Val | None) -> Val:
 
 
 def root_values(
-    declared: Mapping[str, Variable], given: Iterable[Given], problems: Problems
+    declared: Mapping[str, VariableBlock], given: Iterable[Given], problems: Problems
 ) -> dict[str, Val]:
     """Return the value of each of the root module's variables.
 
@@ -100,7 +100,7 @@ def written_in(given: Given, problems: Problems) -> dict[str, Written]:
     return written
 
 
-def _value(variable: Variable, written: Written | None, problems: Problems) -> Val:
+def _value(variable: VariableBlock, written: Written | None, problems: Problems) -> Val:
     name = variable.name
     if written and name in written.given.withheld:
         if variable.ephemeral:
@@ -130,7 +130,7 @@ def _value(variable: Variable, written: Written | None, problems: Problems) -> V
         return DYNAMIC_VAL
 
 
-def _takes_a_literal(variable: Variable, given: Given) -> bool:
+def _takes_a_literal(variable: VariableBlock, given: Given) -> bool:
     structured = variable.constraint and variable.constraint.type.kind not in PRIMITIVES
     return bool(structured and given.name and not given.json)
 

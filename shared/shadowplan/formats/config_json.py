@@ -6,7 +6,7 @@ from typing import Any
 from shadowplan.addresses import ROOT, Address, ConfigResource, ProviderRef
 from shadowplan.addresses.sources import DEFAULT_HOSTS, short_source
 from shadowplan.config.linking.uses import use_of
-from shadowplan.config.model import Config, Module, Repetition, Resource
+from shadowplan.config.model import Config, Module, Repetition, ResourceBlock
 from shadowplan.language.layout import layout_of
 from shadowplan.language.problems import Problems
 from shadowplan.language.references import Reference, calls, references
@@ -55,7 +55,7 @@ def configuration_json(config: Config, schema_of: SchemaOf) -> Json:
     }
 
 
-def _configured_by(config: Config, resource: Resource) -> ProviderRef:
+def _configured_by(config: Config, resource: ResourceBlock) -> ProviderRef:
     """A provider that the root never names is listed under the module that uses it."""
     ref, module = resource.provider, resource.address.module
     source = short_source(ref.source)
@@ -107,7 +107,7 @@ def _module(config: Config, module: Module, schema_of: SchemaOf) -> Json:
     )
 
 
-def _resource(config: Config, resource: Resource, schema: Schema | None) -> Json:
+def _resource(config: Config, resource: ResourceBlock, schema: Schema | None) -> Json:
     mode, type_, name, _ = resource.address
     block = config.providers.get(resource.provider.block)
     local = block.name if block else resource.provider_name.name if resource.provider_name else ""

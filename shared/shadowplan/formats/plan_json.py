@@ -16,9 +16,9 @@ from shadowplan.formats.config_json import configuration_json, full_source, plai
 from shadowplan.formats.plan_view import (
     BlockCheck,
     InstanceCheck,
-    Origin,
-    Output,
+    OutputValue,
     PlannedChange,
+    PlanOrigin,
     PlanView,
 )
 from shadowplan.lifecycle.engine import TERRAFORM_VERSION
@@ -71,7 +71,7 @@ def plan_json(view: PlanView) -> Json:
     }
 
 
-def _origin(origin: Origin, view: PlanView) -> Json:
+def _origin(origin: PlanOrigin, view: PlanView) -> Json:
     schemas = {one.address.config: one.schema for one in view.changes}
     given = {name: one for name, one in origin.variables.items() if not one.has_ephemeral}
     relevant = _relevant_attributes(origin.config, view)
@@ -126,7 +126,7 @@ def _in_module(module: str, name: str) -> Json:
     return {"to_display": name}
 
 
-def _values(resources: list[tuple[Address, Json]], outputs: Mapping[str, Output]) -> Json:
+def _values(resources: list[tuple[Address, Json]], outputs: Mapping[str, OutputValue]) -> Json:
     modules: dict[ModuleInstance, Json] = {ROOT_INSTANCE: {}}
 
     def module(instance: ModuleInstance) -> Json:
@@ -188,13 +188,13 @@ def _identity(planned: PlannedChange) -> Json:
     }
 
 
-def _planned_output(output: Output) -> Json:
+def _planned_output(output: OutputValue) -> Json:
     typed = output.value
     known = {"type": type_to_json(typed.type), "value": _known(typed.value)}
     return {"sensitive": output.sensitive} | (known if is_known(typed.value) else {})
 
 
-def _output_change(action: Action, before: Output, after: Output) -> Json:
+def _output_change(action: Action, before: OutputValue, after: OutputValue) -> Json:
     value, sensitive = bare(after.value.value), before.sensitive or after.sensitive
     return {
         "actions": [action],

@@ -10,7 +10,7 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from shadowplan.formats.plan_view import Output, PlannedChange, PlanView
+from shadowplan.formats.plan_view import OutputValue, PlannedChange, PlanView
 from shadowplan.formats.value_text import Line, member_lines, named_lines
 from shadowplan.language.problems import printable
 from shadowplan.lifecycle.jobs import REPLACEMENTS
@@ -187,7 +187,7 @@ def _body(planned: PlannedChange) -> Iterator[Line]:
     yield "plain", "    }"
 
 
-def _masked(output: Output) -> Typed:
+def _masked(output: OutputValue) -> Typed:
     typed = output.value
     return Typed(typed.type, typed.value, frozenset({()})) if output.sensitive else typed
 

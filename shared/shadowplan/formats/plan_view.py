@@ -13,12 +13,12 @@ from shadowplan.values.types import DYNAMIC, Path
 from shadowplan.values.wire_value import Typed, bare
 
 
-class Output(NamedTuple):
+class OutputValue(NamedTuple):
     value: Typed
     sensitive: bool = False
 
 
-_NO_OUTPUT = Output(Typed(DYNAMIC, None))
+_NO_OUTPUT = OutputValue(Typed(DYNAMIC, None))
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +72,7 @@ class BlockCheck(Stored, frozen=True, kw_only=True):
     instances: tuple[InstanceCheck, ...] = ()
 
 
-class Origin(NamedTuple):
+class PlanOrigin(NamedTuple):
     """What a plan was made from."""
 
     config: Config
@@ -84,18 +84,18 @@ class Origin(NamedTuple):
 class PlanView:
     changes: list[PlannedChange]
     drift: list[PlannedChange] = field(default_factory=list)
-    outputs_before: dict[str, Output] = field(default_factory=dict)
-    outputs_after: dict[str, Output] = field(default_factory=dict)
+    outputs_before: dict[str, OutputValue] = field(default_factory=dict)
+    outputs_after: dict[str, OutputValue] = field(default_factory=dict)
     # By drifted instance, the attributes that the changes refer to.
     relevant: Mapping[str, Collection[Path]] = field(default_factory=dict)
     not_found: Sequence[str] = ()  # What would be deleted, if it were there.
     refreshed: tuple[int, int] | None = None  # For a refresh: objects read, and of how many.
     trusted: Sequence[int] = ()  # For each instance that was not read: seconds since it last was.
     checks: Sequence[BlockCheck] = ()
-    origin: Callable[[], Origin] | None = None  # Only the JSON needs it.
+    origin: Callable[[], PlanOrigin] | None = None  # Only the JSON needs it.
     hidden: Callable[[str], str] = str
 
-    def output_changes(self) -> Iterator[tuple[str, Action, Output, Output]]:
+    def output_changes(self) -> Iterator[tuple[str, Action, OutputValue, OutputValue]]:
         """Name, action, before and after. A null output is the same as none."""
         for name in sorted(self.outputs_before.keys() | self.outputs_after.keys()):
             before = self.outputs_before.get(name, _NO_OUTPUT)
@@ -103,7 +103,7 @@ class PlanView:
             yield name, _output_action(before, after), before, after
 
 
-def _output_action(before: Output, after: Output) -> Action:
+def _output_action(before: OutputValue, after: OutputValue) -> Action:
     old, new = bare(before.value.value), bare(after.value.value)
     if old is None:
         return "no-op" if new is None else "create"
@@ -111,3 +111,8 @@ def _output_action(before: Output, after: Output) -> Action:
         return "delete"
     same = (before.value.type, old, before.sensitive) == (after.value.type, new, after.sensitive)
     return "no-op" if same else "update"
+
+
+# Former names, until their last users are renamed.
+Origin = PlanOrigin
+Output = OutputValue

@@ -17,7 +17,7 @@ import msgspec
 from shadowplan.addresses import Address, ProviderRef, parse_address, parse_module
 from shadowplan.encoding import as_text
 from shadowplan.errors import InputError
-from shadowplan.formats.plan_view import Output
+from shadowplan.formats.plan_view import OutputValue
 from shadowplan.language.problems import printable
 from shadowplan.lifecycle.jobs import StatePath, StoredObject
 from shadowplan.values import exact_json
@@ -291,18 +291,18 @@ def _write_step(kind: str, step: str | int) -> dict[str, Any]:
     return {"type": kind, "value": key if kind == "index" else step}
 
 
-def output_to_state(output: Output) -> dict[str, Any]:
+def output_to_state(output: OutputValue) -> dict[str, Any]:
     typed = output.value
     value = exact_json.loads(Codec(typed.type).to_json(typed.value))
     written = {"value": value, "type": type_to_json(typed.type)}
     return written | ({"sensitive": True} if output.sensitive else {})
 
 
-def output_from_state(written: dict[str, Any]) -> Output:
+def output_from_state(written: dict[str, Any]) -> OutputValue:
     try:
         type_ = type_from_json(written.get("type"))
         value = Codec(type_).from_json(exact_json.dumps(written.get("value")))
     except (TypeMismatch, TypeError):
         raise InputError("An output in the state does not fit its type.") from None
     sensitive = bool(written.get("sensitive"))
-    return Output(Typed(type_, value, frozenset({()} if sensitive else ())), sensitive)
+    return OutputValue(Typed(type_, value, frozenset({()} if sensitive else ())), sensitive)

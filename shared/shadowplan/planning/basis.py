@@ -7,7 +7,7 @@ from shadowplan.addresses import Address, ConfigResource, ProviderRef
 from shadowplan.config.bundle import BundleFiles
 from shadowplan.config.checks import schema_in, types_in
 from shadowplan.config.inputs import Sources
-from shadowplan.config.model import Config, Resource
+from shadowplan.config.model import Config, ResourceBlock
 from shadowplan.config.variables import root_values
 from shadowplan.errors import InputError, suggestion
 from shadowplan.language.problems import SHOWN, ConfigError, Problems
@@ -41,7 +41,7 @@ class Basis:
             )
         return schema
 
-    def schema_of(self, resource: Resource) -> Schema:
+    def schema_of(self, resource: ResourceBlock) -> Schema:
         return self.schema(resource.provider, resource.address)
 
     def subject(self, ref: ProviderRef, address: Address) -> Subject:

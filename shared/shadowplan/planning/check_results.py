@@ -13,7 +13,7 @@ from shadowplan.addresses import (
     ModuleInstance,
     parse_config_resource,
 )
-from shadowplan.config.model import Check, Module, Resource
+from shadowplan.config.model import CheckBlock, Module, ResourceBlock
 from shadowplan.formats.plan_view import BlockCheck, CheckKind, CheckStatus, InstanceCheck
 from shadowplan.language.problems import Problems, render
 from shadowplan.planning.evaluation.conditions import ConditionResults, evaluate_conditions
@@ -23,7 +23,7 @@ from shadowplan.planning.planner import Planner
 from shadowplan.records.events import CURRENT
 
 
-def check_warning(evaluation: Evaluation, module: ModuleInstance, check: Check) -> str:
+def check_warning(evaluation: Evaluation, module: ModuleInstance, check: CheckBlock) -> str:
     """Return the warning for a check's false assertions, if any. Raise if one is invalid."""
     results = _assertions(evaluation, module, check)
     problems = Problems()
@@ -88,7 +88,7 @@ class _Summary:
                     instances.append(InstanceCheck(module=str(instance), status=_status(known)))
         return self._block(kind, module, name, instances)
 
-    def _resource_instances(self, resource: Resource) -> Iterator[InstanceCheck]:
+    def _resource_instances(self, resource: ResourceBlock) -> Iterator[InstanceCheck]:
         if not self._whole and resource.address not in self._reached:
             return
         for address in self._evaluation.addresses(resource):
@@ -96,7 +96,7 @@ class _Summary:
             known = not plan.unverified if plan else self._verified.get(str(address), False)
             yield InstanceCheck(module=str(address.module), key=address.key, status=_status(known))
 
-    def _check_instances(self, module: Module, check: Check) -> Iterator[InstanceCheck]:
+    def _check_instances(self, module: Module, check: CheckBlock) -> Iterator[InstanceCheck]:
         if not self._whole:
             return
         for instance in self._evaluation.module_instances(module.path):
@@ -109,7 +109,7 @@ class _Summary:
             )
 
     def _read_failures(
-        self, module: Module, instance: ModuleInstance, check: Check
+        self, module: Module, instance: ModuleInstance, check: CheckBlock
     ) -> Iterator[str]:
         for resource in module.resources.values():
             if resource.check == check.name:
@@ -132,7 +132,9 @@ class _Summary:
         )
 
 
-def _assertions(evaluation: Evaluation, module: ModuleInstance, check: Check) -> ConditionResults:
+def _assertions(
+    evaluation: Evaluation, module: ModuleInstance, check: CheckBlock
+) -> ConditionResults:
     owner = qualified(module, f"check.{check.name}")
 
     def make() -> ConditionResults:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from shadowplan.addresses import ConfigResource, parse_config_resource
 from shadowplan.errors import InputError, OutcomeUnknownError, suggestion
-from shadowplan.formats.plan_view import Output
+from shadowplan.formats.plan_view import OutputValue
 from shadowplan.formats.state_file import output_from_state, output_to_state
 from shadowplan.language.problems import ConfigError
 from shadowplan.lifecycle.jobs import REPLACEMENTS
@@ -83,16 +83,16 @@ def close_refresh(planner: Planner, stored: StoredOutputs, unfinished: Iterable[
     return Closed(_stored(stored | {name: found[name] for name in stored.keys() & found.keys()}))
 
 
-def planned_output(output: Output) -> PlannedOutput:
+def planned_output(output: OutputValue) -> PlannedOutput:
     typed = output.value
     value = typed.value if typed.type == DYNAMIC else Dynamic(typed.type, typed.value)
     return PlannedOutput(value=_DYNAMIC.encode(value), sensitive=output.sensitive)
 
 
-def output_of(planned: PlannedOutput) -> Output:
+def output_of(planned: PlannedOutput) -> OutputValue:
     value = _DYNAMIC.decode(planned.value)
     typed = Typed(value.type, value.value) if isinstance(value, Dynamic) else Typed(DYNAMIC, value)
-    return Output(typed, planned.sensitive)
+    return OutputValue(typed, planned.sensitive)
 
 
 def blocks_of(addresses: Iterable[str]) -> set[ConfigResource]:
@@ -135,7 +135,7 @@ def _lasting(planner: Planner, before: StoredOutputs, planned: Mapping[str, Plan
     ]
 
 
-def _known(outputs: Mapping[str, Output]) -> StoredOutputs:
+def _known(outputs: Mapping[str, OutputValue]) -> StoredOutputs:
     return {
         name: output_to_state(one) for name, one in outputs.items() if is_known(one.value.value)
     }

@@ -1,7 +1,7 @@
 """The instances that import blocks name, and the id that each is to be imported with."""
 
 from shadowplan.addresses import ROOT_INSTANCE, Address, Key, ModuleInstance
-from shadowplan.config.model import Import, Resource
+from shadowplan.config.model import Import, ResourceBlock
 from shadowplan.language.evaluate import EvalError, evaluate
 from shadowplan.language.problems import ConfigError, Span
 from shadowplan.language.syntax import Expr
@@ -13,7 +13,7 @@ from shadowplan.values.language_value import Val
 from shadowplan.values.types import STRING, TypeMismatch
 
 
-def import_ids(evaluation: Evaluation, resource: Resource) -> dict[Address, tuple[str, Span]]:
+def import_ids(evaluation: Evaluation, resource: ResourceBlock) -> dict[Address, tuple[str, Span]]:
     def by_resource() -> dict[object, list[Import]]:
         grouped: dict[object, list[Import]] = {}
         for block in evaluation.basis.config.imports:
@@ -35,7 +35,7 @@ def import_ids(evaluation: Evaluation, resource: Resource) -> dict[Address, tupl
     return evaluation.memo.get(("imports", resource), make) if blocks else {}
 
 
-def check_imports(evaluation: Evaluation, resource: Resource) -> None:
+def check_imports(evaluation: Evaluation, resource: ResourceBlock) -> None:
     for address, (_, span) in import_ids(evaluation, resource).items():
         if not evaluation.declares(resource, address):
             message = f"The import's target, {address}, is not declared. Check its key."

@@ -5,8 +5,8 @@ from functools import partial
 from typing import NamedTuple
 
 from shadowplan.addresses import ROOT_INSTANCE, ConfigResource, ModuleInstance
-from shadowplan.config.model import Check, Module
-from shadowplan.formats.plan_view import Output
+from shadowplan.config.model import CheckBlock, Module
+from shadowplan.formats.plan_view import OutputValue
 from shadowplan.language.problems import ConfigError
 from shadowplan.planning.check_results import check_warning
 from shadowplan.planning.evaluation.named import Evaluation
@@ -15,7 +15,7 @@ from shadowplan.values.bridge import to_typed
 
 
 class Evaluated(NamedTuple):
-    outputs: dict[str, Output]
+    outputs: dict[str, OutputValue]
     errors: list[ConfigError]
     warnings: list[str]
 
@@ -33,7 +33,7 @@ def evaluate_all(
             found.errors.append(error)
         else:
             sensitive = planner.config.root.outputs[name].sensitive
-            found.outputs[name] = Output(value, sensitive)
+            found.outputs[name] = OutputValue(value, sensitive)
     if evaluation.stage != "prior" and not planner.targets and not unfinished:
         for module in planner.config.modules.values():
             found.errors.extend(_failures(_named_values(evaluation, module)))
@@ -75,7 +75,7 @@ def _named_values(evaluation: Evaluation, module: Module) -> Iterable[Callable[[
 def _checks(
     evaluation: Evaluation, module: Module, warnings: list[str]
 ) -> Iterable[Callable[[], object]]:
-    def run(instance: ModuleInstance, check: Check) -> None:
+    def run(instance: ModuleInstance, check: CheckBlock) -> None:
         if warning := check_warning(evaluation, instance, check):
             warnings.append(warning)
 

@@ -17,7 +17,7 @@ from shadowplan.addresses import (
     ModulePath,
     ProviderRef,
 )
-from shadowplan.config.model import Move, Needs, Removed, Resource
+from shadowplan.config.model import Move, Needs, Removed, ResourceBlock
 from shadowplan.lifecycle.jobs import Lifecycle
 from shadowplan.planning.basis import Basis
 from shadowplan.planning.evaluation.named import Evaluation
@@ -84,7 +84,7 @@ class Planner:
             self._standing[ref] = Evaluation(self.basis, RunObjects(self, "prior", UNCHANGED))
         return self._standing[ref]
 
-    def lifecycle(self, resource: Resource) -> Lifecycle:
+    def lifecycle(self, resource: ResourceBlock) -> Lifecycle:
         if resource.address in self._going_last and not resource.lifecycle.create_before_destroy:
             return replace(resource.lifecycle, create_before_destroy=True)
         return resource.lifecycle
@@ -104,7 +104,7 @@ class Planner:
             self._keys[resource] = grouped
         return self._keys[resource].get(module, ())
 
-    def is_deferred(self, resource: Resource, module: ModuleInstance) -> bool:
+    def is_deferred(self, resource: ResourceBlock, module: ModuleInstance) -> bool:
         """Whether something that it waits for is about to change. What happens in other instances
         of its own module does not count."""
         return any(

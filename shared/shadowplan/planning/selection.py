@@ -11,11 +11,11 @@ from shadowplan.addresses import (
     parse_config_resource,
     parse_endpoint,
 )
-from shadowplan.config.model import Needs, Resource
+from shadowplan.config.model import Needs, ResourceBlock
 from shadowplan.errors import InputError, suggestion
 from shadowplan.records.events import InstanceState
 
-Resources = Mapping[ConfigResource, Resource]
+Resources = Mapping[ConfigResource, ResourceBlock]
 
 
 class Ancestry:

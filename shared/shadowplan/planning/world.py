@@ -34,7 +34,7 @@ class Setup(NamedTuple):
     config: Typed
 
 
-class Build(Protocol):
+class BuildIdentity(Protocol):
     @property
     def source(self) -> str: ...
 
@@ -53,7 +53,7 @@ class World(Protocol):
 
     def customizes(self, type_: str) -> bool: ...
 
-    def build(self, source: str) -> Build: ...
+    def build(self, source: str) -> BuildIdentity: ...
 
     def schemas(self, source: str) -> Schemas: ...
 

@@ -1,7 +1,7 @@
 """`module` blocks."""
 
 from shadowplan.config.blocks.arguments import Arguments
-from shadowplan.config.model import Call, ProviderName
+from shadowplan.config.model import ModuleCall, ProviderName
 from shadowplan.language.problems import Problems
 from shadowplan.language.static import as_map
 from shadowplan.language.syntax import BlockNode, BodySchema
@@ -11,13 +11,13 @@ _CALL = BodySchema(META, {"lifecycle": (), "_": ()}, ("source",))
 _LIFECYCLE = BodySchema(("enabled",))
 
 
-def read_call(block: BlockNode, problems: Problems) -> Call:
+def read_call(block: BlockNode, problems: Problems) -> ModuleCall:
     """Its `source` and `version` are filled in from the bundle."""
     content, rest = block.body.partial(_CALL, problems)
     given = Arguments(content, problems)
     lifecycle = given.only("lifecycle")
     arguments = given.escaped(rest).just_attributes(problems)
-    return Call(
+    return ModuleCall(
         block.labels[0],
         block.span,
         "",

@@ -9,18 +9,18 @@ from shadowplan.addresses import NAME
 from shadowplan.addresses.resources import MODES
 from shadowplan.config.blocks import calls, refactoring, resources, values
 from shadowplan.config.blocks.arguments import INVALID_NAME, Arguments, duplicate, has_valid_labels
-from shadowplan.config.blocks.settings import Settings, alias_of, read_provider
+from shadowplan.config.blocks.settings import TerraformSettings, alias_of, read_provider
 from shadowplan.config.model import (
-    Call,
-    Check,
+    CheckBlock,
     Import,
+    ModuleCall,
     Move,
     Name,
-    Output,
-    Provider,
+    OutputBlock,
+    ProviderBlock,
     Removed,
-    Resource,
-    Variable,
+    ResourceBlock,
+    VariableBlock,
 )
 from shadowplan.language.problems import ConfigError, Problems
 from shadowplan.language.syntax import (
@@ -52,23 +52,25 @@ _RESERVED = {
 
 
 @dataclass(eq=False, repr=False)
-class Declared:
+class Declarations:
     problems: Problems = field(default_factory=Problems)
     readable: bool = True  # Else what its files declare is not known.
-    settings: Settings = field(default_factory=Settings)
-    variables: dict[str, Variable] = field(default_factory=dict)
+    settings: TerraformSettings = field(default_factory=TerraformSettings)
+    variables: dict[str, VariableBlock] = field(default_factory=dict)
     locals: dict[str, AttributeNode] = field(default_factory=dict)
-    outputs: dict[str, Output] = field(default_factory=dict)
-    calls: dict[str, Call] = field(default_factory=dict)
-    resources: dict[Name, Resource] = field(default_factory=dict)
-    providers: dict[tuple[str, str], Provider] = field(default_factory=dict)  # By name and alias.
-    checks: dict[str, Check] = field(default_factory=dict)
+    outputs: dict[str, OutputBlock] = field(default_factory=dict)
+    calls: dict[str, ModuleCall] = field(default_factory=dict)
+    resources: dict[Name, ResourceBlock] = field(default_factory=dict)
+    providers: dict[tuple[str, str], ProviderBlock] = field(
+        default_factory=dict
+    )  # By name and alias.
+    checks: dict[str, CheckBlock] = field(default_factory=dict)
     moves: list[Move] = field(default_factory=list)
     removed: list[Removed] = field(default_factory=list)
     imports: list[Import] = field(default_factory=list)
 
 
-def read_folder(files: Mapping[str, bytes], names: Iterable[str], shown: str) -> Declared:
+def read_folder(files: Mapping[str, bytes], names: Iterable[str], shown: str) -> Declarations:
     """`shown` goes before each file's name in messages."""
     return _read(tuple((name, files[name]) for name in names), shown)
 
@@ -94,8 +96,8 @@ def label_of(block: BlockNode) -> str:
 
 
 @lru_cache(maxsize=64)
-def _read(files: tuple[tuple[str, bytes], ...], shown: str) -> Declared:
-    found = Declared()
+def _read(files: tuple[tuple[str, bytes], ...], shown: str) -> Declarations:
+    found = Declarations()
     problems = found.problems
     bodies = [(is_override(name), parse_bytes(name, data, shown, problems)) for name, data in files]
     if problems:
@@ -126,7 +128,7 @@ def is_override(name: str) -> bool:
     return f"_{stem}".endswith("_override")
 
 
-def _merge_at_once(found: Declared, block: BlockNode, overriding: bool) -> None:
+def _merge_at_once(found: Declarations, block: BlockNode, overriding: bool) -> None:
     problems = found.problems
     if block.type == "terraform":
         found.settings.read(block, problems, overriding=overriding)
@@ -170,7 +172,7 @@ def _merge(
         labelled[key] = block
 
 
-def _add(found: Declared, block: BlockNode) -> None:
+def _add(found: Declarations, block: BlockNode) -> None:
     name, problems = block.labels[0], found.problems
     if block.type in MODES:
         _add_resource(found, block)
@@ -185,14 +187,14 @@ def _add(found: Declared, block: BlockNode) -> None:
         found.providers[name, provider.ref.alias] = provider
     else:
         given = Arguments.of(block.body, _CHECK, problems)
-        found.checks[name] = Check(name, given.conditions("assert"))
+        found.checks[name] = CheckBlock(name, given.conditions("assert"))
         if not given.content.of("assert"):
             problems.add(block.span, "A check needs at least one assert block.")
         if (data := given.only("data")) and has_valid_labels(data, problems):
             _add_resource(found, data, name)
 
 
-def _add_resource(found: Declared, block: BlockNode, check: str = "") -> None:
+def _add_resource(found: Declarations, block: BlockNode, check: str = "") -> None:
     resource = resources.read_resource(MODES[block.type], block, found.problems)
     resource.check = check
     if check and resource.repetition:
@@ -202,7 +204,7 @@ def _add_resource(found: Declared, block: BlockNode, check: str = "") -> None:
         found.problems.add(block.span, duplicate(first.span))
 
 
-def _add_refactoring(found: Declared, block: BlockNode) -> None:
+def _add_refactoring(found: Declarations, block: BlockNode) -> None:
     def read(reader: Callable[[BlockNode, Problems], T | None]) -> Iterator[T]:
         return filter(None, [reader(block, found.problems)])
 
@@ -212,3 +214,7 @@ def _add_refactoring(found: Declared, block: BlockNode) -> None:
         found.removed += read(refactoring.read_removed)
     else:
         found.imports += read(refactoring.read_import)
+
+
+# Former names, until their last users are renamed.
+Declared = Declarations

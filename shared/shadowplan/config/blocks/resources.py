@@ -2,7 +2,7 @@
 
 from shadowplan.addresses import ConfigResource, Mode, ProviderRef, key_text
 from shadowplan.config.blocks.arguments import Arguments
-from shadowplan.config.model import ProviderName, Provisioner, Resource, Trigger, When
+from shadowplan.config.model import ProviderName, ProvisionerBlock, ResourceBlock, Trigger, When
 from shadowplan.errors import InputError
 from shadowplan.language.problems import Problems, Span
 from shadowplan.language.static import as_expression, as_keyword, as_traversal
@@ -29,12 +29,12 @@ NO_CONNECTIONS = (
 )
 
 
-def read_resource(mode: Mode, block: BlockNode, problems: Problems) -> Resource:
+def read_resource(mode: Mode, block: BlockNode, problems: Problems) -> ResourceBlock:
     """Its address has no module yet, and its provider only a name."""
     content, rest = block.body.take(_MANAGING if mode == "managed" else _READING, problems)
     given, (type_, name) = Arguments(content, problems), block.labels
     implied = ProviderName(type_.partition("_")[0], "", block.span)
-    resource = Resource(ConfigResource(mode, type_, name), block.span, rest, ProviderRef(""))
+    resource = ResourceBlock(ConfigResource(mode, type_, name), block.span, rest, ProviderRef(""))
     resource.provider_name = implied
     if not content.attributes and not content.blocks:
         return resource
@@ -53,7 +53,7 @@ def read_resource(mode: Mode, block: BlockNode, problems: Problems) -> Resource:
     return resource
 
 
-def read_provisioners(owner: Arguments) -> tuple[Provisioner, ...]:
+def read_provisioners(owner: Arguments) -> tuple[ProvisionerBlock, ...]:
     found = []
     for block in owner.content.of("provisioner"):
         content, rest = block.body.take(_PROVISIONER, owner.problems)
@@ -62,11 +62,11 @@ def read_provisioners(owner: Arguments) -> tuple[Provisioner, ...]:
         destroying = given.keyword("when", "create", "destroy") == "destroy"
         goes_on = given.keyword("on_failure", "fail", "continue") == "continue"
         when: When = "destroy" if destroying else "create"
-        found.append(Provisioner(block.labels[0], given.escaped(rest), when, goes_on))
+        found.append(ProvisionerBlock(block.labels[0], given.escaped(rest), when, goes_on))
     return tuple(found)
 
 
-def _read_lifecycle(resource: Resource, given: Arguments) -> None:
+def _read_lifecycle(resource: ResourceBlock, given: Arguments) -> None:
     resource.preconditions = given.conditions("precondition")
     resource.postconditions = given.conditions("postcondition")
     if resource.address.mode != "managed":

@@ -11,7 +11,7 @@ from shadowplan.config.blocks.arguments import (
     check_provider_name,
     duplicate,
 )
-from shadowplan.config.model import Provider
+from shadowplan.config.model import ProviderBlock
 from shadowplan.errors import InputError
 from shadowplan.language.problems import Problems, Source, Span
 from shadowplan.language.references import references
@@ -45,7 +45,7 @@ class Requirement(NamedTuple):
 
 
 @dataclass(slots=True)
-class Settings:
+class TerraformSettings:
     """What a module's `terraform` blocks say together."""
 
     required: dict[str, Requirement] = field(default_factory=dict)
@@ -103,7 +103,7 @@ class Settings:
                 problems.add(key.span, f'Unsupported argument "{word}".{hint}')
             members[word] = AttributeNode(word, value, key.span)
         given = Arguments(Content(members, []), problems)
-        source = given.text("source").strip() or Settings().source(name)
+        source = given.text("source").strip() or TerraformSettings().source(name)
         try:
             if provider_name(checked_source(source)).startswith("terraform-"):
                 raise InputError('A provider\'s name has no "terraform-" before it. Remove that.')
@@ -113,7 +113,7 @@ class Settings:
         return Requirement(source, _constraint(given), tuple(filter(None, aliases)), entry.span)
 
 
-def read_provider(block: BlockNode, problems: Problems) -> Provider:
+def read_provider(block: BlockNode, problems: Problems) -> ProviderBlock:
     """Its reference has only the alias yet."""
     content, rest = block.body.take(_PROVIDER, problems)
     given = Arguments(content, problems)
@@ -125,7 +125,7 @@ def read_provider(block: BlockNode, problems: Problems) -> Provider:
         given.refuse("alias", INVALID_NAME)
     if not alias:
         given.refuse("for_each", "A provider with for_each needs an alias. Add one.")
-    return Provider(
+    return ProviderBlock(
         ProviderRef("", alias),
         block.span,
         given.escaped(rest),

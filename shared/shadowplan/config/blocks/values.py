@@ -1,7 +1,7 @@
 """`variable` and `output` blocks."""
 
 from shadowplan.config.blocks.arguments import Arguments
-from shadowplan.config.model import Output, Variable
+from shadowplan.config.model import OutputBlock, VariableBlock
 from shadowplan.language.constraints import mismatch_text, read_type
 from shadowplan.language.problems import Problems
 from shadowplan.language.references import references
@@ -16,10 +16,10 @@ _VARIABLE = BodySchema((*_COMMON, "type", "default", "nullable"), {"validation":
 _OUTPUT = BodySchema((*_COMMON, "value", "depends_on"), {"precondition": ()}, ("value",))
 
 
-def read_variable(block: BlockNode, problems: Problems) -> Variable:
+def read_variable(block: BlockNode, problems: Problems) -> VariableBlock:
     given, name = Arguments.of(block.body, _VARIABLE, problems), block.labels[0]
     written = given.expression("type")
-    variable = Variable(
+    variable = VariableBlock(
         name,
         block.span,
         constraint=read_type(written, problems) if written else None,
@@ -45,9 +45,9 @@ def read_variable(block: BlockNode, problems: Problems) -> Variable:
     return variable
 
 
-def read_output(block: BlockNode, problems: Problems) -> Output:
+def read_output(block: BlockNode, problems: Problems) -> OutputBlock:
     given = Arguments.of(block.body, _OUTPUT, problems)
-    return Output(
+    return OutputBlock(
         block.labels[0],
         block.span,
         given.expression("value") or Literal(block.span, NULL),

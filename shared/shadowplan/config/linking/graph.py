@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from shadowplan.addresses import ROOT, ConfigResource, Key, ModulePath, ProviderRef, parse_module
 from shadowplan.addresses.resources import MODES
-from shadowplan.config.blocks.declared import Declared
+from shadowplan.config.blocks.declared import Declarations
 from shadowplan.config.linking.uses import uses_in
-from shadowplan.config.model import Config, Module, Name, Needs, Node, Resource, Use
+from shadowplan.config.model import Config, Module, Name, Needs, Node, ResourceBlock, Use
 from shadowplan.config.ordering import order
 from shadowplan.language.problems import Problems, Span
 
@@ -31,7 +31,7 @@ _NOTHING = _Reach()
 
 class Graph:
     def __init__(
-        self, config: Config, declared: Mapping[ModulePath, Declared], problems: Problems
+        self, config: Config, declared: Mapping[ModulePath, Declarations], problems: Problems
     ) -> None:
         self._config = config
         self._declared = declared
@@ -150,7 +150,7 @@ class Graph:
             frozenset(picked.union(*(one.picked for one in others))),
         )
 
-    def _resource(self, node: Node) -> Resource | None:
+    def _resource(self, node: Node) -> ResourceBlock | None:
         path, name = node
         return self._config.modules[path].resources[name] if name[0] in MODES.values() else None
 
@@ -165,7 +165,7 @@ class Graph:
         names = [OPEN, *(("var", name) for name in module.variables)]
         return self._needs(self._behind(((module.path, name), None) for name in names))
 
-    def _fill(self, resource: Resource, outside: Needs) -> None:
+    def _fill(self, resource: ResourceBlock, outside: Needs) -> None:
         path, name = resource.address.module, resource.address[:3]
         reach = self._reach[path, name]
         resource.dependencies = needs = self._needs(reach)
@@ -181,7 +181,7 @@ class Graph:
             waited = self._waits_for(resource)
             resource.waits_for = frozenset(one for one in waited if one.mode == "managed")
 
-    def _waits_for(self, resource: Resource) -> Needs:
+    def _waits_for(self, resource: ResourceBlock) -> Needs:
         """The resources that it names itself, and all that lies behind anything else in its
         depends_on, or behind anything in a module's. One that it reaches through a local does not
         count, unless it has conditions."""

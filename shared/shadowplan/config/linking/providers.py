@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from shadowplan.addresses import ModulePath, ProviderRef
 from shadowplan.addresses.sources import short_source
-from shadowplan.config.blocks.declared import Declared
+from shadowplan.config.blocks.declared import Declarations
 from shadowplan.config.linking.uses import uses_in
 from shadowplan.config.model import Config, Module, ProviderKey, ProviderName
 from shadowplan.errors import InputError
@@ -19,7 +19,7 @@ class ProviderLinker:
     """Fills in a configuration's `providers` and `requirements`, and each resource's provider."""
 
     def __init__(
-        self, config: Config, declared: Mapping[ModulePath, Declared], problems: Problems
+        self, config: Config, declared: Mapping[ModulePath, Declarations], problems: Problems
     ) -> None:
         self._config = config
         self._declared = declared

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from shadowplan.addresses import Endpoint, ModuleInstance, ModulePath
-from shadowplan.config.blocks.declared import Declared
+from shadowplan.config.blocks.declared import Declarations
 from shadowplan.config.model import Config, Move
 from shadowplan.config.ordering import order
 from shadowplan.language.problems import Problems
@@ -15,7 +15,7 @@ _Place = tuple[tuple[object, object], ...]
 
 
 def link_refactoring(
-    config: Config, declared: Mapping[ModulePath, Declared], problems: Problems
+    config: Config, declared: Mapping[ModulePath, Declarations], problems: Problems
 ) -> None:
     moves: dict[tuple[ModulePath, Endpoint, Endpoint], Move] = {}
     for path, own in declared.items():

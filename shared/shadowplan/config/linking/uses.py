@@ -5,8 +5,15 @@ from contextlib import nullcontext
 from weakref import WeakKeyDictionary
 
 from shadowplan.addresses.resources import MODES
-from shadowplan.config.blocks.declared import Declared
-from shadowplan.config.model import Condition, Name, Provisioner, Repetition, Resource, Use
+from shadowplan.config.blocks.declared import Declarations
+from shadowplan.config.model import (
+    Condition,
+    Name,
+    ProvisionerBlock,
+    Repetition,
+    ResourceBlock,
+    Use,
+)
 from shadowplan.language.problems import Problems, Span
 from shadowplan.language.references import Reference, references
 from shadowplan.language.scope import Index
@@ -34,7 +41,7 @@ class Uses:
     """`of` is keyed by a `Name`, or by ("output", NAME), ("argument", CALL, NAME), ("check", NAME),
     ("provider", NAME, ALIAS), ("import", POSITION) or, for depends_on alone, ("after", *name)."""
 
-    def __init__(self, declared: Declared) -> None:
+    def __init__(self, declared: Declarations) -> None:
         self.problems = Problems()
         self.of: dict[Name, list[Use]] = {}
         self.functions: dict[str, Span] = {}  # All that it calls.
@@ -58,7 +65,7 @@ class Uses:
             one.file == span.file and one.start <= span.start < one.end for one in self._tried
         )
 
-    def _read_values(self, declared: Declared) -> None:
+    def _read_values(self, declared: Declarations) -> None:
         for name, variable in declared.variables.items():
             found = self._add(("var", name), _trees(variable.validations))
             found[:] = [use for use in found if use.name != ("var", name)]
@@ -68,7 +75,7 @@ class Uses:
             self._add(("output", name), [output.value, *_trees(output.preconditions)])
             self._add_depends_on(("output", name), output.depends_on)
 
-    def _read_calls(self, declared: Declared) -> None:
+    def _read_calls(self, declared: Declarations) -> None:
         for name, call in declared.calls.items():
             own = _instance_names(call.repetition)
             self._add(("module", name), [call.repetition and call.repetition.expression])
@@ -87,7 +94,7 @@ class Uses:
         for removed in declared.removed:
             self._read_provisioners(("removed",), removed.provisioners, tuple(_OUT_OF_PLACE))
 
-    def _read_resource(self, resource: Resource) -> None:
+    def _read_resource(self, resource: ResourceBlock) -> None:
         name, own = resource.address[:3], _instance_names(resource.repetition)
         self._check = resource.check
         self._add(("keys", *name), [resource.repetition and resource.repetition.expression])
@@ -110,7 +117,7 @@ class Uses:
         self._read_provisioners(name, resource.provisioners, (*own, "self"))
 
     def _read_provisioners(
-        self, name: Name, provisioners: Iterable[Provisioner], allowed: Collection[str]
+        self, name: Name, provisioners: Iterable[ProvisionerBlock], allowed: Collection[str]
     ) -> None:
         for one in provisioners:
             for to in references(one.body) if one.when == "destroy" else ():
@@ -195,10 +202,10 @@ class Uses:
         return ""
 
 
-_known: WeakKeyDictionary[Declared, Uses] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Declarations, Uses] = WeakKeyDictionary()
 
 
-def uses_in(declared: Declared) -> Uses:
+def uses_in(declared: Declarations) -> Uses:
     if declared not in _known:
         _known[declared] = found = Uses(declared)
         del found._declared  # Or the entry would keep its own key alive.

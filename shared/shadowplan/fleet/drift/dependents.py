@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from shadowplan.addresses import Address, Key, ModuleInstance
-from shadowplan.config.model import Resource
+from shadowplan.config.model import ResourceBlock
 from shadowplan.errors import InputError
 from shadowplan.fleet.driving.open_run import OpenRun
 from shadowplan.lifecycle.jobs import Lifecycle, Marked
@@ -38,7 +38,7 @@ def dependents(run: OpenRun, moved: Mapping[Address, tuple[Typed, Typed]]) -> It
                 yield Dependent(address, resource.lifecycle, old.get(address), new.get(address))
 
 
-def _configs(evaluation: Evaluation, resource: Resource) -> dict[Address, Marked]:
+def _configs(evaluation: Evaluation, resource: ResourceBlock) -> dict[Address, Marked]:
     try:
         addresses = evaluation.addresses(resource)
         return {one: config_of(evaluation, resource, one).config for one in addresses}
@@ -56,10 +56,10 @@ class _Overlaid:
         self._values = values
 
     def values(
-        self, evaluation: Evaluation, resource: Resource, addresses: Sequence[Address]
+        self, evaluation: Evaluation, resource: ResourceBlock, addresses: Sequence[Address]
     ) -> list[Val | None]:
         found = zip(addresses, self._stored.values(evaluation, resource, addresses), strict=True)
         return [from_typed(self._values[one]) if one in self._values else own for one, own in found]
 
-    def stored_keys(self, resource: Resource, module: ModuleInstance) -> Collection[Key]:
+    def stored_keys(self, resource: ResourceBlock, module: ModuleInstance) -> Collection[Key]:
         return self._stored.stored_keys(resource, module)

@@ -13,7 +13,7 @@ from shadowplan.config.variables import root_values
 from shadowplan.errors import StalePlanError
 from shadowplan.fleet.queue.model import Context, Progress, make_id
 from shadowplan.fleet.queue.store import Runs
-from shadowplan.formats.plan_view import Origin, PlannedChange, PlanView
+from shadowplan.formats.plan_view import PlannedChange, PlanOrigin, PlanView
 from shadowplan.formats.state_file import output_from_state
 from shadowplan.journal.bundles import bundle_of
 from shadowplan.journal.stack_secrets import present_secrets
@@ -88,15 +88,15 @@ def plan_secrets(
     return secrets
 
 
-def _origin(runs: Runs, context: Context) -> Callable[[], Origin]:
+def _origin(runs: Runs, context: Context) -> Callable[[], PlanOrigin]:
     """All is read now, since a plan may outlive its client. Parsing waits until it is needed."""
     sources = unpack_sources(context.request.sources)
     bundle = bundle_of(runs.journal, sources)
 
-    def parse() -> Origin:
+    def parse() -> PlanOrigin:
         config = load_config(bundle, sources.folder)
         variables = root_values(config.root.variables, sources.variables, Problems())
-        return Origin(config, variables, context.planned_at)
+        return PlanOrigin(config, variables, context.planned_at)
 
     return parse
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from shadowplan.config.checks import check
 from shadowplan.config.inputs import Sources, unpack_sources
-from shadowplan.config.safeguards import Version, refuse_emptied, refuse_foreign
+from shadowplan.config.safeguards import StackVersion, refuse_emptied, refuse_foreign
 from shadowplan.config.variables import warning_lines
 from shadowplan.errors import InputError
 from shadowplan.fleet.driving.open_run import OpenRun, OpenRuns
@@ -63,7 +63,7 @@ def _settle(run_id: str, request: Request, record: StackRecord | None, shared: O
     if plans and not request.destroy and record and record.sources and request.sources:
         before = unpack_sources(record.sources)
         refuse_emptied(
-            before, lambda: shared.configs.bundle(before), Version(sources, config.bundle)
+            before, lambda: shared.configs.bundle(before), StackVersion(sources, config.bundle)
         )
     if request.kind == "apply" and not request.destroy and not states:
         refuse_foreign(config, sources, request.stack)

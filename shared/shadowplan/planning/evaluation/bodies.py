@@ -1,7 +1,7 @@
 """The bodies that providers and provisioners are given."""
 
 from shadowplan.addresses import Address, ModuleInstance, ProviderRef, parse_module
-from shadowplan.config.model import Provisioner, Resource, When
+from shadowplan.config.model import ProvisionerBlock, ResourceBlock, When
 from shadowplan.errors import InputError
 from shadowplan.language.decode import decode, span_at
 from shadowplan.language.evaluate import EvalError, attempt, evaluate
@@ -25,7 +25,7 @@ _DYNAMIC = Codec(DYNAMIC)
 _EMPTY = NativeBody((), NOWHERE)
 
 
-def config_of(evaluation: Evaluation, resource: Resource, address: Address) -> Decoded:
+def config_of(evaluation: Evaluation, resource: ResourceBlock, address: Address) -> Decoded:
     """A body that uses neither count, each nor `uuid()` is decoded once for all its instances."""
     shared = evaluation.shared_bodies.get((resource, address.module))
     if shared:
@@ -67,7 +67,7 @@ def _is_write_only(block: BlockSchema, path: Path) -> bool:
     return False
 
 
-def _touches_sensitive(problems: Problems, resource: Resource, block: BlockSchema) -> bool:
+def _touches_sensitive(problems: Problems, resource: ResourceBlock, block: BlockSchema) -> bool:
     """Whether a line that would be quoted may hold a literal for a sensitive attribute."""
     names, pending = set(), [block]
     while pending:
@@ -82,7 +82,7 @@ def _touches_sensitive(problems: Problems, resource: Resource, block: BlockSchem
     )
 
 
-def provider_of(evaluation: Evaluation, resource: Resource, address: Address) -> ProviderRef:
+def provider_of(evaluation: Evaluation, resource: ResourceBlock, address: Address) -> ProviderRef:
     """With its key, if its block has for_each."""
     if resource.provider_key is None:
         return resource.provider
@@ -146,7 +146,9 @@ def _provider_keys(evaluation: Evaluation, ref: ProviderRef) -> Expansion:
     return evaluation.memo.get(("provider keys", ref.block), make)
 
 
-def provider_meta_of(evaluation: Evaluation, resource: Resource, module: ModuleInstance) -> bytes:
+def provider_meta_of(
+    evaluation: Evaluation, resource: ResourceBlock, module: ModuleInstance
+) -> bytes:
     if (body := resource.provider_meta) is None:
         return b""
 
@@ -166,7 +168,7 @@ def provider_meta_of(evaluation: Evaluation, resource: Resource, module: ModuleI
 
 def provisioning(
     evaluation: Evaluation,
-    provisioners: tuple[Provisioner, ...],
+    provisioners: tuple[ProvisionerBlock, ...],
     when: When,
     address: Address,
     own: Val,

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from shadowplan.addresses import ROOT_INSTANCE, Address, Key, ModuleInstance, ModulePath, key_order
 from shadowplan.config.checks import schema_in
-from shadowplan.config.model import Module, Repetition, Resource
+from shadowplan.config.model import Module, Repetition, ResourceBlock
 from shadowplan.config.variables import fit
 from shadowplan.language import limits
 from shadowplan.language.constraints import mismatch_text
@@ -58,10 +58,10 @@ class Objects(Protocol):
     def stage(self) -> Stage: ...
 
     def values(
-        self, evaluation: "Evaluation", resource: Resource, addresses: Sequence[Address]
+        self, evaluation: "Evaluation", resource: ResourceBlock, addresses: Sequence[Address]
     ) -> list[Val | None]: ...
 
-    def stored_keys(self, resource: Resource, module: ModuleInstance) -> Collection[Key]: ...
+    def stored_keys(self, resource: ResourceBlock, module: ModuleInstance) -> Collection[Key]: ...
 
 
 class Evaluation:
@@ -69,7 +69,7 @@ class Evaluation:
         self.basis = basis
         self.stage = objects.stage
         self.memo = Memo()
-        self.shared_bodies: dict[tuple[Resource, ModuleInstance], Decoded] = {}
+        self.shared_bodies: dict[tuple[ResourceBlock, ModuleInstance], Decoded] = {}
         # For each variable, output and ephemeral resource whose conditions have been evaluated,
         # by its address: whether all of them were known.
         self.verified: dict[str, bool] = {}
@@ -117,7 +117,7 @@ class Evaluation:
 
         return self.memo.get(("modules", path), make)
 
-    def addresses(self, resource: Resource) -> list[Address]:
+    def addresses(self, resource: ResourceBlock) -> list[Address]:
         block = resource.address
         return [
             block.instance(module, key)
@@ -125,7 +125,7 @@ class Evaluation:
             for key in self._known(self.expansion(resource, module), resource.repetition, block)
         ]
 
-    def declares(self, resource: Resource, address: Address) -> bool:
+    def declares(self, resource: ResourceBlock, address: Address) -> bool:
         return self.declares_module(address.module) and _has(
             self.expansion(resource, address.module), address.key
         )
@@ -139,7 +139,7 @@ class Evaluation:
             parent = parent.child(name, key)
         return True
 
-    def expansion(self, resource: Resource, module: ModuleInstance) -> Expansion | None:
+    def expansion(self, resource: ResourceBlock, module: ModuleInstance) -> Expansion | None:
         """None if it is not known yet."""
         if resource.repetition is None:
             return SINGLE
@@ -158,7 +158,9 @@ class Evaluation:
         each = Each(key, lambda: self.call_expansion(module.parent, name))
         return self.scope(module.parent, owner, each)
 
-    def instance_scope(self, resource: Resource, address: Address, role: str = "") -> InstanceScope:
+    def instance_scope(
+        self, resource: ResourceBlock, address: Address, role: str = ""
+    ) -> InstanceScope:
         each = Each(address.key, lambda: self.expansion(resource, address.module))
         return self.scope(address.module, f"{address}{role}", each)
 
@@ -236,7 +238,7 @@ class Evaluation:
 
         return self.memo.get(("call", parent, name), make)
 
-    def resource(self, resource: Resource, module: ModuleInstance) -> Val:
+    def resource(self, resource: ResourceBlock, module: ModuleInstance) -> Val:
         def make() -> Val:
             keys = self.keys(resource, module)
             if keys is None:
@@ -246,10 +248,10 @@ class Evaluation:
 
         return self.memo.get(("resource", module, resource), make)
 
-    def instance(self, resource: Resource, address: Address) -> Val:
+    def instance(self, resource: ResourceBlock, address: Address) -> Val:
         return self._values.get(address) or self._read(resource, [address])[0]
 
-    def keys(self, resource: Resource, module: ModuleInstance) -> Collection[Key] | None:
+    def keys(self, resource: ResourceBlock, module: ModuleInstance) -> Collection[Key] | None:
         """Those that a reference sees."""
         if self.stage == "unplanned":
             return None
@@ -257,7 +259,7 @@ class Evaluation:
             return self.expansion(resource, module)
         return self.memo.get(("keys", module, resource), lambda: self._found(resource, module))
 
-    def _found(self, resource: Resource, module: ModuleInstance) -> Collection[Key] | None:
+    def _found(self, resource: ResourceBlock, module: ModuleInstance) -> Collection[Key] | None:
         """Before a plan, a resource has the instances that exist, whatever its count now says."""
         try:
             declared = self.expansion(resource, module)
@@ -272,7 +274,7 @@ class Evaluation:
             return None
         return range(keys[-1] + 1) if keys and isinstance(keys[-1], int) else dict.fromkeys(keys)
 
-    def _read(self, resource: Resource, addresses: Sequence[Address]) -> list[Val]:
+    def _read(self, resource: ResourceBlock, addresses: Sequence[Address]) -> list[Val]:
         if unread := [one for one in addresses if one not in self._values]:
             found = self._objects.values(self, resource, unread)
             for address, value in zip(unread, found, strict=True):
@@ -281,7 +283,7 @@ class Evaluation:
                     self.basis.world.note_secrets(texts | self._checksums(resource, value))
         return [self._values[one] or DYNAMIC_VAL for one in addresses]
 
-    def _checksums(self, resource: Resource, value: Val) -> set[str]:
+    def _checksums(self, resource: ResourceBlock, value: Val) -> set[str]:
         schemas = self.basis.world.schemas(resource.provider.source)
         schema = schema_in(schemas, resource.address.mode, resource.address.type)
         members = value.raw.items() if value.is_known else ()

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from shadowplan.addresses import Address, Key, ModuleInstance
-from shadowplan.config.model import Resource
+from shadowplan.config.model import ResourceBlock
 from shadowplan.lifecycle.jobs import REPLACEMENTS, StoredObject
 from shadowplan.lifecycle.objects import read_object
 from shadowplan.planning.evaluation.bodies import config_of, provider_of, setup_of
@@ -35,7 +35,7 @@ class RunObjects:
         self._as_read = as_read
 
     def values(
-        self, evaluation: Evaluation, resource: Resource, addresses: Sequence[Address]
+        self, evaluation: Evaluation, resource: ResourceBlock, addresses: Sequence[Address]
     ) -> list[Val | None]:
         if self.stage == "unplanned":
             return [None] * len(addresses)
@@ -52,7 +52,7 @@ class RunObjects:
         found = self._prior(addresses)
         return [_value(found[address], schema) for address in addresses]
 
-    def stored_keys(self, resource: Resource, module: ModuleInstance) -> Collection[Key]:
+    def stored_keys(self, resource: ResourceBlock, module: ModuleInstance) -> Collection[Key]:
         return self._planner.stored_keys(resource.address, module)
 
     def _prior(self, addresses: Sequence[Address]) -> dict[Address, StoredObject | None]:
@@ -77,7 +77,7 @@ class RunObjects:
         state = self._planner.states.get(address.config, {}).get(address)
         return state.current if state else None
 
-    def _opened(self, evaluation: Evaluation, resource: Resource, address: Address) -> Val:
+    def _opened(self, evaluation: Evaluation, resource: ResourceBlock, address: Address) -> Val:
         basis, marks = evaluation.basis, frozenset([EPHEMERAL])
         schema = basis.schema_of(resource)
         if self.stage == "planned" and self._planner.is_deferred(resource, address.module):

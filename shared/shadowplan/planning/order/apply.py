@@ -29,7 +29,7 @@ from shadowplan.addresses import (
     parse_address,
     parse_config_resource,
 )
-from shadowplan.config.model import Needs, Resource
+from shadowplan.config.model import Needs, ResourceBlock
 from shadowplan.errors import InternalError
 from shadowplan.lifecycle.jobs import REPLACEMENTS
 from shadowplan.planning.model import Gate, JobId, Phase, Planned
@@ -109,7 +109,7 @@ class _Graph:
         self._arriving: set[ConfigResource] = set()  # With an object yet to be made or read.
         self._deleted: dict[ConfigResource, dict[bool, _Group]] = defaultdict(dict)  # By "last".
 
-    def add(self, name: ConfigResource, resource: Resource | None, changes: _Changes) -> None:
+    def add(self, name: ConfigResource, resource: ResourceBlock | None, changes: _Changes) -> None:
         siblings = resource.siblings if resource else frozenset()
         common: set[int] = set()
         for need in resource.dependencies if resource else ():
@@ -156,7 +156,7 @@ class _Graph:
         self._break_cycles(related, configuring, declared, remembered)
 
     def _waits(
-        self, resource: Resource | None, need: ConfigResource, module: ModuleInstance | None
+        self, resource: ResourceBlock | None, need: ConfigResource, module: ModuleInstance | None
     ) -> set[int]:
         """For one instance of its module, or for all."""
         keys = resource.picks.get(need) if resource else None
@@ -171,7 +171,7 @@ class _Graph:
     def _add_part(
         self,
         name: ConfigResource,
-        resource: Resource | None,
+        resource: ResourceBlock | None,
         module: ModuleInstance,
         changes: list[tuple[Address, Planned]],
         after: set[int],
@@ -310,7 +310,7 @@ class _Graph:
             self.gates[weakest[1]].after.remove(weakest[0])
 
 
-def _making_jobs(planned: Planned, resource: Resource | None) -> list[str]:
+def _making_jobs(planned: Planned, resource: ResourceBlock | None) -> list[str]:
     if planned.action == "no-op":
         operations = [] if planned.settled else ["keep"]
     else:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from shadowplan.addresses import Address, ConfigResource, ModulePath
-from shadowplan.config.model import Resource
+from shadowplan.config.model import ResourceBlock
 from shadowplan.language.problems import ConfigError
 from shadowplan.planning.imports import check_imports
 from shadowplan.planning.model import Gate, JobId, Phase
@@ -51,7 +51,7 @@ def _plan_gates(planner: Planner) -> list[Gate]:
     return gates
 
 
-def expand(planner: Planner, resource: Resource) -> list[str]:
+def expand(planner: Planner, resource: ResourceBlock) -> list[str]:
     """A resource's diff jobs, for the instances that it should have and those that it has."""
     wanted = planner.planned.addresses(resource)
     _check_vacated(planner, resource, wanted)
@@ -61,7 +61,7 @@ def expand(planner: Planner, resource: Resource) -> list[str]:
     return list(dict.fromkeys([*jobs, *stored]))
 
 
-def _check_vacated(planner: Planner, resource: Resource, wanted: list[Address]) -> None:
+def _check_vacated(planner: Planner, resource: ResourceBlock, wanted: list[Address]) -> None:
     block = resource.address
     places: list[ConfigResource | ModulePath] = [
         block,

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from shadowplan.addresses import Address, ProviderRef, parse_address
 from shadowplan.addresses.sources import short_source
-from shadowplan.config.model import Resource
+from shadowplan.config.model import ResourceBlock
 from shadowplan.language.problems import ConfigError
 from shadowplan.lifecycle.jobs import (
     Change,
@@ -46,7 +46,7 @@ class Diff(NamedTuple):
     task: Task[DiffJob]
     address: Address
     state: InstanceState
-    wanted: Resource | None = None
+    wanted: ResourceBlock | None = None
     doomed: bool = False
     unverified: bool = False
 
@@ -174,7 +174,9 @@ def _job(
     )
 
 
-def _to_build(planner: Planner, resource: Resource, address: Address, state: InstanceState) -> Diff:
+def _to_build(
+    planner: Planner, resource: ResourceBlock, address: Address, state: InstanceState
+) -> Diff:
     evaluation, verified = planner.planned, True
     if resource.preconditions:
         scope = evaluation.instance_scope(resource, address, " conditions")
@@ -202,7 +204,7 @@ def _to_build(planner: Planner, resource: Resource, address: Address, state: Ins
 
 
 def _to_read_again(
-    planner: Planner, resource: Resource, address: Address, state: InstanceState
+    planner: Planner, resource: ResourceBlock, address: Address, state: InstanceState
 ) -> Task[DiffJob] | None:
     """A run that builds nothing still reads the data sources that configure its providers. If what
     one refers to is gone already, its last answer has to do."""
@@ -222,7 +224,7 @@ def _to_read_again(
     return Task(job, setup_of(evaluation, ref), schema, secrets)
 
 
-def _reason(planner: Planner, resource: Resource | None, address: Address) -> str:
+def _reason(planner: Planner, resource: ResourceBlock | None, address: Address) -> str:
     if resource is None:
         return "no_move_target" if str(address) in planner.goal.moved_from else "no_resource_config"
     if not planner.planned.declares_module(address.module):

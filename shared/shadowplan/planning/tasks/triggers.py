@@ -1,7 +1,7 @@
 """replace_triggered_by."""
 
 from shadowplan.addresses import Address
-from shadowplan.config.model import Resource, Trigger
+from shadowplan.config.model import ResourceBlock, Trigger
 from shadowplan.language.evaluate import EvalError, evaluate
 from shadowplan.language.syntax import Expr
 from shadowplan.lifecycle.jobs import REPLACEMENTS
@@ -15,7 +15,7 @@ from shadowplan.values.types import NUMBER, STRING, Path, Step, Type, TypeMismat
 from shadowplan.values.wire_value import is_known
 
 
-def is_triggered(planner: Planner, resource: Resource, address: Address) -> bool:
+def is_triggered(planner: Planner, resource: ResourceBlock, address: Address) -> bool:
     if not resource.triggers:
         return False
     scope = planner.planned.instance_scope(resource, address)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from shadowplan.addresses import ProviderRef
 from shadowplan.errors import ShadowplanError, raised_at
-from shadowplan.formats.plan_view import Output
+from shadowplan.formats.plan_view import OutputValue
 from shadowplan.lifecycle.jobs import AnyJob, Marked, Provisioning, RefreshJob
 from shadowplan.lifecycle.sensitivity import HIDDEN, hide
 from shadowplan.planning.model import JobId
@@ -132,7 +132,7 @@ class RunFindings:
             )
             self._values("provider", job.address, f"The provider {own}", Block(), sides, paths)
 
-    def output(self, name: str, real: Output | None, shadow: Output | None) -> None:
+    def output(self, name: str, real: OutputValue | None, shadow: OutputValue | None) -> None:
         if real != shadow:
             shown = [hide(_shown(one), self.secrets) for one in (real, shadow)]
             message = f"The output {name} is {shown[0]} in production, and {shown[1]} here."
@@ -188,7 +188,7 @@ def _provisioning(job: AnyJob) -> list[object]:
     return [(one.name, one.continue_on_failure, one.ephemeral or one.config) for one in steps]
 
 
-def _shown(output: Output | None) -> str:
+def _shown(output: OutputValue | None) -> str:
     if output is None:
         return "absent"
     return (

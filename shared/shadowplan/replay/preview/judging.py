@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from shadowplan.addresses import ConfigResource, parse_address, parse_config_resource
 from shadowplan.addresses.sources import short_source
 from shadowplan.config.checks import problem_of
-from shadowplan.config.model import Resource
-from shadowplan.formats.plan_view import Output
+from shadowplan.config.model import ResourceBlock
+from shadowplan.formats.plan_view import OutputValue
 from shadowplan.language.decode import span_at
 from shadowplan.language.problems import NOWHERE, Problem, Span, render
 from shadowplan.lifecycle.jobs import Result
@@ -47,7 +47,7 @@ from shadowplan.values.value import Typed, Value, plain
 
 BLOCKED = "its stack's plan fails before it"
 
-_ABSENT = Output(Typed(DYNAMIC, None), False)
+_ABSENT = OutputValue(Typed(DYNAMIC, None), False)
 NO_ACCESS = "its config changes, and its provider cannot be configured here"
 
 
@@ -361,7 +361,7 @@ class Judging:
                 address, "mismatched", own, findings=(finding,), counted=address in self._states
             )
 
-    def _resource(self, address: str) -> Resource | None:
+    def _resource(self, address: str) -> ResourceBlock | None:
         return (
             self._config.resources.get(parse_config_resource(address)) if type_of(address) else None
         )
@@ -464,7 +464,9 @@ def _joined(earlier: Verdict | None, failed: Verdict) -> Verdict:
     return replace(failed, findings=(*findings, error))
 
 
-def _output_sides(before: Output, after: Output | None, secrets: set[str]) -> Iterator[Sides]:
+def _output_sides(
+    before: OutputValue, after: OutputValue | None, secrets: set[str]
+) -> Iterator[Sides]:
     if before.sensitive or (after and after.sensitive):
         yield Sides(path="value", real=HIDDEN, shadow=HIDDEN)
         return

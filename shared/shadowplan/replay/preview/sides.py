@@ -21,7 +21,7 @@ from shadowplan.config.folders import written_at
 from shadowplan.config.inputs import Sources
 from shadowplan.config.model import Config
 from shadowplan.errors import InputError, ShadowplanError
-from shadowplan.formats.plan_view import Output
+from shadowplan.formats.plan_view import OutputValue
 from shadowplan.language.problems import ConfigError, Problem, Problems
 from shadowplan.lifecycle.jobs import Action, AnyJob, Change, DiffJob, Marked, Result
 from shadowplan.lifecycle.objects import marked, read_object
@@ -75,7 +75,7 @@ class SidePlan:
     tried: dict[JobId, Tried] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
-    outputs: dict[str, Output] = field(default_factory=dict)
+    outputs: dict[str, OutputValue] = field(default_factory=dict)
     secrets: set[str] = field(default_factory=set)
     moved_from: Mapping[str, str] = field(default_factory=dict)
 
