@@ -1,8 +1,11 @@
+import os
+
 import pytest
 
 from shadowplan.providers import mirror
 from shadowplan.providers.catalog import Catalog
 from tests.support import parts
+from tests.support.provider_registry import MockSite
 
 
 @pytest.fixture(scope="session")
@@ -31,3 +34,22 @@ def place():
         return binary
 
     return write
+
+
+@pytest.fixture
+def mock():
+    with MockSite() as mock:
+        mock.publish("1.0.0")
+        mock.publish("1.1.0")
+        yield mock
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """Where `init` installs. The test runs in an empty folder, with no settings of either tool."""
+    for name in list(os.environ):
+        if name.startswith(("SHADOWPLAN_", "TF_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("TF_CLI_CONFIG_FILE", os.devnull)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / ".shadowplan" / "plugins"

@@ -1,104 +1,29 @@
-import hashlib
-import io
 import json
 import os
 import subprocess
 import sys
-import threading
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pysequoia
 import pytest
-from click.testing import CliRunner
 
 from shadowplan.errors import InputError, ShadowplanError
 from shadowplan.providers.catalog import Catalog
 from shadowplan.providers.install import conda
+from shadowplan.providers.install.cli_config import CliConfig
 from shadowplan.providers.install.registry import Registry
 from shadowplan.providers.mirror import ARCH, OS
-from shadowplan_workers.cli.init import init
 from tests.support import parts
-
-BINARY = "terraform-provider-widget_v1"
-DISCOVERY = "/.well-known/terraform.json"
-VERSIONS = "/v1/acme/widget/versions"
-DOWNLOAD = f"/v1/acme/widget/1.1.0/download/{OS}/{ARCH}"
-
-
-def zipped(*names, mode=0o644):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as package:
-        for name in names:
-            member = zipfile.ZipInfo(name)
-            member.external_attr = mode << 16
-            package.writestr(member, "content")
-    return buffer.getvalue()
-
-
-class Site(BaseHTTPRequestHandler):
-    """A page is JSON, bytes, a status, or the text of an address to redirect to."""
-
-    def do_GET(self):
-        self.server.seen[self.path] = self.headers.get("Authorization")
-        page = self.server.pages.get(self.path.partition("?")[0], 404)
-        self.send_response(page if isinstance(page, int) else 302 if isinstance(page, str) else 200)
-        if isinstance(page, str):
-            self.send_header("Location", page)
-        self.end_headers()
-        self.wfile.write(page if isinstance(page, bytes) else json.dumps(page).encode())
-
-    def log_message(self, *_):
-        pass
-
-
-class Mock(ThreadingHTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Site)
-        self.url, self.seen = f"http://127.0.0.1:{self.server_port}", {}
-        self.pages = {DISCOVERY: {"providers.v1": "/v1/"}, VERSIONS: {"versions": []}}
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
-
-    def publish(self, version, package=None, os_=OS, protocol="5.0"):
-        package = package or zipped(BINARY, "docs/LICENSE")
-        digest = hashlib.sha256(package).hexdigest()
-        self.pages[VERSIONS]["versions"].append(
-            {"version": version, "protocols": [protocol], "platforms": [{"os": os_, "arch": ARCH}]}
-        )
-        self.pages[f"/{version}.zip"] = package
-        self.pages[f"/{version}.sums"] = f"{'0' * 64}  other.zip\n{digest}  widget.zip\n".encode()
-        self.pages[DOWNLOAD.replace("1.1.0", version)] = {
-            "filename": "widget.zip",
-            "download_url": f"/{version}.zip?signature=hunter2",
-            "shasums_url": f"{self.url}/{version}.sums",
-            "shasum": digest,
-        }
-
-
-@pytest.fixture
-def mock():
-    with Mock() as mock:
-        mock.publish("1.0.0")
-        mock.publish("1.1.0")
-        yield mock
-
-
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
-    for name in [name for name in os.environ if name.startswith("SHADOWPLAN_")]:
-        monkeypatch.delenv(name)
-    monkeypatch.chdir(tmp_path)
-    return tmp_path / ".shadowplan" / "plugins"
-
-
-def run_init(*arguments):
-    return CliRunner().invoke(init, arguments, catch_exceptions=False).output
+from tests.support.provider_registry import (
+    BINARY,
+    DISCOVERY,
+    DOWNLOAD,
+    VERSIONS,
+    MockSite,
+    run_init,
+    zipped,
+)
 
 
 def from_mock(mock, *arguments, provider="acme/widget"):
@@ -113,7 +38,7 @@ def test_the_newest_usable_version_is_installed(mock, folder):
     assert "Installed acme/widget 1.1.0" in from_mock(mock, provider="acme/widget@~> 1.0")
     assert os.access(Catalog([folder]).find("acme/widget").command[0], os.X_OK)
     files = sorted(path.name for path in folder.rglob("*") if path.is_file())
-    assert files == ["LICENSE", f"{OS}_{ARCH}.sha256", BINARY]
+    assert files == ["LICENSE", f"{OS}_{ARCH}.receipt.json", BINARY]
 
 
 def test_a_provider_in_any_folder_is_not_downloaded_again(mock, folder, place):
@@ -136,7 +61,7 @@ def test_addresses_are_resolved_against_where_a_redirect_led(mock, folder):
 def test_a_service_on_another_host_gets_the_token_and_its_warnings_show(mock, folder, monkeypatch):
     monkeypatch.setenv("TF_TOKEN_127_0_0_1", "token")
     mock.pages[VERSIONS]["warnings"] = ["It has moved."]
-    with Mock() as front:
+    with MockSite() as front:
         front.pages[DISCOVERY] = {"providers.v1": f"{mock.url}/v1/"}
         assert "Warning: acme/widget: It has moved." in from_mock(front)
     assert mock.seen[VERSIONS] == mock.seen[DOWNLOAD] == "Bearer token"
@@ -166,7 +91,7 @@ def test_a_deleted_binary_is_installed_again(mock, folder):
 
 def test_a_token_goes_to_the_registry_and_not_where_it_redirects(mock, folder, monkeypatch):
     monkeypatch.setenv("TF_TOKEN_127_0_0_1", "token")
-    with Mock() as storage:
+    with MockSite() as storage:
         storage.pages["/blob"] = mock.pages["/1.1.0.zip"]
         mock.pages["/1.1.0.zip"] = f"{storage.url}/blob"
         from_mock(mock)
@@ -228,7 +153,7 @@ def test_an_unsound_package_installs_nothing(mock, folder, package, message):
 
 
 def test_a_registry_that_is_down_is_named(folder):
-    with Mock() as mock:
+    with MockSite() as mock:
         pass
     with pytest.raises(ShadowplanError, match=f"Cannot fetch {mock.url}.*Connection refused"):
         from_mock(mock)
@@ -237,7 +162,7 @@ def test_a_registry_that_is_down_is_named(folder):
 @pytest.mark.parametrize("url", ["http://a.invalid", "https://me:hunter2@a.invalid", "https://["])
 def test_an_unsafe_registry_address_is_refused_before_any_request(url):
     with pytest.raises(InputError, match="must be like https") as failed:
-        Registry(url)
+        Registry(CliConfig({}), url)
     assert "hunter2" not in str(failed.value)
 
 

@@ -1,6 +1,8 @@
 """Provider source addresses, such as `hashicorp/random`."""
 
-DEFAULT_HOSTS = ("registry.terraform.io", "registry.opentofu.org")
+TERRAFORM_HOST = "registry.terraform.io"
+OPENTOFU_HOST = "registry.opentofu.org"
+DEFAULT_HOSTS = (TERRAFORM_HOST, OPENTOFU_HOST)
 BUILTIN = "terraform.io/builtin/terraform"
 
 

@@ -1,7 +1,7 @@
 """`.terraform.lock.hcl`: the version of each provider, and the hashes of its packages."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable
 
 from shadowplan.addresses.sources import short_source
 from shadowplan.config.blocks.arguments import Arguments
@@ -18,31 +18,45 @@ _PROVIDER = BodySchema(("version", "constraints", "hashes"), required=("version"
 
 
 def read_locks(data: bytes, shown: str, problems: Problems) -> dict[str, Lock]:
-    """By short source."""
-    body, locks = parse_bytes(LOCK_FILE, data, shown, problems), {}
-    for block in body.take(_FILE, problems)[0].blocks if body else ():
-        given = Arguments.of(block.body, _PROVIDER, problems)
-        if not is_version(version := given.text("version")):
-            given.refuse("version", "This is not a version. Run `shadowplan init --upgrade`.")
-        hashes = tuple(filter(None, map(as_string, given.items("hashes"))))
-        source = block.labels[0]
-        locks[short_source(source)] = Lock(source, version, given.text("constraints"), hashes)
+    """Return what a run must use, by short source.
+
+    A team that uses both tools may have a provider under both public hosts. OpenTofu's entry then
+    picks the version, and either registry's build of that version will do.
+    """
+    locks: dict[str, Lock] = {}
+    for entry in sorted(read_entries(data, shown, problems)):
+        source = short_source(entry.source)
+        first = locks.setdefault(source, entry)
+        if first is not entry and first.version == entry.version:
+            locks[source] = first._replace(hashes=first.hashes + entry.hashes)
     return locks
 
 
-def write_locks(locks: Mapping[str, Lock]) -> str:
+def read_entries(data: bytes, shown: str, problems: Problems) -> list[Lock]:
+    body = parse_bytes(LOCK_FILE, data, shown, problems)
+    if not body:
+        return []
+    entries = []
+    for block in body.take(_FILE, problems)[0].blocks:
+        given = Arguments.of(block.body, _PROVIDER, problems)
+        version = given.text("version")
+        if not is_version(version):
+            given.refuse("version", "This is not a version. Run `shadowplan init --upgrade`.")
+        hashes = tuple(filter(None, map(as_string, given.items("hashes"))))
+        entries.append(Lock(block.labels[0], version, given.text("constraints"), hashes))
+    return entries
+
+
+def write_entries(entries: Iterable[Lock]) -> str:
     blocks = ['# Written by "shadowplan init". "tofu init" keeps it up as well.\n']
-    for lock in sorted(locks.values()):
+    for lock in sorted(entries):
         lines = [f"provider {json.dumps(lock.source)} {{"]
         if lock.constraints:
             lines += [f'  version     = "{lock.version}"', f'  constraints = "{lock.constraints}"']
         else:
             lines.append(f'  version = "{lock.version}"')
-        lines += [
-            "  hashes = [",
-            *(f"    {json.dumps(h)}," for h in sorted(lock.hashes)),
-            "  ]",
-            "}\n",
-        ]
+        lines.append("  hashes = [")
+        lines += [f"    {json.dumps(text)}," for text in sorted(lock.hashes)]
+        lines += ["  ]", "}\n"]
         blocks.append("\n".join(lines))
     return "\n".join(blocks)

@@ -61,9 +61,10 @@ def file_digest(path: str) -> str:
 
 
 def file_sha256(path: str) -> str:
-    """Read once per file: the AWS provider is over a gigabyte."""
+    """Hash a file, unless it is unchanged since it was last hashed: some are over a gigabyte."""
     status = os.stat(path)
-    return _digest(path, status.st_size, status.st_mtime_ns, status.st_ino)
+    # Whoever overwrites a file can keep its size and modification time, but not its change time.
+    return _digest(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
 
 
 @lru_cache(maxsize=1024)

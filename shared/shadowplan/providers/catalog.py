@@ -15,7 +15,7 @@ from types import MappingProxyType
 from shadowplan.addresses.sources import BUILTIN
 from shadowplan.errors import InputError
 from shadowplan.providers import mirror
-from shadowplan.providers.cache import file_digest, file_sha256
+from shadowplan.providers.cache import file_digest
 from shadowplan.providers.python_sources import module_digest
 from shadowplan.providers.versions import check_constraint, is_version, satisfies, version_key
 
@@ -39,6 +39,16 @@ class Build:
 
     def __str__(self) -> str:
         return f"{self.source} {self.version}"
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether it is a released program, rather than a Python provider or the built-in one."""
+        return len(self.command) == 1
+
+    @property
+    def folder(self) -> Path:
+        """The unpacked package that holds a provider's binary."""
+        return Path(self.command[0]).parent
 
 
 # Its digest names the form of the state that it writes, so that every release agrees on it.
@@ -103,18 +113,6 @@ class Catalog:
             raise self._missing(source, version, packages)
         return builds
 
-    def zip_hash(self, build: Build) -> str:
-        """Of the zip that it was unpacked from, if that is known."""
-        for _, package in self._packages(build.source):
-            if (
-                package.endswith(".zip")
-                and mirror.unpacked_binary(package, build.source) == build.command[0]
-            ):
-                return file_sha256(package)
-        with suppress(OSError):
-            return mirror.zip_hash_note(Path(build.command[0]).parent).read_text()
-        return ""
-
     def installed(self) -> list[Build]:
         """Every build that can be run."""
         sources = set(self._python).union(*map(mirror.sources, self.dirs))
@@ -128,10 +126,13 @@ class Catalog:
                     builds.append(_binary_build(source, *package))
         return builds
 
+    def versions(self, source: str) -> list[str]:
+        """List the versions of which a binary is installed."""
+        return [version for version, _ in self._packages(mirror.checked_source(source))]
+
     def has(self, source: str, constraint: str = "") -> bool:
-        """Whether a binary that the constraint allows is installed."""
-        packages = self._packages(mirror.checked_source(source))
-        return any(satisfies(version, constraint) for version, _ in packages)
+        """Tell whether a binary that the constraint allows is installed."""
+        return any(satisfies(version, constraint) for version in self.versions(source))
 
     def is_python(self, source: str) -> bool:
         """Whether it is served by Python code, with nothing to install."""

@@ -6,13 +6,15 @@ packed:   HOST/NAMESPACE/NAME/terraform-provider-NAME_VERSION_OS_ARCH.zip
 
 import os
 import re
+import shutil
 import stat
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from shadowplan.addresses.sources import DEFAULT_HOSTS, short_source
 from shadowplan.errors import InputError
-from shadowplan.providers.cache import cache_dir, file_digest, staged
+from shadowplan.providers.cache import cache_dir, file_sha256, locked, staged
+from shadowplan.providers.receipts import Receipt, describe_package, package_hash, write_receipt
 from shadowplan.providers.versions import is_version
 
 OS = os.uname().sysname.lower()
@@ -24,7 +26,7 @@ _MAX_UNPACKED_BYTES = 8 << 30
 
 
 def checked_source(source: str) -> str:
-    """The short spelling, safe to use in a path or a URL."""
+    """Return the short spelling of a source, which is safe to use in a path or a URL."""
     short = short_source(source)
     if len(short) > 200 or not short.isascii() or not _SOURCE.fullmatch(short):
         raise InputError(
@@ -45,7 +47,6 @@ def source_dirs(root: Path, source: str) -> list[str]:
 
 
 def package_dir(root: Path, source: str, version: str) -> Path:
-    """Where to install."""
     return Path(source_dirs(root, source)[0], version, PLATFORM)
 
 
@@ -55,17 +56,22 @@ def sources(root: Path) -> set[str]:
 
 
 def packages(root: Path, source: str) -> Iterator[tuple[str, str]]:
-    """Each version for this platform, with its binary or its zip."""
-    before, after = f"terraform-provider-{provider_name(source)}_", f"_{PLATFORM}.zip"
+    """Yield each version for this platform with its binary or zip, under either public host."""
     for folder in source_dirs(root, source):
-        for entry in _names(folder):
-            if is_version(entry):
-                if binary := find_binary(f"{folder}/{entry}/{PLATFORM}", source):
-                    yield entry, binary
-            elif entry.startswith(before) and entry.endswith(after):
-                version = entry[len(before) : -len(after)]
-                if is_version(version):
-                    yield version, f"{folder}/{entry}"
+        yield from packages_in(folder, source)
+
+
+def packages_in(folder: str, source: str) -> Iterator[tuple[str, str]]:
+    """Yield each version for this platform with its binary or zip, from a provider's folder."""
+    before, after = f"terraform-provider-{provider_name(source)}_", f"_{PLATFORM}.zip"
+    for entry in _names(folder):
+        if is_version(entry):
+            if binary := find_binary(f"{folder}/{entry}/{PLATFORM}", source):
+                yield entry, binary
+        elif entry.startswith(before) and entry.endswith(after):
+            version = entry[len(before) : -len(after)]
+            if is_version(version):
+                yield version, f"{folder}/{entry}"
 
 
 def find_binary(folder: str | Path, source: str) -> str | None:
@@ -78,20 +84,22 @@ def find_binary(folder: str | Path, source: str) -> str | None:
 
 
 def unpacked_binary(package: str, source: str) -> str:
-    """A zip is unpacked into the cache, because a mirror may be read-only."""
+    """Return a package's binary. A zip is unpacked into the cache: a mirror may be read-only."""
     if not package.endswith(".zip"):
         return package
-    folder = cache_dir() / "unpacked" / file_digest(package)
-    if not folder.is_dir():
-        unpack(Path(package), folder, source, origin=package)
+    folder = cache_dir() / "unpacked" / file_sha256(package)
+    if not describe_package(folder).zip_hash:
+        with locked(folder):
+            if not describe_package(folder).zip_hash:
+                shutil.rmtree(folder, ignore_errors=True)
+                write_receipt(folder, unpack(Path(package), folder, source, origin=package))
     if binary := find_binary(folder, source):
         return binary
     raise InputError(f"{folder} holds no provider {source}. Delete that folder and try again.")
 
 
-def unpack(archive: Path, target: Path, source: str, *, origin: str) -> None:
-    """Unzip in one step. Only plain files are made, and only inside the target."""
-    import shutil
+def unpack(archive: Path, target: Path, source: str, *, origin: str) -> Receipt:
+    """Unzip a package in one step. Only plain files are made, and only inside the target."""
     import zipfile
     import zlib
 
@@ -116,6 +124,7 @@ def unpack(archive: Path, target: Path, source: str, *, origin: str) -> None:
             os.chmod(binary, 0o755)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
         raise refused("is not a readable zip file") from None
+    return Receipt(package_hash(target), f"zh:{file_sha256(str(archive))}")
 
 
 def _names(folder: str | Path) -> list[str]:
@@ -123,8 +132,3 @@ def _names(folder: str | Path) -> list[str]:
         return sorted(os.listdir(folder))
     except OSError:
         return []
-
-
-def zip_hash_note(package: Path) -> Path:
-    """Beside the package, since a file in it would change its `h1:` hash."""
-    return package.with_name(f"{package.name}.sha256")

@@ -1,22 +1,25 @@
 """`shadowplan init`."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 import click
 
-from shadowplan.addresses.sources import BUILTIN
+from shadowplan.addresses.sources import BUILTIN, DEFAULT_HOSTS, short_source
 from shadowplan.config.bundle import LOCK_FILE
 from shadowplan.config.gather import read_config, read_given
 from shadowplan.config.install.modules import ModuleInstaller
-from shadowplan.config.install.providers import install_providers
-from shadowplan.config.lock_file import write_locks
+from shadowplan.config.install.providers import install_providers, lock_entries
+from shadowplan.config.lock_file import write_entries
 from shadowplan.config.model import Lock
 from shadowplan.errors import InputError
 from shadowplan.providers.catalog import Catalog
-from shadowplan.providers.install import conda
-from shadowplan.providers.install.origins import Installed, Origin, ensure_provider
-from shadowplan.providers.install.registry import DEFAULT_URL, Registry
+from shadowplan.providers.install.cli_config import CliConfig
+from shadowplan.providers.install.conda import CondaForge
+from shadowplan.providers.install.installer import Installed, Origin, ProviderInstaller, Requirement
+from shadowplan.providers.install.origins import origins_for
+from shadowplan.providers.install.registry import Registry
 from shadowplan.providers.mirror import checked_source
 from shadowplan.providers.versions import check_constraint
 from shadowplan.settings import load_settings
@@ -46,7 +49,7 @@ from shadowplan_workers.cli.terminal import say
     "--registry-url",
     metavar="URL",
     default="",
-    help=f"Ask this registry for every provider and module.  [default: {DEFAULT_URL}]",
+    help="Ask this registry in place of those that sources and the lock file name.",
 )
 @click.option("--upgrade", is_flag=True, help="Look for newer versions than those installed.")
 @click.option(
@@ -71,56 +74,78 @@ def init(
     var_file: tuple[str, ...],
 ) -> None:
     """Install the modules and providers of the stack at PATH. Workers never download one."""
-    settings, registry = load_settings(), Registry(registry_url, _warn)
-    catalog, into = Catalog(settings.provider_dirs, settings.python_providers), settings.install_dir
-    origin: Origin = registry if origin_name == "registry" else conda
-    if named:
-        for source, constraint in list(map(_parse_named, named)):
-            _tell(
-                ensure_provider(
-                    source, constraint, catalog=catalog, origin=origin, into=into, upgrade=upgrade
-                ),
-                into,
-            )
-        return
+    settings = load_settings()
     root = path if path.is_dir() else path.parent
+    cli_config = CliConfig(os.environ, _warn)
+    registry = Registry(cli_config, registry_url, _warn)
+    if origin_name == "registry":
+        origins = partial(origins_for, config=cli_config, registry=registry)
+    else:
+        origins = partial(_conda_forge, config=cli_config)
+    installer = ProviderInstaller(
+        Catalog(settings.provider_dirs, settings.python_providers),
+        origins,
+        settings.install_dir,
+        _warn,
+        upgrade=upgrade,
+        accept_installed=lock_installed,
+    )
+    tell = partial(_tell, into=settings.install_dir)
+    # What comes from one public registry must not be noted under the other's name.
+    public_host = registry.host if registry.host in DEFAULT_HOSTS else ""
+    if named:
+        for needed in [_parse_named(written, public_host) for written in named]:
+            tell(installer.ensure(needed))
+        return
     data_dir = os.environ.get("TF_DATA_DIR") or ".terraform"
     modules = ModuleInstaller(
         root, data_dir, registry, lambda text: say(text, "create"), upgrade=upgrade
     )
     config = read_config(path, read_given(assignments=var, var_files=var_file), os.environ, modules)
-    for source in sorted(config.requirements.keys() - {BUILTIN}) if only else ():
-        if not matches(source, only):
-            raise InputError(f"The stack needs {source}. If you trust it, add --only {source}.")
-    locks: dict[str, Lock] = {}
-    for found, lock in install_providers(
-        config, catalog, origin, into, upgrade=upgrade, accept=lock_installed
-    ):
-        _tell(found, into)
-        locks |= {found.build.source: lock} if lock else {}
-    if not config.requirements.keys() - {BUILTIN}:
+    modules.note_local_calls(config.bundle.modules)
+    sources = sorted(config.requirements.keys() - {BUILTIN})
+    if not sources:
         say("The stack needs no providers.")
+    for source in sources:
+        if only and not matches(source, only):
+            raise InputError(f"The stack needs {source}. If you trust it, add --only {source}.")
+    entries = install_providers(config, installer, tell, public_host)
     # A lock file would tie stacks of JSON or YAML, which move on with --upgrade, to one version.
-    if (config.bundle.in_folder or config.locks) and locks != config.locks:
-        try:
-            (root / LOCK_FILE).write_text(write_locks(locks))
-        except OSError as error:
-            raise InputError(f"Cannot write {root / LOCK_FILE}: {error.strerror}.") from None
-        say(f"Wrote {root / LOCK_FILE}. Commit it, so that every run uses these builds.")
+    if (config.bundle.in_folder or config.locks) and entries != lock_entries(config):
+        _write_lock_file(root / LOCK_FILE, entries)
 
 
-def _tell(found: Installed, into: Path) -> None:
-    if found.new:
-        say(f"Installed {found.build} in {into}", "create")
+def _conda_forge(address: str, config: CliConfig) -> list[Origin]:
+    if config.installation_methods is not None:
+        _warn(
+            f"{short_source(address)} is taken from conda-forge, as asked, and not as the CLI "
+            "configuration's provider_installation says."
+        )
+    return [CondaForge()]
+
+
+def _write_lock_file(path: Path, entries: list[Lock]) -> None:
+    try:
+        path.write_text(write_entries(entries))
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+    say(f"Wrote {path}. Commit it, so that every run uses these builds.")
+
+
+def _tell(installed: Installed, into: Path) -> None:
+    if installed.is_new:
+        say(f"Installed {installed.build} in {into}", "create")
     else:
-        say(f"Found {found.build}")
+        say(f"Found {installed.build}")
 
 
 def _warn(message: str) -> None:
     say(f"Warning: {message}", "warning", err=True)
 
 
-def _parse_named(written: str) -> tuple[str, str]:
-    source, _, constraint = written.partition("@")
+def _parse_named(written: str, public_host: str) -> Requirement:
+    address, _, constraint = written.partition("@")
     check_constraint(constraint)
-    return checked_source(source), constraint
+    source = checked_source(address)
+    written_host = address.lower().partition("/")[0] if address.count("/") == 2 else ""
+    return Requirement(source, constraint, public_host or written_host)

@@ -198,7 +198,7 @@ class ModuleFinder:
 
 def _fits(found: ManifestEntry, wanted: Wanted) -> bool:
     with suppress(InputError):
-        if parse_source(found.source) == wanted.source:
+        if parse_source(found.source).identity == wanted.source.identity:
             return not wanted.constraint or (
                 is_version(found.version) and satisfies(found.version, wanted.constraint)
             )

@@ -10,14 +10,18 @@ import shutil
 import tempfile
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from shadowplan.addresses.sources import short_source
 from shadowplan.errors import InfrastructureError, InputError, ShadowplanError
 from shadowplan.providers import mirror
-from shadowplan.providers.cache import cache_dir, file_digest, locked, remember, staged
+from shadowplan.providers.cache import cache_dir, file_digest, locked, remember
 from shadowplan.providers.catalog import Build, Catalog
-from shadowplan.providers.versions import is_pinned, is_version, newest, recent
+from shadowplan.providers.install.installer import ProviderInstaller, Requirement
+from shadowplan.providers.receipts import Receipt, package_hash
+from shadowplan.providers.versions import is_pinned, is_version, newest
 
 if TYPE_CHECKING:
     from rattler import Gateway, RepoDataRecord
@@ -28,7 +32,7 @@ T = TypeVar("T")
 
 
 def install_program(package: str, version: str = "*") -> Path:
-    """A prefix whose bin/ holds the package's programs. `version` is like 8, 7.0.15 or >=8."""
+    """Return a prefix whose bin/ holds the programs. `version` is like 8, 7.0.15 or >=8."""
     label = "any" if version == "*" else version
     name = re.sub(r"[^\w.-]", lambda odd: f"+{ord(odd[0]):x}", f"{package}-{label}")
     prefix = cache_dir() / "programs" / name
@@ -44,30 +48,31 @@ def install_program(package: str, version: str = "*") -> Path:
     return prefix
 
 
-def newest_version(source: str, constraint: str) -> str:
-    name = _package_name(source)
-    if is_pinned(constraint) and (version := newest(_cached_versions(name), constraint)):
-        return version
-    with _installing(source):
-        offered = _run(lambda: _releases(name))
-    if version := newest(offered, constraint):
-        return version
-    raise InputError(
-        f"conda-forge has no provider {f'{source} {constraint}'.strip()} for {mirror.PLATFORM} "
-        f"(latest: {recent(offered)}). Check the name and version, or use --from registry."
-    )
+class CondaForge:
+    """An origin of providers. Its builds differ from any registry's."""
+
+    def name(self, address: str) -> str:
+        return "conda-forge"
+
+    def versions(self, address: str, constraint: str) -> list[str]:
+        name = _package_name(address)
+        if is_pinned(constraint) and (version := newest(_cached_versions(name), constraint)):
+            return [version]
+        with _installing(short_source(address)):
+            return list(_run(lambda: _releases(name)))
+
+    def download(self, address: str, version: str, folder: Path) -> Receipt:
+        with _installing(short_source(address)):
+            binary = _cached_binary(_package_name(address), version)
+        folder.mkdir()
+        _link(binary, folder / binary.name)
+        return Receipt(package_hash(folder))
 
 
 def install_provider(source: str, constraint: str, into: Path) -> Build:
     """Install the newest version allowed, unless the folder already holds one that will do."""
-    catalog = Catalog([into])
-    if not catalog.has(source := mirror.checked_source(source), constraint):
-        version = newest_version(source, constraint)
-        with _installing(source):
-            binary = _cached_binary(_package_name(source), version)
-        with staged(mirror.package_dir(into, source, version)) as folder:
-            _link(binary, folder / binary.name)
-    return catalog.find(source, constraint)
+    installer = ProviderInstaller(Catalog([into]), lambda _: [CondaForge()], into)
+    return installer.ensure(Requirement(mirror.checked_source(source), constraint)).build
 
 
 def _package_name(source: str) -> str:
@@ -119,12 +124,12 @@ async def _install(spec: str, prefix: Path) -> None:
 
 
 async def _releases(package: str) -> dict[str, "RepoDataRecord"]:
-    """The latest build of each version."""
+    """Find the latest build of each version."""
     from rattler import Subdir
 
     found = await _gateway().query([CHANNEL], [Subdir.current()], [package], recursive=False)
-    records = sorted((one for group in found for one in group), key=lambda one: one.build_number)
-    return {str(one.version): one for one in records if is_version(str(one.version))}
+    records = sorted(chain.from_iterable(found), key=lambda record: record.build_number)
+    return {str(record.version): record for record in records if is_version(str(record.version))}
 
 
 async def _download(package: str, version: str, target: Path) -> None:
@@ -145,7 +150,7 @@ async def _download(package: str, version: str, target: Path) -> None:
 
 
 def _run(work: Callable[[], Coroutine[Any, Any, T]]) -> T:
-    """On a thread of its own, because the caller's may be running an event loop."""
+    """Run a coroutine on a thread of its own, because the caller's may have an event loop."""
     import asyncio
     from concurrent.futures import Future
     from threading import Thread

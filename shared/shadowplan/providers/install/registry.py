@@ -1,15 +1,13 @@
-"""A client of the provider registry protocol.
+"""A client of the registry protocols, for providers and for modules.
 
 - A package must match both the checksum in its download document and the one in the release's
   SHA256SUMS, whose GPG signature is checked against the keys that the registry names.
 - Every address, also one that a registry or a redirect gives, must be HTTPS. Plain HTTP is for
   a registry on loopback only.
-- A token goes to the registry and to the service that its discovery names, and never to a
-  download. Download addresses are often signed, so messages leave out the query.
+- A token goes to the registry and to the service that its discovery names, and to no other host.
 """
 
 import re
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -17,15 +15,15 @@ from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 import msgspec
+from msgspec.structs import replace
 
+from shadowplan.addresses.sources import short_source
 from shadowplan.errors import InfrastructureError, InputError
 from shadowplan.providers import mirror
-from shadowplan.providers.catalog import Build, Catalog
-from shadowplan.providers.install.signatures import is_signed
+from shadowplan.providers.install.cli_config import CliConfig
 from shadowplan.providers.install.site import NotFound, Site, is_https, is_loopback
+from shadowplan.providers.receipts import Receipt
 from shadowplan.providers.versions import is_version, newest, recent
-
-DEFAULT_URL = "https://registry.opentofu.org"
 
 
 class _Platform(msgspec.Struct):
@@ -41,7 +39,7 @@ class _Release(msgspec.Struct):
     @property
     def usable(self) -> bool:
         here = not self.platforms or _Platform(mirror.OS, mirror.ARCH) in self.platforms
-        spoken = any(one.partition(".")[0] in ("5", "6") for one in self.protocols or ["5"])
+        spoken = any(name.partition(".")[0] in ("5", "6") for name in self.protocols or ["5"])
         return here and spoken and is_version(self.version)
 
 
@@ -52,6 +50,10 @@ class _Releases(msgspec.Struct):
 
 class _Modules(msgspec.Struct):
     modules: list[_Releases]
+
+
+class _Location(msgspec.Struct):
+    location: str = ""
 
 
 class _Key(msgspec.Struct):
@@ -72,123 +74,140 @@ class _Download(msgspec.Struct):
 
 
 class Registry:
-    """With a `url`, every source is looked up there. Without, a private source's host is asked."""
+    """Asks the host that an address starts with. With a `url`, every address is looked up there."""
 
-    def __init__(self, url: str = "", warn: Callable[[str], None] = lambda _: None) -> None:
-        self.hashes: dict[
-            str, list[str]
-        ] = {}  # By source: the zips of a release that it installed.
-        self._warn = warn
-        self._url = url if "://" in url or not url else f"https://{url}"
-        self._services: dict[tuple[str, str], str] = {}
-        if url and not (is_https(self._url) or is_loopback(self._url)):
+    def __init__(
+        self, config: CliConfig, url: str = "", warn: Callable[[str], None] = lambda _: None
+    ) -> None:
+        if url and "://" not in url:
+            url = f"https://{url}"
+        if url and not (is_https(url) or is_loopback(url)):
             raise InputError(
                 "The registry's address must be like https://registry.example.com, with no "
                 "password in it. Put a token in TF_TOKEN_registry_example_com."
             )
+        self._config = config
+        self._url = url
+        self.host = urlsplit(url).netloc  # Empty unless one registry is asked for everything.
+        self._warn = warn
+        self._services: dict[tuple[str, str], tuple[Site, str]] = {}
 
-    def newest_version(self, source: str, constraint: str) -> str:
-        site = self._site(source := mirror.checked_source(source))
-        address = f"{self._provider_url(site, source)}/versions"
+    def name(self, address: str) -> str:
+        return f"the registry {self._host_for(address)}"
+
+    def _host_for(self, address: str) -> str:
+        return self.host or address.partition("/")[0]
+
+    def versions(self, address: str, constraint: str) -> list[str]:
+        site, url = self._locate(address, "provider")
         try:
-            listed = site.document(address, _Releases)
+            listed = site.document(f"{url}/versions", _Releases)
         except NotFound:
-            raise InputError(
-                f"The registry {site.host} has no provider {source}. "
-                "Check its `source` in required_providers."
-            ) from None
+            return []
         for warning in listed.warnings or ():
-            self._warn(f"{source}: {warning}")
-        offered = [release.version for release in listed.versions or () if release.usable]
-        if version := newest(offered, constraint):
-            return version
-        raise InputError(
-            f"The registry {site.host} has no {f'{source} {constraint}'.strip()} for "
-            f"{mirror.PLATFORM} that speaks protocol 5 or 6. Its latest: {recent(offered)}."
-        )
+            self._warn(f"{short_source(address)}: {warning}")
+        return [release.version for release in listed.versions or () if release.usable]
 
-    def install_provider(self, source: str, version: str, into: Path) -> Build:
-        """`version` is one that `newest_version` gave."""
-        site = self._site(source := mirror.checked_source(source))
-        address = f"{self._provider_url(site, source)}/{version}/download/{mirror.OS}/{mirror.ARCH}"
-        download = site.document(address, _Download)
-        address = site.final
-        sums = self._signed_sums(site, address, download, source).decode(errors="replace")
-        target = mirror.package_dir(into, source, version.removeprefix("v"))
-        into.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(prefix=".download-", dir=into) as package:
-            actual = site.save(urljoin(address, download.download_url), package.file)
-            if not actual == download.shasum.lower() == _listed_sum(sums, download.filename):
-                raise InfrastructureError(
-                    f"The download of {source} {version} does not match the checksums that "
-                    f"{site.host} publishes, so it was not installed. "
-                    "Try again; if it happens again, tell the registry's owner."
-                )
-            mirror.unpack(Path(package.name), target, source, origin=f"{source} {version}")
-        mirror.zip_hash_note(target).write_text(actual)
-        self.hashes[source] = [
-            f"zh:{one}" for one in re.findall(r"^([0-9a-f]{64}) ", sums, re.MULTILINE)
-        ]
-        return Catalog([into]).exact(source, version)
-
-    def module_location(self, package: str, constraint: str) -> tuple[str, str]:
-        """The newest version that is allowed, and the source that it is fetched from."""
-        site = self._site(package.rpartition("/")[0])
-        address = "/".join([self._service(site, "module"), *package.split("/")[-3:]])
-        try:
-            modules = site.document(f"{address}/versions", _Modules).modules
-        except NotFound:
-            raise InputError(
-                f"The registry {site.host} has no module {package}. Check it."
-            ) from None
-        listed = [one.version for module in modules for one in module.versions or ()]
-        offered = list(filter(is_version, listed))
-        if not (version := newest(offered, constraint)):
-            raise InputError(
-                f"{site.host} has no {package} {constraint}. Its latest: {recent(offered)}."
+    def download(self, address: str, version: str, folder: Path) -> Receipt:
+        site, url = self._locate(address, "provider")
+        source = short_source(address)
+        download = site.document(f"{url}/{version}/download/{mirror.OS}/{mirror.ARCH}", _Download)
+        base = site.final_url
+        sums = self._signed_sums(site, base, download, source).decode(errors="replace")
+        zip_file = folder.with_name("package.zip")
+        actual = site.save(urljoin(base, download.download_url), zip_file)
+        if not actual == download.shasum.lower() == _listed_sum(sums, download.filename):
+            raise InfrastructureError(
+                f"The download of {source} {version} does not match the checksums that "
+                f"{site.host} publishes, so it was not installed. "
+                "Try again; if it happens again, tell the registry's owner."
             )
-        body = site.read(f"{address}/{version}/download")
-        location = site.headers.get("X-Terraform-Get", "")
-        with suppress(msgspec.MsgspecError, KeyError):
-            location = location or msgspec.json.decode(body, type=dict[str, str])["location"]
-        relative = location.startswith(("/", "./", "../"))
-        return version.removeprefix("v"), urljoin(site.final, location) if relative else location
+        receipt = mirror.unpack(zip_file, folder, source, origin=f"{source} {version}")
+        published = [f"zh:{digest}" for digest in re.findall(r"(?m)^([0-9a-f]{64}) ", sums)]
+        return replace(receipt, host=address.partition("/")[0], published=tuple(published))
 
-    def _signed_sums(self, site: Site, address: str, download: _Download, source: str) -> bytes:
-        """As in OpenTofu, only a public provider may have no key."""
-        sums = site.read(urljoin(address, download.shasums_url))
+    def module_location(self, address: str, constraint: str) -> tuple[str, str]:
+        """Return the newest version that is allowed, and the source that it is fetched from."""
+        site, url = self._locate(address, "module")
+        host, package = self._host_for(address), address.partition("/")[2]
+        try:
+            modules = site.document(f"{url}/versions", _Modules).modules
+        except NotFound:
+            modules = []
+        if not modules:
+            raise InputError(f"The registry {host} has no module {package}. Check it.")
+        # Only the first entry is the module that was asked for.
+        listed = [release.version for release in modules[0].versions or ()]
+        offered = list(filter(is_version, listed))
+        version = newest(offered, constraint)
+        if not version:
+            raise InputError(
+                f"{host} has no {package} {constraint}. Its latest: {recent(offered)}."
+            )
+        body = site.read(f"{url}/{version}/download")
+        location = site.headers.get("X-Terraform-Get", "")
+        with suppress(msgspec.MsgspecError):
+            location = msgspec.json.decode(body, type=_Location).location or location
+        if not location:
+            raise InfrastructureError(f"{host} does not say where {package} is. Tell its owner.")
+        if location.startswith(("/", "./", "../")):
+            location = resolve(site.final_url, location)
+        return version.removeprefix("v"), location
+
+    def _signed_sums(self, site: Site, base: str, download: _Download, source: str) -> bytes:
+        """Fetch a release's checksums. As in OpenTofu, only a public provider may be unsigned."""
+        from shadowplan.providers.install.signatures import is_signed
+
+        sums = site.read(urljoin(base, download.shasums_url))
         keys = (download.signing_keys and download.signing_keys.gpg_public_keys) or []
         if not keys and source.count("/") < 2:
             self._warn(f"{site.host} has no signing key for {source}, so no signature was checked.")
             return sums
-        named = download.shasums_signature_url
-        signature = site.read(urljoin(address, named)) if named else b""
-        if not is_signed(sums, signature, [one.ascii_armor for one in keys]):
+        signature = b""
+        if download.shasums_signature_url:
+            signature = site.read(urljoin(base, download.shasums_signature_url))
+        if not is_signed(sums, signature, [key.ascii_armor for key in keys]):
             raise InfrastructureError(
                 f"The checksums of {source} are not signed by a key that {site.host} publishes, so "
                 "it was not installed. Tell the registry's owner."
             )
         return sums
 
-    def _site(self, source: str) -> "Site":
-        private = f"https://{source.partition('/')[0]}" if source.count("/") == 2 else ""
-        return Site(self._url or private or DEFAULT_URL)
+    def _locate(self, address: str, kind: str) -> tuple[Site, str]:
+        """Return the site that serves a provider or a module, and its URL there."""
+        host = self._host_for(address)
+        if (host, kind) not in self._services:
+            self._services[host, kind] = self._discover(host, kind)
+        site, service = self._services[host, kind]
+        return site, f"{service.rstrip('/')}/{address.partition('/')[2]}"
 
-    def _provider_url(self, site: Site, source: str) -> str:
-        return "/".join([self._service(site, "provider"), *source.split("/")[-2:]])
+    def _discover(self, host: str, kind: str) -> tuple[Site, str]:
+        if given := self._config.services(host):
+            if f"{kind}s.v1" not in given:
+                raise InputError(
+                    f'The CLI configuration\'s block for the host {host} has no "{kind}s.v1" '
+                    "among its services. Add it."
+                )
+            service = urljoin(f"https://{host}/", given[f"{kind}s.v1"])
+            return Site.with_token(service, host, self._config), service
+        site = Site.with_token(self._url or f"https://{host}", host, self._config)
+        try:
+            url = f"{site.url.rstrip('/')}/.well-known/terraform.json"
+            named = site.document(url, dict[str, Any]).get(f"{kind}s.v1")
+        except NotFound:
+            named = None
+        if not isinstance(named, str):
+            raise InputError(f"{host} is not a {kind} registry. Check its address.")
+        service = urljoin(site.final_url, named)
+        site.trusted_hosts.add(urlsplit(service).netloc)
+        return site, service
 
-    def _service(self, site: Site, kind: str) -> str:
-        if (site.url, kind) not in self._services:
-            address = f"{site.url.rstrip('/')}/.well-known/terraform.json"
-            try:
-                service = site.document(address, dict[str, Any]).get(f"{kind}s.v1")
-            except NotFound:
-                service = None
-            if not isinstance(service, str):
-                raise InputError(f"{site.host} is not a {kind} registry. Check its address.")
-            self._services[site.url, kind] = urljoin(site.final, service).rstrip("/")
-        site.trusted.add(urlsplit(self._services[site.url, kind]).netloc)
-        return self._services[site.url, kind]
+
+def resolve(base: str, location: str) -> str:
+    """Resolve a module's relative location, keeping the `//` that marks its subfolder."""
+    path, mark, query = location.partition("?")
+    package, slashes, subfolder = path[1:].partition("//")
+    return urljoin(base, path[0] + package) + slashes + subfolder + mark + query
 
 
 def _listed_sum(sums: str, filename: str) -> str:
