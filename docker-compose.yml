@@ -64,7 +64,7 @@ x-staging-environment: &staging-environment
   SHADOWPLAN_CONFIG: /etc/shadowplan/shadowplan.toml
   SHADOWPLAN_JOURNAL_URL: redis://shadow:${SHADOW_PASSWORD:-}@redis:6379/0
   SHADOWPLAN_FINDINGS_URL: redis://findings:${FINDINGS_PASSWORD:-}@findings:6379/0
-  SHADOWPLAN_KEY: ${SHADOW_KEY:-}
+  SHADOWPLAN_KEY: ${SHADOWPLAN_KEY:-}
 
 x-shadow: &shadow
   <<: *staging

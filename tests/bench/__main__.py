@@ -31,7 +31,6 @@ USUAL = [
     fleets.more_workers,
     growth.recording_share,
     growth.journal_memory,
-    growth.copies,
     growth.drifted_watch,
     commands.start_up,
     recorder,

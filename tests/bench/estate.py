@@ -5,11 +5,10 @@ MODULES names a folder of the public modules that tests/cases/roots/README.md li
 
 import os
 import shutil
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 
 from shadowplan.journal import keys
-from shadowplan.records.keyring import is_secret
 from tests.bench.measuring import Figure, durable_fleet, forget_state, ratios, timed, warm_up
 from tests.support import aws, parts
 from tests.support.tofu import Tofu
@@ -172,9 +171,7 @@ def vpcs(rounds):
 
 
 def _bundles(fleet):
-    """How many need the main key, and how many are staging's copies."""
-    blobs = fleet.redis.client.hgetall(keys.BLOBS).items()
-    return Counter(is_secret(sealed) for name, sealed in blobs if name.startswith(b"bundle:"))
+    return sum(name.startswith(b"bundle:") for name in fleet.redis.client.hkeys(keys.BLOBS))
 
 
 def tenants(rounds):
@@ -203,5 +200,4 @@ def tenants(rounds):
             took["shadowplan"].append(timed(apply_all, number) / count)
         stored = _bundles(fleet) - before
     yield _against(f"Apply {count:,} tenants of one module", took, 20)
-    yield Figure("  Times that the module is stored", [stored[True]], "", at_most=1)
-    yield Figure("  Copies of it for staging", [stored[False]], "", at_most=1)
+    yield Figure("  Times that the module is stored", [stored], "", at_most=1)

@@ -4,7 +4,6 @@ import json
 import sys
 from collections import defaultdict
 
-from shadowplan.records.keyring import Keyring, _parts
 from tests.bench.measuring import (
     Figure,
     durable_fleet,
@@ -69,22 +68,6 @@ def journal_memory(_rounds):
     yield Figure("  Each refresh adds until then", [(refreshed - compacted) / count / 100], "kB")
 
 
-def copies(_rounds):
-    count, sizes = 500, {"real": 0, "copies": 0}
-    with durable_fleet() as fleet:
-        fleet.worker()
-        files = {"resource": {"random_bytes": {"b": {"count": count, "length": 24}}}}
-        fleet.client.apply(files, stack="s").wait()
-        with fleet.journal() as journal:
-            records = [sealed for _, sealed in journal.sealed_states("s")]
-            records += [e.sealed for a in journal.addresses("s") for e in journal.history("s", a)]
-    for real, *copy in map(_parts, records):
-        sizes["real"] += len(real)
-        sizes["copies"] += sum(map(len, copy))
-    yield Figure("Staging's copies of a secret instance", [sizes["copies"] / count / 1000], "kB")
-    yield Figure("  Against its real records", [100 * sizes["copies"] / sizes["real"]], "%")
-
-
 def drifted_watch(rounds):
     seconds = defaultdict(list)
     with durable_fleet() as fleet, Api() as api:
@@ -135,8 +118,7 @@ def hundred_thousand(_rounds):
 
 
 def _replay(fleet, jobs):
-    staging = {"SHADOWPLAN_KEY": Keyring(fleet.key).shadow_keys()}
-    report = fleet.json("replay", "big", "--json", env=staging)
+    report = fleet.json("replay", "big", "--json")
     assert (report["matched"], report["findings"]) == (jobs, [])
 
 

@@ -13,7 +13,6 @@ from shadowplan.journal.connection import Script
 from shadowplan.journal.recording import RecordingProvider
 from shadowplan.journal.store import Journal
 from shadowplan.providers.plugin.process import PluginProcess
-from shadowplan.secrets import secrecy
 from shadowplan_workers.cli.main import main
 
 spent = Counter()
@@ -46,7 +45,6 @@ if __name__ == "__main__":
     charge(PluginProcess, "call", "provider")
     charge(Script, "__call__", "redis")
     charge(RecordingProvider, "call", "recording")
-    charge(secrecy, "holds_sensitive_value", "recording")
     charge(Journal, "prepare", "recording")
     for method in ("_event", "ending", "applied"):
         charge(Attempt, method, "recording")

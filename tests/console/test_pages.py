@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from shadowplan.records.keyring import Keyring
+from shadowplan.journal.stack_secrets import SecretHistory
 from shadowplan.replay.findings.store import Findings
 from shadowplan.settings import Settings
 from shadowplan_workers.alerting.links import instance_link, link, run_link
@@ -132,7 +132,9 @@ def test_no_list_decrypts_more_than_its_page(site, monkeypatch):
     with site.fleet.journal() as journal:
         opened, real = [], journal.keyring.open
         monkeypatch.setattr(journal.keyring, "open", lambda *a: opened.append(a) or real(*a))
-        sources = Stores(Settings(), journal, Findings(journal.redis, journal.keyring))
+        sources = Stores(
+            Settings(), journal, Findings(journal.redis, journal.keyring), SecretHistory(journal)
+        )
         for path, query, most in [
             ("", {}, 0),
             ("stacks", {}, 0),
@@ -163,11 +165,10 @@ def test_metrics_count_jobs_calls_lag_verdicts_and_unknown_outcomes(site):
     assert {key: metrics[key] for key in expected} == expected
 
 
-def test_a_staging_console_shows_findings_with_the_shadows_key_and_rights(site):
+def test_a_staging_console_shows_findings_with_the_shadows_rights(site):
     site.server.client.execute_command("ACL", "SETUSER", "staging", *SHADOW_ACL)
     env = {
         "SHADOWPLAN_JOURNAL_URL": site.server.url.replace("://", "://staging:word@"),
-        "SHADOWPLAN_KEY": Keyring(site.fleet.key).shadow_keys(),
     }
     console = Console(site.fleet, env)
     pages = console.crawl(skip=is_one_of_many)

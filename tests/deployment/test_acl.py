@@ -1,5 +1,4 @@
 import subprocess
-from contextlib import suppress
 
 import pytest
 import redis
@@ -7,7 +6,7 @@ import redis
 from shadowplan.journal import keys
 from shadowplan.journal.connection import connect
 from shadowplan.journal.store import Journal
-from shadowplan.records.keyring import Keyring, NeedsMainKeyError
+from shadowplan.records.keyring import Keyring
 from shadowplan.replay.findings.store import Findings
 from tests.support.journals import ADDRESS, STACK, answer, everything_in, random_strings
 from tests.support.project import Fleet
@@ -54,7 +53,7 @@ def guarded(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize("user", ["shadow", "findings", "retention"])
-def test_no_user_of_staging_can_change_production_or_read_its_secrets(guarded, user, journal):
+def test_no_user_of_staging_can_change_production_or_read_its_runs(guarded, user, journal):
     production, staging = connect(guarded.url("production")), connect(guarded.url(user))
     Journal(production, journal.keyring).append([answer("one", address=f"x.{user}")])
     before = everything_in(production)
@@ -66,12 +65,14 @@ def test_no_user_of_staging_can_change_production_or_read_its_secrets(guarded, u
     assert everything_in(production) == before
 
 
-def test_a_shadow_works_with_its_own_users_and_key_and_cannot_open_a_secret(guarded, tmp_path, api):
+def test_a_shadow_works_with_its_own_users_and_doctor_proves_that_it_cannot_write(
+    guarded, tmp_path, api
+):
     fleet = Fleet(tmp_path, guarded.url("production").removesuffix("0") + "1")
     staging = {
         "SHADOWPLAN_JOURNAL_URL": guarded.url("shadow").removesuffix("0") + "1",
         "SHADOWPLAN_FINDINGS_URL": guarded.url("findings").removesuffix("0") + "2",
-        "SHADOWPLAN_KEY": Keyring(fleet.key).shadow_keys(),
+        "SHADOWPLAN_KEY": fleet.key,
     }
     stack = api.stack("a", provider={"headers": {"Authorization": PLANTED}})
     stack["variable"] = {"word": {"default": PLANTED, "sensitive": True}}
@@ -93,13 +94,15 @@ def test_a_shadow_works_with_its_own_users_and_key_and_cannot_open_a_secret(guar
 
         assert until(counts) == {"matched": 4, "mismatched": 0, "ignored": 0, "skipped": 0}
         assert "Redis" not in shadow.log.read_text()
+        assert (
+            "can follow production, and cannot change it" in fleet.run("doctor", env=staging).text
+        )
+        refused = fleet.run("doctor", "--shadow", code=1).text
+        assert "it may write journals, write state, write feeds, use the broker" in refused
     finally:
         fleet.close()
 
     assert api.requests[0].headers["Authorization"] == PLANTED
-    for entry in reading.history(STACK, "random_pet.hidden"):
-        with suppress(NeedsMainKeyError):
-            assert PLANTED not in repr(entry.open(reading.keyring))
     jobs = [one for one in reading.history(STACK, "restapi_object.a") if one.kind != "intent"]
     events = [entry.open(reading.keyring) for entry in jobs]
     setups = [reading.provider_setup(event.provider_setup) for event in events]

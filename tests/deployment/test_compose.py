@@ -19,7 +19,7 @@ from shadowplan import Client
 from shadowplan.journal.connection import connect
 from shadowplan.journal.urls import locate
 from shadowplan.providers.environment import child_environment
-from shadowplan.records.keyring import Keyring, new_key
+from shadowplan.records.keyring import new_key
 from tests.support import parts
 from tests.support.ports import free_port
 from tests.support.postgres import Postgres
@@ -62,7 +62,7 @@ def filled_example(**given):
     example = dict(re.findall(r"^(\w+)=(.*)$", (ROOT / "config/env.example").read_text(), re.M))
     words = {name: os.urandom(24).hex() for name in example if name.endswith(("PASSWORD", "TOKEN"))}
     key = new_key()
-    given |= {"SHADOWPLAN_KEY": key, "SHADOW_KEY": Keyring(key).shadow_keys()}
+    given |= {"SHADOWPLAN_KEY": key}
     assert given.keys() <= example.keys()
     return example | words | given
 

@@ -13,7 +13,7 @@ import pytest
 
 from shadowplan.errors import RecordError, WrongKeyError
 from shadowplan.lifecycle.sensitivity import HIDDEN, hide
-from shadowplan.records.keyring import FORMAT, Keyring, is_secret
+from shadowplan.records.keyring import FORMAT
 from shadowplan.replay.findings.store import Findings
 from shadowplan.secrets.digests import texts_at
 from tests.support.project import Fleet
@@ -115,8 +115,8 @@ def opened_by(keyring, redis):
         before = len(opened)
         for place in places:
             with suppress(RecordError, WrongKeyError):
-                opened.append(keyring._decrypt(value, place))
-        assert len(opened) > before or is_secret(value), "the search misses a kind of record"
+                opened.append(keyring.plain(value, place))
+        assert len(opened) > before, "the search misses a kind of record"
     return b"\n".join(opened)
 
 
@@ -131,11 +131,10 @@ def test_a_planted_secret_is_found_nowhere(rig, sentry, tmp_path):
     rig.replays_clean = False  # The shadows below replay it, with the workers' rules.
     rig.write(SETTINGS, "shadowplan.toml")
     keyring, client = rig.store.keyring, rig.client
-    shadow_keyring = Keyring(keyring.shadow_keys())
     with RedisServer(tmp_path / "broker", durable=True) as broker:
         rig.env |= ENVIRONMENT | {"SHADOWPLAN_BROKER_URL": broker.url}
         rig.worker()
-        rig.start("shadow", "--group", "staging", key=keyring.shadow_keys())
+        rig.start("shadow", "--group", "staging")
         rig.start("shadow", "--group", "trial", customizers="tests.faults.leaky:new_customizer")
         web = rig.start("web", "--port", "0")
 
@@ -176,12 +175,10 @@ def test_a_planted_secret_is_found_nowhere(rig, sentry, tmp_path):
     places |= {"logs and terminals": rig.logs(), "metrics": metrics, "Sentry": sentry.text}
     assert [name for name, data in places.items() if holds(data) or holds(data, rig.key[8:])] == []
     assert not any(holds(places[str(path)], ORDINARY) for path in stored)
-    shadows_view = opened_by(shadow_keyring, rig.store.redis)
-    assert holds(shadows_view, ORDINARY) and b"I was given" in shadows_view
-    assert not holds(shadows_view)
-    assert holds(opened_by(keyring, rig.store.redis))
+    opened = opened_by(keyring, rig.store.redis)
+    assert holds(opened) and holds(opened, ORDINARY) and b"I was given" in opened
     assert MARK in json.dumps(client.state("s"))
-    for address in rig.store.addresses("s"):  # Not even the main key finds these in a journal.
+    for address in rig.store.addresses("s"):  # Not even the key finds these in a journal.
         journal = repr(rig.events("s", address))
         assert not any(f"{MARK}-{one}" in journal for one in ("pin", "marked", "named", "url"))
 

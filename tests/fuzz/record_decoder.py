@@ -23,7 +23,7 @@ from shadowplan.journal.store import read_entry
 from shadowplan.lifecycle.extensions.rules import NO_RULES
 from shadowplan.records.events import InstanceState, ProviderSetup
 from shadowplan.records.fold import EMPTY, fold
-from shadowplan.records.keyring import Keyring, is_secret
+from shadowplan.records.keyring import Keyring
 from shadowplan.replay.engine.jobs import EngineReplay
 from shadowplan.replay.filters import Filters
 from shadowplan.replay.findings.report import ReplayReport
@@ -138,10 +138,10 @@ def mutate_record(sealed, place, rng):
     way = rng.random()
     if way < 0.1:
         return mutate_bytes(sealed, rng)
-    plain = KEYRING._decrypt(sealed, place)
+    plain = KEYRING.plain(sealed, place)
     for _ in range(rng.choice((1, 1, 1, 2, 4))):
         plain = mutate_bytes(plain, rng) if way < 0.3 else mutate_encoded(plain, rng)
-    return KEYRING._encrypt(plain, place, is_secret(sealed), compress=False)
+    return KEYRING._encrypt(plain, place, compress=False)
 
 
 def attempt(seed):

@@ -8,10 +8,10 @@ from shadowplan.access import reach_journal
 from shadowplan.errors import InputError, RecordError, WrongKeyError
 from shadowplan.journal.alerts import Alert
 from shadowplan.journal.keys import partition_of
-from shadowplan.journal.store import Append, Head, Journal
+from shadowplan.journal.store import Append, Head
 from shadowplan.records.events import EditEvent, Effect, Intent
 from shadowplan.records.fold import EMPTY, fold
-from shadowplan.records.keyring import Keyring, NeedsMainKeyError, new_key
+from shadowplan.records.keyring import Keyring, new_key
 from shadowplan.settings import Settings
 from tests.support.journals import (
     ADDRESS,
@@ -23,6 +23,7 @@ from tests.support.journals import (
     look,
     stored,
 )
+from tests.support.shadow_keys import shadow_key_of
 
 PARTITION = partition_of(STACK)
 
@@ -115,19 +116,17 @@ def test_any_name_and_key_is_only_text(journal, stack):
     assert dict(journal.states(stack))[address].current == stored("one")
 
 
-def test_the_shadow_key_reads_all_but_what_is_sensitive_and_writes_nothing(journal):
-    journal.append([answer("plain"), answer("hidden", address="random_pet.b", secret=True)])
-    shadow = Journal(journal.redis, Keyring(journal.keyring.shadow_keys()))
+def test_a_shadow_key_opens_nothing_new_and_is_refused_with_what_to_do(redis_url):
+    key = new_key()
+    journal = reach_journal(Settings(journal_url=redis_url, key=key), writing=True).journal
+    journal.append([answer("plain")])
 
-    assert shadow.head(STACK, ADDRESS).state.current == stored("plain")
-    assert b"plain" not in repr(everything_in(journal.redis)).encode()
-    assert "hidden" not in repr(next(shadow.history(STACK, "random_pet.b")).open(shadow.keyring))
-    for refused in (
-        lambda: shadow.head(STACK, "random_pet.b"),
-        lambda: shadow.check_key(writing=True),
-    ):
-        with pytest.raises(NeedsMainKeyError):
-            refused()
+    (entry,) = journal.history(STACK, ADDRESS)
+    with pytest.raises(WrongKeyError, match="A shadow key does not open"):
+        entry.open(Keyring(shadow_key_of(key)))
+    for keys in (shadow_key_of(key), f"{new_key()},{shadow_key_of(key)}"):
+        with pytest.raises(WrongKeyError, match="Give a shadow the main key"):
+            reach_journal(Settings(journal_url=redis_url, key=keys), writing=False)
 
 
 def test_a_new_key_in_front_of_the_old_one_seals_and_both_open(redis_url):

@@ -1,15 +1,18 @@
 import json
 import shutil
 
+import pytest
+
 from shadowplan import Client
 from shadowplan.journal.store import Journal
-from shadowplan.records.keyring import Keyring, is_secret
+from shadowplan.records.keyring import Keyring
 from shadowplan.upkeep.reindex import reindex
 from shadowplan.upkeep.restore import restore
 from tests.support import format_1, parts
 from tests.support.project import Fleet, replayed
 from tests.support.redis_server import RedisServer
 from tests.support.replayed import replay_everything, replay_runs
+from tests.support.shadow_keys import shadow_key_of
 
 
 def test_a_journal_of_format_1_is_restored_read_and_replayed(journal, redis_url):
@@ -27,7 +30,6 @@ def test_a_journal_of_format_1_is_restored_read_and_replayed(journal, redis_url)
     assert b"Hello" in states["data.cloudinit_config.boot"].current.attributes
     hidden = list(journal.history("shop", "random_pet.hidden"))
     assert {"snapshot", "edit", "look", "intent", "job"} == {entry.kind for entry in hidden}
-    assert all(is_secret(entry.sealed) for entry in hidden)
     assert reindex(journal) == (7, [], [])
     assert replay_everything(journal).counts["matched"] > 20
 
@@ -48,7 +50,7 @@ def test_the_saved_plan_open_runs_and_export_of_format_1_go_on(tmp_path):
             assert not client.plan(stack="half").wait().plan.has_changes
 
 
-def test_an_old_journal_gains_its_copies_for_the_shadow_key_as_it_is_next_run(tmp_path):
+def test_an_old_stack_can_be_previewed_before_and_after_its_next_run(tmp_path):
     shutil.copy(format_1.FOLDER / "live/dump.rdb", tmp_path)
     with RedisServer(tmp_path) as server, replayed(Fleet(tmp_path / "fleet", server.url)) as fleet:
         fleet.plugin_dir = parts.plugin_dir(random=["3.6.0", "3.9.0"])
@@ -56,21 +58,31 @@ def test_an_old_journal_gains_its_copies_for_the_shadow_key_as_it_is_next_run(tm
             "SHADOWPLAN_KEY": format_1.KEY,
             "SHADOWPLAN_PLUGIN_DIRS": str(fleet.plugin_dir),
         }
-        staging = {"SHADOWPLAN_KEY": Keyring(format_1.KEY).shadow_keys()}
         preview = ("replay", "planned", "--json", "--candidate", "hashicorp/random@3.6.0")
-        assert fleet.json(*preview, env=staging, code=1)["skipped"] == 2
         assert fleet.json(*preview)["matched"] == 2
         fleet.worker()
         fleet.run("refresh", "--stack", "planned")
-        assert fleet.json(*preview, env=staging)["matched"] == 2
+        assert fleet.json(*preview)["matched"] == 2
+        with fleet.journal() as journal:
+            assert journal.sealed_files("planned")
 
 
-def test_a_journal_of_format_2_is_restored_read_and_replayed_with_either_key(journal, redis_url):
-    folder = format_1.FOLDER.with_name("format_2")
+@pytest.mark.parametrize("name", ["format_2", "format_3"])
+def test_a_journal_of_a_later_format_is_restored_read_and_replayed(journal, redis_url, name):
+    folder = format_1.FOLDER.with_name(name)
     key = (folder / "test.key").read_text().strip()
     restore(journal := Journal(journal.redis, Keyring(key)), folder / "journal.backup")
     with Client(journal_url=redis_url, key=key) as client:
         assert client.state("shop") == json.loads((folder / "shop.tfstate.json").read_text())
-    staging = Journal(journal.redis, Keyring(journal.keyring.shadow_keys()))
-    assert replay_everything(staging).counts == replay_everything(journal).counts
+    assert replay_everything(journal).counts["matched"] > 20
     assert replay_runs(journal) > 4
+
+
+@pytest.mark.parametrize("maker", ["main", "shadow"])
+@pytest.mark.parametrize("reader", ["main", "shadow"])
+def test_an_export_of_format_2_replays_whichever_key_made_it(project, maker, reader):
+    folder = format_1.FOLDER.with_name("format_2")
+    key = (folder / "test.key").read_text().strip()
+    project.env["SHADOWPLAN_KEY"] = key if reader == "main" else shadow_key_of(key)
+    report = project.json("replay", "--json", "--from", folder / f"{maker}-key.export")
+    assert (report["matched"], report["findings"]) == (28, [])

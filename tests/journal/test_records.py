@@ -14,8 +14,9 @@ from shadowplan.records.events import (
     SnapshotEvent,
 )
 from shadowplan.records.fold import EMPTY, fold
-from shadowplan.records.keyring import Keyring, NeedsMainKeyError, is_secret, new_key
+from shadowplan.records.keyring import Keyring, new_key
 from tests.support.journals import stored
+from tests.support.shadow_keys import shadow_key_of
 
 A, B = stored("a"), stored("b")
 CREATING = Intent(run="run", job="job", step="create")
@@ -35,8 +36,7 @@ HAS_A = InstanceState(objects={CURRENT: A}, version=3)
             Effect(objects={"old": B}),
             InstanceState(objects={CURRENT: A, "old": B}, version=9),
         ),
-        (replace(HAS_A, secret=True), Effect(objects={CURRENT: A}), replace(HAS_A, secret=True)),
-        (replace(HAS_A, secret=True), Effect(objects={CURRENT: None}), EMPTY),
+        (HAS_A, Effect(objects={CURRENT: None}), EMPTY),
     ],
 )
 def test_an_effect_folds_into_state(before, effect, after):
@@ -49,14 +49,12 @@ def test_a_snapshot_stands_for_all_before_it_and_a_job_with_no_effect_for_nothin
 
 
 @pytest.mark.parametrize("size", [0, 100, 100_000])
-@pytest.mark.parametrize("secret", [False, True])
-def test_a_record_opens_only_in_its_place_and_keeps_its_tier_through_a_rotation(size, secret):
+def test_a_record_opens_only_in_its_place_and_lasts_through_a_rotation(size):
     old, new, record = new_key(), new_key(), os.urandom(size // 2) * 2
-    sealed = Keyring(old).seal(record, "here", secret=secret)
+    sealed = Keyring(old).seal(record, "here")
     resealed = Keyring(f"{new},{old}").reseal(sealed, "here")
 
     assert Keyring(new).open(resealed, "here", bytes) == record
-    assert is_secret(resealed) == secret
     with pytest.raises(RecordError, match="damaged"):
         Keyring(old).open(sealed, "there", bytes)
 
@@ -74,11 +72,11 @@ def test_no_bit_of_a_record_can_be_changed_and_none_can_be_cut():
             keyring.open(altered, "here", str)
 
 
-def test_clearing_the_secret_flag_does_not_give_a_record_to_the_shadow_key():
-    keyring = Keyring(new_key())
-    shadow, sealed = Keyring(keyring.shadow_keys()), keyring.seal("text", "here")
+def test_giving_a_record_an_old_header_does_not_open_it_to_a_shadow_key():
+    key = new_key()
+    shadow, sealed = Keyring(shadow_key_of(key)), Keyring(key).seal("text", "here")
 
-    with pytest.raises(NeedsMainKeyError):
+    with pytest.raises(WrongKeyError):
         shadow.open(sealed, "here", str)
     with pytest.raises(RecordError):
         shadow.open(b"\x01\x00" + sealed[2:], "here", str)

@@ -20,7 +20,7 @@ def test_a_sequence_with_nested_modules_ends_as_in_tofu(both, seed):
 def test_previews_of_generated_stacks_show_what_tofu_would(tmp_path):
     with upgrades.Estate(tmp_path) as estate:
         compared = [estate.compare(seed) for seed in range(5)]
-    assert [wrong for _, wrong in compared] == [{}] * 5
+    assert [wrong for _, wrong in compared] == [None] * 5
     assert {kind for shown, _ in compared for kind in shown.values()} >= {"replace", "output"}
 
 

@@ -1,6 +1,6 @@
 """`python -m tests.oracle.upgrades 300` previews that many seeded stacks on newer providers.
 
-Each preview, with either key, must equal OpenTofu's plan on the new versions less that on the old.
+Each preview must equal OpenTofu's plan on the new versions less that on the old.
 """
 
 import json
@@ -12,8 +12,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from shadowplan.journal.store import Journal
-from shadowplan.records.keyring import Keyring
 from shadowplan.replay.settings import ShadowSettings
 from shadowplan.settings import load_settings
 from tests.oracle.modular import LAB, Kind, Series
@@ -76,8 +74,8 @@ class Estate(ExitStack):
         tool.run("get")
         old, new = (self._planned(tool, environment) for environment in self._tools)
         expected = {address: kind for address, kind in new.items() if old.get(address) != kind}
-        found = dict(self._previews(name))
-        return expected, {key: one for key, one in found.items() if one != (expected, 0)}
+        found = self._preview(name)
+        return expected, None if found == (expected, 0) else found
 
     @staticmethod
     def _planned(tool, environment):
@@ -93,17 +91,14 @@ class Estate(ExitStack):
             a: "replace" if one[1:] else one[0] for a, one in actions.items() if one != ["no-op"]
         }
 
-    def _previews(self, name):
+    def _preview(self, name):
         candidates = tuple(f"hashicorp/{n}@{NEW[n]}" for n in NEW if NEW[n] != OLD[n])
         with self.fleet.journal() as journal:
             settings = replace(
                 load_settings(), shadow=ShadowSettings(candidate=candidates, stacks=(name,))
             )
-            staging = Journal(journal.redis, Keyring(journal.keyring.shadow_keys()))
-            for key, opened in (("main", journal), ("shadow", staging)):
-                report = replay_report(opened, settings).document()
-                shown = {one["address"]: one["kind"] for one in report["findings"]}
-                yield key, (shown, report["skipped"])
+            report = replay_report(journal, settings).document()
+        return {one["address"]: one["kind"] for one in report["findings"]}, report["skipped"]
 
 
 def main(count, first=0):
@@ -111,11 +106,12 @@ def main(count, first=0):
     with tempfile.TemporaryDirectory() as scratch, Estate(Path(scratch)) as estate:
         for seed in range(int(first), int(first) + int(count)):
             expected, wrong = estate.compare(seed)
-            counts.update(["stacks", *expected.values(), *(f"wrong with {key}" for key in wrong)])
-            for key, (shown, skipped) in wrong.items():
+            counts.update(["stacks", *expected.values(), *(["wrong"] if wrong else [])])
+            if wrong:
+                shown, skipped = wrong
                 apart = sorted(expected.items() ^ shown.items())
                 sides = {a: [expected.get(a), shown.get(a)] for a, _ in apart}
-                print(f"seed {seed}, {key} key, {skipped} skipped: {json.dumps(sides)}", flush=True)
+                print(f"seed {seed}, {skipped} skipped: {json.dumps(sides)}", flush=True)
     print(", ".join(f"{number} {what}" for what, number in sorted(counts.items())))
     return any(what.startswith("wrong") for what in counts)
 

@@ -5,7 +5,6 @@ import os
 from contextlib import contextmanager
 
 import pytest
-from shadowplan.secrets.secrecy import holds_sensitive_value
 
 from shadowplan.addresses import ProviderRef, parse_address
 from shadowplan.addresses.sources import BUILTIN
@@ -23,7 +22,6 @@ from shadowplan.lifecycle.validation import validate
 from shadowplan.providers.builtin.provider import BuiltinProvider, builtin_schemas
 from shadowplan.providers.catalog import Catalog
 from shadowplan.providers.pool import ProviderPool
-from shadowplan.records.events import JobEvent
 from shadowplan.values import exact_json
 from shadowplan.values.blocks import empty_object
 from shadowplan.values.bridge import from_python, to_wire
@@ -138,7 +136,6 @@ def test_a_null_resource_moves_to_terraform_data_and_no_other_type_does():
     moved = run_job(job, DATA, BuiltinProvider())
     assert (moved.change.action, moved.drift) == ("no-op", None)
     assert plain(read_object(moved.object, DATA).value)["id"] == "7"
-    assert holds_sensitive_value(JobEvent(job=job, result=moved), DATA)
     other = StoredAs(type="random_pet", source="hashicorp/random")
     refused = run(DiffJob, stored=old, stored_as=other, config=config(DATA))
     assert refused.object == old and "only a null_resource" in refused.errors[0].summary

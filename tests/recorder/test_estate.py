@@ -10,12 +10,11 @@ import pytest
 
 from shadowplan.lifecycle.objects import Live
 from shadowplan.lifecycle.steps import applying, planning, reading
-from shadowplan.records.keyring import is_secret
 from shadowplan.replay.one_off import replay_one_off
 from shadowplan.replay.records import JournalRecords
 from shadowplan.settings import Settings
 from tests.support.api import Api
-from tests.support.estate import STACK, TOFU_THEN_TERRAFORM, Estate, tool_objects
+from tests.support.estate import TOFU_THEN_TERRAFORM, Estate, tool_objects
 from tests.support.redis_server import RedisServer
 from tests.support.tofu import Tofu
 
@@ -112,14 +111,6 @@ def test_each_alias_keeps_its_own_settings_less_the_credentials(story):
     assert states[ACCOUNT].provider.alias == "east"
     assert {request.headers.get("Authorization") for request in story.east.requests} == {TOKEN}
     assert {request.name for request in story.west.requests} == {"MIRROR"}
-
-
-def test_only_records_with_a_sensitive_value_need_the_main_key(story):
-    with story.estate.journal() as journal:
-        passwords = [is_secret(entry.sealed) for entry in journal.history(STACK, PASSWORD)]
-        rosters = [is_secret(one.sealed) for one in journal.history(STACK, "archive_file.roster")]
-    assert all(passwords[1:])  # The first only plans one.
-    assert not any(rosters)
 
 
 def _forgetting_private(exchange, live, read=reading.read):

@@ -6,8 +6,7 @@ import pytest
 
 from shadowplan.journal import keys
 from shadowplan.providers.mirror import PLATFORM
-from shadowplan.records.keyring import is_secret
-from tests.support.estate import STACK, TOFU_THEN_TERRAFORM, restapi
+from tests.support.estate import TOFU_THEN_TERRAFORM, restapi
 
 SOURCE = """
     terraform {
@@ -42,11 +41,11 @@ SOURCE = """
 
 
 def opened_blobs(journal):
-    """But for the stack's own files and variables, which only the main key opens."""
+    """But for the stack's own files and variables."""
     return b"".join(
         msgspec.msgpack.encode(journal.keyring.open(sealed, digest.decode(), object))
         for digest, sealed in journal.redis.hgetall(keys.BLOBS).items()
-        if not (digest.startswith((b"bundle:", b"stack:")) and is_secret(sealed))
+        if not digest.startswith((b"bundle:", b"stack:", b"file:"))
     )
 
 
@@ -61,13 +60,11 @@ def test_credentials_and_ephemeral_values_never_reach_the_journal(estates, api, 
     made = estate.objects()["random_password.made"]["result"]
     with estate.journal() as journal:
         blobs = opened_blobs(journal)
-        marked = [is_secret(entry.sealed) for entry in journal.history(STACK, "local_file.marked")]
     events = msgspec.msgpack.encode(estate.events())
     assert api.url.encode() in blobs and made.encode() not in blobs
     for secret in (b"planted", b"PRIVATE KEY", b"Ephemeral"):
         assert secret not in blobs + events
     assert b"id_attribute\xd9'digest:" in blobs
-    assert marked == [True] * 3
     assert not estate.replayed().skipped
 
 

@@ -14,7 +14,6 @@ from shadowplan.journal.feeds import Feeds
 from shadowplan.lifecycle.extensions.policies import Policy
 from shadowplan.providers import mirror
 from shadowplan.providers.schemas import ProviderSchemas
-from shadowplan.records.keyring import Keyring
 from shadowplan.replay.findings.report import reproduce
 from shadowplan.replay.findings.store import Findings, Group
 from shadowplan.replay.findings.verdicts import CONTROL_FAILED, OUTCOMES
@@ -203,7 +202,6 @@ def test_what_cannot_be_tried_is_not_covered(vault, tmp_path):
     vault.apply("covered", {"fine": {}, "hidden": {"secret": SECRET}})
     vault.client.push_state(vault.client.state("covered"), stack="pushed").wait()
     assert list(vault.trial("pushed").skipped) == [NO_CONFIG]
-    vault.env["SHADOWPLAN_KEY"] = Keyring(vault.key).shadow_keys()
     report = vault.trial("covered")
     assert (report.counts["matched"], list(report.skipped)) == (2, [])
     install(tmp_path, "2.0.0", "second")

@@ -2,7 +2,6 @@
 
 import pytest
 
-from shadowplan.records.keyring import Keyring
 from tests.support import parts
 from tests.support.api import Api
 from tests.support.project import Fleet, replayed
@@ -82,15 +81,14 @@ def found(fleet, *options, code=2, **more):
 
 @pytest.mark.parametrize("recorded", [False, True], ids=["managed", "recorded"])
 @pytest.mark.parametrize("edit", EDITS)
-def test_a_preview_finds_it_with_either_key(fleet, edit, recorded):
+def test_a_preview_finds_it(fleet, edit, recorded):
     (*applied, proposed), expected = EDITS[edit]
     recorded or fleet.worker()
     for files in applied:
         write(fleet, files | {"kept.tf": KEPT})
         record(fleet, "apply", "-auto-approve") if recorded else apply(fleet)
     write(fleet, proposed)
-    for key in (fleet.key, Keyring(fleet.key).shadow_keys()):
-        assert found(fleet, env={"SHADOWPLAN_KEY": key}) == (expected, 0)
+    assert found(fleet) == (expected, 0)
 
 
 def test_another_endpoint_is_asked_and_another_credential_is_not_covered(fleet, api):

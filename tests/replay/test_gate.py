@@ -3,7 +3,6 @@
 import pytest
 
 from shadowplan.journal.keys import partition_of
-from shadowplan.records.keyring import Keyring
 from tests.support import parts
 from tests.support.project import Fleet, replayed
 from tests.support.redis_server import RedisServer
@@ -40,21 +39,22 @@ def estate(tmp_path_factory):
             yield fleet
 
 
-def test_a_password_that_the_shadow_key_cannot_try_fails_the_gate_and_the_group(estate, sentry):
-    staging = {"SHADOWPLAN_KEY": Keyring(estate.key).shadow_keys()}
-    estate.run("replay", "old", *candidates(HARMFUL), env=staging, code=2)
+def test_a_password_whose_state_cannot_be_read_fails_the_gate_and_the_group(estate, sentry):
+    estate.run("replay", "old", *candidates(HARMFUL), code=2)
     with estate.journal() as journal:
-        state = journal.head("old", "random_password.db").state
-        sealed = journal.keyring.seal(state, "old/random_password.db")
-        journal.redis.hset(partition_of("old").states("old"), "random_password.db", sealed)
-    done = estate.run("replay", "old", *candidates(HARMFUL), env=staging, code=1)
+        states = partition_of("old").states("old")
+        sealed = journal.redis.hget(states, "random_password.db")
+        journal.redis.hset(states, "random_password.db", sealed[:-1])
+    done = estate.run("replay", "old", *candidates(HARMFUL), code=1)
     assert done.stdout.startswith(f"Nothing was tried with {HARMFUL}; 2 not covered")
     assert "changes nothing" not in done.text
-    staging["SENTRY_DSN"] = sentry.dsn
+    staging = {"SENTRY_DSN": sentry.dsn}
     shadow = estate.spawn("shadow", "old", *candidates(HARMFUL), env=staging)
     sentry.wait_for(lambda: sentry.events and sentry.check_ins[-1:], timeout=60)
     sentry.wait_for(lambda: sentry.check_ins[-1]["status"] == "error", timeout=60)
     shadow.terminate()
+    with estate.journal() as journal:
+        journal.redis.hset(states, "random_password.db", sealed)
     [event] = sentry.events
     assert event["tags"]["kind"] == "not-covered"
     assert event["extra"]["examples"][:1] in (["old/random_password.db"], ["old/random_pet.name"])

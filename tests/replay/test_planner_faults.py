@@ -8,9 +8,7 @@ from pkgutil import resolve_name
 import pytest
 
 from shadowplan import RunFailedError
-from shadowplan.journal.store import Journal
 from shadowplan.language import functions
-from shadowplan.records.keyring import Keyring
 from tests.support.api import Api
 from tests.support.project import Fleet
 from tests.support.redis_server import RedisServer
@@ -174,7 +172,7 @@ SWAPS = {
 
 
 @pytest.fixture(scope="module")
-def recorded(tmp_path_factory):
+def journal(tmp_path_factory):
 
     with RedisServer(tmp_path_factory.mktemp("redis")) as server, Api() as api:
         fleet = Fleet(tmp_path_factory.mktemp("fleet"), server.url)
@@ -194,12 +192,6 @@ def recorded(tmp_path_factory):
                 yield journal
         finally:
             fleet.close()
-
-
-@pytest.fixture(params=["main key", "shadow key"])
-def journal(recorded, request):
-    keys = recorded.keyring.shadow_keys()
-    return recorded if request.param == "main key" else Journal(recorded.redis, Keyring(keys))
 
 
 def test_the_sound_planner_goes_through_every_run_and_finds_nothing(journal):

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from shadowplan.records.keyring import Keyring
 from tests.support import parts
 from tests.support.aws import Moto
 from tests.support.project import Fleet, replayed
@@ -80,5 +79,4 @@ def test_a_preview_shows_what_opentofu_would_with_either_key(estate, case, recor
     for name, version in case["to"].items():
         if version != case["from"][name]:
             command += ["--candidate", f"hashicorp/{name}@{version}"]
-    for key in (estate.key, Keyring(estate.key).shadow_keys()):
-        check(case["expect"], estate.run(*command, env={"SHADOWPLAN_KEY": key}, code=None))
+    check(case["expect"], estate.run(*command, code=None))

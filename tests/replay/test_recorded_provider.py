@@ -64,8 +64,8 @@ def running(command, **more):
 
 
 class Pair:
-    def __init__(self, *calls, secret=False):
-        self.comparison = Comparison(SCHEMA, secret=secret)
+    def __init__(self, *calls):
+        self.comparison = Comparison(SCHEMA)
         self.shadow = RecordedProvider(calls, self.comparison)
         self.call = self.shadow.call
 
@@ -209,7 +209,7 @@ def test_a_secret_that_the_shadow_copies_elsewhere_stays_hidden():
 
 
 def test_fields_outside_the_schema_are_hidden_in_a_secret_record():
-    pair = Pair(call(rpc.IMPORT, {"id": SECRET}), call(PROVISION, running(SECRET)), secret=True)
+    pair = Pair(call(rpc.IMPORT, {"id": SECRET}), call(PROVISION, running(SECRET)))
     pair.call(rpc.IMPORT, {"id": "other"})
     pair.call(PROVISION, running("other"))
     assert len(pair.found()) == 3 and SECRET not in repr(pair.comparison.differences)

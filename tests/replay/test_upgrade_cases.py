@@ -7,8 +7,6 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from shadowplan.journal.store import Journal
-from shadowplan.records.keyring import Keyring
 from shadowplan.replay.settings import ShadowSettings
 from shadowplan.settings import load_settings
 from tests.support import parts
@@ -73,10 +71,6 @@ def test_a_candidate_reports_what_opentofu_would_plan(estate, case):
     with estate.journal() as journal:
         report = replay_report(journal, replace(load_settings(), shadow=shadow))
     check(case, report.document())
-    if case["type"].startswith(("random_password", "random_bytes", "tls_")):
-        with estate.journal() as journal:
-            staging = Journal(journal.redis, Keyring(journal.keyring.shadow_keys()))
-            check(case, replay_report(staging, replace(load_settings(), shadow=shadow)).document())
 
 
 @pytest.mark.slow

@@ -6,10 +6,11 @@ import pytest
 from click.testing import CliRunner
 
 from shadowplan.errors import ShadowplanError
+from shadowplan.journal.keys import partition_of
 from shadowplan.records.events import JobEvent
-from shadowplan.records.keyring import Keyring, new_key
+from shadowplan.records.keyring import new_key
 from shadowplan_workers.cli.main import shadowplan
-from tests.support.recording import SECRET, RecordingBench, without_copies
+from tests.support.recording import SECRET, RecordingBench
 from tests.support.waiting import until
 
 RETAG = {"SHADOWPLAN_CUSTOMIZERS": "tests.support.recording:retag"}
@@ -49,12 +50,25 @@ def command(fleet, monkeypatch):
 
 @pytest.fixture
 def recorded(fleet, bench):
-    """Three jobs in `shop`, and in `bank` one more and one with a secret and no copy."""
-    with fleet.journal() as journal, without_copies():
+    """Three jobs in `shop`, and in `bank` one more and one with a secret."""
+    with fleet.journal() as journal:
         bench.write(journal, ["machine.a", 'machine.b["\\u001b[31m x@1"]', "machine.c"])
         bench.diff(None, {"password": SECRET})
         bench.write(journal, stack="bank")
     return fleet
+
+
+@pytest.fixture
+def damaged(recorded):
+    """The same, but the last job of `bank` cannot be read."""
+    with recorded.journal() as journal:
+        stream = partition_of("bank").events("bank", "machine.a")
+        ((entry, fields),) = journal.redis.xrevrange(stream, count=1)
+        kept = journal.redis.xrange(stream)[:-1]
+        journal.redis.delete(stream)
+        for number, content in [*kept, (entry, fields | {b"d": fields[b"d"][:-1]})]:
+            journal.redis.xadd(stream, content, number)
+    return recorded
 
 
 def test_a_shadow_process_whose_engine_differs_tells_sentry(fleet, sentry):
@@ -63,7 +77,6 @@ def test_a_shadow_process_whose_engine_differs_tells_sentry(fleet, sentry):
         "SENTRY_DSN": sentry.dsn,
         "SENTRY_ENVIRONMENT": "staging",
         "SENTRY_RELEASE": "build-7",
-        "SHADOWPLAN_KEY": Keyring(fleet.key).shadow_keys(),
         "SHADOWPLAN_BROKER_URL": "unix:///no/broker",
         "SHADOWPLAN_CUSTOMIZERS": "fault:nothing",
         "PYTHONPATH": str(fleet.folder / "staging"),
@@ -105,7 +118,7 @@ def test_replay_reports_counts_and_findings_as_one_document(recorded, command, s
     ("arguments", "code", "said"),
     [
         ((), 1, "4 jobs replayed with no finding; 1 not covered."),
-        (("--max-skipped", "1"), 0, "the shadow key cannot open"),
+        (("--max-skipped", "1"), 0, "the record cannot be read"),
         (("--max-skipped", "0"), 1, "1 of 5 were skipped"),
         (("--max-skipped", "20%"), 0, "Not covered"),
         (("--max-skipped", "19.5%"), 1, "--max-skipped is 19.5%"),
@@ -126,10 +139,8 @@ def test_replay_reports_counts_and_findings_as_one_document(recorded, command, s
         (("--sample", "nan"), 1, "not a number"),
     ],
 )
-def test_the_exit_code_gates_a_deploy(recorded, command, arguments, code, said):
-    done = command(
-        "replay", *arguments, env={"SHADOWPLAN_KEY": Keyring(recorded.key).shadow_keys()}
-    )
+def test_the_exit_code_gates_a_deploy(damaged, command, arguments, code, said):
+    done = command("replay", *arguments)
     assert done[0] == code and said in done[1]
 
 
@@ -141,16 +152,14 @@ def test_a_job_that_ended_with_no_result_does_not_fail_the_gate(recorded, comman
     assert text.startswith("5 jobs replayed with no finding; 1 with no result to compare.")
 
 
-def test_the_settings_file_may_allow_what_the_option_then_forbids(recorded, command):
-    staging = {"SHADOWPLAN_KEY": Keyring(recorded.key).shadow_keys()}
-    recorded.write("[shadow]\nmax_skipped = 1", "shadowplan.toml")
-    assert command("replay", env=staging)[0] == 0
-    assert command("replay", "--max-skipped", "0", env=staging)[0] == 1
+def test_the_settings_file_may_allow_what_the_option_then_forbids(damaged, command):
+    damaged.write("[shadow]\nmax_skipped = 1", "shadowplan.toml")
+    assert command("replay")[0] == 0
+    assert command("replay", "--max-skipped", "0")[0] == 1
 
 
-def test_what_an_export_had_to_leave_out_is_not_covered_by_its_replay(recorded, command):
-    staging = {"SHADOWPLAN_KEY": Keyring(recorded.key).shadow_keys()}
-    assert command("export", "partial", env=staging)[0] == 0
+def test_what_an_export_had_to_leave_out_is_not_covered_by_its_replay(damaged, command):
+    assert command("export", "partial")[0] == 0
     code, text = command("replay", "--from", "partial")
     assert code == 1 and "1 not covered" in text and "a key that does not open it" in text
 

@@ -15,7 +15,6 @@ from shadowplan.lifecycle.jobs import RefreshJob
 from shadowplan.records.keyring import Keyring, new_key
 from shadowplan.replay.findings.store import KEPT, Findings
 from shadowplan.replay.findings.verdicts import (
-    NEEDS_MAIN_KEY,
     SHADOW_FAILED,
     UNFINISHED,
     UNREADABLE,
@@ -23,7 +22,7 @@ from shadowplan.replay.findings.verdicts import (
 from shadowplan.replay.settings import IgnoreRule
 from shadowplan_workers.shadow.consumer import open_shadow
 from shadowplan_workers.shadow.judges import DROPPED
-from tests.support.recording import SECRET, RecordingBench, without_copies
+from tests.support.recording import SECRET, RecordingBench
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import until
 
@@ -138,15 +137,14 @@ def test_what_cannot_be_replayed_is_skipped_with_its_reason_and_the_feed_moves_o
     unfinished = replace(bench.events[0], result=None, failure="the worker died")
     bench.write(journal, ["machine.unfinished"], events=[unfinished])
     bench.diff(None, {"password": SECRET})
-    with without_copies():
-        bench.write(journal, ["machine.last"])
-    catch_up(Journal(journal.redis, Keyring(journal.keyring.shadow_keys())), settings())
-    assert counts(journal) == {"matched": 1, "skipped": 4}
-    reasons = (UNREADABLE, DROPPED, UNFINISHED, NEEDS_MAIN_KEY)
+    bench.write(journal, ["machine.last"])
+    catch_up(journal, settings())
+    assert counts(journal) == {"matched": 2, "skipped": 3}
+    reasons = (UNREADABLE, DROPPED, UNFINISHED)
     assert report(journal).skipped == dict.fromkeys(reasons, 1)
     assert list(report(journal).set_aside) == ["shop/machine.damaged@1"]
     alerted = sorted(one for event in sentry.events for one in event["extra"]["examples"])
-    assert alerted == [f"shop/machine.{name}" for name in ("damaged", "dropped", "last")]
+    assert alerted == [f"shop/machine.{name}" for name in ("damaged", "dropped")]
 
 
 @pytest.mark.parametrize(
@@ -205,15 +203,14 @@ def test_a_group_is_failing_until_what_it_skipped_is_allowed_or_closed(journal, 
         sentry.check_ins.clear()
         for turn in journal.redis.keys("sp:shadow:outbox:*:turn:*"):
             journal.redis.delete(turn)
-        with running(staging, settings(**options)):
+        with running(journal, settings(**options)):
             return sentry.wait_for(lambda: sentry.check_ins)[0]["status"]
 
     bench = RecordingBench()
     bench.diff(None, {"password": SECRET})
-    with without_copies():
-        bench.write(journal)
-    staging = Journal(journal.redis, Keyring(journal.keyring.shadow_keys()))
-    catch_up(staging, settings())
+    bench.write(journal)
+    journal.redis.delete(SHOP.events("shop", "machine.a"))
+    catch_up(journal, settings())
     assert [event["tags"]["kind"] for event in sentry.events] == ["not-covered"]
     assert (status(), status(max_skipped=1)) == ("error", "ok")
     Findings(journal.redis, journal.keyring).close("default", "not-covered")
@@ -229,7 +226,7 @@ def test_open_findings_pin_their_events_until_they_are_closed(journal, settings)
     assert findings.pinned() == {"shop/machine.a": {1}}
     cause = findings.causes("default")[0].cause.id
     assert findings.examples("default", cause)[0].findings[0].sides[0].path == "etag"
-    staging = Findings(journal.redis, Keyring(journal.keyring.shadow_keys()))
+    staging = Findings(journal.redis, Keyring(new_key()))
     [closed] = staging.examples("default", cause)
     assert (closed.id, closed.findings) == ("shop/machine.a@1", ())
     findings.close("default", cause)
@@ -310,14 +307,14 @@ def test_a_restored_journal_whose_feeds_start_afresh_is_counted(journal, bench, 
     assert (counts(journal), report(journal).status.missed) == ({"matched": 5}, 0)
 
 
-def test_a_shadow_needs_only_the_shadow_key_and_cannot_change_a_feed(tmp_path, bench, settings):
+def test_a_shadow_needs_no_right_to_write_and_cannot_change_a_feed(tmp_path, bench, settings):
     with RedisServer(tmp_path) as server:
         rules = ("on", ">pw", "+hello", "+ping", f"(%R~sp:journal:* {READS})")
         selectors = (f"(~sp:feed:* {CONSUMES})", "(~sp:shadow:* +@all -@dangerous -@admin)")
         server.client.execute_command("ACL", "SETUSER", "shadow", *rules, *selectors)
         url = server.url.replace("//", "//shadow:pw@")
         journal = Journal(connect(server.url), Keyring(new_key()))
-        staging = Journal(connect(url), Keyring(journal.keyring.shadow_keys()))
+        staging = Journal(connect(url), journal.keyring)
         catch_up(staging, replace(settings("retag"), findings_url=url))
         bench.write(journal, machines(3))
         catch_up(staging, replace(settings("retag"), findings_url=url))

@@ -18,9 +18,10 @@ from tests.support.journals import STACK, answer, everything_in, random_strings
 from tests.support.ports import free_port
 from tests.support.redis_server import RedisServer
 from tests.support.sentry import SentryMock
+from tests.support.shadow_keys import shadow_key_of
 
 KEY, OTHER_KEY = new_key(), new_key()
-SHADOW_KEY = Keyring(KEY).shadow_keys()
+SHADOW_KEY = shadow_key_of(KEY)
 PASSWORD = "planted-password"
 
 
@@ -94,14 +95,14 @@ def test_a_sound_set_up_passes_every_check(examine):
         ("CONFIG SET stream-node-max-bytes 4096", "memory", "warning", "max-bytes 512"),
         ("ACL SETUSER default on", "acl", "warning", "default user off"),
         ("ACL SETUSER production -xadd", "acl", "failed", "may not write journals"),
-        ("ACL SETUSER shadow on ~* +hget", "acl", "failed", '"shadow" may read secrets'),
+        ("ACL SETUSER shadow on ~* +hget", "acl", "failed", '"shadow" may read runs'),
         ("DEL sp:fleet:workers:w", "workers", "failed", "shadowplan worker"),
         ("SADD sp:journal:keys 0badc0de", "key", "failed", "Add it after a comma"),
         ({"SHADOWPLAN_KEY": ""}, "key", "failed", "shadowplan keygen"),
         ({"SHADOWPLAN_KEY": KEY[:-5]}, "key", "failed", "Copy it again"),
         ({"SHADOWPLAN_KEY": OTHER_KEY}, "key", "failed", "Set it to the journal's key"),
         ({"SHADOWPLAN_KEY": f"{OTHER_KEY},{KEY}"}, "key", "warning", "shadowplan rekey"),
-        ({"SHADOWPLAN_KEY": SHADOW_KEY}, "acl", "failed", 'Connect as the user "shadow"'),
+        ({"SHADOWPLAN_KEY": SHADOW_KEY}, "key", "failed", "Give a shadow the main key"),
         ({"SHADOWPLAN_PLUGIN_DIRS": "none"}, "providers", "failed", "hashicorp/random@3.9.0"),
         ({"SHADOWPLAN_CUSTOMIZERS": "no_such_module:f"}, "rules", "failed", "no_such_module"),
         ({"SENTRY_DSN": ""}, "sentry", "warning", "Set SENTRY_DSN"),

@@ -1,7 +1,7 @@
 import pytest
 
 from shadowplan.journal import keys
-from shadowplan.records.keyring import Keyring, new_key
+from shadowplan.records.keyring import new_key
 from tests.support.project import actions
 
 LARGE = """
@@ -30,8 +30,7 @@ def test_an_idle_plan_stores_no_large_value_again(fleet, mark):
         before = used(journal.redis)
         assert actions(fleet.json("plan", "--stack", "s", "--json")) == {}
         assert used(journal.redis) - before < 15_000
-    staging = {"SHADOWPLAN_KEY": Keyring(fleet.key).shadow_keys()}
-    report = fleet.json("replay", "--json", env=staging)
+    report = fleet.json("replay", "--json")
     assert (report["matched"], report["skipped"]) == (4, 0)
 
 
