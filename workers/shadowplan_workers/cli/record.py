@@ -5,7 +5,7 @@ import click
 
 from shadowplan_workers.cli.terminal import say
 from shadowplan_workers.recorder.session import record
-from shadowplan_workers.recorder.units import is_terragrunt, record_units, unit_name
+from shadowplan_workers.recorder.units import is_terragrunt, record_units
 
 
 @click.command("record", context_settings={"allow_interspersed_args": False})
@@ -14,9 +14,9 @@ from shadowplan_workers.recorder.units import is_terragrunt, record_units, unit_
     metavar="NAME",
     help="The stack to record into; by default the folder's name. A workspace adds @WORKSPACE.",
 )
-@click.option("--unit-of", type=click.Path(path_type=Path), hidden=True)
+@click.option("--unit-of", type=click.Path(path_type=Path), multiple=True, hidden=True)
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
-def record_command(stack: str | None, unit_of: Path | None, command: tuple[str, ...]) -> int:
+def record_command(stack: str | None, unit_of: tuple[Path, ...], command: tuple[str, ...]) -> int:
     """Run terraform or tofu, journalling its provider calls.
 
     \b
@@ -29,9 +29,7 @@ def record_command(stack: str | None, unit_of: Path | None, command: tuple[str, 
     """
     if is_terragrunt(command):
         return record_units(command, stack, _warn)
-    if unit_of:
-        stack = unit_name(stack or "", unit_of, Path.cwd())
-    return record(command, stack, warn=_warn, note=_note)
+    return record(command, stack, unit_of, warn=_warn, note=_note)
 
 
 def _warn(message: str) -> None:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from shadowplan.errors import InputError, ShadowplanError, raised_at
@@ -39,8 +40,13 @@ _REMOTE_BACKENDS = ("remote", "cloud")
 _NAMED_TWINS = 3
 
 
-def record(words: Sequence[str], stack: str | None, *, warn: Tell, note: Tell) -> int:
-    """Returns the tool's exit code. A command that is not recorded takes this process over."""
+def record(
+    words: Sequence[str], stack: str | None, unit_of: Sequence[Path] = (), *, warn: Tell, note: Tell
+) -> int:
+    """Run the tool and return its exit code. One that is not recorded takes this process over.
+
+    Under Terragrunt, `unit_of` has the folders that it started in, and `stack` is a prefix.
+    """
     command = parse_command(words, os.environ)
     if not command.calls_providers:
         note(f"Only {', '.join(RECORDED)} are recorded.")
@@ -48,7 +54,7 @@ def record(words: Sequence[str], stack: str | None, *, warn: Tell, note: Tell) -
     with ExitStack() as cleanup:
         session = _Session(command, cleanup)
         try:
-            session.prepare(stack)
+            session.prepare(stack, unit_of)
         except Exception as error:
             cleanup.close()
             warn(f"This run is not recorded. {_explained(error)}")
@@ -60,7 +66,7 @@ def record(words: Sequence[str], stack: str | None, *, warn: Tell, note: Tell) -
             warn(f"This run was not recorded, or only in part. {_explained(error)}")
         else:
             if outcome:
-                _report(outcome, session.stack, warn, note)
+                _report(outcome, warn, note)
             if outcome and session.files_problem:
                 warn(f"No preview will cover this stack: {session.files_problem}")
         with suppress(KeyboardInterrupt):
@@ -70,7 +76,7 @@ def record(words: Sequence[str], stack: str | None, *, warn: Tell, note: Tell) -
 
 class _Session:
     def __init__(self, command: Command, cleanup: ExitStack) -> None:
-        self.stack = self.files_problem = ""
+        self.files_problem = ""
         self._command = command
         self._cleanup = cleanup
         self._tool = Tool(command)
@@ -80,7 +86,7 @@ class _Session:
         self._plan_stamp: object = None
         self._before: bytes | None = None
 
-    def prepare(self, stack: str | None) -> None:
+    def prepare(self, stack: str | None, unit_of: Sequence[Path]) -> None:
         if OS != "linux":
             raise InputError("Recording needs Linux.")
         self._providers = installed_providers(self._command.folder, os.environ)
@@ -92,7 +98,7 @@ class _Session:
         self._proxy = Proxy()
         self._cleanup.callback(self._proxy.close)
         checked = _meanwhile(lambda: self._tool.check_providers(self._providers))
-        self._name_stack(stack)
+        self._name_stack(stack, unit_of)
         self._variables = _meanwhile(self._plan_variables)
         checked.result()
         if self._command.verb == "plan":
@@ -127,7 +133,12 @@ class _Session:
         access = self._reach()
         with reaching(access.settings.journal_url):
             return journal_run(
-                access.journal, self.stack, self._providers, calls, reported.result(), self._files()
+                access.journal,
+                self._destination,
+                self._providers,
+                calls,
+                reported.result(),
+                self._files(),
             )
 
     def _files(self) -> "Gathered | None":
@@ -145,19 +156,25 @@ class _Session:
         variables = json.loads(self._tool.plan(saved)).get("variables", {}) if saved else {}
         return {name: one.get("value") for name, one in variables.items()}
 
-    def _name_stack(self, given: str | None) -> None:
+    def _name_stack(self, given: str | None, unit_of: Sequence[Path]) -> None:
         from shadowplan.journal.stacks import check_stack_name
         from shadowplan.settings import load_settings
+        from shadowplan_workers.recorder.destination import Destination
+        from shadowplan_workers.recorder.unit_names import identify_unit
 
         self._settings = load_settings()
         if given is None and not self._settings.embedded:
             raise InputError("On a shared journal the stack must be named. Add --stack NAME.")
-        name = self._command.folder.name if given is None else given
-        workspace = self._tool.workspace
-        self.stack = check_stack_name(name) + (
-            "" if workspace == DEFAULT_WORKSPACE else f"@{workspace}"
-        )
-        check_stack_name(self.stack)
+        folder = self._command.folder
+        if unit_of:
+            destination = identify_unit(given or "", folder, unit_of)
+        else:
+            destination = Destination(folder.name if given is None else given)
+        check_stack_name(destination.name)
+        if self._tool.workspace != DEFAULT_WORKSPACE:
+            destination = destination.in_workspace(self._tool.workspace)
+        check_stack_name(destination.name)
+        self._destination = destination
 
     def _keep_plan(self) -> None:
         """A plan holds secrets, so one that the user does not save goes to memory."""
@@ -260,7 +277,8 @@ def _meanwhile(work: Callable[[], T]) -> "Future[T]":
     return future
 
 
-def _report(outcome: "JournalledRun", stack: str, warn: Tell, note: Tell) -> None:
+def _report(outcome: "JournalledRun", warn: Tell, note: Tell) -> None:
+    stack = outcome.stack
     note(f"Recorded {outcome.jobs:,} jobs of {outcome.instances:,} instances in the stack {stack}.")
     gaps = []
     if twins := outcome.twins:

@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
+from itertools import pairwise
 from pathlib import Path
 
 from shadowplan.errors import InputError, ShadowplanError
@@ -17,6 +18,7 @@ from shadowplan.settings import load_settings, settings_file
 from shadowplan_workers.recorder.tool.command import RECORDED
 from shadowplan_workers.recorder.tool.running import Witness, become, exit_code, run_tool
 
+_WORKING_DIR_VARIABLES = ("TG_WORKING_DIR", "TERRAGRUNT_WORKING_DIR")
 _NAMED_TOOL = ("TG_TF_PATH", "TERRAGRUNT_TFPATH")
 
 
@@ -34,13 +36,15 @@ def record_units(words: Sequence[str], prefix: str | None, warn: Callable[[str],
             become(words)
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="shadowplan-")))
         environment["PATH"] = f"{folder}{os.pathsep}{os.environ.get('PATH', '')}"
+        options = [f"--unit-of={place}" for place in _starting_folders(words)]
+        options.append(f"--stack={prefix or ''}")
         for name in ("tofu", "terraform"):
             if tool := shutil.which(name):
-                _stand_before(tool, folder / name, prefix)
+                _write_shim(tool, folder / name, options)
         for variable in _NAMED_TOOL:
             if tool := shutil.which(os.environ.get(variable, "")):
                 shim = folder / variable / Path(tool).name
-                environment[variable] = _stand_before(tool, shim, prefix)
+                environment[variable] = _write_shim(tool, shim, options)
         witness = cleanup.enter_context(closing(Witness()))
         status = run_tool(
             words, os.environ | environment, started=lambda _: None, also_received=witness.saw
@@ -50,15 +54,21 @@ def record_units(words: Sequence[str], prefix: str | None, warn: Callable[[str],
     return exit_code(status)
 
 
-def unit_name(prefix: str, root: Path, folder: Path) -> str:
-    """The unit's path from where Terragrunt was started, with dots for slashes."""
-    steps = Path(os.path.relpath(folder, root)).parts
-    steps = steps[: steps.index(".terragrunt-cache")] if ".terragrunt-cache" in steps else steps
-    return ".".join(filter(None, (prefix, *(one for one in steps if one != "..")))) or root.name
+def _starting_folders(words: Sequence[str]) -> list[str]:
+    """List this folder and Terragrunt's working folder, spelt as Terragrunt will spell them."""
+    here = os.environ.get("PWD", "")
+    if not (os.path.isdir(here) and os.path.samefile(here, ".")):
+        here = os.getcwd()
+    named = [os.environ.get(variable, "") for variable in _WORKING_DIR_VARIABLES]
+    for word, following in pairwise([*words, ""]):
+        option, _, value = word.partition("=")
+        if option.startswith("-") and option.endswith("-working-dir"):
+            named.append(value or following)
+    return [here, *(os.path.normpath(os.path.join(here, path)) for path in named if path)]
 
 
 def _journal_variables(prefix: str | None, cleanup: ExitStack) -> dict[str, str]:
-    """Units run in other folders, and must all find this one's settings and journal."""
+    """Return the variables by which units, which run in other folders, find this journal."""
     from shadowplan.access import open_journal  # Any other recording starts its tool first.
 
     settings, found = load_settings(), {}
@@ -72,10 +82,10 @@ def _journal_variables(prefix: str | None, cleanup: ExitStack) -> dict[str, str]
     return found
 
 
-def _stand_before(tool: str, shim: Path, prefix: str | None) -> str:
+def _write_shim(tool: str, shim: Path, options: Sequence[str]) -> str:
+    """Write a program that records the tool's runs, and return its path."""
     tool, used = shlex.quote(os.path.abspath(tool)), shlex.quote(f"{shim}.used")
-    record = [sys.executable, "-P", "-m", "shadowplan_workers", "record"]
-    record += ["--unit-of", os.getcwd(), "--stack", prefix or ""]
+    record = [sys.executable, "-P", "-m", "shadowplan_workers", "record", *options]
     shim.parent.mkdir(exist_ok=True)
     shim.write_text(
         f"#!/bin/sh\nPATH={shlex.quote(os.environ.get('PATH', ''))}\n"

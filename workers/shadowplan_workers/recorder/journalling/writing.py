@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from shadowplan.addresses import ProviderRef
 from shadowplan.addresses.sources import short_source
 from shadowplan.config.gather import Gathered
+from shadowplan.config.inputs import unpack_sources
 from shadowplan.errors import InputError
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.journal.recording import record_provider_setup
@@ -39,6 +40,7 @@ from shadowplan.values.value import Typed
 from shadowplan_workers.recorder.attribution.calls import Calls
 from shadowplan_workers.recorder.attribution.histories import ObjectHistory
 from shadowplan_workers.recorder.attribution.objects import attribute
+from shadowplan_workers.recorder.destination import Destination
 from shadowplan_workers.recorder.journalling.baseline import Baseline
 from shadowplan_workers.recorder.journalling.events import Events, applied_after
 from shadowplan_workers.recorder.journalling.files import keep_files
@@ -54,6 +56,7 @@ _BUILT_IN_TYPE = "terraform_data"
 
 @dataclass
 class JournalledRun:
+    stack: str
     jobs: int = 0
     instances: int = 0
     twins: list[str] = field(default_factory=list)
@@ -71,12 +74,13 @@ class _Instance:
 
 def journal_run(
     journal: Journal,
-    stack: str,
+    destination: Destination,
     providers: Mapping[str, InstalledProvider],
     calls: Calls,
     reported: StateAndPlan,
     files: Gathered | None = None,
 ) -> JournalledRun:
+    stack = _choose_stack(journal, destination, reported, files)
     found = attribute(calls, reported)
     versions = {short_source(one): providers[one].version for one in calls.schemas}
     record = read_stack_record(journal, stack)
@@ -104,15 +108,39 @@ def journal_run(
             _append(journal, stack, batch)
             batch = []
     _append(journal, stack, batch)
-    update_stack_record(journal, stack, partial(_caught_up, reported, moved))
+    update_stack_record(journal, stack, partial(_caught_up, reported, moved, destination.unit))
     replacing = baseline.is_current or not (record and record.sources)
     keep_files(journal, stack, files, replacing=replacing)
     return JournalledRun(
+        stack=stack,
         jobs=sum(len(one.steps) for one in instances.values()),
         instances=sum(bool(one.steps) for one in instances.values()),
         twins=sorted({str(history.address) for history in found.histories if history.ambiguous}),
         unnamed=found.unnamed,
     )
+
+
+def _choose_stack(
+    journal: Journal, destination: Destination, reported: StateAndPlan, files: Gathered | None
+) -> str:
+    """Find the stack that a Terragrunt unit is recorded in already, or else name a new one."""
+    if not destination.unit:
+        return destination.name
+    lineage = (reported.after or reported.before).lineage
+    for name in (destination.name, *destination.other_names):
+        record = read_stack_record(journal, name)
+        if record is None:
+            continue
+        if record.lineage:
+            is_same = record.lineage == lineage
+        elif record.unit:
+            is_same = record.unit == destination.unit
+        else:  # It is empty, and its format did not keep the unit.
+            recorded_in = unpack_sources(record.sources).cwd
+            is_same = files is not None and files.sources.cwd == recorded_in
+        if is_same:
+            return name
+    return destination.name
 
 
 def _append(journal: Journal, stack: str, batch: list[Append]) -> None:
@@ -143,12 +171,12 @@ def _taken(
 
 
 def _caught_up(
-    reported: StateAndPlan, versions: dict[str, str], record: StackRecord | None
+    reported: StateAndPlan, versions: dict[str, str], unit: str, record: StackRecord | None
 ) -> StackRecord:
     """Last of all, so that the next recording makes up for one that was cut short."""
     assert record
     serial = (reported.after or reported.before).serial
-    return replace(record, versions=record.versions | versions, tool_serial=serial)
+    return replace(record, versions=record.versions | versions, tool_serial=serial, unit=unit)
 
 
 def _is_being_managed(journal: Journal, stack: str) -> bool:

@@ -1,0 +1,13 @@
+"""The stack that a run is recorded into."""
+
+from typing import NamedTuple
+
+
+class Destination(NamedTuple):
+    name: str  # What a new stack is called.
+    unit: str = ""  # A Terragrunt unit's path from the top of its repository, or else absolute.
+    other_names: tuple[str, ...] = ()  # Under which that unit may be recorded already.
+
+    def in_workspace(self, workspace: str) -> "Destination":
+        other_names = tuple(f"{name}@{workspace}" for name in self.other_names)
+        return Destination(f"{self.name}@{workspace}", self.unit, other_names)
