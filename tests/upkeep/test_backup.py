@@ -6,11 +6,12 @@ from shadowplan import RunFailedError
 from shadowplan.errors import InfrastructureError, InputError, RecordError, WrongKeyError
 from shadowplan.fleet.drift.store import Drift, Swap, read_drift, swap_drift
 from shadowplan.fleet.queue.workers import WorkerInfo, announce_worker
+from shadowplan.journal import archive
 from shadowplan.journal.connection import connect
 from shadowplan.journal.keys import IDENTITY, partition_of
 from shadowplan.journal.store import Journal
 from shadowplan.records.keyring import Keyring, new_key
-from shadowplan.upkeep import backup, restore
+from shadowplan.upkeep import restore
 from shadowplan.upkeep.backup import back_up
 from shadowplan.upkeep.reindex import reindex
 from tests.support.journals import (
@@ -35,7 +36,7 @@ def empty(journal, redis_url):
 def saved(journal, tmp_path):
     journal.check_key(writing=True)
     journal.append([intent(), answer("planted"), look()])
-    journal.append([answer("two", stack="other", secret=True), answer(None, stack="other")])
+    journal.append([answer("two", stack="other"), answer(None, stack="other")])
     swap_drift(journal.redis, STACK, [Swap(ADDRESS, None, Drift(since=5, gone=True))])
     assert back_up(journal, tmp_path / "saved") == 1
     return tmp_path / "saved"
@@ -84,20 +85,20 @@ def test_a_restore_needs_the_key_a_known_format_an_empty_journal_and_no_worker(
     announce_worker(empty.redis, WorkerInfo(id="w", host="here", pid=1, queues=()), 60)
     with pytest.raises(InputError, match="Stop every worker"):
         restore.restore(empty, saved)
-    saved.write_bytes(saved.read_bytes().replace(b"backup 1", b"backup 2"))
-    with pytest.raises(RecordError, match=r"has format 2.*Upgrade"):
+    saved.write_bytes(saved.read_bytes().replace(b"backup 3", b"backup 4"))
+    with pytest.raises(RecordError, match=r"has format 4.*Upgrade"):
         restore.restore(empty, saved)
     assert not empty.stacks()
 
 
 def test_half_a_restore_is_refused_by_everyone_until_it_is_run_again(empty, saved, monkeypatch):
-    def write_then_die(journal, frame, now, write=restore._write):
+    def write_then_die(journal, frame, now, write=archive.write_frame):
         write(journal, frame, now)
         if frame.instances:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(restore, "_write", write_then_die)
+        patch.setattr(archive, "write_frame", write_then_die)
         restore.restore(empty, saved)
     with pytest.raises(InfrastructureError, match="has not finished"):
         empty.check_key(writing=False)
@@ -152,11 +153,11 @@ def test_an_object_that_moves_during_a_backup_is_saved_once(journal, empty, tmp_
     journal.append([answer("one", address="x.z")])
     moves = [[answer(None, address="x.z"), answer("one", address="x.a")]]
 
-    def move_first(*arguments, read=backup.read_streams):
+    def move_first(*arguments, read=archive.read_streams):
         journal.append(moves.pop() if moves else [])
         return read(*arguments)
 
-    monkeypatch.setattr(backup, "read_streams", move_first)
+    monkeypatch.setattr(archive, "read_streams", move_first)
     back_up(journal, tmp_path / "saved")
     restore.restore(empty, tmp_path / "saved")
 

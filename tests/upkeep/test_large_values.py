@@ -1,5 +1,6 @@
 import pytest
 
+from shadowplan.fleet.queue.store import Runs
 from shadowplan.journal import keys
 from shadowplan.records.keyring import new_key
 from tests.support.project import actions
@@ -64,10 +65,13 @@ def test_compacting_spares_the_values_of_a_plan_that_is_being_applied(fleet, api
     with fleet.journal() as journal:
         long_ago = planning.progress.created - 600_000
         journal.redis.hset(keys.partition_of("s").run(planning.id), "created", long_ago)
-        journal.redis.zadd(keys.BLOB_USES, dict.fromkeys(kept := values(journal.redis), long_ago))
+        journal.redis.zadd(keys.BLOB_USES, dict.fromkeys(values(journal.redis), long_ago))
+        planned = dict(Runs(journal).planned(planning.id))
         applying = fleet.client.apply(plan_id=planning.plan.id)
         gate.wait()
         fleet.run("compact", "--all")
-        assert set(kept) <= set(values(journal.redis))
+    with fleet.journal() as journal:  # A new process, which has no value in memory.
+        assert values(journal.redis)
+        assert dict(Runs(journal).planned(planning.id)) == planned
     gate.open()
     applying.wait()

@@ -1,19 +1,25 @@
+import shutil
 import threading
+from contextlib import suppress
+from itertools import product
 
 import pytest
 
 from shadowplan import Client
-from shadowplan.errors import InputError
+from shadowplan.errors import InputError, RecordError, WrongKeyError
+from shadowplan.fleet.queue.workers import live_workers, withdraw_worker
 from shadowplan.journal.connection import connect
 from shadowplan.journal.keys import KEY_IDS, partition_of
 from shadowplan.journal.store import Append, Journal
 from shadowplan.records.events import EditEvent, Effect, Intent
-from shadowplan.records.keyring import Keyring, new_key
+from shadowplan.records.keyring import Keyring, _derive, _material, _written, new_key
 from shadowplan.replay.findings.store import Counted, Findings, Group
 from shadowplan.replay.findings.verdicts import Cause, Finding, Verdict
 from shadowplan.upkeep.reindex import reindex
 from shadowplan.upkeep.rekey import Rekeying
+from shadowplan.upkeep.restore import restore
 from shadowplan.upkeep.retention import Retention
+from tests.support import format_1
 from tests.support.journals import (
     ADDRESS,
     STACK,
@@ -25,6 +31,8 @@ from tests.support.journals import (
     random_strings,
     stored,
 )
+from tests.support.project import Fleet
+from tests.support.redis_server import RedisServer
 from tests.support.servers import GuardedRedis
 
 PARTITION = partition_of(STACK)
@@ -52,7 +60,7 @@ def view(journal):
 )
 def test_every_index_is_rebuilt_from_the_streams(journal, damage):
     doubted = Intent(run="run", job="job", step="create", unknown=True)
-    journal.append([intent(), answer("one", secret=True), look(), answer(None, address="x.gone")])
+    journal.append([intent(), answer("one"), look(), answer(None, address="x.gone")])
     journal.append([edit(Effect(intents={"token": doubted}), 'x.doubt["a/b"]')])
     journal.redis.xdel(PARTITION.events(STACK, ADDRESS), "3-0")
     before, serial = view(journal), journal.serial(STACK)
@@ -165,3 +173,57 @@ def holding(tree, wanted):
     elif isinstance(tree, dict | list | tuple | set):
         for part in tree.values() if isinstance(tree, dict) else tree:
             yield from holding(part, wanted)
+
+
+def opened_by(keyring, journal):
+    """Tries every string in Redis, at each place that a record beside it could have."""
+    opened = []
+    for key, content in everything_in(journal.redis).items():
+        name = key.decode()
+        owner = name.split(":", 4)[-1]
+        values = content.items() if isinstance(content, dict) else [(b"", content)]
+        for field, value in values:
+            places = {field.decode(), owner, owner.partition(":")[0], f"{owner}/{field.decode()}"}
+            for sealed, place in product(holding(value, bytes.fromhex(keyring.ids[0])), places):
+                with suppress(RecordError, WrongKeyError):
+                    opened.append(keyring.plain(sealed, place))
+    return opened
+
+
+def shadow_key_of(main):
+    """As 0.2's `keygen --shadow` printed it."""
+    shadow = _derive(_material(main, "spmain1_"), "shadow key")
+    return Keyring(_written("spshadow1_", shadow))
+
+
+@pytest.mark.parametrize(
+    "fixture", ["format_1/journal.backup", "format_1/live", "format_2/journal.backup"]
+)
+def test_after_rekey_with_one_key_a_shadow_key_opens_nothing(tmp_path, fixture):
+    stored_as = format_1.FOLDER.parent / fixture
+    key = (stored_as.parent / "test.key").read_text().strip()
+    if stored_as.is_dir():
+        shutil.copy(stored_as / "dump.rdb", tmp_path)
+    with RedisServer(tmp_path) as server:
+        journal, fleet = (
+            Journal(connect(server.url), Keyring(key)),
+            Fleet(tmp_path / "f", server.url),
+        )
+        fleet.env["SHADOWPLAN_KEY"] = key
+        if stored_as.is_file():
+            restore(journal, stored_as)
+        for worker in live_workers(journal.redis):
+            withdraw_worker(journal.redis, worker.id)
+        states = {stack: dict(journal.states(stack)) for stack in journal.stacks()}
+        readable = len(opened_by(journal.keyring, journal))
+        assert len(opened_by(shadow_key_of(key), journal)) > 10
+        assert "A shadow key of an earlier release" in fleet.run("doctor", code=1).stdout
+
+        fleet.run("rekey")
+
+        assert opened_by(shadow_key_of(key), journal) == []
+        assert "A shadow key" not in fleet.run("doctor", code=1).stdout
+        assert "Sealed 0 records" in fleet.run("rekey").stdout
+        assert len(opened_by(journal.keyring, journal)) == readable
+        assert {stack: dict(journal.states(stack)) for stack in journal.stacks()} == states
+        assert reindex(journal)[1:] == ([], [])

@@ -10,13 +10,13 @@ from shadowplan.journal.connection import connect
 from shadowplan.journal.feeds import Feeds
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.store import Append
+from shadowplan.journal.trimming import LEASE
 from shadowplan.records.events import EditEvent, Effect
-from shadowplan.records.keyring import is_secret
 from shadowplan.replay.findings.store import Counted, Findings, Group
 from shadowplan.replay.findings.verdicts import Cause, Finding, Verdict
 from shadowplan.settings import Retention as Limits
 from shadowplan.upkeep.reindex import reindex
-from shadowplan.upkeep.retention import LEASE, Retention, fair_cap, maintain
+from shadowplan.upkeep.retention import Retention, fair_cap, maintain
 from tests.support.every_server import any_server, redis_url  # noqa: F401
 from tests.support.journals import (
     ADDRESS,
@@ -83,9 +83,9 @@ def test_looks_go_after_an_hour_and_history_after_a_month(journal, days, left):
 
 
 def test_newer_history_stays_and_ages_out_behind_the_same_snapshot(journal):
-    journal.append([answer("one", secret=True)])
+    journal.append([answer("one")])
     age(journal.redis, 20)
-    journal.append([answer("two", secret=True)])
+    journal.append([answer("two")])
     age(journal.redis, 20)
 
     compact(journal)
@@ -94,7 +94,7 @@ def test_newer_history_stays_and_ages_out_behind_the_same_snapshot(journal):
     compact(journal)
 
     (snapshot,) = journal.history(STACK, ADDRESS)
-    assert (snapshot.number, is_secret(snapshot.sealed)) == (3, True)
+    assert snapshot.number == 3
     assert journal.head(STACK, ADDRESS).state.current == stored("two")
 
 

@@ -5,6 +5,7 @@ Readable by a shadow:
   sp:journal:{7}:heads:STACK           hash    address -> number of its last event       (index)
   sp:journal:{7}:state:STACK           hash    address -> its folded state               (cache)
   sp:journal:{7}:serials               hash    stack -> count of changes to its objects
+  sp:journal:{7}:draft:ID              stream  a copy that `rekey` is writing; it expires
   sp:journal:{7}:unknown               set     instances whose outcome is unknown        (index)
   sp:journal:blobs                     hash    digest -> schema, provider setup, bundle or value,
                                                and stack:STACK -> what a preview needs of it
@@ -52,6 +53,10 @@ IDENTITY = "sp:journal:identity"
 FLEET = "sp:fleet:"
 WORKERS = f"{FLEET}workers"
 SHADOW = "sp:shadow:"
+
+# Hashes that are kept for good, and whose values are each sealed with their field as the place.
+# Backups hold them, `rekey` seals them again, and retention keeps the blobs that they name.
+SEALED_HASHES: tuple[str, ...] = ()
 
 
 class Partition(NamedTuple):
@@ -126,6 +131,11 @@ ALL_PARTITIONS = tuple(Partition(number) for number in range(PARTITIONS))
 
 def partition_of(stack: str) -> Partition:
     return ALL_PARTITIONS[zlib.crc32(stack.encode()) % PARTITIONS]
+
+
+def partition_of_id(identifier: str) -> Partition:
+    """Return the partition that the id of a run or a plan names. The id must be well formed."""
+    return ALL_PARTITIONS[int(identifier.partition("-")[2][:2], 16)]
 
 
 def files_blob(stack: str) -> str:

@@ -1,12 +1,10 @@
 """The blobs that `citations` names, each under a keyed digest of its value."""
 
-from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from shadowplan.errors import RecordError, WrongKeyError
+from shadowplan.errors import RecordError
 from shadowplan.journal import keys
 from shadowplan.journal.connection import Redis
 from shadowplan.journal.durability import Durability
@@ -15,14 +13,16 @@ from shadowplan.recent import Recent
 from shadowplan.records.citations import PREFIX
 from shadowplan.records.keyring import Keyring
 
+_CACHED_BYTES = 32 << 20
+
 
 class LargeValues:
     def __init__(self, redis: Redis, durability: Durability, keyring: Keyring) -> None:
         self._redis, self._durability, self._keyring = redis, durability, keyring
-        self._recent: Recent[str | bytes] = Recent(64)
+        self._recent: Recent[str | bytes] = Recent(_CACHED_BYTES, weigh=len)
 
     def put(self, value: str | bytes) -> str:
-        """Its name. Retention spares it for as long as a record written now may be kept."""
+        """Store a value unless it is stored, and return its name. It is spared for a day."""
         name = PREFIX + self._keyring.digest(msgspec.msgpack.encode(value))
         pipeline = self._redis.pipeline(transaction=False)
         pipeline.zadd(keys.BLOB_USES, {name: now_milliseconds(self._redis)})
@@ -40,12 +40,3 @@ class LargeValues:
             raise RecordError(f"The journal lacks {name}, which a record cites. Restore it.")
         value: str | bytes = self._keyring.open(sealed, name, Any)
         return value
-
-
-def cited_by(keyring: Keyring, records: Iterable[tuple[bytes, str]]) -> set[str]:
-    """Each record comes with its place."""
-    cited: set[str] = set()
-    for sealed, place in records:
-        with suppress(RecordError, WrongKeyError):
-            cited |= keyring.citations(sealed, place)
-    return cited

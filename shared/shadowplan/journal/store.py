@@ -21,6 +21,7 @@ from shadowplan.journal.durability import Durability, guarded
 from shadowplan.journal.identity import Identity
 from shadowplan.journal.keys import Partition, instance_id, partition_of
 from shadowplan.journal.large_values import LargeValues
+from shadowplan.journal.server import now_milliseconds
 from shadowplan.lifecycle.jobs import Stored
 from shadowplan.records.events import (
     RUNS,
@@ -121,6 +122,15 @@ class Journal:
     def key_ids(self) -> set[str]:
         """Of the keys that have written here."""
         return {key_id.decode() for key_id in self.redis.smembers(keys.KEY_IDS)}
+
+    def forget_other_keys(self) -> None:
+        """Strike all but the first key off the list of those that records may be sealed with."""
+        for key_id in self.key_ids() - {self.keyring.ids[0]}:
+            self.redis.srem(keys.KEY_IDS, key_id)
+
+    def now(self) -> int:
+        """Return the time in milliseconds by Redis's clock, which the whole fleet shares."""
+        return now_milliseconds(self.redis)
 
     def stacks(self, pattern: str = "*") -> list[str]:
         found = self._from_each_partition("hkeys", "serials")
@@ -296,7 +306,7 @@ class Journal:
                 event,
                 place,
                 cite=look and isinstance(event, JobEvent),
-                compress=isinstance(event, RunEvent),
+                compress=isinstance(event, RunEvent) or None,
             ),
             "announce": is_job,
         }

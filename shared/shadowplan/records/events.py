@@ -161,7 +161,10 @@ class SnapshotEvent(Event, frozen=True, kw_only=True, tag="snapshot"):
 
 
 class RunEvent(Event, frozen=True, kw_only=True, tag="run"):
-    """The end of a run's phase. `record` is the msgpack of a `planning.records.PhaseRecord`."""
+    """The end of a run's phase. `record` is the msgpack of a `planning.records.PhaseRecord`.
+
+    Retention empties `record` when it drops a plan that was never applied.
+    """
 
     record: bytes
     secrets: tuple[str, ...] = ()  # Those of its variables and providers, to mask its records by.

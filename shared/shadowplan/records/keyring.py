@@ -96,18 +96,21 @@ class Keyring:
         return keyed.digest()[:16].hex()
 
     def seal(
-        self, record: object, place: str, *, cite: bool = False, compress: bool = False
+        self, record: object, place: str, *, cite: bool = False, compress: bool | None = None
     ) -> bytes:
-        """Encode and encrypt a record. A large one is always compressed.
+        """Encode and encrypt a record. Unless `compress` decides, a large one is compressed.
 
         With `cite`, its large values are stored apart, once. That is only for a record that
         retention drops with the feed or the run.
         """
         plain = _encoder.encode(record)
-        is_large = len(plain) >= _COMPRESS_FROM_BYTES
+        if compress is None:
+            compress = len(plain) >= _COMPRESS_FROM_BYTES
         if cite and self._values:
             plain = with_citations(plain, self._values.put)
-        return self._encrypt(plain, place, compress or is_large)
+        if compress:
+            plain = zlib.compress(plain, 1)
+        return self._encrypt(plain, place, compress)
 
     def open(self, sealed: bytes, place: str, type_: type[T] | Any) -> T:
         try:
@@ -121,6 +124,23 @@ class Keyring:
 
     def plain(self, sealed: bytes, place: str) -> bytes:
         """Return a record's msgpack, in which large values may be only cited."""
+        content, is_compressed = self._decrypt(sealed, place)
+        try:
+            return zlib.decompress(content) if is_compressed else content
+        except zlib.error:
+            raise _damaged(place) from None
+
+    def is_current(self, sealed: bytes) -> bool:
+        """Whether a record has today's format and the first key, so that `reseal` has no work."""
+        return sealed[:1] == bytes((FORMAT,)) and sealed[2:_HEADER_BYTES] == self._keys[0].id
+
+    def reseal(self, sealed: bytes, place: str) -> bytes:
+        """Return the same record in today's format, under the first key, and without any copy."""
+        content, is_compressed = self._decrypt(sealed, place)
+        return self._encrypt(content, place, is_compressed)
+
+    def _decrypt(self, sealed: bytes, place: str) -> tuple[bytes, bool]:
+        """Return a record's content, and whether that is compressed."""
         if sealed[:1] == bytes((_PAIR,)):
             sealed = self._half_of_pair(sealed)
         if len(sealed) < _HEADER_BYTES + _NONCE_BYTES + _TAG_BYTES or not sealed[0]:
@@ -134,31 +154,10 @@ class Keyring:
         cipher = self._cipher(header, place)
         try:
             nonce = sealed[_HEADER_BYTES:body]
-            plain = cipher.decrypt(nonce, sealed[body:], header + place.encode())
-            return zlib.decompress(plain) if header[1] & _COMPRESSED else plain
-        except (InvalidTag, zlib.error):
+            content = cipher.decrypt(nonce, memoryview(sealed)[body:], header + place.encode())
+        except InvalidTag:
             raise _damaged(place) from None
-
-    def citations(self, sealed: bytes, place: str) -> set[str]:
-        """Return the names of the large values that a record cites."""
-        names: set[str] = set()
-
-        def note(name: str) -> str:
-            names.add(name)
-            return name
-
-        without_citations(self.plain(sealed, place), note)
-        return names
-
-    def is_current(self, sealed: bytes) -> bool:
-        """Whether a record has today's format and the first key, so that `reseal` has no work."""
-        return sealed[:1] == bytes((FORMAT,)) and sealed[2:_HEADER_BYTES] == self._keys[0].id
-
-    def reseal(self, sealed: bytes, place: str) -> bytes:
-        """Return the same record in today's format, under the first key, and without any copy."""
-        plain = self.plain(sealed, place)
-        compress = bool(sealed[1] & _COMPRESSED) or len(plain) >= _COMPRESS_FROM_BYTES
-        return self._encrypt(plain, place, compress)
+        return content, bool(header[1] & _COMPRESSED)
 
     def _half_of_pair(self, pair: bytes) -> bytes:
         """Return the real record, or for a shadow key its copy."""
@@ -167,16 +166,14 @@ class Keyring:
         key = self._by_id.get(pair[2:_HEADER_BYTES])
         return pair[end:] if key and key.main_cipher is None else pair[start:end]
 
-    def _encrypt(self, plain: bytes, place: str, compress: bool) -> bytes:
+    def _encrypt(self, content: bytes, place: str, is_compressed: bool) -> bytes:
         key = self._keys[0]
         if key.main_cipher is None:
             self.require_main()
         assert key.main_cipher
-        if compress:
-            plain = zlib.compress(plain, 1)
-        header = bytes((FORMAT, _COMPRESSED if compress else 0)) + key.id
+        header = bytes((FORMAT, _COMPRESSED if is_compressed else 0)) + key.id
         nonce = random_bytes(_NONCE_BYTES)
-        return header + nonce + key.main_cipher.encrypt(nonce, plain, header + place.encode())
+        return header + nonce + key.main_cipher.encrypt(nonce, content, header + place.encode())
 
     def _cipher(self, header: bytes, place: str) -> AESGCM:
         key = self._by_id.get(header[2:])

@@ -89,13 +89,24 @@ def _items(records: Records, filters: Filters, keyring: Keyring) -> Iterator[_It
             yield "state", instance, 0, keyring.seal(state, instance)
         except (RecordError, WrongKeyError):
             yield "state", instance, 0, LEFT_OUT
-    for stack in filter(filters.has_stack, records.stacks()):
-        with suppress(RecordError, WrongKeyError):
-            files, name = stack_files(records, stack), files_blob(stack)
-            if files and files.sources:
-                blobs |= {files.sources.bundle: records.bundle(files.sources.bundle), name: files}
     for digest, blob in blobs.items():
         yield "blob", digest, 0, keyring.seal(blob, digest)
+    yield from _files(records, filters, keyring)
+
+
+def _files(records: Records, filters: Filters, keyring: Keyring) -> Iterator[_Item]:
+    """Yield each stack's files and variables. Only one bundle is in memory at a time."""
+    written: set[str] = set()
+    for stack in filter(filters.has_stack, records.stacks()):
+        with suppress(RecordError, WrongKeyError):
+            files = stack_files(records, stack)
+            if not (files and files.sources):
+                continue
+            bundle = files.sources.bundle
+            if bundle and bundle not in written:
+                yield "blob", bundle, 0, keyring.seal(records.bundle(bundle), bundle)
+                written.add(bundle)
+            yield "blob", files_blob(stack), 0, keyring.seal(files, files_blob(stack))
 
 
 class ExportedRecords:
@@ -134,6 +145,9 @@ class ExportedRecords:
 
     def sealed_states(self, stack: str) -> Iterator[tuple[str, bytes]]:
         return iter(self._states.get(stack, {}).items())
+
+    def states_in_pages(self, stack: str) -> Iterator[tuple[str, bytes]]:
+        return self.sealed_states(stack)
 
     def schema(self, digest: str) -> Schema:
         return self._blob(digest, Schema)

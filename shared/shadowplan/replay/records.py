@@ -10,13 +10,12 @@ from shadowplan.journal.bundles import get_bundle
 from shadowplan.journal.keys import files_blob, instance_id
 from shadowplan.journal.stack_files import StackFiles, sealed_files
 from shadowplan.journal.stack_secrets import StackRecords
-from shadowplan.journal.store import Entry, Journal, pages
+from shadowplan.journal.store import Entry, Journal
+from shadowplan.journal.streams import read_sealed_states, read_streams
 from shadowplan.records.events import AnyEvent, InstanceState, ProviderSetup
 from shadowplan.replay.filters import Filters
 
 LEFT_OUT = b"left out"  # In an export, in place of a record that could not be opened.
-
-_INSTANCES_PER_TRIP = 200
 
 
 class Records(StackRecords, Protocol):
@@ -25,6 +24,9 @@ class Records(StackRecords, Protocol):
     def jobs(self, stack: str, wanted: Callable[[str], bool]) -> Iterator[Entry]: ...
 
     def entries(self, wanted: Sequence[tuple[str, int]]) -> list[Entry | None]: ...
+
+    def states_in_pages(self, stack: str) -> Iterator[tuple[str, bytes]]:
+        """Yield what `sealed_states` does, with more round trips but little memory."""
 
     def provider_setup(self, digest: str) -> ProviderSetup: ...
 
@@ -37,6 +39,7 @@ class JournalRecords:
         self.stacks = journal.stacks
         self.entries = journal.entries
         self.sealed_states = journal.sealed_states
+        self.states_in_pages = partial(read_sealed_states, journal)
         self.entries_after = journal.entries_after
         self.schema = journal.schema
         self.provider_setup = journal.provider_setup
@@ -50,9 +53,8 @@ class JournalRecords:
             for address in sorted(self._journal.addresses(stack))
             if wanted(instance_id(stack, address))
         ]
-        for page in pages(addresses, _INSTANCES_PER_TRIP):
-            entries = self._journal.entries_onwards(stack, dict.fromkeys(page, 1))
-            yield from filter(is_job, entries)
+        for stream in read_streams(self._journal, stack, addresses):
+            yield from filter(is_job, stream.entries())
 
 
 def is_job(entry: Entry) -> bool:
@@ -67,7 +69,7 @@ def all_jobs(records: Records, filters: Filters) -> Iterator[Entry]:
 def all_states(records: Records, filters: Filters) -> Iterator[tuple[str, bytes]]:
     """Instance ids and sealed states."""
     for stack in filter(filters.has_stack, records.stacks()):
-        for address, sealed in records.sealed_states(stack):
+        for address, sealed in records.states_in_pages(stack):
             if filters.has(instance := instance_id(stack, address)):
                 yield instance, sealed
 

@@ -1,6 +1,6 @@
-"""The backup file, format 1.
+"""The backup file.
 
-    "shadowplan backup 1\\n" | file id (16 bytes) | frames: length (4 bytes) and a sealed Frame
+    "shadowplan backup 3\\n" | file id (16 bytes) | frames: length (4 bytes) and a sealed Frame
 
 A frame is sealed with the main key, at a place that holds the file's id and the frame's number, and
 the last one says that it is the last. So none can be changed, moved, borrowed or left out.
@@ -13,58 +13,30 @@ from pathlib import Path
 from typing import BinaryIO
 
 from shadowplan.errors import InputError, RecordError, WrongKeyError
+from shadowplan.journal.archive import Frame
 from shadowplan.journal.files import written_whole
-from shadowplan.lifecycle.jobs import Stored
-from shadowplan.records.keyring import FORMAT, Keyring
+from shadowplan.records.keyring import Keyring
 
-_MAGIC = f"shadowplan backup {FORMAT}\n".encode()
+_FORMAT = 3  # Formats 1 and 2 both wrote a 1 here, and differ only in the fields of a frame.
+_LONGEST_HEADER = 32
 _ID_BYTES, _LENGTH_BYTES = 16, 4
-
-
-class SavedInstance(Stored, frozen=True, kw_only=True):
-    """A later one for the same instance takes the place of an earlier one."""
-
-    stack: str
-    address: str
-    head: int
-    state: bytes = b""
-    entries: list[tuple[bytes, dict[bytes, bytes]]] = []
-
-
-class SavedRun(Stored, frozen=True, kw_only=True):
-    progress: dict[str, str]
-    errors: list[bytes] = []
-
-
-class Frame(Stored, frozen=True, kw_only=True):
-    """The records inside are still sealed, each as it was in Redis."""
-
-    instances: list[SavedInstance] = []
-    serials: dict[str, int] = {}
-    stack_records: dict[str, bytes] = {}
-    drift: dict[str, dict[bytes, bytes]] = {}  # By stack and address.
-    runs_of: dict[str, list[bytes]] = {}  # By stack.
-    failing: dict[str, bytes] = {}  # Stack -> run.
-    blobs: dict[str, bytes] = {}
-    runs: list[SavedRun] = []
-    key_ids: list[str] = []
-    milliseconds: int = 0  # When the backup began.
-    last: bool = False
 
 
 def write_frames(path: Path, keyring: Keyring, frames: Iterable[Frame]) -> None:
     file_id = os.urandom(_ID_BYTES)
-    with written_whole(path, "backup", FORMAT) as file:
+    with written_whole(path, "backup", _FORMAT) as file:
         file.write(file_id)
         for number, frame in enumerate(frames):
-            sealed = keyring.seal(frame, _place(file_id, number))
-            file.write(len(sealed).to_bytes(_LENGTH_BYTES) + sealed)
+            # What a frame holds is encrypted already, so compressing it would only cost time.
+            sealed = keyring.seal(frame, _place(file_id, number), compress=False)
+            file.write(len(sealed).to_bytes(_LENGTH_BYTES))
+            file.write(sealed)
 
 
 def read_frames(file: BinaryIO, name: str, keyring: Keyring) -> Iterator[Frame]:
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
-    _check_magic(file.readline(len(_MAGIC) + 8), name)
+    _check_header(file.readline(_LONGEST_HEADER), name)
     file_id, number = file.read(_ID_BYTES), 0
     while True:
         length = int.from_bytes(file.read(_LENGTH_BYTES))
@@ -79,15 +51,15 @@ def read_frames(file: BinaryIO, name: str, keyring: Keyring) -> Iterator[Frame]:
         number += 1
 
 
-def _check_magic(line: bytes, name: str) -> None:
-    if line == _MAGIC:
-        return
-    if found := re.fullmatch(rb"shadowplan backup ([0-9]+)\n", line):
+def _check_header(line: bytes, name: str) -> None:
+    found = re.fullmatch(rb"shadowplan backup ([0-9]+)\n", line)
+    if found and int(found[1]) > _FORMAT:
         raise RecordError(
-            f"{name} has format {int(found[1])}, and this release reads format {FORMAT}. "
+            f"{name} has format {int(found[1])}, and this release reads up to format {_FORMAT}. "
             "Upgrade shadowplan here."
         )
-    raise InputError(f"{name} is not a backup. Give a file that `shadowplan backup` wrote.")
+    if not found or int(found[1]) not in (1, _FORMAT):
+        raise InputError(f"{name} is not a backup. Give a file that `shadowplan backup` wrote.")
 
 
 def _open(sealed: bytes, place: str, name: str, keyring: Keyring) -> Frame:

@@ -11,23 +11,21 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence, Set
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from shadowplan.errors import RecordError, WrongKeyError
-from shadowplan.journal.keys import partition_of
 from shadowplan.journal.store import Entry, Journal, read_entry
-from shadowplan.records.events import JobEvent, SnapshotEvent
-from shadowplan.upkeep.streams import Stream, from_last_snapshot, read_streams, upkeep_script
+from shadowplan.journal.streams import Fields, Stream, from_last_snapshot, read_streams
+from shadowplan.journal.trimming import Trimming
+from shadowplan.records.events import InstanceState, JobEvent, SnapshotEvent
 
 ANSWERS_KEPT = 64
-
-_COMPACT = upkeep_script("instance", "compact", flags="allow-oom")
 
 log = logging.getLogger(__name__)
 
 
 class Cutoffs(NamedTuple):
-    """In milliseconds, by Redis's clock."""
+    """Times in milliseconds, by Redis's clock."""
 
     now: int
     events: int  # Earlier events may go.
@@ -43,72 +41,84 @@ class Compactor:
         self._tally = tally
 
     def compact(self, stack: str, addresses: Sequence[str], cutoffs: Cutoffs) -> None:
-        redis = self._journal.redis
-        for stream in read_streams(redis, stack, self._due(stack, addresses, cutoffs)):
+        """Drop the old events of these instances, and count them in the tally."""
+        for stream in read_streams(self._journal, stack, self._due(stack, addresses, cutoffs)):
             try:
-                change = self._change(stream, cutoffs)
+                self._compact(stream, cutoffs)
             except (RecordError, WrongKeyError) as error:
                 log.warning("%s It is not compacted.", error, extra={"instance": stream.instance})
                 self._tally["unreadable"] += 1
-                continue
-            if change and _COMPACT(redis, stream.key, stream.arguments() | change):
-                self._tally["events"] += len(change["dropped"])
-                self._tally["instances"] += "forget" in change
 
     def _due(self, stack: str, addresses: Sequence[str], cutoffs: Cutoffs) -> list[str]:
-        """Most instances have nothing old but a snapshot, and their first two entries show it."""
-        partition, pipeline = partition_of(stack), self._journal.redis.pipeline(transaction=False)
-        for address in addresses:
-            pipeline.xrange(partition.events(stack, address), count=2)
-            pipeline.hexists(partition.states(stack), address)
-        replies, due = pipeline.execute(), []
-        for address, raw, has_state in zip(addresses, replies[::2], replies[1::2], strict=True):
-            first = [read_entry("", one) for one in raw]
+        """Return the addresses that may have something to drop.
+
+        Most instances have nothing old but a snapshot, and their first two entries show it.
+        """
+        due = []
+        for address, first, has_state in Trimming(self._journal).first_entries(stack, addresses):
             if first and first[0].kind == "snapshot":
                 del first[0]
             if not has_state or (first and first[0].milliseconds < cutoffs.events):
                 due.append(address)
         return due
 
-    def _change(self, stream: Stream, cutoffs: Cutoffs) -> dict[str, Any] | None:
-        """The arguments of compact.lua."""
-        entries, pinned = stream.entries(), self._pinned.get(stream.instance, ())
-        old = [e for e in entries if e.milliseconds < cutoffs.events and e.number not in pinned]
+    def _compact(self, stream: Stream, cutoffs: Cutoffs) -> None:
+        entries, pinned = stream.outline(), self._pinned.get(stream.instance, ())
+        old = [
+            entry
+            for entry in entries
+            if entry.milliseconds < cutoffs.events and entry.number not in pinned
+        ]
         if entries and not old:
-            return None
+            return
         state = stream.folded(self._journal.keyring)
+        if not stream.is_of_one_moment():
+            return
         if state != self._journal.open_state(stream.stack, stream.address, stream.state):
             raise RecordError(
                 f"The state of {stream.instance} differs from its events. Run `shadowplan reindex`."
             )
-        history = [entry for entry in entries if entry.kind != "look"]
-        is_idle = len(old) == len(entries) and all(e.milliseconds < cutoffs.gone for e in history)
-        if state.is_empty and is_idle:
-            lock = partition_of(stream.stack).lock(stream.stack)
-            return {"forget": True, "lock": lock, "dropped": _ids(old)}
+        changes = [entry for entry in entries if entry.kind != "look"]
+        long_unchanged = all(entry.milliseconds < cutoffs.gone for entry in changes)
+        if state.is_empty and len(old) == len(entries) and long_unchanged:
+            if stream.forget():
+                self._tally["events"] += len(old)
+                self._tally["instances"] += 1
+            return
+        needed = {entry.number for entry in from_last_snapshot(changes)}
         if state.intents:
-            looks = [entry for entry in old if entry.kind == "look"]
-            return {"dropped": _ids(looks)} if looks else None
-        needed = {entry.number for entry in from_last_snapshot(history)}
-        if any(entry.number in needed and entry.kind != "snapshot" for entry in old):
-            sealed = self._journal.keyring.seal(SnapshotEvent(state=state), stream.instance)
-            fields = ["id", os.urandom(8).hex(), "t", str(cutoffs.now), "k", "snapshot"]
-            snapshot = [*fields, "d", sealed, "a", self._answers(stream)]
-            return {"snapshot": snapshot, "dropped": _ids(old)}
-        spare = [entry for entry in old if entry.number not in needed]
-        return {"dropped": _ids(spare)} if spare else None
+            self._drop(stream, [entry for entry in old if entry.kind == "look"])
+        elif any(entry.number in needed and entry.kind != "snapshot" for entry in old):
+            self._drop(stream, old, self._snapshot(stream, state, cutoffs.now))
+        else:
+            self._drop(stream, [entry for entry in old if entry.number not in needed])
 
-    def _answers(self, stream: Stream) -> bytes:
-        entries, ids = from_last_snapshot(stream.entries()), []
-        for entry, (_, fields) in zip(entries, stream.raw[-len(entries) :], strict=True):
-            ids += fields.get(b"a", b"").split()
-            event = entry.open(self._journal.keyring) if entry.kind == "job" else None
-            if isinstance(event, JobEvent) and (
-                event.late or (event.effect and event.effect.intents)
-            ):
+    def _drop(self, stream: Stream, entries: list[Entry], snapshot: Fields | None = None) -> None:
+        if entries and stream.drop_events([entry.number for entry in entries], snapshot):
+            self._tally["events"] += len(entries)
+
+    def _snapshot(self, stream: Stream, state: InstanceState, now: int) -> Fields:
+        return {
+            b"id": os.urandom(8).hex().encode(),
+            b"t": str(now).encode(),
+            b"k": b"snapshot",
+            b"d": self._journal.keyring.seal(SnapshotEvent(state=state), stream.instance),
+            b"a": b" ".join(self._answer_ids(stream)[-ANSWERS_KEPT:]),
+        }
+
+    def _answer_ids(self, stream: Stream) -> list[bytes]:
+        """Return the ids of the events that a spool could deliver again, the oldest first."""
+        ids: list[bytes] = []
+        for raw in stream.raw_entries():
+            entry, fields = read_entry(stream.instance, raw), raw[1]
+            if entry.kind == "snapshot":
+                ids = fields.get(b"a", b"").split()
+            elif entry.kind == "job" and _is_answer(entry.open(self._journal.keyring)):
                 ids.append(fields[b"id"])
-        return b" ".join(ids[-ANSWERS_KEPT:])
+        return ids
 
 
-def _ids(entries: list[Entry]) -> list[str]:
-    return [f"{entry.number}-0" for entry in entries]
+def _is_answer(event: object) -> bool:
+    if not isinstance(event, JobEvent):
+        return False
+    return event.late or bool(event.effect and event.effect.intents)

@@ -33,7 +33,6 @@ class Pins(NamedTuple):
     pinned: dict[str, set[int]]  # Instance id -> numbers of events.
     unseen: list[str]  # Groups whose findings could not be read.
     interrupted: bool  # Theirs may be in a Redis that is given, and did not answer.
-    bundles: set[str]  # Those of the runs that are pinned.
 
 
 def read_pins(access: Access) -> Pins:
@@ -60,25 +59,25 @@ def read_pins(access: Access) -> Pins:
             done = position.consumed if group in seen else 0
             read_through[partition] = min(done, read_through.get(partition, done))
     unseen = sorted(positions.keys() - seen)
-    bundles = _pin_runs(access.journal, pinned)
-    return Pins(read_through, pinned, unseen, failed and bool(unseen), bundles)
+    _pin_runs(access.journal, pinned)
+    return Pins(read_through, pinned, unseen, failed and bool(unseen))
 
 
-def _pin_runs(journal: Journal, pinned: dict[str, set[int]]) -> set[str]:
-    """A run is replayed from its plan's record, its jobs' events and its files."""
-    bundles: set[str] = set()
-    pending = [(one, n) for one, kept in pinned.items() if one.endswith(f"/{RUNS}") for n in kept]
+def _pin_runs(journal: Journal, pinned: dict[str, set[int]]) -> None:
+    """Also pin what each pinned run is replayed from: its plan's record and its jobs' events."""
+    pending: list[tuple[str, int]] = []
+    for instance, numbers in pinned.items():
+        if instance.endswith(f"/{RUNS}"):
+            pending += [(instance, number) for number in numbers]
     while pending:
         (entry,) = journal.entries([pending.pop()])
         with suppress(RecordError, WrongKeyError):
             if not (entry and isinstance(event := entry.open(journal.keyring), RunEvent)):
                 continue
             record = msgspec.msgpack.decode(event.record, type=PhaseRecord)
-            bundles.add(record.sources.bundle)
             if record.plan:
                 pinned[entry.instance].add(record.plan)
                 pending.append((entry.instance, record.plan))
             for address, head in record.heads.items():
                 own = pinned.setdefault(instance_id(record.goal.stack, address), set())
                 own.update(range(max(1, head - _EVENTS_OF_A_RUN), head + 1))
-    return bundles

@@ -123,6 +123,8 @@ def _with_key(access: Access, *, is_shadow: bool, embedded: bool) -> Iterator[Ch
         return installation.check_providers(settings, in_use, is_shadow=is_shadow)
 
     steps: dict[str, Callable[[], Iterable[Check]]] = {}
+    if opens:
+        steps["key"] = lambda: checks.check_old_records(access)
     if is_shadow:
         steps["acl"] = lambda: permissions.check_shadow_user(access)
     elif embedded:
@@ -135,6 +137,7 @@ def _with_key(access: Access, *, is_shadow: bool, embedded: bool) -> Iterator[Ch
     if not is_shadow:
         steps["workers"] = lambda: checks.check_fleet(access, embedded=embedded)
         steps["alike"] = lambda: check_workers(live_workers(journal.redis))
+        steps["usage"] = lambda: checks.check_usage(journal)
         steps["state"] = lambda: checks.check_state(access)
     for name, step in steps.items():
         yield from _guarded(name, step, settings.journal_url)

@@ -17,7 +17,8 @@ from shadowplan.upkeep.reindex import reindex
 from shadowplan.upkeep.rekey import Rekeying
 from shadowplan.upkeep.restore import restore
 from shadowplan.upkeep.retention import Retention
-from shadowplan.wording import counted
+from shadowplan.upkeep.usage import Usage, measure_usage
+from shadowplan.wording import counted, shown_bytes
 from shadowplan_workers.cli.terminal import say
 from shadowplan_workers.local import folder, server
 
@@ -33,20 +34,34 @@ _file = click.argument("file", type=click.Path(path_type=Path, readable=False))
     is_flag=True,
     help="Disregard age: drop all history, ended runs and saved plans that nothing holds.",
 )
-def compact_command(everything: bool) -> int:
-    """Apply retention now. Workers do the same, a little each minute.
+@click.option(
+    "--run", metavar="RUN", help="Drop only this ended run, and the files that only it holds."
+)
+def compact_command(everything: bool, run: str | None) -> int:
+    """Apply retention now, and say what fills Redis. Workers apply it too, a little each minute.
 
     State, open intents, open findings and jobs that a shadow group has yet to read are kept.
     """
+    if everything and run is not None:
+        raise InputError("--run does not go with --all. Leave one out.")
     with open_journal(_existing(), writing=True) as access:
         retention = Retention(access, everything=everything)
-        retention.run()
+        if run is None:
+            retention.run()
+        else:
+            retention.drop_run(run)
+        usage = measure_usage(access.journal)
     tally = retention.tally
     say(
         f"Dropped {counted(tally['events'], 'event')}, {counted(tally['runs'], 'run')} and the "
         f"journals of {counted(tally['instances'], 'instance')}, and trimmed "
         f"{counted(tally['feed entries'], 'job')} from the feeds."
     )
+    say(
+        f"Dropped {counted(tally['plans'], 'plan')} that can no longer be applied, and "
+        f"{shown_bytes(tally['bytes'])} of files and large values that nothing needs."
+    )
+    _say_usage(usage)
     for group in retention.pins.unseen:
         say(
             f"The findings of the shadow group {group!r} cannot be read from here, so its jobs "
@@ -142,6 +157,16 @@ def forget_replicas() -> None:
     with open_redis(load_settings()) as (_, redis):
         Identity(redis).forget_replicas()
     say("Intents need no replica, until one joins again.")
+
+
+def _say_usage(usage: Usage) -> None:
+    say("Redis now holds:")
+    for kind, size in usage.kinds:
+        say(f"{shown_bytes(size):>12}  {kind}")
+    if usage.largest_runs:
+        say("These runs hold the most. `shadowplan compact --run RUN` drops one:")
+    for run, size in usage.largest_runs:
+        say(f"{shown_bytes(size):>12}  {run.id}  {run.kind} of {run.stack}")
 
 
 def _existing() -> Settings:

@@ -13,7 +13,14 @@ from typing import Any, NamedTuple
 import redis
 
 from shadowplan.fleet.queue.broker import Broker, Wake
-from shadowplan.fleet.queue.model import JobReport, Request, Status, make_id, partition_in
+from shadowplan.fleet.queue.model import (
+    JobReport,
+    Request,
+    Status,
+    WhyDropped,
+    make_id,
+    partition_in,
+)
 from shadowplan.fleet.queue.states import JobStatus, as_lua
 from shadowplan.journal.connection import ExplainedError, Redis, Script
 from shadowplan.journal.durability import guarded
@@ -154,7 +161,12 @@ class Claims:
         self._call(_UNPIN, run, {"gone": gone})
 
     def prune(self, run: str) -> bool:
+        """Drop an ended run. Returns False if an open run may be applying its plan."""
         return self._call(_PRUNE, run, {})[0] == "ok"
+
+    def drop_plan(self, run: str, why: WhyDropped) -> bool:
+        """Drop what an ended run planned, unless another run has begun to apply it."""
+        return self._call(_PRUNE, run, {"why": why})[0] == "ok"
 
     def renew(self, leases: Iterable[Lease], through: Redis) -> list[str]:
         """The tokens that have lost their claims.

@@ -26,6 +26,7 @@ RunKind = Literal[
     "take-over",
 ]
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+WhyDropped = Literal["stale", "cancelled", "failed", "expired"]
 
 _ID = re.compile(r"(run|plan)-([0-9a-f]{2})[0-9a-f]{18}")
 
@@ -141,10 +142,18 @@ class Progress(Stored, frozen=True, kw_only=True, omit_defaults=False):
     ended: int = 0
     worker: str = ""  # The one that it is pinned to.
     declined: dict[str, str] = {}  # Worker -> why it leaves the run's jobs to others.
+    dropped: WhyDropped | None = None  # Why retention has dropped its plan, if it has.
 
     @property
     def is_open(self) -> bool:
         return self.status in ("queued", "running")
+
+    @property
+    def holds_unapplied_plan(self) -> bool:
+        """Whether it ended before any apply began, and what it planned is still stored."""
+        if self.is_open or self.dropped or self.applied_by or self.phase == "apply":
+            return False
+        return self.kind in ("plan", "apply", "destroy")
 
 
 def failure_report(

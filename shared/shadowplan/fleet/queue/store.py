@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import msgpack
 import msgspec
 
-from shadowplan.errors import InputError
+from shadowplan.errors import InputError, StalePlanError
 from shadowplan.fleet.queue.model import Context, JobReport, Progress, partition_in
 from shadowplan.journal.alerts import Alert
 from shadowplan.journal.connection import Redis
@@ -81,9 +81,19 @@ class Runs:
         return ""
 
     def of_stack(self, stack: str, limit: int) -> list[Progress]:
-        """The newest first."""
+        """Return the stack's last runs but for watches, the newest first. A limit of 0 is none."""
         runs = self._redis.lrange(partition_of(stack).runs_of(stack), -limit, -1)
         return list(filter(None, self.progresses([run.decode() for run in reversed(runs)])))
+
+    def stacks(self) -> list[str]:
+        """Return the names of the stacks that have runs, also of those that were only planned."""
+        lists = self._redis.scan_iter("sp:run:{*}:of:*", count=5 * _BATCH, _type="list")
+        return sorted({key.decode().partition(":of:")[2] for key in lists})
+
+    def ended_before(self, milliseconds: int) -> Iterator[Progress]:
+        """Yield the runs that had ended by this time."""
+        for page in pages(self._members("ended", (0, milliseconds, -1)), 100):
+            yield from filter(None, self.progresses(page))
 
     def events(self, run: str, start: int) -> list[tuple[str, str]]:
         """Each is a status and a job."""
@@ -223,9 +233,14 @@ class Runs:
 
     def _secret(self, run: str, field: str, type_: type[T]) -> T:
         sealed = self._redis.hget(partition_in(run).run_secrets(run), field)
-        if sealed is None:
-            raise InputError(f"The {field} of {run} is no longer kept. Plan again.")
-        return self._keyring.open(sealed, run, type_)
+        if sealed is not None:
+            return self._keyring.open(sealed, run, type_)
+        (progress,) = self.progresses([run])
+        if progress and progress.dropped == "stale":
+            raise StalePlanError(
+                f"The plan {progress.plan_id} is stale, and is no longer kept. Plan again."
+            )
+        raise InputError(f"The {field} of {run} is no longer kept. Plan again.")
 
 
 def list_runs(

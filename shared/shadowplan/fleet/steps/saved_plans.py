@@ -43,7 +43,9 @@ def plan_id(
 
 
 def plan_view(runs: Runs, progress: Progress) -> PlanView | None:
-    """The run's plan, or the drift that its refresh found. None until there is one."""
+    """The run's plan, or the drift that its refresh found. None if there is none."""
+    if progress.dropped:
+        return None
     if progress.kind == "refresh" and progress.phase:
         plan, run = SavedPlan(), progress.id
     elif progress.plan_id:

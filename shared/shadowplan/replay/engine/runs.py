@@ -45,6 +45,8 @@ class RunReplay:
 
     def findings(self, event: RunEvent) -> list[Finding] | None:
         """None if it is passed over."""
+        if not event.record:
+            return []  # Retention has dropped its plan, which nothing can apply any more.
         record = _decoded(event)
         try:
             first = self._plan_of(record) if record.plan else record

@@ -14,7 +14,8 @@ Every mismatch is counted. The first KEPT of each cause are kept whole, and pin 
 """
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -22,10 +23,12 @@ from urllib.parse import quote
 import msgpack
 import msgspec
 
+from shadowplan.access import Access, connected
 from shadowplan.errors import InputError, RecordError, WrongKeyError, suggestion
 from shadowplan.journal import keys
-from shadowplan.journal.connection import Redis, Script
+from shadowplan.journal.connection import Redis, Script, reaching
 from shadowplan.journal.feeds import Announcement, Position
+from shadowplan.journal.sealed import SealedRecord, hash_records, replace_records
 from shadowplan.journal.store import pages
 from shadowplan.lifecycle.jobs import Stored
 from shadowplan.records.keyring import Keyring
@@ -195,13 +198,18 @@ class Findings:
                     pinned.setdefault(instance, set()).add(number)
         return pinned
 
-    def example_keys(self) -> list[str]:
-        """The hashes that hold sealed verdicts, each under the id that is also its place."""
-        return [
+    def sealed_examples(self) -> Iterator[SealedRecord]:
+        """Yield every sealed verdict that is kept as an example."""
+        hashes = [
             _key(group.name, f"examples:{cause_id}")
             for group in self._groups()
             for cause_id in self._hash(group.name, "causes")
         ]
+        return hash_records(self.redis, hashes)
+
+    def reseal(self, change: Callable[[bytes, str], bytes | None]) -> None:
+        """Replace each example by what `change` makes of it and its place, unless that is None."""
+        replace_records(self.redis, self.sealed_examples(), change)
 
     def register(self, group: Group) -> int:
         """Returns when the group was first registered, in milliseconds."""
@@ -345,6 +353,14 @@ def split_job_id(written: str) -> tuple[str, int]:
     instance, _, number = written.rpartition("@")
     numbered = instance and number.isascii() and number.isdigit() and len(number) < 19
     return (instance, int(number)) if numbered else (written, 0)
+
+
+@contextmanager
+def open_findings(access: Access) -> Iterator[Findings]:
+    """Connect to the findings Redis. Inside the block, its failures are InfrastructureErrors."""
+    url = access.settings.findings_url
+    with reaching(url), connected(access, url) as client:
+        yield Findings(client, access.journal.keyring)
 
 
 def _key(name: str, part: str) -> str:

@@ -18,8 +18,11 @@ from shadowplan.journal.identity import Identity
 from shadowplan.journal.server import Server, describe_server, memory, read_config
 from shadowplan.journal.stacks import read_stack_record
 from shadowplan.journal.store import Journal
+from shadowplan.journal.usage import usage_by_kind
 from shadowplan.replay.findings.store import Findings
 from shadowplan.upkeep.pins import read_pins
+from shadowplan.upkeep.rekey import has_shadow_key_records
+from shadowplan.wording import shown_bytes
 
 Level = Literal["ok", "note", "warning", "failed"]
 
@@ -27,6 +30,7 @@ _OLDEST_REDIS = 7
 _NEARLY_FULL = 0.85
 _SMALL_NODE_BYTES = 512
 _SAMPLED_STACKS = 20
+_KINDS_NAMED = 4
 
 
 class Check(NamedTuple):
@@ -110,6 +114,22 @@ def check_key(journal: Journal) -> Iterator[Check]:
         yield Check("key", "warning", text, "Finish the rotation with `shadowplan rekey`.")
     else:
         yield Check("key", "ok", named + (" opens the journal." if used else " is yet to be used."))
+
+
+def check_old_records(access: Access) -> Iterator[Check]:
+    """Warn while a shadow key of an earlier release opens anything. It may read every record."""
+    if has_shadow_key_records(access):
+        text = (
+            "A shadow key of an earlier release still opens some records, which can hold secrets."
+        )
+        yield Check("key", "warning", text, "Run `shadowplan rekey`, which needs no new key.")
+
+
+def check_usage(journal: Journal) -> Iterator[Check]:
+    """Say what takes the most of Redis's memory."""
+    largest = usage_by_kind(journal)[:_KINDS_NAMED]
+    if parts := [f"{shown_bytes(size)} for {kind}" for kind, size in largest]:
+        yield Check("usage", "ok", f"Most is taken by: {'; '.join(parts)}.")
 
 
 def check_fleet(access: Access, *, embedded: bool) -> Iterator[Check]:

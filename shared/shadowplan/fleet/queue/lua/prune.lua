@@ -1,16 +1,41 @@
--- Forgets an ended run, unless an open run of its stack may be applying its plan.
+-- Drops an ended run or, given `why`, only its plan. Neither goes while that plan may be in use.
 local run = input.run
-local stack, plan_id, once = unpack(redis.call('HMGET', key_of(run), 'stack', 'plan_id', 'once'))
-if stack and redis.call('LLEN', input.runs .. 'lock:' .. stack) > 0 then return reply('kept') end
+local stack, plan_id, once, applied_by =
+  unpack(redis.call('HMGET', key_of(run), 'stack', 'plan_id', 'once', 'applied_by'))
+if not stack then
+  redis.call('ZREM', input.runs .. 'ended', run)
+  return reply('ok')
+end
+
+-- Only the run that holds the lock can be reading a plan. Until its first step ends, it has no
+-- phase and does not say which plan.
+local holder = redis.call('LINDEX', input.runs .. 'lock:' .. stack, 0)
+if holder then
+  local plan_run, queue, phase, status =
+    unpack(redis.call('HMGET', key_of(holder), 'plan_run', 'queue', 'phase', 'status'))
+  local is_starting = status == 'running' and queue == 'apply' and not phase
+  if holder == run or plan_run == run or is_starting then return reply('kept') end
+end
+if input.why and applied_by then return reply('kept') end
+
+redis.call('UNLINK', key_of(run, 'results'), key_of(run, 'changes'), input.secrets .. run)
+if input.why then
+  redis.call('HSET', key_of(run), 'dropped', input.why)
+  return reply('ok')
+end
+
+if applied_by and redis.call('EXISTS', key_of(applied_by)) == 1 then
+  redis.call('HSET', key_of(applied_by), 'dropped', 'expired')
+end
 if plan_id and redis.call('HGET', input.runs .. 'plans', plan_id) == run then
   redis.call('HDEL', input.runs .. 'plans', plan_id)
 end
-if stack then redis.call('LREM', input.runs .. 'of:' .. stack, 1, run) end
-if stack and redis.call('HGET', input.runs .. 'failing', stack) == run then
+redis.call('LREM', input.runs .. 'of:' .. stack, 1, run)
+if redis.call('HGET', input.runs .. 'failing', stack) == run then
   redis.call('HDEL', input.runs .. 'failing', stack)
 end
 if once then redis.call('HDEL', input.runs .. 'idempotency', once) end
-redis.call('UNLINK', key_of(run), key_of(run, 'results'), key_of(run, 'changes'), key_of(run, 'log'),
-  key_of(run, 'errors'), key_of(run, 'marks'), key_of(run, 'events'), input.secrets .. run)
+redis.call('UNLINK', key_of(run), key_of(run, 'log'), key_of(run, 'errors'), key_of(run, 'marks'),
+  key_of(run, 'events'))
 redis.call('ZREM', input.runs .. 'ended', run)
 return reply('ok')

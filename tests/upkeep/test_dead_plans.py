@@ -1,0 +1,144 @@
+"""What only a dead plan holds is dropped, and nothing that anything else needs."""
+
+import os
+
+import pytest
+
+from shadowplan import RunFailedError
+from shadowplan.errors import StalePlanError
+from shadowplan.journal import blobs, keys
+from shadowplan.journal.feeds import Feeds
+from shadowplan.settings import Retention as Limits
+from shadowplan.upkeep.retention import Retention, maintain
+from tests.support.journals import access_to
+
+SIZE = 1_200_000
+STACK = """
+resource "terraform_data" "function" {
+  input = filesha256("${path.module}/function.zip")
+}
+"""
+
+
+@pytest.fixture
+def planning(fleet):
+    """Plans the stack with a new zip each time."""
+    (fleet.folder / "code").mkdir()
+    fleet.write(STACK, "code/main.tf")
+
+    def plan(stack="s"):
+        (fleet.folder / "code/function.zip").write_bytes(os.urandom(SIZE))
+        return fleet.client.plan(fleet.folder / "code", stack=stack)
+
+    return plan
+
+
+def zips_held(fleet):
+    with fleet.journal() as journal:
+        return sum(blobs.blob_sizes(journal).values()) // SIZE
+
+
+def test_compact_drops_what_only_stale_and_cancelled_plans_hold(fleet, planning):
+    cancelled = planning("only-planned")
+    cancelled.cancel()
+    fleet.worker()
+    stale, applied, fresh = (planning(name).wait().plan.id for name in ("s", "s", "other"))
+    fleet.client.apply(plan_id=applied).wait()
+    assert zips_held(fleet) == 4
+
+    said = fleet.run("compact").stdout
+
+    assert zips_held(fleet) == 2
+    assert "2 plans" in said
+    assert fleet.client.run(cancelled.id).status == "cancelled"
+    with pytest.raises(RunFailedError) as refusal:
+        fleet.client.apply(plan_id=stale).wait()
+    assert isinstance(refusal.value.errors[""], StalePlanError)
+    fleet.client.apply(plan_id=fresh).wait()
+    assert not fleet.client.plan(stack="s").wait().plan.has_changes
+
+
+def test_an_expired_plan_takes_its_files_along_but_not_those_of_its_stack(fleet, planning):
+    fleet.worker()
+    planning().wait()
+    fleet.client.apply(fleet.folder / "code", stack="s").wait()
+    planning().wait()
+
+    with fleet.journal() as journal:
+        Retention(access_to(journal, run_retention_days=1e-9)).run()
+
+    assert zips_held(fleet) == 1
+    assert not fleet.client.plan(stack="s").wait().plan.has_changes
+
+
+def test_workers_drop_a_dead_plan_once_it_is_quiet_and_every_group_has_read_it(fleet, planning):
+    worker = fleet.worker()
+    planning().wait()
+    fleet.client.apply(plan_id=planning().wait().plan.id).wait()
+    worker.terminate()
+    worker.wait()
+
+    def after_a_turn(**limits):
+        journal.redis.delete("sp:fleet:retention", "sp:fleet:retention:lease")
+        maintain(access_to(journal, retention=Limits(**limits)))
+        return zips_held(fleet)
+
+    with fleet.journal() as journal:
+        assert after_a_turn() == 2
+        Feeds(journal.redis).create_group("staging")
+        assert after_a_turn(quiet_minutes=1e-9) == 2
+        Feeds(journal.redis).delete_group("staging")
+        assert after_a_turn(quiet_minutes=1e-9) == 1
+
+
+def test_an_operator_is_told_what_fills_a_full_redis_and_drops_one_run(fleet, planning):
+    worker = fleet.worker()
+    kept, large = planning().wait(), planning().wait()
+    worker.terminate()
+    worker.wait()
+    queued = fleet.client.plan(fleet.folder / "code", stack="elsewhere")
+    assert "has not ended" in fleet.run("compact", "--run", queued.id, code=1).text
+    with fleet.journal() as journal:
+        journal.redis.config_set("maxmemory", 1)
+        try:
+            said = fleet.run("compact").stdout
+            doctor = fleet.run("doctor", code=1).stdout
+            fleet.run("compact", "--run", kept.id)
+            assert zips_held(fleet) == 1
+            fleet.run("compact", "--run", large.id)
+            assert zips_held(fleet) == 1, "the queued run has the same files"
+        finally:
+            journal.redis.config_set("maxmemory", 0)
+
+    assert "2.4 MB  files of stacks and plans" in said
+    assert f"1.2 MB  {large.id}" in said
+    assert "2.4 MB for files of stacks and plans" in doctor
+    assert "There is no run" in fleet.run("compact", "--run", large.id, code=1).text
+
+
+@pytest.mark.parametrize("holder", ["stack", "bundle", "upload", "nobody"])
+def test_a_blob_stays_while_a_record_names_it_or_it_was_just_used(journal, holder):
+    content, bundle = "file:" + "a" * 32, "bundle:" + "b" * 32
+    seal, redis = journal.keyring.seal, journal.redis
+    redis.hset(keys.BLOBS, content, seal(b"content", content))
+    redis.hset(keys.BLOBS, bundle, seal({"main.tf": content}, bundle))
+    if holder == "stack":
+        redis.hset(keys.partition_of("s").stack_records, "s", seal({"new field": bundle}, "s"))
+    elif holder != "nobody":
+        redis.zadd(keys.BLOB_USES, {bundle if holder == "bundle" else content: journal.now()})
+
+    Retention(access_to(journal)).run()
+
+    kept = {"stack": {content, bundle}, "bundle": {content, bundle}, "upload": {content}}
+    assert set(blobs.blob_sizes(journal)) == kept.get(holder, set())
+
+
+def test_no_blob_is_dropped_while_a_stacks_record_cannot_be_read(journal):
+    name = "bundle:" + "b" * 32
+    journal.redis.hset(keys.BLOBS, name, journal.keyring.seal({}, name))
+    journal.redis.hset(keys.partition_of("s").stack_records, "s", "junk")
+
+    retention = Retention(access_to(journal), everything=True)
+    retention.run()
+
+    assert (list(blobs.blob_sizes(journal)), retention.tally["unreadable"]) == ([name], 1)
