@@ -115,7 +115,12 @@ def test_export_reindex_and_compaction_page_by_bytes(journal, tmp_path, fill):
     states = dict(journal.states(STACK))
 
     with holding_under_half_of_it():
-        counts = export(JournalRecords(journal), Filters(Settings().shadow), tmp_path / "export", journal.keyring)
+        counts = export(
+            JournalRecords(journal),
+            Filters(Settings().shadow),
+            tmp_path / "export",
+            journal.keyring,
+        )
         assert reindex(journal)[1:] == ([], [])
         retention = Retention(access_to(journal), everything=True)
         retention.run()

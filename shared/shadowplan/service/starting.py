@@ -20,11 +20,12 @@ from shadowplan.service.runs import RunStatus, status_of
 
 __all__ = ["RunKind", "StartRun", "check_stack_name"]
 
+_LONGEST_MESSAGE = 4000
 _SECONDS_IN_UNIT = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 _DURATION = r"([0-9]++(?:\.[0-9]++)?)([smhd]|$)"
 
 # The fields that each kind of run takes. Any other is refused, and never ignored.
-_OF_EVERY_RUN = {"stack", "kind", "idempotency_key", "parallelism"}
+_OF_EVERY_RUN = {"stack", "kind", "idempotency_key", "parallelism", "message"}
 _INPUTS = {"files", "variables", "given"}
 _PLANNING = _INPUTS | {"targets", "refresh", "upgrade"}
 _CHANGING = _PLANNING | {"destroy", "replace", "max_age"}
@@ -68,6 +69,7 @@ class StartRun(Operation[RunStatus]):
     force: bool = False
     parallelism: int = 0  # The most jobs at once. Zero is no limit.
     idempotency_key: str | None = None
+    message: str = ""  # Why the run is asked for. Whoever may read the stack's runs can read it.
 
     def needs(self) -> list[Need]:
         needs: list[Need] = ["plan" if self.kind in ("plan", "refresh") else "apply"]
@@ -82,7 +84,9 @@ class StartRun(Operation[RunStatus]):
             request = self._new_request(backend, caller)
         else:
             request = self._saved_plan_request(backend, caller, self.plan_id)
+        request = msgspec.structs.replace(request, by=caller.name, message=self.message)
         _check_types(request)
+        check_message(self.message)
         run_id = backend.submit(
             request, idempotency_key=self.idempotency_key, parallelism=self.parallelism
         )
@@ -174,6 +178,14 @@ class StartRun(Operation[RunStatus]):
             for name in self.__struct_fields__
             if name not in allowed | _OF_EVERY_RUN and getattr(self, name) != getattr(plain, name)
         ]
+
+
+def check_message(message: str) -> None:
+    """Refuse a run's message that is too long to keep with every run."""
+    if len(message) > _LONGEST_MESSAGE:
+        raise InputError(
+            f"The message has {len(message):,} characters. Shorten it to {_LONGEST_MESSAGE:,}."
+        )
 
 
 def seconds(age: float | str) -> float:

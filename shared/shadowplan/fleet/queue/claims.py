@@ -133,6 +133,8 @@ class Claims:
         arguments = {
             "stack": request.stack,
             "kind": request.kind,
+            "by": request.by,
+            "message": request.message,
             "queue": request.first_queue,
             "fleet": fleet,
             "background": request.background,

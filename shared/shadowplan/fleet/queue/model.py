@@ -50,6 +50,8 @@ class Request(Stored, frozen=True, kw_only=True):
     variables: tuple[Given, ...] = ()  # With no `sources`, these go over the stack's own.
     folder: bytes = b""  # On the embedded default, that of the files. See service/stack_folders.py.
     by_token: bool = False  # A token, and no key holder, sent its files or variables.
+    by: str = ""  # Who asked: a token's name, or else the user's.
+    message: str = ""  # Why, in their words.
 
     @property
     def makes_state(self) -> bool:
@@ -122,6 +124,10 @@ class Progress(Stored, frozen=True, kw_only=True, omit_defaults=False):
     stack: str
     kind: RunKind
     status: Status
+    by: str = ""  # Who asked: a token's name, or else the user's.
+    message: str = ""
+    commit: str = ""  # The git commit of its files, if they are from a repository.
+    clean: bool = False  # Whether the working tree matched that commit.
     phase: str = ""
     queue: str = ""
     fleet: str = ""
