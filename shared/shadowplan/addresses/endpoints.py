@@ -7,8 +7,11 @@ from shadowplan.addresses.resources import Address, ConfigResource
 
 
 class Endpoint(NamedTuple):
-    """`resource` is relative to `module`, and has no module of its own. With none, the endpoint
-    is the module. A last step that has no key stands for all of its instances."""
+    """A module or a resource, as a target or a refactoring block names it.
+
+    `resource` is relative to `module`, and has no module of its own. Without a `resource`, the
+    endpoint is the module itself. If the last step has no key, it stands for all instances.
+    """
 
     module: ModuleInstance = ROOT_INSTANCE
     resource: Address | None = None
@@ -22,6 +25,7 @@ class Endpoint(NamedTuple):
         return self.resource and self.resource._replace(module=self.module)
 
     def contains(self, address: Address) -> bool:
+        """Whether an instance is this endpoint or lies inside it."""
         if self.resource:
             here = self.module == address.module and self.resource[:3] == address[:3]
             return here and self.resource.key in (None, address.key)

@@ -7,14 +7,20 @@ KeyOrder = tuple[int, str | int]
 
 
 def key_text(key: Key) -> str:
-    """An address names a Redis stream, so this spelling never changes."""
+    """Write an instance's key in brackets.
+
+    This never changes, since addresses name Redis streams.
+    """
     if key is None:
         return ""
     return f"[{json.dumps(key, ensure_ascii=False) if isinstance(key, str) else key}]"
 
 
 def key_order(key: Key) -> KeyOrder:
-    return (0, 0) if key is None else (2 if isinstance(key, str) else 1, key)
+    """Return a key for sorting instances: no key comes first, then numbers, then strings."""
+    if key is None:
+        return 0, 0
+    return (2, key) if isinstance(key, str) else (1, key)
 
 
 class ModulePath(tuple[str, ...]):

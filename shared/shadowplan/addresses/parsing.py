@@ -31,7 +31,7 @@ def parse_address(written: str) -> Address:
 
 @lru_cache(maxsize=16384)
 def parse_config_resource(written: str) -> ConfigResource:
-    """The block of any address. Older state files have keys in their dependencies."""
+    """Read the address of a block. Keys are dropped, since older state files have some."""
     return parse_address(written).config
 
 

@@ -21,7 +21,7 @@ class ProviderRef(NamedTuple):
 
     @property
     def identity(self) -> "ProviderRef":
-        """The one spelling, for comparing."""
+        """The same reference with its source in the one spelling that is used for comparing."""
         return ProviderRef(short_source(self.source), self.alias, self.module)
 
     @property

@@ -39,6 +39,8 @@ class ConfigResource(NamedTuple):
 
 
 class Address(NamedTuple):
+    """The address of one instance of a resource."""
+
     mode: Mode
     type: str
     name: str

@@ -44,14 +44,17 @@ _EACH = -1
 
 @dataclass(frozen=True, slots=True)
 class Constraint:
-    """`inner` has only those members that hold defaults."""
+    """A variable's type, with the defaults of its optional attributes.
+
+    `inner` has the constraints of only those members that have defaults somewhere inside.
+    """
 
     type: Type
     defaults: Mapping[str, Val] = field(default_factory=dict)
     inner: Mapping[Step, "Constraint"] = field(default_factory=dict)
 
     def apply(self, val: Val) -> Val:
-        """Raises `TypeMismatch`."""
+        """Fill in the defaults and convert the value to the type, or raise `TypeMismatch`."""
         return convert(self._filled(val), self.type)
 
     def _filled(self, val: Val) -> Val:
@@ -80,6 +83,7 @@ ANY = Constraint(DYNAMIC)
 
 
 def read_type(expr: Expr, problems: Problems) -> Constraint:
+    """Read the expression of a variable's `type`. After a problem, the result is `ANY`."""
     if not isinstance(expr, Text) and as_string(expr) is not None:
         problems.add(expr.span, "A type is not quoted. Remove the quotes, as in list(string).")
         return ANY
@@ -95,14 +99,14 @@ def _read(expr: Expr, problems: Problems) -> Constraint:
     name = expr.name if isinstance(expr, Call) else as_keyword(expr) or ""
     if name in _PRIMITIVES and not isinstance(expr, Call):
         return Constraint(_PRIMITIVES[name])
-    only = expr.args[0] if isinstance(expr, Call) and len(expr.args) == 1 else None
-    if only and name in _COLLECTIONS:
-        element = _read(only, problems)
+    argument = expr.args[0] if isinstance(expr, Call) and len(expr.args) == 1 else None
+    if argument and name in _COLLECTIONS:
+        element = _read(argument, problems)
         return _holding(_COLLECTIONS[name](element.type), {_EACH: element})
-    if only and name == "tuple" and (items := as_list(only)) is not None:
+    if argument and name == "tuple" and (items := as_list(argument)) is not None:
         members = [_read(item, problems) for item in items]
-        return _holding(tuple_of([one.type for one in members]), dict(enumerate(members)))
-    if only and name == "object" and (pairs := as_map(only)) is not None:
+        return _holding(tuple_of([member.type for member in members]), dict(enumerate(members)))
+    if argument and name == "object" and (pairs := as_map(argument)) is not None:
         return _object(dict(pairs), problems)
     problems.add(expr.span, expr.message if isinstance(expr, Invalid) else _not_a_type(name))
     return ANY
@@ -120,7 +124,7 @@ def _not_a_type(name: str) -> str:
 def _holding(
     type_: Type, members: Mapping[Step, Constraint], defaults: Mapping[str, Val] | None = None
 ) -> Constraint:
-    inner = {step: one for step, one in members.items() if one.defaults or one.inner}
+    inner = {step: member for step, member in members.items() if member.defaults or member.inner}
     return Constraint(type_, defaults or {}, inner)
 
 

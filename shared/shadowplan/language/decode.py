@@ -1,4 +1,4 @@
-"""A body and a provider's schema become an object. Every mistake is reported, not only the first.
+"""Decoding a body into an object by a provider's schema. Every mistake in it is reported.
 
 The content of a `dynamic` whose elements are not known is only outlined: its names are checked, and
 nothing in it is evaluated. Validation also outlines one that has no elements.
@@ -48,7 +48,11 @@ def decode(
     subject: str = "",
     validating: bool = False,
 ) -> Val:
-    """After a problem, the value is unknown at that place."""
+    """Evaluate a body by its schema. Wherever a problem is reported, the value is unknown.
+
+    `subject` names the body in messages. `validating` says that the block may have no instance,
+    which excuses a null.
+    """
     try:
         return bounded(
             _Decoder(Frame(scope), problems, validating).body(body, block, subject), body.span
@@ -56,11 +60,11 @@ def decode(
     except LimitError as error:
         error.span = body.span if error.span is NOWHERE else error.span
         problems.extend(error.problems(subject))
-        return object_val({name: unknown(one) for name, one in block.type.attributes.items()})
+        return object_val({name: unknown(type_) for name, type_ in block.type.attributes.items()})
 
 
-class _Made(NamedTuple):
-    """One block. It is not `certain` if it stands for any number of them."""
+class _DecodedBlock(NamedTuple):
+    """One nested block. It is not `certain` if it stands for an unknown number of blocks."""
 
     label: str
     value: Val
@@ -84,11 +88,11 @@ class _Decoder:
         content = self._content(body, layout.schema, subject)
         members = dict(layout.absent)
         for name, written in content.attributes.items():
-            wanted, at = layout.wanted[name], _below(subject, name)
-            members[name] = self._attribute(written, block.attributes[name], wanted, at)
+            wanted, path = layout.wanted[name], _below(subject, name)
+            members[name] = self._attribute(written, block.attributes[name], wanted, path)
         groups: dict[str, list[syntax.BlockNode]] = {name: [] for name in layout.needed}
-        for one in content.blocks:
-            groups.setdefault(name_of(one), []).append(one)
+        for nested_block in content.blocks:
+            groups.setdefault(name_of(nested_block), []).append(nested_block)
         for name, blocks in groups.items():
             nested = layout.nested.get(name)
             if nested is None or name in content.attributes:
@@ -111,7 +115,7 @@ class _Decoder:
         found = Problems()
         content = body.content(schema, found)
         if found:
-            self.problems.extend(replace(one, subject=subject) for one in found.errors)
+            self.problems.extend(replace(problem, subject=subject) for problem in found.errors)
         return content
 
     def _report(self, error: EvalError, subject: str) -> None:
@@ -145,21 +149,24 @@ class _Decoder:
         span: Span,
         subject: str,
     ) -> Val:
-        made: list[_Made] = []
-        before, at = len(self.problems), _below(subject, name)
+        """Decode all blocks of one nested type into one value, and check how many there are."""
+        made: list[_DecodedBlock] = []
+        before, path = len(self.problems), _below(subject, name)
         try:
-            for one in blocks:
-                if one.type == DYNAMIC:
-                    made += self._dynamic(one, nested, at)
+            for block in blocks:
+                if block.type == DYNAMIC:
+                    made += self._dynamic(block, nested, path)
                 else:
-                    value = self.body(one.body, nested.block, at)
-                    made.append(_Made("".join(one.labels), value, one.span, not self.outlining))
+                    value = self.body(block.body, nested.block, path)
+                    made.append(
+                        _DecodedBlock("".join(block.labels), value, block.span, not self.outlining)
+                    )
         except EvalError as error:
-            self._report(error, at)
+            self._report(error, path)
             return unknown(nested.block_type)
         single = nested.nesting in ("single", "group")
-        marks = NO_MARKS.union(*(one.marks for one in made))
-        if not all(one.certain for one in made):
+        marks = NO_MARKS.union(*(decoded.marks for decoded in made))
+        if not all(decoded.certain for decoded in made):
             return made[0].value if single else unknown(nested.block_type).marked(marks)
         most = 1 if single else nested.max_items
         if len(made) < nested.min_items and len(self.problems) == before:
@@ -171,21 +178,24 @@ class _Decoder:
         if single:
             return made[0].value if made else layout_of(nested.block).none_of(nested)
         if nested.nesting == "map":
-            return self._by_label(made, nested, at).marked(marks)
-        return _sequence([one.value for one in made], nested)
+            return self._by_label(made, nested, path).marked(marks)
+        return _sequence([decoded.value for decoded in made], nested)
 
-    def _by_label(self, made: Sequence[_Made], nested: Nested, subject: str) -> Val:
+    def _by_label(self, made: Sequence[_DecodedBlock], nested: Nested, subject: str) -> Val:
         members: dict[str, Val] = {}
-        for one in made:
-            if members.setdefault(one.label, one.value) is not one.value:
-                self.problems.add(one.span, "This label is used twice. Change one.", subject)
+        for block in made:
+            if members.setdefault(block.label, block.value) is not block.value:
+                self.problems.add(block.span, "This label is used twice. Change one.", subject)
         varies = layout_of(nested.block).varies
         return object_val(members) if varies else map_val(members, nested.block.type)
 
-    def _dynamic(self, block: syntax.BlockNode, nested: Nested, subject: str) -> Iterator[_Made]:
+    def _dynamic(
+        self, block: syntax.BlockNode, nested: Nested, subject: str
+    ) -> Iterator[_DecodedBlock]:
+        """Yield the blocks that a `dynamic` block makes."""
         schema = _LABELLED_DYNAMIC if nested.nesting == "map" else _PLAIN_DYNAMIC
         content = self._content(block.body, schema, subject)
-        given = {name: one.expr for name, one in content.attributes.items()}
+        given = {name: attribute.expr for name, attribute in content.attributes.items()}
         if len(content.blocks) != 1:
             raise EvalError(block.span, 'A dynamic block needs exactly one "content" block.')
         iterator = as_keyword(given["iterator"]) if "iterator" in given else block.labels[0]
@@ -200,22 +210,23 @@ class _Decoder:
         if each is None or not each.is_known or (self.validating and not each.raw):
             outline = replace(self, outlining=True).body(body, nested.block, subject)
             if each is None or not each.is_known:
-                yield _Made("", outline.marked(marks), block.span, False, marks)
+                yield _DecodedBlock("", outline.marked(marks), block.span, False, marks)
             return
-        inner, outer = replace(self, concealing=True) if marks else self, self.frame.names
+        inner = replace(self, concealing=True) if marks else self
+        outer = self.frame.names
         try:
             for key, value in elements(each):
                 self.frame.names = outer | {iterator: object_val({"key": key, "value": value})}
                 label = "".join(map(self._label, labels))
                 made = inner.body(body, nested.block, subject).marked(marks)
-                yield _Made(label, made, block.span, True, marks)
+                yield _DecodedBlock(label, made, block.span, True, marks)
         except (EvalError, UnreachableFile) as error:
             raise error.concealed() if marks else error from None
         finally:
             self.frame.names = outer
 
     def _for_each(self, expr: Expr | None, subject: str) -> Val | None:
-        """None after a problem."""
+        """Evaluate the collection of a `dynamic` block. Return None if it is missing or wrong."""
         try:
             each = evaluate_in(expr, self.frame) if expr else None
             if expr and each and (each.is_null or each.type.kind in PRIMITIVES):
@@ -240,7 +251,8 @@ def _below(subject: str, name: str) -> str:
 
 def _sequence(values: list[Val], nested: Nested) -> Val:
     if not layout_of(nested.block).varies:
-        return (list_val if nested.nesting == "list" else set_val)(values, nested.block.type)
+        collect = list_val if nested.nesting == "list" else set_val
+        return collect(values, nested.block.type)
     if nested.nesting == "list":
         return tuple_val(values)
     try:
@@ -250,7 +262,10 @@ def _sequence(values: list[Val], nested: Nested) -> Val:
 
 
 def _check_flags(val: Val, attribute: AttributeSchema, may_be_null: bool) -> None:
-    """In validation a null may belong to a block that has no instance."""
+    """Raise `TypeMismatch` if a required attribute is null or a read-only one is set.
+
+    Validation passes `may_be_null`, since its null may belong to a block that has no instance.
+    """
     if val.is_null:
         if attribute.required and not may_be_null:
             raise TypeMismatch("the attribute is required, so it cannot be null")
@@ -264,8 +279,10 @@ def _check_flags(val: Val, attribute: AttributeSchema, may_be_null: bool) -> Non
     if nested.nesting not in ("single", "group"):
         steps = val.raw if nested.nesting == "map" else range(len(val.raw))
         objects = [((step,), val.raw[step]) for step in steps]
-    for path, one in objects:
-        for name, member in one.raw.items() if type(one.raw) is dict else ():
+    for path, nested_object in objects:
+        if type(nested_object.raw) is not dict:
+            continue
+        for name, member in nested_object.raw.items():
             try:
                 _check_flags(member, nested.block.attributes[name], may_be_null)
             except TypeMismatch as mismatch:
@@ -273,18 +290,18 @@ def _check_flags(val: Val, attribute: AttributeSchema, may_be_null: bool) -> Non
 
 
 def span_at(body: Body, block: BlockSchema, path: Path) -> Span:
-    """The place of the argument at a path, or of the nearest thing around it that is written."""
+    """Return where the argument at a path is written, or else the nearest thing around it."""
     return _written_at(body, block, path)[0]
 
 
 def _written_at(body: Body, block: BlockSchema, path: Path) -> tuple[Span, int]:
-    """Also how many steps were left over."""
+    """Return the place of a path as `span_at` does, and how many of its steps were not found."""
     layout, unheard = layout_of(block), Problems()
     content = body.take(layout.schema, unheard)[0]
     name = str(path[0]) if path else ""
     if name in content.attributes:
         return _span_in(content.attributes[name], path[1:]), 0
-    blocks = [one for one in content.blocks if name_of(one) == name]
+    blocks = [written for written in content.blocks if name_of(written) == name]
     nested = layout.nested.get(name)
     if not blocks or nested is None:
         return body.span, len(path)
@@ -292,21 +309,28 @@ def _written_at(body: Body, block: BlockSchema, path: Path) -> tuple[Span, int]:
     if nested.nesting not in ("single", "group") and rest:
         step, rest = rest[0], rest[1:]
     if nested.nesting == "map":
-        blocks = [one for one in blocks if one.type == DYNAMIC or one.labels == (step,)] or blocks
+        blocks = [
+            written for written in blocks if written.type == DYNAMIC or written.labels == (step,)
+        ] or blocks
     elif nested.nesting == "list" and isinstance(step, int):
-        fixed = all(one.type != DYNAMIC for one in blocks[: step + 1])
+        fixed = all(written.type != DYNAMIC for written in blocks[: step + 1])
         blocks = (blocks[step : step + 1] if fixed else []) or blocks
     if not rest:
         return blocks[0].span, 0
     # Which element a set or a `dynamic` made from which block is not known: take the best fit.
     found = [(blocks[0].span, len(rest))]
-    for one in blocks:
-        inside = one.body.take(_PLAIN_DYNAMIC, unheard)[0].blocks if one.type == DYNAMIC else [one]
-        found += [_written_at(each.body, nested.block, rest) for each in inside]
+    for written in blocks:
+        inside = (
+            written.body.take(_PLAIN_DYNAMIC, unheard)[0].blocks
+            if written.type == DYNAMIC
+            else [written]
+        )
+        found += [_written_at(content_block.body, nested.block, rest) for content_block in inside]
     return min(found, key=lambda candidate: candidate[1])
 
 
 def _span_in(attribute: syntax.AttributeNode, path: Path) -> Span:
+    """Return where the part of an argument at a path is written, as nearly as can be told."""
     span, expr = attribute.span, attribute.expr
     for step in path:
         items = as_list(expr) or ()

@@ -1,4 +1,7 @@
-"""Why an expression has no value. `try` meets these all the time, so they do no work until read."""
+"""Why an expression has no value.
+
+`try` catches these all the time, so a message is only put together when it is read.
+"""
 
 from collections.abc import Callable
 
@@ -30,25 +33,29 @@ class Failure(InputError):
 
 
 class EvalError(Failure):
-    """`try` and `can` catch it.
+    """A failure that `try` and `can` catch.
 
-    `value` is what is known of the result all the same: a conditional takes its type from both
-    arms, also from one that fails and is not chosen.
+    `value` is what is known of the result in spite of it. A conditional needs that, because it
+    takes its type from both arms, even from one that fails and is not chosen.
     """
 
     value: Val = DYNAMIC_VAL
 
     def giving(self, value: Val) -> "EvalError":
+        """Note what is known of the result, and return this error."""
         self.value = value
         return self
 
     def concealed(self) -> "EvalError":
-        """The members of a sensitive value carry no marks, so a message may have quoted one."""
+        """Return this error with a message that cannot quote a member of a sensitive value.
+
+        Such members carry no marks of their own, so the original message may have quoted one.
+        """
         message = "This failed for a member of a sensitive value, so no more is shown."
         return EvalError(self.span, message).giving(self.value)
 
     def after(self, earlier: "EvalError | None") -> "EvalError":
-        """One error for both."""
+        """Combine this error with an earlier one, if there is one, so that both are reported."""
         if earlier is None or earlier is self:
             return self
         if len(earlier.others) < SHOWN:
@@ -57,11 +64,11 @@ class EvalError(Failure):
 
 
 class LimitError(Failure):
-    """Past one of the limits. Nothing in the language catches it."""
+    """A limit was passed. Nothing in the language catches this."""
 
 
 class UnreachableFile(LimitError):
-    """It may well exist, so `try` must not take it for a missing one."""
+    """A file is out of the stack's reach. It may exist, so `try` must not catch this."""
 
     code = "out-of-reach"
 

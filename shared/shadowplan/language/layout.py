@@ -9,24 +9,34 @@ from shadowplan.values.unify import PRIMITIVES
 
 class Layout:
     def __init__(self, block: BlockSchema) -> None:
-        attributes = block.attributes
+        attributes, blocks = block.attributes, block.blocks
+        # Whether the decoded type depends on what is written.
         self.varies = block.type.has_dynamic
-        self.wanted = {name: _wanted(one) for name, one in attributes.items()}
-        self.required = [name for name, one in attributes.items() if one.required]
+        # The type that each argument is converted to.
+        self.wanted = {name: _wanted(attribute) for name, attribute in attributes.items()}
+        # The arguments, and then the block types, that must be written.
+        self.required = [name for name, attribute in attributes.items() if attribute.required]
         self.needed = [
-            n for n, one in block.blocks.items() if one.min_items and one.nesting != "map"
+            name for name, nested in blocks.items() if nested.min_items and nested.nesting != "map"
         ]
-        self.nested = dict(block.blocks)
+        # All that may be written as blocks.
+        self.nested = dict(blocks)
         if _is_legacy(block):
-            self.nested |= {n: made for n, one in attributes.items() if (made := _as_blocks(one))}
-        labels = {name: ("key",) * (one.nesting == "map") for name, one in self.nested.items()}
-        self.schema = BodySchema(attributes, {DYNAMIC: ("type",)} | labels)
-        absent = {name: Val(one.type, None) for name, one in attributes.items()}
-        absent |= {name: layout_of(one.block).none_of(one) for name, one in block.blocks.items()}
+            for name, attribute in attributes.items():
+                if as_blocks := _as_blocks(attribute):
+                    self.nested[name] = as_blocks
+        labels: dict[str, tuple[str, ...]] = {DYNAMIC: ("type",)}
+        for name, nested in self.nested.items():
+            labels[name] = ("key",) if nested.nesting == "map" else ()
+        self.schema = BodySchema(attributes, labels)
+        # The value of each member when it is not written.
+        absent = {name: Val(attribute.type, None) for name, attribute in attributes.items()}
+        for name, nested in blocks.items():
+            absent[name] = layout_of(nested.block).none_of(nested)
         self.absent = dict(sorted(absent.items()))
 
     def none_of(self, nested: Nested) -> Val:
-        """The value of a nested block type, which has this layout, when none is written."""
+        """Return the value of a block type with this layout when no such block is written."""
         if nested.nesting == "group":
             return object_val(self.absent)
         if nested.block_type.kind == "dynamic":
@@ -44,7 +54,7 @@ def layout_of(block: BlockSchema) -> Layout:
 
 
 def _wanted(attribute: AttributeSchema) -> Type:
-    """The attribute's type, in which a nested type's members may be left out."""
+    """Return the attribute's type, in which a nested type's optional members may be left out."""
     nested = attribute.nested
     if nested is None:
         return attribute.type
@@ -67,11 +77,14 @@ def _is_legacy(block: BlockSchema) -> bool:
             return element.element.kind in PRIMITIVES
         return (type_.kind, element.kind) != ("map", "object")
 
-    own = all(one.nested is None and fits(one.type) for one in block.attributes.values())
-    return own and all(_is_legacy(one.block) for one in block.blocks.values())
+    own = all(
+        attribute.nested is None and fits(attribute.type) for attribute in block.attributes.values()
+    )
+    return own and all(_is_legacy(nested.block) for nested in block.blocks.values())
 
 
 def _as_blocks(attribute: AttributeSchema) -> Nested | None:
+    """Return the block type as which a list or a set of objects may also be written."""
     type_ = attribute.type
     if type_.kind not in ("list", "set") or type_.element.kind != "object":
         return None

@@ -24,9 +24,11 @@ _LITERAL = r""""(?!\$\{)(?:[^"\\]|\\.)+"?|'(?!\$\{).+"""
 
 
 class Source:
-    """A file's text. A dict has no name, and a file of variables is not `quotable`.
+    """A file's text.
 
-    Messages put `folder` before the name, so that the path is the one that the user knows.
+    Configuration that was given as a dict has no name. A file of variables is not `quotable`, so no
+    message shows its lines. Messages put `folder` before the name, so that the path is the one that
+    the user knows.
     """
 
     __slots__ = ("_starts", "folder", "name", "native", "quotable", "text")
@@ -40,7 +42,7 @@ class Source:
         self._starts: list[int] = []
 
     def locate(self, offset: int) -> tuple[int, int]:
-        """The line and the column, from 1."""
+        """Return the line and the column of an offset, both counted from 1."""
         if not self._starts:
             self._starts = [0, *(found.end() for found in re.finditer("\n", self.text))]
         line = bisect_right(self._starts, offset)
@@ -129,7 +131,10 @@ class ConfigError(InputError):
 
 
 class Problems:
-    """A mistake that many instances share is kept once. Length and truth count errors only."""
+    """The problems found so far. A mistake that many instances share is kept once.
+
+    The length and the truth of this object count only errors, and not warnings.
+    """
 
     def __init__(self) -> None:
         self._errors: dict[object, Problem] = {}
@@ -163,7 +168,7 @@ class Problems:
 
     @contextmanager
     def about(self, address: str) -> Iterator[None]:
-        """What is added meanwhile belongs to this block."""
+        """Attribute the problems that are added inside the `with` to the block at this address."""
         outer, self._about = self._about, address
         try:
             yield
@@ -179,13 +184,17 @@ class Problems:
         kept.setdefault((place, problem.message), problem)
 
     def extend(self, others: "Problems | Iterable[Problem]") -> None:
-        for one in others.errors + others.warnings if isinstance(others, Problems) else others:
-            self.append(one)
+        if isinstance(others, Problems):
+            others = others.errors + others.warnings
+        for problem in others:
+            self.append(problem)
 
     def suggest(self, name: str, known: Iterable[str]) -> str:
+        """Return a hint at a similar known name, unless the problem would not be shown anyway."""
         return near(name, known) if len(self) < SHOWN else ""
 
     def error(self, secrets: Iterable[str] = (), quote: bool = True) -> ConfigError:
+        """Return one exception that holds every error, with these secrets hidden in its text."""
         return ConfigError(render(self.errors, secrets, quote), self.errors)
 
     def raise_any(self, secrets: Iterable[str] = (), quote: bool = True) -> None:
@@ -194,22 +203,24 @@ class Problems:
 
 
 def render(problems: Sequence[Problem], secrets: Iterable[str] = (), quote: bool = True) -> str:
-    """A line for each problem, and under it, with `quote`, its line of source."""
+    """Write a line for each problem. With `quote`, its line of source follows."""
     hidden = _spellings(secrets)
     lines = []
-    for one in problems[:SHOWN]:
-        message = _hide(one.message, [secret for secret in hidden if len(secret) > 3])
-        lines.append(printable(": ".join(filter(None, (str(one.span), one.subject, message)))))
-        quotable = quote and one.quoted and one.file and one.span.source.quotable
-        if quotable and (text := _quoted(one.span, hidden)):
-            lines.append(f"    {one.line} | {printable(text)}")
+    for problem in problems[:SHOWN]:
+        message = _hide(problem.message, [secret for secret in hidden if len(secret) > 3])
+        lines.append(
+            printable(": ".join(filter(None, (str(problem.span), problem.subject, message))))
+        )
+        quotable = quote and problem.quoted and problem.file and problem.span.source.quotable
+        if quotable and (text := _quoted(problem.span, hidden)):
+            lines.append(f"    {problem.line} | {printable(text)}")
     if len(problems) > SHOWN:
         lines.append(f"... and {len(problems) - SHOWN} more.")
     return "\n".join(lines)
 
 
 def _spellings(secrets: Iterable[str]) -> list[str]:
-    """A secret may be written with escapes, or over several lines."""
+    """Return each way in which the secrets may be written, such as with escapes, longest first."""
     found: set[str] = set()
     for secret in secrets:
         for text in (secret, *map(str.strip, secret.splitlines())):
@@ -225,6 +236,7 @@ def _hide(text: str, hidden: Sequence[str]) -> str:
 
 
 def _quoted(span: Span, hidden: Sequence[str]) -> str:
+    """Return the line of source at a span, without secrets, and cut short if it is long."""
     text = span.source.text
     first, last = span.start - span.column + 1, text.find("\n", span.start)
     written = text[first : len(text) if last < 0 else last]
@@ -235,10 +247,13 @@ def _quoted(span: Span, hidden: Sequence[str]) -> str:
     before = _hide(_without_credentials(written[: span.column - 1], span), hidden)
     start = max(len(before) - _QUOTED_WIDTH // 4, 0)
     end = start + _QUOTED_WIDTH
-    return f"{'...' if start else ''}{line[start:end].strip()}{'...' if end < len(line) else ''}"
+    opening = "..." if start else ""
+    closing = "..." if end < len(line) else ""
+    return f"{opening}{line[start:end].strip()}{closing}"
 
 
 def _without_credentials(line: str, span: Span) -> str:
+    """Hide the literal value of each setting in a line whose name suggests a secret."""
     source = span.source
     names = _SECRET_NAME + ("|default" if "sensitive" in source.text else "")
     types = _RESOURCE_TYPE.findall(source.text, 0, span.start)
@@ -250,13 +265,15 @@ def _without_credentials(line: str, span: Span) -> str:
 
 
 def near(name: str, known: Iterable[str]) -> str:
+    """Return a sentence that suggests the known name most like this one, or "" if none is close."""
     return suggestion(name[:200], islice(known, _NAMES_COMPARED))
 
 
 def printable(raw: str) -> str:
-    """Text that cannot move a terminal's cursor, change its colours or reorder a line."""
+    """Escape all that could move a terminal's cursor, change its colours or reorder a line."""
     if raw.isprintable():
         return raw
     return "".join(
-        one if one.isprintable() else one.encode("unicode_escape").decode() for one in raw
+        character if character.isprintable() else character.encode("unicode_escape").decode()
+        for character in raw
     )

@@ -24,7 +24,7 @@ __all__ = ["Index", "Reference", "calls", "reference_at", "references"]
 
 
 def reference_at(expr: Expr) -> Reference | None:
-    """The reference that the expression starts with."""
+    """Return the reference that the expression starts with, if it starts with one."""
     if isinstance(expr, Variable):
         return Reference(expr.name, (), expr.span)
     if isinstance(expr, Traversal) and isinstance(expr.source, Variable):
@@ -33,6 +33,7 @@ def reference_at(expr: Expr) -> Reference | None:
 
 
 def _static(steps: Sequence[Step]) -> tuple[str | Index, ...]:
+    """Return the steps before the first splat or computed index."""
     found: list[str | Index] = []
     for step in steps:
         if isinstance(step, str):
@@ -45,7 +46,10 @@ def _static(steps: Sequence[Step]) -> tuple[str | Index, ...]:
 
 
 def references(tree: Expr | Body, problems: Problems | None = None) -> list[Reference]:
-    """The iterators of `for` and `dynamic` are left out. Bad templates go to `problems`."""
+    """List what an expression or a body refers to, except the iterators of `for` and `dynamic`.
+
+    Templates that do not parse are added to `problems`.
+    """
     finder = _Finder(Problems() if problems is None else problems)
     if isinstance(tree, Body):
         finder.body(tree, frozenset())
@@ -74,25 +78,29 @@ class _Finder:
 
     def _dynamic(self, block: BlockNode, bound: frozenset[str]) -> None:
         entries = block.body.entries()
-        own = {one.name: one.expr for one in entries if isinstance(one, AttributeNode)}
+        own = {entry.name: entry.expr for entry in entries if isinstance(entry, AttributeNode)}
         named = own.pop("iterator", None)
         named = expression_in(named) if isinstance(named, Text) else named
         inside = bound | {named.name if isinstance(named, Variable) else block.labels[0]}
         for name, expr in own.items():
             self.expression(expr, bound if name == "for_each" else inside, in_body=True)
-        for one in entries:
-            if isinstance(one, BlockNode):
-                self.body(one.body, inside)
+        for entry in entries:
+            if isinstance(entry, BlockNode):
+                self.body(entry.body, inside)
 
     def expression(self, expr: Expr, bound: frozenset[str], in_body: bool = False) -> None:
-        """`in_body` says that a JSON object here may be a nested block."""
+        """Collect the references whose root is not a `bound` iterator.
+
+        `in_body` says that a JSON object here may be a nested block.
+        """
         if isinstance(expr, Literal):
             return
         if reference := reference_at(expr):
             if reference.root not in bound:
                 self.found.append(reference)
-            for index in indexes(expr.steps) if isinstance(expr, Traversal) else ():
-                self.expression(index, bound)
+            if isinstance(expr, Traversal):
+                for index in indexes(expr.steps):
+                    self.expression(index, bound)
         elif isinstance(expr, For):
             self.expression(expr.collection, bound)
             for child in children(expr)[1:]:

@@ -47,7 +47,11 @@ class Surroundings(Protocol):
     def plan_timestamp(self) -> Val: ...
 
     def impure(self, site: str, name: str, args: Sequence[Val], make: Callable[[], Val]) -> Val:
-        """`site` tells this call from all others in one evaluation, and is the same in a retry."""
+        """Return the result of a function, such as `uuid`, that gives a new value each time.
+
+        `site` tells this call from all others in one evaluation, and is the same in a retry. `make`
+        computes a fresh result.
+        """
 
 
 class Scope(Protocol):
@@ -58,7 +62,7 @@ class Scope(Protocol):
     def budget(self) -> Budget: ...
 
     def resolve(self, reference: Reference) -> tuple[Val, int]:
-        """A value, and how many of the steps lead to it. Raises `EvalError`."""
+        """Return a reference's value and how many of its steps were used, or raise `EvalError`."""
 
     def provider_function(self, name: str, args: Sequence[Val]) -> Val:
-        """`name` is whole, as in `provider::aws::arn_parse`. Raises `FunctionError`."""
+        """Call a function such as `provider::aws::arn_parse`, or raise `FunctionError`."""

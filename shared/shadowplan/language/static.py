@@ -1,4 +1,4 @@
-"""Reading an expression for its form and not its value. Each gives None for another form.
+"""Reading an expression for its form and not its value. `as_*` give None for another form.
 
 In JSON and YAML such an expression is a string, with or without `${ }` around it.
 """
@@ -31,7 +31,7 @@ from shadowplan.values.types import DYNAMIC, Type, TypeMismatch
 
 
 def as_expression(expr: Expr) -> Expr:
-    """A string that does not parse gives an `Invalid`, which has the message."""
+    """Parse a JSON or YAML string as an expression. One that does not parse gives an `Invalid`."""
     if not isinstance(expr, Text):
         return expr
     if expr.text.startswith("${") and isinstance(expr.template, Wrapped):
@@ -40,6 +40,7 @@ def as_expression(expr: Expr) -> Expr:
 
 
 def as_traversal(expr: Expr) -> Reference | None:
+    """Return the reference that an expression consists of, such as `aws_vpc.main[0]`."""
     expr = as_expression(expr)
     if isinstance(expr, Keyword):
         return Reference(expr.value.raw, (), expr.span)
@@ -76,9 +77,12 @@ def as_map(expr: Expr) -> Sequence[tuple[Expr, Expr]] | None:
 
 
 def literal(expr: Expr, problems: Problems, type: Type = DYNAMIC, subject: str = "") -> Val | None:
-    """The value of an expression with no references or calls. JSON's strings are only text."""
+    """Evaluate an expression that may have no references or calls, or report it and return None.
+
+    A JSON string is taken as plain text here, and not as a template.
+    """
     expr = _verbatim(expr)
-    used = [one.span for one in references(expr)] or [one.span for one in calls(expr)]
+    used = [reference.span for reference in references(expr)] or [call.span for call in calls(expr)]
     if used:
         message = "Variables and functions are not allowed here. Write the value itself."
         problems.add(used[0], message, subject)
@@ -92,12 +96,12 @@ def literal(expr: Expr, problems: Problems, type: Type = DYNAMIC, subject: str =
 
 
 def _verbatim(expr: Expr, made: dict[int, Expr] | None = None) -> Expr:
-    """What YAML's aliases share stays shared."""
+    """Turn the JSON and YAML strings of a tree into literals. What aliases share stays shared."""
     made = {} if made is None else made
     if isinstance(expr, Text):
         return Literal(expr.span, as_written(expr))
     if id(expr) not in made and isinstance(expr, TupleOf):
-        made[id(expr)] = TupleOf(expr.span, tuple(_verbatim(one, made) for one in expr.items))
+        made[id(expr)] = TupleOf(expr.span, tuple(_verbatim(item, made) for item in expr.items))
     elif id(expr) not in made and isinstance(expr, Members):
         items = [(_plain_key(key), _verbatim(value, made)) for key, value in expr.items]
         made[id(expr)] = Members(expr.span, tuple(items))

@@ -32,7 +32,10 @@ TERRAFORM_VERSION = "1.11.5"
 
 
 def run_job(job: AnyJob, schema: Schema, provider: Provider, rules: Rules = NO_RULES) -> Result:
-    """Every failure comes back as a diagnostic, except `CallFailed`, which propagates."""
+    """Carry out one job.
+
+    Every failure comes back as a diagnostic in the result, except `CallFailed`, which is raised.
+    """
     exchange = Exchange(job, schema, provider, rules)
     with suppress(Halt):
         match job:
@@ -52,7 +55,7 @@ def run_job(job: AnyJob, schema: Schema, provider: Provider, rules: Rules = NO_R
 
 
 def configure(schema: Schema, config: bytes, provider: Provider) -> tuple[Diagnostic, ...]:
-    """`schema` describes the provider's own configuration."""
+    """Validate and configure a provider. `schema` describes its own configuration."""
     dialogue = Dialogue(schema, provider)
     with suppress(Halt):
         dialogue.unpack(Marked(value=config))
@@ -102,13 +105,15 @@ def _refresh(exchange: Exchange, job: RefreshJob) -> None:
 
 
 def _replan(exchange: Exchange, job: RefreshJob, prior: Live, config: Marked) -> None:
-    """The refresh stands, whatever becomes of this plan."""
+    """Plan a refreshed object. A failure is only a warning, since the refresh still stands."""
     tainted = bool(job.stored and job.stored.tainted)
     try:
         planned = plan(exchange, job.lifecycle, prior=prior, config=config, tainted=tainted)
         exchange.change = planned.change
     except Halt:
-        exchange.diagnostics = [replace(one, severity="warning") for one in exchange.diagnostics]
+        exchange.diagnostics = [
+            replace(diagnostic, severity="warning") for diagnostic in exchange.diagnostics
+        ]
     except CallFailed:
         summary = "The provider did not answer the plan that follows a refresh"
         exchange.diagnostics.append(Diagnostic(severity="warning", summary=summary))

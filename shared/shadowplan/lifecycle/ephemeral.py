@@ -20,7 +20,10 @@ from shadowplan.values.wire_value import UNKNOWN, Typed, is_known
 
 @dataclass(frozen=True, slots=True)
 class Ephemeral:
-    """`diagnostics` are those of the last step. After a failed open there is no `value`."""
+    """An ephemeral resource after its latest step, which `diagnostics` come from.
+
+    It has no `value` if opening it failed.
+    """
 
     type_name: str
     value: Typed | None = field(default=None, repr=False)
@@ -31,7 +34,10 @@ class Ephemeral:
 
 
 def open_ephemeral(schema: Schema, provider: Provider, type_name: str, config: Marked) -> Ephemeral:
-    """With unknowns in the config nothing is opened, and what it would compute is unknown."""
+    """Open an ephemeral resource.
+
+    If the config holds unknowns, nothing is opened, and the computed attributes are unknown.
+    """
     dialogue, found = Dialogue(schema, provider), Ephemeral(type_name)
     block, request = schema.block, {"type_name": type_name, "config": config.value}
     with suppress(Halt):
@@ -40,7 +46,7 @@ def open_ephemeral(schema: Schema, provider: Provider, type_name: str, config: M
         if is_known(given.value):
             response = dialogue.call(OPEN, request)
             private = response.get("private", b"")
-            found = replace(found, is_open=True, private=private, renew_at=_moment(response))
+            found = replace(found, is_open=True, private=private, renew_at=_renewal_time(response))
             value = normalize_blocks(block, dialogue.decode(response, "result"))
             if value is None or not is_known(value):
                 dialogue.fail("The provider's answer is null or holds unknown values", PROVIDER_BUG)
@@ -55,7 +61,9 @@ def open_ephemeral(schema: Schema, provider: Provider, type_name: str, config: M
 def renew_ephemeral(schema: Schema, provider: Provider, opened: Ephemeral) -> Ephemeral:
     response, diagnostics = _ask(schema, provider, RENEW, opened)
     private = response.get("private", opened.private)
-    return replace(opened, private=private, renew_at=_moment(response), diagnostics=diagnostics)
+    return replace(
+        opened, private=private, renew_at=_renewal_time(response), diagnostics=diagnostics
+    )
 
 
 def close_ephemeral(schema: Schema, provider: Provider, opened: Ephemeral) -> Ephemeral:
@@ -74,7 +82,7 @@ def _ask(
     return response, tuple(dialogue.diagnostics)
 
 
-def _moment(response: Message) -> float | None:
+def _renewal_time(response: Message) -> float | None:
     moment = response.get("renew_at", {})
     seconds: float = moment.get("seconds", 0) + moment.get("nanos", 0) / 1e9
     return seconds if seconds > 0 else None

@@ -27,7 +27,7 @@ from shadowplan.values.schema import Schema
 from shadowplan.values.types import Path, TypeMismatch
 from shadowplan.values.wire_value import Typed, WireUnknown, WireValue
 
-Origin = Literal["provider", "input", "veto"]
+DiagnosticOrigin = Literal["provider", "input", "veto"]
 
 PROVIDER_BUG = "This is a bug in the provider; report it to its authors."
 _TAKE_CAPABILITIES = frozenset({CONFIGURE, VALIDATE, READ, READ_DATA, PLAN, IMPORT, OPEN})
@@ -35,11 +35,14 @@ _TAKE_META = frozenset({READ, READ_DATA, PLAN, APPLY})
 
 
 class Halt(Exception):
-    """Ends a job. The reason is already among its diagnostics."""
+    """Raised to end a job whose diagnostics already give the reason."""
 
 
 class Dialogue:
-    """Calls and their diagnostics. Text that others wrote is scrubbed of every value seen."""
+    """A series of calls to a provider, and their diagnostics.
+
+    Every secret seen on the way is scrubbed from the text that the provider or a user's code wrote.
+    """
 
     def __init__(self, schema: Schema, provider: Provider) -> None:
         self.schema = schema
@@ -53,6 +56,7 @@ class Dialogue:
         self._encoded: dict[bytes, WireValue] = {}
 
     def send(self, method: str, request: Message) -> Message:
+        """Make a call, adding the fields that every such call has. Its answer is not looked at."""
         request = {field: value for field, value in request.items() if value}
         if method in _TAKE_CAPABILITIES:
             request["client_capabilities"] = {"write_only_attributes_allowed": True}
@@ -61,9 +65,14 @@ class Dialogue:
         return self.provider.call(method, request)
 
     def call(
-        self, method: str, request: Message, origin: Origin = "provider", *, warn: bool = True
+        self,
+        method: str,
+        request: Message,
+        origin: DiagnosticOrigin = "provider",
+        *,
+        warn: bool = True,
     ) -> Message:
-        """Halts on an error."""
+        """Make a call and keep its diagnostics. Raise `Halt` if one is an error."""
         response = self.send(method, request)
         if self.absorb(response, origin, warn=warn):
             raise Halt
@@ -71,17 +80,19 @@ class Dialogue:
             self.fail("The provider put off its answer, which it was not allowed to", PROVIDER_BUG)
         return response
 
-    def absorb(self, response: Message, origin: Origin = "provider", *, warn: bool = True) -> bool:
+    def absorb(
+        self, response: Message, origin: DiagnosticOrigin = "provider", *, warn: bool = True
+    ) -> bool:
         """Take over a response's diagnostics, and say whether any is an error."""
         failed = False
-        for one in response.get("diagnostics", ()):
-            warning = one.get("severity") == "warning"
+        for diagnostic in response.get("diagnostics", ()):
+            warning = diagnostic.get("severity") == "warning"
             failed = failed or not warning
             found = Diagnostic(
                 severity="warning" if warning else "error",
-                summary=self.scrub(one.get("summary", "")),
-                detail=self.scrub(one.get("detail", "")),
-                path=public_path(tuple(one.get("path", ())), self.seen),
+                summary=self.scrub(diagnostic.get("summary", "")),
+                detail=self.scrub(diagnostic.get("detail", "")),
+                path=public_path(tuple(diagnostic.get("path", ())), self.seen),
                 origin=origin,
             )
             if (warn or not warning) and found not in self.diagnostics:
@@ -92,15 +103,20 @@ class Dialogue:
         return scrub(hide(message, self.secrets), self.block, self.seen)
 
     def fail(
-        self, summary: str, detail: str = "", origin: Origin = "provider", path: Path = ()
+        self, summary: str, detail: str = "", origin: DiagnosticOrigin = "provider", path: Path = ()
     ) -> NoReturn:
+        """Add an error and end the job."""
         self.diagnostics.append(
             Diagnostic(summary=summary, detail=detail, origin=origin, path=path)
         )
         raise Halt
 
     def report(
-        self, problems: Iterable[Problem], summary: str, advice: str, origin: Origin = "provider"
+        self,
+        problems: Iterable[Problem],
+        summary: str,
+        advice: str,
+        origin: DiagnosticOrigin = "provider",
     ) -> bool:
         """Add an error for each problem, and say whether there was any."""
         before = len(self.diagnostics)
@@ -114,8 +130,13 @@ class Dialogue:
         return len(self.diagnostics) > before
 
     def require(
-        self, problems: Iterable[Problem], summary: str, advice: str, origin: Origin = "provider"
+        self,
+        problems: Iterable[Problem],
+        summary: str,
+        advice: str,
+        origin: DiagnosticOrigin = "provider",
     ) -> None:
+        """Add an error for each problem, and end the job if there is any."""
         if self.report(problems, summary, advice, origin):
             raise Halt
 
@@ -132,11 +153,13 @@ class Dialogue:
         self._encoded[data] = value
         return data
 
-    def pack(self, one: Typed) -> Marked:
-        paths = tuple(sorted(one.sensitive, key=path_order))
-        return Marked(value=self.encode(one.value), sensitive=paths)
+    def pack(self, value: Typed) -> Marked:
+        """Encode a value with its sensitive paths, as a job or a change holds it."""
+        paths = tuple(sorted(value.sensitive, key=path_order))
+        return Marked(value=self.encode(value.value), sensitive=paths)
 
     def unpack(self, given: Marked, what: str = "config") -> Typed:
+        """Decode a value that a job holds, or end the job if it does not fit the schema."""
         try:
             if given.value not in self._encoded:
                 self._encoded[given.value] = self.block.codec.decode(given.value)
@@ -148,7 +171,10 @@ class Dialogue:
             raise Halt from None
 
     def decode(self, response: Message, field: str) -> WireValue:
-        """An object that the provider returned, or null."""
+        """Decode the object in a response's field, which may be null.
+
+        An invalid one ends the job.
+        """
         if response.get(field) in self._encoded:
             return self._encoded[response[field]]
         summary = f"The provider returned an invalid {field.replace('_', ' ')}"
@@ -176,7 +202,10 @@ class Dialogue:
 
 
 class Exchange(Dialogue):
-    """`object` is kept true at every step, so a job that halts still reports what exists."""
+    """The dialogue of one job, with its result so far.
+
+    `object` is kept true at every step, so a job that halts still reports what exists.
+    """
 
     def __init__(self, job: Job, schema: Schema, provider: Provider, rules: Rules) -> None:
         super().__init__(schema, provider)
@@ -189,12 +218,14 @@ class Exchange(Dialogue):
         self.output = ""
 
     def ask(self, method: str, *, warn: bool = True, **fields: object) -> Message:
+        """Make a call about the job's resource type."""
         return self.call(method, {"type_name": self.subject.type, **fields}, warn=warn)
 
     def absent(self, private: bytes = b"") -> Live:
         return Live(Typed(self.block.type, None), private)
 
     def save(self, live: Live) -> None:
+        """Note how the job's object now stands."""
         if live.value is None:
             self.object = None
         else:

@@ -27,7 +27,7 @@ class Signature:
     variadic: Parameter | None = None
 
     def parameters_for(self, count: int) -> list[Parameter]:
-        """One for each of so many arguments."""
+        """Return the parameter of each argument, or raise if their number is wrong."""
         extra = count - len(self.parameters)
         if extra == 0:
             return list(self.parameters)
@@ -38,7 +38,7 @@ class Signature:
 
 
 class FunctionFailed(InputError):
-    """`argument` is the index of the one at fault, if any is."""
+    """A call failed. `argument` is the index of the argument at fault, if one is."""
 
     def __init__(self, message: str, argument: int | None = None) -> None:
         super().__init__(message)
@@ -52,7 +52,10 @@ def call_function(
     arguments: Sequence[WireValue],
     secrets: Iterable[str] = (),
 ) -> WireValue:
-    """Each argument has its parameter's type. `secrets` are scrubbed from the provider's error."""
+    """Call a provider's function with arguments that already have their parameters' types.
+
+    `secrets` are scrubbed from the provider's error.
+    """
     pairs = list(zip(signature.parameters_for(len(arguments)), arguments, strict=True))
     for index, (parameter, value) in enumerate(pairs):
         if bare(value) is None and not parameter.allows_null:

@@ -59,7 +59,10 @@ class StoredObject(Stored, frozen=True, kw_only=True):
 
 @lru_cache(maxsize=64)
 def _shared(dependencies: tuple[str, ...]) -> tuple[str, ...]:
-    """All that depends on a hub lists all that is behind it. In memory, that is one list."""
+    """Return an equal tuple that is already in memory, if there is one.
+
+    Every object that depends on one hub has the same long list of all that lies behind it.
+    """
     return dependencies
 
 
@@ -121,7 +124,7 @@ class Change(Stored, frozen=True, kw_only=True):
 
     @property
     def has_edited_values(self) -> bool:
-        return any(one.method not in ("force_new", "replace_on") for one in self.customizations)
+        return any(edit.method not in ("force_new", "replace_on") for edit in self.customizations)
 
 
 class StoredAs(Stored, frozen=True, kw_only=True):
@@ -204,8 +207,9 @@ AnyJob = DiffJob | ApplyJob | ProvisionJob | RefreshJob | ImportJob
 
 
 class Result(Stored, frozen=True, kw_only=True):
-    """`object` is the job's object as it now stands, also after an error; None if there is none.
+    """What a job came to.
 
+    `object` is the job's object as it now stands, even after an error, or None if there is none.
     For a diff it is the refreshed object, or the data source's answer. A failed create that
     returned nothing has None, whatever `stored` was.
     """
@@ -218,4 +222,4 @@ class Result(Stored, frozen=True, kw_only=True):
 
     @property
     def errors(self) -> list[Diagnostic]:
-        return [one for one in self.diagnostics if one.severity == "error"]
+        return [diagnostic for diagnostic in self.diagnostics if diagnostic.severity == "error"]

@@ -1,4 +1,4 @@
-"""Between an object as it is stored and as the engine works with it."""
+"""Conversion between an object as it is stored and as the engine works with it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -34,13 +34,16 @@ def typed(block: BlockSchema, value: WireValue, sensitive: Iterable[Path] = ()) 
 
 
 def marked(block: BlockSchema, value: WireValue, sensitive: Iterable[Path] = ()) -> Marked:
-    """Adds the schema's own sensitive paths, and drops those that lead nowhere."""
+    """Encode a value. The schema's sensitive paths are added, and paths to nothing are dropped."""
     paths = sorted(sensitive_paths(block, value, sensitive), key=path_order)
     return Marked(value=block.codec.encode(value), sensitive=tuple(paths))
 
 
 def to_state_path(path: Path, type_: Type, value: WireValue = None) -> StatePath:
-    """`value` is needed only to tell attributes from keys inside a dynamic value."""
+    """Write a path as a state file does, which tells attributes from keys.
+
+    `value` is needed only for paths inside a dynamic value.
+    """
     steps: list[tuple[Literal["get_attr", "index"], Step]] = []
     for step in path:
         type_ = value.type if isinstance(value, Dynamic) else type_
@@ -68,13 +71,16 @@ def read_object(stored: StoredObject, schema: Schema) -> Typed:
 
 
 def foreign_secrets(stored: StoredObject) -> list[str]:
-    """What its own marks point at, for an object whose schema is not at hand."""
+    """List the secrets at an object's own sensitive paths, for when no schema is at hand."""
     marks = frozenset(map(from_state_path, stored.sensitive))
     return list(secrets_in(BlockSchema(), Typed(DYNAMIC, _members(stored.attributes), marks)))
 
 
 def store(live: Live, schema: Schema, build: str, previous: StoredObject | None) -> StoredObject:
-    """Keeps what the engine has no say in. If nothing changed, the result is `previous` itself."""
+    """Make the stored form of an object, or return `previous` itself if nothing has changed.
+
+    Fields that the engine has no say in, such as dependencies, are kept from `previous`.
+    """
     base = previous or StoredObject()
     identity, identity_version = base.identity, base.identity_version
     if schema.identity is not None and live.identity is not None:
@@ -96,7 +102,7 @@ def store(live: Live, schema: Schema, build: str, previous: StoredObject | None)
 
 
 def _same(old: StoredObject, new: StoredObject, live: Live, schema: Schema) -> bool:
-    """Another tool spells the same object differently: in spacing, set order and marks."""
+    """Whether two stored objects differ at most in spacing, set order and the spelling of marks."""
     if old == new:
         return True
     return (

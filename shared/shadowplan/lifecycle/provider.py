@@ -71,4 +71,7 @@ class CallFailed(ProviderError):
 
 class Provider(Protocol):
     def call(self, method: str, request: Message) -> Message:
-        """Errors that the provider reports are diagnostics in the response. Raises CallFailed."""
+        """Make one call, or raise `CallFailed` if no answer comes.
+
+        Errors that the provider reports are diagnostics in the response.
+        """

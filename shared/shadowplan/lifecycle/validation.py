@@ -27,7 +27,7 @@ _METHODS = {
 def validate(
     schema: Schema, provider: Provider, kind: Kind, type_name: str, config: Marked
 ) -> tuple[Diagnostic, ...]:
-    """A provider's own block has the empty type name."""
+    """Return a provider's diagnostics for one block. Its own block has the empty type name."""
     dialogue = Dialogue(schema, provider)
     with suppress(Halt):
         dialogue.unpack(config)

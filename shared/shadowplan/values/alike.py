@@ -9,30 +9,43 @@ _PRIMITIVE = (str, int, Decimal)
 
 
 class Alike:
+    """An index of a set's elements by those of their members that are simple to compare."""
+
     def __init__(self, elements: Sequence[WireValue]) -> None:
-        self._members = [_plain_members(one) for one in elements]
-        self._others = [at for at, one in enumerate(elements) if not isinstance(one, dict)]
+        self._members = [_plain_members(element) for element in elements]
+        self._not_objects = [
+            position for position, element in enumerate(elements) if not isinstance(element, dict)
+        ]
         self._by_names: dict[tuple[str, ...], dict[tuple[Hashable, ...], list[int]]] = {}
 
     def to(self, pattern: WireValue) -> Sequence[int]:
-        """The positions of those that have its plain members, and of any that is no object."""
+        """Return the positions of the elements that could match a pattern.
+
+        Those are the objects that have the pattern's plain members, and all that are not objects.
+        """
         wanted = _plain_members(pattern)
-        if not (names := tuple(wanted)):
+        names = tuple(wanted)
+        if not names:
             return range(len(self._members))
         if names not in self._by_names:
             index = self._by_names[names] = {}
-            for at, members in enumerate(self._members):
-                index.setdefault(tuple(map(members.get, names)), []).append(at)
-        return sorted([*self._by_names[names].get(tuple(wanted.values()), ()), *self._others])
+            for position, members in enumerate(self._members):
+                index.setdefault(tuple(map(members.get, names)), []).append(position)
+        matching = self._by_names[names].get(tuple(wanted.values()), ())
+        return sorted([*matching, *self._not_objects])
 
 
 def _plain_members(element: WireValue) -> dict[str, Hashable]:
-    """Primitives, and sequences of them."""
+    """Return the members of an object that are primitives or sequences of primitives."""
     found: dict[str, Hashable] = {}
-    for name, wrapped in element.items() if isinstance(element, dict) else ():
-        if isinstance(member := bare(wrapped), _PRIMITIVE):
+    if not isinstance(element, dict):
+        return found
+    for name, wrapped in element.items():
+        member = bare(wrapped)
+        if isinstance(member, _PRIMITIVE):
             found[name] = member
         elif isinstance(member, list | tuple) and member:
             items = tuple(map(bare, member))
-            found |= {name: items} if all(isinstance(one, _PRIMITIVE) for one in items) else {}
+            if all(isinstance(item, _PRIMITIVE) for item in items):
+                found[name] = items
     return found

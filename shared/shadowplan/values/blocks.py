@@ -10,12 +10,13 @@ from shadowplan.values.wrappers import concrete_form, push_wrappers
 
 
 def empty_object(block: BlockSchema) -> dict[str, WireValue]:
-    """What a block with nothing written in it decodes to."""
+    """Return the value of a block that has nothing written in it."""
     absent = {name: absent_blocks(nested) for name, nested in block.blocks.items()}
     return dict.fromkeys(block.attributes) | absent
 
 
 def absent_blocks(nested: Nested) -> WireValue:
+    """Return the value of a nested block type when no such block is written."""
     if nested.nesting == "single":
         return None
     if nested.nesting == "group":
@@ -28,14 +29,17 @@ def absent_blocks(nested: Nested) -> WireValue:
 
 
 def declared_form(nested: Nested, value: WireValue) -> WireValue:
-    """Blocks with dynamic members travel wrapped as a whole. This wraps each member instead."""
+    """Unwrap nested blocks that came as one `Dynamic`, and wrap their dynamic members instead."""
     if not isinstance(value, Dynamic):
         return value
     return push_wrappers(nested.collection_type, value.type, value.value)
 
 
 def decode_object(block: BlockSchema, data: bytes | str | None) -> WireValue:
-    """Like the codec, but also checks blocks with dynamic members, whose type says nothing."""
+    """Decode an object, and also check its blocks that have dynamic members.
+
+    The codec cannot check those, because their type allows anything.
+    """
     value = block.codec.decode(data)
     if block.has_dynamic_blocks and isinstance(value, dict):
         for name, nested in block.blocks.items():
@@ -45,6 +49,7 @@ def decode_object(block: BlockSchema, data: bytes | str | None) -> WireValue:
 
 
 def well_formed(nested: Nested, value: WireValue) -> bool:
+    """Whether a value has the shape that a nested block type declares."""
     codec = Codec(nested.collection_type)
     try:
         declared = declared_form(nested, value)
@@ -53,8 +58,8 @@ def well_formed(nested: Nested, value: WireValue) -> bool:
     except (TypeMismatch, LookupError, TypeError, AttributeError, ValueError):
         return False
     return all(
-        well_formed(inner, one[name])
-        for _, one in nested.objects(declared)
+        well_formed(inner, block_value[name])
+        for _, block_value in nested.objects(declared)
         for name, inner in nested.block.blocks.items()
     )
 
@@ -62,22 +67,28 @@ def well_formed(nested: Nested, value: WireValue) -> bool:
 def map_objects(
     nested: Nested, value: WireValue, change: Callable[[Step, WireValue], WireValue]
 ) -> WireValue:
-    """A copy with `change` applied to each known object, given its index or key."""
+    """Return a copy with `change` applied to each known object, given its index or key."""
     if isinstance(value, Dynamic):
         changed = map_objects(nested, declared_form(nested, value), change)
         return concrete_form(nested.collection_type, changed)
     if nested.nesting in ("single", "group"):
         return change(0, value) if isinstance(value, dict) else value
     if isinstance(value, dict):
-        return {k: change(k, one) if isinstance(one, dict) else one for k, one in value.items()}
+        return {
+            key: change(key, member) if isinstance(member, dict) else member
+            for key, member in value.items()
+        }
     if isinstance(value, list | tuple):
-        items = [change(i, one) if isinstance(one, dict) else one for i, one in enumerate(value)]
+        items = [
+            change(index, item) if isinstance(item, dict) else item
+            for index, item in enumerate(value)
+        ]
         return ValueSet(items) if isinstance(value, ValueSet) else items
     return value
 
 
 def attribute_at(block: BlockSchema, path: Path) -> AttributeSchema | None:
-    """The innermost attribute that the path is at or beneath."""
+    """Return the innermost attribute that a path is at or beneath."""
     name = str(path[0]) if path else ""
     attribute, nested = block.attributes.get(name), block.nested.get(name)
     if nested is None:
@@ -89,15 +100,20 @@ def attribute_at(block: BlockSchema, path: Path) -> AttributeSchema | None:
 def null_attributes(
     block: BlockSchema, value: WireValue, wanted: Callable[[AttributeSchema], bool]
 ) -> WireValue:
+    """Return a copy in which each wanted attribute, at any depth, is null."""
     if not isinstance(value, dict):
         return value
     changed = dict(value)
     for name, nested in block.nested.items():
         changed[name] = _null_inside(nested, value[name], wanted)
-    return changed | {name: None for name, one in block.attributes.items() if wanted(one)}
+    return changed | {
+        name: None for name, attribute in block.attributes.items() if wanted(attribute)
+    }
 
 
 def _null_inside(
     nested: Nested, value: WireValue, wanted: Callable[[AttributeSchema], bool]
 ) -> WireValue:
-    return map_objects(nested, value, lambda _, one: null_attributes(nested.block, one, wanted))
+    return map_objects(
+        nested, value, lambda _, member: null_attributes(nested.block, member, wanted)
+    )

@@ -1,4 +1,4 @@
-"""Between the language's values and wire values, which are plain data beside a type.
+"""Conversion between the language's values and wire values.
 
 The two order a set differently, so a path into a set means the whole set.
 """
@@ -55,12 +55,13 @@ _MAX_PREFIX_BYTES = 255
 
 
 def from_wire(type: Type, value: WireValue, sensitive: frozenset[Path] = frozenset()) -> Val:
+    """Make a `Val` of a wire value, marked as sensitive at the given paths."""
     val = _read(type, value)
     return _mark(val, list(sensitive)) if sensitive else val
 
 
 def _read(type_: Type, value: WireValue) -> Val:
-    """The result has the real types of any dynamic parts."""
+    """Make a `Val` of a wire value. Where the type is dynamic, the result has the real type."""
     kind = type(value)
     if kind is str:
         return Val(STRING, value)
@@ -77,7 +78,10 @@ def _read(type_: Type, value: WireValue) -> Val:
     if type_.kind == "dynamic":
         return from_python(value)
     if type_.kind == "object":
-        members = {name: _read(t, value.get(name)) for name, t in type_.attributes.items()}
+        members = {
+            name: _read(member_type, value.get(name))
+            for name, member_type in type_.attributes.items()
+        }
         return object_val(members) if type_.has_dynamic else Val(type_, members)
     if type_.kind == "tuple":
         return tuple_val([_read(*pair) for pair in zip(type_.items, value, strict=True)])
@@ -92,16 +96,21 @@ def _read(type_: Type, value: WireValue) -> Val:
 
 
 def _with_real_types(collection: Val) -> Val:
-    """Blocks with dynamic attributes may differ in type, and are then a tuple or an object."""
+    """Give a collection of dynamic elements its real type.
+
+    Blocks with dynamic attributes may differ in type, and the result is then a tuple or an object.
+    """
     raw = collection.raw
     structure = object_val(raw) if isinstance(raw, dict) else tuple_val(raw)
-    types = [one.type for one in collection.members() if one.type.kind != "dynamic"] or [DYNAMIC]
-    if all(one == types[0] for one in types):
-        return convert(structure, Type(collection.type.kind, (types[0],)))
+    types = [member.type for member in collection.members() if member.type.kind != "dynamic"]
+    element_type = types[0] if types else DYNAMIC
+    if all(member_type == element_type for member_type in types):
+        return convert(structure, Type(collection.type.kind, (element_type,)))
     return structure
 
 
 def _mark(val: Val, paths: list[Path]) -> Val:
+    """Return a copy of a value that is marked as sensitive at these paths."""
     raw = val.raw
     if raw is None and () not in paths:
         return val
@@ -110,11 +119,10 @@ def _mark(val: Val, paths: list[Path]) -> Val:
     below: dict[Step, list[Path]] = {}
     for path in paths:
         below.setdefault(path[0], []).append(path[1:])
-    if type(raw) is dict:
-        members = {key: _mark(one, below[key]) if key in below else one for key, one in raw.items()}
-        return Val(val.type, members)
-    items = [_mark(one, below[at]) if at in below else one for at, one in enumerate(raw)]
-    return Val(val.type, tuple(items))
+    members = dict(raw) if type(raw) is dict else dict(enumerate(raw))
+    for step in below.keys() & members.keys():
+        members[step] = _mark(members[step], below[step])
+    return Val(val.type, members if type(raw) is dict else tuple(members.values()))
 
 
 def _marked_whole(val: Val, paths: list[Path]) -> Val:
@@ -122,12 +130,14 @@ def _marked_whole(val: Val, paths: list[Path]) -> Val:
         return as_sensitive(val)
     # Only what the paths name in each element is remembered as secret.
     inner = list({path[1:] for path in paths})
-    marks = frozenset([SENSITIVE]).union(*(_mark(one, inner).deep_marks() for one in val.raw))
+    marks = frozenset([SENSITIVE]).union(
+        *(_mark(element, inner).deep_marks() for element in val.raw)
+    )
     return val.marked(marks)
 
 
 def to_wire(val: Val, declared: Type) -> WireValue:
-    """`val` has been converted to `declared`. Its marks are dropped."""
+    """Make a wire value of a `Val` that is already converted to `declared`. Marks are dropped."""
     raw = val.raw
     if declared.kind == "dynamic" and val.type.kind != "dynamic":
         return Dynamic(val.type, to_wire(val, val.type))
@@ -137,9 +147,9 @@ def to_wire(val: Val, declared: Type) -> WireValue:
     if kind is LanguageUnknown:
         return _write_refinements(raw)
     if kind is dict:
-        return {key: to_wire(one, declared.child(key) or DYNAMIC) for key, one in raw.items()}
+        return {key: to_wire(member, declared.child(key) or DYNAMIC) for key, member in raw.items()}
     if kind is tuple:
-        items = [to_wire(one, declared.child(at) or DYNAMIC) for at, one in enumerate(raw)]
+        items = [to_wire(item, declared.child(index) or DYNAMIC) for index, item in enumerate(raw)]
         return ValueSet(items) if declared.kind == "set" else items
     return _wire_number(raw, val.bits)
 
@@ -153,7 +163,7 @@ def _wire_number(raw: numbers.Num, bits: int = numbers.BITS) -> int | Decimal:
 
 
 def _read_refinements(packed: bytes, type_: Type) -> LanguageUnknown:
-    """Refinements that cannot be read promise nothing, since dropping them is always safe."""
+    """Read the wire's refinements. Unreadable ones are dropped, which is always safe."""
     if not packed:
         return UNREFINED
     try:
@@ -178,30 +188,30 @@ def _read_bound(bound: Any) -> tuple[numbers.Num | None, bool]:
     return (None, True) if limit is None or isinstance(limit, float) else (limit, bool(bound[1]))
 
 
-def _write_refinements(pending: LanguageUnknown) -> WireUnknown:
+def _write_refinements(refined: LanguageUnknown) -> WireUnknown:
     promised: dict[int, Any] = {}
-    if pending.not_null:
+    if refined.not_null:
         promised[refinements.IS_NULL] = False
-    if pending.prefix:
-        cut = pending.prefix.encode()[:_MAX_PREFIX_BYTES].decode(errors="ignore")
-        promised[refinements.PREFIX] = cut if cut == pending.prefix else cut[:-1]
+    if refined.prefix:
+        cut = refined.prefix.encode()[:_MAX_PREFIX_BYTES].decode(errors="ignore")
+        promised[refinements.PREFIX] = cut if cut == refined.prefix else cut[:-1]
     for key, bound, inclusive in (
-        (refinements.LOWER, pending.low, pending.low_inclusive),
-        (refinements.UPPER, pending.high, pending.high_inclusive),
+        (refinements.LOWER, refined.low, refined.low_inclusive),
+        (refinements.UPPER, refined.high, refined.high_inclusive),
     ):
         if isinstance(bound, int) and bound.bit_length() < 64:
             promised[key] = [bound, inclusive]
         elif bound is not None and len(written := numbers.to_text(bound)) < 200:
             promised[key] = [written, inclusive]
-    if pending.min_length:
-        promised[refinements.MIN_LENGTH] = pending.min_length
-    if pending.max_length is not None and pending.max_length < 2**63:
-        promised[refinements.MAX_LENGTH] = pending.max_length
+    if refined.min_length:
+        promised[refinements.MIN_LENGTH] = refined.min_length
+    if refined.max_length is not None and refined.max_length < 2**63:
+        promised[refinements.MAX_LENGTH] = refined.max_length
     return WireUnknown(msgpack.packb(promised)) if promised else UNKNOWN
 
 
 def sensitive_paths(val: Val) -> frozenset[Path]:
-    """The outermost sensitive places."""
+    """Return the paths of the outermost sensitive parts of a value."""
     return frozenset(_paths(val, SENSITIVE, ()))
 
 
@@ -216,7 +226,8 @@ def _paths(val: Val, mark: Mark, path: Path) -> Iterator[Path]:
     if mark in val.marks:
         yield path
         return
-    for step, member in val.raw.items() if isinstance(val.raw, dict) else enumerate(val.raw):
+    members = val.raw.items() if isinstance(val.raw, dict) else enumerate(val.raw)
+    for step, member in members:
         yield from _paths(member, mark, (*path, step))
 
 
@@ -229,23 +240,27 @@ def to_typed(val: Val) -> Typed:
 
 
 def from_python(plain: Any) -> Val:
-    """A dict is an object, a list a tuple, and a set a set. A `Val` stays as it is."""
+    """Make a `Val` of Python data. A dict becomes an object, a list a tuple, and a set a set."""
     if isinstance(plain, Val):
         return plain
     if isinstance(plain, str):
         return string(str(plain))
-    if plain is None or isinstance(plain, bool):
-        return NULL if plain is None else boolean(plain)
+    if plain is None:
+        return NULL
+    if isinstance(plain, bool):
+        return boolean(plain)
     if isinstance(plain, int | float | Decimal | Fraction):
         return number(plain)
     if isinstance(plain, WireUnknown):
         return DYNAMIC_VAL
-    if isinstance(plain, Typed | Dynamic):
-        return from_typed(plain) if isinstance(plain, Typed) else from_wire(DYNAMIC, plain)
+    if isinstance(plain, Typed):
+        return from_typed(plain)
+    if isinstance(plain, Dynamic):
+        return from_wire(DYNAMIC, plain)
     if isinstance(plain, Mapping):
         if not all(isinstance(key, str) for key in plain):
             raise TypeMismatch("keys must be strings")
-        return object_val({text(str(key)): from_python(one) for key, one in plain.items()})
+        return object_val({text(str(key)): from_python(member) for key, member in plain.items()})
     if isinstance(plain, set | frozenset | ValueSet):
         return convert(tuple_val(map(from_python, plain)), set_of(DYNAMIC))
     if isinstance(plain, list | tuple):

@@ -33,10 +33,13 @@ Convert = Callable[[Any], Any]
 
 
 class Codec:
+    """Reads and writes the values of one type."""
+
     def __init__(self, type_: Type) -> None:
         self.type = type_
 
     def encode(self, value: WireValue) -> bytes:
+        """Write a value as the msgpack of the provider protocol."""
         if value is None:
             return NULL
         packed: bytes = msgpack.packb(self._to_wire(value), default=_pack_unknown)
@@ -55,7 +58,7 @@ class Codec:
         return None if tree is None else self._from_wire(tree)
 
     def to_json(self, value: WireValue) -> bytes:
-        """The form of state files. It cannot express unknown, which becomes null."""
+        """Write the JSON of state files. It cannot express an unknown, which becomes null."""
         return exact_json.dumps(None if value is None else self._to_json(value))
 
     def from_json(self, data: bytes | str) -> WireValue:
@@ -219,7 +222,10 @@ def _known_writer(type_: Type, *, wire: bool) -> Convert:
         case "dynamic":
             return lambda value: _write_dynamic(value, wire=wire)
         case "object":
-            members = [(name, _writer(t, wire=wire)) for name, t in type_.attributes.items()]
+            members = [
+                (name, _writer(member_type, wire=wire))
+                for name, member_type in type_.attributes.items()
+            ]
             return lambda value: {
                 name: None if (member := value[name]) is None else write(member)
                 for name, write in members

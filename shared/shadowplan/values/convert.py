@@ -1,4 +1,4 @@
-"""Type conversion. Marks stay where they are, but for those that a set draws to itself."""
+"""Type conversion. Marks stay where they are, except that a set takes over its elements' marks."""
 
 from collections.abc import Sequence
 
@@ -42,7 +42,10 @@ _UNLIKE = "all elements must have the same type"
 
 
 def convert(val: Val, wanted: Type) -> Val:
-    """Each dynamic part of `wanted` becomes the type found there. Raises `TypeMismatch`."""
+    """Convert a value to a type, or raise `TypeMismatch`.
+
+    Each dynamic part of `wanted` becomes the type that the value has there.
+    """
     found = val.type
     if wanted.kind == "dynamic":
         return val
@@ -78,8 +81,11 @@ def _convert(val: Val, wanted: Type) -> Val:
 
 
 def with_article(type_: Type) -> str:
+    """Name a type for a message, as in "a list of string" or "an object"."""
     name = str(type_).replace("dynamic", "any type")
-    return name if type_.kind == "dynamic" else f"{'an' if type_.kind == 'object' else 'a'} {name}"
+    if type_.kind == "dynamic":
+        return name
+    return f"an {name}" if type_.kind == "object" else f"a {name}"
 
 
 def _mismatch(found: Type, wanted: Type) -> TypeMismatch:
@@ -123,17 +129,21 @@ def _member(val: Val, wanted: Type, step: Step) -> Val:
 
 def _object(val: Val, wanted: Type) -> Val:
     given = val.raw
-    missing = [one for one in wanted.attributes if one not in given and one not in wanted.optional]
+    missing = [
+        name for name in wanted.attributes if name not in given and name not in wanted.optional
+    ]
+    if len(missing) == 1:
+        raise TypeMismatch(f'the attribute "{missing[0]}" is required')
     if missing:
         names = ", ".join(f'"{name}"' for name in missing)
-        many = len(missing) > 1
-        raise TypeMismatch(f"the attribute{f's {names} are' if many else f' {names} is'} required")
-    return object_val(
-        {
-            name: _member(given[name], one, name) if name in given else Val(required(one), None)
-            for name, one in wanted.attributes.items()
-        }
-    )
+        raise TypeMismatch(f"the attributes {names} are required")
+    members = {}
+    for name, member_type in wanted.attributes.items():
+        if name in given:
+            members[name] = _member(given[name], member_type, name)
+        else:
+            members[name] = Val(required(member_type), None)
+    return object_val(members)
 
 
 def _collection(val: Val, wanted: Type) -> Val:
@@ -142,6 +152,7 @@ def _collection(val: Val, wanted: Type) -> Val:
     if element is None:
         raise TypeMismatch(_UNLIKE)
     if found.kind in COLLECTIONS:
+        # A list cannot be made of a set whose unknown elements may still merge.
         unsettled = (found.kind, wanted.kind) == ("set", "list") and len(set(length_range(val))) > 1
         if (unsettled or not raw) and not convertible(found, wanted):
             raise _mismatch(found, wanted)
@@ -150,7 +161,7 @@ def _collection(val: Val, wanted: Type) -> Val:
     steps: Sequence[Step] = list(raw) if wanted.kind == "map" else range(len(raw))
     items = [_member(raw[step], element, step) for step in steps]
     if wanted.kind == "set" or (wanted.kind == "list" and found.kind != "tuple"):
-        items = [one.unmarked() if one.is_null else one for one in items]  # As in OpenTofu.
+        items = [item.unmarked() if item.is_null else item for item in items]  # As in OpenTofu.
     if not items:
         element = required(element)
     elif element.has_dynamic:
@@ -163,6 +174,7 @@ def _collection(val: Val, wanted: Type) -> Val:
 
 
 def _alike(items: list[Val], steps: Sequence[Step]) -> tuple[list[Val], Type]:
+    """Convert a collection's items to one type, and return them with that type."""
     common = unify([item.type for item in items])
     if common is None:
         raise TypeMismatch(_UNLIKE)
@@ -170,7 +182,7 @@ def _alike(items: list[Val], steps: Sequence[Step]) -> tuple[list[Val], Type]:
     element = next((item.type for item in items if item.type.kind != "dynamic"), DYNAMIC)
     if any(item.type.kind != "dynamic" and item.type != element for item in items):
         raise TypeMismatch(_UNLIKE)
-    typed = [Val(element, one.raw, one.marks) if one.type == DYNAMIC else one for one in items]
+    typed = [Val(element, item.raw, item.marks) if item.type == DYNAMIC else item for item in items]
     return typed, element
 
 
@@ -185,23 +197,30 @@ def _unknown(val: Val, wanted: Type) -> Val:
 
 
 def required(type_: Type) -> Type:
-    """The type of a value: no attribute in it is optional."""
+    """Return the type with no optional attributes, as the type of a value must be."""
     if type_.kind == "object":
-        return Type("object", (), {name: required(one) for name, one in type_.attributes.items()})
+        return Type(
+            "object", (), {name: required(member) for name, member in type_.attributes.items()}
+        )
     return Type(type_.kind, tuple(map(required, type_.items))) if type_.items else type_
 
 
 def _settled(found: Type, wanted: Type) -> Type:
-    """`wanted`, with what was found in place of its dynamic parts."""
+    """Return `wanted`, with the types that were found in place of its dynamic parts."""
     if wanted.kind == "dynamic":
         return found
     if found.kind == "dynamic" or not wanted.has_dynamic:
         return required(wanted)
     if wanted.kind == "object":
         members = wanted.attributes.items()
-        return object_of({key: _settled(found.child(key) or DYNAMIC, one) for key, one in members})
+        return object_of(
+            {key: _settled(found.child(key) or DYNAMIC, member) for key, member in members}
+        )
     if wanted.kind == "tuple":
         return tuple_of(
-            [_settled(found.child(i) or DYNAMIC, t) for i, t in enumerate(wanted.items)]
+            [
+                _settled(found.child(index) or DYNAMIC, item)
+                for index, item in enumerate(wanted.items)
+            ]
         )
     return Type(wanted.kind, (_settled(unify(inner_types(found)) or DYNAMIC, wanted.element),))

@@ -16,7 +16,7 @@ def dumps(tree: Any, *, indent: int = 0) -> bytes:
 
 
 def loads(data: bytes | str) -> Any:
-    """Raises ValueError."""
+    """Parse JSON, giving a Decimal for each fraction. Invalid JSON raises ValueError."""
     try:
         return _decoder.decode(data if isinstance(data, str) else data.decode())
     except ArithmeticError:

@@ -1,6 +1,7 @@
-"""Values from the plain Python data that users' code hands in. The inverse of `plain`.
+"""Wire values made from the plain Python data that users' code hands in. `plain` is the inverse.
 
-This is a check and no conversion: a provider's wrong kind or misspelt attribute is its mistake.
+Data is checked here, and never converted: a wrong kind or a misspelt attribute is a mistake in
+the provider, and is reported.
 """
 
 from collections.abc import Mapping
@@ -17,7 +18,7 @@ from shadowplan.values.wire_value import ValueSet, WireUnknown, WireValue, numbe
 
 
 def from_plain(type_: Type, raw: Any) -> WireValue:
-    """Nothing converts between kinds, but an object's absent members are null."""
+    """Make a wire value of the given type, or raise `TypeMismatch`. Absent attributes are null."""
     if raw is None or isinstance(raw, WireUnknown):
         return raw
     match type_.kind, raw:
@@ -40,7 +41,10 @@ def from_plain(type_: Type, raw: Any) -> WireValue:
         case "object", Mapping():
             if extra := raw.keys() - type_.attributes.keys():
                 raise TypeMismatch("there is no such attribute", (min(map(str, extra)),))
-            return {name: _child(t, name, raw.get(name)) for name, t in type_.attributes.items()}
+            return {
+                name: _child(member_type, name, raw.get(name))
+                for name, member_type in type_.attributes.items()
+            }
     raise TypeMismatch(f"{type_} is required, not {type(raw).__name__}")
 
 

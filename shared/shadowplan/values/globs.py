@@ -5,6 +5,6 @@ from fnmatch import fnmatchcase
 
 
 def matches(name: str, patterns: str | Iterable[str]) -> bool:
-    """A name always matches itself, whatever brackets it holds."""
+    """Whether a name matches any pattern. A name always matches itself, even if it has brackets."""
     listed = [patterns] if isinstance(patterns, str) else patterns
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in listed)

@@ -1,8 +1,11 @@
-"""The language's one value: a type, the data, and marks.
+"""The values that expressions compute with. A `Val` holds a type, the data, and marks.
 
-    null      None            number             int or Fraction (see `numbers`)
-    unknown   Pending         list, set, tuple   tuple of Val
-    string    str, in NFC     map, object        dict of Val, with sorted keys
+`wire_value` has the other kind of value, which goes to providers and into state. `bridge` converts
+between the two. The data of a `Val`, which is its `raw`, is one of these:
+
+    null      None              number             int or Fraction (see `numbers`)
+    unknown   LanguageUnknown   list, set, tuple   tuple of Val
+    string    str, in NFC       map, object        dict of Val, with sorted keys
     bool      bool
 
 Nobody mutates a value. A set's elements are in the order of `set_order` and carry no marks: those
@@ -43,6 +46,8 @@ NOT_NULL = LanguageUnknown(not_null=True)
 
 @dataclass(frozen=True, slots=True)
 class Mark:
+    """A label on a value. `secret` is a secret text that the value was computed from."""
+
     kind: Literal["sensitive", "ephemeral"]
     secret: str = field(default="", repr=False)
 
@@ -55,9 +60,14 @@ EPHEMERAL = Mark("ephemeral")
 NO_MARKS: Marks = frozenset()
 
 
-def joined(one: Marks, other: Marks) -> Marks:
-    """With no copy where that can be: a large secret's members all share one large set."""
-    return one if one is other or not other else one | other if one else other
+def joined(first: Marks, second: Marks) -> Marks:
+    """Return the union of two sets of marks.
+
+    This avoids a copy where it can, because all members of a large secret share one large set.
+    """
+    if first is second or not second:
+        return first
+    return first | second if first else second
 
 
 def _union(sets: list[Marks]) -> Marks:
@@ -65,13 +75,15 @@ def _union(sets: list[Marks]) -> Marks:
 
 
 def _digits(raw: object) -> int:
-    """Of a number, in sixteens."""
+    """Estimate a number's length in groups of sixteen digits. Anything else gives 0."""
     if type(raw) is Fraction:
         return abs(raw.numerator.bit_length() - raw.denominator.bit_length()) >> 6
     return raw.bit_length() >> 6 if type(raw) is int else 0
 
 
 class _Facts(NamedTuple):
+    """What one walk over a value's members finds. The value keeps it."""
+
     marks: Marks
     known: bool
     size: int
@@ -80,6 +92,8 @@ class _Facts(NamedTuple):
 
 
 class Val:
+    """A value of the language, with its type and its sensitive or ephemeral marks."""
+
     __slots__ = ("_facts", "marks", "raw", "type")
 
     # The precision of a number. See `Narrow`.
@@ -120,7 +134,7 @@ class Val:
 
     @property
     def size(self) -> int:
-        """Its values, and one more per 16 characters, were it written out. Cheap to ask again."""
+        """The number of values in it if it were written out, plus one for every 16 characters."""
         kind = type(self.raw)
         if kind is tuple or kind is dict:
             return self._inside().size
@@ -132,22 +146,25 @@ class Val:
 
     @property
     def has_scalars(self) -> bool:
-        """Whether YAML text in it still waits for a type."""
+        """Whether it holds an unquoted YAML scalar, whose type is not yet decided."""
         kind = type(self.raw)
         return self._inside().scalars if kind is tuple or kind is dict else type(self) is Scalar
 
     def members(self) -> Iterable["Val"]:
-        """The values one level down, without this value's marks."""
+        """Return the values one level down. They do not inherit this value's marks."""
         raw = self.raw
-        return raw.values() if type(raw) is dict else raw if type(raw) is tuple else ()
+        if type(raw) is dict:
+            return raw.values()
+        return raw if type(raw) is tuple else ()
 
     def with_marks(self, marks: Marks) -> "Val":
-        """The same value with exactly these marks of its own."""
+        """Return the same value with its own marks replaced. Its members keep theirs."""
         copy = Val(self.type, self.raw, marks)
         copy._facts = self._facts
         return copy
 
     def marked(self, marks: Marks) -> "Val":
+        """Return the same value with these marks added."""
         if not marks:
             return self
         return self.with_marks(joined(self.marks, marks))
@@ -156,6 +173,7 @@ class Val:
         return self.with_marks(NO_MARKS) if self.marks else self
 
     def deep_marks(self) -> Marks:
+        """Return the marks of this value and of its members at any depth."""
         kind = type(self.raw)
         if (kind is tuple or kind is dict) and (inner := self._inside().marks):
             return joined(inner, self.marks)
@@ -193,7 +211,7 @@ class Val:
                 known = known and kind is not LanguageUnknown
         if type(self.raw) is dict:
             size += sum(map(len, self.raw)) >> 4
-        marks = _union(list({id(one): one for one in found}.values()))
+        marks = _union(list({id(shared): shared for shared in found}.values()))
         self._facts = _Facts(marks, known, size, depth + 1, scalars)
         return self._facts
 
@@ -224,7 +242,10 @@ class Scalar(Val):
 
 
 class Narrow(Val):
-    """A number of fewer bits: 64 for a count, 53 for a float. `length(a) / length(b)` shows it."""
+    """A number with less precision: 64 bits for a count, or 53 for a float.
+
+    The difference shows in a result such as `length(a) / length(b)`.
+    """
 
     __slots__ = ("bits",)
 
@@ -240,7 +261,7 @@ class Narrow(Val):
 
 
 class NegativeZero(Narrow):
-    """It equals zero, and is written as "-0", as in `"${-var.offset}"`."""
+    """A number that equals zero but is written as "-0", as `"${-var.offset}"` can give."""
 
     __slots__ = ()
 
@@ -260,7 +281,7 @@ def string(raw: str) -> Val:
 
 
 def number(raw: Num | Decimal) -> Val:
-    """A float or a Decimal means the number that its text says."""
+    """Make a number. A float or a Decimal is taken to be the number that its text says."""
     if isinstance(raw, int | Fraction):
         return Val(NUMBER, numbers.rounded(raw))
     if raw in (numbers.INFINITY, -numbers.INFINITY):
@@ -269,7 +290,7 @@ def number(raw: Num | Decimal) -> Val:
 
 
 def computed(raw: Num, bits: int = numbers.BITS, negative: bool = False) -> Val:
-    """The result of arithmetic. `negative` is its sign, should it be zero."""
+    """Make the result of arithmetic. `negative` gives its sign in case it is zero."""
     if negative and not raw:
         return NegativeZero(0, bits)
     return Val(NUMBER, raw) if bits == numbers.BITS else Narrow(raw, bits)
@@ -284,7 +305,7 @@ def number_text(val: Val) -> str:
 
 
 def count(raw: int) -> Val:
-    """A length or an index."""
+    """Make a number that is a length or an index."""
     return Narrow(raw, 64)
 
 
@@ -296,24 +317,27 @@ def null(type: Type = DYNAMIC) -> Val:
     return Val(type, None)
 
 
-def unknown(type: Type = DYNAMIC, pending: LanguageUnknown = UNREFINED) -> Val:
-    """Refinements that leave only one value, or one length, give that instead."""
-    if pending is UNREFINED or type.kind == "dynamic":
+def unknown(type: Type = DYNAMIC, refinements: LanguageUnknown = UNREFINED) -> Val:
+    """Make an unknown value.
+
+    If the refinements leave only one possible value or length, the result has that value or length.
+    """
+    if refinements is UNREFINED or type.kind == "dynamic":
         return Val(type, UNREFINED)
-    if pending.not_null and pending is not NOT_NULL:
-        if pending.low is not None and pending.low == pending.high:
-            return Val(NUMBER, pending.low)
-        length = pending.min_length
-        if length == pending.max_length and type.kind in ("list", "set", "map"):
+    if refinements.not_null and refinements is not NOT_NULL:
+        if refinements.low is not None and refinements.low == refinements.high:
+            return Val(NUMBER, refinements.low)
+        length = refinements.min_length
+        if length == refinements.max_length and type.kind in ("list", "set", "map"):
             if length == 0:
                 return Val(type, {} if type.kind == "map" else ())
             if (type.kind == "list" and length <= 100_000) or (type.kind, length) == ("set", 1):
                 return Val(type, (Val(type.element, UNREFINED),) * length)
-    return Val(type, pending)
+    return Val(type, refinements)
 
 
 def safe_prefix(known: str) -> str:
-    """The part of a string's start that nothing written after it can join or change."""
+    """Cut the known start of a string back to what no later character can combine with."""
     if known.endswith(_DELIMITERS):
         return known
     end = len(known) - (2 if known.endswith("\r\n") else 1)
@@ -353,12 +377,13 @@ _NO_ATTRIBUTES: Mapping[str, Type] = {}
 
 
 def sensitive(val: Val) -> Val:
-    """Marked as sensitive, remembering each string and number in it."""
-    return val.marked(frozenset([SENSITIVE, *(Mark("sensitive", one) for one in _texts(val))]))
+    """Mark a value as sensitive. The marks remember each string and number in it as a secret."""
+    remembered = [Mark("sensitive", secret) for secret in _texts(val)]
+    return val.marked(frozenset([SENSITIVE, *remembered]))
 
 
 def secrets(marks: Marks) -> set[str]:
-    """The secret texts that these marks remember."""
+    """Return the secret texts that these marks remember."""
     return {mark.secret for mark in marks if mark.secret}
 
 
@@ -374,7 +399,7 @@ def _texts(val: Val) -> Iterator[str]:
 
 
 def length_range(val: Val) -> tuple[int, int | None]:
-    """The least and the most members that a collection, tuple or object may turn out to have."""
+    """Return the fewest and the most members that a value may turn out to have."""
     raw, kind = val.raw, val.type.kind
     if kind in ("tuple", "object"):
         exact = len(val.type.items or val.type.attributes)

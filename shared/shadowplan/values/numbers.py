@@ -29,13 +29,15 @@ def _too_large() -> TypeMismatch:
 
 
 def _exponent(top: int, bottom: int) -> int:
-    """The e for which 2**(e-1) <= top/bottom < 2**e."""
+    """Return the e for which 2**(e-1) <= top/bottom < 2**e."""
     near = top.bit_length() - bottom.bit_length()
-    return near + (top >= bottom << near if near >= 0 else top << -near >= bottom)
+    if near >= 0:
+        return near + (top >= bottom << near)
+    return near + (top << -near >= bottom)
 
 
 def rounded(exact: Num, bits: int = BITS) -> Num:
-    """The nearest number with that many bits. A tie goes to the even one."""
+    """Round to the nearest number with that many bits. A tie goes to the even one."""
     if isinstance(exact, float) or (isinstance(exact, int) and exact.bit_length() <= bits):
         return exact
     top, bottom = abs(exact.numerator), exact.denominator
@@ -47,8 +49,10 @@ def rounded(exact: Num, bits: int = BITS) -> Num:
     shift = bits - exponent
     top, bottom = (top << shift, bottom) if shift >= 0 else (top, bottom << -shift)
     mantissa, rest = divmod(top, bottom)
-    mantissa += 2 * rest > bottom or (2 * rest == bottom and mantissa & 1)
-    mantissa = -mantissa if exact.numerator < 0 else mantissa
+    if 2 * rest > bottom or (2 * rest == bottom and mantissa & 1):
+        mantissa += 1
+    if exact.numerator < 0:
+        mantissa = -mantissa
     if shift <= 0:
         return mantissa << -shift
     near = Fraction(mantissa, 1 << shift)
@@ -56,7 +60,7 @@ def rounded(exact: Num, bits: int = BITS) -> Num:
 
 
 def parse(written: str) -> Num:
-    """Decimal text, with a sign, a fraction and an exponent if it likes."""
+    """Read decimal text, which may have a sign, a fraction and an exponent."""
     if len(written) < 100 and written.isascii() and written.isdigit():
         return int(written)
     found = _WRITTEN.fullmatch(written)
@@ -72,7 +76,7 @@ def parse(written: str) -> Num:
 
 
 def to_text(value: Num, bits: int = BITS) -> str:
-    """The shortest text that reads back as this number, with no exponent."""
+    """Write the shortest text that reads back as this number, with no exponent."""
     if isinstance(value, int) and value.bit_length() <= bits:
         return str(value)
     if isinstance(value, float):
@@ -82,24 +86,37 @@ def to_text(value: Num, bits: int = BITS) -> str:
 
 @lru_cache(maxsize=4096)
 def shortest(value: int | Fraction, bits: int = BITS) -> Decimal:
+    """Return the decimal with the fewest digits that rounds back to this number."""
     if not value:
         return Decimal(0)
     size = abs(Fraction(value))
     exponent = _exponent(size.numerator, size.denominator)
+    # Anything nearer than half a unit of the last bit rounds back. A tie does if that bit is 0.
     half = Fraction(2) ** (exponent - bits - 1)
-    ends_count = size / half % 4 == 0
+    ties_round_back = size / half % 4 == 0
 
     def near(power: int) -> list[int]:
+        """Return the multiples of 10**power that round back, as factors, with the best first."""
         unit = Fraction(10) ** power
         below = size // unit
         gaps = [(abs(digits * unit - size), digits % 2, digits) for digits in (below, below + 1)]
-        return [one for gap, _, one in sorted(gaps) if gap < half or (ends_count and gap == half)]
+        return [
+            digits
+            for gap, _, digits in sorted(gaps)
+            if gap < half or (ties_round_back and gap == half)
+        ]
 
-    fine, coarse = math.floor((exponent - bits - 1) * math.log10(2)) - 1, exponent * 302 // 1000 + 3
+    # Search for the largest power of ten that has such a multiple.
+    fine = math.floor((exponent - bits - 1) * math.log10(2)) - 1
+    coarse = exponent * 302 // 1000 + 3
     while fine < coarse:
         middle = (fine + coarse + 1) // 2
-        fine, coarse = (middle, coarse) if near(middle) else (fine, middle - 1)
-    return Decimal(f"{'-' if value < 0 else ''}{near(fine)[0]}e{fine}")
+        if near(middle):
+            fine = middle
+        else:
+            coarse = middle - 1
+    sign = "-" if value < 0 else ""
+    return Decimal(f"{sign}{near(fine)[0]}e{fine}")
 
 
 def _infinite(left: Num, right: Num) -> bool:
@@ -143,7 +160,7 @@ def divide(left: Num, right: Num, bits: int = BITS) -> Num:
 
 
 def modulo(left: Num, right: Num, bits: int = BITS) -> Num:
-    """The remainder has the sign of `left`, and is `left` itself when `right` is zero."""
+    """Return the remainder, which has the sign of `left`. It is `left` if `right` is zero."""
     if not right:
         return left
     if _infinite(left, right):

@@ -25,18 +25,18 @@ _STEP = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class Wildcard:
-    """Any step, or any map key that has these `parts` with anything between them."""
+    """A step of a pattern that matches any step, or any key with these `parts` in this order."""
 
     parts: tuple[str, ...] = ()
 
     def matches(self, key: str) -> bool:
         first, *middle, last = self.parts
-        at = len(first)
+        position = len(first)
         for part in middle:
-            if (at := key.find(part, at)) < 0:
+            if (position := key.find(part, position)) < 0:
                 return False
-            at += len(part)
-        return key.startswith(first) and key[at:].endswith(last) and at <= len(key)
+            position += len(part)
+        return key.startswith(first) and key[position:].endswith(last) and position <= len(key)
 
 
 class QuotedKey(str):
@@ -50,6 +50,7 @@ Pattern = tuple[Step | Wildcard, ...]
 
 @lru_cache(maxsize=4096)
 def parse_pattern(written: str) -> Pattern:
+    """Read a pattern such as `rule[*].description`, or raise InputError."""
     steps: list[Step | Wildcard] = []
     position = 0
     while found := _STEP.match(written, position):
@@ -70,6 +71,7 @@ def parse_pattern(written: str) -> Pattern:
 
 
 def _key_step(quoted: str) -> str | Wildcard:
+    """Read the text between a step's quotes, in which a star makes the step a wildcard."""
     parts = [""]
     for token in re.findall(r"(?:\\u[0-9a-fA-F]{4})+|\\.|.", quoted, re.DOTALL):
         if token == "*":
@@ -95,7 +97,7 @@ def covers(pattern: Pattern, path: Path) -> bool:
 
 
 def expand(pattern: Pattern, value: WireValue) -> Iterator[Path]:
-    """Every path in the value that the pattern names."""
+    """Yield every path in the value that the pattern names."""
     if not pattern:
         yield ()
         return
@@ -105,7 +107,10 @@ def expand(pattern: Pattern, value: WireValue) -> Iterator[Path]:
 
 
 def format_path(path: Iterable[Step], type_: Type = DYNAMIC, *, anonymous: bool = False) -> str:
-    """A path as a pattern. `anonymous` turns map keys and indexes, which are data, into `[*]`."""
+    """Write a path as a pattern.
+
+    `anonymous` turns map keys and indexes into `[*]`, because they are the user's data.
+    """
     written = ""
     for step in path:
         declared = type_.kind == "object" and step in type_.attributes
@@ -122,7 +127,7 @@ def format_path(path: Iterable[Step], type_: Type = DYNAMIC, *, anonymous: bool 
 
 
 def lookup(value: WireValue, path: Path) -> WireValue:
-    """The value at a path, or MISSING if the path runs into null, unknown or nothing."""
+    """Return the value at a path, or MISSING if the path runs into null, unknown or nothing."""
     for step in path:
         value = bare(value)
         if isinstance(value, dict) and step in value:  # noqa: SIM114
@@ -135,7 +140,7 @@ def lookup(value: WireValue, path: Path) -> WireValue:
 
 
 def replace_at(value: WireValue, path: Path, change: Callable[[WireValue], WireValue]) -> WireValue:
-    """A copy with `change` applied at a path. A path that does not resolve changes nothing."""
+    """Return a copy with `change` applied at a path. A path to nothing changes nothing."""
     if not path:
         return change(value)
     if isinstance(value, Dynamic):
@@ -151,7 +156,10 @@ def replace_at(value: WireValue, path: Path, change: Callable[[WireValue], WireV
 
 
 def differences(left: WireValue, right: WireValue, path: Path = ()) -> Iterator[Path]:
-    """The deepest paths at which two values differ. A set, or a resized list, differs whole."""
+    """Yield the deepest paths at which two values differ.
+
+    A set, or a list whose length has changed, differs as a whole.
+    """
     if left == right:
         return
     if isinstance(left, Dynamic) and isinstance(right, Dynamic) and left.type == right.type:
@@ -160,8 +168,8 @@ def differences(left: WireValue, right: WireValue, path: Path = ()) -> Iterator[
         for key in sorted(left.keys() | right.keys()):
             yield from differences(left.get(key, MISSING), right.get(key, MISSING), (*path, key))
     elif isinstance(left, list) and isinstance(right, list) and len(left) == len(right):
-        for index, (one, other) in enumerate(zip(left, right, strict=True)):
-            yield from differences(one, other, (*path, index))
+        for index, (left_item, right_item) in enumerate(zip(left, right, strict=True)):
+            yield from differences(left_item, right_item, (*path, index))
     else:
         yield path
 
@@ -172,5 +180,5 @@ def touches(paths: Iterable[Path], path: Path) -> bool:
 
 
 def path_order(path: Path) -> list[tuple[bool, Step]]:
-    """A sort key, since indexes and names do not compare."""
+    """Return a key for sorting paths, since indexes and names cannot be compared directly."""
     return [(isinstance(step, str), step) for step in path]

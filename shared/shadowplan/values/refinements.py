@@ -12,7 +12,10 @@ IS_NULL, PREFIX, LOWER, UPPER, MIN_LENGTH, MAX_LENGTH = range(1, 7)
 
 
 def within_refinements(unknown: WireUnknown, value: WireValue) -> bool:
-    """Refinements that cannot be read promise nothing, since dropping them is always safe."""
+    """Whether a value keeps the promises that were made while it was unknown.
+
+    Refinements that cannot be read promise nothing, since dropping them is always safe.
+    """
     if not unknown.refinements or isinstance(value, WireUnknown):
         return True
     try:
@@ -22,6 +25,7 @@ def within_refinements(unknown: WireUnknown, value: WireValue) -> bool:
 
 
 def promised_start(unknown: WireUnknown) -> str:
+    """Return the text that an unknown string is promised to start with, if there is any."""
     try:
         return str(dict(msgpack.unpackb(unknown.refinements, strict_map_key=False)).get(PREFIX, ""))
     except (ValueError, TypeError, msgpack.UnpackException):

@@ -15,6 +15,7 @@ _RADIX = re.compile(r"[-+]?0(?:x[0-9a-fA-F]{1,128}|o[0-7]{1,128}|b[01]{1,512})")
 
 
 def guess(written: str) -> tuple[Type, str | Num | bool]:
+    """Return the type and data of a scalar that is used where no type is asked for."""
     if written in ("true", "True", "TRUE", "false", "False", "FALSE"):
         return BOOL, BOOLS[written.lower()]
     if len(written) < 150 and _PLAIN.fullmatch(written):
@@ -23,7 +24,7 @@ def guess(written: str) -> tuple[Type, str | Num | bool]:
 
 
 def read_number(written: str) -> Num:
-    """Leading zeros never mean octal: 010 is ten, as in Terraform."""
+    """Read a scalar as a number. As in Terraform, 010 is ten and not octal."""
     if _RADIX.fullmatch(written):
         return int(written, 0)
     if not _GROUPED.fullmatch(written) and not _DECIMAL.fullmatch(written):

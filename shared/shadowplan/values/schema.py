@@ -22,7 +22,10 @@ class _Declared(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, d
 
 
 class AttributeSchema(_Declared, frozen=True, kw_only=True):
-    """Has either `notation`, the parsed type JSON, or `nested`, a protocol 6 nested type."""
+    """One attribute. It has either `notation`, which is parsed type JSON, or `nested`.
+
+    `nested` is a nested type of protocol 6.
+    """
 
     notation: Any = None
     nested: "Nested | None" = None
@@ -53,27 +56,34 @@ class Nested(_Declared, frozen=True, kw_only=True):
 
     @cached_property
     def block_type(self) -> Type:
-        """List and map blocks with dynamic members are tuples and objects, so dynamic too."""
+        """The type of these blocks as an attribute of the block around them.
+
+        List and map blocks with dynamic members are really tuples and objects, so their type is
+        dynamic too.
+        """
         varies = self.nesting in ("list", "map") and self.block.type.has_dynamic
         return DYNAMIC if varies else self.collection_type
 
     def objects(self, value: WireValue) -> Iterator[tuple[Path, dict[str, WireValue]]]:
-        """Each known object in a value of this nesting, with the steps that lead to it."""
+        """Yield each known object in a value of this nesting, with the steps that lead to it."""
         if self.nesting in ("single", "group"):
             found: list[tuple[Path, WireValue]] = [((), value)]
         else:
             found = [((step,), child) for step, child in children(value)]
-        return ((steps, bare(one)) for steps, one in found if isinstance(bare(one), dict))
+        return ((steps, bare(member)) for steps, member in found if isinstance(bare(member), dict))
 
 
 class BlockSchema(_Declared, frozen=True, kw_only=True):
+    """The attributes and the nested block types of one block."""
+
     attributes: dict[str, AttributeSchema] = {}
     blocks: dict[str, Nested] = {}
 
     @cached_property
     def type(self) -> Type:
         members = {name: attribute.type for name, attribute in self.attributes.items()}
-        return object_of(members | {name: one.block_type for name, one in self.blocks.items()})
+        blocks = {name: nested.block_type for name, nested in self.blocks.items()}
+        return object_of(members | blocks)
 
     @cached_property
     def codec(self) -> Codec:
@@ -81,26 +91,33 @@ class BlockSchema(_Declared, frozen=True, kw_only=True):
 
     @cached_property
     def nested(self) -> dict[str, Nested]:
-        """Nested attributes and nested blocks together."""
-        return {name: a.nested for name, a in self.attributes.items() if a.nested} | self.blocks
+        """The nested attributes and the nested blocks together."""
+        attributes = self.attributes.items()
+        found = {name: attribute.nested for name, attribute in attributes if attribute.nested}
+        return found | self.blocks
 
     @cached_property
     def has_sensitive(self) -> bool:
         own = any(attribute.sensitive for attribute in self.attributes.values())
-        return own or any(one.block.has_sensitive for one in self.nested.values())
+        return own or any(nested.block.has_sensitive for nested in self.nested.values())
 
     @cached_property
     def has_write_only(self) -> bool:
         own = any(attribute.write_only for attribute in self.attributes.values())
-        return own or any(one.block.has_write_only for one in self.nested.values())
+        return own or any(nested.block.has_write_only for nested in self.nested.values())
 
     @cached_property
     def has_dynamic_blocks(self) -> bool:
-        blocks = self.blocks.values()
-        return any(b.block_type.kind == "dynamic" or b.block.has_dynamic_blocks for b in blocks)
+        return any(
+            nested.block_type.kind == "dynamic" or nested.block.has_dynamic_blocks
+            for nested in self.blocks.values()
+        )
 
     def sensitive_paths(self, value: WireValue) -> frozenset[Path]:
-        """The paths that the schema marks, null or not. A set with a marked member is marked."""
+        """Return the paths that the schema marks as sensitive, even where they are null.
+
+        A set that has a sensitive member is sensitive as a whole.
+        """
         if not self.has_sensitive or not isinstance(value, dict):
             return frozenset()
         if self._fixed_sensitive_paths is not None:
@@ -109,28 +126,33 @@ class BlockSchema(_Declared, frozen=True, kw_only=True):
 
     @cached_property
     def _fixed_sensitive_paths(self) -> frozenset[Path] | None:
-        """With nothing sensitive nested, the paths are the same for every object."""
-        if any(one.block.has_sensitive for one in self.nested.values()):
+        """The sensitive paths of every object, or None if nesting makes them vary."""
+        if any(nested.block.has_sensitive for nested in self.nested.values()):
             return None
-        return frozenset((name,) for name, one in self.attributes.items() if one.sensitive)
+        return frozenset(
+            (name,) for name, attribute in self.attributes.items() if attribute.sensitive
+        )
 
     def find(
         self, value: WireValue, wanted: Callable[[str, AttributeSchema], bool]
     ) -> Iterator[Path]:
-        """The paths of wanted attributes. Set elements have no path, so their set stands in."""
+        """Yield the paths of the wanted attributes. One inside a set gives the path of the set."""
         if not isinstance(value, dict):
             return
         own = [name for name, attribute in self.attributes.items() if wanted(name, attribute)]
         yield from ((name,) for name in own)
-        for name, one in self.nested.items():
+        for name, nested in self.nested.items():
             if name in own:
                 continue
             inner = [
                 (name, *steps, *path)
-                for steps, member in one.objects(value[name])
-                for path in one.block.find(member, wanted)
+                for steps, member in nested.objects(value[name])
+                for path in nested.block.find(member, wanted)
             ]
-            yield from [(name,)] if inner and isinstance(value[name], ValueSet) else inner
+            if inner and isinstance(value[name], ValueSet):
+                yield (name,)
+            else:
+                yield from inner
 
 
 class Schema(_Declared, frozen=True, kw_only=True):

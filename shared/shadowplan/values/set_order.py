@@ -19,7 +19,7 @@ _TEN_DIGITS = Context(prec=10)
 
 
 def in_set_order(items: Sequence["Val"], element: Type) -> tuple["Val", ...]:
-    """Sorted and without duplicates. Elements that hold an unknown never merge."""
+    """Sort a set's elements and drop duplicates. Elements that hold an unknown never merge."""
     if len(items) < 2:
         return tuple(items)
     primitive = element.kind in ("string", "number", "bool")
@@ -28,15 +28,17 @@ def in_set_order(items: Sequence["Val"], element: Type) -> tuple["Val", ...]:
         distinct.setdefault(identity(item) if item.is_wholly_known else object(), item)
 
     def place(item: "Val") -> tuple[int, Any]:
-        if item.raw is None or not item.is_known:
-            return (2 if item.raw is None else 1), 0
+        if item.raw is None:
+            return 2, 0
+        if not item.is_known:
+            return 1, 0
         return 0, item.raw if primitive else _spelled(item)
 
     return tuple(sorted(distinct.values(), key=place))
 
 
 def identity(val: "Val") -> Any:
-    """Hashable, and the same for two wholly known values of one type only if they are equal."""
+    """Return a hashable key that is the same for equal, wholly known values of one type."""
     raw = val.raw
     if type(raw) is tuple:
         return tuple([identity(item) for item in raw])
@@ -47,6 +49,7 @@ def identity(val: "Val") -> Any:
 
 
 def _spelled(val: "Val") -> str:
+    """Spell a value out as the text by which it is sorted."""
     raw, kind = val.raw, val.type.kind
     if raw is None or not val.is_known:
         return "~" if raw is None else "?"
@@ -57,13 +60,15 @@ def _spelled(val: "Val") -> str:
     if kind == "number":
         return _ten_digits(raw)
     if kind == "map":
-        return "{" + "".join([f"{quoted(key)}:{_spelled(one)};" for key, one in raw.items()]) + "}"
+        return (
+            "{" + "".join([f"{quoted(key)}:{_spelled(item)};" for key, item in raw.items()]) + "}"
+        )
     inner = "".join([f"{_spelled(member)};" for member in val.members()])
     return f"[{inner}]" if kind in ("list", "set") else f"<{inner}>"
 
 
 def quoted(raw: str) -> str:
-    """In double quotes, with Go's escapes."""
+    """Put text in double quotes, with Go's escapes."""
     if raw.isprintable() and '"' not in raw and "\\" not in raw:
         return f'"{raw}"'
     return '"' + "".join(map(_escaped, raw)) + '"'
@@ -75,12 +80,15 @@ def _escaped(character: str) -> str:
     if character.isprintable():
         return character
     code = ord(character)
-    return (
-        f"\\x{code:02x}" if code < 128 else f"\\u{code:04x}" if code < 65536 else f"\\U{code:08x}"
-    )
+    if code < 128:
+        return f"\\x{code:02x}"
+    if code < 65536:
+        return f"\\u{code:04x}"
+    return f"\\U{code:08x}"
 
 
 def _ten_digits(raw: Num) -> str:
+    """Write a number with at most ten significant digits."""
     if isinstance(raw, float) or (isinstance(raw, int) and abs(raw) < 10**10):
         return to_text(raw)
     near = _TEN_DIGITS.divide(Decimal(raw.numerator), Decimal(raw.denominator)).normalize()

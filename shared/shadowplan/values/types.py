@@ -20,11 +20,16 @@ class TypeMismatch(ShadowplanError):
         self.path = path
 
     def under(self, step: Step) -> "TypeMismatch":
+        """Return the same error with one more step at the start of its path."""
         return TypeMismatch(self.reason, (step, *self.path))
 
 
 class _Remembering:
-    """Room for an answer that is no part of the type. A provider's can have a million members."""
+    """A slot in which a type keeps the answer of `has_dynamic`.
+
+    It is declared here so that it is no field of the dataclass. The answer is worth keeping,
+    because a provider's type can have a million members.
+    """
 
     __slots__ = ("_has_dynamic",)
 
@@ -40,7 +45,7 @@ class Type(_Remembering):
 
     @property
     def extent(self) -> tuple[int, int]:
-        """How many types it holds, were it written out, and how deep. Cheap to ask again."""
+        """The number of types in it if it were written out, and their depth. The result is kept."""
         if (known := self._extent) is None:
             size, depth = 1, 0
             for member in self.items or self.attributes.values():
@@ -63,7 +68,7 @@ class Type(_Remembering):
         return found
 
     def child(self, step: Step) -> "Type | None":
-        """The type one step down, or None if this type has no such step."""
+        """Return the type one step down, or None if this type has no such step."""
         if self.kind == "object":
             return self.attributes.get(step) if isinstance(step, str) else None
         if self.kind == "tuple":

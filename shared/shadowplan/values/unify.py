@@ -22,7 +22,7 @@ def inner_types(type_: Type) -> Sequence[Type]:
 
 
 def convertible(found: Type, wanted: Type) -> bool:
-    """Whether some value of the one type converts to the other."""
+    """Whether some value of the type `found` converts to the type `wanted`."""
     source, target = found.kind, wanted.kind
     if found is wanted or "dynamic" in (source, target):
         return True
@@ -36,16 +36,20 @@ def convertible(found: Type, wanted: Type) -> bool:
     if not fits_collection(source, target):
         return False
     element = element_for(found, wanted)
-    return element is not None and all(convertible(one, element) for one in inner_types(found))
+    return element is not None and all(
+        convertible(member, element) for member in inner_types(found)
+    )
 
 
 def fits_collection(source: str, target: str) -> bool:
+    """Whether a value of the kind `source` can become a collection of the kind `target`."""
     if target == "map":
         return source in ("map", "object")
     return target in ("list", "set") and source in ("list", "set", "tuple")
 
 
 def _has(found: Type, name: str, wanted: Type) -> bool:
+    """Whether `found` can supply the attribute of this name that `wanted` asks for."""
     member = found.child(name)
     if member is None or (found.kind == "map" and name in wanted.optional):
         return name in wanted.optional
@@ -53,46 +57,51 @@ def _has(found: Type, name: str, wanted: Type) -> bool:
 
 
 def element_for(found: Type, wanted: Type) -> Type | None:
-    """The element type of the collection `wanted`, with `any` settled from what was found."""
+    """Return the element type of the collection `wanted`, with `any` settled from `found`."""
     members = inner_types(found)
     if wanted.element.kind != "dynamic" or not members:
         return wanted.element
     common = unify(members)
     if common is not None and common.kind == "dynamic" and found.kind == "tuple":
-        return common if all(one.kind == "dynamic" for one in members) else None
+        return common if all(member.kind == "dynamic" for member in members) else None
     return common
 
 
 def unify(types: Sequence[Type]) -> Type | None:
-    """None if there is no such type. A structure beside a dynamic type unifies to dynamic."""
+    """Return the one type that all of these can become, or None if there is none.
+
+    A structure beside a dynamic type unifies to dynamic.
+    """
     if not types:
         return None
     first = types[0]
-    if all(one is first or one == first for one in types):
+    if all(type_ is first or type_ == first for type_ in types):
         return first
-    kinds = {one.kind for one in types}
+    kinds = {type_.kind for type_ in types}
     concrete = kinds - {"dynamic"}
     if concrete.issubset(PRIMITIVES):
         if "string" in concrete:
             return STRING
         if len(concrete) == 1:
-            return next(one for one in types if one.kind != "dynamic")
+            return next(type_ for type_ in types if type_.kind != "dynamic")
     elif len(concrete) == 1:
         return DYNAMIC if "dynamic" in kinds else _same_kind(types)
     if {"object", "tuple"} <= kinds:
         return None
     for loose, strict in (("object", "map"), ("tuple", "list")):
         if concrete == {loose, strict}:
-            folded = _as_collection([one for one in types if one.kind == loose])
-            found = folded and unify([folded if one.kind == loose else one for one in types])
+            folded = _as_collection([type_ for type_ in types if type_.kind == loose])
+            found = folded and unify([folded if type_.kind == loose else type_ for type_ in types])
             if found and found.kind == strict:
                 return found
     candidates = sorted(_distinct(types), key=_preference)
-    return next((one for one in candidates if _all_become(candidates, one)), None)
+    return next((candidate for candidate in candidates if _all_become(candidates, candidate)), None)
 
 
 def _distinct(types: Sequence[Type]) -> list[Type]:
-    return list({repr(one): one for one in {id(one): one for one in types}.values()}.values())
+    # Most repeats are the same object, and dropping those first saves writing each one out.
+    by_identity = {id(type_): type_ for type_ in types}
+    return list({repr(type_): type_ for type_ in by_identity.values()}.values())
 
 
 def _preference(type_: Type) -> tuple[int, ...]:
@@ -101,16 +110,17 @@ def _preference(type_: Type) -> tuple[int, ...]:
 
 
 def _all_become(types: Sequence[Type], wanted: Type) -> bool:
-    return all(convertible(one, wanted) for one in types)
+    return all(convertible(type_, wanted) for type_ in types)
 
 
 def _same_kind(types: Sequence[Type]) -> Type | None:
+    """Unify types that are all of one kind."""
     first = types[0]
     if first.kind in COLLECTIONS:
-        element = unify([one.element for one in types])
+        element = unify([type_.element for type_ in types])
         found = element and Type(first.kind, (element,))
         return found if found and _all_become(types, found) else None
-    shapes = {(len(one.items), *one.attributes) for one in types}
+    shapes = {(len(type_.items), *type_.attributes) for type_ in types}
     if len(shapes) > 1:
         return _as_collection(types)
     members = []
@@ -126,13 +136,14 @@ def _same_kind(types: Sequence[Type]) -> Type | None:
 
 
 def _as_collection(types: Sequence[Type]) -> Type | None:
-    element = unify([member for one in types for member in inner_types(one)])
+    """Unify objects as one map type, or tuples as one list type."""
+    element = unify([member for type_ in types for member in inner_types(type_)])
     found = element and (map_of if types[0].kind == "object" else list_of)(element)
     return found if found and _all_become(types, found) else None
 
 
 def conforms(found: Type, wanted: Type) -> bool:
-    """Whether the types are the same, but where `wanted` is dynamic."""
+    """Whether two types are the same, apart from the places where `wanted` is dynamic."""
     if wanted.kind == "dynamic" or found is wanted:
         return True
     if (found.kind, len(found.items)) != (wanted.kind, len(wanted.items)):

@@ -1,4 +1,7 @@
-"""Values are plain Python data, read together with a type that travels beside them.
+"""The values that go to providers and into state.
+
+They are plain Python data, read together with a type that is passed beside them. `language_value`
+has the other kind of value, which expressions compute with. `bridge` converts between the two.
 
     null            None                  list, tuple    list
     string          str, in NFC           set            ValueSet
@@ -45,12 +48,14 @@ UNKNOWN = WireUnknown()
 
 @dataclass(frozen=True, slots=True)
 class Dynamic:
+    """A value with its real type, in a place where the schema allows any type."""
+
     type: Type
     value: WireValue
 
 
 class ValueSet(tuple[WireValue, ...]):
-    """Elements in one canonical order, without duplicates. Those holding unknowns never merge."""
+    """A set, with its elements in one fixed order. Elements that hold an unknown never merge."""
 
     __slots__ = ()
 
@@ -72,6 +77,7 @@ class Typed:
 
 
 def _order(value: WireValue) -> tuple[Any, ...]:
+    """Return the key by which a set's elements are sorted."""
     if isinstance(value, str):
         return (0, value)
     if isinstance(value, int | Decimal):
@@ -86,12 +92,12 @@ def _order(value: WireValue) -> tuple[Any, ...]:
 
 
 def text(raw: str) -> str:
-    """NFC, with no lone surrogate: JSON and Python allow them, but UTF-8 cannot carry one."""
+    """Normalise text to NFC, and replace lone surrogates, which UTF-8 cannot carry."""
     return raw if raw.isascii() else unicodedata.normalize("NFC", _SURROGATE.sub("\ufffd", raw))
 
 
 def number(raw: int | float | str | Decimal) -> Number:
-    """The canonical form of a number: an int when it is whole."""
+    """Return the canonical form of a number, which is an int if it is whole."""
     if isinstance(raw, int):
         return raw
     if isinstance(raw, float) and raw.is_integer():
@@ -106,7 +112,7 @@ def number(raw: int | float | str | Decimal) -> Number:
 
 
 def number_text(value: Number) -> str:
-    """The shortest plain decimal text, with no exponent."""
+    """Write a number as the shortest decimal text that has no exponent."""
     if isinstance(value, int):
         return str(value)
     digits = format(value, "f")
@@ -114,13 +120,14 @@ def number_text(value: Number) -> str:
 
 
 def bare(value: WireValue) -> WireValue:
-    """The value inside any `Dynamic` wrapper."""
+    """Return the value inside any `Dynamic` wrappers."""
     while isinstance(value, Dynamic):
         value = value.value
     return value
 
 
 def children(value: WireValue) -> Iterator[tuple[Step, WireValue]]:
+    """Yield each member of a value with its key or index."""
     value = bare(value)
     if isinstance(value, dict):
         yield from value.items()
@@ -140,7 +147,7 @@ def is_known(value: WireValue) -> bool:
 
 
 def plain(value: WireValue) -> Any:
-    """A fresh copy for users: sets are lists, and nothing is wrapped."""
+    """Copy a value for a user's code. In the copy, sets are lists and nothing is wrapped."""
     value = bare(value)
     if isinstance(value, dict):
         return {key: plain(member) for key, member in value.items()}

@@ -5,7 +5,7 @@ from shadowplan.values.wire_value import Dynamic, ValueSet, WireValue
 
 
 def push_wrappers(declared: Type, actual: Type, value: WireValue) -> WireValue:
-    """A value of the concrete type `actual`, wrapped wherever `declared` says dynamic."""
+    """Wrap the parts of a value of the type `actual` wherever `declared` says dynamic."""
     if declared.kind == "dynamic":
         return value if actual.kind == "dynamic" else Dynamic(actual, value)
     if isinstance(value, Dynamic):
@@ -23,14 +23,22 @@ def push_wrappers(declared: Type, actual: Type, value: WireValue) -> WireValue:
 
 
 def concrete_form(declared: Type, value: WireValue) -> Dynamic:
-    """One wrapper at the top. Lists and maps with dynamic members become tuples and objects."""
+    """Replace the wrappers inside a value with one wrapper at its top.
+
+    Lists and maps with dynamic members become tuples and objects.
+    """
     if isinstance(value, Dynamic):
         return value
     if not declared.has_dynamic or not isinstance(value, dict | list):
         return Dynamic(declared, value)
     if isinstance(value, dict):
-        members = {k: concrete_form(declared.child(k) or DYNAMIC, v) for k, v in value.items()}
+        members = {
+            key: concrete_form(declared.child(key) or DYNAMIC, member)
+            for key, member in value.items()
+        }
         type_ = object_of({key: member.type for key, member in members.items()})
         return Dynamic(type_, {key: member.value for key, member in members.items()})
-    items = [concrete_form(declared.child(i) or DYNAMIC, item) for i, item in enumerate(value)]
+    items = [
+        concrete_form(declared.child(index) or DYNAMIC, item) for index, item in enumerate(value)
+    ]
     return Dynamic(tuple_of([item.type for item in items]), [item.value for item in items])

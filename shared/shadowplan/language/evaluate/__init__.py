@@ -12,11 +12,12 @@ __all__ = ["EvalError", "Failure", "LimitError", "Scope", "attempt", "evaluate"]
 
 
 def evaluate(expr: Expr, scope: Scope) -> Val:
-    """Raises a `Failure`."""
+    """Return the value of an expression, or raise a `Failure`."""
     return evaluate_in(expr, Frame(scope))
 
 
 def evaluate_in(expr: Expr, frame: Frame) -> Val:
+    """Evaluate an expression in an existing frame, whose iterators it can see."""
     try:
         code, weight, _ = compiled(expr)
         frame.spend(weight)
@@ -30,6 +31,7 @@ def evaluate_in(expr: Expr, frame: Frame) -> Val:
 
 
 def attempt(expr: Expr, scope: Scope, problems: Problems, subject: str = "") -> Val | None:
+    """Return the value of an expression, or report why it has none and return None."""
     try:
         return evaluate(expr, scope)
     except Failure as failure:

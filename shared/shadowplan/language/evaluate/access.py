@@ -44,7 +44,8 @@ def _kind(val: Val) -> str:
 
 
 def _no_member(val: Val, name: str) -> str:
-    hint = "" if val.marks else near(name, val.raw if val.is_known else val.type.attributes)
+    names = val.raw if val.is_known else val.type.attributes
+    hint = "" if val.marks else near(name, names)
     return f'There is no {"key" if val.type.kind == "map" else "attribute"} "{name}".{hint}'
 
 
@@ -55,8 +56,8 @@ def index(val: Val, key: Val, span: Span, frame: Frame) -> Val:
     if key.raw is None:
         raise EvalError(span, "Invalid index: it is null.")
     # OpenTofu drops the mark of an object's key. JSON and YAML stacks have always kept it.
-    drops = kind == "object" and span.source.native
-    marks = val.marks if drops or not key.marks else val.marks | key.marks
+    drops_key_marks = kind == "object" and span.source.native
+    marks = val.marks if drops_key_marks or not key.marks else val.marks | key.marks
     if kind == "dynamic" or key.type.kind == "dynamic":
         return DYNAMIC_VAL.marked(val.marks)
     if kind == "set":
@@ -90,7 +91,10 @@ def _no_element(val: Val, key: Val, step: str | int) -> str:
 
 
 def splat(val: Val, each: Sequence[StepCode], weight: int, span: Span, frame: Frame) -> Val:
-    """A list or a set gives a list, a tuple a tuple, and anything else counts as one element."""
+    """Apply the steps after `[*]` to each element.
+
+    A list or a set gives a list, a tuple gives a tuple, and anything else counts as one element.
+    """
 
     def pick(element: Val) -> Val:
         for step in each:

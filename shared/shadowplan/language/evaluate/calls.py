@@ -29,6 +29,7 @@ _CACHED_TEMPLATE = 100_000
 
 
 def call(node: Call, args: Sequence[Code]) -> Code:
+    """Compile a function call. `try` and `can` get their arguments unevaluated."""
     name = node.name.removeprefix("core::")
     lazy = {"try": _try, "can": _can}.get(name)
     if lazy and not node.expand:
@@ -46,7 +47,7 @@ def call(node: Call, args: Sequence[Code]) -> Code:
             if (more := _expanded(last, node.args[-1].span, frame)) is None:
                 return DYNAMIC_VAL
             if lazy:
-                return lazy([*args[:-1], *(constant(one).code for one in more)], node.span, frame)
+                return lazy([*args[:-1], *(constant(val).code for val in more)], node.span, frame)
             vals += more
         frame.call = node.span
         try:
@@ -69,20 +70,21 @@ def no_function(name: str) -> str:
 
 
 def _failed(node: Call, error: FunctionError) -> EvalError:
-    at = error.argument
-    if at is None or not node.args:
+    position = error.argument
+    if position is None or not node.args:
         return EvalError(node.span, lambda: f"The call to {node.name} failed. {error}")
-    span = node.args[min(at, len(node.args) - 1)].span
-    return EvalError(span, lambda: f"Invalid argument {at + 1} to {node.name}. {error}")
+    span = node.args[min(position, len(node.args) - 1)].span
+    return EvalError(span, lambda: f"Invalid argument {position + 1} to {node.name}. {error}")
 
 
 def _expanded(val: Val, span: Span, frame: Frame) -> list[Val] | None:
+    """Return the elements of an argument that is followed by `...`, or None if it is unknown."""
     if val.is_null or val.type.kind not in ("list", "set", "tuple", "dynamic"):
         raise EvalError(span, 'The argument before "..." must be a list or a set, and not null.')
     if not val.is_known:
         return None
     frame.spend(len(val.raw))
-    return [one.marked(val.marks) for one in val.raw]
+    return [element.marked(val.marks) for element in val.raw]
 
 
 def _try(args: Sequence[Code], span: Span, frame: Frame) -> Val:

@@ -1,4 +1,4 @@
-"""From a tree to closures, once for each node."""
+"""Compiling an expression's tree into closures. Each node is compiled once."""
 
 from collections.abc import Sequence
 
@@ -73,6 +73,7 @@ def _composite(expr: Expr, parts: list[Code]) -> Code:
 
 
 def _constants(parts: Sequence[Compiled]) -> list[Val] | None:
+    """Return the values of these parts if all of them are constants."""
     known = [part.constant for part in parts if part.constant is not None]
     return known if len(known) == len(parts) else None
 
@@ -88,11 +89,14 @@ def _object(expr: Expr, items: Sequence[tuple[Expr, Expr]]) -> Compiled:
     keys = [_key(key) for key, _ in items]
     values = [compiled(value) for _, value in items]
     names, known = _constants(keys), _constants(values)
-    if names is not None and known is not None and all(type(one.raw) is str for one in names):
+    if names is not None and known is not None and all(type(name.raw) is str for name in names):
         members = {name.raw: value for name, value in zip(names, known, strict=True)}
         if len(members) == len(items):
             return constant(bounded(object_val(members), expr.span))
-    parts = [(k.code, v.code, at.span) for k, v, (at, _) in zip(keys, values, items, strict=True)]
+    parts = [
+        (key.code, value.code, written_key.span)
+        for key, value, (written_key, _) in zip(keys, values, items, strict=True)
+    ]
     code = constructors.object_from(parts, expr.span, unique=isinstance(expr, tree.Members))
     return Compiled(code, _MAKING + sum(part.weight + 2 for part in keys + values))
 
@@ -106,7 +110,8 @@ def _key(key: Expr) -> Compiled:
 
 def _loop(expr: tree.For) -> Compiled:
     collection, value = compiled(expr.collection), compiled(expr.value)
-    key, condition = (one and compiled(one) for one in (expr.key, expr.condition))
+    key = expr.key and compiled(expr.key)
+    condition = expr.condition and compiled(expr.condition)
     turn = 6 + sum(part.weight for part in (key, value, condition) if part)
     loop = Loop(
         expr,
@@ -160,9 +165,11 @@ def _step(step: tree.Step, span: Span) -> tuple[StepCode, int]:
         return lambda val, _: attribute(val, step, span), 2
     if isinstance(step, tree.Splat):
         each, weight = _steps(step.each, span)
-        return lambda val, frame: bounded(
-            access.splat(val, each, weight, span, frame), span
-        ), _MAKING
+
+        def splat(val: Val, frame: Frame) -> Val:
+            return bounded(access.splat(val, each, weight, span, frame), span)
+
+        return splat, _MAKING
     key = compiled(step)
 
     def index(val: Val, frame: Frame) -> Val:

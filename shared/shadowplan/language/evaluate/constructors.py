@@ -38,18 +38,18 @@ def tuple_from(items: Sequence[Code], span: Span) -> Code:
 
 
 def object_from(items: Sequence[tuple[Code, Code, Span]], span: Span, unique: bool) -> Code:
-    """Of two equal keys the later wins, unless they must be `unique`."""
+    """Compile an object. Of two equal keys the later wins, unless keys must be `unique`."""
 
     def code(frame: Frame) -> Val:
         members: dict[str, Val] = {}
         marks, known, failure = NO_MARKS, True, None
-        for key_code, value_code, at in items:
+        for key_code, value_code, key_span in items:
             value, failed = outcome(value_code, frame)
             failure = failed.after(failure) if failed else failure
             try:
-                key = present(key_code(frame), STRING, at, "key", frame)
+                key = present(key_code(frame), STRING, key_span, "key", frame)
                 if unique and key.raw in members:
-                    raise EvalError(at, "Two keys of this mapping come out the same.")
+                    raise EvalError(key_span, "Two keys of this mapping come out the same.")
             except EvalError as error:
                 known, failure = False, error.after(failure)
                 continue
@@ -67,11 +67,13 @@ def object_from(items: Sequence[tuple[Code, Code, Span]], span: Span, unique: bo
 
 
 def text_from(parts: Sequence[Code], spans: Sequence[Span], span: Span) -> Code:
+    """Compile a template. If a part is unknown, the result still knows the text before it."""
+
     def code(frame: Frame) -> Val:
         vals, failure = all_of(parts, frame)
         texts: list[str] = []
         marks, known = NO_MARKS, True
-        for val, at in zip(vals, spans, strict=True):
+        for val, part_span in zip(vals, spans, strict=True):
             raw = val.raw
             marks = joined(marks, val.marks) if val.marks and raw is not None else marks
             if type(raw) is LanguageUnknown:
@@ -79,7 +81,7 @@ def text_from(parts: Sequence[Code], spans: Sequence[Span], span: Span) -> Code:
                 continue
             if type(raw) is not str:
                 try:
-                    raw = present(val, STRING, at, "value in a string", frame).raw
+                    raw = present(val, STRING, part_span, "value in a string", frame).raw
                 except EvalError as error:
                     failure = error.after(failure)
                     continue
@@ -107,7 +109,7 @@ def _starting_with(text: str) -> Val:
 
 
 def join_from(loop: Code, span: Span) -> Code:
-    """`%{ for }`: each turn has given a string."""
+    """Compile `%{ for }`, which joins the strings that the turns of its loop give."""
 
     def code(frame: Frame) -> Val:
         turns, failure = outcome(loop, frame)
@@ -116,7 +118,7 @@ def join_from(loop: Code, span: Span) -> Code:
         if not turns.is_known:
             return _UNKNOWN_TEXT
         known = turns.is_wholly_known
-        result = _joined([one.raw for one in turns.raw], span, frame) if known else _UNKNOWN_TEXT
+        result = _joined([turn.raw for turn in turns.raw], span, frame) if known else _UNKNOWN_TEXT
         return result.marked(turns.deep_marks())
 
     return code

@@ -15,6 +15,8 @@ from shadowplan.values.types import STRING, Type, TypeMismatch
 
 
 class Frame:
+    """The state of one evaluation."""
+
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self.resolve: Callable[[Reference], tuple[Val, int]] = scope.resolve
@@ -26,8 +28,10 @@ class Frame:
         self._turns: Counter[str] | None = None
 
     def site(self) -> str:
-        """The place of the current call, and how often it has been reached. Evaluation has one
-        order, so the same inputs give the same sites."""
+        """Identify the current call by its place and by how often that place has been reached.
+
+        Evaluation has one order, so the same inputs give the same sites.
+        """
         self._turns = self._turns or Counter()
         place = f"{self.call.file}:{self.call.start}"
         self._turns[place] += 1
@@ -38,7 +42,10 @@ Code = Callable[[Frame], Val]
 
 
 class Compiled(NamedTuple):
-    """`weight` is the work of one pass through the code, loops and large values aside."""
+    """The code of an expression, and its value if that is a constant.
+
+    `weight` is the work of one pass through the code, not counting loops and large values.
+    """
 
     code: Code
     weight: int
@@ -63,21 +70,26 @@ def converted(val: Val, wanted: Type, span: Span, role: str) -> Val:
 
 
 def present(val: Val, wanted: Type, span: Span, role: str, frame: Frame) -> Val:
-    """Converted to a primitive type, and not null."""
+    """Convert a value to a primitive type, and fail if it is null. `role` names it in messages."""
     raw = val.raw
     if raw is None:
         raise EvalError(span, f"Invalid {role}: it is null.")
     if val.type is wanted:
         return val
     if val.is_known and not (type(raw) is int and raw.bit_length() < 64):
-        # Between text and a long or broken number, the way is slow.
-        slow = len(raw) if type(raw) is str else 2000 if val.type.kind == "number" else 0
-        frame.spend(slow)
+        # Converting between text and a long or fractional number is slow.
+        if type(raw) is str:
+            frame.spend(len(raw))
+        elif val.type.kind == "number":
+            frame.spend(2000)
     return converted(val, wanted, span, role)
 
 
 def bounded(val: Val, span: Span) -> Val:
-    """Values share their parts, so a small program can make one far too large to write out."""
+    """Return the value, or raise `LimitError` if it is too large or too deep.
+
+    Values share their parts, so a small program can make one that is far too large to write out.
+    """
     size, depth = val.type.extent
     if depth > limits.NESTING:
         raise LimitError(span, f"This value is nested more than {limits.NESTING} deep, the limit.")
@@ -98,7 +110,7 @@ def too_long(span: Span) -> LimitError:
 
 
 def all_of(codes: Iterable[Code], frame: Frame) -> tuple[list[Val], EvalError | None]:
-    """Every one is evaluated, also after a failure."""
+    """Evaluate every expression, even after one fails, and return the values and the failures."""
     vals, failure = [], None
     for code in codes:
         try:
@@ -110,7 +122,7 @@ def all_of(codes: Iterable[Code], frame: Frame) -> tuple[list[Val], EvalError | 
 
 
 def elements(collection: Val) -> Iterator[tuple[Val, Val]]:
-    """Keys and values of a known collection, without its own marks."""
+    """Return the keys and values of a known collection. They do not inherit its marks."""
     raw = collection.raw
     if type(raw) is dict:
         return ((Val(STRING, key), member) for key, member in raw.items())

@@ -17,6 +17,7 @@ from shadowplan.values.unify import PRIMITIVES
 
 @contextmanager
 def _own_names(frame: Frame) -> Iterator[dict[str, Val]]:
+    """Give a loop its own copy of the frame's names, to which it can add its iterators."""
     outer = frame.names
     frame.spend(8 + (len(outer) >> 2))
     frame.names = dict(outer)
@@ -66,6 +67,7 @@ class Loop:
         return present(condition(frame), BOOL, self.node.span, 'condition of "for"', frame)
 
     def _turns(self, given: Val, frame: Frame) -> Val:
+        """Run the loop over a known collection. A failing turn does not stop the later ones."""
         node, names = self.node, frame.names
         marks: set[Mark] = set(given.marks)
         groups: dict[str, list[Val]] = {}
@@ -94,8 +96,12 @@ class Loop:
                 continue
             value, failed = outcome(self.value, frame)
             failure = failed.after(failure) if failed else failure
-            (groups.setdefault(key.raw, []) if key else items).append(value)
-            if (size := size + value.size) > limits.VALUE_SIZE:
+            if key:
+                groups.setdefault(key.raw, []).append(value)
+            else:
+                items.append(value)
+            size += value.size
+            if size > limits.VALUE_SIZE:
                 raise too_large(node.span)
         result = self._gathered(groups, items) if known else DYNAMIC_VAL
         result = bounded(result.marked(frozenset(marks)), node.span)
@@ -106,10 +112,9 @@ class Loop:
     def _gathered(self, groups: dict[str, list[Val]], items: list[Val]) -> Val:
         if self.key is None:
             return tuple_val(items)
-        grouped = self.node.grouped
-        return object_val(
-            {key: tuple_val(one) if grouped else one[0] for key, one in groups.items()}
-        )
+        if self.node.grouped:
+            return object_val({key: tuple_val(group) for key, group in groups.items()})
+        return object_val({key: group[0] for key, group in groups.items()})
 
     def _duplicate(self, key: Val) -> EvalError:
         shown = "a sensitive key" if key.marks else f'the key "{key.raw[:200]}"'

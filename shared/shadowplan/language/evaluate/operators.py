@@ -39,7 +39,7 @@ def _difference(left: Val, right: Val, bits: int) -> Val:
 
 
 def _product(left: Val, right: Val, bits: int) -> Val:
-    """A product keeps the bits that it needs, even if its factors had fewer."""
+    """Multiply two numbers. The product keeps the bits that it needs, even if they had fewer."""
     raw = numbers.multiply(left.raw, right.raw)
     top = 1 if isinstance(raw, float) or not raw else abs(raw.numerator)
     bits = max(bits, (top // (top & -top)).bit_length())
@@ -59,7 +59,8 @@ def _remainder(left: Val, right: Val, bits: int) -> Val:
 
 def _arithmetic(operation: Callable[[Val, Val, int], Val]) -> _Apply:
     def apply(left: Val, right: Val, span: Span, frame: Frame) -> Val:
-        left, right = (present(one, NUMBER, span, "operand", frame) for one in (left, right))
+        left = present(left, NUMBER, span, "operand", frame)
+        right = present(right, NUMBER, span, "operand", frame)
         if type(left.raw) is LanguageUnknown or type(right.raw) is LanguageUnknown:
             return _UNKNOWN_NUMBER.marked(left.marks | right.marks)
         try:
@@ -74,10 +75,12 @@ def _arithmetic(operation: Callable[[Val, Val, int], Val]) -> _Apply:
 
 
 def bounds(val: Val) -> tuple[Num | None, Num | None]:
+    """Return the least and the greatest that a number can be. None means that there is no bound."""
     return (val.raw.low, val.raw.high) if type(val.raw) is LanguageUnknown else (val.raw, val.raw)
 
 
 def _less(left: Val, right: Val) -> bool | None:
+    """Return whether `left` is less than `right`, or None if their bounds do not settle it."""
     if left.is_known and right.is_known:
         return bool(left.raw < right.raw)
     (low, high), (other_low, other_high) = bounds(left), bounds(right)
@@ -88,7 +91,8 @@ def _less(left: Val, right: Val) -> bool | None:
 
 def _ordering(flipped: bool, or_equal: bool) -> _Apply:
     def apply(left: Val, right: Val, span: Span, frame: Frame) -> Val:
-        left, right = (present(one, NUMBER, span, "operand", frame) for one in (left, right))
+        left = present(left, NUMBER, span, "operand", frame)
+        right = present(right, NUMBER, span, "operand", frame)
         answer = _less(right, left) if flipped else _less(left, right)
         if or_equal and not answer:
             same = compare(left, right)
@@ -125,6 +129,7 @@ _BINARY: dict[str, tuple[_Apply, Type]] = {
 
 
 def outcome(code: Code, frame: Frame) -> tuple[Val, EvalError | None]:
+    """Evaluate an expression, and return what is known of its value together with any failure."""
     try:
         return code(frame), None
     except EvalError as error:
@@ -132,10 +137,13 @@ def outcome(code: Code, frame: Frame) -> tuple[Val, EvalError | None]:
 
 
 def chain(operands: Sequence[Code], operators: Sequence[str], span: Span) -> Code:
+    """Compile a run of binary operators of one precedence."""
     if operators[0] in ("&&", "||"):
         return _logical(operands, operators[0] == "||", span)
     first, failed = operands[0], unknown(_BINARY[operators[0]][1])
-    rest = [(_BINARY[one][0], code) for one, code in zip(operators, operands[1:], strict=True)]
+    rest = [
+        (_BINARY[operator][0], code) for operator, code in zip(operators, operands[1:], strict=True)
+    ]
 
     def code(frame: Frame) -> Val:
         left, failure = outcome(first, frame)
@@ -153,7 +161,10 @@ def chain(operands: Sequence[Code], operators: Sequence[str], span: Span) -> Cod
 
 
 def _logical(operands: Sequence[Code], decisive: bool, span: Span) -> Code:
-    """`decisive` is the operand's value that settles the answer. Null counts as false."""
+    """Compile a run of `&&` or of `||`, in which null counts as false.
+
+    `decisive` is the value of an operand that settles the answer.
+    """
     first, rest, failed = operands[0], operands[1:], unknown(BOOL)
 
     def combine(
@@ -179,7 +190,7 @@ def _logical(operands: Sequence[Code], decisive: bool, span: Span) -> Code:
             right, later = outcome(operand, frame)
             try:
                 if left.type is not BOOL or right.type is not BOOL:
-                    left, right = (converted(one, BOOL, span, "operand") for one in (left, right))
+                    left, right = (converted(val, BOOL, span, "operand") for val in (left, right))
             except EvalError as error:
                 left, failure = failed, error.after(later.after(failure) if later else failure)
                 continue

@@ -81,5 +81,7 @@ def _without_ephemeral(val: Val) -> Val:
     if EPHEMERAL in val.marks:
         return Val(val.type, None, marks)
     if isinstance(raw, dict):
-        return Val(val.type, {key: _without_ephemeral(one) for key, one in raw.items()}, marks)
+        return Val(
+            val.type, {key: _without_ephemeral(member) for key, member in raw.items()}, marks
+        )
     return Val(val.type, tuple(map(_without_ephemeral, raw)), marks) if type(raw) is tuple else val

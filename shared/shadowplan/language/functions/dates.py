@@ -37,13 +37,14 @@ _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Su
 
 
 @dataclass(frozen=True)
-class Moment:
+class Timestamp:
     nanoseconds: int
     # In minutes east of UTC.
     offset: int
 
     @staticmethod
-    def of(fields: Sequence[int], zone: str, fraction: str = "") -> "Moment | None":
+    def of(fields: Sequence[int], zone: str, fraction: str = "") -> "Timestamp | None":
+        """Make a timestamp of its written parts, or return None if they name no real time."""
         year, month, day, hour, minute, second = fields
         hours, minutes = (0, 0) if zone == "Z" else (int(zone[1:3]), int(zone[4:]))
         try:
@@ -52,10 +53,11 @@ class Moment:
             return None
         offset = (hours * 60 + minutes) * (-1 if zone[0] == "-" else 1)
         seconds = (local - _EPOCH) // timedelta(seconds=1) + year // 400 * _CYCLE - offset * 60
-        moment = Moment(seconds * _SECOND + int(fraction[:9].ljust(9, "0")), offset)
+        moment = Timestamp(seconds * _SECOND + int(fraction[:9].ljust(9, "0")), offset)
         return moment if hours <= 24 and minutes <= 60 else None
 
     def verbs(self) -> dict[str, str]:
+        """Return what each verb of `formatdate`, such as "YYYY", gives for this time."""
         cycles, seconds = divmod(self.nanoseconds // _SECOND + self.offset * 60, _CYCLE)
         local = _EPOCH + timedelta(seconds=seconds)
         year = local.year - 2000 + 400 * cycles
@@ -65,7 +67,8 @@ class Moment:
         counted = {"M": local.month, "D": local.day, "h": local.hour, "H": local.hour % 12 or 12}
         counted |= {"m": local.minute, "s": local.second}
         return {
-            **{one * size: f"{n:0{size}}" for one, n in counted.items() for size in (1, 2)},
+            **{letter: f"{amount}" for letter, amount in counted.items()},
+            **{letter * 2: f"{amount:02}" for letter, amount in counted.items()},
             "YYYY": f"{year:0{4 + (year < 0)}}",
             "YY": f"{year % 100:02}",
             "MMMM": month,
@@ -84,11 +87,11 @@ class Moment:
         return "{YYYY}-{MM}-{DD}T{hh}:{mm}:{ss}{Z}".format_map(self.verbs())
 
 
-def _moment(written: str, at: int, form: re.Pattern[str] = _TIMESTAMP) -> Moment:
+def _moment(written: str, argument: int, form: re.Pattern[str] = _TIMESTAMP) -> Timestamp:
     found = form.fullmatch(written)
-    moment = found and Moment.of(list(map(int, found.groups()[:6])), found[8], found[7] or "")
+    moment = found and Timestamp.of(list(map(int, found.groups()[:6])), found[8], found[7] or "")
     if not moment:
-        raise FunctionError("{it} is not a timestamp such as 2030-01-31T12:00:00Z.", at)
+        raise FunctionError("{it} is not a timestamp such as 2030-01-31T12:00:00Z.", argument)
     return moment
 
 
@@ -115,7 +118,9 @@ def timeadd(host: Host, timestamp: str, duration: str) -> str:
     size = sum(int(Fraction(amount) * _UNITS[unit]) for amount, unit in _PART.findall(duration))
     if size >> 63:
         raise FunctionError("A duration must be under 292 years.", 1)
-    return str(Moment(moment.nanoseconds + (-size if duration[0] == "-" else size), moment.offset))
+    return str(
+        Timestamp(moment.nanoseconds + (-size if duration[0] == "-" else size), moment.offset)
+    )
 
 
 @function("timecmp", TEXT, TEXT, returns=NUMBER)

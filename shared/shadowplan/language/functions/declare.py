@@ -52,6 +52,8 @@ class FunctionError(InputError):
 
 @dataclass(frozen=True, slots=True)
 class Param:
+    """A parameter of a built-in function. `null` and `unknown` say that the body takes those."""
+
     type: Type = DYNAMIC
     # What the body gets in place of the Val.
     read: Callable[[Val], Any] | None = None
@@ -67,6 +69,7 @@ class Param:
     sees_marks: bool = False
 
     def but(self, **changes: Any) -> "Param":
+        """Return a copy with some fields changed."""
         return replace(self, **changes)
 
 
@@ -89,6 +92,8 @@ LIST = Param(list_of(DYNAMIC))
 
 @dataclass(frozen=True, slots=True)
 class Function:
+    """A built-in function with its declaration."""
+
     body: Callable[..., Result]
     params: tuple[Param, ...]
     rest: Param | None
@@ -101,6 +106,7 @@ class Function:
     constant_time: bool
 
     def call(self, given: Sequence[Val], host: Host) -> Val:
+        """Check the arguments and run the body, or raise `FunctionError`."""
         try:
             return self._call(given, host)
         except TypeMismatch as mismatch:
@@ -118,17 +124,17 @@ class Function:
         marks = outer = NO_MARKS
         waiting = untyped = False
         work = 0
-        for at, param in enumerate(params):
-            val = given[at]
+        for position, param in enumerate(params):
+            val = given[position]
             if param.type is not val.type and param.type is not DYNAMIC:
-                val = _converted(val, param.type, at)
+                val = _converted(val, param.type, position)
             raw = val.raw
             kind = type(raw)
             if kind is LanguageUnknown:
                 waiting = waiting or not param.unknown
                 untyped = untyped or (val.type.kind == "dynamic" and not param.untyped)
             elif raw is None and not param.null and not untyped:
-                raise FunctionError("The argument must not be null.", at)
+                raise FunctionError("The argument must not be null.", position)
             if param.lifts == "all":
                 if kind is tuple or kind is dict or val.marks:
                     work += val.size
@@ -146,9 +152,9 @@ class Function:
             return DYNAMIC_VAL.marked(marks)
         if work and not self.constant_time:
             host.spend(work)
-        for at, param in enumerate(params):
-            if param.kinds and args[at].type.kind not in param.kinds:
-                raise wrong_kind(args[at], param.kinds, at)
+        for position, param in enumerate(params):
+            if param.kinds and args[position].type.kind not in param.kinds:
+                raise wrong_kind(args[position], param.kinds, position)
         if waiting:
             return self._unknown(args).marked(marks)
         result = self._run(params, args, host)
@@ -156,17 +162,19 @@ class Function:
 
     def _run(self, params: Sequence[Param], args: list[Val], host: Host) -> Val:
         seen: list[Any] = [host] if self.hosted else []
-        for at, param in enumerate(params):
+        for position, param in enumerate(params):
             try:
-                seen.append(param.read(args[at]) if param.read else args[at])
+                seen.append(param.read(args[position]) if param.read else args[position])
             except TypeMismatch as mismatch:
-                raise FunctionError(_sentence(mismatch.reason), at) from None
+                raise FunctionError(_sentence(mismatch.reason), position) from None
         result = self.body(*seen)
         if isinstance(result, Val):
             return result
         if isinstance(result, str):
             return string(result)
-        return self._unknown(args) if result is None else TRUE if result else FALSE
+        if result is None:
+            return self._unknown(args)
+        return TRUE if result else FALSE
 
     def _unknown(self, args: list[Val]) -> Val:
         type_ = self.returns if isinstance(self.returns, Type) else self.returns(*args)
@@ -195,7 +203,13 @@ def function(
     hosted: bool = False,
     constant_time: bool = False,
 ) -> Callable[[Body], Body]:
-    """A `hosted` body takes the host first. An unknown result is not null, unless `nullable`."""
+    """Declare a built-in function.
+
+    `rest` is the parameter of any further arguments, and `least` and `most` bound the number of all
+    arguments. A `hosted` body takes the host first. An unknown result is promised not to be null,
+    unless the function is `nullable`. A `constant_time` function is not charged for the size of its
+    arguments.
+    """
 
     def declare(body: Body) -> Body:
         counts = max(least, len(params)), most if rest else len(params)
@@ -211,28 +225,28 @@ def first_type(first: Val, *_: Val) -> Type:
     return first.type
 
 
-def wrong_kind(val: Val, kinds: Sequence[str], at: int) -> FunctionError:
+def wrong_kind(val: Val, kinds: Sequence[str], position: int) -> FunctionError:
     wanted = " or ".join(filter(None, [", ".join(kinds[:-1]), kinds[-1]]))
-    return FunctionError(f"A {wanted} is required, not {with_article(val.type)}.", at)
+    return FunctionError(f"A {wanted} is required, not {with_article(val.type)}.", position)
 
 
 def strings(texts: Sequence[str]) -> Val:
     return Val(STRING_LIST, tuple(map(string, texts)))
 
 
-def _converted(val: Val, wanted: Type, at: int) -> Val:
+def _converted(val: Val, wanted: Type, position: int) -> Val:
     try:
         return convert(val, wanted)
     except TypeMismatch as mismatch:
-        raise FunctionError(_sentence(mismatch.reason), at) from None
+        raise FunctionError(_sentence(mismatch.reason), position) from None
 
 
 def _sentence(reason: str) -> str:
     return f"{reason[:1].upper()}{reason[1:]}."
 
 
-def _shown(given: Sequence[Val], at: int) -> str:
-    if any(one.deep_marks() for one in given):
+def _shown(given: Sequence[Val], position: int) -> str:
+    if any(val.deep_marks() for val in given):
         return "(sensitive value)"
-    text = convert(given[at], STRING).raw
+    text = convert(given[position], STRING).raw
     return quoted(text[:_MAX_SHOWN]) + "…" * (len(text) > _MAX_SHOWN)

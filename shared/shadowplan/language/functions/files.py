@@ -49,6 +49,7 @@ def pathexpand(host: Host, path: str) -> str:
 
 @contextmanager
 def _worded(*paths: Val) -> Iterator[None]:
+    """Turn a failure to read a file into an error of the language that quotes no sensitive path."""
     try:
         yield
     except OSError as error:
@@ -99,23 +100,28 @@ def fileexists(host: Host, path: Val) -> bool:
 def fileset(host: Host, folder: Val, pattern: Val) -> Val:
     *steps, last = _clean(f"./{pattern.raw}").split("/")
     fixed = list(takewhile(lambda step: not _WILD.search(step), steps))
-    matches = glob_matcher(wild := "/".join([*steps[len(fixed) :], last]))
+    wild = "/".join([*steps[len(fixed) :], last])
+    matches = glob_matcher(wild)
     start = _clean(posixpath.join(folder.raw, *fixed))
     with _worded(folder, pattern):
         names = list(host.files.list_files(start)) if host.files.file_kind(start) == "dir" else []
         for withheld in host.files.left_out(start):
-            if _may_enter(wild, withheld) if withheld.endswith("/") else matches(withheld):
-                host.files.file_kind(posixpath.join(start, withheld))  # Which says why.
+            wanted = _may_enter(wild, withheld) if withheld.endswith("/") else matches(withheld)
+            if wanted:
+                # This raises an error that says why the file is out of reach.
+                host.files.file_kind(posixpath.join(start, withheld))
     host.spend(len(names) * (2 + (len(pattern.raw) >> 4)))
     root = abspath(host, folder.raw)
     found = [
-        posixpath.relpath(posixpath.join(root, *fixed, one), root) for one in names if matches(one)
+        posixpath.relpath(posixpath.join(root, *fixed, name), root)
+        for name in names
+        if matches(name)
     ]
     return set_val(map(string, found), STRING)
 
 
 def _may_enter(pattern: str, folder: str) -> bool:
-    """Whether it could match a file under the folder."""
+    """Whether the pattern could match a file under the folder."""
     if re.search(r"[{\[][^}\]]*/", pattern):
         return True
     steps, names = pattern.split("/"), folder.rstrip("/").split("/")

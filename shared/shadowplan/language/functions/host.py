@@ -7,11 +7,11 @@ from shadowplan.values.language_value import Val
 
 
 class Unanswered(Exception):
-    """From a host that does not say yet. The call's result is unknown."""
+    """The host cannot answer yet, so the call's result is unknown."""
 
 
 class Files(Protocol):
-    """Paths are relative to `cwd`, or absolute. A leading `~` has already become `home`."""
+    """A stack's files. Paths are absolute or relative to `cwd`. A `~` has already become `home`."""
 
     @property
     def cwd(self) -> str: ...
@@ -20,18 +20,22 @@ class Files(Protocol):
     def home(self) -> str: ...
 
     def read_file(self, path: str) -> bytes:
-        """Raises FileNotFoundError, IsADirectoryError or PermissionError, worded for users.
+        """Read a file, or raise FileNotFoundError, IsADirectoryError or PermissionError.
 
-        The last says that the file is out of reach, and may exist, so `try` does not catch it.
+        Their messages are shown to users. PermissionError says that the file is out of reach. It
+        may well exist, so `try` does not catch that.
         """
 
     def file_kind(self, path: str) -> Literal["file", "dir"] | None: ...
 
     def list_files(self, folder: str) -> Iterable[str]:
-        """Every file at any depth, relative to the folder."""
+        """List every file at any depth, relative to the folder."""
 
     def left_out(self, folder: str) -> Iterable[str]:
-        """Likewise, those that exist and are out of reach. A folder's name ends in a slash."""
+        """List what exists under the folder but is out of reach.
+
+        A folder's name ends in a slash.
+        """
 
 
 class Host(Protocol):
@@ -41,7 +45,10 @@ class Host(Protocol):
     def plan_timestamp(self) -> Val: ...
 
     def impure(self, name: str, args: Sequence[Val], make: Callable[[], Val]) -> Val:
-        """Unknown in a plan; else a recorded answer, or what `make` gives."""
+        """Return an unknown in a plan.
+
+        In an apply, return the recorded answer or what `make` gives.
+        """
 
     def render(self, source: str, name: str, variables: Mapping[str, Val]) -> Val:
         """Evaluate a template that sees only these variables."""

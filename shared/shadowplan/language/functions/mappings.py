@@ -66,12 +66,12 @@ def lookup(mapping: Val, key: str, default: Val | None = None) -> Val:
 
 
 def _shared_type(vals: tuple[Val, ...]) -> Type | None:
-    """The type that all have, or dynamic as soon as one has none."""
-    for at, val in enumerate(vals):
+    """Return the type that all values have, or None. One dynamic value makes it dynamic."""
+    for position, val in enumerate(vals):
         if val.type.kind == "dynamic":
             return DYNAMIC
         if val.type.kind not in MAPPINGS:
-            raise wrong_kind(val, MAPPINGS, at)
+            raise wrong_kind(val, MAPPINGS, position)
     return vals[0].type if vals and all(val.type == vals[0].type for val in vals[1:]) else None
 
 
@@ -95,13 +95,13 @@ def merge(*vals: Val) -> Val:
     shared = _shared_type(vals)
     members: dict[str, Val] = {}
     marks = NO_MARKS
-    for at, val in enumerate(vals):
+    for position, val in enumerate(vals):
         if type(val.raw) is dict:
             members.update(val.raw)
         elif val.raw is None:
             continue
         elif val.raw != ():
-            raise wrong_kind(val, MAPPINGS, at)
+            raise wrong_kind(val, MAPPINGS, position)
         if val.marks:
             marks |= val.marks
     if shared and shared.kind == "map":

@@ -30,24 +30,26 @@ def _position(val: Val) -> int:
 _POSITION = Param(NUMBER, _position)
 
 
-def _network(written: str, at: int = 0) -> _Network:
+def _network(written: str, argument: int = 0) -> _Network:
     found = _PREFIX.fullmatch(_LEADING_ZEROS.sub("", written))
     try:
         address = ip_address(found[1] if found else "")
         kind = IPv4Network if address.version == 4 else IPv6Network
         return kind((int(address), int(found[2] if found else "")), strict=False)
     except ValueError:
-        raise FunctionError("{it} is not an address prefix such as 10.0.0.0/16.", at) from None
+        raise FunctionError(
+            "{it} is not an address prefix such as 10.0.0.0/16.", argument
+        ) from None
 
 
 def _subnet(network: _Network, start: int, length: int) -> str:
     return f"{network.network_address + start}/{length}"
 
 
-def _size(network: _Network, more_bits: int, at: int) -> int:
+def _size(network: _Network, more_bits: int, argument: int) -> int:
     spare = network.max_prefixlen - network.prefixlen
     if not 0 <= more_bits <= spare:
-        raise FunctionError("The address has no room to extend the prefix by {it} bits.", at)
+        raise FunctionError("The address has no room to extend the prefix by {it} bits.", argument)
     return 1 << (spare - more_bits)
 
 
@@ -81,15 +83,15 @@ def cidrsubnets(host: Host, prefix: str, *extensions: int) -> Val:
     host.spend(4 * len(extensions))
     network = _network(prefix)
     subnets, free = [], 0
-    for at, more_bits in enumerate(extensions, 1):
+    for argument, more_bits in enumerate(extensions, 1):
         if not 1 <= more_bits <= 32:
-            raise FunctionError("A prefix can be extended by 1 to 32 bits.", at)
-        size = _size(network, more_bits, at)
+            raise FunctionError("A prefix can be extended by 1 to 32 bits.", argument)
+        size = _size(network, more_bits, argument)
         start = free + -free % size
         free = start + size
         # OpenTofu finds no room at all in a prefix that starts at the lowest address.
         if free > network.num_addresses or not int(network.network_address):
-            raise FunctionError("The prefix has no room left for this subnet.", at)
+            raise FunctionError("The prefix has no room left for this subnet.", argument)
         subnets.append(_subnet(network, start, network.prefixlen + more_bits))
     return strings(subnets)
 
@@ -97,8 +99,9 @@ def cidrsubnets(host: Host, prefix: str, *extensions: int) -> Val:
 @function("cidrcontains", TEXT, TEXT, returns=BOOL, nullable=True)
 def cidrcontains(prefix: str, inner: str) -> bool:
     network = _network(prefix)
-    whole = "" if "/" in inner else "/128" if ":" in inner else "/32"
-    contained = _network(inner + whole, 1)
+    if "/" not in inner:  # A single address is a prefix of full length.
+        inner += "/128" if ":" in inner else "/32"
+    contained = _network(inner, 1)
     ends: list[IPv4Address | IPv6Address] = [contained[0], contained[-1]]
     if contained.version != network.version:
         raise FunctionError("Both must be IPv4, or both IPv6.", 1)

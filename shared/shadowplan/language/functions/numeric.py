@@ -73,18 +73,20 @@ def sum_(val: Val) -> Val | None:
 @function("range", rest=NUM, least=1, most=3, returns=list_of(NUMBER), hosted=True)
 def range_(host: Host, *vals: Val) -> Val:
     item, end = (Narrow(0, 53), vals[0]) if len(vals) == 1 else vals[:2]
-    step = vals[2] if len(vals) == 3 else count(-1 if end.raw < item.raw else 1)
+    direction = -1 if end.raw < item.raw else 1
+    step = vals[2] if len(vals) == 3 else count(direction)
     down = step.raw < 0
-    if end.raw > item.raw if down else end.raw < item.raw:
+    leads_away = end.raw > item.raw if down else end.raw < item.raw
+    if leads_away:
         raise FunctionError("The step leads away from the end.", 1)
     items: list[Val] = []
-    if step.raw and all(type(one.raw) is int and abs(one.raw) < 2**52 for one in (item, end, step)):
+    if step.raw and all(type(val.raw) is int and abs(val.raw) < 2**52 for val in (item, end, step)):
         # Small whole numbers need no rounding. The loop below refuses a range that is too long.
         exact = range(item.raw + step.raw, end.raw, step.raw)
         if 0 < len(exact) < _MAX_RANGE:
             host.spend(len(exact))
             bits = max(item.bits, step.bits)
-            return list_val([item, *[computed(one, bits) for one in exact]], NUMBER)
+            return list_val([item, *[computed(number, bits) for number in exact]], NUMBER)
     while item.raw > end.raw if down else item.raw < end.raw:
         if len(items) == _MAX_RANGE:
             raise FunctionError(f"A range has at most {_MAX_RANGE} numbers. Take a longer step.")
@@ -100,7 +102,8 @@ def parseint(host: Host, val: Val, base: int) -> Val:
         raise FunctionError("The base must be between 2 and 62.", 1)
     written = val.raw[1:] if val.raw.startswith(("+", "-")) else val.raw
     host.spend(len(written))
-    places = [_DIGITS.find(one) for one in (written.lower() if base <= 36 else written)]
+    characters = written.lower() if base <= 36 else written
+    places = [_DIGITS.find(character) for character in characters]
     if not written.isascii() or not places or min(places) < 0 or max(places) >= base:
         raise FunctionError("{it} is not a whole number in this base.", 0)
     if len(places) * math.log2(base) > _MAX_DIGITS:
@@ -133,7 +136,10 @@ _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 
 
 def _ln(value: float) -> float:
-    """Rounds as OpenTofu does. The C library's last bit differs, and `ceil(log(n, 2))` shows it."""
+    """Return the natural logarithm, rounded as OpenTofu rounds it.
+
+    The C library's last bit differs, and `ceil(log(n, 2))` would show that.
+    """
     if value <= 0 or math.isinf(value):
         return math.nan if value < 0 else value or -math.inf
     fraction, power = math.frexp(value)
@@ -143,7 +149,8 @@ def _ln(value: float) -> float:
     ratio = near / (2 + near)
     square = ratio * ratio
     fourth = square * square
-    odd, even = (reduce(lambda a, b: a * fourth + b, terms) for terms in ((*_ODD, _FIRST), _EVEN))
+    odd = reduce(lambda total, term: total * fourth + term, (*_ODD, _FIRST))
+    even = reduce(lambda total, term: total * fourth + term, _EVEN)
     half = 0.5 * near * near
     tail = ratio * (half + (square * odd + fourth * even)) + power * _LN2_LOW
     return power * _LN2_HIGH - ((half - tail) - near)
@@ -158,16 +165,17 @@ def log(value: float, base: float) -> Val:
 @function("pow", _FLOAT, _FLOAT, returns=NUMBER)
 def pow_(base: float, power: float) -> Val:
     negative = math.copysign(1, base) < 0 and power % 2 == 1
+    infinity = -math.inf if negative else math.inf
     try:
         return _from_float(_power(base, power))
     except OverflowError:
-        return _from_float(-math.inf if negative else math.inf)
+        return _from_float(infinity)
     except ValueError:
-        return _from_float(math.nan if base else -math.inf if negative else math.inf)
+        return _from_float(math.nan if base else infinity)
 
 
 def _power(base: float, power: float) -> float:
-    """By repeated squaring, which rounds as OpenTofu does for a whole power."""
+    """Raise to a power by repeated squaring, which rounds a whole power as OpenTofu does."""
     if not base or math.isinf(base) or abs(power) >= 2**63 or (base < 0 and power % 1):
         return math.pow(base, power)
     if abs(power) == 0.5:
@@ -175,7 +183,8 @@ def _power(base: float, power: float) -> float:
     times, part = divmod(abs(power), 1)
     if part > 0.5:
         times, part = times + 1, part - 1
-    total, scale = math.exp(part * _ln(base)) if part else 1.0, 0
+    total = math.exp(part * _ln(base)) if part else 1.0
+    scale = 0
     factor, shift = math.frexp(base)
     for bit in reversed(f"{int(times):b}"):
         if bit == "1":

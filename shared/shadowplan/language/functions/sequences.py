@@ -58,6 +58,7 @@ def has_known_length(val: Val) -> bool:
 
 
 def _like(val: Val, items: Iterable[Val]) -> Val:
+    """Make a tuple of these items if `val` is a tuple, and otherwise a list."""
     return tuple_val(items) if val.type.kind == "tuple" else list_val(items, val.type.element)
 
 
@@ -109,16 +110,16 @@ def element(val: Val, index: int) -> Val:
 
 def _common_list(vals: tuple[Val, ...]) -> Type | None:
     types = [val.type for val in vals]
-    return unify(types) if all(one.kind == "list" for one in types) else None
+    return unify(types) if all(type_.kind == "list" for type_ in types) else None
 
 
 def _concat_type(*vals: Val) -> Type:
     if common := _common_list(vals):
         return common
     items: list[Type] = []
-    for at, val in enumerate(vals):
+    for position, val in enumerate(vals):
         if val.type.kind not in ORDERED:
-            raise wrong_kind(val, ORDERED, at)
+            raise wrong_kind(val, ORDERED, position)
         if val.type.kind == "list" and not val.is_known:
             return DYNAMIC
         items += val.type.items * (len(val.raw) if val.type.kind == "list" else 1)
@@ -130,12 +131,12 @@ def concat(*vals: Val) -> Val:
     if common := _common_list(vals):
         lists = [convert(val, common) for val in vals]
         filled = [val.type for val in lists if val.raw] or [common]
-        if any(one != filled[0] for one in filled):
+        if any(type_ != filled[0] for type_ in filled):
             raise FunctionError("All elements must have the same type.")
         return Val(filled[0], tuple(chain.from_iterable([val.raw for val in lists])))
-    for at, val in enumerate(vals):
+    for position, val in enumerate(vals):
         if val.type.kind not in ORDERED:
-            raise wrong_kind(val, ORDERED, at)
+            raise wrong_kind(val, ORDERED, position)
     return tuple_val(chain.from_iterable([val.raw for val in vals]))
 
 
@@ -160,11 +161,11 @@ def coalesce(*vals: Val) -> Val | None:
 
 @function("coalescelist", rest=ANYTHING, least=1, returns=DYNAMIC)
 def coalescelist(*vals: Val) -> Val | None:
-    for at, val in enumerate(vals):
+    for position, val in enumerate(vals):
         if not val.is_known:
             break
         if val.type.kind not in ORDERED:
-            raise wrong_kind(val, ORDERED, at)
+            raise wrong_kind(val, ORDERED, position)
     for val in vals:
         if not val.is_known:
             return None
@@ -197,9 +198,9 @@ def contains(val: Val, wanted: Val) -> bool | None:
 def index(val: Val, wanted: Val) -> Val | None:
     if val.type.kind not in ORDERED:
         raise wrong_kind(val, ORDERED, 0)
-    for at, item in enumerate(val.raw):
+    for position, item in enumerate(val.raw):
         if (same := compare(item, wanted)) is not False:
-            return count(at) if same else None
+            return count(position) if same else None
     raise FunctionError("The list does not hold this value.", 1)
 
 
@@ -224,7 +225,7 @@ def chunklist(val: Val, size: int) -> Val:
         raise FunctionError("The size must not be negative.", 1)
     step = size or len(val.raw) or 1
     starts = range(0, len(val.raw), step)
-    return list_val([Val(val.type, val.raw[at : at + step]) for at in starts], val.type)
+    return list_val([Val(val.type, val.raw[start : start + step]) for start in starts], val.type)
 
 
 @function("flatten", Param(lifts="outer"), returns=DYNAMIC, hosted=True)
@@ -262,9 +263,9 @@ def reverse(val: Val) -> Val:
 
 
 def _check_slice(size: int | None, start: int | None, end: int | None) -> None:
-    for at, edge in ((1, start), (2, end)):
+    for argument, edge in ((1, start), (2, end)):
         if edge is not None and (edge < 0 or (size is not None and edge > size)):
-            raise FunctionError("An index must be between 0 and the length of the list.", at)
+            raise FunctionError("An index must be between 0 and the length of the list.", argument)
     if start is not None and end is not None and start > end:
         raise FunctionError("The start must not be after the end.", 1)
 
@@ -350,4 +351,4 @@ def matchkeys(values: Val, keys: Val, searched: Val) -> Val:
         return unknown(values.type, NOT_NULL)
     wanted = set(map(identity, searched.raw))
     pairs = zip(values.raw, keys.raw, strict=True)
-    return Val(values.type, tuple([one for one, key in pairs if identity(key) in wanted]))
+    return Val(values.type, tuple([value for value, key in pairs if identity(key) in wanted]))

@@ -20,7 +20,7 @@ _SET = Param(set_of(DYNAMIC))
 
 
 def _common_type(*sets: Val) -> Type:
-    elements = [one.type.element for one in sets if one.raw or one.type.element != DYNAMIC]
+    elements = [val.type.element for val in sets if val.raw or val.type.element != DYNAMIC]
     element = unify(elements) if elements else DYNAMIC
     if element is None:
         raise FunctionError("The sets must have elements of the same type.")
@@ -28,9 +28,10 @@ def _common_type(*sets: Val) -> Type:
 
 
 def _alike(*sets: Val) -> tuple[list[Val], Type]:
+    """Convert sets to one element type, and return them with that type."""
     common = _common_type(*sets)
-    converted = [convert(one, common) for one in sets]
-    if any(one.type != converted[0].type for one in converted):
+    converted = [convert(val, common) for val in sets]
+    if any(val.type != converted[0].type for val in converted):
         raise FunctionError("The sets must have elements of the same type.")
     return converted, converted[0].type.element
 
@@ -38,21 +39,21 @@ def _alike(*sets: Val) -> tuple[list[Val], Type]:
 @function("setunion", _SET, rest=_SET, returns=_common_type)
 def setunion(*given: Val) -> Val:
     sets, element = _alike(*given)
-    return set_val(chain.from_iterable(one.raw for one in sets), element)
+    return set_val(chain.from_iterable(val.raw for val in sets), element)
 
 
 @function("setintersection", _SET, rest=_SET, returns=_common_type)
 def setintersection(*given: Val) -> Val | None:
-    if not all(one.is_wholly_known for one in given):
+    if not all(val.is_wholly_known for val in given):
         return None
     sets, element = _alike(*given)
-    shared = set.intersection(*(set(map(identity, one.raw)) for one in sets))
+    shared = set.intersection(*(set(map(identity, val.raw)) for val in sets))
     return set_val([item for item in sets[0].raw if identity(item) in shared], element)
 
 
 @function("setsubtract", _SET, _SET, returns=_common_type)
 def setsubtract(*given: Val) -> Val | None:
-    if not all(one.is_wholly_known for one in given):
+    if not all(val.is_wholly_known for val in given):
         return None
     (kept, taken), element = _alike(*given)
     gone = set(map(identity, taken.raw))
@@ -61,10 +62,10 @@ def setsubtract(*given: Val) -> Val | None:
 
 def _product_type(*factors: Val) -> Type:
     elements = []
-    for at, factor in enumerate(factors):
+    for position, factor in enumerate(factors):
         element = unify(factor.type.items or [DYNAMIC])
         if element is None:
-            raise FunctionError("All elements must have the same type.", at)
+            raise FunctionError("All elements must have the same type.", position)
         elements.append(element)
     is_set = any(factor.type.kind == "set" for factor in factors)
     return (set_of if is_set else list_of)(tuple_of(elements))
@@ -99,5 +100,5 @@ def setproduct(host: Host, *factors: Val) -> Val:
         for factor, element in zip(factors, type_.element.items, strict=True)
     ]
     row = tuple_of([column.type.element for column in columns])
-    items = [Val(row, one) for one in product(*(column.raw for column in columns))]
+    items = [Val(row, combination) for combination in product(*(column.raw for column in columns))]
     return (set_val if type_.kind == "set" else list_val)(items, row)

@@ -13,6 +13,8 @@ DYNAMIC = "dynamic"
 
 @dataclass(slots=True, eq=False)
 class AttributeNode:
+    """An argument as it is written."""
+
     name: str
     expr: Expr
     span: Span
@@ -20,7 +22,7 @@ class AttributeNode:
 
 @dataclass(slots=True, eq=False)
 class BlockNode:
-    """Its span is that of its header."""
+    """A block as it is written. Its span is that of its header."""
 
     type: str
     labels: tuple[str, ...]
@@ -33,7 +35,10 @@ Entry = AttributeNode | BlockNode
 
 @dataclass(frozen=True, slots=True)
 class BodySchema:
-    """`blocks` gives the names of each type's labels. `required` are among the `attributes`."""
+    """What a body may hold.
+
+    `blocks` gives the names of each block type's labels. `required` is a subset of `attributes`.
+    """
 
     attributes: Collection[str] = ()
     blocks: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -61,13 +66,17 @@ class Body(ABC):
 
     @abstractmethod
     def entries(self) -> Sequence[Entry]:
-        """With no schema, all of JSON's members but `dynamic` blocks count as arguments."""
+        """Return the arguments and blocks, as far as they can be told apart with no schema.
+
+        In JSON and YAML, every member but a `dynamic` block counts as an argument.
+        """
 
     @abstractmethod
     def take(self, schema: BodySchema, problems: Problems) -> tuple[Content, "Body"]:
-        """What the schema names and the rest, whether or not something required is missing."""
+        """Split the body into what the schema names and the rest. Nothing counts as required."""
 
     def partial(self, schema: BodySchema, problems: Problems) -> tuple[Content, "Body"]:
+        """Split the body as `take` does, and report required arguments that are missing."""
         content, rest = self.take(schema, problems)
         for name in schema.required:
             if name not in content.attributes:
@@ -76,6 +85,7 @@ class Body(ABC):
         return content, rest
 
     def content(self, schema: BodySchema, problems: Problems) -> Content:
+        """Return what the schema names. Report anything else, and anything that is missing."""
         content, rest = self.partial(schema, problems)
         for entry in rest.entries():
             message = unexpected(entry, schema, problems)
@@ -93,13 +103,14 @@ class Body(ABC):
 
 
 def name_of(entry: Entry) -> str:
-    """A dynamic block goes by the type that it makes."""
+    """Return an entry's name. That of a dynamic block is the type of the blocks that it makes."""
     if isinstance(entry, AttributeNode):
         return entry.name
     return entry.labels[0] if entry.type == DYNAMIC and entry.labels else entry.type
 
 
 def unexpected(entry: Entry, schema: BodySchema, problems: Problems) -> str:
+    """Write the message for an entry that the schema does not allow."""
     name = entry.name if isinstance(entry, AttributeNode) else entry.type
     if name == DYNAMIC and name in schema.blocks:
         name = name_of(entry)
@@ -151,7 +162,7 @@ class NativeBody(Body):
 
 @dataclass(slots=True, eq=False)
 class DocumentBody(Body):
-    """Wherever an object of blocks may stand, so may an array of such objects."""
+    """A body in JSON, YAML or a dict, where an array of objects may stand for an object."""
 
     items: tuple[tuple[Text, Expr], ...]
     span: Span
@@ -203,12 +214,14 @@ class DocumentBody(Body):
         # In JSON a null body means no block. In YAML it is how people write an empty one.
         if self.yaml and len(labels) == wanted and is_null(node):
             node = Members(span, ())
-        for one in objects_in(node, problems):
+        for members in objects_in(node, problems):
             if len(labels) == wanted:
-                at = span if one is node else one.span
-                yield BlockNode(type_, labels, DocumentBody(one.items, at, self.yaml), at)
+                header = span if members is node else members.span
+                yield BlockNode(
+                    type_, labels, DocumentBody(members.items, header, self.yaml), header
+                )
                 continue
-            for key, child in one.items:
+            for key, child in members.items:
                 if key.text != COMMENT:
                     below = (*labels, key.text)
                     yield from self._blocks(type_, below, wanted, key.span, child, problems)
@@ -225,8 +238,11 @@ def is_null(node: Expr) -> bool:
 
 
 def objects_in(node: Expr, problems: Problems) -> list[Members]:
-    given = node.items if isinstance(node, TupleOf) else () if is_null(node) else (node,)
-    found = [one for one in given if isinstance(one, Members)]
+    """Return the object that a node is, or those that it lists. Anything else is reported."""
+    if is_null(node):
+        return []
+    given = node.items if isinstance(node, TupleOf) else (node,)
+    found = [item for item in given if isinstance(item, Members)]
     if len(found) < len(given):
         unspaced = isinstance(node, Text) and node.unquoted and ":" in node.text
         problems.add(
@@ -238,7 +254,7 @@ def objects_in(node: Expr, problems: Problems) -> list[Members]:
 
 
 def dynamic_blocks(key: Text, value: Expr) -> list[BlockNode]:
-    """The blocks under a `dynamic` key, or none if it has the shape of an ordinary value."""
+    """Return the blocks under a `dynamic` key, or none if it looks like an ordinary value."""
     wrong = Problems()
     schema = BodySchema(blocks={DYNAMIC: ("type",)})
     blocks = DocumentBody(((key, value),), key.span).take(schema, wrong)[0].blocks
@@ -257,7 +273,7 @@ class _Overridden(Body):
     def entries(self) -> Sequence[Entry]:
         later = self.override.entries()
         names = set(map(name_of, later))
-        return [*(one for one in self.base.entries() if name_of(one) not in names), *later]
+        return [*(entry for entry in self.base.entries() if name_of(entry) not in names), *later]
 
     def take(self, schema: BodySchema, problems: Problems) -> tuple[Content, Body]:
         base, base_rest = self.base.take(schema, problems)
@@ -269,7 +285,7 @@ class _Overridden(Body):
                 )
         names = {*later.attributes, *map(name_of, later.blocks)}
         content = Content(
-            {name: one for name, one in base.attributes.items() if name not in names},
+            {name: attribute for name, attribute in base.attributes.items() if name not in names},
             [block for block in base.blocks if name_of(block) not in names] + later.blocks,
         )
         content.attributes |= later.attributes
@@ -280,7 +296,11 @@ class _Overridden(Body):
 
 
 def overridden(base: Body, override: Body, merging: Collection[str] = ()) -> Body:
-    """An argument replaces that of its name, and a block those of its type, unless `merging`."""
+    """Lay an override file's body over the original.
+
+    An argument replaces that of its name. A block replaces all of its type, unless the type is in
+    `merging`, in which case their bodies are laid over each other too.
+    """
     return _Overridden(base, override, base.span, merging)
 
 

@@ -33,7 +33,7 @@ def duplicate_key(key: Text, first: Text) -> str:
 
 
 def read_json(source: Source, problems: Problems) -> Expr:
-    """Raises `Mistake`."""
+    """Parse JSON into a tree that knows its places, or raise `Mistake`."""
     try:
         json.loads(source.text, parse_int=len, parse_float=len, object_pairs_hook=len)
     except json.JSONDecodeError as error:
@@ -79,7 +79,10 @@ def _scalar(token: str, span: Span) -> Expr:
 
 
 def _members(span: Span, nodes: list[Expr], problems: Problems) -> Members:
-    """A key may be repeated for another block. If it names none, whoever reads it refuses it."""
+    """Pair up the keys and values of a JSON object.
+
+    A key may be repeated if its value could be a block. If it is no block, its reader refuses it.
+    """
     items, firsts = [], dict[str, Text]()
     for key, value in zip(nodes[::2], nodes[1::2], strict=True):
         assert isinstance(key, Text)
@@ -103,7 +106,10 @@ def _syntax_message(error: json.JSONDecodeError) -> str:
 
 
 class PythonReader:
-    """Data has no text, so each node's place is only its turn. Raises `Mistake`."""
+    """Turns Python data into a tree, or raises `Mistake`.
+
+    Data has no text, so the place of a node is just its number.
+    """
 
     def __init__(self) -> None:
         self._source = Source("", "", native=False)
@@ -141,7 +147,9 @@ class PythonReader:
             return self._mapping(value, path, span)
         if isinstance(value, list | tuple | set | frozenset):
             items = value if isinstance(value, list | tuple) else sorted(value, key=repr)
-            return TupleOf(span, tuple(self.node(one, (*path, i)) for i, one in enumerate(items)))
+            return TupleOf(
+                span, tuple(self.node(item, (*path, index)) for index, item in enumerate(items))
+            )
         raise TypeMismatch(
             f"use a str, number, bool, None, list or dict, not a {type(value).__name__}"
         )

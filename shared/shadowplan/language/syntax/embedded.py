@@ -10,7 +10,11 @@ from shadowplan.values.language_value import Scalar, Val, string
 
 
 class _Embedded(ExpressionParser):
-    """Places are exact if the string is in the file just as it reads, else the whole string's."""
+    """A parser for a string's content.
+
+    Places are exact if the string has no escapes in the file. Otherwise every place is that of the
+    whole string.
+    """
 
     def __init__(self, node: Text) -> None:
         whole = self.whole = node.span

@@ -69,6 +69,7 @@ class ExpressionParser(TemplateParser):
         return expr
 
     def _operations(self, left: Expr, start: int, lowest: int) -> Expr:
+        """Read the operators, of precedence `lowest` or higher, that follow an operand."""
         depth = self.depth
         while (level := PRECEDENCE.get(self.token, 0)) >= lowest:
             self.descend()
@@ -76,8 +77,10 @@ class ExpressionParser(TemplateParser):
             while PRECEDENCE.get(self.token) == level:
                 operators.append(self.token)
                 self.advance()
-                at = self.start
-                operands.append(self._operations(self._term(at), at, level + 1))
+                operand_start = self.start
+                operands.append(
+                    self._operations(self._term(operand_start), operand_start, level + 1)
+                )
             left = Operation(self.span(start, self.last), tuple(operands), tuple(operators))
         self.depth = depth
         return left
@@ -126,6 +129,7 @@ class ExpressionParser(TemplateParser):
         return Traversal(self.span(start, self.last), expr, tuple(steps)) if steps else expr
 
     def _open(self) -> re.Pattern[str]:
+        """Step over an opening bracket, and return the pattern to go back to when it closes."""
         outer, self.pattern = self.pattern, FREE
         self.advance()
         return outer
@@ -159,7 +163,7 @@ class ExpressionParser(TemplateParser):
         return steps
 
     def _old_splat(self) -> Splat:
-        """`.*` takes only the steps written with dots."""
+        """Read a `.*` splat, which takes only the following steps that are written with dots."""
         each = []
         self.advance()
         while self.token == ".":

@@ -18,7 +18,7 @@ _NATIVE_ENDINGS = (".tf", ".tofu", ".tfvars", ".hcl", ".tfrc", "terraformrc", "t
 
 
 def decode_text(data: bytes, name: str) -> str:
-    """HCL may have any bytes in a comment, so `parse_file` is left to judge those."""
+    """Decode a file as UTF-8. HCL may have any bytes in a comment, so `parse_file` judges those."""
     try:
         return as_text(data, "surrogateescape" if _is_native(name) else "strict")
     except UnicodeDecodeError as error:
@@ -34,7 +34,7 @@ def _is_native(name: str) -> bool:
 def parse_file(
     name: str, text: str, problems: Problems, quote: bool = True, anchors: bool = True
 ) -> Body:
-    """The name's ending decides the syntax. No name means JSON, and an unknown ending YAML.
+    """Parse a file in the syntax that its name implies. No name is JSON, and an odd ending YAML.
 
     Without `quote`, no message shows the text. With `anchors`, YAML's top-level keys that start
     with `x-` are left out.
@@ -51,22 +51,24 @@ def parse_file(
 
         tree = read_yaml(source, problems)
         items = _top_level(tree, start, problems).items if tree else ()
-        kept = tuple(one for one in items if not (anchors and one[0].text.startswith("x-")))
-        return DocumentBody(kept, start, yaml=True, written=tree is not None)
+        if anchors:
+            items = tuple((key, value) for key, value in items if not key.text.startswith("x-"))
+        return DocumentBody(items, start, yaml=True, written=tree is not None)
     except Mistake as mistake:
         problems.add(mistake.span, mistake.message)
         return NativeBody((), start)
 
 
 def _native(source: Source, problems: Problems) -> Body:
+    """Parse HCL, and report bytes that are not UTF-8 unless they are in a comment."""
     if source.text.isascii() or not SURROGATE.search(source.text):
         return parse_native(source, problems)
     written, source.text = source.text, SURROGATE.sub("\ufffd", source.text)
     body = parse_native(source, problems)
     texts = [
-        one.span
-        for one in walk(body)
-        if isinstance(one, Literal) and "\ufffd" in str(one.value.raw)
+        expr.span
+        for expr in walk(body)
+        if isinstance(expr, Literal) and "\ufffd" in str(expr.value.raw)
     ]
     for span in [*texts, *_headers(body)]:
         if found := SURROGATE.search(written, span.start, span.end):
@@ -82,7 +84,7 @@ def _headers(body: Body) -> Iterator[Span]:
 
 def _top_level(tree: Expr, start: Span, problems: Problems) -> DocumentBody:
     objects = objects_in(tree, problems)
-    items = tuple(item for one in objects for item in one.items)
+    items = tuple(item for members in objects for item in members.items)
     return DocumentBody(items, start, written=bool(objects))
 
 

@@ -107,9 +107,12 @@ class _FileParser(ExpressionParser):
             raise self.unexpected("the end of the line")
 
     def _skip_line(self, start: int, mistake: Mistake) -> None:
+        """Report a mistake and go on at the next line, or raise it if that would be a guess."""
         end = self.text.find("\n", start)
         line = self.text[start:end]
-        balanced = all(line.count(one) == line.count(other) for one, other in ("()", "[]", "{}"))
+        balanced = all(
+            line.count(opener) == line.count(closer) for opener, closer in ("()", "[]", "{}")
+        )
         if end < mistake.span.start or not balanced or _SPANS_LINES.search(line):
             raise mistake
         if self.mistakes > SHOWN or not _NEXT_ENTRY.match(self.text, end):

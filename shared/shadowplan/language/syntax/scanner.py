@@ -86,12 +86,18 @@ class Scanner:
         return name
 
     def checked(self, name: str) -> str:
+        """Return a name in normal form, or raise `Mistake` if it has a character that names may
+        not.
+        """
         if name.replace("-", "_").isidentifier():
             return normalized(name)
-        odd = next((one for one in name if one != "-" and not f"_{one}".isidentifier()), name[0])
-        raise self.mistake(_invalid(odd))
+        for character in name:
+            if character != "-" and not f"_{character}".isidentifier():
+                raise self.mistake(_invalid(character))
+        raise self.mistake(_invalid(name[0]))
 
     def close(self, bracket: str, outer: re.Pattern[str], expected: str = "") -> None:
+        """Step over an expected symbol, and read what follows it with the pattern `outer`."""
         if self.token != bracket:
             raise self.unexpected(expected or f'"{bracket}"')
         self.pattern = outer
@@ -107,7 +113,10 @@ class Scanner:
         return Mistake(self.span(start, max(start, self.end)), message)
 
     def unexpected(self, expected: str) -> Mistake:
-        """Names and strings stay out of the message, since they may be part of a secret."""
+        """Make the error for an unexpected token.
+
+        It quotes no name or string, which may be secret.
+        """
         if self.kind == OTHER:
             return self.mistake(_STRAYS.get(self.token) or _invalid(self.token))
         if self.kind == NAME:

@@ -51,7 +51,7 @@ class TemplateParser(Scanner, ABC):
     def expression(self) -> Expr: ...
 
     def loop_header(self) -> tuple[tuple[str, str], Expr]:
-        """What follows `for`, up to the end of the collection."""
+        """Read what follows `for`, and return the iterators' names and the collection."""
         names = "", self.name('a name after "for"')
         if self.token == ",":
             self.advance()
@@ -104,7 +104,11 @@ class TemplateParser(Scanner, ABC):
         return self._assemble(pieces, self.span(0, len(self.text)), ranges)
 
     def _lines(self, position: int, marker: str | None) -> tuple[list[_Piece], _Ranges, int]:
-        """The pieces, and where the marker ends, or -1 if the text ends first."""
+        """Read lines up to a heredoc's marker.
+
+        Return the pieces, the ranges of plain text, and where the marker ends, which is -1 if the
+        text ends first.
+        """
         pieces: list[_Piece] = []
         ranges: _Ranges = []
         text, strip = self.text, False
@@ -123,7 +127,7 @@ class TemplateParser(Scanner, ABC):
         return pieces, ranges, -1
 
     def _sequence(self, start: int, pieces: list[_Piece]) -> tuple[int, bool]:
-        """Read one `${ }` or `%{ }`. Gives its end, and whether it strips what follows."""
+        """Read one `${ }` or `%{ }`. Return where it ends, and whether it strips what follows."""
         strips = self.text.startswith("~", start + 2)
         if strips and pieces and isinstance(pieces[-1], str):
             pieces[-1] = pieces[-1].rstrip(SPACES)
@@ -177,7 +181,7 @@ class TemplateParser(Scanner, ABC):
     def _until_directive(
         self, pieces: Iterator[_Piece], span: Span
     ) -> tuple[Expr, _Directive | None]:
-        """The template up to the first directive that closes something, and that directive."""
+        """Build the template up to the first closing directive, and return both."""
         parts: list[Expr] = []
         texts: list[str] = []
         closer = None
@@ -195,9 +199,14 @@ class TemplateParser(Scanner, ABC):
                 texts.clear()
             parts.append(piece)
         rest = Literal(span, string("".join(texts)), self._ranges)
-        return Template(span, (*parts, rest) if texts else tuple(parts)) if parts else rest, closer
+        if not parts:
+            return rest, closer
+        if texts:
+            parts.append(rest)
+        return Template(span, tuple(parts)), closer
 
     def _controlled(self, opener: _Directive, head: Expr, pieces: Iterator[_Piece]) -> Expr:
+        """Build an `if` or a `for` directive, with all that lies before its end."""
         span = opener.span
         self.descend()
         inside, closer = self._until_directive(pieces, span)

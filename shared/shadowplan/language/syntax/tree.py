@@ -21,7 +21,11 @@ class Expr:
 
 @dataclass(slots=True, eq=False)
 class Literal(Expr):
-    """Text has the span of its whole template. `texts` is where all that template's text lies."""
+    """A constant.
+
+    Text in a template has the span of the whole template, and `texts` then has the ranges of all
+    that template's plain text.
+    """
 
     value: Val
     texts: Sequence[tuple[int, int]] = ()
@@ -94,7 +98,7 @@ class Conditional(Expr):
 
 @dataclass(slots=True, eq=False)
 class For(Expr):
-    """With a `key` it makes an object, else a tuple. `key_name` may be empty."""
+    """A loop. With a `key` it makes an object, and otherwise a tuple. `key_name` may be empty."""
 
     key_name: str
     value_name: str
@@ -107,7 +111,7 @@ class For(Expr):
 
 @dataclass(slots=True, eq=False)
 class Template(Expr):
-    """Always a string. `%{ if }` is a `Conditional` among the parts, and `%{ for }` a `Join`."""
+    """A string made of parts. `%{ if }` is a `Conditional` among them, and `%{ for }` a `Join`."""
 
     parts: tuple[Expr, ...]
 
@@ -129,7 +133,7 @@ class Wrapped(Parens):
 
 @dataclass(slots=True, eq=False)
 class Invalid(Expr):
-    """Stands for a template or an argument that does not parse."""
+    """A placeholder for a template or an argument that does not parse."""
 
     message: str
 

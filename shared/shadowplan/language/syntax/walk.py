@@ -39,7 +39,7 @@ Change = Callable[[Expr], Expr | None]
 
 
 def member_value(key: Text, value: Expr) -> Expr:
-    """A comment's text is never a template."""
+    """Return the value of a JSON member. That of a comment is plain text, and never a template."""
     if key.text == COMMENT and isinstance(value, Text) and is_template(value.text):
         return Literal(value.span, string(value.text))
     return value
@@ -54,7 +54,10 @@ def indexes(steps: Sequence[Step]) -> Iterator[Expr]:
 
 
 def children(expr: Expr) -> Sequence[Expr]:
-    """A JSON string has its template as a child only if it holds `${` or `%{`."""
+    """Return the expressions directly inside this one.
+
+    A JSON string has its template as a child only if it holds `${` or `%{`.
+    """
     match expr:
         case Literal() | Variable():
             return ()
@@ -67,9 +70,9 @@ def children(expr: Expr) -> Sequence[Expr]:
         case TupleOf():
             return expr.items
         case ObjectOf():
-            return [one for pair in expr.items for one in pair]
+            return [part for pair in expr.items for part in pair]
         case Members():
-            return [one for key, value in expr.items for one in (key, member_value(key, value))]
+            return [part for key, value in expr.items for part in (key, member_value(key, value))]
         case Conditional():
             return expr.condition, expr.then, expr.otherwise
         case Operation():
@@ -81,48 +84,50 @@ def children(expr: Expr) -> Sequence[Expr]:
         case Unary():
             return (expr.operand,)
         case For():
-            return [one for one in (expr.collection, expr.key, expr.value, expr.condition) if one]
+            return [
+                part for part in (expr.collection, expr.key, expr.value, expr.condition) if part
+            ]
         case Join():
             return (expr.loop,)
     return ()
 
 
 def walk(tree: Expr | Body) -> Iterator[Expr]:
-    """Each expression before those in it, in the order written."""
+    """Yield every expression in the order written, each before those inside it."""
     waiting = [tree]
     while waiting:
-        one = waiting.pop()
-        if isinstance(one, Expr):
-            yield one
-            waiting += reversed(children(one))
+        node = waiting.pop()
+        if isinstance(node, Expr):
+            yield node
+            waiting += reversed(children(node))
         else:
-            entries = reversed(one.entries())
+            entries = reversed(node.entries())
             waiting += [
-                each.expr if isinstance(each, AttributeNode) else each.body for each in entries
+                entry.expr if isinstance(entry, AttributeNode) else entry.body for entry in entries
             ]
 
 
 def rebuild(expr: Expr, change: Change) -> Expr:
-    """`change` sees the keys of HCL's objects, but not JSON's, which may be names or labels."""
+    """Return a tree in which `change` has replaced some expressions.
+
+    `change` sees the keys of HCL's objects, but not JSON's, which may be names or labels.
+    """
     if (changed := change(expr)) is not None:
         return changed
 
     def new(child: Expr) -> Expr:
         return rebuild(child, change)
 
-    def steps(old: Sequence[Step]) -> tuple[Step, ...]:
-        return tuple(
-            Splat(steps(one.each))
-            if isinstance(one, Splat)
-            else (one if isinstance(one, str) else new(one))
-            for one in old
-        )
+    def new_step(step: Step) -> Step:
+        if isinstance(step, Splat):
+            return Splat(tuple(map(new_step, step.each)))
+        return step if isinstance(step, str) else new(step)
 
     match expr:
         case Text() if is_template(expr.text):
             return _rebuilt_text(expr, change)
         case Traversal():
-            return Traversal(expr.span, new(expr.source), steps(expr.steps))
+            return Traversal(expr.span, new(expr.source), tuple(map(new_step, expr.steps)))
         case Call():
             return Call(expr.span, expr.name, tuple(map(new, expr.args)), expr.expand)
         case TupleOf():
@@ -157,7 +162,7 @@ def rebuild(expr: Expr, change: Change) -> Expr:
 
 
 def _rebuilt_text(text: Text, change: Change) -> Expr:
-    """A string may be no template at all, so it stays as written unless something in it changes."""
+    """Rebuild a string's template. If nothing changes, keep the string, which may be plain text."""
     changed = False
 
     def watched(expr: Expr) -> Expr | None:
@@ -171,14 +176,14 @@ def _rebuilt_text(text: Text, change: Change) -> Expr:
 
 
 def rebuild_body(body: Body, change: Change) -> Body:
-    """For the body of one file, or of a block in it."""
+    """Apply `rebuild` to every expression in the body of one file, or of a block in it."""
     if isinstance(body, DocumentBody):
         items = ((key, value) for key, value in body.items if key.text != COMMENT)
         return replace(body, items=tuple((key, rebuild(value, change)) for key, value in items))
-    entries: list[Entry] = [
-        replace(one, expr=rebuild(one.expr, change))
-        if isinstance(one, AttributeNode)
-        else replace(one, body=rebuild_body(one.body, change))
-        for one in body.entries()
-    ]
+    entries: list[Entry] = []
+    for entry in body.entries():
+        if isinstance(entry, AttributeNode):
+            entries.append(replace(entry, expr=rebuild(entry.expr, change)))
+        else:
+            entries.append(replace(entry, body=rebuild_body(entry.body, change)))
     return NativeBody(tuple(entries), body.span)

@@ -62,7 +62,7 @@ class _Reader:
         return self.event
 
     def span(self, event: Any) -> Span:
-        """From the event's start to the end of the latest one."""
+        """Return the place from this event's start to the end of the latest event."""
         return Span(self.source, event.start_mark.index, self.event.end_mark.index)
 
     def mistake(self, message: str) -> Mistake:
@@ -109,7 +109,8 @@ class _Reader:
         if tag == "!" and not event.style:
             raise self.mistake(_LOST_TO_SYNTAX)
         if tag is None:
-            if not written and (event.style in ("|", ">") if event.style else event.anchor):
+            began_with_syntax = event.style in ("|", ">") or (not event.style and event.anchor)
+            if not written and began_with_syntax:
                 raise self.mistake(_LOST_TO_SYNTAX)
             if not event.style and written in _NULLS:
                 return Literal(span, NULL)
@@ -179,7 +180,7 @@ class _Reader:
         return Members(self.span(start), tuple(members.values()))
 
     def after(self, event: Any) -> str:
-        """The start of what follows on the event's line."""
+        """Return the start of what follows an event on its line."""
         end = event.end_mark.index
         return self.source.text[end : end + 200].partition("\n")[0].strip()
 
@@ -202,19 +203,19 @@ class _Reader:
 
 def _merge_sources(key: Text, value: Expr) -> list[Members]:
     given = value.items if isinstance(value, TupleOf) else (value,)
-    sources = [one for one in given if isinstance(one, Members)]
+    sources = [item for item in given if isinstance(item, Members)]
     if len(sources) < len(given):
         raise Mistake(key.span, "A merge key takes a mapping or a list of them, like <<: *base.")
     return sources
 
 
 def read_yaml(source: Source, problems: Problems) -> Expr | None:
-    """None if the file holds nothing. Raises `Mistake`."""
+    """Parse YAML, or raise `Mistake`. A file that holds nothing gives None."""
     try:
         return _Reader(source, _Loader(source.text), problems).stream()
     except yaml.MarkedYAMLError as error:
-        at = min(error.problem_mark.index if error.problem_mark else 0, len(source.text))
-        span = Span(source, at, at)
+        offset = min(error.problem_mark.index if error.problem_mark else 0, len(source.text))
+        span = Span(source, offset, offset)
         raise Mistake(span, _syntax_message(error, span)) from None
     except (yaml.YAMLError, UnicodeError):
         found = yaml.reader.Reader.NON_PRINTABLE.search(source.text)

@@ -1,6 +1,6 @@
 """Whether a later value keeps the promises of an earlier one.
 
-It holds the saved plan against the plan made at apply, and that plan against the result.
+It compares the saved plan with the plan made at apply, and that plan with the result.
 Problems name paths, never values.
 """
 
@@ -15,7 +15,7 @@ from shadowplan.values.schema import BlockSchema, Nested
 from shadowplan.values.types import Path
 from shadowplan.values.wire_value import Dynamic, ValueSet, WireUnknown, WireValue, bare, children
 
-Check = Callable[[WireValue, WireValue, Path], Iterator[Problem]]
+ElementCheck = Callable[[WireValue, WireValue, Path], Iterator[Problem]]
 
 
 def compatibility_problems(
@@ -71,28 +71,39 @@ def _value(planned: WireValue, actual: WireValue, path: Path) -> Iterator[Proble
         yield Problem(path, "has a different value")
 
 
-def _elements(check: Check, planned: WireValue, actual: WireValue, path: Path) -> Iterator[Problem]:
+def _elements(
+    check: ElementCheck, planned: WireValue, actual: WireValue, path: Path
+) -> Iterator[Problem]:
     if isinstance(planned, ValueSet):
         yield from _set(check, planned, actual, path)
     elif dict(children(planned)).keys() != dict(children(actual)).keys():
         yield Problem(path, "has gained or lost elements")
     else:
-        for step, one in children(planned):
-            yield from check(one, actual[step], (*path, step))
+        for step, element in children(planned):
+            yield from check(element, actual[step], (*path, step))
 
 
-def _set(check: Check, planned: ValueSet, actual: ValueSet, path: Path) -> Iterator[Problem]:
-    def fits(one: WireValue, other: WireValue) -> bool:
-        return one == other or next(check(one, other, path), None) is None
+def _set(check: ElementCheck, planned: ValueSet, actual: ValueSet, path: Path) -> Iterator[Problem]:
+    """Check that each planned element of a set became an actual one, and that none is new."""
+
+    def fits(planned_element: WireValue, actual_element: WireValue) -> bool:
+        return (
+            planned_element == actual_element
+            or next(check(planned_element, actual_element, path), None) is None
+        )
 
     if len(actual) > len(planned):
         yield Problem(path, "has gained elements")
         return
     alike, unexplained = Alike(actual), set(range(len(actual)))
-    for one in planned:
-        near = alike.to(one)
-        explained = {at for at in unexplained.intersection(near) if fits(one, actual[at])}
-        if not explained and not any(fits(one, actual[at]) for at in near):
+    for element in planned:
+        near = alike.to(element)
+        explained = {
+            position
+            for position in unexplained.intersection(near)
+            if fits(element, actual[position])
+        }
+        if not explained and not any(fits(element, actual[position]) for position in near):
             yield Problem(path, "has lost a planned element")
             return
         unexplained -= explained

@@ -25,4 +25,7 @@ def check_denied(exchange: Exchange, action: Action) -> None:
 
 
 def _destructive(action: Action) -> str:
-    return "replace" if action in REPLACEMENTS else "delete" if action == "delete" else ""
+    """Return "replace" or "delete" for an action that destroys an object, or else nothing."""
+    if action in REPLACEMENTS:
+        return "replace"
+    return "delete" if action == "delete" else ""

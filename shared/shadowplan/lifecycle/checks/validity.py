@@ -11,6 +11,8 @@ from shadowplan.values.wire_value import WireUnknown, WireValue, bare, children,
 
 
 class Problem(NamedTuple):
+    """A place in a value that breaks a rule, and how it does."""
+
     path: Path
     reason: str
 
@@ -18,6 +20,7 @@ class Problem(NamedTuple):
 def plan_problems(
     block: BlockSchema, *, prior: WireValue, config: WireValue, planned: WireValue
 ) -> list[Problem]:
+    """List each way in which a planned object is not one that the config allows."""
     return list(_object(block, prior, config, planned, ()))
 
 
@@ -30,8 +33,8 @@ def _object(
     old = prior if isinstance(prior, dict) else {}
     for name, attribute in block.attributes.items():
         if planned[name] != config[name]:
-            at = (*path, name)
-            yield from _attribute(attribute, old.get(name), config[name], planned[name], at)
+            place = (*path, name)
+            yield from _attribute(attribute, old.get(name), config[name], planned[name], place)
     for name, nested in block.blocks.items():
         if planned[name] != config[name]:
             yield from _blocks(nested, old.get(name), config[name], planned[name], (*path, name))
@@ -67,14 +70,14 @@ def _attribute(
 def _blocks(
     nested: Nested, prior: WireValue, config: WireValue, planned: WireValue, path: Path
 ) -> Iterator[Problem]:
-    prior, config, planned = (declared_form(nested, one) for one in (prior, config, planned))
+    prior, config, planned = (declared_form(nested, side) for side in (prior, config, planned))
     if planned is None and nested.nesting != "single":
         yield Problem(path, "must be empty rather than null")
     elif (
         nested.nesting != "set" or not isinstance(config, tuple) or isinstance(planned, WireUnknown)
     ):
         yield from _members(nested, prior, config, planned, path)
-    elif any(isinstance(one, WireUnknown) for one in planned):
+    elif any(isinstance(element, WireUnknown) for element in planned):
         yield Problem(path, "holds a block that is wholly unknown")
 
 
@@ -91,12 +94,12 @@ def _members(
     elif dict(children(config)).keys() != dict(children(planned)).keys():
         yield Problem(path, "has different elements from the config")
     else:
-        for step, one in children(planned):
+        for step, element in children(planned):
             old = lookup(prior, (step,))
             old = None if old is MISSING else old
-            yield from _object(nested.block, old, config[step], one, (*path, step))
+            yield from _object(nested.block, old, config[step], element, (*path, step))
 
 
 def _fewest(elements: WireValue) -> int:
-    """Elements that hold unknowns may turn out equal, and merge."""
+    """Return the fewest elements that a set may have, as those with unknowns may merge."""
     return len(elements) if is_known(elements) else 1

@@ -19,6 +19,8 @@ from shadowplan.values.wire_value import WireValue
 
 
 class Draft(NamedTuple):
+    """A plan on its way through the customizers. `credits` say who changed what."""
+
     planned: WireValue
     replace_paths: tuple[Path, ...]
     credits: tuple[Customization, ...] = ()
@@ -27,7 +29,10 @@ class Draft(NamedTuple):
 def customize(
     exchange: Exchange, draft: Draft, *, prior: WireValue, config: WireValue, strict: bool
 ) -> Draft:
-    """With `strict`, the edited plan must still be one that the config allows."""
+    """Run the customizers and then the `replace_on` policies over a provider's plan.
+
+    With `strict`, the edited plan must still be one that the config allows.
+    """
     subject, provided = exchange.subject, draft.planned
     for customizer in exchange.rules.customizers:
         if matches(subject.type, customizer.types):
@@ -41,7 +46,11 @@ def customize(
 
 
 def refusal(error: BaseException) -> str:
-    """A deliberate refusal speaks for itself. A crash needs its class to make sense."""
+    """Return the message for an exception from a user's code.
+
+    A deliberate refusal is shown as it is. A crash is shown with its class, or it would make no
+    sense.
+    """
     deliberate = type(error) in (ValueError, Exception) or isinstance(error, ShadowplanError)
     name, message = type(error).__name__, str(error)
     return message if message and deliberate else f"{name}: {message}".removesuffix(": ")
@@ -76,12 +85,13 @@ def _run(exchange: Exchange, customizer: Customizer, draft: Draft, prior: WireVa
 def _check_edits(
     exchange: Exchange, draft: Draft, *, prior: WireValue, config: WireValue, provided: WireValue
 ) -> None:
+    """End the job if the customizers made the plan invalid, and name the one that did."""
     block = exchange.block
     inherited = plan_problems(block, prior=prior, config=config, planned=provided)
     problems = plan_problems(block, prior=prior, config=config, planned=draft.planned)
     for problem in problems:
         if problem not in inherited:
-            last = [one for one in draft.credits if one.path[:1] == problem.path[:1]][-1]
+            last = [credit for credit in draft.credits if credit.path[:1] == problem.path[:1]][-1]
             advice = f"The customizer {last.by} called {last.method} on a configured attribute."
             exchange.require([problem], "A customizer produced an invalid plan", advice, "veto")
 

@@ -11,6 +11,7 @@ from shadowplan.errors import InputError, suggestion
 
 
 def load_entry(entry: str, role: str) -> Any:
+    """Import `module:attribute`, or raise InputError. `role` names it in messages."""
     module_name, _, path = (part.strip() for part in entry.partition(":"))
     if not module_name or not path:
         raise InputError(f'The {role} "{entry}" must be written as module:name.')
@@ -40,6 +41,7 @@ def load_entry(entry: str, role: str) -> Any:
 
 
 def load_function(entry: str, role: str) -> Callable[[Any], object]:
+    """Import an entry, and check that it is an ordinary function of one argument."""
     function: Callable[[Any], object] = load_entry(entry, role)
     # Calling one of these runs none of its body, so its vetoes would silently never happen.
     lazy = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)

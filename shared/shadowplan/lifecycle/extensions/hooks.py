@@ -18,7 +18,12 @@ from shadowplan.values.wire_value import plain
 
 @dataclass(frozen=True, slots=True)
 class DiffEvent:
-    """Before the diff, `new` is the proposed value and `action` is empty. After it, the planned."""
+    """What a hook is told about one instance's diff.
+
+    `prior` is the object in the state, or None if there is none. Before the diff, `new` is the
+    proposed value and `action` is empty. After it, `new` is the planned value, and `action` is one
+    such as "create" or "update". `new` is None for a delete.
+    """
 
     stack: str
     address: str
@@ -41,11 +46,16 @@ class Hooks:
         return bool(self.pre or self.post)
 
     def answer(self, method: str, request: Message, schema: Schema) -> Message:
+        """Run the hooks for one call, and answer as a provider would.
+
+        The first to raise ends it.
+        """
         before = method == PRE_DIFF
         prior = schema.codec.decode(request.get("prior_state"))
         new = schema.codec.decode(request.get("proposed_new_state" if before else "planned_state"))
         subject = request["stack"], request["address"], request["type_name"]
-        for name, function in self.pre if before else self.post:
+        hooks = self.pre if before else self.post
+        for name, function in hooks:
             try:
                 function(DiffEvent(*subject, request.get("action", ""), plain(prior), plain(new)))
             except (Exception, SystemExit) as error:

@@ -31,9 +31,13 @@ class _Key(NamedTuple):
 
 
 class KeyReader:
-    """A key is a path such as `size`, `disk.0.size`, `disk[0].size` or `tags["a.b"]`; `disk.#` and
-    `tags.%` are counts. Values are fresh, plain Python data: None for null, `UNKNOWN` for what is
-    known only after apply, int or Decimal for numbers, and a list for a set.
+    """Reads the old and the new side of a change by key.
+
+    A key is a path such as `size`, `disk.0.size`, `disk[0].size` or `tags["a.b"]`. The keys
+    `disk.#` and `tags.%` give counts. A key that the type does not have raises InputError.
+
+    Values are fresh copies in plain Python data: None for null, `UNKNOWN` for what is known only
+    after apply, int or Decimal for a number, and a list for a set.
     """
 
     def __init__(
@@ -50,27 +54,30 @@ class KeyReader:
         return self._prior is not None
 
     def get(self, key: str) -> Any:
+        """Return the new value at a key."""
         return plain(_read(self._planned, self._key("get", key)))
 
     def get_ok(self, key: str) -> tuple[Any, bool]:
-        """The new value, and whether it is known and not null, "", 0, false or empty."""
+        """Return the new value, and whether it is known and not null, "", 0, false or empty."""
         value = plain(_read(self._planned, self._key("get_ok", key)))
         return value, bool(value) and is_known(value)
 
     def get_ok_exists(self, key: str) -> tuple[Any, bool]:
-        """The new value, and whether it is known and not null."""
+        """Return the new value, and whether it is known and not null."""
         value = plain(_read(self._planned, self._key("get_ok_exists", key)))
         return value, value is not None and is_known(value)
 
     def get_change(self, key: str) -> tuple[Any, Any]:
+        """Return the old and the new value at a key."""
         parsed = self._key("get_change", key)
         return plain(_read(self._prior, parsed)), plain(_read(self._planned, parsed))
 
     def has_change(self, key: str) -> bool:
-        """An unknown counts as changed."""
+        """Whether the old and the new value differ. An unknown value counts as changed."""
         return self._changed(self._key("has_change", key))
 
     def has_changes(self, *keys: str) -> bool:
+        """Whether the value at any of these keys changes."""
         parsed = [self._key("has_changes", key) for key in keys]
         return any(map(self._changed, parsed))
 
@@ -79,7 +86,7 @@ class KeyReader:
         return is_known(_read(self._planned, self._key("new_value_known", key)))
 
     def get_changed_keys_prefix(self, key: str = "") -> list[str]:
-        """The changed keys at or beneath a key; all of them if none is given."""
+        """List the changed keys at or beneath a key, or all of them if none is given."""
         parsed = self._key("get_changed_keys_prefix", key) if key else _Key(())
         old, new = (_read(side, _Key(parsed.path)) for side in (self._prior, self._planned))
         if old is None and isinstance(new, dict):

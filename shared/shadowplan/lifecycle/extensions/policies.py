@@ -12,7 +12,7 @@ from shadowplan.values.paths import parse_pattern
 
 
 class Policy(Section, frozen=True, kw_only=True):
-    """`stacks` and `types` each take one glob pattern or a list of them."""
+    """One `[[policies]]` table. `stacks` and `types` each take a glob or a list of them."""
 
     stacks: str | tuple[str, ...] = "*"
     types: str | tuple[str, ...] = "*"
@@ -39,7 +39,10 @@ class Policy(Section, frozen=True, kw_only=True):
 
 
 def check_delete_cap(policies: Sequence[Policy], stack: str, deleted_types: Sequence[str]) -> None:
-    """`deleted_types` has one entry for each object that the plan deletes or replaces."""
+    """Raise VetoError if a plan deletes more objects than a policy allows.
+
+    `deleted_types` has one entry for each object that the plan deletes or replaces.
+    """
     for policy in policies:
         if policy.max_deletes is None:
             continue

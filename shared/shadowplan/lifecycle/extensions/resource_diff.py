@@ -16,8 +16,8 @@ from shadowplan.values.types import Path, Step, TypeMismatch
 from shadowplan.values.wire_value import UNKNOWN, ValueSet, WireValue, bare
 
 
-class Edits(NamedTuple):
-    """What a ResourceDiff has come to. `calls` has the method and path of each edit, in order."""
+class DiffEdits(NamedTuple):
+    """A plan as a customizer left it. `calls` has each edit's method and path, in order."""
 
     planned: WireValue
     replace_paths: tuple[Path, ...]
@@ -25,7 +25,12 @@ class Edits(NamedTuple):
 
 
 class ResourceDiff(KeyReader):
-    """One instance's planned change."""
+    """One instance's planned change, which a customizer may read and edit.
+
+    `stack`, `address` and `resource_type` say which instance it is. The methods that read are those
+    of `KeyReader`. A method that is given a wrong key or value raises InputError, and changes
+    nothing.
+    """
 
     def __init__(
         self,
@@ -53,7 +58,7 @@ class ResourceDiff(KeyReader):
         return "" if found is None else str(found)
 
     def updated_keys(self) -> list[str]:
-        """The keys given to `set_new`, `set_new_computed` and `force_new`, sorted."""
+        """List the keys given to `set_new`, `set_new_computed` and `force_new`, sorted."""
         return sorted(self._updated)
 
     def set_new(self, key: str, value: Any) -> None:
@@ -65,7 +70,10 @@ class ResourceDiff(KeyReader):
         self._override("set_new_computed", key, UNKNOWN)
 
     def clear(self, key: str) -> None:
-        """Plan a computed attribute's prior value, or unknown on creation. An override stays."""
+        """Plan a computed attribute to keep its prior value, or to be unknown if it has none.
+
+        A value given by `set_new` or `set_new_computed` stays.
+        """
         path = self._computed("clear", key)
         if path[0] in self._overridden:
             return
@@ -77,11 +85,13 @@ class ResourceDiff(KeyReader):
             cleared = UNKNOWN if old is MISSING else old
             self._planned = replace_at(self._planned, path, lambda _: cleared)
         else:
-            entries = {name: one for name, one in container.items() if name != path[-1]}
+            entries = {name: entry for name, entry in container.items() if name != path[-1]}
             if old is not MISSING or not self.exists:
                 entries[path[-1]] = UNKNOWN if old is MISSING else old
             self._planned = replace_at(self._planned, path[:-1], lambda _: entries)
-        self._replace_paths = tuple(p for p in self._replace_paths if p[: len(path)] != path)
+        self._replace_paths = tuple(
+            kept for kept in self._replace_paths if kept[: len(path)] != path
+        )
         self._calls.append(("clear", path))
 
     def force_new(self, key: str) -> None:
@@ -94,9 +104,12 @@ class ResourceDiff(KeyReader):
         self._updated.add(key)
         self._calls.append(("force_new", path))
 
-    def edits(self) -> Edits:
-        """For the engine and the SDK."""
-        return Edits(self._planned, self._replace_paths, tuple(self._calls))
+    def edits(self) -> DiffEdits:
+        """Return the plan as it now stands.
+
+        This is for the engine and the SDK, not for customizers.
+        """
+        return DiffEdits(self._planned, self._replace_paths, tuple(self._calls))
 
     def _override(self, method: str, key: str, raw: Any) -> None:
         path = self._computed(method, key)
@@ -125,7 +138,7 @@ class ResourceDiff(KeyReader):
         return type_.kind
 
     def _outside_sets(self, path: Path) -> Path:
-        """A plan cannot name a set's element, so the set stands in."""
+        """Cut a path short at the first set, since a plan cannot name a set's element."""
         for depth in range(1, len(path)):
             sides = (lookup(side, path[:depth]) for side in (self._prior, self._planned))
             if any(isinstance(bare(side), ValueSet) for side in sides):

@@ -22,7 +22,7 @@ from shadowplan.values.wire_value import WireValue, is_known
 
 
 def review(subject: Subject, change: Change, schema: Schema, rules: Rules, hooks: Hooks) -> Result:
-    """Only the result's diagnostics mean anything."""
+    """Put a saved change to the rules and hooks. Only the result's diagnostics mean anything."""
     exchange = Exchange(Job(subject=subject), schema, _OnlyHooks(hooks, schema), rules)
     with suppress(Halt):
         check_denied(exchange, change.action)
@@ -42,7 +42,7 @@ def review(subject: Subject, change: Change, schema: Schema, rules: Rules, hooks
 
 
 def _proposal(block: BlockSchema, *, prior: WireValue, after: WireValue) -> WireValue:
-    """What the provider has yet to compute is proposed to stay as it is."""
+    """Rebuild the proposal, in which each attribute that is yet to be computed stays as it is."""
     if not isinstance(prior, dict) or not isinstance(after, dict):
         return after
     computed = (name for name, attribute in block.attributes.items() if attribute.computed)

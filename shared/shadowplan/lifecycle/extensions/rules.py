@@ -25,14 +25,14 @@ class Rules:
     policies: tuple[Policy, ...] = ()
 
     def customizes(self, resource_type: str) -> bool:
-        return any(matches(resource_type, one.types) for one in self.customizers)
+        return any(matches(resource_type, customizer.types) for customizer in self.customizers)
 
 
 NO_RULES = Rules()
 
 
 def load_rules(customizers: Sequence[str], policies: Sequence[Policy]) -> Rules:
-    """Each customizer is `module:function` or `TYPE_PATTERN=module:function`."""
+    """Import the customizers, each written `module:function` or `PATTERN=module:function`."""
     return Rules(tuple(map(_load_customizer, customizers)), tuple(policies))
 
 

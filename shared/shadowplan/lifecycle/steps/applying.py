@@ -110,7 +110,7 @@ def _delete(exchange: Exchange, job: ApplyJob) -> None:
 
 
 def _rehearse(exchange: Exchange, job: ApplyJob, prior: Live, config: Marked) -> None:
-    """A replacement that would be refused must be found out while the old object still exists."""
+    """Plan a replacement's create before its delete, so that a refusal loses no object."""
     again = partial(plan, exchange, job.lifecycle, config=config, validate=False, hooks=job.hooks)
     if job.replan:
         tainted = bool(job.stored and job.stored.tainted)
@@ -133,6 +133,7 @@ def _plan_again(exchange: Exchange, job: ApplyJob, prior: Live, config: Marked) 
 
 
 def _require_agreement(exchange: Exchange, job: ApplyJob, planned: PlannedValue) -> None:
+    """End the job unless the new plan keeps the promises of the saved one."""
     action = planned.change.action
     if action != job.step and (job.step, action) != ("update", "no-op"):
         exchange.fail(_CHANGED, f"The {job.step} became a replacement. {_CHANGED_ADVICE}")
@@ -143,7 +144,7 @@ def _require_agreement(exchange: Exchange, job: ApplyJob, planned: PlannedValue)
 
 
 def _apply(exchange: Exchange, prior: Live, planned: PlannedValue, config: Marked) -> bool:
-    """Returns whether it failed."""
+    """Make the call that changes the object, save its answer, and return whether it failed."""
     change = planned.change
     request = {
         "type_name": exchange.subject.type,
@@ -158,7 +159,7 @@ def _apply(exchange: Exchange, prior: Live, planned: PlannedValue, config: Marke
 
 
 def _adopt(exchange: Exchange, job: ApplyJob) -> None:
-    """Note what the stack now says about the object, for the day that it leaves the stack."""
+    """Store the object's dependencies and lifecycle, which its delete will need one day."""
     if exchange.object is None or job.subject.mode == "data":
         return
     adopted = replace(

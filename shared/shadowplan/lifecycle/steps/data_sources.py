@@ -39,7 +39,7 @@ def refresh_data(exchange: Exchange, config: Marked) -> None:
 
 
 def read_data(exchange: Exchange, config: Marked, *, validate: bool) -> Typed:
-    """Read, and note the answer as the job's object."""
+    """Read a data source, and note the answer as the job's object."""
     given = exchange.unpack(config)
     if not is_known(given.value):
         exchange.fail("The config still holds unknown values", "Plan again.", "input")

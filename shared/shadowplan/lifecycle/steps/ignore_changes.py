@@ -47,11 +47,12 @@ def check_pattern(written: str, type_: Type) -> None:
 
 
 def pattern_problem(pattern: Pattern, type_: Type) -> str:
+    """Say why a pattern can name nothing in a value of this type, or return "" if it can."""
     if not pattern or type_.kind == "dynamic":
         return ""
     step, rest = pattern[0], pattern[1:]
     if type_.kind == "object":
-        members = [t for name, t in type_.attributes.items() if step_matches(step, name)]
+        members = [member for name, member in type_.attributes.items() if step_matches(step, name)]
         if not members:
             return f'there is no attribute "{step}".' + suggestion(str(step), type_.attributes)
         return min((pattern_problem(rest, member) for member in members), key=len)
@@ -65,19 +66,23 @@ def pattern_problem(pattern: Pattern, type_: Type) -> str:
     if type_.kind != "map" and not (isinstance(step, int) or step == Wildcard()):
         return f"a {type_.kind} takes an index, such as [0] or [*]."
     if type_.kind == "tuple":
-        items = [t for index, t in enumerate(type_.items) if step_matches(step, index)]
-        return min((pattern_problem(rest, t) for t in items), key=len, default="no such index.")
+        items = [item for index, item in enumerate(type_.items) if step_matches(step, index)]
+        return min(
+            (pattern_problem(rest, item) for item in items), key=len, default="no such index."
+        )
     return pattern_problem(rest, type_.element)
 
 
 def ignore_changes(
     block: BlockSchema, lifecycle: Lifecycle, *, prior: Typed, config: Typed
 ) -> Typed:
-    """The config to plan with. A value that is put back brings its prior sensitivity."""
+    """Return the config to plan with. A value that is put back brings its sensitivity along."""
     if prior.value is None or not (lifecycle.ignore_all or lifecycle.ignore_changes):
         return config
     if lifecycle.ignore_all:
-        value = null_attributes(block, prior.value, lambda a: a.computed and not a.optional)
+        value = null_attributes(
+            block, prior.value, lambda attribute: attribute.computed and not attribute.optional
+        )
         return Typed(config.type, value, prior.sensitive)
     patterns = _patterns(block, lifecycle, prior=prior.value, config=config.value)
     value = _restore(patterns, block.type, prior.value, config.value)
@@ -145,6 +150,8 @@ def _block_positions(pattern: Pattern, block: BlockSchema) -> set[int]:
 def _sensitive(
     patterns: list[Pattern], prior: Typed, config: Typed, new: WireValue
 ) -> frozenset[Path]:
+    """Return the sensitive paths of the config once the ignored values are put back."""
+
     def restored(path: Path) -> bool:
         ignored = any(covers(pattern, path) for pattern in patterns)
         return ignored and lookup(new, path) == lookup(prior.value, path)
@@ -220,21 +227,23 @@ def _restore_set(
     unused, waiting, restored = list(prior), list(config), []
     # Untouched elements pair off first, so that an edited twin cannot take their partner.
     for untouched in (True, False):
-        for one in list(waiting):
+        for new in list(waiting):
             for old in unused:
-                edited = _restore(patterns, element, old, one)
-                if _agrees(old, one if untouched else edited):
+                edited = _restore(patterns, element, old, new)
+                if _agrees(old, new if untouched else edited):
                     restored.append(edited)
                     unused.remove(old)
-                    waiting.remove(one)
+                    waiting.remove(new)
                     break
     return ValueSet(restored + waiting)
 
 
 def _agrees(prior: WireValue, config: WireValue) -> bool:
-    """Providers fill in what a config leaves null."""
+    """Whether a prior value has all that a config sets. Providers fill in what it leaves null."""
     if isinstance(prior, dict) and isinstance(config, dict):
-        return prior.keys() == config.keys() and all(_agrees(prior[k], config[k]) for k in config)
+        return prior.keys() == config.keys() and all(
+            _agrees(prior[key], config[key]) for key in config
+        )
     if isinstance(prior, list | tuple) and isinstance(config, list | tuple):
         return len(prior) == len(config) and all(map(_agrees, prior, config))
     return config is None or bool(prior == config)

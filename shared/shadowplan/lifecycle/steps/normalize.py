@@ -9,7 +9,7 @@ from shadowplan.values.wire_value import Dynamic, WireUnknown, WireValue
 
 
 def normalize_blocks(block: BlockSchema, value: WireValue) -> WireValue:
-    """The legacy SDK reads absent blocks back as null, where a config has them empty."""
+    """Make absent blocks empty, as a config has them. The legacy SDK returns them as null."""
     if not block.blocks or not isinstance(value, dict):
         return value
     normal = dict(value)

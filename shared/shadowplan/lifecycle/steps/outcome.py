@@ -76,6 +76,7 @@ def _broken_promises(
 def _decode(
     block: BlockSchema, data: bytes | str | None, fallback: WireValue
 ) -> tuple[WireValue, list[Problem]]:
+    """Decode an apply's answer. If that fails, save what can be read of it, over `fallback`."""
     try:
         value = decode_object(block, data)
     except TypeMismatch as error:
@@ -86,6 +87,7 @@ def _decode(
 
 
 def _readable(block: BlockSchema, data: Any) -> dict[str, WireValue]:
+    """Decode those attributes of an ill-typed answer that do have the right type."""
     members: dict[Any, Any] = {}
     with suppress(*_UNREADABLE):
         if isinstance(data, str):
@@ -97,11 +99,11 @@ def _readable(block: BlockSchema, data: Any) -> dict[str, WireValue]:
         if name in members:
             with suppress(*_UNREADABLE):
                 raw = members[name]
-                one = (
-                    exact_json.dumps(raw).decode() if isinstance(data, str) else msgpack.packb(raw)
-                )
-                readable[name] = Codec(type_).decode(one)
+                if isinstance(data, str):
+                    readable[name] = Codec(type_).decode(exact_json.dumps(raw).decode())
+                else:
+                    readable[name] = Codec(type_).decode(msgpack.packb(raw))
     broken = {
-        name for name, one in block.blocks.items() if not well_formed(one, readable.get(name))
+        name for name, nested in block.blocks.items() if not well_formed(nested, readable.get(name))
     }
     return {name: value for name, value in readable.items() if name not in broken}

@@ -50,6 +50,7 @@ def plan(
     validate: bool = True,
     hooks: bool = False,
 ) -> PlannedValue:
+    """Plan one configured instance, in the order that this module's docstring gives."""
     block = exchange.block
     original = _checked_config(exchange, lifecycle, config, validate=validate)
     before = exchange.pack(prior.typed)
@@ -147,7 +148,10 @@ def _ask(
     config: Typed,
     again: bool = False,
 ) -> _Answer:
-    """One plan by the provider, customized. A replacement's second one is only type-checked."""
+    """Have the provider plan once, and customize its answer.
+
+    `again` marks the second plan of a replacement, which is only checked for its types.
+    """
     block = exchange.block
     response = exchange.ask(
         PLAN,

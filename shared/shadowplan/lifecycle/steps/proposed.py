@@ -13,7 +13,10 @@ from shadowplan.values.wire_value import UNKNOWN, WireUnknown, WireValue, bare, 
 
 
 def proposed_new(block: BlockSchema, *, prior: WireValue, config: WireValue) -> WireValue:
-    """An unknown prior makes every unset computed attribute unknown, as a deferred read needs."""
+    """Return the config, with its unset computed attributes taken from the prior state.
+
+    An unknown prior state makes them all unknown, as a deferred read needs.
+    """
     if prior is None or not isinstance(config, dict):
         return config
     if isinstance(prior, WireUnknown):
@@ -30,7 +33,9 @@ def proposed_new(block: BlockSchema, *, prior: WireValue, config: WireValue) -> 
 
 def _nested(nested: Nested, prior: WireValue, config: WireValue) -> WireValue:
     prior = declared_form(nested, prior)
-    unused = dict(enumerate(one for _, one in children(prior))) if nested.nesting == "set" else {}
+    unused = (
+        dict(enumerate(member for _, member in children(prior))) if nested.nesting == "set" else {}
+    )
     alike = Alike(list(unused.values()))
 
     def propose(step: Step, element: WireValue) -> WireValue:
@@ -51,20 +56,25 @@ def _was_configured(attribute: AttributeSchema, prior: WireValue) -> bool:
 
 
 def _holds_input(nested: Nested, value: WireValue) -> bool:
-    return any(
-        not member.computed or (member.nested and _holds_input(member.nested, one[name]))
-        for _, one in nested.objects(value)
-        for name, member in nested.block.attributes.items()
-        if bare(one[name]) is not None
-    )
+    """Whether a nested attribute holds any value that a provider could not have computed."""
+    for _, members in nested.objects(value):
+        for name, attribute in nested.block.attributes.items():
+            if bare(members[name]) is None:
+                continue
+            if not attribute.computed:
+                return True
+            if attribute.nested and _holds_input(attribute.nested, members[name]):
+                return True
+    return False
 
 
 def _take_partner(
     block: BlockSchema, unused: dict[int, WireValue], alike: Alike, config: WireValue
 ) -> WireValue:
-    for at in alike.to(config):
-        if at in unused and _could_come_from(block, unused[at], config):
-            return unused.pop(at)
+    """Remove and return the first unused prior element that could have come from this config."""
+    for position in alike.to(config):
+        if position in unused and _could_come_from(block, unused[position], config):
+            return unused.pop(position)
     return None
 
 
@@ -88,6 +98,6 @@ def _could_come_from(block: BlockSchema, prior: WireValue, config: WireValue) ->
 
 def _nested_could_come_from(nested: Nested, prior: WireValue, config: WireValue) -> bool:
     return all(
-        _could_come_from(nested.block, one, lookup(config, steps))
-        for steps, one in nested.objects(prior)
+        _could_come_from(nested.block, element, lookup(config, steps))
+        for steps, element in nested.objects(prior)
     )

@@ -9,21 +9,28 @@ from shadowplan.values.wire_value import WireValue
 
 
 def validate_provisioners(exchange: Exchange, provisioners: Sequence[Provisioning]) -> None:
-    for one in provisioners:
-        exchange.call(VALIDATE_PROVISIONER, _request(one), "input")
+    for provisioner in provisioners:
+        exchange.call(VALIDATE_PROVISIONER, _request(provisioner), "input")
 
 
 def provision(exchange: Exchange, provisioners: Sequence[Provisioning], state: WireValue) -> None:
-    for one in provisioners:
-        request = _request(one) | {"state": exchange.block.codec.encode(state)}
+    for provisioner in provisioners:
+        request = _request(provisioner) | {"state": exchange.block.codec.encode(state)}
         response = exchange.send(PROVISION, request)
         exchange.output += exchange.scrub(response.get("output", ""))
-        if one.continue_on_failure:
-            softened = [{**d, "severity": "warning"} for d in response.get("diagnostics", ())]
+        if provisioner.continue_on_failure:
+            softened = [
+                {**diagnostic, "severity": "warning"}
+                for diagnostic in response.get("diagnostics", ())
+            ]
             response = {"diagnostics": softened}
         if exchange.absorb(response):
             raise Halt
 
 
-def _request(one: Provisioning) -> Message:
-    return {"name": one.name, "provisioner_config": one.config, "sensitive": one.sensitive}
+def _request(provisioner: Provisioning) -> Message:
+    return {
+        "name": provisioner.name,
+        "provisioner_config": provisioner.config,
+        "sensitive": provisioner.sensitive,
+    }

@@ -17,7 +17,7 @@ from shadowplan.values.wire_value import WireValue, is_known
 
 
 def load(exchange: Exchange) -> Live:
-    """The job's object in the current schema."""
+    """Return the job's object, upgraded to the current schema."""
     stored = exchange.object
     if stored is None:
         return exchange.absent()
@@ -28,7 +28,7 @@ def load(exchange: Exchange) -> Live:
 
 
 def load_current(exchange: Exchange, *, refresh: bool, stored_as: StoredAs | None = None) -> Live:
-    """Load, perhaps read again, and note the outcome as the job's object and its drift."""
+    """Load the job's object and, with `refresh`, read it again. Note it and any drift."""
     loaded = _moved(exchange, stored_as) if stored_as else load(exchange)
     if loaded.value is None:
         return loaded
@@ -80,7 +80,7 @@ def run_import(exchange: Exchange, job: ImportJob) -> None:
 
 
 def import_object(exchange: Exchange, id_: str, config: Marked | None) -> Live:
-    """Import and read, and note the outcome as the job's object."""
+    """Import an object and read it, and note it as the job's object."""
     type_name = exchange.subject.type
     found = exchange.ask(IMPORT, id=id_).get("imported_resources", ())
     if len(found) > 1 or (found and found[0].get("type_name") != type_name):
@@ -103,6 +103,7 @@ def import_object(exchange: Exchange, id_: str, config: Marked | None) -> Live:
 
 
 def _moved(exchange: Exchange, old: StoredAs) -> Live:
+    """Have the provider convert an object of another type, and note it as the job's object."""
     stored = exchange.object
     if stored is None:
         return exchange.absent()
@@ -155,7 +156,7 @@ def _refuse_newer(exchange: Exchange, what: str, stored: int, current: int) -> N
 
 
 def _own_value(exchange: Exchange, stored: StoredObject) -> WireValue:
-    """What this very build wrote needs no upgrade."""
+    """Decode an object that this very build wrote, which needs no upgrade. Else return None."""
     own = stored.build and stored.build == exchange.subject.build
     if not own or stored.schema_version != exchange.schema.version:
         return None

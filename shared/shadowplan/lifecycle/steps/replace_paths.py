@@ -12,7 +12,7 @@ from shadowplan.values.wire_value import UNKNOWN, ValueSet, WireUnknown, WireVal
 def filter_replace_paths(
     block: BlockSchema, paths: Iterable[Path], *, prior: WireValue, planned: WireValue
 ) -> tuple[tuple[Path, ...], list[Path]]:
-    """The paths that stand, and those that exist on neither side."""
+    """Return the paths whose values changed, and those that exist on neither side."""
     if prior is None:
         return (), []
     kept, absent = [], []
@@ -27,7 +27,7 @@ def filter_replace_paths(
 
 
 def resolve(value: WireValue, path: Path) -> WireValue:
-    """Like `lookup`, but whatever is inside an unknown is unknown."""
+    """Look up a path. Unlike with `lookup`, whatever is inside an unknown is unknown."""
     for step in path:
         if isinstance(bare(value), WireUnknown):
             return UNKNOWN
@@ -38,7 +38,10 @@ def resolve(value: WireValue, path: Path) -> WireValue:
 def changes_at(
     pattern: Pattern, *, prior: WireValue, planned: WireValue, at: Path = ()
 ) -> Iterator[Path]:
-    """Where something that the pattern names changes. A set or an unknown stands for its inside."""
+    """Yield the paths at which something that the pattern names changes.
+
+    A change inside a set or an unknown gives the path of the set or the unknown.
+    """
     old, new = bare(_or_null(prior)), bare(_or_null(planned))
     if old == new:
         return
@@ -56,7 +59,7 @@ def changes_at(
 
 def _named(pattern: Pattern, value: WireValue) -> ValueSet:
     found = (lookup(value, path) for path in expand(pattern, value))
-    return ValueSet(one for one in found if one is not None)
+    return ValueSet(member for member in found if member is not None)
 
 
 def _or_null(value: WireValue) -> WireValue:

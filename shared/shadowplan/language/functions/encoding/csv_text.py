@@ -11,27 +11,27 @@ from shadowplan.values.types import DYNAMIC, STRING, object_of
 _FIELD = re.compile(r'(?:"((?:[^"]++|"")*+)"|([^",\n]*+))(,|\n|\Z)')
 
 
-def _refusal(source: str, at: int, fault: str) -> FunctionError:
-    line = source.count("\n", 0, at) + 1
+def _refusal(source: str, offset: int, fault: str) -> FunctionError:
+    line = source.count("\n", 0, offset) + 1
     return FunctionError(f"Line {line} of the CSV has {fault}.", 0)
 
 
 def _rows(source: str) -> Iterator[list[str]]:
     row: list[str] = []
-    at = width = 0
-    while at < len(source) or row:
-        found = _FIELD.match(source, at)
+    offset = width = 0
+    while offset < len(source) or row:
+        found = _FIELD.match(source, offset)
         if not found:
-            raise _refusal(source, at, "a quote out of place")
+            raise _refusal(source, offset, "a quote out of place")
         if row or found[0] != "\n":
             row.append(found[2] if found[1] is None else found[1].replace('""', '"'))
         if row and found[3] != ",":
             width = width or len(row)
             if len(row) != width:
-                raise _refusal(source, at, f"{len(row)} fields, but the header has {width}")
+                raise _refusal(source, offset, f"{len(row)} fields, but the header has {width}")
             yield row
             row = []
-        at = found.end()
+        offset = found.end()
 
 
 @function("csvdecode", TEXT, returns=DYNAMIC, hosted=True)

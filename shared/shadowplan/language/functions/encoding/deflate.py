@@ -57,12 +57,16 @@ class _Matcher:
         self.earlier = [-1] * _WINDOW
 
     def note(self, at: int) -> int:
+        """Add a place to its chain, and return the previous place with the same hash, or -1."""
         key = (int.from_bytes(self.data[at : at + 4]) * 0x1E35A7BD & 0xFFFFFFFF) >> 15
         previous = self.earlier[at % _WINDOW] = self.latest.get(key, -1)
         self.latest[key] = at
         return previous
 
     def longest(self, at: int, place: int, oldest: int, most: int) -> tuple[int, int]:
+        """Return the length and the distance of the best match, following the chain from
+        `place`.
+        """
         data, best, distance, tries = self.data, 3, 0, 0
         ahead = int.from_bytes(data[at : at + most])
         while place >= oldest and tries < 128:
@@ -84,7 +88,7 @@ class _Matcher:
 def _blocks(
     data: bytes, spend: Callable[[int], None]
 ) -> Iterator[tuple[list[_Token], bytes | None]]:
-    """Each block, with its input if that is still in sight."""
+    """Yield the tokens of each block, with its input if that is still inside the window."""
     spend(len(data))
     matcher = _Matcher(data, spend)
     tokens: list[_Token] = []
@@ -118,11 +122,12 @@ def _blocks(
 
 
 def _bits(value: int, width: int) -> str:
-    """In the order of writing, which is the lowest first."""
+    """Spell a number's bits in the order in which they are written, the lowest first."""
     return f"{value:0{width}b}"[::-1] if width else ""
 
 
 def _drain(stream: bytearray, bits: str) -> str:
+    """Move the whole bytes among these bits to the stream, and return the bits that are left."""
     whole = len(bits) // 8
     stream += int(bits[: whole * 8][::-1] or "0", 2).to_bytes(whole, "little")
     return bits[whole * 8 :]
@@ -134,12 +139,15 @@ def _store(stream: bytearray, bits: str, plain: bytes, last: bool) -> None:
 
 
 def _code_lengths(counts: Counter[int], limit: int) -> list[int]:
-    """By package-merge. Of equal weights, a package comes before a symbol."""
+    """Find each symbol's code length by package-merge.
+
+    Where weights are equal, a package comes before a symbol.
+    """
     leaves = sorted((count, 1, [symbol]) for symbol, count in counts.items())
     row = leaves
     for _ in range(min(limit, len(leaves) - 1) - 1):
         pairs = zip(row[::2], row[1::2], strict=False)
-        packages = [(one[0] + other[0], 0, one[2] + other[2]) for one, other in pairs]
+        packages = [(first[0] + second[0], 0, first[2] + second[2]) for first, second in pairs]
         row = sorted(packages + leaves, key=lambda item: item[:2])
     used = Counter(symbol for item in row[: max(1, 2 * len(leaves) - 2)] for symbol in item[2])
     return [used[symbol] for symbol in range(max(counts) + 1)]
@@ -148,7 +156,7 @@ def _code_lengths(counts: Counter[int], limit: int) -> list[int]:
 def _codes(lengths: Sequence[int]) -> dict[int, str]:
     codes = {}
     code = last = 0
-    for length, symbol in sorted((one, symbol) for symbol, one in enumerate(lengths) if one):
+    for length, symbol in sorted((size, symbol) for symbol, size in enumerate(lengths) if size):
         code <<= length - last
         codes[symbol] = f"{code:0{length}b}"
         code, last = code + 1, length
@@ -156,15 +164,19 @@ def _codes(lengths: Sequence[int]) -> dict[int, str]:
 
 
 def _runs(lengths: list[int]) -> Iterator[tuple[int, str]]:
+    """Yield code lengths as run-length symbols, each with its extra bits."""
     for length, run in groupby(lengths):
         left = len(list(run))
         if length:
             yield length, ""
             left -= 1
         while left >= 3:
-            symbol, least, width = (
-                (16, 3, 2) if length else (18, 11, 7) if left > 10 else (17, 3, 3)
-            )
+            if length:
+                symbol, least, width = 16, 3, 2
+            elif left > 10:
+                symbol, least, width = 18, 11, 7
+            else:
+                symbol, least, width = 17, 3, 3
             taken = min(left, least + (1 << width) - 1)
             yield symbol, _bits(taken - least, width)
             left -= taken
@@ -180,7 +192,7 @@ def _tables(literals: list[int], distances: list[int]) -> str:
     codes = _codes(lengths)
     sizes = _bits(len(literals) - 257, 5) + _bits(len(distances) - 1, 5) + _bits(len(listed) - 4, 4)
     coded = "".join(codes[symbol] + extra for symbol, extra in runs)
-    return sizes + "".join(_bits(one, 3) for one in listed) + coded
+    return sizes + "".join(_bits(length, 3) for length in listed) + coded
 
 
 def _split(value: int, starts: list[int], widths: list[int]) -> tuple[int, str]:
@@ -189,7 +201,9 @@ def _split(value: int, starts: list[int], widths: list[int]) -> tuple[int, str]:
 
 
 def _coded(tokens: list[_Token]) -> tuple[str, int]:
-    """The block's bits, and the size that it is judged by, which counts at least one distance."""
+    """Return a block's bits, and the size that it is judged by, which counts at least one
+    distance.
+    """
     rows: list[tuple[int, str, int | None, str]] = []
     for token in [*tokens, _END_OF_BLOCK]:
         if isinstance(token, int):
@@ -202,10 +216,13 @@ def _coded(tokens: list[_Token]) -> tuple[str, int]:
     distances = _code_lengths(far or Counter([0]), 15)
 
     def written(head: str, literals: list[int], distances: list[int]) -> tuple[str, int]:
-        first, second = _codes(literals), _codes(distances)
-        bits = head + "".join(
-            [first[a] + more + ("" if b is None else second[b] + rest) for a, more, b, rest in rows]
-        )
+        literal_codes, distance_codes = _codes(literals), _codes(distances)
+        parts = [head]
+        for literal, length_bits, distance, distance_bits in rows:
+            parts.append(literal_codes[literal] + length_bits)
+            if distance is not None:
+                parts.append(distance_codes[distance] + distance_bits)
+        bits = "".join(parts)
         return bits, len(bits) + (0 if far else distances[0])
 
     own = written("001" + _tables(literals, distances), literals, distances)

@@ -17,7 +17,7 @@ from shadowplan.values.language_value import (
 from shadowplan.values.types import BOOL, DYNAMIC, NUMBER, STRING, Type, TypeMismatch
 from shadowplan.values.wire_value import text
 
-_HTML_SAFE = {ord(one): f"\\u{ord(one):04x}" for one in "<>&\u2028\u2029"}
+_HTML_SAFE = {code: f"\\u{code:04x}" for code in map(ord, "<>&\u2028\u2029")}
 _OPENINGS = {"string": '"', "map": "{", "object": "{", "list": "[", "set": "[", "tuple": "["}
 _TYPES = {
     **dict.fromkeys(["", "{", "[", "n"], DYNAMIC),
@@ -36,12 +36,14 @@ def _written(val: Val) -> str:
     if type(raw) is str:
         return encode_basestring(raw)
     if type(raw) is dict:
-        members = [f"{encode_basestring(key)}:{_written(one)}" for key, one in raw.items()]
+        members = [f"{encode_basestring(key)}:{_written(member)}" for key, member in raw.items()]
         return "{" + ",".join(members) + "}"
     if type(raw) is tuple:
         return "[" + ",".join([_written(item) for item in raw]) + "]"
-    if raw is None or type(raw) is bool:
-        return "null" if raw is None else "true" if raw else "false"
+    if raw is None:
+        return "null"
+    if type(raw) is bool:
+        return "true" if raw else "false"
     if type(raw) is float:
         raise TypeMismatch("infinity cannot be written as JSON")
     return number_text(val)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from shadowplan.language.functions.dates import Moment
+from shadowplan.language.functions.dates import Timestamp
 from shadowplan.language.functions.declare import TEXT, FunctionError, Param, function
 from shadowplan.language.functions.encoding.bytes_text import from_base64
 from shadowplan.language.functions.host import Host
@@ -26,14 +26,13 @@ _TAG = "tag:yaml.org,2002:"
 _SCALAR_TAGS = ("", "str", "binary", "bool", "int", "float", "null", "timestamp")
 _MAX_DEPTH = 200
 _WORDS = {
-    form: val
-    for words, val in (("y yes true on", TRUE), ("n no false off", FALSE), ("~ null", NULL))
-    for word in words.split()
-    for form in (word, word.title(), word.upper())
-} | {
-    f"{sign}.{word}": number(float(f"{sign}inf"))
-    for sign in ("", "+", "-")
-    for word in ("inf", "Inf", "INF")
+    **dict.fromkeys(["y", "Y", "yes", "Yes", "YES", "on", "On", "ON"], TRUE),
+    **dict.fromkeys(["true", "True", "TRUE"], TRUE),
+    **dict.fromkeys(["n", "N", "no", "No", "NO", "off", "Off", "OFF"], FALSE),
+    **dict.fromkeys(["false", "False", "FALSE"], FALSE),
+    **dict.fromkeys(["~", "null", "Null", "NULL"], NULL),
+    **dict.fromkeys([".inf", ".Inf", ".INF", "+.inf", "+.Inf", "+.INF"], number(float("inf"))),
+    **dict.fromkeys(["-.inf", "-.Inf", "-.INF"], number(float("-inf"))),
 }
 _DECIMAL = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?")
 _RADIX = re.compile(r"0o[0-7]+|0x[0-9a-fA-F]+")
@@ -55,7 +54,9 @@ def _tag(event: Any) -> str:
 
 def _timestamp(written: str) -> Val | None:
     found = _TIMESTAMP.fullmatch(written)
-    moment = found and Moment.of([int(one or 0) for one in found.groups()[:6]], found[7] or "Z")
+    moment = found and Timestamp.of(
+        [int(part or 0) for part in found.groups()[:6]], found[7] or "Z"
+    )
     return string(str(moment)) if moment else None
 
 
@@ -138,7 +139,9 @@ class _Reader:
         elif kind == "MappingStartEvent":
             val = self.mapping(depth + 1)
         else:
-            val = tuple_val([self.value(one, depth + 1) for one in self.until("SequenceEndEvent")])
+            val = tuple_val(
+                [self.value(item, depth + 1) for item in self.until("SequenceEndEvent")]
+            )
         self.anchors[event.anchor] = val
         return val
 

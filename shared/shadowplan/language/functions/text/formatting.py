@@ -49,14 +49,15 @@ class _Verb(NamedTuple):
 
 @lru_cache(maxsize=512)
 def _parsed(template: str, given: int) -> list[str | _Verb]:
+    """Split a format into its text and its verbs, and check that it takes `given` values."""
     pieces: list[str | _Verb] = []
-    at = argument = highest = 0
-    while at < len(template):
-        found = _PIECE.match(template, at)
+    offset = argument = highest = 0
+    while offset < len(template):
+        found = _PIECE.match(template, offset)
         if not found:
-            raise FunctionError(f"The verb at offset {at} is not valid. Write %% for a %.", 0)
+            raise FunctionError(f"The verb at offset {offset} is not valid. Write %% for a %.", 0)
         literal, percent, flags, width, precision, position, letter = found.groups()
-        at = found.end()
+        offset = found.end()
         if not letter:
             pieces.append(literal or percent)
             continue
@@ -115,7 +116,11 @@ def _padded(verb: _Verb, text: str) -> str:
 
 
 def _sign(verb: _Verb, value: numbers.Num) -> str:
-    return "-" if value < 0 else "+" if "+" in verb.flags else " " if " " in verb.flags else ""
+    if value < 0:
+        return "-"
+    if "+" in verb.flags:
+        return "+"
+    return " " if " " in verb.flags else ""
 
 
 def _aligned(verb: _Verb, text: str) -> str:
@@ -136,7 +141,9 @@ def _integer(verb: _Verb, val: Val) -> str:
 def _real(verb: _Verb, val: Val) -> str:
     sign = "-" if is_negative(val) else _sign(verb, val.raw)
     if isinstance(val.raw, float):
-        return _aligned(verb, f"{' ' if sign != '-' and ' ' in verb.flags else sign or '+'}Inf")
+        if sign != "-":
+            sign = " " if " " in verb.flags else "+"
+        return _aligned(verb, f"{sign}Inf")
     digits = _digits(verb.letter.lower(), verb.precision, val)
     digits = digits.upper() if verb.letter.isupper() else digits
     return _aligned(verb, sign + digits.zfill(verb.width - len(sign) if "0" in verb.flags else 0))
@@ -176,21 +183,21 @@ def format_(host: Host, template: str, *vals: Val) -> Val | str:
 def formatlist(host: Host, template: str, *vals: Val) -> Val | None:
     lengths: set[int] = set()
     waiting = False
-    for at, val in enumerate(vals, 1):
+    for argument, val in enumerate(vals, 1):
         if val.type.kind in ("list", "set", "tuple") and not val.is_null:
             least, most = length_range(val)
             waiting = waiting or least != most or not val.is_known
             if least == most and (val.is_known or val.type.kind == "tuple"):
                 lengths.add(least)
             if len(lengths) > 1:
-                raise FunctionError("All lists must have the same length.", at)
+                raise FunctionError("All lists must have the same length.", argument)
         waiting = waiting or (val.type.kind == "dynamic" and not val.is_known)
     if waiting:
         return None
     items = []
-    for at in range(lengths.pop() if lengths else 1):
+    for index in range(lengths.pop() if lengths else 1):
         host.spend(len(vals) + (len(template) >> 4))
-        row = [val.raw[at] if type(val.raw) is tuple else val for val in vals]
+        row = [val.raw[index] if type(val.raw) is tuple else val for val in vals]
         known = all(val.is_wholly_known for val in row)
         items.append(string(_render(host, template, row)) if known else unknown(STRING, NOT_NULL))
     return Val(STRING_LIST, tuple(items))

@@ -25,22 +25,23 @@ class _Pattern:
         self.search = compiled.search
         self.size: int = compiled.programsize
         self.groups: int = compiled.groups
-        self.names = {name.decode(): at for name, at in sorted(compiled.groupindex.items())}
+        self.names = {name.decode(): index for name, index in sorted(compiled.groupindex.items())}
 
     def matches(self, host: Host, data: bytes) -> Iterator[Any]:
+        """Yield each match as Go finds them, which skips an empty match right after another."""
         host.spend(self.size * len(data) >> 8)
-        at, last_end = 0, -1
-        while at <= len(data) and (found := self.search(data, at)):
+        offset, last_end = 0, -1
+        while offset <= len(data) and (found := self.search(data, offset)):
             # Each search may have read on to the end.
-            host.spend(2 + self.groups + ((len(data) - at) >> 12))
+            host.spend(2 + self.groups + ((len(data) - offset) >> 12))
             start, end = found.span()
             if end > start or start != last_end:
                 yield found
-            at = last_end = end
+            offset = last_end = end
             if start == end:
-                at += 1
-                while at < len(data) and data[at] & 0xC0 == 0x80:
-                    at += 1
+                offset += 1
+                while offset < len(data) and data[offset] & 0xC0 == 0x80:
+                    offset += 1
 
     def match_type(self) -> Type:
         if 0 < len(self.names) < self.groups:
@@ -50,29 +51,31 @@ class _Pattern:
         return tuple_of([STRING] * self.groups) if self.groups else STRING
 
     def captured(self, found: Any, type_: Type) -> Val:
-        def group(at: int) -> Val:
-            data = found.group(at)
+        def group(index: int) -> Val:
+            data = found.group(index)
             return null(STRING) if data is None else string(data.decode(errors="replace"))
 
         if self.names:
-            return Val(type_, {name: group(at) for name, at in self.names.items()})
+            return Val(type_, {name: group(index) for name, index in self.names.items()})
         return Val(type_, tuple(map(group, range(1, self.groups + 1)))) if self.groups else group(0)
 
     def pieces(self, replacement: str) -> list[bytes | int]:
-        """Literal text and group numbers. A group that does not exist stands for nothing."""
+        """Split a replacement into literal text and group numbers, dropping groups that do
+        not exist.
+        """
         pieces: list[bytes | int] = []
-        at = 0
+        offset = 0
         for found in _REFERENCE.finditer(replacement):
-            pieces.append((replacement[at : found.start()] + (found[1] or "")).encode())
-            name, at = found[2] or found[3] or "", found.end()
+            pieces.append((replacement[offset : found.start()] + (found[1] or "")).encode())
+            name, offset = found[2] or found[3] or "", found.end()
             group = int(name) if _GROUP_NUMBER.fullmatch(name) else self.names.get(name)
             if group is not None and group <= self.groups:
                 pieces.append(group)
-        return [*pieces, replacement[at:].encode()]
+        return [*pieces, replacement[offset:].encode()]
 
 
 @lru_cache(maxsize=32)
-def _compiled(pattern: str, at: int) -> _Pattern:
+def _compiled(pattern: str, argument: int) -> _Pattern:
     import re2
 
     options = re2.Options()
@@ -83,24 +86,26 @@ def _compiled(pattern: str, at: int) -> _Pattern:
     except re2.error as error:
         # What follows the colon quotes the pattern.
         reason = error.args[0].partition(b":")[0].decode()
-        raise FunctionError(f"The pattern {{it}} is not valid: {reason}.", at) from None
+        raise FunctionError(f"The pattern {{it}} is not valid: {reason}.", argument) from None
 
 
 def glob_matcher(glob: str) -> Callable[[str], bool]:
-    """Through RE2, since a glob library can be made to backtrack for ever."""
-    parts, at, depth = [], 0, 0
-    while found := _GLOB_PART.match(glob, at):
-        at = found.end()
+    """Return a test for names. It uses RE2, since a glob library can backtrack for ever."""
+    parts, offset, depth = [], 0, 0
+    while found := _GLOB_PART.match(glob, offset):
+        offset = found.end()
         if found["among"]:
             among = re.findall(r"\\(.)|(.)", found["among"], re.DOTALL)
-            listed = [one if one == "-" else _literal(kept or one) for kept, one in among]
+            listed = [
+                plain if plain == "-" else _literal(escaped or plain) for escaped, plain in among
+            ]
             parts.append(f"[{'^/' if found['negated'] else ''}{''.join(listed)}]")
         elif found["sign"] == "{" or (found["sign"] and depth):
             depth += {"{": 1, ",": 0, "}": -1}[found[0]]
             parts.append({"{": "(?:", ",": "|", "}": ")"}[found[0]])
         else:
             parts.append(_WILDCARDS.get(found.lastgroup or "") or _literal(found[0][-1]))
-    if depth or at < len(glob):
+    if depth or offset < len(glob):
         raise FunctionError("The pattern {it} has a bracket that is not closed.", 1)
     pattern = _compiled(rf"(?s)\A{''.join(parts)}\z", 1)
     return lambda name: bool(pattern.search(name.encode()))
@@ -139,11 +144,13 @@ def replace(host: Host, text: str, sought: str, replacement: str) -> str:
         return text.replace(sought, replacement)
     pattern, data = _compiled(sought[1:-1], 1), text.encode()
     pieces = pattern.pieces(replacement)
-    out, at = [], 0
+    out, offset = [], 0
     for found in pattern.matches(host, data):
         start, end = found.span()
         host.spend(len(pieces) + ((len(replacement) + (len(pieces) - 1) * (end - start)) >> 4))
-        out.append(data[at:start])
-        out += [one if isinstance(one, bytes) else found.group(one) or b"" for one in pieces]
-        at = end
-    return b"".join([*out, data[at:]]).decode(errors="replace")
+        out.append(data[offset:start])
+        out += [
+            piece if isinstance(piece, bytes) else found.group(piece) or b"" for piece in pieces
+        ]
+        offset = end
+    return b"".join([*out, data[offset:]]).decode(errors="replace")

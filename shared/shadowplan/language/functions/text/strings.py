@@ -33,29 +33,37 @@ def length_of(text: str) -> int:
 
 
 def _single(character: str, *forms: str) -> str:
-    """Case never changes the number of characters, so ß stays as it is."""
+    """Return the first form that is one character, or else the character itself.
+
+    A change of case never changes the number of characters, so ß stays as it is.
+    """
     return next((form for form in forms if len(form) == 1), character)
 
 
 @function("lower", TEXT)
 def lower(text: str) -> str:
-    return text.lower() if text.isascii() else "".join([one.lower()[0] for one in text])
+    return text.lower() if text.isascii() else "".join([character.lower()[0] for character in text])
 
 
 @function("upper", TEXT)
 def upper(text: str) -> str:
     if text.isascii():
         return text.upper()
-    return "".join([_single(one, one.upper(), one.title()) for one in text])
+    return "".join([_single(character, character.upper(), character.title()) for character in text])
 
 
 @function("title", TEXT)
 def title(text: str) -> str:
-    def parts_words(one: str) -> bool:
-        return not (one.isalnum() or one == "_") if one.isascii() else one in SPACES
+    def parts_words(character: str) -> bool:
+        if character.isascii():
+            return not (character.isalnum() or character == "_")
+        return character in SPACES
 
-    pairs = zip(f" {text}", text, strict=False)
-    return "".join([_single(one, one.title()) if parts_words(last) else one for last, one in pairs])
+    characters = [
+        _single(character, character.title()) if parts_words(previous) else character
+        for previous, character in zip(f" {text}", text, strict=False)
+    ]
+    return "".join(characters)
 
 
 @function("strrev", TEXT)
@@ -72,12 +80,14 @@ def substr(text: str, offset: int, length: int) -> str:
 
 @function("join", TEXT, rest=STRINGS, least=2, hosted=True)
 def join(host: Host, separator: str, *lists: Val) -> str | None:
-    if not all(one.is_wholly_known for one in lists):
+    if not all(val.is_wholly_known for val in lists):
         return None
-    texts = [item.raw for one in lists for item in one.raw]
-    if None in texts:
-        at = next(at for at, one in enumerate(lists, 1) if any(item.is_null for item in one.raw))
-        raise FunctionError("A list that holds null cannot be joined.", at)
+    texts = []
+    for argument, val in enumerate(lists, 1):
+        items = [item.raw for item in val.raw]
+        if None in items:
+            raise FunctionError("A list that holds null cannot be joined.", argument)
+        texts += items
     host.spend(len(separator) * len(texts) >> 4)
     return separator.join(texts)
 
