@@ -137,9 +137,10 @@ class Settings(Section, frozen=True, kw_only=True):
         folders = [*self.plugin_dirs, f"{EMBEDDED_FOLDER}/plugins", ".terraform/providers"]
         return [Path(os.path.expanduser(folder)).absolute() for folder in folders]
 
-    def reach(self, *, named_by_root: bool = False) -> Reach:
+    def reach(self, *, named_by_root: bool = False, recorded: bool = False) -> Reach:
+        allowed = [Path(path).expanduser() for path in self.allow_paths]
         private = [settings_file(os.environ), Path(self.spool_dir), *self.provider_dirs]
-        return Reach([Path(one).expanduser() for one in self.allow_paths], private, named_by_root)
+        return Reach(allowed, private, named_by_root, recorded)
 
 
 def settings_file(environ: Mapping[str, str]) -> Path:

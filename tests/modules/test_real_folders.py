@@ -123,9 +123,9 @@ def test_retention_drops_the_bundles_that_nothing_cites(fleet):
         fleet.write(PET.replace("EDITION", edition), "main.tf")
         fleet.run("apply", "--stack", "s", "--auto-approve")
     fleet.run("compact")
-    assert bundles() == 6
+    assert bundles() == 3
     fleet.run("compact", "--all")
-    assert bundles() == 2
+    assert bundles() == 1
     assert not fleet.client.plan(stack="s").wait().plan.has_changes
 
 

@@ -34,7 +34,7 @@ def written_at(
 
     def is_open(at: str) -> bool:
         beneath = posixpath.relpath(at, holder).split("/")
-        return not (given.withholds(at) or any(map(is_never_packed, beneath)))
+        return not (given.withheld_by(at) or any(map(is_never_packed, beneath)))
 
     holder = max((one for one in given.whole if is_under(place, [one])), key=len, default=None)
     if holder is None or posixpath.isabs(place) or not is_open(place):

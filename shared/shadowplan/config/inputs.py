@@ -71,6 +71,11 @@ class Sources(msgspec.Struct, frozen=True, omit_defaults=True):
     other_states: tuple[OtherState, ...] = ()
     states: dict[str, bytes] = {}  # By path: the outputs of each state file that the stack reads.
     local: bool = False  # It was given on the embedded default, whose worker can reach `cwd`.
+    # The rest is known if the root module lies in a git repository, from format 3 on.
+    repository: RepositoryId | None = None
+    root: str = ""  # The root module's folder, from the top of the repository.
+    commit: str = ""
+    clean: bool = False  # Every tracked file matched the commit.
 
     def __repr__(self) -> str:
         return f"Sources({self.bundle or list(self.files)})"
@@ -79,6 +84,12 @@ class Sources(msgspec.Struct, frozen=True, omit_defaults=True):
     def inputs(self) -> object:
         """Equal for the same files and variables, wherever they were given."""
         return self.files, self.bundle, [(one.name, one.text) for one in self.variables]
+
+    def is_same_place(self, other: "Sources") -> bool:
+        """Return whether both are the same root module, perhaps in two checkouts."""
+        if self.repository and other.repository:
+            return self.root == other.root and self.repository.is_same(other.repository)
+        return self.cwd == other.cwd
 
     def pack(self) -> bytes:
         return msgspec.msgpack.encode(self)

@@ -1,4 +1,4 @@
-"""Which files from outside a stack's folder may be packed, and which never are."""
+"""What a client's settings say about the files that it may pack."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,6 +6,12 @@ from typing import NamedTuple
 
 
 class Reach(NamedTuple):
-    allowed: Sequence[Path] = ()
-    private: Sequence[Path] = ()
-    named_by_root: bool = False
+    """A stack reaches its root, its modules and its git repository without any of this."""
+
+    allowed: Sequence[Path] = ()  # The `allow_paths` setting.
+    private: Sequence[Path] = ()  # Never packed, wherever they lie.
+    named_by_root: bool = False  # What the root module itself names is allowed too.
+    # Another tool runs the stack. It reads what `.terraformignore` names, so that is packed.
+    recorded: bool = False
+    # The workers are not this folder's own, so every stack's providers work in a copy of its files.
+    shared_workers: bool = False

@@ -14,8 +14,9 @@ import msgspec
 from shadowplan.config.blocks.declared import Declared, read_folder
 from shadowplan.config.bundle import Placed, is_under
 from shadowplan.config.early import EarlyScope
-from shadowplan.config.gather.disk import Packer, listed, read_bytes
-from shadowplan.config.model import Call
+from shadowplan.config.gather.disk import listed, read_bytes
+from shadowplan.config.gather.packer import Packer
+from shadowplan.config.model import ModuleCall
 from shadowplan.config.module_sources import ModuleSource, parse_source
 from shadowplan.config.variables import fit
 from shadowplan.errors import InputError, ShadowplanError
@@ -28,7 +29,8 @@ from shadowplan.values.types import STRING, TypeMismatch
 from shadowplan.values.val import DYNAMIC_VAL, Val
 
 ENDINGS = (".tf", ".tofu", ".tf.json", ".tofu.json", ".tf.yaml", ".tf.yml")
-_DEPTH, _CALLS = 32, 10_000
+_MOST_DEPTH = 32
+_MOST_CALLS = 10_000
 
 
 class ManifestEntry(msgspec.Struct, frozen=True, rename="pascal", omit_defaults=True, kw_only=True):
@@ -50,13 +52,13 @@ class Wanted(NamedTuple):
     constraint: str
 
 
-# Given what is there already, if that fits.
+# Installs a module. It is also given the entry that is there already, if that fits.
 Install = Callable[[Wanted, ManifestEntry | None], ManifestEntry]
 
 
 @dataclass(slots=True, eq=False)
 class Found:
-    """`package` is the folder of the download that it is part of."""
+    """A module that has been read. `package` is the folder of the download that it is part of."""
 
     placed: Placed
     declared: Declared
@@ -68,41 +70,23 @@ class Found:
         for name, child in self.children.items():
             yield from child.all(f"{key}.{name}".lstrip("."))
 
-    def scope(self, variable: Callable[[str], Val], files: Files | None = None) -> EarlyScope:
-        locals_ = {name: one.expr for name, one in self.declared.locals.items()}
-        return EarlyScope(self.placed.folder, variable, locals_, Problems(), files)
-
-    def arguments(self, call: Call, caller: EarlyScope) -> Callable[[str], Val]:
-        each = caller.each
-
-        @cache
-        def variable(name: str) -> Val:
-            written = call.arguments.get(name)
-            outer, caller.each = caller.each, each
-            try:
-                return fit(
-                    self.declared.variables[name], caller.value(written) if written else None
-                )
-            except (KeyError, TypeMismatch):
-                return DYNAMIC_VAL
-            finally:
-                caller.each = outer
-
-        return variable
-
 
 def module_files(folder: Path, *, tofu: bool = True) -> list[str]:
-    """A `.tofu` file takes the place of the `.tf` file of its name. Terraform ignores it."""
-    endings = tuple(one for one in ENDINGS if tofu or "tofu" not in one)
+    """Return the names of a folder's files of blocks.
+
+    A `.tofu` file takes the place of the `.tf` file of its name. Terraform ignores it.
+    """
+    endings = tuple(ending for ending in ENDINGS if tofu or "tofu" not in ending)
     names = [name for name in listed(folder) if name.lower().endswith(endings)]
-    hidden = {"tf".join(name.rsplit("tofu", 1)) for name in names if name.endswith(ENDINGS[1:4:2])}
+    tofu_names = [name for name in names if name.endswith((".tofu", ".tofu.json"))]
+    hidden = {"tf".join(name.rsplit("tofu", 1)) for name in tofu_names}
     return [name for name in names if name not in hidden]
 
 
 def read_manifest(folder: Path) -> dict[str, ManifestEntry]:
     with suppress(OSError, msgspec.MsgspecError):
         found = msgspec.json.decode((folder / "modules.json").read_bytes(), type=Manifest)
-        return {one.key: one for one in found.modules}
+        return {entry.key: entry for entry in found.modules}
     return {}
 
 
@@ -116,9 +100,10 @@ class ModuleFinder:
         environ: Mapping[str, str],
         install: Install | None,
         trusting: bool,
+        files: Files,
     ) -> None:
-        """A module's folder may be read. Unless `trusting`, not one that holds the root module:
-        that could be the whole disk."""
+        """`trusting` says that the files are the user's own. A source may be read from `files`."""
+        self._files = files
         self._trusting = trusting
         self._packer = packer
         self._root = root  # As the user wrote it.
@@ -128,8 +113,9 @@ class ModuleFinder:
         self._modules = posixpath.join(environ.get("TF_DATA_DIR") or ".terraform", "modules")
         self._manifest = read_manifest(packer.root / self._modules)
         self._calls = 0
-        if environ.get("TF_DATA_DIR"):
-            packer.allow(self._modules)
+        # A link in a stranger's `.terraform` must not open the folder that it leads to.
+        downloads = posixpath.normpath(posixpath.join(packer.real("."), self._modules))
+        self._downloads = packer.real(self._modules) if environ.get("TF_DATA_DIR") else downloads
 
     def read(self, placed: Placed, package: str = "") -> Found:
         packer = self._packer
@@ -145,32 +131,46 @@ class ModuleFinder:
                 packer.add(path, read_bytes(self._root / path, self._problems) or b"")
         return Found(placed, read_folder(packer.files, placed.files, self._shown), package)
 
-    def follow(self, parent: Found, scope: EarlyScope, key: str = "") -> None:
+    def follow(self, parent: Found, variable: Callable[[str], Val], key: str = "") -> None:
+        """Read the modules that `parent` calls, and theirs. `variable` gives its variables."""
+        locals_ = {name: local.expr for name, local in parent.declared.locals.items()}
+        scope = EarlyScope(parent.placed.folder, variable, locals_, Problems(), self._files)
         for name, call in parent.declared.calls.items():
-            own, self._calls = f"{key}.{name}".lstrip("."), self._calls + 1
+            child_key = f"{key}.{name}".lstrip(".")
+            self._calls += 1
             if call.written_source is None:
                 continue
-            if self._calls > _CALLS or own.count(".") >= _DEPTH:
+            if self._calls > _MOST_CALLS or child_key.count(".") >= _MOST_DEPTH:
                 raise InputError(
-                    f"{call.span}: Modules are nested more than {_DEPTH} deep, or called more than "
-                    f"{_CALLS:,} times. Check whether one calls itself."
+                    f"{call.span}: Modules are nested more than {_MOST_DEPTH} deep, or called more "
+                    f"than {_MOST_CALLS:,} times. Check whether one calls itself."
                 )
             try:
                 source = _text(call.written_source, scope)
                 version = _text(call.written_version, scope) if call.written_version else ""
-                folder, package = self._locate(parent, Wanted(own, parse_source(source), version))
+                wanted = Wanted(child_key, parse_source(source), version)
+                folder, package = self._locate(parent, wanted)
                 names = module_files(self._root / folder)
-                if self._trusting:
-                    self._packer.allow(package or folder)
-                elif names and not self._packer.lies_within(folder):
-                    self._packer.allow(folder)
-                files = (posixpath.normpath(f"{folder}/{one}") for one in names)
-                placed = Placed(folder, tuple(files), source, version)
             except ShadowplanError as error:
                 self._problems.add(call.written_source.span, str(error), f"module.{name}")
                 continue
-            child = parent.children[name] = self.read(placed, package)
-            self.follow(child, child.scope(child.arguments(call, scope)), own)
+            self._open(folder, package, is_module=bool(names))
+            files = tuple(posixpath.normpath(f"{folder}/{file}") for file in names)
+            child = self.read(Placed(folder, files, source, version), package)
+            parent.children[name] = child
+            self.follow(child, _variables_of(child, call, scope), child_key)
+
+    def _open(self, folder: str, package: str, *, is_module: bool) -> None:
+        """Let the stack read a module's folder.
+
+        A stranger's files get no folder that holds the root module, which could be the whole disk.
+        """
+        packer = self._packer
+        is_downloaded = is_under(packer.real(package), [self._downloads])
+        if package and (self._trusting or is_downloaded):
+            packer.add_module(package, installed=True)
+        elif self._trusting or (is_module and not packer.holds_root(folder)):
+            packer.add_module(folder, installed=bool(package))
 
     def _locate(self, parent: Found, wanted: Wanted) -> tuple[str, str]:
         key, source, constraint = wanted
@@ -181,6 +181,8 @@ class ModuleFinder:
             folder = posixpath.normpath(posixpath.join(parent.placed.folder, source.package))
             if parent.package and not is_under(folder, [parent.package]):
                 raise InputError("This path leads out of the package that its caller came in.")
+            if not parent.package:  # As in OpenTofu, `path.module` has its links resolved.
+                folder = posixpath.relpath(self._packer.real(folder), self._packer.real("."))
             return folder, parent.package
         found = self._manifest.get(key)
         if found and not (_fits(found, wanted) and (self._packer.root / found.dir).is_dir()):
@@ -194,6 +196,18 @@ class ModuleFinder:
             posixpath.normpath(f"{self._modules}/{key}"),
         )
         return folder, package if is_under(folder, [package]) else folder
+
+
+def _variables_of(module: Found, call: ModuleCall, caller: EarlyScope) -> Callable[[str], Val]:
+    @cache
+    def variable(name: str) -> Val:
+        written = call.arguments.get(name)
+        try:
+            return fit(module.declared.variables[name], caller.value(written) if written else None)
+        except (KeyError, TypeMismatch):
+            return DYNAMIC_VAL
+
+    return variable
 
 
 def _fits(found: ManifestEntry, wanted: Wanted) -> bool:
@@ -213,7 +227,7 @@ def _text(expression: Expr, scope: EarlyScope) -> str:
         value = convert(value, STRING)
     if value.marks or type(value.raw) is not str:
         raise InputError(
-            "A module's source and version are text, known from variables and locals alone, and "
-            "not sensitive. Give each variable that they use."
+            "A module's source and version are text, known from variables, locals and files "
+            "alone, and not sensitive. Give each variable that they use."
         )
     return value.raw

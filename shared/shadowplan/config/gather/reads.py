@@ -1,37 +1,40 @@
-"""Which files a stack may read, besides its blocks.
+"""Finding the files that a stack may read, besides its blocks, and packing them.
 
-A folder is packed whole once anything could open a file in it, since many paths are known only
-during a run. A file from outside must have a path that is known now, and must be allowed.
+The modules are evaluated as far as they can be before a plan, and each path that a file function or
+a provider is given is packed. Where a path is known only in part, its known folder is packed. Where
+nothing of it is known, the root and the module are.
+
+That is done twice. The second time every variable is unknown, because the same files may run again
+with other variables, as in a roll-out. What only that finds is a guess, and is packed if it fits.
 """
 
 import os
 import posixpath
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from itertools import islice
 from typing import Literal
 
 import msgspec
 
-from shadowplan.config.blocks.declared import Declared
-from shadowplan.config.bundle import Bundle, BundleFiles, is_under
-from shadowplan.config.early import EarlyScope
-from shadowplan.config.gather.disk import Packer
+from shadowplan.config.bundle import BundleFiles, is_above_root, is_under
 from shadowplan.config.gather.modules import Found
+from shadowplan.config.gather.outlines import HOLE, Context, ModuleScope, texts_in
+from shadowplan.config.gather.packer import Need, Packer
+from shadowplan.config.gather.survey import Site, is_file_function, json_blocks, survey_of
 from shadowplan.config.inputs import state_path
-from shadowplan.config.linking.uses import uses_in
-from shadowplan.config.model import Repetition, Resource
-from shadowplan.language.problems import Problems
-from shadowplan.language.static import as_string
-from shadowplan.language.syntax import Attribute, Body, Expr
-from shadowplan.language.syntax.tree import Call, Traversal
-from shadowplan.language.syntax.walk import walk
+from shadowplan.config.model import ResourceBlock
+from shadowplan.config.path_arguments import Role, may_be_path, words_of
+from shadowplan.config.reach import Reach
+from shadowplan.language.problems import ConfigError, Problems
+from shadowplan.language.syntax import Attribute, Block, Body, Expr, parse_template, tree
+from shadowplan.language.syntax.body import DYNAMIC
+from shadowplan.language.syntax.embedded import expression_in
+from shadowplan.language.syntax.walk import children, walk
 from shadowplan.values.bridge import to_typed
-from shadowplan.values.val import DYNAMIC_VAL, Val, count, string
+from shadowplan.values.val import DYNAMIC_VAL, Val
 from shadowplan.values.value import plain
 
-_INSTANCES = 1000  # Of one block, that are tried for their paths.
-_Each = Mapping[tuple[str, str], Val]
+_MOST_VISITS = 200_000  # After so many, each loop is looked at once, with its iterator unknown.
 
 
 class _State(msgspec.Struct):
@@ -39,186 +42,388 @@ class _State(msgspec.Struct):
     outputs: msgspec.Raw
 
 
-class Reads:
-    """`own_folder` says that the root module has one. `names` is whether an outside file that the
-    root module names is thereby allowed."""
+class DiskFiles:
+    """The disk as the file functions see it before a plan. Whatever they ask for is packed."""
 
-    def __init__(
-        self, packer: Packer, root: Found, *, own_folder: bool, in_folder: bool, names: bool
-    ) -> None:
+    def __init__(self, packer: Packer, reach: Reach, *, guessing: bool = False) -> None:
         self.cwd = str(packer.root)
         self.home = os.path.expanduser("~")
+        self.at_root = True  # The expression that is being evaluated is the root module's.
+        self.named: set[str] = set()  # The places that the root module has handed to others.
         self._packer = packer
-        self._root = root
-        self._own_folder = own_folder
-        self._in_folder = in_folder
-        self._names = names
-        self.states: dict[str, bytes] = {}
-        self._named: set[str] = set()
-        self._at_root = True
-
-    def pack(self, variables: Mapping[str, Val]) -> None:
-        modules = [one for _, one in self._root.all()]
-        if self._own_folder and (
-            any(map(self._may_read, modules)) or self._spells_a_file(variables)
-        ):
-            self._packer.add_whole(".")
-        for one in modules[1:]:
-            if uses_in(one.declared).has_paths:
-                self._packer.add_whole(one.package or one.placed.folder)
-        if any(self._may_read(one) or _remote_states(one) for one in modules):
-            self._visit(self._root, lambda name: variables.get(name, DYNAMIC_VAL))
+        self._trusts_root = reach.named_by_root and not guessing
+        self._guessing = guessing
+        self._listed_as_left_out: set[str] = set()
 
     def read_file(self, path: str) -> bytes:
         return self._including(path).read_file(path)
 
     def file_kind(self, path: str) -> Literal["file", "dir"] | None:
+        if self._packer.place_of(path) in self._listed_as_left_out:
+            # `fileset` asks only to learn why it is missing, and a pattern names no file exactly.
+            return BundleFiles(self._packer.view, self.cwd, self.home).file_kind(path)
         return self._including(path).file_kind(path)
 
     def list_files(self, folder: str) -> Iterable[str]:
         return self._including(folder).list_files(folder)
 
     def left_out(self, folder: str) -> Iterable[str]:
-        return self._including(folder).left_out(folder)
+        names = list(self._including(folder).left_out(folder))
+        self._listed_as_left_out.update(self._packer.place_of(f"{folder}/{name}") for name in names)
+        return names
+
+    def trust(self, place: str) -> None:
+        """Allow a place outside the checkout, if the root module names it and may do that."""
+        packer = self._packer
+        is_named = self.at_root or is_under(place, self.named)
+        if not (self._trusts_root and is_named):
+            return
+        if not packer.holds_root(place) and not packer.is_in_checkout(place):
+            packer.allow(place)
+
+    def include(self, path: str) -> None:
+        packer = self._packer
+        if HOLE in path:
+            return
+        place = packer.place_of(path)
+        if self._guessing:
+            packer.pack(place, Need.GUESSED, required=False)
+            return
+        self.trust(place)
+        packer.pack(place, Need.LIKELY if os.path.isdir(packer.real(place)) else Need.EXACT)
 
     def _including(self, path: str) -> BundleFiles:
-        packer, absolute = self._packer, self._absolute(path)
-        relative = posixpath.relpath(absolute, self.cwd)
-        if not is_under(relative, packer.whole) and not is_under(self.cwd, [absolute]):
-            if self._names and (self._at_root or is_under(absolute, self._named)):
-                packer.allow(absolute)
-            if packer.may_read(absolute):
-                packer.add_whole(
-                    absolute
-                    if posixpath.isabs(path) and not path.startswith(self.cwd)
-                    else relative
-                )
-        known = Bundle(
-            packer.files,
-            {},
-            whole=tuple(packer.whole),
-            left_out=tuple(packer.left_out),
-            left_out_folders=tuple(packer.left_out_folders),
-        )
-        return BundleFiles(known, self.cwd, self.home)
+        self.include(path)
+        return BundleFiles(self._packer.view, self.cwd, self.home)
 
-    def _read_state(self, path: str, at_root: bool) -> None:
-        """Only its outputs are kept."""
-        if self._names and at_root:
-            self._packer.allow(path)
-        if self._packer.may_read(path) and (self._packer.root / path).is_file():
-            with suppress(OSError, msgspec.MsgspecError):
-                state = msgspec.json.decode((self._packer.root / path).read_bytes(), type=_State)
-                self.states[path] = bytes(state.outputs)
 
-    def _absolute(self, path: str) -> str:
-        return posixpath.normpath(posixpath.join(self.cwd, os.path.expanduser(path)))
+class Reads:
+    """Packs what a stack may read. `in_folder` says that its providers see its folder."""
 
-    def _may_read(self, module: Found) -> bool:
-        uses = uses_in(module.declared)
-        return (uses.has_paths and self._in_folder) or any(map(_reads, uses.functions))
+    def __init__(self, packer: Packer, reach: Reach, root: Found, *, in_folder: bool) -> None:
+        self.states: dict[str, bytes] = {}  # By path, the outputs of each state file that it reads.
+        self.absolute_paths = False
+        self._packer = packer
+        self._reach = reach
+        self._root = root
+        self._in_folder = in_folder
+        self._files = DiskFiles(packer, reach)
+        self._guessing = False
+        self._wanted: dict[str, Need] = {}  # Packed last, and only if they fit.
+        self._templates: set[str] = set()
+        self._is_lost = False  # Some path is not known at all.
+        self._visits = 0
+        self._complete = True
 
-    def _spells_a_file(self, variables: Mapping[str, Val]) -> bool:
-        """A provider or a provisioner may be given a plain relative path."""
-        if not self._in_folder:
-            return False
-        declared = self._root.declared
-        if any(one.provisioners for one in declared.resources.values()):
-            return True
-        trees = [tree for tree, _ in _expressions(declared)]
-        texts = {as_string(one) or "" for tree in trees for one in walk(tree)}
-        texts |= {text for value in variables.values() for text in _texts(value)}
-        here = set(os.listdir(self.cwd))
-        return any(text.removeprefix("./").partition("/")[0] in here for text in texts)
+    def pack(self, variables: Mapping[str, Val], *, complete: bool) -> None:
+        """Pack for these variables. Unless they are `complete`, each stack will add its own."""
+        self._complete = complete
+        if self._matters(self._root):
+            self._visit_module(ModuleScope(self._root, self._files, variables))
+            if self._root.declared.variables:
+                self._guessing = True
+                self._files = DiskFiles(self._packer, self._reach, guessing=True)
+                self._visit_module(ModuleScope(self._root, self._files, {}))
+        if self._in_folder or self._is_lost:
+            self._guess_from_literals(variables)
+        for place, need in sorted(self._wanted.items(), key=_surest_and_deepest):
+            self._packer.pack(place, need, required=False)
 
-    def _visit(self, module: Found, variable: Callable[[str], Val]) -> None:
-        at_root, scope = module is self._root, module.scope(variable, self)
-        for tree, repetition in _expressions(module.declared):
-            calls = [one for one in walk(tree) if isinstance(one, Call) and _reads(one.name)]
-            has_path = any(
-                isinstance(o, Traversal) and o.source.span.text == "path" for o in walk(tree)
-            )
-            for each in _instances(repetition, scope) if calls or has_path else ():
-                self._at_root, scope.each = at_root, each
-                # A condition that is not known yet may hide a call from the whole.
-                for call in calls:
-                    scope.value(call)
-                for text in _texts(scope.value(tree)):
-                    if has_path and self._in_folder and text.removeprefix("./").startswith("../"):
-                        self._including(text)
-        for resource in _remote_states(module):
-            given = resource.body.just_attributes(Problems())
-            for each in _instances(resource.repetition, scope):
-                scope.each = each
-                values = {
-                    name: plain(to_typed(scope.value(one.expr)).value)
-                    for name, one in given.items()
-                }
-                if values.get("backend") == "local" and isinstance(
-                    config := values.get("config") or {}, dict
-                ):
-                    self._read_state(
-                        state_path(config, values.get("workspace") or "default"), at_root
-                    )
+    def _matters(self, module: Found) -> bool:
+        for _, found in module.all():
+            survey = survey_of(found.declared)
+            if survey.sites or survey.remote_states or survey.loose_paths:
+                return True
+        return False
+
+    def _visit_module(self, scope: ModuleScope) -> None:
+        module, context = scope.module, Context(scope)
+        survey, at_root = survey_of(module.declared), module is self._root
+        self._files.at_root = at_root
+        for site in survey.sites:
+            for instance in context.for_instances(site.repetition):
+                if isinstance(site.content, Expr):
+                    self._visit(site.content, instance)
+                else:
+                    self._visit_body(site, site.content, instance, nested=False)
+        if self._in_folder:
+            for expression, which in survey.loose_paths:
+                self._want(_folder_of(module) if which == "module" else ".", Need.GUESSED)
+                for outline in context.outlines(expression):
+                    self._guess_from_words(outline)
+        if not self._guessing:
+            for resource in survey.remote_states:
+                self._read_states(resource, context)
         for name, child in module.children.items():
-            block = module.declared.calls[name]
-            reading = any(self._may_read(one) or _remote_states(one) for _, one in child.all())
-            for each in _instances(block.repetition, scope) if reading else ():
-                self._at_root, scope.each = at_root, each
-                for argument in block.arguments.values() if at_root else ():
-                    texts = _texts(scope.value(argument))
-                    self._named |= {self._absolute(one) for one in texts if "/" in one.strip("/")}
-                self._visit(child, child.arguments(block, scope))
+            if self._matters(child):
+                self._visit_call(name, context)
+
+    def _visit_call(self, name: str, context: Context) -> None:
+        scope = context.scope
+        call, at_root = scope.module.declared.calls[name], scope.module is self._root
+        instances = context.for_instances(call.repetition)
+        if self._visits > _MOST_VISITS:
+            instances = [context.for_any_instance(call.repetition)]
+        for instance in instances:
+            self._visits += 100
+            self._files.at_root = at_root
+            if at_root and self._reach.named_by_root:
+                for argument in call.arguments.values():
+                    texts = [
+                        text for text in texts_in(instance.value(argument)) if _names_a_folder(text)
+                    ]
+                    self._files.named.update(self._place_of(text) for text in texts)
+            self._visit_module(scope.child(name, instance))
+
+    def _visit_body(self, site: Site, body: Body, context: Context, *, nested: bool) -> None:
+        for entry in body.entries():
+            if isinstance(entry, Attribute):
+                self._visit_argument(site, entry, context, nested=nested)
+            elif entry.type == DYNAMIC and entry.labels:
+                self._visit_dynamic(site, entry, context)
+            else:
+                self._visit_body(site, entry.body, context, nested=True)
+
+    def _visit_argument(
+        self, site: Site, argument: Attribute, context: Context, *, nested: bool
+    ) -> None:
+        if blocks := list(json_blocks(argument.expr)):
+            for block in blocks:
+                self._visit_body(site, block, context, nested=True)
+            return
+        self._visit(argument.expr, context)
+        role = site.role_of(argument.name, nested=nested)
+        if role and self._in_folder:
+            for outline in context.outlines(argument.expr):
+                self._hand_to_provider(outline, role, context.scope.module)
+
+    def _visit_dynamic(self, site: Site, block: Block, context: Context) -> None:
+        entries = block.body.entries()
+        own = {entry.name: entry.expr for entry in entries if isinstance(entry, Attribute)}
+        if "for_each" not in own:
+            return
+        self._visit(own["for_each"], context)
+        named = own.get("iterator")
+        named = expression_in(named) if isinstance(named, tree.Text) else named
+        name = named.name if isinstance(named, tree.Variable) else block.labels[0]
+        for turn in context.for_pairs(name, own["for_each"]):
+            for entry in entries:
+                if isinstance(entry, Block):
+                    self._visit_body(site, entry.body, turn, nested=True)
+                elif entry.name == "content":
+                    self._visit_argument(site, entry, turn, nested=True)
+
+    def _visit(self, expression: Expr, context: Context) -> None:
+        """Pack what each file function in the expression may read, in every turn of its loops."""
+        if expression not in survey_of(context.scope.module.declared).reading:
+            return
+        self._visits += 1
+        if isinstance(expression, tree.For):
+            self._visit(expression.collection, context)
+            exhausted = self._visits > _MOST_VISITS
+            turns = (
+                [context.for_any_turn(expression)] if exhausted else context.for_turns(expression)
+            )
+            for turn in turns:
+                for part in children(expression)[1:]:
+                    self._visit(part, turn)
+            return
+        if isinstance(expression, tree.Call) and is_file_function(expression.name):
+            self._visit_file_function(expression, context)
+        for part in children(expression):
+            self._visit(part, context)
+
+    def _visit_file_function(self, call: tree.Call, context: Context) -> None:
+        name = call.name.removeprefix("core::")
+        if not call.args:
+            return
+        if name in ("templatefile", "templatestring", "fileset") and context.value(call).is_known:
+            return  # Evaluating it has packed all that it reads.
+        outlines = context.outlines(call.args[0])
+        if name == "templatestring":
+            for source in outlines or {HOLE}:
+                self._visit_template(source, context)
+            return
+        if name == "fileset" and call.args[1:]:
+            patterns = {_fixed_part(pattern) for pattern in context.outlines(call.args[1])}
+            outlines = {f"{folder}/{pattern}" for folder in outlines for pattern in patterns}
+        for outline in outlines:
+            place = self._pack_outline(outline, context.scope.module)
+            if name == "templatefile":
+                self._visit_templates_at(place, context)
+
+    def _visit_templates_at(self, place: str | None, context: Context) -> None:
+        """A template that is not rendered yet may read files too."""
+        if place is None:
+            self._want(".", Need.GUESSED)
+        elif data := self._packer.files.get(place):
+            self._visit_template(data.decode(errors="replace"), context)
+
+    def _visit_template(self, source: str, context: Context) -> None:
+        if HOLE in source:
+            self._lose(context.scope.module)
+        elif "file" in source and source not in self._templates:
+            self._templates.add(source)
+            with suppress(ConfigError):
+                for node in walk(parse_template(source, "", quote=False)):
+                    if isinstance(node, tree.Call) and is_file_function(node.name):
+                        self._visit_file_function(node, _without_references(node, context))
+
+    def _pack_outline(self, outline: str, module: Found) -> str | None:
+        """Pack what a file function may read, and return its place if the whole path is known."""
+        if HOLE not in outline:
+            path = os.path.expanduser(outline)
+            self._files.include(path)
+            return self._packer.place_of(path)
+        self._want_known_folder(outline, module)
+        return None
+
+    def _hand_to_provider(self, outline: str, role: Role, module: Found) -> None:
+        if role == "run":
+            # A program may read anything, most likely what lies beside it.
+            self._packer.pack(".", Need.GUESSED)
+            self._packer.pack(_folder_of(module), Need.GUESSED)
+            self._guess_from_words(outline, with_neighbours=True)
+        if not may_be_path(outline) or (role in ("run", "maybe") and outline.startswith(HOLE)):
+            return
+        if posixpath.isabs(outline) or outline.startswith("~"):
+            # The provider will open it on the worker's own disk.
+            known = _known_folder(outline) if HOLE in outline else outline
+            if outline[0] == "~" or not self._packer.is_in_checkout(self._place_of(known)):
+                return
+            self.absolute_paths = True
+        if HOLE in outline:
+            self._want_known_folder(outline, module)
+            return
+        place = self._place_of(outline)
+        if role in ("run", "maybe") and not os.path.lexists(self._packer.real(place)):
+            return
+        if self._guessing or (role in ("run", "maybe") and is_above_root(place)):
+            self._want(place, Need.GUESSED)
+            return
+        self._files.trust(place)
+        self._packer.pack(place, Need.EXACT, required=role != "maybe")
+
+    def _want_known_folder(self, outline: str, module: Found) -> None:
+        if outline.startswith(HOLE):
+            self._lose(module)
+            return
+        place = self._place_of(_known_folder(outline))
+        self._files.trust(place)
+        self._want(place, self._need)
+        if outline.startswith(f"{module.placed.folder}/{HOLE}"):
+            self._is_lost = True  # What follows may well start with "../".
+
+    def _lose(self, module: Found) -> None:
+        """Note a path of which nothing is known."""
+        self._is_lost = True
+        self._want(".", self._need)
+        self._want(_folder_of(module), self._need)
+        if self._need > Need.GUESSED:
+            home = os.path.realpath(os.path.expanduser("~"))
+            for allowed in map(os.path.realpath, self._reach.allowed):
+                if not is_under(home, [allowed]):
+                    self._want(os.path.relpath(allowed, self._packer.real(".")), Need.LIKELY)
+
+    def _guess_from_literals(self, variables: Mapping[str, Val]) -> None:
+        """Pack what any text in the stack names, since it may find its way to a provider."""
+        texts = {text for value in variables.values() for text in texts_in(value)}
+        if not self._has_folder:
+            return
+        self._files = DiskFiles(self._packer, self._reach, guessing=True)  # It trusts nothing.
+        self._guessing = True
+        here = set(os.listdir(self._packer.root))
+        for _, module in self._root.all():
+            for text in survey_of(module.declared).literals | texts:
+                first = text.removeprefix("./").partition("/")[0]
+                if first in here:
+                    self._want(first, Need.GUESSED)
+                elif first == "..":
+                    self._guess(text)
+                    self._guess(f"{module.placed.folder}/{text}")
+
+    def _guess_from_words(self, outline: str, *, with_neighbours: bool = False) -> None:
+        for word in {outline, *words_of(outline)}:
+            if "../" in word:
+                self._guess(word, with_neighbours=with_neighbours)
+
+    def _guess(self, outline: str, *, with_neighbours: bool = False) -> None:
+        """Pack what a text names, if it is a path to something beside the root."""
+        if not may_be_path(outline):
+            return
+        place = self._place_of(_known_folder(outline) if HOLE in outline else outline)
+        real = self._packer.real(place)
+        if is_above_root(place) or not os.path.exists(real):
+            return
+        self._files.trust(place)
+        self._want(place, Need.GUESSED if self._packer.is_in_checkout(place) else self._need)
+        if with_neighbours and os.path.isfile(real):
+            self._guess(posixpath.dirname(place))
+
+    def _read_states(self, resource: ResourceBlock, context: Context) -> None:
+        """Keep the outputs of each local state file that `terraform_remote_state` names."""
+        given = resource.body.just_attributes(Problems())
+        for instance in context.for_instances(resource.repetition):
+            values = {}
+            for name, argument in given.items():
+                values[name] = plain(to_typed(instance.value(argument.expr)).value)
+            config = values.get("config") or {}
+            if values.get("backend") == "local" and isinstance(config, dict):
+                self._read_state(state_path(config, values.get("workspace") or "default"))
+
+    def _read_state(self, path: str) -> None:
+        if HOLE in path:
+            return
+        self._files.trust(self._place_of(path))
+        file = self._packer.root / path
+        if self._packer.may_read(path) and os.path.isfile(file):
+            with suppress(OSError, msgspec.MsgspecError):
+                self.states[path] = bytes(
+                    msgspec.json.decode(file.read_bytes(), type=_State).outputs
+                )
+
+    def _want(self, place: str, need: Need) -> None:
+        self._wanted[place] = max(need, self._wanted.get(place, need))
+
+    def _place_of(self, path: str) -> str:
+        return self._packer.place_of(os.path.expanduser(path))
+
+    @property
+    def _need(self) -> Need:
+        """A run that lacks variables gets them from each stack, so its guesses are likely."""
+        return Need.GUESSED if self._guessing and self._complete else Need.LIKELY
+
+    @property
+    def _has_folder(self) -> bool:
+        return self._root.placed.files != ("",)
 
 
-def _remote_states(module: Found) -> list[Resource]:
-    resources = module.declared.resources.values()
-    return [one for one in resources if one.address[:2] == ("data", "terraform_remote_state")]
+def _folder_of(module: Found) -> str:
+    return module.package or module.placed.folder
 
 
-def _reads(function: str) -> bool:
-    return function.removeprefix("core::").startswith(("file", "templatefile", "templatestring"))
+def _names_a_folder(text: str) -> bool:
+    return "/" in text.strip("/") and may_be_path(text)
 
 
-def _expressions(declared: Declared) -> Iterator[tuple[Expr, Repetition | None]]:
-    yield from ((one.expr, None) for one in declared.locals.values())
-    yield from ((one.value, None) for one in declared.outputs.values())
-    for provider in declared.providers.values():
-        yield from ((one, None) for one in _arguments(provider.body))
-    for call in declared.calls.values():
-        yield from ((one, call.repetition) for one in call.arguments.values())
-    for resource in declared.resources.values():
-        for body in (resource.body, *(one.body for one in resource.provisioners)):
-            yield from ((one, resource.repetition) for one in _arguments(body))
-        for condition in (*resource.preconditions, *resource.postconditions):
-            yield condition.condition, resource.repetition
-    repeated = [one.repetition for one in declared.calls.values()]
-    repeated += [one.repetition for one in declared.resources.values()]
-    yield from ((one.expression, None) for one in repeated if one)
-    for variable in declared.variables.values():
-        yield from ((one.condition, None) for one in variable.validations)
+def _known_folder(outline: str) -> str:
+    return posixpath.dirname(outline.partition(HOLE)[0]) or "."
 
 
-def _arguments(body: Body) -> Iterator[Expr]:
-    for entry in body.entries():
-        yield from [entry.expr] if isinstance(entry, Attribute) else _arguments(entry.body)
+def _fixed_part(pattern: str) -> str:
+    """Return the outline of the paths that a pattern of `fileset` matches."""
+    for position, character in enumerate(pattern):
+        if character in "*?[{\\":
+            return pattern[:position] + HOLE
+    return pattern
 
 
-def _instances(repetition: Repetition | None, scope: EarlyScope) -> list[_Each]:
-    scope.each = {}
-    raw = scope.value(repetition.expression).raw if repetition else None
-    found: Iterable[_Each] = [{}]
-    if type(raw) is int:
-        found = ({("count", "index"): count(index)} for index in range(raw))
-    elif type(raw) is dict:
-        found = ({("each", "key"): string(k), ("each", "value"): v} for k, v in raw.items())
-    elif type(raw) is tuple:
-        found = ({("each", "key"): one, ("each", "value"): one} for one in raw)
-    return list(islice(found, _INSTANCES))
+def _without_references(call: tree.Call, context: Context) -> Context:
+    """Return a context in which each name is unknown, as a template's own variables are."""
+    names = {node.name: DYNAMIC_VAL for node in walk(call) if isinstance(node, tree.Variable)}
+    return Context(context.scope, names)
 
 
-def _texts(value: Val) -> Iterator[str]:
-    if type(value.raw) is str and len(value.raw) < 4096 and value.raw.isprintable():
-        yield value.raw
-    for member in value.members():
-        yield from _texts(member)
+def _surest_and_deepest(wanted: tuple[str, Need]) -> tuple[int, bool, int]:
+    place, need = wanted
+    return -need, is_above_root(place), len(place) if is_above_root(place) else -len(place)

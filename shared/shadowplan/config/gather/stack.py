@@ -9,15 +9,17 @@ from typing import Any, NamedTuple
 import msgspec
 
 from shadowplan.config.bundle import LIMIT_BYTES, LOCK_FILE, Bundle, Placed
-from shadowplan.config.gather.disk import Packer, read_bytes
+from shadowplan.config.gather.disk import read_bytes
 from shadowplan.config.gather.given import as_json, found_beside
 from shadowplan.config.gather.modules import Found, Install, ModuleFinder, module_files
-from shadowplan.config.gather.reads import Reads
+from shadowplan.config.gather.packer import Packer
+from shadowplan.config.gather.reads import DiskFiles, Reads
 from shadowplan.config.inputs import Given, OtherState, Sources
-from shadowplan.config.load import NOT_INSTALLED, load_config, sensitive_defaults
+from shadowplan.config.load import load_config, sensitive_defaults
 from shadowplan.config.model import Config
 from shadowplan.config.reach import Reach
-from shadowplan.config.variables import NOT_GIVEN, root_values, warning_lines
+from shadowplan.config.repository import find_repository
+from shadowplan.config.variables import root_values, warning_lines
 from shadowplan.errors import InputError
 from shadowplan.language.problems import ConfigError, Problems, printable
 from shadowplan.recent import Recent
@@ -27,13 +29,15 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 
 
 class Gathered(NamedTuple):
+    """All that a run is given, read from the disk and checked. Nothing has been stored yet."""
+
     sources: Sources
     bundle: Bundle
     config: Config
     warnings: list[str]
 
 
-class _Counted(msgspec.Struct):
+class _StateSummary(msgspec.Struct):
     lineage: str = ""
     serial: int = 0
     resources: list[msgspec.Raw] = []
@@ -52,14 +56,17 @@ def gather(
     reach: Reach = Reach(),  # noqa: B008
     complete: bool = True,
 ) -> Gathered:
-    """Unless the variables are to be `complete`, those that are missing come from elsewhere."""
+    """Read a stack's modules, variables and files, and raise if they have mistakes.
+
+    Unless the variables are to be `complete`, those that are missing will come from each stack.
+    """
     return _Gathering(source, reach, Problems()).run(given, environ, None, complete)
 
 
 def read_config(
     source: Source, given: Sequence[Given], environ: Mapping[str, str], install: Install
 ) -> Config:
-    """For `init`. Each remote module is handed to `install`, parents first."""
+    """Read a stack's modules for `init`, and hand each remote one to `install`, parents first."""
     gathering = _Gathering(source, Reach(named_by_root=True), Problems())
     return gathering.run(given, environ, install, complete=False).config
 
@@ -70,15 +77,16 @@ class _Gathering:
             raise InputError(f"A stack is a path or a dict, not a {type(source).__name__}.")
         self._source = source
         self._reach = reach
-        self._states: dict[str, bytes] = {}
         self._problems = problems
         self._folder: Path | None = None
         if not isinstance(source, Mapping):
             self._folder = Path(source) if os.path.isdir(source) else Path(source).parent
         self._shown = printable(str(self._folder)) if self._folder not in (None, Path()) else ""
         root = Path(os.path.abspath(self._folder or "."))
-        own = [root] if self._folder else []
-        self._packer = Packer(root, [*own, *reach.allowed], reach.private)
+        self._repository = find_repository(root) if self._folder else None
+        self._packer = Packer(root, reach, self._repository)
+        if self._folder:
+            self._packer.add_module(".")
 
     def run(
         self,
@@ -96,29 +104,28 @@ class _Gathering:
             environ,
             install,
             self._reach.named_by_root,
+            DiskFiles(packer, self._reach),
         )
         root = finder.read(Placed(".", self._root_files()))
         problems.raise_any()
         declared, unset = root.declared.variables, Problems()
         may_read = (lambda _: True) if self._reach.named_by_root else packer.may_read
         given = (*found_beside(self._folder, declared, environ, may_read, problems), *given)
-        if sum(len(one.text) for one in given) > LIMIT_BYTES:
+        if sum(len(value.text) for value in given) > LIMIT_BYTES:
             raise InputError(f"The variables are larger than {LIMIT_BYTES >> 20} MiB, the limit.")
         values = root_values(declared, given, unset) if root.declared.readable else {}
-        hidden = {text for one in values.values() for text in secrets(one.deep_marks())}
-        finder.follow(root, root.scope(lambda name: values.get(name, DYNAMIC_VAL)))
-        bundle = self._pack(root, values, reading=install is None)
+        hidden = {text for value in values.values() for text in secrets(value.deep_marks())}
+        finder.follow(root, lambda name: values.get(name, DYNAMIC_VAL))
+        bundle, states = self._pack(root, values, reading=install is None, complete=complete)
         try:
             config = _configs.get(
                 (bundle.digest, self._shown), lambda: load_config(bundle, self._shown)
             )
         except ConfigError as error:
-            problems.extend(
-                one for one in error.problems if not (problems and one.message == NOT_INSTALLED)
-            )
-        problems.extend(
-            one for one in unset.errors if complete or not one.message.startswith(NOT_GIVEN)
-        )
+            # The finder has said why a module is missing, and better.
+            repeated = "not-installed" if problems else None
+            problems.extend(found for found in error.problems if found.code != repeated)
+        problems.extend(found for found in unset.errors if complete or found.code != "no-value")
         problems.raise_any(hidden | _defaults(root))
         sources = Sources(
             variables=tuple(given),
@@ -127,8 +134,16 @@ class _Gathering:
             cwd=printable(str(packer.root)),
             home=printable(os.path.expanduser("~")),
             other_states=self._other_states(),
-            states=self._states,
+            states=states,
         )
+        if repository := self._repository:
+            sources = msgspec.structs.replace(
+                sources,
+                repository=repository.identity,
+                root=printable(repository.path_of(packer.real(".")) or "."),
+                commit=repository.commit,
+                clean=repository.is_clean,
+            )
         return Gathered(sources, bundle, config, warning_lines([*config.warnings, *unset.warnings]))
 
     def _root_files(self) -> tuple[str, ...]:
@@ -148,42 +163,38 @@ class _Gathering:
             )
         return tuple(names)
 
-    def _pack(self, root: Found, values: Mapping[str, Val], *, reading: bool) -> Bundle:
+    def _pack(
+        self, root: Found, values: Mapping[str, Val], *, reading: bool, complete: bool
+    ) -> tuple[Bundle, dict[str, bytes]]:
+        """Return the bundle, and the outputs of the local state files that the stack reads."""
         packer, modules = self._packer, dict(root.all())
-        native = any(name.endswith((".tf", ".tofu")) for name in root.placed.files)
-        in_folder = native or len(modules) > 1
+        is_hcl = any(name.endswith((".tf", ".tofu")) for name in root.placed.files)
+        in_folder = is_hcl or len(modules) > 1 or self._reach.shared_workers
         lock = packer.root / LOCK_FILE
         if self._folder and lock.is_file() and packer.may_read(LOCK_FILE):
             packer.add(LOCK_FILE, read_bytes(lock, self._problems) or b"")
-        if reading and all(one.declared.readable for one in modules.values()):
-            names, own = self._reach.named_by_root, self._folder is not None
-            reads = Reads(packer, root, own_folder=own, in_folder=in_folder, names=names)
-            reads.pack(values)
-            self._states = reads.states
-        return Bundle(
-            dict(sorted(packer.files.items())),
-            {key: one.placed for key, one in modules.items()},
-            tuple(sorted(packer.executables)),
-            tuple(sorted(packer.whole)),
-            tuple(sorted(packer.left_out)),
-            in_folder,
-            tuple(sorted(packer.left_out_folders)),
-        )
+        reads = Reads(packer, self._reach, root, in_folder=in_folder)
+        if reading and all(module.declared.readable for module in modules.values()):
+            reads.pack(values, complete=complete)
+        placed = {key: module.placed for key, module in modules.items()}
+        return packer.bundle(placed, in_folder, reads.absolute_paths), reads.states
 
     def _other_states(self) -> tuple[OtherState, ...]:
-        found, folder = [], self._folder
+        if self._folder is None:
+            return ()
+        found = []
         for pattern in ("terraform.tfstate", "terraform.tfstate.d/*/terraform.tfstate"):
-            for path in sorted(folder.glob(pattern)) if folder else ():
+            for path in sorted(self._folder.glob(pattern)):
                 with suppress(OSError, msgspec.MsgspecError):
-                    state = msgspec.json.decode(path.read_bytes(), type=_Counted)
+                    state = msgspec.json.decode(path.read_bytes(), type=_StateSummary)
                     if state.resources or state.encrypted_data:
                         found.append(OtherState(printable(str(path)), state.lineage, state.serial))
         return tuple(found)
 
 
 # A service submits one template again and again.
-_configs: Recent[Config] = Recent(4)
+_configs: Recent[Config] = Recent(64 << 20, lambda config: config.bundle.size + (8 << 20))
 
 
 def _defaults(root: Found) -> set[str]:
-    return {text for _, one in root.all() for text in sensitive_defaults(one.declared)}
+    return {text for _, module in root.all() for text in sensitive_defaults(module.declared)}

@@ -19,6 +19,6 @@ def recorded_files(command: Command, settings: Settings, planned: Mapping[str, o
         elif name == "var-file":
             given += read_given(var_files=[command.folder / value])
     given += [replace(one, kept=True) for one in read_given(planned)]
-    reach = settings.reach(named_by_root=True)
+    reach = settings.reach(named_by_root=True, recorded=True)
     found = gather(command.folder, given, environ=os.environ, reach=reach)
     return found._replace(sources=replace(found.sources, folder="", local=settings.embedded))
