@@ -1,22 +1,26 @@
 """A worker's provisioners, which answer the engine's two provisioner calls."""
 
 import codecs
+import os
 import subprocess
+import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from decimal import Decimal
 from io import BufferedReader
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from shadowplan.cores import every_core
+import msgspec
+
 from shadowplan.errors import InputError, ProviderError, ShadowplanError, suggestion
 from shadowplan.lifecycle.extensions.customizing import refusal
 from shadowplan.lifecycle.extensions.entries import load_entry
 from shadowplan.lifecycle.provider import PROVISION, Message
 from shadowplan.lifecycle.sensitivity import hide
-from shadowplan.providers.environment import child_environment, inherited_secrets
+from shadowplan.providers.grants import WORKERS_OWN, Grant
+from shadowplan.providers.plugin.surroundings import private_folder
 from shadowplan.providers.plugin.watchdog import Watchdog
 from shadowplan.sdk.provisioner import Provisioner
 from shadowplan.values.codec import Codec
@@ -51,28 +55,40 @@ class LocalExec(Provisioner):
             raise InputError('It needs a "command".')
 
     def provision(self, config: dict[str, Any], output: Callable[[str], None]) -> None:
+        self.run(config, output, None, WORKERS_OWN)
+
+    def run(
+        self,
+        config: dict[str, Any],
+        output: Callable[[str], None],
+        folder: Path | None,
+        grant: Grant,
+    ) -> None:
+        """Run the command in a stack's folder, with what that stack is granted."""
         command = _text(config["command"])
         interpreter = [_text(word) for word in config.get("interpreter") or ("/bin/sh", "-c")]
-        environment = config.get("environment") or {}
-        added = {name: _text(one) for name, one in environment.items() if one is not None}
-        watchdog = Watchdog()  # Or it could still be running when another worker runs it again.
+        environment = grant.environment
+        for name, value in (config.get("environment") or {}).items():
+            if value is not None:
+                environment[name] = _text(value)
+        scratch = private_folder() if grant.has_own_home else ""
+        # Without it, the command could still be running when another worker runs it again.
+        watchdog = Watchdog(scratch)
         try:
-            # A session of its own lets it finish when the user presses Ctrl-C.
-            with every_core():
-                child = subprocess.Popen(
-                    [*interpreter, command],
-                    cwd=_text(config.get("working_dir") or "."),
-                    env=child_environment() | added,
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.STDOUT,
-                    start_new_session=True,
-                )
+            child = grant.spawn(
+                [*interpreter, command],
+                environment,
+                folder,
+                scratch,
+                working_dir=_text(config.get("working_dir") or "."),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,  # This lets it finish when the user presses Ctrl-C.
+            )
         except (OSError, ValueError) as error:
             watchdog.end()
-            reason = (
-                error.strerror if isinstance(error, OSError) else "it holds an illegal character"
-            )
+            reason = getattr(error, "strerror", "it holds an illegal character")
             raise ProviderError(
                 f"The command could not start: {reason}. Check interpreter and working_dir."
             ) from None
@@ -80,11 +96,10 @@ class LocalExec(Provisioner):
         reader = threading.Thread(target=_relay, args=(child.stdout, output), daemon=True)
         reader.start()
         status = child.wait()
-        watchdog.end(spare=True)
+        watchdog.end(spare=not grant.confined)
         reader.join(2)  # Something that it left running may hold the pipe open for ever.
         if status:
-            how = f"exited with status {status}" if status > 0 else f"died of signal {-status}"
-            failure = ProviderError(f"The command {how}.")
+            failure = ProviderError(f"The command {_ending(status)}.")
             if not _flag(config.get("quiet")):
                 failure.add_note(f"Command: {command}")
             raise failure
@@ -95,27 +110,36 @@ class Provisioners:
 
     def __init__(self, allowed: bool, extra: Mapping[str, str] = MappingProxyType({})) -> None:
         self._allowed = allowed
+        self._entries = extra
         self._known = {"local-exec": LocalExec(), **{name: _load(extra[name]) for name in extra}}
 
-    def answer(self, method: str, request: Message, folder: Path | None = None) -> Message:
+    def answer(
+        self, method: str, request: Message, folder: Path | None = None, grant: Grant = WORKERS_OWN
+    ) -> Message:
+        """Validate or run a provisioner. Its failure is a diagnostic in the answer."""
         name, sensitive = request["name"], request.get("sensitive", False)
-        output, response = _Tail(), {}
+        output = _Tail(grant.secrets)
+        response: dict[str, Any] = {}
         try:
             provisioner = self._find(name)
             config = plain(_CONFIG.decode(request.get("provisioner_config"))) or {}
             provisioner.validate(config)
-            if folder and isinstance(provisioner, LocalExec) and method == PROVISION:
-                config["working_dir"] = str(folder / _text(config.get("working_dir") or "."))
-            if method == PROVISION:
+            if method != PROVISION:
+                return response
+            if isinstance(provisioner, LocalExec):
+                provisioner.run(config, output.write, folder, grant)
+            elif grant.variables is None:
                 provisioner.provision(config, output.write)
+            else:
+                return _answer_in_child(self._entries[name], request, folder, grant)
         except (Exception, SystemExit) as error:
             summary = f"Provisioner {name} {'failed' if method == PROVISION else 'cannot run'}"
             detail = _discreet(error) if sensitive else _full(error, output.shown)
-            response = {
-                "diagnostics": [{"severity": "error", "summary": summary, "detail": detail}]
-            }
-        printed = WITHHELD if sensitive else output.shown
-        return {**response, "output": printed} if output.text else response
+            detail = hide(detail, grant.secrets)
+            response["diagnostics"] = [{"severity": "error", "summary": summary, "detail": detail}]
+        if output.text:
+            response["output"] = WITHHELD if sensitive else output.shown
+        return response
 
     def _find(self, name: str) -> Provisioner:
         if not self._allowed:
@@ -132,17 +156,45 @@ class Provisioners:
 
 
 class _Tail:
-    def __init__(self) -> None:
+    """The end of what a provisioner has printed."""
+
+    def __init__(self, secrets: Collection[str]) -> None:
         self.text = ""
+        self._secrets = secrets
 
     @property
     def shown(self) -> str:
-        return hide(self.text, inherited_secrets())
+        return hide(self.text, self._secrets)
 
     def write(self, more: str) -> None:
         self.text += more.encode(errors="replace").decode()
         if len(self.text) > MAX_OUTPUT:
             self.text = "(earlier output dropped)\n" + self.text[-MAX_OUTPUT:]
+
+
+def _answer_in_child(entry: str, request: Message, folder: Path | None, grant: Grant) -> Message:
+    """Run a Python provisioner in a process of its own, where it has only the stack's grant."""
+    command = [sys.executable, "-m", __name__, entry]
+    given = msgspec.msgpack.encode([request, sorted(grant.secrets)])
+    done = grant.run(command, folder, given, module=entry.partition(":")[0].strip())
+    if done.returncode:
+        raise ProviderError(f"Its process {_ending(done.returncode)}.")
+    answer: Message = msgspec.msgpack.decode(done.stdout)
+    return answer
+
+
+def _answer_parent(entry: str) -> None:
+    """Be the process that `_answer_in_child` starts."""
+    request, secrets = msgspec.msgpack.decode(sys.stdin.buffer.read())
+    with open(os.dup(1), "wb") as answers:
+        os.dup2(2, 1)  # What the provisioner prints must not get into the answer.
+        provisioners = Provisioners(True, {request["name"]: entry})
+        grant = Grant(own_secrets=frozenset(secrets))
+        answers.write(msgspec.msgpack.encode(provisioners.answer(PROVISION, request, grant=grant)))
+
+
+def _ending(status: int) -> str:
+    return f"exited with status {status}" if status > 0 else f"died of signal {-status}"
 
 
 def _load(entry: str) -> Provisioner:
@@ -157,7 +209,7 @@ def _load(entry: str) -> Provisioner:
 
 
 def _discreet(error: BaseException) -> str:
-    """Our own messages hold no values. Anyone else's may."""
+    """Describe an error without any value. Only our own messages are sure to hold none."""
     if isinstance(error, ShadowplanError):
         return str(error)
     return f"{type(error).__name__}. The rest is withheld: the config holds a sensitive value."
@@ -177,7 +229,7 @@ def _fits(name: str, value: Any) -> bool:
 
 
 def _flag(value: object) -> bool | None:
-    """A provisioner has no schema, so a YAML bool reaches it as text."""
+    """Read a bool, which may arrive as text since a provisioner has no schema."""
     return BOOLS.get(str(value).lower())
 
 
@@ -196,3 +248,7 @@ def _text(value: Any) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"
     return value if isinstance(value, str) else number_text(value)
+
+
+if __name__ == "__main__":
+    _answer_parent(sys.argv[1])

@@ -6,6 +6,7 @@ commas, and `plugin_dirs` like PATH. Tables can be set only in the file.
 
 import os
 import re
+import tempfile
 import tomllib
 import typing
 from collections.abc import Mapping
@@ -18,6 +19,7 @@ from shadowplan.config.reach import Reach
 from shadowplan.encoding import as_text
 from shadowplan.errors import InputError, suggestion
 from shadowplan.lifecycle.extensions.policies import Policy
+from shadowplan.providers.credentials import Credentials, CredentialsEntry
 from shadowplan.replay.settings import ShadowSettings
 from shadowplan.setting_types import Positive, Seconds, Section
 
@@ -100,6 +102,7 @@ class Settings(Section, frozen=True, kw_only=True):
     policies: tuple[Policy, ...] = ()
     allow_provisioners: bool | None = None  # Unset: only on the embedded default.
     provisioners: dict[str, str] = {}
+    credentials: tuple[CredentialsEntry, ...] = ()
     remote_states: tuple[RemoteState, ...] = ()
     approvals: tuple[Approvals, ...] = ()
     allow_paths: tuple[str, ...] = ()  # Outside a stack's folder, from which a client packs files.
@@ -136,6 +139,15 @@ class Settings(Section, frozen=True, kw_only=True):
     def provider_dirs(self) -> list[Path]:
         folders = [*self.plugin_dirs, f"{EMBEDDED_FOLDER}/plugins", ".terraform/providers"]
         return [Path(os.path.expanduser(folder)).absolute() for folder in folders]
+
+    def stack_credentials(self) -> Credentials:
+        """Return the credentials of stacks, which keep confined programs from our own files."""
+        private = [settings_file(os.environ), Path(self.spool_dir), Path(EMBEDDED_FOLDER)]
+        private.append(Path(tempfile.gettempdir()))  # Every stack's folder is in there.
+        for name, path in os.environ.items():
+            if name.startswith((PREFIX, "SENTRY_DSN")) and name.endswith("_FILE") and path:
+                private.append(Path(path))
+        return Credentials(self.credentials, private)
 
     def reach(self, *, named_by_root: bool = False, recorded: bool = False) -> Reach:
         allowed = [Path(path).expanduser() for path in self.allow_paths]

@@ -17,6 +17,8 @@ from shadowplan.settings import Settings
 class Plugins:
     def __init__(self, settings: Settings) -> None:
         self.remote_states = settings.remote_states
+        self.credentials = settings.stack_credentials()
+        self.approvals = settings.approvals
         self.rules = load_rules(settings.customizers, settings.policies)
         self.hooks = load_hooks(settings.pre_diff_hooks, settings.post_diff_hooks)
         self.provisioners = Provisioners(bool(settings.allow_provisioners), settings.provisioners)

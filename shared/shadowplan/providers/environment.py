@@ -33,7 +33,7 @@ def child_environment(environment: Mapping[str, str] | None = None) -> dict[str,
 
 
 def telling_variables(environment: Mapping[str, str]) -> dict[str, str]:
-    """Those that may change what a provider does."""
+    """Return the variables that may change what a provider does."""
     inherited = child_environment(environment)
     return {name: value for name, value in inherited.items() if not _INCIDENTAL.fullmatch(name)}
 
@@ -43,18 +43,23 @@ def picks_an_account(name: str) -> bool:
 
 
 def inherited_secrets() -> set[str]:
-    """The credentials that a provider or a provisioner could take from its environment."""
+    """Return the credentials that a program could take from the worker's own environment."""
+    return secrets_in(child_environment())
+
+
+def secrets_in(environment: Mapping[str, str]) -> set[str]:
+    """Return the values that look like credentials, by their names or as a URL's password."""
     found: set[str] = set()
-    for name, value in child_environment().items():
+    for name, value in environment.items():
         found.update(_URL_PASSWORD.findall(value))
         named = _CREDENTIAL.search(name) and not _NAMES_A_PLACE.search(name)
         if named and not os.path.exists(value):
             found.add(value)
-    return {one for one in found if len(one) >= _SHORTEST_SECRET}
+    return {secret for secret in found if len(secret) >= _SHORTEST_SECRET}
 
 
 def hide_private_variables() -> None:
-    """Blank them where `ps e` and /proc/PID/environ look. `os.environ` keeps them.
+    """Blank our secret variables where `ps e` and /proc/PID/environ look, but not in `os.environ`.
 
     Those show the memory that the process started with, which any child of ours could read.
     """

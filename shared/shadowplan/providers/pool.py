@@ -1,4 +1,4 @@
-"""Warm provider processes: one per build, configuration and folder, shared by every thread.
+"""Warm provider processes, one for each build, configuration, folder and grant.
 
 - A process is configured once, and never again. One that has only given its schemas is still
   free to take any configuration.
@@ -38,6 +38,7 @@ from shadowplan.providers.builtin.provider import BuiltinProvider, builtin_schem
 from shadowplan.providers.cache import cache_dir
 from shadowplan.providers.catalog import BUILTIN_BUILD, Build
 from shadowplan.providers.credential_files import CredentialFiles, Named
+from shadowplan.providers.grants import WORKERS_OWN, Grant
 from shadowplan.providers.mirror import provider_name
 from shadowplan.providers.plugin.process import PluginProcess
 from shadowplan.providers.plugin.surroundings import away_from_home, go_tuning, plugin_environment
@@ -49,8 +50,12 @@ T = TypeVar("T")
 class _Key(NamedTuple):
     build: Build
     config: str | None  # None: not configured.
-    folder: Path | None = None
+    folder: Path | None
+    grant: Grant
 
+
+# A schema can depend on which variables are set. None stands for the worker's own environment.
+_SchemaKey = tuple[Build, tuple[str, ...] | None]
 
 MAX_AGE_SECONDS = 300.0  # Providers mint tokens when configured, some good for only 15 minutes.
 _RETRIED = frozenset({READ, READ_DATA, PLAN, IMPORT, OPEN})
@@ -131,8 +136,9 @@ class ProviderPool:
         self._max_calls = max_calls
         self._max_memory_mb = max_memory_mb
         self._environment = environment
-        self._schemas: dict[Build, ProviderSchemas] = {BUILTIN_BUILD: builtin_schemas()}
-        self._schema_locks: dict[Build, threading.Lock] = {}
+        self._schemas: dict[_SchemaKey, ProviderSchemas] = {}
+        self._builtin_schemas = builtin_schemas()
+        self._schema_locks: dict[_SchemaKey, threading.Lock] = {}
         self._changed = threading.Condition()
         self._slots: set[_Slot] = set()
         self._serving: dict[_Key, _Slot] = {}  # The slots that take new leases.
@@ -146,12 +152,15 @@ class ProviderPool:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def schemas(self, build: Build) -> ProviderSchemas:
-        if build not in self._schemas:
-            with self._schema_locks.setdefault(build, threading.Lock()):
-                if build not in self._schemas:
-                    self._schemas[build] = self._load_schemas(build)
-        return self._schemas[build]
+    def schemas(self, build: Build, grant: Grant = WORKERS_OWN) -> ProviderSchemas:
+        if build == BUILTIN_BUILD:
+            return self._builtin_schemas
+        key = build, grant.variable_names
+        if key not in self._schemas:
+            with self._schema_locks.setdefault(key, threading.Lock()):
+                if key not in self._schemas:
+                    self._schemas[key] = self._load_schemas(build, grant)
+        return self._schemas[key]
 
     @contextmanager
     def lease(
@@ -163,6 +172,7 @@ class ProviderPool:
         *,
         settings: Sequence[Named] = (),
         run: str = "",
+        grant: Grant = WORKERS_OWN,
     ) -> Iterator[tuple[Provider, T]]:
         """`configure` runs once per process. If it raises, all who waited for it get its error.
 
@@ -173,8 +183,8 @@ class ProviderPool:
             builtin = BuiltinProvider()
             yield builtin, configure(builtin)
             return
-        self.schemas(build)
-        key = _Key(build, config_key, folder)
+        self.schemas(build, grant)
+        key = _Key(build, config_key, folder, grant.for_provider(build.source, folder))
         since = self._first_seen(run) if run else time.monotonic() - _LOOK_SECONDS
         held = _Lease(
             partial(self._acquire_current, key, configure, settings, since), self._release, since
@@ -207,13 +217,18 @@ class ProviderPool:
         for slot in idle:
             self._discard(slot)
 
-    def _load_schemas(self, build: Build) -> ProviderSchemas:
-        path = self._cache / cache_name(build.digest, self._environment_of(build))
+    def _load_schemas(self, build: Build, grant: Grant) -> ProviderSchemas:
+        key = _Key(build, None, None, grant.for_provider(build.source, None))
+        if grant.variable_names is None:
+            environment = self._environment_of(key)
+        else:  # Tenants differ only in their values, and no trace of those may be stored.
+            environment = dict.fromkeys(grant.variable_names, "set")
+        path = self._cache / cache_name(build.digest, environment)
         # A Python provider's schemas may come from libraries, which its digest leaves out.
-        cacheable = len(build.command) == 1
+        cacheable = build.is_binary
         if cacheable and (cached := ProviderSchemas.load(path)):
             return cached
-        slot = self._acquire(_Key(build, None), lambda _: None, ())
+        slot = self._acquire(key, lambda _: None, ())
         assert slot.process
         try:
             schemas = ProviderSchemas.fetch(slot.process, slot.process.protocol, str(build))
@@ -298,9 +313,9 @@ class ProviderPool:
         self, slot: _Slot, configure: Callable[[Provider], Any], settings: Sequence[Named]
     ) -> None:
         try:
-            build, _, folder = slot.key
-            before = slot.files
-            slot.files = CredentialFiles(settings, self._environment_of(build), folder)
+            key, before = slot.key, slot.files
+            named = [*settings, *(("credentials", str(path)) for path in key.grant.files)]
+            slot.files = CredentialFiles(named, self._environment_of(key), key.folder)
             if not slot.reusable or (before and before.changed()):
                 self._start(slot)
             assert slot.process
@@ -317,21 +332,23 @@ class ProviderPool:
                 self._tidier.start()
 
     def _start(self, slot: _Slot) -> None:
-        build, _, folder = slot.key
+        build, _, folder, grant = slot.key
         if slot.process:
             slot.process.stop()
             slot.process = None
-        environment = self._environment_of(build)
-        if folder and len(build.command) > 1:
+        environment = self._environment_of(slot.key)
+        if folder and not build.is_binary:
             environment = away_from_home(environment)
         slot.process = PluginProcess(
-            build.command, go_tuning(build.command) | environment, str(build), folder
+            build.command, go_tuning(build.command) | environment, str(build), folder, grant
         )
-        if build in self._schemas and not self._schemas[build].schema_call_optional:
+        schemas = self._schemas.get((build, grant.variable_names))
+        if schemas and not schemas.schema_call_optional:
             slot.process.call(wire.GET_SCHEMA, {})
 
-    def _environment_of(self, build: Build) -> dict[str, str]:
-        return plugin_environment(self._environment, provider_name(build.source))
+    def _environment_of(self, key: _Key) -> dict[str, str]:
+        given = self._environment if key.grant.variables is None else key.grant.environment
+        return plugin_environment(given, provider_name(key.build.source))
 
     def _release(self, slot: _Slot) -> None:
         with self._changed:
@@ -380,12 +397,16 @@ class ProviderPool:
 
 
 class Unconfigured:
-    """Answers validations and functions, on a process that has no credentials."""
+    """Answers validations and functions, on a process that has been given no settings."""
 
-    def __init__(self, pool: ProviderPool, build: Build) -> None:
+    def __init__(self, pool: ProviderPool, build: Build, grant: Grant = WORKERS_OWN) -> None:
         self._pool = pool
         self._build = build
+        self._grant = grant
 
     def call(self, method: str, request: Message) -> Message:
-        with self._pool.lease(self._build, None, lambda _: None) as (provider, _):
+        with self._pool.lease(self._build, None, lambda _: None, grant=self._grant) as (
+            provider,
+            _,
+        ):
             return provider.call(method, request)

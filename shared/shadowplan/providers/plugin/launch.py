@@ -22,8 +22,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from shadowplan.cores import every_core
 from shadowplan.lifecycle.provider import CallFailed
+from shadowplan.providers.grants import WORKERS_OWN, Grant
 from shadowplan.providers.plugin.frames import shutdown_request
 from shadowplan.providers.plugin.surroundings import private_folder, with_handshake
 from shadowplan.providers.plugin.watchdog import Watchdog
@@ -55,6 +55,7 @@ class Launch:
     folder: Path | None = None
     sockets: str = ""
     log: Callable[[bytes], None] | None = None
+    grant: Grant = WORKERS_OWN
 
     def start(self) -> "Plugin":
         """Raises CallFailed."""
@@ -130,17 +131,21 @@ class Plugin:
         launch = self._launch
         self._sockets = launch.sockets or private_folder()
         self._watchdog = None if launch.sockets else Watchdog(self._sockets)
+        # A Python provider's command ends in MODULE:ATTRIBUTE.
+        is_binary = len(launch.command) == 1
         try:
-            with every_core():
-                self._child = subprocess.Popen(
-                    launch.command,
-                    stdin=subprocess.DEVNULL if self._watchdog else None,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.PIPE,
-                    cwd=launch.folder,
-                    env={**with_handshake(launch.environment, self._sockets), **offered},
-                    start_new_session=bool(self._watchdog),
-                )
+            self._child = launch.grant.spawn(
+                launch.command,
+                {**with_handshake(launch.environment, self._sockets), **offered},
+                launch.folder,
+                self._sockets,
+                package=Path(launch.command[0]).parent if is_binary else None,
+                module="" if is_binary else launch.command[-1].partition(":")[0],
+                stdin=subprocess.DEVNULL if self._watchdog else None,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=bool(self._watchdog),
+            )
         except OSError as error:
             if self._watchdog:
                 self._watchdog.end()

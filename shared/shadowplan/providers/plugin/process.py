@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 
 from shadowplan.lifecycle.provider import APPLY, CallFailed, Message
 from shadowplan.providers import wire
+from shadowplan.providers.grants import WORKERS_OWN, Grant
 from shadowplan.providers.plugin.launch import GRACE_SECONDS, Launch, in_background
 from shadowplan.providers.proto.calls_pb2 import Printed
 
@@ -35,13 +36,14 @@ class PluginProcess:
         environment: Mapping[str, str],
         name: str,
         folder: Path | None = None,
+        grant: Grant = WORKERS_OWN,
     ) -> None:
         self.name = name
         self.calls = 0
         self.started = time.monotonic()
         self._started_at = time.time()
         self._suspect = False
-        self._plugin = plugin = Launch(command, environment, name, folder).start()
+        self._plugin = plugin = Launch(command, environment, name, folder, grant=grant).start()
         self.pid, self.protocol, self.address = plugin.pid, plugin.protocol, plugin.address
         self.channel = grpc.insecure_channel(self.address, CHANNEL_OPTIONS)
         self._stubs: dict[str, tuple[wire.Method, Callable[..., bytes]]] = {
