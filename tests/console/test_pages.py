@@ -135,12 +135,17 @@ def test_no_list_decrypts_more_than_its_page(site, monkeypatch):
         sources = Stores(
             Settings(), journal, Findings(journal.redis, journal.keyring), SecretHistory(journal)
         )
+        sources.secrets.of(site.big.stack)  # Each event is read once, for the secrets in it.
         for path, query, most in [
             ("", {}, 0),
             ("stacks", {}, 0),
             ("stack", {"name": "many"}, 50),
             ("search", {"q": "random"}, 50),
-            ("run", {"id": site.big.id}, 25 + 3),  # With the plan, its context and a schema.
+            (
+                "run",
+                {"id": site.big.id},
+                25 + 3,
+            ),  # With the plan, its context and the stack's files.
         ]:
             opened.clear()
             PAGES[path][0](sources, query)

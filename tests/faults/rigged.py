@@ -9,8 +9,8 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 
 from shadowplan import InputError
 from shadowplan.fleet.queue.broker import Broker
@@ -39,7 +39,7 @@ def run(arguments, folder, environment, log, constants):
     sys.stdout.reconfigure(line_buffering=True)
     for name, value in constants.items():
         module, _, attribute = name.rpartition(".")
-        setattr(import_module(module), attribute, value)
+        setattr(resolve_name(module), attribute, value)
     _lay_traps()
     sys.argv = ["shadowplan", *arguments]
     main()

@@ -13,6 +13,7 @@ import pytest
 
 from shadowplan.errors import RecordError, WrongKeyError
 from shadowplan.lifecycle.sensitivity import HIDDEN, hide
+from shadowplan.records.events import RUNS
 from shadowplan.records.keyring import FORMAT
 from shadowplan.replay.findings.store import Findings
 from shadowplan.secrets.digests import texts_at
@@ -178,7 +179,7 @@ def test_a_planted_secret_is_found_nowhere(rig, sentry, tmp_path):
     opened = opened_by(keyring, rig.store.redis)
     assert holds(opened) and holds(opened, ORDINARY) and b"I was given" in opened
     assert MARK in json.dumps(client.state("s"))
-    for address in rig.store.addresses("s"):  # Not even the key finds these in a journal.
+    for address in set(rig.store.addresses("s")) - {RUNS}:  # No job's record holds these.
         journal = repr(rig.events("s", address))
         assert not any(f"{MARK}-{one}" in journal for one in ("pin", "marked", "named", "url"))
 

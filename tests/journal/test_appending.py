@@ -162,7 +162,7 @@ def test_a_bad_key_never_looks_like_an_empty_state(journal, redis_url, key, erro
 def test_a_record_of_a_newer_format_is_refused_by_name(journal):
     journal.append([answer("one")])
     sealed = journal.redis.hget(PARTITION.states(STACK), ADDRESS)
-    journal.redis.hset(PARTITION.states(STACK), ADDRESS, b"\x03" + sealed[1:])
+    journal.redis.hset(PARTITION.states(STACK), ADDRESS, b"\x04" + sealed[1:])
 
-    with pytest.raises(RecordError, match=r"shop/random_pet.a has format 3.*Upgrade"):
+    with pytest.raises(RecordError, match=r"shop/random_pet.a has format 4.*Upgrade"):
         journal.head(STACK, ADDRESS)

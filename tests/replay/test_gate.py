@@ -56,7 +56,7 @@ def test_a_password_whose_state_cannot_be_read_fails_the_gate_and_the_group(esta
     with estate.journal() as journal:
         journal.redis.hset(states, "random_password.db", sealed)
     [event] = sentry.events
-    assert event["tags"]["kind"] == "not-covered"
+    assert event["tags"]["kind"] == "unreadable"
     assert event["extra"]["examples"][:1] in (["old/random_password.db"], ["old/random_pet.name"])
 
 

@@ -14,7 +14,7 @@ from shadowplan.replay.engine.comparison import Comparison
 from shadowplan.replay.engine.recorded_provider import RecordedProvider
 from shadowplan.replay.preview.questions import ReadOnlyProvider
 from shadowplan.values.schema import AttributeSchema, BlockSchema, Schema
-from shadowplan.values.wire_value import ValueSet, WireUnknown
+from shadowplan.values.wire_value import Typed, ValueSet, WireUnknown
 from tests.support.machines import error
 from tests.support.recording import SECRET, RecordingBench, copy_password, provisioner, rules_of
 
@@ -64,8 +64,8 @@ def running(command, **more):
 
 
 class Pair:
-    def __init__(self, *calls):
-        self.comparison = Comparison(SCHEMA)
+    def __init__(self, *calls, values=tuple):
+        self.comparison = Comparison(SCHEMA, values)
         self.shadow = RecordedProvider(calls, self.comparison)
         self.call = self.shadow.call
 
@@ -209,7 +209,8 @@ def test_a_secret_that_the_shadow_copies_elsewhere_stays_hidden():
 
 
 def test_fields_outside_the_schema_are_hidden_in_a_secret_record():
-    pair = Pair(call(rpc.IMPORT, {"id": SECRET}), call(PROVISION, running(SECRET)))
+    calls = call(rpc.IMPORT, {"id": SECRET}), call(PROVISION, running(SECRET))
+    pair = Pair(*calls, values=lambda: [Typed(SCHEMA.block.type, {"password": SECRET})])
     pair.call(rpc.IMPORT, {"id": "other"})
     pair.call(PROVISION, running("other"))
     assert len(pair.found()) == 3 and SECRET not in repr(pair.comparison.differences)

@@ -61,6 +61,7 @@ def recorded(fleet, bench):
 @pytest.fixture
 def damaged(recorded):
     """The same, but the last job of `bank` cannot be read."""
+    recorded.replays_clean = False
     with recorded.journal() as journal:
         stream = partition_of("bank").events("bank", "machine.a")
         ((entry, fields),) = journal.redis.xrevrange(stream, count=1)
@@ -188,7 +189,7 @@ def test_an_export_replays_with_no_redis_and_holds_nothing_in_clear(recorded, co
         (data, {"SHADOWPLAN_KEY": ""}, "is not set"),
         (data[:-9], {}, "cut short"),
         (data[:20] + b"\xc1" + data[21:], {}, "damaged"),
-        (data.replace(b"export 1", b"export 2"), {}, "newer format"),
+        (data.replace(b"export 3", b"export 4"), {}, "newer format"),
         (b"{}", {}, "is not an export"),
     ]:
         (recorded.folder / "other").write_bytes(content)

@@ -63,3 +63,10 @@ class Console:
     def _announced(self):
         assert self.process.poll() is None, self.process.log.read_text()
         return re.search(r"http://127\.0\.0\.1:(\d+)/", self.process.log.read_text())
+
+
+def every_page(fleet):
+    """The source of all pages of a console that has just been started."""
+    pages = Console(fleet).crawl()
+    assert {page.status for page in pages.values()} == {200}
+    return html.unescape(" ".join(page.source for page in pages.values()))

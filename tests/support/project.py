@@ -31,6 +31,7 @@ class Project:
         self.plugin_dir = plugin_dir or parts.plugin_dir(**parts.CURRENT)
         self.env = child_environment(os.environ) | {"SHADOWPLAN_PLUGIN_DIRS": str(self.plugin_dir)}
         self.replays_clean = True  # Unset it if the test damages the journal or changes the rules.
+        self.replays_every_run = True  # Unset it if retention drops what a run needs.
         self._processes = []
 
     def write(self, content, name="main.tf.json"):
@@ -90,7 +91,7 @@ class Project:
         )
         if self.replays_clean and recorded:
             with self.journal() as journal:
-                replay_everything(journal, load_settings())
+                replay_everything(journal, load_settings(), every_run=self.replays_every_run)
 
     def close(self):
         for process in self._processes:

@@ -1,10 +1,11 @@
 """A build replayed against itself raises no finding. Every end-to-end test is held to that."""
 
 from shadowplan.lifecycle.extensions.rules import NO_RULES
-from shadowplan.records.events import RUNS
+from shadowplan.records.events import RUNS, JobEvent
+from shadowplan.replay.engine.jobs import PASSED_OVER
 from shadowplan.replay.engine.runs import RunReplay
 from shadowplan.replay.findings.report import ReplayReport
-from shadowplan.replay.findings.verdicts import UNREADABLE
+from shadowplan.replay.findings.verdicts import UNFINISHED
 from shadowplan.replay.one_off import replay_one_off
 from shadowplan.replay.records import JournalRecords
 from shadowplan.settings import Settings
@@ -18,13 +19,25 @@ def replay_report(journal, settings=None, job=""):
     return report
 
 
-def replay_everything(journal, settings=None):
-    """`settings` has the customizers and policies that the workers had."""
+def replay_everything(journal, settings=None, *, every_run=True):
+    """Each job that has a result must match, and each run too.
+
+    `settings` has the customizers and policies that the workers had. Unset `every_run` if retention
+    has dropped some of what the runs need.
+    """
     report = replay_report(journal, settings)
     text = "\n".join(line for _, line in report.lines())
     assert not report.mismatched, text
-    assert UNREADABLE not in report.skipped, text
+    assert set(report.skipped) <= {UNFINISHED}, text
+    assert report.counts["matched"] + report.counts["ignored"] == _jobs_with_results(journal), text
+    assert not (every_run and PASSED_OVER in text), text
     return report
+
+
+def _jobs_with_results(journal):
+    entries = (entry for stack in journal.stacks() for entry in journal.entries_after(stack, {}))
+    events = (entry.open(journal.keyring) for entry in entries)
+    return sum(bool(isinstance(event, JobEvent) and event.job and event.result) for event in events)
 
 
 def replay_runs(journal):

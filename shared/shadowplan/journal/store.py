@@ -112,7 +112,9 @@ class Journal:
 
     @cached_property
     def is_shadow_user(self) -> bool:
-        """Whether this Redis user is shut out of runs and stack records, as a shadow's is."""
+        """Whether this Redis user is named "shadow", or is shut out of runs as that one is."""
+        if self.redis.get_connection_kwargs().get("username") == "shadow":
+            return True
         try:
             self.redis.hget(keys.ALL_PARTITIONS[0].stack_records, "")
         except NoPermissionError:

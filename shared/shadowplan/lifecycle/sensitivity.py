@@ -81,7 +81,17 @@ def scrub(message: str, block: Block, values: Iterable[Typed]) -> str:
 
 
 def hide(message: str, secrets: Iterable[str]) -> str:
-    """The one scrubber. Text that has been through it may go through it again."""
+    """Return the message with each secret replaced. It may go through this function again.
+
+    It never raises. If the secrets cannot be listed or searched for, all of the message is hidden.
+    """
+    try:
+        return _hide(message, secrets)
+    except Exception:
+        return HIDDEN
+
+
+def _hide(message: str, secrets: Iterable[str]) -> str:
     known = {secret for secret in secrets if not is_common(secret)} if message else set()
     if HIDDEN in message:
         # An earlier pass may have known only a secret that is part of another.

@@ -143,6 +143,7 @@ class JobEvent(Event, frozen=True, kw_only=True, tag="job"):
     calls: tuple[Call, ...] = ()
     result: Result | None = None
     failure: str = ""
+    secrets: tuple[str, ...] = ()  # The sensitive texts that its config was put together from.
     retries: int = 0  # Reads that failed in passing. `calls` has the last try of each.
     late: bool = False
     recorded: bool = False

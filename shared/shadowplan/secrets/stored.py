@@ -60,6 +60,7 @@ def event_secrets(event: AnyEvent, schema_of: SchemaOf) -> Iterator[str]:
         yield from state_secrets(event.state, schema_of)
     elif isinstance(event, JobEvent) and event.schema:
         schema = schema_of(event.schema)
+        yield from event.secrets
         objects, sides = _parts_of(event)
         for stored in objects:
             yield from object_secrets(stored, schema)

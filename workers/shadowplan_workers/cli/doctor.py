@@ -96,7 +96,7 @@ def _examine(settings: Settings, as_shadow: bool) -> Iterator[Check]:
                 access = Access(filled, Journal(redis, keyring_of(filled)))
                 yield from _with_key(
                     access,
-                    is_shadow=as_shadow or permissions.is_for_a_shadow(access),
+                    is_shadow=as_shadow or access.journal.is_shadow_user,
                     embedded=settings.embedded,
                 )
         except ShadowplanError as error:

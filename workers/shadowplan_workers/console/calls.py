@@ -4,24 +4,36 @@ Only fields named here are shown. Private data, raw state, identities, import id
 providers and provisioners can hold anything, so a call only says that it had them.
 """
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from shadowplan.lifecycle import provider
+from shadowplan.lifecycle.sensitivity import HIDDEN
 from shadowplan.records.events import Call
-from shadowplan.values.paths import path_order
-from shadowplan.values.types import TypeMismatch
-from shadowplan.values.wire_value import WireValue
-from shadowplan_workers.console.masking import NULL, Cell, PageMask
+from shadowplan.secrets.mask import Mask
+from shadowplan.values.paths import format_path, path_order
+from shadowplan.values.schema import Schema
+from shadowplan.values.types import Path, TypeMismatch
+from shadowplan.values.wire_value import WireUnknown, WireValue, number_text
 
 _MAX_ROWS = 500
+_MAX_TEXT = 2000
 _PROVISIONER_FAILED = re.compile(r"Provisioner \S+ (failed|cannot run)")
 # Their `config` is a provisioner's, to which the type's schema does not apply.
 _FOREIGN = (provider.PROVISION, provider.VALIDATE_PROVISIONER)
 _IN_ORDER = ("prior_state", "current_state", "config", "proposed_new_state", "planned_state")
 _UNREMARKABLE = {"type_name", "client_capabilities", "provider_meta", "diagnostics", "version"}
 _UNREMARKABLE |= {"legacy_type_system", "requires_replace", "imported_resources"}
+
+
+class Cell(NamedTuple):
+    text: str
+    kind: str = "value"  # Or null, unknown or sensitive.
+
+
+NULL = Cell("null", "null")
 
 
 class Row(NamedTuple):
@@ -52,18 +64,21 @@ class ShownCall(NamedTuple):
     withheld: list[str]
 
 
-def value_table(values: Mapping[tuple[str, str], WireValue], mask: PageMask) -> Table:
+def value_table(values: Mapping[tuple[str, str], WireValue], mask: Mask, schema: Schema) -> Table:
     """Attributes that are null in every column are left out."""
-    columns = [mask.cells(value) for value in values.values()]
+    columns = [_cells(value, mask) for value in values.values()]
     paths = {path for cells in columns for path, cell in cells.items() if cell != NULL}
     rows = [
-        Row(mask.path(path), [cells.get(path, NULL if () in cells else None) for cells in columns])
+        Row(
+            _path_text(path, mask, schema),
+            [cells.get(path, NULL if () in cells else None) for cells in columns],
+        )
         for path in sorted(paths, key=path_order)[:_MAX_ROWS]
     ]
     return Table(list(values), rows, len(paths) - len(rows))
 
 
-def shown_call(call: Call, mask: PageMask) -> ShownCall:
+def shown_call(call: Call, mask: Mask, schema: Schema) -> ShownCall:
     response = call.response or {}
     messages = [("sent", call.request), ("answered", response)]
     messages += [("answered", one) for one in response.get("imported_resources", ())[:1]]
@@ -71,8 +86,12 @@ def shown_call(call: Call, mask: PageMask) -> ShownCall:
     for role, message in messages:
         for name in sorted(message.keys() - _UNREMARKABLE, key=_position):
             try:
-                if name in provider.VALUE_FIELDS and mask.complete and call.method not in _FOREIGN:
-                    values[role, name] = mask.schema.codec.decode(message[name])
+                if (
+                    name in provider.VALUE_FIELDS
+                    and not mask.hides_all
+                    and call.method not in _FOREIGN
+                ):
+                    values[role, name] = schema.codec.decode(message[name])
                     continue
             except TypeMismatch:
                 pass
@@ -81,9 +100,9 @@ def shown_call(call: Call, mask: PageMask) -> ShownCall:
         call.method,
         call.micros,
         mask.text(call.failure),
-        value_table(values, mask),
-        [mask.path(path) for path in response.get("requires_replace", ())],
-        notes(response.get("diagnostics", ()), mask),
+        value_table(values, mask, schema),
+        [_path_text(path, mask, schema) for path in response.get("requires_replace", ())],
+        notes(response.get("diagnostics", ()), mask, schema),
         list(dict.fromkeys(withheld)),
     )
 
@@ -93,16 +112,43 @@ def is_provisioners(message: str) -> bool:
     return _PROVISIONER_FAILED.search(message) is not None
 
 
-def notes(diagnostics: Iterable[Mapping[str, Any]], mask: PageMask) -> list[Note]:
+def notes(diagnostics: Iterable[Mapping[str, Any]], mask: Mask, schema: Schema) -> list[Note]:
     return [
         Note(
             "warning" if one.get("severity") == "warning" else "error",
             mask.text(one.get("summary", "")),
             "" if is_provisioners(one.get("summary", "")) else mask.text(one.get("detail", "")),
-            mask.path(one.get("path") or ()),
+            _path_text(one.get("path") or (), mask, schema),
         )
         for one in diagnostics
     ]
+
+
+def _cells(value: WireValue, mask: Mask) -> dict[Path, Cell]:
+    return {path: _cell(leaf) for path, leaf in mask.leaves(value).items()}
+
+
+def _cell(leaf: WireValue) -> Cell:
+    if leaf is None:
+        return NULL
+    if isinstance(leaf, WireUnknown):
+        return Cell("(known after apply)", "unknown")
+    if leaf == HIDDEN:
+        return Cell(HIDDEN, "sensitive")
+    if isinstance(leaf, str):
+        if (more := len(leaf) - _MAX_TEXT) > 0:
+            leaf = f"{leaf[:_MAX_TEXT]}… ({more:,} more characters)"
+        return Cell(leaf if "\n" in leaf.strip() else json.dumps(leaf, ensure_ascii=False))
+    if isinstance(leaf, bool | dict | list | tuple):
+        return Cell(json.dumps(leaf))
+    return Cell(number_text(leaf))
+
+
+def _path_text(path: Iterable[str | int], mask: Mask, schema: Schema) -> str:
+    """Write a path. Its first step is an attribute's name, and any later one may be a secret."""
+    steps = mask.path(tuple(path))
+    written = format_path(steps, schema.block.type)
+    return mask.text(written) if len(steps) > 1 else written
 
 
 def _position(name: str) -> tuple[int, str]:

@@ -1,6 +1,6 @@
 """The pages of one instance: its state with its journal, and one job call by call."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec.structs import asdict
@@ -19,9 +19,10 @@ from shadowplan.records.events import (
 )
 from shadowplan.records.fold import EMPTY
 from shadowplan.replay.findings.store import split_job_id
+from shadowplan.secrets.known import Secrets
+from shadowplan.secrets.mask import Mask, stored_value
 from shadowplan.values.schema import Schema
 from shadowplan_workers.console.calls import Table, notes, shown_call, value_table
-from shadowplan_workers.console.masking import PageMask, stored_value
 from shadowplan_workers.console.stores import Context, NotFoundError, Query, Stores, pager
 
 _EVENTS_PER_PAGE = 20
@@ -58,7 +59,7 @@ def instance_page(stores: Stores, query: Query) -> Context:
         "address": address,
         "state": state,
         "closed": closed,
-        "attributes": _attributes(state, schema, stores.secrets.of(stack).hidden),
+        "attributes": _attributes(state, schema, stores.secrets.of(stack)),
         "moments": [_moment(entry, event) for entry, event in opened],
         "pager": paging,
         "compacted": first - 1,
@@ -88,15 +89,15 @@ def job_page(stores: Stores, query: Query) -> Context:
     if not event.schema:
         return context
     schema = journal.schema(event.schema)
-    mask = PageMask(schema, stores.secrets.of(stack).hidden)
+    mask = Mask(schema.block, of_stack=stores.secrets.of(stack))
     state, _ = _state(journal, instance)
-    mask.learn_state(state, _schema_of(journal, state, [event]))
-    mask.learn_job(event)
+    mask.note_state(state, _schema_of(journal, state, [event]))
+    mask.note_job(event, schema)
     result = event.result
     return context | {
-        "calls": [shown_call(call, mask) for call in event.calls],
-        "notes": notes(map(asdict, result.diagnostics if result else ()), mask),
-        "complete": mask.complete,
+        "calls": [shown_call(call, mask, schema) for call in event.calls],
+        "notes": notes(map(asdict, result.diagnostics if result else ()), mask, schema),
+        "complete": not mask.hides_all,
     }
 
 
@@ -131,15 +132,13 @@ def _schema_of(
     return journal.schema(digest) if (digest := next(digests, "")) else None
 
 
-def _attributes(
-    state: InstanceState, schema: Schema | None, hidden: Callable[[str], str]
-) -> Table | None:
+def _attributes(state: InstanceState, schema: Schema | None, secrets: Secrets) -> Table | None:
     value = stored_value(state.current, schema) if state.current and schema else None
     if schema is None or value is None:
         return None
-    mask = PageMask(schema, hidden)
-    mask.learn_state(state, schema)
-    return value_table({("", "value"): value}, mask)
+    mask = Mask(schema.block, of_stack=secrets)
+    mask.note_state(state, schema)
+    return value_table({("", "value"): value}, mask, schema)
 
 
 def _moment(entry: Entry, event: AnyEvent | str) -> Moment:

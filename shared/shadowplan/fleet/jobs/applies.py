@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from shadowplan.errors import InfrastructureError
 from shadowplan.fleet.drift.convergence import noting_divergence
-from shadowplan.fleet.jobs.attempt import Attempt
+from shadowplan.fleet.jobs.attempt import Attempt, Performed
 from shadowplan.fleet.jobs.performer import LivePerformer
 from shadowplan.fleet.queue.claims import Ending
 from shadowplan.fleet.recovery.interruptions import alert, interrupted
@@ -31,13 +31,21 @@ def apply_step(attempt: Attempt) -> Ending:
     if outcome.task is None:
         return _found_gone(attempt, effect)
     done = performer.performed._replace(result=outcome.result)
-    if outcome.took_config and isinstance(outcome.task.job, ApplyJob):
-        effect = replace(effect, applied=attempt.applied(outcome.task.job, done, planned.returned))
+    try:
+        if outcome.took_config and isinstance(outcome.task.job, ApplyJob):
+            applied = attempt.applied(outcome.task.job, done, planned.returned)
+            effect = replace(effect, applied=applied)
+        return _ending(attempt, done, planned, effect)
+    except Exception as error:  # The provider has answered, and that must reach the journal.
+        return attempt.bare_ending(done, effect, error)
+
+
+def _ending(attempt: Attempt, done: Performed, planned: Planned, effect: Effect) -> Ending:
     ending = attempt.ending(done, effect, told=_is_reported(attempt))
     if done.result.errors:
         failed = alert("apply-failed", attempt.claim, done.event)
         return replace(ending, appends=(replace(ending.appends[0], alert=failed),))
-    if job.operation in _WANTED_STEPS:
+    if attempt.claim.job.operation in _WANTED_STEPS:
         return noting_divergence(attempt, done, planned, ending)
     return ending
 

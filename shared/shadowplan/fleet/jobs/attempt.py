@@ -25,12 +25,13 @@ from shadowplan.fleet.plugins import Plugins
 from shadowplan.fleet.queue.claims import Claims, Ending
 from shadowplan.fleet.queue.model import JobReport, failure_report
 from shadowplan.fleet.queue.rate_limits import Draining, RateLimits
+from shadowplan.fleet.recovery.bare_endings import only_effects, unrecorded
 from shadowplan.fleet.recovery.interruptions import interrupted
 from shadowplan.journal import sizes
 from shadowplan.journal.recording import RecordingProvider
 from shadowplan.journal.store import Append, Head
 from shadowplan.lifecycle.engine import run_job
-from shadowplan.lifecycle.jobs import AnyJob, ApplyJob, DiffJob, ImportJob, Result
+from shadowplan.lifecycle.jobs import AnyJob, ApplyJob, DiffJob, ImportJob, Marked, Result
 from shadowplan.lifecycle.provider import APPLY, PROVISION, CallFailed
 from shadowplan.planning.tasks.messages import describe, error_of, warnings_of
 from shadowplan.planning.tasks.task import Task
@@ -118,7 +119,7 @@ class Attempt:
                 result = run_job(job, schema, live, services.plugins.rules)
         finally:
             services.metrics.count_calls(calls)
-            self._record = self._event(job, calls, provider, schema)
+            self._record = self._event(job, calls, provider, task)
         event = self._record = replace(self._record, result=result, retries=live.retries)
         if not self._intents.open:
             sizes.check_answer(job, result)
@@ -154,6 +155,21 @@ class Attempt:
             if told or error or warnings
             else None,
         )
+
+    def bare_ending(self, done: Performed, effect: Effect, error: Exception) -> Ending:
+        """Return an ending that stores only the job's effect, since the full one raised."""
+        lease = self.claim.lease
+        closed: dict[str, Intent | None] = dict.fromkeys(self._intents.open)
+        event = JobEvent(run=lease.run, effect=replace(effect, intents=effect.intents | closed))
+        append = Append(
+            stack=lease.stack, address=self.claim.job.address, event=event, since=self.claim.head
+        )
+        ending = Ending(
+            status="failed" if done.result.errors else "done",
+            intended=bool(self._intents.open),
+            appends=(append,),
+        )
+        return only_effects(ending, lease, error)
 
     def cut_short(self, error: Exception) -> Ending | None:
         """None if the journal has nothing to learn: no call was cut off, and no intent is open."""
@@ -201,16 +217,27 @@ class Attempt:
         return {PROVISION: provision, APPLY: replace(provision, step=job.step)}
 
     def _event(
-        self, job: AnyJob, calls: list[Call], provider: ConfiguredProvider, schema: Schema
+        self, job: AnyJob, calls: list[Call], provider: ConfiguredProvider, task: Task[AnyJob]
     ) -> JobEvent:
-        keyring = self._journal.keyring
-        return JobEvent(
-            run=self.claim.lease.run,
-            job=digests.journal_job(job, schema, keyring),
-            schema=schema.digest,
-            provider_setup=provider.setup,
-            calls=tuple(digests.journal_call(call, schema, keyring) for call in calls),
-        )
+        """Return the job's record. It lacks the job and its calls if they cannot be stored."""
+        keyring, run = self._journal.keyring, self.claim.lease.run
+        schema = task.schema
+        try:
+            job = digests.journal_job(job, schema, keyring)
+            config = getattr(job, "config", None) or Marked()
+            return JobEvent(
+                run=run,
+                job=job,
+                # Those that the stored config lacks, such as a write-only value's, stay out.
+                secrets=tuple(
+                    text for text in sorted(task.secrets) if text.encode() in config.value
+                ),
+                schema=schema.digest,
+                provider_setup=provider.setup,
+                calls=tuple(digests.journal_call(call, schema, keyring) for call in calls),
+            )
+        except Exception as error:
+            return JobEvent(run=run, failure=unrecorded(error, self.claim.lease))
 
 
 def _no_call(address: str, error: Exception) -> ShadowplanError:

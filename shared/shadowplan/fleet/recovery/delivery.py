@@ -16,14 +16,17 @@ from contextlib import suppress
 import redis
 from msgspec.structs import replace
 
+from shadowplan.errors import ShadowplanError, raised_at
 from shadowplan.fleet.queue.claims import Claim, Claims, Ending, Lease, Unconfirmed
+from shadowplan.fleet.recovery.bare_endings import only_effects
 from shadowplan.fleet.recovery.spool import Spool
 from shadowplan.journal.alerts import Alert
-from shadowplan.journal.connection import REDIS_AWAY
+from shadowplan.journal.connection import REDIS_AWAY, explain
 from shadowplan.journal.server import require_answer
 from shadowplan.journal.store import Append, Head
 from shadowplan.lifecycle.jobs import ApplyJob, StoredObject
 from shadowplan.planning.jobs import is_same_remote_object
+from shadowplan.planning.model import JobId
 from shadowplan.records.events import CURRENT, Effect, InstanceState, JobEvent
 
 log = logging.getLogger(__name__)
@@ -48,10 +51,16 @@ class Courier:
         self, lease: Lease, ending: Ending, head: Head | None, then: str | None
     ) -> Claim | None:
         try:
-            return self._end(lease, ending, head, then)
+            try:
+                return self._end(lease, ending, head, then)
+            except Exception as error:
+                if isinstance(error, redis.RedisError | ShadowplanError) or not ending.intended:
+                    raise
+                ending = only_effects(ending, lease, error)
+                return self._end(lease, ending, None, then)
         except Exception as error:
             if ending.intended:
-                self._keep(lease, ending)
+                self._keep(lease, ending, error)
             elif isinstance(error, REDIS_AWAY):
                 self._expendable.append((lease, ending))
                 self.waiting[lease.token] = lease
@@ -109,14 +118,23 @@ class Courier:
                 self.spool.put(*self._in_memory[0])
                 del self._in_memory[0]
 
-    def _keep(self, lease: Lease, ending: Ending) -> None:
+    def _keep(self, lease: Lease, ending: Ending, cause: Exception) -> None:
         ids = {"run": lease.run, "job": lease.job}
+        if isinstance(cause, REDIS_AWAY):
+            why = "Redis is away"
+        elif isinstance(cause, redis.RedisError):
+            why = f"Redis {explain(cause).removesuffix('.')}"
+        elif isinstance(cause, ShadowplanError):
+            why = str(cause).removesuffix(".")
+        else:
+            why = f"A fault in shadowplan kept an answer from being stored: {raised_at(cause)}"
         try:
             self.spool.put(lease, ending)
-            log.warning("Redis is away. The answer waits in %s.", self.spool.folder, extra=ids)
-        except OSError as error:
+            log.warning("%s. The answer waits in %s.", why, self.spool.folder, extra=ids)
+        except Exception as error:
             self._in_memory.append((lease, ending))
-            log.error("Redis is away, and the spool failed: %s.", error.strerror, extra=ids)
+            failure = error.strerror if isinstance(error, OSError) else raised_at(error)
+            log.error("%s, and the spool failed: %s.", why, failure, extra=ids)
         self.waiting[lease.token] = lease
 
     def _end(
@@ -143,9 +161,10 @@ def _late(append: Append, lease: Lease, state: InstanceState) -> Append:
     if lease.token not in state.intents:
         made = event.effect.objects.get(CURRENT)
         effect, alert = None, None
-        if isinstance(event.job, ApplyJob) and event.job.step == "create":
+        if JobId.parse(lease.job).operation == "create":
             if made and not any(is_same_remote_object(made, one) for one in state.objects.values()):
-                effect, alert = _deposing(event, made), _late_alert(event.job, lease)
+                effect = _deposing(event, made)
+                alert = _late_alert(event.job, lease) if isinstance(event.job, ApplyJob) else None
         elif state.objects and state.version <= append.since and not state.intents:
             effect = replace(event.effect, intents={})
     elif state.intents[lease.token].unknown and alert and alert.kind == "outcome-unknown":

@@ -13,10 +13,12 @@ from typing import Any
 
 import msgpack
 
+from shadowplan.errors import raised_at
 from shadowplan.lifecycle.checks.compatibility import compatibility_problems
 from shadowplan.lifecycle.checks.validity import Problem
 from shadowplan.lifecycle.checks.write_only import without_write_only, write_only_problems
 from shadowplan.lifecycle.exchange import PROVIDER_BUG, Exchange, Halt, misfit
+from shadowplan.lifecycle.jobs import Diagnostic
 from shadowplan.lifecycle.objects import Live
 from shadowplan.lifecycle.provider import Message
 from shadowplan.lifecycle.steps.normalize import unknown_as_null
@@ -33,6 +35,26 @@ _UNREADABLE = (ValueError, TypeError, RecursionError, TypeMismatch, msgpack.Unpa
 
 def take_outcome(exchange: Exchange, response: Message, *, prior: Live, planned: Typed) -> bool:
     """Save the answer as the job's object, and say whether the apply failed."""
+    try:
+        return _judge_and_save(exchange, response, prior=prior, planned=planned)
+    except Exception as error:  # The object exists by now, so it must be saved all the same.
+        summary = f"shadowplan could not check the provider's answer: {raised_at(error)}"
+        detail = "What can be read of it is saved. This is a bug: please report it."
+        exchange.diagnostics.append(Diagnostic(summary=summary, detail=detail, origin="input"))
+        _save_unjudged(exchange, response, prior=prior, planned=planned)
+        return True
+
+
+def _save_unjudged(exchange: Exchange, response: Message, *, prior: Live, planned: Typed) -> None:
+    block = exchange.block
+    if readable := _readable(block, response.get("new_state")):
+        value = unknown_as_null((prior.value or planned.value) | readable)
+        marks = planned.sensitive | prior.typed.sensitive
+        kept = Typed(block.type, without_write_only(block, value), marks)
+        exchange.save(Live(kept, response.get("private", b""), prior.identity))
+
+
+def _judge_and_save(exchange: Exchange, response: Message, *, prior: Live, planned: Typed) -> bool:
     block = exchange.block
     actual, problems = _decode(block, response.get("new_state"), prior.value or planned.value)
     problems += write_only_problems(block, actual)
@@ -100,9 +122,11 @@ def _readable(block: BlockSchema, data: Any) -> dict[str, WireValue]:
             with suppress(*_UNREADABLE):
                 raw = members[name]
                 if isinstance(data, str):
-                    readable[name] = Codec(type_).decode(exact_json.dumps(raw).decode())
+                    member = Codec(type_).decode(exact_json.dumps(raw).decode())
                 else:
-                    readable[name] = Codec(type_).decode(msgpack.packb(raw))
+                    member = Codec(type_).decode(msgpack.packb(raw))
+                Codec(type_).to_json(unknown_as_null(member))  # State must be able to hold it.
+                readable[name] = member
     broken = {
         name for name, nested in block.blocks.items() if not well_formed(nested, readable.get(name))
     }

@@ -6,7 +6,7 @@
 - Our own wording is never compared, nor which customizer did what, nor the build that wrote an
   object. An error is its origin and its path.
 - Outside the type's schema nothing says what is sensitive, so such a field's value is shown only
-  when it is one of a few plain ones.
+  when it is one of a few plain ones, or the record holds no secret.
 """
 
 from collections.abc import Callable, Iterable
@@ -206,7 +206,7 @@ class Comparison:
                 return (
                     f"({len(field)} bytes)" if isinstance(field, bytes) and field else _some(field)
                 )
-            if field is None or isinstance(field, int) or plain:
+            if field is None or isinstance(field, int) or plain or not self.mask.holds_secret:
                 return self.mask.text(exact_json.dumps(field).decode())
             return HIDDEN
 

@@ -122,7 +122,7 @@ class EngineReplay:
                 heard = Result(diagnostics=setup.diagnostics)
                 comparison.results(real=heard, shadow=said, warnings=False)
             except Exception as error:
-                comparison.differences.append(_crash(error))
+                comparison.differences.append(_crash(error, comparison))
             self._setups[event.provider_setup] = comparison.differences if setup.calls else []
         return self._setups[event.provider_setup]
 
@@ -157,13 +157,15 @@ def replay_job(event: JobEvent, schema: Schema, rules: Rules) -> list[Difference
         provider.finish()
         comparison.results(real=event.result, shadow=result, warnings=provider.paired)
     except (Exception, SystemExit) as error:
-        comparison.differences.append(_crash(error))
+        comparison.differences.append(_crash(error, comparison))
     return comparison.differences
 
 
-def _crash(error: BaseException) -> Difference:
-    """Name the place of a crash. An exception's text could quote a secret in any spelling."""
+def _crash(error: BaseException, comparison: Comparison) -> Difference:
+    """Describe a crash. An exception's text could quote a job's secret in any spelling."""
     note = raised_at(error)
+    if str(error) and not comparison.mask.holds_secret:
+        note += f": {comparison.mask.text(str(error))}"
     return Difference("crash", note.partition(" (")[0], "", note=note)
 
 

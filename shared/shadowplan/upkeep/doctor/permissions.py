@@ -44,12 +44,6 @@ def may(client: Redis, probe: _Probe) -> bool:
     return True
 
 
-def is_for_a_shadow(access: Access) -> bool:
-    """Whether the Redis user has a shadow's name, or is as restricted as a shadow's."""
-    user = locate(access.settings.journal_url).options.get("username")
-    return user == "shadow" or access.journal.is_shadow_user
-
-
 def check_production_user(access: Access) -> Iterator[Check]:
     client = access.journal.redis
     if denied := [what for what, probe in _PRODUCTION_ONLY.items() if not may(client, probe)]:

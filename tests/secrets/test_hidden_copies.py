@@ -1,0 +1,130 @@
+"""A secret is hidden wherever a provider copies it to, in the terminal and in the console."""
+
+import json
+
+import pytest
+
+from shadowplan import RunFailedError
+from tests.support import aws, parts
+from tests.support.console import every_page
+from tests.support.project import Fleet, replayed
+
+SECRET = "planted-tulip-77"
+HEAD = """
+terraform {
+  required_providers {
+    restapi = { source = "hashicorp/restapi" }
+  }
+}
+variable "pw" { sensitive = true }
+variable "flag" {
+  sensitive = true
+  default   = "1"
+}
+provider "restapi" {
+  uri                  = "URI"
+  write_returns_object = true
+}
+"""
+OBJECT = """
+resource "restapi_object" "a" {
+  path                    = "/objects"
+  data                    = "{\\"name\\": \\"a\\", \\"password\\": \\"${var.pw}\\"}"
+  ignore_server_additions = true
+}
+resource "terraform_data" "user" { input = [restapi_object.a.api_data, "1", var.flag] }
+"""
+GIVEN = ("--stack", "s", "--var", f"pw={SECRET}")
+
+
+def test_copies_and_quotes_of_a_variable_are_hidden_and_a_short_one_garbles_nothing(fleet, api):
+    fleet.worker()
+    fleet.write(HEAD.replace("URI", api.url) + OBJECT, "main.tf")
+    api.fail("create", times=1, status=400, says=f"1 bad password: {SECRET}")
+    shown = [fleet.run("apply", *GIVEN, "--auto-approve", code=1).text]
+    assert "1 bad password: (sensitive value)" in shown[0]
+    shown.append(fleet.run("apply", *GIVEN, "--auto-approve").text)
+    api.objects[api.ids("a")[0]]["hint"] = f"it is {SECRET}"
+    shown += [
+        fleet.run(*verb, *GIVEN).text for verb in (["plan"], ["refresh"], ["plan", "--destroy"])
+    ]
+    assert all("api_data" in one or "hint" in one for one in shown[2:]) and '"1"' in shown[-1]
+    assert SECRET not in "".join(shown) + every_page(fleet)
+    assert SECRET in json.dumps(fleet.client.state("s"))
+    assert SECRET in fleet.run("plan", "--destroy", "--json", *GIVEN).stdout
+
+
+def test_a_failing_provisioner_shows_nothing_in_the_console_and_no_secret_anywhere(fleet):
+    fleet.worker(env={"SHADOWPLAN_ALLOW_PROVISIONERS": "true"})
+    files = """
+        resource "random_password" "db" { length = 20 }
+        resource "local_sensitive_file" "db" {
+          filename = "password"
+          content  = random_password.db.result
+        }
+        resource "terraform_data" "step" {
+          depends_on = [local_sensitive_file.db]
+          provisioner "local-exec" { command = "cat password; echo said | rev; false" }
+        }
+    """
+    fleet.write(files, "main.tf")
+    told = fleet.run("apply", "--stack", "s", "--auto-approve", code=1).text
+    password = fleet.client.state("s")["resources"][1]["instances"][0]["attributes"]["result"]
+    assert "dias" in told and password not in told
+    pages = every_page(fleet)
+    assert "Provisioner local-exec failed" in pages
+    assert not any(text in pages for text in (password, "dias", "cat password"))
+
+
+def test_a_credential_from_the_environment_is_hidden(fleet, api):
+    fleet.worker(env={"REST_API_PASSWORD": SECRET, "REST_API_USERNAME": "me"})
+    api.fail("create", status=400, says=f"refused me:{SECRET}")
+    with pytest.raises(RunFailedError, match=r"refused me:\(sensitive value\)"):
+        fleet.client.apply(api.stack("a"), stack="s").wait()
+
+
+def test_a_token_in_a_url_that_fails_is_hidden(tmp_path, redis_url, api):
+    files = (
+        'variable "pw" { sensitive = true }\ndata "http" "a" { url = "http://${var.pw}:@HOST/" }'
+    )
+    api.fail(status=0)
+    with replayed(Fleet(tmp_path, redis_url, parts.plugin_dir(http="3.6.0"))) as fleet:
+        fleet.write(files.replace("HOST", api.url.removeprefix("http://")), "main.tf")
+        fleet.worker()
+        told = fleet.run("plan", *GIVEN, code=1).text
+    assert "Error making request" in told and SECRET not in told
+
+
+def test_a_secret_that_passes_through_terraform_data_stays_out_of_a_finding(fleet):
+    files = """
+        resource "random_password" "db" { length = 20 }
+        resource "terraform_data" "copy" { input = random_password.db.result }
+        resource "random_pet" "a" { keepers = { a = "EDITION ${terraform_data.copy.output}" } }
+    """
+    fleet.write(files.replace("EDITION", "old"), "main.tf")
+    fleet.worker()
+    fleet.run("apply", "--stack", "s", "--auto-approve")
+    password = fleet.client.state("s")["resources"][0]["instances"][0]["attributes"]["result"]
+    fleet.write(files.replace("EDITION", "new"), "main.tf")
+    [finding] = fleet.json("preview", "--stack", "s", "--json", code=2)["findings"]
+    assert finding["sides"][0]["real"] == '{ "a" = "old (sensitive value)" }'
+    assert json.dumps(password)[1:-1] not in json.dumps(finding)
+
+
+@pytest.mark.slow
+def test_a_sensitive_tag_is_hidden_in_tags_all(tmp_path, redis_url):
+    vpc = {"cidr_block": "10.0.0.0/16", "tags": {"Owner": "${var.pw}", "Team": "web"}}
+    files = {
+        "variable": {"pw": {"sensitive": True}},
+        "provider": {"aws": aws.Moto.provider()},
+        "resource": {"aws_vpc": {"a": vpc}},
+    }
+    fleet = Fleet(tmp_path / "fleet", redis_url, parts.plugin_dir(aws=aws.NEW))
+    with aws.Moto() as moto, replayed(fleet):
+        fleet.env = moto.environment(fleet.env)
+        fleet.worker()
+        fleet.write(files)
+        verbs = (["plan"], ["apply", "--auto-approve"], ["plan", "--destroy"])
+        shown = [fleet.run(*verb, *GIVEN).text for verb in verbs]
+        assert all("tags_all" in one and "web" in one for one in shown)
+        assert SECRET not in "".join(shown) + every_page(fleet)
