@@ -19,6 +19,7 @@ from shadowplan.lifecycle.extensions.customizing import refusal
 from shadowplan.lifecycle.extensions.entries import load_entry
 from shadowplan.lifecycle.provider import PROVISION, Message
 from shadowplan.lifecycle.sensitivity import hide
+from shadowplan.lifecycle.steps.provisioning import REMOTE_PROVISIONERS
 from shadowplan.providers.grants import WORKERS_OWN, Grant
 from shadowplan.providers.plugin.surroundings import private_folder
 from shadowplan.providers.plugin.watchdog import Watchdog
@@ -142,6 +143,11 @@ class Provisioners:
         return response
 
     def _find(self, name: str) -> Provisioner:
+        if name in REMOTE_PROVISIONERS and name not in self._known:
+            raise InputError(
+                f'The provisioner "{name}" is not supported, since workers connect to no machine. '
+                "Use local-exec, or user data."
+            )
         if not self._allowed:
             raise InputError(
                 "Provisioners run any command, so this worker refuses them. "

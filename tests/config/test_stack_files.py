@@ -170,10 +170,6 @@ def test_hcl_var_files_serve_any_stack(tmp_path):
     assert read(tmp_path).variables["a"].raw == 2
 
 
-def test_a_connection_is_refused():
-    assert "local-exec" in errors(things(a={"connection": {}}))[0]
-
-
 def test_aliases_and_locals_cannot_blow_up():
     aliases = [f"x-{n}: &a{n} [{f'*a{n - 1}, ' * 9}]" for n in range(1, 12)]
     assert "Aliases expand" in errors("\n".join(["x-0: &a0 x", *aliases]))[0]

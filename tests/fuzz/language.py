@@ -17,6 +17,7 @@ from shadowplan.language.evaluate import attempt as evaluated
 from shadowplan.language.limits import Budget
 from shadowplan.language.problems import ConfigError, Problems
 from shadowplan.language.references import references
+from shadowplan.language.static import literal
 from shadowplan.language.syntax import AttributeNode, decode_text, parse_file
 from shadowplan.values.bridge import from_wire, sensitive_paths, to_wire
 from shadowplan.values.language_value import sensitive, string
@@ -98,7 +99,7 @@ def read(name, data, problems):
     references(body, problems)
     for entry in body.entries():
         if isinstance(entry, AttributeNode) and entry.name == "type":
-            read_type(entry.expr, problems)
+            read_type(entry.expr, problems, literal)
         elif isinstance(entry, AttributeNode) and (val := evaluated(entry.expr, SCOPE, problems)):
             from_wire(DYNAMIC, to_wire(val, DYNAMIC), sensitive_paths(val))
     to_wire(decode(body, THING, SCOPE, problems), THING.type)

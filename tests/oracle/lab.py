@@ -11,6 +11,9 @@ path under its mirror's parent. A file beside it changes what happens:
 A `lab_lease` is ephemeral, and asks to be renewed at once. A lookup with the key `await:PATH`, and
 the create of a thing with that note, wait for that file. A renewal writes LABEL.renewed.
 
+A `lab_named` is a thing that can be imported by its identity. Once the provider is configured with
+a `greeting`, it offers the function `greet`.
+
 Each apply call adds a line to `operations` in the label's folder.
 """
 
@@ -22,12 +25,16 @@ import uuid
 from pathlib import Path
 
 from shadowplan.lifecycle import provider as calls
+from shadowplan.lifecycle.functions import Parameter, Signature
 from shadowplan.providers import wire
 from shadowplan.providers.mirror import PLATFORM
+from shadowplan.providers.proto import calls_pb2
 from shadowplan.providers.schemas import schema_response
 from shadowplan.sdk import serve
 from shadowplan.values.blocks import empty_object, map_objects
+from shadowplan.values.codec import Codec
 from shadowplan.values.schema import AttributeSchema, BlockSchema, Nested, Schema
+from shadowplan.values.types import STRING
 from shadowplan.values.wire_value import UNKNOWN, WireUnknown
 from tests.support.waiting import until
 
@@ -85,6 +92,8 @@ LOOKUP = BlockSchema(
     attributes={"key": _given(), "tags": _given(["map", "string"]), "answer": _COMPUTED},
     blocks={"filter": _nested("set", name=_NEEDED, hits=_COMPUTED)},
 )
+SETTINGS = BlockSchema(attributes={"greeting": _given()})
+IDENTITY = BlockSchema(attributes={"label": _NEEDED, "zone": _given()})
 LEASE = BlockSchema(attributes={"label": _NEEDED, "token": _COMPUTED})
 
 
@@ -115,6 +124,8 @@ def _await(text):
 
 
 class Lab:
+    greeting = None
+
     def call(self, method, request):
         handlers = {
             wire.GET_SCHEMA: self._schemas,
@@ -124,6 +135,11 @@ class Lab:
             calls.APPLY: self._apply,
             calls.IMPORT: self._import,
             calls.READ_DATA: self._look_up,
+            calls.CONFIGURE: self._configure,
+            calls.GET_FUNCTIONS: self._functions,
+            calls.CALL_FUNCTION: self._greet,
+            wire.GET_IDENTITY_SCHEMAS: self._identities,
+            calls.UPGRADE_IDENTITY: self._upgrade_identity,
             calls.OPEN: self._open,
             calls.RENEW: self._renew,
             calls.CLOSE: self._close,
@@ -131,11 +147,37 @@ class Lab:
         return handlers[method](request) if method in handlers else {}
 
     def _schemas(self, _):
-        own = Schema(block=BlockSchema())
+        own = Schema(block=SETTINGS)
         things = {"lab_thing": Schema(block=THING), "lab_legacy": Schema(block=THING)}
+        things["lab_named"] = Schema(block=THING)
         leases = schema_response(own, {"lab_lease": Schema(block=LEASE)}, {})["resource_schemas"]
         response = schema_response(own, things, {"lab_lookup": Schema(block=LOOKUP)})
         return response | {"ephemeral_resource_schemas": leases}
+
+    def _configure(self, request):
+        self.greeting = SETTINGS.codec.decode(request["config"])["greeting"]
+        return {}
+
+    def _functions(self, _):
+        offered = {"greet": Signature((Parameter("name", STRING),), STRING)}
+        response = schema_response(Schema(block=SETTINGS), {}, {}, offered)
+        return {"functions": response["functions"]} if self.greeting else {}
+
+    def _greet(self, request):
+        name = Codec(STRING).decode(request["arguments"][0])
+        return {"result": Codec(STRING).encode(f"{self.greeting}, {name}")}
+
+    def _identities(self, _):
+        attributes = [
+            {"name": "label", "type": b'"string"', "required_for_import": True},
+            {"name": "zone", "type": b'"string"', "optional_for_import": True},
+        ]
+        schema = calls_pb2.IdentitySchema(identity_attributes=attributes)
+        return {"identity_schemas": {"lab_named": schema.SerializeToString()}}
+
+    def _upgrade_identity(self, request):
+        identity = IDENTITY.codec.from_json(request["raw_identity"]["json"])
+        return {"upgraded_identity": IDENTITY.codec.encode(identity)}
 
     def _open(self, request):
         lease = LEASE.codec.decode(request["config"])
@@ -164,7 +206,10 @@ class Lab:
         thing = THING.codec.decode(request["current_state"])
         if _told(thing, "edited"):
             thing |= {"size": 99, "tags": (thing["tags"] or {}) | {"edited": "outside"}}
-        return {"new_state": THING.codec.encode(None if _told(thing, "gone") else thing)}
+        answer = {"new_state": THING.codec.encode(None if _told(thing, "gone") else thing)}
+        if identity := request.get("current_identity"):
+            answer["new_identity"] = identity
+        return answer
 
     def _plan(self, request):
         prior = THING.codec.decode(request["prior_state"])
@@ -204,9 +249,14 @@ class Lab:
         return halfway | {"new_state": THING.codec.encode(planned)}
 
     def _import(self, request):
-        known = {"label": request["id"], "id": "imported", "revision": "1", "note": "found"}
-        state = THING.codec.encode(empty_object(THING) | known)
-        return {"imported_resources": [{"type_name": request["type_name"], "state": state}]}
+        identity = request.get("identity")
+        named = IDENTITY.codec.decode(identity) if identity else {"label": request["id"]}
+        known = named | {"id": "imported", "revision": "1", "note": "found"}
+        imported = {
+            "type_name": request["type_name"],
+            "state": THING.codec.encode(empty_object(THING) | known),
+        }
+        return {"imported_resources": [imported | ({"identity": identity} if identity else {})]}
 
     def _look_up(self, request):
         config = LOOKUP.codec.decode(request["config"])

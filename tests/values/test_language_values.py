@@ -53,11 +53,16 @@ def test_a_scalar_keeps_its_text_until_a_type_settles_it():
     assert as_type(tuple_val([Scalar("1.10"), Scalar("2")]), list_of(DYNAMIC)) == ["1.10", "2"]
 
 
-def test_a_stored_set_keeps_its_order_and_the_language_sees_opentofus():
+def test_a_set_has_opentofus_order_on_the_wire_and_in_the_language():
     type_ = set_of(object_of({"n": NUMBER}))
     stored = ValueSet({"n": n} for n in (10, 100, 9))
     val = from_wire(type_, stored, frozenset([(0, "n")]))
-    assert [one["n"] for one in stored] == [9, 10, 100]
+    assert [one["n"] for one in stored] == [100, 10, 9]
     assert [one.raw["n"].raw for one in val.raw] == [100, 10, 9]
     assert to_wire(val, type_) == stored
     assert sensitive_paths(val) == {()} and "9" in secrets(val.marks)
+
+
+def test_sets_are_equal_in_any_order_even_if_their_numbers_are_spelt_alike():
+    elements = [{"n": 12345678901}, {"n": 12345678902}, {"n": 12345678901}]
+    assert ValueSet(elements) == ValueSet(elements[1:]) == ValueSet(elements[:2])

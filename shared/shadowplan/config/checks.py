@@ -6,18 +6,20 @@ for blocks that have no instance.
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from shadowplan.addresses import ModulePath, ProviderRef
 from shadowplan.addresses.sources import short_source
 from shadowplan.config.early import EarlyScope
-from shadowplan.config.model import Condition, Config, Module, ResourceBlock, Use
+from shadowplan.config.model import Condition, Config, Module, ResourceBlock, Trigger, Use
+from shadowplan.config.outputs import fit_output
 from shadowplan.config.schema_paths import reference_objection
 from shadowplan.config.variables import fit
 from shadowplan.language.constraints import mismatch_text
 from shadowplan.language.decode import decode, span_at
+from shadowplan.language.failures import EvalError
 from shadowplan.language.limits import Budget
-from shadowplan.language.problems import NOWHERE, Problem, Problems
+from shadowplan.language.problems import NOWHERE, Problem, Problems, Span
 from shadowplan.language.syntax import Body
 from shadowplan.language.syntax.body import NativeBody
 from shadowplan.lifecycle.functions import Signature
@@ -28,7 +30,7 @@ from shadowplan.values.bridge import sensitive_paths, to_wire
 from shadowplan.values.language_value import Val, unknown
 from shadowplan.values.paths import format_path, parse_pattern
 from shadowplan.values.schema import BlockSchema, Schema
-from shadowplan.values.types import DYNAMIC, TypeMismatch
+from shadowplan.values.types import DYNAMIC, Path, TypeMismatch
 
 # From a provider's source, a kind, a type's name, its schema and a config.
 Validate = Callable[[str, Kind, str, Schema, Marked], Iterable[Diagnostic]]
@@ -38,6 +40,8 @@ _BLOCKS = {"managed": "resource", "data": "data", "ephemeral": "ephemeral"}
 
 
 class Schemas(Protocol):
+    """The schemas of one provider build."""
+
     @property
     def provider(self) -> Schema: ...
 
@@ -75,22 +79,44 @@ def types_in(schemas: Schemas, mode: str) -> Iterable[str]:
 
 
 def check(
-    config: Config, schemas: Callable[[str], Schemas], validate: Validate, *, every: bool = False
+    config: Config,
+    schemas: Callable[[str], Schemas],
+    validate: Validate,
+    *,
+    every: bool = False,
+    recorded: bool = False,
 ) -> Problems:
-    """A provider is asked only about blocks that may have no instance, unless about `every` one:
-    it hears of the others when they are planned."""
-    checker, seen = _Checker(config, schemas, validate, every), set()
+    """Return the mistakes that the providers' schemas, and the providers themselves, reveal.
+
+    A provider is asked only about blocks that may have no instance or be read late, since it hears
+    of the others when they are planned. With `every`, it is asked about all. A `recorded` stack is
+    run by another tool, so it may use what we cannot run.
+    """
+    checker = _Checker(config, schemas, validate, every)
+    seen = set()
     for module in config.modules.values():
-        sources = tuple(one.provider.source for one in module.resources.values())
-        same = (id(module.uses), sources, checker.may_be_absent(module.path))
-        if same not in seen:
-            seen.add(same)
+        sources = tuple(resource.provider.source for resource in module.resources.values())
+        same_answer = (id(module.uses), sources, config.may_be_absent(module.path))
+        if same_answer not in seen:
+            seen.add(same_answer)
             checker.check_module(module)
+            if not recorded:
+                _refuse_actions(module, checker.problems)
     return checker.problems
 
 
+def _refuse_actions(module: Module, problems: Problems) -> None:
+    advice = "Remove it, or keep running this stack with terraform under `shadowplan record`."
+    for address, span in module.actions.items():
+        problems.add(span, f'"action" blocks are not supported. {advice}', address)
+    for resource in module.resources.values():
+        if resource.action_trigger:
+            message = f'"action_trigger" blocks are not supported. {advice}'
+            problems.add(resource.action_trigger, message, str(resource.address))
+
+
 def problem_of(diagnostic: Diagnostic, body: Body, block: BlockSchema, address: str) -> Problem:
-    """A provider's words, at the argument that they are about."""
+    """Turn a provider's diagnostic into a problem at the argument that it is about."""
     place = f", at {format_path(diagnostic.path, block.type)}" if diagnostic.path else ""
     return Problem(
         " ".join([f"{diagnostic.summary.rstrip('.')}.", *diagnostic.detail.split()]),
@@ -103,6 +129,39 @@ def problem_of(diagnostic: Diagnostic, body: Body, block: BlockSchema, address: 
     )
 
 
+def trigger_problems(
+    config: Config, schemas: Callable[[str], Schemas], trigger: Trigger
+) -> list[Problem]:
+    """Return what is wrong with one entry of replace_triggered_by."""
+    target = config.resources.get(trigger.resource)
+    if target is None:
+        module = config.modules[trigger.resource.module]
+        return [Problem(module.invalid_references[trigger.span], trigger.span)]
+    path = tuple(step if isinstance(step, str) else 0 for step in trigger.path[:1])
+    return _path_problems(target, schemas, path, trigger.span)
+
+
+def _path_problems(
+    resource: ResourceBlock, schemas: Callable[[str], Schemas], path: Path, span: Span
+) -> list[Problem]:
+    address = resource.address
+    schema = schema_in(schemas(short_source(resource.provider.source)), address.mode, address.type)
+    objection = reference_objection(path, schema.block.type) if schema else None
+    if objection is None:
+        return []
+    message = f"{address._replace(module=ModulePath())}: {objection.message}"
+    name = objection.unknown_name
+    return [Problem(message, span, code="unknown-name" if name else "", name=name)]
+
+
+class _BodyKind(NamedTuple):
+    """Which of a provider's schemas a body is written for."""
+
+    source: str
+    kind: Kind
+    type: str
+
+
 class _Checker:
     def __init__(
         self, config: Config, schemas: Callable[[str], Schemas], validate: Validate, every: bool
@@ -112,43 +171,56 @@ class _Checker:
         self._schemas = schemas
         self._validate = validate
         self._every = every
-        self._answers: dict[tuple[str, Kind, str, bytes], tuple[Diagnostic, ...]] = {}
-        self._used = {one.provider.block for one in config.resources.values()}
-
-    def may_be_absent(self, path: ModulePath) -> bool:
-        calls = (self._config.modules[ModulePath(path[: at + 1])].call for at in range(len(path)))
-        return any(call and call.repetition for call in calls)
+        self._answers: dict[tuple[_BodyKind, bytes], tuple[Diagnostic, ...]] = {}
+        self._used = config.used_providers()
+        self._with_resources = {block.provider.block for block in config.resources.values()}
 
     def check_module(self, module: Module) -> None:
         def variable(name: str) -> Val:
             constraint = module.variables[name].constraint
             return fit(module.variables[name], unknown(constraint.type if constraint else DYNAMIC))
 
-        problems, prefix = self.problems, f"{module.path}." if module.path else ""
-        scope = EarlyScope(module.folder, variable, module.locals, problems)
-        for name in module.locals:
-            scope.local(name)
-        for name, one in module.variables.items():
-            _evaluate(one.validations, scope, f"{prefix}var.{name}")
-        for name, output in module.outputs.items():
-            scope.value(output.value, f"{prefix}output.{name}")
-            _evaluate(output.preconditions, scope, f"{prefix}output.{name}")
-        for name, block in module.checks.items():
-            _evaluate(block.asserts, scope, f"{prefix}check.{name}")
+        problems = self.problems
+        scope = EarlyScope(
+            module.folder,
+            variable,
+            module.locals,
+            problems,
+            invalid_references=module.invalid_references,
+        )
+        self._check_values(module, scope)
         for child in module.children.values():
             with problems.about(str(child.path)):
                 self._check_call(child, scope)
         for resource in module.resources.values():
             with problems.about(str(resource.address)):
                 self._check_resource(resource, scope)
-        for ref in {*self._config.providers, *self._used}:
+        for ref in sorted(self._used):
             if ref.module == str(module.path):
                 self._check_provider(ref, scope)
         for owner, uses in module.uses.items():
-            named = owner in module.resources
-            with problems.about(prefix + ".".join(owner).removeprefix("managed.") if named else ""):
+            user = module.resources.get(owner)
+            with problems.about(str(user.address) if user else ""):
                 for use in uses:
                     self._check_use(module, use)
+
+    def _check_values(self, module: Module, scope: EarlyScope) -> None:
+        prefix = f"{module.path}." if module.path else ""
+        for name in module.locals:
+            scope.local(name)
+        for name, variable in module.variables.items():
+            _evaluate(variable.validations, scope, f"{prefix}var.{name}")
+        for name, output in module.outputs.items():
+            subject = f"{prefix}output.{name}"
+            value = scope.value(output.value, subject)
+            try:
+                fit_output(output, value)
+            except EvalError as error:
+                self.problems.extend(error.problems(subject))
+            _evaluate(output.preconditions, scope, subject)
+        if not self._config.may_be_absent(module.path):
+            for name, block in module.checks.items():
+                _evaluate(block.asserts, scope, f"{prefix}check.{name}")
 
     def _check_call(self, child: Module, scope: EarlyScope) -> None:
         assert child.call
@@ -162,85 +234,96 @@ class _Checker:
                 self.problems.add(argument.span, message)
 
     def _check_resource(self, resource: ResourceBlock, scope: EarlyScope) -> None:
-        address, source = resource.address, short_source(resource.provider.source)
-        schemas = self._schemas(source)
-        schema = schema_in(schemas, address.mode, address.type)
+        address = resource.address
+        source = short_source(resource.provider.source)
+        schema = schema_in(self._schemas(source), address.mode, address.type)
         if schema is None:
-            other = next((m for m in _KINDS if schema_in(schemas, m, address.type)), "")
-            near = self.problems.suggest(address.type, types_in(schemas, address.mode))
-            hint = f' It belongs under "{_BLOCKS[other]}".' if other else near
-            message = f'{source} has no {_KINDS[address.mode]} "{address.type}".{hint}'
-            self.problems.add(resource.span, message)
+            self._report_unknown_type(resource, source)
             return
         if resource.repetition:
             scope.value(resource.repetition.expression)
-        absent = bool(resource.repetition) or self.may_be_absent(address.module)
-        self._check_body(
-            resource.body, schema, scope, (source, address.mode, address.type), str(address), absent
-        )
+        may_be_absent = bool(resource.repetition) or self._config.may_be_absent(address.module)
+        kind = _BodyKind(source, address.mode, address.type)
+        value = self._decode(resource.body, schema, scope, kind, str(address))
+        may_be_deferred = address.mode == "data" and bool(resource.dependencies)
+        asks = self._every or may_be_absent or may_be_deferred
+        # A backend that we cannot read is no mistake until an instance is to read it.
+        if value and asks and address.type != "terraform_remote_state":
+            self._ask_provider(resource.body, schema, value, kind, str(address))
         _evaluate((*resource.preconditions, *resource.postconditions), scope, str(address))
         for provisioner in resource.provisioners:
             for argument in provisioner.body.just_attributes(self.problems).values():
                 scope.value(argument.expr)
-        for written, span in zip(
-            resource.lifecycle.ignore_changes, resource.ignored_at, strict=True
-        ):
+        self._check_ignored(resource, schema)
+        if not may_be_absent:
+            for trigger in resource.triggers:
+                self.problems.extend(trigger_problems(self._config, self._schemas, trigger))
+
+    def _report_unknown_type(self, resource: ResourceBlock, source: str) -> None:
+        address = resource.address
+        schemas = self._schemas(source)
+        hint = self.problems.suggest(address.type, types_in(schemas, address.mode))
+        for mode, block_type in _BLOCKS.items():
+            if schema_in(schemas, mode, address.type):
+                hint = f' It belongs under "{block_type}".'
+                break
+        message = f'{source} has no {_KINDS[address.mode]} "{address.type}".{hint}'
+        self.problems.add(resource.span, message)
+
+    def _check_ignored(self, resource: ResourceBlock, schema: Schema) -> None:
+        patterns = resource.lifecycle.ignore_changes
+        for written, span in zip(patterns, resource.ignored_at, strict=True):
             if objection := pattern_problem(parse_pattern(written), schema.block.type):
                 hint = " To ignore everything, write all with no list." if written == "all" else ""
                 self.problems.add(span, objection[0].upper() + objection[1:] + hint)
-        for trigger in resource.triggers:
-            path = tuple(step if isinstance(step, str) else 0 for step in trigger.path[:1])
-            target = self._config.resources[trigger.resource]
-            self._check_path(target, Use(trigger.resource[:3], None, path, trigger.span))
 
     def _check_provider(self, ref: ProviderRef, scope: EarlyScope) -> None:
         block = self._config.providers.get(ref)
         body = block.body if block else NativeBody((), NOWHERE)
-        # One that nothing uses is not configured, so its block may be empty.
-        if ref in self._used or body.entries():
-            schema, address = self._schemas(ref.source).provider, f"provider {ref}"
-            with self.problems.about(address):
-                self._check_body(body, schema, scope, (ref.source, "provider", ""), address, False)
+        if not body.entries() and ref not in self._with_resources:
+            return  # Its functions may need no configuration.
+        schema = self._schemas(ref.source).provider
+        address = f"provider {ref}"
+        kind = _BodyKind(ref.source, "provider", "")
+        with self.problems.about(address):
+            value = self._decode(body, schema, scope, kind, address)
+            if value and self._every:
+                self._ask_provider(body, schema, value, kind, address)
 
-    def _check_body(
-        self,
-        body: Body,
-        schema: Schema,
-        scope: EarlyScope,
-        what: tuple[str, Kind, str],
-        address: str,
-        may_be_absent: bool,
-    ) -> None:
-        found, block = Problems(), schema.block
+    def _decode(
+        self, body: Body, schema: Schema, scope: EarlyScope, kind: _BodyKind, address: str
+    ) -> Val | None:
+        """Return a body's value, or None after adding its mistakes."""
+        found = Problems()
         scope.budget = Budget()
-        value = decode(body, block, scope, found, address, validating=True)
+        value = decode(body, schema.block, scope, found, address, validating=True)
         # A line of a provider block, or one that sets something sensitive, may hold a secret.
-        quoted = what[1] != "provider" and not block.has_sensitive
-        self.problems.extend(replace(one, quoted=quoted) for one in found.errors)
-        if found or not (may_be_absent or self._every):
-            return
-        question = (*what, block.codec.encode(to_wire(value, block.type)))
-        if question not in self._answers:
-            config = Marked(value=question[-1], sensitive=tuple(sensitive_paths(value)))
-            self._answers[question] = tuple(self._validate(*what, schema, config))
-        self.problems.extend(problem_of(d, body, block, address) for d in self._answers[question])
+        quoted = kind.kind != "provider" and not schema.block.has_sensitive
+        self.problems.extend(replace(problem, quoted=quoted) for problem in found.errors)
+        return None if found else value
+
+    def _ask_provider(
+        self, body: Body, schema: Schema, value: Val, kind: _BodyKind, address: str
+    ) -> None:
+        block = schema.block
+        encoded = block.codec.encode(to_wire(value, block.type))
+        if (kind, encoded) not in self._answers:
+            config = Marked(value=encoded, sensitive=tuple(sensitive_paths(value)))
+            self._answers[kind, encoded] = tuple(self._validate(*kind, schema, config))
+        for diagnostic in self._answers[kind, encoded]:
+            self.problems.append(problem_of(diagnostic, body, block, address))
 
     def _check_use(self, module: Module, use: Use) -> None:
-        if resource := module.resources.get(use.name):
-            keyed = resource.repetition and resource.repetition.kind != "enabled"
-            if bool(keyed) == (use.key is not None):
-                self._check_path(resource, use)
-
-    def _check_path(self, resource: ResourceBlock, use: Use) -> None:
-        address = resource.address
-        schema = schema_in(self._schemas(short_source(resource.provider.source)), *address[:2])
-        if schema and (objection := reference_objection(use.rest, schema.block.type)):
-            message = f"{address._replace(module=ModulePath())}: {objection.message}"
-            name = objection.unknown_name
-            self.problems.add(use.span, message, code="unknown-name" if name else "", name=name)
+        """Check the attributes that a reference to one instance of a resource names."""
+        resource = module.resources.get(use.name)
+        if resource is None or use.in_dynamic:
+            return
+        has_keys = bool(resource.repetition and resource.repetition.has_keys)
+        if has_keys == (use.key is not None):
+            self.problems.extend(_path_problems(resource, self._schemas, use.rest, use.span))
 
 
 def _evaluate(conditions: Iterable[Condition], scope: EarlyScope, subject: str) -> None:
-    for one in conditions:
-        scope.value(one.condition, subject)
-        scope.value(one.message, subject)
+    for condition in conditions:
+        scope.value(condition.condition, subject)
+        scope.value(condition.message, subject)

@@ -1,12 +1,13 @@
 """Evaluation before any plan: variables, locals and paths have values, and all else is unknown."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NoReturn
 
 from shadowplan.language.evaluate import attempt
+from shadowplan.language.failures import InvalidReference
 from shadowplan.language.functions.host import Files, Unanswered
 from shadowplan.language.limits import Budget
-from shadowplan.language.problems import Problems
+from shadowplan.language.problems import Problems, Span
 from shadowplan.language.references import references
 from shadowplan.language.scope import Reference
 from shadowplan.language.syntax import Expr
@@ -22,7 +23,7 @@ _UNKNOWN = {
 
 
 class EarlyScope:
-    """One module's. With no `files`, whatever would read one is unknown."""
+    """The scope of one module. With no `files`, whatever would read a file is unknown."""
 
     def __init__(
         self,
@@ -31,52 +32,58 @@ class EarlyScope:
         locals_: Mapping[str, Expr],
         problems: Problems,
         files: Files | None = None,
+        invalid_references: Mapping[Span, str] | None = None,
     ) -> None:
         self.budget = Budget()
         self.each: Mapping[tuple[str, str], Val] = {}  # Such as ("each", "key").
-        self.host = _Host(files)
+        self.host = _EarlyHost(files)
         self._folder = folder
         self._variable = variable
         self._locals = locals_
         self._problems = problems
+        self._invalid_references = invalid_references or {}
         self._values: dict[str, Val] = {}
         self._for_locals = Budget()
 
     def value(self, expression: Expr, subject: str = "") -> Val:
-        """Unknown after a problem."""
+        """Evaluate an expression. After a problem, its value is unknown."""
         self.budget = Budget()
         return attempt(expression, self, self._problems, subject) or DYNAMIC_VAL
 
     def local(self, name: str) -> Val:
-        """Those that it refers to come first, so that a long chain needs no deep stack."""
-        pending, entered = [name], set()
+        """Evaluate a local after those that it refers to, so that a long chain needs no
+        deep stack.
+        """
+        pending = [name]
+        entered: set[str] = set()
         while pending:
             current = pending[-1]
             if current not in entered and current not in self._values:
                 entered.add(current)
-                used = (
-                    to.path[0]
-                    for to in references(self._locals[current])
-                    if to.root == "local" and to.path
-                )
-                pending += [
-                    one for one in map(str, used) if one in self._locals and one not in entered
-                ]
-                continue
-            if pending.pop() not in self._values:
-                self._values[current] = DYNAMIC_VAL  # For a cycle, which is reported elsewhere.
-                outer, self.each = self.each, {}
-                self._values[current] = self._kept(self._locals[current], f"local.{current}")
-                self.each = outer
+                pending += [used for used in self._locals_in(current) if used not in entered]
+            elif pending.pop() not in self._values:
+                self._evaluate_local(current)
         return self._values[name]
 
-    def _kept(self, expression: Expr, subject: str) -> Val:
-        """Locals share one allowance, since all their values stay in memory."""
+    def _locals_in(self, name: str) -> Iterator[str]:
+        for reference in references(self._locals[name]):
+            if reference.root == "local" and reference.path and reference.path[0] in self._locals:
+                yield str(reference.path[0])
+
+    def _evaluate_local(self, name: str) -> None:
+        self._values[name] = DYNAMIC_VAL  # For a cycle, which is reported elsewhere.
+        # Locals share one allowance, since all their values stay in memory.
         self.budget = self._for_locals
-        return attempt(expression, self, self._problems, subject) or DYNAMIC_VAL
+        outer, self.each = self.each, {}
+        value = attempt(self._locals[name], self, self._problems, f"local.{name}")
+        self._values[name] = value or DYNAMIC_VAL
+        self.each = outer
 
     def resolve(self, reference: Reference) -> tuple[Val, int]:
-        root, name = reference.root, str(reference.path[0]) if reference.steps else ""
+        if self._invalid_references and reference.span in self._invalid_references:
+            raise InvalidReference(reference.span, self._invalid_references[reference.span])
+        root = reference.root
+        name = str(reference.path[0]) if reference.steps else ""
         if root == "var":
             return self._variable(name), 1
         if root == "local" and name in self._locals:
@@ -91,7 +98,7 @@ class EarlyScope:
         raise Unanswered
 
 
-class _Host:
+class _EarlyHost:
     def __init__(self, files: Files | None) -> None:
         self.given = files
 

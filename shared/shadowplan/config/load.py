@@ -1,4 +1,4 @@
-"""From a bundle to a configuration, with every check that needs no provider and no variable."""
+"""Loading a bundle as a configuration, with every check that needs no provider and no variable."""
 
 from dataclasses import replace
 
@@ -15,10 +15,15 @@ from shadowplan.language.problems import Problems
 from shadowplan.values.language_value import secrets, sensitive
 
 NOT_INSTALLED = "This module is not installed. Run `shadowplan init`."
+# To Terraform this only silences warnings. To OpenTofu it is a variable like any other.
+_TERRAFORM_ONLY = "ignore_nested_deprecations"
 
 
 def load_config(bundle: Bundle, shown: str = "") -> Config:
-    """`shown` goes before each file's name in messages. Raises `ConfigError`."""
+    """Read and link a bundle's modules, or raise `ConfigError` with all their mistakes.
+
+    `shown` goes before each file's name in messages.
+    """
     problems, declared = Problems(), dict[ModulePath, Declarations]()
     for key, placed in bundle.modules.items():
         path = ModulePath(key.split(".")) if key else ROOT
@@ -33,7 +38,8 @@ def load_config(bundle: Bundle, shown: str = "") -> Config:
     _add_module(modules, ROOT, None, bundle, declared, problems)
     root = declared[ROOT]
     config = Config(modules[ROOT], modules, {}, {}, {}, bundle, secrets=hidden)
-    config.resources = {r.address: r for one in modules.values() for r in one.resources.values()}
+    for module in modules.values():
+        config.resources |= {resource.address: resource for resource in module.resources.values()}
     config.imports, config.backend = tuple(root.imports), root.settings.backend
     config.backend_block = root.settings.backend_block
     if LOCK_FILE in bundle.files:
@@ -41,8 +47,9 @@ def load_config(bundle: Bundle, shown: str = "") -> Config:
     linker = ProviderLinker(config, declared, problems)
     for module in modules.values():
         linker.link(module)
+    linker.report_used_blocks()
     link_refactoring(config, declared, problems)
-    if all(one.children.keys() == declared[path].calls.keys() for path, one in modules.items()):
+    if all(modules[path].children.keys() == declared[path].calls.keys() for path in modules):
         Graph(config, declared, problems).link()
     for output in root.outputs.values():
         if output.ephemeral:
@@ -53,8 +60,12 @@ def load_config(bundle: Bundle, shown: str = "") -> Config:
 
 
 def sensitive_defaults(declared: Declarations) -> set[str]:
-    defaults = (one.default for one in declared.variables.values() if one.sensitive)
-    return {text for one in defaults if one for text in secrets(sensitive(one).marks)}
+    """Return the texts in the defaults of a module's sensitive variables."""
+    texts: set[str] = set()
+    for variable in declared.variables.values():
+        if variable.sensitive and variable.default:
+            texts |= secrets(sensitive(variable.default).marks)
+    return texts
 
 
 def _add_module(
@@ -65,23 +76,29 @@ def _add_module(
     declared: dict[ModulePath, Declarations],
     problems: Problems,
 ) -> Module:
+    """Add the module of one call to `modules`, and then those that it calls."""
     own, placed = declared[path], bundle.modules[".".join(path)]
+    if call and _TERRAFORM_ONLY in call.arguments and _TERRAFORM_ONLY not in own.variables:
+        call = replace(call, arguments=dict(call.arguments))
+        del call.arguments[_TERRAFORM_ONLY]
     module = modules[path] = Module(
         path,
         placed.folder,
         call and replace(call, source=placed.source, version=placed.version),
         own.variables,
-        {name: one.expr for name, one in own.locals.items()},
-        {name: replace(one) for name, one in own.outputs.items()},
+        {name: local.expr for name, local in own.locals.items()},
+        {name: replace(output) for name, output in own.outputs.items()},
         checks=own.checks,
         uses=uses_in(own).of,
+        invalid_references=uses_in(own).invalid_references,
+        actions=own.actions,
         callers=uses_in(own).callers,
         required_versions=tuple(own.settings.required_versions),
     )
     for local, resource in own.resources.items():
-        triggers = (
-            t._replace(resource=t.resource._replace(module=path)) for t in resource.triggers
-        )
+        triggers = []
+        for trigger in resource.triggers:
+            triggers.append(trigger._replace(resource=trigger.resource._replace(module=path)))
         address = resource.address._replace(module=path)
         module.resources[local] = replace(resource, address=address, triggers=tuple(triggers))
     if call:

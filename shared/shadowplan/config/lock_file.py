@@ -8,8 +8,8 @@ from shadowplan.config.blocks.arguments import Arguments
 from shadowplan.config.blocks.declared import parse_bytes
 from shadowplan.config.bundle import LOCK_FILE
 from shadowplan.config.model import Lock
+from shadowplan.language.forms import as_string
 from shadowplan.language.problems import Problems
-from shadowplan.language.static import as_string
 from shadowplan.language.syntax import BodySchema
 from shadowplan.providers.versions import is_version
 

@@ -1,5 +1,8 @@
-"""A loaded configuration. It depends on the files alone, so stacks of one template share it,
-and nothing in it changes once it is linked."""
+"""A loaded configuration.
+
+It depends on the files alone, so stacks of one template share it, and nothing in it changes once it
+is linked.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -22,8 +25,14 @@ Node = tuple[ModulePath, Name]  # Of the graph that `linking.graph` describes.
 
 
 class Repetition(NamedTuple):
+    """The argument that says which instances a block has."""
+
     kind: Literal["count", "for_each", "enabled"]
     expression: Expr
+
+    @property
+    def has_keys(self) -> bool:
+        return self.kind != "enabled"
 
 
 class Condition(NamedTuple):
@@ -60,6 +69,7 @@ class OutputBlock:
     preconditions: tuple[Condition, ...] = ()
     depends_on: tuple[Reference, ...] = ()
     dependencies: Needs = frozenset()
+    constraint: Constraint | None = None  # Terraform's `type`.
 
 
 class ProvisionerBlock(NamedTuple):
@@ -67,10 +77,11 @@ class ProvisionerBlock(NamedTuple):
     body: Body
     when: When
     continue_on_failure: bool
+    connection: Body | None = None  # Its own, or else its resource's. It is never evaluated.
 
 
 class Trigger(NamedTuple):
-    """One of replace_triggered_by. `key` may use count.index or each.key."""
+    """One entry of replace_triggered_by. `key` may use count.index or each.key."""
 
     resource: ConfigResource
     key: Expr | None
@@ -79,7 +90,7 @@ class Trigger(NamedTuple):
 
 
 class ProviderName(NamedTuple):
-    """A configuration as one module names it, such as `aws.by_region[each.key]`."""
+    """A provider configuration as one module names it, such as `aws.by_region[each.key]`."""
 
     name: str
     alias: str
@@ -90,9 +101,30 @@ class ProviderName(NamedTuple):
         return f"{self.name}.{self.alias}" if self.alias else self.name
 
 
+class ProviderFunction(NamedTuple):
+    """The parts of `provider::PROVIDER::NAME` or `provider::PROVIDER::ALIAS::NAME`."""
+
+    provider: str
+    alias: str
+    name: str
+
+
+def provider_function(written: str) -> ProviderFunction | None:
+    """Split a function's name, if it is that of a provider's function."""
+    match written.split("::"):
+        case ["provider", provider, name]:
+            return ProviderFunction(provider, "", name)
+        case ["provider", provider, alias, name]:
+            return ProviderFunction(provider, alias, name)
+    return None
+
+
 class ProviderKey(NamedTuple):
-    """Picks an instance of a provider that has for_each. It stands in the call of `module`, and
-    sees that call's `each`; with no module, it stands in the resource's own block."""
+    """The expression that picks an instance of a provider that has for_each.
+
+    It stands in the call of `module`, and sees that call's `each`. With no module, it stands in the
+    resource's own block.
+    """
 
     expression: Expr
     module: ModulePath | None
@@ -117,6 +149,7 @@ class ResourceBlock:
     triggers: tuple[Trigger, ...] = ()
     preconditions: tuple[Condition, ...] = ()
     postconditions: tuple[Condition, ...] = ()
+    action_trigger: Span | None = None  # Where its lifecycle triggers one of Terraform's actions.
     check: str = ""  # The check block that a data source stands in.
     # The nearest resources of any mode behind all that it uses: its expressions, depends_on, its
     # provider's block, its import blocks, and the count, for_each
@@ -164,7 +197,7 @@ class CheckBlock(NamedTuple):
 
 
 class Move(NamedTuple):
-    """The ends are relative to each instance of `module`."""
+    """A `moved` block. Its ends are relative to each instance of `module`."""
 
     module: ModulePath
     source: Endpoint
@@ -173,7 +206,7 @@ class Move(NamedTuple):
 
 
 class Removed(NamedTuple):
-    """`source` is absolute, has no keys, and means all instances."""
+    """A `removed` block. `source` is absolute, has no keys, and means all instances."""
 
     source: Endpoint
     destroy: bool
@@ -183,23 +216,31 @@ class Removed(NamedTuple):
 
 
 class Import(NamedTuple):
-    """Its expressions belong to the root module. `keys` has one for each call, then the last."""
+    """An `import` block, whose expressions belong to the root module.
+
+    `keys` has one entry for each module call in the target, and then one for the resource.
+    """
 
     resource: ConfigResource
     keys: tuple[Expr | None, ...]
-    id: Expr
+    id: Expr  # The object's id, or with `by_identity` its identity.
     for_each: Expr | None
     span: Span
     provider: ProviderName | None = None
+    by_identity: bool = False
 
 
 class Use(NamedTuple):
-    """A reference. `key` is the literal one after the name, if any, and `rest` the steps after."""
+    """A reference to a variable, a local, a module call or a resource.
+
+    `key` is the literal key after the name, if any, and `rest` are the steps after that.
+    """
 
     name: Name
     key: Key
     rest: tuple[str | int, ...]
     span: Span
+    in_dynamic: bool = False
 
 
 class Lock(NamedTuple):
@@ -211,7 +252,7 @@ class Lock(NamedTuple):
 
 @dataclass(slots=True, eq=False, repr=False)
 class Module:
-    """One call's module. Calls of one folder share its parsed expressions."""
+    """The module of one call. Calls of one folder share its parsed expressions."""
 
     path: ModulePath
     folder: str  # path.module
@@ -225,6 +266,9 @@ class Module:
     uses: Mapping[Name, list[Use]] = field(default_factory=dict)  # See `linking.uses`.
     callers: Mapping[str, set[Name]] = field(default_factory=dict)  # Likewise.
     required_versions: tuple[Expr, ...] = ()  # Of terraform or tofu. Only a preview heeds them.
+    # By place: why a reference names nothing. That is a mistake only once it is evaluated.
+    invalid_references: Mapping[Span, str] = field(default_factory=dict)
+    actions: Mapping[str, Span] = field(default_factory=dict)  # Terraform's, by address.
     # What `provider::NAME::f` and `provider::NAME::ALIAS::f` stand for, by (name, alias).
     function_providers: dict[tuple[str, str], ProviderRef] = field(default_factory=dict)
 
@@ -250,20 +294,41 @@ class Config:
     warnings: tuple[Problem, ...] = ()
 
     def secrets_with(self, variables: Mapping[str, Val]) -> set[str]:
-        return set(self.secrets).union(*(secrets(one.deep_marks()) for one in variables.values()))
+        """Return the secrets that are written in the files or held by these variables."""
+        found = set(self.secrets)
+        for value in variables.values():
+            found |= secrets(value.deep_marks())
+        return found
+
+    def used_providers(self) -> set[ProviderRef]:
+        """Return the provider configurations that a resource or a function call uses."""
+        used = {resource.provider.block for resource in self.resources.values()}
+        for module in self.modules.values():
+            used.update(ref.block for ref in module.function_providers.values())
+        return used
+
+    def may_be_absent(self, path: ModulePath) -> bool:
+        """Return whether a module may have no instance."""
+        return any(call.repetition for call in self.calls_to(path))
+
+    def calls_to(self, path: ModulePath) -> list[ModuleCall]:
+        """Return the calls that lead from the root to a module."""
+        modules = [self.modules[ModulePath(path[: depth + 1])] for depth in range(len(path))]
+        return [module.call for module in modules if module.call]
 
     def has_provider(self, ref: ProviderRef) -> bool:
+        """Return whether the stack configures this provider. A default one needs no block."""
         return not (ref.alias or ref.module) or ref.block in self.providers
 
     def constraint(self, source: str) -> str:
-        """What all modules ask of a provider, by its short source."""
+        """Return the versions that all modules together allow of a provider, by its
+        short source.
+        """
         return ", ".join(dict.fromkeys(filter(None, self.requirements.get(source, {}).values())))
 
     def used_sources(self) -> set[str]:
-        """The short sources of the providers that a run has to start."""
-        refs = [one.provider for one in self.resources.values()] + list(self.providers)
-        refs += [ref for one in self.modules.values() for ref in one.function_providers.values()]
-        return {ref.identity.source for ref in refs}
+        """Return the short sources of the providers that a run has to start."""
+        return {ref.source for ref in self.used_providers().union(self.providers)}
 
     def provider_dependencies(self, ref: ProviderRef) -> Needs:
         block = self.providers.get(ref.block)

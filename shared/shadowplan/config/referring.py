@@ -10,8 +10,8 @@ from typing import NamedTuple
 from shadowplan.addresses import ROOT_INSTANCE, Address, ConfigResource, Key, ModuleInstance
 from shadowplan.config.linking.uses import use_of
 from shadowplan.config.model import Config, Module, ResourceBlock, Use
+from shadowplan.language.forms import as_traversal
 from shadowplan.language.references import reference_at
-from shadowplan.language.static import as_traversal
 from shadowplan.language.syntax import AttributeNode, Body, Expr
 from shadowplan.language.syntax.body import name_of
 from shadowplan.language.syntax.tree import Literal, Splat, Step, Traversal

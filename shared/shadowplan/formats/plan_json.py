@@ -24,6 +24,7 @@ from shadowplan.formats.plan_view import (
 from shadowplan.lifecycle.engine import TERRAFORM_VERSION
 from shadowplan.lifecycle.jobs import REPLACEMENTS, Action, StoredObject
 from shadowplan.lifecycle.objects import read_object
+from shadowplan.values import exact_json
 from shadowplan.values.paths import path_order
 from shadowplan.values.types import DYNAMIC, Path, Type, type_to_json
 from shadowplan.values.wire_value import (
@@ -165,7 +166,9 @@ def _change(planned: PlannedChange) -> Json:
     }
     if change.replace_paths:
         body["replace_paths"] = [list(path) for path in change.replace_paths]
-    if change.importing:
+    if change.importing_by_identity:
+        body["importing"] = {"identity": exact_json.loads(change.importing)}
+    elif change.importing:
         body["importing"] = {"id": change.importing}
     optional = {
         "previous_address": planned.previous_address,

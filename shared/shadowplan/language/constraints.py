@@ -1,21 +1,14 @@
 """A variable's `type`, with the defaults of its `optional()` attributes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from shadowplan.language.evaluate.frame import mismatch_text
+from shadowplan.language.forms import as_expression, as_keyword, as_list, as_map, as_string
 from shadowplan.language.problems import Problems, near
-from shadowplan.language.static import (
-    as_expression,
-    as_keyword,
-    as_list,
-    as_map,
-    as_string,
-    literal,
-)
 from shadowplan.language.syntax.tree import Call, Expr, Invalid, Keyword, Text
 from shadowplan.values.convert import convert
 from shadowplan.values.language_value import LanguageUnknown, Val, object_val, tuple_val, unknown
+from shadowplan.values.paths import format_path
 from shadowplan.values.types import (
     BOOL,
     DYNAMIC,
@@ -23,6 +16,7 @@ from shadowplan.values.types import (
     STRING,
     Step,
     Type,
+    TypeMismatch,
     list_of,
     map_of,
     object_of,
@@ -40,6 +34,9 @@ _EXAMPLES = {kind: f"{kind}(string)" for kind in _COLLECTIONS} | {
 }
 # The step that stands for every element of a collection.
 _EACH = -1
+
+# Gives the default of an `optional()` attribute as a value of this type, or adds a problem.
+ReadDefault = Callable[[Expr, Problems, Type], Val | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,8 +79,15 @@ class Constraint:
 ANY = Constraint(DYNAMIC)
 
 
-def read_type(expr: Expr, problems: Problems) -> Constraint:
-    """Read the expression of a variable's `type`. After a problem, the result is `ANY`."""
+def mismatch_text(mismatch: TypeMismatch) -> str:
+    """Say why a value does not fit its type, and at which place in it."""
+    if mismatch.path:
+        return f"at {format_path(mismatch.path)}, {mismatch.reason}"
+    return mismatch.reason
+
+
+def read_type(expr: Expr, problems: Problems, read_default: ReadDefault) -> Constraint:
+    """Read an expression as a type. After a problem, the result is `ANY`."""
     if not isinstance(expr, Text) and as_string(expr) is not None:
         problems.add(expr.span, "A type is not quoted. Remove the quotes, as in list(string).")
         return ANY
@@ -91,23 +95,23 @@ def read_type(expr: Expr, problems: Problems) -> Constraint:
     # Shorthands from before types had elements.
     if (word := as_keyword(expr)) in ("list", "map"):
         return Constraint(_COLLECTIONS[str(word)](DYNAMIC))
-    found = _read(expr, problems)
+    found = _read(expr, problems, read_default)
     return found if len(problems) == before else ANY
 
 
-def _read(expr: Expr, problems: Problems) -> Constraint:
+def _read(expr: Expr, problems: Problems, read_default: ReadDefault) -> Constraint:
     name = expr.name if isinstance(expr, Call) else as_keyword(expr) or ""
     if name in _PRIMITIVES and not isinstance(expr, Call):
         return Constraint(_PRIMITIVES[name])
     argument = expr.args[0] if isinstance(expr, Call) and len(expr.args) == 1 else None
     if argument and name in _COLLECTIONS:
-        element = _read(argument, problems)
+        element = _read(argument, problems, read_default)
         return _holding(_COLLECTIONS[name](element.type), {_EACH: element})
     if argument and name == "tuple" and (items := as_list(argument)) is not None:
-        members = [_read(item, problems) for item in items]
+        members = [_read(item, problems, read_default) for item in items]
         return _holding(tuple_of([member.type for member in members]), dict(enumerate(members)))
     if argument and name == "object" and (pairs := as_map(argument)) is not None:
-        return _object(dict(pairs), problems)
+        return _object(dict(pairs), problems, read_default)
     problems.add(expr.span, expr.message if isinstance(expr, Invalid) else _not_a_type(name))
     return ANY
 
@@ -128,7 +132,9 @@ def _holding(
     return Constraint(type_, defaults or {}, inner)
 
 
-def _object(pairs: Mapping[Expr, Expr], problems: Problems) -> Constraint:
+def _object(
+    pairs: Mapping[Expr, Expr], problems: Problems, read_default: ReadDefault
+) -> Constraint:
     members: dict[Step, Constraint] = {}
     defaults, optional = {}, set()
     for key, written in pairs.items():
@@ -137,13 +143,15 @@ def _object(pairs: Mapping[Expr, Expr], problems: Problems) -> Constraint:
             continue
         name: str = key.value.raw
         if not isinstance(written, Call) or written.name != "optional":
-            members[name] = _read(written, problems)
+            members[name] = _read(written, problems, read_default)
         elif len(written.args) not in (1, 2):
             problems.add(written.span, "Invalid type: optional() takes a type, and a default.")
         else:
             optional.add(name)
-            member = members[name] = _read(written.args[0], problems)
-            if written.args[1:] and (default := literal(written.args[1], problems, member.type)):
+            member = members[name] = _read(written.args[0], problems, read_default)
+            if written.args[1:] and (
+                default := read_default(written.args[1], problems, member.type)
+            ):
                 defaults[name] = default
     types = {str(name): member.type for name, member in members.items()}
     return _holding(object_of(types, frozenset(optional)), members, defaults)

@@ -1,7 +1,7 @@
 """Decoding a body into an object by a provider's schema. Every mistake in it is reported.
 
 The content of a `dynamic` whose elements are not known is only outlined: its names are checked, and
-nothing in it is evaluated. Validation also outlines one that has no elements.
+nothing in it is evaluated. The content of one that has no elements is not looked at.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from shadowplan.language.evaluate import evaluate_in
 from shadowplan.language.evaluate.frame import Frame, bounded, elements, mismatch_text, present
-from shadowplan.language.failures import EvalError, LimitError, UnreachableFile
+from shadowplan.language.failures import EvalError, InvalidReference, LimitError, UnreachableFile
+from shadowplan.language.forms import as_keyword, as_list, as_map, as_string
 from shadowplan.language.layout import layout_of
 from shadowplan.language.problems import NOWHERE, Problems, Span
 from shadowplan.language.scope import Scope
-from shadowplan.language.static import as_keyword, as_list, as_map, as_string
 from shadowplan.language.syntax import body as syntax
 from shadowplan.language.syntax.body import DYNAMIC, Body, BodySchema, name_of, unexpected
 from shadowplan.language.syntax.tree import Expr
@@ -57,7 +57,7 @@ def decode(
         return bounded(
             _Decoder(Frame(scope), problems, validating).body(body, block, subject), body.span
         )
-    except LimitError as error:
+    except (LimitError, InvalidReference) as error:
         error.span = body.span if error.span is NOWHERE else error.span
         problems.extend(error.problems(subject))
         return object_val({name: unknown(type_) for name, type_ in block.type.attributes.items()})
@@ -207,10 +207,9 @@ class _Decoder:
         body = content.blocks[0].body
         each = None if self.outlining else self._for_each(given.get("for_each"), subject)
         marks = each.marks if each else NO_MARKS
-        if each is None or not each.is_known or (self.validating and not each.raw):
+        if each is None or not each.is_known:
             outline = replace(self, outlining=True).body(body, nested.block, subject)
-            if each is None or not each.is_known:
-                yield _DecodedBlock("", outline.marked(marks), block.span, False, marks)
+            yield _DecodedBlock("", outline.marked(marks), block.span, False, marks)
             return
         inner = replace(self, concealing=True) if marks else self
         outer = self.frame.names

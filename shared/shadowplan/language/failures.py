@@ -74,3 +74,7 @@ class UnreachableFile(LimitError):
 
     def concealed(self) -> "UnreachableFile":
         return UnreachableFile(self.span, "Nothing can be read at this sensitive path.")
+
+
+class InvalidReference(Failure):
+    """A reference names nothing, and is now evaluated. `try` does not catch that."""

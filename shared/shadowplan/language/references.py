@@ -1,6 +1,7 @@
 """What an expression or a body refers to, and which functions it calls. No schema is needed."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from shadowplan.language.problems import Problem, Problems
 from shadowplan.language.scope import Index, Reference
@@ -78,15 +79,22 @@ class _Finder:
 
     def _dynamic(self, block: BlockNode, bound: frozenset[str]) -> None:
         entries = block.body.entries()
-        own = {entry.name: entry.expr for entry in entries if isinstance(entry, AttributeNode)}
-        named = own.pop("iterator", None)
-        named = expression_in(named) if isinstance(named, Text) else named
-        inside = bound | {named.name if isinstance(named, Variable) else block.labels[0]}
-        for name, expr in own.items():
-            self.expression(expr, bound if name == "for_each" else inside, in_body=True)
+        arguments = {
+            entry.name: entry.expr for entry in entries if isinstance(entry, AttributeNode)
+        }
+        iterator = arguments.pop("iterator", None)
+        if isinstance(iterator, Text):
+            iterator = expression_in(iterator)
+        inside = bound | {iterator.name if isinstance(iterator, Variable) else block.labels[0]}
+        if for_each := arguments.pop("for_each", None):
+            self.expression(for_each, bound, in_body=True)
+        first = len(self.found)
+        for expr in arguments.values():
+            self.expression(expr, inside, in_body=True)
         for entry in entries:
             if isinstance(entry, BlockNode):
                 self.body(entry.body, inside)
+        self.found[first:] = [replace(found, in_dynamic=True) for found in self.found[first:]]
 
     def expression(self, expr: Expr, bound: frozenset[str], in_body: bool = False) -> None:
         """Collect the references whose root is not a `bound` iterator.

@@ -18,11 +18,15 @@ class Index(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Reference:
-    """A root name, and the steps after it up to the first splat or computed index."""
+    """A root name, and the steps after it up to the first splat or computed index.
+
+    `in_dynamic` says that it is evaluated only if the `dynamic` block around it has elements.
+    """
 
     root: str
     steps: tuple[str | Index, ...]
     span: Span
+    in_dynamic: bool = False
 
     @property
     def path(self) -> tuple[str | int, ...]:

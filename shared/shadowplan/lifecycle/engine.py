@@ -67,7 +67,7 @@ def configure(schema: Schema, config: bytes, provider: Provider) -> tuple[Diagno
 def _diff(exchange: Exchange, job: DiffJob) -> None:
     importing = job.import_id if job.stored is None else ""
     if importing:
-        prior = import_object(exchange, importing, job.config)
+        prior = import_object(exchange, importing, job.config, by_identity=job.import_by_identity)
     else:
         prior = load_current(exchange, refresh=job.refresh, stored_as=job.stored_as)
     if job.config is not None:
@@ -86,12 +86,14 @@ def _diff(exchange: Exchange, job: DiffJob) -> None:
     else:
         plan_removal = plan_forget if job.forget else plan_destroy
         change = plan_removal(exchange, prior, reason=job.delete_reason, hooks=job.hooks)
-    validate_provisioners(exchange, job.provisioners)
+    validate_provisioners(exchange, job, change.action)
     # A deposed object is the remains of a replacement that was already allowed.
     if not job.deposed:
         check_prevent_destroy(exchange, job.lifecycle, change.action)
         check_denied(exchange, change.action)
-    exchange.change = replace(change, importing=importing) if importing else change
+    if importing:
+        change = replace(change, importing=importing, importing_by_identity=job.import_by_identity)
+    exchange.change = change
 
 
 def _refresh(exchange: Exchange, job: RefreshJob) -> None:

@@ -93,6 +93,8 @@ class Provisioning(Stored, frozen=True, kw_only=True):
     sensitive: bool = False
     continue_on_failure: bool = False
     ephemeral: bool = False  # Then the journal has digests in place of its values.
+    # If set, it is validated only by a plan that creates, or destroys, the object.
+    only_if_run: Literal["", "create", "destroy"] = ""
 
 
 class Diagnostic(Stored, frozen=True, kw_only=True):
@@ -121,6 +123,7 @@ class Change(Stored, frozen=True, kw_only=True):
     identity: bytes = b""  # msgpack
     customizations: tuple[Customization, ...] = ()
     importing: str = ""  # The id of an object that enters the state with this change.
+    importing_by_identity: bool = False  # Then `importing` is the JSON of its identity.
 
     @property
     def has_edited_values(self) -> bool:
@@ -155,6 +158,7 @@ class DiffJob(Job, frozen=True, kw_only=True, tag="diff"):
     hooks: bool = False
     stored_as: StoredAs | None = None  # `stored` is of another type, and the provider converts it.
     import_id: str = ""  # With no stored object: import this one, and plan from it.
+    import_by_identity: bool = False  # Then `import_id` is the JSON of the object's identity.
     forget: bool = False  # With no config: drop the object from the state, and leave it be.
 
 

@@ -9,6 +9,10 @@ from shadowplan.lifecycle.jobs import Result, Stored
 from shadowplan.records.events import Returned
 from shadowplan.values.types import Path
 
+# What resources stand for in an evaluation. "unplanned" knows none. "prior" has each object as the
+# run found it, "planned" as the plan would leave it, and "applied" as the apply has left it.
+Stage = Literal["unplanned", "prior", "planned", "applied"]
+
 
 class Goal(NamedTuple):
     """What a run is for. An import's address is its one target."""

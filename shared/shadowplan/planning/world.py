@@ -7,28 +7,28 @@ from shadowplan.addresses import Address, ProviderRef
 from shadowplan.config.checks import Schemas
 from shadowplan.lifecycle.jobs import Marked
 from shadowplan.lifecycle.provider import Provider
-from shadowplan.planning.model import Planned
+from shadowplan.planning.model import Planned, Stage
 from shadowplan.records.events import InstanceState
 from shadowplan.values.schema import Schema
 from shadowplan.values.wire_value import Typed
 
 
 class Results(Protocol):
-    """What a run's jobs have done. It is asked only about jobs that have ended."""
+    """The outcomes of a run's jobs. The planner asks only about jobs that have ended."""
 
     def states(self) -> Mapping[str, InstanceState]:
-        """By address, as they stand. An instance that holds nothing is left out."""
+        """Return the state of each instance that holds anything, by address, as it now stands."""
 
     def current(self, addresses: Sequence[str]) -> list[InstanceState]: ...
 
     def planned(self, jobs: Sequence[str]) -> list[Planned | None]: ...
 
     def all_planned(self) -> Mapping[str, Planned]:
-        """By job."""
+        """Return all that the run has planned, by job."""
 
 
 class Setup(NamedTuple):
-    """A provider, and what it is to be configured with."""
+    """A provider, with the settings that it is to be configured with."""
 
     ref: ProviderRef
     config: Typed
@@ -46,7 +46,10 @@ class BuildIdentity(Protocol):
 
 
 class World(Protocol):
-    """What is no function of the files and the state. All of a run's workers get the same."""
+    """Everything that does not follow from the files and the state.
+
+    All the workers of a run get the same answers.
+    """
 
     @property
     def has_hooks(self) -> bool: ...
@@ -60,16 +63,19 @@ class World(Protocol):
     def digest(self, data: bytes) -> str: ...
 
     def answer(self, question: str, make: Callable[[], str]) -> str | None:
-        """The first answer that the run gave to this question. None if it cannot be known."""
+        """Return the run's first answer to this question, or None if it cannot be known."""
 
     def written(self, question: str, place: str) -> Mapping[str, bytes]:
-        """The files at or under this place that jobs have written. It is an answer too."""
+        """Return the files that jobs have written at or under this place, as an answer."""
 
     def note_secrets(self, texts: Iterable[str]) -> None:
-        """Those of an object that something refers to, which may pass them on unmarked."""
+        """Note the secrets of an object that something refers to, and may pass on unmarked."""
 
     def functions(self, source: str, *, recorded: bool) -> Provider:
-        """Answers calls of a provider's functions."""
+        """Return an unconfigured provider. If `recorded`, its results are answers of the run."""
+
+    def configured_functions(self, setup: Setup, stage: Stage, *, recorded: bool) -> Provider:
+        """Return a configured provider, for the functions that it has only then."""
 
     def open(self, address: Address, setup: Setup, schema: Schema, config: Marked) -> Typed:
-        """An ephemeral resource's value. It stays open until the phase ends."""
+        """Return an ephemeral resource's value. The resource stays open until the phase ends."""

@@ -139,8 +139,7 @@ class ProviderSchemas:
 
     def function(self, name: str) -> Signature | None:
         if name not in self._functions and name in self._sent.functions:
-            with _well_formed():
-                self._functions.setdefault(name, _read_function(bytes(self._sent.functions[name])))
+            self._functions.setdefault(name, decode_function(bytes(self._sent.functions[name])))
         return self._functions.get(name)
 
     def _decode(self, data: memoryview, *, plan_destroy: bool = False) -> Schema:
@@ -161,6 +160,11 @@ def decode_schema(protocol: int, data: bytes) -> Schema:
     with _well_formed():
         message = wire.PROTOCOLS[protocol].Schema.FromString(data)
         return Schema(version=message.version, block=_read_block(message.block))
+
+
+def decode_function(data: bytes) -> Signature:
+    with _well_formed():
+        return _read_function(data)
 
 
 @contextmanager

@@ -35,6 +35,7 @@ _RENAMED_IN_6 = {
 }
 _NOT_RECORDED = {
     provider.MOVE,
+    provider.GET_FUNCTIONS,
     provider.CALL_FUNCTION,
     provider.VALIDATE_EPHEMERAL,
     provider.OPEN,

@@ -1,7 +1,6 @@
 """The language's `==`. It never converts, and refinements can settle it before a value is known."""
 
-from shadowplan.values.language_value import LanguageUnknown, Val, length_range
-from shadowplan.values.set_order import identity
+from shadowplan.values.language_value import LanguageUnknown, Val, identity, length_range
 from shadowplan.values.unify import conforms
 
 

@@ -13,15 +13,15 @@ move to the set. Python's `==` is structural; the language's `==` is `equality.c
 """
 
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any, Literal, NamedTuple
 
 from shadowplan.values import numbers, scalars
-from shadowplan.values.numbers import Num
-from shadowplan.values.set_order import in_set_order
+from shadowplan.values.numbers import Num, to_text
+from shadowplan.values.set_order import set_position
 from shadowplan.values.types import BOOL, DYNAMIC, NUMBER, STRING, Type
 from shadowplan.values.wire_value import text
 
@@ -355,7 +355,7 @@ def list_val(items: Iterable[Val], element_type: Type) -> Val:
 
 def set_val(items: Iterable[Val], element_type: Type) -> Val:
     given = list_val(items, element_type)
-    elements = in_set_order(given.deep_unmarked().raw, element_type)
+    elements = _in_set_order(given.deep_unmarked().raw)
     return Val(Type("set", (element_type,)), elements, given.deep_marks())
 
 
@@ -414,3 +414,29 @@ def length_range(val: Val) -> tuple[int, int | None]:
 # Former names, until every user of them is renamed.
 Pending = LanguageUnknown
 PENDING = UNREFINED
+
+
+def _in_set_order(items: Sequence[Val]) -> tuple[Val, ...]:
+    """Sort a set's elements and drop duplicates. Elements that hold an unknown never merge."""
+    if len(items) < 2:
+        return tuple(items)
+    distinct: dict[Any, Val] = {}
+    for item in items:
+        distinct.setdefault(identity(item) if item.is_wholly_known else object(), item)
+    # As in OpenTofu, elements that are spelt alike stay in the order given.
+    return tuple(sorted(distinct.values(), key=lambda item: set_position(item, _unwrap)[:2]))
+
+
+def _unwrap(val: Val) -> tuple[Any, bool]:
+    return val.raw, val.type.kind in ("object", "tuple")
+
+
+def identity(val: Val) -> Any:
+    """Return a hashable key that two wholly known values of one type share only if equal."""
+    raw = val.raw
+    if type(raw) is tuple:
+        return tuple([identity(item) for item in raw])
+    if type(raw) is dict:
+        return tuple([(key, identity(item)) for key, item in raw.items()])
+    inexact = val.type.kind == "number" and raw is not None and type(raw) is not int
+    return to_text(raw, val.bits) if inexact else raw

@@ -1,74 +1,68 @@
-"""The order of a set's elements, which shows in `tolist`, `for` and `dynamic`.
+"""The order of a set's elements, which shows in `tolist`, `for`, `dynamic`, state and plan JSON.
 
 Strings, numbers and bools have their natural order. Anything else is ordered by a text that spells
 it out, so objects with n = 100, 10 and 9 come in that order. Unknowns come next, and null last.
+The language's values and the wire's share this order, and each kind says how it is unwrapped.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from decimal import Context, Decimal
-from typing import TYPE_CHECKING, Any
+from fractions import Fraction
+from typing import Any
 
-from shadowplan.values.numbers import Num, to_text
-from shadowplan.values.types import Type
-
-if TYPE_CHECKING:
-    from shadowplan.values.language_value import Val
+# From a value to its Python data, and to whether its type is an object or a tuple. Data of any
+# class but those below is an unknown.
+Unwrap = Callable[[Any], tuple[Any, bool]]
+_Number = int | float | Fraction | Decimal
 
 _ESCAPES = dict(zip('\a\b\f\n\r\t\v"\\', 'abfnrtv"\\', strict=True))
 _TEN_DIGITS = Context(prec=10)
 
 
-def in_set_order(items: Sequence["Val"], element: Type) -> tuple["Val", ...]:
-    """Sort a set's elements and drop duplicates. Elements that hold an unknown never merge."""
-    if len(items) < 2:
-        return tuple(items)
-    primitive = element.kind in ("string", "number", "bool")
-    distinct: dict[Any, Val] = {}
-    for item in items:
-        distinct.setdefault(identity(item) if item.is_wholly_known else object(), item)
+def set_position(element: Any, unwrap: Unwrap) -> tuple[int, Any, list[_Number]]:
+    """Return a key to sort an element by.
 
-    def place(item: "Val") -> tuple[int, Any]:
-        if item.raw is None:
-            return 2, 0
-        if not item.is_known:
-            return 1, 0
-        return 0, item.raw if primitive else _spelled(item)
-
-    return tuple(sorted(distinct.values(), key=place))
+    Its last part holds the numbers that the spelling may have rounded, to tell apart elements that
+    are spelt alike.
+    """
+    raw = unwrap(element)[0]
+    rounded: list[_Number] = []
+    if isinstance(raw, str):
+        return 0, raw, rounded
+    if isinstance(raw, dict | list | tuple):
+        return 2, _spelled(element, unwrap, rounded), rounded
+    if isinstance(raw, _Number):
+        return 1, raw, rounded
+    return (4 if raw is None else 3), 0, rounded
 
 
-def identity(val: "Val") -> Any:
-    """Return a hashable key that is the same for equal, wholly known values of one type."""
-    raw = val.raw
-    if type(raw) is tuple:
-        return tuple([identity(item) for item in raw])
-    if type(raw) is dict:
-        return tuple([(key, identity(item)) for key, item in raw.items()])
-    inexact = val.type.kind == "number" and raw is not None and type(raw) is not int
-    return to_text(raw, val.bits) if inexact else raw
-
-
-def _spelled(val: "Val") -> str:
-    """Spell a value out as the text by which it is sorted."""
-    raw, kind = val.raw, val.type.kind
-    if raw is None or not val.is_known:
-        return "~" if raw is None else "?"
-    if kind == "string":
+def _spelled(value: Any, unwrap: Unwrap, rounded: list[_Number]) -> str:
+    raw, is_structure = unwrap(value)
+    if raw is None:
+        return "~"
+    if isinstance(raw, str):
         return quoted(raw)
-    if kind == "bool":
+    if isinstance(raw, bool):
         return "T" if raw else "F"
-    if kind == "number":
+    if isinstance(raw, dict):
+        text = ""
+        for key in sorted(raw):
+            label = "" if is_structure else f"{quoted(key)}:"
+            text += f"{label}{_spelled(raw[key], unwrap, rounded)};"
+        return f"<{text}>" if is_structure else f"{{{text}}}"
+    if isinstance(raw, list | tuple):
+        text = "".join([f"{_spelled(member, unwrap, rounded)};" for member in raw])
+        return f"<{text}>" if is_structure else f"[{text}]"
+    if isinstance(raw, int) and abs(raw) < 10**10:
+        return str(raw)
+    if isinstance(raw, _Number):
+        rounded.append(raw)
         return _ten_digits(raw)
-    if kind == "map":
-        return (
-            "{" + "".join([f"{quoted(key)}:{_spelled(item)};" for key, item in raw.items()]) + "}"
-        )
-    inner = "".join([f"{_spelled(member)};" for member in val.members()])
-    return f"[{inner}]" if kind in ("list", "set") else f"<{inner}>"
+    return "?"
 
 
 def quoted(raw: str) -> str:
-    """Put text in double quotes, with Go's escapes."""
+    """Put a text in double quotes, with Go's escapes."""
     if raw.isprintable() and '"' not in raw and "\\" not in raw:
         return f'"{raw}"'
     return '"' + "".join(map(_escaped, raw)) + '"'
@@ -82,16 +76,15 @@ def _escaped(character: str) -> str:
     code = ord(character)
     if code < 128:
         return f"\\x{code:02x}"
-    if code < 65536:
-        return f"\\u{code:04x}"
-    return f"\\U{code:08x}"
+    return f"\\u{code:04x}" if code < 65536 else f"\\U{code:08x}"
 
 
-def _ten_digits(raw: Num) -> str:
-    """Write a number with at most ten significant digits."""
-    if isinstance(raw, float) or (isinstance(raw, int) and abs(raw) < 10**10):
-        return to_text(raw)
-    near = _TEN_DIGITS.divide(Decimal(raw.numerator), Decimal(raw.denominator)).normalize()
+def _ten_digits(raw: _Number) -> str:
+    try:
+        numerator, denominator = raw.as_integer_ratio()
+    except OverflowError:
+        return "+Inf" if raw > 0 else "-Inf"
+    near = _TEN_DIGITS.divide(Decimal(numerator), Decimal(denominator)).normalize()
     if -4 <= near.adjusted() < 10:
         return format(near, "f")
     return f"{near.scaleb(-near.adjusted()):f}e{near.adjusted():+03d}"

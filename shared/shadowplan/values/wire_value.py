@@ -20,6 +20,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, TypeAlias
 
+from shadowplan.values.set_order import set_position
 from shadowplan.values.types import Path, Step, Type, TypeMismatch
 
 WireValue: TypeAlias = Any
@@ -55,13 +56,16 @@ class Dynamic:
 
 
 class ValueSet(tuple[WireValue, ...]):
-    """A set, with its elements in one fixed order. Elements that hold an unknown never merge."""
+    """A set, with its elements in OpenTofu's order. Elements that hold an unknown never merge."""
 
     __slots__ = ()
 
     def __new__(cls, elements: Iterable[WireValue] = ()) -> "ValueSet":
+        given = list(elements)
+        if len(given) < 2:
+            return super().__new__(cls, given)
         kept: list[WireValue] = []
-        for element in sorted(elements, key=_order):
+        for element in sorted(given, key=_position):
             if not kept or element != kept[-1] or not is_known(element):
                 kept.append(element)
         return super().__new__(cls, kept)
@@ -76,19 +80,13 @@ class Typed:
     sensitive: frozenset[Path] = frozenset()
 
 
-def _order(value: WireValue) -> tuple[Any, ...]:
-    """Return the key by which a set's elements are sorted."""
-    if isinstance(value, str):
-        return (0, value)
-    if isinstance(value, int | Decimal):
-        return (1, value)
-    if isinstance(value, dict):
-        return (2, [(key, _order(member)) for key, member in sorted(value.items())])
-    if isinstance(value, list | tuple):
-        return (3, [_order(element) for element in value])
-    if isinstance(value, Dynamic):
-        return (4, _order(value.value), repr(value.type))
-    return (6,) if value is None else (5,)
+def _position(element: WireValue) -> tuple[Any, ...]:
+    return set_position(element, _unwrap)
+
+
+def _unwrap(value: WireValue) -> tuple[WireValue, bool]:
+    """Take every dict for a map. Objects of one type come in the same order either way."""
+    return (bare(value) if type(value) is Dynamic else value), False
 
 
 def text(raw: str) -> str:

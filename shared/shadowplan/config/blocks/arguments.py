@@ -1,14 +1,16 @@
-"""The fixed arguments of a block, each read for its form."""
+"""Reading the arguments that the language itself gives a block, each for its form."""
 
 from collections.abc import Collection, Sequence
 
-from shadowplan.addresses import NAME
+from shadowplan.addresses import NAME, key_text
 from shadowplan.config.model import Condition, ProviderName, Repetition
+from shadowplan.language.constraints import Constraint, read_type
+from shadowplan.language.forms import as_expression, as_keyword, as_list, as_traversal
 from shadowplan.language.problems import Problems, Span
-from shadowplan.language.references import Reference, reference_at, references
-from shadowplan.language.static import as_expression, as_keyword, as_list, as_traversal, literal
+from shadowplan.language.references import Reference, references
+from shadowplan.language.static import literal
 from shadowplan.language.syntax import BlockNode, Body, BodySchema, Content, Expr, overridden
-from shadowplan.language.syntax.tree import Literal, Text, Traversal, Variable
+from shadowplan.language.syntax.tree import Literal, Text, Traversal
 from shadowplan.values.types import BOOL, STRING
 
 INVALID_NAME = (
@@ -19,7 +21,10 @@ _CONDITION = BodySchema(("condition", "error_message"), required=("condition", "
 
 
 class Arguments:
-    """A null is as good as no argument."""
+    """A block's arguments and nested blocks. A null counts as no argument.
+
+    Each method adds what is wrong to `problems`, and then returns a harmless default.
+    """
 
     def __init__(self, content: Content, problems: Problems) -> None:
         self.content = content
@@ -34,6 +39,7 @@ class Arguments:
         return found.expr if found else None
 
     def refuse(self, name: str, message: str) -> None:
+        """Add a problem at this argument or nested block, if it is there."""
         written = self.content.attributes.get(name) or next(iter(self.content.of(name)), None)
         if written:
             self.problems.add(written.span, message)
@@ -45,8 +51,12 @@ class Arguments:
 
     def text(self, name: str) -> str:
         expression = self.expression(name)
-        value = expression and literal(expression, self.problems, STRING)
+        value = literal(expression, self.problems, STRING) if expression else None
         return str(value.raw or "") if value else ""
+
+    def type_constraint(self) -> Constraint | None:
+        expression = self.expression("type")
+        return read_type(expression, self.problems, literal) if expression else None
 
     def deprecation(self) -> str:
         if not (reason := self.text("deprecated").strip()):
@@ -54,7 +64,7 @@ class Arguments:
         return reason
 
     def keyword(self, name: str, *options: str) -> str:
-        """The first option is the default."""
+        """Return which of the options the argument is. The first is the default."""
         expression = self.expression(name)
         word = as_keyword(self.unquoted(expression)) if expression else options[0]
         if word not in options:
@@ -80,7 +90,7 @@ class Arguments:
         return tuple(found)
 
     def unquoted(self, expression: Expr) -> Expr:
-        """Terraform 0.11 wrote references and keywords in quotes, and those still work."""
+        """Read a quoted reference or keyword, as Terraform 0.11 wrote them, as a bare one."""
         if not isinstance(expression, Literal) or type(expression.value.raw) is not str:
             return expression
         if expression.span.text.startswith('"'):
@@ -88,13 +98,14 @@ class Arguments:
         return Text(expression.span, expression.value.raw)
 
     def only(self, type_: str) -> BlockNode | None:
+        """Return the nested block of this type, of which there may be only one."""
         blocks = self.content.of(type_)
         if blocks[1:]:
             self.problems.add(blocks[1].span, f"Only one {type_} block is allowed. Merge them.")
         return blocks[0] if blocks else None
 
     def escaped(self, rest: Body) -> Body:
-        """A block called `_` holds arguments whose names mean something else here."""
+        """Add the arguments of the block called `_`, whose names would mean something else."""
         block = self.only("_")
         return overridden(rest, block.body) if block else rest
 
@@ -110,32 +121,37 @@ class Arguments:
         return tuple(found)
 
     def repetition(self, lifecycle: "Arguments | None") -> Repetition | None:
-        count, for_each = self.expression("count"), self.expression("for_each")
-        enabled = lifecycle and lifecycle.expression("enabled")
-        given = [
-            *([Repetition("count", count)] if count else ()),
-            *([Repetition("for_each", for_each)] if for_each else ()),
-            *([Repetition("enabled", enabled)] if enabled else ()),
-        ]
-        if given[1:]:
+        """Return the block's count, its for_each or its lifecycle's enabled."""
+        given = []
+        if count := self.expression("count"):
+            given.append(Repetition("count", count))
+        if for_each := self.expression("for_each"):
+            given.append(Repetition("for_each", for_each))
+        if lifecycle and (enabled := lifecycle.expression("enabled")):
+            given.append(Repetition("enabled", enabled))
+        if len(given) > 1:
             message = f"Use {given[0].kind} or {given[1].kind}, not both."
             self.problems.add(given[1].expression.span, message)
         return given[0] if given else None
 
     def provider_name(self, expression: Expr) -> ProviderName | None:
-        written, key = as_expression(self.unquoted(expression)), None
-        if isinstance(written, Traversal) and isinstance(last := written.steps[-1], Expr):
-            named = isinstance(written.source, Variable) and len(written.steps) == 2
-            if named:
-                written, key = Traversal(written.span, written.source, written.steps[:1]), last
-        reference = as_traversal(written) if key is None else reference_at(written)
+        """Read `aws`, `aws.west` or `aws.by_region[each.key]`."""
+        written = as_expression(self.unquoted(expression))
+        key = None
+        if isinstance(written, Traversal) and len(written.steps) == 2:
+            alias_step, last_step = written.steps
+            if isinstance(last_step, Expr):
+                key = last_step
+                written = Traversal(written.span, written.source, (alias_step,))
+        reference = as_traversal(written)
         steps = reference.steps if reference else ()
-        if not reference or steps[1:] or not all(isinstance(one, str) for one in steps):
+        alias = steps[0] if steps else ""
+        if reference is None or len(steps) > 1 or not isinstance(alias, str):
             message = "Name a provider like aws, or with its alias like aws.west."
             self.problems.add(expression.span, message)
             return None
         check_provider_name(reference.root, expression.span, self.problems)
-        return ProviderName(reference.root, str(steps[0]) if steps else "", expression.span, key)
+        return ProviderName(reference.root, alias, expression.span, key)
 
 
 def check_provider_name(name: str, span: Span, problems: Problems) -> None:
@@ -154,4 +170,14 @@ def has_valid_labels(block: BlockNode, problems: Problems, reserved: Collection[
 
 
 def duplicate(first: Span) -> str:
-    return f"This is already declared{f' at {first}' if first.file else ''}. Rename or remove one."
+    """Return the message for a second declaration of what is declared at `first`."""
+    place = f" at {first}" if first.file else ""
+    return f"This is already declared{place}. Rename or remove one."
+
+
+def steps_text(reference: Reference) -> str:
+    """Spell a reference with its keys as they are spelt in addresses and patterns."""
+    text = reference.root
+    for step in reference.steps:
+        text += f".{step}" if isinstance(step, str) else key_text(step.value)
+    return text

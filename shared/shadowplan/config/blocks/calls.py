@@ -1,9 +1,9 @@
-"""`module` blocks."""
+"""Reading `module` blocks."""
 
 from shadowplan.config.blocks.arguments import Arguments
 from shadowplan.config.model import ModuleCall, ProviderName
+from shadowplan.language.forms import as_map
 from shadowplan.language.problems import Problems
-from shadowplan.language.static import as_map
 from shadowplan.language.syntax import BlockNode, BodySchema
 
 META = ("source", "version", "count", "for_each", "depends_on", "providers")
@@ -12,7 +12,7 @@ _LIFECYCLE = BodySchema(("enabled",))
 
 
 def read_call(block: BlockNode, problems: Problems) -> ModuleCall:
-    """Its `source` and `version` are filled in from the bundle."""
+    """Read a module call. Its `source` and `version` are filled in later, from the bundle."""
     content, rest = block.body.partial(_CALL, problems)
     given = Arguments(content, problems)
     lifecycle = given.only("lifecycle")
@@ -21,7 +21,7 @@ def read_call(block: BlockNode, problems: Problems) -> ModuleCall:
         block.labels[0],
         block.span,
         "",
-        {name: one.expr for name, one in arguments.items()},
+        {name: argument.expr for name, argument in arguments.items()},
         given.repetition(Arguments.of(lifecycle.body, _LIFECYCLE, problems) if lifecycle else None),
         depends_on=given.depends_on(),
         providers=_providers(given),
@@ -31,6 +31,7 @@ def read_call(block: BlockNode, problems: Problems) -> ModuleCall:
 
 
 def _providers(given: Arguments) -> tuple[tuple[ProviderName, ProviderName], ...]:
+    """Return each provider that the call passes, by the child's name and then the caller's."""
     written = given.expression("providers")
     pairs = as_map(written) if written else ()
     if pairs is None:

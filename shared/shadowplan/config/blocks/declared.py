@@ -1,9 +1,8 @@
-"""All that one folder's files declare. Every call of that folder shares it."""
+"""Reading all that one folder's files declare. Every call of that folder shares the result."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import TypeVar
 
 from shadowplan.addresses import NAME
 from shadowplan.addresses.resources import MODES
@@ -22,7 +21,7 @@ from shadowplan.config.model import (
     ResourceBlock,
     VariableBlock,
 )
-from shadowplan.language.problems import ConfigError, Problems
+from shadowplan.language.problems import ConfigError, Problems, Span
 from shadowplan.language.syntax import (
     AttributeNode,
     BlockNode,
@@ -33,14 +32,12 @@ from shadowplan.language.syntax import (
     parse_file,
 )
 
-T = TypeVar("T")
-
 _NAMED, _TYPED = ("name",), ("type", "name")
 FILE = BodySchema(
     blocks={
         **dict.fromkeys(("terraform", "locals", "moved", "removed", "import"), ()),
         **dict.fromkeys(("provider", "variable", "output", "module", "check"), _NAMED),
-        **dict.fromkeys(("resource", "data", "ephemeral"), _TYPED),
+        **dict.fromkeys(("resource", "data", "ephemeral", "action"), _TYPED),
     }
 )
 _CHECK = BodySchema(blocks={"data": _TYPED, "assert": ()})
@@ -54,7 +51,7 @@ _RESERVED = {
 @dataclass(eq=False, repr=False)
 class Declarations:
     problems: Problems = field(default_factory=Problems)
-    readable: bool = True  # Else what its files declare is not known.
+    readable: bool = True  # False if a file does not parse, so that its blocks are not known.
     settings: TerraformSettings = field(default_factory=TerraformSettings)
     variables: dict[str, VariableBlock] = field(default_factory=dict)
     locals: dict[str, AttributeNode] = field(default_factory=dict)
@@ -65,18 +62,19 @@ class Declarations:
         default_factory=dict
     )  # By name and alias.
     checks: dict[str, CheckBlock] = field(default_factory=dict)
+    actions: dict[str, Span] = field(default_factory=dict)  # By address. They are not read.
     moves: list[Move] = field(default_factory=list)
     removed: list[Removed] = field(default_factory=list)
     imports: list[Import] = field(default_factory=list)
 
 
 def read_folder(files: Mapping[str, bytes], names: Iterable[str], shown: str) -> Declarations:
-    """`shown` goes before each file's name in messages."""
+    """Read the named files as one module. `shown` goes before each file's name in messages."""
     return _read(tuple((name, files[name]) for name in names), shown)
 
 
 def parse_bytes(name: str, data: bytes, shown: str, problems: Problems) -> Body | None:
-    """None if it is not text."""
+    """Parse one file, or return None if it is not text."""
     found = Problems()
     try:
         body = parse_file(name, decode_text(data, name), found)
@@ -84,14 +82,15 @@ def parse_bytes(name: str, data: bytes, shown: str, problems: Problems) -> Body 
     except ConfigError as error:
         body = None
         found.extend(error.problems)
-    for one in found.errors:
-        one.span.source.folder = shown if one.file else ""
+    for problem in found.errors:
+        problem.span.source.folder = shown if problem.file else ""
     # Nothing is known yet of what is secret, and YAML can hold one anywhere.
-    problems.extend(replace(one, quoted=one.span.source.native) for one in found.errors)
+    problems.extend(replace(problem, quoted=problem.span.source.native) for problem in found.errors)
     return body
 
 
 def label_of(block: BlockNode) -> str:
+    """Return a block's address within its module, such as `var.size`."""
     return _PREFIXES.get(block.type, f"{block.type}.") + ".".join(block.labels)
 
 
@@ -99,13 +98,16 @@ def label_of(block: BlockNode) -> str:
 def _read(files: tuple[tuple[str, bytes], ...], shown: str) -> Declarations:
     found = Declarations()
     problems = found.problems
-    bodies = [(is_override(name), parse_bytes(name, data, shown, problems)) for name, data in files]
+    bodies = []
+    for name, data in files:
+        if body := parse_bytes(name, data, shown, problems):
+            bodies.append((is_override(name), body))
     if problems:
         found.readable = False
         return found
     labelled: dict[tuple[str, ...], BlockNode] = {}
     for overriding, body in sorted(bodies, key=lambda pair: pair[0]):
-        for block in body.content(FILE, problems).blocks if body else ():
+        for block in body.content(FILE, problems).blocks:
             if block.type in ("terraform", "locals"):
                 _merge_at_once(found, block, overriding)
             elif block.labels:
@@ -129,6 +131,7 @@ def is_override(name: str) -> bool:
 
 
 def _merge_at_once(found: Declarations, block: BlockNode, overriding: bool) -> None:
+    """Add a `terraform` or `locals` block, whose overrides work argument by argument."""
     problems = found.problems
     if block.type == "terraform":
         found.settings.read(block, problems, overriding=overriding)
@@ -153,6 +156,7 @@ def _merge(
     overriding: bool,
     problems: Problems,
 ) -> None:
+    """Add a labelled block to those found so far, or lay it over the block that it overrides."""
     if not has_valid_labels(block, problems, _RESERVED.get(block.type, ())):
         return
     alias = alias_of(block) if block.type == "provider" else ""
@@ -182,6 +186,8 @@ def _add(found: Declarations, block: BlockNode) -> None:
         found.outputs[name] = values.read_output(block, problems)
     elif block.type == "module":
         found.calls[name] = calls.read_call(block, problems)
+    elif block.type == "action":
+        found.actions[label_of(block)] = block.span
     elif block.type == "provider":
         provider = read_provider(block, problems)
         found.providers[name, provider.ref.alias] = provider
@@ -205,15 +211,14 @@ def _add_resource(found: Declarations, block: BlockNode, check: str = "") -> Non
 
 
 def _add_refactoring(found: Declarations, block: BlockNode) -> None:
-    def read(reader: Callable[[BlockNode, Problems], T | None]) -> Iterator[T]:
-        return filter(None, [reader(block, found.problems)])
-
     if block.type == "moved":
-        found.moves += read(refactoring.read_move)
+        if move := refactoring.read_move(block, found.problems):
+            found.moves.append(move)
     elif block.type == "removed":
-        found.removed += read(refactoring.read_removed)
-    else:
-        found.imports += read(refactoring.read_import)
+        if removed := refactoring.read_removed(block, found.problems):
+            found.removed.append(removed)
+    elif imported := refactoring.read_import(block, found.problems):
+        found.imports.append(imported)
 
 
 # Former names, until their last users are renamed.

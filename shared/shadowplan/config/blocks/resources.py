@@ -1,11 +1,13 @@
-"""`resource`, `data` and `ephemeral` blocks: their meta-arguments, and what is left of the body."""
+"""Reading `resource`, `data` and `ephemeral` blocks, but for what the provider's schema
+describes.
+"""
 
-from shadowplan.addresses import ConfigResource, Mode, ProviderRef, key_text
-from shadowplan.config.blocks.arguments import Arguments
-from shadowplan.config.model import ProviderName, ProvisionerBlock, ResourceBlock, Trigger, When
+from shadowplan.addresses import ConfigResource, Mode, ProviderRef
+from shadowplan.config.blocks.arguments import Arguments, steps_text
+from shadowplan.config.model import ProviderName, ProvisionerBlock, ResourceBlock, Trigger
 from shadowplan.errors import InputError
+from shadowplan.language.forms import as_expression, as_keyword, as_traversal
 from shadowplan.language.problems import Problems, Span
-from shadowplan.language.static import as_expression, as_keyword, as_traversal
 from shadowplan.language.syntax import BlockNode, BodySchema, Expr
 from shadowplan.language.syntax.tree import Literal, Splat, Text, Traversal, Variable
 from shadowplan.lifecycle.jobs import Lifecycle
@@ -20,19 +22,18 @@ _MANAGED_ONLY = (
     "ignore_changes",
     "replace_triggered_by",
 )
-_LIFECYCLE = BodySchema((*_MANAGED_ONLY, "enabled"), {"precondition": (), "postcondition": ()})
+_LIFECYCLE = BodySchema(
+    (*_MANAGED_ONLY, "enabled"), {"precondition": (), "postcondition": (), "action_trigger": ()}
+)
 _PROVISIONER = BodySchema(("when", "on_failure"), {"connection": (), "_": ()})
 _NOT_RESOURCES = ("var", "local", "data", "module", "ephemeral", "path", "each", "count", "self")
-NO_CONNECTIONS = (
-    '"connection" blocks are not supported, since workers run no remote provisioner. Use '
-    "local-exec, or user data."
-)
 
 
 def read_resource(mode: Mode, block: BlockNode, problems: Problems) -> ResourceBlock:
-    """Its address has no module yet, and its provider only a name."""
+    """Read a block. Its address has no module yet, and its provider has only a name."""
     content, rest = block.body.take(_MANAGING if mode == "managed" else _READING, problems)
-    given, (type_, name) = Arguments(content, problems), block.labels
+    given = Arguments(content, problems)
+    type_, name = block.labels
     implied = ProviderName(type_.partition("_")[0], "", block.span)
     resource = ResourceBlock(ConfigResource(mode, type_, name), block.span, rest, ProviderRef(""))
     resource.provider_name = implied
@@ -40,7 +41,6 @@ def read_resource(mode: Mode, block: BlockNode, problems: Problems) -> ResourceB
         return resource
     resource.body = given.escaped(rest)
     given.refuse("locals", 'The block type "locals" is reserved here. Move it to the top level.')
-    given.refuse("connection", NO_CONNECTIONS)
     if named := given.expression("provider"):
         resource.provider_name = given.provider_name(named) or implied
     written = given.only("lifecycle")
@@ -55,14 +55,21 @@ def read_resource(mode: Mode, block: BlockNode, problems: Problems) -> ResourceB
 
 def read_provisioners(owner: Arguments) -> tuple[ProvisionerBlock, ...]:
     found = []
+    shared_connection = owner.only("connection")
     for block in owner.content.of("provisioner"):
         content, rest = block.body.take(_PROVISIONER, owner.problems)
         given = Arguments(content, owner.problems)
-        given.refuse("connection", NO_CONNECTIONS)
+        connection = given.only("connection") or shared_connection
         destroying = given.keyword("when", "create", "destroy") == "destroy"
-        goes_on = given.keyword("on_failure", "fail", "continue") == "continue"
-        when: When = "destroy" if destroying else "create"
-        found.append(ProvisionerBlock(block.labels[0], given.escaped(rest), when, goes_on))
+        found.append(
+            ProvisionerBlock(
+                name=block.labels[0],
+                body=given.escaped(rest),
+                when="destroy" if destroying else "create",
+                continue_on_failure=given.keyword("on_failure", "fail", "continue") == "continue",
+                connection=connection.body if connection else None,
+            )
+        )
     return tuple(found)
 
 
@@ -75,10 +82,11 @@ def _read_lifecycle(resource: ResourceBlock, given: Arguments) -> None:
         return
     written = given.expression("ignore_changes")
     ignore_all = written is not None and as_keyword(given.unquoted(written)) == "all"
-    ignored = dict(
-        _pattern(one, given) for one in (() if ignore_all else given.items("ignore_changes"))
-    )
-    ignored.pop("", None)
+    ignored: dict[str, Span] = {}
+    if not ignore_all:
+        for item in given.items("ignore_changes"):
+            if pattern := _pattern(item, given):
+                ignored[pattern] = item.span
     resource.ignored_at = tuple(ignored.values())
     resource.lifecycle = Lifecycle(
         ignore_changes=tuple(ignored),
@@ -86,51 +94,53 @@ def _read_lifecycle(resource: ResourceBlock, given: Arguments) -> None:
         create_before_destroy=given.flag("create_before_destroy"),
         prevent_destroy=given.flag("prevent_destroy"),
     )
-    triggers = (_trigger(one, given.problems) for one in given.items("replace_triggered_by"))
-    resource.triggers = tuple(filter(None, triggers))
+    for item in given.items("replace_triggered_by"):
+        if trigger := _trigger(item, given.problems):
+            resource.triggers += (trigger,)
+    if triggers := given.content.of("action_trigger"):
+        resource.action_trigger = triggers[0].span
 
 
-def _pattern(item: Expr, given: Arguments) -> tuple[str, Span]:
-    """JSON and YAML may have wildcards. In HCL a star is only a star, as in OpenTofu."""
+def _pattern(item: Expr, given: Arguments) -> str:
+    """Return one entry of ignore_changes as a pattern, or nothing after a problem.
+
+    JSON and YAML may have wildcards. In HCL a star is only a star, as in OpenTofu.
+    """
     if isinstance(item, Text):
         try:
             parse_pattern(item.text)
-            return item.text, item.span
         except InputError as error:
             given.problems.add(item.span, str(error))
-    elif reference := as_traversal(given.unquoted(item)):
-        steps = (
-            f".{one}" if isinstance(one, str) else key_text(one.value) for one in reference.steps
-        )
-        return reference.root + "".join(steps).replace("*", r"\*"), item.span
-    else:
-        given.problems.add(
-            item.span, 'Name an attribute, like tags["Name"], or write ignore_changes = all.'
-        )
-    return "", item.span
+            return ""
+        return item.text
+    if reference := as_traversal(given.unquoted(item)):
+        return steps_text(reference).replace("*", r"\*")
+    message = 'Name an attribute, like tags["Name"], or write ignore_changes = all.'
+    given.problems.add(item.span, message)
+    return ""
 
 
 def _trigger(item: Expr, problems: Problems) -> Trigger | None:
     written = as_expression(item)
-    source, steps = (
-        (written.source, written.steps) if isinstance(written, Traversal) else (None, ())
-    )
-    if (
-        not isinstance(source, Variable)
-        or source.name in _NOT_RESOURCES
-        or type(steps[0]) is not str
+    if not (
+        isinstance(written, Traversal)
+        and isinstance(written.source, Variable)
+        and written.source.name not in _NOT_RESOURCES
+        and isinstance(written.steps[0], str)
     ):
-        problems.add(
-            item.span, "Only a managed resource or its attribute can trigger a replacement."
-        )
+        message = "Only a managed resource or its attribute can trigger a replacement."
+        problems.add(item.span, message)
         return None
-    rest = [one for one in steps[1:] if not isinstance(one, Splat) and _is_fixed(one)]
-    if len(rest) < len(steps) - 1:
-        problems.add(item.span, "An index here must be a literal, count.index or each.key.")
-        return None
-    key = rest.pop(0) if rest and isinstance(rest[0], Expr) else None
-    assert not isinstance(key, str)
-    return Trigger(ConfigResource("managed", source.name, steps[0]), key, tuple(rest), item.span)
+    resource = ConfigResource("managed", written.source.name, written.steps[0])
+    path = []
+    for step in written.steps[1:]:
+        if isinstance(step, Splat) or not _is_fixed(step):
+            problems.add(item.span, "An index here must be a literal, count.index or each.key.")
+            return None
+        path.append(step)
+    if path and isinstance(path[0], Expr):
+        return Trigger(resource, path[0], tuple(path[1:]), item.span)
+    return Trigger(resource, None, tuple(path), item.span)
 
 
 def _is_fixed(step: str | Expr) -> bool:

@@ -1,4 +1,4 @@
-"""`terraform` and `provider` blocks."""
+"""Reading `terraform` and `provider` blocks."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,9 +13,9 @@ from shadowplan.config.blocks.arguments import (
 )
 from shadowplan.config.model import ProviderBlock
 from shadowplan.errors import InputError
-from shadowplan.language.problems import Problems, Source, Span
+from shadowplan.language.forms import as_keyword, as_map, as_string
+from shadowplan.language.problems import Problems, Span
 from shadowplan.language.references import references
-from shadowplan.language.static import as_keyword, as_map, as_string
 from shadowplan.language.syntax import AttributeNode, BlockNode, Body, BodySchema, Content, Expr
 from shadowplan.providers.mirror import checked_source, provider_name
 from shadowplan.providers.versions import check_constraint
@@ -46,51 +46,62 @@ class Requirement(NamedTuple):
 
 @dataclass(slots=True)
 class TerraformSettings:
-    """What a module's `terraform` blocks say together."""
+    """The settings that a module's `terraform` blocks make together."""
 
     required: dict[str, Requirement] = field(default_factory=dict)
     provider_meta: dict[str, Body] = field(default_factory=dict)
     backend: str = ""
     backend_block: BlockNode | None = None
     required_versions: list[Expr] = field(default_factory=list)
-    _listed: Span | None = None
-    _backend_in: Source | None = None
+    _listed: Span | None = None  # The last required_providers block.
 
     def source(self, name: str) -> str:
-        """An undeclared name means the provider of that name under `hashicorp`."""
+        """Return the source for a provider's local name. An undeclared one is under `hashicorp`."""
         if name in self.required:
             return self.required[name].source
         return BUILTIN if name == "terraform" else f"hashicorp/{name}"
 
     def read(self, block: BlockNode, problems: Problems, *, overriding: bool) -> None:
+        """Add what one more `terraform` block says."""
         given = Arguments.of(block.body, _TERRAFORM, problems)
-        if required_version := given.expression("required_version"):
-            if overriding:
-                self.required_versions.clear()
-            self.required_versions.append(required_version)
         if given.items("experiments"):
             given.refuse("experiments", "There are no language experiments. Remove this.")
         if (edition := given.expression("language")) and as_keyword(edition) != "TF2021":
             given.refuse("language", "The only edition of the language is TF2021. Remove this.")
-        for one in (*given.content.of("backend"), *given.content.of("cloud")):
-            if self.backend and (not overriding or one.span.source is self._backend_in):
-                problems.add(one.span, "A module has one backend or cloud block. Remove one.")
-            self._backend_in, self.backend_block = one.span.source, one
-            self.backend = "".join(one.labels) or "cloud"
-        for one in given.content.of("provider_meta"):
-            if not _is_source(f"hashicorp/{one.labels[0]}") or "_" in one.labels[0]:
-                problems.add(one.span, "This is not the name of a provider.")
-            for used in references(one.body):
-                problems.add(used.span, "provider_meta takes no reference. Write the value itself.")
-            self.provider_meta[one.labels[0]] = one.body
-        for one in given.content.of("required_providers"):
-            if self._listed and one.span.source.native and not overriding:
-                problems.add(one.span, duplicate(self._listed))
-            self._listed = one.span
-            for name, entry in one.body.just_attributes(problems).items():
-                if name in self.required and not overriding:
-                    problems.add(entry.span, duplicate(self.required[name].span))
-                self.required[name] = self._requirement(name, entry, problems)
+        if required_version := given.expression("required_version"):
+            if overriding:
+                self.required_versions.clear()
+            self.required_versions.append(required_version)
+        for backend in (*given.content.of("backend"), *given.content.of("cloud")):
+            self._read_backend(backend, problems, overriding)
+        for meta in given.content.of("provider_meta"):
+            self._read_provider_meta(meta, problems)
+        for requirements in given.content.of("required_providers"):
+            self._read_requirements(requirements, problems, overriding)
+
+    def _read_backend(self, block: BlockNode, problems: Problems, overriding: bool) -> None:
+        earlier = self.backend_block
+        if earlier and (not overriding or block.span.source is earlier.span.source):
+            problems.add(block.span, "A module has one backend or cloud block. Remove one.")
+        self.backend_block = block
+        self.backend = "".join(block.labels) or "cloud"
+
+    def _read_provider_meta(self, block: BlockNode, problems: Problems) -> None:
+        name = block.labels[0]
+        if not _is_source(f"hashicorp/{name}") or "_" in name:
+            problems.add(block.span, "This is not the name of a provider.")
+        for used in references(block.body):
+            problems.add(used.span, "provider_meta takes no reference. Write the value itself.")
+        self.provider_meta[name] = block.body
+
+    def _read_requirements(self, block: BlockNode, problems: Problems, overriding: bool) -> None:
+        if self._listed and block.span.source.native and not overriding:
+            problems.add(block.span, duplicate(self._listed))
+        self._listed = block.span
+        for name, entry in block.body.just_attributes(problems).items():
+            if name in self.required and not overriding:
+                problems.add(entry.span, duplicate(self.required[name].span))
+            self.required[name] = self._requirement(name, entry, problems)
 
     def _requirement(self, name: str, entry: AttributeNode, problems: Problems) -> Requirement:
         check_provider_name(name, entry.span, problems)
@@ -109,12 +120,12 @@ class TerraformSettings:
                 raise InputError('A provider\'s name has no "terraform-" before it. Remove that.')
         except InputError as error:
             problems.add(members.get("source", entry).span, str(error))
-        aliases = [_alias(name, one, given) for one in given.items("configuration_aliases")]
+        aliases = [_alias(name, alias, given) for alias in given.items("configuration_aliases")]
         return Requirement(source, _constraint(given), tuple(filter(None, aliases)), entry.span)
 
 
 def read_provider(block: BlockNode, problems: Problems) -> ProviderBlock:
-    """Its reference has only the alias yet."""
+    """Read a provider block. Its reference has only the alias yet."""
     content, rest = block.body.take(_PROVIDER, problems)
     given = Arguments(content, problems)
     check_provider_name(block.labels[0], block.span, problems)

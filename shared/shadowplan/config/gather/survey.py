@@ -9,8 +9,8 @@ from shadowplan.config.blocks.declared import Declarations
 from shadowplan.config.gather.outlines import texts_in
 from shadowplan.config.model import Condition, Repetition, ResourceBlock
 from shadowplan.config.path_arguments import PLAIN_FILE_TYPES, Role, may_be_path, role_of
+from shadowplan.language.forms import as_string
 from shadowplan.language.references import reference_at
-from shadowplan.language.static import as_string
 from shadowplan.language.syntax import Attribute, Body, Expr, tree
 from shadowplan.language.syntax.body import DocumentBody
 from shadowplan.language.syntax.walk import children

@@ -1,4 +1,9 @@
-"""What each block of one folder refers to. A reference that cannot stand there is a problem."""
+"""What each block of one folder refers to. A reference that cannot stand there is a problem.
+
+As in OpenTofu, three kinds of wrong reference are no mistake until they matter: one within a
+`dynamic` block that never iterates, one in the replace_triggered_by of a block with no instance,
+and one in a provider block that nothing uses.
+"""
 
 from collections.abc import Collection, Iterable
 from contextlib import nullcontext
@@ -15,11 +20,9 @@ from shadowplan.config.model import (
     Use,
 )
 from shadowplan.language.problems import Problems, Span
-from shadowplan.language.references import Reference, references
+from shadowplan.language.references import Reference, calls, references
 from shadowplan.language.scope import Index
 from shadowplan.language.syntax import Body, Expr
-from shadowplan.language.syntax.tree import Call
-from shadowplan.language.syntax.walk import walk
 
 Tree = Expr | Body
 
@@ -28,6 +31,7 @@ _FIXED = {
     "terraform": ("workspace", "applying"),
     "tofu": ("workspace", "applying"),
 }
+_UNDECLARED_ROOTS = ("count", "each", "self", *_FIXED)  # These name nothing that is declared.
 _INSTANCE_NAMES = {"count": ("count.index",), "for_each": ("each.key", "each.value")}
 _OUT_OF_PLACE = {
     "count.index": "count.index can be used only in the body of a block that has count.",
@@ -38,145 +42,229 @@ _OUT_OF_PLACE = {
 
 
 class Uses:
-    """`of` is keyed by a `Name`, or by ("output", NAME), ("argument", CALL, NAME), ("check", NAME),
-    ("provider", NAME, ALIAS), ("import", POSITION) or, for depends_on alone, ("after", *name)."""
+    """The references and function calls of one folder's blocks.
 
-    def __init__(self, declared: Declarations) -> None:
+    An owner is a `Name`, or one of ("output", NAME), ("argument", CALL, NAME), ("check", NAME),
+    ("provider", NAME, ALIAS) and ("import", POSITION). ("after", *owner) has an owner's
+    depends_on, and ("keys", *owner) a resource's count or for_each.
+    """
+
+    def __init__(self) -> None:
+        self.of: dict[Name, list[Use]] = {}  # By owner.
+        self.functions: dict[str, Span] = {}  # Each function that is called, and one such place.
+        self.callers: dict[str, set[Name]] = {}  # By function: the owners that call it.
+        self.has_paths = False  # Whether anything refers to path.module or its like.
         self.problems = Problems()
-        self.of: dict[Name, list[Use]] = {}
-        self.functions: dict[str, Span] = {}  # All that it calls.
-        self.callers: dict[str, set[Name]] = {}  # By function: the keys of `of` that call it.
-        self.has_paths = False
-        self._declared = declared
-        self._check = ""
-        self._tried: list[Span] = []
-        self._read_values(declared)
-        self._read_calls(declared)
-        for resource in declared.resources.values():
-            with self.problems.about(str(resource.address)):
-                self._read_resource(resource)
-        for name, check in declared.checks.items():
-            self._check = name
-            self._add(("check", name), _trees(check.asserts))
+        self.provider_problems: dict[tuple[str, str], Problems] = {}  # By name and alias.
+        self.invalid_references: dict[Span, str] = {}  # Those that wait until they are evaluated.
+        self.tried: list[Span] = []  # The calls of `try` and `can`.
 
     def is_tried(self, span: Span) -> bool:
-        """Whether `try` or `can` would catch a failure there."""
+        """Return whether `try` or `can` would catch a failure at this place."""
         return any(
-            one.file == span.file and one.start <= span.start < one.end for one in self._tried
+            call.file == span.file and call.start <= span.start < call.end for call in self.tried
         )
 
-    def _read_values(self, declared: Declarations) -> None:
-        for name, variable in declared.variables.items():
-            found = self._add(("var", name), _trees(variable.validations))
-            found[:] = [use for use in found if use.name != ("var", name)]
-        for name, local in declared.locals.items():
+
+_known: WeakKeyDictionary[Declarations, Uses] = WeakKeyDictionary()
+
+
+def uses_in(declared: Declarations) -> Uses:
+    if declared not in _known:
+        _known[declared] = _UseReader(declared).read()
+    return _known[declared]
+
+
+def use_of(reference: Reference) -> Use | None:
+    """Read a reference as a use, unless it names no variable, local, module call or resource."""
+    root, path = reference.root, reference.path
+    count = 2 if root in MODES else 1
+    names = [step for step in path[:count] if isinstance(step, str)]
+    if len(names) < count or root in _UNDECLARED_ROOTS:
+        return None
+    if root in MODES:
+        name = (MODES[root], *names)
+    elif root in ("var", "local", "module"):
+        name = (root, *names)
+    else:
+        name = ("managed", root, *names)
+    step = reference.steps[count] if len(path) > count else None
+    if isinstance(step, Index) and root not in ("var", "local"):
+        return Use(name, step.value, path[count + 1 :], reference.span, reference.in_dynamic)
+    return Use(name, None, path[count:], reference.span, reference.in_dynamic)
+
+
+class _UseReader:
+    def __init__(self, declared: Declarations) -> None:
+        self._declared = declared
+        self._uses = Uses()
+        self._problems = self._uses.problems
+        self._check = ""  # The check block that is being read, which may use its data source.
+
+    def read(self) -> Uses:
+        self._read_values()
+        self._read_calls()
+        self._read_providers()
+        self._read_refactoring()
+        for resource in self._declared.resources.values():
+            with self._problems.about(str(resource.address)):
+                self._read_resource(resource)
+        for name, check in self._declared.checks.items():
+            self._check = name
+            self._add(("check", name), _condition_trees(check.asserts))
+        return self._uses
+
+    def _read_values(self) -> None:
+        for name, variable in self._declared.variables.items():
+            self._add(("var", name), _condition_trees(variable.validations), may_name_itself=True)
+        for name, local in self._declared.locals.items():
             self._add(("local", name), [local.expr])
-        for name, output in declared.outputs.items():
-            self._add(("output", name), [output.value, *_trees(output.preconditions)])
+        for name, output in self._declared.outputs.items():
+            self._add(("output", name), [output.value, *_condition_trees(output.preconditions)])
             self._add_depends_on(("output", name), output.depends_on)
 
-    def _read_calls(self, declared: Declarations) -> None:
-        for name, call in declared.calls.items():
-            own = _instance_names(call.repetition)
+    def _read_calls(self) -> None:
+        for name, call in self._declared.calls.items():
+            allowed = _instance_names(call.repetition)
             self._add(("module", name), [call.repetition and call.repetition.expression])
-            self._add(("module", name), [ours.key for _, ours in call.providers], own)
+            self._add(("module", name), [ours.key for _, ours in call.providers], allowed)
             self._add_depends_on(("module", name), call.depends_on)
             for variable, argument in call.arguments.items():
-                self._add(("argument", name, variable), [argument], own)
-        for (name, alias), provider in declared.providers.items():
-            own = _INSTANCE_NAMES["for_each"] if provider.for_each else ()
+                self._add(("argument", name, variable), [argument], allowed)
+
+    def _read_providers(self) -> None:
+        for (name, alias), provider in self._declared.providers.items():
+            allowed = _INSTANCE_NAMES["for_each"] if provider.for_each else ()
             self._add(("provider", name, alias), [provider.for_each])
-            self._add(("provider", name, alias), [provider.body], own)
-        for position, block in enumerate(declared.imports):
-            own = _INSTANCE_NAMES["for_each"] if block.for_each else ()
+            self._problems = self._uses.provider_problems[name, alias] = Problems()
+            self._add(("provider", name, alias), [provider.body], allowed)
+            self._problems = self._uses.problems
+
+    def _read_refactoring(self) -> None:
+        for position, block in enumerate(self._declared.imports):
+            allowed = _INSTANCE_NAMES["for_each"] if block.for_each else ()
             self._add(("import", str(position)), [block.for_each])
-            self._add(("import", str(position)), [block.id, *block.keys], own)
-        for removed in declared.removed:
+            self._add(("import", str(position)), [block.id, *block.keys], allowed)
+        for removed in self._declared.removed:
             self._read_provisioners(("removed",), removed.provisioners, tuple(_OUT_OF_PLACE))
 
     def _read_resource(self, resource: ResourceBlock) -> None:
-        name, own = resource.address[:3], _instance_names(resource.repetition)
+        name = resource.address[:3]
+        allowed = _instance_names(resource.repetition)
         self._check = resource.check
-        self._add(("keys", *name), [resource.repetition and resource.repetition.expression])
-        key = resource.provider_name and resource.provider_name.key
-        found = self._add(name, [resource.body, key], own)
-        found += self.of["keys", *name]
+        keys = resource.repetition and resource.repetition.expression
+        self._add(("keys", *name), [keys])
+        provider_key = resource.provider_name and resource.provider_name.key
+        self._add(name, [resource.body, provider_key], allowed)
+        self._add(name, [keys])
         self._add_depends_on(name, resource.depends_on)
+        self._read_triggers(resource, allowed)
+        self._read_conditions(name, resource.preconditions, allowed)
+        self._read_conditions(name, resource.postconditions, (*allowed, "self"))
+        self._read_provisioners(name, resource.provisioners, (*allowed, "self"))
+
+    def _read_triggers(self, resource: ResourceBlock, allowed: Collection[str]) -> None:
+        name = resource.address[:3]
         for trigger in resource.triggers:
-            keys = [one for one in (trigger.key, *trigger.path) if isinstance(one, Expr)]
-            self._add(name, keys, own)
-            self._note(
-                found, Reference(trigger.resource.type, (trigger.resource.name,), trigger.span)
-            )
-        before = len(found)
-        self._add(name, _trees(resource.preconditions), own)
-        self._add(name, _trees(resource.postconditions), (*own, "self"))
-        for use in [one for one in found[before:] if one.name == name]:
-            self.problems.add(use.span, "A condition cannot name its own block. Use self.")
-            found.remove(use)
-        self._read_provisioners(name, resource.provisioners, (*own, "self"))
+            keys = [step for step in (trigger.key, *trigger.path) if isinstance(step, Expr)]
+            self._add(name, keys, allowed)
+            use = Use(trigger.resource[:3], None, (), trigger.span)
+            if objection := self._objection(use):
+                self._uses.invalid_references[trigger.span] = objection
+            else:
+                self._uses.of[name].append(use)
+
+    def _read_conditions(
+        self, name: Name, conditions: Iterable[Condition], allowed: Collection[str]
+    ) -> None:
+        for use in self._add(name, _condition_trees(conditions), allowed, may_name_itself=True):
+            if use.name == name:
+                self._problems.add(use.span, "A condition cannot name its own block. Use self.")
 
     def _read_provisioners(
         self, name: Name, provisioners: Iterable[ProvisionerBlock], allowed: Collection[str]
     ) -> None:
-        for one in provisioners:
-            for to in references(one.body) if one.when == "destroy" else ():
-                if to.root not in ("self", "count", *_FIXED) and str(to) != "each.key":
-                    only = "self, count.index, each.key and path"
-                    self.problems.add(to.span, f"A destroy-time provisioner can use only {only}.")
-            # As in OpenTofu, a provisioner may name its own resource.
-            uses = self._add(("provisioner",), [one.body], allowed)
-            self.of.setdefault(name, []).extend(use for use in uses if use.name != name)
-            uses.clear()
+        for provisioner in provisioners:
+            bodies = [provisioner.body, provisioner.connection]
+            self._add(name, bodies, allowed, may_name_itself=True)
+            if provisioner.when == "destroy":
+                self._check_destroy_references(provisioner.body)
+
+    def _check_destroy_references(self, body: Body) -> None:
+        for reference in references(body):
+            if reference.root not in ("self", "count", *_FIXED) and str(reference) != "each.key":
+                only = "self, count.index, each.key and path"
+                message = f"A destroy-time provisioner can use only {only}."
+                self._problems.add(reference.span, message)
 
     def _add_depends_on(self, owner: Name, written: Iterable[Reference]) -> None:
         for reference in written:
-            found: list[Use] = []
-            self._note(found, reference, whole=True)
-            if found and found[0].rest and found[0].name[0] != "module":
+            use = self._checked(reference, whole=True)
+            if use is None:
+                continue
+            if use.rest and use.name[0] != "module":
                 message = "Name a whole resource here, not one of its attributes."
-                self.problems.add(reference.span, message)
-            self.of.setdefault(("after", *owner), []).extend(found)
+                self._problems.add(reference.span, message)
+            self._uses.of.setdefault(("after", *owner), []).append(use)
 
     def _add(
-        self, owner: Name, trees: Iterable[Tree | None], allowed: Collection[str] = ()
+        self,
+        owner: Name,
+        trees: Iterable[Tree | None],
+        allowed: Collection[str] = (),
+        *,
+        may_name_itself: bool = False,
     ) -> list[Use]:
-        found = self.of.setdefault(owner, [])
-        named = ".".join(owner) if owner[0] in ("var", "local", "output", "module", "check") else ""
+        """Note what the trees refer to and call, and return their valid uses.
+
+        `allowed` says which of count.index, each.key, each.value and self may stand in them. With
+        `may_name_itself`, a use of the owner is no dependency.
+        """
+        found = []
+        is_addressed = owner[0] in ("var", "local", "output", "module", "check")
         for tree in filter(None, trees):
-            with self.problems.about(named) if named else nullcontext():
-                for reference in references(tree, self.problems):
-                    self._note(found, reference, allowed)
-            calls = [one for one in walk(tree) if type(one) is Call]
-            self.functions |= {one.name: one.span for one in calls}
-            for call in calls:
-                self.callers.setdefault(call.name.removeprefix("core::"), set()).add(owner)
-            self._tried += [one.span for one in calls if one.name in ("try", "can")]
+            with self._problems.about(".".join(owner)) if is_addressed else nullcontext():
+                for reference in references(tree, self._problems):
+                    if use := self._checked(reference, allowed):
+                        found.append(use)
+            self._add_calls(owner, tree)
+        kept = self._uses.of.setdefault(owner, [])
+        kept += [use for use in found if not (may_name_itself and use.name == owner)]
         return found
 
-    def _note(
-        self,
-        found: list[Use],
-        reference: Reference,
-        allowed: Collection[str] = (),
-        whole: bool = False,
-    ) -> None:
-        root, path = reference.root, reference.path
-        if root in ("count", "each", "self", *_FIXED):
-            self.has_paths = self.has_paths or root == "path"
-            objection = _misplaced(root, str(path[0]) if path else "", allowed)
-        elif use := use_of(reference):
-            objection = self._objection(use, whole)
-            found += [] if objection else [use]
+    def _add_calls(self, owner: Name, tree: Tree) -> None:
+        for call in calls(tree):
+            self._uses.functions[call.name] = call.span
+            self._uses.callers.setdefault(call.name.removeprefix("core::"), set()).add(owner)
+            if call.name in ("try", "can"):
+                self._uses.tried.append(call.span)
+
+    def _checked(
+        self, reference: Reference, allowed: Collection[str] = (), *, whole: bool = False
+    ) -> Use | None:
+        """Return the use that a valid reference makes, if any, and note an invalid reference."""
+        use = use_of(reference)
+        if use:
+            objection = self._objection(use, whole=whole)
+        elif reference.root in _UNDECLARED_ROOTS:
+            self._uses.has_paths |= reference.root == "path"
+            objection = _misplaced(reference, allowed)
         else:
             objection = (
                 f'"{reference}" is not a whole reference. Add its name, or quote it as text.'
             )
-        if objection:
-            self.problems.add(reference.span, objection)
+        if not objection:
+            return use
+        if reference.in_dynamic:
+            self._uses.invalid_references[reference.span] = objection
+        else:
+            self._problems.add(reference.span, objection)
+        return None
 
-    def _objection(self, use: Use, whole: bool) -> str:
-        declared, (kind, *_, name) = self._declared, use.name
+    def _objection(self, use: Use, *, whole: bool = False) -> str:
+        """Say why a use names nothing. With `whole`, it may name all of a counted resource."""
+        declared = self._declared
+        kind, name = use.name[0], use.name[-1]
         known: dict[str, Collection[str]] = {
             "var": declared.variables,
             "local": declared.locals,
@@ -185,12 +273,12 @@ class Uses:
         if kind in known:
             if name in known[kind]:
                 return ""
-            return f"{kind}.{name} is not declared.{self.problems.suggest(name, known[kind])}"
+            return f"{kind}.{name} is not declared.{self._problems.suggest(name, known[kind])}"
         written = ".".join(use.name).removeprefix("managed.")
         resource = declared.resources.get(use.name)
         if resource is None:
-            others = (str(one.address) for one in declared.resources.values())
-            return f"{written} is not declared.{self.problems.suggest(written, others)}"
+            others = (str(other.address) for other in declared.resources.values())
+            return f"{written} is not declared.{self._problems.suggest(written, others)}"
         if resource.check not in ("", self._check):
             return f"{written} belongs to a check, and only that can refer to it."
         repeated = resource.repetition.kind if resource.repetition else "enabled"
@@ -202,42 +290,25 @@ class Uses:
         return ""
 
 
-_known: WeakKeyDictionary[Declarations, Uses] = WeakKeyDictionary()
-
-
-def uses_in(declared: Declarations) -> Uses:
-    if declared not in _known:
-        _known[declared] = found = Uses(declared)
-        del found._declared  # Or the entry would keep its own key alive.
-    return _known[declared]
-
-
-def use_of(reference: Reference) -> Use | None:
-    """None unless it names a variable, a local, a call or a resource."""
-    root, path = reference.root, reference.path
-    count = 2 if root in MODES else 1
-    names = [step for step in path[:count] if isinstance(step, str)]
-    if len(names) < count or root in ("count", "each", "self", *_FIXED):
-        return None
-    name = (root, *names) if root in ("var", "local", "module") else ("managed", root, *names)
-    name = (MODES[root], *names) if root in MODES else name
-    step = reference.steps[count] if reference.steps[count:] else None
-    if isinstance(step, Index) and root not in ("var", "local"):
-        return Use(name, step.value, path[count + 1 :], reference.span)
-    return Use(name, None, path[count:], reference.span)
-
-
-def _misplaced(root: str, name: str, allowed: Collection[str]) -> str:
+def _misplaced(reference: Reference, allowed: Collection[str]) -> str:
+    """Say why a reference such as `each.key` or `path.module` cannot stand where it does."""
+    root = reference.root
+    name = str(reference.path[0]) if reference.steps else ""
     written = root if root == "self" else f"{root}.{name}"
     if written in allowed or name in _FIXED.get(root, ()):
         return ""
-    known = [f"{root}.{one}" for one in _FIXED.get(root, ())] or list(_OUT_OF_PLACE)[:3]
-    return _OUT_OF_PLACE.get(written, f"There is no {written}. Use {', '.join(known)}.")
+    if written in _OUT_OF_PLACE:
+        return _OUT_OF_PLACE[written]
+    known = [f"{root}.{attribute}" for attribute in _FIXED.get(root, ())]
+    return f"There is no {written}. Use {', '.join(known) or 'count.index, each.key, each.value'}."
 
 
 def _instance_names(repetition: Repetition | None) -> tuple[str, ...]:
     return _INSTANCE_NAMES.get(repetition.kind, ()) if repetition else ()
 
 
-def _trees(conditions: Iterable[Condition]) -> list[Expr]:
-    return [tree for one in conditions for tree in (one.condition, one.message)]
+def _condition_trees(conditions: Iterable[Condition]) -> list[Expr]:
+    trees = []
+    for condition in conditions:
+        trees += [condition.condition, condition.message]
+    return trees

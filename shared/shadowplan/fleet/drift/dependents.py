@@ -3,14 +3,16 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from shadowplan.addresses import Address, Key, ModuleInstance
+from shadowplan.addresses import Address, Key, ModuleInstance, ProviderRef
 from shadowplan.config.model import ResourceBlock
 from shadowplan.errors import InputError
 from shadowplan.fleet.driving.open_run import OpenRun
 from shadowplan.lifecycle.jobs import Lifecycle, Marked
 from shadowplan.planning.evaluation.bodies import config_of
-from shadowplan.planning.evaluation.named import Evaluation, Stage
+from shadowplan.planning.evaluation.named import Evaluation
 from shadowplan.planning.evaluation.objects import RunObjects
+from shadowplan.planning.model import Stage
+from shadowplan.planning.world import Setup
 from shadowplan.values.bridge import from_typed
 from shadowplan.values.language_value import Val
 from shadowplan.values.wire_value import Typed
@@ -63,3 +65,6 @@ class _Overlaid:
 
     def stored_keys(self, resource: ResourceBlock, module: ModuleInstance) -> Collection[Key]:
         return self._stored.stored_keys(resource, module)
+
+    def provider_setup(self, evaluation: Evaluation, ref: ProviderRef) -> Setup:
+        return self._stored.provider_setup(evaluation, ref)

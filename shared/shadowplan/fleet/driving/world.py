@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from shadowplan.addresses import Address, ProviderRef
 from shadowplan.addresses.sources import short_source
@@ -12,8 +13,9 @@ from shadowplan.fleet.plugins import Plugins
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.journal.bundles import get_bundle, put_bundle
 from shadowplan.lifecycle.jobs import Marked
-from shadowplan.lifecycle.provider import Provider
+from shadowplan.lifecycle.provider import Message, Provider
 from shadowplan.planning.answers import Answering
+from shadowplan.planning.model import Stage
 from shadowplan.planning.world import Setup
 from shadowplan.providers.catalog import Build
 from shadowplan.providers.pool import Unconfigured
@@ -23,6 +25,15 @@ from shadowplan.secrets.known import Secrets
 from shadowplan.values.paths import replace_at
 from shadowplan.values.schema import Schema
 from shadowplan.values.value import Typed
+
+
+class _LeasedForEachCall(NamedTuple):
+    provider: ConfiguredProvider
+    run: str
+
+    def call(self, method: str, request: Message) -> Message:
+        with self.provider.lease(self.run) as process:
+            return process.call(method, request)
 
 
 class FleetWorld:
@@ -86,6 +97,10 @@ class FleetWorld:
     def functions(self, source: str, *, recorded: bool) -> Provider:
         live = Unconfigured(self._plugins.pool, self.build(source))
         return Answering(self, source, live) if recorded else live
+
+    def configured_functions(self, setup: Setup, stage: Stage, *, recorded: bool) -> Provider:
+        live = _LeasedForEachCall(self.provider(setup), self._run)
+        return Answering.configured(self, setup, stage, live) if recorded else live
 
     def open(self, address: Address, setup: Setup, schema: Schema, config: Marked) -> Typed:
         return self.ephemerals.open(address, self.provider(setup), schema, config)

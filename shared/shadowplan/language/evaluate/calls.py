@@ -4,14 +4,23 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 
 from shadowplan.language import functions, limits
-from shadowplan.language.evaluate.frame import Code, Compiled, Frame, all_of, bounded, constant
+from shadowplan.language.constraints import mismatch_text, read_type
+from shadowplan.language.evaluate.frame import (
+    Code,
+    Compiled,
+    Frame,
+    all_of,
+    bounded,
+    constant,
+    converted,
+)
 from shadowplan.language.failures import EvalError, LimitError
 from shadowplan.language.functions import FunctionError
 from shadowplan.language.functions.host import Files, Unanswered
-from shadowplan.language.problems import NOWHERE, ConfigError, Span, near
+from shadowplan.language.problems import NOWHERE, ConfigError, Problems, Span, near
 from shadowplan.language.references import Reference, references
 from shadowplan.language.syntax import parse_template
-from shadowplan.language.syntax.tree import Call
+from shadowplan.language.syntax.tree import Call, Conversion, Expr
 from shadowplan.values.language_value import (
     DYNAMIC_VAL,
     FALSE,
@@ -21,7 +30,7 @@ from shadowplan.values.language_value import (
     Val,
     unknown,
 )
-from shadowplan.values.types import BOOL, STRING
+from shadowplan.values.types import BOOL, STRING, Type, TypeMismatch
 
 # Parsing and compiling an expression costs about this many evaluations of it.
 _PARSING = 8
@@ -61,6 +70,35 @@ def call(node: Call, args: Sequence[Code]) -> Code:
             raise _failed(node, error) from None
         except EvalError as error:  # Its place is in a template.
             raise error.after(EvalError(node.span, f"The call to {node.name} failed.")) from None
+
+    return code
+
+
+def conversion(
+    node: Conversion, args: Sequence[Code], compiled: Callable[[Expr], Compiled]
+) -> Code:
+    """Compile Terraform's `convert(value, type)`."""
+
+    def code(frame: Frame) -> Val:
+        def read_default(default: Expr, _: Problems, type_: Type) -> Val:
+            return converted(compiled(default).code(frame), type_, default.span, "default")
+
+        if node.wanted is None:
+            raise EvalError(node.span, "The function convert takes a value and a type.")
+        problems = Problems()
+        constraint = read_type(node.wanted, problems, read_default)
+        if problems:
+            raise EvalError(problems.errors[0].span, problems.errors[0].message)
+        try:
+            given = args[0](frame)
+        except EvalError as error:
+            raise error.giving(DYNAMIC_VAL) from None
+        frame.spend(given.size)
+        try:
+            return constraint.apply(given)
+        except TypeMismatch as mismatch:
+            reason = mismatch.reason if given.deep_marks() else mismatch_text(mismatch)
+            raise EvalError(node.span, f"The call to convert failed: {reason}.") from None
 
     return code
 

@@ -56,6 +56,8 @@ def _compile(expr: Expr) -> Compiled:
 
 def _composite(expr: Expr, parts: list[Code]) -> Code:
     match expr:
+        case tree.Conversion():
+            return calls.conversion(expr, parts, compiled)
         case tree.Call():
             return calls.call(expr, parts)
         case tree.TupleOf():

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from shadowplan.language import limits
+from shadowplan.language.constraints import mismatch_text as mismatch_text
 from shadowplan.language.failures import EvalError, LimitError
 from shadowplan.language.problems import NOWHERE, Span
 from shadowplan.language.scope import Reference, Scope
 from shadowplan.values.convert import convert
 from shadowplan.values.language_value import Val, count
-from shadowplan.values.paths import format_path
 from shadowplan.values.types import STRING, Type, TypeMismatch
 
 
@@ -54,12 +54,6 @@ class Compiled(NamedTuple):
 
 def constant(val: Val) -> Compiled:
     return Compiled(lambda _: val, 1, val)
-
-
-def mismatch_text(mismatch: TypeMismatch) -> str:
-    return (
-        f"at {format_path(mismatch.path)}, {mismatch.reason}" if mismatch.path else mismatch.reason
-    )
 
 
 def converted(val: Val, wanted: Type, span: Span, role: str) -> Val:

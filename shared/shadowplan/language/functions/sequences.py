@@ -28,13 +28,13 @@ from shadowplan.values.language_value import (
     Marks,
     Val,
     count,
+    identity,
     length_range,
     list_val,
     null,
     tuple_val,
     unknown,
 )
-from shadowplan.values.set_order import identity
 from shadowplan.values.types import (
     BOOL,
     COLLECTIONS,

@@ -8,12 +8,12 @@ from shadowplan.values.convert import convert, unify
 from shadowplan.values.language_value import (
     LanguageUnknown,
     Val,
+    identity,
     length_range,
     list_val,
     set_val,
     unknown,
 )
-from shadowplan.values.set_order import identity
 from shadowplan.values.types import DYNAMIC, Type, list_of, set_of, tuple_of
 
 _SET = Param(set_of(DYNAMIC))

@@ -16,6 +16,7 @@ from shadowplan.language.syntax.templates import TemplateParser
 from shadowplan.language.syntax.tree import (
     Call,
     Conditional,
+    Conversion,
     Expr,
     For,
     Keyword,
@@ -190,7 +191,12 @@ class ExpressionParser(TemplateParser):
         if expand:
             self.advance()
         self.close(")", outer, '")"' if expand else '"," or ")"')
-        return Call(self.span(start, self.last), name, args, expand)
+        span = self.span(start, self.last)
+        if name in ("convert", "core::convert"):
+            if len(args) == 2 and not expand:
+                return Conversion(span, name, args[:1], wanted=args[1])
+            return Conversion(span, name, ())
+        return Call(span, name, args, expand)
 
     def _items(self, closer: str) -> tuple[Expr, ...]:
         items = []

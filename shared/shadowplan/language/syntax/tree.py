@@ -76,6 +76,13 @@ class Call(Expr):
 
 
 @dataclass(slots=True, eq=False)
+class Conversion(Call):
+    """A call of `convert`. Its second argument is a type, so that is not among its `args`."""
+
+    wanted: Expr | None = None
+
+
+@dataclass(slots=True, eq=False)
 class Operation(Expr):
     """Binary operators of one precedence, applied from the left."""
 

@@ -21,6 +21,9 @@ def diff_data(exchange: Exchange, job: DiffJob) -> None:
         answer = exchange.pack(read_data(exchange, job.config, validate=True))
         exchange.change = Change(action="no-op", before=answer, after=answer)
         return
+    if job.subject.type == "terraform_remote_state":
+        # Any other deferred read was validated before the run's first job.
+        exchange.ask(VALIDATE_DATA, config=job.config.value)
     planned = proposed_new(block, prior=UNKNOWN, config=config.value)
     exchange.change = Change(
         action="read",

@@ -3,14 +3,25 @@
 from collections.abc import Sequence
 
 from shadowplan.lifecycle.exchange import Exchange, Halt
-from shadowplan.lifecycle.jobs import Provisioning
+from shadowplan.lifecycle.jobs import REPLACEMENTS, Action, DiffJob, Provisioning
 from shadowplan.lifecycle.provider import PROVISION, VALIDATE_PROVISIONER, Message
 from shadowplan.values.wire_value import WireValue
 
+# Workers do not have these. A stack may keep them for as long as none has to run.
+REMOTE_PROVISIONERS = ("remote-exec", "file")
 
-def validate_provisioners(exchange: Exchange, provisioners: Sequence[Provisioning]) -> None:
-    for provisioner in provisioners:
-        exchange.call(VALIDATE_PROVISIONER, _request(provisioner), "input")
+
+def validate_provisioners(exchange: Exchange, job: DiffJob, action: Action) -> None:
+    """Validate the job's provisioners, but for those that matter only if they run, and will not."""
+    is_tainted = job.stored is not None and job.stored.tainted
+    matters = {
+        "": True,
+        "create": action in ("create", *REPLACEMENTS),
+        "destroy": action in ("delete", "delete-create") and not is_tainted,
+    }
+    for provisioner in job.provisioners:
+        if matters[provisioner.only_if_run]:
+            exchange.call(VALIDATE_PROVISIONER, _request(provisioner), "input")
 
 
 def provision(exchange: Exchange, provisioners: Sequence[Provisioning], state: WireValue) -> None:

@@ -79,10 +79,18 @@ def run_import(exchange: Exchange, job: ImportJob) -> None:
     )
 
 
-def import_object(exchange: Exchange, id_: str, config: Marked | None) -> Live:
+def import_object(
+    exchange: Exchange, id_: str, config: Marked | None, *, by_identity: bool = False
+) -> Live:
     """Import an object and read it, and note it as the job's object."""
     type_name = exchange.subject.type
-    found = exchange.ask(IMPORT, id=id_).get("imported_resources", ())
+    if by_identity:
+        assert exchange.schema.identity
+        identity = exchange.schema.identity.codec.from_json(id_.encode())
+        response = exchange.ask(IMPORT, identity=exchange.encode_identity(identity))
+    else:
+        response = exchange.ask(IMPORT, id=id_)
+    found = response.get("imported_resources", ())
     if len(found) > 1 or (found and found[0].get("type_name") != type_name):
         exchange.fail(f"The provider did not import exactly one {type_name}")
     value = exchange.decode(found[0], "state") if found else None

@@ -1,4 +1,4 @@
-"""The bodies that providers and provisioners are given."""
+"""Evaluating the bodies that providers and provisioners are given."""
 
 from shadowplan.addresses import Address, ModuleInstance, ProviderRef, parse_module
 from shadowplan.config.model import ProvisionerBlock, ResourceBlock, When
@@ -8,9 +8,10 @@ from shadowplan.language.evaluate import EvalError, attempt, evaluate
 from shadowplan.language.problems import NOWHERE, Problems
 from shadowplan.language.syntax.body import NativeBody
 from shadowplan.lifecycle.jobs import Marked, Provisioning
+from shadowplan.lifecycle.steps.provisioning import REMOTE_PROVISIONERS
 from shadowplan.planning.evaluation.named import Decoded, Evaluation
 from shadowplan.planning.evaluation.repetition import SINGLE, Expansion, members_of
-from shadowplan.planning.evaluation.scopes import Each
+from shadowplan.planning.evaluation.scopes import Each, InstanceScope
 from shadowplan.planning.world import Setup
 from shadowplan.values.bridge import ephemeral_paths, sensitive_paths, to_wire
 from shadowplan.values.codec import Codec
@@ -26,15 +27,36 @@ _EMPTY = NativeBody((), NOWHERE)
 
 
 def config_of(evaluation: Evaluation, resource: ResourceBlock, address: Address) -> Decoded:
-    """A body that uses neither count, each nor `uuid()` is decoded once for all its instances."""
-    shared = evaluation.shared_bodies.get((resource, address.module))
-    if shared:
+    """Evaluate an instance's body. One that is the same for all instances is evaluated once."""
+    if shared := evaluation.shared_bodies.get((resource, address.module)):
         return shared
     block = evaluation.basis.schema_of(resource).block
-    scope, problems = evaluation.instance_scope(resource, address), Problems()
+    scope = evaluation.instance_scope(resource, address)
+    problems = Problems()
     value = decode(resource.body, block, scope, problems, str(address))
-    fleeting = ephemeral_paths(value)
-    for path in fleeting if address.mode != "ephemeral" else ():
+    marked = sensitive_paths(value)
+    if address.mode == "ephemeral":
+        marked |= ephemeral_paths(value)
+    else:
+        _refuse_stored_ephemerals(resource, address, block, value, problems)
+    texts = secrets(value.deep_marks())
+    if problems:
+        quote = not block.has_sensitive or not _touches_sensitive(problems, resource, block)
+        raise problems.error(evaluation.basis.secrets() | texts, quote)
+    config = Marked(
+        value=block.codec.encode(to_wire(value, block.type)),
+        sensitive=tuple(sorted(marked, key=path_order)),
+    )
+    decoded = Decoded(config, frozenset(texts))
+    if resource.repetition and not scope.varies:
+        evaluation.shared_bodies[resource, address.module] = decoded
+    return decoded
+
+
+def _refuse_stored_ephemerals(
+    resource: ResourceBlock, address: Address, block: BlockSchema, value: Val, problems: Problems
+) -> None:
+    for path in ephemeral_paths(value):
         if not _is_write_only(block, path):
             problems.add(
                 span_at(resource.body, block, path),
@@ -42,48 +64,43 @@ def config_of(evaluation: Evaluation, resource: ResourceBlock, address: Address)
                 "argument.",
                 f"{address}.{format_path(path, block.type)}",
             )
-    if problems:
-        quote = not block.has_sensitive or not _touches_sensitive(problems, resource, block)
-        raise problems.error(evaluation.basis.secrets() | secrets(value.deep_marks()), quote)
-    marked = sensitive_paths(value) | (fleeting if address.mode == "ephemeral" else frozenset())
-    config = Marked(
-        value=block.codec.encode(to_wire(value, block.type)),
-        sensitive=tuple(sorted(marked, key=path_order)),
-    )
-    decoded = Decoded(config, frozenset(secrets(value.deep_marks())))
-    if resource.repetition and not scope.varies:
-        evaluation.shared_bodies[resource, address.module] = decoded
-    return decoded
 
 
 def _is_write_only(block: BlockSchema, path: Path) -> bool:
-    for at, step in enumerate(path):
-        if isinstance(step, str) and step in block.attributes and block.attributes[step].write_only:
-            return True
-        if isinstance(step, str) and (nested := block.nested.get(step)):
-            rest = path[at + (1 if nested.nesting in ("single", "group") else 2) :]
-            return _is_write_only(nested.block, rest)
-        break
-    return False
+    """Return whether the path leads to or into a write-only attribute."""
+    if not path or not isinstance(path[0], str):
+        return False
+    attribute = block.attributes.get(path[0])
+    if attribute and attribute.write_only:
+        return True
+    nested = block.nested.get(path[0])
+    if nested is None:
+        return False
+    steps_to_member = 1 if nested.nesting in ("single", "group") else 2
+    return _is_write_only(nested.block, path[steps_to_member:])
 
 
 def _touches_sensitive(problems: Problems, resource: ResourceBlock, block: BlockSchema) -> bool:
-    """Whether a line that would be quoted may hold a literal for a sensitive attribute."""
-    names, pending = set(), [block]
-    while pending:
-        inner = pending.pop()
-        names |= {name for name, one in inner.attributes.items() if one.sensitive}
-        pending += [one.block for one in inner.nested.values() if one.block.has_sensitive]
+    """Return whether a line that would be quoted may hold a literal for a sensitive attribute."""
+    names = _sensitive_names(block)
     lines = resource.span.source.text.split("\n")
-    return any(
-        name in one.subject or name in "".join(lines[one.line - 1 : one.line])
-        for one in problems.errors
-        for name in names
-    )
+    for problem in problems.errors:
+        line = "".join(lines[problem.line - 1 : problem.line])
+        if any(name in problem.subject or name in line for name in names):
+            return True
+    return False
+
+
+def _sensitive_names(block: BlockSchema) -> set[str]:
+    names = {name for name, attribute in block.attributes.items() if attribute.sensitive}
+    for nested in block.nested.values():
+        if nested.block.has_sensitive:
+            names |= _sensitive_names(nested.block)
+    return names
 
 
 def provider_of(evaluation: Evaluation, resource: ResourceBlock, address: Address) -> ProviderRef:
-    """With its key, if its block has for_each."""
+    """Return an instance's provider, with its key if the provider's block has for_each."""
     if resource.provider_key is None:
         return resource.provider
     expression, module = resource.provider_key
@@ -105,7 +122,10 @@ def provider_of(evaluation: Evaluation, resource: ResourceBlock, address: Addres
 
 
 def setup_of(evaluation: Evaluation, ref: ProviderRef) -> Setup:
-    """A provider block's lines are never quoted, since they may hold credentials."""
+    """Evaluate a provider's settings.
+
+    Their lines are never quoted, as they may hold credentials.
+    """
 
     def make() -> Setup:
         config = evaluation.basis.config
@@ -149,6 +169,7 @@ def _provider_keys(evaluation: Evaluation, ref: ProviderRef) -> Expansion:
 def provider_meta_of(
     evaluation: Evaluation, resource: ResourceBlock, module: ModuleInstance
 ) -> bytes:
+    """Return the encoded provider_meta that a resource's module sends, if any."""
     if (body := resource.provider_meta) is None:
         return b""
 
@@ -173,43 +194,51 @@ def provisioning(
     address: Address,
     own: Val,
 ) -> tuple[Provisioning, ...]:
-    """`own` is what `self` stands for. A removed block's may outlive the module of its resource."""
-    wanted = [one for one in provisioners if one.when == when]
+    """Evaluate the provisioners that run at this moment. `own` is what `self` stands for."""
+    wanted = [provisioner for provisioner in provisioners if provisioner.when == when]
     if not wanted:
         return ()
-    resource = evaluation.basis.config.resources.get(address.config)
-    if resource:
-        scope = evaluation.instance_scope(resource, address, f" {when}")
-    else:
-        module = address.module
-        while module.path not in evaluation.basis.config.modules:
-            module = module.parent
-        scope = evaluation.scope(module, f"{address} {when}", Each(address.key, dict))
-    scope, problems, found = scope.with_self(address, own), Problems(), []
-    for one in wanted:
-        written = one.body.just_attributes(problems).items()
-        given = {name: attempt(it.expr, scope, problems, str(address)) for name, it in written}
-        config = _as_text(object_val({name: value for name, value in given.items() if value}))
+    scope = _provisioner_scope(evaluation, address, when).with_self(address, own)
+    problems = Problems()
+    found = []
+    for provisioner in wanted:
+        arguments = {}
+        for name, argument in provisioner.body.just_attributes(problems).items():
+            if value := attempt(argument.expr, scope, problems, str(address)):
+                arguments[name] = value
+        config = _as_text(object_val(arguments))
         found.append(
             Provisioning(
-                name=one.name,
+                name=provisioner.name,
                 config=_DYNAMIC.encode(to_wire(config, DYNAMIC)),
                 sensitive=config.has_sensitive or config.has_ephemeral,
-                continue_on_failure=one.continue_on_failure,
+                continue_on_failure=provisioner.continue_on_failure,
                 ephemeral=config.has_ephemeral,
+                only_if_run=when if provisioner.name in REMOTE_PROVISIONERS else "",
             )
         )
     problems.raise_any(evaluation.basis.secrets())
     return tuple(found)
 
 
+def _provisioner_scope(evaluation: Evaluation, address: Address, when: When) -> InstanceScope:
+    config = evaluation.basis.config
+    if resource := config.resources.get(address.config):
+        return evaluation.instance_scope(resource, address, f" {when}")
+    # It is a removed block's, which may outlive the module of its resource.
+    module = address.module
+    while module.path not in config.modules:
+        module = module.parent
+    return evaluation.scope(module, f"{address} {when}", Each(address.key, dict))
+
+
 def _as_text(value: Val) -> Val:
-    """A provisioner has no schema, so unquoted YAML reaches it as it was written."""
+    """Turn unquoted YAML into the text that was written, since a provisioner has no schema."""
     if isinstance(value, Scalar):
         return string(value.text).marked(value.marks)
     if not value.has_scalars:
         return value
     if type(value.raw) is dict:
-        members = {name: _as_text(one) for name, one in value.raw.items()}
+        members = {name: _as_text(member) for name, member in value.raw.items()}
         return object_val(members).marked(value.marks)
     return tuple_val(map(_as_text, value.raw)).marked(value.marks)

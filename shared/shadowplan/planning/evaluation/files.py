@@ -1,39 +1,32 @@
 """The files that an expression reads: the bundle's, and what the run's jobs wrote beside them."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Callable, Iterable, Mapping
+from typing import Literal
 
 from shadowplan.config.bundle import BundleFiles
 
-if TYPE_CHECKING:
-    from shadowplan.planning.evaluation.scopes import InstanceScope
-
 
 class RunFiles:
-    def __init__(self, scope: "InstanceScope") -> None:
-        self._scope = scope
-        self._given = scope.evaluation.basis.files
-        self.cwd, self.home = self._given.cwd, self._given.home
+    """`written` gives the files that jobs have written at or under a place."""
+
+    def __init__(self, given: BundleFiles, written: Callable[[str], Mapping[str, bytes]]) -> None:
+        self.cwd = given.cwd
+        self.home = given.home
+        self._given = given
+        self._written = written
 
     def read_file(self, path: str) -> bytes:
-        return self._seeing(path).read_file(path)
+        return self._with_written(path).read_file(path)
 
     def file_kind(self, path: str) -> Literal["file", "dir"] | None:
-        return self._seeing(path).file_kind(path)
+        return self._with_written(path).file_kind(path)
 
     def list_files(self, folder: str) -> Iterable[str]:
-        return self._seeing(folder).list_files(folder)
+        return self._with_written(folder).list_files(folder)
 
     def left_out(self, folder: str) -> Iterable[str]:
         return self._given.left_out(folder)
 
-    def _seeing(self, path: str) -> BundleFiles:
-        scope, evaluation = self._scope, self._scope.evaluation
-        if evaluation.stage == "unplanned":
-            return self._given
-        place = self._given.place(path)
-        question = f"file {evaluation.stage} {scope.owner} {place}"
-        if written := evaluation.basis.world.written(question, place):
-            scope.varies = True
-            return self._given.with_files(written)
-        return self._given
+    def _with_written(self, path: str) -> BundleFiles:
+        written = self._written(self._given.place(path))
+        return self._given.with_files(written) if written else self._given

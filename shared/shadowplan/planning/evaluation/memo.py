@@ -1,4 +1,4 @@
-"""Named values, each worked out once, however long the chain of references behind it."""
+"""Working out each named value once, however long the chain of references behind it."""
 
 import threading
 from collections.abc import Callable, Hashable
@@ -14,13 +14,17 @@ _MISSING = object()
 
 
 class _TooDeep(BaseException):
+    """Abandons a deep chain of references, so that its next link can be made first."""
+
     def __init__(self, key: Hashable, make: Callable[[], Any]) -> None:
         self.entry = (key, make)
 
 
 class Memo:
-    """A mistake in the files is remembered as a value is. Threads take turns, so that a large
-    local is not evaluated by each of them."""
+    """A cache that remembers a mistake in the files as it does a value.
+
+    Threads take turns, so that a large local is not evaluated by each of them.
+    """
 
     def __init__(self) -> None:
         self._known: dict[Hashable, Any] = {}
@@ -28,19 +32,23 @@ class Memo:
         self._depth = 0
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Return the value under this key, calling `make` only the first time."""
         found: T = self._known.get(key, _MISSING)
         if found is _MISSING:
             with self._lock:
                 if self._depth >= _DEPTH and key not in self._known:
                     raise _TooDeep(key, make)
-                (self._make if self._depth else self._unwind)(key, make)
+                if self._depth:
+                    self._make(key, make)
+                else:
+                    self._unwind(key, make)
                 found = self._known[key]
         if isinstance(found, ConfigError):
             raise ConfigError(str(found), found.problems)
         return found
 
     def _unwind(self, key: Hashable, make: Callable[[], Any]) -> None:
-        """What lies too deep is made first, from an empty stack, and the rest is tried again."""
+        """Make a value. What lies too deep is made first, and the rest is then tried again."""
         pending = [(key, make)]
         while pending:
             try:

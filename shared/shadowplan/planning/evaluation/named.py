@@ -7,11 +7,20 @@ depends on has settled, which is what the gates see to. A literal key, as in `a.
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Literal, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
-from shadowplan.addresses import ROOT_INSTANCE, Address, Key, ModuleInstance, ModulePath, key_order
+from shadowplan.addresses import (
+    ROOT_INSTANCE,
+    Address,
+    Key,
+    ModuleInstance,
+    ModulePath,
+    ProviderRef,
+    key_order,
+)
 from shadowplan.config.checks import schema_in
 from shadowplan.config.model import Module, Repetition, ResourceBlock
+from shadowplan.config.outputs import fit_output
 from shadowplan.config.variables import fit
 from shadowplan.language import limits
 from shadowplan.language.constraints import mismatch_text
@@ -33,15 +42,14 @@ from shadowplan.planning.evaluation.repetition import (
     gathered,
 )
 from shadowplan.planning.evaluation.scopes import Each, InstanceScope
+from shadowplan.planning.model import Stage
+from shadowplan.planning.world import Setup
 from shadowplan.values.types import TypeMismatch
 from shadowplan.values.val import DYNAMIC_VAL, EPHEMERAL, Val, object_val, secrets, sensitive
 
-# "unplanned" knows no resource. "prior" has each object as the run found it, "planned" as the plan
-# would leave it, and "applied" as the apply has left it.
-Stage = Literal["unplanned", "prior", "planned", "applied"]
-
 # The work that all of a stack's named values may take together, and more for each module instance.
-_WORK, _WORK_PER_MODULE = 5 * limits.WORK, 200_000
+_WORK = 5 * limits.WORK
+_WORK_PER_MODULE = 200_000
 
 
 class Decoded(NamedTuple):
@@ -52,7 +60,7 @@ class Decoded(NamedTuple):
 
 
 class Objects(Protocol):
-    """What resources stand for."""
+    """The source of what resources and providers stand for at one stage."""
 
     @property
     def stage(self) -> Stage: ...
@@ -63,8 +71,12 @@ class Objects(Protocol):
 
     def stored_keys(self, resource: ResourceBlock, module: ModuleInstance) -> Collection[Key]: ...
 
+    def provider_setup(self, evaluation: "Evaluation", ref: ProviderRef) -> Setup: ...
+
 
 class Evaluation:
+    """All the values of one configuration at one stage of a run."""
+
     def __init__(self, basis: Basis, objects: Objects) -> None:
         self.basis = basis
         self.stage = objects.stage
@@ -85,12 +97,12 @@ class Evaluation:
     def scope(
         self, module: ModuleInstance, owner: object, each: Each | None = None
     ) -> InstanceScope:
-        """`owner` tells its calls of `uuid()` from all others in the run."""
+        """Make a scope. `owner` tells its calls of `uuid()` from all others in the run."""
         return InstanceScope(self, module, owner, each)
 
     @contextmanager
     def reporting(self, subject: object = "") -> Iterator[None]:
-        """A failure inside becomes a ConfigError, which no `try` further out can catch."""
+        """Turn a failure inside into a ConfigError, which no `try` further out can catch."""
         try:
             yield
         except Failure as failure:
@@ -102,30 +114,35 @@ class Evaluation:
         return problems.error(self.basis.secrets())
 
     def module_instances(self, path: ModulePath) -> list[ModuleInstance]:
-        """Raises if they are not known. Before a plan, those that are not known are left out."""
+        """Return a module's instances.
+
+        If some are not known yet, a plan raises, and an earlier stage leaves them out.
+        """
         if not path:
             return [ROOT_INSTANCE]
 
         def make() -> list[ModuleInstance]:
-            call, name = self._modules[path].call, path[-1]
+            call = self._modules[path].call
             assert call
-            return [
-                parent.child(name, key)
-                for parent in self.module_instances(path.parent)
-                for key in self._known(self.call_expansion(parent, name), call.repetition, path)
-            ]
+            instances = []
+            for parent in self.module_instances(path.parent):
+                keys = self._known(self.call_expansion(parent, call.name), call.repetition, path)
+                instances += [parent.child(call.name, key) for key in keys]
+            return instances
 
         return self.memo.get(("modules", path), make)
 
     def addresses(self, resource: ResourceBlock) -> list[Address]:
+        """Return the instances that a resource should have, in all instances of its module."""
         block = resource.address
-        return [
-            block.instance(module, key)
-            for module in self.module_instances(block.module)
-            for key in self._known(self.expansion(resource, module), resource.repetition, block)
-        ]
+        addresses = []
+        for module in self.module_instances(block.module):
+            keys = self._known(self.expansion(resource, module), resource.repetition, block)
+            addresses += [block.instance(module, key) for key in keys]
+        return addresses
 
     def declares(self, resource: ResourceBlock, address: Address) -> bool:
+        """Return whether the configuration asks for this instance of the resource."""
         return self.declares_module(address.module) and _has(
             self.expansion(resource, address.module), address.key
         )
@@ -140,12 +157,13 @@ class Evaluation:
         return True
 
     def expansion(self, resource: ResourceBlock, module: ModuleInstance) -> Expansion | None:
-        """None if it is not known yet."""
+        """Return a resource's keys in one module instance, or None if they are not known yet."""
         if resource.repetition is None:
             return SINGLE
         return self._expansion(resource.repetition, module, resource.address.instance(module))
 
     def call_expansion(self, parent: ModuleInstance, name: str) -> Expansion | None:
+        """Return a module call's keys, or None if they are not known yet."""
         call = self.module(parent).children[name].call
         assert call
         if call.repetition is None:
@@ -153,7 +171,7 @@ class Evaluation:
         return self._expansion(call.repetition, parent, parent.child(name))
 
     def call_scope(self, module: ModuleInstance, owner: object) -> InstanceScope:
-        """That of the block which calls this instance."""
+        """Return the scope of the `module` block that calls this instance."""
         name, key = module[-1]
         each = Each(key, lambda: self.call_expansion(module.parent, name))
         return self.scope(module.parent, owner, each)
@@ -164,7 +182,12 @@ class Evaluation:
         each = Each(address.key, lambda: self.expansion(resource, address.module))
         return self.scope(address.module, f"{address}{role}", each)
 
+    def provider_setup(self, ref: ProviderRef) -> Setup:
+        return self._objects.provider_setup(self, ref)
+
     def variable(self, module: ModuleInstance, name: str) -> Val:
+        """Return a variable's value, once it has passed its validations."""
+
         def make() -> Val:
             value, owner = self.given(module, name), qualified(module, f"var.{name}")
             validations = self.module(module).variables[name].validations
@@ -176,7 +199,7 @@ class Evaluation:
         return self.memo.get(("var", module, name), make)
 
     def given(self, module: ModuleInstance, name: str) -> Val:
-        """A variable before its validation."""
+        """Return a variable's value before its validation."""
         if not module:
             return self.basis.variables[name]
 
@@ -209,6 +232,8 @@ class Evaluation:
                 scope = self.scope(module, owner)
                 self.verified[owner] = verify(output.preconditions, scope, "precondition", owner)
             value = self._evaluate(output.value, self.scope(module, owner))
+            with self.reporting(owner):
+                value = fit_output(output, value)
             if value.has_ephemeral and not output.ephemeral:
                 advice = "Add `ephemeral = true` to it" if module else "Use ephemeralasnull()"
                 raise self._refusal(output.span, f"It holds an ephemeral value. {advice}.", owner)
@@ -222,6 +247,8 @@ class Evaluation:
         return self.memo.get(("output", module, name), make)
 
     def outputs(self, module: ModuleInstance) -> Val:
+        """Return all the outputs of one module instance, as an object."""
+
         def make() -> Val:
             names = self.module(module).outputs
             return object_val({name: self.output(module, name) for name in names})
@@ -229,16 +256,22 @@ class Evaluation:
         return self.memo.get(("outputs", module), make)
 
     def call(self, parent: ModuleInstance, name: str) -> Val:
+        """Return what `module.NAME` stands for, with all its instances."""
+
         def make() -> Val:
             call, keys = self.module(parent).children[name].call, self.call_expansion(parent, name)
             assert call
             if keys is None:
                 return DYNAMIC_VAL
-            return gathered(call.repetition, {k: self.outputs(parent.child(name, k)) for k in keys})
+            return gathered(
+                call.repetition, {key: self.outputs(parent.child(name, key)) for key in keys}
+            )
 
         return self.memo.get(("call", parent, name), make)
 
     def resource(self, resource: ResourceBlock, module: ModuleInstance) -> Val:
+        """Return what a reference to a whole resource stands for."""
+
         def make() -> Val:
             keys = self.keys(resource, module)
             if keys is None:
@@ -252,44 +285,57 @@ class Evaluation:
         return self._values.get(address) or self._read(resource, [address])[0]
 
     def keys(self, resource: ResourceBlock, module: ModuleInstance) -> Collection[Key] | None:
-        """Those that a reference sees."""
+        """Return the keys that a reference to the resource sees, or None if they are unknown."""
         if self.stage == "unplanned":
             return None
         if self.stage != "prior" or resource.repetition is None:
             return self.expansion(resource, module)
-        return self.memo.get(("keys", module, resource), lambda: self._found(resource, module))
+        return self.memo.get(
+            ("keys", module, resource), lambda: self._existing_keys(resource, module)
+        )
 
-    def _found(self, resource: ResourceBlock, module: ModuleInstance) -> Collection[Key] | None:
-        """Before a plan, a resource has the instances that exist, whatever its count now says."""
+    def _existing_keys(
+        self, resource: ResourceBlock, module: ModuleInstance
+    ) -> Collection[Key] | None:
+        """Return the keys of the instances that exist, whatever the count or for_each now says.
+
+        That is what a resource has before a plan. It is unknown until it has its first object.
+        """
         try:
             declared = self.expansion(resource, module)
         except ConfigError:
             declared = None
         stored = self._objects.stored_keys(resource, module)
         keys = sorted({*(declared or ()), *stored}, key=key_order)
-        keys = [key for key in keys if fits(resource.repetition, key)]
-        self._read(resource, [resource.address.instance(module, key) for key in keys])
-        keys = [key for key in keys if self._values[resource.address.instance(module, key)]]
-        if not keys and (declared is None or declared):
-            return None
-        return range(keys[-1] + 1) if keys and isinstance(keys[-1], int) else dict.fromkeys(keys)
+        addresses = [
+            resource.address.instance(module, key) for key in keys if fits(resource.repetition, key)
+        ]
+        self._read(resource, addresses)
+        existing = [address.key for address in addresses if self._values[address]]
+        if not existing:
+            is_meant_to_be_empty = declared is not None and not declared
+            return {} if is_meant_to_be_empty else None
+        if isinstance(existing[-1], int):
+            return range(existing[-1] + 1)
+        return dict.fromkeys(existing)
 
     def _read(self, resource: ResourceBlock, addresses: Sequence[Address]) -> list[Val]:
-        if unread := [one for one in addresses if one not in self._values]:
+        """Return the instances' values, reading each once. One that has no object is unknown."""
+        if unread := [address for address in addresses if address not in self._values]:
             found = self._objects.values(self, resource, unread)
             for address, value in zip(unread, found, strict=True):
                 self._values.setdefault(address, value)
                 if value and (texts := secrets(value.deep_marks())):
                     self.basis.world.note_secrets(texts | self._checksums(resource, value))
-        return [self._values[one] or DYNAMIC_VAL for one in addresses]
+        return [self._values[address] or DYNAMIC_VAL for address in addresses]
 
     def _checksums(self, resource: ResourceBlock, value: Val) -> set[str]:
+        """Return the attributes that are digests of the object's secrets, and so secrets too."""
         schemas = self.basis.world.schemas(resource.provider.source)
         schema = schema_in(schemas, resource.address.mode, resource.address.type)
-        members = value.raw.items() if value.is_known else ()
-        return (
-            checksums(schema.block, {name: one.raw for name, one in members}) if schema else set()
-        )
+        if schema is None or not value.is_known:
+            return set()
+        return checksums(schema.block, {name: member.raw for name, member in value.raw.items()})
 
     def _expansion(
         self, repetition: Repetition, module: ModuleInstance, block: Address | ModuleInstance
@@ -310,6 +356,7 @@ class Evaluation:
     def _known(
         self, expansion: Expansion | None, repetition: Repetition | None, block: object
     ) -> Expansion:
+        """Return an expansion that a plan needs, or raise if it is known only after apply."""
         if expansion is not None or self.stage in ("unplanned", "prior"):
             return expansion or {}
         assert repetition
@@ -322,6 +369,7 @@ class Evaluation:
         )
 
     def _evaluate(self, expression: Expr, scope: InstanceScope) -> Val:
+        """Evaluate a named value, and charge its work to the stack's allowance."""
         try:
             if self._work < 0:
                 message = "The stack's locals, variables and outputs take too long to evaluate."

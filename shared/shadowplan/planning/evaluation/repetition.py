@@ -1,4 +1,4 @@
-"""The instances that count, for_each and enabled ask for."""
+"""Finding the instances that count, for_each and enabled ask for."""
 
 from collections.abc import Mapping
 
@@ -20,7 +20,7 @@ SINGLE: Expansion = {None: NULL}
 
 
 def expansion_of(repetition: Repetition, value: Val) -> Expansion | None:
-    """None if it is not known yet."""
+    """Return the instances that a value asks for, or None if they are not known yet."""
     span = repetition.expression.span
     if any(mark.kind == "ephemeral" for mark in value.marks):
         raise EvalError(span, f"Invalid {repetition.kind} argument: it cannot be ephemeral.")
@@ -33,10 +33,13 @@ def expansion_of(repetition: Repetition, value: Val) -> Expansion | None:
     if value.is_sensitive:
         raise EvalError(span, "Invalid enabled argument: it cannot be sensitive.")
     enabled = _as(BOOL, value, repetition)
-    return (SINGLE if enabled.raw else {}) if enabled.is_known else None
+    if not enabled.is_known:
+        return None
+    return SINGLE if enabled.raw else {}
 
 
 def members_of(value: Val, span: Span) -> dict[Key, Val] | None:
+    """Return each.value by key for a for_each, or None if the keys are not known yet."""
     kind = value.type.kind
     if value.is_sensitive:
         raise EvalError(
@@ -54,15 +57,17 @@ def members_of(value: Val, span: Span) -> dict[Key, Val] | None:
         return None
     if kind != "set":
         return dict(value.raw)
-    if any(type(one.raw) is not str for one in value.raw):
+    if any(type(member.raw) is not str for member in value.raw):
         held = "null" if value.type.element.kind == "string" else "other values"
         raise EvalError(span, f"Invalid for_each set argument: strings are required, not {held}.")
-    return {one.raw: one for one in value.raw}
+    return {member.raw: member for member in value.raw}
 
 
 def gathered(repetition: Repetition | None, values: Mapping[Key, Val]) -> Val:
-    """The value of a whole resource or call. `values` is in the order of its keys."""
-    if repetition is None or repetition.kind == "enabled":
+    """Return the value of a whole resource or call, from its instances in the order of
+    their keys.
+    """
+    if repetition is None or not repetition.has_keys:
         return values.get(None, NULL)
     if repetition.kind == "count":
         return tuple_val(values.values())
@@ -70,7 +75,8 @@ def gathered(repetition: Repetition | None, values: Mapping[Key, Val]) -> Val:
 
 
 def fits(repetition: Repetition | None, key: Key) -> bool:
-    if repetition is None or repetition.kind == "enabled":
+    """Return whether a key is of the kind that a block's instances have."""
+    if repetition is None or not repetition.has_keys:
         return key is None
     return type(key) is (int if repetition.kind == "count" else str)
 

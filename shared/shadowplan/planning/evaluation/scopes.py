@@ -1,18 +1,21 @@
 """What one block's expressions see, in one instance of its module."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
-from shadowplan.addresses import Address, Key, Mode, ModuleInstance
+from shadowplan.addresses import Address, Key, Mode, ModuleInstance, ProviderRef
 from shadowplan.addresses.resources import MODES
-from shadowplan.config.model import Repetition
-from shadowplan.language.failures import EvalError
+from shadowplan.config.model import Module, Repetition, ResourceBlock
+from shadowplan.language.failures import EvalError, InvalidReference
 from shadowplan.language.limits import Budget
 from shadowplan.language.problems import near
 from shadowplan.language.scope import Reference
+from shadowplan.planning.basis import Basis
 from shadowplan.planning.evaluation.files import RunFiles
 from shadowplan.planning.evaluation.provider_functions import call_provider
 from shadowplan.planning.evaluation.repetition import Expansion
+from shadowplan.planning.model import Stage
+from shadowplan.planning.world import Setup
 from shadowplan.values.language_value import (
     DYNAMIC_VAL,
     EPHEMERAL,
@@ -24,12 +27,44 @@ from shadowplan.values.language_value import (
 )
 from shadowplan.values.types import BOOL, STRING
 
-if TYPE_CHECKING:
-    from shadowplan.planning.evaluation.named import Evaluation
+
+class NamedValues(Protocol):
+    """The values that a scope looks up. `Evaluation` describes each of these."""
+
+    basis: Basis
+    stage: Stage
+
+    def module(self, instance: ModuleInstance) -> Module: ...
+
+    def variable(self, module: ModuleInstance, name: str) -> Val: ...
+
+    def given(self, module: ModuleInstance, name: str) -> Val: ...
+
+    def local(self, module: ModuleInstance, name: str) -> Val: ...
+
+    def output(self, module: ModuleInstance, name: str) -> Val: ...
+
+    def outputs(self, module: ModuleInstance) -> Val: ...
+
+    def call(self, parent: ModuleInstance, name: str) -> Val: ...
+
+    def call_expansion(self, parent: ModuleInstance, name: str) -> Expansion | None: ...
+
+    def resource(self, resource: ResourceBlock, module: ModuleInstance) -> Val: ...
+
+    def instance(self, resource: ResourceBlock, address: Address) -> Val: ...
+
+    def keys(self, resource: ResourceBlock, module: ModuleInstance) -> Collection[Key] | None: ...
+
+    def provider_setup(self, ref: ProviderRef) -> Setup: ...
 
 
 class Each(NamedTuple):
-    """The expansion is asked for only by `each.value`, which an instance that is leaving lacks."""
+    """What `each` and `count` stand for in one instance.
+
+    The expansion is asked for only by `each.value`, since an instance that is being destroyed has
+    none.
+    """
 
     key: Key
     expansion: Callable[[], Expansion | None]
@@ -37,10 +72,14 @@ class Each(NamedTuple):
 
 
 class InstanceScope:
-    """`varies` tells whether what was evaluated could differ between the block's instances."""
+    """The scope of one block in one module instance.
+
+    After an evaluation, `varies` tells whether the result could differ between the block's
+    instances.
+    """
 
     def __init__(
-        self, evaluation: "Evaluation", module: ModuleInstance, owner: object, each: Each | None
+        self, evaluation: NamedValues, module: ModuleInstance, owner: object, each: Each | None
     ) -> None:
         self.evaluation = evaluation
         self.owner = owner
@@ -53,14 +92,20 @@ class InstanceScope:
         self._own: tuple[Address, Val] | None = None
 
     def validating(self) -> "InstanceScope":
+        """Make variables stand for their values before validation, as a validation needs."""
         self._variable = self.evaluation.given
         return self
 
     def with_self(self, address: Address, value: Val) -> "InstanceScope":
+        """Make `self` stand for this value."""
         self._own = address, value
         return self
 
     def resolve(self, reference: Reference) -> tuple[Val, int]:
+        """Return the value that a reference starts with, and how many of its steps lead to it."""
+        invalid = self._module.invalid_references
+        if invalid and reference.span in invalid:
+            raise InvalidReference(reference.span, invalid[reference.span])
         root, steps = reference.root, reference.steps
         name = steps[0] if steps and type(steps[0]) is str else _name(reference, 0)
         if root == "var" and name in self._module.variables:
@@ -80,9 +125,14 @@ class InstanceScope:
         return self._resource(reference, ("managed", root, name), 1)
 
     def provider_function(self, name: str, args: Sequence[Val]) -> Val:
-        return call_provider(self.evaluation.basis.world, self._module, name, args)
+        evaluation = self.evaluation
+        world = evaluation.basis.world
+        return call_provider(
+            world, evaluation.stage, evaluation.provider_setup, self._module, name, args
+        )
 
     def _repeated(self, reference: Reference, name: str) -> Val:
+        """Return count.index, each.key or each.value."""
         self.varies = True
         key = self._each.key if self._each else None
         if (reference.root, name) == ("count", "index") and isinstance(key, int):
@@ -102,6 +152,9 @@ class InstanceScope:
         return members[key]
 
     def _called(self, reference: Reference, name: str) -> tuple[Val, int]:
+        """Resolve a reference to a module call, reading no more instances or outputs than
+        it names.
+        """
         evaluation, child = self.evaluation, self._module.children[name]
         assert child.call
         keys = evaluation.call_expansion(self._instance, name)
@@ -123,6 +176,7 @@ class InstanceScope:
     def _resource(
         self, reference: Reference, local: tuple[Mode, str, str], named: int
     ) -> tuple[Val, int]:
+        """Resolve a reference to a resource, whose name takes up the first `named` steps."""
         evaluation, resource = self.evaluation, self._module.resources.get(local)
         if resource is None:
             raise EvalError(reference.span, f"{reference} is not declared in this module.")
@@ -141,6 +195,7 @@ class InstanceScope:
         return evaluation.instance(resource, resource.address.instance(self._instance, key)), used
 
     def _fixed(self, reference: Reference, name: str) -> Val:
+        """Return one of the values under `path` and `terraform`."""
         basis = self.evaluation.basis
         match reference.root, name:
             case "path", "module":
@@ -163,13 +218,23 @@ class InstanceScope:
 
     @property
     def files(self) -> RunFiles:
-        return RunFiles(self)
+        return RunFiles(self.evaluation.basis.files, self._written_at)
+
+    def _written_at(self, place: str) -> Mapping[str, bytes]:
+        stage = self.evaluation.stage
+        if stage == "unplanned":
+            return {}
+        written = self.evaluation.basis.world.written(f"file {stage} {self.owner} {place}", place)
+        if written:
+            self.varies = True
+        return written
 
     def plan_timestamp(self) -> Val:
         moment = self.evaluation.basis.goal.planned_at
         return string(moment) if moment else unknown(STRING, NOT_NULL)
 
     def impure(self, site: str, name: str, args: Sequence[Val], make: Callable[[], Val]) -> Val:
+        """Return the run's one answer for a call such as `uuid()`. In a plan it is unknown."""
         self.varies = True
         evaluation, answer = self.evaluation, None
         if evaluation.stage in ("prior", "applied"):
@@ -180,17 +245,18 @@ class InstanceScope:
 
 
 def _name(reference: Reference, position: int) -> str:
+    """Return a reference's step as text, or nothing if it has no such step."""
     step = reference.steps[position] if position < len(reference.steps) else ""
     return step if isinstance(step, str) else str(step.value)
 
 
 def _is_keyed(repetition: Repetition | None) -> bool:
-    return repetition is not None and repetition.kind != "enabled"
+    return repetition is not None and repetition.has_keys
 
 
 def _picked(repetition: Repetition | None, reference: Reference, position: int) -> tuple[Key, int]:
-    """The literal key at this step, if there is one, and the position after it."""
-    if not repetition or not _is_keyed(repetition) or position >= len(reference.steps):
+    """Return the literal key at this step, if there is one, and the position after it."""
+    if repetition is None or not repetition.has_keys or position >= len(reference.steps):
         return None, position
     written = _name(reference, position)
     if repetition.kind == "for_each":

@@ -27,7 +27,7 @@ from shadowplan.planning.evaluation.bodies import (
 )
 from shadowplan.planning.evaluation.conditions import verify
 from shadowplan.planning.evaluation.repetition import fits
-from shadowplan.planning.imports import import_ids
+from shadowplan.planning.imports import wanted_imports
 from shadowplan.planning.model import Planned
 from shadowplan.planning.planner import Planner
 from shadowplan.planning.tasks.applies import destroy_provisioning
@@ -197,8 +197,8 @@ def _to_build(
         provisioners=provisioning(evaluation, resource.provisioners, "create", address, DYNAMIC_VAL)
         + provisioning(evaluation, resource.provisioners, "destroy", address, DYNAMIC_VAL),
     )
-    if state.current is None and (named := import_ids(evaluation, resource).get(address)):
-        job = replace(job, import_id=named[0])
+    if state.current is None and (wanted := wanted_imports(evaluation, resource).get(address)):
+        job = replace(job, import_id=wanted.id, import_by_identity=wanted.block.by_identity)
     task = Task(job, setup_of(evaluation, ref), planner.basis.schema(ref, address), secrets)
     return Diff(task, address, state, resource, unverified=not verified)
 

@@ -1,8 +1,10 @@
 """replace_triggered_by."""
 
 from shadowplan.addresses import Address
+from shadowplan.config.checks import trigger_problems
 from shadowplan.config.model import ResourceBlock, Trigger
 from shadowplan.language.evaluate import EvalError, evaluate
+from shadowplan.language.problems import Problems
 from shadowplan.language.syntax import Expr
 from shadowplan.lifecycle.jobs import REPLACEMENTS
 from shadowplan.planning.evaluation.scopes import InstanceScope
@@ -18,6 +20,11 @@ from shadowplan.values.wire_value import is_known
 def is_triggered(planner: Planner, resource: ResourceBlock, address: Address) -> bool:
     if not resource.triggers:
         return False
+    problems = Problems()
+    with problems.about(str(resource.address)):
+        for trigger in resource.triggers:
+            problems.extend(trigger_problems(planner.config, planner.world.schemas, trigger))
+    problems.raise_any(planner.basis.secrets())
     scope = planner.planned.instance_scope(resource, address)
     with planner.planned.reporting(address):
         return any(_fires(planner, trigger, address, scope) for trigger in resource.triggers)

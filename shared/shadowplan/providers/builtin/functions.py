@@ -8,15 +8,19 @@ from itertools import groupby
 from typing import NamedTuple
 
 from shadowplan.errors import InputError
+from shadowplan.language.problems import Problems
+from shadowplan.language.static import literal
+from shadowplan.language.syntax import parse_file
 from shadowplan.lifecycle.functions import Parameter, Signature
 from shadowplan.lifecycle.provider import Message
 from shadowplan.values import numbers
 from shadowplan.values.bridge import from_wire, to_wire
 from shadowplan.values.codec import Codec
-from shadowplan.values.language_value import Val, string
+from shadowplan.values.language_value import NULL, Val, object_val, string
 from shadowplan.values.types import DYNAMIC, STRING
 
 SIGNATURES = {
+    "decode_tfvars": Signature((Parameter("content", STRING),), DYNAMIC),
     "encode_expr": Signature((Parameter("expr", DYNAMIC),), STRING),
     "encode_tfvars": Signature((Parameter("input", DYNAMIC),), STRING),
 }
@@ -38,6 +42,18 @@ def call(request: Message) -> Message:
     except InputError as error:
         return {"error": {"text": str(error), "function_argument": 0}}
     return {"result": Codec(signature.returns).encode(to_wire(result, signature.returns))}
+
+
+def _decode_tfvars(text: Val) -> Val:
+    problems = Problems()
+    body = parse_file("text.tfvars", text.raw, problems, quote=False)
+    values = {}
+    for name, attribute in body.just_attributes(problems).items():
+        values[name] = literal(attribute.expr, problems) or NULL
+    if problems:
+        first = problems.errors[0]
+        raise InputError(f"line {first.line} is not valid in a variable file: {first.message}")
+    return object_val(values)
 
 
 def _encode_expr(value: Val) -> Val:
@@ -116,6 +132,7 @@ def _quoted(text: str) -> str:
 
 
 _BODIES: dict[str, Callable[[Val], Val]] = {
+    "decode_tfvars": _decode_tfvars,
     "encode_expr": _encode_expr,
     "encode_tfvars": _encode_tfvars,
 }

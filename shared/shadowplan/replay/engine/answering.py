@@ -14,7 +14,7 @@ from shadowplan.lifecycle.provider import Provider
 from shadowplan.planning.answers import Answering
 from shadowplan.planning.cited_schemas import Cited, CitedSchemas
 from shadowplan.planning.jobs import Performer
-from shadowplan.planning.model import JobId
+from shadowplan.planning.model import JobId, Stage
 from shadowplan.planning.records import PhaseRecord
 from shadowplan.planning.tasks.task import Task
 from shadowplan.planning.world import Setup
@@ -141,6 +141,9 @@ class RecordedWorld:
 
     def functions(self, source: str, *, recorded: bool) -> Provider:
         return Answering(self, source, None)
+
+    def configured_functions(self, setup: Setup, stage: Stage, *, recorded: bool) -> Provider:
+        return Answering.configured(self, setup, stage, None)
 
     def open(self, address: Address, setup: Setup, schema: Schema, config: Marked) -> Typed:
         return Typed(schema.block.type, UNKNOWN)

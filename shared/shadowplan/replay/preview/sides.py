@@ -32,7 +32,7 @@ from shadowplan.planning.basis import basis_of
 from shadowplan.planning.closing import blocks_of
 from shadowplan.planning.jobs import Performer
 from shadowplan.planning.memory import Memory, MemoryRun
-from shadowplan.planning.model import Goal, JobId, workspace_of
+from shadowplan.planning.model import Goal, JobId, Stage, workspace_of
 from shadowplan.planning.moves import find_moves
 from shadowplan.planning.outputs import evaluate_all
 from shadowplan.planning.tasks.task import Task
@@ -142,6 +142,7 @@ class Side(Performer):
                 schema, self.functions(source, recorded=False), kind, type_, config
             ),
             every=True,
+            recorded=True,
         )
 
     def _note(self, error: ShadowplanError, address: str) -> None:
@@ -256,6 +257,9 @@ class Side(Performer):
 
     def functions(self, source: str, *, recorded: bool) -> Provider:
         return Unconfigured(self._bench.pool, self.build(source))
+
+    def configured_functions(self, setup: Setup, stage: Stage, *, recorded: bool) -> Provider:
+        return self.functions(setup.ref.source, recorded=recorded)
 
     def open(self, address: Address, setup: Setup, schema: Schema, config: Marked) -> Typed:
         """Opening one may mint something."""

@@ -12,10 +12,10 @@ from typing import NamedTuple
 from shadowplan.addresses import Address, ProviderRef, parse_module
 from shadowplan.config.gather.modules import read_manifest
 from shadowplan.errors import InputError
+from shadowplan.language.forms import as_keyword, as_list, as_string, as_traversal
 from shadowplan.language.problems import Problems
 from shadowplan.language.references import calls, references
 from shadowplan.language.scope import Index
-from shadowplan.language.static import as_keyword, as_list, as_string, as_traversal
 from shadowplan.language.syntax import BlockNode, BodySchema, Expr
 from shadowplan.language.syntax.tree import Text
 from shadowplan.lifecycle.jobs import Lifecycle

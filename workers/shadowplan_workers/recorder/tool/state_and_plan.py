@@ -8,8 +8,8 @@ from typing import Any
 
 from shadowplan.addresses import Address, ProviderRef, parse_module
 from shadowplan.formats.state_file import StateFile, read_state
+from shadowplan.language.forms import as_string
 from shadowplan.language.problems import ConfigError
-from shadowplan.language.static import as_string
 from shadowplan.language.syntax import parse_expression
 from shadowplan.lifecycle.jobs import Action
 from shadowplan.values import exact_json
