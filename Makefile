@@ -9,8 +9,9 @@ PYTEST := $(BIN)/pytest
 demo: .venv/.installed compiled
 	@$(BIN)/shadowplan demo
 
+# More processes than two cores, since many tests wait for a lease or a timeout.
 test: .venv/.installed-test compiled
-	$(PYTEST) -n 3 --dist worksteal
+	$(PYTEST) -n 4 --dist worksteal
 
 lint: .venv/.installed-lint
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """Celery's own tools see our workers."""
 
+import re
 import subprocess
 import sys
 
@@ -14,15 +15,18 @@ def test_inspect_and_events_show_workers_and_tasks_with_ids_only(fleet, api):
         return subprocess.check_output([*CELERY, *arguments], **options)
 
     fleet.worker()
-    assert "pong" in celery("inspect", "ping", "--timeout", "3")
-    assert "shadowplan.apply" in celery("inspect", "registered", "--timeout", "3")
-    assert '"pid"' in celery("inspect", "stats", "--timeout", "3")
-    celery("control", "enable_events", "--timeout", "3")
+    answer = celery("inspect", "ping", "--timeout", "3")
+    assert "pong" in answer
+    # A command that names its worker ends at the answer, where a broadcast waits out its timeout.
+    named = ("--destination", re.search(r"(\S+@\S+): OK", answer)[1], "--timeout", "30")
+    assert "shadowplan.apply" in celery("inspect", "registered", *named)
+    assert '"pid"' in celery("inspect", "stats", *named)
+    celery("control", "enable_events", *named)
     dump = fleet.spawn("events", "--dump", command=CELERY, env={"PYTHONUNBUFFERED": "1"})
     until(lambda: "heartbeat" in dump.log.read_text())
     gate, run = api.hold("create"), fleet.client.apply(api.stack("private-name"), stack="s")
     gate.wait()
-    active = celery("inspect", "active", "--timeout", "3")
+    active = celery("inspect", "active", *named)
     gate.open()
     run.wait()
     until(lambda: "task succeeded" in dump.log.read_text())

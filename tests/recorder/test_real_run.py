@@ -140,6 +140,7 @@ def test_killing_redis_during_an_apply_costs_one_warning(estate, api, tmp_path):
     assert estate.objects() == tool_objects(estate.tool.state())
 
 
+@pytest.mark.usefixtures("new_interpreters")
 def test_the_apply_outlives_the_recorder_and_leaves_nothing_behind(estate, api):
     estate.init(restapi(api) + restapi_object("b", "depends_on = [restapi_object.a]"))
     estate.tool.apply("-target=restapi_object.a")
@@ -161,6 +162,7 @@ def test_the_apply_outlives_the_recorder_and_leaves_nothing_behind(estate, api):
     assert len(tool_objects(estate.tool.state())) == 2
 
 
+@pytest.mark.usefixtures("new_interpreters")
 def test_a_provider_that_dies_is_not_replaced_by_an_unconfigured_one(estate, api):
     estate.init(restapi(api) + restapi_object("b"))
     gate = api.hold("create")

@@ -3,7 +3,7 @@
 Importing takes most of the time of a short command. After `install()`, `subprocess.Popen` hands
 `python -P -m shadowplan_workers…` to a server, which forks and runs the module. The result is a
 real process with its own id, folder, environment and streams, so a test can signal it. A forked
-command starts its embedded fleet in the same way.
+command starts its embedded fleet or its relay in the same way.
 
 A fork differs from a new interpreter in three ways: its parent is the server, /proc shows the
 server's command line and environment for it, and it cannot show a missing import. A test that
@@ -13,6 +13,7 @@ This file is also the server's program, so it imports nothing from the tests.
 """
 
 import atexit
+import fcntl
 import gc
 import importlib
 import io
@@ -32,7 +33,26 @@ import traceback
 from contextlib import suppress
 
 PACKAGES = ("shadowplan", "shadowplan_workers")
-FORKED_MODULES = ("shadowplan_workers", "shadowplan_workers.local")
+# What these libraries import only once a worker starts.
+LATE_IMPORTS = (
+    "celery.app.amqp",
+    "celery.app.control",
+    "celery.app.trace",
+    "celery.backends.base",
+    "celery.worker.consumer",
+    "celery.worker.strategy",
+    "grpc._channel",
+    "kombu.transport.redis",
+)
+FORKED_MODULES = (
+    "shadowplan_workers",
+    "shadowplan_workers.local",
+    "shadowplan_workers.recorder.proxy.relay",
+)
+UNDERSTOOD_OPTIONS = {
+    *("stdin", "stdout", "stderr", "pass_fds", "text"),
+    *("cwd", "env", "start_new_session"),
+}
 # An interpreter or a library reads these once, as it starts, so a fork would miss a change.
 READ_AT_START = ("PYTHON", "LANG", "LC_", "GRPC_")
 MESSAGE_BYTES = 1 << 18
@@ -102,9 +122,9 @@ class Popen(NewProcess):
             return False
         if list(args[:3]) != [sys.executable, "-P", "-m"] or args[3] not in FORKED_MODULES:
             return False
-        understood = {"stdin", "stdout", "stderr", "text", "cwd", "env", "start_new_session"}
         wanted = start_variables(options.get("env") or os.environ)
-        return options.keys() <= understood and wanted == start_variables(self.server.environment)
+        starts_alike = wanted == start_variables(self.server.environment)
+        return starts_alike and options.keys() <= UNDERSTOOD_OPTIONS
 
     def _execute_child(self, args, *rest):
         if not self._is_fork:
@@ -113,7 +133,9 @@ class Popen(NewProcess):
         pipes = rest[9:15]
         child_ends = (pipes[0], pipes[3], pipes[5])
         streams = [number if end == -1 else end for number, end in enumerate(child_ends)]
+        passed = list(self._options.get("pass_fds", ()))
         request = {
+            "descriptors": [0, 1, 2, *passed],
             "module": args[3],
             "arguments": [os.fsdecode(argument) for argument in args[4:]],
             "folder": os.path.abspath(self._options.get("cwd") or "."),
@@ -124,7 +146,7 @@ class Popen(NewProcess):
             "new_session": self._options.get("start_new_session", False),
         }
         self._connection = self.server.connect()
-        socket.send_fds(self._connection, [json.dumps(request).encode()], streams)
+        socket.send_fds(self._connection, [json.dumps(request).encode()], streams + passed)
         self.pid = int(self._connection.recv(32))
         self._close_pipe_fds(*pipes)
 
@@ -171,7 +193,7 @@ def serve(listener):
             os.close(process)
         if listener in ready:
             connection, _ = listener.accept()
-            message, streams, _, _ = socket.recv_fds(connection, MESSAGE_BYTES, 3)
+            message, streams, _, _ = socket.recv_fds(connection, MESSAGE_BYTES, 16)
             if not message:
                 continue
             pid = os.fork()
@@ -198,6 +220,8 @@ def import_everything():
             if not module.name.endswith("__main__"):
                 with suppress(Exception):  # The command that needs the module will report it.
                     importlib.import_module(module.name)
+    for name in LATE_IMPORTS:
+        importlib.import_module(name)
     gc.enable()
     assert threading.active_count() == 1, "An import started a thread, which a fork would lose."
 
@@ -208,7 +232,7 @@ def become(request, streams, added_by_imports):
     try:
         if request["new_session"]:
             os.setsid()
-        take_streams(streams)
+        take_descriptors(streams, request["descriptors"])
         os.chdir(request["folder"])
         take_environment(added_by_imports | request["environment"])
         sys.argv = ["-m", *request["arguments"]]
@@ -221,10 +245,14 @@ def become(request, streams, added_by_imports):
         os._exit(code)
 
 
-def take_streams(streams):
-    for number, stream in enumerate(streams):
-        os.dup2(stream, number)
-    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+def take_descriptors(received, numbers):
+    """Give the received descriptors the numbers that they should have, and close all others."""
+    spare = max(*received, *numbers) + 1
+    copies = [fcntl.fcntl(descriptor, fcntl.F_DUPFD, spare) for descriptor in received]
+    os.closerange(0, spare)
+    for copy, number in zip(copies, numbers, strict=True):
+        os.dup2(copy, number)
+    os.closerange(spare, os.sysconf("SC_OPEN_MAX"))
     sys.stdin = sys.__stdin__ = reopened(sys.stdin, "rb")
     sys.stdout = sys.__stdout__ = reopened(sys.stdout, "wb")
     sys.stderr = sys.__stderr__ = reopened(sys.stderr, "wb")
@@ -259,6 +287,8 @@ def take_environment(environment):
 
 def run_module(name):
     """Run a module as `python -m` does, and return the exit code."""
+    if "__path__" not in vars(sys.modules[name]):
+        del sys.modules[name]  # Or runpy would warn that it runs a module for the second time.
     try:
         runpy.run_module(name, run_name="__main__", alter_sys=True)
     except SystemExit as exiting:
