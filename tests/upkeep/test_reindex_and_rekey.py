@@ -119,13 +119,14 @@ def test_a_record_that_no_key_opens_is_named_and_its_key_stays_listed(journal):
 
 
 @pytest.fixture
-def findings_redis(tmp_path):
+def guarded(tmp_path):
     with GuardedRedis(tmp_path) as server:
-        yield connect(server.url("findings"))
+        yield server
 
 
-def test_shadow_keys_and_stagings_own_user_seal_the_findings_again(findings_redis):
-    old, new = (Keyring(new_key()).shadow_keys() for _ in range(2))
+def test_a_shadows_own_users_seal_the_findings_again(guarded):
+    old, new = new_key(), new_key()
+    findings_redis = connect(guarded.url("findings"))
     cause = Cause(source="a/b", version="1", type="x", kind="result")
     found = (Finding(cause=cause, message="differs"),)
     verdict = Verdict(outcome="mismatched", stack=STACK, address=ADDRESS, number=1, findings=found)
@@ -133,7 +134,8 @@ def test_shadow_keys_and_stagings_own_user_seal_the_findings_again(findings_redi
     findings.register(Group(name="staging"))
     findings.count("staging", [Counted(verdict)])
 
-    Rekeying(access_to(Journal(findings_redis, Keyring(f"{new},{old}")))).run()
+    journal = Journal(connect(guarded.url("shadow")), Keyring(f"{new},{old}"))
+    Rekeying(access_to(journal, findings_url=guarded.url("findings"))).run()
 
     assert Findings(findings_redis, Keyring(new)).examples("staging", cause.id) == [verdict]
 

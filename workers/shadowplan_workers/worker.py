@@ -35,7 +35,7 @@ from shadowplan_workers.app import worker_app
 from shadowplan_workers.consumer import Consumer
 from shadowplan_workers.journal_watch import JournalWatch
 from shadowplan_workers.tasks.jobs import JobTasks
-from shadowplan_workers.tuning import schedule_as_batch
+from shadowplan_workers.tuning import return_large_buffers, schedule_as_batch
 
 _TIDY_SECONDS = 60
 _CONNECT_SECONDS = 3
@@ -79,6 +79,7 @@ class Worker:
     def start(self) -> None:
         keep_to_one_core()
         schedule_as_batch()
+        return_large_buffers()
         self._consumer.start()
         if not self._fleet:  # So that its first heartbeat does not call it unhealthy.
             self._consumer.connected.wait(_CONNECT_SECONDS)

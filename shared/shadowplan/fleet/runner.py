@@ -24,6 +24,7 @@ from shadowplan.fleet.jobs.attempt import Attempt, Services
 from shadowplan.fleet.jobs.messages import problem_of
 from shadowplan.fleet.jobs.recent_secrets import RecentSecrets
 from shadowplan.fleet.jobs.running import Postponed, Refused, Running
+from shadowplan.fleet.large_jobs import LargeJobs
 from shadowplan.fleet.metrics import Metrics
 from shadowplan.fleet.plugins import Plugins
 from shadowplan.fleet.queue.broker import Broker
@@ -89,6 +90,7 @@ class Runner:
         self.courier = Courier(self.claims, Spool(Path(settings.spool_dir), self.journal.keyring))
         self.draining = threading.Event()
         self.held: dict[str, Running] = {}  # By token.
+        self._large_jobs = LargeJobs()
         self._declining = Declining(self.claims, self.runs)
         self._open = OpenRuns(self.runs, self.plugins)
         self._limits = RateLimits(self.journal.redis, settings, self.draining)
@@ -98,24 +100,30 @@ class Runner:
         self._on_fault = on_fault
 
     def work(self, run: str, queue: str, *, seat: Seat) -> None:
+        """Take the run's ready jobs, one after another, until none is left or the turn is over."""
         turn_ends = time.monotonic() + _TURN_SECONDS
         claim = self.claims.claim(run, queue)
         while claim:
-            lease = claim.lease
-            running = self.held[lease.token] = Running(claim, seat)
-            try:
-                ending, head = self._perform(running)
-                if not running.move(ending.status) and running.state == "dropped":
-                    return
-                stays = time.monotonic() < turn_ends and not self.draining.is_set()
-                then = queue if stays and ending.status != "postponed" else None
-                following = self.courier.deliver(lease, ending, head, then)
-            finally:
-                self.held.pop(lease.token, None)
-            if ending.status == "declined":
-                self._declining.pass_on(run, queue, self.post.fleet)
-            self._account(claim, ending)
-            claim = following
+            claim = self._serve(Running(claim, seat, self._large_jobs), queue, turn_ends)
+
+    def _serve(self, running: Running, queue: str, turn_ends: float) -> Claim | None:
+        """Perform one job and store its ending. Returns the claim on the next, if there is one."""
+        lease = running.claim.lease
+        self.held[lease.token] = running
+        try:
+            ending, head = self._perform(running)
+            if not running.move(ending.status) and running.state == "dropped":
+                return None
+            stays = time.monotonic() < turn_ends and not self.draining.is_set()
+            then = queue if stays and ending.status != "postponed" else None
+            following = self.courier.deliver(lease, ending, head, then)
+        finally:
+            self.held.pop(lease.token, None)
+            self._large_jobs.release(lease)
+        if ending.status == "declined":
+            self._declining.pass_on(lease.run, queue, self.post.fleet)
+        self._account(running.claim, ending)
+        return following
 
     def renew_leases(self, through: Redis) -> None:
         """And abandon the jobs that have lost theirs, as to a cancel."""
@@ -134,6 +142,7 @@ class Runner:
         try:
             if claim.job.operation not in _JOBS:
                 return self._step(claim), None
+            self._large_jobs.expect(claim.lease, running.abandoned)
             attempt = Attempt(running, self._run_of(claim), self._services)
             return _JOBS[claim.job.operation](attempt), attempt.head
         except Exception as error:

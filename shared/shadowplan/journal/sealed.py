@@ -3,7 +3,7 @@
 Rotating a key, checking for old seals and finding the blobs in use all go by this one list.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +17,8 @@ from shadowplan.journal.streams import Stream, read_streams
 _RESEAL = Script(Path(__file__).with_name("lua") / "reseal.lua")
 _THROUGH_NONCE = 18  # So many bytes tell one sealing of a record from any other.
 _RUNS_PER_TRIP = 100
+
+Change = Callable[[bytes, str], bytes | None]  # From a sealed record and its place to a new one.
 
 
 class SealedRecord(NamedTuple):
@@ -71,22 +73,23 @@ def records_outside_streams(journal: Journal) -> Iterator[SealedRecord]:
     yield from run_records(journal)
 
 
-def replace_records(
-    redis: Redis, records: Iterable[SealedRecord], change: Callable[[bytes, str], bytes | None]
-) -> None:
+def replace_records(redis: Redis, records: Iterable[SealedRecord], change: Change) -> None:
     """Replace each record by what `change` makes of it and its place, unless that is None.
 
     A record that has been written again since it was read is left alone.
     """
-
-    def changes(group: Iterable[SealedRecord]) -> Iterator[tuple[Sequence[object], int]]:
-        for record in group:
-            if new := change(record.sealed, record.place):
-                yield (record.field, record.sealed[:_THROUGH_NONCE], new), len(new)
-
     for key, group in groupby(records, lambda record: record.key):
-        for page in pages_by_size(changes(group)):
-            _RESEAL(redis, key, {"changes": page})
+        for page in pages_by_size((record, len(record.sealed)) for record in group):
+            _replace_page(redis, key, page, change)
+
+
+def _replace_page(redis: Redis, key: str, records: list[SealedRecord], change: Change) -> None:
+    changes = []
+    for record in records:
+        if new := change(record.sealed, record.place):
+            changes.append((record.field, record.sealed[:_THROUGH_NONCE], new))
+    if changes:
+        _RESEAL(redis, key, {"changes": changes})
 
 
 def _all_runs(redis: Redis) -> Iterator[str]:

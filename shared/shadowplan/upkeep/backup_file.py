@@ -27,10 +27,14 @@ def write_frames(path: Path, keyring: Keyring, frames: Iterable[Frame]) -> None:
     with written_whole(path, "backup", _FORMAT) as file:
         file.write(file_id)
         for number, frame in enumerate(frames):
-            # What a frame holds is encrypted already, so compressing it would only cost time.
-            sealed = keyring.seal(frame, _place(file_id, number), compress=False)
-            file.write(len(sealed).to_bytes(_LENGTH_BYTES))
-            file.write(sealed)
+            _write_frame(file, keyring, frame, _place(file_id, number))
+
+
+def _write_frame(file: BinaryIO, keyring: Keyring, frame: Frame, place: str) -> None:
+    # What a frame holds is encrypted already, so compressing it would only cost time.
+    sealed = keyring.seal(frame, place, compress=False)
+    file.write(len(sealed).to_bytes(_LENGTH_BYTES))
+    file.write(sealed)
 
 
 def read_frames(file: BinaryIO, name: str, keyring: Keyring) -> Iterator[Frame]:

@@ -90,6 +90,7 @@ class Attempt:
         job, fleeting = digests.without_ephemeral(job, self._journal.keyring)
         self._running.use(job.subject.type, f"{job.subject.source} {provider.key}")
         sizes.check_config(job)
+        self._running.wait_for_room(job)
         self._journal.put_schema(schema)
         calls: list[Call] = []
         try:

@@ -3,9 +3,11 @@
 import threading
 import time
 
+from shadowplan.fleet.large_jobs import LargeJobs, job_size
 from shadowplan.fleet.queue.claims import Claim
 from shadowplan.fleet.queue.states import MOVES, Move, State
 from shadowplan.fleet.seats import Seat
+from shadowplan.lifecycle.jobs import AnyJob
 
 
 class Refused(Exception):
@@ -21,13 +23,14 @@ class Postponed(Exception):
 
 
 class Running:
-    def __init__(self, claim: Claim, seat: Seat) -> None:
+    def __init__(self, claim: Claim, seat: Seat, large_jobs: LargeJobs) -> None:
         self.claim = claim
         self.state: State = "claimed"
         self.type = ""  # Of its resource.
         self.abandoned = threading.Event()
         self.doing = "", time.monotonic()  # The method of a call, or nothing between calls; since.
         self._seat = seat
+        self._large_jobs = large_jobs
         self._lock = threading.Lock()
         seat.since, seat.configuration = time.monotonic(), ""
 
@@ -43,12 +46,17 @@ class Running:
         if self.move("abandon"):
             self.abandoned.set()
             self._seat.seats.vacate(self._seat)
+            self._large_jobs.release(self.claim.lease)
         return self.abandoned.is_set()
 
     def use(self, type_: str, configuration: str) -> None:
         self.type = type_
         if not self._seat.configuration and not self._seat.seats.admit(self._seat, configuration):
             raise Postponed
+
+    def wait_for_room(self, job: AnyJob) -> None:
+        """Wait until the worker has the memory for this job, if it is a large one."""
+        self._large_jobs.admit(self.claim.lease, job_size(job), self.abandoned)
 
     def begin(self, method: str) -> None:
         if self.abandoned.is_set():
