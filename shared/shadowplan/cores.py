@@ -21,7 +21,7 @@ _allowed: set[int] = set()
 
 
 def keep_to_one_core() -> None:
-    """It moves on whenever another core has clearly more room."""
+    """Keep this process on one core, and move it whenever another has clearly more room."""
     if sys.platform == "linux" and not _allowed and len(os.sched_getaffinity(0)) > 1:
         _allowed.update(os.sched_getaffinity(0))
         threading.Thread(target=_follow_room, name="cores", daemon=True).start()
@@ -29,7 +29,7 @@ def keep_to_one_core() -> None:
 
 @contextmanager
 def every_core() -> Iterator[None]:
-    """Start a program inside this, since it inherits its thread's cores."""
+    """Give the current thread every core, so that a program which it starts inherits them."""
     with _lock:
         own = os.sched_getaffinity(0) if _allowed else set()
         _confine(0, _allowed)
@@ -51,15 +51,20 @@ def _follow_room() -> None:
             before, idle = idle, _idle_seconds()
             own, spent = time.process_time() - spent, time.process_time()
             room = {
-                one: idle[one] - before[one] for one in _allowed if one in idle and one in before
+                allowed: idle[allowed] - before[allowed]
+                for allowed in _allowed
+                if allowed in idle and allowed in before
             }
             core = _roomiest(core, room, own)
 
 
 def _roomiest(core: int, room: Mapping[int, float], own: float) -> int:
-    """By chance, so that two processes on one core do not leave it together."""
+    """Choose between staying and each core with clearly more room.
+
+    The choice is random, so that two processes on one core do not leave it together.
+    """
     enough = room.get(core, 0) + own + _WORTH_MOVING * _LOOK_SECONDS
-    return random.choice([core, *(one for one, seconds in room.items() if seconds > enough)])
+    return random.choice([core, *(other for other, seconds in room.items() if seconds > enough)])
 
 
 def _idle_seconds() -> dict[int, float]:

@@ -43,13 +43,16 @@ class EmbeddedFleet:
             )
 
     def fleet(self) -> str:
-        """The name of the queues that this client's runs go to. Empty under `up`."""
+        """Return the name of the fleet that runs this client's jobs, which is "" under `up`."""
         if self._fleet is None:
             self._fleet = self._ask({"work": True})["fleet"]
         return self._fleet
 
     def stay(self) -> bool:
-        """Make the child the shared worker, which outlives this process. False if there is one."""
+        """Make the child the shared worker, which outlives this process.
+
+        Return False if there already is one.
+        """
         started = bool(self._ask({"stay": True})["started"])
         self.close(wait=not started)
         return started

@@ -4,6 +4,9 @@ import codecs
 
 
 def as_text(data: bytes, errors: str = "strict") -> str:
-    """UTF-8, or UTF-16 behind its BOM, as Windows PowerShell saves it. Raises `UnicodeError`."""
+    """Decode UTF-8, or UTF-16 that has a BOM, as PowerShell saves it.
+
+    Raise `UnicodeError` if neither.
+    """
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return data.decode("utf-16" if wide else "utf-8-sig", errors)

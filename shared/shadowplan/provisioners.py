@@ -107,7 +107,10 @@ class LocalExec(Provisioner):
 
 
 class Provisioners:
-    """`extra` maps names to `module:attribute` entries, each a Provisioner or its class."""
+    """A worker's provisioners: `local-exec`, and those that `extra` names.
+
+    `extra` maps names to `module:attribute` entries, each of which is a Provisioner or its class.
+    """
 
     def __init__(self, allowed: bool, extra: Mapping[str, str] = MappingProxyType({})) -> None:
         self._allowed = allowed
@@ -230,7 +233,9 @@ def _fits(name: str, value: Any) -> bool:
     if name == "interpreter":
         return isinstance(value, list) and all(map(_is_scalar, value))
     if name == "environment":
-        return isinstance(value, dict) and all(v is None or _is_scalar(v) for v in value.values())
+        return isinstance(value, dict) and all(
+            member is None or _is_scalar(member) for member in value.values()
+        )
     return _flag(value) is not None if name == "quiet" else _is_scalar(value)
 
 

@@ -9,4 +9,4 @@ Seconds = Annotated[float, msgspec.Meta(gt=0, lt=1e10)]
 
 
 class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    pass
+    """A table of the settings file. A key that it does not declare is an error."""

@@ -37,7 +37,13 @@ _PRIMITIVES = ((str, STRING), (bool, BOOL), ((int, float, Decimal), NUMBER))
 
 @dataclass(frozen=True)
 class Outcome:
-    action: str  # create, update, replace or no-op
+    """What a plan came to.
+
+    `action` is "create", "update", "replace" or "no-op". `planned` has the planned attributes, and
+    `replace_paths` the keys that force a replacement.
+    """
+
+    action: str
     planned: dict[str, Any]
     replace_paths: list[str]
 
@@ -62,8 +68,10 @@ def customize(
     before = None if old is None else {"id": "existing", **old}
     after = {**(before or {}), **new}
     block = _block(before or {}, after, computed)
-    config = from_plain(block.type, {k: v for k, v in after.items() if k not in computed})
-    fresh = dict.fromkeys(computed, UNKNOWN) | {k: after[k] for k in after.keys() - computed}
+    config = from_plain(
+        block.type, {key: value for key, value in after.items() if key not in computed}
+    )
+    fresh = dict.fromkeys(computed, UNKNOWN) | {key: after[key] for key in after.keys() - computed}
     provider = _Planner(
         block, from_plain(block.type, after), from_plain(block.type, fresh | {**new})
     )
@@ -90,7 +98,9 @@ def customize(
     if raised:
         raise raised[0]
     if result.change is None:
-        raise VetoError(" ".join(f"{one.summary}. {one.detail}" for one in result.errors))
+        raise VetoError(
+            " ".join(f"{diagnostic.summary}. {diagnostic.detail}" for diagnostic in result.errors)
+        )
     return Outcome(
         "replace" if result.change.action in REPLACEMENTS else result.change.action,
         plain(block.codec.decode(result.change.after.value)),
@@ -112,6 +122,7 @@ class _Planner:
 
 
 def _block(before: Mapping[str, Any], after: Mapping[str, Any], computed: set[str]) -> BlockSchema:
+    """Make up a schema that has the given attributes, with the types that their values suggest."""
     attributes = {
         key: AttributeSchema(
             notation=type_to_json(_infer([before.get(key), after.get(key)])),
@@ -124,7 +135,7 @@ def _block(before: Mapping[str, Any], after: Mapping[str, Any], computed: set[st
 
 
 def _infer(values: Iterable[Any], *, element: bool = False) -> Type:
-    """The type that all the values fit. A dict in a list is a block; elsewhere it is a map."""
+    """Return a type that all the values fit. A dict is a block in a list, and a map elsewhere."""
     known = [value for value in values if value is not None and not isinstance(value, WireUnknown)]
 
     def all_are(kinds: Any) -> bool:

@@ -35,7 +35,7 @@ class Safe(Resource):
     update = delete = read
 
 
-class Leaky(plugin.Plugin):
+class Leaky(plugin.ProviderAdapter):
     """The SDK scrubs its own errors and has no write-only attributes, so this goes around it."""
 
     def __init__(self, provider):

@@ -27,7 +27,7 @@ class Thing(Resource):
     update = delete = read
 
 
-class Odd(plugin.Plugin):
+class Odd(plugin.ProviderAdapter):
     """The SDK would refuse such answers, so this goes around it."""
 
     def call(self, method, request):

@@ -26,7 +26,7 @@ from shadowplan.values import exact_json
 from shadowplan.values.blocks import empty_object
 from shadowplan.values.bridge import from_python, to_wire
 from shadowplan.values.types import DYNAMIC, STRING
-from shadowplan.values.value import UNKNOWN, Typed, plain
+from shadowplan.values.wire_value import UNKNOWN, Typed, plain
 from tests.support.machines import Bench
 from tests.support.tofu import Tofu
 

@@ -9,20 +9,22 @@ from shadowplan.replay.settings import IgnoreRule, ProviderOverride, ShadowSetti
 from shadowplan.secrets.digests import credential_paths
 from shadowplan.values.blocks import empty_object
 from shadowplan.values.from_plain import from_plain
-from shadowplan.values.schema import Attribute, Block, Nested
+from shadowplan.values.schema import AttributeSchema, BlockSchema, Nested
 from shadowplan.values.types import TypeMismatch
-from shadowplan.values.value import Typed, plain
+from shadowplan.values.wire_value import Typed, plain
 
 
 def block(**members):
     """A member is a type's notation, an Attribute or a Nested block."""
     blocks = {name: one for name, one in members.items() if isinstance(one, Nested)}
     attributes = {
-        name: one if isinstance(one, Attribute) else Attribute(notation=one, optional=True)
+        name: one
+        if isinstance(one, AttributeSchema)
+        else AttributeSchema(notation=one, optional=True)
         for name, one in members.items()
         if name not in blocks
     }
-    return Block(attributes=attributes, blocks=blocks)
+    return BlockSchema(attributes=attributes, blocks=blocks)
 
 
 def blocks(nesting="list", max_items=0, min_items=0, **members):
@@ -50,7 +52,12 @@ ONE, TWO = [{"p": 1}], [{"p": 1}, {"p": 2}]
         (blocks(p="number"), ONE, blocks("single", p="number"), {"p": 1}),
         (blocks("single", p="number"), {"p": 1}, blocks(p="number"), ONE),
         (blocks(p="number"), [], ["list", ["object", {"p": "number"}]], None),
-        (blocks(p="number"), TWO, Attribute(nested=blocks(p="string")), [{"p": "1"}, {"p": "2"}]),
+        (
+            blocks(p="number"),
+            TWO,
+            AttributeSchema(nested=blocks(p="string")),
+            [{"p": "1"}, {"p": "2"}],
+        ),
         ("string", None, blocks(p="number"), []),
     ],
 )
@@ -154,7 +161,9 @@ def test_a_candidate_gets_no_credential_identity_or_program_of_production(overri
 )
 def test_an_address_is_no_credential_whatever_its_service_is_called(name, written, kept):
     for sensitive in (False, True):
-        one = block(**{name: Attribute(notation="string", optional=True, sensitive=sensitive)})
+        one = block(
+            **{name: AttributeSchema(notation="string", optional=True, sensitive=sensitive)}
+        )
         withheld = credential_paths(one, Typed(one.type, {name: written}))
         assert withheld == ([] if kept and not sensitive else [(name,)])
 

@@ -10,7 +10,7 @@ from shadowplan.lifecycle.objects import marked, read_object
 from shadowplan.lifecycle.provider import POST_DIFF, PRE_DIFF, PROVISION, VALIDATE_PROVISIONER
 from shadowplan.provisioners import Provisioners
 from shadowplan.sdk import Attribute, Block, DataSource, Provider, Resource
-from shadowplan.sdk.plugin import Plugin
+from shadowplan.sdk.plugin import ProviderAdapter
 from shadowplan.values.blocks import empty_object
 from shadowplan.values.codec import NULL
 from shadowplan.values.from_plain import from_plain
@@ -72,7 +72,7 @@ class Bench:
         self.remote, self.calls, self.bend = {}, [], {}
         self.hooks, self.provisioners = Hooks(), Provisioners(allowed=True)
         self.rules = Rules(tuple(Customizer(f.__name__, f) for f in customizers), tuple(policies))
-        self.plugin = Plugin(
+        self.plugin = ProviderAdapter(
             Provider(
                 resources={"machine": resource},
                 data_sources={"machine": Census},

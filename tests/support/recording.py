@@ -11,9 +11,9 @@ from shadowplan.records.events import JobEvent
 from shadowplan.replay.engine.jobs import replay_job
 from shadowplan.values.codec import Codec
 from shadowplan.values.from_plain import from_plain
-from shadowplan.values.schema import Block, Schema
+from shadowplan.values.schema import BlockSchema, Schema
 from shadowplan.values.types import DYNAMIC
-from shadowplan.values.value import Typed
+from shadowplan.values.wire_value import Typed
 from tests.support.machines import Bench
 
 SECRET = "planted-s3cret-tulip"
@@ -50,7 +50,7 @@ class RecordingBench(Bench):
             journal.append(page)
 
     def _setup(self, journal):
-        schema, recording = Schema(block=Block()), RecordingProvider(self, tuple)
+        schema, recording = Schema(block=BlockSchema()), RecordingProvider(self, tuple)
         configure(schema, schema.codec.encode({}), recording)
         build = (self.subject.source, self.subject.version, self.subject.build)
         config = Typed(schema.block.type, {})

@@ -7,7 +7,10 @@ BUILTIN = "terraform.io/builtin/terraform"
 
 
 def short_source(source: str) -> str:
-    """One spelling per provider: `hashicorp/random`, with a host only if it is a private one."""
+    """Return the one spelling of a source, such as `hashicorp/random`.
+
+    It has a host only if the host is a private one.
+    """
     parts = source.lower().split("/")
     if len(parts) == 3 and parts[0] in DEFAULT_HOSTS:
         del parts[0]

@@ -18,9 +18,9 @@ from shadowplan.language.problems import (
 from shadowplan.language.static import literal
 from shadowplan.language.syntax import Expr, parse_expression, parse_file
 from shadowplan.language.syntax.tree import Literal
+from shadowplan.values.language_value import DYNAMIC_VAL, EPHEMERAL, Val, sensitive, string
 from shadowplan.values.types import TypeMismatch
 from shadowplan.values.unify import PRIMITIVES
-from shadowplan.values.val import DYNAMIC_VAL, EPHEMERAL, Val, sensitive, string
 
 NOT_GIVEN = "No value was given."
 

@@ -12,7 +12,7 @@ from shadowplan.records.events import Call, ProviderSetup
 from shadowplan.secrets.digests import credential_paths, digested
 from shadowplan.secrets.known import Secrets
 from shadowplan.values.schema import Schema
-from shadowplan.values.value import Typed
+from shadowplan.values.wire_value import Typed
 
 
 class RecordingProvider:

@@ -14,14 +14,14 @@ from decimal import Decimal
 from urllib.parse import quote, quote_plus
 
 from shadowplan.values.paths import MISSING, lookup
-from shadowplan.values.schema import Block
+from shadowplan.values.schema import BlockSchema
 from shadowplan.values.types import DYNAMIC, Path, Type
-from shadowplan.values.value import (
+from shadowplan.values.wire_value import (
     Dynamic,
     Typed,
-    Unknown,
-    Value,
     ValueSet,
+    WireUnknown,
+    WireValue,
     bare,
     children,
     number_text,
@@ -51,18 +51,20 @@ def is_common(secret: str) -> bool:
     return len(secret.strip()) < _SHORTEST_WORD or secret.lower() in _COMMON
 
 
-def sensitive_paths(block: Block, value: Value, marked: Iterable[Path]) -> frozenset[Path]:
-    """The schema's marks, and those of `marked` that land on something in this value."""
+def sensitive_paths(
+    block: BlockSchema, value: WireValue, marked: Iterable[Path]
+) -> frozenset[Path]:
+    """Return the schema's sensitive paths, and those of `marked` that exist in this value."""
     landed = (landing(value, path) for path in marked)
     return block.sensitive_paths(value).union(path for path in landed if path is not None)
 
 
-def landing(value: Value, path: Path) -> Path | None:
-    """The path, cut short at a set or an unknown; None if it leads nowhere."""
+def landing(value: WireValue, path: Path) -> Path | None:
+    """Return the path, cut short at a set or an unknown, or None if it leads nowhere."""
     if value is None:
         return None
     for depth, step in enumerate(path):
-        if isinstance(bare(value), ValueSet | Unknown):
+        if isinstance(bare(value), ValueSet | WireUnknown):
             return path[:depth]
         value = lookup(value, (step,))
         if value is MISSING:
@@ -71,13 +73,13 @@ def landing(value: Value, path: Path) -> Path | None:
 
 
 def public_path(path: Path, values: Iterable[Typed]) -> Path:
-    """The keys of a sensitive map are secret too, so a path stops at the first mark."""
-    marks = (mark for one in values for mark in one.sensitive if path[: len(mark)] == mark)
+    """Cut a path short at the first sensitive value, since a sensitive map's keys are secret."""
+    marks = (mark for value in values for mark in value.sensitive if path[: len(mark)] == mark)
     return min(marks, key=len, default=path)
 
 
-def scrub(message: str, block: Block, values: Iterable[Typed]) -> str:
-    return hide(message, (secret for one in values for secret in secrets_in(block, one)))
+def scrub(message: str, block: BlockSchema, values: Iterable[Typed]) -> str:
+    return hide(message, (secret for value in values for secret in secrets_in(block, value)))
 
 
 def hide(message: str, secrets: Iterable[str]) -> str:
@@ -96,20 +98,21 @@ def _hide(message: str, secrets: Iterable[str]) -> str:
     if HIDDEN in message:
         # An earlier pass may have known only a secret that is part of another.
         ends = _SHORTEST_SUBSTRING
-        cut = [one for one in known if one[:ends] in message or one[-ends:] in message]
-        known |= {one.replace(part, HIDDEN) for one in cut for part in known if part in one}
-    present = {
-        spelling
-        for secret in known
-        if len(secret.strip()) <= len(message)
-        for spelling in spellings(secret)[: None if len(secret) >= _SHORTEST_SUBSTRING else -1]
-        if spelling in message
-    }
+        cut = [secret for secret in known if secret[:ends] in message or secret[-ends:] in message]
+        known |= {whole.replace(part, HIDDEN) for whole in cut for part in known if part in whole}
+    present: set[str] = set()
+    for secret in known:
+        if len(secret.strip()) > len(message):
+            continue
+        forms = spellings(secret)
+        if len(secret) < _SHORTEST_SUBSTRING:
+            forms.pop()  # Its base64 is so short that it would be found by chance.
+        present.update(form for form in forms if form in message)
     if not present:
         return message
     patterns = (
-        re.escape(one) if len(one) >= _SHORTEST_SUBSTRING else rf"(?<!\w){re.escape(one)}(?!\w)"
-        for one in sorted({HIDDEN, *present}, key=lambda one: (-len(one), one))
+        re.escape(form) if len(form) >= _SHORTEST_SUBSTRING else rf"(?<!\w){re.escape(form)}(?!\w)"
+        for form in sorted({HIDDEN, *present}, key=lambda form: (-len(form), form))
     )
     parts, end = [], 0
     # A lookahead also finds the secret that begins inside another.
@@ -121,40 +124,50 @@ def _hide(message: str, secrets: Iterable[str]) -> str:
 
 
 def spellings(secret: str) -> list[str]:
-    """Always as many, and in one order. The last is base64."""
+    """List the ways in which a message may spell a secret.
+
+    There are always as many, in the same order, and the last is base64.
+    """
     quoted, raw = json.dumps(secret, ensure_ascii=False)[1:-1], secret.encode(errors="replace")
     escaped = [json.dumps(secret)[1:-1], quoted, quoted.translate(_GO_JSON)]
     return [
-        *(secret, secret.strip(), *escaped, *(json.dumps(one)[1:-1] for one in escaped)),
+        *(secret, secret.strip(), *escaped, *(json.dumps(form)[1:-1] for form in escaped)),
         *(repr(secret)[1:-1], quote(raw), quote(raw, safe=""), quote_plus(raw)),
         base64.b64encode(raw).decode(),
     ]
 
 
-def checksums(block: Block, value: Mapping[str, Value]) -> set[str]:
-    """What a provider computed from an object's content. If that holds a secret, they let one test
-    a guess at it. One that repeats an argument is the user's own."""
-    texts = {name: one for name, one in value.items() if isinstance(one, str) and one}
+def checksums(block: BlockSchema, value: Mapping[str, WireValue]) -> set[str]:
+    """Return the checksums that a provider computed from an object's content.
+
+    If the content holds a secret, they would let someone test a guess at it. A checksum that only
+    repeats an argument is the user's own, and is left out.
+    """
+    texts = {name: text for name, text in value.items() if isinstance(text, str) and text}
     computed = {
         name
-        for name, one in block.attributes.items()
-        if one.computed and not one.optional and name in texts
+        for name, attribute in block.attributes.items()
+        if attribute.computed and not attribute.optional and name in texts
     }
     found = {texts[name] for name in computed if _CHECKSUM_NAME.search(name)}
     if own := texts.get("id"):
-        contents = (one.encode() for name, one in texts.items() if name != "id")
-        sums = ((str(zlib.crc32(one)), hashlib.sha256(one).hexdigest()) for one in contents)
+        contents = (text.encode() for name, text in texts.items() if name != "id")
+        sums = (
+            (str(zlib.crc32(content)), hashlib.sha256(content).hexdigest()) for content in contents
+        )
         found |= {own} if any(own in pair for pair in sums) else set()
-    return found - {one for name, one in texts.items() if name not in computed and name != "id"}
+    return found - {text for name, text in texts.items() if name not in computed and name != "id"}
 
 
-def secret_values(block: Block, typed: Typed) -> list[Value]:
-    declared = block.find(typed.value, lambda _, one: one.sensitive or one.write_only)
+def secret_values(block: BlockSchema, typed: Typed) -> list[WireValue]:
+    declared = block.find(
+        typed.value, lambda _, attribute: attribute.sensitive or attribute.write_only
+    )
     found = (lookup(typed.value, path) for path in typed.sensitive.union(declared))
-    return [one for one in found if one is not MISSING]
+    return [value for value in found if value is not MISSING]
 
 
-def texts_in(value: Value, *, numbers: bool = True) -> Iterator[str]:
+def texts_in(value: WireValue, *, numbers: bool = True) -> Iterator[str]:
     """Yield each string in a value that is not empty, and each number as text."""
     pending = [value]
     while pending:
@@ -169,8 +182,10 @@ def texts_in(value: Value, *, numbers: bool = True) -> Iterator[str]:
             pending += [child for _, child in children(part)]
 
 
-def secrets_in(block: Block, typed: Typed) -> Iterator[str]:
-    declared = block.find(typed.value, lambda _, one: one.sensitive or one.write_only)
+def secrets_in(block: BlockSchema, typed: Typed) -> Iterator[str]:
+    declared = block.find(
+        typed.value, lambda _, attribute: attribute.sensitive or attribute.write_only
+    )
     for path in typed.sensitive.union(declared):
         type_ = block.type
         for step in path:
@@ -178,7 +193,7 @@ def secrets_in(block: Block, typed: Typed) -> Iterator[str]:
         yield from _leaves(type_, lookup(typed.value, path))
 
 
-def _leaves(type_: Type, value: Value) -> Iterator[str]:
+def _leaves(type_: Type, value: WireValue) -> Iterator[str]:
     if isinstance(value, Dynamic):
         type_, value = value.type, bare(value)
     if isinstance(value, str | int | Decimal) and not isinstance(value, bool):

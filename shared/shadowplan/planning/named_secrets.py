@@ -8,7 +8,7 @@ from shadowplan.errors import ShadowplanError
 from shadowplan.planning.evaluation.bodies import setup_of
 from shadowplan.planning.planner import Planner
 from shadowplan.secrets.digests import certain_credentials
-from shadowplan.values.val import secrets
+from shadowplan.values.language_value import secrets
 
 
 def named_secrets(planner: Planner, providers: Iterable[ProviderRef]) -> set[str]:

@@ -28,11 +28,16 @@ _PRIMITIVES = {str: STRING, int: NUMBER, Decimal: NUMBER, bool: BOOL, Any: DYNAM
 
 @dataclass(frozen=True)
 class Attribute:
-    """`type` is str, int, Decimal, bool, Any, or a list[T], set[T] or dict[str, T] of them.
+    """One attribute of a resource, a data source or a provider.
 
-    `default` is a value, or a function that gives one, and implies `optional`. `validate` gets a
-    known, non-null value and raises to refuse it. `suppress` gets the old and the new value, and
-    returns true if they mean the same.
+    `type` is str, int, Decimal, bool or Any, or a list[T], set[T] or dict[str, T] of them.
+    `required`, `optional` and `computed` mean what they do in Terraform.
+
+    `default` is a value, or a function that gives one, and implies `optional`. With `force_new`, a
+    change replaces the object. With `sensitive`, the value is hidden in plans and messages.
+
+    `validate` gets a known value that is not null, and raises or returns False to refuse it.
+    `suppress` gets the old and the new value, and returns true if they mean the same.
     """
 
     type: Any
@@ -48,16 +53,24 @@ class Attribute:
 
     @property
     def configurable(self) -> bool:
+        """Whether a config may set this attribute."""
         return self.required or self.optional or self.default is not None
 
     def default_value(self) -> WireValue:
+        """Return the default as a value of this attribute's type, or None if there is none."""
         raw = self.default() if callable(self.default) else self.default
         return from_plain(value_type(self.type), raw)
 
 
 @dataclass(frozen=True)
 class Block:
-    """Nested objects. With `computed`, the provider fills them in and no config may."""
+    """A nested block type, whose own members are in `schema`.
+
+    `nesting` says whether the blocks form a list or a set, or there is a single one. `required`,
+    `min_items` and `max_items` bound their number, and a `max_items` of 0 is no bound. With
+    `computed`, the provider fills them in and no config may. With `force_new`, any change inside
+    replaces the object.
+    """
 
     schema: Members
     _: KW_ONLY
@@ -70,6 +83,7 @@ class Block:
 
     @property
     def configurable(self) -> bool:
+        """Whether a config may write these blocks."""
         return not self.computed
 
 
@@ -77,6 +91,7 @@ ID = Attribute(str, optional=True, computed=True)
 
 
 def value_type(annotation: Any) -> Type:
+    """Return Terraform's type for a Python annotation, or raise `TypeMismatch`."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin in (list, set) and len(arguments) == 1:
         return (list_of if origin is list else set_of)(value_type(arguments[0]))
@@ -91,6 +106,7 @@ def value_type(annotation: Any) -> Type:
 
 
 def export(members: Members) -> core.BlockSchema:
+    """Return the schema that Terraform sees for these members."""
     attributes, blocks = {}, {}
     for name, member in sorted(members.items()):
         if isinstance(member, Attribute):

@@ -14,6 +14,7 @@ from shadowplan.values.wire_value import UNKNOWN, ValueSet, WireValue, bare, is_
 
 
 def ordinary_plan(members: Members, *, prior: WireValue, config: WireValue) -> WireValue:
+    """Return the planned object, before `customize_diff` has had its say."""
     if not isinstance(config, dict):
         return config
     planned = {}
@@ -29,8 +30,11 @@ def ordinary_plan(members: Members, *, prior: WireValue, config: WireValue) -> W
 
 
 def forced_paths(members: Members, *, prior: WireValue, planned: WireValue) -> list[Path]:
+    """List the changed paths that are declared with `force_new`."""
     patterns = _force_new(members)
-    return [path for one in patterns for path in changes_at(one, prior=prior, planned=planned)]
+    return [
+        path for pattern in patterns for path in changes_at(pattern, prior=prior, planned=planned)
+    ]
 
 
 def _attribute(attribute: Attribute, prior: WireValue, config: WireValue) -> WireValue:
@@ -46,14 +50,16 @@ def _blocks(block: Block, prior: WireValue, config: WireValue) -> WireValue:
         return ordinary_plan(block.schema, prior=prior, config=config)
     unused = list(prior or ())
     if block.nesting == "set":
-        return ValueSet(_set_element(block.schema, unused, one) for one in config)
-    return [
-        ordinary_plan(block.schema, prior=unused[i] if i < len(unused) else None, config=one)
-        for i, one in enumerate(config)
-    ]
+        return ValueSet(_set_element(block.schema, unused, element) for element in config)
+    planned = []
+    for index, element in enumerate(config):
+        old = unused[index] if index < len(unused) else None
+        planned.append(ordinary_plan(block.schema, prior=old, config=element))
+    return planned
 
 
 def _set_element(members: Members, unused: list[WireValue], config: WireValue) -> WireValue:
+    """Plan a set's element. It takes a prior element that it leaves unchanged, if there is one."""
     for index, prior in enumerate(unused):
         if ordinary_plan(members, prior=prior, config=config) == prior:
             return unused.pop(index)

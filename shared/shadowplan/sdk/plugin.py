@@ -1,4 +1,4 @@
-"""Answers the provider protocol's calls from a Python provider's declarations.
+"""Answering the provider protocol's calls from a Python provider's declarations.
 
 Whatever the author's code raises becomes an error diagnostic, with sensitive values scrubbed.
 """
@@ -42,7 +42,7 @@ class _Served:
 
 @dataclass(slots=True)
 class _Call:
-    """The response is filled in as the call goes, so a failure still returns partial state."""
+    """One call. Its response is filled in as it goes, so a failure still returns partial state."""
 
     served: _Served
     request: Message
@@ -66,23 +66,26 @@ class _Call:
     def path(self, path: Path) -> list[str | int]:
         steps = to_state_path(path, self.served.schema.block.type)
         return [
-            wire.MapKey(s) if kind == "index" and isinstance(s, str) else s for kind, s in steps
+            wire.MapKey(step) if kind == "index" and isinstance(step, str) else step
+            for kind, step in steps
         ]
 
 
-class Plugin:
-    """A `lifecycle.provider.Provider`. Calls may come from many threads at once."""
+class ProviderAdapter:
+    """Makes a Python provider answer calls as the engine makes them, from any thread."""
 
     def __init__(self, provider: Provider) -> None:
         self._provider = provider
         self._client: Any = _UNCONFIGURED
         self._own = _Served(None, provider.schema, Schema(block=export(provider.schema)))
         self._resources = {
-            name: _serve(one, one.version) for name, one in provider.resources.items()
+            name: _serve(code, code.version) for name, code in provider.resources.items()
         }
-        self._data_sources = {name: _serve(one, 0) for name, one in provider.data_sources.items()}
-        self.resource_schemas = {name: one.schema for name, one in self._resources.items()}
-        self.data_source_schemas = {name: one.schema for name, one in self._data_sources.items()}
+        self._data_sources = {name: _serve(code, 0) for name, code in provider.data_sources.items()}
+        self.resource_schemas = {name: served.schema for name, served in self._resources.items()}
+        self.data_source_schemas = {
+            name: served.schema for name, served in self._data_sources.items()
+        }
         self._handlers: dict[str, tuple[Callable[[_Call], None], dict[str, _Served]]] = {
             calls.VALIDATE_PROVIDER: (self._validate, {"": self._own}),
             calls.CONFIGURE: (self._configure, {"": self._own}),
@@ -177,7 +180,10 @@ class Plugin:
         prior, planned = call.value("prior_state"), call.value("planned_state")
         data = call.data(prior=prior, planned=unknown_as_null(planned or prior))
         code = self._code(call)
-        operation = code.create if prior is None else code.update if planned else code.delete
+        if prior is None:
+            operation = code.create
+        else:
+            operation = code.update if planned else code.delete
         try:
             operation(data)
         except BaseException:
@@ -207,7 +213,9 @@ def _serve(code: Any, version: int) -> _Served:
 def _add_error(call: _Call, message: str, path: Path = ()) -> None:
     block = call.served.schema.block
     blank = empty_object(block)
-    values = [blank | one.written if isinstance(one, ResourceData) else one for one in call.seen]
+    values = [
+        blank | seen.written if isinstance(seen, ResourceData) else seen for seen in call.seen
+    ]
     summary = scrub(message, block, [Typed(block.type, value) for value in values])
     diagnostic = {"severity": "error", "summary": summary, "path": call.path(path)}
     call.response.setdefault("diagnostics", []).append(diagnostic)

@@ -25,9 +25,13 @@ _RESOURCE_ONLY = ("create", "update", "delete", "customize_diff", "import_state"
 
 @dataclass(frozen=True, kw_only=True)
 class Provider:
-    """`configure` gets the provider's settings as a dict, and returns its resources' `client`.
+    """A provider: its types, its own settings, and how it makes a client of those.
 
-    Raises InputError, listing every mistake in the declarations.
+    `resources` and `data_sources` map type names to classes. `schema` declares the settings of the
+    `provider` block. `configure` gets those as a dict, and what it returns becomes the `client` of
+    every resource and data source.
+
+    Making one checks the declarations, and raises an InputError that lists every mistake.
     """
 
     resources: Mapping[str, type[Resource]] = field(default_factory=dict)
@@ -36,11 +40,11 @@ class Provider:
     configure: Callable[[dict[str, Any]], Any] = dict
 
     def __post_init__(self) -> None:
-        found = [f"provider: {one}" for one in _members(self.schema, {"alias", "version"})]
+        found = [f"provider: {mistake}" for mistake in _members(self.schema, {"alias", "version"})]
         for name, resource in self.resources.items():
-            found += [f"{name}: {one}" for one in _resource(name, resource)]
+            found += [f"{name}: {mistake}" for mistake in _resource(name, resource)]
         for name, source in self.data_sources.items():
-            found += [f"data.{name}: {one}" for one in _data_source(name, source)]
+            found += [f"data.{name}: {mistake}" for mistake in _data_source(name, source)]
         if found:
             raise InputError("\n  ".join(["The provider's schema is not valid:", *found]))
 
@@ -69,7 +73,9 @@ def _data_source(name: str, source: Any) -> Iterator[str]:
     yield from _type(name, source.schema)
     if source.read is DataSource.read:
         yield "it must define read"
-    yield from (f"it may not define {one}" for one in _RESOURCE_ONLY if hasattr(source, one))
+    yield from (
+        f"it may not define {method}" for method in _RESOURCE_ONLY if hasattr(source, method)
+    )
 
 
 def _type(name: str, members: Members) -> Iterator[str]:
@@ -88,44 +94,46 @@ def _members(members: Members, reserved: set[str]) -> Iterator[str]:
         if name in reserved:
             yield f"{name}: Terraform reserves this name"
         if isinstance(member, Attribute):
-            yield from (f"{name}: {one}" for one in _attribute(member))
+            yield from (f"{name}: {mistake}" for mistake in _attribute(member))
         elif isinstance(member, Block):
-            inner = [f"{name}.{one}" for one in _members(member.schema, set())]
-            yield from inner or (f"{name}: {one}" for one in _block(member))
+            inner = [f"{name}.{mistake}" for mistake in _members(member.schema, set())]
+            yield from inner or (f"{name}: {mistake}" for mistake in _block(member))
         else:
             yield f"{name}: it must be an Attribute or a Block"
 
 
-def _attribute(one: Attribute) -> Iterator[str]:
-    has_default = one.default is not None
-    if one.required and (one.optional or one.computed or has_default):
+def _attribute(attribute: Attribute) -> Iterator[str]:
+    has_default = attribute.default is not None
+    if attribute.required and (attribute.optional or attribute.computed or has_default):
         yield "required excludes optional, computed and default"
-    if one.computed and has_default:
+    if attribute.computed and has_default:
         yield "computed excludes default"
-    if not (one.configurable or one.computed):
+    if not (attribute.configurable or attribute.computed):
         yield "it must be required, optional or computed, or have a default"
-    elif not one.configurable and (one.validate or one.suppress):
+    elif not attribute.configurable and (attribute.validate or attribute.suppress):
         yield "validate and suppress need an attribute that can be configured"
     try:
-        value_type(one.type)
-        if not callable(one.default):
-            one.default_value()
+        value_type(attribute.type)
+        if not callable(attribute.default):
+            attribute.default_value()
     except TypeMismatch as error:
         yield str(error)
 
 
-def _block(one: Block) -> Iterator[str]:
-    if one.nesting not in ("list", "set", "single"):
+def _block(block: Block) -> Iterator[str]:
+    if block.nesting not in ("list", "set", "single"):
         yield "nesting must be list, set or single"
-    if one.computed and (one.required or one.min_items):
+    if block.computed and (block.required or block.min_items):
         yield "computed excludes required and min_items"
-    if one.nesting == "single" and (one.min_items or one.max_items):
+    if block.nesting == "single" and (block.min_items or block.max_items):
         yield "a single block takes neither min_items nor max_items"
-    if one.min_items < 0 or one.max_items < 0 or 0 < one.max_items < one.min_items:
+    if block.min_items < 0 or block.max_items < 0 or 0 < block.max_items < block.min_items:
         yield "min_items and max_items allow no count"
-    if one.nesting != "single" and export(one.schema).type.has_dynamic:
+    if block.nesting != "single" and export(block.schema).type.has_dynamic:
         yield "a list or set of blocks cannot hold an attribute of type Any"
 
 
 def _updatable(members: Members) -> Iterator[str]:
-    return (name for name, one in members.items() if one.configurable and not one.force_new)
+    return (
+        name for name, member in members.items() if member.configurable and not member.force_new
+    )

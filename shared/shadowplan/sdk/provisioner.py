@@ -6,11 +6,21 @@ from typing import Any
 
 
 class Provisioner(ABC):
-    """One object serves all of a worker's threads. Either method fails by raising."""
+    """The base class of a provisioner.
+
+    One object serves all of a worker's threads. Either method fails by raising.
+    """
 
     def validate(self, config: dict[str, Any]) -> None:  # noqa: B027
-        """Called while planning, when any value may still be `UNKNOWN`, and before `provision`."""
+        """Check the config, and raise to refuse it.
+
+        It is called while planning, when any value may still be `UNKNOWN`, and again before
+        `provision`.
+        """
 
     @abstractmethod
     def provision(self, config: dict[str, Any], output: Callable[[str], None]) -> None:
-        """Text given to `output` reaches the user, unless the config holds a sensitive value."""
+        """Do the provisioner's work.
+
+        Text given to `output` reaches the user, unless the config holds a sensitive value.
+        """

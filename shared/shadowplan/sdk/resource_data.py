@@ -10,7 +10,11 @@ from shadowplan.values.wire_value import WireValue
 
 
 class ResourceData(KeyReader):
-    """Reads give what was last `set`, and otherwise the planned or stored value."""
+    """One object's attributes, as `create`, `read`, `update` and `delete` see them.
+
+    Reading a key gives what was last `set`, and otherwise the planned or stored value. The methods
+    that read are those of `KeyReader`.
+    """
 
     def __init__(
         self, block: BlockSchema, *, prior: WireValue, planned: WireValue, resource_type: str
@@ -20,6 +24,7 @@ class ResourceData(KeyReader):
 
     @property
     def id(self) -> str:
+        """The object's id, or "" if it has none. Setting it to "" says that the object is gone."""
         return str(self._planned["id"] or "")
 
     @id.setter

@@ -10,7 +10,10 @@ from shadowplan.sdk.resource_data import ResourceData
 
 
 class DataSource:
-    """`client` is what the provider's `configure` returned."""
+    """The base class of a data source. Declare its `schema`, and define `read`.
+
+    `client` is what the provider's `configure` returned. A method fails by raising.
+    """
 
     schema: ClassVar[Members] = {}
 
@@ -18,13 +21,19 @@ class DataSource:
         self.client = client
 
     def read(self, data: ResourceData) -> None:
+        """Look the data up, and `set` the computed attributes."""
         raise NotImplementedError
 
 
 class Resource:
-    """`client` is what the provider's `configure` returned. A method fails by raising.
+    """The base class of a resource type. Declare its `schema`, and define its methods.
 
-    `upgraders[n]` turns the attributes of schema version n into those of n + 1.
+    `create`, `read` and `delete` are required. So is `update`, unless every member that can be
+    configured has `force_new`. `client` is what the provider's `configure` returned. A method fails
+    by raising.
+
+    `version` is the schema's version, and `upgraders[n]` turns the attributes of version n into
+    those of version n + 1.
     """
 
     schema: ClassVar[Members] = {}
@@ -35,23 +44,33 @@ class Resource:
         self.client = client
 
     def create(self, data: ResourceData) -> None:
-        """Set `data.id` as soon as the object exists: a later failure then saves it, tainted."""
+        """Create the object.
+
+        Set `data.id` as soon as the object exists. A later failure then saves it as tainted.
+        """
         raise NotImplementedError
 
     def read(self, data: ResourceData) -> None:
-        """Set what may have drifted. If the object is gone, set `data.id = ""`."""
+        """Read the object, and `set` what may have drifted. If it is gone, set `data.id = ""`."""
         raise NotImplementedError
 
     def update(self, data: ResourceData) -> None:
-        """After a failure the state keeps its old values, apart from those that were `set`."""
+        """Change the object to match the plan.
+
+        After a failure the state keeps its old values, apart from those that were `set`.
+        """
         raise NotImplementedError
 
     def delete(self, data: ResourceData) -> None:
+        """Delete the object. After a failure it stays in the state."""
         raise NotImplementedError
 
     def import_state(self, data: ResourceData) -> None:
-        """Given `data.id`, set whatever else `read` needs. `read` is called next."""
+        """Prepare an import: from `data.id`, set whatever else `read` needs. `read` comes next."""
         raise InputError(f"{data.resource_type} does not support import.")
 
     def customize_diff(self, diff: ResourceDiff) -> None:
-        """Runs after the ordinary diff, even an empty one, but never for a destroy."""
+        """Edit the plan, or raise to refuse it.
+
+        It is called after the ordinary diff, even an empty one, but never for a destroy.
+        """

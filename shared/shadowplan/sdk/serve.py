@@ -21,7 +21,7 @@ from shadowplan.errors import InputError, ShadowplanError
 from shadowplan.lifecycle.extensions.entries import load_entry
 from shadowplan.providers import wire
 from shadowplan.providers.plugin.surroundings import MAGIC_COOKIE, private_folder
-from shadowplan.sdk.plugin import Plugin
+from shadowplan.sdk.plugin import ProviderAdapter
 from shadowplan.sdk.provider import Provider
 
 _PROTOCOL = 6
@@ -39,7 +39,7 @@ def main(arguments: list[str]) -> int:
     except ShadowplanError as error:
         print(error, file=sys.stderr)
         return 1
-    _serve(Plugin(provider), handshake)
+    _serve(ProviderAdapter(provider), handshake)
     return 0
 
 
@@ -53,13 +53,13 @@ def _check_caller(arguments: list[str]) -> None:
 
 
 def _take_stdout() -> TextIO:
-    """The first line must be the handshake, so all that the author's code prints goes to stderr."""
+    """Keep standard output for the handshake, and send all that is printed to standard error."""
     handshake = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     return handshake
 
 
-def _serve(plugin: Plugin, handshake: TextIO) -> None:
+def _serve(plugin: ProviderAdapter, handshake: TextIO) -> None:
     stopping, parent = threading.Event(), os.getppid()
     # Ctrl-C reaches the whole process group, and it is the caller who decides what to do.
     signal.signal(signal.SIGINT, lambda *_: None)
@@ -79,12 +79,15 @@ def _serve(plugin: Plugin, handshake: TextIO) -> None:
 
 
 def _socket_folder() -> str:
-    """Inside the caller's folder if it names one, since the caller cleans up after a kill."""
+    """Make a folder for the socket, inside the caller's if it names one.
+
+    The caller cleans its own folder up, even after this process is killed.
+    """
     given = os.environ.get("PLUGIN_UNIX_SOCKET_DIR")
     return tempfile.mkdtemp(prefix="", dir=given) if given else private_folder()
 
 
-def _provider_service(plugin: Plugin) -> grpc.GenericRpcHandler:
+def _provider_service(plugin: ProviderAdapter) -> grpc.GenericRpcHandler:
     def handler(method: wire.Method) -> "grpc.RpcMethodHandler[bytes, bytes]":
         return grpc.unary_unary_rpc_method_handler(
             lambda data, _: method.response.encode(
@@ -106,7 +109,7 @@ def _controller_service(stopping: threading.Event) -> grpc.GenericRpcHandler:
 
 
 def _listen(server: grpc.Server, address: str) -> str:
-    """Returns the handshake's certificate field."""
+    """Listen at an address, with TLS if the caller wants it. Return the certificate to announce."""
     if not os.environ.get("PLUGIN_CLIENT_CERT"):
         server.add_insecure_port(address)
         return ""

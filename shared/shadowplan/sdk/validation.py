@@ -15,16 +15,16 @@ def config_problems(members: Members, config: WireValue, path: Path = ()) -> Ite
     if not isinstance(config, dict):
         return
     for name, member in members.items():
-        value, at = bare(config[name]), (*path, name)
+        value, place = bare(config[name]), (*path, name)
         if value is None:
             if member.required:
-                yield Problem(at, "it is required")
+                yield Problem(place, "it is required")
         elif member is ID or not member.configurable:
-            yield Problem(at, "it is set by the provider, and cannot be configured")
+            yield Problem(place, "it is set by the provider, and cannot be configured")
         elif isinstance(member, Block):
-            yield from _blocks(member, value, at)
+            yield from _blocks(member, value, place)
         elif is_known(value):
-            yield from _attribute(member, value, at)
+            yield from _attribute(member, value, place)
 
 
 def _blocks(block: Block, value: WireValue, path: Path) -> Iterator[Problem]:
@@ -55,6 +55,7 @@ def _attribute(attribute: Attribute, value: WireValue, path: Path) -> Iterator[P
 
 
 def _whole(annotation: Any, value: WireValue) -> bool:
+    """Whether every number that the annotation declares as `int` is a whole number."""
     if annotation is int:
         return not isinstance(value, Decimal)
     inner = get_args(annotation)

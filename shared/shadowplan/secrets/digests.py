@@ -18,9 +18,17 @@ from shadowplan.records.keyring import Keyring
 from shadowplan.values.codec import Codec
 from shadowplan.values.paths import MISSING, lookup, replace_at
 from shadowplan.values.refinements import promised_start
-from shadowplan.values.schema import Block, Schema
+from shadowplan.values.schema import BlockSchema, Schema
 from shadowplan.values.types import DYNAMIC, Path, TypeMismatch
-from shadowplan.values.value import Dynamic, Typed, Unknown, Value, ValueSet, bare, children
+from shadowplan.values.wire_value import (
+    Dynamic,
+    Typed,
+    ValueSet,
+    WireUnknown,
+    WireValue,
+    bare,
+    children,
+)
 
 CREDENTIAL_IN_URL = re.compile(
     r"://[^/\s]*@|[?&;][\w-]*(key|token|secret|passw|sig)[\w-]*=", re.IGNORECASE
@@ -37,13 +45,13 @@ _CREDENTIAL_PART = re.compile(
 )
 
 
-def credential_paths(block: Block, config: Typed) -> list[Path]:
+def credential_paths(block: BlockSchema, config: Typed) -> list[Path]:
     """Settings that are sensitive, come from a sensitive value or look like credentials."""
     marked = config.sensitive | block.sensitive_paths(config.value)
     return list(_credentials(config.value, (), marked))
 
 
-def certain_credentials(block: Block, config: Typed) -> set[str]:
+def certain_credentials(block: BlockSchema, config: Typed) -> set[str]:
     """Return the provider's settings that are surely credentials, and that no reference marks.
 
     These are hidden wherever else they are used, so a name that only might be a credential's, such
@@ -51,7 +59,7 @@ def certain_credentials(block: Block, config: Typed) -> set[str]:
     """
     declared = block.sensitive_paths(config.value)
     found: set[str] = set()
-    pending: list[tuple[Path, Value]] = [((), config.value)]
+    pending: list[tuple[Path, WireValue]] = [((), config.value)]
     while pending:
         path, value = pending.pop()
         if path in config.sensitive:
@@ -67,7 +75,7 @@ def certain_credentials(block: Block, config: Typed) -> set[str]:
     return found
 
 
-def _credentials(value: Value, path: Path, marked: frozenset[Path]) -> Iterator[Path]:
+def _credentials(value: WireValue, path: Path, marked: frozenset[Path]) -> Iterator[Path]:
     inner = bare(value)
     if not _holds_data(inner):
         return
@@ -84,7 +92,7 @@ def _credentials(value: Value, path: Path, marked: frozenset[Path]) -> Iterator[
         yield from [path] if found and isinstance(inner, ValueSet) and len(inner) > 1 else found
 
 
-def _is_address(path: Path, value: Value) -> bool:
+def _is_address(path: Path, value: WireValue) -> bool:
     """As in `endpoints.secretsmanager`. Withheld, it would send a candidate to the default host.
 
     A webhook's secret is in its path, so only an endpoint may have one.
@@ -97,13 +105,13 @@ def _is_address(path: Path, value: Value) -> bool:
     return str(path[-1]).endswith(("_url", "_uri")) and url["path"] in (None, "/")
 
 
-def digested(value: Value, paths: Iterable[Path], keyring: Keyring) -> Value:
+def digested(value: WireValue, paths: Iterable[Path], keyring: Keyring) -> WireValue:
     for path in paths:
         value = replace_at(value, path, lambda part: _digest(part, keyring))
     return value
 
 
-def _digest(value: Value, keyring: Keyring) -> Value:
+def _digest(value: WireValue, keyring: Keyring) -> WireValue:
     if isinstance(value, str):
         return f"digest:{keyring.digest(value.encode())}"
     if isinstance(value, int | Decimal) and not isinstance(value, bool):
@@ -117,11 +125,11 @@ def _digest(value: Value, keyring: Keyring) -> Value:
     return value
 
 
-def write_only_paths(block: Block, value: Value) -> list[Path]:
+def write_only_paths(block: BlockSchema, value: WireValue) -> list[Path]:
     return list(block.find(value, lambda _, attribute: attribute.write_only))
 
 
-def without_write_only(block: Block, encoded: bytes | str, keyring: Keyring) -> bytes | str:
+def without_write_only(block: BlockSchema, encoded: bytes | str, keyring: Keyring) -> bytes | str:
     try:
         value = block.codec.decode(encoded)
     except TypeMismatch:
@@ -158,7 +166,7 @@ def journal_call(call: Call, schema: Schema, keyring: Keyring) -> Call:
     return replace(call, request=hide(call.request), response=response)
 
 
-def texts_at(value: Value, paths: Iterable[Path]) -> set[str]:
+def texts_at(value: WireValue, paths: Iterable[Path]) -> set[str]:
     """The strings at and beneath the paths, to be scrubbed from messages."""
     found: set[str] = set()
     for text in texts_in([lookup(value, path) for path in paths], numbers=False):
@@ -168,11 +176,11 @@ def texts_at(value: Value, paths: Iterable[Path]) -> set[str]:
     return found
 
 
-def _holds_data(value: Value) -> bool:
+def _holds_data(value: WireValue) -> bool:
     value = bare(value)
     if isinstance(value, dict | list | tuple):
         return any(_holds_data(child) for _, child in children(value))
-    if isinstance(value, Unknown):
+    if isinstance(value, WireUnknown):
         return bool(promised_start(value))
     return not (value is None or value is MISSING or value == "")
 

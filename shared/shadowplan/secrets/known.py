@@ -17,7 +17,7 @@ from shadowplan.lifecycle.sensitivity import HIDDEN, hide, is_common, spellings,
 from shadowplan.secrets import packed
 from shadowplan.values import exact_json
 from shadowplan.values.types import Path
-from shadowplan.values.value import Value, children
+from shadowplan.values.wire_value import WireValue, children
 
 # A shorter secret is found only where it is a whole value, or it would garble other text.
 SHORTEST_PART = 6
@@ -87,7 +87,7 @@ class Secrets:
             return [self.hidden_in_json(element) for element in tree]
         return self.hidden(tree) if isinstance(tree, str) else tree
 
-    def paths_in(self, value: Value, path: Path = ()) -> Iterator[Path]:
+    def paths_in(self, value: WireValue, path: Path = ()) -> Iterator[Path]:
         """Yield the path of each string in the value that holds a secret."""
         if not self:
             return

@@ -17,7 +17,7 @@ from shadowplan.secrets.known import Secrets
 from shadowplan.values import exact_json
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import Path, TypeMismatch
-from shadowplan.values.value import Typed, Value
+from shadowplan.values.wire_value import Typed, WireValue
 
 SchemaOf = Callable[[str], Schema]
 
@@ -108,7 +108,7 @@ def job_secrets(job: AnyJob, schema: Schema) -> set[str]:
     return found
 
 
-def job_values(event: JobEvent, schema: Schema) -> Iterator[tuple[Value, frozenset[Path]]]:
+def job_values(event: JobEvent, schema: Schema) -> Iterator[tuple[WireValue, frozenset[Path]]]:
     """Yield each value in a job's record, with every path that is sensitive anywhere in the job."""
     objects, sides = _parts_of(event)
     paths = {path for side in sides for path in side.sensitive}

@@ -10,21 +10,26 @@ from shadowplan.lifecycle.jobs import Stored
 from shadowplan.replay.findings.verdicts import Level
 
 
-class Frame(Stored, frozen=True):
+class StackFrame(Stored, frozen=True):
     module: str
     function: str
     line: int
 
 
 class Raised(Stored, frozen=True):
+    """An exception, without its message."""
+
     type: str
     module: str
-    frames: tuple[Frame, ...]
+    frames: tuple[StackFrame, ...]
 
 
 class Issue(Stored, frozen=True, kw_only=True):
-    """One Sentry issue. The fields down to `detail` tell it from others; of the rest, the latest
-    occurrence's are sent."""
+    """One Sentry issue.
+
+    The fields down to `detail` tell it from other issues. The other fields are sent as the latest
+    occurrence had them.
+    """
 
     kind: str
     provider: str = ""
@@ -48,8 +53,11 @@ class Issue(Stored, frozen=True, kw_only=True):
 
 
 class Occurrence(NamedTuple):
-    """Each `scope`, such as a group or a one-off replay, keeps its own count of a cause, and
-    counts an `id` once. `example` is an instance id."""
+    """One time that a cause was met. `example` is an instance id.
+
+    Each `scope`, such as a group or a one-off replay, keeps its own count of a cause, and counts
+    each `id` once.
+    """
 
     id: str
     cause: Issue
@@ -67,6 +75,10 @@ class Notice(Stored, frozen=True, kw_only=True):
 
 
 class Tally(NamedTuple):
+    """How often a cause has been met in one scope, and how many of those times are `new`
+    to Sentry.
+    """
+
     id: str
     notice: Notice
     total: int

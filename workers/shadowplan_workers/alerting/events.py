@@ -1,4 +1,4 @@
-"""Sentry's forms of a tally and of a check-in. The SDK cuts nothing to fit, so we do."""
+"""Building Sentry's events for a tally and a check-in. The SDK cuts nothing to fit, so we do."""
 
 import hashlib
 import re
@@ -42,7 +42,7 @@ def tally_event(tally: Tally) -> dict[str, Any]:
         **_origin(notice.environment, notice.release),
     }
     if cause.raised:
-        event["exception"] = {"values": [_exception(one) for one in cause.raised]}
+        event["exception"] = {"values": [_exception(raised) for raised in cause.raised]}
     return event
 
 
@@ -55,7 +55,7 @@ def monitor_slug(group: str) -> str:
 def check_in_event(
     check_in_id: str, group: str, healthy: bool, settings: Settings
 ) -> dict[str, Any]:
-    """It carries its monitor's schedule, so the monitor needs no setting up."""
+    """Build a check-in. It carries its monitor's schedule, so the monitor needs no setting up."""
     return {
         "type": "check_in",
         "check_in_id": check_in_id,
@@ -98,7 +98,10 @@ def _fit(text: str, limit: int) -> str:
 
 
 def _fit_unique(part: str) -> str:
-    """Sentry reads {{ … }} in a fingerprint as a variable."""
+    """Fit one part of a fingerprint, adding a hash if it had to be changed.
+
+    Braces are replaced, because Sentry reads {{ … }} in a fingerprint as a variable.
+    """
     fitted = _fit(part, _MAX_TAG - 9).replace("{", "(")
     return (part or "-") if fitted == part else f"{fitted}#{_hash(part, 8)}"
 

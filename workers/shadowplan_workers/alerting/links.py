@@ -20,7 +20,7 @@ def run_link(run: str) -> str:
 
 
 def report_link(report: str) -> str:
-    """`report` names a shadow group, or a one-off replay."""
+    """Return the link to the report of a shadow group or of a one-off replay."""
     return link("report", id=report)
 
 

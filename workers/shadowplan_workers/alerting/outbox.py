@@ -50,7 +50,11 @@ _OVERFLOW = Issue(
 
 
 class Outbox:
-    """Job workers and shadows may share a Redis and not a DSN, so each kind has its own lane."""
+    """The counts that wait for Sentry.
+
+    Job workers and shadows may share a Redis and yet have different DSNs, so each kind has its own
+    `lane` of keys.
+    """
 
     def __init__(
         self, redis: Redis, settings: Settings, lane: Literal["findings", "jobs"] = "findings"
@@ -73,10 +77,12 @@ class Outbox:
             self._step("add", _ADD, batch=self.prepare(page))
 
     def prepare(self, occurrences: Iterable[Occurrence]) -> dict[str, Any]:
-        """The argument of outbox.lua's `outbox_add`."""
+        """Group occurrences into the argument that `outbox_add` in outbox.lua takes."""
         grouped: dict[tuple[str, tuple[str, ...]], list[Occurrence]] = {}
-        for one in occurrences:
-            grouped.setdefault((one.scope, one.cause.fingerprint), []).append(one)
+        for occurrence in occurrences:
+            grouped.setdefault((occurrence.scope, occurrence.cause.fingerprint), []).append(
+                occurrence
+            )
         tallies = [self._counted(same) for same in grouped.values()]
         return {
             "prefix": self._prefix,
@@ -87,31 +93,39 @@ class Outbox:
         }
 
     def take(self, tally_id: str | None = None) -> tuple[Tally, str] | None:
-        """Lease a due tally, or the named one whether due or not. Also gives the lease's token."""
+        """Lease a due tally, or the named one even if it is not due.
+
+        Return it with the lease's token.
+        """
         token = os.urandom(8).hex()
         taken = self._step("take", id=tally_id, token=token, lease=int(LEASE_SECONDS * 1000))
         if not taken:
             return None
         found_id, packed, total, new, examples, first = taken
         notice = msgspec.msgpack.decode(packed, type=Notice)
-        shown = [one.decode(errors="replace") for one in examples]
+        shown = [example.decode(errors="replace") for example in examples]
         return Tally(found_id.decode(), notice, total, new, shown, first), token
 
     def sent(self, tally: Tally, token: str) -> None:
         self._step("sent", id=tally.id, token=token, count=tally.total)
 
     def failed(self, tally: Tally, token: str, seconds: float, *, pause: bool) -> None:
-        """`pause` holds back every tally and every sender, and not only this one."""
+        """Put a tally off for some seconds. With `pause`, every tally and every sender waits."""
         self._step("failed", id=tally.id, token=token, wait=int(seconds * 1000) + 1, pause=pause)
 
     def waiting(self, scope: str | None = None) -> tuple[list[str], float]:
-        """The tallies with something unsent, and the seconds for which sending is paused."""
+        """Return the tallies that have something unsent, and the seconds for which
+        sending is paused.
+        """
         paused, ids = self._step("waiting")
         start = "" if scope is None else _digest(scope)
-        return [one for raw in ids if (one := raw.decode()).startswith(start)], paused / 1000
+        tally_ids = [raw.decode() for raw in ids]
+        return [tally_id for tally_id in tally_ids if tally_id.startswith(start)], paused / 1000
 
     def take_turn(self, name: str, seconds: float) -> bool:
-        """True for one caller in each period."""
+        """Return True to one caller in each period, among all the processes that share
+        this Redis.
+        """
         return bool(self._step("turn", name=name, wait=int(seconds * 1000) + 1))
 
     def _counted(self, same: list[Occurrence]) -> dict[str, Any]:
@@ -126,8 +140,8 @@ class Outbox:
         return {
             "id": tally_id,
             "notice": msgspec.msgpack.encode(notice),
-            "ids": [_digest(tally_id, one.id) for one in same],
-            "examples": [one.example[:_MAX_EXAMPLE] for one in same],
+            "ids": [_digest(tally_id, occurrence.id) for occurrence in same],
+            "examples": [occurrence.example[:_MAX_EXAMPLE] for occurrence in same],
         }
 
     def _step(self, step: str, script: Script = _SEND, **arguments: Any) -> Any:

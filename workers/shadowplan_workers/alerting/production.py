@@ -13,7 +13,7 @@ from shadowplan.journal.alerts import Alert
 from shadowplan.journal.connection import Redis
 from shadowplan.journal.keys import ALL_PARTITIONS, instance_id
 from shadowplan.replay.findings.verdicts import Level
-from shadowplan_workers.alerting.causes import Frame, Issue, Occurrence, Raised
+from shadowplan_workers.alerting.causes import Issue, Occurrence, Raised, StackFrame
 from shadowplan_workers.alerting.links import instance_link, run_link
 from shadowplan_workers.alerting.outbox import Outbox
 
@@ -111,6 +111,7 @@ def _occurrence(entry: str, packed: bytes) -> Occurrence:
 
 
 def _trim(journal_redis: Redis) -> None:
+    """Drop the alerts that have waited too long for a worker with a DSN."""
     oldest = int((time.time() - _KEPT_SECONDS) * 1000)
     pipeline = journal_redis.pipeline(transaction=False)
     for stream, _ in journal_redis.xread(_STREAMS, count=1):
@@ -120,12 +121,14 @@ def _trim(journal_redis: Redis) -> None:
 
 
 def _chain(error: BaseException) -> list[Raised]:
-    """Oldest first, as Sentry wants them."""
+    """List an exception and those that led to it, oldest first, as Sentry wants them."""
     chain: list[Raised] = []
     link: BaseException | None = error
     while link is not None and len(chain) < _MAX_CHAIN:
         frames = [
-            Frame(str(frame.f_globals.get("__name__", "")), frame.f_code.co_qualname, line or 0)
+            StackFrame(
+                str(frame.f_globals.get("__name__", "")), frame.f_code.co_qualname, line or 0
+            )
             for frame, line in traceback.walk_tb(link.__traceback__)
         ]
         kind = type(link)

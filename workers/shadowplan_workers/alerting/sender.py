@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 class Sender:
-    """Inside `with`, it sends from a thread of its own, so that nothing waits for Sentry."""
+    """Sends the outbox to Sentry. Inside `with` it uses its own thread, so nothing waits for it."""
 
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
@@ -50,11 +50,14 @@ class Sender:
             self._thread.join(_REQUEST_SECONDS)
 
     def check_in(self, group: str, *, healthy: bool) -> None:
-        """Call it from the loop that does the group's work, so that a hang is silence too."""
+        """Report a group's health.
+
+        Call this from the loop that does its work, so that a hang shows.
+        """
         self._health[group] = healthy
 
     def send_due(self) -> int:
-        """Send what the throttle allows now. Returns how many events Sentry accepted."""
+        """Send what the throttle allows now, and return how many events Sentry accepted."""
         sent = 0
         while self._outbox.enabled and not self._stop.is_set() and self._send_one():
             sent += 1
@@ -135,7 +138,10 @@ class Sender:
         return False
 
     def _send_check_ins(self) -> None:
-        """One that fails is not kept: it would speak for a time that has passed."""
+        """Send the latest health of each group.
+
+        A failed check-in is dropped, as it would be stale.
+        """
         while self._health:
             group, healthy = self._health.popitem()
             turn = f"{monitor_slug(group)}:{healthy:d}"

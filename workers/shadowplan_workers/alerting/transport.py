@@ -31,12 +31,15 @@ class Answer(NamedTuple):
 
     @property
     def accepted(self) -> bool:
-        """Beside a limit, a 200 may be for an event that Sentry has dropped."""
+        """Whether Sentry kept the event.
+
+        A 200 that comes with a rate limit may mean that it did not.
+        """
         return 200 <= self.status < 300 and not self.retry_after
 
 
 class _NoRedirect(urllib.request.HTTPRedirectHandler):
-    """A POST that is followed becomes a GET, whose 200 would pass for delivery."""
+    """Refuses redirects. A redirected POST becomes a GET, whose 200 would pass for delivery."""
 
     def redirect_request(self, *args: Any, **kwargs: Any) -> None:
         return None
@@ -77,7 +80,7 @@ class _CheckedTransport(Transport):
 
 
 class SentryClient:
-    """For one thread at a time."""
+    """Posts events to Sentry. Only one thread may use it at a time."""
 
     def __init__(self, dsn: str) -> None:
         self._transport = _CheckedTransport(dsn)
@@ -100,6 +103,7 @@ class SentryClient:
 
 
 def retry_after(status: int, headers: Message, category: str) -> float:
+    """Return the seconds for which an answer's headers ask us to send no more of a category."""
     written = headers.get("Retry-After", "").strip() if status >= 300 else ""
     limits = _LIMIT.findall(headers.get("X-Sentry-Rate-Limits", ""))
     own = [float(wait) for wait, names in limits if not names or category in names.split(";")]

@@ -63,7 +63,7 @@ def write_once(path: Path, text: str) -> None:
 
 
 def hold(name: str, *, shared: bool = False) -> int:
-    """A descriptor. Closing it lets go."""
+    """Take a lock, waiting if need be, and return a descriptor. Closing that lets the lock go."""
     descriptor = os.open(FOLDER / "locks" / name, os.O_RDWR | os.O_CREAT, 0o600)
     fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
     return descriptor
@@ -105,8 +105,12 @@ def note_up_environment() -> None:
 
 
 def up_suits_this_command() -> bool:
-    """Not if the command sets variables of its own, or it would act in another's account. But
-    credentials that only `up` was given are not given up for a variable that picks none."""
+    """Whether the fleet of `up` is running, with an environment that suits this command.
+
+    It does not suit a command that sets variables of its own, since it might act in another
+    account. But if `up` has variables that the command lacks, such as credentials, only a differing
+    variable that picks an account counts.
+    """
     if fleet_is_gone(""):
         return False
     ours = _environment()
@@ -116,7 +120,7 @@ def up_suits_this_command() -> bool:
 
 
 def _environment() -> dict[str, str]:
-    """Digests, since values may be secret."""
+    """Return a digest of each variable that matters to providers, since values may be secret."""
     telling = telling_variables(os.environ).items()
     return {name: hashlib.sha256(os.fsencode(value)).hexdigest() for name, value in telling}
 
@@ -134,6 +138,7 @@ def mark_working(fleet: str) -> None:
 
 
 def crashed_fleets() -> list[str]:
+    """List the fleets that started and are gone, but never said that they had finished."""
     marks = (FOLDER / "locks").glob(f"{_WORKING}*")
     return list(filter(fleet_is_gone, (mark.name.removeprefix(_WORKING) for mark in marks)))
 

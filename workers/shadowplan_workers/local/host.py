@@ -70,7 +70,10 @@ def main() -> None:
 
 @contextmanager
 def _remembering(url: str) -> Iterator[None]:
-    """So that a journal that is deleted, or put back from an old copy, does not pass for whole."""
+    """Check the journal against a note in the folder, and update the note at the end.
+
+    This shows when a journal has been deleted, or put back from an old copy.
+    """
     identity = Identity(connect(url))
     with reaching(url):
         identity.check_against(_NOTE)
@@ -82,7 +85,10 @@ def _remembering(url: str) -> Iterator[None]:
 
 
 def bring_down() -> bool:
-    """Stops the fleet of `up`, if there is one. It reads no settings, which may be broken."""
+    """Stop the fleet of `up`, and return whether there was one.
+
+    It reads no settings, since they may be broken.
+    """
     was_up = False
     if folder.UP_PID.exists():
         with folder.locked("switch"):
@@ -95,7 +101,9 @@ def bring_down() -> bool:
 
 
 def _recover(url: str, key: str) -> None:
-    """So that even a command with no worker, such as `status`, sees what a crash left in doubt."""
+    """Settle what crashed fleets left, so that even a command with no worker sees what is
+    in doubt.
+    """
     from shadowplan.access import on_embedded, reach_journal
     from shadowplan.fleet.queue.broker import Broker
     from shadowplan.fleet.queue.claims import Claims
@@ -143,7 +151,7 @@ def _stay(client: _Client, url: str, key: str) -> None:
 
 @contextmanager
 def _worker(url: str, key: str, fleet: str) -> Iterator[threading.Event]:
-    """Starts a worker, runs the block, and then serves until the event is set."""
+    """Start a worker, run the `with` block, and then serve until the yielded event is set."""
     from shadowplan.access import on_embedded, reach_journal
     from shadowplan.settings import load_settings
     from shadowplan_workers.logs import configure_logs
@@ -163,7 +171,7 @@ def _worker(url: str, key: str, fleet: str) -> Iterator[threading.Event]:
 
 
 def _see_out(client: _Client, url: str, fleet: str, stop: threading.Event) -> None:
-    """Once the client has gone, even by kill -9, finish its runs and stop."""
+    """Wait for the client to go, even by kill -9, and stop the worker once its runs have ended."""
     from redis import RedisError
 
     from shadowplan.fleet.queue.store import list_runs
@@ -197,7 +205,10 @@ def _own_key() -> str:
 
 
 def _redirect_output() -> None:
-    """Customizers may print, and the command's own streams must close when it ends."""
+    """Send all output to the log.
+
+    Customizers may print, and the command's own streams must close when it ends.
+    """
     if _LOG.exists() and _LOG.stat().st_size > _MAX_LOG_BYTES:
         _LOG.replace(_LOG.with_suffix(".log.1"))
     log = os.open(_LOG, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)

@@ -38,7 +38,7 @@ _OPTIONS = {
 
 @contextmanager
 def running_redis() -> Iterator[str]:
-    """Yields its URL."""
+    """Keep the embedded Redis running inside the `with` block, and yield its URL."""
     with folder.locked("turn"):
         user = folder.hold("users", shared=True)
         _ensure_running()
@@ -56,7 +56,7 @@ def running_redis() -> Iterator[str]:
 
 
 def stop_abandoned() -> None:
-    """A killed command leaves Redis running."""
+    """Stop a Redis that nobody uses, such as one that a killed command left running."""
     if folder.is_held("server"):
         with folder.locked("turn"):
             _stop_if_unused()
@@ -69,7 +69,7 @@ def _ensure_running() -> None:
 
 
 def _watch(leaving: threading.Event, lock: BinaryIO, line: socket.socket) -> None:
-    """Starts Redis again if it is killed, so that the runs in progress go on.
+    """Start Redis again if it is killed, so that the runs in progress go on.
 
     Once the folder is deleted, nobody else can reach Redis or this process, so both are ended.
     """
@@ -144,7 +144,7 @@ def _stop_if_unused() -> None:
 
 
 def _connect() -> socket.socket:
-    """One that could not connect is as one that was closed."""
+    """Connect to Redis. If that fails, the socket behaves as one that was closed."""
     connection = socket.socket(socket.AF_UNIX)
     connection.connect_ex(str(_SOCKET))
     return connection
@@ -167,7 +167,7 @@ def _say(command: bytes) -> bytes:
 
 
 def _socket_path() -> Path:
-    """A socket's path is at most about 100 bytes, and must also pass for a URL."""
+    """Return a path to the socket that is short enough for one and plain enough for a URL."""
     path = _SOCKET.absolute()
     if _PLAIN_AND_SHORT.fullmatch(str(path)):
         return path

@@ -25,8 +25,8 @@ from shadowplan.language.problems import Problems
 from shadowplan.language.syntax import Expr
 from shadowplan.providers.versions import check_constraint, is_version, satisfies
 from shadowplan.values.convert import convert
+from shadowplan.values.language_value import DYNAMIC_VAL, Val
 from shadowplan.values.types import STRING, TypeMismatch
-from shadowplan.values.val import DYNAMIC_VAL, Val
 
 ENDINGS = (".tf", ".tofu", ".tf.json", ".tofu.json", ".tf.yaml", ".tf.yml")
 _MOST_DEPTH = 32

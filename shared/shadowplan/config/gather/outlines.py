@@ -23,9 +23,9 @@ from shadowplan.language.functions.host import Files
 from shadowplan.language.limits import Budget
 from shadowplan.language.problems import Problems
 from shadowplan.language.scope import Reference
-from shadowplan.language.syntax import Attribute, Expr, tree
+from shadowplan.language.syntax import AttributeNode, Expr, tree
+from shadowplan.values.language_value import DYNAMIC_VAL, Val, count, object_val
 from shadowplan.values.types import TypeMismatch
-from shadowplan.values.val import DYNAMIC_VAL, Val, count, object_val
 
 HOLE = "\0"
 
@@ -262,7 +262,7 @@ def _source_of(name: str, context: Context, steps: Steps) -> tuple[Expr, Steps, 
     if resource := declared.resources.get(address):
         rest = _after_key(rest[1:] if name == "data" else rest, resource.repetition)
         for entry in resource.body.entries():
-            if isinstance(entry, Attribute) and rest and entry.name == rest[0]:
+            if isinstance(entry, AttributeNode) and rest and entry.name == rest[0]:
                 return entry.expr, rest[1:], Context(scope).for_any_instance(resource.repetition)
     return None
 

@@ -26,13 +26,13 @@ from shadowplan.config.model import ResourceBlock
 from shadowplan.config.path_arguments import Role, may_be_path, words_of
 from shadowplan.config.reach import Reach
 from shadowplan.language.problems import ConfigError, Problems
-from shadowplan.language.syntax import Attribute, Block, Body, Expr, parse_template, tree
+from shadowplan.language.syntax import AttributeNode, BlockNode, Body, Expr, parse_template, tree
 from shadowplan.language.syntax.body import DYNAMIC
 from shadowplan.language.syntax.embedded import expression_in
 from shadowplan.language.syntax.walk import children, walk
 from shadowplan.values.bridge import to_typed
-from shadowplan.values.val import DYNAMIC_VAL, Val
-from shadowplan.values.value import plain
+from shadowplan.values.language_value import DYNAMIC_VAL, Val
+from shadowplan.values.wire_value import plain
 
 _MOST_VISITS = 200_000  # After so many, each loop is looked at once, with its iterator unknown.
 
@@ -177,7 +177,7 @@ class Reads:
 
     def _visit_body(self, site: Site, body: Body, context: Context, *, nested: bool) -> None:
         for entry in body.entries():
-            if isinstance(entry, Attribute):
+            if isinstance(entry, AttributeNode):
                 self._visit_argument(site, entry, context, nested=nested)
             elif entry.type == DYNAMIC and entry.labels:
                 self._visit_dynamic(site, entry, context)
@@ -185,7 +185,7 @@ class Reads:
                 self._visit_body(site, entry.body, context, nested=True)
 
     def _visit_argument(
-        self, site: Site, argument: Attribute, context: Context, *, nested: bool
+        self, site: Site, argument: AttributeNode, context: Context, *, nested: bool
     ) -> None:
         if blocks := list(json_blocks(argument.expr)):
             for block in blocks:
@@ -197,9 +197,9 @@ class Reads:
             for outline in context.outlines(argument.expr):
                 self._hand_to_provider(outline, role, context.scope.module)
 
-    def _visit_dynamic(self, site: Site, block: Block, context: Context) -> None:
+    def _visit_dynamic(self, site: Site, block: BlockNode, context: Context) -> None:
         entries = block.body.entries()
-        own = {entry.name: entry.expr for entry in entries if isinstance(entry, Attribute)}
+        own = {entry.name: entry.expr for entry in entries if isinstance(entry, AttributeNode)}
         if "for_each" not in own:
             return
         self._visit(own["for_each"], context)
@@ -208,7 +208,7 @@ class Reads:
         name = named.name if isinstance(named, tree.Variable) else block.labels[0]
         for turn in context.for_pairs(name, own["for_each"]):
             for entry in entries:
-                if isinstance(entry, Block):
+                if isinstance(entry, BlockNode):
                     self._visit_body(site, entry.body, turn, nested=True)
                 elif entry.name == "content":
                     self._visit_argument(site, entry, turn, nested=True)

@@ -11,7 +11,7 @@ from shadowplan.config.model import Condition, Repetition, ResourceBlock
 from shadowplan.config.path_arguments import PLAIN_FILE_TYPES, Role, may_be_path, role_of
 from shadowplan.language.forms import as_string
 from shadowplan.language.references import reference_at
-from shadowplan.language.syntax import Attribute, Body, Expr, tree
+from shadowplan.language.syntax import AttributeNode, Body, Expr, tree
 from shadowplan.language.syntax.body import DocumentBody
 from shadowplan.language.syntax.walk import children
 
@@ -104,7 +104,7 @@ def _survey(declared: Declarations) -> Survey:
 def _note_body(survey: Survey, site: Site, body: Body, *, nested: bool) -> bool:
     matters = False
     for entry in body.entries():
-        if not isinstance(entry, Attribute):
+        if not isinstance(entry, AttributeNode):
             matters |= _note_body(survey, site, entry.body, nested=True)
         elif blocks := list(json_blocks(entry.expr)):
             for block in blocks:

@@ -24,7 +24,7 @@ from shadowplan.records.events import Applied
 from shadowplan.secrets.known import Secrets
 from shadowplan.values.paths import replace_at
 from shadowplan.values.schema import Schema
-from shadowplan.values.value import Typed
+from shadowplan.values.wire_value import Typed
 
 
 class _LeasedForEachCall(NamedTuple):

@@ -20,7 +20,7 @@ from shadowplan.providers.pool import ProviderPool
 from shadowplan.records.events import Call
 from shadowplan.secrets.digests import credential_paths, texts_at
 from shadowplan.values.types import Path
-from shadowplan.values.value import Typed
+from shadowplan.values.wire_value import Typed
 
 _Configuring = tuple[list[Call], tuple[Diagnostic, ...]]
 

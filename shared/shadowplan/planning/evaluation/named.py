@@ -44,8 +44,15 @@ from shadowplan.planning.evaluation.repetition import (
 from shadowplan.planning.evaluation.scopes import Each, InstanceScope
 from shadowplan.planning.model import Stage
 from shadowplan.planning.world import Setup
+from shadowplan.values.language_value import (
+    DYNAMIC_VAL,
+    EPHEMERAL,
+    Val,
+    object_val,
+    secrets,
+    sensitive,
+)
 from shadowplan.values.types import TypeMismatch
-from shadowplan.values.val import DYNAMIC_VAL, EPHEMERAL, Val, object_val, secrets, sensitive
 
 # The work that all of a stack's named values may take together, and more for each module instance.
 _WORK = 5 * limits.WORK

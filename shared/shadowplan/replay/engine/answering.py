@@ -22,7 +22,7 @@ from shadowplan.records.events import Effect, InstanceState, JobEvent
 from shadowplan.replay.engine.run_findings import OutOfReach, RunFindings
 from shadowplan.replay.records import Records, open_job
 from shadowplan.values.schema import Schema
-from shadowplan.values.value import UNKNOWN, Typed
+from shadowplan.values.wire_value import UNKNOWN, Typed
 
 _GAP = 8  # Retention leaves gaps between the events of one run.
 

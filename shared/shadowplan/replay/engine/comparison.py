@@ -25,7 +25,7 @@ from shadowplan.values.codec import Codec
 from shadowplan.values.paths import differences, format_path, path_order
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import DYNAMIC, Path, TypeMismatch
-from shadowplan.values.value import Typed
+from shadowplan.values.wire_value import Typed
 
 _PLAIN_FIELDS = frozenset({"action", "reason", "type_name", "name", "dependencies"})
 _OBJECT_FIELDS = ("private", "schema_version", "identity_version", "tainted", "flatmap")

@@ -33,7 +33,7 @@ from shadowplan.replay.findings.verdicts import (
 from shadowplan.replay.records import Records, open_job
 from shadowplan.secrets.stored import job_values
 from shadowplan.values.schema import Schema
-from shadowplan.values.value import Typed
+from shadowplan.values.wire_value import Typed
 
 PASSED_OVER = (
     "Some runs had only their jobs replayed, since their files or records are out of reach."

@@ -16,9 +16,9 @@ from shadowplan.secrets.mask import Mask
 from shadowplan.values.blocks import null_attributes
 from shadowplan.values.codec import Codec
 from shadowplan.values.paths import differences, format_path, lookup, touches
-from shadowplan.values.schema import Block
+from shadowplan.values.schema import BlockSchema
 from shadowplan.values.types import Path
-from shadowplan.values.value import Typed, Value, is_known
+from shadowplan.values.wire_value import Typed, WireValue, is_known
 
 # What the planner decides about a job. The rest is the driver's, or follows from these.
 _DECIDED = (
@@ -130,7 +130,9 @@ class RunFindings:
                 Typed(config.type, recorded.value, hidden),
                 Typed(config.type, config.value, hidden),
             )
-            self._values("provider", job.address, f"The provider {own}", Block(), sides, paths)
+            self._values(
+                "provider", job.address, f"The provider {own}", BlockSchema(), sides, paths
+            )
 
     def output(self, name: str, real: OutputValue | None, shadow: OutputValue | None) -> None:
         if real != shadow:
@@ -143,7 +145,7 @@ class RunFindings:
         kind: str,
         address: str,
         what: str,
-        block: Block,
+        block: BlockSchema,
         sides: tuple[Typed, Typed],
         found: Sequence[Path],
     ) -> None:
@@ -176,8 +178,8 @@ class RunFindings:
         self.all.append(Finding(cause=cause, address=address, message=message))
 
 
-def _comparable(config: Marked, block: Block) -> Typed:
-    value: Value = null_attributes(
+def _comparable(config: Marked, block: BlockSchema) -> Typed:
+    value: WireValue = null_attributes(
         block, block.codec.decode(config.value), lambda one: one.write_only
     )
     return Typed(block.type, value, frozenset(config.sensitive))
@@ -192,5 +194,7 @@ def _shown(output: OutputValue | None) -> str:
     if output is None:
         return "absent"
     return (
-        HIDDEN if output.sensitive else Mask(Block(), [output.value]).show(output.value.value, ())
+        HIDDEN
+        if output.sensitive
+        else Mask(BlockSchema(), [output.value]).show(output.value.value, ())
     )

@@ -41,9 +41,9 @@ from shadowplan.replay.preview.upgrade_findings import error_text, notes, upgrad
 from shadowplan.secrets.mask import Mask
 from shadowplan.values import exact_json
 from shadowplan.values.paths import differences, format_path, touches
-from shadowplan.values.schema import Block
+from shadowplan.values.schema import BlockSchema
 from shadowplan.values.types import DYNAMIC
-from shadowplan.values.value import Typed, Value, plain
+from shadowplan.values.wire_value import Typed, WireValue, plain
 
 BLOCKED = "its stack's plan fails before it"
 
@@ -186,7 +186,7 @@ class Judging:
             impact._replace(paths=paths) if paths or (edited and impact.kind == "create") else own
         )
 
-    def _configs(self, old: Tried, new: Tried) -> list[Value]:
+    def _configs(self, old: Tried, new: Tried) -> list[WireValue]:
         return [
             written(
                 one.question.applied.config,
@@ -471,7 +471,7 @@ def _output_sides(
         yield Sides(path="value", real=HIDDEN, shadow=HIDDEN)
         return
     old, new = plain(before.value.value), plain(after.value.value) if after else None
-    mask = Mask(Block(), secrets=secrets)
+    mask = Mask(BlockSchema(), secrets=secrets)
     for path in differences(old, new):
         yield Sides(
             path=format_path(("value", *path)),

@@ -23,7 +23,7 @@ from shadowplan.secrets.digests import (
 from shadowplan.secrets.known import Secrets
 from shadowplan.secrets.stored import job_values
 from shadowplan.values.types import TypeMismatch
-from shadowplan.values.value import Typed
+from shadowplan.values.wire_value import Typed
 from shadowplan_workers.recorder.attribution.calls import Calls
 from shadowplan_workers.recorder.attribution.histories import ObjectHistory
 from shadowplan_workers.recorder.journalling.decisions import marks_of, refreshed_object

@@ -36,7 +36,7 @@ from shadowplan.records.events import (
 from shadowplan.records.fold import EMPTY, fold
 from shadowplan.values import exact_json
 from shadowplan.values.schema import Schema
-from shadowplan.values.value import Typed
+from shadowplan.values.wire_value import Typed
 from shadowplan_workers.recorder.attribution.calls import Calls
 from shadowplan_workers.recorder.attribution.histories import ObjectHistory
 from shadowplan_workers.recorder.attribution.objects import attribute
