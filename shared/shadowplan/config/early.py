@@ -5,7 +5,7 @@ from typing import NoReturn
 
 from shadowplan.language.evaluate import attempt
 from shadowplan.language.failures import InvalidReference
-from shadowplan.language.functions.host import Files, Unanswered
+from shadowplan.language.functions.host import FileReader, Unanswered
 from shadowplan.language.limits import Budget
 from shadowplan.language.problems import Problems, Span
 from shadowplan.language.references import references
@@ -31,7 +31,7 @@ class EarlyScope:
         variable: Callable[[str], Val],
         locals_: Mapping[str, Expr],
         problems: Problems,
-        files: Files | None = None,
+        files: FileReader | None = None,
         invalid_references: Mapping[Span, str] | None = None,
     ) -> None:
         self.budget = Budget()
@@ -99,11 +99,11 @@ class EarlyScope:
 
 
 class _EarlyHost:
-    def __init__(self, files: Files | None) -> None:
+    def __init__(self, files: FileReader | None) -> None:
         self.given = files
 
     @property
-    def files(self) -> Files:
+    def files(self) -> FileReader:
         if self.given is None:
             raise Unanswered
         return self.given

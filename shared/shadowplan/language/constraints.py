@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from shadowplan.language.forms import as_expression, as_keyword, as_list, as_map, as_string
 from shadowplan.language.problems import Problems, near
-from shadowplan.language.syntax.tree import Call, Expr, Invalid, Keyword, Text
+from shadowplan.language.syntax.tree import CallExpr, Expr, Invalid, Keyword, Text
 from shadowplan.values.convert import convert
 from shadowplan.values.language_value import LanguageUnknown, Val, object_val, tuple_val, unknown
 from shadowplan.values.paths import format_path
@@ -100,10 +100,10 @@ def read_type(expr: Expr, problems: Problems, read_default: ReadDefault) -> Cons
 
 
 def _read(expr: Expr, problems: Problems, read_default: ReadDefault) -> Constraint:
-    name = expr.name if isinstance(expr, Call) else as_keyword(expr) or ""
-    if name in _PRIMITIVES and not isinstance(expr, Call):
+    name = expr.name if isinstance(expr, CallExpr) else as_keyword(expr) or ""
+    if name in _PRIMITIVES and not isinstance(expr, CallExpr):
         return Constraint(_PRIMITIVES[name])
-    argument = expr.args[0] if isinstance(expr, Call) and len(expr.args) == 1 else None
+    argument = expr.args[0] if isinstance(expr, CallExpr) and len(expr.args) == 1 else None
     if argument and name in _COLLECTIONS:
         element = _read(argument, problems, read_default)
         return _holding(_COLLECTIONS[name](element.type), {_EACH: element})
@@ -142,7 +142,7 @@ def _object(
             problems.add(key.span, "Invalid type: an attribute's name is written without quotes.")
             continue
         name: str = key.value.raw
-        if not isinstance(written, Call) or written.name != "optional":
+        if not isinstance(written, CallExpr) or written.name != "optional":
             members[name] = _read(written, problems, read_default)
         elif len(written.args) not in (1, 2):
             problems.add(written.span, "Invalid type: optional() takes a type, and a default.")

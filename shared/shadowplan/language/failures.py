@@ -10,8 +10,8 @@ from shadowplan.language.problems import SHOWN, Problem, ProblemCode, Span, rend
 from shadowplan.values.language_value import DYNAMIC_VAL, Val
 
 
-class Failure(InputError):
-    others: tuple["Failure", ...] = ()
+class EvalFailure(InputError):
+    others: tuple["EvalFailure", ...] = ()
     code: ProblemCode = ""
 
     def __init__(self, span: Span, message: str | Callable[[], str]) -> None:
@@ -32,7 +32,7 @@ class Failure(InputError):
         return render(self.problems(), quote=False)
 
 
-class EvalError(Failure):
+class EvalError(EvalFailure):
     """A failure that `try` and `can` catch.
 
     `value` is what is known of the result in spite of it. A conditional needs that, because it
@@ -63,7 +63,7 @@ class EvalError(Failure):
         return earlier
 
 
-class LimitError(Failure):
+class LimitError(EvalFailure):
     """A limit was passed. Nothing in the language catches this."""
 
 
@@ -76,5 +76,5 @@ class UnreachableFile(LimitError):
         return UnreachableFile(self.span, "Nothing can be read at this sensitive path.")
 
 
-class InvalidReference(Failure):
+class InvalidReference(EvalFailure):
     """A reference names nothing, and is now evaluated. `try` does not catch that."""

@@ -8,7 +8,7 @@ from shadowplan.language.scope import Index, Reference
 from shadowplan.language.syntax.body import DYNAMIC, AttributeNode, BlockNode, Body, dynamic_blocks
 from shadowplan.language.syntax.embedded import expression_in
 from shadowplan.language.syntax.tree import (
-    Call,
+    CallExpr,
     Expr,
     For,
     Invalid,
@@ -59,8 +59,8 @@ def references(tree: Expr | Body, problems: Problems | None = None) -> list[Refe
     return finder.found
 
 
-def calls(tree: Expr | Body) -> list[Call]:
-    return [expr for expr in walk(tree) if isinstance(expr, Call)]
+def calls(tree: Expr | Body) -> list[CallExpr]:
+    return [expr for expr in walk(tree) if isinstance(expr, CallExpr)]
 
 
 class _Finder:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from shadowplan.language.functions.host import Files
+from shadowplan.language.functions.host import FileReader
 from shadowplan.language.limits import Budget
 from shadowplan.language.problems import Span
 from shadowplan.values.language_value import Val
@@ -46,7 +46,7 @@ class Surroundings(Protocol):
     """The parts of a function's `Host` that the evaluator cannot supply itself."""
 
     @property
-    def files(self) -> Files: ...
+    def files(self) -> FileReader: ...
 
     def plan_timestamp(self) -> Val: ...
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal, NoReturn
 
-from shadowplan.lifecycle.checks.validity import Problem
+from shadowplan.lifecycle.checks.validity import ValueProblem
 from shadowplan.lifecycle.extensions.rules import Rules
 from shadowplan.lifecycle.jobs import Change, Diagnostic, Job, Marked, Result, StoredObject
 from shadowplan.lifecycle.objects import Live, store, typed
@@ -113,7 +113,7 @@ class Dialogue:
 
     def report(
         self,
-        problems: Iterable[Problem],
+        problems: Iterable[ValueProblem],
         summary: str,
         advice: str,
         origin: DiagnosticOrigin = "provider",
@@ -131,7 +131,7 @@ class Dialogue:
 
     def require(
         self,
-        problems: Iterable[Problem],
+        problems: Iterable[ValueProblem],
         summary: str,
         advice: str,
         origin: DiagnosticOrigin = "provider",
@@ -241,5 +241,5 @@ class Exchange(Dialogue):
         )
 
 
-def misfit(error: TypeMismatch) -> Problem:
-    return Problem(error.path, f"has the wrong type: {error.reason}")
+def misfit(error: TypeMismatch) -> ValueProblem:
+    return ValueProblem(error.path, f"has the wrong type: {error.reason}")

@@ -182,8 +182,10 @@ class ProviderAdapter:
         code = self._code(call)
         if prior is None:
             operation = code.create
+        elif planned:
+            operation = code.update
         else:
-            operation = code.update if planned else code.delete
+            operation = code.delete
         try:
             operation(data)
         except BaseException:

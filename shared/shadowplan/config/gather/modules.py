@@ -20,7 +20,7 @@ from shadowplan.config.model import ModuleCall
 from shadowplan.config.module_sources import ModuleSource, parse_source
 from shadowplan.config.variables import fit
 from shadowplan.errors import InputError, ShadowplanError
-from shadowplan.language.functions.host import Files
+from shadowplan.language.functions.host import FileReader
 from shadowplan.language.problems import Problems
 from shadowplan.language.syntax import Expr
 from shadowplan.providers.versions import check_constraint, is_version, satisfies
@@ -100,7 +100,7 @@ class ModuleFinder:
         environ: Mapping[str, str],
         install: Install | None,
         trusting: bool,
-        files: Files,
+        files: FileReader,
     ) -> None:
         """`trusting` says that the files are the user's own. A source may be read from `files`."""
         self._files = files

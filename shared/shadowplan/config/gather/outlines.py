@@ -17,9 +17,9 @@ from shadowplan.config.gather.modules import Found
 from shadowplan.config.model import ModuleCall as ModuleCall
 from shadowplan.config.model import Repetition
 from shadowplan.config.variables import fit
-from shadowplan.language.evaluate import Failure, evaluate_in
+from shadowplan.language.evaluate import EvalFailure, evaluate_in
 from shadowplan.language.evaluate.frame import Frame, elements
-from shadowplan.language.functions.host import Files
+from shadowplan.language.functions.host import FileReader
 from shadowplan.language.limits import Budget
 from shadowplan.language.problems import Problems
 from shadowplan.language.scope import Reference
@@ -53,7 +53,7 @@ class ModuleScope(EarlyScope):
     def __init__(
         self,
         module: Found,
-        files: Files,
+        files: FileReader,
         given: Mapping[str, Val],
         caller: "tuple[ModuleCall, Context] | None" = None,
     ) -> None:
@@ -126,7 +126,7 @@ class Context:
         frame.names = dict(self.names)
         try:
             return evaluate_in(expression, frame)
-        except Failure:
+        except EvalFailure:
             return DYNAMIC_VAL
 
     def outlines(self, expression: Expr) -> set[str]:
@@ -219,7 +219,7 @@ class _Tracer:
                 return _union(follow(member, steps[1:]) for member in chosen)
             case tree.For():
                 return follow(expression.value, steps[1:], context.for_any_turn(expression))
-            case tree.Call():
+            case tree.CallExpr():
                 return _call_outlines(expression, context, steps, follow)
             case tree.Traversal():
                 return follow(expression.source, (*_steps_of(expression, context), *steps))
@@ -272,7 +272,7 @@ def _after_key(steps: Steps, repetition: Repetition | None) -> Steps:
 
 
 def _call_outlines(
-    call: tree.Call, context: Context, steps: Steps, follow: Callable[[Expr, Steps], set[str]]
+    call: tree.CallExpr, context: Context, steps: Steps, follow: Callable[[Expr, Steps], set[str]]
 ) -> set[str]:
     name, arguments = call.name.removeprefix("core::"), call.args
     if name in _PASSING:

@@ -228,12 +228,12 @@ class Reads:
                 for part in children(expression)[1:]:
                     self._visit(part, turn)
             return
-        if isinstance(expression, tree.Call) and is_file_function(expression.name):
+        if isinstance(expression, tree.CallExpr) and is_file_function(expression.name):
             self._visit_file_function(expression, context)
         for part in children(expression):
             self._visit(part, context)
 
-    def _visit_file_function(self, call: tree.Call, context: Context) -> None:
+    def _visit_file_function(self, call: tree.CallExpr, context: Context) -> None:
         name = call.name.removeprefix("core::")
         if not call.args:
             return
@@ -266,7 +266,7 @@ class Reads:
             self._templates.add(source)
             with suppress(ConfigError):
                 for node in walk(parse_template(source, "", quote=False)):
-                    if isinstance(node, tree.Call) and is_file_function(node.name):
+                    if isinstance(node, tree.CallExpr) and is_file_function(node.name):
                         self._visit_file_function(node, _without_references(node, context))
 
     def _pack_outline(self, outline: str, module: Found) -> str | None:
@@ -418,7 +418,7 @@ def _fixed_part(pattern: str) -> str:
     return pattern
 
 
-def _without_references(call: tree.Call, context: Context) -> Context:
+def _without_references(call: tree.CallExpr, context: Context) -> Context:
     """Return a context in which each name is unknown, as a template's own variables are."""
     names = {node.name: DYNAMIC_VAL for node in walk(call) if isinstance(node, tree.Variable)}
     return Context(context.scope, names)

@@ -50,8 +50,8 @@ class Survey:
                 self.loose_paths.append((whole or expression, str(reference.path[0])))
             elif (text := as_string(expression)) and may_be_path(text):
                 self.literals.add(text)
-        reads = isinstance(expression, tree.Call) and is_file_function(expression.name)
-        if isinstance(expression, tree.Template | tree.Call):
+        reads = isinstance(expression, tree.CallExpr) and is_file_function(expression.name)
+        if isinstance(expression, tree.Template | tree.CallExpr):
             whole = whole or expression
         found = reads
         for position, child in enumerate(children(expression)):

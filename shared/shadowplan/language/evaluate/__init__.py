@@ -2,17 +2,17 @@
 
 from shadowplan.language.evaluate.compiler import compiled
 from shadowplan.language.evaluate.frame import Frame
-from shadowplan.language.failures import EvalError, Failure, LimitError
+from shadowplan.language.failures import EvalError, EvalFailure, LimitError
 from shadowplan.language.problems import NOWHERE, Problems
 from shadowplan.language.scope import Scope
 from shadowplan.language.syntax.tree import Expr
 from shadowplan.values.language_value import Val
 
-__all__ = ["EvalError", "Failure", "LimitError", "Scope", "attempt", "evaluate"]
+__all__ = ["EvalError", "EvalFailure", "LimitError", "Scope", "attempt", "evaluate"]
 
 
 def evaluate(expr: Expr, scope: Scope) -> Val:
-    """Return the value of an expression, or raise a `Failure`."""
+    """Return the value of an expression, or raise a `EvalFailure`."""
     return evaluate_in(expr, Frame(scope))
 
 
@@ -34,6 +34,6 @@ def attempt(expr: Expr, scope: Scope, problems: Problems, subject: str = "") -> 
     """Return the value of an expression, or report why it has none and return None."""
     try:
         return evaluate(expr, scope)
-    except Failure as failure:
+    except EvalFailure as failure:
         problems.extend(failure.problems(subject))
         return None

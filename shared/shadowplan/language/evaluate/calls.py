@@ -16,11 +16,11 @@ from shadowplan.language.evaluate.frame import (
 )
 from shadowplan.language.failures import EvalError, LimitError
 from shadowplan.language.functions import FunctionError
-from shadowplan.language.functions.host import Files, Unanswered
+from shadowplan.language.functions.host import FileReader, Unanswered
 from shadowplan.language.problems import NOWHERE, ConfigError, Problems, Span, near
 from shadowplan.language.references import Reference, references
 from shadowplan.language.syntax import parse_template
-from shadowplan.language.syntax.tree import Call, Conversion, Expr
+from shadowplan.language.syntax.tree import CallExpr, Conversion, Expr
 from shadowplan.values.language_value import (
     DYNAMIC_VAL,
     FALSE,
@@ -37,7 +37,7 @@ _PARSING = 8
 _CACHED_TEMPLATE = 100_000
 
 
-def call(node: Call, args: Sequence[Code]) -> Code:
+def call(node: CallExpr, args: Sequence[Code]) -> Code:
     """Compile a function call. `try` and `can` get their arguments unevaluated."""
     name = node.name.removeprefix("core::")
     lazy = {"try": _try, "can": _can}.get(name)
@@ -107,7 +107,7 @@ def no_function(name: str) -> str:
     return f'There is no function named "{name}".{near(name, sorted(functions.NAMES))}'
 
 
-def _failed(node: Call, error: FunctionError) -> EvalError:
+def _failed(node: CallExpr, error: FunctionError) -> EvalError:
     position = error.argument
     if position is None or not node.args:
         return EvalError(node.span, lambda: f"The call to {node.name} failed. {error}")
@@ -166,7 +166,7 @@ class _Host:
         self._frame = frame
 
     @property
-    def files(self) -> Files:
+    def files(self) -> FileReader:
         return self._frame.scope.host.files
 
     def plan_timestamp(self) -> Val:

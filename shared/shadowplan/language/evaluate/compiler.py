@@ -58,13 +58,13 @@ def _composite(expr: Expr, parts: list[Code]) -> Code:
     match expr:
         case tree.Conversion():
             return calls.conversion(expr, parts, compiled)
-        case tree.Call():
+        case tree.CallExpr():
             return calls.call(expr, parts)
         case tree.TupleOf():
             return constructors.tuple_from(parts, expr.span)
         case tree.Conditional():
             return conditional(parts[0], parts[1], parts[2], expr.span)
-        case tree.Operation():
+        case tree.BinaryExpr():
             return operators.chain(parts, expr.operators, expr.span)
         case tree.Unary():
             return operators.unary(expr.operator, parts[0], expr.span)

@@ -10,7 +10,7 @@ class Unanswered(Exception):
     """The host cannot answer yet, so the call's result is unknown."""
 
 
-class Files(Protocol):
+class FileReader(Protocol):
     """A stack's files. Paths are absolute or relative to `cwd`. A `~` has already become `home`."""
 
     @property
@@ -40,7 +40,7 @@ class Files(Protocol):
 
 class Host(Protocol):
     @property
-    def files(self) -> Files: ...
+    def files(self) -> FileReader: ...
 
     def plan_timestamp(self) -> Val: ...
 

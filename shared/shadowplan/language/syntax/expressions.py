@@ -14,7 +14,8 @@ from shadowplan.language.syntax.scanner import (
 )
 from shadowplan.language.syntax.templates import TemplateParser
 from shadowplan.language.syntax.tree import (
-    Call,
+    BinaryExpr,
+    CallExpr,
     Conditional,
     Conversion,
     Expr,
@@ -22,7 +23,6 @@ from shadowplan.language.syntax.tree import (
     Keyword,
     Literal,
     ObjectOf,
-    Operation,
     Parens,
     Splat,
     Step,
@@ -82,7 +82,7 @@ class ExpressionParser(TemplateParser):
                 operands.append(
                     self._operations(self._term(operand_start), operand_start, level + 1)
                 )
-            left = Operation(self.span(start, self.last), tuple(operands), tuple(operators))
+            left = BinaryExpr(self.span(start, self.last), tuple(operands), tuple(operators))
         self.depth = depth
         return left
 
@@ -196,7 +196,7 @@ class ExpressionParser(TemplateParser):
             if len(args) == 2 and not expand:
                 return Conversion(span, name, args[:1], wanted=args[1])
             return Conversion(span, name, ())
-        return Call(span, name, args, expand)
+        return CallExpr(span, name, args, expand)
 
     def _items(self, closer: str) -> tuple[Expr, ...]:
         items = []

@@ -69,21 +69,21 @@ class ObjectOf(Expr):
 
 
 @dataclass(slots=True, eq=False)
-class Call(Expr):
+class CallExpr(Expr):
     name: str
     args: tuple[Expr, ...]
     expand: bool = False
 
 
 @dataclass(slots=True, eq=False)
-class Conversion(Call):
+class Conversion(CallExpr):
     """A call of `convert`. Its second argument is a type, so that is not among its `args`."""
 
     wanted: Expr | None = None
 
 
 @dataclass(slots=True, eq=False)
-class Operation(Expr):
+class BinaryExpr(Expr):
     """Binary operators of one precedence, applied from the left."""
 
     operands: tuple[Expr, ...]

@@ -13,7 +13,8 @@ from shadowplan.language.syntax.body import (
 )
 from shadowplan.language.syntax.embedded import is_template
 from shadowplan.language.syntax.tree import (
-    Call,
+    BinaryExpr,
+    CallExpr,
     Conditional,
     Expr,
     For,
@@ -21,7 +22,6 @@ from shadowplan.language.syntax.tree import (
     Literal,
     Members,
     ObjectOf,
-    Operation,
     Parens,
     Splat,
     Step,
@@ -65,7 +65,7 @@ def children(expr: Expr) -> Sequence[Expr]:
             return (expr.template,) if is_template(expr.text) else ()
         case Traversal():
             return (expr.source, *indexes(expr.steps))
-        case Call():
+        case CallExpr():
             return expr.args
         case TupleOf():
             return expr.items
@@ -75,7 +75,7 @@ def children(expr: Expr) -> Sequence[Expr]:
             return [part for key, value in expr.items for part in (key, member_value(key, value))]
         case Conditional():
             return expr.condition, expr.then, expr.otherwise
-        case Operation():
+        case BinaryExpr():
             return expr.operands
         case Template():
             return expr.parts
@@ -128,8 +128,8 @@ def rebuild(expr: Expr, change: Change) -> Expr:
             return _rebuilt_text(expr, change)
         case Traversal():
             return Traversal(expr.span, new(expr.source), tuple(map(new_step, expr.steps)))
-        case Call():
-            return Call(expr.span, expr.name, tuple(map(new, expr.args)), expr.expand)
+        case CallExpr():
+            return CallExpr(expr.span, expr.name, tuple(map(new, expr.args)), expr.expand)
         case TupleOf():
             return TupleOf(expr.span, tuple(map(new, expr.items)))
         case ObjectOf():
@@ -139,8 +139,8 @@ def rebuild(expr: Expr, change: Change) -> Expr:
             return Members(expr.span, items)
         case Conditional():
             return Conditional(expr.span, *map(new, children(expr)))
-        case Operation():
-            return Operation(expr.span, tuple(map(new, expr.operands)), expr.operators)
+        case BinaryExpr():
+            return BinaryExpr(expr.span, tuple(map(new, expr.operands)), expr.operators)
         case Template():
             return Template(expr.span, tuple(map(new, expr.parts)))
         case Parens():

@@ -7,7 +7,7 @@ Problems name paths, never values.
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from shadowplan.lifecycle.checks.validity import Problem
+from shadowplan.lifecycle.checks.validity import ValueProblem
 from shadowplan.values.alike import Alike
 from shadowplan.values.blocks import declared_form
 from shadowplan.values.refinements import within_refinements
@@ -15,18 +15,18 @@ from shadowplan.values.schema import BlockSchema, Nested
 from shadowplan.values.types import Path
 from shadowplan.values.wire_value import Dynamic, ValueSet, WireUnknown, WireValue, bare, children
 
-ElementCheck = Callable[[WireValue, WireValue, Path], Iterator[Problem]]
+ElementCheck = Callable[[WireValue, WireValue, Path], Iterator[ValueProblem]]
 
 
 def compatibility_problems(
     block: BlockSchema, *, planned: WireValue, actual: WireValue
-) -> list[Problem]:
+) -> list[ValueProblem]:
     return list(_object(block, planned, actual, ()))
 
 
 def _object(
     block: BlockSchema, planned: WireValue, actual: WireValue, path: Path
-) -> Iterator[Problem]:
+) -> Iterator[ValueProblem]:
     if not isinstance(planned, dict) or not isinstance(actual, dict):
         yield from _value(planned, actual, path)
         return
@@ -38,7 +38,9 @@ def _object(
             yield from _blocks(nested, planned[name], actual[name], (*path, name))
 
 
-def _blocks(nested: Nested, planned: WireValue, actual: WireValue, path: Path) -> Iterator[Problem]:
+def _blocks(
+    nested: Nested, planned: WireValue, actual: WireValue, path: Path
+) -> Iterator[ValueProblem]:
     planned, actual = declared_form(nested, planned), declared_form(nested, actual)
     if nested.nesting in ("single", "group"):
         yield from _object(nested.block, planned, actual, path)
@@ -48,42 +50,46 @@ def _blocks(nested: Nested, planned: WireValue, actual: WireValue, path: Path) -
         yield from _value(planned, actual, path)
 
 
-def _value(planned: WireValue, actual: WireValue, path: Path) -> Iterator[Problem]:
+def _value(planned: WireValue, actual: WireValue, path: Path) -> Iterator[ValueProblem]:
     if planned == actual:
         return
     if isinstance(planned, Dynamic) and isinstance(actual, Dynamic):
         exact = not planned.type.has_dynamic
         if planned.type.kind != actual.type.kind or (exact and planned.type != actual.type):
-            yield Problem(path, "changed its type")
+            yield ValueProblem(path, "changed its type")
             return
     planned, actual = bare(planned), bare(actual)
     if isinstance(planned, WireUnknown):
         if not within_refinements(planned, actual):
-            yield Problem(path, "is outside the range that was planned")
+            yield ValueProblem(path, "is outside the range that was planned")
     elif isinstance(actual, WireUnknown):
-        yield Problem(path, "was known, but is now unknown")
+        yield ValueProblem(path, "was known, but is now unknown")
     elif planned is None or actual is None:
         if planned is not actual:
-            yield Problem(path, "was null, but is now set" if planned is None else "is now null")
+            yield ValueProblem(
+                path, "was null, but is now set" if planned is None else "is now null"
+            )
     elif isinstance(planned, dict | list | tuple) and type(planned) is type(actual):
         yield from _elements(_value, planned, actual, path)
     elif planned != actual:
-        yield Problem(path, "has a different value")
+        yield ValueProblem(path, "has a different value")
 
 
 def _elements(
     check: ElementCheck, planned: WireValue, actual: WireValue, path: Path
-) -> Iterator[Problem]:
+) -> Iterator[ValueProblem]:
     if isinstance(planned, ValueSet):
         yield from _set(check, planned, actual, path)
     elif dict(children(planned)).keys() != dict(children(actual)).keys():
-        yield Problem(path, "has gained or lost elements")
+        yield ValueProblem(path, "has gained or lost elements")
     else:
         for step, element in children(planned):
             yield from check(element, actual[step], (*path, step))
 
 
-def _set(check: ElementCheck, planned: ValueSet, actual: ValueSet, path: Path) -> Iterator[Problem]:
+def _set(
+    check: ElementCheck, planned: ValueSet, actual: ValueSet, path: Path
+) -> Iterator[ValueProblem]:
     """Check that each planned element of a set became an actual one, and that none is new."""
 
     def fits(planned_element: WireValue, actual_element: WireValue) -> bool:
@@ -93,7 +99,7 @@ def _set(check: ElementCheck, planned: ValueSet, actual: ValueSet, path: Path) -
         )
 
     if len(actual) > len(planned):
-        yield Problem(path, "has gained elements")
+        yield ValueProblem(path, "has gained elements")
         return
     alike, unexplained = Alike(actual), set(range(len(actual)))
     for element in planned:
@@ -104,8 +110,8 @@ def _set(check: ElementCheck, planned: ValueSet, actual: ValueSet, path: Path) -
             if fits(element, actual[position])
         }
         if not explained and not any(fits(element, actual[position]) for position in near):
-            yield Problem(path, "has lost a planned element")
+            yield ValueProblem(path, "has lost a planned element")
             return
         unexplained -= explained
     if unexplained:
-        yield Problem(path, "has an element that was not planned")
+        yield ValueProblem(path, "has an element that was not planned")

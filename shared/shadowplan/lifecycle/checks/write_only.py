@@ -1,6 +1,6 @@
 """Write-only attributes go to the provider in config, and never come back or get stored."""
 
-from shadowplan.lifecycle.checks.validity import Problem
+from shadowplan.lifecycle.checks.validity import ValueProblem
 from shadowplan.values.blocks import null_attributes
 from shadowplan.values.paths import differences
 from shadowplan.values.schema import BlockSchema
@@ -13,8 +13,8 @@ def without_write_only(block: BlockSchema, value: WireValue) -> WireValue:
     return null_attributes(block, value, lambda attribute: attribute.write_only)
 
 
-def write_only_problems(block: BlockSchema, value: WireValue) -> list[Problem]:
+def write_only_problems(block: BlockSchema, value: WireValue) -> list[ValueProblem]:
     if not block.has_write_only:
         return []
     returned = differences(value, without_write_only(block, value))
-    return [Problem(path, "is write-only, but was returned") for path in returned]
+    return [ValueProblem(path, "is write-only, but was returned") for path in returned]

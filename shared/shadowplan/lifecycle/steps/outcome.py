@@ -15,7 +15,7 @@ import msgpack
 
 from shadowplan.errors import raised_at
 from shadowplan.lifecycle.checks.compatibility import compatibility_problems
-from shadowplan.lifecycle.checks.validity import Problem
+from shadowplan.lifecycle.checks.validity import ValueProblem
 from shadowplan.lifecycle.checks.write_only import without_write_only, write_only_problems
 from shadowplan.lifecycle.exchange import PROVIDER_BUG, Exchange, Halt, misfit
 from shadowplan.lifecycle.jobs import Diagnostic
@@ -60,7 +60,9 @@ def _judge_and_save(exchange: Exchange, response: Message, *, prior: Live, plann
     problems += write_only_problems(block, actual)
     if not is_known(actual):
         unknown, actual = actual, unknown_as_null(actual)
-        problems += [Problem(path, "is still unknown") for path in differences(unknown, actual)]
+        problems += [
+            ValueProblem(path, "is still unknown") for path in differences(unknown, actual)
+        ]
     exchange.note(actual)
     failed = exchange.absorb(response)
     if not failed and not problems:
@@ -87,24 +89,24 @@ def _judge_and_save(exchange: Exchange, response: Message, *, prior: Live, plann
 
 def _broken_promises(
     block: BlockSchema, planned: WireValue, actual: WireValue, *, legacy: bool
-) -> list[Problem]:
+) -> list[ValueProblem]:
     if planned is None:
-        return [] if actual is None else [Problem((), "still exists after its destroy")]
+        return [] if actual is None else [ValueProblem((), "still exists after its destroy")]
     if actual is None:
-        return [Problem((), "is absent, though no error was reported")]
+        return [ValueProblem((), "is absent, though no error was reported")]
     return [] if legacy else compatibility_problems(block, planned=planned, actual=actual)
 
 
 def _decode(
     block: BlockSchema, data: bytes | str | None, fallback: WireValue
-) -> tuple[WireValue, list[Problem]]:
+) -> tuple[WireValue, list[ValueProblem]]:
     """Decode an apply's answer. If that fails, save what can be read of it, over `fallback`."""
     try:
         value = decode_object(block, data)
     except TypeMismatch as error:
         return unknown_as_null(fallback) | _readable(block, data), [misfit(error)]
     if isinstance(value, WireUnknown):
-        return unknown_as_null(fallback), [Problem((), "is still unknown")]
+        return unknown_as_null(fallback), [ValueProblem((), "is still unknown")]
     return value, []
 
 

@@ -7,7 +7,7 @@ the choice of action, a second plan if that is a replacement, and the post hook.
 from dataclasses import dataclass
 
 from shadowplan.errors import InputError
-from shadowplan.lifecycle.checks.validity import Problem, plan_problems
+from shadowplan.lifecycle.checks.validity import ValueProblem, plan_problems
 from shadowplan.lifecycle.checks.write_only import write_only_problems
 from shadowplan.lifecycle.exchange import PROVIDER_BUG, Exchange
 from shadowplan.lifecycle.extensions.customizing import Draft, customize
@@ -184,7 +184,7 @@ def _replace_paths(exchange: Exchange, draft: Draft, prior: WireValue) -> tuple[
     kept, absent = filter_replace_paths(
         exchange.block, draft.replace_paths, prior=prior, planned=draft.planned
     )
-    problems = [Problem(path, "requires replacement, but does not exist") for path in absent]
+    problems = [ValueProblem(path, "requires replacement, but does not exist") for path in absent]
     exchange.require(problems, _INVALID, PROVIDER_BUG)
     return kept
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple
 
 from shadowplan.config.model import Condition
-from shadowplan.language.evaluate import EvalError, Failure, evaluate
+from shadowplan.language.evaluate import EvalError, EvalFailure, evaluate
 from shadowplan.language.problems import Problem, Problems
 from shadowplan.language.syntax import Expr
 from shadowplan.planning.evaluation.scopes import InstanceScope
@@ -68,7 +68,7 @@ def evaluate_conditions(
                 )
                 if type(message.raw) is str and not message.marks:
                     messages.append(message.raw.strip())
-        except Failure as failure:
+        except EvalFailure as failure:
             errors += failure.problems(str(subject))
     return ConditionResults(all_known, failures, messages, errors)
 

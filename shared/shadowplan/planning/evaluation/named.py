@@ -24,7 +24,7 @@ from shadowplan.config.outputs import fit_output
 from shadowplan.config.variables import fit
 from shadowplan.language import limits
 from shadowplan.language.constraints import mismatch_text
-from shadowplan.language.evaluate import EvalError, Failure, LimitError, evaluate
+from shadowplan.language.evaluate import EvalError, EvalFailure, LimitError, evaluate
 from shadowplan.language.problems import ConfigError, Problems, Span
 from shadowplan.language.syntax import Expr
 from shadowplan.lifecycle.jobs import Marked
@@ -112,10 +112,10 @@ class Evaluation:
         """Turn a failure inside into a ConfigError, which no `try` further out can catch."""
         try:
             yield
-        except Failure as failure:
+        except EvalFailure as failure:
             raise self.error(failure, subject) from None
 
-    def error(self, failure: Failure, subject: object = "") -> ConfigError:
+    def error(self, failure: EvalFailure, subject: object = "") -> ConfigError:
         problems = Problems()
         problems.extend(failure.problems(str(subject)))
         return problems.error(self.basis.secrets())
@@ -382,7 +382,7 @@ class Evaluation:
                 message = "The stack's locals, variables and outputs take too long to evaluate."
                 raise LimitError(expression.span, f"{message} Split it.")
             return evaluate(expression, scope)
-        except Failure as failure:
+        except EvalFailure as failure:
             raise self.error(failure, scope.owner) from None
         finally:
             self._work -= scope.budget.units - scope.budget.left

@@ -84,9 +84,9 @@ def _flow(expr: Expr, names: _Names) -> Flow:
             return Flow((_whole(parts[0]), *parts[1:]))
         case tree.TupleOf():
             return Flow(tuple(parts), dropped=1)
-        case tree.Call():
+        case tree.CallExpr():
             return _call(expr, parts)
-        case tree.Operation(operands=(_, tree.Literal(value=right)), operators=("==" | "!=",)):
+        case tree.BinaryExpr(operands=(_, tree.Literal(value=right)), operators=("==" | "!=",)):
             if right.is_null:
                 return Flow((parts[0],), (COUNTED,), _ALL)
     return _whole(*parts)
@@ -113,7 +113,7 @@ def _step(key: Expr) -> str:
     return name if isinstance(name, str) and name.replace("-", "_").isidentifier() else ANY
 
 
-def _call(call: tree.Call, arguments: list[Flow]) -> Flow:
+def _call(call: tree.CallExpr, arguments: list[Flow]) -> Flow:
     name = call.name.removeprefix("core::")
     if name == "sensitive":
         return MARKED
