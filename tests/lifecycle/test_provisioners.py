@@ -109,7 +109,8 @@ def test_a_command_that_cannot_start_is_an_error(config):
         (block(command=["x"]), '"command" must be a string'),
         (block(command="x", interpreter="bash"), "a list of strings"),
         (block(command="x", quiet="hush"), '"quiet" must be true or false'),
-        (block("remote-exec"), "has only local-exec"),
+        (block("remote-exec"), "is not supported"),
+        (block("chef"), "has only local-exec"),
     ],
 )
 def test_a_diff_validates_provisioners_and_runs_none(one, message):
