@@ -24,12 +24,12 @@ if TYPE_CHECKING:
     from shadowplan.client.async_client import AsyncClient, AsyncRun
     from shadowplan.client.client import Client
     from shadowplan.client.handles import Plan, Preview, Run
+    from shadowplan.client.rollouts import RolloutReport
     from shadowplan.client.waiting import Event
     from shadowplan.fleet.drift.store import Drifted
     from shadowplan.fleet.queue.model import Progress
     from shadowplan.fleet.stacks import Stack
     from shadowplan.lifecycle.extensions.resource_diff import ResourceDiff
-    from shadowplan.service.rollout import RolloutReport
     from shadowplan.values.value import UNKNOWN
 
 __all__ = [
@@ -67,7 +67,7 @@ _LAZY = {
     "Run": "shadowplan.client.handles",
     "ResourceDiff": "shadowplan.lifecycle.extensions.resource_diff",
     "Preview": "shadowplan.client.handles",
-    "RolloutReport": "shadowplan.service.rollout",
+    "RolloutReport": "shadowplan.client.rollouts",
     "Event": "shadowplan.client.waiting",
     "Stack": "shadowplan.fleet.stacks",
     "Drifted": "shadowplan.fleet.drift.store",

@@ -30,7 +30,11 @@ class ForbiddenError(InputError):
 
 
 class StalePlanError(InputError):
-    """State or a provider changed after the plan was saved."""
+    """State, the stack's stored inputs or a provider changed after the plan was saved."""
+
+
+class HeldError(InputError):
+    """A roll-out leaves a stack alone, until a person has looked at it."""
 
 
 class VetoError(ShadowplanError):

@@ -11,6 +11,7 @@ from shadowplan.config.gather.given import propose
 from shadowplan.config.inputs import Given
 from shadowplan.config.merging import (
     VariablesInDoubtError,
+    checkout_key,
     merge_variables,
     with_refreshed_values,
     without_restated_values,
@@ -43,7 +44,8 @@ def values_of(sources, gathered):
 
 def outcome(stored, folder, *, for_one_stack, **options):
     gathered = gather(folder, read_given(**options), complete=False)
-    proposal = propose(gathered.sources, folder, [stored], for_one_stack=for_one_stack)
+    keys = [checkout_key(value, stored) for value in stored.variables]
+    proposal = propose(gathered.sources, folder, keys, for_one_stack=for_one_stack)
     try:
         return values_of(merge_variables(stored, proposal.narrowed_to(stored)), gathered)["x"]
     except VariablesInDoubtError as error:
@@ -191,9 +193,9 @@ def test_an_ephemeral_value_is_cut_out_of_a_file(tmp_path, name, text):
     values = root_values(declared, stored.variables, Problems())
     assert (values["mode"].raw, values["token"].is_known) == ("0644", False)
 
-    (token,) = ephemeral_values(gathered.sources.variables, declared)
+    (token,) = ephemeral_values(gathered.sources.variables, ["token"])
     assert "0644" not in token.text
     whole = msgspec.structs.replace(stored, variables=(*stored.variables, token))
     assert values_of(whole, gathered) == {"token": "hunter2\n", "mode": "0644"}
-    proposal = propose(gathered.sources, tmp_path, [stored], for_one_stack=False)
+    proposal = propose(gathered.sources, tmp_path, [], for_one_stack=False)
     assert b"hunter2" not in merge_variables(stored, proposal).pack()

@@ -51,7 +51,7 @@ def test_an_unreachable_redis_is_named_without_its_password(fleet):
 
 
 def test_a_queue_that_no_worker_serves_ends_the_wait_and_loses_nothing(fleet, monkeypatch):
-    monkeypatch.setattr(waiting, "_WORKER_GRACE_SECONDS", 1)
+    monkeypatch.setattr(waiting, "WORKER_GRACE_SECONDS", 1)
     fleet.worker("--queues", "diff")
     run = fleet.client.apply(PET, stack="shop")
     with pytest.raises(NoWorkerError, match="shadowplan worker --queues apply"):

@@ -240,8 +240,12 @@ def test_stacks_from_folders_of_their_own_keep_their_variable_files(fleet):
         fleet.write(f"size = {size}", f"{folder}/terraform.tfvars")
     for name in "ab":
         fleet.run("apply", name, "--stack", name, "--auto-approve")
-    fleet.run("rollout", "template", "--stack", "*", "--auto-approve", env={"TF_VAR_size": "9"})
-    assert [fleet.client.outputs(name) for name in "ab"] == [{"size": 100}] * 2
+    command = ("rollout", "template", "--stack", "*", "--auto-approve")
+    assert "template/terraform.tfvars is not committed" in fleet.run(*command, code=2).stdout
+    (fleet.folder / "template/terraform.tfvars").unlink()
+    fleet.write('output "more" { value = 1 }', "template/more.tf")
+    assert "2 applied" in fleet.run(*command, env={"TF_VAR_size": "9"}).stdout
+    assert [fleet.client.outputs(name) for name in "ab"] == [{"size": 100, "more": 1}] * 2
 
 
 def test_ctrl_c_cancels_a_roll_outs_applies(fleet, api):

@@ -73,7 +73,7 @@ def test_a_worker_that_differs_leaves_a_replacement_to_one_that_can_finish_it(ri
     gate.open()
     first.join()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("shadowplan.client.waiting._WORKER_GRACE_SECONDS", 1)
+        patch.setattr("shadowplan.client.waiting.WORKER_GRACE_SECONDS", 1)
         with pytest.raises(NoWorkerError, match="No worker can serve"):
             run.wait(60)
     rig.worker()

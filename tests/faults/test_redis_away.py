@@ -62,7 +62,7 @@ def test_an_answer_that_a_full_redis_refuses_outlives_its_worker(rig, monkeypatc
     second = rig.start("worker", lease_seconds=1)
     until(lambda: "is full" in second.log.read_text())
     with monkeypatch.context() as patch, pytest.raises(InfrastructureError, match="is full"):
-        patch.setattr("shadowplan.client.waiting._WORKER_GRACE_SECONDS", 0)
+        patch.setattr("shadowplan.client.waiting.WORKER_GRACE_SECONDS", 0)
         run.wait()
     fill(rig, False)
     until(lambda: rig.info(second))

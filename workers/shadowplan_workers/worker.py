@@ -22,6 +22,8 @@ from shadowplan.fleet.queue.workers import (
     withdraw_worker,
 )
 from shadowplan.fleet.recovery.sweeper import Sweeper
+from shadowplan.fleet.rollouts.driver import RolloutDriver
+from shadowplan.fleet.rollouts.reports import forget_old_rollouts
 from shadowplan.fleet.runner import Post, Runner
 from shadowplan.fleet.slow_jobs import SlowJobs
 from shadowplan.journal.connection import connect, explain
@@ -38,6 +40,7 @@ from shadowplan_workers.tasks.jobs import JobTasks
 from shadowplan_workers.tuning import return_large_buffers, schedule_as_batch
 
 _TIDY_SECONDS = 60
+_ROLLOUT_POLL_SECONDS = 0.05
 _CONNECT_SECONDS = 3
 _LIST_BUILDS_SECONDS = 5
 
@@ -64,6 +67,7 @@ class Worker:
         self._slow_jobs = SlowJobs(self._runner.runs)
         self._builds: tuple[str, ...] | None = None
         self._sweeper = Sweeper(self._runner.claims, is_gone)
+        self._rollouts = RolloutDriver(self._runner.claims, fleet, is_gone)
         # A command's own worker is gone before anyone could ask.
         app = worker_app(settings.broker_url, inspectable=not fleet)
         self._tasks = JobTasks(app, self._runner, settings.concurrency, self._report_bug)
@@ -95,6 +99,7 @@ class Worker:
             "broker": [self._follow_broker],
             "upkeep": [self._upkeep, self._alert_on_stuck],
             "retention": [self._list_builds, self._tidy],
+            "rollouts": [self._drive_rollouts],
             "alerts": [self._relay_alerts],
         }
         for name, chores in threads.items():
@@ -163,6 +168,13 @@ class Worker:
     def _renew(self) -> None:
         self._runner.renew_leases(self._renewing)
 
+    def _drive_rollouts(self) -> None:
+        """Stay at it while any roll-out is this worker's, so that no wave waits for a tick."""
+        draining = self._runner.draining
+        while not draining.is_set() and self._rollouts.advance_all():
+            draining.wait(_ROLLOUT_POLL_SECONDS)
+        self._rollouts.hand_over()
+
     def _relay_alerts(self) -> None:
         relay_alerts(self._redis, self._outbox)
 
@@ -195,6 +207,7 @@ class Worker:
             self._tidied = time.monotonic()
             self._runner.broker.drop([own_queue(one) for one in forget_dead_workers(self._redis)])
             maintain(self._access)
+            forget_old_rollouts(self._access.journal)
 
     def _alert_on_stuck(self) -> None:
         self._slow_jobs.alert(self._runner.held.copy().values())

@@ -10,10 +10,11 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from shadowplan.client.client import Client, Variables
 from shadowplan.client.handles import Plan, Run
 from shadowplan.client.polling import RunPoller
+from shadowplan.client.rollouts import RolloutReport, follow_rollout
 from shadowplan.client.waiting import Event, EventReader, failure_of
 from shadowplan.config.gather import Source, read_given
 from shadowplan.errors import ShadowplanError
-from shadowplan.service.rollout import RolloutReport
+from shadowplan.service.rollouts import StartRollout
 from shadowplan.service.runs import Progress, Status
 
 P = ParamSpec("P")
@@ -174,11 +175,11 @@ class AsyncClient:
         """Apply the files to each stack that matches, and return when that has ended or stopped."""
         session = self._client._session()
         given = read_given(variables or {})
-        files = await asyncio.to_thread(session.gather_proposal, source, given)
-        rollout = await asyncio.to_thread(session.rollout, files, stack, canary, allow)
-        steps = rollout.steps()
-        while (runs := await asyncio.to_thread(next, steps, None)) is not None:
-            for run in runs:
-                async for _ in self._poller.follow(run):
-                    pass
-        return rollout.report
+        previewed = await asyncio.to_thread(
+            session.preview_rollout, source, stack, given, canary=canary, allow=allow
+        )
+        status = await asyncio.to_thread(session.call, StartRollout(previewed.rollout.id))
+        following = follow_rollout(session.service, status)
+        while latest := await asyncio.to_thread(next, following, None):
+            status = latest
+        return RolloutReport.of(status)

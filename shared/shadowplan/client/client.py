@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from shadowplan.client.handles import Preview, Run, parse_document
+from shadowplan.client.rollouts import RolloutReport, follow_rollout
 from shadowplan.client.session import Session
 from shadowplan.config.gather import Source, read_given
 from shadowplan.errors import InputError
 from shadowplan.service.files import Files
 from shadowplan.service.previews import PreviewStacks
-from shadowplan.service.rollout import RolloutReport
+from shadowplan.service.rollouts import StartRollout
 from shadowplan.service.runs import CancelRun, GetRun, ListStackRuns
 from shadowplan.service.stacks import DeleteStack, Drifted, GetDrift, Stack
 from shadowplan.service.starting import RunKind, StartRun
@@ -309,11 +310,11 @@ class Client:
     ) -> RolloutReport:
         """Apply the files to each stack that matches, and return when that has ended or stopped."""
         session = self._session()
-        files = session.gather_proposal(source, read_given(variables or {}))
-        rollout = session.rollout(files, stack, canary, allow)
-        for run_ids in rollout.steps():
-            session.until_ended(run_ids)
-        return rollout.report
+        given = read_given(variables or {})
+        previewed = session.preview_rollout(source, stack, given, canary=canary, allow=allow)
+        started = session.call(StartRollout(previewed.rollout.id))
+        *_, ended = follow_rollout(session.service, started)
+        return RolloutReport.of(ended)
 
     def _start(
         self,
@@ -335,6 +336,8 @@ class Client:
         else:
             StartRun("", kind, **options).check_options()
             name = session.stack_of_plan(options["plan_id"], stack)
+        if source is None and kind in ("plan", "apply", "destroy", "refresh", "import"):
+            options["given"] = (*session.ephemeral_again(name, options.get("plan_id")), *given)
         run = session.call(StartRun(name, kind, **options))
         return Run(self._session, run.id, name)
 

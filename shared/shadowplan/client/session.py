@@ -5,26 +5,28 @@ It does what needs the caller's own disk or patience: it names stacks, gathers f
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from shadowplan.client.waiting import RunWaiter
+from shadowplan.config.ephemeral_variables import ephemeral_values, from_environment
 from shadowplan.config.gather import Gathered, Source, gather
+from shadowplan.config.gather.given import propose
 from shadowplan.config.inputs import Given
+from shadowplan.config.merging import ProposedInputs
 from shadowplan.errors import InputError, NotFoundError, UnreachableError
 from shadowplan.service.backend import Backend
 from shadowplan.service.files import Files
 from shadowplan.service.local import LocalService
 from shadowplan.service.operation import Answer, Operation, Service
 from shadowplan.service.plans import GetRunOfPlan
+from shadowplan.service.rollouts import PreviewedRollout, PreviewRollout
 from shadowplan.service.runs import GetRun, RunStatus
 from shadowplan.service.stacks import PAGE_SIZE, GetStack, ListStacks, StackPage
 from shadowplan.service.starting import check_stack_name
+from shadowplan.service.variables import ListEphemeralVariables, ListVariableFiles
 from shadowplan.settings import Settings
-
-if TYPE_CHECKING:
-    from shadowplan.service.rollout import Rollout
 
 _PAUSE_IN_OUTAGE_SECONDS = 0.2
 
@@ -102,11 +104,44 @@ class Session:
             listed = StackPage(listed.stacks + page.stacks, page.more_after)
         return listed
 
-    def rollout(self, files: Files, pattern: str, canary: int, allow: Iterable[str]) -> "Rollout":
-        """Preview a roll-out, which changes nothing until its steps are asked for."""
-        from shadowplan.service.rollout import Rollout
+    def proposal_for(
+        self, files: Files, source: Source, pattern: str, *, for_one_stack: bool
+    ) -> ProposedInputs:
+        """Read from the proposal's checkout the variable files that the matching stacks use."""
+        if isinstance(source, Mapping) or files.sources.repository is None:
+            return ProposedInputs(files.sources, for_one_stack=for_one_stack)
+        folder = Path(source) if os.path.isdir(source) else Path(source).parent
+        paths = self.call(ListVariableFiles(pattern)).paths
+        return propose(files.sources, folder, paths, for_one_stack=for_one_stack)
 
-        return Rollout(self._backend, files, pattern, canary, allow)
+    def preview_rollout(
+        self,
+        source: Source,
+        pattern: str,
+        given: Sequence[Given],
+        *,
+        canary: int,
+        allow: Iterable[str],
+        message: str = "",
+        named_by_root: bool = False,
+    ) -> PreviewedRollout:
+        """Preview a roll-out, which changes nothing until it is started."""
+        files = self.gather_proposal(source, given, named_by_root=named_by_root)
+        proposal = self.proposal_for(files, source, pattern, for_one_stack=False)
+        allowed = (allow,) if isinstance(allow, str) else tuple(allow)
+        return self.call(PreviewRollout(pattern, files, proposal, canary, allowed, message))
+
+    def ephemeral_again(
+        self, stack: str, plan_id: str | None, at_hand: Sequence[Given] = ()
+    ) -> tuple[Given, ...]:
+        """Return values for the ephemeral variables that a saved plan or a stack did not keep.
+
+        They come from this process's `TF_VAR_` variables, and from the values that are `at_hand`.
+        """
+        if not at_hand and not any(name.startswith("TF_VAR_") for name in os.environ):
+            return ()
+        names = self.call(ListEphemeralVariables(stack, plan_id)).names
+        return ephemeral_values([*from_environment(names, os.environ), *at_hand], names)
 
     def follow(self, run_id: str, tick: float = 1.0) -> Iterator[RunStatus]:
         """Yield the run at each change of phase, at least once a tick, and last at its end."""
@@ -124,9 +159,3 @@ class Session:
                 continue
             waiter.note(run)
             yield run
-
-    def until_ended(self, run_ids: Sequence[str]) -> None:
-        """Wait until all these runs have ended, however they end."""
-        for run_id in run_ids:
-            for _ in self.follow(run_id):
-                pass

@@ -9,8 +9,8 @@ from shadowplan.service.operation import Service
 from shadowplan.service.runs import GetRunEvents, Progress, RunStatus
 
 # How long a wait puts up with no worker, and with no service: enough for either to restart.
-_WORKER_GRACE_SECONDS = 10
-_OUTAGE_GRACE_SECONDS = 20
+WORKER_GRACE_SECONDS = 10
+OUTAGE_GRACE_SECONDS = 20
 _ERRORS_IN_MESSAGE = 20
 
 
@@ -40,7 +40,7 @@ class RunWaiter:
         self._reached_at = time.monotonic()
         if not is_stalled:
             self._served_at = self._reached_at
-        elif self._reached_at - self._served_at > _WORKER_GRACE_SECONDS:
+        elif self._reached_at - self._served_at > WORKER_GRACE_SECONDS:
             if run.journal_is_full:
                 raise InfrastructureError(
                     "The journal's Redis is full. Raise its maxmemory, or run `shadowplan compact`."
@@ -52,7 +52,7 @@ class RunWaiter:
         self._served_at = time.monotonic()
         if self.seen is None:
             return False
-        return self._served_at - self._reached_at <= _OUTAGE_GRACE_SECONDS
+        return self._served_at - self._reached_at <= OUTAGE_GRACE_SECONDS
 
 
 class EventReader:

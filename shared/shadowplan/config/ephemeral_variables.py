@@ -28,11 +28,8 @@ def without_ephemeral(sources: Sources, declared: Mapping[str, VariableBlock]) -
     return replace(sources, variables=tuple(stripped))
 
 
-def ephemeral_values(
-    values: Iterable[Given], declared: Mapping[str, VariableBlock]
-) -> tuple[Given, ...]:
-    """Return the values that set ephemeral variables, cut down so that they set nothing else."""
-    names = ephemeral_names(declared)
+def ephemeral_values(values: Iterable[Given], names: Collection[str]) -> tuple[Given, ...]:
+    """Return the values that set these variables, cut down so that they set nothing else."""
     if not names:
         return ()
     found = []
@@ -99,3 +96,15 @@ def _yaml_without(text: str, names: Collection[str]) -> str:
         return text
     document.value = [pair for pair in document.value if pair[0].value not in names]
     return str(yaml.serialize(document, Dumper=yaml.SafeDumper, allow_unicode=True))
+
+
+def with_ephemeral_from(
+    sources: Sources, given: Iterable[Given], environment: Mapping[str, str]
+) -> Sources:
+    """Fill in withheld values for a preview: from those it was given, or else from its environment.
+
+    A value that neither has stays unknown.
+    """
+    names = withheld_names(sources.variables)
+    found = ephemeral_values([*from_environment(names, environment), *given], names)
+    return replace(sources, variables=(*sources.variables, *found)) if found else sources

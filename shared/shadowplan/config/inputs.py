@@ -1,7 +1,7 @@
 """What a run is given: which bundle, and the stack's own variables. These structs are stored."""
 
 import posixpath
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Literal
 
 import msgspec
@@ -116,14 +116,6 @@ class Sources(msgspec.Struct, frozen=True, omit_defaults=True):
         return msgspec.structs.replace(
             proposed, variables=tuple(reversed(last.values())), states=self.states | proposed.states
         )
-
-    def with_variables(self, later: Iterable[Given]) -> "Sources":
-        """What they replace in full is dropped, so that a stack's record does not grow."""
-        given = {one.name or (one.origin,): one for one in self.variables}
-        for one in later:
-            given.pop(one.name or (one.origin,), None)
-            given[one.name or (one.origin,)] = one
-        return msgspec.structs.replace(self, variables=tuple(given.values()))
 
 
 def unpack_sources(packed: bytes) -> Sources:

@@ -153,7 +153,12 @@ def _successor(
         return _check_suspected(file, counterpart, proposal)
     if file.owner == "code" and in_repository:
         return _follow_code(file, counterpart, proposal)
-    if file.owner == "code" and proposal.repository is None and counterpart is None:
+    if (
+        file.owner == "code"
+        and proposal.repository is None
+        and counterpart is None
+        and _same_repository(file.repository, stored.repository)
+    ):
         if file.automatic and proposal.for_one_stack:
             return None
         raise VariablesInDoubtError(

@@ -77,6 +77,8 @@ def delete_stack(journal: Journal, name: str) -> None:
     arguments = {
         "lock": partition.lock(name),
         "states": partition.states(name),
+        "runs_of": partition.runs_of(name),
+        "run_prefix": partition.run(""),
         "keys": [partition.drift(name), partition.unchanged(name)],
         "fields": [(BLOBS, files_blob(name)), *((key, name) for key in hashes)],
     }

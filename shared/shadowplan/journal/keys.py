@@ -16,7 +16,9 @@ Readable by a shadow:
 
 Production only:
   sp:secret:{7}:stacks                 hash    stack -> its last files, versions and outputs
-  sp:secret:{7}:run:RUN                hash    a run's request, context and plan
+  sp:secret:{7}:run:RUN                hash    a run's context and plan; and until it ends, its
+                                               request and its ephemeral variables
+  sp:secret:rollouts, :rollout:ID      hashes  roll-outs: see fleet/rollouts/store.py
   sp:run:{7}:open, :ended              zsets   runs, by the time of submission and of ending
   sp:run:{7}:lock:STACK                list    the stack's open runs; the first holds the lock
   sp:run:{7}:of:STACK                  list    its runs that are kept, but for watches
@@ -56,7 +58,8 @@ SHADOW = "sp:shadow:"
 
 # Hashes that are kept for good, and whose values are each sealed with their field as the place.
 # Backups hold them, `rekey` seals them again, and retention keeps the blobs that they name.
-SEALED_HASHES: tuple[str, ...] = ()
+ROLLOUTS = "sp:secret:rollouts"
+SEALED_HASHES: tuple[str, ...] = (ROLLOUTS,)
 
 
 class Partition(NamedTuple):

@@ -40,6 +40,11 @@ class StackRecord(Stored, frozen=True, kw_only=True):
     confined: bool = False  # Its files or variables have come by token, now or earlier.
 
     @property
+    def is_applied_whole(self) -> bool:
+        """Whether the apply of its files had no targets, and succeeded."""
+        return self.applied_only_to is None and not self.unfinished
+
+    @property
     def output_values(self) -> dict[str, Any]:
         outputs: dict[str, Any] = exact_json.loads(self.outputs)
         return outputs

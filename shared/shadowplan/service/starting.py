@@ -8,6 +8,7 @@ import msgspec
 from shadowplan.addresses import parse_address, parse_endpoint
 from shadowplan.config.gather import read_given
 from shadowplan.config.inputs import Given
+from shadowplan.config.merging import with_options
 from shadowplan.errors import InputError
 from shadowplan.fleet.queue.model import Request, RunKind
 from shadowplan.formats.state_file import read_state
@@ -17,6 +18,7 @@ from shadowplan.service.files import Files, store_files
 from shadowplan.service.finding import find_run_of_plan
 from shadowplan.service.operation import Caller, Need, Operation
 from shadowplan.service.runs import RunStatus, status_of
+from shadowplan.service.variables import check_variables_of_apply
 
 __all__ = ["RunKind", "StartRun", "check_stack_name"]
 
@@ -93,12 +95,16 @@ class StartRun(Operation[RunStatus]):
         return status_of(backend.runs.progress(run_id))
 
     def _saved_plan_request(self, backend: Backend, caller: Caller, plan_id: str) -> Request:
-        planned_for = find_run_of_plan(backend, caller, plan_id).stack
+        plan_run = find_run_of_plan(backend, caller, plan_id)
+        planned_for = plan_run.stack
         if planned_for != self.stack:
             raise InputError(
                 f"The plan {plan_id} is for the stack {planned_for}, not {self.stack}."
             )
-        return Request(kind=self.kind, stack=self.stack, plan_id=plan_id)
+        variables = (*self.given, *read_given(self.variables))
+        if variables:
+            check_variables_of_apply(backend, plan_run.id, variables)
+        return Request(kind=self.kind, stack=self.stack, plan_id=plan_id, variables=variables)
 
     def _new_request(self, backend: Backend, caller: Caller) -> Request:
         targets = self._checked_targets()
@@ -110,7 +116,7 @@ class StartRun(Operation[RunStatus]):
         if self.files is not None:
             sources = store_files(backend, caller, self.files)
             if variables:
-                sources = sources.with_variables(variables)
+                sources = with_options(sources, variables)
             packed_sources = sources.pack()
             variables = ()
         return Request(
@@ -136,7 +142,7 @@ class StartRun(Operation[RunStatus]):
         if self.plan_id is not None:
             if self.kind not in ("apply", "destroy"):
                 raise InputError(f"A saved plan goes with an apply, and not with a {self.kind}.")
-            if self._fields_beyond({"plan_id"}):
+            if self._fields_beyond({"plan_id", "given", "variables"}):
                 raise InputError(
                     "A saved plan is applied as it is. Give only its id, or plan again."
                 )

@@ -14,13 +14,12 @@ from shadowplan.errors import InputError, RecordError, StalePlanError, WrongKeyE
 from shadowplan.fleet.queue.claims import Claims
 from shadowplan.fleet.queue.model import Progress, WhyDropped
 from shadowplan.fleet.queue.store import Runs
-from shadowplan.fleet.steps.saved_plans import check_fresh
+from shadowplan.fleet.steps.staleness import require_fresh_plan
 from shadowplan.journal import blobs
 from shadowplan.journal.keys import instance_id, partition_of
 from shadowplan.journal.sealed import run_records
 from shadowplan.journal.streams import read_streams
 from shadowplan.journal.trimming import Trimming
-from shadowplan.lifecycle.jobs import Result
 from shadowplan.records.events import RUNS, RunEvent
 from shadowplan.upkeep.pins import Pins
 
@@ -93,21 +92,12 @@ class OldRuns:
 
     def _is_stale(self, run: Progress) -> bool:
         try:
-            self._check_fresh(run)
+            require_fresh_plan(self._runs, run.id)
         except StalePlanError:
             return True
         except (InputError, RecordError, WrongKeyError):
             pass  # What cannot be read is not known to be stale.
         return False
-
-    def _check_fresh(self, run: Progress) -> None:
-        # Only addresses and versions count, and the values could take gigabytes.
-        planned = [replace(found, result=Result()) for _, found in self._runs.planned(run.id)]
-        states = {
-            address: replace(state, objects={}, applied=None)
-            for address, state in self._journal.states(run.stack)
-        }
-        check_fresh(self._runs.saved_plan(run.id), planned, states, whole_stack=False)
 
     def _blobs_to_release(self, run: Progress) -> set[str]:
         if run.ended < self._now - BLOB_GRACE_MS:

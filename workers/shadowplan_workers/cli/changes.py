@@ -9,6 +9,8 @@ import click
 from msgspec.structs import replace
 
 from shadowplan.client.session import Session
+from shadowplan.config.gather import has_stack_files, read_given
+from shadowplan.config.gather.given import automatic_files
 from shadowplan.errors import InputError
 from shadowplan.service.plans import GetRunPlan, PlanForm, ShownPlan
 from shadowplan.service.runs import CancelRun, GetCurrentRun, Progress
@@ -16,6 +18,7 @@ from shadowplan.service.starting import RunKind, StartRun
 from shadowplan.settings import load_settings, settings_file
 from shadowplan_workers.cli import options
 from shadowplan_workers.cli.following import Follower, exit_code
+from shadowplan_workers.cli.rollouts import cancel_rollout
 from shadowplan_workers.cli.state import output_lines, read_outputs
 from shadowplan_workers.cli.terminal import confirm, print_json, say, say_lines
 from shadowplan_workers.local import folder
@@ -44,6 +47,7 @@ _applying_options = options.together(
         help="At most N jobs at once.  [default: as many as the workers can]",
     ),
 )
+_WITH_A_SAVED_PLAN = ("path", "stack", "var", "var_file")
 
 
 @click.command("plan")
@@ -71,11 +75,10 @@ def apply(
     with _session() as session:
         if plan_id is None:
             request = _request(session, "apply", **given)
-        elif any(value for name, value in given.items() if name not in ("path", "stack")):
+        elif any(value for name, value in given.items() if name not in _WITH_A_SAVED_PLAN):
             raise InputError("A saved plan is applied as it is. Give those options to `plan`.")
         else:
-            stack = session.stack_of_plan(plan_id, given["stack"])
-            request, auto_approve = StartRun(stack, "apply", plan_id=plan_id), True
+            request, auto_approve = _saved_plan_request(session, plan_id, **given), True
         return _apply(session, request, auto_approve, detach, parallelism)
 
 
@@ -102,8 +105,13 @@ def refresh(as_json: bool, **given: Any) -> int:
 @click.argument("run", required=False)
 @options.stack_option
 def cancel(run: str | None, stack: str | None) -> None:
-    """Cancel RUN, or the stack's current run. Calls in flight are awaited and saved."""
+    """Cancel a run or a roll-out, or the stack's current run.
+
+    Calls in flight are awaited and saved."""
     with Session(load_settings()) as session:
+        if run and run.startswith("rollout-"):
+            cancel_rollout(session, run)
+            return
         run = run or session.call(GetCurrentRun(session.stack_name(stack))).id
         progress = session.call(CancelRun(run))
     if progress.is_open:
@@ -149,6 +157,23 @@ def _request(
     )
 
 
+def _saved_plan_request(
+    session: Session,
+    plan_id: str,
+    path: Path | None,
+    stack: str | None,
+    var: tuple[str, ...],
+    var_file: tuple[str, ...],
+    **_: object,
+) -> StartRun:
+    """Ask for a saved plan's apply. Its ephemeral variables are found as a plan would find them."""
+    stack, root = session.stack_of_plan(plan_id, stack), path or Path()
+    beside = automatic_files(root) if root.is_dir() and has_stack_files(root) else []
+    given = read_given(assignments=var, var_files=var_file)
+    ephemeral = session.ephemeral_again(stack, plan_id, beside)
+    return StartRun(stack, "apply", plan_id=plan_id, given=(*ephemeral, *given))
+
+
 def _run_and_show_plan(
     session: Session, request: StartRun, *, as_json: bool
 ) -> tuple[Progress, ShownPlan | None]:
@@ -178,7 +203,9 @@ def _apply(
             return exit_code(progress)
         if shown.has_changes and not _confirm(shown, destroying):
             return 1
-        request = StartRun(request.stack, request.kind, plan_id=shown.id)
+        at_hand = [*(request.files.sources.variables if request.files else ()), *request.given]
+        ephemeral = session.ephemeral_again(request.stack, shown.id, at_hand)
+        request = StartRun(request.stack, request.kind, plan_id=shown.id, given=ephemeral)
     run = session.call(replace(request, parallelism=parallelism or 0))
     if detach:
         say(run.id)

@@ -24,7 +24,8 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "apply": ("changes", "Apply a saved plan, or plan, ask and apply."),
         "refresh": ("changes", "Read the real objects into state, and show drift."),
         "destroy": ("changes", "Destroy everything in a stack."),
-        "rollout": ("stacks", "Apply one set of files to many stacks, in waves."),
+        "rollout": ("rollouts", "Apply one set of files to many stacks, in waves."),
+        "rollouts": ("rollouts", "List recent roll-outs, and the stacks that they left behind."),
         "cancel": ("changes", "Stop a run, saving what is in flight."),
     },
     "State": {

@@ -72,7 +72,8 @@ def stack_inputs(
 
     given = tuple(read_given(assignments=var, var_files=var_file))
     if path is None and (optional or stack) and not has_stack_files("."):
-        return {"stack": session.stack_name(stack), "given": given}
+        name = session.stack_name(stack)
+        return {"stack": name, "given": (*session.ephemeral_again(name, None), *given)}
     if optional and session.is_recorded(name := session.stack_name(stack, path)):
         return {"stack": name, "given": given}  # Its files are the other tool's.
     gathered = session.gather(path or ".", given, named_by_root=True)

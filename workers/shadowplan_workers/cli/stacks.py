@@ -1,21 +1,17 @@
-"""`stacks` and `rollout`."""
+"""`stacks`."""
 
 from collections.abc import Iterator
-from contextlib import closing
-from pathlib import Path
 
 import click
 from msgspec.structs import asdict
 
 from shadowplan.client.session import Session
-from shadowplan.config.gather import read_given
 from shadowplan.errors import InputError
 from shadowplan.service.runs import ListStackRuns, RunStatus
 from shadowplan.service.stacks import DeleteStack, Drifted, GetDrift, GetStack, Stack, StackPage
 from shadowplan.settings import load_settings
-from shadowplan.wording import counted
 from shadowplan_workers.cli import options
-from shadowplan_workers.cli.terminal import confirm, print_json, say, say_lines, say_table
+from shadowplan_workers.cli.terminal import print_json, say, say_lines, say_table
 
 _RUNS = 20
 
@@ -49,57 +45,6 @@ def stacks(words: tuple[str, ...], limit: int | None, after: str, as_json: bool)
                 print_json(asdict(stack) | {"runs": runs, "drift": drift})
             else:
                 say_lines(_stack_lines(stack, runs, drift))
-
-
-@click.command("rollout")
-@click.argument("path", type=click.Path(path_type=Path))
-@click.option("--stack", "pattern", metavar="PATTERN", required=True, help="These stacks.")
-@click.option(
-    "--canary", type=click.IntRange(min=1), default=1, metavar="N", help="Stacks to go first."
-)
-@click.option(
-    "--allow", metavar="replace,delete", multiple=True, help="Do not hold plans that do this."
-)
-@click.option("--auto-approve", is_flag=True, help="Do not ask after the preview.")
-@options.variable_options
-def rollout(
-    path: Path,
-    pattern: str,
-    canary: int,
-    allow: tuple[str, ...],
-    auto_approve: bool,
-    var: tuple[str, ...],
-    var_file: tuple[str, ...],
-) -> int:
-    """Apply the files at PATH to every matching stack, each with its own variables.
-
-    Run it again to go on. Exits with 1 if a stack failed, and with 2 if one was held.
-    """
-    allowed = [word.strip() for words in allow for word in words.split(",")]
-    given = read_given(assignments=var, var_files=var_file)
-    with Session(load_settings(), worker=True) as session:
-        files = session.gather_proposal(path, given, named_by_root=True)
-        rolling = session.rollout(files, pattern, canary, allowed)
-        report, told = rolling.report, 0
-        if report.waiting or report.failed:
-            say_lines([*rolling.preview.lines, ("plain", "")])
-        question = f"Roll this out to {counted(len(report.waiting), 'stack')}?"
-        if report.waiting and not (report.failed or auto_approve or confirm(question)):
-            return 1
-        try:
-            with closing(rolling.steps()) as steps:
-                for runs in steps:
-                    if len(report.applied) > told:
-                        told = len(report.applied)
-                        say(f"{told:,} applied, {len(report.waiting):,} to go.")
-                    session.until_ended(runs)
-        except KeyboardInterrupt:
-            say("Cancelling. Calls in flight are awaited; Ctrl-C again stops waiting.", err=True)
-            session.until_ended(rolling.cancel())
-            raise
-        finally:
-            say_lines(report.lines())
-    return 1 if report.failed else 2 if report.held else 0
 
 
 def _print_list(page: StackPage, as_json: bool) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from redis import RedisError
 
-from shadowplan.fleet.rollouts import recent_rollouts
+from shadowplan.fleet.rollouts.reports import rollout_statuses
 from shadowplan.fleet.stacks import Trouble, troubles
 from shadowplan.journal.connection import explain
 from shadowplan.journal.feeds import Feeds
@@ -45,7 +45,7 @@ def overview_page(stores: Stores, query: Query) -> Context:
     return {
         "concerns": sorted(concerns, key=lambda concern: concern.tone != "bad"),
         "stacks": len(names),
-        "rollouts": recent_rollouts(stores.journal.redis)[:_NAMED] if fleet else [],
+        "rollouts": rollout_statuses(stores.journal)[:_NAMED] if fleet else [],
         "elsewhere": elsewhere,
         "unknown": len(unknown),
         "fleet": fleet,

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from shadowplan.config.ephemeral_variables import from_environment
 from shadowplan.config.gather.disk import listed, read_bytes
 from shadowplan.config.inputs import Given, Sources
-from shadowplan.config.merging import ProposedInputs, checkout_key, text_digest
+from shadowplan.config.merging import ProposedInputs, text_digest
 from shadowplan.config.repository import Repository, find_repository
 from shadowplan.config.variables import written_in
 from shadowplan.encoding import as_text
@@ -75,20 +75,28 @@ def found_beside(
     return given
 
 
-def propose(
-    sources: Sources, folder: Path | None, stored: Iterable[Sources], *, for_one_stack: bool
-) -> ProposedInputs:
-    """Make a proposal of gathered files, for stacks that have these `stored` inputs.
+def automatic_files(folder: Path) -> list[Given]:
+    """Read `terraform.tfvars` and the `*.auto.tfvars` of a folder. A later one wins."""
+    problems, files = Problems(), []
+    for name in _automatic_names(folder):
+        files += _var_file(folder / name, None, problems, automatic=True)
+    problems.raise_any()
+    return files
 
-    `folder` is the proposal's root module. The variable files that those stacks were given by
-    option are read from its checkout, so that an edit to one is seen without naming it again.
+
+def propose(
+    sources: Sources, folder: Path | None, keys: Iterable[str], *, for_one_stack: bool
+) -> ProposedInputs:
+    """Make a proposal of gathered files, whose root module is in `folder`.
+
+    `keys` has the `checkout_key` of each variable file of the stacks that it is for. Those are read
+    from the proposal's checkout, so that an edit to one is seen without naming it again.
     """
     repository = find_repository(folder) if folder else None
     if folder is None or repository is None:
         return ProposedInputs(sources, for_one_stack=for_one_stack)
-    keys = {checkout_key(value, inputs) for inputs in stored for value in inputs.variables}
     var_files: dict[str, Given | None] = {}
-    for key in sorted(keys - {""}):
+    for key in sorted(set(keys) - {""}):
         file = folder / key if key.startswith("./") else repository.top / key
         path = repository.path_of(file)
         if path is None or not repository.is_tracked(path) or not os.path.lexists(file):

@@ -8,9 +8,12 @@ from datetime import datetime
 from functools import cached_property, partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from shadowplan.config.bundle import Bundle
+from shadowplan.config.ephemeral_variables import ephemeral_names
 from shadowplan.config.folders import WorkFolder, needs_folder, written_at
-from shadowplan.config.inputs import unpack_sources
+from shadowplan.config.inputs import Given, unpack_sources
 from shadowplan.errors import InputError
 from shadowplan.fleet.driving.remote_states import RemoteStates
 from shadowplan.fleet.driving.results import JournalResults
@@ -44,9 +47,18 @@ class OpenRuns:
 
 
 class OpenRun:
-    """`planner` serves the run's first phase, and `applier` an apply's own."""
+    """`planner` serves the run's first phase, and `applier` an apply's own.
 
-    def __init__(self, run: str, context: Context, shared: OpenRuns) -> None:
+    `sources` is as it is stored, without ephemeral values. `variables` has those too.
+    """
+
+    def __init__(
+        self,
+        run: str,
+        context: Context,
+        shared: OpenRuns,
+        variables: tuple[Given, ...] | None = None,
+    ) -> None:
         self.id = run
         self.context = context
         self.request = context.request
@@ -64,7 +76,11 @@ class OpenRun:
             self.plugins,
             self.secrets,
         )
-        self.basis = basis_of(context.goal(run), self.config, self.sources, self.world)
+        if variables is None and ephemeral_names(self.config.root.variables):
+            variables = self.runs.variables(run)
+        self.variables = variables
+        whole = self.sources if variables is None else replace(self.sources, variables=variables)
+        self.basis = basis_of(context.goal(run), self.config, whole, self.world)
         self.secrets.add(self.basis.secrets())
         self.results = JournalResults(self.runs, self.name, context.plan_run)
         self.planner = Planner(self.basis, self.results)

@@ -5,6 +5,7 @@ from typing import Literal
 
 from shadowplan import errors
 from shadowplan.config.inputs import Given
+from shadowplan.config.merging import ProposedInputs
 from shadowplan.fleet.queue.states import JobStatus
 from shadowplan.journal.keys import ALL_PARTITIONS, PARTITIONS, Partition, partition_of
 from shadowplan.lifecycle.jobs import Stored
@@ -31,6 +32,14 @@ WhyDropped = Literal["stale", "cancelled", "failed", "expired"]
 _ID = re.compile(r"(run|plan)-([0-9a-f]{2})[0-9a-f]{18}")
 
 
+class RolloutStep(Stored, frozen=True, kw_only=True):
+    """What a roll-out asks of the run that plans one of its stacks."""
+
+    id: str
+    proposal: ProposedInputs | None = None  # It is merged with what the stack has, under the lock.
+    expected_bundles: tuple[str, ...] = ()  # A stack that has other files by then is held.
+
+
 class Request(Stored, frozen=True, kw_only=True):
     kind: RunKind
     stack: str
@@ -47,8 +56,10 @@ class Request(Stored, frozen=True, kw_only=True):
     state_file: bytes = b""
     state_file_name: str = ""
     force: bool = False
-    variables: tuple[Given, ...] = ()  # With no `sources`, these go over the stack's own.
+    # With no `sources`, these go over the stack's own. A saved plan takes only the ephemeral ones.
+    variables: tuple[Given, ...] = ()
     folder: bytes = b""  # On the embedded default, that of the files. See service/stack_folders.py.
+    rollout: RolloutStep | None = None
     by_token: bool = False  # A token, and no key holder, sent its files or variables.
     by: str = ""  # Who asked: a token's name, or else the user's.
     message: str = ""  # Why, in their words.
@@ -82,6 +93,8 @@ class Context(Stored, frozen=True, kw_only=True):
     planned_at: str = ""
     written: str = ""  # The bundle of the files that providers wrote in earlier runs.
     secrets: tuple[str, ...] = ()  # Those of its variables.
+    # What the stack had stored when the run began: see steps/staleness.py. Format 2 lacks it.
+    stored_version: str | None = None
 
     def goal(self, run: str) -> Goal:
         request, kind = self.request, self.request.kind
@@ -134,6 +147,7 @@ class Progress(Stored, frozen=True, kw_only=True, omit_defaults=False):
     plan_id: str = ""
     plan_run: str = ""
     applied_by: str = ""
+    stack_deleted: bool = False  # Its stack was deleted after it.
     has_turn: bool = False  # No earlier run of its stack is open.
     events: int = 0
     background: bool = False

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import msgpack
 import msgspec
 
+from shadowplan.config.inputs import Given
 from shadowplan.errors import InputError, StalePlanError
 from shadowplan.fleet.queue.model import Context, JobReport, Progress, partition_in
 from shadowplan.journal.alerts import Alert
@@ -152,6 +153,11 @@ class Runs:
 
     def context(self, run: str) -> Context:
         return self._secret(run, "context", Context)
+
+    def variables(self, run: str) -> tuple[Given, ...] | None:
+        """Return an open run's variables with their ephemeral values, if it has any such."""
+        sealed = self._redis.hget(partition_in(run).run_secrets(run), "variables")
+        return self._keyring.open(sealed, run, tuple[Given, ...]) if sealed else None
 
     def saved_plan(self, run: str) -> SavedPlan:
         return self._secret(run, "plan", SavedPlan)

@@ -6,6 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from shadowplan.config.inputs import unpack_sources
+from shadowplan.config.merging import with_refreshed_values
 from shadowplan.fleet.drift import tracking
 from shadowplan.fleet.drift.store import forget_drift
 from shadowplan.fleet.driving.open_run import OpenRun
@@ -17,6 +18,7 @@ from shadowplan.fleet.steps.partial_files import applied_only_to, check_asked_fo
 from shadowplan.fleet.steps.records import apply_record, first_phase_record
 from shadowplan.fleet.steps.saved_plans import outputs_view, plan_id
 from shadowplan.fleet.steps.vetoes import check_deletes
+from shadowplan.fleet.steps.wrong_stack import refuse_another_stacks_files
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.stack_secrets import remembering_copies
 from shadowplan.journal.stacks import StackRecord, open_stack_record
@@ -62,6 +64,8 @@ def save_plan(claim: Claim, run: OpenRun) -> Ending:
     held = {JobId.parse(report.job).address: report.message for report in errors}
     plan, warnings = close_plan(run.planner, planned, held, (record or StackRecord()).outputs)
     check_deletes(run, (one for job, one in planned.items() if job not in plan.withheld))
+    if run.request.kind == "apply":
+        refuse_another_stacks_files(run, planned.values(), record)
     changed = [
         name for name, action, *_ in outputs_view(plan).output_changes() if action != "no-op"
     ]
@@ -219,11 +223,11 @@ def _with_variables(run: OpenRun, record: StackRecord) -> StackRecord:
     if not record.sources or has_inputs(record, run.request.sources):
         return record
     stored = unpack_sources(record.sources)
-    given = (
-        replace(one, kept=True) for one in run.sources.variables if one not in stored.variables
-    )
+    sources = with_refreshed_values(stored, run.sources, run.config.root.variables)
+    if sources == stored:
+        return record
     confined = record.confined or run.request.by_token
-    return replace(record, sources=stored.with_variables(given).pack(), confined=confined)
+    return replace(record, sources=sources.pack(), confined=confined)
 
 
 def _with_outputs(record: StackRecord, outputs: StoredOutputs) -> StackRecord:

@@ -1,8 +1,8 @@
-"""A saved plan: its id, how it is shown, and whether it still holds."""
+"""A saved plan: its id, and how it is shown."""
 
 import dataclasses
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import msgspec
 
@@ -10,7 +10,6 @@ from shadowplan.addresses import parse_address
 from shadowplan.config.inputs import unpack_sources
 from shadowplan.config.load import load_config
 from shadowplan.config.variables import root_values
-from shadowplan.errors import StalePlanError
 from shadowplan.fleet.queue.model import Context, Progress, make_id
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.formats.plan_view import PlannedChange, PlanOrigin, PlanView
@@ -21,12 +20,10 @@ from shadowplan.language.problems import Problems
 from shadowplan.lifecycle.jobs import Change
 from shadowplan.planning.closing import output_of
 from shadowplan.planning.model import Planned, SavedPlan
-from shadowplan.records.events import InstanceState
 from shadowplan.records.keyring import Keyring
 from shadowplan.secrets.known import Secrets
 from shadowplan.secrets.stored import change_secrets, object_secrets
 from shadowplan.values import exact_json
-from shadowplan.wording import some_of
 
 
 def plan_id(
@@ -37,6 +34,7 @@ def plan_id(
     content = hashlib.sha256()
     parts = [request.stack, request.sources, request.destroy, request.targets, context.builds, plan]
     parts += [] if context.applied_only_to is None else [context.applied_only_to]
+    parts.append(context.stored_version)
     for part in (*parts, *(planned[job] for job in sorted(planned))):
         content.update(msgspec.msgpack.encode(part, order="deterministic"))
     return make_id("plan", request.stack, keyring.digest(content.digest()))
@@ -110,33 +108,6 @@ def outputs_view(plan: SavedPlan) -> PlanView:
         outputs_before={name: output_from_state(one) for name, one in before.items()},
         outputs_after={name: output_of(one) for name, one in plan.outputs_after.items()},
     )
-
-
-def check_fresh(
-    plan: SavedPlan,
-    planned: Collection[Planned],
-    states: Mapping[str, InstanceState],
-    *,
-    whole_stack: bool,
-) -> None:
-    read = {one.moved_from or one.address: one.version for one in planned}
-    moved = {
-        address
-        for address, version in read.items()
-        if address in states
-        if states[address].version != version or states[address].open_creates
-    }
-    moved |= {address for address, version in read.items() if version and address not in states}
-    moved |= {one.address for one in planned if one.moved_from and one.address in states}
-    if whole_stack and not plan.held:
-        moved |= states.keys() - read.keys()
-    moved = {address for address in moved if parse_address(address).mode == "managed"}
-    if moved:
-        raise stale(plan, f"the state of {some_of(moved)} changed")
-
-
-def stale(plan: SavedPlan, what: str) -> StalePlanError:
-    return StalePlanError(f"The plan {plan.id} is stale: {what} after it was made. Plan again.")
 
 
 def shown_change(

@@ -1,22 +1,27 @@
 """A run's first step: it settles the files, provider builds and moves, and lays out the jobs."""
 
+import os
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
 from shadowplan.config.checks import check
+from shadowplan.config.ephemeral_variables import ephemeral_names, without_ephemeral
 from shadowplan.config.inputs import Sources, unpack_sources
 from shadowplan.config.safeguards import StackVersion, refuse_emptied, refuse_foreign
 from shadowplan.config.variables import warning_lines
-from shadowplan.errors import InputError
+from shadowplan.errors import InputError, StalePlanError
 from shadowplan.fleet.driving.open_run import OpenRun, OpenRuns
 from shadowplan.fleet.queue.claims import Claim, Ending
-from shadowplan.fleet.queue.model import Context, JobReport, Request
+from shadowplan.fleet.queue.model import Context, JobReport, Request, RolloutStep, failure_report
 from shadowplan.fleet.queue.store import Write, progress_write
+from shadowplan.fleet.rollouts.holds import require_previewed_files, rolled_out_sources
 from shadowplan.fleet.steps.builds import choose_builds
 from shadowplan.fleet.steps.closing import begin_apply
 from shadowplan.fleet.steps.edits import edit
-from shadowplan.fleet.steps.saved_plans import check_fresh, stale
+from shadowplan.fleet.steps.inputs import requested_sources, variables_of_run
+from shadowplan.fleet.steps.partial_files import has_inputs
+from shadowplan.fleet.steps.staleness import require_fresh, stale, stored_version
 from shadowplan.fleet.steps.vetoes import first_veto
 from shadowplan.fleet.trust import without_trusted
 from shadowplan.journal.bundles import touch_bundle
@@ -34,28 +39,66 @@ def start(claim: Claim, shared: OpenRuns) -> Ending:
     run_id, journal = claim.lease.run, shared.runs.journal
     request: Request = journal.keyring.open(claim.given, run_id, Request)
     record = open_stack_record(journal, request.stack, claim.stack_record)
+    if request.rollout:
+        rolled_out = _rolled_out(request, request.rollout, record, shared)
+        if rolled_out is None:
+            return Ending(close="succeeded")
+        request = rolled_out
     if record and record.recorded and request.kind not in ("refresh", "take-over"):
         raise InputError(
             f"The stack {request.stack} was recorded from terraform or tofu, and belongs to that "
             "tool. Change it there, or run `shadowplan state take-over` to manage it here."
         )
     if request.is_edit:
+        if request.sources:
+            request = replace(request, sources=_storable(unpack_sources(request.sources), shared))
         return edit(journal, run_id, request, record)
     if request.plan_id:
-        run, ending = _from_saved_plan(run_id, request, record, shared)
+        try:
+            run, ending = _from_saved_plan(run_id, request, record, shared)
+        except StalePlanError as error:
+            # The stack has not failed, and must not be listed again if it was deleted.
+            refused = progress_write(run_id, "refused", "1")
+            report = failure_report(claim.lease.job, error)
+            return Ending(status="failed", report=report, writes=(refused,), close="failed")
     else:
         run = _settle(run_id, request, record, shared)
         ending = _first_phase(run, record, shared)
     # Any earlier attempt at this step may have settled otherwise, so runs are kept by attempt.
     shared.recent.keep((run_id, claim.lease.token), run)
-    epoch = progress_write(run_id, "epoch", claim.lease.token)
-    context = shared.runs.secret_write(run_id, "context", run.context)
-    return replace(ending, writes=(*ending.writes, epoch, context), pin=run.needs_one_worker)
+    writes = [
+        *ending.writes,
+        progress_write(run_id, "epoch", claim.lease.token),
+        shared.runs.secret_write(run_id, "context", run.context),
+    ]
+    if run.variables is not None:
+        writes.append(shared.runs.secret_write(run_id, "variables", run.variables))
+    return replace(ending, writes=tuple(writes), pin=run.needs_one_worker)
+
+
+def _rolled_out(
+    request: Request, step: RolloutStep, record: StackRecord | None, shared: OpenRuns
+) -> Request | None:
+    """Return the request with the roll-out's inputs for this stack, or None if it has them.
+
+    Raises `HeldError`.
+    """
+    addresses = (address for address, _ in shared.runs.journal.sealed_states(request.stack))
+    sources = rolled_out_sources(record, addresses, step.proposal, shared.configs.of)
+    require_previewed_files(record, step.expected_bundles)
+    if record and record.is_applied_whole and has_inputs(record, _storable(sources, shared)):
+        return None
+    return replace(request, sources=sources.pack(), rollout=RolloutStep(id=step.id))
+
+
+def _storable(sources: Sources, shared: OpenRuns) -> bytes:
+    return without_ephemeral(sources, shared.configs.of(sources).root.variables).pack()
 
 
 def _settle(run_id: str, request: Request, record: StackRecord | None, shared: OpenRuns) -> OpenRun:
-    journal, packed = shared.runs.journal, _sources(request, record)
-    sources = unpack_sources(packed)
+    """Decide the run's files, variables, provider builds and moves."""
+    journal, sources = shared.runs.journal, requested_sources(request, record)
+    packed = b"" if record and record.recorded else _storable(sources, shared)
     config, states = shared.configs.of(sources), dict(journal.states(request.stack))
     if sources.bundle and not request.sources:
         touch_bundle(journal, sources.bundle)
@@ -77,30 +120,15 @@ def _settle(run_id: str, request: Request, record: StackRecord | None, shared: O
         applied_only_to=record.applied_only_to if record and not request.sources else None,
         planned_at=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         written=record.written if record else "",
+        stored_version=stored_version(record),
     )
-    run = OpenRun(run_id, context, shared)
-    run.context = replace(context, secrets=tuple(sorted(run.basis.secrets())))
+    variables = variables_of_run(request, sources.variables, config, os.environ)
+    run = OpenRun(run_id, context, shared, variables)
+    ephemeral = ephemeral_names(config.root.variables)
+    lasting = {name: value for name, value in run.basis.variables.items() if name not in ephemeral}
+    run.context = replace(context, secrets=tuple(sorted(config.secrets_with(lasting))))
     run.planner.states = after_moves(states, context.moved_from)
     return run
-
-
-def _sources(request: Request, record: StackRecord | None) -> bytes:
-    if record and record.recorded:
-        return b""
-    if request.sources:
-        return request.sources
-    if record is None or not record.sources:
-        raise InputError(
-            f"Nothing has been applied to the stack {request.stack}, so its files are not known. "
-            "Check its name, or give the path of its files."
-        )
-    if record.destroyed and request.kind in ("plan", "apply") and not request.destroy:
-        raise InputError(
-            f"The stack {request.stack} was destroyed. To create it again, give its files."
-        )
-    if not request.variables:
-        return record.sources
-    return unpack_sources(record.sources).with_variables(request.variables).pack()
 
 
 def _first_phase(run: OpenRun, record: StackRecord | None, shared: OpenRuns) -> Ending:
@@ -151,13 +179,15 @@ def _from_saved_plan(
     context, plan = runs.context(plan_run), runs.saved_plan(plan_run)
     if context.request.stack != request.stack:
         raise InputError(f"The plan {plan.id} is for {context.request.stack}, not {request.stack}.")
-    run, planned = OpenRun(run_id, context, shared), dict(runs.planned(plan_run))
-    states = dict(runs.journal.states(request.stack))
-    check_fresh(plan, planned.values(), states, whole_stack=not run.planner.targets)
-    if earlier := runs.progress(plan_run).applied_by:
-        raise stale(plan, f"{earlier} applied it")
-    if (record or StackRecord()).outputs != plan.outputs_before:
-        raise stale(plan, "the stack's outputs changed")
+    planned, states = dict(runs.planned(plan_run)), dict(runs.journal.states(request.stack))
+    require_fresh(runs, context, plan, planned.values(), states, record)
+    sources = unpack_sources(context.request.sources)
+    variables = variables_of_run(request, sources.variables, shared.configs.of(sources), os.environ)
+    if variables is not None:  # A plan from before format 3 has its ephemeral values in it.
+        context = replace(
+            context, request=replace(context.request, sources=_storable(sources, shared))
+        )
+    run = OpenRun(run_id, context, shared, variables)
     if not states and not context.request.destroy:
         refuse_foreign(run.config, run.sources, request.stack)
     for source, (version, _) in context.builds.items():

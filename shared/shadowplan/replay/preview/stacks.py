@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shadowplan.addresses.sources import BUILTIN, short_source
+from shadowplan.config.ephemeral_variables import with_ephemeral_from
 from shadowplan.config.folders import WorkFolder, needs_folder
 from shadowplan.config.inputs import Sources
+from shadowplan.config.merging import ProposedInputs, merge_variables
 from shadowplan.config.model import Config
 from shadowplan.errors import InputError, ProviderError
 from shadowplan.formats.state_file import output_from_state
@@ -42,6 +44,7 @@ class Proposal(NamedTuple):
     config: Config
     sources: Sources
     shared: frozenset[tuple[str, str]] = frozenset()
+    inputs: ProposedInputs | None = None
 
 
 class Unplannable(Exception):
@@ -75,6 +78,11 @@ class StackPreview:
             if proposal
             else control.sources
         )
+        if proposal and proposal.inputs:
+            sources = merge_variables(control.sources, proposal.inputs)
+            control = control._replace(
+                sources=with_ephemeral_from(control.sources, sources.variables, {})
+            )
         candidate = Version(config, sources, self._candidate_builds(config, control.builds))
         on_trial = {s for s, build in candidate.builds.items() if build != control.builds.get(s)}
         on_trial |= {

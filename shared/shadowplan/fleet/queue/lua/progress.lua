@@ -83,6 +83,7 @@ local function note_outcome(run, status)
     redis.call('HMGET', key_of(run), 'stack', 'kind', 'phase', 'background'))
   local changes, failing = kind == 'apply' or kind == 'destroy', input.runs .. 'failing'
   if background == '1' or not (changes or kind == 'refresh') then return end
+  if redis.call('HGET', key_of(run), 'refused') then return end
   local earlier = redis.call('HGET', failing, stack)
   if not changes and earlier and redis.call('HGET', key_of(earlier), 'kind') ~= kind then return end
   if status == 'succeeded' then
@@ -99,6 +100,8 @@ local function close(run, status)
   redis.call('HSET', key_of(run), 'status', status, 'ended', whole(now))
   redis.call('UNLINK', key_of(run, 'ready'), key_of(run, 'gates'), key_of(run, 'tries'),
     key_of(run, 'held'))
+  -- These may hold the values of ephemeral variables, which must not outlast the run.
+  redis.call('HDEL', input.secrets .. run, 'request', 'variables')
   redis.call('ZREM', input.runs .. 'open', run)
   redis.call('ZADD', input.runs .. 'ended', whole(now), run)
   redis.call('LREM', lock, 1, run)

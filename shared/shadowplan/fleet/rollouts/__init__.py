@@ -1,0 +1,1 @@
+"""Roll-outs: one change, taken to many stacks in waves by the workers."""

@@ -1,0 +1,125 @@
+"""Whether a saved plan still holds.
+
+A plan is stale once anything that it was made from has changed: the objects that it read, the
+stack's outputs, or the files and variables that the stack has stored. Applying it would then undo
+someone's change. What changes nothing, such as another plan, leaves it good.
+"""
+
+import hashlib
+from collections.abc import Collection, Mapping
+
+import msgspec
+from msgspec.structs import replace
+
+from shadowplan.addresses import parse_address
+from shadowplan.config.inputs import unpack_sources
+from shadowplan.errors import StalePlanError
+from shadowplan.fleet.queue.model import Context, Progress
+from shadowplan.fleet.queue.store import Runs
+from shadowplan.fleet.steps.partial_files import has_inputs
+from shadowplan.journal.stacks import StackRecord, read_stack_record
+from shadowplan.lifecycle.jobs import Result
+from shadowplan.planning.model import Planned, SavedPlan
+from shadowplan.records.events import InstanceState
+from shadowplan.wording import some_of
+
+
+def stored_version(record: StackRecord | None) -> str:
+    """Return a digest that changes when a stack stores other inputs, or is destroyed."""
+    if record is None:
+        return ""
+    content = (unpack_sources(record.sources).inputs, record.destroyed)
+    return hashlib.sha256(msgspec.msgpack.encode(content, order="deterministic")).hexdigest()[:32]
+
+
+def require_fresh_plan(runs: Runs, plan_run: str) -> None:
+    """Raise `StalePlanError` if the plan that this run saved can no longer be applied."""
+    context = runs.context(plan_run)
+    stack = context.request.stack
+    # Only addresses and versions count, and the values could take gigabytes.
+    planned = [replace(job, result=Result()) for _, job in runs.planned(plan_run)]
+    states = {
+        address: replace(state, objects={}, applied=None)
+        for address, state in runs.journal.states(stack)
+    }
+    record = read_stack_record(runs.journal, stack)
+    require_fresh(runs, context, runs.saved_plan(plan_run), planned, states, record)
+
+
+def require_fresh(
+    runs: Runs,
+    context: Context,
+    plan: SavedPlan,
+    planned: Collection[Planned],
+    states: Mapping[str, InstanceState],
+    record: StackRecord | None,
+) -> None:
+    """Do what `require_fresh_plan` does, for a caller that has read all this already."""
+    whole_stack = not context.request.targets and not plan.held
+    if moved := _moved_instances(planned, states, whole_stack=whole_stack):
+        raise stale(plan, f"the state of {some_of(moved)} changed")
+    plan_run = runs.progress(context.plan_run)
+    if plan_run.applied_by:
+        raise stale(plan, f"{plan_run.applied_by} applied it")
+    if plan_run.stack_deleted:
+        raise stale(plan, "its stack was deleted")
+    if (record or StackRecord()).outputs != plan.outputs_before:
+        raise stale(plan, "the stack's outputs changed")
+    if not _has_stored_since(runs, context, plan_run, record):
+        return
+    if record is None:
+        raise stale(plan, "its stack may have been deleted")
+    if record.destroyed and not context.request.destroy and runs.journal.serial(plan_run.stack):
+        raise stale(plan, "its stack was destroyed")
+    # Plans from the same inputs, such as those for two targets, undo nothing of each other.
+    if record.sources and not has_inputs(record, context.request.sources):
+        raise stale(plan, "the stack's files or variables changed")
+
+
+def stale(plan: SavedPlan, what: str) -> StalePlanError:
+    return StalePlanError(f"The plan {plan.id} is stale: {what} after it was made. Plan again.")
+
+
+def _moved_instances(
+    planned: Collection[Planned], states: Mapping[str, InstanceState], *, whole_stack: bool
+) -> set[str]:
+    """Return the managed instances whose state is not what the plan read."""
+    versions_read = {job.moved_from or job.address: job.version for job in planned}
+    moved = set()
+    for address, version in versions_read.items():
+        state = states.get(address)
+        if state is None and version:
+            moved.add(address)
+        if state is not None and (state.version != version or state.open_creates):
+            moved.add(address)
+    moved |= {job.address for job in planned if job.moved_from and job.address in states}
+    if whole_stack:
+        moved |= states.keys() - versions_read.keys()
+    return {address for address in moved if parse_address(address).mode == "managed"}
+
+
+def _has_stored_since(
+    runs: Runs, context: Context, plan_run: Progress, record: StackRecord | None
+) -> bool:
+    if context.stored_version is not None:
+        return context.stored_version != stored_version(record)
+    # A plan from before format 3 does not say what the stack had, so its runs must tell.
+    storing = [run for run in runs.of_stack(plan_run.stack, 0) if _may_have_stored(runs, run)]
+    if record is None:
+        return bool(storing)
+    return any(run.ended >= plan_run.ended for run in storing)
+
+
+def _may_have_stored(runs: Runs, run: Progress) -> bool:
+    if run.phase == "apply":
+        return True
+    if run.status != "succeeded":
+        return False
+    if run.kind == "refresh":
+        refreshed = runs.context(run.id).request.sources
+        record = read_stack_record(runs.journal, run.stack)
+        stored = unpack_sources(record.sources).variables if record else ()
+        # A refresh marks the values that it stores as kept.
+        used = {value.text for value in unpack_sources(refreshed).variables}
+        return any(value.kept and value.text in used for value in stored)
+    return run.kind in ("import", "push", "take-over")

@@ -1,0 +1,287 @@
+"""Roll-outs: previewing one, starting it in the fleet, following it and cancelling it."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Annotated
+
+import msgspec
+from msgspec.structs import replace
+
+from shadowplan.config.ephemeral_variables import without_ephemeral
+from shadowplan.config.inputs import Sources, unpack_sources
+from shadowplan.config.merging import ProposedInputs
+from shadowplan.errors import ForbiddenError, HeldError, InputError, NotFoundError, RecordError
+from shadowplan.fleet.queue.workers import live_workers
+from shadowplan.fleet.rollouts.holds import rolled_out_sources
+from shadowplan.fleet.rollouts.model import Instructions, Rollout, StackEntry
+from shadowplan.fleet.rollouts.reports import RolloutStatus, describe, rollout_statuses
+from shadowplan.fleet.rollouts.store import RolloutStore
+from shadowplan.fleet.rollouts.waves import LostRace, Waves, leave_stack
+from shadowplan.fleet.stacks import Stack, list_stacks
+from shadowplan.journal.bundles import Configs, get_bundle
+from shadowplan.journal.stacks import StackRecord
+from shadowplan.records.keyring import random_bytes
+from shadowplan.service.backend import Backend
+from shadowplan.service.files import Files, store_files
+from shadowplan.service.operation import Caller, Need, Operation
+from shadowplan.service.previews import PreviewReport, previewing
+
+__all__ = ["RolloutStatus"]
+
+_POLL_SECONDS = 0.05
+
+
+class PreviewedRollout(msgspec.Struct):
+    rollout: RolloutStatus
+    preview: PreviewReport
+
+
+class PreviewRollout(Operation[PreviewedRollout]):
+    """Preview files on every matching stack. Nothing changes until the roll-out is started."""
+
+    right = "apply"
+
+    pattern: str
+    files: Files
+    proposal: ProposedInputs | None = None  # What the caller's checkout says of variable files.
+    canary: int = 1
+    allow: tuple[str, ...] = ()  # "replace" and "delete".
+    message: str = ""
+
+    def needs(self) -> list[Need]:
+        return ["apply", "files"]
+
+    def perform(self, backend: Backend, caller: Caller) -> PreviewedRollout:
+        if self.canary < 1 or not set(self.allow) <= {"replace", "delete"}:
+            raise InputError('A canary is 1 or more, and only "replace" and "delete" are allowed.')
+        stacks = self._matching_stacks(backend, caller)
+        sources = store_files(backend, caller, self.files)
+        proposal = replace(
+            self.proposal or ProposedInputs(sources), sources=sources, for_one_stack=False
+        )
+        rollout = Rollout(
+            id=f"rollout-{random_bytes(10).hex()}",
+            pattern=self.pattern,
+            by=caller.name,
+            message=self.message,
+            bundle=sources.bundle,
+        )
+        records = _sort_out(backend, rollout, stacks, proposal)
+        instructions = Instructions(
+            proposal=proposal,
+            canary=self.canary,
+            allowed=frozenset([*self.allow, *(["forget"] if "delete" in self.allow else [])]),
+            by_token=not caller.has_key,
+        )
+        preview = self._preview(backend, rollout, instructions, records)
+        _put_best_canaries_first(rollout, stacks, instructions)
+        RolloutStore(backend.journal).keep_previewed(rollout, instructions)
+        return PreviewedRollout(describe(rollout, [], caller.sees), preview)
+
+    def _matching_stacks(self, backend: Backend, caller: Caller) -> list[Stack]:
+        listed = list_stacks(backend.journal, self.pattern)
+        stacks = [stack for stack in listed if caller.sees(stack.name) and not stack.destroyed]
+        if not stacks:
+            raise InputError(f"No stack matches {self.pattern}. See `shadowplan stacks`.")
+        return stacks
+
+    def _preview(
+        self,
+        backend: Backend,
+        rollout: Rollout,
+        instructions: Instructions,
+        records: Mapping[str, StackRecord | None],
+    ) -> PreviewReport:
+        """Preview the waiting stacks, and note in `instructions` what that shows of each."""
+        # A service that only enqueues runs never loads the means to start a provider.
+        from shadowplan.replay.findings.report import ReplayReport
+        from shadowplan.replay.preview.proposals import PROPOSED, verdicts_on
+        from shadowplan.replay.preview.stacks import Proposal
+        from shadowplan.replay.records import JournalRecords
+
+        assert instructions.proposal
+        report = ReplayReport(PROPOSED)
+        settings = previewing(backend.settings, [self.pattern])
+        proposal = Proposal(
+            self.files.parsed().config, self.files.sources, inputs=instructions.proposal
+        )
+        waiting = rollout.named("waiting")
+        for verdict in verdicts_on(JournalRecords(backend.journal), settings, proposal, waiting):
+            report.add(verdict)
+            stack = verdict.stack
+            if verdict.outcome == "skipped":
+                instructions.uncovered.setdefault(stack, verdict.reason)
+            elif verdict.shown or verdict.findings:
+                instructions.shown.setdefault(stack, {})[verdict.address] = verdict.shown
+            errors = [finding.message for finding in verdict.findings if finding.kind == "error"]
+            if errors:
+                reasons = [*rollout.stacks[stack].reasons, *errors]
+                leave_stack(rollout, stack, "failed", reasons, records[stack])
+        return PreviewReport.of(report)
+
+
+class StartRollout(Operation[RolloutStatus]):
+    """Start a roll-out that was previewed. The workers carry it out, so its caller may go."""
+
+    right = "apply"
+    route = "POST rollouts/{rollout_id}/start"
+
+    rollout_id: str
+
+    def perform(self, backend: Backend, caller: Caller) -> RolloutStatus:
+        store = RolloutStore(backend.journal)
+        rollout = _find_own(backend, caller, self.rollout_id)
+        if rollout.stage == "previewed":
+            if rollout.by != caller.name:
+                raise ForbiddenError(f"Only {rollout.by}, who previewed it, can start it.")
+            instructions = store.instructions(rollout.id)
+            rollout.fleet, rollout.created = backend.fleet(), store.now()
+            rollout.stage = "running"
+            for earlier in filter(None, map(store.find, store.open_versions())):
+                if earlier.id != rollout.id and earlier.stacks.keys() & rollout.stacks.keys():
+                    rollout.after[earlier.id] = earlier.bundle
+            # The first step is taken here, so that it need not wait for a worker to notice.
+            with suppress(LostRace):
+                if store.save(rollout):
+                    Waves(backend.claims, rollout, instructions).advance()
+        return GetRollout(self.rollout_id).perform(backend, caller)
+
+
+class GetRollout(Operation[RolloutStatus]):
+    """Return a roll-out, once it is past `version` or has ended, or after `wait` seconds."""
+
+    right = "read"
+    route = "GET rollouts/{rollout_id}"
+
+    rollout_id: str
+    wait: Annotated[float, msgspec.Meta(ge=0, le=60)] = 0
+    version: int | None = None  # Leave it out to wait for the end.
+
+    def perform(self, backend: Backend, caller: Caller) -> RolloutStatus:
+        store, deadline = RolloutStore(backend.journal), time.monotonic() + self.wait
+        rollout = _find(backend, caller, self.rollout_id)
+        if rollout.stage == "running" and self.wait:
+            while time.monotonic() < deadline and not self._has_moved(store):
+                time.sleep(_POLL_SECONDS)
+            rollout = _find(backend, caller, self.rollout_id)
+        status = describe(rollout, live_workers(backend.journal.redis), caller.sees)
+        if status.is_open:
+            status.unserved = _why_unserved(backend, caller, rollout, status)
+        return status
+
+    def _has_moved(self, store: RolloutStore) -> bool:
+        version = store.open_versions().get(self.rollout_id)
+        return version is None or (self.version is not None and version != self.version)
+
+
+class CancelRollout(Operation[None]):
+    """Have a roll-out start nothing new. Calls in flight are awaited and saved."""
+
+    right = "apply"
+    route = "POST rollouts/{rollout_id}/cancel"
+
+    rollout_id: str
+
+    def perform(self, backend: Backend, caller: Caller) -> None:
+        store = RolloutStore(backend.journal)
+        rollout = _find_own(backend, caller, self.rollout_id)
+        if rollout.stage == "previewed":
+            store.drop_previewed(rollout.id)
+        store.ask_to_cancel(rollout.id)
+        if rollout.stage == "running":
+            # This also ends a roll-out that no worker drives.
+            with suppress(LostRace, RecordError):
+                Waves(backend.claims, rollout, store.instructions(rollout.id)).advance()
+
+
+class RolloutList(msgspec.Struct):
+    rollouts: list[RolloutStatus]
+
+
+class ListRollouts(Operation[RolloutList]):
+    """List the last week's roll-outs, and any older one that needs attention, the newest first."""
+
+    right = "read"
+    route = "GET rollouts"
+
+    limit: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 100
+    needing_attention: bool = False  # Leave out all others.
+
+    def perform(self, backend: Backend, caller: Caller) -> RolloutList:
+        statuses = rollout_statuses(backend.journal, caller.sees)
+        if self.needing_attention:
+            statuses = [status for status in statuses if status.needs_attention]
+        return RolloutList(statuses[: self.limit])
+
+
+def _sort_out(
+    backend: Backend, rollout: Rollout, stacks: list[Stack], proposal: ProposedInputs
+) -> dict[str, StackRecord | None]:
+    """Enter each stack as waiting, held or already done, and return the stacks' records.
+
+    This only tells the caller what to expect. A stack that is waiting is judged again under its
+    lock, and one with an open run is never taken to be done.
+    """
+    journal, records = backend.journal, {}
+    configs = Configs(lambda name: get_bundle(journal, name))
+    for stack in stacks:
+        record = records[stack.name] = backend.record(stack.name)
+        stored = unpack_sources(record.sources) if record else Sources()
+        entry = rollout.stacks[stack.name] = StackEntry(previewed_bundle=stored.bundle)
+        addresses = (address for address, _ in journal.sealed_states(stack.name))
+        try:
+            sources = rolled_out_sources(record, addresses, proposal, configs.of)
+        except HeldError as error:
+            leave_stack(rollout, stack.name, "held", [str(error)], record)
+            continue
+        storable = without_ephemeral(sources, configs.of(sources).root.variables)
+        is_idle = stack.last_run is None or not stack.last_run.is_open
+        if is_idle and record and record.is_applied_whole and storable.inputs == stored.inputs:
+            entry.status = "already"
+    return records
+
+
+def _put_best_canaries_first(
+    rollout: Rollout, stacks: list[Stack], instructions: Instructions
+) -> None:
+    """A stack that changes is the better canary, and one that failed last time is the best."""
+    failed = {
+        stack.name for stack in stacks if stack.last_run and stack.last_run.status == "failed"
+    }
+    order = sorted(
+        rollout.stacks, key=lambda name: (name not in failed, name not in instructions.shown)
+    )
+    rollout.stacks = {name: rollout.stacks[name] for name in order}
+
+
+def _find(backend: Backend, caller: Caller, rollout_id: str) -> Rollout:
+    rollout = RolloutStore(backend.journal).find(rollout_id)
+    if rollout is None or not any(map(caller.sees, rollout.stacks)):
+        raise NotFoundError(
+            f"There is no roll-out {rollout_id} in this journal. One that is previewed must be "
+            "started within three hours. See `shadowplan rollouts`."
+        )
+    return rollout
+
+
+def _find_own(backend: Backend, caller: Caller, rollout_id: str) -> Rollout:
+    """Find a roll-out that the caller may start or stop, since it sees all of its stacks."""
+    rollout = _find(backend, caller, rollout_id)
+    if not all(map(caller.sees, rollout.stacks)):
+        raise ForbiddenError(f"{rollout_id} also goes to stacks that this token does not have.")
+    return rollout
+
+
+def _why_unserved(backend: Backend, caller: Caller, rollout: Rollout, status: RolloutStatus) -> str:
+    in_flight = filter(caller.sees, rollout.named("planning", "applying"))
+    run_ids = [rollout.stacks[stack].run for stack in in_flight if rollout.stacks[stack].run]
+    for run in backend.runs.progresses(run_ids):
+        if run and run.is_open:
+            return backend.why_unserved(run)
+    if status.status != "stalled":
+        return ""
+    return (
+        f"No worker is alive, so {rollout.id} is waiting. Start one with `shadowplan worker` and "
+        f"it goes on, or drop it with `shadowplan cancel {rollout.id}`."
+    )
