@@ -164,6 +164,10 @@ class ResourceBlock:
     # Its instances, and its modules', can be listed with no resource's value.
     static_keys: bool = True
 
+    @property
+    def provisions_on_create(self) -> bool:
+        return any(provisioner.when == "create" for provisioner in self.provisioners)
+
 
 @dataclass(slots=True, eq=False)
 class ProviderBlock:

@@ -1,4 +1,4 @@
-"""Dependency order without recursion, which a long chain of resources would exhaust."""
+"""Ordering by dependencies without recursion, which a long chain of resources would exhaust."""
 
 from collections.abc import Hashable, Iterable, Mapping
 from typing import TypeVar
@@ -9,8 +9,10 @@ Node = TypeVar("Node", bound=Hashable)
 
 
 def order(needs: Mapping[Node, Iterable[Node]]) -> tuple[list[Node], list[list[Node]]]:
-    """Each node after what it needs, otherwise as given; and the cycles, which graphlib would
-    give only one at a time."""
+    """Return the nodes, each after what it needs and otherwise as given, and the cycles.
+
+    graphlib would report only one cycle at a time.
+    """
     done: dict[Node, None] = {}
     cycles: list[list[Node]] = []
     for start in needs:

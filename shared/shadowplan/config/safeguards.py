@@ -24,15 +24,19 @@ class StackVersion(NamedTuple):
 
 
 def refuse_emptied(before: Sources, bundle: Callable[[], Bundle], now: StackVersion) -> None:
-    """A file that was cut to nothing by accident must not plan to destroy what it declared."""
+    """Raise if a file was cut to nothing, so that an accident does not destroy what it declared.
+
+    `bundle` gives the files of the last apply, and is called only if some file is empty.
+    """
     for key, placed in now.bundle.modules.items():
         for path in placed.files:
             data = now.bundle.files[path]
             if len(data) < 4096 and _HOLLOW.fullmatch(as_text(data, "replace")):
                 earlier = bundle()
                 files = earlier.modules[key].files if key in earlier.modules else ()
-                same = [one for one in files if _same_name(one, path) or len(placed.files) == 1]
-                lost = _declared(earlier, same) - _declared(now.bundle, placed.files)
+                if len(placed.files) > 1:
+                    files = tuple(file for file in files if _same_name(file, path))
+                lost = _declared(earlier, files) - _declared(now.bundle, placed.files)
                 _refuse(shown_path(now.sources.folder, path), lost)
     for given in now.sources.variables:
         if not given.name and _HOLLOW.fullmatch(given.text):
@@ -41,7 +45,7 @@ def refuse_emptied(before: Sources, bundle: Callable[[], Bundle], now: StackVers
 
 
 def refuse_foreign(config: Config, sources: Sources, stack: str) -> None:
-    """Call for a stack that holds nothing."""
+    """Raise if another tool manages the folder. Call this only for a stack that holds nothing."""
     if config.backend or sources.other_states:
         state = sources.other_states[0].path if sources.other_states else ""
         why = f"{state} holds resources" if state else f"it has a {config.backend} backend"
@@ -67,11 +71,15 @@ def _refuse(file: str, lost: set[str]) -> None:
 
 
 def _declared(bundle: Bundle, paths: Iterable[str]) -> set[str]:
+    """Return the addresses of the blocks in these files whose loss would change a plan."""
     unheard = Problems()
-    bodies = (parse_bytes(path, bundle.files[path], "", unheard) for path in paths)
-    blocks = [block for body in bodies if body for block in body.take(FILE, unheard)[0].blocks]
-    kinds = ("resource", "module", "variable", "moved", "removed")
-    return {label_of(one).rstrip(".") for one in blocks if one.type in kinds}
+    found = set()
+    for path in paths:
+        if body := parse_bytes(path, bundle.files[path], "", unheard):
+            for block in body.take(FILE, unheard)[0].blocks:
+                if block.type in ("resource", "module", "variable", "moved", "removed"):
+                    found.add(label_of(block).rstrip("."))
+    return found
 
 
 def _given(sources: Sources, file: str = "") -> Iterator[str]:
@@ -80,8 +88,8 @@ def _given(sources: Sources, file: str = "") -> Iterator[str]:
             yield from (f"var.{name}" for name in written_in(given, Problems()))
 
 
-def _same_name(one: str, other: str) -> bool:
-    return posixpath.basename(one) == posixpath.basename(other)
+def _same_name(path: str, other: str) -> bool:
+    return posixpath.basename(path) == posixpath.basename(other)
 
 
 # Former names, until their last users are renamed.

@@ -1,12 +1,20 @@
 """The `configuration` of the plan JSON: what is written, and what it refers to."""
 
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 from shadowplan.addresses import ROOT, Address, ConfigResource, ProviderRef
 from shadowplan.addresses.sources import DEFAULT_HOSTS, short_source
 from shadowplan.config.linking.uses import use_of
-from shadowplan.config.model import Config, Module, Repetition, ResourceBlock
+from shadowplan.config.model import (
+    Config,
+    Module,
+    OutputBlock,
+    Repetition,
+    ResourceBlock,
+    VariableBlock,
+)
 from shadowplan.language.layout import layout_of
 from shadowplan.language.problems import Problems
 from shadowplan.language.references import Reference, calls, references
@@ -24,6 +32,7 @@ SchemaOf = Callable[[ConfigResource], Schema | None]
 
 
 def full_source(source: str) -> str:
+    """Return a provider's source with its host and its namespace."""
     parts = source.lower().split("/")
     return "/".join([DEFAULT_HOSTS[1], "hashicorp"][: 3 - len(parts)] + parts)
 
@@ -33,89 +42,97 @@ def plain_value(value: Val) -> Any:
 
 
 def configuration_json(config: Config, schema_of: SchemaOf) -> Json:
-    """Unlike OpenTofu, it has no write-only value, and no provider's credential."""
+    """Describe a configuration. Unlike OpenTofu, leave out write-only values and credentials."""
+    names = {}
+    for resource in config.resources.values():
+        if resource.provider_name:
+            names[_configured_by(config, resource)] = resource.provider_name.name
+    for declared in config.providers.values():
+        names[declared.ref] = declared.name
     providers = {}
-    named = {
-        _configured_by(config, one): one.provider_name.name
-        for one in config.resources.values()
-        if one.provider_name
-    }
-    for ref, name in (named | {one.ref: one.name for one in config.providers.values()}).items():
+    for ref, name in names.items():
         block = config.providers.get(ref.block)
         optional = {
             "alias": ref.alias,
             "module_address": ref.module,
             "version_constraint": config.constraint(ref.identity.source),
-            "expressions": block and _body(block.body, None, secretive=True),
+            "expressions": block and _body(block.body, None, hide_credentials=True),
         }
-        entry = {"name": name, "full_name": full_source(ref.source)} | _present(optional)
+        entry = {"name": name, "full_name": full_source(ref.source)} | present(optional)
         providers[_provider_key(ref, block.name if block else name)] = entry
-    return _present({"provider_config": providers}) | {
-        "root_module": _module(config, config.root, schema_of)
-    }
+    root = _module(config, config.root, schema_of)
+    return present({"provider_config": providers}) | {"root_module": root}
 
 
 def _configured_by(config: Config, resource: ResourceBlock) -> ProviderRef:
-    """A provider that the root never names is listed under the module that uses it."""
+    """Return a resource's provider. One that the root never names is listed under its module."""
     ref, module = resource.provider, resource.address.module
     source = short_source(ref.source)
     in_root = ROOT in config.requirements.get(source, {}) or any(
-        short_source(one.provider.source) == source for one in config.root.resources.values()
+        short_source(other.provider.source) == source for other in config.root.resources.values()
     )
     return ref if in_root or ref.block in config.providers else ref._replace(module=str(module))
 
 
 def _module(config: Config, module: Module, schema_of: SchemaOf) -> Json:
-    outputs = {
-        name: {"expression": _expression(one.value)}
-        | _present(
-            {
-                "sensitive": one.sensitive,
-                "description": one.description,
-                "depends_on": _names(one.depends_on),
-            }
-        )
-        for name, one in module.outputs.items()
-    }
-    variables = {
-        name: (
-            {"type": type_to_json(one.constraint.type)}
-            if one.constraint and one.constraint.type.kind != "dynamic"
-            else {}
-        )
-        | ({"required": True} if one.default is None else {"default": plain_value(one.default)})
-        | _present({"description": one.description, "sensitive": one.sensitive})
-        for name, one in module.variables.items()
-    }
-    called = {}
-    for name, child in module.children.items():
-        assert child.call
-        arguments = {key: _expression(one) for key, one in child.call.arguments.items()}
-        optional = {
-            "expressions": arguments,
-            "version_constraint": child.call.version,
-            "depends_on": _names(child.call.depends_on),
-        }
-        own = {"source": child.call.source, "module": _module(config, child, schema_of)}
-        called[name] = own | _present(optional) | _repeated(child.call.repetition)
     resources = [
-        _resource(config, one, schema_of(one.address)) for one in module.resources.values()
+        _resource(config, resource, schema_of(resource.address))
+        for resource in module.resources.values()
     ]
-    resources.sort(key=lambda one: (one["mode"] != "managed", one["address"]))
-    return _present(
-        {"outputs": outputs, "resources": resources, "module_calls": called, "variables": variables}
+    resources.sort(key=lambda entry: (entry["mode"] != "managed", entry["address"]))
+    called = {name: _call(config, child, schema_of) for name, child in module.children.items()}
+    return present(
+        {
+            "outputs": {name: _output(output) for name, output in module.outputs.items()},
+            "resources": resources,
+            "module_calls": called,
+            "variables": {name: _variable(block) for name, block in module.variables.items()},
+        }
     )
+
+
+def _output(output: OutputBlock) -> Json:
+    optional = {
+        "sensitive": output.sensitive,
+        "description": output.description,
+        "depends_on": _names(output.depends_on),
+    }
+    return {"expression": _expression(output.value)} | present(optional)
+
+
+def _variable(variable: VariableBlock) -> Json:
+    entry: Json = {}
+    if variable.constraint and variable.constraint.type.kind != "dynamic":
+        entry["type"] = type_to_json(variable.constraint.type)
+    if variable.default is None:
+        entry["required"] = True
+    else:
+        entry["default"] = plain_value(variable.default)
+    return entry | present({"description": variable.description, "sensitive": variable.sensitive})
+
+
+def _call(config: Config, child: Module, schema_of: SchemaOf) -> Json:
+    call = child.call
+    assert call
+    optional = {
+        "expressions": {name: _expression(argument) for name, argument in call.arguments.items()},
+        "version_constraint": call.version,
+        "depends_on": _names(call.depends_on),
+    }
+    entry = {"source": call.source, "module": _module(config, child, schema_of)}
+    return entry | present(optional) | _repeated(call.repetition)
 
 
 def _resource(config: Config, resource: ResourceBlock, schema: Schema | None) -> Json:
     mode, type_, name, _ = resource.address
     block = config.providers.get(resource.provider.block)
-    local = block.name if block else resource.provider_name.name if resource.provider_name else ""
+    assert resource.provider_name
+    local = block.name if block else resource.provider_name.name
     optional = {
         "expressions": _body(resource.body, schema.block if schema else None),
         "provisioners": [
-            {"type": one.name, "expressions": _body(one.body, None)}
-            for one in resource.provisioners
+            {"type": provisioner.name, "expressions": _body(provisioner.body, None)}
+            for provisioner in resource.provisioners
         ],
         "depends_on": _names(resource.depends_on),
     }
@@ -127,11 +144,11 @@ def _resource(config: Config, resource: ResourceBlock, schema: Schema | None) ->
         "provider_config_key": _provider_key(_configured_by(config, resource), local),
         "schema_version": schema.version if schema else 0,
     }
-    return own | _present(optional) | _repeated(resource.repetition)
+    return own | present(optional) | _repeated(resource.repetition)
 
 
-def _body(body: Body, block: BlockSchema | None, secretive: bool = False) -> Json:
-    """As in OpenTofu, dynamic blocks are left out."""
+def _body(body: Body, block: BlockSchema | None, hide_credentials: bool = False) -> Json:
+    """Describe a body's arguments and blocks. As in OpenTofu, dynamic blocks are left out."""
     entries = body.entries()
     if block:
         content = body.take(layout_of(block).schema, Problems())[0]
@@ -140,13 +157,14 @@ def _body(body: Body, block: BlockSchema | None, secretive: bool = False) -> Jso
     for entry in entries:
         if isinstance(entry, AttributeNode):
             declared = block.attributes.get(entry.name) if block else None
-            hidden = (
-                declared.write_only if declared else secretive and is_credential_name(entry.name)
-            )
+            if declared:
+                hidden = declared.write_only
+            else:
+                hidden = hide_credentials and is_credential_name(entry.name)
             found[entry.name] = _expression(entry.expr, hidden)
         elif entry.type != "dynamic":
             nested = block.blocks.get(entry.type) if block else None
-            inner = _body(entry.body, nested.block if nested else None, secretive)
+            inner = _body(entry.body, nested.block if nested else None, hide_credentials)
             if nested and nested.nesting in ("single", "group"):
                 found[entry.type] = inner
             elif entry.labels:
@@ -158,21 +176,21 @@ def _body(body: Body, block: BlockSchema | None, secretive: bool = False) -> Jso
 
 def _expression(expression: Expr, hidden: bool = False) -> Json:
     if used := references(expression):
-        return {"references": [text for one in used for text in _spellings(one)]}
+        return {"references": list(chain.from_iterable(map(_spellings, used)))}
     value = None if hidden or calls(expression) else literal(expression, Problems())
     return {} if value is None else {"constant_value": plain_value(value)}
 
 
 def _spellings(reference: Reference) -> list[str]:
-    """The whole reference, and each shorter one down to the thing that it names."""
+    """Return the whole reference, and each shorter one down to the thing that it names."""
     use = use_of(reference)
-    least = (
-        2 if use and use.name[0] in ("data", "ephemeral") else 0 if reference.root == "self" else 1
-    )
-    steps = reference.steps
+    if use and use.name[0] in ("data", "ephemeral"):
+        shortest = 2
+    else:
+        shortest = 0 if reference.root == "self" else 1
     return [
-        str(Reference(reference.root, steps[:n], reference.span))
-        for n in range(len(steps), least - 1, -1)
+        str(Reference(reference.root, reference.steps[:length], reference.span))
+        for length in range(len(reference.steps), shortest - 1, -1)
     ]
 
 
@@ -190,5 +208,6 @@ def _names(depends_on: tuple[Reference, ...]) -> list[str]:
     return list(map(str, depends_on))
 
 
-def _present(fields: Json) -> Json:
+def present(fields: Json) -> Json:
+    """Drop the fields that are empty, as OpenTofu's JSON does."""
     return {name: value for name, value in fields.items() if value}

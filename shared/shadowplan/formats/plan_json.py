@@ -12,7 +12,7 @@ from shadowplan.addresses import (
 )
 from shadowplan.config.model import Config
 from shadowplan.config.referring import module_outputs, relevant_attributes
-from shadowplan.formats.config_json import configuration_json, full_source, plain_value
+from shadowplan.formats.config_json import configuration_json, full_source, plain_value, present
 from shadowplan.formats.plan_view import (
     BlockCheck,
     InstanceCheck,
@@ -41,45 +41,54 @@ Json = dict[str, Any]
 
 
 def plan_json(view: PlanView) -> Json:
-    """Numbers are int or Decimal: write the result with `exact_json`."""
+    """Return a plan's JSON. Its numbers are int or Decimal, so write it with `exact_json`."""
     changes, after, before = [], [], []
     for planned in view.changes:
-        action, version = planned.change.action, {"schema_version": planned.schema.version}
+        action = planned.change.action
+        identity = _identity(planned) | {"schema_version": planned.schema.version}
         if planned.prior and (planned.address.mode == "managed" or action == "no-op"):
-            before.append(
-                (planned.address, _identity(planned) | version | _prior(planned, planned.prior))
-            )
+            before.append((planned.address, identity | _prior(planned, planned.prior)))
         if planned.address.mode == "data" and action != "read":
             continue
-        changes.append(entry := _change(planned))
+        entry = _change(planned)
+        changes.append(entry)
         if action not in ("delete", "forget") and not planned.deposed:
             change = entry["change"]
             values = {"values": change["after"], "sensitive_values": change["after_sensitive"]}
-            after.append((planned.address, _identity(planned) | version | values))
-    versions = {"terraform_version": TERRAFORM_VERSION}
-    prior = {"format_version": "1.0", **versions, "values": _values(before, view.outputs_before)}
-    return {
+            after.append((planned.address, identity | values))
+    drift = [_change(drifted) for drifted in view.drift if drifted.address.mode == "managed"]
+    outputs = {}
+    for name, output_action, old, new in view.output_changes():
+        outputs[name] = _output_change(output_action, old, new)
+    plan: Json = {
         "format_version": "1.2",
-        **versions,
+        "terraform_version": TERRAFORM_VERSION,
         "planned_values": _values(after, view.outputs_after),
-        "resource_drift": [_change(one) for one in view.drift if one.address.mode == "managed"],
+        "resource_drift": drift,
         "resource_changes": changes,
-        "output_changes": {one[0]: _output_change(*one[1:]) for one in view.output_changes()},
-        "prior_state": prior,
-        **(_origin(view.origin(), view) if view.origin else {}),
-        **({"checks": _checks(view.checks)} if view.checks else {}),
-        "errored": False,
+        "output_changes": outputs,
+        "prior_state": {
+            "format_version": "1.0",
+            "terraform_version": TERRAFORM_VERSION,
+            "values": _values(before, view.outputs_before),
+        },
     }
+    if view.origin:
+        plan |= _origin(view.origin(), view)
+    return plan | present({"checks": _checks(view.checks)}) | {"errored": False}
 
 
 def _origin(origin: PlanOrigin, view: PlanView) -> Json:
-    schemas = {one.address.config: one.schema for one in view.changes}
-    given = {name: one for name, one in origin.variables.items() if not one.has_ephemeral}
-    relevant = _relevant_attributes(origin.config, view)
+    """Return the parts of the JSON that need the files and the variables."""
+    schemas = {planned.address.config: planned.schema for planned in view.changes}
+    variables = {}
+    for name, value in sorted(origin.variables.items()):
+        if not value.has_ephemeral:
+            variables[name] = {"value": plain_value(value)}
     return {
-        **({"relevant_attributes": relevant} if relevant else {}),
-        "variables": {name: {"value": plain_value(one)} for name, one in sorted(given.items())},
+        "variables": variables,
         "configuration": configuration_json(origin.config, schemas.get),
+        **present({"relevant_attributes": _relevant_attributes(origin.config, view)}),
         "timestamp": origin.timestamp,
     }
 
@@ -128,6 +137,7 @@ def _in_module(module: str, name: str) -> Json:
 
 
 def _values(resources: list[tuple[Address, Json]], outputs: Mapping[str, OutputValue]) -> Json:
+    """Arrange resources in their tree of modules, beside the outputs."""
     modules: dict[ModuleInstance, Json] = {ROOT_INSTANCE: {}}
 
     def module(instance: ModuleInstance) -> Json:
@@ -139,8 +149,8 @@ def _values(resources: list[tuple[Address, Json]], outputs: Mapping[str, OutputV
     for address, resource in resources:
         resource.pop("module_address", None)
         module(address.module).setdefault("resources", []).append(resource)
-    planned = {name: _planned_output(one) for name, one in sorted(outputs.items())}
-    return {**({"outputs": planned} if planned else {}), "root_module": modules[ROOT_INSTANCE]}
+    planned = {name: _planned_output(output) for name, output in sorted(outputs.items())}
+    return {**present({"outputs": planned}), "root_module": modules[ROOT_INSTANCE]}
 
 
 def _prior(planned: PlannedChange, stored: StoredObject) -> Json:
@@ -151,7 +161,7 @@ def _prior(planned: PlannedChange, stored: StoredObject) -> Json:
         "deposed_key": planned.deposed,
     }
     values = {"values": _known(typed.value), "sensitive_values": _sensitive(typed)}
-    return values | {name: one for name, one in optional.items() if one}
+    return values | present(optional)
 
 
 def _change(planned: PlannedChange) -> Json:
@@ -175,14 +185,14 @@ def _change(planned: PlannedChange) -> Json:
         "deposed": planned.deposed,
         "action_reason": change.reason,
     }
-    return _identity(planned) | {"change": body} | {k: v for k, v in optional.items() if v}
+    return _identity(planned) | {"change": body} | present(optional)
 
 
 def _identity(planned: PlannedChange) -> Json:
     address = planned.address
     return {
         "address": str(address),
-        **({"module_address": str(address.module)} if address.module else {}),
+        **present({"module_address": str(address.module)}),
         "mode": address.mode,
         "type": address.type,
         "name": address.name,
@@ -210,26 +220,36 @@ def _output_change(action: Action, before: OutputValue, after: OutputValue) -> J
 
 
 def _known(value: WireValue) -> Any:
+    """Return a value without its unknowns: such a member is left out, and such an element null."""
     value = bare(value)
     if isinstance(value, dict):
-        return {k: _known(v) for k, v in value.items() if not isinstance(bare(v), WireUnknown)}
+        return {
+            key: _known(member)
+            for key, member in value.items()
+            if not isinstance(bare(member), WireUnknown)
+        }
     if isinstance(value, list | tuple):
         return [_known(element) for element in value]
     return None if isinstance(value, WireUnknown) else value
 
 
 def _unknowns(value: WireValue) -> Any:
+    """Return a value's shape, with true at each unknown."""
     value = bare(value)
     if isinstance(value, dict):
-        return {k: found for k, v in value.items() if (found := _unknowns(v)) is not False}
+        members = {key: _unknowns(member) for key, member in value.items()}
+        return {key: found for key, found in members.items() if found is not False}
     if isinstance(value, list | tuple):
         return [_unknowns(element) for element in value]
     return isinstance(value, WireUnknown)
 
 
 def _sensitive(typed: Typed) -> Any:
+    """Return a value's shape, with true at each sensitive part."""
+
     def walk(value: WireValue, type_: Type, path: Path) -> Any:
-        type_, value = value.type if isinstance(value, Dynamic) else type_, bare(value)
+        if isinstance(value, Dynamic):
+            type_, value = value.type, bare(value)
         if path in typed.sensitive:
             return True
         found = {

@@ -53,8 +53,8 @@ def plan_lines(view: PlanView) -> Iterator[Line]:
         yield from drift_lines(view.drift)
         yield "heading", _refresh_summary(len(view.drift), *view.refreshed)
         return
-    shown = [one for one in view.changes if is_news(one)]
-    outputs = [one for one in view.output_changes() if one[1] != "no-op"]
+    shown = [planned for planned in view.changes if is_news(planned)]
+    outputs = [change for change in view.output_changes() if change[1] != "no-op"]
     if shown or outputs:
         yield from drift_lines(_relevant_drift(view))
     for planned in shown:
@@ -90,8 +90,7 @@ def drift_lines(drift: Iterable[PlannedChange]) -> Iterator[Line]:
 def change_lines(planned: PlannedChange) -> Iterator[Line]:
     change, moved = planned.change, printable(planned.previous_address)
     if change.action == "no-op" and change.importing:
-        source = printable(planned.hidden(change.importing))
-        yield "heading", f'  # {_subject(planned)} will be imported from "{source}"'
+        yield "heading", f"  # {_subject(planned)} will be imported from {_imported(planned)}"
         return
     if change.action == "no-op" and moved:
         yield "heading", f"  # {moved} has moved to {_subject(planned)}"
@@ -102,21 +101,23 @@ def change_lines(planned: PlannedChange) -> Iterator[Line]:
 
 
 def _relevant_drift(view: PlanView) -> Iterator[PlannedChange]:
-    """As in OpenTofu, only drift in what the changes refer to, since it may explain them."""
-    for one in view.drift:
-        paths = view.relevant.get(str(one.address))
-        if paths and one.change.action == "delete":
-            yield one
+    """Yield only the drift in what the changes refer to, which may explain them, as
+    OpenTofu does.
+    """
+    for drifted in view.drift:
+        paths = view.relevant.get(str(drifted.address))
+        if paths and drifted.change.action == "delete":
+            yield drifted
         elif paths:
-            before, after = one.before.value, one.after.value
+            before, after = drifted.before.value, drifted.after.value
             narrowed = _taking(before, after, paths)
             if narrowed != before:
-                side = replace(one.change.after, value=one.schema.codec.encode(narrowed))
-                yield dataclasses.replace(one, change=replace(one.change, after=side))
+                side = replace(drifted.change.after, value=drifted.schema.codec.encode(narrowed))
+                yield dataclasses.replace(drifted, change=replace(drifted.change, after=side))
 
 
 def _taking(before: WireValue, after: WireValue, paths: Collection[Path]) -> WireValue:
-    """`before`, with what `after` has at these paths."""
+    """Return `before`, but with what `after` has at these paths."""
     if not paths:
         return before
     if () in paths:
@@ -126,10 +127,16 @@ def _taking(before: WireValue, after: WireValue, paths: Collection[Path]) -> Wir
         return [path[1:] for path in paths if path[0] == step]
 
     if isinstance(before, dict) and isinstance(after, dict):
-        keys = (key for key in before | after if key in (after if below(key) else before))
-        return {key: _taking(before.get(key), after.get(key), below(key)) for key in keys}
+        members = {}
+        for key in before | after:
+            deciding_side = after if below(key) else before
+            if key in deciding_side:
+                members[key] = _taking(before.get(key), after.get(key), below(key))
+        return members
     if type(before) is type(after) is list and len(before) == len(after):
-        return [_taking(one, after[index], below(index)) for index, one in enumerate(before)]
+        return [
+            _taking(element, after[index], below(index)) for index, element in enumerate(before)
+        ]
     return after
 
 
@@ -140,6 +147,7 @@ def _refresh_summary(drifted: int, read: int, total: int) -> str:
 
 
 def is_news(planned: PlannedChange) -> bool:
+    """Return whether a plan's text shows this change."""
     if planned.address.mode == "data":
         return planned.change.action == "read"
     return planned.change.action != "no-op" or bool(
@@ -152,7 +160,13 @@ def _subject(planned: PlannedChange) -> str:
     return printable(f"{planned.address}{deposed}")
 
 
+def _imported(planned: PlannedChange) -> str:
+    shown = printable(planned.hidden(planned.change.importing))
+    return f"the identity {shown}" if planned.change.importing_by_identity else f'"{shown}"'
+
+
 def _notes(planned: PlannedChange) -> Iterator[str]:
+    """Yield the remarks that go under a change's heading."""
     change = planned.change
     if change.reason in _REASONS:
         yield f"because {_REASONS[change.reason]}"
@@ -161,15 +175,16 @@ def _notes(planned: PlannedChange) -> Iterator[str]:
     if planned.previous_address:
         yield f"moved from {planned.previous_address}"
     if change.importing:
-        yield f'importing "{planned.hidden(change.importing)}" first'
+        yield f"importing {_imported(planned)} first"
         if change.action in REPLACEMENTS:
             yield "this destroys the imported object"
     if change.action == "update" and change.before.value == change.after.value:
         for path in sorted({*change.after.sensitive} ^ {*change.before.sensitive}, key=path_order):
             now = "now" if path in change.after.sensitive else "no longer"
             yield f"{_path(planned, path)} is {now} sensitive; its value stays the same"
-    for one in change.customizations:
-        yield f"{one.by} called {one.method} on {_path(planned, one.path)}"
+    for customization in change.customizations:
+        place = _path(planned, customization.path)
+        yield f"{customization.by} called {customization.method} on {place}"
 
 
 def _path(planned: PlannedChange, path: Path) -> str:
@@ -193,10 +208,10 @@ def _masked(output: OutputValue) -> Typed:
 
 
 def _summary(changes: list[PlannedChange]) -> str:
-    counts = Counter(one.change.action for one in changes)
+    counts = Counter(planned.change.action for planned in changes)
     replaced = sum(count for action, count in counts.items() if action in REPLACEMENTS)
     added, destroyed = counts["create"] + replaced, counts["delete"] + replaced
-    imported = sum(bool(one.change.importing) for one in changes)
+    imported = sum(bool(planned.change.importing) for planned in changes)
     parts = [f"{imported} to import"] if imported else []
     parts += [f"{added} to add", f"{counts['update']} to change", f"{destroyed} to destroy"]
     parts += [f"{counts['forget']} to forget"] if counts["forget"] else []

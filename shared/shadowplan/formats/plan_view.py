@@ -51,7 +51,10 @@ CheckKind = Literal["check", "output_value", "resource", "var"]
 
 
 class InstanceCheck(Stored, frozen=True, kw_only=True):
-    """How the conditions of one instance came out. `problems` are the messages of the failed."""
+    """The outcome of one instance's conditions.
+
+    `problems` are the messages of those that failed.
+    """
 
     module: str = ""
     key: str | int | None = None
@@ -60,7 +63,7 @@ class InstanceCheck(Stored, frozen=True, kw_only=True):
 
 
 class BlockCheck(Stored, frozen=True, kw_only=True):
-    """How the conditions of a check, an output, a resource or a variable came out in a plan.
+    """The outcome of the conditions of a check, an output, a resource or a variable in a plan.
 
     `name` is its address within its module, such as `check.health` or `data.http.site`.
     """
@@ -73,7 +76,7 @@ class BlockCheck(Stored, frozen=True, kw_only=True):
 
 
 class PlanOrigin(NamedTuple):
-    """What a plan was made from."""
+    """The files and variables that a plan was made from, and when."""
 
     config: Config
     variables: Mapping[str, Val]
@@ -96,7 +99,7 @@ class PlanView:
     hidden: Callable[[str], str] = str
 
     def output_changes(self) -> Iterator[tuple[str, Action, OutputValue, OutputValue]]:
-        """Name, action, before and after. A null output is the same as none."""
+        """Yield each output's name, action, before and after. A null output is the same as none."""
         for name in sorted(self.outputs_before.keys() | self.outputs_after.keys()):
             before = self.outputs_before.get(name, _NO_OUTPUT)
             after = self.outputs_after.get(name, _NO_OUTPUT)

@@ -93,6 +93,7 @@ class _Damaged(Exception):
 
 
 def read_state(data: bytes, name: str) -> StateFile:
+    """Parse a state file, or raise an `InputError` that starts with its name."""
     try:
         tree = exact_json.loads(as_text(data))
         exact_json.dumps(tree)  # What cannot be written back is refused now.
@@ -118,8 +119,8 @@ def _read_file(tree: Any) -> StateFile:
             raise _Damaged(f"resources[{index}] does not have a valid module, type and name.")
         if unread := _unread(raw, _Resource):
             extra.setdefault("resources", {})[str(address)] = unread
-        for one in resource.instances or ():
-            _add_object(instances, address, resource.provider, one)
+        for instance in resource.instances or ():
+            _add_object(instances, address, resource.provider, instance)
     for output_name, output in (file.outputs or {}).items():
         try:
             output_from_state(output)
@@ -130,6 +131,7 @@ def _read_file(tree: Any) -> StateFile:
 
 
 def _check_kind(tree: Any) -> None:
+    """Raise for JSON that is not a state file of version 4, saying what it is instead."""
     if isinstance(tree, dict) and "encrypted_data" in tree:
         raise _Damaged("This state is encrypted. Get it in clear with `tofu state pull`.")
     if isinstance(tree, dict) and "format_version" in tree:
@@ -162,6 +164,7 @@ def _shaped(raw: Any, shape: type[_Shape], what: str) -> _Shape:
 
 
 def _unread(raw: dict[str, Any], shape: type[msgspec.Struct]) -> dict[str, Any]:
+    """Return the fields that the shape does not have, which are kept as they are."""
     return {key: value for key, value in raw.items() if key not in shape.__struct_fields__}
 
 
@@ -205,7 +208,7 @@ def _stored(entry: _Object, unread: dict[str, Any]) -> StoredObject:
 
 
 def _read_path(steps: list[dict[str, Any]]) -> StatePath:
-    """A step that is no name, key or index, as into a set, ends the path: more is then hidden."""
+    """Read a sensitive path. It ends at a step that is no name, key or index, so more is hidden."""
     path: StatePath = ()
     for step in steps:
         match step:
@@ -223,19 +226,18 @@ def _read_path(steps: list[dict[str, Any]]) -> StatePath:
 def write_state(state: StateFile) -> bytes:
     extra = exact_json.loads(state.extra) if state.extra else {}
     unread = extra.pop("resources", {})
-    present = [one for one in state.instances if one.current or one.deposed]
-    present.sort(key=lambda one: (str(one.address.module), one.address.mode, one.address.order))
+    present = [instance for instance in state.instances if instance.current or instance.deposed]
+    present.sort(key=lambda held: (str(held.address.module), held.address.mode, held.address.order))
+    outputs = sorted(state.outputs.items())
     tree = {
         "version": 4,
         "terraform_version": _TERRAFORM_VERSION,
         "serial": state.serial,
         "lineage": state.lineage,
-        "outputs": {
-            name: one for name, one in sorted(state.outputs.items()) if one.get("value") is not None
-        },
+        "outputs": {name: output for name, output in outputs if output.get("value") is not None},
         "resources": [
             _write_resource(list(instances)) | unread.get(block, {})
-            for block, instances in groupby(present, lambda one: str(one.address.with_key(None)))
+            for block, instances in groupby(present, lambda held: str(held.address.with_key(None)))
         ],
         "check_results": None,
     }
@@ -245,7 +247,7 @@ def write_state(state: StateFile) -> bytes:
 def _write_resource(instances: list[StateInstance]) -> dict[str, Any]:
     address = instances[0].address
     # Only OpenTofu's keyed providers, as in `aws.by_region["eu"]`, are named per instance.
-    keyed = any("[" in one.provider.alias for one in instances)
+    keyed = any("[" in other.provider.alias for other in instances)
     objects = []
     for instance in instances:
         own = {} if instance.address.key is None else {"index_key": instance.address.key}
@@ -275,7 +277,7 @@ def _write_object(stored: StoredObject) -> dict[str, Any]:
         "schema_version": stored.schema_version,
         "attributes": msgspec.Raw(stored.attributes) if stored.attributes else None,
         "attributes_flat": stored.flatmap,
-        "sensitive_attributes": [[_write_step(*step) for step in one] for one in stored.sensitive],
+        "sensitive_attributes": [_write_path(path) for path in stored.sensitive],
         "identity_schema_version": stored.identity_version if stored.identity else None,
         "identity": msgspec.Raw(stored.identity) if stored.identity else None,
         "private": base64.b64encode(stored.private).decode() or None,
@@ -284,6 +286,10 @@ def _write_object(stored: StoredObject) -> dict[str, Any]:
     }
     written = {name: value for name, value in fields.items() if value is not None}
     return written | (exact_json.loads(stored.extra) if stored.extra else {})
+
+
+def _write_path(path: StatePath) -> list[dict[str, Any]]:
+    return [_write_step(kind, step) for kind, step in path]
 
 
 def _write_step(kind: str, step: str | int) -> dict[str, Any]:

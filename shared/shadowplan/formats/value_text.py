@@ -39,11 +39,11 @@ _LONGEST_ALIGNED = 2000
 _DEEPEST_JSON = 32
 
 
-class _Object(dict[str, Any]):
-    """Unlike a map's, its null members are not shown."""
+class _ShownObject(dict[str, Any]):
+    """An object, as against a map. Its null members are not shown."""
 
 
-class _Set(list[Any]):
+class _ShownSet(list[Any]):
     pass
 
 
@@ -54,7 +54,7 @@ class _Hidden:
 
 @dataclass(frozen=True, slots=True)
 class _Bool:
-    """Python's own are equal to 1 and 0, which would hide a change from one to the other."""
+    """A bool. Python's own equal 1 and 0, which would hide a change between a bool and a number."""
 
     value: bool
 
@@ -67,17 +67,17 @@ _ABSENT = _Absent()
 
 
 def show_value(typed: Typed) -> str:
-    """On one line, with sensitive parts masked and control characters escaped."""
+    """Show a value on one line, with sensitive parts masked and control characters escaped."""
     return _inline(_mask(typed, typed.sensitive))
 
 
 def member_lines(
     before: Typed, after: Typed, forcing: Collection[Path] = (), hidden: Callable[[str], str] = str
 ) -> Iterator[Line]:
-    """The members of two objects, either of which may be null."""
+    """Yield the lines for the members of two objects, either of which may be null."""
     marks = before.sensitive | after.sensitive
     old, new = _mask(before, marks, hidden), _mask(after, marks, hidden)
-    diff = _Diff(frozenset(forcing))
+    diff = _ValueDiff(frozenset(forcing))
     if not isinstance(old, dict | None) or not isinstance(new, dict | None):
         return diff.value("", old, new, (), _STEP)
     return diff.members(old, new, (), _STEP)
@@ -88,13 +88,13 @@ def named_lines(
 ) -> Iterator[Line]:
     marks = before.sensitive | after.sensitive
     old, new = (
-        _ABSENT if one.value is None else _mask(one, marks, hidden) for one in (before, after)
+        _ABSENT if side.value is None else _mask(side, marks, hidden) for side in (before, after)
     )
-    return _Diff(frozenset()).value(f"{printable(name)} = ", old, new, (), "")
+    return _ValueDiff(frozenset()).value(f"{printable(name)} = ", old, new, (), "")
 
 
 def _mask(typed: Typed, marks: frozenset[Path], hidden: Callable[[str], str] = str) -> Any:
-    """What holds a copy of a secret is hidden as if it were marked."""
+    """Wrap each sensitive part of a value, and each that holds a copy of a secret."""
     above = {path[:length] for path in marks for length in range(len(path))}
 
     def walk(value: WireValue, type_: Type, path: Path) -> Any:
@@ -106,15 +106,22 @@ def _mask(typed: Typed, marks: frozenset[Path], hidden: Callable[[str], str] = s
         if path in marks or (path in above and not isinstance(value, dict | list | WireUnknown)):
             return _Hidden(value)
         is_map = isinstance(value, dict) and type_.kind != "object"
-        texts = [value] if isinstance(value, str) else value if is_map else ()
-        if any(hidden(text) != text for text in texts):
+        if isinstance(value, str) and hidden(value) != value:
+            return _Hidden(value)
+        if is_map and any(hidden(key) != key for key in value):
             return _Hidden(value)
         if isinstance(value, dict):
-            members = {k: walk(v, type_.child(k) or DYNAMIC, (*path, k)) for k, v in value.items()}
-            return _Object(members) if type_.kind == "object" else members
+            members = {
+                key: walk(member, type_.child(key) or DYNAMIC, (*path, key))
+                for key, member in value.items()
+            }
+            return _ShownObject(members) if type_.kind == "object" else members
         if isinstance(value, list | tuple):
-            items = [walk(v, type_.child(i) or DYNAMIC, (*path, i)) for i, v in enumerate(value)]
-            return _Set(items) if isinstance(value, ValueSet) else items
+            items = [
+                walk(member, type_.child(index) or DYNAMIC, (*path, index))
+                for index, member in enumerate(value)
+            ]
+            return _ShownSet(items) if isinstance(value, ValueSet) else items
         return _Bool(value) if isinstance(value, bool) else value
 
     return walk(typed.value, typed.type, ())
@@ -134,7 +141,7 @@ def _inline(value: Any) -> str:
             return "(known after apply)"
         case dict():
             members = ", ".join(
-                f"{_key(k, value)} = {_inline(v)}" for k, v in sorted(value.items())
+                f"{_key(key, value)} = {_inline(member)}" for key, member in sorted(value.items())
             )
             return f"{{ {members} }}" if members else "{}"
         case list():
@@ -143,12 +150,12 @@ def _inline(value: Any) -> str:
 
 
 def _key(key: str, container: Any) -> str:
-    return key if isinstance(container, _Object) and _NAME.fullmatch(key) else _inline(key)
+    return key if isinstance(container, _ShownObject) and _NAME.fullmatch(key) else _inline(key)
 
 
 def _member(container: Any, key: str) -> Any:
     value = container.get(key, _ABSENT) if container else _ABSENT
-    return _ABSENT if value is None and isinstance(container, _Object) else value
+    return _ABSENT if value is None and isinstance(container, _ShownObject) else value
 
 
 def _line(sign: str, indent: str, words: str) -> Line:
@@ -161,25 +168,32 @@ def _unchanged(count: int, noun: str, indent: str) -> Iterator[Line]:
 
 
 @dataclass(slots=True)
-class _Diff:
+class _ValueDiff:
     forcing: frozenset[Path]
 
     def value(self, label: str, old: Any, new: Any, path: Path, indent: str) -> Iterator[Line]:
-        sign = "+" if old is _ABSENT else "-" if new is _ABSENT else " " if old == new else "~"
+        """Yield the lines for one value, either side of which may be absent."""
+        sign = _sign(old, new)
         # A side that is absent is taken to be of the other's kind.
-        one, other = (new if old is _ABSENT else old), (old if new is _ABSENT else new)
-        old, new = (None if old is _ABSENT else old), (None if new is _ABSENT else new)
-        inner, note = indent + _STEP, self._note(path, whole=False)
-        if isinstance(one, dict) and isinstance(other, dict) and (one or other):
-            opening, lines, closing = "{", self.members(old, new, path, inner), "}"
-        elif isinstance(one, list) and isinstance(other, list) and (one or other):
-            note = self._note(path, whole=isinstance(one, _Set))
-            opening, lines, closing = "[", self._elements(old or [], new or [], path, inner), "]"
+        left = new if old is _ABSENT else old
+        right = old if new is _ABSENT else new
+        old = None if old is _ABSENT else old
+        new = None if new is _ABSENT else new
+        inner = indent + _STEP
+        note = self._note(path, whole=False)
+        if isinstance(left, dict) and isinstance(right, dict) and (left or right):
+            opening, closing = "{", "}"
+            lines = self.members(old, new, path, inner)
+        elif isinstance(left, list) and isinstance(right, list) and (left or right):
+            note = self._note(path, whole=isinstance(left, _ShownSet))
+            opening, closing = "[", "]"
+            lines = self._elements(old or [], new or [], path, inner)
         elif sign == "~" and (documents := _json_documents(old, new)):
-            lines = _Diff(frozenset()).value("", *documents, (), inner)
             opening, closing = "jsonencode(", ")"
-        elif isinstance(one, str) and isinstance(other, str) and _has_lines(one, other):
-            opening, lines, closing = "<<-EOT", _text_lines(old, new, inner), "EOT"
+            lines = _ValueDiff(frozenset()).value("", *documents, (), inner)
+        elif isinstance(left, str) and isinstance(right, str) and _has_lines(left, right):
+            opening, closing = "<<-EOT", "EOT"
+            lines = _text_lines(old, new, inner)
         else:
             yield _line(sign, indent, label + _leaf(sign, old, new) + self._note(path, whole=True))
             return
@@ -195,47 +209,63 @@ class _Diff:
         container = old if new is None else new
         shown, hidden = [], 0
         for key in sorted({*(old or ()), *(new or ())}):
-            one, other = _member(old, key), _member(new, key)
+            before, after = _member(old, key), _member(new, key)
             forced = self._forced_within((*path, key))
-            blank = _is_empty(one, container) and _is_empty(other, container)
-            if blank and not forced and (old is None or new is None or one == other):
+            blank = _is_empty(before, container) and _is_empty(after, container)
+            if blank and not forced and (old is None or new is None or before == after):
                 continue
-            if one != other or key in _IDENTIFYING or forced:
-                shown.append((key, _key(key, container), one, other))
+            if before != after or key in _IDENTIFYING or forced:
+                shown.append((key, _key(key, container), before, after))
             else:
                 hidden += 1
         width = min(max((len(label) for _, label, _, _ in shown), default=0), 40)
-        for key, label, one, other in shown:
-            if one is _ABSENT and other is _ABSENT:
-                one = other = None
-            yield from self.value(f"{label:<{width}} = ", one, other, (*path, key), indent)
-        noun = "attribute" if isinstance(container, _Object) else "element"
+        for key, label, before, after in shown:
+            if before is _ABSENT and after is _ABSENT:
+                before = after = None
+            yield from self.value(f"{label:<{width}} = ", before, after, (*path, key), indent)
+        noun = "attribute" if isinstance(container, _ShownObject) else "element"
         yield from _unchanged(hidden, noun, indent)
 
     def _forced_within(self, path: Path) -> bool:
-        return bool(self.forcing) and any(one[: len(path)] == path for one in self.forcing)
+        return bool(self.forcing) and any(forced[: len(path)] == path for forced in self.forcing)
 
     def _elements(self, old: list[Any], new: list[Any], path: Path, indent: str) -> Iterator[Line]:
-        is_set = isinstance(old, _Set) or isinstance(new, _Set)
+        is_set = isinstance(old, _ShownSet) or isinstance(new, _ShownSet)
         hidden = 0
-        for index, one, other in _set_pairs(old, new) if is_set else _list_pairs(old, new):
-            if one == other:
+        pairs = _set_pairs(old, new) if is_set else _list_pairs(old, new)
+        for index, before, after in pairs:
+            if before == after:
                 hidden += 1
                 continue
             yield from _unchanged(hidden, "element", indent)
             hidden = 0
-            diff = _Diff(frozenset()) if is_set else self
-            yield from diff.value("", one, other, (*path, index), indent)
+            diff = _ValueDiff(frozenset()) if is_set else self
+            yield from diff.value("", before, after, (*path, index), indent)
         yield from _unchanged(hidden, "element", indent)
 
 
+def _sign(old: Any, new: Any) -> str:
+    if old is _ABSENT:
+        return "+"
+    if new is _ABSENT:
+        return "-"
+    return " " if old == new else "~"
+
+
 def _is_empty(value: Any, container: Any) -> bool:
-    """An object's empty members are mostly blocks that were never written."""
+    """Return whether a member is absent, or is an object's empty collection.
+
+    Such collections are mostly blocks that were never written.
+    """
     if not isinstance(value, list | dict):
         return value is _ABSENT
-    if isinstance(value, _Object):
-        value = [one for one in value.values() if one is not None and not _is_empty(one, value)]
-    return isinstance(container, _Object) and not value
+    if isinstance(value, _ShownObject):
+        value = [
+            member
+            for member in value.values()
+            if member is not None and not _is_empty(member, value)
+        ]
+    return isinstance(container, _ShownObject) and not value
 
 
 def _has_lines(*texts: str) -> bool:
@@ -251,7 +281,7 @@ def _leaf(sign: str, old: Any, new: Any) -> str:
 
 
 def _fingerprint(value: Any) -> str:
-    """Tells apart what `_inline` shows alike. It is compared, and never shown."""
+    """Return a text that tells apart values which look alike. It is compared, and never shown."""
     if isinstance(value, dict):
         return repr(sorted((key, _fingerprint(member)) for key, member in value.items()))
     if isinstance(value, list):
@@ -260,54 +290,57 @@ def _fingerprint(value: Any) -> str:
 
 
 def _set_pairs(old: list[Any], new: list[Any]) -> Iterator[tuple[Step, Any, Any]]:
-    before, after = ({_fingerprint(one) for one in side} for side in (old, new))
-    yield from ((0, one, _ABSENT) for one in old if _fingerprint(one) not in after)
-    yield from ((0, _ABSENT, one) for one in new if _fingerprint(one) not in before)
-    yield from ((0, one, one) for one in new if _fingerprint(one) in before)
+    """Yield the removed, the added and then the kept elements of a set."""
+    before, after = set(map(_fingerprint, old)), set(map(_fingerprint, new))
+    yield from ((0, element, _ABSENT) for element in old if _fingerprint(element) not in after)
+    yield from ((0, _ABSENT, element) for element in new if _fingerprint(element) not in before)
+    yield from ((0, element, element) for element in new if _fingerprint(element) in before)
 
 
 def _list_pairs(old: list[Any], new: list[Any]) -> Iterator[tuple[Step, Any, Any]]:
+    """Yield the index and both sides of each element, once the lists are aligned."""
     for left, right in _aligned(list(map(_fingerprint, old)), list(map(_fingerprint, new))):
-        for one, other in zip_longest(left, right):
-            before = _ABSENT if one is None else old[one]
-            yield (
-                (one if other is None else other),
-                before,
-                _ABSENT if other is None else new[other],
-            )
+        for old_index, new_index in zip_longest(left, right):
+            before = _ABSENT if old_index is None else old[old_index]
+            if new_index is None:
+                yield old_index, before, _ABSENT
+            else:
+                yield new_index, before, new[new_index]
 
 
 def _aligned(old: Sequence[str], new: Sequence[str]) -> list[tuple[range, range]]:
-    """Runs of indexes on the two sides that belong together, equal or not."""
+    """Return the runs of indexes on the two sides that belong together, equal or not."""
     if not old or not new or max(len(old), len(new)) > _LONGEST_ALIGNED:
         return [(range(len(old)), range(len(new)))]
     runs = SequenceMatcher(None, old, new).get_opcodes()
-    return [(range(a, b), range(c, d)) for _, a, b, c, d in runs]
+    return [(range(*run[1:3]), range(*run[3:5])) for run in runs]
 
 
 def _text_lines(before: str | None, after: str | None, indent: str) -> Iterator[Line]:
-    old, new = ([] if one is None else one.split("\n") for one in (before, after))
+    old, new = ([] if text is None else text.split("\n") for text in (before, after))
     if all(side[-1] == "" for side in (old, new) if side):
         old, new = old[:-1], new[:-1]
     for left, right in _aligned(old, new):
         removed, added = old[left.start : left.stop], new[right.start : right.stop]
         if removed != added:
-            yield from (_line("-", indent, printable(one)) for one in removed)
-            yield from (_line("+", indent, printable(one)) for one in added)
+            yield from (_line("-", indent, printable(line)) for line in removed)
+            yield from (_line("+", indent, printable(line)) for line in added)
             continue
         skipped = len(added) - 2 * _CONTEXT if len(added) > 2 * _CONTEXT + 1 else 0
-        yield from (_line(" ", indent, printable(one)) for one in added[:_CONTEXT])
+        yield from (_line(" ", indent, printable(line)) for line in added[:_CONTEXT])
         yield from _unchanged(skipped, "line", indent)
-        yield from (_line(" ", indent, printable(one)) for one in added[_CONTEXT + skipped :])
+        yield from (_line(" ", indent, printable(line)) for line in added[_CONTEXT + skipped :])
 
 
 def _json_documents(old: Any, new: Any) -> tuple[Any, Any] | None:
-    """Policies and the like are easier to compare as structures."""
-    for one in (old, new):
-        if not isinstance(one, str) or not one.lstrip().startswith(("{", "[")):
+    """Parse two texts that differ as JSON, since policies are easier to compare as structures."""
+    for text in (old, new):
+        if not isinstance(text, str) or not text.lstrip().startswith(("{", "[")):
             return None
     try:
-        old, new = (_mask(Typed(DYNAMIC, exact_json.loads(one)), frozenset()) for one in (old, new))
+        old, new = (
+            _mask(Typed(DYNAMIC, exact_json.loads(text)), frozenset()) for text in (old, new)
+        )
         differ = _inline(old) != _inline(new) and old != new
     except (ValueError, ArithmeticError, RecursionError, TypeMismatch):
         return None
@@ -315,7 +348,10 @@ def _json_documents(old: Any, new: Any) -> tuple[Any, Any] | None:
 
 
 def _depth(value: Any) -> int:
-    level, depth = [value], 0
-    while level := [child for one in level for _, child in children(one)]:
-        depth += 1
+    level, depth = [value], -1
+    while level:
+        below = []
+        for parent in level:
+            below += [child for _, child in children(parent)]
+        level, depth = below, depth + 1
     return depth

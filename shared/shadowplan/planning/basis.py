@@ -10,7 +10,7 @@ from shadowplan.config.inputs import Sources
 from shadowplan.config.model import Config, ResourceBlock
 from shadowplan.config.variables import root_values
 from shadowplan.errors import InputError, suggestion
-from shadowplan.language.problems import SHOWN, ConfigError, Problems
+from shadowplan.language.problems import SHOWN, ConfigError, Problem, Problems
 from shadowplan.lifecycle.jobs import Subject
 from shadowplan.planning.model import Goal
 from shadowplan.planning.world import World
@@ -20,7 +20,7 @@ from shadowplan.values.schema import Schema
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Basis:
-    """`variables` are the root module's, converted and marked."""
+    """The fixed inputs of a run. `variables` are the root module's, converted and marked."""
 
     goal: Goal
     config: Config
@@ -29,6 +29,7 @@ class Basis:
     world: World
 
     def schema(self, ref: ProviderRef, address: Address | ConfigResource) -> Schema:
+        """Return the schema of an address's type, or raise if the provider has no such type."""
         schemas = self.world.schemas(ref.source)
         schema = schema_in(schemas, address.mode, address.type)
         if schema is None:
@@ -57,18 +58,23 @@ class Basis:
         )
 
     def secrets(self) -> set[str]:
-        """Those of its variables, which no quoted line of source may show."""
+        """Return the secrets of the run's variables, which no quoted line of source may show."""
         return self.config.secrets_with(self.variables)
 
     def joined(self, errors: Iterable[ConfigError]) -> ConfigError:
-        """One error for all. Each keeps its own wording, which knew what not to quote."""
+        """Join errors into one.
+
+        Each keeps its own text, which was made knowing what not to quote.
+        """
         distinct = {str(error): error for error in errors}
-        problems = [problem for error in distinct.values() for problem in error.problems]
+        problems: list[Problem] = []
+        for error in distinct.values():
+            problems += error.problems
         return ConfigError("\n".join(list(distinct)[:SHOWN]), problems)
 
 
 def basis_of(goal: Goal, config: Config, sources: Sources, world: World) -> Basis:
-    """Raises `ConfigError` if the variables do not fit."""
+    """Gather a run's inputs, or raise `ConfigError` if its variables do not fit."""
     problems = Problems()
     variables = root_values(config.root.variables, sources.variables, problems)
     if problems:

@@ -1,4 +1,4 @@
-"""The schemas that a configuration uses, cited by digest, for whoever lacks the providers."""
+"""Citing the schemas that a configuration uses by digest, for whoever lacks the providers."""
 
 from collections.abc import Callable, Iterable
 
@@ -10,14 +10,17 @@ from shadowplan.lifecycle.jobs import Stored
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import type_from_json, type_to_json
 
-_Parameter = tuple[str, object, bool, bool]
+_StoredParameter = tuple[str, object, bool, bool]
 
 
 class Cited(Stored, frozen=True, kw_only=True):
-    """One provider's. `schemas` is keyed by "MODE TYPE", "provider" or "provider_meta"."""
+    """The schemas of one provider.
+
+    `schemas` holds digests, keyed by "MODE TYPE", "provider" or "provider_meta".
+    """
 
     schemas: dict[str, str] = {}
-    functions: dict[str, tuple[list[_Parameter], object, _Parameter | None]] = {}
+    functions: dict[str, tuple[list[_StoredParameter], object, _StoredParameter | None]] = {}
 
 
 def cite(
@@ -26,32 +29,45 @@ def cite(
     schemas: Callable[[str], Schemas],
     store: Callable[[Schema], str],
 ) -> dict[str, Cited]:
-    """By short source. `others` are the sources, modes and types that only state has."""
-    used = {(one.provider.source, *one.address[:2]) for one in config.resources.values()}
-    found: dict[str, Cited] = {}
-    for source in config.used_sources().union(short_source(one[0]) for one in used.union(others)):
-        own = schemas(source)
-        meta = {"provider_meta": store(own.provider_meta)} if own.provider_meta else {}
-        signatures = {name: own.function(name) for name in config.provider_functions}
-        found[source] = Cited(
-            schemas={"provider": store(own.provider), **meta},
-            functions={name: _written(one) for name, one in signatures.items() if one},
-        )
-    for source, mode, type_ in used.union(others):
+    """Store the schemas that a run uses, and return their digests by short source.
+
+    `others` are the sources, modes and types that only state has.
+    """
+    types = set(others)
+    for address, resource in config.resources.items():
+        types.add((resource.provider.source, address.mode, address.type))
+    sources = config.used_sources().union(short_source(source) for source, _, _ in types)
+    found = {source: _cite_provider(config, schemas(source), store) for source in sources}
+    for source, mode, type_ in types:
         if schema := schema_in(schemas(source), mode, type_):
             found[short_source(source)].schemas[f"{mode} {type_}"] = store(schema)
     return found
 
 
-def _written(signature: Signature) -> tuple[list[_Parameter], object, _Parameter | None]:
-    def parameter(one: Parameter) -> _Parameter:
-        return one.name, type_to_json(one.type), one.allows_null, one.allows_unknown
+def _cite_provider(config: Config, schemas: Schemas, store: Callable[[Schema], str]) -> Cited:
+    digests = {"provider": store(schemas.provider)}
+    if schemas.provider_meta:
+        digests["provider_meta"] = store(schemas.provider_meta)
+    functions = {}
+    for name in config.provider_functions:
+        if signature := schemas.function(name):
+            functions[name] = _written(signature)
+    return Cited(schemas=digests, functions=functions)
+
+
+def _written(
+    signature: Signature,
+) -> tuple[list[_StoredParameter], object, _StoredParameter | None]:
+    def parameter(given: Parameter) -> _StoredParameter:
+        return given.name, type_to_json(given.type), given.allows_null, given.allows_unknown
 
     variadic = parameter(signature.variadic) if signature.variadic else None
     return list(map(parameter, signature.parameters)), type_to_json(signature.returns), variadic
 
 
 class CitedSchemas:
+    """A provider's schemas, as far as a run's record cites them."""
+
     resource_names = data_source_names = ephemeral_names = ()
 
     def __init__(self, cited: Cited, load: Callable[[str], Schema]) -> None:
@@ -76,7 +92,7 @@ class CitedSchemas:
         return self._find(f"ephemeral {name}")
 
     def function(self, name: str) -> Signature | None:
-        def parameter(written: _Parameter) -> Parameter:
+        def parameter(written: _StoredParameter) -> Parameter:
             return Parameter(written[0], type_from_json(written[1]), *written[2:])
 
         if name not in self._cited.functions:

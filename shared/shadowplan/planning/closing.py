@@ -25,7 +25,7 @@ _DYNAMIC = Codec(DYNAMIC)
 
 
 class Closed(NamedTuple):
-    """`error` fails the run, and the other outputs are stored all the same."""
+    """The end of an apply or a refresh. `error` fails the run, but `outputs` are still stored."""
 
     outputs: StoredOutputs
     error: ConfigError | None = None
@@ -35,13 +35,15 @@ class Closed(NamedTuple):
 def close_plan(
     planner: Planner, planned: Mapping[str, Planned], held: dict[str, str], outputs: bytes
 ) -> tuple[SavedPlan, tuple[str, ...]]:
-    """The plan, with no id yet, and warnings. `held` are the instances that it had to leave out,
-    and `outputs` the stored ones."""
-    withheld = _withheld(planner, planned) if held else frozenset()
-    addresses = {one.address for job, one in planned.items() if job not in withheld}
-    for address in () if held else sorted(set(planner.goal.replace) - addresses):
-        near = suggestion(address, addresses) or " Name one instance, with its key."
-        raise InputError(f"There is no instance {address} to replace.{near}")
+    """Return the plan, which has no id yet, and its warnings.
+
+    `held` says why each instance that it had to leave out is held. `outputs` are the stored ones.
+    """
+    withheld: frozenset[str] = frozenset()
+    if held:
+        withheld = _withheld(planner, planned)
+    else:
+        _check_replaced_exist(planner, planned.values())
     before = exact_json.loads(outputs)
     after = {name: output_from_state(before[name]) for name in _lasting(planner, before, planned)}
     warnings: tuple[str, ...] = ()
@@ -49,7 +51,8 @@ def close_plan(
         evaluated = evaluate_all(planner, planner.planned, blocks_of(held))
         if evaluated.errors:
             raise planner.basis.joined(evaluated.errors)
-        after, warnings = after | evaluated.outputs, tuple(evaluated.warnings)
+        after |= evaluated.outputs
+        warnings = tuple(evaluated.warnings)
     whole = planner.goal.mode == "build" and not planner.targets and not held
     plan = SavedPlan(
         outputs_before=outputs,
@@ -64,8 +67,8 @@ def close_plan(
 def close_apply(
     planner: Planner, plan: SavedPlan, stored: StoredOutputs, unfinished: Iterable[str]
 ) -> Closed:
-    """`unfinished` are the addresses of the jobs that did not succeed."""
-    kept = {name: one for name, one in stored.items() if name in plan.outputs_after}
+    """Evaluate the outputs after an apply, whose jobs at the `unfinished` addresses failed."""
+    kept = {name: output for name, output in stored.items() if name in plan.outputs_after}
     if planner.goal.mode == "destroy":
         return Closed(_stored(kept))
     evaluated = evaluate_all(planner, planner.applied, blocks_of([*plan.held, *unfinished]))
@@ -74,8 +77,11 @@ def close_apply(
 
 
 def close_refresh(planner: Planner, stored: StoredOutputs, unfinished: Iterable[str]) -> Closed:
-    """An output that now fails keeps its value: what it refers to has vanished, and the next apply
-    mends both."""
+    """Evaluate the stored outputs again after a refresh.
+
+    An output that now fails keeps its value. What it refers to has vanished, and the next apply
+    mends both.
+    """
     if not stored or planner.goal.watching:
         return Closed(stored)
     afresh = Planner(planner.basis, planner.results, applying=True)
@@ -96,51 +102,62 @@ def output_of(planned: PlannedOutput) -> OutputValue:
 
 
 def blocks_of(addresses: Iterable[str]) -> set[ConfigResource]:
+    """Return the blocks that these instances belong to."""
     return {parse_config_resource(address) for address in addresses if address}
 
 
+def _check_replaced_exist(planner: Planner, planned: Iterable[Planned]) -> None:
+    addresses = {plan.address for plan in planned}
+    if missing := sorted(set(planner.goal.replace) - addresses):
+        near = suggestion(missing[0], addresses) or " Name one instance, with its key."
+        raise InputError(f"There is no instance {missing[0]} to replace.{near}")
+
+
 def _withheld(planner: Planner, planned: Mapping[str, Planned]) -> frozenset[str]:
-    """Nothing is deleted from under an instance that the plan had to leave out."""
-    covered = {one.address for one in planned.values()}
-    needed = {
-        need
-        for states in planner.states.values()
-        for address, state in states.items()
-        if str(address) not in covered
-        for need in stored_needs(state)
-    }
-    going = {
-        job: one
-        for job, one in planned.items()
-        if one.action in ("delete", *REPLACEMENTS) and parse_config_resource(one.address) in needed
-    }
-    for one in (one for one in going.values() if one.action != "delete"):
-        raise OutcomeUnknownError(
-            f"{one.address} would be replaced under an instance whose outcome is unknown. First "
-            "resolve that one, which `shadowplan status` lists."
-        )
-    return frozenset(going)
+    """Return the jobs that would delete something which a held instance depends on."""
+    covered = {plan.address for plan in planned.values()}
+    needed: set[ConfigResource] = set()
+    for states in planner.states.values():
+        for address, state in states.items():
+            if str(address) not in covered:
+                needed |= stored_needs(state)
+    withheld = set()
+    for job, plan in planned.items():
+        if parse_config_resource(plan.address) not in needed:
+            continue
+        if plan.action in REPLACEMENTS:
+            raise OutcomeUnknownError(
+                f"{plan.address} would be replaced under an instance whose outcome is unknown. "
+                "First resolve that one, which `shadowplan status` lists."
+            )
+        if plan.action == "delete":
+            withheld.add(job)
+    return frozenset(withheld)
 
 
 def _lasting(planner: Planner, before: StoredOutputs, planned: Mapping[str, Planned]) -> list[str]:
-    """The stored outputs that outlive this plan, if it gives them no new value."""
-    declared, targeted = planner.config.root.outputs, bool(planner.targets)
-    if planner.goal.mode != "destroy":
-        return [name for name in before if name in declared or targeted]
-    doomed = blocks_of(one.address for one in planned.values())
+    """Return the stored outputs that outlive this plan, unless it gives them a new value."""
+    declared = planner.config.root.outputs
+    destroying = planner.goal.mode == "destroy"
+    if not planner.targets:
+        return [] if destroying else [name for name in before if name in declared]
+    doomed = blocks_of(plan.address for plan in planned.values()) if destroying else set()
     return [
         name
         for name in before
-        if targeted and (name not in declared or doomed.isdisjoint(declared[name].dependencies))
+        if name not in declared or doomed.isdisjoint(declared[name].dependencies)
     ]
 
 
 def _known(outputs: Mapping[str, OutputValue]) -> StoredOutputs:
+    """Return the outputs that are wholly known, as a state file holds them."""
     return {
-        name: output_to_state(one) for name, one in outputs.items() if is_known(one.value.value)
+        name: output_to_state(output)
+        for name, output in outputs.items()
+        if is_known(output.value.value)
     }
 
 
 def _stored(outputs: StoredOutputs) -> StoredOutputs:
-    """As in OpenTofu, a null output is not stored."""
-    return {name: one for name, one in sorted(outputs.items()) if one["value"] is not None}
+    """Return the outputs to store, in order. As in OpenTofu, a null output is not stored."""
+    return {name: output for name, output in sorted(outputs.items()) if output["value"] is not None}

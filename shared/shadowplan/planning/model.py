@@ -15,7 +15,7 @@ Stage = Literal["unplanned", "prior", "planned", "applied"]
 
 
 class Goal(NamedTuple):
-    """What a run is for. An import's address is its one target."""
+    """The purpose and options of a run. An import's address is its one target."""
 
     stack: str
     mode: Literal["build", "destroy", "refresh", "import"] = "build"
@@ -53,7 +53,7 @@ class Gate(NamedTuple):
 
 
 class Phase(NamedTuple):
-    """`closer` is the step that runs when no job is left that can."""
+    """The jobs of one phase. `closer` is the step that runs when no job is left that can."""
 
     name: Literal["plan", "apply", "refresh", "import"]
     queue: str
@@ -62,7 +62,7 @@ class Phase(NamedTuple):
 
 
 class Planned(Stored, frozen=True, kw_only=True):
-    """What a diff job planned for one object, or what a refresh job found."""
+    """The change that a diff job planned for one object, or what a refresh job found."""
 
     address: str
     slot: str = ""
@@ -92,7 +92,7 @@ class PlannedOutput(Stored, frozen=True, kw_only=True):
 
 
 class SavedPlan(Stored, frozen=True, kw_only=True):
-    """A plan, less its changes, which are its run's results."""
+    """A plan without its changes, which are the results of its run's jobs."""
 
     id: str = ""
     outputs_before: bytes = b"{}"

@@ -6,11 +6,13 @@ that has any instance, and a module instance does not move to one that has any r
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import chain
 
 from shadowplan.addresses import (
     Address,
     ConfigResource,
     Endpoint,
+    Key,
     ModuleInstance,
     ModulePath,
     parse_address,
@@ -22,44 +24,52 @@ States = dict[ConfigResource, dict[Address, InstanceState]]
 
 
 def find_moves(config: Config, addresses: Collection[str]) -> dict[str, str]:
-    """New address -> old."""
+    """Return the old address of each instance that moves, by its new address."""
     places = _Places(addresses)
     modules_before = set(places.in_module)
-    named = [(move.module, end) for move in config.moves for end in (move.source, move.target)]
-    resources = {_block(module, end) for module, end in named if end.resource}
-    # As in OpenTofu, a module that has a moved resource does not follow its call's count unasked.
-    calls = {ModulePath(module + end.module.path) for module, end in named}
+    # What a moved block names does not follow a new or a removed count. As in OpenTofu, nor does
+    # a module that has a moved resource.
+    named_resources, named_calls = set(), set()
+    for move in config.moves:
+        for end in (move.source, move.target):
+            named_calls.add(ModulePath(move.module + end.module.path))
+            if end.resource:
+                named_resources.add(_block(move.module, end))
     for old in list(places.origin):
         resource = config.resources.get(old.config)
-        if resource and old.config not in resources and _implies(resource.repetition, old.key):
-            places.move(old, old.with_key(0 if old.key is None else None))
+        if resource and old.config not in named_resources:
+            places.move(old, old.with_key(_implied_key(resource.repetition, old.key)))
     for move in config.moves:
         pairs = [(old, _moved(move, old)) for old in places.leaving(move)]
-        for old, new in [pair for pair in pairs if places.is_free(move, pair[1])]:
+        # What is free is decided first, since the first instance to move would take the place.
+        free = [(old, new) for old, new in pairs if places.is_free(move, new)]
+        for old, new in free:
             places.move(old, new)
     for old in list(places.origin):
-        module = _implied_module(config, old.module, calls)
+        module = _implied_module(config, old.module, named_calls)
         if module != old.module and module not in modules_before:
             places.move(old, old._replace(module=module))
     return {str(new): old for new, old in places.origin.items() if str(new) != old}
 
 
 def blocked_moves(config: Config, states: States) -> tuple[str, ...]:
-    """A warning for each moved block whose source is still there after the moves."""
+    """Return a warning for each moved block whose source is still there after the moves."""
     if not config.moves:
         return ()
-    places = _Places(str(address) for instances in states.values() for address in instances)
-    return tuple(
-        f"{_placed(move, move.source, left[0])} does not move to "
-        f"{_placed(move, move.target, left[0])}, where state already has an object. "
-        "Check what the plan deletes; to keep it, move it to a free address."
-        for move in config.moves
-        if (left := places.leaving(move))
-    )
+    places = _Places(map(str, chain.from_iterable(states.values())))
+    warnings = []
+    for move in config.moves:
+        if left := places.leaving(move):
+            warnings.append(
+                f"{_placed(move, move.source, left[0])} does not move to "
+                f"{_placed(move, move.target, left[0])}, where state already has an object. "
+                "Check what the plan deletes; to keep it, move it to a free address."
+            )
+    return tuple(warnings)
 
 
 def vacated(config: Config) -> Iterator[tuple[ConfigResource | ModulePath, Move]]:
-    """Each resource or call that a move takes instances from."""
+    """Yield each resource or call that a move takes instances from, with that move."""
     for move in config.moves:
         if move.source.resource:
             yield _block(move.module, move.source), move
@@ -68,7 +78,7 @@ def vacated(config: Config) -> Iterator[tuple[ConfigResource | ModulePath, Move]
 
 
 def leaves(move: Move, address: Address) -> bool:
-    """The address's block must be one that the move takes instances from."""
+    """Return whether a move takes this instance, whose block must be one that it takes from."""
     source = _placed(move, move.source, address)
     if not source.contains(address):
         return False
@@ -77,7 +87,7 @@ def leaves(move: Move, address: Address) -> bool:
 
 
 def after_moves(states: Mapping[str, InstanceState], moved_from: Mapping[str, str]) -> States:
-    """States by resource, each under the address that it will have."""
+    """Group states by resource, each under the address that it will have."""
     moved_to = {old: new for new, old in moved_from.items()}
     grouped: States = {}
     for written, state in states.items():
@@ -98,6 +108,7 @@ class _Places:
             self._enter(parse_address(written), written)
 
     def leaving(self, move: Move) -> list[Address]:
+        """Return the addresses that a move takes."""
         source = move.source
         if source.address is None:
             near: Iterable[Address] = self._under[move.module + source.module.path]
@@ -105,14 +116,16 @@ class _Places:
             near = self._under[_block(move.module, source)]
         else:
             near = [source.address] if source.address in self.origin else []
-        return [one for one in near if leaves(move, one)]
+        return [address for address in near if leaves(move, address)]
 
     def is_free(self, move: Move, new: Address) -> bool:
+        """Return whether the move's target holds nothing that keeps it from moving there."""
         if move.source.resource is None:
             return not self.in_module[new.module]
         return not (_is_whole(move) and self._in_resource[new.with_key(None)])
 
     def move(self, old: Address, new: Address) -> None:
+        """Move an instance, unless its new address is taken."""
         if new in self.origin:
             return
         self.in_module[old.module] -= 1
@@ -130,11 +143,13 @@ class _Places:
 
 
 def _groups(address: Address) -> list[object]:
+    """Return an address's block and each module above it, under which it is indexed."""
     block = address.config
     return [block, *(block.module[: depth + 1] for depth in range(len(block.module)))]
 
 
 def _is_whole(move: Move) -> bool:
+    """Return whether a move names no key, and so takes all instances with their keys."""
     return move.source.key is None and move.target.key is None
 
 
@@ -144,11 +159,12 @@ def _block(module: ModulePath, end: Endpoint) -> ConfigResource:
 
 
 def _placed(move: Move, end: Endpoint, beside: Address) -> Endpoint:
-    """The end, in the instance of the move's module that holds this address."""
+    """Return a move's end, within the instance of the move's module that holds this address."""
     return Endpoint(ModuleInstance(beside.module[: len(move.module)] + end.module), end.resource)
 
 
 def _moved(move: Move, old: Address) -> Address:
+    """Return the address that a move gives an instance."""
     target = _placed(move, move.target, old)
     if target.address:
         return target.address.with_key(old.key) if _is_whole(move) else target.address
@@ -159,18 +175,24 @@ def _moved(move: Move, old: Address) -> Address:
     return old._replace(module=ModuleInstance(module + old.module[depth:]))
 
 
-def _implies(repetition: Repetition | None, key: object) -> bool:
+def _implied_key(repetition: Repetition | None, key: Key) -> Key:
+    """Return the key that an instance takes when count is added to its block, or removed."""
     kind = repetition.kind if repetition else "enabled"
-    return (kind, key) in (("count", None), ("enabled", 0))
+    if kind == "count" and key is None:
+        return 0
+    if kind == "enabled" and key == 0:
+        return None
+    return key
 
 
 def _implied_module(config: Config, old: ModuleInstance, named: set[ModulePath]) -> ModuleInstance:
+    """Return the module instance that `old` becomes when calls gain or lose count."""
     new, module = ModuleInstance(), config.root
     for depth, (name, key) in enumerate(old):
         if name not in module.children:
             return ModuleInstance(new + old[depth:])
         module = module.children[name]
         assert module.call
-        flips = module.path not in named and _implies(module.call.repetition, key)
-        new = new.child(name, (0 if key is None else None) if flips else key)
+        is_named = module.path in named
+        new = new.child(name, key if is_named else _implied_key(module.call.repetition, key))
     return new

@@ -7,17 +7,23 @@ from shadowplan.planning.planner import Planner
 
 
 def check_goal(planner: Planner) -> tuple[str, ...]:
-    """Gives warnings. A validation that needs a resource waits for its variable's first use."""
+    """Check the targets and the root module's variables, and return warnings."""
     moved_from = planner.goal.moved_from
-    left = map(parse_config_resource, moved_from.values())
-    planner.targets.check({*planner.resources, *planner.states, *left}, planner.config.modules)
+    vacated = map(parse_config_resource, moved_from.values())
+    planner.targets.check({*planner.resources, *planner.states, *vacated}, planner.config.modules)
     planner.targets.check_moves(moved_from)
+    if planner.goal.mode != "refresh":
+        _validate_variables(planner)
+    return blocked_moves(planner.config, planner.states) if planner.goal.mode == "build" else ()
+
+
+def _validate_variables(planner: Planner) -> None:
+    """Raise for invalid variables. A validation that needs a resource waits for its first use."""
     errors = []
-    for name in planner.config.root.variables if planner.goal.mode != "refresh" else ():
+    for name in planner.config.root.variables:
         try:
             planner.unplanned.variable(ROOT_INSTANCE, name)
         except ConfigError as error:
             errors.append(error)
     if errors:
         raise planner.basis.joined(errors)
-    return blocked_moves(planner.config, planner.states) if planner.goal.mode == "build" else ()

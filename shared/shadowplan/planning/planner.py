@@ -30,7 +30,11 @@ from shadowplan.records.events import CURRENT
 
 
 class Planner:
-    """`applying` is set for the planner of an apply's own phase, in which state is on the move."""
+    """The evaluations and look-ups that the jobs of one phase share.
+
+    `prior`, `planned` and `applied` are the evaluations at those stages. `applying` is set for the
+    planner of an apply's own phase, during which state changes.
+    """
 
     def __init__(self, basis: Basis, results: Results, *, applying: bool = False) -> None:
         self.basis = basis
@@ -56,18 +60,19 @@ class Planner:
 
     @cached_property
     def unplanned(self) -> Evaluation:
+        """The evaluation in which every resource is unknown."""
         return Evaluation(self.basis, RunObjects(self, "unplanned"))
 
     @cached_property
     def stored(self) -> Evaluation:
-        """With each object as state has it, for use before any job has read one."""
+        """The evaluation with each object as state has it, for use before any job has read one."""
         return Evaluation(self.basis, RunObjects(self, "prior"))
 
     @cached_property
     def provider_inputs(self) -> Needs:
         """The resources that providers' configurations depend on, at any distance."""
         blocks = self.config.providers.values()
-        return self.ancestry.behind(frozenset().union(*(one.dependencies for one in blocks)))
+        return self.ancestry.behind(frozenset().union(*(block.dependencies for block in blocks)))
 
     @cached_property
     def vacating(self) -> dict[ConfigResource | ModulePath, list[Move]]:
@@ -78,25 +83,32 @@ class Planner:
         return found
 
     def standing(self, ref: ProviderRef) -> Evaluation:
-        """For the provider of a delete that goes last: each object as the apply has left it. The
-        provider has an evaluation of its own, since such deletes wait only for what it needs."""
+        """Return the evaluation for the provider of a delete that goes last.
+
+        It has each object as the apply has left it. Each provider has its own, since such deletes
+        wait only for what their provider needs.
+        """
         if ref not in self._standing:
             self._standing[ref] = Evaluation(self.basis, RunObjects(self, "prior", UNCHANGED))
         return self._standing[ref]
 
     def lifecycle(self, resource: ResourceBlock) -> Lifecycle:
+        """Return a resource's lifecycle, with any create_before_destroy that it inherits."""
         if resource.address in self._going_last and not resource.lifecycle.create_before_destroy:
             return replace(resource.lifecycle, create_before_destroy=True)
         return resource.lifecycle
 
     def removal(self, address: Address) -> Removed | None:
-        """The removed block that names an instance whose own block is gone."""
+        """Return the most specific removed block that names an instance whose own block is gone."""
         if address.config in self.resources:
             return None
-        named = [one for one in self.config.removed if one.source.touches(address.config)]
-        return max(named, key=lambda one: len(str(one.source)), default=None)
+        named = [
+            removed for removed in self.config.removed if removed.source.touches(address.config)
+        ]
+        return max(named, key=lambda removed: len(str(removed.source)), default=None)
 
     def stored_keys(self, resource: ConfigResource, module: ModuleInstance) -> Collection[Key]:
+        """Return the keys that state has for a resource in one module instance."""
         if resource not in self._keys:
             grouped: dict[ModuleInstance, list[Key]] = {}
             for address in self.states.get(resource, ()):
@@ -105,27 +117,32 @@ class Planner:
         return self._keys[resource].get(module, ())
 
     def is_deferred(self, resource: ResourceBlock, module: ModuleInstance) -> bool:
-        """Whether something that it waits for is about to change. What happens in other instances
-        of its own module does not count."""
-        return any(
-            module in changing if name.module == resource.address.module else changing
-            for name in resource.waits_for
-            if (changing := self._changing_in(name))
-        )
+        """Return whether something that a data source or ephemeral resource waits for will change.
+
+        A change in another instance of its own module does not count.
+        """
+        for name in resource.waits_for:
+            changing = self._changing_in(name)
+            if module in changing or (changing and name.module != resource.address.module):
+                return True
+        return False
 
     def _changing_in(self, name: ConfigResource) -> set[ModuleInstance]:
-        """Deletes count too. Ask only once its diff jobs have ended."""
+        """Return the module instances in which a resource changes or is deleted.
+
+        Ask only once its diff jobs have ended.
+        """
         if name not in self._changing:
-            wanted = self.planned.addresses(self.resources[name]) if name in self.resources else ()
-            objects = {(CURRENT, address) for address in wanted}
-            states = self.states.get(name, {})
-            objects |= {(slot, a) for a, state in states.items() for slot in state.objects}
-            asked = list(objects)
-            plans = self.results.planned([str(JobId("diff", slot, str(a))) for slot, a in asked])
+            jobs: dict[str, ModuleInstance] = {}
+            if name in self.resources:
+                for address in self.planned.addresses(self.resources[name]):
+                    jobs[str(JobId("diff", CURRENT, str(address)))] = address.module
+            for address, state in self.states.get(name, {}).items():
+                for slot in state.objects:
+                    jobs[str(JobId("diff", slot, str(address)))] = address.module
+            plans = zip(jobs.values(), self.results.planned(list(jobs)), strict=True)
             self._changing[name] = {
-                address.module
-                for (_, address), plan in zip(asked, plans, strict=True)
-                if plan and plan.action != "no-op"
+                module for module, plan in plans if plan and plan.action != "no-op"
             }
         return self._changing[name]
 

@@ -19,7 +19,7 @@ Resources = Mapping[ConfigResource, ResourceBlock]
 
 
 class Ancestry:
-    """All that a resource depends on. Resources with equal dependencies share one answer."""
+    """Finds all that a resource depends on. Resources with equal dependencies share one answer."""
 
     def __init__(self, resources: Resources) -> None:
         self._resources = resources
@@ -28,11 +28,12 @@ class Ancestry:
         self._names = {name: str(name) for name in resources if name.mode != "ephemeral"}
 
     def of(self, resource: ConfigResource) -> Needs:
+        """Return all that a resource depends on, at any distance."""
         found = self._resources.get(resource)
         return self.behind(found.dependencies) if found else frozenset()
 
     def behind(self, direct: Needs) -> Needs:
-        """These, and all that they depend on."""
+        """Return these resources and all that they depend on."""
         if direct not in self._known:
             found, pending = set(direct), list(direct)
             while pending:
@@ -46,7 +47,7 @@ class Ancestry:
         return self._known[direct]
 
     def written(self, resource: ConfigResource) -> tuple[str, ...]:
-        """As a state file lists them."""
+        """Return a resource's dependencies as a state file lists them."""
         needs = self.of(resource)
         if needs not in self._written:
             self._written[needs] = tuple(sorted(filter(None, map(self._names.get, needs))))
@@ -54,14 +55,21 @@ class Ancestry:
 
 
 def stored_needs(state: InstanceState) -> set[ConfigResource]:
-    listed = [one.dependencies for one in state.objects.values()]
-    listed += [one.dependencies for one in state.intents.values()]
-    return {parse_config_resource(name) for names in listed for name in names}
+    """Return what an instance's objects depend on, and what its unanswered calls would."""
+    names: set[str] = set()
+    for stored in state.objects.values():
+        names.update(stored.dependencies)
+    for intent in state.intents.values():
+        names.update(intent.dependencies)
+    return set(map(parse_config_resource, names))
 
 
 class Targets:
-    """No targets means everything. A target brings in all instances of what it depends on, except
-    that a module instance brings in nothing from its siblings."""
+    """The instances that a run is limited to. With no targets, it covers everything.
+
+    A target brings in all instances of what it depends on, except that a module instance brings in
+    nothing from its siblings.
+    """
 
     def __init__(self, written: Iterable[str], resources: Resources, ancestry: Ancestry) -> None:
         self._endpoints = list(dict.fromkeys(map(parse_endpoint, written)))
@@ -73,48 +81,64 @@ class Targets:
         return bool(self._endpoints)
 
     def names(self, address: Address) -> bool:
-        return not self or any(one.contains(address) for one in self._aimed_at(address.config))
+        """Return whether an instance is itself a target, or lies within one."""
+        return not self or any(
+            target.contains(address) for target in self._aimed_at(address.config)
+        )
 
     def covers(self, address: Address) -> bool:
+        """Return whether an instance is a target, or something that a target needs."""
         return self.names(address) or address.config in self._needed
 
     def touches(self, resource: ConfigResource) -> bool:
+        """Return whether the run may cover some instance of a resource."""
         return not self or resource in self._needed or bool(self._aimed_at(resource))
 
     def dooms(self, address: Address, state: InstanceState) -> bool:
-        """In a destroy, a target brings in all that depends on it instead."""
+        """Return whether a destroy takes an instance: it is a target, or depends on one."""
         if self.names(address):
             return True
-        own = [one for one in self._aimed_at(address.config) if not one.resource]
-        needs = stored_needs(state) | self._ancestry.of(address.config)
-        return any(
-            one not in own and _reaches(one, address)
-            for need in needs
-            for one in self._aimed_at(need)
-        )
+        # A target that is another instance of its own module does not bring it in.
+        own_modules = [target for target in self._aimed_at(address.config) if not target.resource]
+        for need in stored_needs(state) | self._ancestry.of(address.config):
+            for target in self._aimed_at(need):
+                if target not in own_modules and _reaches(target, address):
+                    return True
+        return False
 
     def check(self, known: Collection[ConfigResource], modules: Collection[object]) -> None:
-        for one in self._endpoints:
-            if any(map(one.touches, known)) or (not one.resource and one.module.path in modules):
+        """Raise for a target that names none of the known resources and modules."""
+        for target in self._endpoints:
+            if any(map(target.touches, known)) or (
+                not target.resource and target.module.path in modules
+            ):
                 continue
-            near = suggestion(str(one), map(str, known))
+            near = suggestion(str(target), map(str, known))
             raise InputError(
-                f"The target {one} is neither in the stack nor in its state."
+                f"The target {target} is neither in the stack nor in its state."
                 f"{near or ' `shadowplan state list` shows the addresses.'}"
             )
 
     def check_moves(self, moved_from: Mapping[str, str]) -> None:
-        """Half of a move would make a second object, or lose the order of a delete."""
-        ends = {parse_address(end) for move in moved_from.items() for end in move} if self else ()
+        """Raise if the targets leave out either end of a move.
+
+        Half of a move would make a second object, or lose the order of a delete.
+        """
+        if not self:
+            return
+        ends = map(parse_address, [*moved_from, *moved_from.values()])
         if missing := sorted({str(end.with_key(None)) for end in ends if not self.names(end)}):
+            options = " ".join(f"--target {address}" for address in missing)
             raise InputError(
                 "Some instances have moved, and the targets leave them out. Plan with no target, "
-                f"or add {' '.join(f'--target {one}' for one in missing)}."
+                f"or add {options}."
             )
 
     def _aimed_at(self, resource: ConfigResource) -> list[Endpoint]:
         if resource not in self._aimed:
-            self._aimed[resource] = [one for one in self._endpoints if one.touches(resource)]
+            self._aimed[resource] = [
+                target for target in self._endpoints if target.touches(resource)
+            ]
         return self._aimed[resource]
 
     @cached_property
@@ -127,7 +151,7 @@ class Targets:
 
 
 def _reaches(target: Endpoint, dependent: Address) -> bool:
-    """An instance of a module does not depend on what lies in its siblings."""
+    """Return false if the dependent lies in a sibling of the target's module instance."""
     for (name, key), (other_name, other_key) in zip(target.module, dependent.module, strict=False):
         if name != other_name:
             break
@@ -137,7 +161,9 @@ def _reaches(target: Endpoint, dependent: Address) -> bool:
 
 
 def going_last(resources: Resources, targets: Targets) -> set[ConfigResource]:
-    """Those with create_before_destroy, which spreads to all that a planned resource needs."""
+    """Return the resources that inherit create_before_destroy from a planned resource that needs
+    them.
+    """
     forced: set[ConfigResource] = set()
     for name, resource in reversed(list(resources.items())):
         if name in forced or (resource.lifecycle.create_before_destroy and targets.touches(name)):

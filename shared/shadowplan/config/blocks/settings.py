@@ -37,7 +37,7 @@ _PROVIDER = BodySchema(
 _ENTRY = ("source", "version", "configuration_aliases")
 
 
-class Requirement(NamedTuple):
+class ProviderRequirement(NamedTuple):
     source: str
     constraint: str
     aliases: tuple[str, ...]
@@ -48,7 +48,7 @@ class Requirement(NamedTuple):
 class TerraformSettings:
     """The settings that a module's `terraform` blocks make together."""
 
-    required: dict[str, Requirement] = field(default_factory=dict)
+    required: dict[str, ProviderRequirement] = field(default_factory=dict)
     provider_meta: dict[str, Body] = field(default_factory=dict)
     backend: str = ""
     backend_block: BlockNode | None = None
@@ -103,7 +103,9 @@ class TerraformSettings:
                 problems.add(entry.span, duplicate(self.required[name].span))
             self.required[name] = self._requirement(name, entry, problems)
 
-    def _requirement(self, name: str, entry: AttributeNode, problems: Problems) -> Requirement:
+    def _requirement(
+        self, name: str, entry: AttributeNode, problems: Problems
+    ) -> ProviderRequirement:
         check_provider_name(name, entry.span, problems)
         pairs = as_map(entry.expr)
         members = {"version": entry} if pairs is None else {}
@@ -121,7 +123,9 @@ class TerraformSettings:
         except InputError as error:
             problems.add(members.get("source", entry).span, str(error))
         aliases = [_alias(name, alias, given) for alias in given.items("configuration_aliases")]
-        return Requirement(source, _constraint(given), tuple(filter(None, aliases)), entry.span)
+        return ProviderRequirement(
+            source, _constraint(given), tuple(filter(None, aliases)), entry.span
+        )
 
 
 def read_provider(block: BlockNode, problems: Problems) -> ProviderBlock:

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from shadowplan.addresses import Endpoint, ModuleInstance, ModulePath
 from shadowplan.config.blocks.declared import Declarations
-from shadowplan.config.model import Config, Move
+from shadowplan.config.model import Config, Move, Removed
 from shadowplan.config.ordering import order
 from shadowplan.language.problems import Problems
 
@@ -17,21 +18,17 @@ _Place = tuple[tuple[object, object], ...]
 def link_refactoring(
     config: Config, declared: Mapping[ModulePath, Declarations], problems: Problems
 ) -> None:
+    """Fill in the configuration's `moves` and `removed`, and check those and its imports."""
     moves: dict[tuple[ModulePath, Endpoint, Endpoint], Move] = {}
     for path, own in declared.items():
         for move in own.moves:
             moves.setdefault((path, move.source, move.target), move._replace(module=path))
-        for one in own.removed:
-            module = ModuleInstance((*((name, None) for name in path), *one.source.module))
-            source = one.source._replace(module=module)
-            config.removed += (one._replace(source=source, module=path),)
-            address = source.address
-            if address.config in config.resources if address else module.path in config.modules:
-                problems.add(
-                    one.span, f"{source} is still declared. Remove its block, or this one."
-                )
-        for block in own.imports if path else ():
-            problems.add(block.span, "An import block belongs in the root module. Move it there.")
+        for removed in own.removed:
+            config.removed += (_placed_removal(config, path, removed, problems),)
+        for block in own.imports:
+            if path:
+                message = "An import block belongs in the root module. Move it there."
+                problems.add(block.span, message)
     config.moves = _in_order(list(moves.values()), problems)
     for block in config.imports:
         resource = config.resources.get(block.resource)
@@ -43,47 +40,87 @@ def link_refactoring(
             problems.add(block.provider.span, f"{block.resource} has another provider. Use that.")
 
 
-def _in_order(moves: list[Move], problems: Problems) -> tuple[Move, ...]:
-    """A move follows those that fill its source. A part leaves before the whole does, and joins
-    after the whole has arrived."""
-    ends = [(_place(one, one.source), _place(one, one.target)) for one in moves]
-    by_name: dict[tuple[object, ...], dict[object, list[tuple[int, int]]]] = defaultdict(dict)
-    for number, pair in enumerate(ends):
-        for side, place in enumerate(pair):
-            same = by_name[_names(place)].setdefault(place[-1][1], [])
-            if any(ends[other][side] == place for other, at in same if at == side):
-                end = ("from", moves[number].source) if not side else ("to", moves[number].target)
-                message = f"Another block also moves {end[0]} {end[1]}. Keep one."
-                problems.add(moves[number].span, message)
-            same.append((number, side))
+def _placed_removal(
+    config: Config, path: ModulePath, removed: Removed, problems: Problems
+) -> Removed:
+    """Make a removed block's address absolute, and check that what it names is gone."""
+    calls = [(name, None) for name in path]
+    source = removed.source._replace(module=ModuleInstance((*calls, *removed.source.module)))
+    if source.address:
+        is_declared = source.address.config in config.resources
+    else:
+        is_declared = source.module.path in config.modules
+    if is_declared:
+        problems.add(removed.span, f"{source} is still declared. Remove its block, or this one.")
+    return removed._replace(source=source, module=path)
 
-    def around(place: _Place) -> Iterator[tuple[int, int, bool]]:
-        """The ends that are at this place or hold it, and whether they are larger."""
+
+class _End(NamedTuple):
+    """The source or the target of the move at position `move`."""
+
+    move: int
+    is_target: bool
+    place: _Place
+
+
+class _Ends:
+    """The ends of all moves, indexed by the names in their places and then by the last key."""
+
+    def __init__(self) -> None:
+        self._by_names: dict[tuple[object, ...], dict[object, list[_End]]] = defaultdict(dict)
+
+    def add(self, end: _End) -> bool:
+        """Add an end, and return whether another move has the same source, or the same target."""
+        alike = self._by_names[_names(end.place)].setdefault(end.place[-1][1], [])
+        is_taken = any(other[1:] == end[1:] for other in alike)
+        alike.append(end)
+        return is_taken
+
+    def around(self, place: _Place) -> Iterator[tuple[_End, bool]]:
+        """Yield the ends that are at this place or hold it, each with whether it is larger."""
         for depth in range(1, len(place) + 1):
-            here, key, last = (
-                by_name.get(_names(place[:depth]), {}),
-                place[depth - 1][1],
-                depth == len(place),
-            )
-            for held in here if key is _ANY and not last else {key, _ANY}:
-                for other, side in here.get(held, ()):
-                    steps = zip(ends[other][side], place, strict=False)
-                    if all(_ANY in (a, b) or a == b for (_, a), (_, b) in steps):
-                        yield other, side, not last or held != key
+            by_key = self._by_names.get(_names(place[:depth]), {})
+            key = place[depth - 1][1]
+            is_last = depth == len(place)
+            keys = list(by_key) if key is _ANY and not is_last else list({key, _ANY})
+            for held in keys:
+                for end in by_key.get(held, ()):
+                    if _keys_agree(end.place, place):
+                        yield end, not is_last or held != key
 
+
+def _in_order(moves: list[Move], problems: Problems) -> tuple[Move, ...]:
+    """Order moves so that carrying out each one once resolves every chain.
+
+    A move follows those that fill its source. A part leaves before the whole does, and joins after
+    the whole has arrived.
+    """
+    ends, index = [], _Ends()
+    for number, move in enumerate(moves):
+        for word, endpoint in (("from", move.source), ("to", move.target)):
+            ends.append(_End(number, word == "to", _place(move, endpoint)))
+            if index.add(ends[-1]):
+                problems.add(move.span, f"Another block also moves {word} {endpoint}. Keep one.")
     needs: dict[int, set[int]] = {number: set() for number in range(len(moves))}
-    for number, pair in enumerate(ends):
-        for own, place in enumerate(pair):
-            for other, side, larger in around(place):
-                if side and (larger or not own):
-                    needs[number].add(other)
-                elif larger and not _rekeys_module(moves[other]):
-                    needs[other].add(number)
+    for end in ends:
+        for other, is_larger in index.around(end.place):
+            if other.is_target and (is_larger or not end.is_target):
+                needs[end.move].add(other.move)
+            elif is_larger and not _rekeys_module(moves[other.move]):
+                needs[other.move].add(end.move)
     ordered, cycles = order({number: sorted(own - {number}) for number, own in needs.items()})
     for cycle in cycles:
         message = "These moves form a cycle. Remove the ones that are past."
         problems.add(moves[cycle[0]].span, message)
     return tuple(moves[number] for number in ordered)
+
+
+def _keys_agree(left: _Place, right: _Place) -> bool:
+    """Return whether two places may have the same keys, as far as both go."""
+    for (_, left_key), (_, right_key) in zip(left, right, strict=False):
+        if left_key != right_key and _ANY not in (left_key, right_key):
+            return False
+    return True
 
 
 def _place(move: Move, end: Endpoint) -> _Place:
@@ -100,4 +137,5 @@ def _names(place: _Place) -> tuple[object, ...]:
 
 
 def _rekeys_module(move: Move) -> bool:
+    """Return whether a move only changes the key of a module's instance."""
     return not move.source.resource and move.source.module.path == move.target.module.path

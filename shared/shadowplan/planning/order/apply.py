@@ -19,7 +19,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from shadowplan.addresses import (
     Address,
@@ -42,8 +42,8 @@ _MAKING = {"update": "update", "read": "read", "forget": "forget"}
 
 
 @dataclass(slots=True, eq=False)
-class _Span:
-    """Gates that all open after `first`, and are all passed before `last` is."""
+class _GateRange:
+    """Some gates, which all open after `first` and are all passed before `last` is."""
 
     first: int
     last: int
@@ -55,32 +55,47 @@ class _Span:
 class _Group:
     """One resource's changes, or its deletes of one kind, by module instance and as a whole."""
 
-    parts: dict[ModuleInstance, _Span] = field(default_factory=dict)
-    whole: _Span | None = None
+    parts: dict[ModuleInstance, _GateRange] = field(default_factory=dict)
+    whole: _GateRange | None = None
+
+
+@dataclass(slots=True)
+class _DeleteEdges:
+    """The edges that order deletes, by their rule."""
+
+    related: set[_Edge] = field(default_factory=set)  # Rule 4.
+    configuring: set[_Edge] = field(default_factory=set)  # Rule 5.
+    declared: set[_Edge] = field(default_factory=set)  # Rule 2, where the files have the need.
+    remembered: set[_Edge] = field(default_factory=set)  # Rule 2, where only state has it.
 
 
 def deposed_key(run: str, address: str) -> str:
+    """Return the slot that a run puts an instance's old object in, under create_before_destroy."""
     return hashlib.sha256(f"{run} {address}".encode()).hexdigest()[:8]
 
 
 def apply_phase(planner: Planner, planned: Iterable[Planned]) -> Phase:
+    """Return the gates of the jobs that carry out these changes."""
     by_resource: dict[ConfigResource, _Changes] = defaultdict(lambda: defaultdict(list))
     renamed: dict[ConfigResource, set[ConfigResource]] = defaultdict(set)
-    for one in planned:
-        address = parse_address(one.address)
-        if one.moved_from:
-            renamed[parse_config_resource(one.moved_from)].add(address.config)
-        if not one.settled or one.unverified:
-            by_resource[address.config][address.module].append((address, one))
-    graph = _Graph(planner, by_resource, renamed)
+    for plan in planned:
+        address = parse_address(plan.address)
+        if plan.moved_from:
+            renamed[parse_config_resource(plan.moved_from)].add(address.config)
+        if not plan.settled or plan.unverified:
+            by_resource[address.config][address.module].append((address, plan))
+    graph = _GateGraph(planner, by_resource, renamed)
     if by_resource:
-        for name in (*planner.resources, *(n for n in by_resource if n not in planner.resources)):
+        undeclared = [name for name in by_resource if name not in planner.resources]
+        for name in (*planner.resources, *undeclared):
             graph.add(name, planner.resources.get(name), by_resource.get(name, {}))
         graph.order_deletes()
     return Phase("apply", "apply", "finish", graph.gates)
 
 
-class _Graph:
+class _GateGraph:
+    """The gates of an apply while they are being laid out."""
+
     def __init__(
         self,
         planner: Planner,
@@ -92,27 +107,34 @@ class _Graph:
         self._renamed = renamed
         self._stored: dict[tuple[str, ...], Needs] = {}
         self._covers: dict[Needs, list[ConfigResource]] = {}
-        self._busy: dict[object, dict[ModuleInstance, None]] = defaultdict(dict)  # By module path.
+        # By module path: the instances in which anything changes.
+        self._busy: dict[object, dict[ModuleInstance, None]] = defaultdict(dict)
         for name, instances in changes.items():
             self._busy[name.module] |= dict.fromkeys(instances)
+        # The keys of each resource that some reference names literally.
         self._picked: dict[ConfigResource, set[Key]] = defaultdict(set)
         for resource in planner.resources.values():
             for name, keys in resource.picks.items():
                 self._picked[name] |= keys
-        # The gates to wait for: what all instances of a resource's module do, what one does, what
-        # one key in it does, and all of these together.
+        # What a resource waits for in every instance of its module.
         self._common: dict[ConfigResource, set[int]] = {}
+        # What is passed once a resource is made in one module instance.
         self._within: dict[tuple[ConfigResource, ModuleInstance], set[int]] = {}
+        # The last gate of each instance that has gates of its own.
         self._ends: dict[Address, int] = {}
+        # What is passed once a resource is made in all module instances.
         self._made: dict[ConfigResource, set[int]] = {}
         self._changing: dict[ConfigResource, _Group] = defaultdict(_Group)
         self._arriving: set[ConfigResource] = set()  # With an object yet to be made or read.
-        self._deleted: dict[ConfigResource, dict[bool, _Group]] = defaultdict(dict)  # By "last".
+        # Each resource's deletes, by whether they go last.
+        self._deleted: dict[ConfigResource, dict[bool, _Group]] = defaultdict(dict)
 
     def add(self, name: ConfigResource, resource: ResourceBlock | None, changes: _Changes) -> None:
+        """Add the gates of one resource, after those of all that it depends on."""
         siblings = resource.siblings if resource else frozenset()
+        dependencies = resource.dependencies if resource else frozenset()
         common: set[int] = set()
-        for need in resource.dependencies if resource else ():
+        for need in dependencies:
             common |= self._common[need] if need in siblings else self._waits(resource, need, None)
         common = self._common[name] = self._joined(common)
         made = set(common)
@@ -125,47 +147,65 @@ class _Graph:
         self._made[name] = self._joined(made)
 
     def order_deletes(self) -> None:
+        """Add the edges of rules 2, 4 and 5, once every resource has been added."""
         if not self._deleted:
             return
-        related: set[_Edge] = set()
-        configuring: set[_Edge] = set()
-        declared: set[_Edge] = set()
-        remembered: set[_Edge] = set()
-        ancestry, changing = self._planner.ancestry, frozenset(self._changing)
+        edges = _DeleteEdges()
+        changing = frozenset(self._changing)
         for name, groups in self._deleted.items():
-            for last, module, span in _spans(groups):
-                inputs = span.inputs & (changing if last else self._arriving)
-                configuring |= {(gate, span.first) for n in inputs for gate in self._made[n]}
-                for need in self._nearest(name, module, span.needs):
-                    edges = declared if need in ancestry.of(name) else remembered
-                    others = self._deleted[need].values()
-                    edges |= {
-                        (span.last, s.first) for s in self._facing(name, module, need, others)
-                    }
-                for need in (span.needs & changing) - {name}:
-                    changes = self._facing(name, module, need, [self._changing[need]])
-                    related |= {_relate(span, one, last) for one in changes}
+            for last, module, deletes in _ranges(groups):
+                for provider_input in deletes.inputs & (changing if last else self._arriving):
+                    for gate in self._made[provider_input]:
+                        edges.configuring.add((gate, deletes.first))
+                self._order_against_deletes(name, module, deletes, edges)
+                for need in (deletes.needs & changing) - {name}:
+                    for changes in self._facing(name, module, need, [self._changing[need]]):
+                        edges.related.add(_relate(deletes, changes, last))
         for name, group in self._changing.items():
-            for module, span in group.parts.items():
-                for need in ((span.needs | ancestry.of(name)) & self._deleted.keys()) - {name}:
-                    for last, deletes in self._deleted[need].items():
-                        found = self._facing(name, module, need, [deletes])
-                        related |= {_relate(one, span, last) for one in found}
-        for earlier, later in related | configuring | declared | remembered:
+            for module, changes in group.parts.items():
+                self._order_changes_against_deletes(name, module, changes, edges)
+        weakest_first = (edges.related, edges.configuring, edges.declared, edges.remembered)
+        for earlier, later in chain(*weakest_first):
             self.gates[later].after.add(earlier)
-        self._break_cycles(related, configuring, declared, remembered)
+        self._break_cycles(*weakest_first)
+
+    def _order_against_deletes(
+        self, name: ConfigResource, module: ModuleInstance, deletes: _GateRange, edges: _DeleteEdges
+    ) -> None:
+        """Put a resource's deletes before those of what it depended on."""
+        declared = self._planner.ancestry.of(name)
+        for need in self._nearest(name, module, deletes.needs):
+            kind = edges.declared if need in declared else edges.remembered
+            for later in self._facing(name, module, need, self._deleted[need].values()):
+                kind.add((deletes.last, later.first))
+
+    def _order_changes_against_deletes(
+        self, name: ConfigResource, module: ModuleInstance, changes: _GateRange, edges: _DeleteEdges
+    ) -> None:
+        """Order a resource's changes against the deletes of what it depends or depended on."""
+        needs = changes.needs | self._planner.ancestry.of(name)
+        for need in (needs & self._deleted.keys()) - {name}:
+            for last, group in self._deleted[need].items():
+                for deletes in self._facing(name, module, need, [group]):
+                    edges.related.add(_relate(deletes, changes, last))
 
     def _waits(
         self, resource: ResourceBlock | None, need: ConfigResource, module: ModuleInstance | None
     ) -> set[int]:
-        """For one instance of its module, or for all."""
+        """Return the gates of `need` that a resource waits for in one module instance,
+        or in all.
+        """
         keys = resource.picks.get(need) if resource else None
         if not keys:
             return self._made[need] if module is None else self._within[need, module]
         found = set(self._common[need])
-        for one in self._busy[need.module] if module is None else [module]:
-            ends = [self._ends.get(need.instance(one, key), -1) for key in keys]
-            found |= self._within[need, one] if -1 in ends else set(ends)
+        instances = list(self._busy[need.module]) if module is None else [module]
+        for instance in instances:
+            picked = [need.instance(instance, key) for key in keys]
+            if all(address in self._ends for address in picked):
+                found.update(self._ends[address] for address in picked)
+            else:
+                found |= self._within[need, instance]
         return found
 
     def _add_part(
@@ -176,37 +216,41 @@ class _Graph:
         changes: list[tuple[Address, Planned]],
         after: set[int],
     ) -> int:
+        """Add a resource's changes in one module instance, and return the gate that ends them."""
         first = self._gate([], set(after))
-        span = _Span(first, first)
+        gate_range = _GateRange(first, first)
         together: list[str] = []  # Jobs that nothing waits for one by one.
         ends: dict[Address, int] = {}
-        with_deposed = {address for address, one in changes if one.slot}
-        for address, one in sorted(changes, key=lambda pair: pair[1].slot):
-            jobs = _making_jobs(one, resource)
-            if one.action == "delete":
+        with_deposed = {address for address, plan in changes if plan.slot}
+        for address, plan in sorted(changes, key=lambda pair: pair[1].slot):
+            jobs = _making_jobs(plan, resource)
+            if plan.action == "delete":
                 successor = [ends[address]] if address in ends else []
-                self._delete(address, one, one.slot, _goes_last(one), *successor)
+                self._delete(address, plan, plan.slot, _goes_last(plan), *successor)
                 continue
-            changing = one.action not in ("no-op", "forget")
+            changing = plan.action not in ("no-op", "forget")
             if changing:
-                self._changing[name].parts[module] = span
-                self._note_needs(span, one)
-                if one.action not in ("update", *REPLACEMENTS):
+                self._changing[name].parts[module] = gate_range
+                self._note_needs(gate_range, plan)
+                if plan.action not in ("update", *REPLACEMENTS):
                     self._arriving.add(name)
             awaited = address in with_deposed or address.key in self._picked.get(name, ())
-            if jobs[1:] or one.action in REPLACEMENTS or (changing and awaited):
-                ends[address] = self._chain(address, one, jobs, first)
+            if len(jobs) > 1 or plan.action in REPLACEMENTS or (changing and awaited):
+                ends[address] = self._chain(address, plan, jobs, first)
             else:
                 together += jobs
         if ends:
-            span.last = self._gate([], {*ends.values(), self._gate(together, {first})})
+            gate_range.last = self._gate([], {*ends.values(), self._gate(together, {first})})
         else:
             self.gates[first].jobs.extend(together)
         self._ends |= ends
-        return span.last
+        return gate_range.last
 
     def _chain(self, address: Address, planned: Planned, jobs: list[str], first: int) -> int:
-        """Gates of the instance's own, so that its failure holds back none of its siblings."""
+        """Give an instance gates of its own, so that its failure holds back none of its siblings.
+
+        Return the gate after which its new object stands.
+        """
         after = {first}
         if planned.action == "delete-create":
             after.add(self._delete(address, planned, CURRENT, last=False))
@@ -221,41 +265,56 @@ class _Graph:
     def _delete(
         self, address: Address, planned: Planned, slot: str, last: bool, *after: int
     ) -> int:
+        """Add the gate of one delete, and return it."""
         parts = self._deleted[address.config].setdefault(last, _Group()).parts
         if address.module not in parts:
-            parts[address.module] = _Span(self._gate([], set()), self._gate([], set()))
-        span = parts[address.module]
-        gate = self._gate([str(JobId("delete", slot, planned.address))], {span.first, *after})
-        self.gates[span.last].after.add(gate)
-        self._note_needs(span, planned)
-        span.inputs |= self._planner.config.provider_dependencies(planned.provider)
+            parts[address.module] = _GateRange(self._gate([], set()), self._gate([], set()))
+        gate_range = parts[address.module]
+        gate = self._gate([str(JobId("delete", slot, planned.address))], {gate_range.first, *after})
+        self.gates[gate_range.last].after.add(gate)
+        self._note_needs(gate_range, planned)
+        gate_range.inputs |= self._planner.config.provider_dependencies(planned.provider)
         return gate
 
     def _nearest(
         self, name: ConfigResource, module: ModuleInstance, needs: Needs
     ) -> Iterable[ConfigResource]:
-        """Those with deletes, less those that one of the others puts after itself anyway."""
+        """Return the needs that have deletes, without those that another of them goes before
+        anyway.
+        """
         if any(key is not None for _, key in module):
             return (needs & self._deleted.keys()) - {name}
         if needs not in self._covers:
             self._covers[needs] = list(self._cover(needs, None))
         usual = self._covers[needs]
-        in_cycle = name in needs or any(name in self._plain_needs(one) for one in usual)
+        in_cycle = name in needs or any(name in self._plain_needs(need) for need in usual)
         return self._cover(needs, name) if in_cycle else usual
 
     def _cover(self, needs: Needs, own: ConfigResource | None) -> Iterator[ConfigResource]:
+        """Yield few enough of the deleted needs to imply the rest.
+
+        Nothing is implied through `own`.
+        """
+        behind = {}
+        for need in needs:
+            if need in self._deleted and need != own:
+                behind[need] = self._plain_needs(need)
         implied: set[ConfigResource] = set()
-        behind = {n: self._plain_needs(n) for n in needs if n in self._deleted and n != own}
-        for need in sorted(behind, key=lambda one: (-len(behind[one]), one)):
+        for need in sorted(behind, key=lambda name: (-len(behind[name]), name)):
             if need not in implied:
                 yield need
-                implied |= behind[need] if own not in behind[need] else set()
+                if own not in behind[need]:
+                    implied |= behind[need]
 
     def _plain_needs(self, name: ConfigResource) -> Needs:
-        """What its deletes go before, if its module has no keys."""
-        spans = list(_spans(self._deleted[name]))
-        plain = len(spans) == 1 and all(key is None for _, key in spans[0][1])
-        return spans[0][2].needs if plain else frozenset()
+        """Return what a resource's deletes go before, if they are of one kind in a module
+        with no key.
+        """
+        ranges = list(_ranges(self._deleted[name]))
+        if len(ranges) != 1:
+            return frozenset()
+        _, module, deletes = ranges[0]
+        return deletes.needs if all(key is None for _, key in module) else frozenset()
 
     def _facing(
         self,
@@ -263,76 +322,97 @@ class _Graph:
         module: ModuleInstance,
         other: ConfigResource,
         groups: Iterable[_Group],
-    ) -> Iterator[_Span]:
-        """The spans of another resource that one in this module instance is ordered against."""
+    ) -> Iterator[_GateRange]:
+        """Yield the ranges of `other` that a resource in this module instance is ordered
+        against.
+        """
         for group in groups:
             if other.module != name.module:
                 yield self._whole(group)
             elif module in group.parts:
                 yield group.parts[module]
 
-    def _whole(self, group: _Group) -> _Span:
+    def _whole(self, group: _Group) -> _GateRange:
+        """Return one range around a group's ranges in all module instances."""
         if group.whole is None:
-            spans = list(group.parts.values())
-            if len(spans) == 1:
-                return spans[0]
-            group.whole = _Span(self._gate([], set()), self._gate([], {s.last for s in spans}))
-            for span in spans:
-                self.gates[span.first].after.add(group.whole.first)
+            ranges = list(group.parts.values())
+            if len(ranges) == 1:
+                return ranges[0]
+            group.whole = _GateRange(
+                self._gate([], set()), self._gate([], {gate_range.last for gate_range in ranges})
+            )
+            for gate_range in ranges:
+                self.gates[gate_range.first].after.add(group.whole.first)
         return group.whole
 
-    def _note_needs(self, span: _Span, planned: Planned) -> None:
-        """Stored dependencies may use the addresses from before a move."""
+    def _note_needs(self, gate_range: _GateRange, planned: Planned) -> None:
+        """Add a stored object's dependencies to a range, also under the names that they move to."""
         names = planned.result.object.dependencies if planned.result.object else ()
         if (needs := self._stored.get(names)) is None:
             needs = frozenset(map(parse_config_resource, names))
             moved = (self._renamed[old] for old in needs & self._renamed.keys())
             needs = self._stored[names] = needs.union(*moved)
-        span.needs = span.needs | needs if span.needs else needs
+        gate_range.needs = gate_range.needs | needs if gate_range.needs else needs
 
     def _joined(self, gates: set[int]) -> set[int]:
+        """Return at most one gate that stands for all of these."""
         return gates if len(gates) < 2 else {self._gate([], gates)}
 
     def _gate(self, jobs: list[str], after: set[int]) -> int:
+        """Add a gate, and return its position."""
         self.gates.append(Gate(jobs, after))
         return len(self.gates) - 1
 
     def _break_cycles(self, *breakable: set[_Edge]) -> None:
-        while True:
-            try:
-                TopologicalSorter({n: gate.after for n, gate in enumerate(self.gates)}).prepare()
-                return
-            except CycleError as cycle:
-                edges = list(pairwise(cycle.args[1]))
-            weakest = next((edge for kind in breakable for edge in edges if edge in kind), None)
-            if weakest is None:
+        """Remove one edge from each cycle, taking it from the first of these sets that has one."""
+        while cycle := self._find_cycle():
+            for kind in breakable:
+                if found := [edge for edge in cycle if edge in kind]:
+                    earlier, later = found[0]
+                    self.gates[later].after.remove(earlier)
+                    break
+            else:
                 raise InternalError("The plan's jobs cannot be put in order. Please report this.")
-            self.gates[weakest[1]].after.remove(weakest[0])
+
+    def _find_cycle(self) -> list[_Edge]:
+        sorter = TopologicalSorter({number: gate.after for number, gate in enumerate(self.gates)})
+        try:
+            sorter.prepare()
+        except CycleError as cycle:
+            return list(pairwise(cycle.args[1]))
+        return []
 
 
 def _making_jobs(planned: Planned, resource: ResourceBlock | None) -> list[str]:
-    if planned.action == "no-op":
-        operations = [] if planned.settled else ["keep"]
-    else:
-        operations = [_MAKING.get(planned.action, "create")]
+    """Return the jobs, other than a delete, that carry out one change, in their order."""
+    unchanged = planned.action == "no-op"
+    operations = []
+    if not unchanged:
+        operations.append(_MAKING.get(planned.action, "create"))
+    elif not planned.settled:
+        operations.append("keep")
     if resource and planned.action != "forget" and planned.result.change:
-        if operations == ["create"] and any(p.when == "create" for p in resource.provisioners):
+        if operations == ["create"] and resource.provisions_on_create:
             operations.append("provision")
-        if planned.unverified if planned.action == "no-op" else resource.postconditions:
+        has_conditions_left = planned.unverified if unchanged else bool(resource.postconditions)
+        if has_conditions_left:
             operations.append("verify")
     return [str(JobId(operation, planned.slot, planned.address)) for operation in operations]
 
 
-def _spans(groups: dict[bool, _Group]) -> Iterator[tuple[bool, ModuleInstance, _Span]]:
+def _ranges(groups: dict[bool, _Group]) -> Iterator[tuple[bool, ModuleInstance, _GateRange]]:
+    """Yield each range of deletes, with whether it goes last and with its module instance."""
     for last, group in groups.items():
-        for module, span in group.parts.items():
-            yield last, module, span
+        for module, gate_range in group.parts.items():
+            yield last, module, gate_range
 
 
 def _goes_last(planned: Planned) -> bool:
+    """Return whether a delete waits for the changes that are related to it."""
     stored = planned.result.object
     return bool(planned.slot or (stored and stored.create_before_destroy))
 
 
-def _relate(deletes: _Span, changes: _Span, delete_goes_last: bool) -> _Edge:
+def _relate(deletes: _GateRange, changes: _GateRange, delete_goes_last: bool) -> _Edge:
+    """Return the edge of rule 4 between some deletes and some changes."""
     return (changes.last, deletes.first) if delete_goes_last else (deletes.last, changes.first)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from shadowplan.addresses import Address, ConfigResource, ModulePath
-from shadowplan.config.model import ResourceBlock
+from shadowplan.config.model import Needs, ResourceBlock
 from shadowplan.language.problems import ConfigError
 from shadowplan.planning.imports import check_imports
 from shadowplan.planning.model import Gate, JobId, Phase
@@ -16,6 +16,7 @@ _States = Mapping[Address, InstanceState]
 
 
 def first_phase(planner: Planner) -> Phase:
+    """Return the jobs with which a plan, a destroy, a refresh or an import begins."""
     mode = planner.goal.mode
     if mode == "refresh":
         return Phase("refresh", "refresh", "finish", _refresh_gates(planner))
@@ -26,11 +27,15 @@ def first_phase(planner: Planner) -> Phase:
 
 
 def _plan_gates(planner: Planner) -> list[Gate]:
-    """One gate per resource. A count or for_each that needs other resources waits in its gate."""
+    """Give each resource one gate. A count or for_each that needs other resources waits in it."""
     gates: list[Gate] = []
     position: dict[ConfigResource, int] = {}
-    importing = {one.resource for one in planner.config.imports}
+    importing = {block.resource for block in planner.config.imports}
     problems: list[ConfigError] = []
+
+    def gates_of(needs: Needs) -> set[int]:
+        return {position[need] for need in needs if need in position}
+
     for name, resource in planner.resources.items():
         if not planner.targets.touches(name):
             continue
@@ -41,51 +46,55 @@ def _plan_gates(planner: Planner) -> list[Gate]:
             except ConfigError as error:
                 problems.append(error)
         position[name] = len(gates)
-        gates.append(Gate(jobs, {position[n] for n in resource.dependencies if n in position}))
+        gates.append(Gate(jobs, gates_of(resource.dependencies)))
     if problems:
         raise planner.basis.joined(problems)
     for name, states in planner.states.items():
         if name not in planner.resources:
-            needs = {position[one] for one in _provider_needs(planner, states) if one in position}
-            gates.append(Gate(list(_covered_jobs(planner, states)), needs))
+            jobs = list(_covered_jobs(planner, states))
+            gates.append(Gate(jobs, gates_of(_provider_needs(planner, states))))
     return gates
 
 
 def expand(planner: Planner, resource: ResourceBlock) -> list[str]:
-    """A resource's diff jobs, for the instances that it should have and those that it has."""
+    """Return a resource's diff jobs, for the instances that it should have and those
+    that it has.
+    """
     wanted = planner.planned.addresses(resource)
     _check_vacated(planner, resource, wanted)
     check_imports(planner.planned, resource)
-    jobs = [str(JobId("diff", CURRENT, str(one))) for one in wanted if planner.targets.covers(one)]
+    jobs = [
+        str(JobId("diff", CURRENT, str(address)))
+        for address in wanted
+        if planner.targets.covers(address)
+    ]
     stored = _covered_jobs(planner, planner.states.get(resource.address, {}))
     return list(dict.fromkeys([*jobs, *stored]))
 
 
 def _check_vacated(planner: Planner, resource: ResourceBlock, wanted: list[Address]) -> None:
+    """Raise if a moved block takes away an instance that the files still ask for."""
     block = resource.address
-    places: list[ConfigResource | ModulePath] = [
-        block,
-        *(ModulePath(block.module[: at + 1]) for at in range(len(block.module))),
-    ]
-    for move in (move for place in places for move in planner.vacating.get(place, ())):
-        if still := next((address for address in wanted if leaves(move, address)), None):
-            raise ConfigError.at(
-                move.span,
-                f"{still} is still declared, though it moves to {move.target}. Take it out of its "
-                "count or for_each, or remove the moved block.",
-            )
+    moves = list(planner.vacating.get(block, ()))
+    for depth in range(len(block.module)):
+        moves += planner.vacating.get(ModulePath(block.module[: depth + 1]), ())
+    for move in moves:
+        for address in wanted:
+            if leaves(move, address):
+                raise ConfigError.at(
+                    move.span,
+                    f"{address} is still declared, though it moves to {move.target}. Take it out "
+                    "of its count or for_each, or remove the moved block.",
+                )
 
 
 def _refresh_gates(planner: Planner) -> list[Gate]:
-    jobs = {
-        name: [
-            job
-            for address, state in states.items()
-            if planner.targets.names(address) and _can_refresh(planner, address, state)
-            for job in _jobs("refresh", address, state)
-        ]
-        for name, states in planner.states.items()
-    }
+    jobs: dict[ConfigResource, list[str]] = {}
+    for name, states in planner.states.items():
+        jobs[name] = []
+        for address, state in states.items():
+            if planner.targets.names(address) and _can_refresh(planner, address, state):
+                jobs[name] += _jobs("refresh", address, state)
     return _providers_first(planner, jobs)
 
 
@@ -97,19 +106,22 @@ def _import_gates(planner: Planner) -> list[Gate]:
 
 
 def _destroy_gates(planner: Planner) -> list[Gate]:
-    def jobs(name: ConfigResource) -> list[str]:
-        return _input_reads(planner, name) or [
-            job
-            for address, state in planner.states.get(name, {}).items()
-            if planner.targets.dooms(address, state)
-            for job in _jobs("diff", address, state)
-        ]
-
-    return _providers_first(planner, {n: jobs(n) for n in (*planner.resources, *planner.states)})
+    jobs: dict[ConfigResource, list[str]] = {}
+    for name in dict.fromkeys([*planner.resources, *planner.states]):
+        jobs[name] = _input_reads(planner, name)
+        if jobs[name]:
+            continue
+        for address, state in planner.states.get(name, {}).items():
+            if planner.targets.dooms(address, state):
+                jobs[name] += _jobs("diff", address, state)
+    return _providers_first(planner, jobs)
 
 
 def _input_reads(planner: Planner, name: ConfigResource) -> list[str]:
-    """A data source that configures a provider is read again, since its token may have expired."""
+    """Return jobs to read a data source again if it configures a provider.
+
+    Its stored answer may hold a token that has expired.
+    """
     if name.mode != "data" or name not in planner.provider_inputs:
         return []
     try:
@@ -117,22 +129,24 @@ def _input_reads(planner: Planner, name: ConfigResource) -> list[str]:
     except ConfigError:
         declared = []
     addresses = dict.fromkeys([*declared, *planner.states.get(name, {})])
-    return [str(JobId("diff", CURRENT, str(one))) for one in addresses]
+    return [str(JobId("diff", CURRENT, str(address))) for address in addresses]
 
 
 def _providers_first(planner: Planner, jobs: Mapping[ConfigResource, list[str]]) -> list[Gate]:
-    """Jobs by resource, which wait for nothing but what their providers are configured from."""
+    """Put jobs in gates that wait only for what their providers are configured from."""
     inputs = [name for name in planner.resources if name in planner.provider_inputs]
     position = {name: number for number, name in enumerate(inputs)}
-    gates = [
-        Gate(jobs.get(name, []), {position[one] for one in planner.resources[name].dependencies})
-        for name in inputs
-    ]
-    waiting: dict[frozenset[ConfigResource], list[str]] = defaultdict(list)
-    for name, own in jobs.items():
+    gates = []
+    for name in inputs:
+        after = {position[need] for need in planner.resources[name].dependencies}
+        gates.append(Gate(jobs.get(name, []), after))
+    waiting: dict[Needs, list[str]] = defaultdict(list)
+    for name, own_jobs in jobs.items():
         if name not in position:
-            waiting[_provider_needs(planner, planner.states.get(name, {}))] += own
-    return gates + [Gate(own, {position[one] for one in needs}) for needs, own in waiting.items()]
+            waiting[_provider_needs(planner, planner.states.get(name, {}))] += own_jobs
+    for needs, own_jobs in waiting.items():
+        gates.append(Gate(own_jobs, {position[need] for need in needs}))
+    return gates
 
 
 def _can_refresh(planner: Planner, address: Address, state: InstanceState) -> bool:
@@ -144,7 +158,10 @@ def _can_refresh(planner: Planner, address: Address, state: InstanceState) -> bo
 
 
 def _covered_jobs(planner: Planner, states: _States) -> Iterator[str]:
-    """What a target merely needs keeps its deposed objects, which others may still use."""
+    """Yield the diff jobs for the stored instances that the run covers.
+
+    What a target merely needs keeps its deposed objects, which others may still use.
+    """
     for address, state in states.items():
         if planner.targets.names(address):
             yield from _jobs("diff", address, state)
@@ -153,10 +170,14 @@ def _covered_jobs(planner: Planner, states: _States) -> Iterator[str]:
 
 
 def _jobs(operation: str, address: Address, state: InstanceState) -> list[str]:
-    slots = {*state.objects, *([CURRENT] if state.open_creates and operation == "diff" else [])}
+    """Return a job for each of an instance's objects. A diff also takes up an unanswered create."""
+    slots = set(state.objects)
+    if state.open_creates and operation == "diff":
+        slots.add(CURRENT)
     return [str(JobId(operation, slot, str(address))) for slot in sorted(slots)]
 
 
 def _provider_needs(planner: Planner, states: _States) -> frozenset[ConfigResource]:
+    """Return the resources that these instances' providers are configured from."""
     refs = {state.provider for state in states.values() if state.provider}
     return frozenset().union(*map(planner.config.provider_dependencies, refs))

@@ -26,6 +26,7 @@ Objects = dict[str, StoredObject | None]
 
 
 def to_make(planner: Planner, address: Address, planned: Planned, step: Step) -> Task[ApplyJob]:
+    """Return the task that creates, updates, reads or keeps an instance's object."""
     assert planned.result.change
     resource, evaluation = planner.resources[address.config], planner.applied
     if step != "keep" and resource.preconditions:
@@ -45,7 +46,7 @@ def to_make(planner: Planner, address: Address, planned: Planned, step: Step) ->
         lifecycle=planner.lifecycle(resource),
         dependencies=planner.ancestry.written(address.config),
         validated=unchanged,
-        unprovisioned=step == "create" and any(p.when == "create" for p in resource.provisioners),
+        unprovisioned=step == "create" and resource.provisions_on_create,
         hooks=planner.world.has_hooks and not heard,
     )
     schema = planner.basis.schema(planned.provider, address)
@@ -53,6 +54,7 @@ def to_make(planner: Planner, address: Address, planned: Planned, step: Step) ->
 
 
 def made_objects(planner: Planner, planned: Planned, step: Step, result: Result) -> Objects:
+    """Return what the result of `to_make` puts in the instance's slots."""
     objects: Objects = {}
     if result.object or step != "create":
         objects[CURRENT] = result.object
@@ -64,7 +66,10 @@ def made_objects(planner: Planner, planned: Planned, step: Step, result: Result)
 def to_delete(
     planner: Planner, address: Address, planned: Planned, slot: str, present: StoredObject
 ) -> Task[ApplyJob]:
-    """`present` is what state has in the slot, which this very run may have deposed."""
+    """Return the task that deletes or forgets one object.
+
+    `present` is what state has in the slot, where this very run may have deposed it.
+    """
     assert planned.result.change
     resource, world = planner.resources.get(address.config), planner.world
     stored = planned.result.object if slot == planned.slot else present
@@ -93,6 +98,7 @@ def to_delete(
 def destroy_provisioning(
     planner: Planner, ref: ProviderRef, address: Address, stored: StoredObject | None
 ) -> tuple[Provisioning, ...]:
+    """Evaluate the provisioners that run before an object is deleted."""
     block = planner.resources.get(address.config) or planner.removal(address)
     if not (block and stored and block.provisioners):
         return ()
@@ -103,10 +109,9 @@ def destroy_provisioning(
 def to_provision(
     planner: Planner, address: Address, planned: Planned, stored: StoredObject
 ) -> Task[ProvisionJob]:
-    resource, schema = (
-        planner.resources[address.config],
-        planner.basis.schema(planned.provider, address),
-    )
+    """Return the task that runs a new object's provisioners."""
+    resource = planner.resources[address.config]
+    schema = planner.basis.schema(planned.provider, address)
     own = from_typed(read_object(stored, schema))
     job = ProvisionJob(
         subject=planner.basis.subject(planned.provider, address),
@@ -119,7 +124,10 @@ def to_provision(
 def verify_instance(
     planner: Planner, address: Address, planned: Planned, stored: StoredObject | None
 ) -> None:
-    """A job of its own, so that nothing comes between a provider's answer and its saving."""
+    """Raise if a condition that had to wait for the apply is false.
+
+    This is a job of its own, so that nothing comes between a provider's answer and its saving.
+    """
     resource = planner.resources[address.config]
     scope = planner.applied.instance_scope(resource, address, " conditions")
     if planned.action == "no-op":

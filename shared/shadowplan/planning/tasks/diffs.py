@@ -41,7 +41,11 @@ from shadowplan.values.wire_value import UNKNOWN, is_known
 
 
 class Diff(NamedTuple):
-    """`wanted` is the block that asks for the instance, if the run is to build it."""
+    """A diff task, with what is needed to make sense of its result.
+
+    `wanted` is the block that asks for the instance, if the run is to build it. `doomed` says that
+    a destroy takes it, and `unverified` that a precondition is not known yet.
+    """
 
     task: Task[DiffJob]
     address: Address
@@ -58,7 +62,10 @@ def require_known_outcome(planner: Planner, address: Address, state: InstanceSta
 
 
 def to_diff(planner: Planner, address: Address, slot: str, state: InstanceState) -> Diff | None:
-    """`state` is that of the address which the instance moves from. None if nothing is to plan."""
+    """Return the diff for one object, or None if there is nothing to plan.
+
+    `state` is that of the address which the instance moves from.
+    """
     resource = planner.resources.get(address.config)
     building = planner.goal.mode == "build"
     if building and resource and slot == CURRENT and planner.planned.declares(resource, address):
@@ -83,46 +90,61 @@ def to_diff(planner: Planner, address: Address, slot: str, state: InstanceState)
 
 
 def planned_by(planner: Planner, diff: Diff, result: Result) -> Planned:
-    """For a result with no error. Raises if a postcondition fails. It is not yet `settled`."""
-    job, address, wanted = diff.task.job, diff.address, diff.wanted
+    """Turn a result with no error into a plan, or raise if a postcondition fails.
+
+    The caller decides whether it is `settled`.
+    """
+    job, address = diff.task.job, diff.address
     found = result.object
-    if found and job.subject.mode == "managed" and address.config in planner.resources:
-        found = found if job.deposed else _as_configured(planner, diff, result, found)
+    is_declared = job.subject.mode == "managed" and address.config in planner.resources
+    if found and is_declared and not job.deposed:
+        found = _as_configured(planner, diff, result, found)
+    change = result.change
+    known_to_hold = _verify_postconditions(planner, diff, change)
     check_failure = ""
-    if wanted and wanted.check and result.change is None:
-        check_failure = "\n".join(map(_in_one_message, result.diagnostics)) or "It was not read."
-    result = replace(result, object=found, diagnostics=())
-    unverified = diff.unverified
-    if wanted and wanted.postconditions and result.change:
-        after, block = result.change.after, diff.task.schema.block
-        value = from_wire(block.type, block.codec.decode(after.value), frozenset(after.sensitive))
-        scope = planner.planned.instance_scope(wanted, address, " conditions")
-        holds = verify(
-            wanted.postconditions, scope.with_self(address, value), "postcondition", address
-        )
-        unverified = unverified or not holds
-    if check_failure:
-        unknown = Marked(value=diff.task.schema.codec.encode(UNKNOWN))
-        result = replace(result, change=Change(action="no-op", after=unknown))
-    if wanted and wanted.check and result.change and result.change.action == "no-op":
-        again = Change(action="read", reason="read_because_check_nested", after=result.change.after)
-        result = replace(result, change=again)
-    if diff.doomed and job.config and result.change:
-        result = replace(result, change=Change(action="delete", before=result.change.after))
+    if diff.wanted and diff.wanted.check:
+        if change is None:
+            check_failure = (
+                "\n".join(map(_in_one_message, result.diagnostics)) or "It was not read."
+            )
+        change = _read_again_by_check(diff, change)
+    if diff.doomed and job.config and change:
+        change = Change(action="delete", before=change.after)
     return Planned(
         address=str(address),
         slot=job.deposed,
         provider=diff.task.setup.ref,
         schema=diff.task.schema.digest,
-        result=result,
+        result=replace(result, object=found, change=change, diagnostics=()),
         version=diff.state.version,
         moved_from=planner.goal.moved_from.get(str(address), ""),
         config_digest=config_digest(planner, job.config),
         vanished=job.stored is not None and found is None,
         entering=found is not None and bool(job.stored_as or (job.import_id and not job.stored)),
-        unverified=unverified,
+        unverified=diff.unverified or not known_to_hold,
         check_failure=check_failure,
     )
+
+
+def _verify_postconditions(planner: Planner, diff: Diff, change: Change | None) -> bool:
+    """Raise if a postcondition is false for the planned object, and return whether all
+    are known.
+    """
+    if not (diff.wanted and diff.wanted.postconditions and change):
+        return True
+    block, after = diff.task.schema.block, change.after
+    value = from_wire(block.type, block.codec.decode(after.value), frozenset(after.sensitive))
+    scope = planner.planned.instance_scope(diff.wanted, diff.address, " conditions")
+    scope = scope.with_self(diff.address, value)
+    return verify(diff.wanted.postconditions, scope, "postcondition", diff.address)
+
+
+def _read_again_by_check(diff: Diff, change: Change | None) -> Change:
+    """Return the change of a check's data source, which the apply always reads again."""
+    if change and change.action != "no-op":
+        return change
+    after = change.after if change else Marked(value=diff.task.schema.codec.encode(UNKNOWN))
+    return Change(action="read", reason="read_because_check_nested", after=after)
 
 
 def _in_one_message(diagnostic: Diagnostic) -> str:
@@ -130,8 +152,11 @@ def _in_one_message(diagnostic: Diagnostic) -> str:
 
 
 def is_settled(diff: Diff, planned: Planned, *, on_record: bool) -> bool:
-    """Whether the apply has nothing to store. `on_record` says that state already has this very
-    config and provider build as the ones last applied."""
+    """Return whether the apply has nothing to store for this object.
+
+    `on_record` says that state already has this very config and provider build as the ones last
+    applied.
+    """
     job, change, found = diff.task.job, planned.result.change, planned.result.object
     if job.config and not diff.wanted:  # Read only to configure a provider.
         return not diff.doomed
@@ -142,11 +167,11 @@ def is_settled(diff: Diff, planned: Planned, *, on_record: bool) -> bool:
 
 
 def excused(planner: Planner, address: Address, result: Result) -> Result:
-    """A check's data source only warns."""
+    """Turn the errors of a check's data source into warnings."""
     resource = planner.resources.get(address.config)
     if not (resource and resource.check and result.errors):
         return result
-    warnings = tuple(replace(one, severity="warning") for one in result.diagnostics)
+    warnings = tuple(replace(diagnostic, severity="warning") for diagnostic in result.diagnostics)
     return replace(result, diagnostics=warnings)
 
 
@@ -157,6 +182,7 @@ def config_digest(planner: Planner, config: Marked | None) -> str:
 def _job(
     planner: Planner, ref: ProviderRef, address: Address, slot: str, state: InstanceState
 ) -> DiffJob:
+    """Return a diff job with no config, which as it stands plans a delete."""
     resource = planner.resources.get(address.config)
     stored, stored_as = state.objects.get(slot), None
     if stored and state.provider and (old := planner.goal.moved_from.get(str(address))):
@@ -177,6 +203,7 @@ def _job(
 def _to_build(
     planner: Planner, resource: ResourceBlock, address: Address, state: InstanceState
 ) -> Diff:
+    """Return the diff for an instance that the files ask for."""
     evaluation, verified = planner.planned, True
     if resource.preconditions:
         scope = evaluation.instance_scope(resource, address, " conditions")
@@ -206,8 +233,10 @@ def _to_build(
 def _to_read_again(
     planner: Planner, resource: ResourceBlock, address: Address, state: InstanceState
 ) -> Task[DiffJob] | None:
-    """A run that builds nothing still reads the data sources that configure its providers. If what
-    one refers to is gone already, its last answer has to do."""
+    """Return the task that reads a data source for a provider, in a run that builds nothing.
+
+    There is none if what it refers to is gone already. Its last answer then has to do.
+    """
     evaluation = planner.prior
     needed = address.mode == "data" and address.config in planner.provider_inputs
     try:
@@ -225,6 +254,7 @@ def _to_read_again(
 
 
 def _reason(planner: Planner, resource: ResourceBlock | None, address: Address) -> str:
+    """Say why an instance is deleted, in the words of the plan JSON."""
     if resource is None:
         return "no_move_target" if str(address) in planner.goal.moved_from else "no_resource_config"
     if not planner.planned.declares_module(address.module):
@@ -238,7 +268,10 @@ def _reason(planner: Planner, resource: ResourceBlock | None, address: Address) 
 def _as_configured(
     planner: Planner, diff: Diff, result: Result, found: StoredObject
 ) -> StoredObject:
-    """Until it is changed, an object needs what it did before and what the files now say."""
+    """Give an object the dependencies and the create_before_destroy that the files now say.
+
+    Until it is changed, it also keeps the dependencies that it had.
+    """
     job = diff.task.job
     if job.config is None and planner.goal.mode != "destroy":
         return found

@@ -1,4 +1,4 @@
-"""Diagnostics, worded for the user."""
+"""Wording diagnostics for the user."""
 
 import shlex
 from collections.abc import Iterable
@@ -29,30 +29,32 @@ def describe(subject: str, diagnostic: Diagnostic, schema: Schema) -> str:
 
 
 def describe_all(subject: str, diagnostics: Iterable[Diagnostic], schema: Schema) -> str:
-    return "\n".join(describe(subject, one, schema) for one in diagnostics)
+    return "\n".join(describe(subject, diagnostic, schema) for diagnostic in diagnostics)
 
 
 def error_of(
     address: str, result: Result, schema: Schema, config: Config | None = None
 ) -> ShadowplanError | None:
+    """Return one error for all of a result's, each with its place in the files."""
     errors = result.errors
     if not errors:
         return None
-    resource, lines = config and config.resources.get(parse_config_resource(address)), []
-    for one in errors:
-        span = str(span_at(resource.body, schema.block, one.path)) if resource else ""
-        lines.append(describe(f"{span}: {address}" if span else address, one, schema))
+    resource = config.resources.get(parse_config_resource(address)) if config else None
+    lines = []
+    for error in errors:
+        place = str(span_at(resource.body, schema.block, error.path)) if resource else ""
+        lines.append(describe(f"{place}: {address}" if place else address, error, schema))
     return _ERROR_OF_ORIGIN[errors[0].origin]("\n".join(lines))
 
 
 def warnings_of(address: str, result: Result, schema: Schema, config: Config) -> tuple[str, ...]:
-    """By block, so that all its instances give one."""
-    warnings = [one for one in result.diagnostics if one.severity == "warning"]
+    """Word a result's warnings for its block, so that all its instances give the same."""
+    warnings = [warning for warning in result.diagnostics if warning.severity == "warning"]
     resource = config.resources.get(parse_config_resource(address)) if warnings else None
     if resource is None:
-        return tuple(dict.fromkeys(describe(address, one, schema) for one in warnings))
+        return tuple(dict.fromkeys(describe(address, warning, schema) for warning in warnings))
     block = str(resource.address)
-    problems = (problem_of(one, resource.body, schema.block, block) for one in warnings)
+    problems = (problem_of(warning, resource.body, schema.block, block) for warning in warnings)
     return tuple(dict.fromkeys(warning_lines(problems)))
 
 

@@ -14,7 +14,10 @@ from shadowplan.values.schema import Schema
 def to_refresh(
     planner: Planner, ref: ProviderRef, address: Address, slot: str, state: InstanceState
 ) -> tuple[RefreshJob, Schema] | None:
-    """With no setup, since a recorded instance has its own. None if nothing is to be read."""
+    """Return the job that reads one object again and its schema, or None if nothing is to be read.
+
+    The caller supplies the provider's setup, since a recorded instance has its own.
+    """
     stored, applied = state.objects.get(slot), state.applied
     schema = planner.basis.schema(ref, address)
     # A config is encoded under its schema, so it is no use to a build with another.
@@ -41,6 +44,7 @@ def found_by(
     schema: Schema,
     result: Result,
 ) -> Planned:
+    """Return what a refresh job found, in the form of a plan."""
     drift = result.drift if address.mode == "managed" else None
     return Planned(
         address=str(address),
@@ -53,7 +57,10 @@ def found_by(
 
 
 def to_import(planner: Planner, address: Address, state: InstanceState) -> Task[ImportJob]:
-    """A create whose outcome is unknown may be resolved after its block has gone."""
+    """Return the task that imports an object.
+
+    Its block may be gone, since this also resolves a create whose outcome is unknown.
+    """
     evaluation, resource = planner.prior, planner.resources.get(address.config)
     ref, decoded = state.provider, None
     if resource and (ref is None or evaluation.declares(resource, address)):
@@ -72,6 +79,7 @@ def to_import(planner: Planner, address: Address, state: InstanceState) -> Task[
 
 
 def check_importable(planner: Planner, written: str) -> None:
+    """Raise unless the address names a managed instance that the files ask for."""
     address = parse_address(written)
     resource = planner.resources.get(address.config)
     if resource is None or address.mode != "managed":

@@ -10,7 +10,10 @@ J = TypeVar("J", bound=AnyJob, covariant=True)
 
 
 class Task(NamedTuple, Generic[J]):
-    """`secrets` are the texts that its config's sensitive parts were made from."""
+    """A job with its provider's setup and its schema.
+
+    `secrets` are the texts that the sensitive parts of its config were made from.
+    """
 
     job: J
     setup: Setup

@@ -1,14 +1,14 @@
-"""replace_triggered_by."""
+"""Deciding whether replace_triggered_by replaces an instance."""
 
-from shadowplan.addresses import Address
+from shadowplan.addresses import Address, Key, ModuleInstance
 from shadowplan.config.checks import trigger_problems
 from shadowplan.config.model import ResourceBlock, Trigger
 from shadowplan.language.evaluate import EvalError, evaluate
 from shadowplan.language.problems import Problems
 from shadowplan.language.syntax import Expr
-from shadowplan.lifecycle.jobs import REPLACEMENTS
+from shadowplan.lifecycle.jobs import REPLACEMENTS, Change
 from shadowplan.planning.evaluation.scopes import InstanceScope
-from shadowplan.planning.model import JobId, Planned
+from shadowplan.planning.model import JobId
 from shadowplan.planning.planner import Planner
 from shadowplan.records.events import CURRENT
 from shadowplan.values.convert import convert
@@ -31,36 +31,38 @@ def is_triggered(planner: Planner, resource: ResourceBlock, address: Address) ->
 
 
 def _fires(planner: Planner, trigger: Trigger, address: Address, scope: InstanceScope) -> bool:
+    """Return whether the instance or attribute that a trigger names is planned to change."""
     target = planner.resources[trigger.resource]
     path: Path = tuple(
         step if isinstance(step, str | int) else _step(step, scope) for step in trigger.path
     )
-
-    def changes() -> dict[object, Planned]:
-        keys = list(planner.planned.expansion(target, address.module) or ())
-        named = (trigger.resource.instance(address.module, key) for key in keys)
-        plans = planner.results.planned([str(JobId("diff", CURRENT, str(one))) for one in named])
-        return {
-            key: plan
-            for key, plan in zip(keys, plans, strict=True)
-            if plan and plan.action in ("update", *REPLACEMENTS)
-        }
-
-    changing = planner.planned.memo.get(("changes", address.module, target), changes)
-    plans = list(changing.values())
+    changes = planner.planned.memo.get(
+        ("changes", address.module, target), lambda: _changes(planner, target, address.module)
+    )
     if trigger.key is not None:
         counted = target.repetition is not None and target.repetition.kind == "count"
-        plan = changing.get(_step(trigger.key, scope, NUMBER if counted else STRING))
-        plans = [plan] if plan else []
+        key = _step(trigger.key, scope, NUMBER if counted else STRING)
+        changes = {key: changes[key]} if key in changes else {}
+    if not path:
+        return bool(changes)
     codec = planner.basis.schema_of(target).codec
-    for change in (plan.result.change for plan in plans):
-        assert change
-        if not path:
-            return True
-        before, after = (lookup(codec.decode(m.value), path) for m in (change.before, change.after))
+    for change in changes.values():
+        before = lookup(codec.decode(change.before.value), path)
+        after = lookup(codec.decode(change.after.value), path)
         if before != after or not is_known(after):
             return True
     return False
+
+
+def _changes(planner: Planner, target: ResourceBlock, module: ModuleInstance) -> dict[Key, Change]:
+    """Return a resource's updates and replacements in one module instance, by key."""
+    keys = list(planner.planned.expansion(target, module) or ())
+    jobs = [str(JobId("diff", CURRENT, str(target.address.instance(module, key)))) for key in keys]
+    changes = {}
+    for key, plan in zip(keys, planner.results.planned(jobs), strict=True):
+        if plan and plan.result.change and plan.action in ("update", *REPLACEMENTS):
+            changes[key] = plan.result.change
+    return changes
 
 
 def _step(expression: Expr, scope: InstanceScope, type_: Type | None = None) -> Step:
