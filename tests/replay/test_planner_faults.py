@@ -213,5 +213,5 @@ def test_a_fault_in_the_planner_is_caught(journal, monkeypatch, fault):
 @pytest.mark.parametrize("fault", SWAPS)
 def test_a_fault_in_evaluation_is_caught(journal, monkeypatch, fault):
     name, other, kind = SWAPS[fault]
-    monkeypatch.setitem(functions.FUNCTIONS, name, functions.FUNCTIONS[other])
+    monkeypatch.setitem(functions.built_in_functions(), name, functions.built_in_functions()[other])
     assert kind in {one["kind"] for one in replay_report(journal).document()["findings"]}

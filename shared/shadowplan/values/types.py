@@ -89,6 +89,7 @@ NUMBER = Type("number")
 BOOL = Type("bool")
 DYNAMIC = Type("dynamic")
 COLLECTIONS = ("list", "set", "map")
+SEQUENCES = ("list", "set", "tuple")
 _NAMED = {named.kind: named for named in (STRING, NUMBER, BOOL, DYNAMIC)}
 
 

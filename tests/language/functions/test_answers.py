@@ -12,8 +12,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from shadowplan.language.failures import EvalError
-from shadowplan.language.functions import NAMES
-from shadowplan.language.functions.declare import FUNCTIONS
+from shadowplan.language.functions import built_in_functions, function_names
 from shadowplan.language.problems import ConfigError
 from shadowplan.values.bridge import to_wire
 from shadowplan.values.language_value import string
@@ -71,9 +70,9 @@ def test_generated_expressions_and_rare_ones_give_opentofus_answers(tmp_path):
 def test_we_have_every_function_that_opentofu_lists(tmp_path):
     listed = Tofu(tmp_path, tmp_path).run("metadata", "functions", "-json").stdout
     names = json.loads(listed)["function_signatures"]
-    assert {name.removeprefix("core::") for name in names} == NAMES
+    assert {name.removeprefix("core::") for name in names} == function_names()
     assert Inputs().value('core::upper("a")').raw == "A"
-    for name, function in FUNCTIONS.items():
+    for name, function in built_in_functions().items():
         theirs = names[name]
         fixed, variadic = len(theirs.get("parameters", ())), "variadic_parameter" in theirs
         assert (len(function.params), bool(function.rest)) == (fixed, variadic), name
@@ -82,7 +81,7 @@ def test_we_have_every_function_that_opentofu_lists(tmp_path):
 def test_every_function_is_compared_with_opentofu():
     sources = [case["expr"] for case in EXPRESSIONS] + COMPARED
     called = set(re.findall(r"(\w+)\(", " ".join(sources)))
-    assert NAMES - called == {"rsadecrypt"}
+    assert function_names() - called == {"rsadecrypt"}
 
 
 def gzip_inputs(chance, sizes):

@@ -5,7 +5,7 @@ from itertools import product
 import pytest
 
 from shadowplan.language.failures import EvalError, LimitError
-from shadowplan.language.functions import NAMES
+from shadowplan.language.functions import function_names
 from shadowplan.language.limits import Budget
 from shadowplan.values.bridge import from_python
 from shadowplan.values.language_value import string
@@ -72,7 +72,7 @@ def test_no_function_quotes_a_secret_or_raises_a_foreign_error():
     secrets = ['"/(hunter2$${hunter2}%[*hunter2/"', '{hunter2 = ["hunter2", null]}', "7654321.5"]
     pool = [*(f"sensitive({one})" for one in secrets), '"a"', "1"]
     failures = 0
-    for name, count in product(sorted(NAMES), (1, 2, 3)):
+    for name, count in product(sorted(function_names()), (1, 2, 3)):
         for args in product(pool, repeat=count):
             try:
                 Inputs().value(f"{name}({', '.join(args)})")

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 
 from shadowplan.language.evaluate.frame import Frame, present
 from shadowplan.language.failures import EvalError
-from shadowplan.language.functions.sequences import SEQUENCES
 from shadowplan.language.problems import Span, near
 from shadowplan.values.convert import with_article
 from shadowplan.values.language_value import (
@@ -17,7 +16,7 @@ from shadowplan.values.language_value import (
     tuple_val,
     unknown,
 )
-from shadowplan.values.types import NUMBER, STRING, Type, list_of, tuple_of
+from shadowplan.values.types import NUMBER, SEQUENCES, STRING, Type, list_of, tuple_of
 
 StepCode = Callable[[Val, Frame], Val]
 

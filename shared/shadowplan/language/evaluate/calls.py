@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 
-from shadowplan.language import functions, limits
+from shadowplan.language import limits
 from shadowplan.language.constraints import mismatch_text, read_type
 from shadowplan.language.evaluate.frame import (
     Code,
@@ -15,7 +15,7 @@ from shadowplan.language.evaluate.frame import (
     converted,
 )
 from shadowplan.language.failures import EvalError, LimitError
-from shadowplan.language.functions import FunctionError
+from shadowplan.language.functions import FunctionError, built_in_functions, function_names
 from shadowplan.language.functions.host import FileReader, Unanswered
 from shadowplan.language.problems import NOWHERE, ConfigError, Problems, Span, near
 from shadowplan.language.references import Reference, references
@@ -44,9 +44,11 @@ def call(node: CallExpr, args: Sequence[Code]) -> Code:
     if lazy and not node.expand:
         return lambda frame: lazy(args, node.span, frame)
     provided = node.name.startswith("provider::")
+    exists = provided or name in function_names()
+    functions = built_in_functions()
 
     def code(frame: Frame) -> Val:
-        if not provided and name not in functions.NAMES:
+        if not exists:
             raise EvalError(node.span, lambda: no_function(node.name))
         vals, failure = all_of(args[-1:] if lazy else args, frame)
         if failure:
@@ -63,7 +65,7 @@ def call(node: CallExpr, args: Sequence[Code]) -> Code:
             if provided:
                 frame.spend(1000 + sum(val.size for val in vals))
                 return bounded(frame.scope.provider_function(node.name, vals), node.span)
-            return bounded(functions.FUNCTIONS[name].call(vals, _Host(frame)), node.span)
+            return bounded(functions[name].call(vals, _Host(frame)), node.span)
         except Unanswered:
             return DYNAMIC_VAL.marked(NO_MARKS.union(*(val.deep_marks() for val in vals)))
         except FunctionError as error:
@@ -104,7 +106,7 @@ def conversion(
 
 
 def no_function(name: str) -> str:
-    return f'There is no function named "{name}".{near(name, sorted(functions.NAMES))}'
+    return f'There is no function named "{name}".{near(name, sorted(function_names()))}'
 
 
 def _failed(node: CallExpr, error: FunctionError) -> EvalError:

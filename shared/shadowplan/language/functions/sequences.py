@@ -40,6 +40,7 @@ from shadowplan.values.types import (
     COLLECTIONS,
     DYNAMIC,
     NUMBER,
+    SEQUENCES,
     STRING,
     Type,
     list_of,
@@ -47,7 +48,6 @@ from shadowplan.values.types import (
 )
 
 ORDERED = ("list", "tuple")
-SEQUENCES = ("list", "set", "tuple")
 _ORDERED = Param(kinds=ORDERED, lifts="outer")
 _SIZED = ("string", *COLLECTIONS, "tuple", "object", "dynamic")
 

@@ -3,7 +3,7 @@ from math import prod
 
 from shadowplan.language.functions.declare import FunctionError, Param, function
 from shadowplan.language.functions.host import Host
-from shadowplan.language.functions.sequences import SEQUENCES, has_known_length
+from shadowplan.language.functions.sequences import has_known_length
 from shadowplan.values.convert import convert, unify
 from shadowplan.values.language_value import (
     LanguageUnknown,
@@ -14,7 +14,7 @@ from shadowplan.values.language_value import (
     set_val,
     unknown,
 )
-from shadowplan.values.types import DYNAMIC, Type, list_of, set_of, tuple_of
+from shadowplan.values.types import DYNAMIC, SEQUENCES, Type, list_of, set_of, tuple_of
 
 _SET = Param(set_of(DYNAMIC))
 
