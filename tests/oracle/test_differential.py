@@ -14,7 +14,7 @@ def test_a_generated_sequence_ends_as_in_tofu(both, seed):
 
 @pytest.mark.parametrize("seed", [0, 1, 2, 3, 195, 343])
 def test_a_sequence_with_nested_modules_ends_as_in_tofu(both, seed):
-    both(*modular.sequence(seed), may_part=True)
+    both(*modular.sequence(seed))
 
 
 def test_previews_of_generated_stacks_show_what_tofu_would(tmp_path):
