@@ -9,16 +9,14 @@ import pytest
 from shadowplan.addresses import parse_address
 from shadowplan.lifecycle.jobs import Lifecycle
 from shadowplan.providers.plugin.frames import PREFACE, frame
-from shadowplan.values.types import STRING, list_of, map_of, object_of
+from shadowplan.settings import Settings
 from shadowplan_workers.recorder.attribution.matching import Pool, hand_out
 from shadowplan_workers.recorder.proxy.traffic import Traffic, message_in
 from shadowplan_workers.recorder.tool.command import parse_command
-from shadowplan_workers.recorder.tool.declarations import Declarations
+from shadowplan_workers.recorder.tool.declarations import ConfigFacts
 from shadowplan_workers.recorder.tool.queries import Tool
+from shadowplan_workers.recorder.tool.stack_files import read_tools_files
 
-TYPE = object_of(
-    {"size": STRING, "tags": map_of(STRING), "disk": list_of(object_of({"size": STRING}))}
-)
 DECOYS = """
   # lifecycle { ignore_changes = all }
   /* } } */
@@ -28,7 +26,7 @@ DECOYS = """
     END
   c = { for k, v in {} : k => v }
   nested {
-    lifecycle { ignore_changes = all }
+    lifecycle { ignore_changes = "all" }
   }
 """
 
@@ -37,7 +35,9 @@ def declarations(folder, files, *, tofu=True):
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content.encode())
-    return Declarations(folder, folder / ".terraform", tofu=tofu)
+    command = parse_command(["tofu", f"-chdir={folder}", "plan"], {})
+    gathered = read_tools_files(command, Settings(), {}, is_tofu=tofu).gathered
+    return ConfigFacts(gathered and gathered.config)
 
 
 def ignoring(listed, before=""):
@@ -90,7 +90,7 @@ def test_a_pulled_state_is_found_among_warnings(tmp_path, monkeypatch, state):
             ('tags["a,\\*"]', "disk[0].size"),
         ),
         ({"a.tf": ignoring('["size", disk.0.size]')}, ("size", "disk[0].size")),
-        ({"a.tf": ignoring("[tags.Name]")}, ()),  # Both tools pass over it.
+        ({"a.tf": ignoring("[tags.Name]")}, ("tags.Name",)),  # The engine passes over it on a map.
         ({"a.tf": ignoring("all")}, "all"),
         ({"z.tf": ignoring("all"), "a_override.tf": ignoring("[size]")}, ("size",)),
         ({"a.tf": ignoring("all"), "a.tofu": ignoring("[size]")}, ("size",)),
@@ -107,21 +107,35 @@ def test_a_pulled_state_is_found_among_warnings(tmp_path, monkeypatch, state):
     ],
 )
 def test_ignore_changes_is_read_from_the_files(tmp_path, files, expected):
-    found = declarations(tmp_path, files).resource(parse_address("t.n[0]"), TYPE).lifecycle
+    found = declarations(tmp_path, files).resource(parse_address("t.n[0]")).lifecycle
     wanted = Lifecycle(ignore_all=True) if expected == "all" else Lifecycle(ignore_changes=expected)
     assert found == wanted
 
 
+def test_terraform_passes_over_a_tofu_file(tmp_path):
+    files = {"a.tf": ignoring("all"), "a.tofu": ignoring("[size]")}
+    assert (
+        declarations(tmp_path, files, tofu=False)
+        .resource(parse_address("t.n"))
+        .lifecycle.ignore_all
+    )
+
+
 def test_a_module_instance_finds_its_module(tmp_path):
-    manifest = json.dumps({"Modules": [{"Key": "a.b", "Source": "../inner", "Dir": "inner"}]})
-    files = {"inner/a.tf": ignoring("all"), ".terraform/modules/modules.json": manifest}
+    files = {
+        "a.tf": 'module "a" { source = "./outer" }',
+        "outer/a.tf": 'module "b" { source = "../inner" }',
+        "inner/a.tf": ignoring("all"),
+    }
     address = parse_address('module.a["module.x"].module.b[0].t.n')
-    assert declarations(tmp_path, files).resource(address, TYPE).lifecycle.ignore_all
+    assert declarations(tmp_path, files).resource(address).lifecycle.ignore_all
 
 
 def test_a_reference_that_is_broken_across_lines_is_no_literal(tmp_path):
-    source = 'resource "t" "n" {\n size = (var\n.size)\n tags = {\n a = 1\n }\n}'
-    declared = declarations(tmp_path, {"a.tf": source}).resource(parse_address("t.n"), TYPE)
+    source = (
+        'variable "size" {}\nresource "t" "n" {\n size = (var\n.size)\n tags = {\n a = 1\n }\n}'
+    )
+    declared = declarations(tmp_path, {"a.tf": source}).resource(parse_address("t.n"))
     assert declared.literals == {"tags"}
 
 

@@ -15,3 +15,4 @@ class Reach(NamedTuple):
     recorded: bool = False
     # The workers are not this folder's own, so every stack's providers work in a copy of its files.
     shared_workers: bool = False
+    tofu_files: bool = True  # Terraform, unlike OpenTofu, passes over `.tofu` files.

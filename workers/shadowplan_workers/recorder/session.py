@@ -14,8 +14,9 @@ from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from shadowplan.addresses.sources import OPENTOFU_HOST
 from shadowplan.errors import InputError, ShadowplanError, raised_at
 from shadowplan.providers.mirror import OS
 from shadowplan_workers.recorder.proxy.listener import Proxy
@@ -25,10 +26,8 @@ from shadowplan_workers.recorder.tool.queries import DEFAULT_WORKSPACE, Tool
 from shadowplan_workers.recorder.tool.running import become, exit_code, run_tool
 
 if TYPE_CHECKING:
-    from shadowplan.access import Access
-    from shadowplan.config.gather import Gathered
-    from shadowplan_workers.recorder.journalling.writing import JournalledRun
-    from shadowplan_workers.recorder.tool.declarations import Declarations
+    from shadowplan.client.session import Session
+    from shadowplan_workers.recorder.tool.stack_files import ToolsFiles
     from shadowplan_workers.recorder.tool.state_and_plan import StateAndPlan
 
 T = TypeVar("T")
@@ -52,31 +51,37 @@ def record(
         note(f"Only {', '.join(RECORDED)} are recorded.")
         become(words)
     with ExitStack() as cleanup:
-        session = _Session(command, cleanup)
+        recording = _Recording(command, cleanup)
         try:
-            session.prepare(stack, unit_of)
+            recording.prepare(stack, unit_of)
         except Exception as error:
             cleanup.close()
             warn(f"This run is not recorded. {_explained(error)}")
             become(words)
-        status = session.run()
+        status = recording.run()
         try:
-            outcome = session.finish(status)
+            outcome = recording.finish(status)
         except (Exception, KeyboardInterrupt) as error:
             warn(f"This run was not recorded, or only in part. {_explained(error)}")
         else:
             if outcome:
                 _report(outcome, warn, note)
-            if outcome and session.files_problem:
-                warn(f"No preview will cover this stack: {session.files_problem}")
         with suppress(KeyboardInterrupt):
             cleanup.close()
     return exit_code(status)
 
 
-class _Session:
+class _Outcome(NamedTuple):
+    stack: str
+    jobs: int
+    instances: int
+    twins: list[str]  # The addresses whose calls could not be told apart.
+    unnamed: list[str]  # The type of each apply that has no address.
+    files_problem: str
+
+
+class _Recording:
     def __init__(self, command: Command, cleanup: ExitStack) -> None:
-        self.files_problem = ""
         self._command = command
         self._cleanup = cleanup
         self._tool = Tool(command)
@@ -90,7 +95,7 @@ class _Session:
         if OS != "linux":
             raise InputError("Recording needs Linux.")
         self._providers = installed_providers(self._command.folder, os.environ)
-        if not self._providers:
+        if not self._providers and self._needs_providers():
             raise InputError(
                 f"{self._command.folder} has no installed provider that can be recorded. "
                 f"Run `{self._tool.name} init` there."
@@ -106,6 +111,8 @@ class _Session:
         changed = list(self._added)
         self._added |= self._proxy.listen(self._providers.values(), self._command.folder, changed)
         self._tool.environment = os.environ | self._added
+        if not self._providers:  # Otherwise the state is read when the tool first wants one.
+            self._read_state()
 
     def run(self) -> int:
         return run_tool(
@@ -115,40 +122,60 @@ class _Session:
             also_received=self._proxy.also_received,
         )
 
-    def finish(self, status: int) -> "JournalledRun | None":
-        """Nothing if the tool never came to use a provider."""
+    def finish(self, status: int) -> _Outcome | None:
+        """Hand the run to the service, unless the tool failed before it came to do anything."""
         traffic = self._proxy.traffic()
-        if self._before is None or not traffic.schema_calls:
+        succeeded = status == 0 or (status == 2 and self._command.flag("detailed-exitcode"))
+        if self._before is None or (self._providers and not traffic.schema_calls):
             if not status:
                 raise InputError("The tool used no provider on this machine.")
             return None
-        succeeded = status == 0 or (status == 2 and self._command.flag("detailed-exitcode"))
-        reported = _meanwhile(lambda: self._reported(succeeded=succeeded))
+        if not (self._providers or succeeded) and self._tool.state(after=True) == self._before:
+            return None
+        reading_files = _meanwhile(self._read_files)
+        reporting = _meanwhile(lambda: self._reported(reading_files, succeeded=succeeded))
         self._loaded.result()
-        from shadowplan.journal.connection import reaching
+        from shadowplan.service.files import Files
+        from shadowplan.service.recording.writing import RecordRun
         from shadowplan_workers.recorder.attribution.calls import read_calls
-        from shadowplan_workers.recorder.journalling.writing import journal_run
+        from shadowplan_workers.recorder.attribution.objects import attribute
+        from shadowplan_workers.recorder.journalling.packing import RunPacker
 
         calls = read_calls(traffic, only_applies=bool(self._command.saved_plan))
-        access = self._reach()
-        with reaching(access.settings.journal_url):
-            return journal_run(
-                access.journal,
-                self._destination,
-                self._providers,
-                calls,
-                reported.result(),
-                self._files(),
-            )
+        reported, (gathered, problem) = reporting.result(), reading_files.result()
+        attribution = attribute(calls, reported)
+        workspace = self._tool.workspace
+        run = RunPacker(self._providers, calls, reported, attribution, gathered, workspace).pack()
+        files = Files.of(gathered) if gathered and not problem else None
+        name, unit, other_names = self._destination
+        answer = self._connected().call(RecordRun(name, run.pack(), files, unit, other_names))
+        twins = {str(history.address) for history in attribution.histories if history.ambiguous}
+        return _Outcome(
+            stack=answer.stack,
+            jobs=sum(len(instance.steps) for instance in run.instances),
+            instances=sum(bool(instance.steps) for instance in run.instances),
+            twins=sorted(twins),
+            unnamed=attribution.unnamed,
+            files_problem=problem,
+        )
 
-    def _files(self) -> "Gathered | None":
-        from shadowplan_workers.recorder.tool.variables import recorded_files
-
+    def _needs_providers(self) -> bool:
         try:
-            return recorded_files(self._command, self._settings, self._variables.result())
+            return self._tool.needs_providers()
+        except InputError:
+            return True
+
+    def _read_files(self) -> "ToolsFiles":
+        self._loaded.result()
+        from shadowplan_workers.recorder.tool.stack_files import ToolsFiles, read_tools_files
+
+        is_tofu = any(source.startswith(f"{OPENTOFU_HOST}/") for source in self._providers)
+        is_tofu = is_tofu or "tofu" in self._tool.name
+        try:
+            planned = self._variables.result()
         except InputError as error:
-            self.files_problem = str(error).partition("\n")[0]
-            return None
+            return ToolsFiles(None, str(error))
+        return read_tools_files(self._command, self._settings, planned, is_tofu=is_tofu)
 
     def _plan_variables(self) -> dict[str, object]:
         """A saved plan has its own. It is read before its apply can have removed it."""
@@ -208,33 +235,22 @@ class _Session:
         self._before = self._tool.state(after=False)
 
     def _load(self) -> None:
-        import_module(f"{__package__}.journalling.writing")
-        self._declarations = _meanwhile(self._read_declarations)
-        self._access = _meanwhile(self._open_journal)
+        """Import the heavy modules and start to connect, while the tool runs."""
+        for name in ("journalling.packing", "tool.stack_files"):
+            import_module(f"{__package__}.{name}")
+        import_module("shadowplan.service.recording.writing")
+        from shadowplan.client.session import Session
 
-    def _read_declarations(self) -> "Declarations":
-        from shadowplan_workers.recorder.tool.declarations import Declarations
+        self._session = self._cleanup.enter_context(Session(self._settings))
+        self._connecting = _meanwhile(lambda: self._session.is_recorded(self._destination.name))
 
-        tofu = any(source.startswith("registry.opentofu.org/") for source in self._providers)
-        tofu = tofu or "tofu" in self._tool.name
-        return Declarations(self._command.folder, self._tool.data_dir, tofu=tofu)
+    def _connected(self) -> "Session":
+        """Return the session. It connects anew if Redis was away, since a run can be long."""
+        if not self._connecting.done():
+            self._connecting.result()
+        return self._session
 
-    def _open_journal(self) -> "Access":
-        from shadowplan.access import open_journal
-
-        return self._cleanup.enter_context(open_journal(self._settings, writing=True))
-
-    def _reach(self) -> "Access":
-        """A run can be long enough for Redis to have gone, or to have come back."""
-        if not self._access.done():
-            return self._access.result()
-        with suppress(Exception):
-            access = self._access.result()
-            access.journal.redis.ping()
-            return access
-        return self._open_journal()
-
-    def _reported(self, *, succeeded: bool) -> "StateAndPlan":
+    def _reported(self, files: "Future[ToolsFiles]", *, succeeded: bool) -> "StateAndPlan":
         command, tool = self._command, self._tool
         written = self._plan_path and self._stamp() not in (0, self._plan_stamp)
         plan = None
@@ -243,6 +259,7 @@ class _Session:
             plan = tool.plan(self._plan_path) if written else None
         after = None if command.verb == "plan" else tool.state(after=True)
         self._loaded.result()
+        from shadowplan_workers.recorder.tool.declarations import ConfigFacts
         from shadowplan_workers.recorder.tool.state_and_plan import (
             StateAndPlan,
             read_plan,
@@ -250,11 +267,12 @@ class _Session:
             state_of,
         )
 
+        gathered = files.result().gathered
         return StateAndPlan(
             before=state_of(self._before or b"", "The state before the run"),
             after=None if after is None else state_of(after, "The state after the run"),
             plan=None if plan is None else read_plan(plan),
-            declarations=self._declarations.result(),
+            declarations=ConfigFacts(gathered.config if gathered else None),
             succeeded=succeeded,
             applies=command.verb in ("apply", "destroy") and not command.flag("refresh-only"),
             destroys=command.destroys,
@@ -277,7 +295,7 @@ def _meanwhile(work: Callable[[], T]) -> "Future[T]":
     return future
 
 
-def _report(outcome: "JournalledRun", warn: Tell, note: Tell) -> None:
+def _report(outcome: _Outcome, warn: Tell, note: Tell) -> None:
     stack = outcome.stack
     note(f"Recorded {outcome.jobs:,} jobs of {outcome.instances:,} instances in the stack {stack}.")
     gaps = []
@@ -292,6 +310,8 @@ def _report(outcome: "JournalledRun", warn: Tell, note: Tell) -> None:
         )
     if gaps:
         warn(" ".join([*gaps, "The state was recorded in full."]))
+    if outcome.files_problem:
+        warn(f"No preview will cover this stack: {outcome.files_problem}")
 
 
 def _explained(error: BaseException) -> str:

@@ -7,6 +7,7 @@ from shadowplan.config.gather.stack import (
     gather,
     has_stack_files,
     read_config,
+    read_modules,
 )
 
 __all__ = [
@@ -16,4 +17,5 @@ __all__ = [
     "has_stack_files",
     "read_config",
     "read_given",
+    "read_modules",
 ]

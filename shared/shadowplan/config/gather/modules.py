@@ -18,6 +18,7 @@ from shadowplan.config.gather.disk import listed, read_bytes
 from shadowplan.config.gather.packer import Packer
 from shadowplan.config.model import ModuleCall
 from shadowplan.config.module_sources import ModuleSource, parse_source
+from shadowplan.config.reach import Reach
 from shadowplan.config.variables import fit
 from shadowplan.errors import InputError, ShadowplanError
 from shadowplan.language.functions.host import FileReader
@@ -53,7 +54,7 @@ class Wanted(NamedTuple):
 
 
 # Installs a module. It is also given the entry that is there already, if that fits.
-Install = Callable[[Wanted, ManifestEntry | None], ManifestEntry]
+Install = Callable[[Wanted, ManifestEntry | None], ManifestEntry | None]
 
 
 @dataclass(slots=True, eq=False)
@@ -99,12 +100,13 @@ class ModuleFinder:
         problems: Problems,
         environ: Mapping[str, str],
         install: Install | None,
-        trusting: bool,
+        reach: Reach,
         files: FileReader,
     ) -> None:
-        """`trusting` says that the files are the user's own. A source may be read from `files`."""
+        """A module's source may be read from `files`."""
         self._files = files
-        self._trusting = trusting
+        self._trusting = reach.named_by_root  # The files are the user's own.
+        self._tofu_files = reach.tofu_files
         self._packer = packer
         self._root = root  # As the user wrote it.
         self._shown = shown
@@ -150,7 +152,7 @@ class ModuleFinder:
                 version = _text(call.written_version, scope) if call.written_version else ""
                 wanted = Wanted(child_key, parse_source(source), version)
                 folder, package = self._locate(parent, wanted)
-                names = module_files(self._root / folder)
+                names = module_files(self._root / folder, tofu=self._tofu_files)
             except ShadowplanError as error:
                 self._problems.add(call.written_source.span, str(error), f"module.{name}")
                 continue

@@ -71,6 +71,14 @@ def read_config(
     return gathering.run(given, environ, install, complete=False).config
 
 
+def read_modules(
+    source: Source, given: Sequence[Given], environ: Mapping[str, str], reach: Reach
+) -> Gathered:
+    """Read a stack's installed modules and any variables, but not the files that those read."""
+    gathering = _Gathering(source, reach, Problems())
+    return gathering.run(given, environ, lambda _, present: present, complete=False)
+
+
 class _Gathering:
     def __init__(self, source: Source, reach: Reach, problems: Problems) -> None:
         if not isinstance(source, str | os.PathLike | Mapping):
@@ -103,7 +111,7 @@ class _Gathering:
             problems,
             environ,
             install,
-            self._reach.named_by_root,
+            self._reach,
             DiskFiles(packer, self._reach),
         )
         root = finder.read(Placed(".", self._root_files()))
@@ -154,7 +162,7 @@ class _Gathering:
         if not os.path.isdir(source):
             self._packer.add(Path(source).name, read_bytes(Path(source), self._problems) or b"")
             return (Path(source).name,)
-        if not (names := module_files(Path(source))):
+        if not (names := module_files(Path(source), tofu=self._reach.tofu_files)):
             raise InputError(
                 printable(
                     f"{self._packer.root}: No stack files here. Add a *.tf, *.tf.yaml or *.tf.json "

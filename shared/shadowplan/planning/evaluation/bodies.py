@@ -116,7 +116,7 @@ def provider_of(evaluation: Evaluation, resource: ResourceBlock, address: Addres
         if key is None or key.marks or type(key.raw) is not str:
             message = "A provider's key must be a string, known when planning and not sensitive."
             raise EvalError(expression.span, message)
-        if key.raw not in _provider_keys(evaluation, resource.provider):
+        if key.raw not in provider_keys(evaluation, resource.provider):
             raise EvalError(expression.span, f'The provider has no instance "{key.raw}".')
     return resource.provider.with_key(key.raw)
 
@@ -130,14 +130,14 @@ def setup_of(evaluation: Evaluation, ref: ProviderRef) -> Setup:
     def make() -> Setup:
         config = evaluation.basis.config
         declared = config.providers.get(ref.block)
-        keys = _provider_keys(evaluation, ref) if config.has_provider(ref) else ()
+        keys = provider_keys(evaluation, ref) if config.has_provider(ref) else ()
         if ref.key not in keys:
             raise InputError(
                 f"State holds objects of the provider {ref}, which the stack no longer "
                 "configures. Put its provider block back until they are destroyed."
             )
         block, problems = evaluation.basis.world.schemas(ref.source).provider.block, Problems()
-        each = Each(ref.key, lambda: _provider_keys(evaluation, ref))
+        each = Each(ref.key, lambda: provider_keys(evaluation, ref))
         scope = evaluation.scope(parse_module(ref.module), f"provider {ref}", each)
         value = decode(
             declared.body if declared else _EMPTY, block, scope, problems, f"provider {ref}"
@@ -149,7 +149,7 @@ def setup_of(evaluation: Evaluation, ref: ProviderRef) -> Setup:
     return evaluation.memo.get(("provider", ref), make)
 
 
-def _provider_keys(evaluation: Evaluation, ref: ProviderRef) -> Expansion:
+def provider_keys(evaluation: Evaluation, ref: ProviderRef) -> Expansion:
     declared = evaluation.basis.config.providers.get(ref.block)
     if declared is None or (expression := declared.for_each) is None:
         return SINGLE

@@ -77,6 +77,16 @@ class CliConfig:
                     methods.append(self._method(kind, table))
         return methods
 
+    def overridden_providers(self) -> list[str]:
+        """List the sources under `dev_overrides`. A pipe is left for the tool itself to read."""
+        if not all(path.is_file() for path in self._files()):
+            return []
+        sources = []
+        for _, block in self._settings.tables("provider_installation"):
+            for _, overrides in block.tables("dev_overrides"):
+                sources += [source for source, _ in overrides.items]
+        return sources
+
     def implied_mirrors(self) -> list[str]:
         """List the folders that count as mirrors where there is no `provider_installation`.
 

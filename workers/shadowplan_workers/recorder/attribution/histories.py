@@ -13,7 +13,7 @@ from shadowplan.values.paths import MISSING, lookup
 from shadowplan.values.wire_value import WireValue
 from shadowplan_workers.recorder.attribution.calls import Kind, Seen
 from shadowplan_workers.recorder.attribution.matching import hand_out, likeness, narrowed
-from shadowplan_workers.recorder.tool.declarations import Declared
+from shadowplan_workers.recorder.tool.declarations import ResourceFacts
 from shadowplan_workers.recorder.tool.state_and_plan import PlanEntry
 
 Options = list[list[Seen]]
@@ -34,7 +34,7 @@ class ObjectHistory:
     entry: PlanEntry | None = None
     requested: bool = False  # Named after -replace.
     settled: bool = False  # The run applied all that it planned.
-    declared: Declared = field(default_factory=Declared)
+    declared: ResourceFacts = field(default_factory=ResourceFacts)
     ambiguous: set[str] = field(default_factory=set)  # "plan", "apply" or both.
 
     imported: Seen | None = None

@@ -68,9 +68,7 @@ def _attribute(calls: Calls, reported: StateAndPlan, dealer: Dealer) -> Attribut
         for history in histories:
             assert history.address
             history.settled = reported.succeeded and reported.applies
-            history.declared = reported.declarations.resource(
-                history.address, kind.schema.block.type
-            )
+            history.declared = reported.declarations.resource(history.address)
         Plans(kind, reported, dealer, histories).find(naming.writes)
         found.histories += histories
         if not any("apply" in history.ambiguous for history in histories):

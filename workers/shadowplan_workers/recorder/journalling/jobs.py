@@ -59,15 +59,15 @@ class Jobs:
     def __init__(self, history: ObjectHistory, subject: Subject, reported: StateAndPlan) -> None:
         self._history = history
         self._kind = history.kind
-        self._subject = subject
+        self.subject = subject
         self._reported = reported
         self._change: Change | None = None
-        is_data = subject.mode == "data"
-        self.refreshed = self._answer() if is_data else decisions.refreshed_object(history)
+        self.is_data = subject.mode == "data"
+        self.refreshed = self._answer() if self.is_data else decisions.refreshed_object(history)
 
     def steps(self) -> list[RecordedJob]:
         history = self._history
-        if self._subject.mode == "data":
+        if self.is_data:
             return [RecordedJob(failure=TWINS)] if history.ambiguous else list(self._data())
         planning = (
             [RecordedJob(failure=TWINS)] if "plan" in history.ambiguous else list(self._planning())
@@ -91,7 +91,7 @@ class Jobs:
             marks = marks_of(self.refreshed)
             config = Marked(value=read.raw("config"), sensitive=marks)
             answer = marked(self._kind.schema.block, read.value("state"), marks)
-            job = DiffJob(subject=self._subject, stored=self._history.before, config=config)
+            job = DiffJob(subject=self.subject, stored=self._history.before, config=config)
             change = Change(action="no-op", before=answer, after=answer)
             calls = [self._kind.validation(config.value), read]
             yield self._step(job, calls, Result(object=self.refreshed, change=change))
@@ -100,16 +100,16 @@ class Jobs:
         history, stored = self._history, self._history.before
         loading = [history.upgrade, self._identity_upgrade(), history.read]
         if history.imported:
-            adopt = ImportJob(subject=self._subject, id=history.imported.raw("id") or "")
+            adopt = ImportJob(subject=self.subject, id=history.imported.raw("id") or "")
             yield self._step(adopt, [history.imported, history.read], Result(object=self.refreshed))
             # What was just imported is not upgraded, and nor is what our own build wrote.
-            stored = self.refreshed and replace(self.refreshed, build=self._subject.build)
+            stored = self.refreshed and replace(self.refreshed, build=self.subject.build)
             loading = []
         planned = history.plan is not None or self._is_destroyed_unplanned()
         # A destroy refreshes in one walk, and loads the outcome afresh to plan in another.
         apart = history.plan is not None and self._reported.destroys
         if history.read in loading and history.read and (apart or not planned):
-            refresh = RefreshJob(subject=self._subject, stored=stored, deposed=history.slot)
+            refresh = RefreshJob(subject=self.subject, stored=stored, deposed=history.slot)
             result = Result(object=self.refreshed, drift=self._drift())
             yield self._step(refresh, loading, result)
             if history.plan:
@@ -130,7 +130,7 @@ class Jobs:
     def _diff(self, stored: StoredObject | None, loading: list[Seen | None]) -> RecordedJob:
         history, plan = self._history, self._history.plan
         refresh = history.read is not None and history.read in loading
-        job = DiffJob(subject=self._subject, stored=stored, deposed=history.slot, refresh=refresh)
+        job = DiffJob(subject=self.subject, stored=stored, deposed=history.slot, refresh=refresh)
         result = Result(object=self.refreshed, drift=self._drift() if refresh else None)
         if not plan:
             before = marked(self._kind.schema.block, history.refreshed, marks_of(stored))
@@ -181,7 +181,7 @@ class Jobs:
         stored, upgrade = (None, None) if creates else self._reloaded(plan)
         original = (write or plan).raw("config")
         job = ApplyJob(
-            subject=self._subject,
+            subject=self.subject,
             stored=stored,
             step="create" if creates else "update",
             change=self._saved_change(write or plan),
@@ -213,7 +213,7 @@ class Jobs:
         change = self._saved_change(delete)
         slot = history.slot or (_DEPOSED if change.action == "create-delete" else CURRENT)
         job = ApplyJob(
-            subject=self._subject, stored=stored, deposed=slot, step="delete", change=change
+            subject=self.subject, stored=stored, deposed=slot, step="delete", change=change
         )
         left = stored if delete.failed else None
         if (value := delete.value("new_state")) is not None:
@@ -255,7 +255,7 @@ class Jobs:
         )
         upgrade = self._kind.upgrade_to(seen.raw("prior_state"))
         if not upgrade:
-            return replace(stored, build=self._subject.build), None
+            return replace(stored, build=self.subject.build), None
         raw = upgrade.raw("raw_state")
         attributes, version = raw.get("json", b""), upgrade.raw("version") or 0
         loaded = replace(stored, attributes=attributes, schema_version=version)

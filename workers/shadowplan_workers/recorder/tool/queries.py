@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from shadowplan.addresses.sources import BUILTIN
 from shadowplan.errors import InputError
 from shadowplan.providers.versions import satisfies
 from shadowplan_workers.recorder.tool.command import Command
@@ -18,6 +19,7 @@ from shadowplan_workers.recorder.tool.installed import InstalledProvider, data_d
 
 DEFAULT_WORKSPACE = "default"
 
+_PROVIDER = re.compile(r"provider\[([^]]+)\]")
 _REQUIREMENT = re.compile(r"provider\[([^]]+)\] +(\S.*)")
 _ENCRYPTED = re.compile(rb'"encrypted_data"\s*:\s*"[^"]*"\s*,\s*"encryption_version"')
 _DOCUMENT = re.compile(rb"^\{(?:[^\n]*\}$|\n.*?^\})", re.MULTILINE | re.DOTALL)
@@ -44,6 +46,10 @@ class Tool:
         with suppress(OSError, ValueError, KeyError):
             return dict(json.loads((self.data_dir / "terraform.tfstate").read_bytes())["backend"])
         return {"type": "local"}
+
+    def needs_providers(self) -> bool:
+        """Tell whether the files or the state use any provider besides the built-in one."""
+        return bool(set(_PROVIDER.findall(self._ask("providers").decode())) - {BUILTIN})
 
     def check_providers(self, providers: Mapping[str, InstalledProvider]) -> None:
         """The tool checks neither the checksum nor the version of a provider that it reattaches

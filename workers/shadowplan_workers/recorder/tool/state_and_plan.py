@@ -24,7 +24,7 @@ from shadowplan.values.wire_value import (
     text,
 )
 from shadowplan_workers.recorder.attribution.matching import likeness
-from shadowplan_workers.recorder.tool.declarations import Declarations
+from shadowplan_workers.recorder.tool.declarations import ConfigFacts
 
 _KEY = re.compile(r'"(?:[^"\\]|\\.)*"')
 _ACTIONS: dict[tuple[str, ...], Action] = {
@@ -61,7 +61,7 @@ class StateAndPlan:
     before: StateFile
     after: StateFile | None  # None if the command writes no state.
     plan: list[PlanEntry] | None  # None for an apply that made its own plan, which it never saves.
-    declarations: Declarations
+    declarations: ConfigFacts
     succeeded: bool = True
     applies: bool = False  # It was to carry out whatever it planned.
     destroys: bool = False

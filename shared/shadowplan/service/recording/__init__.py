@@ -1,0 +1,1 @@
+"""Taking in a run of terraform or tofu, which the recorder has watched."""

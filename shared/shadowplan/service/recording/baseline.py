@@ -1,0 +1,52 @@
+"""Which instances' states a recorded run may move.
+
+The baseline is what previews and refreshes start from. A plan that nobody applied may have been
+made with other providers or files than the estate runs on, so its view must not become that.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from shadowplan.journal.stacks import StackRecord
+from shadowplan.lifecycle.jobs import StoredObject
+from shadowplan.records.events import InstanceState
+from shadowplan.service.recording.model import RecordedRun
+from shadowplan.values import exact_json
+
+
+class Baseline:
+    """`record` and `states` are the stack's, from before the run."""
+
+    def __init__(
+        self, record: StackRecord | None, states: Mapping[str, InstanceState], run: RecordedRun
+    ) -> None:
+        self._run = run
+        self._states = states
+        is_empty = not states and not (record and record.output_values)
+        self._takes_everything = run.wrote_state or is_empty
+        self._tool_has_moved = not record or record.tool_serial != run.serial_before
+
+    @property
+    def takes_files(self) -> bool:
+        """Whether the run's files are those that the state was made from, or are the first."""
+        return self._takes_everything or (self._run.changes_nothing and not self._run.targeted)
+
+    def takes_state(self, address: str, *, was_planned: bool) -> bool:
+        """Tell whether the run's view of an instance becomes its state."""
+        if self._takes_everything:
+            return True
+        ours = self._states.get(address, InstanceState())
+        theirs = self._run.objects_before.get(address, {})
+        if theirs and not (ours.applied and ours.applied.config):
+            return True
+        if self._tool_has_moved and _contents(ours.objects) != _contents(theirs):
+            return True
+        return self._run.changes_nothing and was_planned
+
+
+def _contents(objects: Mapping[str, StoredObject]) -> dict[str, Any]:
+    contents = {}
+    for slot, stored in objects.items():
+        attributes = stored.flatmap or exact_json.loads(stored.attributes)
+        contents[slot] = attributes, stored.schema_version, stored.tainted
+    return contents

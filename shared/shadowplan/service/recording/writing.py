@@ -1,0 +1,192 @@
+"""Writing a finished run of terraform or tofu into the journal.
+
+Afterwards the stack's state here is the tool's: the state that it wrote, or, after a plan, the
+one that it read and refreshed, as far as baseline.py allows. Whatever the run's jobs do not account
+for, such as the work of an unrecorded run, is an edit. Planned values never become state.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from shadowplan.config.inputs import unpack_sources
+from shadowplan.config.variables import root_values
+from shadowplan.errors import InputError
+from shadowplan.fleet.steps.confining import check_keeps_credentials
+from shadowplan.journal.stack_files import StackFiles, put_files
+from shadowplan.journal.stack_secrets import remembering_copies
+from shadowplan.journal.stacks import StackRecord, check_stack_name, update_stack_record
+from shadowplan.journal.store import Append, Journal, pages
+from shadowplan.language.problems import Problems
+from shadowplan.records.events import InstanceState
+from shadowplan.records.fold import EMPTY
+from shadowplan.service.backend import Backend
+from shadowplan.service.files import Files, store_files
+from shadowplan.service.operation import Caller, Operation
+from shadowplan.service.recording.baseline import Baseline
+from shadowplan.service.recording.events import RunEvents
+from shadowplan.service.recording.model import RecordedRun, unpack_run
+
+_INSTANCES_IN_A_BATCH = 100
+
+
+class RecordedInto(msgspec.Struct):
+    stack: str
+
+
+class RecordRun(Operation[RecordedInto]):
+    """Store a run of terraform or tofu, as `shadowplan record` has packed it.
+
+    With no `files`, they could not be read. For a Terragrunt `unit`, the run goes to whichever of
+    the stack and `other_names` holds that unit already.
+    """
+
+    right = "record"
+    route = "POST stacks/{stack}/recordings"
+
+    stack: str
+    run: bytes
+    files: Files | None = None
+    unit: str = ""
+    other_names: tuple[str, ...] = ()
+
+    def perform(self, backend: Backend, caller: Caller) -> RecordedInto:
+        check_stack_name(self.stack)
+        journal, run = backend.journal, unpack_run(self.run)
+        secrets = _secrets_of(self.files)
+        stack = self._choose_stack(backend, caller, run)
+        record = backend.record(stack)
+        if record and record.recorded and not caller.has_key:
+            check_keeps_credentials(backend.settings.stack_credentials(), journal, stack, record)
+        update_stack_record(journal, stack, partial(_claimed, backend, caller, stack, run))
+        states = dict(journal.states(stack))
+        baseline = Baseline(record, states, run)
+        # A shadow that hears of the run's jobs must find the files that they were made from.
+        if baseline.takes_files or not (record and record.sources):
+            sources = store_files(backend, caller, self.files).pack() if self.files else b""
+            _update(backend, stack, sources=sources, secrets=tuple(sorted(secrets)))
+        events = RunEvents(journal, stack, f"recorded-{os.urandom(6).hex()}", run)
+        for batch in pages(_appends(stack, run, states, baseline, events), _INSTANCES_IN_A_BATCH):
+            _append(journal, stack, batch)
+        # Last of all, so that the next recording makes up for one that was cut short.
+        claimed = backend.record(stack) or StackRecord()
+        _update(
+            backend,
+            stack,
+            versions=claimed.versions | _versions_taken(run, baseline),
+            tool_serial=run.serial,
+            unit=self.unit,
+            copied_secrets=remembering_copies(journal, stack, claimed).copied_secrets,
+        )
+        return RecordedInto(stack)
+
+    def _choose_stack(self, backend: Backend, caller: Caller, run: RecordedRun) -> str:
+        if not self.unit:
+            return self.stack
+        for name in filter(caller.sees, (self.stack, *self.other_names)):
+            record = backend.record(name)
+            if record and self._holds_unit(record, run):
+                return name
+        return self.stack
+
+    def _holds_unit(self, record: StackRecord, run: RecordedRun) -> bool:
+        if record.lineage:
+            return record.lineage == run.lineage
+        if record.unit:
+            return record.unit == self.unit
+        # The stack is empty, and its format did not keep the unit.
+        folder = unpack_sources(record.sources).cwd
+        return self.files is not None and self.files.sources.cwd == folder
+
+
+def _secrets_of(files: Files | None) -> set[str]:
+    if files is None:
+        return set()
+    config = files.parsed().config
+    values = root_values(config.root.variables, files.sources.variables, Problems())
+    return config.secrets_with(values)
+
+
+def _claimed(
+    backend: Backend, caller: Caller, stack: str, run: RecordedRun, record: StackRecord | None
+) -> StackRecord:
+    """Make the stack the tool's. Once this is stored, no run but a refresh can start on it."""
+    if _is_managed(backend, stack, record):
+        raise InputError(f"shadowplan itself manages the stack {stack}. Name another with --stack.")
+    if record and record.lineage not in ("", run.lineage):
+        raise InputError(
+            f"The stack {stack} was recorded from another state file. Name another with --stack."
+        )
+    record = record or StackRecord(recorded=True)
+    return replace(
+        record,
+        lineage="" if run.is_empty else run.lineage,  # An empty stack is free for any state.
+        versions=run.versions | record.versions,
+        outputs=run.outputs,
+        confined=record.confined or not caller.has_key,
+    )
+
+
+def _is_managed(backend: Backend, stack: str, record: StackRecord | None) -> bool:
+    if record:
+        return not record.recorded
+    if backend.runs.lock_holder(stack):
+        return True
+    return any(not state.recorded for _, state in backend.journal.states(stack))
+
+
+def _update(backend: Backend, stack: str, **fields: object) -> None:
+    """Change the stack's record, and the copy of it that shadows read."""
+
+    def updated(record: StackRecord | None) -> StackRecord:
+        if not (record and record.recorded):
+            raise InputError(f"The stack {stack} was deleted or taken over meanwhile.")
+        return replace(record, **fields)
+
+    update_stack_record(backend.journal, stack, updated)
+    if record := backend.record(stack):
+        put_files(backend.journal, stack, StackFiles.of(record))
+
+
+def _appends(
+    stack: str,
+    run: RecordedRun,
+    states: Mapping[str, InstanceState],
+    baseline: Baseline,
+    events: RunEvents,
+) -> Iterator[list[Append]]:
+    """Yield the events of each instance."""
+    for instance in run.instances:
+        address = instance.subject.address
+        takes_state = baseline.takes_state(address, was_planned=instance.was_planned)
+        own = events.of_instance(instance, states.get(address, EMPTY), takes_state=takes_state)
+        yield [Append(stack=stack, address=address, event=event) for event in own]
+    present = {instance.subject.address for instance in run.instances}
+    for address in states.keys() - present - set(run.unwatched):
+        if baseline.takes_state(address, was_planned=False):
+            own = events.of_vanished(states[address])
+            yield [Append(stack=stack, address=address, event=event) for event in own]
+
+
+def _append(journal: Journal, stack: str, instances: list[list[Append]]) -> None:
+    batch = [append for appends in instances for append in appends]
+    # Redis looks for an earlier attempt among all the events after `since`.
+    heads = journal.heads(stack, [append.address for append in batch])
+    journal.append(
+        [replace(append, since=head.number) for append, head in zip(batch, heads, strict=True)]
+    )
+
+
+def _versions_taken(run: RecordedRun, baseline: Baseline) -> dict[str, str]:
+    """Return the version of each provider whose view of an instance has become its state."""
+    versions = {}
+    for instance in run.instances:
+        subject = instance.subject
+        if instance.steps and baseline.takes_state(
+            subject.address, was_planned=instance.was_planned
+        ):
+            versions[subject.source] = subject.version
+    return versions

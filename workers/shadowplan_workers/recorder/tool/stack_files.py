@@ -1,0 +1,49 @@
+"""The files and variables that the tool ran with."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from shadowplan.config.gather import Gathered, gather, read_given, read_modules
+from shadowplan.config.inputs import Given
+from shadowplan.errors import InputError
+from shadowplan.settings import Settings
+from shadowplan_workers.recorder.tool.command import Command
+
+
+class ToolsFiles(NamedTuple):
+    """With a `problem`, they cannot be stored, and `gathered` has at most the modules."""
+
+    gathered: Gathered | None
+    problem: str = ""
+
+
+def read_tools_files(
+    command: Command, settings: Settings, planned: Mapping[str, object], *, is_tofu: bool
+) -> ToolsFiles:
+    """Read the stack as the tool did. `planned` are the variables of a saved plan."""
+    reach = settings.reach(named_by_root=True, recorded=True)._replace(tofu_files=is_tofu)
+    given: list[Given] = []
+    try:
+        given = _given(command, planned)
+        found = gather(command.folder, given, environ=os.environ, reach=reach)
+    except InputError as error:
+        modules = None
+        with suppress(InputError):
+            modules = read_modules(command.folder, given, os.environ, reach)
+        return ToolsFiles(modules, problem=str(error).partition("\n")[0])
+    return ToolsFiles(found._replace(sources=replace(found.sources, folder="")))
+
+
+def _given(command: Command, planned: Mapping[str, object]) -> list[Given]:
+    """List the variables. The tool takes -var and -var-file in the order given."""
+    given: list[Given] = []
+    for name, value in command.options:
+        if name == "var":
+            given += read_given(assignments=[value])
+        elif name == "var-file":
+            given += read_given(var_files=[command.folder / value])
+    return given + [replace(value, kept=True) for value in read_given(planned)]
