@@ -61,3 +61,11 @@ def test_a_stack_with_no_provider_is_recorded(estate):
     assert not estate.objects()
     with estate.journal() as journal:
         assert read_stack_record(journal, STACK).output_values["b"]["value"] == 3
+
+
+def test_an_ephemeral_variable_is_not_stored(estate):
+    estate.init('variable "brief" {\nephemeral = true\nsensitive = true\n}\nvariable "kept" {}')
+    estate.apply("-var=brief=planted-brief", "-var=kept=planted-kept")
+    with estate.journal() as journal:
+        stored = msgspec.msgpack.encode(read_stack_record(journal, STACK))
+    assert b"planted-kept" in stored and b"planted-brief" not in stored

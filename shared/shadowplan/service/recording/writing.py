@@ -12,6 +12,7 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
+from shadowplan.config.ephemeral_variables import without_ephemeral
 from shadowplan.config.inputs import unpack_sources
 from shadowplan.config.variables import root_values
 from shadowplan.errors import InputError
@@ -56,7 +57,7 @@ class RecordRun(Operation[RecordedInto]):
     def perform(self, backend: Backend, caller: Caller) -> RecordedInto:
         check_stack_name(self.stack)
         journal, run = backend.journal, unpack_run(self.run)
-        secrets = _secrets_of(self.files)
+        files, secrets = _storable(self.files)
         stack = self._choose_stack(backend, caller, run)
         record = backend.record(stack)
         if record and record.recorded and not caller.has_key:
@@ -66,7 +67,7 @@ class RecordRun(Operation[RecordedInto]):
         baseline = Baseline(record, states, run)
         # A shadow that hears of the run's jobs must find the files that they were made from.
         if baseline.takes_files or not (record and record.sources):
-            sources = store_files(backend, caller, self.files).pack() if self.files else b""
+            sources = store_files(backend, caller, files).pack() if files else b""
             _update(backend, stack, sources=sources, secrets=tuple(sorted(secrets)))
         events = RunEvents(journal, stack, f"recorded-{os.urandom(6).hex()}", run)
         for batch in pages(_appends(stack, run, states, baseline, events), _INSTANCES_IN_A_BATCH):
@@ -102,12 +103,14 @@ class RecordRun(Operation[RecordedInto]):
         return self.files is not None and self.files.sources.cwd == folder
 
 
-def _secrets_of(files: Files | None) -> set[str]:
+def _storable(files: Files | None) -> tuple[Files | None, set[str]]:
+    """Return the files less their ephemeral variables, and the secrets among the others."""
     if files is None:
-        return set()
+        return None, set()
     config = files.parsed().config
-    values = root_values(config.root.variables, files.sources.variables, Problems())
-    return config.secrets_with(values)
+    sources = without_ephemeral(files.sources, config.root.variables)
+    values = root_values(config.root.variables, sources.variables, Problems())
+    return replace(files, sources=sources), config.secrets_with(values)
 
 
 def _claimed(
