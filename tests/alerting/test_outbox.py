@@ -261,7 +261,7 @@ def test_a_relay_that_dies_before_deleting_counts_nothing_twice(outbox, sentry, 
     for stack, number in itertools.product(["shop", "blog", "my app"], range(2)):
         journal_alert(redis, kind="outcome-unknown", stack=stack, address=f'a.b["{number}"]')
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(redis, "xdel", lambda *_: 1 / 0)
+        patch.setattr("shadowplan_workers.alerting.production.delete_alerts", lambda *_: 1 / 0)
         relay_alerts(redis, outbox)
     assert (relay_alerts(redis, outbox), relay_alerts(redis, outbox)) == (6, 0)
     Sender(outbox).drain()

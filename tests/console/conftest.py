@@ -99,7 +99,7 @@ def _run_stacks(site):
 
 def _add_mishaps(journal):
     """A create that its provider died in, and a group with a finding and no live shadow."""
-    Feeds(journal.redis).create_group("next", from_now=True)
+    Feeds(journal).create_group("next", from_now=True)
     known = journal.head("shop", "random_password.db").state.applied
     call = Call(method="ApplyResourceChange", request={"planned_private": SECRET.encode()})
     doubt = Effect(intents={"t": Intent(run="", job="", step="create", unknown=True)})

@@ -86,7 +86,7 @@ def stage(fleet, api):
     ).wait()
     client.rollout({"resource": {"terraform_data": {"a": {"triggers_replace": 2}}}}, stack="t-*")
     with fleet.journal() as journal:
-        Feeds(journal.redis).create_group("staging-build", from_now=True)
+        Feeds(journal).create_group("staging-build", from_now=True)
     return found
 
 

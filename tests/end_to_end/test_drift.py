@@ -25,7 +25,7 @@ class Watched:
 
     @property
     def drift(self):
-        return read_drift(self.redis, self.stack)
+        return read_drift(self, self.stack)
 
     @property
     def alerts(self):

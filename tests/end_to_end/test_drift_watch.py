@@ -63,12 +63,12 @@ def test_a_watch_that_cannot_read_alerts_once_until_it_can_again(fleet, api, sen
     refusal = api.fail("read", status=403)
     watch(fleet, 0.3)
     with fleet.journal() as journal:
-        until(lambda: len(blind_watches(journal.redis)) == 2)
+        until(lambda: len(blind_watches(journal)) == 2)
         after_more_refreshes(fleet, "shop", "restapi_object.a")
-        blind = blind_watches(journal.redis)["shop"]
+        blind = blind_watches(journal)["shop"]
         assert (blind.unread, len(fleet.client.run(blind.run).errors)) == (2, 2)
         refusal.open()
-        until(lambda: list(blind_watches(journal.redis)) == ["no-files"])
+        until(lambda: list(blind_watches(journal)) == ["no-files"])
 
     # A slow watch is overdue before it fails, and that is another issue.
     assert [kind for kind, count in alerts(worker, sentry) for _ in range(count)] == [

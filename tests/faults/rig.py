@@ -89,7 +89,7 @@ class Rig(Fleet):
         return process
 
     def info(self, worker):
-        return next((w for w in live_workers(self.store.redis) if w.pid == worker.pid), None)
+        return next((w for w in live_workers(self.store) if w.pid == worker.pid), None)
 
     def command(self, *arguments, code=0, **options):
         """What it printed."""

@@ -41,7 +41,7 @@ def test_a_stack_with_a_hung_api_may_use_every_thread_and_starves_no_other(rig):
 def test_a_clock_that_steps_back_does_not_stall_a_rate(journal):
 
     settings = Settings(rate_limits=(RateLimit(provider="restapi", calls_per_second=10),))
-    limits = RateLimits(journal.redis, settings, threading.Event())
+    limits = RateLimits(journal, settings, threading.Event())
     subject = Subject(
         stack="s", address="a.b", type="a", source="hashicorp/restapi", version="1", build=""
     )

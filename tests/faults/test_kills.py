@@ -154,7 +154,7 @@ def test_a_shadow_killed_at_every_step_counts_each_job_once(rig):
     rig.apply("last").wait()
     findings = Findings(rig.store.redis, rig.store.keyring)
     until(lambda: findings.report("default").status.counts["matched"] >= 8)
-    until(lambda: Feeds(rig.store.redis).lags() == {"default": 0})
+    until(lambda: Feeds(rig.store).lags() == {"default": 0})
     shadow.terminate()
     assert exit_code(shadow) == 0
     counts = findings.report("default").status.counts

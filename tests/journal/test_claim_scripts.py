@@ -15,7 +15,7 @@ REQUEST = Request(kind="apply", stack=STACK)
 
 @pytest.fixture
 def claims(journal):
-    return Claims(journal, Broker(journal.redis), 60)
+    return Claims(journal, Broker.beside(journal), 60)
 
 
 def applying(claims, *gates):
@@ -60,7 +60,7 @@ def test_a_live_lease_is_kept_and_a_lost_one_is_fenced_off(claims, journal):
     assert claims.take_over(run, lease.ticket) is None
 
     claims.lease_seconds = 0.001
-    claims.renew([lease], journal.redis)
+    claims.renew([lease], journal)
     until(lambda: claims.take_over(run, lease.ticket))
 
     assert claims.intend(lease, intent(), Head())[0] == "lost"
@@ -92,7 +92,7 @@ def test_a_cancel_does_not_wait_for_a_job_that_has_written_no_intent(claims, jou
     claims.cancel(run)
 
     assert Runs(journal).progress(run).status == "cancelled"
-    assert claims.renew([lease], journal.redis) == [lease.token]
+    assert claims.renew([lease], journal) == [lease.token]
     assert claims.intend(lease, intent(), Head())[0] == "lost"
 
 

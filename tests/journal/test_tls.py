@@ -9,7 +9,8 @@ from kombu import Connection
 from kombu.exceptions import OperationalError
 
 from shadowplan.errors import InfrastructureError
-from shadowplan.journal.connection import connect, reaching
+from shadowplan.journal.connection import connect
+from shadowplan.journal.failures import reaching
 from shadowplan_workers.broker_options import broker_options
 from tests.support.ports import free_port
 from tests.support.redis_server import RedisServer

@@ -79,7 +79,7 @@ def test_tags_that_read_back_as_empty_are_no_drift_and_a_new_one_is(cloud):
     def drift():
         watch_once(fleet, "shop")
         with fleet.journal() as journal:
-            return {at: one.attributes for at, one in read_drift(journal.redis, "shop").items()}
+            return {at: one.attributes for at, one in read_drift(journal, "shop").items()}
 
     assert drift() == {}
     assert str(fleet.client.plan(stack="shop").wait().plan) == "No changes."

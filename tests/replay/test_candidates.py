@@ -242,7 +242,7 @@ def test_a_running_candidate_group_keeps_each_instances_latest_verdict(vault):
             return [
                 counted["matched"],
                 counted["mismatched"],
-                Feeds(journal.redis).lags()[CANDIDATE],
+                Feeds(journal).lags()[CANDIDATE],
             ]
 
     with SentryMock() as sentry:

@@ -88,7 +88,7 @@ def test_shadows_of_a_group_share_its_jobs_and_each_group_sees_them_all(journal,
         for stack in "abcdef":
             bench.write(journal, machines(50), stack)
         catch_up(journal, settings("retag", group="next"))
-        until(lambda: Feeds(journal.redis).lags() == {"default": 0, "next": 0})
+        until(lambda: Feeds(journal).lags() == {"default": 0, "next": 0})
     assert (counts(journal), counts(journal, "next")) == ({"matched": 300}, {"mismatched": 300})
     assert report(journal).status.missed == 0
 
@@ -107,9 +107,9 @@ def test_a_dead_shadows_batch_is_reclaimed_and_counts_once(
         patch.setattr(f"shadowplan.{package}.{dies_in}", die)
         catch_up(journal, settings("retag"))
     catch_up(journal, settings("retag"))
-    assert Feeds(journal.redis).lags() == {"default": 5}
+    assert Feeds(journal).lags() == {"default": 5}
     with running(journal, settings("retag", lease_seconds=0.01)):
-        until(lambda: Feeds(journal.redis).lags() == {"default": 0})
+        until(lambda: Feeds(journal).lags() == {"default": 0})
     assert counts(journal) == {"mismatched": 5}
     assert ([one.total for one in report(journal).causes], report(journal).status.missed) == (
         [5],
@@ -178,12 +178,12 @@ def test_a_group_that_retention_overtakes_is_told_how_much_it_missed(
     bench.write(journal, machines(3))
     catch_up(journal, settings())
     bench.write(journal, machines(10, start=3))
-    Feeds(journal.redis).read("default", "a-dead-shadow", 2)
+    Feeds(journal).read("default", "a-dead-shadow", 2)
     journal.redis.xtrim(SHOP.feed, minid="0-11", approximate=False)
     time.sleep(0.01)
     catch_up(journal, settings(lease_seconds=0.001))
     assert (counts(journal), report(journal).status.missed) == ({"matched": 6}, 7)
-    assert Feeds(journal.redis).lags() == {"default": 0}
+    assert Feeds(journal).lags() == {"default": 0}
     assert ["missed 7 jobs" in event["message"] for event in sentry.events] == [True]
     catch_up(journal, settings(group="newcomer"))
     assert report(journal, "newcomer").status.missed == 0
@@ -192,7 +192,7 @@ def test_a_group_that_retention_overtakes_is_told_how_much_it_missed(
 def test_a_lagging_group_checks_in_as_failing(journal, bench, settings, sentry):
     catch_up(journal, settings())
     bench.write(journal, machines(3))
-    Feeds(journal.redis).read("default", "a-stuck-shadow", 10)
+    Feeds(journal).read("default", "a-stuck-shadow", 10)
     with running(journal, settings(max_lag_seconds=0.001)):
         sentry.wait_for(lambda: "error" in [one["status"] for one in sentry.check_ins])
         assert report(journal).status.heartbeat.lag == 3
@@ -256,7 +256,7 @@ def test_a_bug_in_the_shadow_itself_is_an_alert_and_the_feed_moves_on(
     bench.write(journal, machines(2))
     monkeypatch.setattr("shadowplan.replay.engine.jobs._finding", lambda *_: {}[SECRET])
     catch_up(journal, settings("retag"))
-    assert (report(journal).skipped, Feeds(journal.redis).lags()) == (
+    assert (report(journal).skipped, Feeds(journal).lags()) == (
         {SHADOW_FAILED: 2},
         {"default": 0},
     )

@@ -119,7 +119,7 @@ class Fleet(Project):
         def is_serving():
             assert process.poll() is None, process.log.read_text()
             with self.journal() as journal:
-                return any(one.pid == process.pid for one in live_workers(journal.redis))
+                return any(one.pid == process.pid for one in live_workers(journal))
 
         until(is_serving, what="the worker to start")
         return process

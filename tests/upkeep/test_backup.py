@@ -37,7 +37,7 @@ def saved(journal, tmp_path):
     journal.check_key(writing=True)
     journal.append([intent(), answer("planted"), look()])
     journal.append([answer("two", stack="other"), answer(None, stack="other")])
-    swap_drift(journal.redis, STACK, [Swap(ADDRESS, None, Drift(since=5, gone=True))])
+    swap_drift(journal, STACK, [Swap(ADDRESS, None, Drift(since=5, gone=True))])
     assert back_up(journal, tmp_path / "saved") == 1
     return tmp_path / "saved"
 
@@ -45,7 +45,7 @@ def saved(journal, tmp_path):
 def test_a_restored_journal_is_the_same_but_for_its_feeds(journal, empty, saved):
     assert restore.restore(empty, saved).instances == 1
 
-    assert read_drift(empty.redis, STACK) == {ADDRESS: Drift(since=5, gone=True)}
+    assert read_drift(empty, STACK) == {ADDRESS: Drift(since=5, gone=True)}
     original = everything_in(journal.redis)
     restored = everything_in(empty.redis)
     assert restored.pop(IDENTITY.encode()) != original.pop(IDENTITY.encode())
@@ -82,7 +82,7 @@ def test_a_restore_needs_the_key_a_known_format_an_empty_journal_and_no_worker(
         restore.restore(Journal(empty.redis, Keyring(new_key())), saved)
     with pytest.raises(InputError, match="not empty"):
         restore.restore(journal, saved)
-    announce_worker(empty.redis, WorkerInfo(id="w", host="here", pid=1, queues=()), 60)
+    announce_worker(empty, WorkerInfo(id="w", host="here", pid=1, queues=()), 60)
     with pytest.raises(InputError, match="Stop every worker"):
         restore.restore(empty, saved)
     saved.write_bytes(saved.read_bytes().replace(b"backup 3", b"backup 4"))

@@ -85,9 +85,9 @@ def test_workers_drop_a_dead_plan_once_it_is_quiet_and_every_group_has_read_it(f
 
     with fleet.journal() as journal:
         assert after_a_turn() == 2
-        Feeds(journal.redis).create_group("staging")
+        Feeds(journal).create_group("staging")
         assert after_a_turn(quiet_minutes=1e-9) == 2
-        Feeds(journal.redis).delete_group("staging")
+        Feeds(journal).delete_group("staging")
         assert after_a_turn(quiet_minutes=1e-9) == 1
 
 

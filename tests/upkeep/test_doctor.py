@@ -125,7 +125,7 @@ def test_each_fault_is_named_once_with_how_to_mend_it(examine, fault, name, leve
 
 
 def test_a_group_whose_findings_retention_cannot_see_is_named(examine):
-    Feeds(examine.journal.redis).create_group("staging")
+    Feeds(examine.journal).create_group("staging")
 
     (found,) = [check for check in examine() if check["level"] != "ok"]
     assert "'staging'" in found["text"] and "STAGING_FINDINGS_URLS" in found["mend"]

@@ -214,8 +214,8 @@ def test_after_rekey_with_one_key_a_shadow_key_opens_nothing(tmp_path, fixture):
         fleet.env["SHADOWPLAN_KEY"] = key
         if stored_as.is_file():
             restore(journal, stored_as)
-        for worker in live_workers(journal.redis):
-            withdraw_worker(journal.redis, worker.id)
+        for worker in live_workers(journal):
+            withdraw_worker(journal, worker.id)
         states = {stack: dict(journal.states(stack)) for stack in journal.stacks()}
         readable = len(opened_by(journal.keyring, journal))
         assert len(opened_by(shadow_key_of(key), journal)) > 10

@@ -6,7 +6,6 @@ from msgspec.structs import replace
 from shadowplan.fleet.queue.broker import Broker
 from shadowplan.fleet.queue.claims import Claims
 from shadowplan.fleet.queue.model import Request
-from shadowplan.journal.connection import connect
 from shadowplan.journal.feeds import Feeds
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.store import Append
@@ -44,14 +43,14 @@ def compact(journal, everything=False, **settings):
 
 def join(journal, findings=None):
     findings = findings or Findings(journal.redis, journal.keyring)
-    Feeds(journal.redis).create_group("staging")
+    Feeds(journal).create_group("staging")
     findings.register(Group(name="staging"))
-    findings.settle("staging", Feeds(journal.redis).positions()["staging"])
+    findings.settle("staging", Feeds(journal).positions()["staging"])
     return findings
 
 
 def read(journal, count):
-    feeds = Feeds(journal.redis)
+    feeds = Feeds(journal)
     feeds.acknowledge("staging", feeds.read("staging", "one", count))
 
 
@@ -122,7 +121,7 @@ def test_an_answer_that_is_delivered_again_after_two_compactions_is_still_a_dupl
 def test_the_journal_of_a_long_gone_instance_goes_unless_its_stack_has_an_open_run(journal):
     journal.append([intent(), answer("one"), answer(None), look("random_pet.only_planned")])
     age(journal.redis, 31)
-    claims = Claims(journal, Broker(journal.redis), 30)
+    claims = Claims(journal, Broker.beside(journal), 30)
     run = claims.submit(Request(kind="apply", stack=STACK))
 
     compact(journal)
@@ -140,7 +139,7 @@ def test_what_a_group_has_not_acknowledged_is_kept(journal):
     journal.append([answer("one"), look(), look(), answer("two")])
     join(journal)
     read(journal, 2)
-    Feeds(journal.redis).read("staging", "one", 1)
+    Feeds(journal).read("staging", "one", 1)
 
     compact(journal, everything=True)
 
@@ -157,7 +156,7 @@ def test_a_group_that_falls_behind_a_limit_is_told_how_much_it_missed(journal, d
 
     maintain(access_to(journal, retention=Limits(max_feed_entries=limit)))
 
-    assert findings.settle("staging", Feeds(journal.redis).positions()["staging"]) == missed
+    assert findings.settle("staging", Feeds(journal).positions()["staging"]) == missed
     assert len(kinds(journal)) == journal.redis.xlen(FEED) == 600 - missed
 
 
@@ -177,7 +176,7 @@ def test_the_records_behind_a_finding_stay_until_its_cause_is_closed(journal):
 def test_a_group_whose_findings_are_out_of_reach_keeps_all_its_jobs(journal, redis_url):  # noqa: F811
     elsewhere = redis_url.removesuffix("0") + "1"
     journal.append([look(), look()])
-    join(journal, Findings(connect(elsewhere), journal.keyring)).count(
+    join(journal, Findings.connect(elsewhere, journal.keyring)).count(
         "staging", [Counted(mismatch(2))]
     )
     read(journal, 2)
@@ -192,7 +191,7 @@ def test_a_group_whose_findings_are_out_of_reach_keeps_all_its_jobs(journal, red
 def test_old_history_waits_for_a_findings_redis_that_is_away(journal):
     journal.append([answer("one"), answer("two")])
     age(journal.redis, 400)
-    Feeds(journal.redis).create_group("staging")
+    Feeds(journal).create_group("staging")
 
     compact(journal, staging_findings_urls=(f"redis://127.0.0.1:{free_port()}/0",))
 

@@ -13,6 +13,7 @@ from typing import Any
 from celery import Celery, bootsteps
 from celery.concurrency.thread import TaskPool
 from celery.exceptions import WorkerShutdown
+from kombu import Queue
 
 _RESTART_SECONDS, _LONGEST_RESTART_SECONDS = 0.25, 4
 _PULSE_SECONDS, _SILENT_SECONDS = 0.1, 10
@@ -72,6 +73,8 @@ class Consumer:
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="celery", daemon=True)
         app.steps["consumer"].add(_Pulse)
+        # Messages go straight into each queue's list, so no binding is declared and left behind.
+        app.conf.task_queues = [Queue(queue, no_declare=True) for queue in queues]
 
     @property
     def is_up(self) -> bool:

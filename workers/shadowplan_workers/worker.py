@@ -8,8 +8,6 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-import redis
-
 from shadowplan.access import Access
 from shadowplan.cores import keep_to_one_core
 from shadowplan.fleet.queue.broker import own_queue, queue_name
@@ -26,8 +24,9 @@ from shadowplan.fleet.rollouts.driver import RolloutDriver
 from shadowplan.fleet.rollouts.reports import forget_old_rollouts
 from shadowplan.fleet.runner import Post, Runner
 from shadowplan.fleet.slow_jobs import SlowJobs
-from shadowplan.journal.connection import connect, explain
+from shadowplan.journal.failures import NoPermissionError, OutOfMemoryError, RedisError, explain
 from shadowplan.journal.keys import instance_id
+from shadowplan.journal.store import Journal
 from shadowplan.planning.model import JobId
 from shadowplan.upkeep.retention import maintain
 from shadowplan_workers.alerting.outbox import Outbox
@@ -56,8 +55,8 @@ class Worker:
         is_gone: Callable[[str], bool] = lambda _: False,
     ) -> None:
         settings = self._settings = access.settings
-        self._access, self._redis = access, access.journal.redis
-        self._outbox = Outbox(self._redis, settings, "jobs")
+        self._access, self._journal = access, access.journal
+        self._outbox = Outbox(self._journal, settings, "jobs")
         self._watch = JournalWatch(access, self._outbox)
         self._watch.require_fit()
         self._id = os.urandom(6).hex()
@@ -78,7 +77,11 @@ class Worker:
         self._tidied = time.monotonic() - _TIDY_SECONDS + 1  # Not in the way of the first job.
         self._listed = float("-inf")
         self._troubles: dict[object, str] = {}
-        self._renewing = connect(settings.journal_url, timeout=max(0.5, settings.lease_seconds / 4))
+        self._renewing = Journal.connect(
+            settings.journal_url,
+            access.journal.keyring,
+            timeout=max(0.5, settings.lease_seconds / 4),
+        )
 
     def start(self) -> None:
         keep_to_one_core()
@@ -87,7 +90,7 @@ class Worker:
         self._consumer.start()
         if not self._fleet:  # So that its first heartbeat does not call it unhealthy.
             self._consumer.connected.wait(_CONNECT_SECONDS)
-        with suppress(redis.OutOfMemoryError):  # It may have answers to deliver once there is room.
+        with suppress(OutOfMemoryError):  # It may have answers to deliver once there is room.
             self._beat()
         courier, sweeper = self._runner.courier, self._sweeper
         threads = {
@@ -119,16 +122,16 @@ class Worker:
                 time.sleep(self._tick)
             self._stopped.set()
             self._runner.plugins.pool.close()
-            with suppress(redis.RedisError):
+            with suppress(RedisError):
                 self._runner.courier.deliver_waiting()
-                self._runner.metrics.flush(self._redis)
-                withdraw_worker(self._redis, self._id)
+                self._runner.metrics.flush(self._journal)
+                withdraw_worker(self._journal, self._id)
                 self._runner.journal.identity.leave()
-                relay_alerts(self._redis, self._outbox)
+                relay_alerts(self._journal, self._outbox)
                 sender.drain(patience=3)
         if not self._fleet:
             self._consumer.join(3)  # So that it tells those who monitor it.
-        with suppress(redis.RedisError):
+        with suppress(RedisError):
             self._runner.broker.drop(self._own_queues)
 
     @property
@@ -147,7 +150,7 @@ class Worker:
             chore()
             if self._troubles.pop(chore, None) and not self._troubles:
                 log.info("Redis is back.")
-        except redis.RedisError as error:
+        except RedisError as error:
             self._runner.journal.forget_blobs()
             if self._is_news(chore, explain(error)):
                 log.warning("Redis %s", explain(error))
@@ -162,7 +165,7 @@ class Worker:
 
     def _follow_broker(self) -> None:
         if not self._settings.embedded:
-            with suppress(redis.exceptions.NoPermissionError):
+            with suppress(NoPermissionError):
                 self._consumer.follow(self._runner.broker.server_id())
 
     def _renew(self) -> None:
@@ -176,7 +179,7 @@ class Worker:
         self._rollouts.hand_over()
 
     def _relay_alerts(self) -> None:
-        relay_alerts(self._redis, self._outbox)
+        relay_alerts(self._journal, self._outbox)
 
     def _beat(self) -> None:
         runner = self._runner
@@ -197,15 +200,15 @@ class Worker:
             builds=self._builds,
             slow=self._slow_jobs.named(runner.held.copy().values()),
         )
-        announce_worker(self._redis, info, max(3.0, min(10.0, self._settings.lease_seconds)))
+        announce_worker(self._journal, info, max(3.0, min(10.0, self._settings.lease_seconds)))
 
     def _upkeep(self) -> None:
-        self._runner.metrics.flush(self._redis)
+        self._runner.metrics.flush(self._journal)
 
     def _tidy(self) -> None:
         if time.monotonic() - self._tidied > _TIDY_SECONDS:
             self._tidied = time.monotonic()
-            self._runner.broker.drop([own_queue(one) for one in forget_dead_workers(self._redis)])
+            self._runner.broker.drop([own_queue(one) for one in forget_dead_workers(self._journal)])
             maintain(self._access)
             forget_old_rollouts(self._access.journal)
 

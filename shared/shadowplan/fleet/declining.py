@@ -41,5 +41,5 @@ class Declining:
             self._claims.broker.publish([Wake(run, queue, fleet, worker=random.choice(others))])
 
     def _others(self, run: str) -> list[str]:
-        found = takers(live_workers(self._runs.journal.redis), self._runs.progress(run))
+        found = takers(live_workers(self._runs.journal), self._runs.progress(run))
         return [one.id for one in found if one.id != self._claims.worker]

@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from shadowplan.journal.connection import Redis
+from shadowplan.journal.connection import redis_of
 from shadowplan.journal.keys import FLEET
+from shadowplan.journal.store import Journal
 from shadowplan.records.events import Call
 
 BUCKET_SECONDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300, 1800)
@@ -36,18 +37,18 @@ class Metrics:
                 self._pending["call", call.method, bucket] += 1
                 self._pending["micros", call.method, ""] += call.micros
 
-    def flush(self, redis: Redis) -> None:
+    def flush(self, journal: Journal) -> None:
         with self._lock:
             pending, self._pending = self._pending, Counter()
-        pipeline = redis.pipeline(transaction=False)
+        pipeline = redis_of(journal).pipeline(transaction=False)
         for field, amount in pending.items():
             pipeline.hincrby(_KEY, " ".join(map(str, field)), amount)
         pipeline.execute()
 
 
-def read_totals(redis: Redis) -> Totals:
+def read_totals(journal: Journal) -> Totals:
     totals = Totals({}, {}, {})
-    for field, amount in redis.hgetall(_KEY).items():
+    for field, amount in redis_of(journal).hgetall(_KEY).items():
         kind, name, detail = field.decode().split(" ")
         if kind == "job":
             totals.jobs[name, detail] = int(amount)

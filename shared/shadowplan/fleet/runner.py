@@ -11,7 +11,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-import redis
 from msgspec.structs import replace
 
 from shadowplan.access import Access
@@ -38,14 +37,14 @@ from shadowplan.fleet.recovery.spool import Spool
 from shadowplan.fleet.seats import Seat
 from shadowplan.fleet.steps import closing
 from shadowplan.fleet.steps.starting import start
-from shadowplan.journal.connection import REDIS_AWAY, Redis
-from shadowplan.journal.store import Head
+from shadowplan.journal.failures import REDIS_AWAY, RedisError
+from shadowplan.journal.store import Head, Journal
 from shadowplan.planning.order.plan import expand
 
 # How long a thread stays with one run before other runs' messages get their turn.
 _TURN_SECONDS = 4.0
 
-_FORESEEN = (ShadowplanError, redis.RedisError, Refused, Draining, Declined, Postponed)
+_FORESEEN = (ShadowplanError, RedisError, Refused, Draining, Declined, Postponed)
 
 _JOBS: dict[str, Callable[[Attempt], Ending]] = {
     "diff": diffs.diff,
@@ -93,7 +92,7 @@ class Runner:
         self._large_jobs = LargeJobs()
         self._declining = Declining(self.claims, self.runs)
         self._open = OpenRuns(self.runs, self.plugins)
-        self._limits = RateLimits(self.journal.redis, settings, self.draining)
+        self._limits = RateLimits(self.journal, settings, self.draining)
         self._services = Services(
             self.claims, self.plugins, self.metrics, self._limits, RecentSecrets(), self.draining
         )
@@ -125,7 +124,7 @@ class Runner:
         self._account(running.claim, ending)
         return following
 
-    def renew_leases(self, through: Redis) -> None:
+    def renew_leases(self, through: Journal) -> None:
         """And abandon the jobs that have lost theirs, as to a cancel."""
         held = self.held.copy()
         leases = [
@@ -170,7 +169,7 @@ class Runner:
         """For a job or a step that leaves nothing in the journal."""
         if isinstance(error, Postponed):
             return Ending(status="postponed")
-        if isinstance(error, redis.RedisError):
+        if isinstance(error, RedisError):
             if isinstance(error, REDIS_AWAY) and claim.interruptions < MAX_INTERRUPTIONS:
                 return Ending(status="retry", interrupted=True)
             raise error

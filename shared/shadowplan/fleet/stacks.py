@@ -8,11 +8,10 @@ from typing import NamedTuple
 import msgspec
 
 from shadowplan.errors import InputError
-from shadowplan.fleet.drift.schedule import WATCHED
-from shadowplan.fleet.drift.store import blind_watches
+from shadowplan.fleet.drift.store import WATCHED, blind_watches
 from shadowplan.fleet.queue.model import Progress
 from shadowplan.fleet.queue.store import last_runs
-from shadowplan.journal.connection import Script
+from shadowplan.journal.connection import Script, redis_of
 from shadowplan.journal.keys import ALL_PARTITIONS, BLOBS, files_blob, partition_of
 from shadowplan.journal.stacks import StackRecord, open_stack_record
 from shadowplan.journal.store import Journal, pages
@@ -44,7 +43,7 @@ class Trouble(NamedTuple):
 
 def troubles(journal: Journal, names: Sequence[str]) -> dict[str, Trouble]:
     """Of those that have any. Nothing is decrypted."""
-    pipeline, blind = journal.redis.pipeline(transaction=False), blind_watches(journal.redis)
+    pipeline, blind = redis_of(journal).pipeline(transaction=False), blind_watches(journal)
     for name in names:
         pipeline.hget(partition_of(name).failing, name).hlen(partition_of(name).drift(name))
     found = {
@@ -56,7 +55,7 @@ def troubles(journal: Journal, names: Sequence[str]) -> dict[str, Trouble]:
 
 def known_names(journal: Journal) -> list[str]:
     """Also of those whose first apply failed before it stored anything."""
-    pipeline = journal.redis.pipeline(transaction=False)
+    pipeline = redis_of(journal).pipeline(transaction=False)
     for partition in ALL_PARTITIONS:
         pipeline.hkeys(partition.stack_records).hkeys(partition.failing)
     names = {name.decode() for page in pipeline.execute() for name in page}
@@ -82,7 +81,7 @@ def delete_stack(journal: Journal, name: str) -> None:
         "keys": [partition.drift(name), partition.unchanged(name)],
         "fields": [(BLOBS, files_blob(name)), *((key, name) for key in hashes)],
     }
-    verdict = _DELETE(journal.redis, partition.feed, arguments)
+    verdict = _DELETE(redis_of(journal), partition.feed, arguments)
     if verdict == b"busy":
         raise InputError(f"The stack {name} has an open run. Wait for it, or cancel it.")
     if verdict == b"holding":
@@ -94,14 +93,14 @@ def delete_stack(journal: Journal, name: str) -> None:
 
 def described_stacks(journal: Journal, names: Sequence[str]) -> Iterator[Stack]:
     """Yield those of these stacks that exist."""
-    pipeline = journal.redis.pipeline(transaction=False)
+    pipeline = redis_of(journal).pipeline(transaction=False)
     for name in names:
         partition = partition_of(name)
         pipeline.hget(partition.stack_records, name).hlen(partition.states(name))
         pipeline.hlen(partition.drift(name)).hexists(partition.blind, name)
         pipeline.hexists(partition.failing, name)
     rows = pages(pipeline.execute(), 5)
-    for name, row, last in zip(names, rows, last_runs(journal.redis, names), strict=True):
+    for name, row, last in zip(names, rows, last_runs(redis_of(journal), names), strict=True):
         sealed, instances, drifted, blind, failing = row
         if sealed or instances or failing:
             record = open_stack_record(journal, name, sealed) or StackRecord()

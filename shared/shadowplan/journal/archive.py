@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from shadowplan.journal import keys
-from shadowplan.journal.connection import Redis
+from shadowplan.journal.connection import Redis, redis_of
 from shadowplan.journal.paging import pages_by_size, read_hashes
 from shadowplan.journal.server import now_milliseconds
 from shadowplan.journal.store import RESTORING, Journal, pages
@@ -64,7 +64,7 @@ class Frame(Stored, frozen=True, kw_only=True):
 
 def read_journal(journal: Journal) -> Iterator[Frame]:
     """Yield all that a backup holds. Workers may go on meanwhile."""
-    redis = journal.redis
+    redis = redis_of(journal)
     began, key_ids = now_milliseconds(redis), journal.key_ids()
     # Runs come first: one that is saved as ended has then left all its events behind.
     for partition in keys.ALL_PARTITIONS:
@@ -88,7 +88,7 @@ def begin_restore(journal: Journal) -> bool:
 
     Returns False, with nothing changed, if the journal is in use.
     """
-    redis = journal.redis
+    redis = redis_of(journal)
     if redis.sismember(keys.KEY_IDS, RESTORING):
         for prefix in ("journal", "secret", "run"):
             for page in pages(redis.scan_iter(f"sp:{prefix}:{{*", count=1000)):
@@ -103,7 +103,7 @@ def begin_restore(journal: Journal) -> bool:
 
 def write_frame(journal: Journal, frame: Frame, now: int) -> None:
     """Write a frame into a journal that is being restored. An open run ends as cancelled `now`."""
-    pipeline = journal.redis.pipeline(transaction=False)
+    pipeline = redis_of(journal).pipeline(transaction=False)
     for instance in frame.instances:
         _write_instance(pipeline, instance)
     for run in frame.runs:
@@ -126,17 +126,17 @@ def write_frame(journal: Journal, frame: Frame, now: int) -> None:
     pipeline.execute()
     # An earlier release put a hundred blobs in a frame, which may be more than one command takes.
     for names in pages_by_size((name, len(sealed)) for name, sealed in frame.blobs.items()):
-        journal.redis.hset(keys.BLOBS, mapping={name: frame.blobs[name] for name in names})
+        redis_of(journal).hset(keys.BLOBS, mapping={name: frame.blobs[name] for name in names})
 
 
 def list_unknown(journal: Journal, stack: str, address: str) -> None:
     """Put an instance on the list of unknown outcomes, which a backup does not hold."""
-    journal.redis.sadd(keys.partition_of(stack).unknown, keys.instance_id(stack, address))
+    redis_of(journal).sadd(keys.partition_of(stack).unknown, keys.instance_id(stack, address))
 
 
 def finish_restore(journal: Journal, key_ids: Iterable[str]) -> None:
     """Lift the mark of `begin_restore`, and list the keys that the journal's records may have."""
-    pipeline = journal.redis.pipeline(transaction=True).delete(keys.KEY_IDS)
+    pipeline = redis_of(journal).pipeline(transaction=True).delete(keys.KEY_IDS)
     pipeline.sadd(keys.KEY_IDS, journal.keyring.ids[0], *key_ids).execute()
 
 
@@ -146,7 +146,7 @@ def _field_pages(redis: Redis, hashes: Iterable[str]) -> Iterator[list[tuple[str
 
 
 def _read_stack(journal: Journal, stack: str) -> Iterator[Frame]:
-    redis, partition = journal.redis, keys.partition_of(stack)
+    redis, partition = redis_of(journal), keys.partition_of(stack)
     saved_heads: dict[str, int] = {}
     changed = set(journal.names([stack], gone_too=False)[0])
     for _ in range(_ROUNDS):

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from shadowplan.errors import RecordError
 from shadowplan.journal import keys
-from shadowplan.journal.connection import Script
+from shadowplan.journal.connection import Script, redis_of
 from shadowplan.journal.paging import field_names, field_sizes
 from shadowplan.journal.sealed import (
     SealedRecord,
@@ -75,7 +75,7 @@ def lasting_records(journal: Journal) -> Iterator[SealedRecord]:
     """Yield the records that do not expire, such as those of stacks."""
     yield from stack_records(journal)
     # A name with no colon is the digest of a schema or a provider setup, which names no blob.
-    names = field_names(journal.redis, keys.BLOBS)
+    names = field_names(redis_of(journal), keys.BLOBS)
     yield from blob_records(
         journal, (name for name in names if ":" in name and not name.startswith(_DROPPABLE))
     )
@@ -87,7 +87,7 @@ def drop_unnamed(journal: Journal, used_before: int) -> int:
     Returns the bytes that they took. Raises, and drops nothing, if some record needs another key
     or a stack's record is damaged, since that one may name any blob.
     """
-    redis, finder = journal.redis, BlobNames(journal)
+    redis, finder = redis_of(journal), BlobNames(journal)
     stored = {name for name in field_names(redis, keys.BLOBS) if name.startswith(_DROPPABLE)}
     recent = {name.decode() for name in redis.zrangebyscore(keys.BLOB_USES, used_before, "+inf")}
     unnamed = stored - recent
@@ -113,12 +113,12 @@ def drop_unnamed(journal: Journal, used_before: int) -> int:
 def release(journal: Journal, names: Iterable[str], used_until: int) -> None:
     """Let these blobs go as soon as no record names them, unless they were used after this time."""
     for page in pages(names):
-        _RELEASE(journal.redis, keys.BLOB_USES, {"names": page, "used_until": used_until})
+        _RELEASE(redis_of(journal), keys.BLOB_USES, {"names": page, "used_until": used_until})
 
 
 def oldest_upload(journal: Journal, now: int) -> int:
     """Return when the oldest upload that may be under way began, or `now` if there is none."""
-    redis = journal.redis
+    redis = redis_of(journal)
     uses = redis.zrangebyscore(keys.BLOB_USES, now - _LONGEST_UPLOAD_MS, now, withscores=True)
     stored = set(redis.hkeys(keys.BLOBS))
     return min((int(time) for name, time in uses if name not in stored), default=now)
@@ -126,8 +126,8 @@ def oldest_upload(journal: Journal, now: int) -> int:
 
 def blob_sizes(journal: Journal) -> dict[str, int]:
     sizes: dict[str, int] = {}
-    for page in pages(field_names(journal.redis, keys.BLOBS)):
-        sizes.update(zip(page, field_sizes(journal.redis, keys.BLOBS, page), strict=True))
+    for page in pages(field_names(redis_of(journal), keys.BLOBS)):
+        sizes.update(zip(page, field_sizes(redis_of(journal), keys.BLOBS, page), strict=True))
     return sizes
 
 
@@ -150,5 +150,5 @@ def _drop(journal: Journal, names: set[str], used_before: int) -> int:
     freed = 0
     for page in pages(sorted(names)):
         arguments = {"blobs": keys.BLOBS, "names": page, "before": used_before}
-        freed += int(_DROP(journal.redis, keys.BLOB_USES, arguments))
+        freed += int(_DROP(redis_of(journal), keys.BLOB_USES, arguments))
     return freed

@@ -14,7 +14,7 @@ from shadowplan.config.load import load_config
 from shadowplan.config.model import Config
 from shadowplan.errors import RecordError
 from shadowplan.journal import keys
-from shadowplan.journal.server import now_milliseconds
+from shadowplan.journal.connection import redis_of
 from shadowplan.journal.store import Journal, pages
 from shadowplan.recent import Recent
 
@@ -44,17 +44,17 @@ def put_bundle(journal: Journal, bundle: Bundle) -> str:
         _put_contents(journal, {contents[place]: data for place, data in bundle.files.items()})
         fields |= {"files": {}, "contents": contents}
     touch_bundle(journal, name)
-    if not journal.redis.hexists(keys.BLOBS, name):
+    if not redis_of(journal).hexists(keys.BLOBS, name):
         journal.durability.put_blob(name, keyring.seal(_StoredBundle(**fields), name))
     return name
 
 
 def touch_bundle(journal: Journal, name: str) -> None:
-    journal.redis.zadd(keys.BLOB_USES, {name: now_milliseconds(journal.redis)})
+    redis_of(journal).zadd(keys.BLOB_USES, {name: journal.now()})
 
 
 def get_bundle(journal: Journal, name: str) -> Bundle:
-    sealed = journal.redis.hget(keys.BLOBS, name)
+    sealed = redis_of(journal).hget(keys.BLOBS, name)
     if sealed is None:
         raise RecordError(_GONE)
     fields = msgspec.structs.asdict(journal.keyring.open(sealed, name, _StoredBundle))
@@ -70,9 +70,9 @@ def bundle_of(journal: Journal, sources: Sources) -> Bundle:
 
 def _put_contents(journal: Journal, contents: Mapping[str, bytes]) -> None:
     """Store the files that the journal lacks. They become durable with the bundle that follows."""
-    pipeline = journal.redis.pipeline(transaction=False)
+    pipeline = redis_of(journal).pipeline(transaction=False)
     # The time comes first, or retention could drop a file between the look and the bundle.
-    pipeline.zadd(keys.BLOB_USES, dict.fromkeys(contents, now_milliseconds(journal.redis)))
+    pipeline.zadd(keys.BLOB_USES, dict.fromkeys(contents, journal.now()))
     for name in contents:
         pipeline.hexists(keys.BLOBS, name)
     waiting = 0
@@ -89,7 +89,7 @@ def _put_contents(journal: Journal, contents: Mapping[str, bytes]) -> None:
 def _get_contents(journal: Journal, names: set[str]) -> dict[str, bytes]:
     found: dict[str, bytes] = {}
     for page in pages(names, 200):
-        for name, sealed in zip(page, journal.redis.hmget(keys.BLOBS, page), strict=True):
+        for name, sealed in zip(page, redis_of(journal).hmget(keys.BLOBS, page), strict=True):
             if sealed is None:
                 raise RecordError(_GONE)
             found[name] = journal.keyring.open(sealed, name, bytes)

@@ -1,37 +1,30 @@
-"""Connecting to Redis, running scripts, and turning its failures into our errors."""
+"""Connecting to Redis and running scripts. Only the stores may import this module."""
 
 import hashlib
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import msgpack
 import redis
 from redis.backoff import ExponentialBackoff
 from redis.retry import Retry
-from redis.sentinel import MasterNotFoundError
 
-from shadowplan.errors import InfrastructureError, UnreachableError
-from shadowplan.journal.pools import NotPrimaryError, connection_pool
-from shadowplan.journal.urls import locate, shown_url
+from shadowplan.journal.failures import REDIS_AWAY as REDIS_AWAY
+from shadowplan.journal.failures import explain as explain
+from shadowplan.journal.failures import reaching as reaching
+from shadowplan.journal.pools import connection_pool
+from shadowplan.journal.urls import locate
 
 # redis-py types every reply as a union with its awaitable twin, which no caller can use.
 Redis: TypeAlias = Any
 
-REDIS_AWAY = (redis.ConnectionError, redis.TimeoutError, redis.OutOfMemoryError)
 CONNECT_TIMEOUT_SECONDS = 3
 SOCKET_TIMEOUT_SECONDS = 30
-_VERIFY_FAILED = re.compile(r"certificate verify failed: (.+?)\.? \(_ssl")
-
-
-class ExplainedError(redis.ConnectionError):
-    """As good as away. Its text is ours, and completes "Redis …"."""
 
 
 def connect(url: str, *, timeout: float = SOCKET_TIMEOUT_SECONDS) -> Redis:
-    """A client that may send a command twice, so every write must be idempotent."""
+    """Return a client. It may send a command twice, so every write must be idempotent."""
     defaults = {
         "protocol": 2,
         "socket_timeout": timeout,
@@ -41,57 +34,33 @@ def connect(url: str, *, timeout: float = SOCKET_TIMEOUT_SECONDS) -> Redis:
     return redis.Redis(connection_pool=connection_pool(locate(url), defaults))
 
 
-def let_go(client: Redis) -> None:
-    """Its next command looks for the primary again."""
-    client.connection_pool.let_go()
+class RedisHolder:
+    """Holds a connection to Redis, and keeps it private. Only a store may take it out."""
+
+    def __init__(self, client: Redis) -> None:
+        self._redis = client
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.disconnect()
+
+    def ping(self) -> None:
+        """Raise a RedisError unless Redis answers."""
+        self._redis.ping()
+
+    def disconnect(self) -> None:
+        """Close the connections. A later command would open new ones."""
+        self._redis.connection_pool.disconnect()
 
 
-@contextmanager
-def reaching(url: str) -> Iterator[None]:
-    try:
-        yield
-    except (redis.ConnectionError, redis.TimeoutError) as error:
-        raise UnreachableError(f"Redis at {shown_url(url)} {explain(error)}") from None
-    except redis.RedisError as error:
-        raise InfrastructureError(f"Redis at {shown_url(url)} {explain(error)}") from None
+def redis_of(holder: RedisHolder) -> Redis:
+    """Return the connection of a journal or another holder.
 
-
-def explain(error: redis.RedisError) -> str:
-    """The cause and the next step. Redis's own text can quote a command, so it is left out."""
-    if isinstance(error, redis.AuthenticationError):
-        return "refused the user name or password. Check them in the URL."
-    if isinstance(error, redis.exceptions.NoPermissionError):
-        return "does not allow this user to do that. Check the user in the URL against the ACL."
-    if isinstance(error, redis.OutOfMemoryError):
-        return "is full. Raise its maxmemory, or run `shadowplan compact`."
-    if isinstance(error, ExplainedError):
-        return str(error)
-    if reason := _VERIFY_FAILED.search(str(error)):
-        return f"has a certificate that is not trusted: {reason[1]}. {_tls_advice(reason[1])}"
-    if isinstance(error, MasterNotFoundError):
-        return (
-            "has no primary that a Sentinel can name. Unless a failover is under way, check the "
-            "Sentinels' addresses and password, and the service's name."
-        )
-    if isinstance(error, NotPrimaryError):
-        return "takes no writes: it is a replica, or lacks its own. Point the URL at the primary."
-    if isinstance(error, redis.ConnectionError | redis.TimeoutError):
-        return "cannot be reached. Start it, or check the URL."
-    return f"refused a command ({type(error).__name__}). Run `shadowplan doctor`."
-
-
-def _tls_advice(reason: str) -> str:
-    if re.search("self.signed|issuer certificate", reason):
-        return "Put the authority that signed it in the URL's ?ssl_ca_certs=FILE."
-    if "mismatch" in reason:
-        return "Put a name that the certificate has in the URL."
-    if re.search("key usage|Key Identifier|Basic Constraints", reason):
-        return (
-            "Python 3.13 and newer hold certificates to RFC 5280. Issue them again, the authority "
-            "with `-addext keyUsage=critical,keyCertSign`, or add "
-            "ssl_exclude_verify_flags=VERIFY_X509_STRICT to the URL's options."
-        )
-    return "Issue it again."
+    import-linter lets only the stores import this module, and so call this.
+    """
+    return getattr(holder, "_redis", holder)
 
 
 class Script:
@@ -103,11 +72,13 @@ class Script:
     def __init__(self, *files: Path | str, flags: str = "") -> None:
         shebang = f"#!lua flags={flags}" if flags else "#!lua"
         parts = [shebang, "local input = cmsgpack.unpack(ARGV[1])"]
-        self.source = "\n".join(parts + [f if isinstance(f, str) else f.read_text() for f in files])
+        for file in files:
+            parts.append(file if isinstance(file, str) else file.read_text())
+        self.source = "\n".join(parts)
         self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
 
     def __call__(self, client: Redis, anchor: str, arguments: Any) -> Any:
-        """`anchor` is any key of the partition that the script works in."""
+        """Run the script. `anchor` is any key of the partition that it works in."""
         packed = _pack(arguments)
         try:
             return client.execute_command("EVALSHA", self.sha, 1, anchor, packed)
@@ -117,7 +88,7 @@ class Script:
     def followed_by(
         self, client: Redis, anchor: str, arguments: Any, command: Sequence[object]
     ) -> list[Any]:
-        """Both replies, from one connection."""
+        """Run the script and then a command on the same connection, and return both replies."""
 
         def send(*script: str) -> list[Any]:
             pipeline = client.pipeline(transaction=False)

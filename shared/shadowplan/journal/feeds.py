@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import redis
 
-from shadowplan.journal.connection import Redis
+from shadowplan.journal.connection import RedisHolder, redis_of
 from shadowplan.journal.keys import ALL_PARTITIONS
 
 _PARTITION_OF_FEED = {partition.feed.encode(): partition.number for partition in ALL_PARTITIONS}
@@ -34,8 +34,8 @@ class Position(NamedTuple):
 
 
 class Feeds:
-    def __init__(self, client: Redis) -> None:
-        self._redis = client
+    def __init__(self, journal: RedisHolder) -> None:
+        self._redis = redis_of(journal)
 
     def create_group(self, group: str, *, from_now: bool = False) -> bool:
         """Whether it is new to any feed. A new group has not missed what was already gone."""

@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from shadowplan.errors import LOST_JOURNAL
-from shadowplan.journal.connection import ExplainedError, Redis, Script
+from shadowplan.journal.connection import Redis, Script
+from shadowplan.journal.failures import ExplainedError
 from shadowplan.journal.keys import IDENTITY
 from shadowplan.records.keyring import random_bytes
 

@@ -40,12 +40,14 @@ class Pool(redis.ConnectionPool):
 
     def reset(self) -> None:
         self._made: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._listing = threading.Lock()
         super().reset()
 
     def make_connection(self) -> Any:
         connection: Any = super().make_connection()
         connection.owner = weakref.ref(self)
-        self._made.add(connection)
+        with self._listing:
+            self._made.add(connection)
         return connection
 
     def let_go(self) -> None:
@@ -80,7 +82,7 @@ class _SentinelPool(Pool, SentinelConnectionPool):
             time.sleep(_ASK_SECONDS)
             with suppress(redis.RedisError):
                 primary = self.get_master_address()  # type: ignore[no-untyped-call]
-                with self._lock:
+                with self._listing:
                     made = list(self._made)
                 for connection in made:
                     if (connection.host, connection.port) != primary:

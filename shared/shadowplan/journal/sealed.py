@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shadowplan.journal import keys
-from shadowplan.journal.connection import Redis, Script
+from shadowplan.journal.connection import Redis, RedisHolder, Script, redis_of
 from shadowplan.journal.paging import pages_by_size, read_fields, read_hashes, read_lists
 from shadowplan.journal.store import Journal, pages
 from shadowplan.journal.streams import Stream, read_streams
@@ -37,19 +37,19 @@ def hash_records(redis: Redis, hashes: Iterable[str]) -> Iterator[SealedRecord]:
 
 
 def blob_records(journal: Journal, names: Iterable[str]) -> Iterator[SealedRecord]:
-    for name, sealed in read_fields(journal.redis, keys.BLOBS, names):
+    for name, sealed in read_fields(redis_of(journal), keys.BLOBS, names):
         yield SealedRecord(keys.BLOBS, name, name, sealed)
 
 
 def stack_records(journal: Journal) -> Iterator[SealedRecord]:
     """Yield each stack's record, and whatever else is kept in a hash for good, but for blobs."""
     hashes = [partition.stack_records for partition in keys.ALL_PARTITIONS]
-    return hash_records(journal.redis, [*hashes, *keys.SEALED_HASHES])
+    return hash_records(redis_of(journal), [*hashes, *keys.SEALED_HASHES])
 
 
 def run_records(journal: Journal, runs: Iterable[str] | None = None) -> Iterator[SealedRecord]:
     """Yield the requests, plans, results and reports of these runs, or of all."""
-    redis = journal.redis
+    redis = redis_of(journal)
     for page in pages(_all_runs(redis) if runs is None else runs, _RUNS_PER_TRIP):
         hashes, lists = {}, {}
         for run in page:
@@ -68,19 +68,19 @@ def all_streams(journal: Journal) -> Iterator[Stream]:
 
 
 def records_outside_streams(journal: Journal) -> Iterator[SealedRecord]:
-    yield from hash_records(journal.redis, [keys.BLOBS])
+    yield from hash_records(redis_of(journal), [keys.BLOBS])
     yield from stack_records(journal)
     yield from run_records(journal)
 
 
-def replace_records(redis: Redis, records: Iterable[SealedRecord], change: Change) -> None:
+def replace_records(holder: RedisHolder, records: Iterable[SealedRecord], change: Change) -> None:
     """Replace each record by what `change` makes of it and its place, unless that is None.
 
     A record that has been written again since it was read is left alone.
     """
     for key, group in groupby(records, lambda record: record.key):
         for page in pages_by_size((record, len(record.sealed)) for record in group):
-            _replace_page(redis, key, page, change)
+            _replace_page(redis_of(holder), key, page, change)
 
 
 def _replace_page(redis: Redis, key: str, records: list[SealedRecord], change: Change) -> None:

@@ -61,7 +61,7 @@ def memory(redis: Redis) -> tuple[int, int]:
 
 
 def is_full(redis: Redis) -> bool:
-    """Or so nearly that it refuses writes on and off."""
+    """Whether Redis is at its memory limit, or close enough to refuse some writes."""
     used, limit = memory(redis)
     return 0 < limit * 0.99 <= used
 

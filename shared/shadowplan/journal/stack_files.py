@@ -2,6 +2,7 @@
 
 from shadowplan.config.inputs import Sources, unpack_sources
 from shadowplan.journal import keys
+from shadowplan.journal.connection import redis_of
 from shadowplan.journal.keys import files_blob
 from shadowplan.journal.stacks import StackRecord, read_stack_record
 from shadowplan.journal.store import Journal
@@ -36,7 +37,7 @@ def files_write(journal: Journal, stack: str, files: StackFiles) -> tuple[str, s
 
 
 def put_files(journal: Journal, stack: str, files: StackFiles) -> None:
-    journal.redis.hset(*files_write(journal, stack, files))
+    redis_of(journal).hset(*files_write(journal, stack, files))
 
 
 def sealed_files(journal: Journal, stack: str) -> bytes | None:

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from shadowplan.errors import InputError, RecordError, WrongKeyError
-from shadowplan.journal.connection import Script
+from shadowplan.journal.connection import Script, redis_of
 from shadowplan.journal.keys import ALL_PARTITIONS, partition_of
 from shadowplan.journal.store import Journal, pages
 from shadowplan.lifecycle.jobs import Stored
@@ -60,12 +60,12 @@ def check_stack_name(name: str) -> str:
 
 
 def read_stack_record(journal: Journal, stack: str) -> StackRecord | None:
-    sealed = journal.redis.hget(partition_of(stack).stack_records, stack)
+    sealed = redis_of(journal).hget(partition_of(stack).stack_records, stack)
     return open_stack_record(journal, stack, sealed)
 
 
 def count_stack_records(journal: Journal) -> int:
-    pipeline = journal.redis.pipeline(transaction=False)
+    pipeline = redis_of(journal).pipeline(transaction=False)
     for partition in ALL_PARTITIONS:
         pipeline.hlen(partition.stack_records)
     return int(sum(pipeline.execute()))
@@ -74,8 +74,8 @@ def count_stack_records(journal: Journal) -> int:
 def all_stack_records(journal: Journal) -> Iterator[tuple[StackRecord, bool]]:
     """Each with whether its stack holds any state. One that cannot be opened is left out."""
     for partition in ALL_PARTITIONS:
-        for page in pages(journal.redis.hscan_iter(partition.stack_records, count=100), 100):
-            pipeline = journal.redis.pipeline(transaction=False)
+        for page in pages(redis_of(journal).hscan_iter(partition.stack_records, count=100), 100):
+            pipeline = redis_of(journal).pipeline(transaction=False)
             for name, _ in page:
                 pipeline.hlen(partition.states(name.decode()))
             for (name, sealed), size in zip(page, pipeline.execute(), strict=True):
@@ -97,8 +97,8 @@ def update_stack_record(
     """
     partition = partition_of(stack)
     while True:
-        old = journal.redis.hget(partition.stack_records, stack)
+        old = redis_of(journal).hget(partition.stack_records, stack)
         new = journal.keyring.seal(change(open_stack_record(journal, stack, old)), stack)
         swap = {"stack": stack, "old": old or b"", "new": new, "lock": partition.lock(stack)}
-        if _SWAP(journal.redis, partition.stack_records, swap):
+        if _SWAP(redis_of(journal), partition.stack_records, swap):
             return

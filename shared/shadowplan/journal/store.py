@@ -16,12 +16,18 @@ from redis.exceptions import NoPermissionError
 from shadowplan.errors import InfrastructureError, RecordError, WrongKeyError
 from shadowplan.journal import keys
 from shadowplan.journal.alerts import Alert
-from shadowplan.journal.connection import Redis
+from shadowplan.journal.connection import (
+    SOCKET_TIMEOUT_SECONDS,
+    Redis,
+    RedisHolder,
+    connect,
+    redis_of,
+)
 from shadowplan.journal.durability import Durability, guarded
 from shadowplan.journal.identity import Identity
 from shadowplan.journal.keys import Partition, instance_id, partition_of
 from shadowplan.journal.large_values import LargeValues
-from shadowplan.journal.server import now_milliseconds
+from shadowplan.journal.server import is_full, now_milliseconds
 from shadowplan.lifecycle.jobs import Stored
 from shadowplan.records.events import (
     RUNS,
@@ -83,14 +89,29 @@ class Entry(NamedTuple):
         return keyring.open(self.sealed, self.instance, AnyEvent)
 
 
-class Journal:
+class Journal(RedisHolder):
+    """The instances of all stacks in one Redis, with the keys that open them."""
+
     def __init__(self, redis: Redis, keyring: Keyring) -> None:
         keyring.require_main()
+        super().__init__(redis)
         self.redis = redis
         self.identity = Identity(redis)
         self.durability = Durability(redis, self.identity)
         self.keyring = keyring.citing(LargeValues(redis, self.durability, keyring))
         self._blobs: dict[str, Any] = {}
+
+    @classmethod
+    def connect(
+        cls, url: str, keyring: Keyring, timeout: float = SOCKET_TIMEOUT_SECONDS
+    ) -> "Journal":
+        """Return the journal at a URL. Nothing is sent until it is first used."""
+        return cls(connect(url, timeout=timeout), keyring)
+
+    @classmethod
+    def beside(cls, holder: RedisHolder, keyring: Keyring) -> "Journal":
+        """Return the journal in the Redis that something else is already connected to."""
+        return cls(redis_of(holder), keyring)
 
     def check_key(self, *, writing: bool) -> None:
         """Refuse another journal's key at once, so that it never looks like an empty state."""
@@ -108,31 +129,35 @@ class Journal:
                 "give both, the new one first, separated by a comma."
             )
         if writing and self.keyring.ids[0] not in used:
-            self.redis.sadd(keys.KEY_IDS, self.keyring.ids[0])
+            self._redis.sadd(keys.KEY_IDS, self.keyring.ids[0])
 
     @cached_property
     def is_shadow_user(self) -> bool:
         """Whether this Redis user is named "shadow", or is shut out of runs as that one is."""
-        if self.redis.get_connection_kwargs().get("username") == "shadow":
+        if self._redis.get_connection_kwargs().get("username") == "shadow":
             return True
         try:
-            self.redis.hget(keys.ALL_PARTITIONS[0].stack_records, "")
+            self._redis.hget(keys.ALL_PARTITIONS[0].stack_records, "")
         except NoPermissionError:
             return True
         return False
 
     def key_ids(self) -> set[str]:
         """Of the keys that have written here."""
-        return {key_id.decode() for key_id in self.redis.smembers(keys.KEY_IDS)}
+        return {key_id.decode() for key_id in self._redis.smembers(keys.KEY_IDS)}
 
     def forget_other_keys(self) -> None:
         """Strike all but the first key off the list of those that records may be sealed with."""
         for key_id in self.key_ids() - {self.keyring.ids[0]}:
-            self.redis.srem(keys.KEY_IDS, key_id)
+            self._redis.srem(keys.KEY_IDS, key_id)
 
     def now(self) -> int:
         """Return the time in milliseconds by Redis's clock, which the whole fleet shares."""
-        return now_milliseconds(self.redis)
+        return now_milliseconds(self._redis)
+
+    def is_full(self) -> bool:
+        """Whether Redis is at its memory limit, or close enough to refuse some writes."""
+        return is_full(self._redis)
 
     def stacks(self, pattern: str = "*") -> list[str]:
         found = self._from_each_partition("hkeys", "serials")
@@ -142,7 +167,7 @@ class Journal:
         return self._from_each_partition("smembers", "unknown")
 
     def serial(self, stack: str) -> int:
-        return int(self.redis.hget(partition_of(stack).serials, stack) or 0)
+        return int(self._redis.hget(partition_of(stack).serials, stack) or 0)
 
     def addresses(self, stack: str) -> list[str]:
         """Every instance that has a journal, also those that were only planned or are gone."""
@@ -153,7 +178,7 @@ class Journal:
             yield address, self.open_state(stack, address, sealed)
 
     def has_state(self, stack: str) -> bool:
-        return bool(self.redis.hlen(partition_of(stack).states(stack)))
+        return bool(self._redis.hlen(partition_of(stack).states(stack)))
 
     def sealed_states(self, stack: str) -> Iterator[tuple[str, bytes]]:
         return self._scan(partition_of(stack).states(stack))
@@ -171,7 +196,7 @@ class Journal:
         found: list[Head] = []
         for page in pages(addresses):
             # Heads are read first: a state newer than its head only makes the append conflict.
-            pipeline = self.redis.pipeline(transaction=False)
+            pipeline = self._redis.pipeline(transaction=False)
             pipeline.hmget(partition.heads(stack), page).hmget(partition.states(stack), page)
             found += [
                 Head(int(number or 0), self.open_state(stack, address, sealed))
@@ -181,20 +206,20 @@ class Journal:
 
     def names(self, stacks: Sequence[str], *, gone_too: bool) -> list[list[str]]:
         """Each stack's addresses, with nothing decrypted."""
-        pipeline = self.redis.pipeline(transaction=False)
+        pipeline = self._redis.pipeline(transaction=False)
         for stack in stacks:
             partition = partition_of(stack)
             pipeline.hkeys(partition.heads(stack) if gone_too else partition.states(stack))
         return [[a for one in page if (a := one.decode()) != RUNS] for page in pipeline.execute()]
 
     def sizes(self, stacks: Sequence[str]) -> list[int]:
-        pipeline = self.redis.pipeline(transaction=False)
+        pipeline = self._redis.pipeline(transaction=False)
         for stack in stacks:
             pipeline.hlen(partition_of(stack).states(stack))
         return list(pipeline.execute())
 
     def sealed_heads(self, instances: Sequence[str]) -> list[tuple[int, bytes | None]]:
-        pipeline = self.redis.pipeline(transaction=False)
+        pipeline = self._redis.pipeline(transaction=False)
         for stack, address in map(keys.split_instance_id, instances):
             pipeline.hget(partition_of(stack).heads(stack), address)
             pipeline.hget(partition_of(stack).states(stack), address)
@@ -202,7 +227,7 @@ class Journal:
 
     def entries_from(self, stack: str, starts: Mapping[str, int], count: int) -> list[list[Entry]]:
         """For each address, up to `count` entries from its number on."""
-        pipeline = self.redis.pipeline(transaction=False)
+        pipeline = self._redis.pipeline(transaction=False)
         for address, start in starts.items():
             pipeline.xrange(partition_of(stack).events(stack, address), start, "+", count)
         return [
@@ -232,28 +257,28 @@ class Journal:
             starts = unfinished
 
     def sealed_files(self, stack: str) -> bytes | None:
-        sealed: bytes | None = self.redis.hget(keys.BLOBS, keys.files_blob(stack))
+        sealed: bytes | None = self._redis.hget(keys.BLOBS, keys.files_blob(stack))
         return sealed
 
     def head_numbers(self, stack: str, addresses: Sequence[str]) -> list[int]:
         key = partition_of(stack).heads(stack)
-        return [int(one or 0) for page in pages(addresses) for one in self.redis.hmget(key, page)]
+        return [int(one or 0) for page in pages(addresses) for one in self._redis.hmget(key, page)]
 
     def history(self, stack: str, address: str) -> Iterator[Entry]:
         key, after = partition_of(stack).events(stack, address), 0
-        while page := self.redis.xrange(key, after + 1, "+", _PAGE):
+        while page := self._redis.xrange(key, after + 1, "+", _PAGE):
             entries = [read_entry(instance_id(stack, address), raw) for raw in page]
             yield from entries
             after = entries[-1].number
 
     def latest(self, stack: str, address: str, count: int) -> list[Entry]:
         """The newest first."""
-        page = self.redis.xrevrange(partition_of(stack).events(stack, address), count=count)
+        page = self._redis.xrevrange(partition_of(stack).events(stack, address), count=count)
         return [read_entry(instance_id(stack, address), raw) for raw in page]
 
     def entries(self, wanted: Sequence[tuple[str, int]]) -> list[Entry | None]:
         """Entries by instance id and number, in one round trip. None for one that is gone."""
-        pipeline = self.redis.pipeline(transaction=False)
+        pipeline = self._redis.pipeline(transaction=False)
         for instance, number in wanted:
             stack, address = keys.split_instance_id(instance)
             pipeline.xrange(partition_of(stack).events(stack, address), number, number)
@@ -354,7 +379,7 @@ class Journal:
     def _blob(self, digest: str, type_: type[T]) -> T:
         blob: T | None = self._blobs.get(digest)
         if blob is None:
-            sealed = self.redis.hget(keys.BLOBS, digest)
+            sealed = self._redis.hget(keys.BLOBS, digest)
             if sealed is None:
                 raise RecordError(f"The journal lacks {digest}, which a record cites. Restore it.")
             blob = self._blobs[digest] = self.keyring.open(sealed, digest, type_)
@@ -362,13 +387,13 @@ class Journal:
 
     def _scan(self, key: str) -> Iterator[tuple[str, bytes]]:
         seen = set()  # HSCAN may repeat a field.
-        for field, value in self.redis.hscan_iter(key, count=_PAGE):
+        for field, value in self._redis.hscan_iter(key, count=_PAGE):
             if field not in seen:
                 seen.add(field)
                 yield field.decode(), value
 
     def _from_each_partition(self, command: str, key: str) -> list[str]:
-        pipeline = self.redis.pipeline(transaction=False)
+        pipeline = self._redis.pipeline(transaction=False)
         for partition in keys.ALL_PARTITIONS:
             getattr(pipeline, command)(getattr(partition, key))
         return sorted(name.decode() for names in pipeline.execute() for name in names)

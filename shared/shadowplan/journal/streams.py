@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from shadowplan.journal.connection import Redis, Script
+from shadowplan.journal.connection import Redis, Script, redis_of
 from shadowplan.journal.keys import instance_id, partition_of, split_instance_id
 from shadowplan.journal.paging import (
     field_names,
@@ -161,19 +161,19 @@ class Stream:
 
 def read_streams(journal: Journal, stack: str, addresses: Iterable[str]) -> Iterator[Stream]:
     """Yield these instances of a stack, holding only a few megabytes of them at a time."""
-    return _read(journal.redis, stack, addresses)
+    return _read(redis_of(journal), stack, addresses)
 
 
 def read_sealed_states(journal: Journal, stack: str) -> Iterator[tuple[str, bytes]]:
     """Yield a stack's addresses with their states, holding only a few megabytes at a time."""
     key = partition_of(stack).states(stack)
-    return read_fields(journal.redis, key, field_names(journal.redis, key))
+    return read_fields(redis_of(journal), key, field_names(redis_of(journal), key))
 
 
 def find_streams(journal: Journal) -> dict[str, set[str]]:
     """Return the addresses that have a stream, by stack, without trusting any index."""
     found: dict[str, set[str]] = {}
-    for key in journal.redis.scan_iter("sp:journal:{*}:events:*", count=2000, _type="stream"):
+    for key in redis_of(journal).scan_iter("sp:journal:{*}:events:*", count=2000, _type="stream"):
         stack, address = split_instance_id(key.decode().partition(":events:")[2])
         found.setdefault(stack, set()).add(address)
     return found
@@ -183,14 +183,14 @@ def mend_serial(journal: Journal, stack: str) -> None:
     """Give a stack that has lost its serial one that is no lower than the lost one."""
     partition = partition_of(stack)
     # A stack has had at most as many changes as events.
-    events = sum(map(int, journal.redis.hvals(partition.heads(stack))))
-    journal.redis.hsetnx(partition.serials, stack, events)
+    events = sum(map(int, redis_of(journal).hvals(partition.heads(stack))))
+    redis_of(journal).hsetnx(partition.serials, stack, events)
 
 
 def unlist_unknown(journal: Journal, instance: str) -> bool:
     """Take an instance off the list of unknown outcomes, and return whether it was on it."""
     stack, _ = split_instance_id(instance)
-    return bool(journal.redis.srem(partition_of(stack).unknown, instance))
+    return bool(redis_of(journal).srem(partition_of(stack).unknown, instance))
 
 
 def from_last_snapshot(entries: list[Entry]) -> list[Entry]:

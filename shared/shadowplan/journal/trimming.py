@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from shadowplan.journal.connection import Script
+from shadowplan.journal.connection import Script, redis_of
 from shadowplan.journal.keys import ALL_PARTITIONS, FLEET, Partition, partition_of
 from shadowplan.journal.paging import key_sizes, pages_by_size
 from shadowplan.journal.store import Entry, Journal, read_entry
@@ -39,7 +39,7 @@ class SweepPosition(NamedTuple):
 
 class Trimming:
     def __init__(self, journal: Journal) -> None:
-        self._redis = journal.redis
+        self._redis = redis_of(journal)
 
     def take_turn(self, milliseconds: int) -> bool:
         """Take the fleet's turn at retention for so long. False if another worker has it."""

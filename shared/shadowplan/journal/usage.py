@@ -13,6 +13,7 @@ from shadowplan.journal.blobs import (
     blob_sizes,
     lasting_records,
 )
+from shadowplan.journal.connection import redis_of
 from shadowplan.journal.paging import key_sizes
 from shadowplan.journal.sealed import run_records
 from shadowplan.journal.store import Journal, pages
@@ -35,9 +36,9 @@ _KINDS_OF_BLOBS = {BUNDLE: FILES, CONTENT: FILES, VALUE: "large values in plans"
 def usage_by_kind(journal: Journal) -> list[tuple[str, int]]:
     """Return each kind of thing that Redis holds, with its bytes, the largest first."""
     usage: Counter[str] = Counter()
-    names = {key.decode(errors="replace") for key in journal.redis.scan_iter(count=2000)}
+    names = {key.decode(errors="replace") for key in redis_of(journal).scan_iter(count=2000)}
     for page in pages(names - {keys.BLOBS}):
-        for key, size in zip(page, key_sizes(journal.redis, page), strict=True):
+        for key, size in zip(page, key_sizes(redis_of(journal), page), strict=True):
             kind = next(kind for pattern, kind in _KINDS_OF_KEYS if pattern.match(key))
             usage[kind] += size
     for name, size in blob_sizes(journal).items():

@@ -10,18 +10,15 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
-import redis
 
-from shadowplan.access import Access, connected
-from shadowplan.errors import InputError, RecordError, WrongKeyError
-from shadowplan.journal.connection import explain
+from shadowplan.access import Access
+from shadowplan.errors import InfrastructureError, InputError, RecordError, WrongKeyError
 from shadowplan.journal.feeds import Feeds
 from shadowplan.journal.keys import instance_id
 from shadowplan.journal.store import Journal
-from shadowplan.journal.urls import shown_url
 from shadowplan.planning.records import PhaseRecord
 from shadowplan.records.events import RUNS, RunEvent
-from shadowplan.replay.findings.store import Findings
+from shadowplan.replay.findings.store import open_findings
 
 _EVENTS_OF_A_RUN = 8  # Of one instance, with its intents and a replacement's two steps.
 
@@ -37,21 +34,17 @@ class Pins(NamedTuple):
 
 def read_pins(access: Access) -> Pins:
     # Positions first: a shadow stores a finding before it acknowledges the job.
-    positions = Feeds(access.journal.redis).positions()
+    positions = Feeds(access.journal).positions()
     settings, seen, failed = access.settings, set[str](), False
     pinned: dict[str, set[int]] = {}
     for url in dict.fromkeys((settings.findings_url, *settings.staging_findings_urls)):
         try:
-            with connected(access, url) as client:
-                findings = Findings(client, access.journal.keyring)
+            with open_findings(access, url) as findings:
                 for instance, numbers in findings.pinned().items():
                     pinned.setdefault(instance, set()).update(numbers)
                 seen.update(status.group.name for status in findings.groups())
-        except redis.RedisError as error:
-            log.warning("The findings Redis at %s %s", shown_url(url), explain(error))
-            failed = True
-        except InputError as error:
-            log.warning("%s", error)
+        except (InfrastructureError, InputError) as error:
+            log.warning("The findings cannot be read. %s", error)
             failed = True
     read_through: dict[int, int] = {}
     for group, by_partition in positions.items():

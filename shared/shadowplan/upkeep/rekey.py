@@ -52,7 +52,7 @@ class Rekeying:
         )
 
     def _check_workers(self) -> None:
-        for worker in live_workers(self._journal.redis):
+        for worker in live_workers(self._journal):
             name = f"The worker on {worker.host}, pid {worker.pid},"
             if worker.key not in ("", self._keyring.ids[0]):
                 raise InputError(
@@ -69,7 +69,7 @@ class Rekeying:
             return
         for stream in all_streams(self._journal):
             self._reseal_instance(stream)
-        replace_records(self._journal.redis, records_outside_streams(self._journal), self._resealed)
+        replace_records(self._journal, records_outside_streams(self._journal), self._resealed)
 
     def _reseal_instance(self, stream: Stream) -> None:
         while not all(map(self._is_current, _records_of(stream))):

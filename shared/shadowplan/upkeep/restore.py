@@ -87,7 +87,7 @@ class _Contents:
 
 
 def _claim_empty(journal: Journal) -> None:
-    if workers := live_workers(journal.redis):
+    if workers := live_workers(journal):
         raise InputError(
             f"A worker is running on {workers[0].host}, and could act on half a state. Stop every "
             "worker (on the embedded default, `shadowplan down`), and restore again."

@@ -81,7 +81,7 @@ class Retention:
             self._old_events = 0  # A findings Redis that is away can be waited for.
         elif self.pins.unseen:
             self._old_events = self._expired  # Their findings may be older than the feeds.
-        claims = Claims(journal, Broker(journal.redis), settings.lease_seconds)
+        claims = Claims(journal, Broker.beside(journal), settings.lease_seconds)
         self._old = OldRuns(claims, self.pins, now)
         self._compactor = Compactor(journal, self.pins.pinned, self.tally)
 

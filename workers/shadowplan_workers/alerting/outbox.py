@@ -26,7 +26,7 @@ import msgspec
 
 from shadowplan.errors import InputError
 from shadowplan.journal import keys
-from shadowplan.journal.connection import Redis, Script
+from shadowplan.journal.connection import RedisHolder, Script, redis_of
 from shadowplan.journal.store import pages
 from shadowplan.settings import Settings
 from shadowplan_workers.alerting.causes import Issue, Notice, Occurrence, Tally
@@ -57,14 +57,13 @@ class Outbox:
     """
 
     def __init__(
-        self, redis: Redis, settings: Settings, lane: Literal["findings", "jobs"] = "findings"
+        self,
+        holder: RedisHolder,
+        settings: Settings,
+        lane: Literal["findings", "jobs"] = "findings",
     ) -> None:
-        if settings.sentry_dsn and not _is_dsn(settings.sentry_dsn):
-            raise InputError(
-                "SENTRY_DSN is not a DSN. Copy it from the Sentry project's client keys; it looks "
-                "like https://KEY@HOST/NUMBER."
-            )
-        self.redis = redis
+        check_dsn(settings)
+        self._redis = redis_of(holder)
         self.settings = settings
         self._prefix = f"{keys.SHADOW}outbox:{lane}:"
 
@@ -146,7 +145,15 @@ class Outbox:
 
     def _step(self, step: str, script: Script = _SEND, **arguments: Any) -> Any:
         arguments |= {"step": step, "prefix": self._prefix}
-        return script(self.redis, f"{self._prefix}due", arguments)
+        return script(self._redis, f"{self._prefix}due", arguments)
+
+
+def check_dsn(settings: Settings) -> None:
+    if settings.sentry_dsn and not _is_dsn(settings.sentry_dsn):
+        raise InputError(
+            "SENTRY_DSN is not a DSN. Copy it from the Sentry project's client keys; it looks "
+            "like https://KEY@HOST/NUMBER."
+        )
 
 
 def _is_dsn(written: str) -> bool:

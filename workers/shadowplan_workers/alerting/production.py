@@ -2,25 +2,21 @@
 
 import logging
 import shlex
-import time
 import traceback
 import uuid
 
 import msgspec
-from redis import RedisError
 
+from shadowplan.journal.alert_queue import delete_alerts, trim_alerts, waiting_alerts
 from shadowplan.journal.alerts import Alert
-from shadowplan.journal.connection import Redis
-from shadowplan.journal.keys import ALL_PARTITIONS, instance_id
+from shadowplan.journal.failures import RedisError
+from shadowplan.journal.keys import instance_id
+from shadowplan.journal.store import Journal
 from shadowplan.replay.findings.verdicts import Level
 from shadowplan_workers.alerting.causes import Issue, Occurrence, Raised, StackFrame
 from shadowplan_workers.alerting.links import instance_link, run_link
 from shadowplan_workers.alerting.outbox import Outbox
 
-_STREAMS = {partition.alerts: "0" for partition in ALL_PARTITIONS}
-_BATCH = 500
-# A worker with no DSN leaves alerts for this long, in case another has one.
-_KEPT_SECONDS, _KEPT_ALERTS = 600, 1000
 _MAX_FRAMES, _MAX_CHAIN = 50, 5
 
 # Kind -> level, title, and the command that shows or mends it.
@@ -37,23 +33,21 @@ _KINDS: dict[str, tuple[Level, str, str]] = {
 log = logging.getLogger(__name__)
 
 
-def relay_alerts(journal_redis: Redis, outbox: Outbox) -> int:
+def relay_alerts(journal: Journal, outbox: Outbox) -> int:
     """Move waiting alerts to the outbox, and return how many. With none, it is one command.
 
     An entry is deleted only once it is added, and is added under its own id, so a crash in between
     or a second relay changes no count.
     """
     if not outbox.enabled:
-        _trim(journal_redis)
+        trim_alerts(journal)
         return 0
     moved = 0
-    while found := journal_redis.xread(_STREAMS, count=_BATCH):
-        for stream, entries in found:
-            outbox.add(
-                _occurrence(f"{stream.decode()} {entry_id.decode()}", fields.get(b"a", b""))
-                for entry_id, fields in entries
-            )
-            moved += journal_redis.xdel(stream, *(entry_id for entry_id, _ in entries))
+    while alerts := waiting_alerts(journal):
+        outbox.add(
+            _occurrence(f"{alert.stream} {alert.entry_id}", alert.packed) for alert in alerts
+        )
+        moved += delete_alerts(journal, alerts)
     return moved
 
 
@@ -108,16 +102,6 @@ def _occurrence(entry: str, packed: bytes) -> Occurrence:
         link=instance_link(instance) if alert.address else run_link(alert.run),
     )
     return Occurrence(entry, cause, instance)
-
-
-def _trim(journal_redis: Redis) -> None:
-    """Drop the alerts that have waited too long for a worker with a DSN."""
-    oldest = int((time.time() - _KEPT_SECONDS) * 1000)
-    pipeline = journal_redis.pipeline(transaction=False)
-    for stream, _ in journal_redis.xread(_STREAMS, count=1):
-        pipeline.xtrim(stream, minid=oldest, approximate=False)
-        pipeline.xtrim(stream, maxlen=_KEPT_ALERTS, approximate=False)
-    pipeline.execute()
 
 
 def _chain(error: BaseException) -> list[Raised]:

@@ -6,8 +6,7 @@ import time
 import uuid
 from typing import TYPE_CHECKING, Any, Self
 
-from redis import RedisError
-
+from shadowplan.journal.failures import RedisError
 from shadowplan_workers.alerting.events import check_in_event, monitor_slug, tally_event
 from shadowplan_workers.alerting.outbox import Outbox
 

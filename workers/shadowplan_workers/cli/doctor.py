@@ -7,19 +7,20 @@ from urllib.request import getproxies, proxy_bypass
 
 import click
 
-from shadowplan.access import Access, connected, keyring_of, open_journal, open_redis
+from shadowplan.access import Access, keyring_of, open_journal, open_redis
 from shadowplan.errors import InfrastructureError, ShadowplanError
-from shadowplan.fleet.drift.schedule import SCHEDULER
+from shadowplan.fleet.drift.store import has_scheduler
 from shadowplan.fleet.queue.workers import live_workers
-from shadowplan.journal.connection import reaching
+from shadowplan.journal.failures import reaching
+from shadowplan.journal.inspection import Inspector
 from shadowplan.journal.store import Journal
 from shadowplan.journal.urls import shown_url
-from shadowplan.replay.findings.store import Findings
+from shadowplan.replay.findings.store import open_findings
 from shadowplan.settings import Settings, load_settings
 from shadowplan.upkeep.doctor import checks, installation, permissions
 from shadowplan.upkeep.doctor.checks import Check, Level
 from shadowplan.upkeep.doctor.worker_checks import check_consumers, check_workers
-from shadowplan_workers.alerting.outbox import Outbox
+from shadowplan_workers.alerting.outbox import Outbox, check_dsn
 from shadowplan_workers.cli.options import json_option
 from shadowplan_workers.cli.terminal import print_json, say
 from shadowplan_workers.local import folder, server
@@ -57,19 +58,17 @@ def doctor(as_json: bool, health: str | None, shadow: bool) -> int:
 def _health(settings: Settings, process: str) -> Iterator[Check]:
     host = socket.gethostname()
     with open_journal(settings) as access:
-        redis = access.journal.redis
         if process == "worker":
-            here = [worker for worker in live_workers(redis) if worker.host == host]
+            here = [worker for worker in live_workers(access.journal) if worker.host == host]
             if down := list(check_consumers(here)):
                 yield from down
                 return
             alive = bool(here)
         elif process == "scheduler":
-            alive = bool(redis.exists(SCHEDULER))
+            alive = has_scheduler(access.journal)
         else:
-            url = access.settings.findings_url
-            with reaching(url), connected(access, url) as client:
-                groups = Findings(client, access.journal.keyring).groups()
+            with open_findings(access) as findings:
+                groups = findings.groups()
             alive = any(name.rsplit("-", 2)[0] == host for one in groups for name in one.alive)
     if alive:
         yield Check(process, "ok", "It is alive.")
@@ -85,15 +84,17 @@ def _examine(settings: Settings, as_shadow: bool) -> Iterator[Check]:
         yield Check("redis", "ok", text)
     else:
         try:
-            with open_redis(settings) as (filled, redis):
-                redis.ping()
+            with open_redis(settings) as (filled, inspector):
+                inspector.ping()
                 yield Check("redis", "ok", _reached(settings))
                 yield from _guarded(
                     "redis",
-                    lambda: checks.check_server(redis, throwaway=settings.throwaway_journal),
+                    lambda: checks.check_server(
+                        Inspector.of(inspector), throwaway=settings.throwaway_journal
+                    ),
                     filled.journal_url,
                 )
-                access = Access(filled, Journal(redis, keyring_of(filled)))
+                access = Access(filled, Journal.beside(inspector, keyring_of(filled)))
                 yield from _with_key(
                     access,
                     is_shadow=as_shadow or access.journal.is_shadow_user,
@@ -136,7 +137,7 @@ def _with_key(access: Access, *, is_shadow: bool, embedded: bool) -> Iterator[Ch
     steps["providers"] = providers
     if not is_shadow:
         steps["workers"] = lambda: checks.check_fleet(access, embedded=embedded)
-        steps["alike"] = lambda: check_workers(live_workers(journal.redis))
+        steps["alike"] = lambda: check_workers(live_workers(journal))
         steps["usage"] = lambda: checks.check_usage(journal)
         steps["state"] = lambda: checks.check_state(access)
     for name, step in steps.items():
@@ -163,14 +164,14 @@ def _sentry(settings: Settings, is_embedded: bool, access: Access | None = None)
         level: Level = "note" if is_embedded else "warning"
         yield Check("sentry", level, "No alert is sent.", mend)
         return
-    Outbox(None, settings)  # It checks the DSN.
+    check_dsn(settings)
     _connect_to(settings.sentry_dsn)
     waiting, paused = list[str](), 0.0
     if access and not access.journal.is_shadow_user:
-        waiting, paused = Outbox(access.journal.redis, settings, "jobs").waiting()
+        waiting, paused = Outbox(access.journal, settings, "jobs").waiting()
     elif access:
-        with connected(access, settings.findings_url) as client:
-            waiting, paused = Outbox(client, settings).waiting()
+        with open_findings(access) as findings:
+            waiting, paused = Outbox(findings, settings).waiting()
     if paused:
         text = f"Sentry refused the last event, and {len(waiting):,} alerts wait."
         yield Check("sentry", "warning", text, "Check the DSN and the project's quota.")

@@ -3,13 +3,12 @@
 import logging
 
 import click
-import redis
 
 from shadowplan.access import open_journal
 from shadowplan.fleet.drift.schedule import Schedule
 from shadowplan.fleet.queue.broker import Broker
 from shadowplan.fleet.queue.claims import Claims
-from shadowplan.journal.connection import explain
+from shadowplan.journal.failures import RedisError, explain
 from shadowplan.settings import DriftWatch, load_settings
 from shadowplan_workers.cli.options import NumberRange
 from shadowplan_workers.logs import configure_logs
@@ -44,6 +43,6 @@ def scheduler(pattern: str | None, interval: float | None) -> None:
             try:
                 for stack, run in schedule.start_due().items():
                     log.info("Refreshing.", extra={"stack": stack, "run": run})
-            except redis.RedisError as error:
+            except RedisError as error:
                 log.warning("Redis %s", explain(error))
             stop.wait(schedule.tick)

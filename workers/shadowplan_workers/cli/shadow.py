@@ -137,7 +137,7 @@ def delete(name: str, force: bool) -> None:
 def _stores() -> Iterator[tuple[Feeds, Findings]]:
     with open_journal(load_settings()) as access:
         findings = known.reach_findings(access.settings, access.journal.keyring)
-        yield Feeds(access.journal.redis), findings
+        yield Feeds(access.journal), findings
 
 
 def _facts(status: GroupStatus, lag: int | None) -> Iterator[str]:

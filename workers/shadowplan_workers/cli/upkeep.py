@@ -8,7 +8,7 @@ import click
 
 from shadowplan.access import open_journal, open_redis
 from shadowplan.errors import InputError
-from shadowplan.journal.identity import Identity
+from shadowplan.journal.inspection import Inspector
 from shadowplan.journal.store import Journal
 from shadowplan.records.keyring import Keyring
 from shadowplan.settings import Settings, load_settings
@@ -93,8 +93,8 @@ def restore_command(file: Path) -> None:
     settings = load_settings()
     if not settings.key and not (settings.embedded and folder.stored_key()):
         raise InputError("Set SHADOWPLAN_KEY to the main key that the backup was made with.")
-    with open_redis(settings) as (filled, redis):
-        restored = restore(Journal(redis, Keyring(filled.key)), file)
+    with open_redis(settings) as (filled, inspector):
+        restored = restore(Journal.beside(inspector, Keyring(filled.key)), file)
     made = datetime.fromtimestamp(restored.milliseconds / 1000, UTC)
     say(f"Restored {counted(restored.instances, 'instance')}, as of {made:%Y-%m-%d %H:%M:%S} UTC.")
     _list("These runs were open, and are cancelled:", restored.cancelled)
@@ -146,16 +146,16 @@ def accept() -> None:
 
     An apply will create again whatever this journal does not know of.
     """
-    with open_redis(load_settings()) as (_, redis):
-        Identity(redis).renew()
+    with open_redis(load_settings()) as (_, inspector):
+        Inspector.of(inspector).identity.renew()
     say("What Redis holds is the journal now. Plan each stack, and check what it would create.")
 
 
 @journal_group.command("forget-replicas")
 def forget_replicas() -> None:
     """Let calls go ahead with no replica. First be sure that none can be promoted."""
-    with open_redis(load_settings()) as (_, redis):
-        Identity(redis).forget_replicas()
+    with open_redis(load_settings()) as (_, inspector):
+        Inspector.of(inspector).identity.forget_replicas()
     say("Intents need no replica, until one joins again.")
 
 

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from prometheus_client import CONTENT_TYPE_LATEST
-from redis import RedisError
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
@@ -15,7 +14,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from shadowplan.errors import ShadowplanError, WrongKeyError
-from shadowplan.journal.connection import explain
+from shadowplan.journal.failures import RedisError, explain
 from shadowplan_workers.alerting.links import link
 from shadowplan_workers.console import findings, overview, runs, stacks, timeline
 from shadowplan_workers.console.guard import Guard, allowed_names

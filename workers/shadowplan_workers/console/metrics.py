@@ -11,9 +11,9 @@ from prometheus_client.core import (
     Metric,
 )
 from prometheus_client.registry import Collector
-from redis import RedisError
 
 from shadowplan.fleet.metrics import BUCKET_SECONDS, read_totals
+from shadowplan.journal.failures import RedisError
 from shadowplan_workers.console.health import GroupHealth, read_fleet, read_groups
 from shadowplan_workers.console.stores import Stores
 
@@ -71,7 +71,7 @@ def _fleet(stores: Stores) -> Iterator[Metric]:
 
 
 def _totals(stores: Stores) -> Iterator[Metric]:
-    totals = read_totals(stores.journal.redis)
+    totals = read_totals(stores.journal)
     jobs = CounterMetricFamily("shadowplan_jobs", "Ended jobs.", labels=["operation", "status"])
     for labels, count in sorted(totals.jobs.items()):
         jobs.add_metric(labels, count)

@@ -4,11 +4,9 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from redis import RedisError
-
 from shadowplan.fleet.rollouts.reports import rollout_statuses
 from shadowplan.fleet.stacks import Trouble, troubles
-from shadowplan.journal.connection import explain
+from shadowplan.journal.failures import RedisError, explain
 from shadowplan.journal.feeds import Feeds
 from shadowplan.wording import counted
 from shadowplan_workers.alerting.links import link, report_link, run_link
@@ -40,7 +38,7 @@ def overview_page(stores: Stores, query: Query) -> Context:
         concerns.append(Concern("bad", "Findings cannot be read", f"Their Redis {explain(error)}"))
     concerns += [concern for group in _current(groups) for concern in _group_concerns(group)]
     here = {group.status.group.name for group in groups}
-    elsewhere = {n: lag for n, lag in Feeds(stores.journal.redis).lags().items() if n not in here}
+    elsewhere = {n: lag for n, lag in Feeds(stores.journal).lags().items() if n not in here}
     runs = fleet.open_runs + stores.runs.listed("ended", _RUNS_SHOWN) if fleet else []
     return {
         "concerns": sorted(concerns, key=lambda concern: concern.tone != "bad"),

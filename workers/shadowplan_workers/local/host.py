@@ -16,11 +16,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TextIO
 
-from redis import RedisError
-
 from shadowplan.errors import InputError, ShadowplanError
-from shadowplan.journal.connection import connect, reaching
-from shadowplan.journal.identity import Identity
+from shadowplan.journal.failures import RedisError, reaching
+from shadowplan.journal.inspection import Inspector
 from shadowplan.providers.environment import hide_private_variables
 from shadowplan_workers.local import folder, server
 from shadowplan_workers.signals import stop_on_signal
@@ -74,7 +72,7 @@ def _remembering(url: str) -> Iterator[None]:
 
     This shows when a journal has been deleted, or put back from an old copy.
     """
-    identity = Identity(connect(url))
+    identity = Inspector.connect(url).identity
     with reaching(url):
         identity.check_against(_NOTE)
     try:
@@ -172,17 +170,15 @@ def _worker(url: str, key: str, fleet: str) -> Iterator[threading.Event]:
 
 def _see_out(client: _Client, url: str, fleet: str, stop: threading.Event) -> None:
     """Wait for the client to go, even by kill -9, and stop the worker once its runs have ended."""
-    from redis import RedisError
-
     from shadowplan.fleet.queue.store import list_runs
-    from shadowplan.journal.connection import connect
+    from shadowplan.journal.failures import RedisError
 
     try:
         client.question()
-        redis, reached = connect(url), time.monotonic()
+        inspector, reached = Inspector.connect(url), time.monotonic()
         while time.monotonic() - reached < _REDIS_GRACE_SECONDS:
             with suppress(RedisError):
-                if not any(run.fleet == fleet for run in list_runs(redis, "open")):
+                if not any(run.fleet == fleet for run in list_runs(inspector, "open")):
                     return
                 reached = time.monotonic()
             time.sleep(0.1)

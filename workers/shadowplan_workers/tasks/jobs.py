@@ -11,13 +11,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-import redis
 from celery import Celery
 
 from shadowplan.fleet.queue.broker import Wake, task_name
 from shadowplan.fleet.runner import Runner
 from shadowplan.fleet.seats import Seat, Seats
-from shadowplan.journal.connection import explain
+from shadowplan.journal.failures import RedisError, explain
 
 _WAIT_FOR_SEAT_SECONDS = 0.5
 _WAITING_THREADS = 8
@@ -75,7 +74,7 @@ class JobTasks:
     def _reporting(self, run: str, queue: str) -> Iterator[None]:
         try:
             yield
-        except redis.RedisError as error:
+        except RedisError as error:
             log.warning("Redis %s The job will run again.", explain(error), extra={"run": run})
         except Exception as error:  # Celery would log its text, which could quote a value.
             self._on_fault(error, f"{queue} task")

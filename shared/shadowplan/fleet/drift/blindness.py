@@ -9,17 +9,19 @@ from msgspec.structs import replace
 from shadowplan.fleet.drift.store import Blindness, Swap, read_blindness, swap_blindness
 from shadowplan.fleet.queue.model import Progress
 from shadowplan.journal.alerts import Alert
-from shadowplan.journal.connection import Redis
+from shadowplan.journal.store import Journal
 
 
-def note_blind(redis: Redis, watch: Progress) -> None:
-    known = read_blindness(redis, watch.stack)
+def note_blind(journal: Journal, watch: Progress) -> None:
+    """Note that a watch could not read its stack. Only the first in a row alerts."""
+    known = read_blindness(journal, watch.stack)
     unread = watch.total - watch.done
     found = replace(known or Blindness(since=watch.created, run=watch.id), unread=unread)
     why = "overdue" if watch.is_open else "failed"
     alert = Alert(kind="watch-blind", stack=watch.stack, address="", run=watch.id, action=why)
-    swap_blindness(redis, Swap(watch.stack, known, found, None if known else alert))
+    swap_blindness(journal, Swap(watch.stack, known, found, None if known else alert))
 
 
-def note_seeing(redis: Redis, stack: str) -> None:
-    swap_blindness(redis, Swap(stack, read_blindness(redis, stack), None))
+def note_seeing(journal: Journal, stack: str) -> None:
+    """Note that the stack's watch is not blind."""
+    swap_blindness(journal, Swap(stack, read_blindness(journal, stack), None))

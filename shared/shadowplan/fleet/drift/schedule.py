@@ -9,15 +9,15 @@ from collections.abc import Sequence
 
 from shadowplan.errors import InputError
 from shadowplan.fleet.drift.blindness import note_blind, note_seeing
+from shadowplan.fleet.drift.store import WATCHED as WATCHED
+from shadowplan.fleet.drift.store import LastWatch, begin_round, note_watch
 from shadowplan.fleet.queue.claims import Claims
 from shadowplan.fleet.queue.model import Request
 from shadowplan.fleet.queue.store import Runs
-from shadowplan.journal.keys import ALL_PARTITIONS, FLEET, partition_of
 from shadowplan.settings import DriftWatch
 from shadowplan.values.globs import matches
 
-SCHEDULER = f"{FLEET}scheduler"  # Exists while one is alive.
-WATCHED = f"{FLEET}watched"  # Stack -> "TIME RUN" of its last refresh.
+_WATCHER = "drift watch"  # In place of the name of whoever asked for a run.
 _OVERDUE_SECONDS = 900  # Or the interval, if that is longer.
 
 
@@ -25,56 +25,59 @@ class Schedule:
     def __init__(self, claims: Claims, watches: Sequence[DriftWatch], fleet: str = "") -> None:
         self.tick = min([5.0, *(watch.interval_seconds / 4 for watch in watches)])
         self._claims = claims
-        self._redis = claims.journal.redis
+        self._journal = claims.journal
         self._watches = watches
         self._fleet = fleet
         self._runs = Runs(claims.journal)
         self._reviewed: dict[str, str] = {}  # Stack -> its last watch that was seen to have ended.
 
     def start_due(self) -> dict[str, str]:
-        """Stack -> the run started. A busy stack stays due."""
-        pipeline = self._redis.pipeline(transaction=False)
-        pipeline.set(SCHEDULER, 1, ex=30).time().hgetall(WATCHED)
-        for partition in ALL_PARTITIONS:
-            pipeline.hkeys(partition.stack_records)
-        _, (seconds, micros), watched, *stacks = pipeline.execute()
-        now, started = seconds + micros / 1e6, {}
-        for name in (name for page in stacks for name in page):
-            stack = name.decode()
-            watch = next((one for one in self._watches if matches(stack, one.stacks)), None)
-            if watch and (
-                run := self._visit(stack, watch.interval_seconds, now, watched.get(name))
-            ):
+        """Start the watches that are due, and return their runs by stack. Busy stacks stay due."""
+        now, stacks = begin_round(self._journal)
+        started = {}
+        for stack, last in stacks.items():
+            interval = self._interval_of(stack)
+            if interval and (run := self._visit(stack, interval, now, last)):
                 started[stack] = run
         return started
 
-    def _visit(self, stack: str, interval: float, now: float, last: bytes | None) -> str:
+    def _interval_of(self, stack: str) -> float | None:
+        for watch in self._watches:
+            if matches(stack, watch.stacks):
+                return watch.interval_seconds
+        return None
+
+    def _visit(self, stack: str, interval: float, now: float, last: LastWatch | None) -> str:
+        """Start the stack's watch if it is due, and return its run."""
         if last is None:  # Its first turn is its next slot, or all would start at once.
-            self._redis.hsetnx(WATCHED, stack, f"{now} ")
+            note_watch(self._journal, stack, LastWatch(now, ""), only_if_first=True)
             return ""
-        then, _, earlier_run = last.decode().partition(" ")
-        if earlier_run and not self._review(stack, earlier_run, interval, now):
+        if last.run and not self._review(stack, last.run, interval, now):
             return ""
         slot = slot_of(stack, interval, now)
-        if slot <= slot_of(stack, interval, float(then)):
+        if slot <= slot_of(stack, interval, last.seconds):
             return ""
-        partition = partition_of(stack)
-        if earlier_run and not self._redis.hexists(partition.run(earlier_run), "alerted"):
-            self._claims.prune(earlier_run)
-        if not self._claims.journal.has_state(stack):
-            note_seeing(self._redis, stack)
-            self._redis.hset(WATCHED, stack, f"{now} ")
+        if last.run:
+            self._drop_if_uneventful(last.run)
+        if not self._journal.has_state(stack):
+            note_seeing(self._journal, stack)
+            note_watch(self._journal, stack, LastWatch(now, ""))
             return ""
-        request = Request(kind="refresh", stack=stack, background=True)
+        request = Request(kind="refresh", stack=stack, background=True, by=_WATCHER)
         run = self._claims.submit(
             request, fleet=self._fleet, idempotency_key=f"watch {interval} {slot}"
         )
         if run:
-            self._redis.hset(WATCHED, stack, f"{now} {run}")
+            note_watch(self._journal, stack, LastWatch(now, run))
         return run
 
+    def _drop_if_uneventful(self, run: str) -> None:
+        (watch,) = self._runs.progresses([run])
+        if watch and not watch.alerted:
+            self._claims.prune(run)
+
     def _review(self, stack: str, run: str, interval: float, now: float) -> bool:
-        """Whether the watch has ended."""
+        """Note whether a watch could read its stack, and return whether it has ended."""
         if self._reviewed.get(stack) == run:
             return True
         try:
@@ -83,9 +86,9 @@ class Schedule:
             return True
         overdue = watch.is_open and now - watch.created / 1000 > max(interval, _OVERDUE_SECONDS)
         if overdue or watch.failed or watch.status == "failed":
-            note_blind(self._redis, watch)
+            note_blind(self._journal, watch)
         elif watch.status == "succeeded":
-            note_seeing(self._redis, stack)
+            note_seeing(self._journal, stack)
         if not watch.is_open:
             self._reviewed[stack] = run
         return not watch.is_open

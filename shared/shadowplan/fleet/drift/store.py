@@ -1,4 +1,4 @@
-"""Which instances have drifted, and which watches are blind.
+"""Which instances have drifted, which watches are blind, and when each stack was last watched.
 
 This is kept beside state and never in it. Like an alert, it holds names and times and no value.
 """
@@ -11,11 +11,15 @@ import msgspec
 
 from shadowplan.addresses import parse_address
 from shadowplan.journal.alerts import Alert
-from shadowplan.journal.connection import Redis, Script
-from shadowplan.journal.keys import ALL_PARTITIONS, Partition, partition_of
-from shadowplan.journal.store import pages
+from shadowplan.journal.connection import Script, redis_of
+from shadowplan.journal.keys import ALL_PARTITIONS, FLEET, Partition, partition_of
+from shadowplan.journal.store import Journal, pages
 from shadowplan.lifecycle.jobs import Stored
 
+WATCHED = f"{FLEET}watched"  # Stack -> "TIME RUN" of its last refresh.
+
+_SCHEDULER = f"{FLEET}scheduler"  # Exists while one is alive.
+_SCHEDULER_SECONDS = 30
 _SWAP = Script(Path(__file__).with_name("swap.lua"))
 
 
@@ -40,15 +44,17 @@ class Blindness(Stored, frozen=True, kw_only=True):
 
 
 class Swap(NamedTuple):
+    """A change to one field, with its alert. Neither is made unless the field holds `old`."""
+
     field: str
     old: Stored | None
     new: Stored | None
     alert: Alert | None = None
 
 
-def read_drift(redis: Redis, stack: str) -> dict[str, Drift]:
-    """By address."""
-    found = redis.hscan_iter(partition_of(stack).drift(stack), count=1000)
+def read_drift(journal: Journal, stack: str) -> dict[str, Drift]:
+    """Return how the stack's instances have drifted, by address."""
+    found = redis_of(journal).hscan_iter(partition_of(stack).drift(stack), count=1000)
     return {address.decode(): decode_drift(packed) for address, packed in found}
 
 
@@ -56,27 +62,27 @@ def decode_drift(packed: bytes) -> Drift:
     return msgspec.msgpack.decode(packed, type=Drift)
 
 
-def swap_drift(redis: Redis, stack: str, swaps: Iterable[Swap]) -> None:
+def swap_drift(journal: Journal, stack: str, swaps: Iterable[Swap]) -> None:
     partition = partition_of(stack)
-    _swap(redis, partition, partition.drift(stack), swaps)
+    _swap(journal, partition, partition.drift(stack), swaps)
 
 
-def forget_drift(redis: Redis, stack: str, addresses: Iterable[str]) -> None:
+def forget_drift(journal: Journal, stack: str, addresses: Iterable[str]) -> None:
     for page in pages(addresses):
-        redis.hdel(partition_of(stack).drift(stack), *page)
+        redis_of(journal).hdel(partition_of(stack).drift(stack), *page)
 
 
-def blind_watches(redis: Redis) -> dict[str, Blindness]:
-    """By stack."""
-    pipeline = redis.pipeline(transaction=False)
+def blind_watches(journal: Journal) -> dict[str, Blindness]:
+    """Return the watches that cannot read, by stack."""
+    pipeline = redis_of(journal).pipeline(transaction=False)
     for partition in ALL_PARTITIONS:
         pipeline.hgetall(partition.blind)
     found = (pair for page in pipeline.execute() for pair in page.items())
     return {stack.decode(): decode_blindness(packed) for stack, packed in found}
 
 
-def read_blindness(redis: Redis, stack: str) -> Blindness | None:
-    packed = redis.hget(partition_of(stack).blind, stack)
+def read_blindness(journal: Journal, stack: str) -> Blindness | None:
+    packed = redis_of(journal).hget(partition_of(stack).blind, stack)
     return decode_blindness(packed) if packed else None
 
 
@@ -84,19 +90,20 @@ def decode_blindness(packed: bytes) -> Blindness:
     return msgspec.msgpack.decode(packed, type=Blindness)
 
 
-def swap_blindness(redis: Redis, swap: Swap) -> None:
+def swap_blindness(journal: Journal, swap: Swap) -> None:
     partition = partition_of(swap.field)
-    _swap(redis, partition, partition.blind, [swap])
+    _swap(journal, partition, partition.blind, [swap])
 
 
-def _swap(redis: Redis, partition: Partition, key: str, swaps: Iterable[Swap]) -> None:
-    for page in pages(one for one in swaps if one.old != one.new):
-        changes = [
-            {"field": field, "old": _packed(old), "new": _packed(new)}
-            | ({"alert": _packed(alert), "run": partition.run(alert.run)} if alert else {})
-            for field, old, new, alert in page
-        ]
-        _SWAP(redis, key, {"changes": changes, "alerts": partition.alerts})
+def _swap(journal: Journal, partition: Partition, key: str, swaps: Iterable[Swap]) -> None:
+    for page in pages(swap for swap in swaps if swap.old != swap.new):
+        changes = []
+        for field, old, new, alert in page:
+            change = {"field": field, "old": _packed(old), "new": _packed(new)}
+            if alert:
+                change |= {"alert": _packed(alert), "run": partition.run(alert.run)}
+            changes.append(change)
+        _SWAP(redis_of(journal), key, {"changes": changes, "alerts": partition.alerts})
 
 
 def _packed(record: Stored | None) -> bytes:
@@ -104,7 +111,7 @@ def _packed(record: Stored | None) -> bytes:
 
 
 class Drifted(msgspec.Struct, frozen=True):
-    """`since` is in milliseconds since the epoch."""
+    """An instance that has drifted. `since` is in milliseconds since the epoch."""
 
     address: str
     since: int
@@ -112,8 +119,42 @@ class Drifted(msgspec.Struct, frozen=True):
     attributes: tuple[str, ...]
 
 
-def drift_of(redis: Redis, stack: str) -> list[Drifted]:
-    ordered = sorted(
-        read_drift(redis, stack).items(), key=lambda pair: parse_address(pair[0]).order
-    )
-    return [Drifted(address, one.since, one.gone, one.attributes) for address, one in ordered]
+def drift_of(journal: Journal, stack: str) -> list[Drifted]:
+    """Return the stack's drifted instances, in the order of their addresses."""
+    found = [
+        Drifted(address, drift.since, drift.gone, drift.attributes)
+        for address, drift in read_drift(journal, stack).items()
+    ]
+    return sorted(found, key=lambda drifted: parse_address(drifted.address).order)
+
+
+class LastWatch(NamedTuple):
+    seconds: float  # Since the epoch.
+    run: str  # Empty if there was nothing to refresh.
+
+
+def begin_round(journal: Journal) -> tuple[float, dict[str, LastWatch | None]]:
+    """Say that a scheduler is alive. Returns the time, and every stack with its last watch."""
+    pipeline = redis_of(journal).pipeline(transaction=False)
+    pipeline.set(_SCHEDULER, 1, ex=_SCHEDULER_SECONDS).time().hgetall(WATCHED)
+    for partition in ALL_PARTITIONS:
+        pipeline.hkeys(partition.stack_records)
+    _, (seconds, micros), watched, *partitions = pipeline.execute()
+    stacks: dict[str, LastWatch | None] = {}
+    for names in partitions:
+        for name in names:
+            then, _, run = watched.get(name, b"").decode().partition(" ")
+            stacks[name.decode()] = LastWatch(float(then), run) if then else None
+    return seconds + micros / 1e6, stacks
+
+
+def note_watch(
+    journal: Journal, stack: str, watch: LastWatch, *, only_if_first: bool = False
+) -> None:
+    redis = redis_of(journal)
+    write = redis.hsetnx if only_if_first else redis.hset
+    write(WATCHED, stack, f"{watch.seconds} {watch.run}")
+
+
+def has_scheduler(journal: Journal) -> bool:
+    return bool(redis_of(journal).exists(_SCHEDULER))

@@ -20,7 +20,6 @@ from shadowplan.fleet.drift.judging import is_taken_in, own_drift, referred_drif
 from shadowplan.fleet.drift.store import Drift, Swap, forget_drift, read_drift, swap_drift
 from shadowplan.fleet.driving.open_run import OpenRun
 from shadowplan.journal.alerts import Alert
-from shadowplan.journal.server import now_milliseconds
 from shadowplan.lifecycle.jobs import Change
 from shadowplan.planning.model import Planned
 from shadowplan.records.events import CURRENT, InstanceState
@@ -32,7 +31,7 @@ _known_at_start: WeakKeyDictionary[OpenRun, dict[str, Drift]] = WeakKeyDictionar
 def known_drift(run: OpenRun, address: str) -> Drift | None:
     """For a refresh's jobs, which would otherwise each ask Redis."""
     if run not in _known_at_start:
-        _known_at_start[run] = read_drift(run.journal.redis, run.name)
+        _known_at_start[run] = read_drift(run.journal, run.name)
     return _known_at_start[run].get(address)
 
 
@@ -40,12 +39,12 @@ def note_read(run: OpenRun, read: Planned, state: InstanceState, plan: Change | 
     """Whether the instance's own plan has drifted. If not, `after_refresh` has the last word."""
     known = known_drift(run, read.address)
     if found := own_drift(run, read, state, known, plan):
-        swap_drift(run.journal.redis, run.name, [_swap(run, read, known, found)])
+        swap_drift(run.journal, run.name, [_swap(run, read, known, found)])
     return found is not None
 
 
 def after_refresh(run: OpenRun) -> None:
-    known = read_drift(run.journal.redis, run.name)
+    known = read_drift(run.journal, run.name)
     reads = {one.address: one for _, one in run.runs.planned(run.id) if _is_object(one)}
     rest = {address: one for address, one in reads.items() if not one.drifted}
     _record(run, rest, known, referred_drift(run, rest, known), clearing=True)
@@ -55,14 +54,14 @@ def after_refresh(run: OpenRun) -> None:
             str(one) for states in run.planner.states.values() for one in states
         } | reads.keys()
         absent = (a for a in known.keys() - present if not (known[a].gone and run.request.sources))
-        forget_drift(run.journal.redis, run.name, absent)
+        forget_drift(run.journal, run.name, absent)
 
 
 def after_plan(run: OpenRun, planned: Iterable[Planned]) -> None:
     """Call before anything that the plan read is stored or moved."""
     if run.request.destroy or not run.request.refresh:
         return
-    known = read_drift(run.journal.redis, run.name)
+    known = read_drift(run.journal, run.name)
     reads, found = {}, {}
     for read in planned:
         if not _is_object(read) or not (read.result.drift or read.address in known):
@@ -94,7 +93,7 @@ def after_plan(run: OpenRun, planned: Iterable[Planned]) -> None:
 
 def after_apply(run: OpenRun, *, failed: bool) -> None:
     journal, request = run.journal, run.request
-    known = read_drift(journal.redis, run.name)
+    known = read_drift(journal, run.name)
     if not known:
         return
     planned = {
@@ -122,7 +121,7 @@ def after_apply(run: OpenRun, *, failed: bool) -> None:
             )
             is_over = bool(saw_it) and (done or not failed)
         over += [address] if is_over else []
-    forget_drift(journal.redis, run.name, over)
+    forget_drift(journal, run.name, over)
 
 
 def not_found(run: OpenRun, planned: Collection[Planned]) -> tuple[str, ...]:
@@ -130,7 +129,7 @@ def not_found(run: OpenRun, planned: Collection[Planned]) -> tuple[str, ...]:
     found = {one.address for one in planned if one.vanished and one.result.change is None}
     if run.request.destroy:  # An earlier refresh has dropped these from state.
         covered = {one.address for one in planned}
-        for address, drift in read_drift(run.journal.redis, run.name).items():
+        for address, drift in read_drift(run.journal, run.name).items():
             if (
                 drift.gone
                 and address not in covered
@@ -171,11 +170,11 @@ def _record(
     swaps = [_swap(run, reads[a], known.get(a), drift) for a, drift in found.items()]
     if clearing:
         swaps += [Swap(a, known[a], None) for a in reads if a in known and a not in found]
-    swap_drift(run.journal.redis, run.name, swaps)
+    swap_drift(run.journal, run.name, swaps)
 
 
 def _swap(run: OpenRun, read: Planned, known: Drift | None, found: Drift) -> Swap:
-    since = known.since if known else now_milliseconds(run.journal.redis)
+    since = known.since if known else run.journal.now()
     swap = Swap(read.address, known, replace(found, since=since))
     if known and found.gone == known.gone and set(found.effects) <= set(known.effects):
         return swap

@@ -6,11 +6,10 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
-import redis
-
 from shadowplan.addresses import Address
 from shadowplan.errors import ProviderError, ShadowplanError
 from shadowplan.fleet.jobs.configured import ConfiguredProvider
+from shadowplan.journal.failures import RedisError
 from shadowplan.lifecycle.ephemeral import (
     Ephemeral,
     close_ephemeral,
@@ -79,7 +78,7 @@ class Ephemerals:
     def _tend(self, held: dict[tuple[Address, str, bytes], _Held]) -> None:
         while held is self._held:
             time.sleep(_LOOK_SECONDS)
-            with suppress(redis.RedisError, ShadowplanError):
+            with suppress(RedisError, ShadowplanError):
                 if not self._is_open():
                     self.close()
             with self._lock:

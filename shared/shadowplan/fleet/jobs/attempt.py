@@ -8,7 +8,6 @@ import threading
 import time
 from typing import NamedTuple
 
-import redis
 from msgspec.structs import replace
 
 from shadowplan.addresses import parse_address
@@ -28,6 +27,7 @@ from shadowplan.fleet.queue.rate_limits import Draining, RateLimits
 from shadowplan.fleet.recovery.bare_endings import only_effects, unrecorded
 from shadowplan.fleet.recovery.interruptions import interrupted
 from shadowplan.journal import sizes
+from shadowplan.journal.failures import RedisError
 from shadowplan.journal.recording import RecordingProvider
 from shadowplan.journal.store import Append, Head
 from shadowplan.lifecycle.engine import run_job
@@ -179,7 +179,7 @@ class Attempt:
         if not in_engine and not intents.open:
             return None
         record = record or JobEvent(run=self.claim.lease.run)
-        uncalled = in_engine and isinstance(error, Refused | Draining | redis.RedisError)
+        uncalled = in_engine and isinstance(error, Refused | Draining | RedisError)
         unanswered = in_engine and isinstance(error, CallFailed)
         problem = _no_call(address, error) if uncalled else problem_of(error, address)
         last = record.calls[-1] if record.calls else None
@@ -242,5 +242,5 @@ class Attempt:
 
 
 def _no_call(address: str, error: Exception) -> ShadowplanError:
-    why = "Redis was away" if isinstance(error, redis.RedisError) else error
+    why = "Redis was away" if isinstance(error, RedisError) else error
     return InfrastructureError(f"{address}: no call was made, since {why}. Apply again.")

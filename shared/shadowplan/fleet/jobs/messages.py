@@ -1,14 +1,12 @@
 """Exceptions, worded for the user."""
 
-import redis
-
 from shadowplan.errors import (
     InfrastructureError,
     InternalError,
     ProviderError,
     ShadowplanError,
 )
-from shadowplan.journal.connection import explain
+from shadowplan.journal.failures import RedisError, explain
 from shadowplan.lifecycle.provider import CallFailed
 
 RAW_OUTPUT = "  | "  # Starts each line that a provider's process wrote.
@@ -27,7 +25,7 @@ def problem_of(error: Exception, subject: str = "") -> ShadowplanError:
         return with_output(error, subject)
     if isinstance(error, ShadowplanError):
         return error
-    if isinstance(error, redis.RedisError):
+    if isinstance(error, RedisError):
         return InfrastructureError(f"Redis {explain(error)}")
     # The exception's text could hold a value.
     return InternalError(

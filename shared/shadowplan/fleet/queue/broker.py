@@ -15,7 +15,9 @@ from typing import NamedTuple
 import msgpack
 
 from shadowplan.access import Access
-from shadowplan.journal.connection import Redis, connect, reaching
+from shadowplan.journal.connection import Redis, RedisHolder, connect, redis_of
+from shadowplan.journal.failures import reaching
+from shadowplan.journal.store import Journal
 
 _NO_CANVAS = {"callbacks": None, "errbacks": None, "chain": None, "chord": None}
 
@@ -37,7 +39,7 @@ def task_name(queue: str) -> str:
 
 
 def queue_name(queue: str, fleet: str = "") -> str:
-    """On the embedded default each command has a fleet, and so queues, of its own."""
+    """Return a queue's name. On the embedded default, each command has a fleet of its own."""
     return f"{queue}.{fleet}" if fleet else queue
 
 
@@ -45,35 +47,44 @@ def own_queue(worker: str) -> str:
     return f"worker.{worker}"
 
 
-class Broker:
-    def __init__(self, redis: Redis) -> None:
-        self.redis = redis
+class Broker(RedisHolder):
+    """Celery's queues, which may be in the journal's Redis or in another."""
+
+    def __init__(self, client: Redis) -> None:
+        super().__init__(client)
+        self.redis = client
 
     @classmethod
     def of(cls, access: Access) -> "Broker":
+        """Return the broker that the settings name. Raises if a separate one does not answer."""
         url = access.settings.broker_url
         if url == access.settings.journal_url:
-            return cls(access.journal.redis)
+            return cls.beside(access.journal)
         broker = cls(connect(url))
         with reaching(url):
-            broker.redis.ping()
+            broker.ping()
         return broker
+
+    @classmethod
+    def beside(cls, journal: Journal) -> "Broker":
+        """Return a broker in the journal's own Redis."""
+        return cls(redis_of(journal))
 
     def publish(self, wakes: Iterable[Wake]) -> None:
         for wake in wakes:
             messages = [_message(wake) for _ in range(wake.copies)]
-            self.redis.lpush(wake.destination, *messages)
+            self._redis.lpush(wake.destination, *messages)
 
     def drop(self, names: Sequence[str]) -> None:
-        """Queues that nobody will read again."""
+        """Delete queues that nobody will read again."""
         if names:
-            self.redis.delete(*names, *(f"_kombu.binding.{name}" for name in names))
+            self._redis.delete(*names)
 
     def server_id(self) -> str:
-        return str(self.redis.info("server").get("run_id"))
+        return str(self._redis.info("server").get("run_id"))
 
     def depth(self, queue: str, fleet: str = "") -> int:
-        return int(self.redis.llen(queue_name(queue, fleet)))
+        return int(self._redis.llen(queue_name(queue, fleet)))
 
 
 def _message(wake: Wake) -> str:

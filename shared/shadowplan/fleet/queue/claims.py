@@ -22,8 +22,9 @@ from shadowplan.fleet.queue.model import (
     partition_in,
 )
 from shadowplan.fleet.queue.states import JobStatus, as_lua
-from shadowplan.journal.connection import ExplainedError, Redis, Script
+from shadowplan.journal.connection import Script, redis_of
 from shadowplan.journal.durability import guarded
+from shadowplan.journal.failures import ExplainedError
 from shadowplan.journal.keys import Partition, instance_id, partition_of
 from shadowplan.journal.store import APPEND_LUA, Append, Head, Journal, script_keys
 from shadowplan.lifecycle.jobs import Stored
@@ -170,7 +171,7 @@ class Claims:
         """Drop what an ended run planned, unless another run has begun to apply it."""
         return self._call(_PRUNE, run, {"why": why})[0] == "ok"
 
-    def renew(self, leases: Iterable[Lease], through: Redis) -> list[str]:
+    def renew(self, leases: Iterable[Lease], through: Journal) -> list[str]:
         """The tokens that have lost their claims.
 
         `through` must give up on a silent connection well within a lease.
@@ -182,7 +183,9 @@ class Claims:
         return [
             token.decode()
             for partition, members in held.items()
-            for token in _RENEW(through, partition.feed, self._input(partition, {"held": members}))
+            for token in _RENEW(
+                redis_of(through), partition.feed, self._input(partition, {"held": members})
+            )
         ]
 
     def intend(self, lease: Lease, append: Append, head: Head) -> tuple[str, Head]:

@@ -17,9 +17,10 @@ from typing import Any
 import redis
 
 from shadowplan.addresses.sources import short_source
-from shadowplan.journal.connection import Redis, Script
+from shadowplan.journal.connection import Script, redis_of
 from shadowplan.journal.keys import FLEET
 from shadowplan.journal.server import now_milliseconds
+from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.jobs import Subject
 from shadowplan.lifecycle.provider import APPLY, IMPORT, PLAN, READ, READ_DATA
 from shadowplan.settings import RateLimit, Settings
@@ -39,8 +40,8 @@ class Draining(Exception):
 
 
 class RateLimits:
-    def __init__(self, client: Redis, settings: Settings, draining: threading.Event) -> None:
-        self._redis = client
+    def __init__(self, journal: Journal, settings: Settings, draining: threading.Event) -> None:
+        self._redis = redis_of(journal)
         self._limits = settings.rate_limits
         self._lease_ms = int(settings.lease_seconds * 1000)
         self._draining = draining

@@ -10,7 +10,7 @@ from shadowplan.config.inputs import Given
 from shadowplan.errors import InputError, StalePlanError
 from shadowplan.fleet.queue.model import Context, JobReport, Progress, partition_in
 from shadowplan.journal.alerts import Alert
-from shadowplan.journal.connection import Redis
+from shadowplan.journal.connection import Redis, RedisHolder, redis_of
 from shadowplan.journal.keys import ALL_PARTITIONS, partition_of
 from shadowplan.journal.store import Journal, pages
 from shadowplan.planning.model import Gate, Planned, SavedPlan
@@ -37,7 +37,7 @@ class Routing(NamedTuple):
 class Runs:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
-        self._redis = journal.redis
+        self._redis = redis_of(journal)
         self._keyring = journal.keyring
 
     def progress(self, run: str) -> Progress:
@@ -102,7 +102,7 @@ class Runs:
         return [tuple(one.decode().split(" ", 1)) for one in entries]
 
     def listed(self, which: Literal["open", "ended"], limit: int = 0) -> list[Progress]:
-        return list_runs(self._redis, which, limit)
+        return list_runs(self.journal, which, limit)
 
     def routings(self) -> list[Routing]:
         runs = self._members("open", ("-inf", "+inf", -1))
@@ -250,9 +250,13 @@ class Runs:
 
 
 def list_runs(
-    redis: Redis, which: Literal["open", "ended"], limit: int = 0, until: float = float("inf")
+    holder: RedisHolder,
+    which: Literal["open", "ended"],
+    limit: int = 0,
+    until: float = float("inf"),
 ) -> list[Progress]:
     """The newest first. `until` is by the time of their submission, or of their end."""
+    redis = redis_of(holder)
     pipeline = redis.pipeline(transaction=False)
     for partition in ALL_PARTITIONS:
         pipeline.zrevrangebyscore(partition.runs + which, until, 0, 0, limit or -1, withscores=True)

@@ -6,8 +6,9 @@ import msgspec
 from msgspec.structs import replace
 
 from shadowplan.fleet.queue.model import Progress
-from shadowplan.journal.connection import Redis
+from shadowplan.journal.connection import redis_of
 from shadowplan.journal.keys import WORKERS
+from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.jobs import Stored
 
 TURN = "turn"  # In place of a method: it waits under a rate limit, which is slow by design.
@@ -46,26 +47,26 @@ class WorkerInfo(Stored, frozen=True, kw_only=True, omit_defaults=False):
         return queue in self.queues and self.fleet == fleet and self.consuming and not self.draining
 
 
-def announce_worker(redis: Redis, info: WorkerInfo, seconds: float) -> None:
+def announce_worker(journal: Journal, info: WorkerInfo, seconds: float) -> None:
     written = msgspec.json.encode(replace(info, lasts=seconds))
-    pipeline = redis.pipeline(transaction=False)
+    pipeline = redis_of(journal).pipeline(transaction=False)
     pipeline.set(f"{WORKERS}:{info.id}", written, px=int(seconds * 1000))
     pipeline.sadd(WORKERS, info.id).execute()
 
 
-def withdraw_worker(redis: Redis, worker_id: str) -> None:
-    pipeline = redis.pipeline(transaction=False)
+def withdraw_worker(journal: Journal, worker_id: str) -> None:
+    pipeline = redis_of(journal).pipeline(transaction=False)
     pipeline.delete(f"{WORKERS}:{worker_id}").srem(WORKERS, worker_id).execute()
 
 
-def live_workers(redis: Redis) -> list[WorkerInfo]:
-    return [one for one in _listed(redis).values() if one]
+def live_workers(journal: Journal) -> list[WorkerInfo]:
+    return [one for one in _listed(journal).values() if one]
 
 
-def forget_dead_workers(redis: Redis) -> list[str]:
+def forget_dead_workers(journal: Journal) -> list[str]:
     """Returns their ids."""
-    if dead := [worker_id for worker_id, one in _listed(redis).items() if not one]:
-        redis.srem(WORKERS, *dead)
+    if dead := [worker_id for worker_id, one in _listed(journal).items() if not one]:
+        redis_of(journal).srem(WORKERS, *dead)
     return dead
 
 
@@ -100,9 +101,9 @@ def _trouble(worker: WorkerInfo) -> str:
     return "" if worker.draining else "takes no messages from the broker. See its log."
 
 
-def _listed(redis: Redis) -> dict[str, WorkerInfo | None]:
-    ids = sorted(one.decode() for one in redis.smembers(WORKERS))
-    pipeline = redis.pipeline(transaction=False)
+def _listed(journal: Journal) -> dict[str, WorkerInfo | None]:
+    ids = sorted(one.decode() for one in redis_of(journal).smembers(WORKERS))
+    pipeline = redis_of(journal).pipeline(transaction=False)
     for one in ids:
         pipeline.get(f"{WORKERS}:{one}").pttl(f"{WORKERS}:{one}")
     found = pipeline.execute()

@@ -13,7 +13,6 @@ import os
 import threading
 from contextlib import suppress
 
-import redis
 from msgspec.structs import replace
 
 from shadowplan.errors import ShadowplanError, raised_at
@@ -21,8 +20,7 @@ from shadowplan.fleet.queue.claims import Claim, Claims, Ending, Lease, Unconfir
 from shadowplan.fleet.recovery.bare_endings import only_effects
 from shadowplan.fleet.recovery.spool import Spool
 from shadowplan.journal.alerts import Alert
-from shadowplan.journal.connection import REDIS_AWAY, explain
-from shadowplan.journal.server import require_answer
+from shadowplan.journal.failures import REDIS_AWAY, OutOfMemoryError, RedisError, explain
 from shadowplan.journal.store import Append, Head
 from shadowplan.lifecycle.jobs import ApplyJob, StoredObject
 from shadowplan.planning.jobs import is_same_remote_object
@@ -54,7 +52,7 @@ class Courier:
             try:
                 return self._end(lease, ending, head, then)
             except Exception as error:
-                if isinstance(error, redis.RedisError | ShadowplanError) or not ending.intended:
+                if isinstance(error, RedisError | ShadowplanError) or not ending.intended:
                     raise
                 ending = only_effects(ending, lease, error)
                 return self._end(lease, ending, None, then)
@@ -66,7 +64,7 @@ class Courier:
                 self.waiting[lease.token] = lease
             else:
                 raise  # Nothing is at stake: the lease runs out, and the job runs again.
-            if not isinstance(error, redis.RedisError):
+            if not isinstance(error, RedisError):
                 raise
             return error.claim if isinstance(error, Unconfirmed) else None
 
@@ -79,9 +77,9 @@ class Courier:
             try:
                 self._end(*entry)
             except Exception as error:
-                require_answer(self._journal.redis)  # Or there is no use in going on.
+                self._journal.ping()  # Or there is no use in going on.
                 failures.append(error)
-                if not isinstance(error, redis.RedisError):
+                if not isinstance(error, RedisError):
                     self.waiting.pop(lease.token, None)  # So that its run can end without it.
                 return False
             log.info("Delivered a spooled answer.", extra={"run": lease.run, "job": lease.job})
@@ -104,10 +102,10 @@ class Courier:
             lease, ending = self._expendable[0]
             try:
                 self._end(lease, ending)
-            except redis.OutOfMemoryError:
+            except OutOfMemoryError:
                 raise
             except Exception:
-                require_answer(self._journal.redis)
+                self._journal.ping()
                 log.warning("Redis refused a job's end, so it will run again.", exc_info=True)
             self.waiting.pop(lease.token, None)
             del self._expendable[0]
@@ -122,7 +120,7 @@ class Courier:
         ids = {"run": lease.run, "job": lease.job}
         if isinstance(cause, REDIS_AWAY):
             why = "Redis is away"
-        elif isinstance(cause, redis.RedisError):
+        elif isinstance(cause, RedisError):
             why = f"Redis {explain(cause).removesuffix('.')}"
         elif isinstance(cause, ShadowplanError):
             why = str(cause).removesuffix(".")

@@ -10,15 +10,13 @@ import time
 from collections.abc import Callable
 from functools import cache
 
-import redis
-
 from shadowplan.errors import InfrastructureError, RecordError, WrongKeyError
 from shadowplan.fleet.queue.claims import Claim, Claims, Ending, Lease
 from shadowplan.fleet.queue.model import failure_report
 from shadowplan.fleet.queue.store import Routing, Runs
 from shadowplan.fleet.queue.workers import live_workers
 from shadowplan.fleet.recovery.interruptions import MAX_INTERRUPTIONS, interrupted
-from shadowplan.journal.server import now_milliseconds
+from shadowplan.journal.failures import RedisError
 from shadowplan.journal.store import Head
 from shadowplan.lifecycle.jobs import ApplyJob
 from shadowplan.records.events import JobEvent
@@ -39,7 +37,6 @@ class Sweeper:
     def __init__(self, claims: Claims, is_gone: Callable[[str], bool] = lambda _: False) -> None:
         self._claims = claims
         self._journal = claims.journal
-        self._redis = claims.journal.redis
         self._runs = Runs(claims.journal)
         self._is_gone = is_gone
         self._missed: dict[str, float] = {}  # A silent worker -> when to unpin its runs.
@@ -49,7 +46,7 @@ class Sweeper:
 
     def expire_leases(self) -> None:
         try:
-            clock, now = now_milliseconds(self._redis), time.monotonic()
+            clock, now = self._journal.now(), time.monotonic()
             # One that lies further ahead than a lease may be from before the clock stepped back.
             ahead = clock + int(self._claims.lease_seconds * 1000) + _CLOCK_SLACK_MS
             expired, later = self._runs.leases_outside(clock, ahead), self._second_look()
@@ -57,7 +54,7 @@ class Sweeper:
             for member in [member for member, due in self._due.items() if due <= now]:
                 del self._due[member]
                 self._recover(*member.split(" ", 1))
-        except redis.RedisError:
+        except RedisError:
             # Live workers may need a whole lease to notice that their connections are dead.
             self._due, self._patient_until = {}, time.monotonic() + self._claims.lease_seconds
             raise
@@ -66,7 +63,7 @@ class Sweeper:
         """Publish lost messages again, and free runs from workers and fleets that are gone."""
         if time.monotonic() < self._next_tending:
             return
-        routings, now = self._runs.routings(), now_milliseconds(self._redis)
+        routings, now = self._runs.routings(), self._journal.now()
         self._next_tending = time.monotonic() + len(routings) / _RUNS_TENDED_PER_SECOND
         self._unpin([one for one in routings if one.worker])
         depth = cache(self._claims.broker.depth)
@@ -94,7 +91,7 @@ class Sweeper:
         return max(time.monotonic() + wait, self._patient_until)
 
     def _unpin(self, pinned: list[Routing]) -> None:
-        workers = live_workers(self._redis) if pinned else []
+        workers = live_workers(self._journal) if pinned else []
         draining = {one.id for one in workers if one.draining}
         silent = {one.worker for one in pinned} - {one.id for one in workers if one.consuming}
         self._missed = {worker: self._missed.get(worker, self._second_look()) for worker in silent}

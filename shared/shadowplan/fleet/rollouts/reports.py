@@ -57,7 +57,7 @@ def rollout_statuses(
 ) -> list[RolloutStatus]:
     """Return the roll-outs that are kept, the newest first, with only the stacks that are seen."""
     rollouts = sorted(RolloutStore(journal).started(), key=lambda rollout: -rollout.created)
-    workers = live_workers(journal.redis) if rollouts else []
+    workers = live_workers(journal) if rollouts else []
     statuses, taken_later = [], set[str]()
     for rollout in rollouts:
         status = describe(rollout, workers, sees)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from shadowplan.errors import RecordError, WrongKeyError
 from shadowplan.fleet.rollouts.model import Instructions, Rollout
-from shadowplan.journal.connection import Script
+from shadowplan.journal.connection import Script, redis_of
 from shadowplan.journal.keys import FLEET, ROLLOUTS
 from shadowplan.journal.server import now_milliseconds
 from shadowplan.journal.store import Journal
@@ -31,7 +31,7 @@ _CANCEL = Script(
 
 class RolloutStore:
     def __init__(self, journal: Journal) -> None:
-        self._redis = journal.redis
+        self._redis = redis_of(journal)
         self._keyring = journal.keyring
 
     def now(self) -> int:

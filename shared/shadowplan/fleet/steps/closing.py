@@ -133,7 +133,7 @@ def finish(claim: Claim, run: OpenRun) -> Ending:
     secrets = tuple(sorted({*record.secrets, *run.context.secrets}))
     if request.kind == "import" and not errors:
         updated = _with_files(run, record, secrets)
-        forget_drift(run.journal.redis, run.name, request.targets)
+        forget_drift(run.journal, run.name, request.targets)
     elif request.kind == "refresh":
         tracking.after_refresh(run)
         unfinished = [JobId.parse(one.job).address for one in errors]

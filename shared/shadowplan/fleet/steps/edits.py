@@ -38,7 +38,7 @@ def edit(journal: Journal, run: str, request: Request, record: StackRecord | Non
         for address, head in zip(addresses, journal.heads(stack, addresses), strict=True)
     ]
     if request.kind == "remove":
-        forget_drift(journal.redis, stack, addresses)
+        forget_drift(journal, stack, addresses)
     return Ending(appends=tuple(appends), guarded=True, close="succeeded")
 
 
@@ -118,7 +118,7 @@ def _push(journal: Journal, run: str, request: Request, record: StackRecord | No
     if request.sources:
         record = replace(record, sources=request.sources, applied_only_to=())
     writes = record_writes(journal, stack, record)
-    forget_drift(journal.redis, stack, read_drift(journal.redis, stack))
+    forget_drift(journal, stack, read_drift(journal, stack))
     return Ending(appends=tuple(appends), guarded=True, writes=writes, close="succeeded")
 
 

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from redis import RedisError
-
 from shadowplan.addresses.sources import short_source
 from shadowplan.errors import RecordError, WrongKeyError, raised_at
+from shadowplan.journal.failures import RedisError
 from shadowplan.journal.keys import split_instance_id
 from shadowplan.journal.stack_secrets import SecretHistory
 from shadowplan.journal.store import Entry

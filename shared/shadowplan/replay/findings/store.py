@@ -23,10 +23,10 @@ from urllib.parse import quote
 import msgpack
 import msgspec
 
-from shadowplan.access import Access, connected
+from shadowplan.access import Access
 from shadowplan.errors import InputError, RecordError, WrongKeyError, suggestion
 from shadowplan.journal import keys
-from shadowplan.journal.connection import Redis, Script, reaching
+from shadowplan.journal.connection import Redis, RedisHolder, Script, connect, reaching, redis_of
 from shadowplan.journal.feeds import Announcement, Position
 from shadowplan.journal.sealed import SealedRecord, hash_records, replace_records
 from shadowplan.journal.store import pages
@@ -125,10 +125,16 @@ class Counted(NamedTuple):
     mark: str | None = None
 
 
-class Findings:
+class Findings(RedisHolder):
     def __init__(self, redis: Redis, keyring: Keyring) -> None:
+        super().__init__(redis)
         self.redis = redis
         self._keyring = keyring
+
+    @classmethod
+    def connect(cls, url: str, keyring: Keyring) -> "Findings":
+        """Return the findings at a URL. Nothing is sent until they are first used."""
+        return cls(connect(url), keyring)
 
     def groups(self) -> list[GroupStatus]:
         return [self.status(group) for group in self._groups()]
@@ -209,7 +215,7 @@ class Findings:
 
     def reseal(self, change: Callable[[bytes, str], bytes | None]) -> None:
         """Replace each example by what `change` makes of it and its place, unless that is None."""
-        replace_records(self.redis, self.sealed_examples(), change)
+        replace_records(self, self.sealed_examples(), change)
 
     def register(self, group: Group) -> int:
         """Returns when the group was first registered, in milliseconds."""
@@ -356,11 +362,18 @@ def split_job_id(written: str) -> tuple[str, int]:
 
 
 @contextmanager
-def open_findings(access: Access) -> Iterator[Findings]:
-    """Connect to the findings Redis. Inside the block, its failures are InfrastructureErrors."""
-    url = access.settings.findings_url
-    with reaching(url), connected(access, url) as client:
-        yield Findings(client, access.journal.keyring)
+def open_findings(access: Access, url: str = "") -> Iterator[Findings]:
+    """Connect to the findings at `url`, or else at the settings' own.
+
+    Inside the block, Redis's failures come out as InfrastructureError.
+    """
+    url, keyring = url or access.settings.findings_url, access.journal.keyring
+    with reaching(url):
+        if url == access.settings.journal_url:
+            yield Findings(redis_of(access.journal), keyring)
+        else:
+            with Findings.connect(url, keyring) as findings:
+                yield findings
 
 
 def _key(name: str, part: str) -> str:

@@ -3,23 +3,21 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-import redis
-
-from shadowplan.access import Access, connected
+from shadowplan.access import Access
 from shadowplan.errors import LOST_JOURNAL, RecordError, WrongKeyError
-from shadowplan.fleet.drift.schedule import SCHEDULER
+from shadowplan.fleet.drift.store import has_scheduler
 from shadowplan.fleet.queue.broker import Broker
 from shadowplan.fleet.queue.model import QUEUES
 from shadowplan.fleet.queue.workers import live_workers
-from shadowplan.journal.connection import Redis
 from shadowplan.journal.durability import MAY_EVICT, obstacle_on
+from shadowplan.journal.failures import NoPermissionError
 from shadowplan.journal.feeds import Feeds
-from shadowplan.journal.identity import Identity
-from shadowplan.journal.server import Server, describe_server, memory, read_config
+from shadowplan.journal.inspection import Inspector
+from shadowplan.journal.server import Server
 from shadowplan.journal.stacks import read_stack_record
 from shadowplan.journal.store import Journal
 from shadowplan.journal.usage import usage_by_kind
-from shadowplan.replay.findings.store import Findings
+from shadowplan.replay.findings.store import open_findings
 from shadowplan.upkeep.pins import read_pins
 from shadowplan.upkeep.rekey import has_shadow_key_records
 from shadowplan.wording import shown_bytes
@@ -40,10 +38,10 @@ class Check(NamedTuple):
     mend: str = ""
 
 
-def check_server(client: Redis, *, throwaway: bool = False) -> Iterator[Check]:
+def check_server(inspector: Inspector, *, throwaway: bool = False) -> Iterator[Check]:
     try:
-        server = describe_server(client)
-    except redis.exceptions.NoPermissionError:
+        server = inspector.server()
+    except NoPermissionError:
         text = "This user may not ask about it. Run `shadowplan doctor` as production."
         yield from (Check(name, "note", text) for name in ("persistence", "eviction"))
         return
@@ -54,7 +52,7 @@ def check_server(client: Redis, *, throwaway: bool = False) -> Iterator[Check]:
         yield Check("redis", "failed", "It is a replica.", "Point the URL at the primary.")
     if server.is_cluster:
         yield Check("redis", "failed", "It is a cluster.", "Use a single primary.")
-    identity = Identity(client)
+    identity = inspector.identity
     if identity.is_lost():
         yield Check("redis", "failed", f"Redis {LOST_JOURNAL}")
     yield _persistence(server, replicated=identity.replicated, throwaway=throwaway)
@@ -62,7 +60,7 @@ def check_server(client: Redis, *, throwaway: bool = False) -> Iterator[Check]:
         yield Check("eviction", "failed", f"Redis {MAY_EVICT.text}", MAY_EVICT.mend)
     else:
         yield Check("eviction", "ok", "Redis never evicts keys.")
-    yield _memory(client, *memory(client))
+    yield _memory(inspector)
 
 
 def _persistence(server: Server, *, replicated: bool, throwaway: bool) -> Check:
@@ -79,13 +77,16 @@ def _persistence(server: Server, *, replicated: bool, throwaway: bool) -> Check:
     return Check("persistence", "ok", "Every intent is on disk before its call.")
 
 
-def _memory(client: Redis, used: int, limit: int) -> Check:
-    text = f"Redis uses {used / 1e6:,.0f} MB" + (f" of {limit / 1e6:,.0f} MB." if limit else ".")
+def _memory(inspector: Inspector) -> Check:
+    used, limit = inspector.memory()
+    text = f"Redis uses {used / 1e6:,.0f} MB."
+    if limit:
+        text = f"Redis uses {used / 1e6:,.0f} MB of {limit / 1e6:,.0f} MB."
     if limit and used > limit * _NEARLY_FULL:
         level: Level = "failed" if used >= limit else "warning"
         return Check("memory", level, text, "Raise maxmemory, or run `shadowplan compact`.")
     name = "stream-node-max-bytes"
-    if int(read_config(client, name).get(name, 0)) > _SMALL_NODE_BYTES:
+    if int(inspector.setting(name) or 0) > _SMALL_NODE_BYTES:
         text += " Each small journal takes up to 4 kB more than it needs."
         return Check("memory", "warning", text, f"Set `{name} 512`.")
     return Check("memory", "ok", text)
@@ -133,11 +134,9 @@ def check_usage(journal: Journal) -> Iterator[Check]:
 
 
 def check_fleet(access: Access, *, embedded: bool) -> Iterator[Check]:
-    settings, client = access.settings, access.journal.redis
-    workers = live_workers(client)
-    served = {
-        queue for one in workers if one.consuming and not one.draining for queue in one.queues
-    }
+    settings, journal = access.settings, access.journal
+    workers = live_workers(journal)
+    served = {queue for worker in workers for queue in QUEUES if worker.serves(queue, worker.fleet)}
     Broker.of(access)  # It raises if a separate broker does not answer.
     if embedded:
         yield Check("workers", "ok", f"Each command runs its own. Alive now: {len(workers)}.")
@@ -146,15 +145,15 @@ def check_fleet(access: Access, *, embedded: bool) -> Iterator[Check]:
         yield Check("workers", "failed", text, "Start `shadowplan worker`.")
     else:
         yield Check("workers", "ok", f"{len(workers)} alive, and every queue is served.")
-    for one in workers:
-        name = f"The worker on {one.host}, pid {one.pid},"
-        if one.spooled:
-            text = f"{name} has {one.spooled} answers in its spool."
+    for worker in workers:
+        name = f"The worker on {worker.host}, pid {worker.pid},"
+        if worker.spooled:
+            text = f"{name} has {worker.spooled} answers in its spool."
             yield Check("workers", "warning", text, "See its log, and do not delete its volume.")
-        if one.key and one.key not in access.journal.keyring.ids:
-            text = f"{name} seals with key {one.key}, which SHADOWPLAN_KEY lacks."
+        if worker.key and worker.key not in access.journal.keyring.ids:
+            text = f"{name} seals with key {worker.key}, which SHADOWPLAN_KEY lacks."
             yield Check("workers", "failed", text, "Give every process the same keys.")
-    if settings.drift_watch and not client.exists(SCHEDULER):
+    if settings.drift_watch and not has_scheduler(journal):
         text = "Drift watches are set, and no scheduler is alive."
         yield Check("scheduler", "warning", text, "Start `shadowplan scheduler`.")
 
@@ -174,9 +173,9 @@ def check_state(access: Access) -> Iterator[Check]:
 
 
 def check_shadows(access: Access) -> Iterator[Check]:
-    lags = Feeds(access.journal.redis).lags()
-    with connected(access, access.settings.findings_url) as client:
-        statuses = Findings(client, access.journal.keyring).groups()
+    lags = Feeds(access.journal).lags()
+    with open_findings(access) as findings:
+        statuses = findings.groups()
     for status in statuses:
         name, lag = status.group.name, lags.get(status.group.name, 0)
         if status.alive:
@@ -189,7 +188,7 @@ def check_shadows(access: Access) -> Iterator[Check]:
 
 
 def versions_in_use(journal: Journal) -> dict[tuple[str, str], str]:
-    """Provider source and version -> a stack that was last applied with it."""
+    """Return, for each provider source and version, a stack that was last applied with it."""
     used: dict[tuple[str, str], str] = {}
     for stack in journal.stacks():
         record = read_stack_record(journal, stack)
