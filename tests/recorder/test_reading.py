@@ -10,7 +10,7 @@ from shadowplan.addresses import parse_address
 from shadowplan.lifecycle.jobs import Lifecycle
 from shadowplan.providers.plugin.frames import PREFACE, frame
 from shadowplan.settings import Settings
-from shadowplan_workers.recorder.attribution.matching import Pool, hand_out
+from shadowplan_workers.recorder.attribution.matching import CallIndex, hand_out
 from shadowplan_workers.recorder.proxy.traffic import Traffic, message_in
 from shadowplan_workers.recorder.tool.command import parse_command
 from shadowplan_workers.recorder.tool.declarations import ConfigFacts
@@ -150,7 +150,7 @@ def test_a_reference_that_is_broken_across_lines_is_no_literal(tmp_path):
     ],
 )
 def test_a_call_is_handed_out_only_where_that_is_no_guess(calls, wanted, given, twins):
-    pool = Pool((SimpleNamespace(signature=one) for one in calls), lambda one: one.signature)
+    pool = CallIndex((SimpleNamespace(signature=one) for one in calls), lambda one: one.signature)
     options = {who: [b for key in keys for b in pool.at(key)] for who, keys in wanted.items()}
     found, ambiguous = hand_out(options)
     assert ({who: one.signature for who, one in found.items()}, ambiguous) == (given, twins)

@@ -19,7 +19,7 @@ def cache_dir() -> Path:
 
 @contextmanager
 def locked(target: Path) -> Iterator[None]:
-    """Excludes other threads and processes, through a lock file beside the target."""
+    """Keep other threads and processes out, through a lock file beside the target."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with target.with_name(f".{target.name}.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -28,7 +28,10 @@ def locked(target: Path) -> Iterator[None]:
 
 @contextmanager
 def staged(target: Path) -> Iterator[Path]:
-    """An empty folder that becomes the target in one step. An existing one gets what it lacks."""
+    """Yield an empty folder, which then becomes the target in one step.
+
+    If the target exists by then, it gets the entries that it lacks.
+    """
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".staging-", dir=target.parent) as scratch:
         folder = Path(scratch, "content")

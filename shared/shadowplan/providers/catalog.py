@@ -56,7 +56,7 @@ BUILTIN_BUILD = Build(BUILTIN, _UNVERSIONED, "builtin-1", ())
 
 
 class Catalog:
-    """Earlier folders win. A Python provider hides the binaries of the same source."""
+    """The providers in some folders. Earlier folders win, and a Python provider wins over all."""
 
     def __init__(
         self, dirs: Sequence[Path], python_providers: Mapping[str, str] = MappingProxyType({})
@@ -67,7 +67,7 @@ class Catalog:
         }
 
     def find(self, source: str, constraint: str = "", prefer: str = "") -> Build:
-        """The preferred version while the constraint allows it, else the newest that it allows."""
+        """Return the preferred version if the constraint allows it, or else the newest allowed."""
         source = mirror.checked_source(source)
         check_constraint(constraint)
         if source == BUILTIN:
@@ -78,7 +78,9 @@ class Catalog:
         allowed = [package for package in packages if satisfies(package[0], constraint)]
         kept = prefer if prefer not in ("", _UNVERSIONED) and satisfies(prefer, constraint) else ""
         if kept:
-            allowed = [one for one in allowed if version_key(one[0]) == version_key(prefer)]
+            allowed = [
+                package for package in allowed if version_key(package[0]) == version_key(prefer)
+            ]
             if packages and not allowed:
                 raise NotInstalledError(
                     f"The stack was last applied with provider {source} {prefer}, which is not "
@@ -88,7 +90,7 @@ class Catalog:
                 )
         if not allowed:
             raise self._missing(source, kept or constraint.strip(), packages)
-        return _binary_build(source, *max(allowed, key=lambda one: version_key(one[0])))
+        return _binary_build(source, *max(allowed, key=lambda package: version_key(package[0])))
 
     def exact(self, source: str, version: str, digest: str = "") -> Build:
         if source == BUILTIN:
@@ -106,15 +108,19 @@ class Catalog:
         )
 
     def every(self, source: str, version: str) -> list[Build]:
-        """The binaries of this version: at least one."""
+        """Return each installed binary of this version, or raise if there is none."""
         packages, key = self._packages(source), version_key(version)
-        builds = [_binary_build(source, *one) for one in packages if version_key(one[0]) == key]
+        builds = [
+            _binary_build(source, *package)
+            for package in packages
+            if version_key(package[0]) == key
+        ]
         if not builds:
             raise self._missing(source, version, packages)
         return builds
 
     def installed(self) -> list[Build]:
-        """Every build that can be run."""
+        """List every build that can be run."""
         sources = set(self._python).union(*map(mirror.sources, self.dirs))
         builds = []
         for source in sorted(sources):
@@ -167,9 +173,9 @@ class Catalog:
         )
 
     def _near(self, source: str) -> str:
-        """By name alone: a shared namespace would make any two sources look alike."""
+        """Suggest a provider with a similar name, whatever its namespace."""
         others = set(self._python).union(*map(mirror.sources, self.dirs)) - {source}
-        known = {mirror.provider_name(one): one for one in sorted(others)}
+        known = {mirror.provider_name(other): other for other in sorted(others)}
         names = get_close_matches(mirror.provider_name(source), known, n=1, cutoff=0.75)
         return f' Did you mean "{known[names[0]]}"?' if names else ""
 

@@ -38,7 +38,7 @@ def texts_in(value: WireValue, name: str = "") -> Iterator[Named]:
 
 
 class CredentialFiles:
-    """As they are when this is made, which must be before the provider reads them."""
+    """A snapshot of those files. It must be taken before the provider reads them."""
 
     def __init__(
         self, settings: Iterable[Named], environment: Mapping[str, str], folder: Path | None
@@ -65,25 +65,28 @@ class CredentialFiles:
         return self._found != self._stamps
 
     def _look_again(self) -> None:
-        """Most of the paths are no files, and cannot become one unless their folder changes. So
-        `_signs` has few stamps. It is None while a change could still share a stamp's time."""
+        """Take the stamps of all the files, and choose the few that show whether any has changed.
+
+        Most of the paths are no files, and cannot become one unless their folder changes. So
+        `_signs` has the stamps of real files and of folders. It is None while something is so new
+        that a further change could get the same stamp.
+        """
         settled = time.time_ns() - _COARSEST_STAMP_NS
         parents = set(map(os.path.dirname, self._files))
         signs = {folder: _stamp(folder) for folder in map(_nearest_folder, parents)}
         signs |= {folder: _stamp(folder) for folder in self._folders if os.path.isdir(folder)}
-        inside = (path for one in self._folders for path in islice(_walk(one), _MAX_FOLDER_FILES))
-        seen = {path: _stamp(path) for path in (*self._files, *inside)}
-        self._found = {path: one for path, one in seen.items() if one and stat.S_ISREG(one[0])}
-        signs = (
-            {
-                path: one
-                for path, one in seen.items()
-                if path not in self._files or os.path.islink(path)
-            }
-            | self._found
-            | signs
+        inside = (
+            path for folder in self._folders for path in islice(_walk(folder), _MAX_FOLDER_FILES)
         )
-        is_recent = any(one and one[-1] > settled for one in signs.values())
+        seen = {path: _stamp(path) for path in (*self._files, *inside)}
+        self._found = {
+            path: stamp for path, stamp in seen.items() if stamp and stat.S_ISREG(stamp[0])
+        }
+        signs = self._found | signs
+        for path, stamp in seen.items():
+            if path not in self._files or os.path.islink(path):
+                signs.setdefault(path, stamp)
+        is_recent = any(stamp and stamp[-1] > settled for stamp in signs.values())
         self._signs = None if is_recent else signs
 
 

@@ -2,8 +2,8 @@
 
 - A process is configured once, and never again. One that has only given its schemas is still
   free to take any configuration.
-- A process that is leased is never stopped. When it is worn, new leases get a fresh one and it
-  ends with its last lease. If the cap leaves no room for a fresh one, it serves on meanwhile.
+- A process that is leased is never stopped. When it is due for recycling, new leases get a fresh
+  one, and it ends with its last lease. If the cap leaves no room for a fresh one, it serves on.
 - A run gets the credentials that a fresh process would. No lease is given on a process that is
   over five minutes old, or whose credential files have changed. A read or a plan that fails on a
   process that the run inherited is tried once on a fresh one.
@@ -41,7 +41,11 @@ from shadowplan.providers.credential_files import CredentialFiles, Named
 from shadowplan.providers.grants import WORKERS_OWN, Grant
 from shadowplan.providers.mirror import provider_name
 from shadowplan.providers.plugin.process import PluginProcess
-from shadowplan.providers.plugin.surroundings import away_from_home, go_tuning, plugin_environment
+from shadowplan.providers.plugin.surroundings import (
+    go_tuning,
+    plugin_environment,
+    with_safe_import_path,
+)
 from shadowplan.providers.schemas import ProviderSchemas, cache_name
 
 T = TypeVar("T")
@@ -72,7 +76,7 @@ class ProcessStatus(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class _Slot:
+class _ProcessSlot:
     key: _Key
     process: PluginProcess | None = None
     reusable: bool = False  # The process that it took over was never configured.
@@ -81,9 +85,9 @@ class _Slot:
     error: Exception | None = None
     leases: int = 1
     used: float = 0.0
-    weighed: float = float("-inf")
-    heavy: bool = False
-    born: float = field(default_factory=time.monotonic)
+    memory_checked: float = float("-inf")
+    is_too_large: bool = False
+    created: float = field(default_factory=time.monotonic)
     files: CredentialFiles | None = None
     checked: float = field(default_factory=time.monotonic)  # When its files were last unchanged.
     stale: bool = False
@@ -93,20 +97,25 @@ class _Lease:
     """A run's hold on a process, which it may trade for one that was configured during the run."""
 
     def __init__(
-        self, acquire: Callable[[], _Slot], release: Callable[[_Slot], None], since: float
+        self,
+        acquire: Callable[[], _ProcessSlot],
+        release: Callable[[_ProcessSlot], None],
+        since: float,
     ) -> None:
         self._acquire = acquire
         self._release = release
         self._since = since
         self._bound = False  # Something is open in this very process.
-        self.slot: _Slot | None = acquire()
+        self.slot: _ProcessSlot | None = acquire()
 
     def call(self, method: str, request: Message) -> Message:
         slot = self.slot = self.slot or self._acquire()
         assert slot.process
         response = slot.process.call(method, request)
-        failed = any(one["severity"] == "error" for one in response.get("diagnostics", ()))
-        if failed and method in _RETRIED and slot.born < self._since and not self._bound:
+        failed = any(
+            diagnostic["severity"] == "error" for diagnostic in response.get("diagnostics", ())
+        )
+        if failed and method in _RETRIED and slot.created < self._since and not self._bound:
             slot.stale = True
             self.end()
             return self.call(method, request)
@@ -140,11 +149,11 @@ class ProviderPool:
         self._builtin_schemas = builtin_schemas()
         self._schema_locks: dict[_SchemaKey, threading.Lock] = {}
         self._changed = threading.Condition()
-        self._slots: set[_Slot] = set()
-        self._serving: dict[_Key, _Slot] = {}  # The slots that take new leases.
+        self._slots: set[_ProcessSlot] = set()
+        self._serving: dict[_Key, _ProcessSlot] = {}  # The slots that take new leases.
         self._first_seen = lru_cache(maxsize=4096)(lambda run: time.monotonic())
         self._closed = threading.Event()
-        self._tidier: threading.Thread | None = None
+        self._reaper: threading.Thread | None = None
 
     def __enter__(self) -> "ProviderPool":
         return self
@@ -174,10 +183,11 @@ class ProviderPool:
         run: str = "",
         grant: Grant = WORKERS_OWN,
     ) -> Iterator[tuple[Provider, T]]:
-        """`configure` runs once per process. If it raises, all who waited for it get its error.
+        """Lend a configured process, and yield it with what `configure` returned.
 
-        `settings` are the configuration's texts, any of which may name a file. Without a `run`,
-        the files are looked at once a second, and nothing is tried again.
+        `configure` runs once for each process. If it raises, all who waited for it get its error.
+        `settings` are the configuration's texts, any of which may name a credential file. Without a
+        `run`, those files are looked at once a second, and no call is tried again.
         """
         if build == BUILTIN_BUILD:
             builtin = BuiltinProvider()
@@ -208,7 +218,7 @@ class ProviderPool:
         ]
 
     def close(self) -> None:
-        """Idle processes end now, and the others with their last lease."""
+        """End idle processes now, and the others with their last lease."""
         with self._changed:
             self._closed.set()
             idle = [slot for slot in self._serving.values() if not slot.leases]
@@ -244,9 +254,12 @@ class ProviderPool:
         configure: Callable[[Provider], Any],
         settings: Sequence[Named],
         since: float,
-    ) -> _Slot:
-        """One whose files were seen unchanged after `since`. Once a run is enough, and bounds the
-        restarts of a provider that rewrites its own token cache."""
+    ) -> _ProcessSlot:
+        """Acquire a process whose credential files were seen unchanged after `since`.
+
+        Looking once in a run is enough. It also bounds the restarts of a provider that rewrites its
+        own token cache.
+        """
         while True:
             slot, now = self._acquire(key, configure, settings), time.monotonic()
             assert slot.files
@@ -260,7 +273,7 @@ class ProviderPool:
 
     def _acquire(
         self, key: _Key, configure: Callable[[Provider], Any], settings: Sequence[Named]
-    ) -> _Slot:
+    ) -> _ProcessSlot:
         with self._changed:
             while not (slot := self._claim(key)):
                 starting = self._serving.get(key)
@@ -271,15 +284,17 @@ class ProviderPool:
             self._prepare(slot, configure, settings)
         return slot
 
-    def _claim(self, key: _Key) -> _Slot | None:
-        """A slot to use, or to prepare if it is not ready. None means wait."""
+    def _claim(self, key: _Key) -> _ProcessSlot | None:
+        """Return a slot, which may still need preparing, or None if the caller must wait."""
         if self._closed.is_set():
             raise CallFailed("The worker is shutting down. Try again.", sent=False)
         if slot := self._serving.get(key):
             if not slot.ready:
                 return None
             assert slot.process
-            if not self._worn(slot) or (slot.leases and self._sound(slot) and self._full()):
+            if not self._needs_recycling(slot) or (
+                slot.leases and self._can_take_lease(slot) and self._is_full()
+            ):
                 slot.leases += 1
                 return slot
             if not slot.leases:
@@ -289,28 +304,30 @@ class ProviderPool:
         if spare and not spare.leases:
             return self._take_over(spare, key)
         if len(self._slots) < self._max_processes:
-            slot = self._serving[key] = _Slot(key)
+            slot = self._serving[key] = _ProcessSlot(key)
             self._slots.add(slot)
             return slot
         idle = [slot for slot in self._serving.values() if not slot.leases]
         return self._take_over(min(idle, key=lambda slot: slot.used), key) if idle else None
 
-    def _full(self) -> bool:
+    def _is_full(self) -> bool:
         busy = all(slot.leases for slot in self._serving.values())
         return busy and len(self._slots) >= self._max_processes
 
-    def _take_over(self, old: _Slot, key: _Key) -> _Slot:
-        """A new slot in an idle one's place. Preparing it reuses or stops the old process."""
+    def _take_over(self, old: _ProcessSlot, key: _Key) -> _ProcessSlot:
+        """Put a new slot in an idle one's place. Preparing it reuses or stops the old process."""
         assert old.process
-        reusable = old.key == key._replace(config=None) and not self._worn(old)
+        reusable = old.key == key._replace(config=None) and not self._needs_recycling(old)
         del self._serving[old.key]
         self._slots.remove(old)
-        slot = self._serving[key] = _Slot(key, old.process, reusable=reusable, files=old.files)
+        slot = self._serving[key] = _ProcessSlot(
+            key, old.process, reusable=reusable, files=old.files
+        )
         self._slots.add(slot)
         return slot
 
     def _prepare(
-        self, slot: _Slot, configure: Callable[[Provider], Any], settings: Sequence[Named]
+        self, slot: _ProcessSlot, configure: Callable[[Provider], Any], settings: Sequence[Named]
     ) -> None:
         try:
             key, before = slot.key, slot.files
@@ -327,18 +344,20 @@ class ProviderPool:
         with self._changed:
             slot.ready = True
             self._changed.notify_all()
-            if not self._tidier:
-                self._tidier = threading.Thread(target=self._tidy, name="providers", daemon=True)
-                self._tidier.start()
+            if not self._reaper:
+                self._reaper = threading.Thread(
+                    target=self._reap_idle, name="providers", daemon=True
+                )
+                self._reaper.start()
 
-    def _start(self, slot: _Slot) -> None:
+    def _start(self, slot: _ProcessSlot) -> None:
         build, _, folder, grant = slot.key
         if slot.process:
             slot.process.stop()
             slot.process = None
         environment = self._environment_of(slot.key)
         if folder and not build.is_binary:
-            environment = away_from_home(environment)
+            environment = with_safe_import_path(environment)
         slot.process = PluginProcess(
             build.command, go_tuning(build.command) | environment, str(build), folder, grant
         )
@@ -350,7 +369,7 @@ class ProviderPool:
         given = self._environment if key.grant.variables is None else key.grant.environment
         return plugin_environment(given, provider_name(key.build.source))
 
-    def _release(self, slot: _Slot) -> None:
+    def _release(self, slot: _ProcessSlot) -> None:
         with self._changed:
             slot.leases -= 1
             if slot.leases:
@@ -361,7 +380,7 @@ class ProviderPool:
                 return
         self._discard(slot)
 
-    def _discard(self, slot: _Slot) -> None:
+    def _discard(self, slot: _ProcessSlot) -> None:
         try:
             if slot.process:
                 slot.process.stop()
@@ -372,27 +391,33 @@ class ProviderPool:
                 self._slots.remove(slot)
                 self._changed.notify_all()
 
-    def _worn(self, slot: _Slot) -> bool:
+    def _needs_recycling(self, slot: _ProcessSlot) -> bool:
         process, now = slot.process, time.monotonic()
         assert process
-        if not slot.heavy and now - slot.weighed >= _LOOK_SECONDS:
-            slot.weighed, slot.heavy = now, process.memory_mb() > self._max_memory_mb
-        return slot.heavy or process.calls >= self._max_calls or not self._sound(slot)
+        if not slot.is_too_large and now - slot.memory_checked >= _LOOK_SECONDS:
+            slot.memory_checked, slot.is_too_large = now, process.memory_mb() > self._max_memory_mb
+        return (
+            slot.is_too_large or process.calls >= self._max_calls or not self._can_take_lease(slot)
+        )
 
-    def _sound(self, slot: _Slot) -> bool:
+    def _can_take_lease(self, slot: _ProcessSlot) -> bool:
         """Whether it may take a lease at all."""
         assert slot.process
         young = slot.process.age < self._max_age_seconds
         return young and slot.process.healthy and not slot.stale
 
-    def _tidy(self) -> None:
-        """Ends worn processes that nobody asks for again."""
+    def _reap_idle(self) -> None:
+        """Keep ending processes that are due for recycling and that nobody asks for again."""
         while not self._closed.wait(_TIDY_SECONDS):
             with self._changed:
-                worn = [one for one in self._serving.values() if not one.leases and self._worn(one)]
-                for slot in worn:
+                due = [
+                    slot
+                    for slot in self._serving.values()
+                    if not slot.leases and self._needs_recycling(slot)
+                ]
+                for slot in due:
                     del self._serving[slot.key]
-            for slot in worn:
+            for slot in due:
                 self._discard(slot)
 
 

@@ -46,7 +46,7 @@ class _Sent(msgspec.Struct, frozen=True):
 
 
 class ProviderSchemas:
-    """Asking twice for a type gives the same object, so its codecs are compiled once."""
+    """One provider's schemas. A type always gives the same object, so its codecs compile once."""
 
     def __init__(self, sent: _Sent) -> None:
         self._sent = sent
@@ -65,7 +65,7 @@ class ProviderSchemas:
         cls, protocol: int, schemas: Message, identities: Message | None = None
     ) -> "ProviderSchemas":
         def views(response: Message, field: str) -> dict[str, memoryview]:
-            return {name: memoryview(one) for name, one in response.get(field, {}).items()}
+            return {name: memoryview(data) for name, data in response.get(field, {}).items()}
 
         capabilities = schemas.get("server_capabilities", {})
         meta = schemas.get("provider_meta")
@@ -86,8 +86,10 @@ class ProviderSchemas:
 
     @classmethod
     def fetch(cls, provider: Provider, protocol: int, name: str) -> "ProviderSchemas":
-        responses = [provider.call(one, {}) for one in (wire.GET_SCHEMA, wire.GET_IDENTITY_SCHEMAS)]
-        for diagnostic in (one for each in responses for one in each.get("diagnostics", ())):
+        responses = [
+            provider.call(method, {}) for method in (wire.GET_SCHEMA, wire.GET_IDENTITY_SCHEMAS)
+        ]
+        for diagnostic in (found for each in responses for found in each.get("diagnostics", ())):
             if diagnostic["severity"] == "error":
                 raise ProviderError(
                     f"Provider {name} could not give its schemas: {diagnostic['summary']!r}. "
@@ -106,7 +108,9 @@ class ProviderSchemas:
         remember(path, msgspec.msgpack.encode(self._sent))
         with suppress(OSError):
             siblings = path.parent.glob(f"{path.name.partition('-')[0]}-*")
-            for old in sorted(siblings, key=lambda one: one.stat().st_mtime)[:-_KEPT_ENVIRONMENTS]:
+            for old in sorted(siblings, key=lambda file: file.stat().st_mtime)[
+                :-_KEPT_ENVIRONMENTS
+            ]:
                 old.unlink()
 
     @cached_property
@@ -151,7 +155,7 @@ class ProviderSchemas:
 
 
 def cache_name(digest: str, environment: Mapping[str, str]) -> str:
-    """Schemas vary: SDKv2 makes a setting optional once its variable is set."""
+    """Name the cached schemas. SDKv2 makes a setting optional once its variable is set."""
     telling = sorted(telling_variables(environment).items())
     return f"{digest}-{hashlib.sha256(json.dumps(telling).encode()).hexdigest()[:16]}"
 
@@ -183,14 +187,16 @@ def schema_response(
     data_sources: Mapping[str, Schema],
     functions: Mapping[str, Signature] = MappingProxyType({}),
 ) -> Message:
-    """A protocol 6 server's answer to GetProviderSchema."""
+    """Return what a protocol 6 server answers to GetProviderSchema."""
     return {
         "provider": _write_schema(provider),
-        "resource_schemas": {name: _write_schema(one) for name, one in resources.items()},
-        "data_source_schemas": {name: _write_schema(one) for name, one in data_sources.items()},
-        "functions": {name: _write_function(one) for name, one in functions.items()},
+        "resource_schemas": {name: _write_schema(schema) for name, schema in resources.items()},
+        "data_source_schemas": {
+            name: _write_schema(schema) for name, schema in data_sources.items()
+        },
+        "functions": {name: _write_function(signature) for name, signature in functions.items()},
         "server_capabilities": {
-            "plan_destroy": any(one.plan_destroy for one in resources.values()),
+            "plan_destroy": any(schema.plan_destroy for schema in resources.values()),
             "get_provider_schema_optional": True,
         },
     }
@@ -199,21 +205,23 @@ def schema_response(
 def _with_identity(schema: Schema, data: bytes) -> Schema:
     message = calls_pb2.IdentitySchema.FromString(data)
     attributes = {
-        one.name: AttributeSchema(
-            notation=json.loads(one.type),
-            required=one.required_for_import,
-            optional=one.optional_for_import,
+        declared.name: AttributeSchema(
+            notation=json.loads(declared.type),
+            required=declared.required_for_import,
+            optional=declared.optional_for_import,
         )
-        for one in sorted(message.identity_attributes, key=lambda one: one.name)
+        for declared in sorted(message.identity_attributes, key=lambda declared: declared.name)
     }
     identity = BlockSchema(attributes=attributes)
     return msgspec.structs.replace(schema, identity=identity, identity_version=message.version)
 
 
 def _read_function(data: bytes) -> Signature:
-    def parameter(one: calls_pb2.Parameter) -> Parameter:
-        type_ = type_from_json(json.loads(one.type))
-        return Parameter(one.name, type_, one.allow_null_value, one.allow_unknown_values)
+    def parameter(declared: calls_pb2.Parameter) -> Parameter:
+        type_ = type_from_json(json.loads(declared.type))
+        return Parameter(
+            declared.name, type_, declared.allow_null_value, declared.allow_unknown_values
+        )
 
     message = calls_pb2.Function.FromString(data)
     variadic = message.HasField("variadic_parameter")
@@ -225,12 +233,12 @@ def _read_function(data: bytes) -> Signature:
 
 
 def _write_function(signature: Signature) -> bytes:
-    def parameter(one: Parameter) -> Message:
+    def parameter(declared: Parameter) -> Message:
         return {
-            "name": one.name,
-            "type": exact_json.dumps(type_to_json(one.type)),
-            "allow_null_value": one.allows_null,
-            "allow_unknown_values": one.allows_unknown,
+            "name": declared.name,
+            "type": exact_json.dumps(type_to_json(declared.type)),
+            "allow_null_value": declared.allows_null,
+            "allow_unknown_values": declared.allows_unknown,
         }
 
     fields: Message = {
@@ -243,28 +251,28 @@ def _write_function(signature: Signature) -> bytes:
 
 def _read_block(block: Any) -> BlockSchema:
     blocks = {
-        one.type_name: Nested(
-            nesting=_NESTINGS[one.nesting],
-            block=_read_block(one.block),
-            min_items=one.min_items,
-            max_items=one.max_items,
+        nested.type_name: Nested(
+            nesting=_NESTINGS[nested.nesting],
+            block=_read_block(nested.block),
+            min_items=nested.min_items,
+            max_items=nested.max_items,
         )
-        for one in sorted(block.block_types, key=lambda one: one.type_name)
+        for nested in sorted(block.block_types, key=lambda nested: nested.type_name)
     }
     return BlockSchema(attributes=_read_attributes(block), blocks=blocks)
 
 
 def _read_attributes(owner: Any) -> dict[str, AttributeSchema]:
-    declared = sorted(owner.attributes, key=lambda one: one.name)
-    return {one.name: _read_attribute(one) for one in declared}
+    declared = sorted(owner.attributes, key=lambda declared: declared.name)
+    return {attribute.name: _read_attribute(attribute) for attribute in declared}
 
 
-def _read_attribute(one: Any) -> AttributeSchema:
-    flags = {flag: getattr(one, flag) for flag in _FLAGS}
-    if one.type or not hasattr(one, "nested_type"):
-        return AttributeSchema(notation=json.loads(one.type), **flags)
-    members = BlockSchema(attributes=_read_attributes(one.nested_type))
-    nested = Nested(nesting=_NESTINGS[one.nested_type.nesting], block=members)
+def _read_attribute(declared: Any) -> AttributeSchema:
+    flags = {flag: getattr(declared, flag) for flag in _FLAGS}
+    if declared.type or not hasattr(declared, "nested_type"):
+        return AttributeSchema(notation=json.loads(declared.type), **flags)
+    members = BlockSchema(attributes=_read_attributes(declared.nested_type))
+    nested = Nested(nesting=_NESTINGS[declared.nested_type.nesting], block=members)
     return AttributeSchema(nested=nested, **flags)
 
 
@@ -277,23 +285,25 @@ def _write_block(block: BlockSchema) -> Message:
     block_types = [
         {
             "type_name": name,
-            "block": _write_block(one.block),
-            "nesting": one.nesting.upper(),
-            "min_items": one.min_items,
-            "max_items": one.max_items,
+            "block": _write_block(nested.block),
+            "nesting": nested.nesting.upper(),
+            "min_items": nested.min_items,
+            "max_items": nested.max_items,
         }
-        for name, one in block.blocks.items()
+        for name, nested in block.blocks.items()
     ]
     return {"attributes": _write_attributes(block), "block_types": block_types}
 
 
 def _write_attributes(block: BlockSchema) -> list[Message]:
-    return [_write_attribute(name, one) for name, one in block.attributes.items()]
+    return [_write_attribute(name, attribute) for name, attribute in block.attributes.items()]
 
 
-def _write_attribute(name: str, one: AttributeSchema) -> Message:
-    common = {"name": name} | {flag: getattr(one, flag) for flag in _FLAGS}
-    if not one.nested:
-        return common | {"type": exact_json.dumps(one.notation)}
-    members = _write_attributes(one.nested.block)
-    return common | {"nested_type": {"attributes": members, "nesting": one.nested.nesting.upper()}}
+def _write_attribute(name: str, attribute: AttributeSchema) -> Message:
+    common = {"name": name} | {flag: getattr(attribute, flag) for flag in _FLAGS}
+    if not attribute.nested:
+        return common | {"type": exact_json.dumps(attribute.notation)}
+    members = _write_attributes(attribute.nested.block)
+    return common | {
+        "nested_type": {"attributes": members, "nesting": attribute.nested.nesting.upper()}
+    }

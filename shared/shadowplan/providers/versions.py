@@ -35,13 +35,15 @@ def is_version(text: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def version_key(version: str) -> VersionKey:
-    """Sorts as semantic versions do."""
+    """Return a key that sorts as semantic versions do."""
     found = _VERSION.fullmatch(version)
     if not found:
         raise InputError(f"{version!r} is not a version. Write it like 3.9.0.")
     numbers = (*map(int, found["numbers"].split(".")), 0, 0)[:3]
     labels = found["prerelease"].split(".") if found["prerelease"] else []
-    prerelease = tuple((False, int(one)) if one.isdigit() else (True, one) for one in labels)
+    prerelease = tuple(
+        (False, int(label)) if label.isdigit() else (True, label) for label in labels
+    )
     return VersionKey(numbers, not labels, prerelease)
 
 
@@ -51,7 +53,7 @@ def check_constraint(constraint: str) -> None:
 
 @lru_cache(maxsize=4096)
 def satisfies(version: str, constraint: str) -> bool:
-    """A prerelease satisfies only a constraint that names it exactly."""
+    """Tell whether the constraint allows the version. A prerelease must be named exactly."""
     key, terms = version_key(version), _terms(constraint)
     if not key.released and ("=", key) not in terms:
         return False
@@ -59,13 +61,13 @@ def satisfies(version: str, constraint: str) -> bool:
 
 
 def newest(versions: Iterable[str], constraint: str) -> str:
-    """The newest that the constraint allows, or nothing."""
+    """Return the newest version that the constraint allows, or nothing."""
     allowed = (version for version in versions if satisfies(version, constraint))
     return max(allowed, key=version_key, default="")
 
 
 def recent(versions: Iterable[str]) -> str:
-    """The last few, for a message."""
+    """List the last few versions, for a message."""
     return ", ".join(sorted(versions, key=version_key)[-8:]) or "none"
 
 
@@ -75,8 +77,10 @@ def is_pinned(constraint: str) -> bool:
 
 
 def _terms(constraint: str) -> list[tuple[str, VersionKey]]:
+    if not constraint.strip():
+        return []
     terms = []
-    for written in constraint.split(",") if constraint.strip() else ():
+    for written in constraint.split(","):
         term = _TERM.fullmatch(written)
         version = _VERSION.fullmatch(term[2]) if term else None
         if not term or not version:

@@ -50,7 +50,7 @@ class MapKey(str):
     """A path step into a map. OpenTofu and Terraform resolve names in objects only."""
 
 
-class Form:
+class MessageCodec:
     """One protobuf message type."""
 
     def __init__(self, descriptor: Descriptor) -> None:
@@ -62,7 +62,7 @@ class Form:
         return self._class(**self._write(message)).SerializeToString()
 
     def decode(self, data: bytes) -> Message:
-        """Raises protobuf's DecodeError."""
+        """Decode a message, or raise protobuf's DecodeError."""
         message: Message = self._read(self._class.FromString(data))
         return message
 
@@ -71,19 +71,19 @@ class Form:
 class Method:
     name: str  # As protocol 6 has it.
     path: str  # Such as /tfplugin5.Provider/Configure.
-    request: Form
-    response: Form
+    request: MessageCodec
+    response: MessageCodec
 
 
 @cache
 def methods(protocol: int) -> dict[str, Method]:
-    """By protocol 6's names."""
+    """Return a protocol's methods, by the names that protocol 6 gives them."""
     found = [
         Method(
             _RENAMED_IN_6.get(rpc.name, rpc.name),
             f"/tfplugin{protocol}.Provider/{rpc.name}",
-            Form(rpc.input_type),
-            Form(rpc.output_type),
+            MessageCodec(rpc.input_type),
+            MessageCodec(rpc.output_type),
         )
         for rpc in PROTOCOLS[protocol].DESCRIPTOR.services_by_name["Provider"].methods
     ]
@@ -91,19 +91,19 @@ def methods(protocol: int) -> dict[str, Method]:
 
 
 def method_at(path: str) -> Method | None:
-    """Only those that the recorder follows."""
+    """Return the method at a gRPC path, if it is one that the recorder follows."""
     return _by_path().get(path)
 
 
 @cache
 def _by_path() -> dict[str, Method]:
-    every = (one for protocol in PROTOCOLS for one in methods(protocol).values())
-    return {one.path: one for one in every if one.name not in _NOT_RECORDED}
+    every = (method for protocol in PROTOCOLS for method in methods(protocol).values())
+    return {method.path: method for method in every if method.name not in _NOT_RECORDED}
 
 
 @cache
 def _converters(descriptor: Descriptor) -> tuple[Convert, Convert]:
-    """A reader of protobuf messages, and a writer of their constructor's arguments."""
+    """Return a reader of protobuf messages, and a writer of their constructor's arguments."""
     if descriptor.name in _SPECIAL:
         return _SPECIAL[descriptor.name]
     pairs = {field: _field_converters(field) for field in descriptor.fields}
@@ -161,21 +161,21 @@ def _step_kind(step: str | int) -> str:
     return "element_key_string" if isinstance(step, MapKey) else "attribute_name"
 
 
-def _read_diagnostic(one: calls_pb2.Diagnostic) -> Message:
+def _read_diagnostic(diagnostic: calls_pb2.Diagnostic) -> Message:
     return {
-        "severity": "warning" if one.severity == one.WARNING else "error",
-        "summary": one.summary,
-        "detail": one.detail,
-        "path": _read_path(one.attribute),
+        "severity": "warning" if diagnostic.severity == diagnostic.WARNING else "error",
+        "summary": diagnostic.summary,
+        "detail": diagnostic.detail,
+        "path": _read_path(diagnostic.attribute),
     }
 
 
-def _write_diagnostic(one: Message) -> Message:
+def _write_diagnostic(diagnostic: Message) -> Message:
     return {
-        "severity": one.get("severity", "error").upper(),
-        "summary": one.get("summary"),
-        "detail": one.get("detail"),
-        "attribute": _write_path(one["path"]) if one.get("path") else None,
+        "severity": diagnostic.get("severity", "error").upper(),
+        "summary": diagnostic.get("summary"),
+        "detail": diagnostic.get("detail"),
+        "attribute": _write_path(diagnostic["path"]) if diagnostic.get("path") else None,
     }
 
 

@@ -17,7 +17,12 @@ from shadowplan.errors import InputError
 from shadowplan.providers.catalog import Catalog
 from shadowplan.providers.install.cli_config import CliConfig
 from shadowplan.providers.install.conda import CondaForge
-from shadowplan.providers.install.installer import Installed, Origin, ProviderInstaller, Requirement
+from shadowplan.providers.install.installer import (
+    Installed,
+    ProviderInstaller,
+    ProviderOrigin,
+    Requirement,
+)
 from shadowplan.providers.install.origins import origins_for
 from shadowplan.providers.install.registry import Registry
 from shadowplan.providers.mirror import checked_source
@@ -115,7 +120,7 @@ def init(
         _write_lock_file(root / LOCK_FILE, entries)
 
 
-def _conda_forge(address: str, config: CliConfig) -> list[Origin]:
+def _conda_forge(address: str, config: CliConfig) -> list[ProviderOrigin]:
     if config.installation_methods is not None:
         _warn(
             f"{short_source(address)} is taken from conda-forge, as asked, and not as the CLI "

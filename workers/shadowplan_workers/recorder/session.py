@@ -178,10 +178,10 @@ class _Recording:
         return read_tools_files(self._command, self._settings, planned, is_tofu=is_tofu)
 
     def _plan_variables(self) -> dict[str, object]:
-        """A saved plan has its own. It is read before its apply can have removed it."""
+        """Return a saved plan's variables. Call it before the apply, which may remove the plan."""
         saved = self._command.saved_plan
         variables = json.loads(self._tool.plan(saved)).get("variables", {}) if saved else {}
-        return {name: one.get("value") for name, one in variables.items()}
+        return {name: variable.get("value") for name, variable in variables.items()}
 
     def _name_stack(self, given: str | None, unit_of: Sequence[Path]) -> None:
         from shadowplan.journal.stacks import check_stack_name
@@ -204,7 +204,7 @@ class _Recording:
         self._destination = destination
 
     def _keep_plan(self) -> None:
-        """A plan holds secrets, so one that the user does not save goes to memory."""
+        """Have the tool save its plan. A plan holds secrets, so by default it goes to memory."""
         command = self._command
         self._plan_path = command.value("out")
         self._plan_stamp = self._stamp()
@@ -277,12 +277,12 @@ class _Recording:
             applies=command.verb in ("apply", "destroy") and not command.flag("refresh-only"),
             destroys=command.destroys,
             targeted=any(name.startswith(("target", "exclude")) for name, _ in command.options),
-            replaced=frozenset(respelled(one.strip()) for one in command.values("replace")),
+            replaced=frozenset(respelled(address.strip()) for address in command.values("replace")),
         )
 
 
 def _meanwhile(work: Callable[[], T]) -> "Future[T]":
-    """In a thread that cannot keep the process from ending."""
+    """Start some work in a thread that cannot keep the process from ending."""
     future: Future[T] = Future()
 
     def run() -> None:
@@ -315,7 +315,7 @@ def _report(outcome: _Outcome, warn: Tell, note: Tell) -> None:
 
 
 def _explained(error: BaseException) -> str:
-    """Any other exception's text could quote a value."""
+    """Describe an error. Only our own are quoted, since another's text could hold a value."""
     if isinstance(error, ShadowplanError):
         return str(error)
     if isinstance(error, KeyboardInterrupt):

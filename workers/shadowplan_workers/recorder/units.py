@@ -16,7 +16,7 @@ from pathlib import Path
 from shadowplan.errors import InputError, ShadowplanError
 from shadowplan.settings import load_settings, settings_file
 from shadowplan_workers.recorder.tool.command import RECORDED
-from shadowplan_workers.recorder.tool.running import Witness, become, exit_code, run_tool
+from shadowplan_workers.recorder.tool.running import SignalWitness, become, exit_code, run_tool
 
 _WORKING_DIR_VARIABLES = ("TG_WORKING_DIR", "TERRAGRUNT_WORKING_DIR")
 _NAMED_TOOL = ("TG_TF_PATH", "TERRAGRUNT_TFPATH")
@@ -45,7 +45,7 @@ def record_units(words: Sequence[str], prefix: str | None, warn: Callable[[str],
             if tool := shutil.which(os.environ.get(variable, "")):
                 shim = folder / variable / Path(tool).name
                 environment[variable] = _write_shim(tool, shim, options)
-        witness = cleanup.enter_context(closing(Witness()))
+        witness = cleanup.enter_context(closing(SignalWitness()))
         status = run_tool(
             words, os.environ | environment, started=lambda _: None, also_received=witness.saw
         )

@@ -12,7 +12,7 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlencode, urlsplit
 
 from shadowplan.errors import InputError
 from shadowplan.providers.install.registry import resolve
-from shadowplan.providers.install.site import Site
+from shadowplan.providers.install.site import HttpClient
 
 _BY_LENGTH = {32: "md5", 40: "sha1", 64: "sha256", 128: "sha512"}
 _MAX_UNPACKED_BYTES = 1 << 30
@@ -89,7 +89,7 @@ def _split(url: str) -> SplitResult:
         raise InputError("This is not a well-formed URL. Check its host.") from None
 
 
-def _site(parts: SplitResult) -> Site:
+def _site(parts: SplitResult) -> HttpClient:
     """Make a site that is sent the login in the URL, or else the host's in `.netrc`."""
     host = parts.netloc.rpartition("@")[2]
 
@@ -101,7 +101,7 @@ def _site(parts: SplitResult) -> Site:
         return f"Basic {base64.b64encode(login.encode()).decode()}" if login else ""
 
     advice = f"Put a valid login for {host} in ~/.netrc"
-    return Site(parts._replace(netloc=host).geturl(), authorization, advice)
+    return HttpClient(parts._replace(netloc=host).geturl(), authorization, advice)
 
 
 def _netrc_login(host_and_port: str, host: str) -> str:

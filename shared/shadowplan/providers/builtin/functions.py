@@ -102,7 +102,10 @@ def _write_members(members: dict[str, Val], lines: list[_Line]) -> None:
 
 
 def _laid_out(lines: list[_Line]) -> Iterator[str]:
-    """Neighbouring one-line members align. A line indents once, however many brackets it opens."""
+    """Indent the lines, and align the equals signs of neighbouring one-line members.
+
+    A line indents once, however many brackets it opens.
+    """
     levels: list[int] = []
     for _, group in groupby(lines, lambda line: bool(line.key) and not line.opens):
         run = list(group)
@@ -112,7 +115,8 @@ def _laid_out(lines: list[_Line]) -> Iterator[str]:
             while closed > 0:
                 closed -= levels.pop()
                 levels += [-closed] if closed < 0 else []
-            label = f"{line.key.ljust(0 if line.opens else width)} = " if line.key else ""
+            key = line.key if line.opens else line.key.ljust(width)
+            label = f"{key} = " if line.key else ""
             yield "  " * len(levels) + label + line.text
             levels += [line.opens] if line.opens > 0 else []
 

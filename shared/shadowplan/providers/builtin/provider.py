@@ -1,4 +1,4 @@
-"""Its schemas, and which code answers which call. It keeps no state and needs no configuration."""
+"""The built-in `terraform` provider, which keeps no state and needs no configuration."""
 
 from functools import cache
 

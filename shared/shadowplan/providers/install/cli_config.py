@@ -17,7 +17,7 @@ from shadowplan.errors import InputError
 from shadowplan.providers import mirror
 from shadowplan.providers.environment import child_environment
 from shadowplan.providers.install import old_hcl
-from shadowplan.providers.install.old_hcl import Table
+from shadowplan.providers.install.old_hcl import OldBlock
 
 _LOCATION_ARGUMENTS = {"filesystem_mirror": "path", "network_mirror": "url"}
 
@@ -100,7 +100,7 @@ class CliConfig:
             folders += [f"{base}/opentofu/plugins", f"{base}/terraform/plugins"]
         return folders
 
-    def _method(self, kind: str, table: Table) -> InstallationMethod:
+    def _method(self, kind: str, table: OldBlock) -> InstallationMethod:
         location = ""
         if argument := _LOCATION_ARGUMENTS.get(kind):
             location = table.text(argument)
@@ -108,9 +108,9 @@ class CliConfig:
                 raise InputError(f"The CLI configuration's {kind} has no `{argument}`. Add it.")
         return InstallationMethod(kind, location, table.texts("include"), table.texts("exclude"))
 
-    def _block_for(self, name: str, host: str) -> Table:
+    def _block_for(self, name: str, host: str) -> OldBlock:
         blocks = {_plain_host(label): table for label, table in self._settings.labelled(name)}
-        return blocks.get(host, Table([]))
+        return blocks.get(host, OldBlock([]))
 
     def _token_from_environment(self, host: str) -> str:
         wanted = token_variable(host).lower()
@@ -147,11 +147,11 @@ class CliConfig:
         return None
 
     @cached_property
-    def _settings(self) -> Table:
+    def _settings(self) -> OldBlock:
         items = []
         for path in self._files():
             items += _read_file(path).items
-        return Table(items)
+        return OldBlock(items)
 
     def _files(self) -> Iterator[Path]:
         """Yield the files to read. One that the environment names takes the place of all others."""
@@ -189,7 +189,7 @@ def _plain_host(host: str) -> str:
     return host.lower().removesuffix(":443")
 
 
-def _read_file(path: Path) -> Table:
+def _read_file(path: Path) -> OldBlock:
     try:
         return old_hcl.parse(as_text(path.read_bytes()))
     except OSError as error:

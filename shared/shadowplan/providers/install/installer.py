@@ -29,7 +29,7 @@ from shadowplan.providers.receipts import (
 from shadowplan.providers.versions import newest, recent, version_key
 
 
-class Origin(Protocol):
+class ProviderOrigin(Protocol):
     """A place to download providers from. An address is HOST/NAMESPACE/NAME."""
 
     def name(self, address: str) -> str:
@@ -76,7 +76,7 @@ class ProviderInstaller:
     def __init__(
         self,
         catalog: Catalog,
-        origins: Callable[[str], Sequence[Origin]],
+        origins: Callable[[str], Sequence[ProviderOrigin]],
         into: Path,
         warn: Callable[[str], None] = lambda _: None,
         *,
@@ -125,10 +125,10 @@ class ProviderInstaller:
         # A build of unknown origin may be OpenTofu's, and an upgrade can fetch the right one.
         return not (self._upgrade and needed.host == TERRAFORM_HOST)
 
-    def _newest_offer(self, needed: Requirement, constraint: str) -> tuple[Origin, str]:
+    def _newest_offer(self, needed: Requirement, constraint: str) -> tuple[ProviderOrigin, str]:
         address = needed.address
         origins = self._origins(address)
-        offers: dict[str, Origin] = {}
+        offers: dict[str, ProviderOrigin] = {}
         for origin in origins:
             for version in origin.versions(address, constraint):
                 offers.setdefault(version, origin)
@@ -142,7 +142,7 @@ class ProviderInstaller:
             f"source, which stands for {address}."
         )
 
-    def _install(self, needed: Requirement, origin: Origin, version: str) -> Build:
+    def _install(self, needed: Requirement, origin: ProviderOrigin, version: str) -> Build:
         hashes = () if self._accept_installed else needed.hashes_for(version)
         self._into.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".download-", dir=self._into) as scratch:

@@ -11,7 +11,7 @@ from shadowplan.addresses.sources import short_source
 from shadowplan.errors import InfrastructureError, InputError
 from shadowplan.providers import mirror
 from shadowplan.providers.install.cli_config import CliConfig
-from shadowplan.providers.install.site import NotFound, Site
+from shadowplan.providers.install.site import HttpClient, NotFound
 from shadowplan.providers.receipts import Receipt, package_hash
 from shadowplan.providers.versions import is_version
 
@@ -61,7 +61,7 @@ class _Release(msgspec.Struct):
 class NetworkMirror:
     def __init__(self, url: str, config: CliConfig) -> None:
         self._url = url.rstrip("/")
-        self._site = Site.with_token(url, urlsplit(url).netloc, config)
+        self._site = HttpClient.with_token(url, urlsplit(url).netloc, config)
 
     def name(self, address: str) -> str:
         return f"the mirror {self._site.host}"

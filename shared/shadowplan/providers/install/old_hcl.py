@@ -17,20 +17,20 @@ _TOKEN = re.compile(
 )
 
 
-class Table:
+class OldBlock:
     """The contents of a block or of a JSON object. A name may occur more than once."""
 
     def __init__(self, items: list[tuple[str, object]]) -> None:
         self.items = items
 
-    def tables(self, name: str = "") -> Iterator[tuple[str, "Table"]]:
+    def tables(self, name: str = "") -> Iterator[tuple[str, "OldBlock"]]:
         """Yield the nested blocks with their names: all of them, or those of one name."""
         for key, value in self.items:
             if name in ("", key):
                 values = value if isinstance(value, list) else [value]
-                yield from ((key, table) for table in values if isinstance(table, Table))
+                yield from ((key, table) for table in values if isinstance(table, OldBlock))
 
-    def labelled(self, name: str) -> Iterator[tuple[str, "Table"]]:
+    def labelled(self, name: str) -> Iterator[tuple[str, "OldBlock"]]:
         """Yield the label and the contents of each block like `name "label" { ... }`."""
         for _, table in self.tables(name):
             yield from table.tables()
@@ -49,12 +49,12 @@ class OldHclError(ValueError):
         self.line = line
 
 
-def parse(source: str) -> Table:
+def parse(source: str) -> OldBlock:
     """Read a file in either syntax, native or JSON. Numbers and bools of the former become text."""
     if not source.lstrip().startswith("{"):
         return _Parser(source).table(until="")
     try:
-        table: Table = json.loads(source, object_pairs_hook=Table)
+        table: OldBlock = json.loads(source, object_pairs_hook=OldBlock)
     except json.JSONDecodeError as error:
         raise OldHclError(error.lineno) from None
     return table
@@ -66,12 +66,12 @@ class _Parser:
         self._tokens = (token for token in _TOKEN.finditer(source) if not token["skipped"])
         self._token = next(self._tokens, None)
 
-    def table(self, until: str) -> Table:
+    def table(self, until: str) -> OldBlock:
         items = []
         while not self._take(until):
             items.append(self._item())
             self._take(",")
-        return Table(items)
+        return OldBlock(items)
 
     def _item(self) -> tuple[str, object]:
         name = self._scalar()
@@ -79,7 +79,7 @@ class _Parser:
             return name, self._value()
         if self._take("{"):
             return name, self.table(until="}")
-        return name, Table([self._item()])
+        return name, OldBlock([self._item()])
 
     def _value(self) -> object:
         if self._take("{"):

@@ -5,17 +5,17 @@ from fnmatch import fnmatchcase
 from shadowplan.addresses.sources import DEFAULT_HOSTS
 from shadowplan.errors import InputError
 from shadowplan.providers.install.cli_config import CliConfig, InstallationMethod
-from shadowplan.providers.install.installer import Origin
+from shadowplan.providers.install.installer import ProviderOrigin
 from shadowplan.providers.install.mirrors import FolderMirror, NetworkMirror
 from shadowplan.providers.install.registry import Registry
 
 
-def origins_for(address: str, config: CliConfig, registry: Registry) -> list[Origin]:
+def origins_for(address: str, config: CliConfig, registry: Registry) -> list[ProviderOrigin]:
     """List the places that the CLI configuration allows for a provider, in its order."""
     if config.installation_methods is None:
         # As under tofu, a provider that is in one of the usual folders is never downloaded.
         folders = map(FolderMirror, config.implied_mirrors())
-        local: list[Origin] = [folder for folder in folders if folder.versions(address, "")]
+        local: list[ProviderOrigin] = [folder for folder in folders if folder.versions(address, "")]
         return local or [registry]
     methods = [method for method in config.installation_methods if _serves(method, address)]
     if not methods:
@@ -28,7 +28,7 @@ def origins_for(address: str, config: CliConfig, registry: Registry) -> list[Ori
 
 def _origin(
     method: InstallationMethod, address: str, config: CliConfig, registry: Registry
-) -> Origin:
+) -> ProviderOrigin:
     match method.kind:
         case "direct":
             return registry

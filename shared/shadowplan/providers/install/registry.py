@@ -21,7 +21,7 @@ from shadowplan.addresses.sources import short_source
 from shadowplan.errors import InfrastructureError, InputError
 from shadowplan.providers import mirror
 from shadowplan.providers.install.cli_config import CliConfig
-from shadowplan.providers.install.site import NotFound, Site, is_https, is_loopback
+from shadowplan.providers.install.site import HttpClient, NotFound, is_https, is_loopback
 from shadowplan.providers.receipts import Receipt
 from shadowplan.providers.versions import is_version, newest, recent
 
@@ -90,7 +90,7 @@ class Registry:
         self._url = url
         self.host = urlsplit(url).netloc  # Empty unless one registry is asked for everything.
         self._warn = warn
-        self._services: dict[tuple[str, str], tuple[Site, str]] = {}
+        self._services: dict[tuple[str, str], tuple[HttpClient, str]] = {}
 
     def name(self, address: str) -> str:
         return f"the registry {self._host_for(address)}"
@@ -154,7 +154,7 @@ class Registry:
             location = resolve(site.final_url, location)
         return version.removeprefix("v"), location
 
-    def _signed_sums(self, site: Site, base: str, download: _Download, source: str) -> bytes:
+    def _signed_sums(self, site: HttpClient, base: str, download: _Download, source: str) -> bytes:
         """Fetch a release's checksums. As in OpenTofu, only a public provider may be unsigned."""
         from shadowplan.providers.install.signatures import is_signed
 
@@ -173,7 +173,7 @@ class Registry:
             )
         return sums
 
-    def _locate(self, address: str, kind: str) -> tuple[Site, str]:
+    def _locate(self, address: str, kind: str) -> tuple[HttpClient, str]:
         """Return the site that serves a provider or a module, and its URL there."""
         host = self._host_for(address)
         if (host, kind) not in self._services:
@@ -181,7 +181,7 @@ class Registry:
         site, service = self._services[host, kind]
         return site, f"{service.rstrip('/')}/{address.partition('/')[2]}"
 
-    def _discover(self, host: str, kind: str) -> tuple[Site, str]:
+    def _discover(self, host: str, kind: str) -> tuple[HttpClient, str]:
         if given := self._config.services(host):
             if f"{kind}s.v1" not in given:
                 raise InputError(
@@ -189,8 +189,8 @@ class Registry:
                     "among its services. Add it."
                 )
             service = urljoin(f"https://{host}/", given[f"{kind}s.v1"])
-            return Site.with_token(service, host, self._config), service
-        site = Site.with_token(self._url or f"https://{host}", host, self._config)
+            return HttpClient.with_token(service, host, self._config), service
+        site = HttpClient.with_token(self._url or f"https://{host}", host, self._config)
         try:
             url = f"{site.url.rstrip('/')}/.well-known/terraform.json"
             named = site.document(url, dict[str, Any]).get(f"{kind}s.v1")

@@ -29,7 +29,7 @@ class NotFound(InfrastructureError):
     pass
 
 
-class Site(urllib.request.BaseHandler):
+class HttpClient(urllib.request.BaseHandler):
     """Requests on behalf of one host. urllib shows it each request, redirected ones included.
 
     `authorization` gives that header's value, if any. `if_denied` says how to get one.
@@ -52,7 +52,7 @@ class Site(urllib.request.BaseHandler):
         self._opener = urllib.request.build_opener(self, proxies)
 
     @classmethod
-    def with_token(cls, url: str, host: str, config: CliConfig) -> "Site":
+    def with_token(cls, url: str, host: str, config: CliConfig) -> "HttpClient":
         """Make a site that is sent the token which the user has for `host`."""
 
         def authorization() -> str:

@@ -11,7 +11,7 @@ EMPTY_SETTINGS = frame(4, 0, 0)
 
 
 def shutdown_request() -> bytes:
-    """All that a new connection sends to ask a plugin to end."""
+    """Return all that a new connection sends to ask a plugin to end."""
     headers = {
         b":method": b"POST",
         b":scheme": b"http",
@@ -20,5 +20,7 @@ def shutdown_request() -> bytes:
         b"content-type": b"application/grpc",
         b"te": b"trailers",
     }
-    block = b"".join(b"\0%c%b%c%b" % (len(k), k, len(v), v) for k, v in headers.items())
+    block = b""
+    for name, value in headers.items():
+        block += b"\0%c%b%c%b" % (len(name), name, len(value), value)
     return PREFACE + EMPTY_SETTINGS + frame(1, 4, 1, block) + frame(0, 1, 1, bytes(5))

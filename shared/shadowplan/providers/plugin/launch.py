@@ -43,10 +43,11 @@ _wanting_tls: set[tuple[str, ...]] = set()
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """`environment` is all that the provider inherits, and `log` gets its standard error.
+    """How to start a provider.
 
-    With `sockets`, a private folder that the caller removes, it shares our input and process
-    group, and so our signals. Without, it has a session and a watchdog of its own.
+    `environment` is all that it inherits, and `log` gets its standard error. With `sockets`, a
+    private folder that the caller removes, it shares our input and process group, and so our
+    signals. Without, it has a session and a watchdog of its own.
     """
 
     command: Sequence[str]
@@ -58,7 +59,7 @@ class Launch:
     grant: Grant = WORKERS_OWN
 
     def start(self) -> "Plugin":
-        """Raises CallFailed."""
+        """Start the provider, with TLS if it does not start without. Raises CallFailed."""
         command = tuple(self.command)
         if command not in _wanting_tls:
             with suppress(_MayWantTls):
@@ -75,7 +76,7 @@ class _MayWantTls(CallFailed):
 
 
 class Plugin:
-    """`address` is in gRPC's form."""
+    """A provider's process. Its `address` is spelt as gRPC wants it."""
 
     def __init__(self, launch: Launch, offered: Mapping[str, str]) -> None:
         self.exited = threading.Event()
@@ -116,7 +117,7 @@ class Plugin:
         return _dial(self.address)
 
     def stop(self) -> None:
-        """Asks it to end, so that it can clean up. That ends calls in flight too."""
+        """Ask it to end, so that it can clean up. That ends calls in flight too."""
         with suppress(OSError), self.connect() as connection:
             connection.sendall(shutdown_request())
             self.exited.wait(GRACE_SECONDS)
@@ -174,7 +175,7 @@ class Plugin:
         return int(version), address
 
     def _shelter(self, path: str) -> str:
-        """Old providers ignore the folder that they are given. A bound socket can be moved."""
+        """Move an old provider's socket into the private folder, and return its path."""
         if os.path.dirname(path) == self._sockets or not Path(path).is_socket():
             return path
         with suppress(OSError):

@@ -28,7 +28,10 @@ CHANNEL_OPTIONS = (
 
 
 class PluginProcess:
-    """Running once constructed; `environment` is all that it inherits. Raises CallFailed."""
+    """A provider that is running. `environment` is all that it inherits.
+
+    Starting it, and any call, may raise CallFailed.
+    """
 
     def __init__(
         self,
@@ -58,12 +61,15 @@ class PluginProcess:
 
     @property
     def age(self) -> float:
-        """By either clock: one can be set back, and the other stops while a laptop sleeps."""
+        """The age in seconds, by whichever clock says more.
+
+        One clock can be set back, and the other stops while a laptop sleeps.
+        """
         return max(time.monotonic() - self.started, time.time() - self._started_at)
 
     @property
     def healthy(self) -> bool:
-        """Alive, and it has never left a call unanswered."""
+        """Whether it is alive, and has never left a call unanswered."""
         return not self._suspect and not self._plugin.exited.is_set()
 
     @property
@@ -71,7 +77,7 @@ class PluginProcess:
         return self._plugin.output
 
     def memory_mb(self) -> float:
-        """Resident memory, less the mapped binary. Zero where there is no /proc."""
+        """Return its resident memory less the mapped binary, or zero where there is no /proc."""
         try:
             with open(f"/proc/{self.pid}/statm") as statm:
                 _, resident, shared = map(int, statm.read().split()[:3])
@@ -99,12 +105,12 @@ class PluginProcess:
         raise self._unanswered(method, status)
 
     def stop(self) -> None:
-        """Ends calls in flight too. The provider's Stop method is never used."""
+        """End the process and any calls in flight. The provider's Stop method is never used."""
         self._plugin.stop()
         self.channel.close()
 
     def _drain_stream(self) -> None:
-        """What it prints after its start comes this way, and must be read like its pipes."""
+        """Read what it prints over gRPC, which would block it if nobody did."""
         with suppress(grpc.RpcError, ValueError):
             stream: Any = self.channel.unary_stream("/plugin.GRPCStdio/StreamStdio")
             for printed in stream(b""):

@@ -82,7 +82,7 @@ class Tunnel:
             await asyncio.wrap_future(self._closing)
 
     async def _probe(self) -> None:
-        """Under TLS 1.3, only a first answer shows that we were accepted."""
+        """Wait for a first answer. Under TLS 1.3, nothing else shows that we were accepted."""
         answers, plugin = await self._connect()
         try:
             plugin.write(PREFACE + EMPTY_SETTINGS)

@@ -47,7 +47,7 @@ class Watchdog:
         self._lifeline.write(b"%d\n" % group)
 
     def end(self, *, spare: bool = False) -> None:
-        """Kills what is left of the group, unless it is to be spared."""
+        """Kill what is left of the group, unless it is to be spared, and remove the folder."""
         with suppress(OSError):
             self._lifeline.write(b"\n" if spare else b"")
         self._shell.communicate()

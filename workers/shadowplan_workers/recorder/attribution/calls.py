@@ -27,19 +27,19 @@ NO_ANSWER = "The provider gave no answer."
 _ABOUT_DATA = (provider.VALIDATE_DATA, provider.READ_DATA)
 
 
-class Kind:
+class TypeCalls:
     """One type of one provider, with its calls. Each value is decoded only once."""
 
     def __init__(self, source: str, mode: Mode, name: str, schema: Schema) -> None:
         self.source, self.mode, self.name, self.schema = source, mode, name, schema
-        self.calls: dict[str, list[Seen]] = {}
+        self.calls: dict[str, list[SeenCall]] = {}
         self._values: dict[bytes | str | None, tuple[WireValue, Hashable]] = {}
 
-    def made(self, method: str, *, applying: bool | None = None) -> list["Seen"]:
-        return [one for one in self.calls.get(method, ()) if applying in (None, one.applying)]
+    def made(self, method: str, *, applying: bool | None = None) -> list["SeenCall"]:
+        return [seen for seen in self.calls.get(method, ()) if applying in (None, seen.applying)]
 
     def value(self, data: bytes | str | None) -> WireValue:
-        """Null if it does not fit the schema."""
+        """Decode a value. One that does not fit the schema is null."""
         return self._read(data)[0]
 
     def likeness(self, data: bytes | str | None) -> Hashable:
@@ -49,45 +49,45 @@ class Kind:
         value = self.value(data)
         return data if value is None else self.schema.codec.encode(value)
 
-    def validation(self, config: bytes) -> "Seen | None":
+    def validation(self, config: bytes) -> "SeenCall | None":
         return self._validations.get(config)
 
-    def first_upgrade(self, stored: StoredObject) -> "Seen | None":
-        """An upgrade depends on nothing but its request, so twins may share one."""
+    def first_upgrade(self, stored: StoredObject) -> "SeenCall | None":
+        """Find a stored object's upgrade. It depends only on its request, so twins share it."""
         raw = {"json": stored.attributes} if stored.attributes else {"flatmap": stored.flatmap}
         return self._first_upgrades.get(self._stored_key(stored.schema_version, raw))
 
-    def upgrade_to(self, state: bytes) -> "Seen | None":
-        """The last upgrade that gave this value."""
+    def upgrade_to(self, state: bytes) -> "SeenCall | None":
+        """Find the last upgrade that gave this value."""
         return self._upgrades_to.get(self.schema.codec.encode(self.value(state)))
 
     @cached_property
     def upgraded_again(self) -> dict[Hashable, Hashable]:
-        """Applying upgrades a refreshed object once more, which a provider may use to tidy it."""
+        """What each refreshed object became when the apply upgraded it once more."""
         return {
-            self.likeness(_json_in(one.raw("raw_state") or {})): one.likeness("upgraded_state")
-            for one in self.made(provider.UPGRADE, applying=True)
+            self.likeness(_json_in(seen.raw("raw_state") or {})): seen.likeness("upgraded_state")
+            for seen in self.made(provider.UPGRADE, applying=True)
         }
 
     @cached_property
-    def _validations(self) -> dict[bytes, "Seen"]:
+    def _validations(self) -> dict[bytes, "SeenCall"]:
         method = provider.VALIDATE_DATA if self.mode == "data" else provider.VALIDATE
-        return {one.raw("config"): one for one in self.made(method)}
+        return {seen.raw("config"): seen for seen in self.made(method)}
 
     @cached_property
-    def _first_upgrades(self) -> dict[Hashable, "Seen"]:
+    def _first_upgrades(self) -> dict[Hashable, "SeenCall"]:
         return {
-            self._stored_key(one.raw("version") or 0, one.raw("raw_state") or {}): one
-            for one in reversed(self.made(provider.UPGRADE, applying=False))
+            self._stored_key(seen.raw("version") or 0, seen.raw("raw_state") or {}): seen
+            for seen in reversed(self.made(provider.UPGRADE, applying=False))
         }
 
     @cached_property
-    def _upgrades_to(self) -> dict[bytes, "Seen"]:
+    def _upgrades_to(self) -> dict[bytes, "SeenCall"]:
         encode = self.schema.codec.encode
-        return {encode(one.value("upgraded_state")): one for one in self.made(provider.UPGRADE)}
+        return {encode(seen.value("upgraded_state")): seen for seen in self.made(provider.UPGRADE)}
 
     def _stored_key(self, version: int, raw: Message) -> Hashable:
-        """Decoding drops undeclared attributes, as the tool does at the current version."""
+        """Return a key for a stored object. Like the tool, it drops undeclared attributes."""
         written = _json_in(raw)
         if version == self.schema.version and (value := self.value(written)):
             return self.schema.codec.encode(value)
@@ -105,16 +105,16 @@ class Kind:
 
 
 @dataclass(eq=False)
-class Seen:
+class SeenCall:
     call: Call
-    kind: Kind
+    kind: TypeCalls
     settings: bytes  # The provider's config, credentials and all.
     started: int
     applying: bool  # It was made while applying, not while planning.
 
     @cached_property
     def signature(self) -> Hashable:
-        """Providers write maps, paths and diagnostics in whichever order Go iterates them."""
+        """What equal calls share, whichever order Go wrote their maps, paths and diagnostics in."""
         answer = dict(self.response)
         for name in VALUE_FIELDS & answer.keys():
             answer[name] = self.kind.canonical(answer[name])
@@ -130,10 +130,12 @@ class Seen:
     @property
     def failed(self) -> bool:
         said = self.response.get("diagnostics", ())
-        return self.call.response is None or any(one["severity"] == "error" for one in said)
+        return self.call.response is None or any(
+            diagnostic["severity"] == "error" for diagnostic in said
+        )
 
     def raw(self, name: str) -> Any:
-        """A field of the request, or else of the response."""
+        """Return a field of the request, or else of the response."""
         return self.call.request.get(name) or self.response.get(name)
 
     def value(self, name: str) -> WireValue:
@@ -147,22 +149,22 @@ class Seen:
 class Calls:
     schemas: dict[str, ProviderSchemas] = field(default_factory=dict)
     settings: dict[str, set[bytes]] = field(default_factory=dict)  # By source.
-    kinds: dict[tuple[str, Mode, str], Kind] = field(default_factory=dict)
+    kinds: dict[tuple[str, Mode, str], TypeCalls] = field(default_factory=dict)
 
-    def kind(self, source: str, mode: Mode, name: str) -> Kind | None:
-        """None for a type whose provider did not go through the proxy."""
+    def kind(self, source: str, mode: Mode, name: str) -> TypeCalls | None:
+        """Return a type's calls, or None if its provider did not go through the proxy."""
         key = (source, mode, name)
         if key not in self.kinds and (schemas := self.schemas.get(source)):
             schema = schemas.data_source(name) if mode == "data" else schemas.resource(name)
             if schema:
-                self.kinds[key] = Kind(source, mode, name, schema)
+                self.kinds[key] = TypeCalls(source, mode, name, schema)
         return self.kinds.get(key)
 
 
 def read_calls(traffic: Traffic, *, only_applies: bool) -> Calls:
-    """`only_applies` is for a saved plan, whose run plans nothing first."""
+    """Decode a run's traffic. `only_applies` is for a saved plan, whose run plans nothing first."""
     calls = Calls(_schemas(traffic))
-    applies = (one.connection.opened for one in traffic.calls if one.method.name == provider.APPLY)
+    applies = (raw.connection.opened for raw in traffic.calls if raw.method.name == provider.APPLY)
     applying_from = 0 if only_applies else min(applies, default=float("inf"))
     settings: dict[Connection, bytes] = {}
     decode = cache(_decode)
@@ -181,7 +183,7 @@ def read_calls(traffic: Traffic, *, only_applies: bool) -> Calls:
         elif kind := calls.kind(connection.source, mode, request.get("type_name", "")):
             call = _call(raw, request, decode(raw.method.response, message_in(raw.response)))
             applying = raw.started >= applying_from
-            seen = Seen(call, kind, settings[connection], raw.started, applying)
+            seen = SeenCall(call, kind, settings[connection], raw.started, applying)
             kind.calls.setdefault(name, []).append(seen)
     return calls
 
@@ -213,7 +215,7 @@ def _schemas(traffic: Traffic) -> dict[str, ProviderSchemas]:
     return found
 
 
-def _decode(form: wire.Form, data: bytes | None) -> Message | None:
+def _decode(form: wire.MessageCodec, data: bytes | None) -> Message | None:
     if data is None:
         return None
     message = form.decode(data)
@@ -221,7 +223,7 @@ def _decode(form: wire.Form, data: bytes | None) -> Message | None:
 
 
 def _unrefined(value: bytes | str) -> bytes | str:
-    """Plan JSON has no refinements, so it cannot tell apart twins that differ only in them."""
+    """Drop the refinements of unknown values, since plan JSON has none to match them by."""
     if isinstance(value, str) or b"\x0c" not in value:
         return value
     refined = []

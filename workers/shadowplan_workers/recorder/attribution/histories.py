@@ -11,21 +11,21 @@ from shadowplan.records.events import CURRENT
 from shadowplan.values.blocks import attribute_at
 from shadowplan.values.paths import MISSING, lookup
 from shadowplan.values.wire_value import WireValue
-from shadowplan_workers.recorder.attribution.calls import Kind, Seen
+from shadowplan_workers.recorder.attribution.calls import SeenCall, TypeCalls
 from shadowplan_workers.recorder.attribution.matching import hand_out, likeness, narrowed
 from shadowplan_workers.recorder.tool.declarations import ResourceFacts
 from shadowplan_workers.recorder.tool.state_and_plan import PlanEntry
 
-Options = list[list[Seen]]
+Options = list[list[SeenCall]]
 
 _APPLY_STEPS = ("write", "delete", "final_plan", "deposed_plan")
 
 
 @dataclass(eq=False)
 class ObjectHistory:
-    """A replacement is one history: the old object's, which goes on with the new one."""
+    """One object's part in a run. A replacement is the old object's history, which goes on."""
 
-    kind: Kind
+    kind: TypeCalls
     address: Address | None  # None while an imported object has no name yet, or has lost its own.
     provider: ProviderRef
     slot: str = CURRENT
@@ -37,17 +37,17 @@ class ObjectHistory:
     declared: ResourceFacts = field(default_factory=ResourceFacts)
     ambiguous: set[str] = field(default_factory=set)  # "plan", "apply" or both.
 
-    imported: Seen | None = None
-    upgrade: Seen | None = None
-    read: Seen | None = None
-    plan: Seen | None = None
-    replan: Seen | None = None  # A replacement's second plan.
+    imported: SeenCall | None = None
+    upgrade: SeenCall | None = None
+    read: SeenCall | None = None
+    plan: SeenCall | None = None
+    replan: SeenCall | None = None  # A replacement's second plan.
     original: bytes | None = None  # The config before ignore_changes, if it could be told.
 
-    final_plan: Seen | None = None  # The one made while applying.
-    write: Seen | None = None  # The apply that created or updated.
-    deposed_plan: Seen | None = None
-    delete: Seen | None = None
+    final_plan: SeenCall | None = None  # The one made while applying.
+    write: SeenCall | None = None  # The apply that created or updated.
+    deposed_plan: SeenCall | None = None
+    delete: SeenCall | None = None
 
     @property
     def refreshed(self) -> WireValue:
@@ -58,7 +58,7 @@ class ObjectHistory:
 
     @cached_property
     def prior(self) -> Hashable:
-        """For once the refresh is known."""
+        """The likeness of the object that planning started from. The read must be known."""
         if self.entry:
             return likeness(self.entry.before)
         return likeness(self.refreshed) if self.upgrade or self.read else self.stored(self.before)
@@ -90,7 +90,7 @@ class ObjectHistory:
 
     @property
     def to_be_created(self) -> bool:
-        """Anew, or as a replacement."""
+        """Whether it is to be created, anew or as a replacement."""
         if self.entry:
             return self.entry.action in ("create", *REPLACEMENTS)
         if self.write:
@@ -100,7 +100,10 @@ class ObjectHistory:
 
     @property
     def forced_by_provider(self) -> bool:
-        """Kept apart from the engine's own filter, which a replay is to test."""
+        """Whether the provider asked for a replacement.
+
+        This does not use the engine's own filter, which a replay is to test.
+        """
         if not self.plan:
             return False
         sides = (self.plan.value("prior_state"), self.plan.value("planned_state"))
@@ -117,16 +120,16 @@ class ObjectHistory:
         return self.kind.likeness(stored.attributes.decode()) if stored else None
 
     def ignored_names(self) -> frozenset[str]:
-        """The attributes that ignore_changes may have edited."""
+        """Return the attributes that ignore_changes may have edited."""
         lifecycle, names = self.declared.lifecycle, self.kind.schema.block.type.attributes
         if lifecycle.ignore_all:
             return frozenset(names)
         return frozenset(
-            one.partition("[")[0].partition(".")[0] for one in lifecycle.ignore_changes
+            pattern.partition("[")[0].partition(".")[0] for pattern in lifecycle.ignore_changes
         )
 
 
-class Dealer:
+class CallAssigner:
     """Gives histories their calls, and learns on the way which settings each provider block has."""
 
     def __init__(self, declared: Callable[[ProviderRef], set[bytes]]) -> None:
@@ -139,10 +142,15 @@ class Dealer:
         histories: Iterable[ObjectHistory],
         options: Callable[[ObjectHistory], Options],
     ) -> None:
-        """`step` is the history's field. A second round profits from what the first has taught."""
+        """Set the field `step` of each history to its call, or else mark it as ambiguous.
+
+        There are two rounds, since the first shows which settings belong to which provider block.
+        """
         waiting = list(histories)
         for _ in range(2):
-            given, waiting = hand_out({one: self._via_own(one, options(one)) for one in waiting})
+            given, waiting = hand_out(
+                {history: self._via_own(history, options(history)) for history in waiting}
+            )
             for history, seen in given.items():
                 setattr(history, step, seen)
                 self._settings.setdefault(history.provider, set()).add(seen.settings)
@@ -153,6 +161,6 @@ class Dealer:
         known = self._settings.get(history.provider, ())
         return narrowed(
             options,
-            lambda one: one.settings in known,
-            lambda one: one.settings in self._declared(history.provider),
+            lambda seen: seen.settings in known,
+            lambda seen: seen.settings in self._declared(history.provider),
         )

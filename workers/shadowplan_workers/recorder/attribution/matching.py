@@ -31,14 +31,14 @@ T = TypeVar("T")
 
 
 def likeness(value: WireValue) -> Hashable:
-    """Equal for one object in all its spellings: on the wire, in a state file and in plan JSON.
+    """Return a key that is equal for one object on the wire, in a state file and in plan JSON.
 
-    So it is blind to order, and to whether a part is null, empty or unknown.
+    It is blind to order, and to whether a part is null, empty or unknown.
     """
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, dict):
-        parts = ((key, likeness(one)) for key, one in value.items())
+        parts = ((key, likeness(member)) for key, member in value.items())
         return frozenset(part for part in parts if part[1] is not None) or None
     if isinstance(value, list | tuple):
         return frozenset(map(likeness, value)) - {None} or None
@@ -55,7 +55,7 @@ def bundles(calls: Iterable[C]) -> list[list[C]]:
     return list(found.values())
 
 
-class Pool(Generic[C]):
+class CallIndex(Generic[C]):
     """Bundles by a key. They are emptied as their calls are handed out."""
 
     def __init__(self, calls: Iterable[C], key: Callable[[C], Hashable]) -> None:
@@ -74,7 +74,7 @@ class Pool(Generic[C]):
 class Patterns(Generic[C]):
     """A pool's bundles by a value with unknowns, to be found by what that value became."""
 
-    def __init__(self, pool: Pool[C], pattern: Callable[[C], WireValue]) -> None:
+    def __init__(self, pool: CallIndex[C], pattern: Callable[[C], WireValue]) -> None:
         self._index: dict[tuple[Path, ...], dict[Hashable, list[list[C]]]] = {}
         for bundle in filter(None, pool.bundles):
             value = pattern(bundle[0])
@@ -99,7 +99,7 @@ def _parts(value: WireValue, paths: tuple[Path, ...]) -> Hashable:
 
 
 def narrowed(options: list[list[C]], *hints: Callable[[C], object]) -> list[list[C]]:
-    """Each hint in turn keeps the bundles that it holds for, if there are any."""
+    """Let each hint in turn keep the bundles that it holds for, unless it holds for none."""
     for hint in hints:
         if len(options) > 1:
             options = [bundle for bundle in options if hint(bundle[0])] or options
@@ -107,17 +107,18 @@ def narrowed(options: list[list[C]], *hints: Callable[[C], object]) -> list[list
 
 
 def hand_out(options: Mapping[T, list[list[C]]]) -> tuple[dict[T, C], list[T]]:
-    """Who gets which call, and who cannot be told apart from another."""
+    """Return who gets which call, and who cannot be told apart from another."""
     given: dict[T, C] = {}
     waiting = dict(options)
     while True:
-        left = {who: [one for one in each if one] for who, each in waiting.items()}
-        waiting = {who: each for who, each in left.items() if each}
-        sure: dict[int, list[T]] = {}
-        for who, each in waiting.items():
-            if len(each) == 1:
-                sure.setdefault(id(each[0]), []).append(who)
-        served = [crowd for crowd in sure.values() if len(crowd) <= len(waiting[crowd[0]][0])]
+        waiting = {who: list(filter(None, choices)) for who, choices in waiting.items()}
+        waiting = {who: choices for who, choices in waiting.items() if choices}
+        # Those who have one bundle left, grouped by that bundle.
+        crowds: dict[int, list[T]] = {}
+        for who, choices in waiting.items():
+            if len(choices) == 1:
+                crowds.setdefault(id(choices[0]), []).append(who)
+        served = [crowd for crowd in crowds.values() if len(crowd) <= len(waiting[crowd[0]][0])]
         if not served:
             return given, list(waiting)
         for who in (who for crowd in served for who in crowd):

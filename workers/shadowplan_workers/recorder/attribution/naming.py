@@ -15,23 +15,23 @@ from shadowplan.addresses import Address, ProviderRef, parse_address
 from shadowplan.formats.state_file import StateInstance
 from shadowplan.lifecycle.provider import APPLY, IMPORT, READ, READ_DATA
 from shadowplan.records.events import CURRENT
-from shadowplan_workers.recorder.attribution.calls import Kind
-from shadowplan_workers.recorder.attribution.histories import Dealer, ObjectHistory, Options
-from shadowplan_workers.recorder.attribution.matching import Pool, likeness, narrowed
+from shadowplan_workers.recorder.attribution.calls import TypeCalls
+from shadowplan_workers.recorder.attribution.histories import CallAssigner, ObjectHistory, Options
+from shadowplan_workers.recorder.attribution.matching import CallIndex, likeness, narrowed
 from shadowplan_workers.recorder.tool.state_and_plan import PlanEntry, StateAndPlan, agrees
 
 
-class Naming:
-    def __init__(self, kind: Kind, reported: StateAndPlan, dealer: Dealer) -> None:
+class ObjectNamer:
+    def __init__(self, kind: TypeCalls, reported: StateAndPlan, dealer: CallAssigner) -> None:
         self._histories: list[ObjectHistory] = []
         self._kind = kind
         self._reported = reported
         self._give = dealer.give
         applies = kind.made(APPLY)
-        writes = [one for one in applies if one.value("planned_state") is not None]
-        deletes = [one for one in applies if one.value("planned_state") is None]
-        self.writes = Pool(writes, lambda one: one.likeness("new_state"))
-        self.deletes = Pool(deletes, lambda one: one.likeness("prior_state"))
+        writes = [seen for seen in applies if seen.value("planned_state") is not None]
+        deletes = [seen for seen in applies if seen.value("planned_state") is None]
+        self.writes = CallIndex(writes, lambda seen: seen.likeness("new_state"))
+        self.deletes = CallIndex(deletes, lambda seen: seen.likeness("prior_state"))
 
     def resources(
         self, before: list[StateInstance], entries: list[PlanEntry], after: list[StateInstance]
@@ -41,10 +41,15 @@ class Naming:
         self._name_from_plan(entries)
         self._note_requests()
         ends = [
-            ObjectHistory(self._kind, one.address, one.provider, after=one.current) for one in after
+            ObjectHistory(self._kind, instance.address, instance.provider, after=instance.current)
+            for instance in after
         ]
         ends = [end for end in ends if end.after]
-        earlier = {one.address: one for one in self._histories if one.address and not one.slot}
+        earlier = {
+            history.address: history
+            for history in self._histories
+            if history.address and not history.slot
+        }
         self._find_writes(ends, earlier)
         self._join(ends, earlier)
         self._note_requests()
@@ -55,29 +60,32 @@ class Naming:
     def data_sources(
         self, before: list[StateInstance], entries: list[PlanEntry], after: list[StateInstance]
     ) -> list[ObjectHistory]:
-        """A destroy leaves no answer in the state, but the one from before is usually the same."""
+        """Return the history of each data source.
+
+        A destroy leaves no answer in the state, but the one from before is usually the same.
+        """
         histories = {
-            one.address: ObjectHistory(self._kind, one.address, one.provider)
-            for one in before + after
+            instance.address: ObjectHistory(self._kind, instance.address, instance.provider)
+            for instance in before + after
         }
-        for one in before:
-            histories[one.address].before = one.current
-        for one in after:
-            histories[one.address].after = one.current
+        for instance in before:
+            histories[instance.address].before = instance.current
+        for instance in after:
+            histories[instance.address].after = instance.current
         for entry in entries:
             fresh = ObjectHistory(self._kind, entry.address, entry.provider)
             histories.setdefault(entry.address, fresh).entry = entry
-        reads = Pool(self._kind.made(READ_DATA), lambda one: one.likeness("state"))
+        reads = CallIndex(self._kind.made(READ_DATA), lambda seen: seen.likeness("state"))
 
         def options(history: ObjectHistory) -> Options:
             if history.entry and not history.after:
                 written = history.entry.after
                 found = reads.at(likeness(written))
-                return narrowed(found, lambda one: agrees(written, one.value("state")))
+                return narrowed(found, lambda seen: agrees(written, seen.value("state")))
             stored = history.after or (history.before if self._reported.destroys else None)
             value = self._kind.value(stored.attributes.decode()) if stored else None
             found = reads.at(likeness(value)) if value else []
-            return narrowed(found, lambda one: one.value("state") == value)
+            return narrowed(found, lambda seen: seen.value("state") == value)
 
         self._give("read", histories.values(), options)
         return list(histories.values())
@@ -92,42 +100,48 @@ class Naming:
                     history.upgrade = self._kind.first_upgrade(stored)
                     self._histories.append(history)
         self._histories += [
-            ObjectHistory(self._kind, None, ProviderRef(self._kind.source), imported=one)
-            for one in self._kind.made(IMPORT)
-            if len(one.response.get("imported_resources", ())) == 1
+            ObjectHistory(self._kind, None, ProviderRef(self._kind.source), imported=seen)
+            for seen in self._kind.made(IMPORT)
+            if len(seen.response.get("imported_resources", ())) == 1
         ]
 
     def _refresh(self) -> None:
-        reads = Pool(self._kind.made(READ), lambda one: one.likeness("current_state"))
+        reads = CallIndex(self._kind.made(READ), lambda seen: seen.likeness("current_state"))
 
         def options(history: ObjectHistory) -> Options:
             if history.imported:
                 found = history.imported.response["imported_resources"][0]
                 value, private = self._kind.value(found.get("state")), found.get("private", b"")
             else:
-                value, private = (
-                    history.refreshed,
-                    history.before.private if history.before else b"",
-                )
+                value = history.refreshed
+                private = history.before.private if history.before else b""
             return narrowed(
                 reads.at(likeness(value)),
-                lambda one: one.value("current_state") == value,
-                lambda one: one.call.request.get("private", b"") == private,
+                lambda seen: seen.value("current_state") == value,
+                lambda seen: seen.call.request.get("private", b"") == private,
             )
 
-        self._give("read", (one for one in self._histories if one.upgrade or one.imported), options)
+        self._give(
+            "read",
+            (history for history in self._histories if history.upgrade or history.imported),
+            options,
+        )
 
     def _name_from_plan(self, entries: list[PlanEntry]) -> None:
-        known = {(one.address, one.slot): one for one in self._histories if one.address}
-        imported = [one for one in self._histories if one.imported]
+        known = {
+            (history.address, history.slot): history
+            for history in self._histories
+            if history.address
+        }
+        imported = [history for history in self._histories if history.imported]
         # Those that moved come first, since a new object may take the address that one has left.
         for entry in sorted(entries, key=lambda entry: not entry.previous):
             stored_at = parse_address(entry.previous) if entry.previous else entry.address
             history = known.pop((stored_at, entry.deposed), None)
             if entry.importing:
                 same = likeness(entry.before)
-                free = (one for one in imported if not one.entry)
-                history = next((one for one in free if likeness(one.refreshed) == same), None)
+                free = (other for other in imported if not other.entry)
+                history = next((other for other in free if likeness(other.refreshed) == same), None)
             if not history:
                 history = ObjectHistory(self._kind, None, entry.provider, entry.deposed)
                 self._histories.append(history)
@@ -150,9 +164,9 @@ class Naming:
             prior = old.applied_prior if old and not old.forced else None
             return narrowed(
                 self.writes.at(end.stored(stored)),
-                lambda one: one.value("new_state") == value,
-                lambda one: one.response.get("private", b"") == stored.private,
-                lambda one: one.likeness("prior_state") == prior,
+                lambda seen: seen.value("new_state") == value,
+                lambda seen: seen.response.get("private", b"") == stored.private,
+                lambda seen: seen.likeness("prior_state") == prior,
             )
 
         def changed(end: ObjectHistory) -> bool:
@@ -164,8 +178,12 @@ class Naming:
             self._give("write", (end for end in ends if changed(end) == sure), options)
 
     def _join(self, ends: list[ObjectHistory], earlier: dict[Address, ObjectHistory]) -> None:
-        """An object is sought at its own address, then at others. A new one succeeds the old."""
-        free = dict.fromkeys(one for one in self._histories if not one.slot)
+        """Join each object in the state after the run to its history from before.
+
+        It is sought at its own address, and then at others. A new object succeeds the one that had
+        its address.
+        """
+        free = dict.fromkeys(history for history in self._histories if not history.slot)
 
         def join(end: ObjectHistory, history: ObjectHistory | None) -> bool:
             if history is None or history not in free:
@@ -197,10 +215,16 @@ class Naming:
         self._histories += [end for end in ends if not join(end, at_own_address(end))]
 
     def _find_deletes(self) -> None:
-        existing = [one for one in self._histories if one.exists and (one.creates or not one.write)]
+        existing = [
+            history
+            for history in self._histories
+            if history.exists and (history.creates or not history.write)
+        ]
         # A delete that failed leaves its object in the state.
         for gone in (True, False):
-            histories = (one for one in existing if (one.creates or not one.after) == gone)
+            histories = (
+                history for history in existing if (history.creates or not history.after) == gone
+            )
             self._give("delete", histories, lambda history: self.deletes.at(history.applied_prior))
 
 

@@ -11,33 +11,39 @@ from shadowplan.lifecycle.checks.compatibility import compatibility_problems
 from shadowplan.lifecycle.jobs import REPLACEMENTS
 from shadowplan.lifecycle.provider import PLAN, VALIDATE
 from shadowplan.values.wire_value import WireValue
-from shadowplan_workers.recorder.attribution.calls import Kind, Seen
-from shadowplan_workers.recorder.attribution.histories import Dealer, ObjectHistory, Options
-from shadowplan_workers.recorder.attribution.matching import Patterns, Pool, likeness, narrowed
+from shadowplan_workers.recorder.attribution.calls import SeenCall, TypeCalls
+from shadowplan_workers.recorder.attribution.histories import CallAssigner, ObjectHistory, Options
+from shadowplan_workers.recorder.attribution.matching import CallIndex, Patterns, likeness, narrowed
 from shadowplan_workers.recorder.tool.state_and_plan import StateAndPlan, agrees
 
 
-class Plans:
+class PlanFinder:
     def __init__(
-        self, kind: Kind, reported: StateAndPlan, dealer: Dealer, histories: list[ObjectHistory]
+        self,
+        kind: TypeCalls,
+        reported: StateAndPlan,
+        dealer: CallAssigner,
+        histories: list[ObjectHistory],
     ) -> None:
         self.histories = histories
         self._kind = kind
         self._reported = reported
         self._give = dealer.give
 
-    def find(self, writes: Pool[Seen]) -> None:
+    def find(self, writes: CallIndex[SeenCall]) -> None:
         plans = self._kind.made(PLAN, applying=False)
-        self._find_first([one for one in plans if one.value("prior_state") is not None])
+        self._find_first([seen for seen in plans if seen.value("prior_state") is not None])
         if not self._reported.destroys:
             self._join_moved_replacements()
-            self._find_creations([one for one in plans if one.value("prior_state") is None])
+            self._find_creations([seen for seen in plans if seen.value("prior_state") is None])
         self._find_failed_writes(writes)
         self._find_final()
         self._find_originals()
 
-    def _find_first(self, plans: list[Seen]) -> None:
-        pool = Pool(plans, lambda one: (one.value("config") is None, one.likeness("prior_state")))
+    def _find_first(self, plans: list[SeenCall]) -> None:
+        pool = CallIndex(
+            plans, lambda seen: (seen.value("config") is None, seen.likeness("prior_state"))
+        )
 
         def options(history: ObjectHistory) -> Options:
             destroys, changes = pool.at((True, history.prior)), pool.at((False, history.prior))
@@ -47,14 +53,18 @@ class Plans:
             found = ([] if history.tainted else changes) + ([] if history.entry else destroys)
             return narrowed(
                 found,
-                lambda one: one.value("prior_state") == history.refreshed,
-                lambda one: self._leads_to_outcome(history, one),
+                lambda seen: seen.value("prior_state") == history.refreshed,
+                lambda seen: self._leads_to_outcome(history, seen),
             )
 
-        loaded = (one for one in self.histories if one.exists and (one.upgrade or one.read))
+        loaded = (
+            history
+            for history in self.histories
+            if history.exists and (history.upgrade or history.read)
+        )
         self._give("plan", loaded, options)
 
-    def _leads_to_outcome(self, history: ObjectHistory, plan: Seen) -> bool:
+    def _leads_to_outcome(self, history: ObjectHistory, plan: SeenCall) -> bool:
         entry, planned = history.entry, plan.value("planned_state")
         if entry and entry.action in REPLACEMENTS:
             asked = entry.reason == "replace_because_cannot_update"
@@ -66,17 +76,20 @@ class Plans:
         return bool(planned == (None if history.delete else history.refreshed))
 
     def _join_moved_replacements(self) -> None:
-        """State shows one as deleted here and created there, but its plan has a config."""
+        """Join the halves of each object that was both moved and replaced.
+
+        The state shows it as deleted here and created there, but its plan has a config.
+        """
         if not self._reported.succeeded:
             return
-        for old in [
-            one for one in self.histories if one.delete and not one.after and not one.entry
-        ]:
+        for old in list(self.histories):
             config = old.plan.value("config") if old.plan else None
+            if not (config and old.delete) or old.after or old.entry:
+                continue
             heirs = [
-                one
-                for one in (self.histories if config else ())
-                if one.write and not one.before and self._fits(config, one.write.value("config"))
+                new
+                for new in self.histories
+                if new.write and not new.before and self._fits(config, new.write.value("config"))
             ]
             if len(heirs) == 1:
                 new = heirs[0]
@@ -84,10 +97,10 @@ class Plans:
                 old.after, old.write = new.after, new.write
                 self.histories.remove(new)
 
-    def _find_creations(self, plans: list[Seen]) -> None:
-        """Those of new and tainted objects, and the second plans of replacements."""
-        pool = Pool(plans, lambda one: one.likeness("planned_state"))
-        by_config = Patterns(pool, lambda one: one.value("config"))
+    def _find_creations(self, plans: list[SeenCall]) -> None:
+        """Find the plans of new and tainted objects, and the second plans of replacements."""
+        pool = CallIndex(plans, lambda seen: seen.likeness("planned_state"))
+        by_config = Patterns(pool, lambda seen: seen.value("config"))
         by_rest = _ByRest(pool)
 
         def options(history: ObjectHistory) -> Options:
@@ -95,13 +108,13 @@ class Plans:
             if history.entry:
                 after = history.entry.after
                 found = pool.at(likeness(after))
-                found = narrowed(found, lambda one: agrees(after, one.value("planned_state")))
+                found = narrowed(found, lambda seen: agrees(after, seen.value("planned_state")))
             elif write:
                 found = narrowed(
                     by_config.fitting(write.value("config")),
-                    lambda one: self._fits(one.value("config"), write.value("config")),
-                    lambda one: self._fits(
-                        one.value("planned_state"), write.value("planned_state")
+                    lambda seen: self._fits(seen.value("config"), write.value("config")),
+                    lambda seen: self._fits(
+                        seen.value("planned_state"), write.value("planned_state")
                     ),
                 )
             else:
@@ -109,27 +122,29 @@ class Plans:
             private = first.response.get("planned_private", b"") if first else b""
             return narrowed(
                 found,
-                lambda one: one.call.request.get("prior_private", b"") == private,
-                lambda one: first and one.value("config") == first.value("config"),
+                lambda seen: seen.call.request.get("prior_private", b"") == private,
+                lambda seen: first and seen.value("config") == first.value("config"),
             )
 
         # All are served together, since a second plan can be the twin of a new object's first.
-        created = [one for one in self.histories if one.to_be_created]
+        created = [history for history in self.histories if history.to_be_created]
         self._give("replan", created, options)
         for history in created:
             if history.tainted or not history.exists:
                 history.plan, history.replan = history.replan, None
 
-    def _find_failed_writes(self, writes: Pool[Seen]) -> None:
-        """Those that returned no object, and so left no trace in the state."""
+    def _find_failed_writes(self, writes: CallIndex[SeenCall]) -> None:
+        """Find the applies that returned no object, and so left no trace in the state."""
 
         def options(history: ObjectHistory) -> Options:
             return [bundle for bundle in writes.at(None) if self._intended(history, bundle[0])]
 
         if writes.at(None):
-            self._give("write", (one for one in self.histories if not one.write), options)
+            self._give(
+                "write", (history for history in self.histories if not history.write), options
+            )
 
-    def _intended(self, history: ObjectHistory, write: Seen) -> bool:
+    def _intended(self, history: ObjectHistory, write: SeenCall) -> bool:
         if write.value("prior_state") is not None:
             return history.exists and write.likeness("prior_state") == history.applied_prior
         if not history.to_be_created:
@@ -140,34 +155,52 @@ class Plans:
         return bool(history.entry and agrees(history.entry.after, planned, later=True))
 
     def _find_final(self) -> None:
-        pool = Pool(self._kind.made(PLAN, applying=True), _step)
+        pool = CallIndex(self._kind.made(PLAN, applying=True), _step)
 
         def before_write(history: ObjectHistory) -> Options:
             write = history.write
             assert write
             return narrowed(
                 pool.at(_step(write)),
-                lambda one: one.settings == write.settings,
-                lambda one: one.value("planned_state") == write.value("planned_state"),
-                lambda one: one.value("config") == write.value("config"),
-                lambda one: one.raw("planned_private") == write.raw("planned_private"),
+                lambda seen: seen.settings == write.settings,
+                lambda seen: seen.value("planned_state") == write.value("planned_state"),
+                lambda seen: seen.value("config") == write.value("config"),
+                lambda seen: seen.raw("planned_private") == write.raw("planned_private"),
             )
 
-        self._give("final_plan", (one for one in self.histories if one.write), before_write)
+        self._give(
+            "final_plan", (history for history in self.histories if history.write), before_write
+        )
         # An update that turns out to change nothing is planned again, and never applied.
         unapplied = filter(_was_to_be_updated, self.histories)
-        self._give("final_plan", unapplied, lambda one: pool.at(("update", one.applied_prior)))
-        deleted = (one for one in self.histories if one.delete and (one.slot or one.creates))
-        self._give("deposed_plan", deleted, lambda one: pool.at(("delete", one.applied_prior)))
+        self._give(
+            "final_plan", unapplied, lambda history: pool.at(("update", history.applied_prior))
+        )
+        deleted = (
+            history
+            for history in self.histories
+            if history.delete and (history.slot or history.creates)
+        )
+        self._give(
+            "deposed_plan", deleted, lambda history: pool.at(("delete", history.applied_prior))
+        )
 
     def _find_originals(self) -> None:
-        """Under ignore_changes, only a validation shows the config as it was written."""
-        plans = {one: one.plan for one in self.histories if one.plan and one.plan.value("config")}
-        ignoring = {one: names for one in plans if one.exists and (names := one.ignored_names())}
+        """Find each config as it was before ignore_changes, which only a validation shows."""
+        plans = {
+            history: history.plan
+            for history in self.histories
+            if history.plan and history.plan.value("config")
+        }
+        ignoring = {
+            history: names
+            for history in plans
+            if history.exists and (names := history.ignored_names())
+        }
         if not ignoring:
             return
         taken = {plan.raw("config") for history, plan in plans.items() if history not in ignoring}
-        by_rest = _ByRest(Pool(self._kind.made(VALIDATE, applying=False), lambda _: None))
+        by_rest = _ByRest(CallIndex(self._kind.made(VALIDATE, applying=False), lambda _: None))
         for history, names in ignoring.items():
             configs = {bundle[0].raw("config") for bundle in by_rest.like(plans[history], names)}
             configs = configs - taken or configs
@@ -180,11 +213,11 @@ class Plans:
 class _ByRest:
     """A pool's bundles by their config, less the attributes that ignore_changes may have edited."""
 
-    def __init__(self, pool: Pool[Seen]) -> None:
+    def __init__(self, pool: CallIndex[SeenCall]) -> None:
         self._pool = pool
         self._index = cache(self._make_index)
 
-    def like(self, seen: Seen, ignored: frozenset[str]) -> Options:
+    def like(self, seen: SeenCall, ignored: frozenset[str]) -> Options:
         return [bundle for bundle in self._index(ignored).get(_rest(seen, ignored), ()) if bundle]
 
     def _make_index(self, ignored: frozenset[str]) -> dict[Hashable, Options]:
@@ -194,13 +227,13 @@ class _ByRest:
         return found
 
 
-def _rest(seen: Seen, ignored: frozenset[str]) -> Hashable:
+def _rest(seen: SeenCall, ignored: frozenset[str]) -> Hashable:
     config = seen.value("config") or {}
-    return likeness({name: one for name, one in config.items() if name not in ignored})
+    return likeness({name: value for name, value in config.items() if name not in ignored})
 
 
-def _step(seen: Seen) -> Hashable:
-    """What a plan and its apply have in common."""
+def _step(seen: SeenCall) -> Hashable:
+    """Return what a plan and its apply have in common."""
     if seen.value("prior_state") is None:
         return "create", seen.likeness("config")
     return "delete" if seen.value("config") is None else "update", seen.likeness("prior_state")

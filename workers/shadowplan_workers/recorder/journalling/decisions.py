@@ -10,14 +10,14 @@ from shadowplan.values.codec import NULL
 from shadowplan.values.paths import lookup, path_order
 from shadowplan.values.types import Path, TypeMismatch
 from shadowplan.values.wire_value import WireValue, children, is_known
-from shadowplan_workers.recorder.attribution.calls import Kind, Seen
+from shadowplan_workers.recorder.attribution.calls import SeenCall, TypeCalls
 from shadowplan_workers.recorder.attribution.histories import ObjectHistory
 
 UNPROMPTED = ("replace_by_request", "replace_by_triggers")
 
 
 def decided_change(history: ObjectHistory, lifecycle: Lifecycle) -> Change:
-    """For a history whose first plan is known, and succeeded."""
+    """Return the change of a history whose first plan is known, and succeeded."""
     first, block = history.plan, history.kind.schema.block
     assert first
     last = history.replan or first
@@ -77,8 +77,11 @@ def reason(history: ObjectHistory) -> str:
     return "replace_because_cannot_update" if history.forced_by_provider else "replace_by_triggers"
 
 
-def sensitive_paths(history: ObjectHistory, seen: Seen) -> tuple[Path, ...]:
-    """Of the config and planned value in a call. What the tool never wrote down counts as such."""
+def sensitive_paths(history: ObjectHistory, seen: SeenCall) -> tuple[Path, ...]:
+    """Return the sensitive paths of a call's config and planned value.
+
+    Whatever the tool never wrote down counts as sensitive.
+    """
     if history.entry:
         return _ordered(set(history.entry.sensitive))
     written = history.write and history.write.value("new_state") is not None
@@ -89,18 +92,22 @@ def sensitive_paths(history: ObjectHistory, seen: Seen) -> tuple[Path, ...]:
 
 
 def unvouched(history: ObjectHistory, config: WireValue, known: WireValue) -> set[Path]:
-    """Attributes that differ from a value whose sensitivity is known, and are not literals."""
+    """Return the attributes that are no literals, and differ from a value of known sensitivity."""
     return {
         (name,)
-        for name, one in (config or {}).items()
-        if one is not None
-        and one != (known or {}).get(name)
+        for name, value in (config or {}).items()
+        if value is not None
+        and value != (known or {}).get(name)
         and name not in history.declared.literals
     }
 
 
-def marked_config(history: ObjectHistory, original: bytes, plan: Seen) -> Marked:
-    """An ignored value reaches neither plan nor state, so nothing says whether it is sensitive."""
+def marked_config(history: ObjectHistory, original: bytes, plan: SeenCall) -> Marked:
+    """Return the config as it was written, with its sensitive paths.
+
+    An ignored value reaches neither plan nor state, so it counts as sensitive unless it is a
+    literal.
+    """
     if original == NULL:
         return Marked()
     paths = set(sensitive_paths(history, plan))
@@ -109,9 +116,11 @@ def marked_config(history: ObjectHistory, original: bytes, plan: Seen) -> Marked
     return Marked(value=original, sensitive=_ordered(paths))
 
 
-def lifecycle_of(history: ObjectHistory, original: bytes, plan: Seen) -> Lifecycle:
-    """The declared one, and whatever else the tool was seen to ignore: a saved plan may be older
-    than the files."""
+def lifecycle_of(history: ObjectHistory, original: bytes, plan: SeenCall) -> Lifecycle:
+    """Return the declared lifecycle, and whatever else the tool was seen to ignore.
+
+    They can differ, since a saved plan may be older than the files.
+    """
     lifecycle = history.declared.lifecycle
     if original != plan.raw("config"):
         written, edited = history.kind.value(original) or {}, plan.value("config") or {}
@@ -120,13 +129,12 @@ def lifecycle_of(history: ObjectHistory, original: bytes, plan: Seen) -> Lifecyc
         extra = sorted(more - history.ignored_names())
         lifecycle = replace(lifecycle, ignore_changes=(*lifecycle.ignore_changes, *extra))
     replaces = history.exists and (history.replan or history.to_be_created)
-    stored = history.after or history.before
-    first = (
-        replacement(history) == "create-delete"
-        if replaces
-        else stored and stored.create_before_destroy
-    )
-    return replace(lifecycle, create_before_destroy=bool(first))
+    if replaces:
+        creates_first = replacement(history) == "create-delete"
+    else:
+        stored = history.after or history.before
+        creates_first = bool(stored and stored.create_before_destroy)
+    return replace(lifecycle, create_before_destroy=creates_first)
 
 
 def is_put_back(*, written: WireValue, edited: WireValue, prior: WireValue) -> bool:
@@ -141,18 +149,19 @@ def is_put_back(*, written: WireValue, edited: WireValue, prior: WireValue) -> b
 
 
 def refreshed_object(history: ObjectHistory) -> StoredObject | None:
-    """The object as planning left it."""
+    """Return the object as planning left it."""
     before, value = history.before, history.refreshed
     if value is None:
         return before if history.exists else None
     read = history.read if history.read and not history.read.failed else None
-    private = read.response.get("private", b"") if read else before.private if before else b""
-    identity = read.response.get("new_identity") if read else None
+    private, identity = before.private if before else b"", None
+    if read:
+        private, identity = read.response.get("private", b""), read.response.get("new_identity")
     return stored_object(history.kind, value, before, private=private, identity=identity)
 
 
 def stored_object(
-    kind: Kind,
+    kind: TypeCalls,
     value: WireValue,
     previous: StoredObject | None,
     *,

@@ -26,7 +26,7 @@ from shadowplan.replay.engine.tool_jobs import RUN_FAILED
 from shadowplan.values import exact_json
 from shadowplan.values.codec import NULL
 from shadowplan.values.wire_value import is_known
-from shadowplan_workers.recorder.attribution.calls import NO_ANSWER, Seen
+from shadowplan_workers.recorder.attribution.calls import NO_ANSWER, SeenCall
 from shadowplan_workers.recorder.attribution.histories import ObjectHistory
 from shadowplan_workers.recorder.journalling import decisions
 from shadowplan_workers.recorder.journalling.decisions import marks_of, stored_object
@@ -48,14 +48,14 @@ class RecordedJob:
     """One job. With no result, `failure` says why."""
 
     job: AnyJob | None = None
-    calls: list[Seen] = field(default_factory=list)
+    calls: list[SeenCall] = field(default_factory=list)
     result: Result | None = None
     failure: str = ""
     objects: dict[str, StoredObject | None] = field(default_factory=dict)
     faithful: bool = True  # Its config is the one that was written, and is wholly known.
 
 
-class Jobs:
+class JobBuilder:
     def __init__(self, history: ObjectHistory, subject: Subject, reported: StateAndPlan) -> None:
         self._history = history
         self._kind = history.kind
@@ -69,9 +69,10 @@ class Jobs:
         history = self._history
         if self.is_data:
             return [RecordedJob(failure=TWINS)] if history.ambiguous else list(self._data())
-        planning = (
-            [RecordedJob(failure=TWINS)] if "plan" in history.ambiguous else list(self._planning())
-        )
+        if "plan" in history.ambiguous:
+            planning = [RecordedJob(failure=TWINS)]
+        else:
+            planning = list(self._planning())
         if "apply" in history.ambiguous:
             return [*planning, RecordedJob(failure=TWINS)]
         applying = [step for step in (self._delete(), self._write()) if step]
@@ -119,7 +120,7 @@ class Jobs:
             yield self._diff(stored, loading)
 
     def _is_destroyed_unplanned(self) -> bool:
-        """A provider is asked to plan a destroy only if it says that it wants to be."""
+        """Whether it was destroyed with no call to plan that, which a provider must ask for."""
         history = self._history
         if self._kind.schema.plan_destroy or not history.upgrade or not history.exists:
             return False
@@ -127,7 +128,7 @@ class Jobs:
             return history.entry.action == "delete"
         return history.delete is not None and not history.creates
 
-    def _diff(self, stored: StoredObject | None, loading: list[Seen | None]) -> RecordedJob:
+    def _diff(self, stored: StoredObject | None, loading: list[SeenCall | None]) -> RecordedJob:
         history, plan = self._history, self._history.plan
         refresh = history.read is not None and history.read in loading
         job = DiffJob(subject=self.subject, stored=stored, deposed=history.slot, refresh=refresh)
@@ -138,9 +139,8 @@ class Jobs:
             reason = decisions.reason(history)
             self._change = Change(action="delete", reason=reason, before=before, private=private)
             return self._step(job, loading, replace(result, change=self._change))
-        original = (
-            history.replan.raw("config") if history.replan else history.original
-        ) or plan.raw("config")
+        written = history.replan.raw("config") if history.replan else history.original
+        original = written or plan.raw("config")
         if plan.value("config") is not None:
             reason = decisions.reason(history)
             job = replace(
@@ -155,7 +155,9 @@ class Jobs:
                 and history.to_be_created
                 and not history.replan
             ):
-                return RecordedJob(job, [one for one in (*loading, plan) if one], failure=CUT_SHORT)
+                return RecordedJob(
+                    job, [seen for seen in (*loading, plan) if seen], failure=CUT_SHORT
+                )
             self._change = decisions.decided_change(history, job.lifecycle)
         calls = [*loading, self._kind.validation(original), plan, history.replan]
         step = self._step(job, calls, replace(result, change=self._change))
@@ -223,15 +225,17 @@ class Jobs:
         step.objects = {slot: left}
         return step
 
-    def _saved_change(self, seen: Seen) -> Change:
-        """Without the calls that planned it, as for a saved plan, the apply's values stand in."""
+    def _saved_change(self, seen: SeenCall) -> Change:
+        """Return the planned change. For a saved plan, it is made from the apply's values."""
         if self._change:
             return self._change
         history, planned = self._history, seen.value("planned_state")
         if history.exists and history.to_be_created:
             action = decisions.replacement(history)
+        elif planned is None:
+            action = "delete"
         else:
-            action = "delete" if planned is None else "update" if history.exists else "create"
+            action = "update" if history.exists else "create"
         block = self._kind.schema.block
         return Change(
             action=action,
@@ -241,8 +245,8 @@ class Jobs:
             private=seen.raw("planned_private") or b"",
         )
 
-    def _reloaded(self, seen: Seen) -> tuple[StoredObject, Seen | None]:
-        """The refreshed object as the tool stored it for a later walk, and its upgrade there."""
+    def _reloaded(self, seen: SeenCall) -> tuple[StoredObject, SeenCall | None]:
+        """Return the refreshed object as the tool stored it for a later walk, and its upgrade."""
         history, request = self._history, seen.call.request
         stored = self.refreshed if history.upgrade or history.read else None
         stored = stored or stored_object(
@@ -261,13 +265,13 @@ class Jobs:
         loaded = replace(stored, attributes=attributes, schema_version=version)
         return replace(loaded, flatmap=raw.get("flatmap")), upgrade
 
-    def _identity_upgrade(self) -> Seen | None:
+    def _identity_upgrade(self) -> SeenCall | None:
         before, upgrades = self._history.before, self._kind.made(UPGRADE_IDENTITY, applying=False)
         if not before or not before.identity:
             return None
         own = exact_json.loads(before.identity)
-        raws = ((one, (one.raw("raw_identity") or {}).get("json", b"null")) for one in upgrades)
-        return next((one for one, raw in raws if exact_json.loads(raw) == own), None)
+        raws = ((seen, (seen.raw("raw_identity") or {}).get("json", b"null")) for seen in upgrades)
+        return next((seen for seen, raw in raws if exact_json.loads(raw) == own), None)
 
     def _drift(self) -> Change | None:
         history, block = self._history, self._kind.schema.block
@@ -281,14 +285,14 @@ class Jobs:
             after=marked(block, history.refreshed, marks),
         )
 
-    def _step(self, job: AnyJob, made: list[Seen | None], result: Result) -> RecordedJob:
-        calls = [one for one in made if one]
-        if any(one.call.response is None for one in calls):
+    def _step(self, job: AnyJob, made: list[SeenCall | None], result: Result) -> RecordedJob:
+        calls = [seen for seen in made if seen]
+        if any(seen.call.response is None for seen in calls):
             return RecordedJob(job, calls, failure=NO_ANSWER)
         said = [
-            Diagnostic(**{**one, "path": tuple(one["path"])})
+            Diagnostic(**{**diagnostic, "path": tuple(diagnostic["path"])})
             for seen in calls
-            for one in seen.response.get("diagnostics", ())
+            for diagnostic in seen.response.get("diagnostics", ())
         ]
         accepted = not isinstance(job, ApplyJob) and (self._history.write or self._history.delete)
         if not self._reported.succeeded and not accepted:

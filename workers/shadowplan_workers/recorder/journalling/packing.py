@@ -34,7 +34,7 @@ from shadowplan_workers.recorder.attribution.calls import Calls
 from shadowplan_workers.recorder.attribution.histories import ObjectHistory
 from shadowplan_workers.recorder.attribution.objects import Attribution
 from shadowplan_workers.recorder.journalling.decisions import refreshed_object
-from shadowplan_workers.recorder.journalling.jobs import Jobs, RecordedJob
+from shadowplan_workers.recorder.journalling.jobs import JobBuilder, RecordedJob
 from shadowplan_workers.recorder.journalling.provider_settings import Moment, ProviderSettings
 from shadowplan_workers.recorder.tool.installed import InstalledProvider
 from shadowplan_workers.recorder.tool.state_and_plan import PlanEntry, StateAndPlan
@@ -60,11 +60,11 @@ class RunPacker:
         self._files = files
         self._workspace = workspace
         self._builds = {source: _build_of(providers[source]) for source in calls.schemas}
-        self._jobs: dict[ObjectHistory, Jobs] = {}
+        self._jobs: dict[ObjectHistory, JobBuilder] = {}
         for history in attribution.histories:
             assert history.address
             subject = _subject(history.address, self._builds[history.kind.source])
-            self._jobs[history] = Jobs(history, subject, reported)
+            self._jobs[history] = JobBuilder(history, subject, reported)
         self._schemas: list[Schema] = []
         self._schema_positions: dict[str, int] = {}
         self._setups: list[RecordedSetup] = []
@@ -109,9 +109,10 @@ class RunPacker:
             is_only_planned = history.imported or not (history.before or jobs.is_data)
             if not after and jobs.refreshed and not is_only_planned:
                 instance.objects[history.slot] = jobs.refreshed
-        for written in after.instances if after else ():
-            if known := instances.get(str(written.address)):
-                known.provider, known.objects = written.provider, _objects(written)
+        if after:
+            for written in after.instances:
+                if known := instances.get(str(written.address)):
+                    known.provider, known.objects = written.provider, _objects(written)
         return instances.values()
 
     def _builtin_instances(self, state: StateFile) -> Iterable[RecordedInstance]:

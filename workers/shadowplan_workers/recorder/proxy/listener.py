@@ -26,7 +26,7 @@ _WITNESS_SECONDS = 0.25
 
 class Proxy:
     def __init__(self) -> None:
-        """Only starts the relay, which loads while the caller checks the providers."""
+        """Start the relay, which loads while the caller checks the providers."""
         self._channel, theirs = socket.socketpair()
         self._signals, signals = os.pipe()
         with theirs:
@@ -45,7 +45,10 @@ class Proxy:
     def listen(
         self, providers: Iterable[InstalledProvider], folder: Path, changed: Iterable[str]
     ) -> Mapping[str, str]:
-        """Returns what to add to the tool's environment. `changed` names what else is added."""
+        """Open the sockets, and return what to add to the tool's environment.
+
+        `changed` names the other variables that are added, which providers must not get.
+        """
         self._sockets = private_folder()
         settings = {
             "sockets": self._sockets,
@@ -63,13 +66,13 @@ class Proxy:
         return {REATTACH: json.dumps(reattached(os.environ) | ready[REATTACH])}
 
     def follow(self, pid: int, at_gate: Callable[[], None]) -> None:
-        """`at_gate` runs when the tool first wants a provider, and the tool waits for it."""
+        """Start reading. When the tool first wants a provider, it waits for `at_gate`."""
         self._order(f"started {pid}")
         self._reader = threading.Thread(target=self._read, args=(at_gate,), daemon=True)
         self._reader.start()
 
     def traffic(self) -> "Traffic":
-        """For after the tool has ended."""
+        """Return all that passed through. Call it once the tool has ended."""
         assert self._reader
         self._order("sync")
         self._reader.join()

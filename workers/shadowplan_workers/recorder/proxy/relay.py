@@ -81,14 +81,14 @@ class Relay:
         self._sockets: str = settings["sockets"]
         self._folder = Path(settings["folder"])
         self._user_values: dict[str, str | None] = settings["user_values"]
-        self._providers = [InstalledProvider(*one) for one in settings["providers"]]
+        self._providers = [InstalledProvider(*fields) for fields in settings["providers"]]
         self._numbers = count(1)
         self._clients: dict[int, socket.socket] = {}
         self._servers: list[threading.Thread] = []
         self._lost: set[tuple[int, str]] = set()
 
     def listen(self) -> dict[str, Any]:
-        """Returns the value of TF_REATTACH_PROVIDERS."""
+        """Open a socket for each provider, and return the value of TF_REATTACH_PROVIDERS."""
         with ThreadPoolExecutor() as pool:
             protocols = list(pool.map(self._protocol, self._providers))
         addresses = {}
@@ -120,7 +120,7 @@ class Relay:
             server.join(START_SECONDS)
 
     def _protocol(self, provider: InstalledProvider) -> int:
-        """Whatever would keep us from relaying must show now, while the tool can run without us."""
+        """Try the provider and return its protocol, while the tool can still run without us."""
         plugin = start_relayed(provider, self._folder, os.environ, self._sockets)
         try:
             plugin.connect().close()
@@ -192,7 +192,7 @@ class Relay:
             greeting.join()
 
     def _surroundings(self, peer: int) -> tuple[Path, dict[str, str]]:
-        """The peer's own, since a wrapper may have added credentials on the way to it."""
+        """Return the peer's folder and environment, since a wrapper may have changed them."""
         try:
             folder = Path(os.readlink(f"/proc/{peer}/cwd"))
             entries = os.fsdecode(Path(f"/proc/{peer}/environ").read_bytes()).split("\0")
@@ -213,7 +213,7 @@ class Relay:
 
 
 def main(channel_number: int, signals_number: int) -> None:
-    """The number of each signal that arrives is written to the second descriptor."""
+    """Run the relay. The number of each signal that arrives is written to the second descriptor."""
     for number in SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda *_: None)

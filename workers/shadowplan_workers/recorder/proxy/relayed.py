@@ -26,15 +26,17 @@ def start_relayed(
 
 
 def crash_trace(plugin: Plugin) -> str:
-    """Once it has ended. The tool would have shown this, and cannot see it now."""
+    """Return the trace of a provider that has crashed, which the tool would have shown."""
     found = _CRASH.search(plugin.output)
     return found[0] if found else ""
 
 
 def _log(environment: Mapping[str, str], cwd: Path) -> Callable[[bytes], None] | None:
     level = environment.get("TF_LOG_PROVIDER") or environment.get("TF_LOG") or "off"
+    if level.lower() == "off":
+        return None
     path = environment.get("TF_LOG_PATH")
-    return None if level.lower() == "off" else partial(_write, cwd / path if path else None)
+    return partial(_write, cwd / path if path else None)
 
 
 def _write(file: Path | None, chunk: bytes) -> None:

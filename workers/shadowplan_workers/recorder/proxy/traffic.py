@@ -34,7 +34,7 @@ class RawCall:
 
 
 def message_in(data: bytearray) -> bytes | None:
-    """The one uncompressed gRPC message of a call, if it arrived whole."""
+    """Return the one uncompressed gRPC message of a call, if it arrived whole."""
     length = int.from_bytes(data[1:_MESSAGE_HEADER])
     whole = len(data) == _MESSAGE_HEADER + length and not data[0]
     return bytes(data[_MESSAGE_HEADER:]) if whole else None
@@ -56,7 +56,7 @@ class Connection:
         self._open: dict[int, RawCall] = {}
 
     def sent(self, data: bytes, now: int) -> Iterator[RawCall]:
-        """Yields each call as it starts."""
+        """Take in what the tool has sent, and yield each call as it starts."""
         for kind, flags, stream, payload in self._sent.feed(data):
             if kind == _DATA and stream in self._open:
                 self._open[stream].request += payload
@@ -139,7 +139,7 @@ class Traffic:
         self._running.add(number)
 
     def sent(self, number: int, data: bytes, now: int) -> list[int]:
-        """Returns the connections that the tool is now done with."""
+        """Take in what the tool has sent, and return the connections that it is now done with."""
         connection, finished = self._connections[number], []
         for call in connection.sent(data, now):
             name = call.method.name

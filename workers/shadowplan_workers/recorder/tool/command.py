@@ -55,7 +55,9 @@ class Command:
 
 
 def parse_command(words: Sequence[str], environment: Mapping[str, str]) -> Command:
-    position = next((i for i, word in enumerate(words) if i and word[:1] != "-"), len(words))
+    position = 1
+    while position < len(words) and words[position].startswith("-"):
+        position += 1
     prefix, verb = tuple(words[:position]), "".join(words[position : position + 1])
     chdir = [word.partition("=")[2] for word in prefix if word.startswith("-chdir=")]
     added = [environment.get(name, "") for name in (f"TF_CLI_ARGS_{verb}", "TF_CLI_ARGS")]

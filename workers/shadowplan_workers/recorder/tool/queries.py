@@ -52,8 +52,10 @@ class Tool:
         return bool(set(_PROVIDER.findall(self._ask("providers").decode())) - {BUILTIN})
 
     def check_providers(self, providers: Mapping[str, InstalledProvider]) -> None:
-        """The tool checks neither the checksum nor the version of a provider that it reattaches
-        to. Where it would refuse one, it must run without us, and refuse."""
+        """Raise if the tool would refuse a provider, so that it runs without us and does refuse.
+
+        It checks neither the checksum nor the version of a provider that it reattaches to.
+        """
         for source, constraint in _REQUIREMENT.findall(self._ask("providers").decode()):
             version = providers[source].version if source in providers else ""
             if version and not satisfies(version, constraint.strip()):
@@ -63,7 +65,7 @@ class Tool:
                 )
 
     def state(self, *, after: bool) -> bytes:
-        """Empty if there is none yet."""
+        """Return the tool's state, which is empty if there is none yet."""
         path = self._local_state(after=after)
         if path:
             content = path.read_bytes() if path.exists() else b""
@@ -75,7 +77,7 @@ class Tool:
         return _document(self._ask("show", "-json", operand=path))
 
     def can_enter(self, folder: str) -> bool:
-        """A wrapper script may run the tool in a container, or as another user."""
+        """Whether the tool can enter a folder, which a wrapper's container may not allow."""
         program = self.command.words[0]
         with open(shutil.which(program) or program, "rb") as file:
             is_script = file.read(2) == b"#!"
@@ -97,8 +99,10 @@ class Tool:
 
     def _ask(self, *words: str, operand: str = "") -> bytes:
         # Only OpenTofu takes variables here, and needs them for backends, modules and encryption.
-        variables = self._variables()
-        for extra in ([], variables) if variables else ([],):
+        attempts: list[list[str]] = [[]]
+        if variables := self._variables():
+            attempts.append(variables)
+        for extra in attempts:
             with suppress(subprocess.TimeoutExpired):
                 done = self._run([*self.command.prefix, *words, *extra, *filter(None, [operand])])
                 if not done.returncode:
@@ -122,7 +126,7 @@ class Tool:
         )
 
     def _variables(self) -> list[str]:
-        """Less any file that is a pipe, which can be read only once."""
+        """Return the command's variable options, less any pipe, which can be read only once."""
         return [
             f"-{name}={value}"
             for name, value in self.command.options
@@ -131,6 +135,6 @@ class Tool:
 
 
 def _document(output: bytes) -> bytes:
-    """The JSON in it. Warnings, as of a backend's deprecated setting, are printed there too."""
+    """Find the JSON in what the tool printed, which may also hold warnings."""
     found = _DOCUMENT.search(output)
     return found[0] if found else b""

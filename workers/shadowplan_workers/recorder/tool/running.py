@@ -13,7 +13,7 @@ from shadowplan_workers.recorder.proxy.relay import SIGNALS
 _WITNESS_SECONDS = 0.5
 
 
-class Witness:
+class SignalWitness:
     """A child that does nothing, and dies of whatever the whole process group is sent."""
 
     def __init__(self) -> None:
@@ -37,7 +37,7 @@ def _idle_child() -> "subprocess.Popen[bytes]":
 
 
 def become(words: Sequence[str]) -> NoReturn:
-    """For a command that is not recorded."""
+    """Replace this process with a command that is not recorded."""
     sys.stderr.flush()
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
@@ -54,7 +54,7 @@ def run_tool(
     started: Callable[[int], None],
     also_received: Callable[[int], bool],
 ) -> int:
-    """Returns its exit code, or the negated signal that killed it.
+    """Run the tool, and return its exit code or the negated signal that killed it.
 
     A second interrupt makes the tool quit without saving its state. So a signal is passed on only
     if it came to us alone, and not to the whole process group, the tool included.
@@ -86,7 +86,7 @@ def run_tool(
 
 
 def exit_code(status: int) -> int:
-    """Dies of the signal that killed the tool, as a shell expects."""
+    """Return the tool's exit code, or die of the signal that killed it, as a shell expects."""
     if status >= 0:
         return status
     if -status != signal.SIGKILL:

@@ -74,7 +74,7 @@ def state_of(content: bytes, name: str) -> StateFile:
 
 
 def respelled(address: str) -> str:
-    """The tool writes keys as HCL does, and we as JSON does."""
+    """Spell an address's keys as JSON does, where the tool has spelt them as HCL does."""
     return _KEY.sub(_as_json, address)
 
 
@@ -87,7 +87,9 @@ def _as_json(key: re.Match[str]) -> str:
 
 def read_plan(content: bytes) -> list[PlanEntry]:
     plan = exact_json.loads(content)
-    changes = [_entry(one) for one in plan.get("resource_changes", ()) if one["mode"] == "managed"]
+    changes = [
+        _entry(change) for change in plan.get("resource_changes", ()) if change["mode"] == "managed"
+    ]
     root = plan.get("prior_state", {}).get("values", {}).get("root_module", {})
     configuration = plan.get("configuration", {})
     keys = dict(_provider_keys(configuration.get("root_module", {}), ()))
@@ -122,7 +124,7 @@ def agrees(written: Any, value: WireValue, *, later: bool = False) -> bool:
     if isinstance(value, dict | list) and type(value) is type(written):
         mine, theirs = dict(children(value)), dict(children(written))
         return mine.keys() == theirs.keys() and all(
-            agrees(theirs[step], one, later=later) for step, one in mine.items()
+            agrees(theirs[step], member, later=later) for step, member in mine.items()
         )
     return bool(written == value)
 
@@ -176,8 +178,8 @@ def _with_unknowns(value: Any, flags: Any) -> Any:
 def _flagged(flags: Any, path: Path) -> Iterator[Path]:
     if flags is True:
         yield path
-    elif isinstance(flags, dict | list):
-        for step, inner in flags.items() if isinstance(flags, dict) else enumerate(flags):
+    else:
+        for step, inner in children(flags):
             yield from _flagged(inner, (*path, step))
 
 
