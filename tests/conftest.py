@@ -14,6 +14,7 @@ from tests.support.api import Api
 from tests.support.project import Fleet, Project, replayed
 from tests.support.redis_server import RedisServer
 from tests.support.sentry import SentryMock
+from tests.support.served import ALL_RIGHTS, Served
 
 
 def pytest_configure():
@@ -80,6 +81,35 @@ def running_fleet(tmp_path_factory):
         shared.env["SHADOWPLAN_ALLOW_PROVISIONERS"] = "true"
         shared.worker()
         yield from _replayed(shared)
+
+
+@pytest.fixture(scope="session")
+def served(tmp_path_factory):
+    """A warm worker and the API. Stacks named `guarded-*` need one approval, `twice-*` two."""
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        shared = Fleet(tmp_path_factory.mktemp("served") / "fleet", server.url)
+        shared.env["SHADOWPLAN_ALLOW_PROVISIONERS"] = "true"
+        shared.write(
+            '[[credentials]]\nstacks = "*"\n'
+            '[[approvals]]\nstacks = ["guarded-*", "twice-*"]\n'
+            '[[approvals]]\nstacks = "twice-*"\ncount = 2\n',
+            "shadowplan.toml",
+        )
+        shared.worker()
+        with replayed(shared):
+            yield Served(shared)
+
+
+@pytest.fixture(scope="session")
+def all_rights(served):
+    """The holder of a token for every stack, with every right."""
+    return served.holder("*", ALL_RIGHTS)
+
+
+@pytest.fixture(params=["key", "token"])
+def either_way(request):
+    """Commands and a `.client` on a warm worker: once with the key, and once through the API."""
+    return request.getfixturevalue("running_fleet" if request.param == "key" else "all_rights")
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from shadowplan.errors import (
+    ApprovalNeededError,
     InfrastructureError,
     InputError,
     InternalError,
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "UNKNOWN",
+    "ApprovalNeededError",
     "AsyncClient",
     "AsyncRun",
     "Client",

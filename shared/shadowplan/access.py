@@ -82,6 +82,11 @@ def _with_urls(settings: Settings) -> Settings:
 
 @contextmanager
 def _joined(settings: Settings, *, worker: bool) -> Iterator[tuple[Settings, EmbeddedFleet | None]]:
+    if settings.url and not settings.journal_url:
+        raise InputError(
+            "This needs the journal itself, and only SHADOWPLAN_URL is set. Run it with "
+            "SHADOWPLAN_JOURNAL_URL and SHADOWPLAN_KEY."
+        )
     if not settings.embedded:
         yield settings, None
         return

@@ -29,12 +29,28 @@ class ForbiddenError(InputError):
     """The token lacks a right that the request needs."""
 
 
+class AuthenticationError(InputError):
+    """The token is missing, unknown, expired or revoked."""
+
+
+class TooLargeError(InputError):
+    """A request to the API is larger than the limit."""
+
+
+class FilesMissingError(InputError):
+    """A request cites a file that the server no longer has. Clients then send it whole."""
+
+
 class StalePlanError(InputError):
     """State, the stack's stored inputs or a provider changed after the plan was saved."""
 
 
 class HeldError(InputError):
     """A roll-out leaves a stack alone, until a person has looked at it."""
+
+
+class ApprovalNeededError(HeldError):
+    """The stack takes only approved plans, and this run's plan lacks approvals."""
 
 
 class VetoError(ShadowplanError):
@@ -55,6 +71,10 @@ class InfrastructureError(ShadowplanError):
 
 class UnreachableError(InfrastructureError):
     """Redis or the API gave no answer. It may be back soon."""
+
+
+class RateLimitError(InfrastructureError):
+    """The token makes more requests than the API allows. It may try again in a second."""
 
 
 class NoWorkerError(InfrastructureError):

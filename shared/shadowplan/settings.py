@@ -91,6 +91,10 @@ class Settings(Section, frozen=True, kw_only=True):
     findings_url: str = ""
     staging_findings_urls: tuple[str, ...] = ()  # Where retention also looks for open findings.
     key: str = ""
+    url: str = ""  # Of `shadowplan web`. With it, everything goes through the API.
+    token: str = ""
+    plain_http_hosts: tuple[str, ...] = ()  # Besides loopback, those that get a token with no TLS.
+    api_requests_per_second: Seconds = 1000  # For each token, in each `web` process.
     throwaway_journal: bool = False  # Workers take a Redis that may lose writes.
     plugin_dirs: tuple[str, ...] = ()
     python_providers: dict[str, str] = {}
@@ -129,7 +133,7 @@ class Settings(Section, frozen=True, kw_only=True):
 
     @property
     def embedded(self) -> bool:
-        return not self.journal_url
+        return not (self.journal_url or self.url)
 
     @property
     def install_dir(self) -> Path:
@@ -175,7 +179,27 @@ def load_settings(environ: Mapping[str, str] | None = None, **overrides: Any) ->
             "it. A new journal would create everything again. Give the URL, or unset it to use "
             "the embedded default."
         )
+    _check_api_settings(found, environ, is_journal_given="journal_url" in given)
+    if "journal_url" in given and "url" not in given:
+        found.pop("url", None)  # A Python caller's own choice wins over the environment's.
     return _convert(found, "")
+
+
+def _check_api_settings(
+    found: Mapping[str, Any], environ: Mapping[str, str], *, is_journal_given: bool
+) -> None:
+    """Refuse half of the API's settings, which would fall back to a new, empty journal."""
+    if is_journal_given or str(found.get("url", "")).strip():
+        return
+    meant = {f"{PREFIX}{name}{end}" for name in ("URL", "TOKEN") for end in ("", "_FILE")}
+    if (
+        "url" in found or "token" in found or meant & environ.keys()
+    ) and "journal_url" not in found:
+        raise InputError(
+            f"{PREFIX}URL is empty or missing, as an unset CI secret leaves it. A new journal "
+            "would create everything again. Give the API's address, or unset it and "
+            f"{PREFIX}TOKEN to use the embedded default."
+        )
 
 
 def _read_file(path: Path) -> dict[str, Any]:

@@ -1,11 +1,11 @@
 import pytest
+from shadowplan_workers.console.masking import PageMask
 
 from shadowplan.lifecycle.jobs import DiffJob, Marked, StoredObject, Subject
 from shadowplan.records.events import Call, JobEvent
 from shadowplan.values.schema import AttributeSchema, BlockSchema, Schema
 from shadowplan.values.wire_value import ValueSet
 from shadowplan_workers.console.calls import shown_call
-from shadowplan_workers.console.masking import PageMask
 
 SCHEMA = Schema(
     block=BlockSchema(

@@ -65,8 +65,8 @@ def test_a_queue_that_no_worker_serves_ends_the_wait_and_loses_nothing(fleet, mo
     [
         (["plna"], "plan"),
         (["plan", "--jsn"], "--json"),
-        (["apply", "-auto-approve"], "two dashes: --auto-approve"),
-        (["plan", "-var=a=b"], "two dashes: --var."),
+        (["apply", "-auto-aprove"], "--auto-approve"),
+        (["plan", "-out=saved"], "apply --plan ID"),
         (["import", "random_pet.a", "\udcff", "--stack", "a"], "not UTF-8"),
         (["scheduler", "--interval", "nan"], "not a number"),
         (["taint", "a/random_pet.a", "--stack", "b"], "not in the stack b"),

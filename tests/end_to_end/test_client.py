@@ -20,6 +20,11 @@ TENANT = {
 }
 
 
+@pytest.fixture
+def client(either_way):
+    return either_way.client
+
+
 def test_a_stack_is_applied_read_refreshed_and_destroyed(client, stack):
     run = client.apply(TENANT, stack=stack, variables={"size": 3})
     assert client.run(run.id).wait().status == "succeeded"
@@ -93,19 +98,19 @@ def test_one_client_serves_forks(client, stack):
     assert all(client.outputs(name)["endpoint"] for name in names)
 
 
-def test_the_client_ignores_the_hosts_celery_and_sentry_and_may_go_away(running_fleet, stack, api):
+def test_the_client_ignores_the_hosts_celery_and_sentry_and_may_go_away(either_way, stack, api):
     gate = api.hold("create")
     program = (
         "import json, sys; from shadowplan import Client\n"
         "print(Client().apply(json.loads(sys.argv[1]), stack=sys.argv[2]).id)\n"
         "assert not {'celery', 'kombu', 'sentry_sdk', 'grpc'} & set(sys.modules)"
     )
-    env = running_fleet.env | {"CELERY_BROKER_URL": "memory://"}
+    env = either_way.env | {"CELERY_BROKER_URL": "memory://"}
     command = [sys.executable, "-c", program, json.dumps(api.stack("a")), stack]
     run_id = subprocess.check_output(command, env=env, text=True).strip()
     gate.wait()
     gate.open()
-    assert running_fleet.client.run(run_id).wait().stack == stack
+    assert either_way.client.run(run_id).wait().stack == stack
     assert api.names() == ["a"]
 
 

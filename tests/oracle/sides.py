@@ -153,6 +153,7 @@ class TofuSide(Side):
             *(["-destroy"] if options.get("destroy") else []),
             *([] if options.get("refresh", True) else ["-refresh=false"]),
             *(f"-target={one}" for one in options.get("targets", ())),
+            *(f"-exclude={address}" for address in options.get("exclude", ())),
             *(f"-replace={one}" for one in options.get("replace", ())),
         ]
         self._tofu(name, config, "plan", "-out=saved.tfplan", *flags)

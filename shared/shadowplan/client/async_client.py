@@ -121,10 +121,17 @@ class AsyncClient:
         journal_url: str | None = None,
         broker_url: str | None = None,
         key: str | None = None,
+        url: str | None = None,
+        token: str | None = None,
         allow_paths: Iterable[str | os.PathLike[str]] | None = None,
     ) -> None:
         self._client = Client(
-            journal_url=journal_url, broker_url=broker_url, key=key, allow_paths=allow_paths
+            journal_url=journal_url,
+            broker_url=broker_url,
+            key=key,
+            url=url,
+            token=token,
+            allow_paths=allow_paths,
         )
         self._poller = RunPoller(lambda: self._client._session().service)
 
@@ -147,9 +154,11 @@ class AsyncClient:
     taint = _followed(Client.taint)
     untaint = _followed(Client.untaint)
     forget = _followed(Client.forget)
+    move = _followed(Client.move)
     push_state = _followed(Client.push_state)
     run = _followed(Client.run)
     cancel = _followed(Client.cancel)
+    approve = _awaited(Client.approve)
     outputs = _awaited(Client.outputs)
     state = _awaited(Client.state)
     stacks = _awaited(Client.stacks)
@@ -165,9 +174,10 @@ class AsyncClient:
 
     async def rollout(
         self,
-        source: Source,
+        source: Source | None = None,
         *,
         stack: str,
+        template: str | None = None,
         variables: Variables | None = None,
         canary: int = 1,
         allow: Iterable[str] = (),
@@ -176,7 +186,13 @@ class AsyncClient:
         session = self._client._session()
         given = read_given(variables or {})
         previewed = await asyncio.to_thread(
-            session.preview_rollout, source, stack, given, canary=canary, allow=allow
+            session.preview_rollout,
+            source,
+            stack,
+            given,
+            template=template,
+            canary=canary,
+            allow=allow,
         )
         status = await asyncio.to_thread(session.call, StartRollout(previewed.rollout.id))
         following = follow_rollout(session.service, status)

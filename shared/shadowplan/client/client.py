@@ -10,6 +10,7 @@ from shadowplan.client.rollouts import RolloutReport, follow_rollout
 from shadowplan.client.session import Session
 from shadowplan.config.gather import Source, read_given
 from shadowplan.errors import InputError
+from shadowplan.service.approvals import ApprovePlan
 from shadowplan.service.files import Files
 from shadowplan.service.previews import PreviewStacks
 from shadowplan.service.rollouts import StartRollout
@@ -26,8 +27,9 @@ Variables = Mapping[str, object]
 class Client:
     """Enqueues runs and reads their results. Share one between threads, and across forks.
 
-    Arguments override `shadowplan.toml` and the environment. With no journal URL anywhere, it
-    starts the embedded fleet in the current folder, and closing it waits for its runs.
+    Arguments override `shadowplan.toml` and the environment. With `url` and `token`, everything
+    goes through the API. With no URL of either kind anywhere, it starts the embedded fleet in the
+    current folder, and closing it waits for its runs.
 
     `source` is a stack file, a folder of them or a dict. Where it is optional, leaving it out
     means the files and variables that the stack was last applied with. A call that returns a Run
@@ -40,13 +42,20 @@ class Client:
         journal_url: str | None = None,
         broker_url: str | None = None,
         key: str | None = None,
+        url: str | None = None,
+        token: str | None = None,
         allow_paths: Iterable[str | os.PathLike[str]] | None = None,
     ) -> None:
         if isinstance(allow_paths, str | os.PathLike):
             allow_paths = [allow_paths]
         allowed = None if allow_paths is None else [os.fspath(path) for path in allow_paths]
         self._settings = load_settings(
-            journal_url=journal_url, broker_url=broker_url, key=key, allow_paths=allowed
+            journal_url=journal_url,
+            broker_url=broker_url,
+            key=key,
+            url=url,
+            token=token,
+            allow_paths=allowed,
         )
         self._sessions: dict[int, Session] = {}
 
@@ -72,7 +81,11 @@ class Client:
         replace: Iterable[str] = (),
         upgrade: bool = False,
         max_age: float | str = 0,
+        template: str | None = None,
+        exclude: Iterable[str] = (),
+        refresh_only: bool = False,
         idempotency_key: str | None = None,
+        message: str = "",
     ) -> Run:
         """Save a plan. `run.wait().plan.id` is what `apply` takes."""
         return self._start(
@@ -86,7 +99,11 @@ class Client:
             replace=_as_tuple(replace),
             upgrade=upgrade,
             max_age=max_age,
+            template=template,
+            exclude=_as_tuple(exclude),
+            refresh_only=refresh_only,
             idempotency_key=idempotency_key,
+            message=message,
         )
 
     def apply(
@@ -101,7 +118,10 @@ class Client:
         replace: Iterable[str] = (),
         upgrade: bool = False,
         max_age: float | str = 0,
+        template: str | None = None,
+        exclude: Iterable[str] = (),
         idempotency_key: str | None = None,
+        message: str = "",
     ) -> Run:
         """Carry out a saved plan, or plan and apply in one run."""
         return self._start(
@@ -115,7 +135,10 @@ class Client:
             replace=_as_tuple(replace),
             upgrade=upgrade,
             max_age=max_age,
+            template=template,
+            exclude=_as_tuple(exclude),
             idempotency_key=idempotency_key,
+            message=message,
         )
 
     def refresh(
@@ -125,7 +148,10 @@ class Client:
         stack: str | None = None,
         variables: Variables | None = None,
         targets: Iterable[str] | None = None,
+        template: str | None = None,
+        exclude: Iterable[str] = (),
         idempotency_key: str | None = None,
+        message: str = "",
     ) -> Run:
         """Read the real objects into state. The run's `plan` shows the drift."""
         return self._start(
@@ -134,7 +160,10 @@ class Client:
             source,
             variables,
             targets=_optional_tuple(targets),
+            template=template,
+            exclude=_as_tuple(exclude),
             idempotency_key=idempotency_key,
+            message=message,
         )
 
     def destroy(
@@ -144,7 +173,10 @@ class Client:
         stack: str | None = None,
         variables: Variables | None = None,
         targets: Iterable[str] | None = None,
+        template: str | None = None,
+        exclude: Iterable[str] = (),
         idempotency_key: str | None = None,
+        message: str = "",
     ) -> Run:
         """Plan and apply the destruction of everything in the stack, or of the targets."""
         return self._start(
@@ -153,7 +185,10 @@ class Client:
             source,
             variables,
             targets=_optional_tuple(targets),
+            template=template,
+            exclude=_as_tuple(exclude),
             idempotency_key=idempotency_key,
+            message=message,
         )
 
     def import_(
@@ -165,6 +200,7 @@ class Client:
         stack: str | None = None,
         variables: Variables | None = None,
         idempotency_key: str | None = None,
+        message: str = "",
     ) -> Run:
         """Adopt the existing object with this id as the instance at `address`."""
         return self._start(
@@ -175,6 +211,7 @@ class Client:
             targets=(address,),
             object_id=id,
             idempotency_key=idempotency_key,
+            message=message,
         )
 
     def resolve(
@@ -185,6 +222,7 @@ class Client:
         id: str | None = None,
         absent: bool = False,
         idempotency_key: str | None = None,
+        message: str = "",
     ) -> Run:
         """Settle an unknown outcome: adopt the object with this id, or confirm there is none."""
         return self._start(
@@ -194,26 +232,76 @@ class Client:
             object_id=id,
             absent=absent,
             idempotency_key=idempotency_key,
+            message=message,
         )
 
     def taint(
-        self, address: str, *, stack: str | None = None, idempotency_key: str | None = None
+        self,
+        address: str,
+        *,
+        stack: str | None = None,
+        idempotency_key: str | None = None,
+        message: str = "",
     ) -> Run:
         """Mark an instance so that the next plan replaces it."""
-        return self._start("taint", stack, targets=(address,), idempotency_key=idempotency_key)
+        return self._start(
+            "taint",
+            stack,
+            targets=(address,),
+            idempotency_key=idempotency_key,
+            message=message,
+        )
 
     def untaint(
-        self, address: str, *, stack: str | None = None, idempotency_key: str | None = None
+        self,
+        address: str,
+        *,
+        stack: str | None = None,
+        idempotency_key: str | None = None,
+        message: str = "",
     ) -> Run:
         """Undo a taint."""
-        return self._start("untaint", stack, targets=(address,), idempotency_key=idempotency_key)
+        return self._start(
+            "untaint",
+            stack,
+            targets=(address,),
+            idempotency_key=idempotency_key,
+            message=message,
+        )
 
     def forget(
-        self, address: str, *, stack: str | None = None, idempotency_key: str | None = None
+        self,
+        address: str,
+        *,
+        stack: str | None = None,
+        idempotency_key: str | None = None,
+        message: str = "",
     ) -> Run:
         """Drop an instance from state and leave its object be, as `state rm` does."""
         return self._start(
-            "remove", stack, targets=_as_tuple(address), idempotency_key=idempotency_key
+            "remove",
+            stack,
+            targets=_as_tuple(address),
+            idempotency_key=idempotency_key,
+            message=message,
+        )
+
+    def move(
+        self,
+        source: str,
+        target: str,
+        *,
+        stack: str | None = None,
+        idempotency_key: str | None = None,
+        message: str = "",
+    ) -> Run:
+        """Give a resource, an instance or a module another address, as `state mv` does."""
+        return self._start(
+            "move",
+            stack,
+            targets=(source, target),
+            idempotency_key=idempotency_key,
+            message=message,
         )
 
     def push_state(
@@ -225,6 +313,7 @@ class Client:
         variables: Variables | None = None,
         force: bool = False,
         idempotency_key: str | None = None,
+        message: str = "",
     ) -> Run:
         """Adopt a Terraform or OpenTofu state, from a file or a dict, and the stack's files."""
         if isinstance(state, Mapping):
@@ -240,6 +329,7 @@ class Client:
             state_name=name,
             force=force,
             idempotency_key=idempotency_key,
+            message=message,
         )
 
     def run(self, run_id: str) -> Run:
@@ -250,8 +340,15 @@ class Client:
         """Have a run start nothing new. Calls in flight are awaited and saved."""
         return Run(self._session, run_id, self._session().call(CancelRun(run_id)).stack)
 
+    def approve(self, plan_id: str) -> None:
+        """Approve a plan that someone else has saved."""
+        self._session().call(ApprovePlan(plan_id))
+
     def outputs(self, stack: str | None = None) -> dict[str, Any]:
-        """Return the outputs as plain values, the sensitive ones too."""
+        """Return the outputs as plain values, the sensitive ones too.
+
+        A token without the right "secrets" gets the text "(sensitive)" in place of those.
+        """
         session = self._session()
         outputs = parse_document(session.call(GetOutputs(session.stack_name(stack))))
         return {name: output["value"] for name, output in outputs.items()}
@@ -301,9 +398,10 @@ class Client:
 
     def rollout(
         self,
-        source: Source,
+        source: Source | None = None,
         *,
         stack: str,
+        template: str | None = None,
         variables: Variables | None = None,
         canary: int = 1,
         allow: Iterable[str] = (),
@@ -311,7 +409,9 @@ class Client:
         """Apply the files to each stack that matches, and return when that has ended or stopped."""
         session = self._session()
         given = read_given(variables or {})
-        previewed = session.preview_rollout(source, stack, given, canary=canary, allow=allow)
+        previewed = session.preview_rollout(
+            source, stack, given, template=template, canary=canary, allow=allow
+        )
         started = session.call(StartRollout(previewed.rollout.id))
         *_, ended = follow_rollout(session.service, started)
         return RolloutReport.of(ended)
@@ -344,7 +444,9 @@ class Client:
     def _session(self) -> Session:
         """Return this process's session. A fork needs its own, since a lock may be held."""
         pid = os.getpid()
-        return self._sessions.get(pid) or self._sessions.setdefault(pid, Session(self._settings))
+        if pid not in self._sessions:
+            self._sessions.setdefault(pid, Session(self._settings, names_are_whole=True))
+        return self._sessions[pid]
 
 
 def read_file(path: str | os.PathLike[str]) -> bytes:

@@ -23,7 +23,7 @@ from shadowplan.service.operation import Answer, Operation, Service
 from shadowplan.service.plans import GetRunOfPlan
 from shadowplan.service.rollouts import PreviewedRollout, PreviewRollout
 from shadowplan.service.runs import GetRun, RunStatus
-from shadowplan.service.stacks import PAGE_SIZE, GetStack, ListStacks, StackPage
+from shadowplan.service.stacks import PAGE_SIZE, GetStack, ListStacks, Stack, StackPage
 from shadowplan.service.starting import check_stack_name
 from shadowplan.service.variables import ListEphemeralVariables, ListVariableFiles
 from shadowplan.settings import Settings
@@ -31,19 +31,35 @@ from shadowplan.settings import Settings
 _PAUSE_IN_OUTAGE_SECONDS = 0.2
 
 
+class WholeName(str):
+    """A stack's name to which TF_WORKSPACE is not added, such as one from an instance's id."""
+
+
 class Session:
     """One process's connection to the service. Threads may share it.
 
     `worker` says that runs will be started, so the embedded default can load its worker early.
-    With `read_only`, a Redis user that cannot write is enough.
+    With `read_only`, a Redis user that cannot write is enough. With `names_are_whole`,
+    TF_WORKSPACE is not added to a stack's name that was given.
     """
 
     def __init__(
-        self, settings: Settings, *, worker: bool = False, read_only: bool = False
+        self,
+        settings: Settings,
+        *,
+        worker: bool = False,
+        read_only: bool = False,
+        names_are_whole: bool = False,
     ) -> None:
         self.settings = settings
-        self._backend = Backend(settings, worker=worker, read_only=read_only)
-        self.service: Service = LocalService(self._backend)
+        self._names_are_whole = names_are_whole
+        self.service: Service
+        if settings.url:
+            from shadowplan.client.remote import RemoteService  # Only it needs an HTTP client.
+
+            self.service = RemoteService(settings)
+        else:
+            self.service = LocalService(Backend(settings, worker=worker, read_only=read_only))
 
     def __enter__(self) -> Self:
         return self
@@ -59,27 +75,58 @@ class Session:
         return self.service.call(operation)
 
     def stack_name(self, given: str | None, path: str | os.PathLike[str] | None = None) -> str:
-        """Return the name that was given, or on the embedded default that of the folder."""
+        """Return the name that was given, or on the embedded default that of the folder.
+
+        As in `record`, TF_WORKSPACE adds `@WORKSPACE` to it.
+        """
         if given is not None:
             check_stack_name(given)
-        name = self.service.embedded_stack_name(given, Path(os.path.abspath(path or "."))) or given
+        suffix = self._workspace_suffix(given)
+        whole = None if given is None else check_stack_name(given + suffix)
+        place = Path(os.path.abspath(path or "."))
+        name = self.service.embedded_stack_name(whole, place, suffix) or whole
         if name is None:
             raise InputError(
                 "On a shared journal a stack must be named, so that two folders of one name "
                 "cannot destroy each other. Add --stack NAME, or stack= in Python."
             )
+        plain = name.removesuffix(suffix)
+        if suffix and self._find_stack(name) is None and self._find_stack(plain):
+            raise InputError(
+                f"TF_WORKSPACE makes this the stack {name}, and only {plain} exists, so everything "
+                f"would be created a second time. Unset TF_WORKSPACE to use {plain}, or give "
+                f"--stack {name} to make the new stack."
+            )
         return name
+
+    def _workspace_suffix(self, given: str | None) -> str:
+        workspace = os.environ.get("TF_WORKSPACE", "")
+        is_whole = isinstance(given, WholeName) or (given is not None and self._names_are_whole)
+        if not workspace or is_whole:
+            return ""
+        if given is None or "@" not in given:
+            return "" if workspace == "default" else f"@{workspace}"
+        if given.rpartition("@")[2] != workspace:
+            raise InputError(
+                f"TF_WORKSPACE is {workspace}, and the stack {given} is of another workspace. "
+                "Unset it, or name another stack."
+            )
+        return ""
+
+    def _find_stack(self, name: str) -> Stack | None:
+        try:
+            return self.call(GetStack(name))
+        except NotFoundError:
+            return None
 
     def stack_of_plan(self, plan_id: str, given: str | None) -> str:
         """Return the name that was given, or else that of the stack which the plan is for."""
-        return self.call(GetRunOfPlan(plan_id)).stack if given is None else given
+        return self.call(GetRunOfPlan(plan_id)).stack if given is None else self.stack_name(given)
 
     def is_recorded(self, stack: str) -> bool:
         """Whether the stack exists, and belongs to terraform or tofu."""
-        try:
-            return self.call(GetStack(stack)).recorded
-        except NotFoundError:
-            return False
+        found = self._find_stack(stack)
+        return found is not None and found.recorded
 
     def gather(
         self, source: Source, given: Sequence[Given] = (), *, named_by_root: bool = False
@@ -116,20 +163,29 @@ class Session:
 
     def preview_rollout(
         self,
-        source: Source,
+        source: Source | None,
         pattern: str,
         given: Sequence[Given],
         *,
+        template: str | None = None,
         canary: int,
         allow: Iterable[str],
         message: str = "",
         named_by_root: bool = False,
     ) -> PreviewedRollout:
         """Preview a roll-out, which changes nothing until it is started."""
-        files = self.gather_proposal(source, given, named_by_root=named_by_root)
-        proposal = self.proposal_for(files, source, pattern, for_one_stack=False)
         allowed = (allow,) if isinstance(allow, str) else tuple(allow)
-        return self.call(PreviewRollout(pattern, files, proposal, canary, allowed, message))
+        request = PreviewRollout(
+            pattern, canary=canary, allow=allowed, message=message, template=template
+        )
+        if source is None:
+            request.given = tuple(given)
+        else:
+            request.files = self.gather_proposal(source, given, named_by_root=named_by_root)
+            request.proposal = self.proposal_for(
+                request.files, source, pattern, for_one_stack=False
+            )
+        return self.call(request)
 
     def ephemeral_again(
         self, stack: str, plan_id: str | None, at_hand: Sequence[Given] = ()

@@ -33,6 +33,8 @@ def _rules_digest(settings: Settings) -> str:
     provisioners = bool(settings.allow_provisioners), settings.provisioners
     named = entries, settings.policies, provisioners
     digest = hashlib.sha256(msgspec.json.encode(named, order="deterministic"))
+    if settings.approvals:
+        digest.update(msgspec.json.encode(settings.approvals))
     for entry in (entry for kind in entries for entry in kind):
         module = sys.modules[entry.rpartition("=")[2].partition(":")[0].strip()]
         if (file := Path(getattr(module, "__file__", None) or "")).is_file():

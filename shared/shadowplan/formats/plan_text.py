@@ -49,8 +49,14 @@ _BLANK = ("plain", "")
 
 
 def plan_lines(view: PlanView) -> Iterator[Line]:
+    if view.edit:
+        yield from (("update", f"  # {printable(view.hidden(line))}") for line in view.edit)
+        yield _BLANK
+        yield "heading", "Plan: edit the state, and change no object."
+        return
     if view.refreshed:
         yield from drift_lines(view.drift)
+        yield from _output_lines(view)
         yield "heading", _refresh_summary(len(view.drift), *view.refreshed)
         return
     shown = [planned for planned in view.changes if is_news(planned)]
@@ -64,16 +70,21 @@ def plan_lines(view: PlanView) -> Iterator[Line]:
         yield "heading", "Not found, so forgotten and not destroyed. Check that these are gone:"
         yield from (("delete", f"  # {printable(address)}") for address in view.not_found)
         yield _BLANK
-    if outputs:
-        yield "heading", "Changes to outputs:"
-        for name, _, before, after in outputs:
-            yield from named_lines(name, _masked(before), _masked(after), view.hidden)
-        yield _BLANK
+    yield from _output_lines(view)
     if view.trusted:
         count, oldest = len(view.trusted), timedelta(seconds=max(view.trusted))
         some = "1 instance" if count == 1 else f"{count:,} instances"
         yield "plain", f"Trusted {some} as unchanged. The oldest was checked {oldest} ago."
     yield "heading", _summary(shown) if shown or outputs else "No changes."
+
+
+def _output_lines(view: PlanView) -> Iterator[Line]:
+    outputs = [change for change in view.output_changes() if change[1] != "no-op"]
+    if outputs:
+        yield "heading", "Changes to outputs:"
+        for name, _, before, after in outputs:
+            yield from named_lines(name, _masked(before), _masked(after), view.hidden)
+        yield _BLANK
 
 
 def drift_lines(drift: Iterable[PlannedChange]) -> Iterator[Line]:

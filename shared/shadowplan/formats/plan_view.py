@@ -95,6 +95,8 @@ class PlanView:
     refreshed: tuple[int, int] | None = None  # For a refresh: objects read, and of how many.
     trusted: Sequence[int] = ()  # For each instance that was not read: seconds since it last was.
     checks: Sequence[BlockCheck] = ()
+    edit: Sequence[str] = ()  # For a saved import or edit of state, what it does.
+    is_of_new_stack: bool = False
     origin: Callable[[], PlanOrigin] | None = None  # Only the JSON needs it.
     hidden: Callable[[str], str] = str
 

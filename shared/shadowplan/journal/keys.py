@@ -18,6 +18,7 @@ Production only:
   sp:secret:{7}:stacks                 hash    stack -> its last files, versions and outputs
   sp:secret:{7}:run:RUN                hash    a run's context and plan; and until it ends, its
                                                request and its ephemeral variables
+  sp:secret:tokens, :templates         hashes  name -> a token's hash and rights; a template's files
   sp:secret:rollouts, :rollout:ID      hashes  roll-outs: see fleet/rollouts/store.py
   sp:run:{7}:open, :ended              zsets   runs, by the time of submission and of ending
   sp:run:{7}:lock:STACK                list    the stack's open runs; the first holds the lock
@@ -35,6 +36,7 @@ Production only:
       :tries  hash     job -> interruptions      :errors   list  the reports of failures
       :marks  stream   wakes those who wait     :changes  hash  job -> its action, unless a no-op
       :held   hash     claimed job -> its state  :events   list  jobs, as they start and end
+  sp:fleet:token-uses, :sent:TOKEN     hashes  when each token was used; the files that one has sent
   sp:fleet:…                                   workers, schedules, rate limits and metrics
 
 In the findings Redis, which may be the same one:
@@ -53,13 +55,20 @@ BLOB_USES = "sp:journal:bundles"
 KEY_IDS = "sp:journal:keys"
 IDENTITY = "sp:journal:identity"
 FLEET = "sp:fleet:"
+TOKEN_USES = f"{FLEET}token-uses"
 WORKERS = f"{FLEET}workers"
 SHADOW = "sp:shadow:"
 
 # Hashes that are kept for good, and whose values are each sealed with their field as the place.
 # Backups hold them, `rekey` seals them again, and retention keeps the blobs that they name.
 ROLLOUTS = "sp:secret:rollouts"
-SEALED_HASHES: tuple[str, ...] = (ROLLOUTS,)
+TOKENS = "sp:secret:tokens"
+TEMPLATES = "sp:secret:templates"
+SEALED_HASHES: tuple[str, ...] = (
+    ROLLOUTS,
+    TOKENS,
+    TEMPLATES,
+)
 
 
 class Partition(NamedTuple):
@@ -139,6 +148,10 @@ def partition_of(stack: str) -> Partition:
 def partition_of_id(identifier: str) -> Partition:
     """Return the partition that the id of a run or a plan names. The id must be well formed."""
     return ALL_PARTITIONS[int(identifier.partition("-")[2][:2], 16)]
+
+
+def sent_files(token_name: str) -> str:
+    return f"{FLEET}sent:{token_name}"
 
 
 def files_blob(stack: str) -> str:

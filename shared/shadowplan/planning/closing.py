@@ -84,9 +84,19 @@ def close_refresh(planner: Planner, stored: StoredOutputs, unfinished: Iterable[
     """
     if not stored or planner.goal.watching:
         return Closed(stored)
-    afresh = Planner(planner.basis, planner.results, applying=True)
-    found = _known(evaluate_all(afresh, afresh.stored, blocks_of(unfinished)).outputs)
+    if planner.goal.refresh_only:  # What it read is only among its results.
+        evaluated = evaluate_all(planner, planner.prior, blocks_of(unfinished))
+    else:
+        afresh = Planner(planner.basis, planner.results, applying=True)
+        evaluated = evaluate_all(afresh, afresh.stored, blocks_of(unfinished))
+    found = _known(evaluated.outputs)
     return Closed(_stored(stored | {name: found[name] for name in stored.keys() & found.keys()}))
+
+
+def unchanged_outputs(stored: bytes) -> dict[str, PlannedOutput]:
+    """Return stored outputs as a plan has those that it leaves behind."""
+    outputs: StoredOutputs = exact_json.loads(stored)
+    return {name: planned_output(output_from_state(output)) for name, output in outputs.items()}
 
 
 def planned_output(output: OutputValue) -> PlannedOutput:

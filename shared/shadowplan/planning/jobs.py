@@ -107,7 +107,8 @@ def refresh_object(
         return JobOutcome(task, result)
     found = reads.found_by(provider, address, job.slot, state, schema, result)
     effect = None
-    if not planner.goal.watching and result.object != refresh_job.stored:
+    stores_reads = not (planner.goal.watching or planner.goal.refresh_only)
+    if stores_reads and result.object != refresh_job.stored:
         effect = Effect(objects={job.slot: result.object}, quiet=found.result.drift is None)
     return JobOutcome(task, result, effect, found)
 

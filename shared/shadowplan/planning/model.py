@@ -28,6 +28,8 @@ class Goal(NamedTuple):
     moved_from: Mapping[str, str] = {}
     planned_at: str = ""  # What `plantimestamp` gives.
     workspace: str = "default"
+    exclude: tuple[str, ...] = ()
+    refresh_only: bool = False  # What it reads goes into a plan, and not into state.
 
 
 class JobId(NamedTuple):
@@ -105,6 +107,9 @@ class SavedPlan(Stored, frozen=True, kw_only=True):
     checks: tuple[BlockCheck, ...] = ()
     written: str = ""  # The bundle of the files that providers wrote.
     secrets: tuple[str, ...] = ()  # Those of its variables and of its providers' settings.
+    approvals_needed: int = 0  # As the settings were when it was made.
+    edit: tuple[str, ...] = ()  # If it is an import or an edit of state, what that does, in words.
+    edited_serial: int | None = None  # For such a plan, the stack's count of changes at the time.
 
 
 def workspace_of(stack: str) -> str:

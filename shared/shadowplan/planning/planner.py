@@ -22,6 +22,7 @@ from shadowplan.lifecycle.jobs import Lifecycle
 from shadowplan.planning.basis import Basis
 from shadowplan.planning.evaluation.named import Evaluation
 from shadowplan.planning.evaluation.objects import EXISTING, UNCHANGED, RunObjects
+from shadowplan.planning.exclusions import Exclusions, Selection
 from shadowplan.planning.model import JobId
 from shadowplan.planning.moves import States, after_moves, vacated
 from shadowplan.planning.selection import Ancestry, Targets, going_last
@@ -45,7 +46,9 @@ class Planner:
         self.config = basis.config
         self.resources = basis.config.resources
         self.ancestry = Ancestry(self.resources)
-        self.targets = Targets(self.goal.targets, self.resources, self.ancestry)
+        self.targets: Selection = Targets(self.goal.targets, self.resources, self.ancestry)
+        if self.goal.exclude:
+            self.targets = Exclusions(self.goal.exclude, self.ancestry, lambda: self.states)
         self.prior = Evaluation(basis, RunObjects(self, "prior", EXISTING))
         self.planned = Evaluation(basis, RunObjects(self, "planned"))
         self.applied = Evaluation(basis, RunObjects(self, "applied"))
@@ -148,4 +151,4 @@ class Planner:
 
     @cached_property
     def _going_last(self) -> set[ConfigResource]:
-        return going_last(self.resources, self.targets)
+        return going_last(self.resources, self.targets.touches)

@@ -1,6 +1,6 @@
 """Which instances a run covers, and what follows from dependencies at any distance."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
 
 from shadowplan.addresses import (
@@ -160,12 +160,14 @@ def _reaches(target: Endpoint, dependent: Address) -> bool:
     return True
 
 
-def going_last(resources: Resources, targets: Targets) -> set[ConfigResource]:
+def going_last(
+    resources: Resources, is_planned: Callable[[ConfigResource], bool]
+) -> set[ConfigResource]:
     """Return the resources that inherit create_before_destroy from a planned resource that needs
     them.
     """
     forced: set[ConfigResource] = set()
     for name, resource in reversed(list(resources.items())):
-        if name in forced or (resource.lifecycle.create_before_destroy and targets.touches(name)):
+        if name in forced or (resource.lifecycle.create_before_destroy and is_planned(name)):
             forced |= resource.dependencies
     return {name for name in forced if name.mode == "managed"}

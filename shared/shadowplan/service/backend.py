@@ -47,6 +47,7 @@ class Backend:
         self._lock = threading.RLock()
         self._exits = ExitStack()
         self._connections: _Connections | None = None
+        self._broker: Broker | None = None
         self._claims: Claims | None = None
         self._folders: dict[str, bytes] = {}  # By stack, from its naming until its submission.
         self._workers: list[WorkerInfo] = []
@@ -64,6 +65,7 @@ class Backend:
             if self._connections and self._connections.access.embedded and not wait:
                 self._connections.access.embedded.close(wait=False)
             self._connections = None
+            self._broker = None
             self._claims = None
             self._exits.close()
 
@@ -80,12 +82,21 @@ class Backend:
         return self._connect().runs
 
     @property
+    def broker(self) -> Broker:
+        with self._lock:
+            if self._broker is None:
+                self._broker = Broker.of(self.access)
+                self._exits.callback(self._broker.redis.connection_pool.disconnect)
+            return self._broker
+
+    @property
     def claims(self) -> Claims:
+        """What starts and cancels runs. Its first use notes that this key writes here."""
         with self._lock:
             if self._claims is None:
-                broker = Broker.of(self.access)
-                self._exits.callback(broker.redis.connection_pool.disconnect)
-                self._claims = Claims(self.journal, broker, self.settings.lease_seconds)
+                if self._read_only:
+                    self.journal.check_key(writing=True)
+                self._claims = Claims(self.journal, self.broker, self.settings.lease_seconds)
             return self._claims
 
     @contextmanager
@@ -127,13 +138,13 @@ class Backend:
             self._workers_listed_at = time.monotonic()
         return why_unserved(self._workers, run)
 
-    def embedded_stack_name(self, given: str | None, path: Path) -> str:
+    def embedded_stack_name(self, given: str | None, path: Path, suffix: str) -> str:
         """Name a stack after the folder of its files, unless a name is given."""
         folder = path if path.is_dir() else path.parent
         connections = self._connections
         stack_folders = (connections and connections.stack_folders) or StackFolders(Path.cwd())
-        name = given or stack_folders.checked_name(folder)
-        if name == stack_folders.usual_name(folder):
+        name = given or stack_folders.checked_name(folder, suffix)
+        if name == stack_folders.usual_name(folder) + suffix:
             self._folders[name] = stack_folders.written(folder)
         return name
 

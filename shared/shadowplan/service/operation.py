@@ -22,6 +22,11 @@ Need = Right | Literal["key"]
 Line = tuple[str, str]
 
 
+def right_to_start(kind: str) -> Right:
+    """Return the right that it takes to start a run of this kind, or to cancel one."""
+    return "plan" if kind in ("plan", "refresh") else "apply"
+
+
 class Caller(msgspec.Struct, frozen=True, kw_only=True):
     """Who asks: the holder of a token, or someone who holds the key and may do everything."""
 
@@ -61,10 +66,15 @@ class Operation(msgspec.Struct, Generic[Answer], forbid_unknown_fields=True):
 
     right: ClassVar[Need] = "key"
     route: ClassVar[str] = ""
+    http_status: ClassVar[int] = 200  # Of an answer that is no error.
 
     def needs(self) -> list[Need]:
         """Return all the rights that this request needs. Override it if the fields decide that."""
         return [self.right]
+
+    def longest_wait(self) -> float:
+        """Return the seconds, beyond the usual, that a client should wait for the answer."""
+        return 0
 
     def perform(self, backend: "Backend", caller: Caller) -> Answer:
         """Carry out the request, for a caller whose rights have been checked."""
@@ -77,8 +87,11 @@ class Service(Protocol):
     def call(self, operation: Operation[Answer]) -> Answer:
         """Return the operation's answer, or raise one of the errors in `shadowplan.errors`."""
 
-    def embedded_stack_name(self, given: str | None, path: Path) -> str | None:
-        """Name the stack whose files are at `path`. Only the embedded default can do that."""
+    def embedded_stack_name(self, given: str | None, path: Path, suffix: str) -> str | None:
+        """Name the stack whose files are at `path`. Only the embedded default can do that.
+
+        `suffix` follows a name that is taken from the folder, and stands for a workspace.
+        """
 
     def runs_outlive_caller(self) -> bool:
         """Whether the workers stay when this process ends."""

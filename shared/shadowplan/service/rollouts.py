@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from shadowplan.config.ephemeral_variables import without_ephemeral
-from shadowplan.config.inputs import Sources, unpack_sources
+from shadowplan.config.inputs import Given, Sources, unpack_sources
 from shadowplan.config.merging import ProposedInputs
 from shadowplan.errors import ForbiddenError, HeldError, InputError, NotFoundError, RecordError
 from shadowplan.fleet.queue.workers import live_workers
@@ -26,6 +26,7 @@ from shadowplan.service.backend import Backend
 from shadowplan.service.files import Files, store_files
 from shadowplan.service.operation import Caller, Need, Operation
 from shadowplan.service.previews import PreviewReport, previewing
+from shadowplan.service.templates import proposed_files
 
 __all__ = ["RolloutStatus"]
 
@@ -43,22 +44,27 @@ class PreviewRollout(Operation[PreviewedRollout]):
     right = "apply"
 
     pattern: str
-    files: Files
+    files: Files | None = None
     proposal: ProposedInputs | None = None  # What the caller's checkout says of variable files.
     canary: int = 1
     allow: tuple[str, ...] = ()  # "replace" and "delete".
     message: str = ""
+    template: str | None = None  # In place of `files`.
+    given: tuple[Given, ...] = ()  # Variables that go with the template.
 
     def needs(self) -> list[Need]:
-        return ["apply", "files"]
+        return ["apply"] if self.files is None else ["apply", "files"]
 
     def perform(self, backend: Backend, caller: Caller) -> PreviewedRollout:
         if self.canary < 1 or not set(self.allow) <= {"replace", "delete"}:
             raise InputError('A canary is 1 or more, and only "replace" and "delete" are allowed.')
         stacks = self._matching_stacks(backend, caller)
-        sources = store_files(backend, caller, self.files)
+        files = proposed_files(backend, self.files, self.template, self.given)
+        sources = files.sources if self.template else store_files(backend, caller, files)
         proposal = replace(
-            self.proposal or ProposedInputs(sources), sources=sources, for_one_stack=False
+            self.proposal or ProposedInputs(sources, sources.repository),
+            sources=sources,
+            for_one_stack=False,
         )
         rollout = Rollout(
             id=f"rollout-{random_bytes(10).hex()}",
@@ -72,9 +78,9 @@ class PreviewRollout(Operation[PreviewedRollout]):
             proposal=proposal,
             canary=self.canary,
             allowed=frozenset([*self.allow, *(["forget"] if "delete" in self.allow else [])]),
-            by_token=not caller.has_key,
+            by_token=bool(self.files or self.given) and not caller.has_key,
         )
-        preview = self._preview(backend, rollout, instructions, records)
+        preview = self._preview(backend, files, rollout, instructions, records)
         _put_best_canaries_first(rollout, stacks, instructions)
         RolloutStore(backend.journal).keep_previewed(rollout, instructions)
         return PreviewedRollout(describe(rollout, [], caller.sees), preview)
@@ -89,6 +95,7 @@ class PreviewRollout(Operation[PreviewedRollout]):
     def _preview(
         self,
         backend: Backend,
+        files: Files,
         rollout: Rollout,
         instructions: Instructions,
         records: Mapping[str, StackRecord | None],
@@ -103,9 +110,7 @@ class PreviewRollout(Operation[PreviewedRollout]):
         assert instructions.proposal
         report = ReplayReport(PROPOSED)
         settings = previewing(backend.settings, [self.pattern])
-        proposal = Proposal(
-            self.files.parsed().config, self.files.sources, inputs=instructions.proposal
-        )
+        proposal = Proposal(files.parsed().config, files.sources, inputs=instructions.proposal)
         waiting = rollout.named("waiting")
         for verdict in verdicts_on(JournalRecords(backend.journal), settings, proposal, waiting):
             report.add(verdict)

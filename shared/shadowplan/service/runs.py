@@ -6,8 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec.structs import asdict
 
-from shadowplan import errors
-from shadowplan.errors import InputError
+from shadowplan.errors import InputError, NotFoundError, ShadowplanError, error_named
 from shadowplan.fleet.queue.model import JobReport, Progress, Status
 from shadowplan.journal.server import is_full
 from shadowplan.planning.model import JobId
@@ -73,9 +72,21 @@ class GetRun(Operation[RunStatus]):
             run = find_run(backend, caller, self.run_id)
         return examined(backend, run)
 
+    def longest_wait(self) -> float:
+        return self.wait
+
     def is_answered_by(self, run: Progress) -> bool:
         """Whether there is no more to wait for."""
         return not run.is_open or (self.marks is not None and run.marks != self.marks)
+
+
+class FindChangedRuns(Operation[dict[str, int]]):
+    """Given the `marks` last seen of some runs, return the marks of those that have moved on."""
+
+    seen: dict[str, int]
+
+    def perform(self, backend: Backend, caller: Caller) -> dict[str, int]:
+        return backend.runs.marks_after(self.seen)
 
 
 class RunList(msgspec.Struct):
@@ -122,7 +133,7 @@ class GetCurrentRun(Operation[RunStatus]):
     def perform(self, backend: Backend, caller: Caller) -> RunStatus:
         run_id = backend.runs.lock_holder(self.stack)
         if not run_id:
-            raise errors.NotFoundError(
+            raise NotFoundError(
                 f"The stack {self.stack} has no open run. `shadowplan status` lists them."
             )
         return status_of(find_run(backend, caller, run_id))
@@ -152,8 +163,8 @@ class Failure(msgspec.Struct, frozen=True):
     def of(cls, report: JobReport) -> "Failure":
         return cls(report.error, report.message)
 
-    def exception(self) -> errors.ShadowplanError:
-        return errors.error_named(self.kind)(self.message)
+    def exception(self) -> ShadowplanError:
+        return error_named(self.kind)(self.message)
 
 
 class RunErrors(msgspec.Struct):

@@ -21,13 +21,14 @@ from shadowplan.settings import EMBEDDED_FOLDER
 
 
 class StackFolders:
-    """`home` is the folder that holds `.shadowplan`."""
+    """The notes of one embedded journal. `home` is the folder that holds its `.shadowplan`."""
 
     def __init__(self, home: Path) -> None:
         self._home = home
         self._notes = home / EMBEDDED_FOLDER / "stacks"
 
     def usual_name(self, folder: Path) -> str:
+        """Return the name that a stack in this folder has when none is given."""
         if folder.resolve() != self._home:
             return folder.name
         # Noted when the state was made, so that a renamed folder keeps its stack.
@@ -35,15 +36,19 @@ class StackFolders:
             return (self._home / EMBEDDED_FOLDER / "name").read_text().removesuffix("\n")
         return self._home.name or "default"
 
-    def checked_name(self, folder: Path) -> str:
-        stack, folder = check_stack_name(self.usual_name(folder)), folder.resolve()
+    def checked_name(self, folder: Path, suffix: str) -> str:
+        """Return the folder's usual name with the suffix, unless that would mix up two stacks."""
+        stack = check_stack_name(self.usual_name(folder) + suffix)
+        folder = folder.resolve()
         noted = self._read(self._note(stack))
         if noted and noted != folder and noted.is_dir():
             raise InputError(
                 f"The stack {stack} was applied from {noted}, and {folder} has the same name. Add "
                 "--stack NAME: a new name keeps the two apart, and that one replaces the stack."
             )
-        for home in () if noted == folder else (folder, *folder.parents):
+        if noted == folder:
+            return stack
+        for home in (folder, *folder.parents):
             if home != self._home and StackFolders(home)._has_applied(folder):
                 raise InputError(
                     f"The state of {folder} is in {home / EMBEDDED_FOLDER}, and from here it would "
@@ -53,6 +58,7 @@ class StackFolders:
         return stack
 
     def written(self, folder: Path) -> bytes:
+        """Return a folder as a note holds it."""
         return os.fsencode(os.path.relpath(folder.resolve(), self._home))
 
     def note(self, stack: str, written: bytes) -> None:

@@ -81,6 +81,7 @@ class DeleteStack(Operation[None]):
 
     right = "apply"
     route = "DELETE stacks/{stack}"
+    http_status = 204
 
     stack: str
 

@@ -1,13 +1,13 @@
 """Starting a run: checking what the caller asks for, and queueing it."""
 
 import re
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from shadowplan.addresses import parse_address, parse_endpoint
 from shadowplan.config.gather import read_given
-from shadowplan.config.inputs import Given
+from shadowplan.config.inputs import Given, Sources
 from shadowplan.config.merging import with_options
 from shadowplan.errors import InputError
 from shadowplan.fleet.queue.model import Request, RunKind
@@ -16,8 +16,9 @@ from shadowplan.journal.stacks import check_stack_name
 from shadowplan.service.backend import Backend
 from shadowplan.service.files import Files, store_files
 from shadowplan.service.finding import find_run_of_plan
-from shadowplan.service.operation import Caller, Need, Operation
+from shadowplan.service.operation import Caller, Need, Operation, right_to_start
 from shadowplan.service.runs import RunStatus, status_of
+from shadowplan.service.templates import template_sources
 from shadowplan.service.variables import check_variables_of_apply
 
 __all__ = ["RunKind", "StartRun", "check_stack_name"]
@@ -28,33 +29,54 @@ _DURATION = r"([0-9]++(?:\.[0-9]++)?)([smhd]|$)"
 
 # The fields that each kind of run takes. Any other is refused, and never ignored.
 _OF_EVERY_RUN = {"stack", "kind", "idempotency_key", "parallelism", "message"}
-_INPUTS = {"files", "variables", "given"}
-_PLANNING = _INPUTS | {"targets", "refresh", "upgrade"}
-_CHANGING = _PLANNING | {"destroy", "replace", "max_age"}
+_INPUTS = {"files", "template", "variables", "given"}
+_PLANNING = _INPUTS | {"targets", "exclude", "refresh", "upgrade"}
+_CHANGING = _PLANNING | {"destroy", "replace", "max_age", "refresh_only"}
 _FIELDS_OF_KIND: dict[RunKind, set[str]] = {
     "plan": _CHANGING,
     "apply": _CHANGING,
     "destroy": _PLANNING,
-    "refresh": _INPUTS | {"targets"},
+    "refresh": _INPUTS | {"targets", "exclude"},
     "import": _INPUTS | {"targets", "object_id"},
     "resolve": {"targets", "object_id", "absent"},
     "taint": {"targets"},
     "untaint": {"targets"},
     "remove": {"targets"},
+    "move": {"targets"},
     "push": _INPUTS | {"state", "state_name", "force"},
     "take-over": _INPUTS,
 }
+# Fields that do not go together, since one of them would have no effect.
+_CONFLICTS = [
+    ("template", "files"),
+    ("exclude", "targets"),
+    ("replace", "destroy"),
+    ("max_age", "destroy"),
+    ("refresh_only", "destroy"),
+    ("refresh_only", "replace"),
+    ("refresh_only", "refresh"),
+    ("refresh_only", "max_age"),
+    ("refresh_only", "upgrade"),
+]
+_OPTION_OF_FIELD = {"files": "a PATH", "targets": "--target", "refresh": "--no-refresh"}
 _KINDS_WITH_ONE_INSTANCE = ("import", "resolve", "taint", "untaint")
 
 
 class StartRun(Operation[RunStatus]):
-    """Queue a run, and return at once. With no files, it uses those that the stack has."""
+    """Queue a run, and return at once. With no files, it uses those that the stack has.
 
+    Any kind but a plan and a refresh needs the right "apply". Sending files or a state needs the
+    right "files" too. A repeated idempotency key returns the first run.
+    """
+
+    right = "plan"
     route = "POST stacks/{stack}/runs"
+    http_status = 202
 
     stack: str
     kind: RunKind
     files: Files | None = None
+    template: str | None = None  # Its files replace the stack's, which keeps its variables.
     variables: dict[str, Any] = {}  # Plain values. They win over `given`.
     given: tuple[Given, ...] = ()  # Variables as options and variable files give them.
     plan_id: str | None = None  # Apply this saved plan.
@@ -63,18 +85,22 @@ class StartRun(Operation[RunStatus]):
     upgrade: bool = False
     max_age: float | str = 0  # Seconds, or text such as "15m".
     targets: tuple[str, ...] | None = None  # For an import or an edit of state, its addresses.
+    exclude: tuple[str, ...] = ()
     replace: tuple[str, ...] = ()
+    refresh_only: bool = False
     object_id: str | None = None  # Of the object to import, or to resolve an unknown outcome with.
     absent: bool = False  # The create whose outcome is unknown made no object.
     state: bytes = b""  # The state file to push.
     state_name: str = "the state"  # What messages call it.
     force: bool = False
-    parallelism: int = 0  # The most jobs at once. Zero is no limit.
+    parallelism: Annotated[int, msgspec.Meta(ge=0, le=1_000_000)] = (
+        0  # The most jobs at once. Zero is no limit.
+    )
     idempotency_key: str | None = None
     message: str = ""  # Why the run is asked for. Whoever may read the stack's runs can read it.
 
     def needs(self) -> list[Need]:
-        needs: list[Need] = ["plan" if self.kind in ("plan", "refresh") else "apply"]
+        needs: list[Need] = [right_to_start(self.kind)]
         if self.files is not None or self.kind == "push":
             needs.append("files")
         return needs
@@ -112,18 +138,16 @@ class StartRun(Operation[RunStatus]):
         max_age = seconds(self.max_age)
         variables = (*self.given, *read_given(self.variables))
         brings_inputs = self.files is not None or bool(variables) or self.kind == "push"
-        packed_sources = b""
-        if self.files is not None:
-            sources = store_files(backend, caller, self.files)
-            if variables:
-                sources = with_options(sources, variables)
-            packed_sources = sources.pack()
-            variables = ()
+        sources = self._sources(backend, caller)
+        is_plain_refresh = self.refresh_only and self.kind == "apply"
         return Request(
-            kind=self.kind,
+            kind="refresh" if is_plain_refresh else self.kind,
             stack=self.stack,
-            sources=packed_sources,
-            variables=variables,
+            sources=with_options(sources, variables).pack() if sources else b"",
+            keeps_variables=self.template is not None,
+            variables=() if sources else variables,
+            exclude=tuple(str(parse_endpoint(excluded)) for excluded in self.exclude),
+            refresh_only=self.refresh_only and not is_plain_refresh,
             destroy=self.destroy or self.kind == "destroy",
             refresh=self.refresh,
             upgrade=self.upgrade,
@@ -137,6 +161,21 @@ class StartRun(Operation[RunStatus]):
             by_token=brings_inputs and not caller.has_key,
         )
 
+    def _sources(self, backend: Backend, caller: Caller) -> Sources | None:
+        """Return the files that the run brings. With none, it has those of the stack."""
+        if self.template is not None:
+            return template_sources(backend, self.template)
+        if self.files is not None:
+            return store_files(backend, caller, self.files)
+        if self.kind == "refresh" and (self.given or self.variables):
+            record = backend.record(self.stack)
+            if record and record.recorded:
+                raise InputError(
+                    f"{self.stack} is recorded, so a refresh uses the variables that it was "
+                    "recorded with. Leave them out."
+                )
+        return None
+
     def check_options(self) -> None:
         """Refuse fields that do not go together, or that this kind of run would ignore."""
         if self.plan_id is not None:
@@ -149,8 +188,15 @@ class StartRun(Operation[RunStatus]):
             return
         if unused := self._fields_beyond(_FIELDS_OF_KIND[self.kind]):
             raise InputError(f"A run of the kind {self.kind} takes no {unused[0]}. Leave it out.")
-        if self.destroy and self.replace:
-            raise InputError("--replace does not go with --destroy. Leave one out.")
+        given = self._fields_beyond(set())
+        for first, second in _CONFLICTS:
+            if first in given and second in given:
+                raise InputError(
+                    f"{_option_of(first)} does not go with {_option_of(second)}. Leave one out."
+                )
+        has_files = self.files is not None or self.template is not None
+        if self.kind in ("push", "take-over") and (self.given or self.variables) and not has_files:
+            raise InputError("Variables are kept only with files. Give the stack's files too.")
         if self.kind == "import" and self.object_id is None:
             raise InputError("An import needs the id of the object.")
         if self.kind == "resolve" and (self.object_id is not None) == self.absent:
@@ -167,6 +213,8 @@ class StartRun(Operation[RunStatus]):
             if len(targets) != 1:
                 raise InputError(f"A run of the kind {self.kind} needs one address in targets.")
             return (str(parse_address(targets[0])),)
+        if self.kind == "move" and len(targets) != 2:
+            raise InputError("A move needs two addresses in targets: the old one, and the new.")
         if self.kind == "remove" and not targets:
             raise InputError("Name in targets what is to be removed from state.")
         if self.targets is not None and not targets:
@@ -184,6 +232,10 @@ class StartRun(Operation[RunStatus]):
             for name in self.__struct_fields__
             if name not in allowed | _OF_EVERY_RUN and getattr(self, name) != getattr(plain, name)
         ]
+
+
+def _option_of(field: str) -> str:
+    return _OPTION_OF_FIELD.get(field, f"--{field.replace('_', '-')}")
 
 
 def check_message(message: str) -> None:

@@ -2,18 +2,31 @@
 
 import msgspec
 
-from shadowplan.addresses import parse_address
+from shadowplan.addresses import parse_address, parse_endpoint
+from shadowplan.errors import ForbiddenError, NotFoundError, suggestion
+from shadowplan.formats.object_text import object_lines
 from shadowplan.formats.state_file import StateFile, StateInstance, write_state
 from shadowplan.journal.keys import split_instance_id
+from shadowplan.journal.stack_secrets import present_secrets
 from shadowplan.journal.stacks import StackRecord
+from shadowplan.records.events import InstanceState, JobEvent
 from shadowplan.service.backend import Backend
 from shadowplan.service.finding import find_stack
-from shadowplan.service.operation import Caller, Operation
+from shadowplan.service.masking import Json, masked_outputs
+from shadowplan.service.operation import Caller, Line, Operation
 from shadowplan.values import exact_json
+from shadowplan.values.schema import Schema
+from shadowplan.wording import some_of
+
+_EVENTS_SEARCHED_FOR_SCHEMA = 10
 
 
 class GetOutputs(Operation[msgspec.Raw]):
-    """Return the outputs by name, each with its `value`, `type` and whether it is `sensitive`."""
+    """Return the outputs by name, each with its `value`, `type` and whether it is `sensitive`.
+
+    Without the right "secrets", an output that holds a secret has a mask for its value, and says
+    `"masked": true`.
+    """
 
     right = "read"
     route = "GET stacks/{stack}/outputs"
@@ -21,14 +34,53 @@ class GetOutputs(Operation[msgspec.Raw]):
     stack: str
 
     def perform(self, backend: Backend, caller: Caller) -> msgspec.Raw:
-        record = backend.record(self.stack)
-        if record is None:
-            find_stack(backend, caller, self.stack)
-            record = StackRecord()
-        outputs = {
-            name: {"sensitive": False} | output for name, output in record.output_values.items()
-        }
-        return msgspec.Raw(exact_json.dumps(outputs))
+        outputs = _outputs_for(
+            backend, caller, self.stack, _applied_record(backend, caller, self.stack)
+        )
+        flagged = {name: {"sensitive": False} | output for name, output in outputs.items()}
+        return msgspec.Raw(exact_json.dumps(flagged))
+
+
+class GetOutputsAsState(Operation[msgspec.Raw]):
+    """Return a state file with only outputs, for `terraform_remote_state` with the http backend.
+
+    It never has a mask, which a reader would take for the value. It is never a 404 either, which
+    `tofu` takes for an empty state. Each of those cases is a 403.
+    """
+
+    right = "read"
+    route = "GET stacks/{stack}/tfstate"
+
+    stack: str
+
+    def perform(self, backend: Backend, caller: Caller) -> msgspec.Raw:
+        record = _applied_record(backend, caller, self.stack)
+        outputs = _outputs_for(backend, caller, self.stack, record)
+        if masked := [name for name, output in outputs.items() if output.get("masked")]:
+            raise ForbiddenError(
+                f"{self.stack} has outputs that hold secrets: {some_of(masked)}. To read its "
+                'state, use a token with the right "secrets".'
+            )
+        serial = record.serial_offset + backend.journal.serial(self.stack)
+        return msgspec.Raw(write_state(StateFile(record.lineage, serial, [], outputs, b"")))
+
+
+def _applied_record(backend: Backend, caller: Caller, stack: str) -> StackRecord:
+    """Return the stack's record. A stack that has none must not pass for one with no outputs."""
+    record = backend.record(stack)
+    if record is None:
+        find_stack(backend, caller, stack)
+        raise NotFoundError(
+            f"Nothing has been applied to the stack {stack}, so it has no outputs. Apply it first."
+        )
+    return record
+
+
+def _outputs_for(backend: Backend, caller: Caller, stack: str, record: StackRecord) -> Json:
+    outputs = record.output_values
+    if caller.can("secrets") or not outputs:
+        return outputs
+    return masked_outputs(outputs, present_secrets(backend.journal, stack).hidden)
 
 
 class GetState(Operation[msgspec.Raw]):
@@ -49,17 +101,71 @@ class InstanceList(msgspec.Struct):
 
 
 class ListInstances(Operation[InstanceList]):
-    """List the addresses of the instances in state."""
+    """List the instances in state: all of them, or those within some resources or modules."""
 
     right = "read"
     route = "GET stacks/{stack}/instances"
 
     stack: str
+    address: tuple[str, ...] = ()
 
     def perform(self, backend: Backend, caller: Caller) -> InstanceList:
+        endpoints = [parse_endpoint(written) for written in self.address]
         find_stack(backend, caller, self.stack)
-        instances = state_file_of(backend, self.stack).instances
-        return InstanceList([str(instance.address) for instance in instances])
+        found = [instance.address for instance in state_file_of(backend, self.stack).instances]
+        for endpoint in endpoints:
+            if not any(map(endpoint.contains, found)):
+                raise _not_in_state(self.stack, str(endpoint), list(map(str, found)))
+        if endpoints:
+            found = [each for each in found if any(end.contains(each) for end in endpoints)]
+        return InstanceList(list(map(str, found)))
+
+
+class ShownInstance(msgspec.Struct):
+    lines: list[Line]
+
+
+class ShowInstance(Operation[ShownInstance]):
+    """Return an instance's current object as text, with its secrets masked for every caller."""
+
+    right = "read"
+    route = "GET stacks/{stack}/instance"
+
+    stack: str
+    address: str
+
+    def perform(self, backend: Backend, caller: Caller) -> ShownInstance:
+        address = parse_address(self.address)
+        find_stack(backend, caller, self.stack)
+        journal = backend.journal
+        state = journal.head(self.stack, str(address)).state
+        if state.current is None:
+            known = [written for written, _ in journal.sealed_states(self.stack)]
+            raise _not_in_state(self.stack, str(address), known)
+        schema = _schema_of(backend, self.stack, str(address), state)
+        hidden = present_secrets(journal, self.stack).hidden
+        return ShownInstance(list(object_lines(address, state.current, schema, hidden)))
+
+
+def _schema_of(backend: Backend, stack: str, address: str, state: InstanceState) -> Schema | None:
+    """Return the schema of an instance's object. One that was pushed has none until a run."""
+    journal = backend.journal
+    if state.applied:
+        return journal.schema(state.applied.schema)
+    for entry in journal.latest(stack, address, _EVENTS_SEARCHED_FOR_SCHEMA):
+        event = entry.open(journal.keyring)
+        if isinstance(event, JobEvent) and event.schema:
+            return journal.schema(event.schema)
+    return None
+
+
+def _not_in_state(stack: str, address: str, known: list[str]) -> NotFoundError:
+    with_keys = sorted(written for written in known if written.startswith(f"{address}["))
+    advice = (
+        suggestion(address, with_keys[:1] or known)
+        or " `shadowplan state list` shows what it holds."
+    )
+    return NotFoundError(f"The state of {stack} holds no {address}.{advice}")
 
 
 class ListUnknownOutcomes(Operation[InstanceList]):

@@ -39,6 +39,7 @@ class GetStatus(Operation[FleetStatus]):
             return caller.sees(stack) and matches(stack, self.pattern)
 
         journal = backend.journal
+        broker = backend.broker
         wants_all = caller.has_key and self.pattern == "*"
         ended = backend.runs.listed("ended", _RECENT_RUNS if wants_all else _SEARCHED_RUNS)
         runs = [run for run in backend.runs.listed("open") if is_wanted(run.stack)]
@@ -48,7 +49,7 @@ class GetStatus(Operation[FleetStatus]):
         return FleetStatus(
             stacks=[stack for stack in journal.stacks() if is_wanted(stack)],
             workers=[_as_seen_by(caller, worker) for worker in workers],
-            queues={queue: backend.claims.broker.depth(queue) for queue in QUEUES},
+            queues={queue: broker.depth(queue) for queue in QUEUES},
             shadow_lag=Feeds(journal.redis).lags(),
             runs=runs,
             unserved=[reason for reason in reasons if reason],

@@ -1,6 +1,5 @@
-"""`plan`, `apply`, `refresh`, `destroy` and `cancel`."""
+"""`plan`, `apply`, `refresh` and `destroy`."""
 
-import os
 import shlex
 from pathlib import Path
 from typing import Any
@@ -9,22 +8,37 @@ import click
 from msgspec.structs import replace
 
 from shadowplan.client.session import Session
-from shadowplan.config.gather import has_stack_files, read_given
+from shadowplan.config.gather import has_stack_files
 from shadowplan.config.gather.given import automatic_files
 from shadowplan.errors import InputError
-from shadowplan.service.plans import GetRunPlan, PlanForm, ShownPlan
-from shadowplan.service.runs import CancelRun, GetCurrentRun, Progress
+from shadowplan.service.plans import ShownPlan
 from shadowplan.service.starting import RunKind, StartRun
-from shadowplan.settings import load_settings, settings_file
-from shadowplan_workers.cli import options
-from shadowplan_workers.cli.following import Follower, exit_code
-from shadowplan_workers.cli.rollouts import cancel_rollout
-from shadowplan_workers.cli.state import output_lines, read_outputs
-from shadowplan_workers.cli.terminal import confirm, print_json, say, say_lines
-from shadowplan_workers.local import folder
+from shadowplan_workers.cli import options, running
+from shadowplan_workers.cli.following import exit_code
+from shadowplan_workers.cli.running import RunOptions
+from shadowplan_workers.cli.terminal import confirm, say
 
 _stack_options = options.together(
-    options.path_argument, options.stack_option, options.variable_options, options.target_option
+    options.path_argument,
+    options.stack_option,
+    options.template_option,
+    options.variable_options,
+    click.option(
+        "--target",
+        "targets",
+        metavar="ADDRESS",
+        multiple=True,
+        help="Only this, and what it needs.",
+    ),
+    click.option(
+        "--exclude", metavar="ADDRESS", multiple=True, help="All but this, and what needs it."
+    ),
+    click.option(
+        "--parallelism",
+        type=click.IntRange(1, 1_000_000),
+        metavar="N",
+        help="At most N jobs at once.  [default: as many as the workers can]",
+    ),
 )
 _planning_options = options.together(
     click.option("--no-refresh", is_flag=True, help="Trust state instead of reading objects."),
@@ -32,100 +46,75 @@ _planning_options = options.together(
 )
 _changing_options = options.together(
     click.option("--destroy", is_flag=True, help="Plan to destroy everything."),
+    click.option("--refresh-only", is_flag=True, help="Plan only to store what the objects are."),
     click.option("--replace", metavar="ADDRESS", multiple=True, help="Replace this instance."),
     click.option(
         "--max-age", metavar="15m", help="Trust what was found unchanged within this time."
     ),
 )
-_applying_options = options.together(
-    click.option("--auto-approve", is_flag=True, help="Do not ask first."),
-    click.option("--detach", is_flag=True, help="Print the run's id, and do not wait for it."),
-    click.option(
-        "--parallelism",
-        type=click.IntRange(min=1),
-        metavar="N",
-        help="At most N jobs at once.  [default: as many as the workers can]",
-    ),
-)
-_WITH_A_SAVED_PLAN = ("path", "stack", "var", "var_file")
+_auto_approve_option = click.option("--auto-approve", is_flag=True, help="Do not ask first.")
+_WITH_A_SAVED_PLAN = ("path", "stack", "var", "var_file", "parallelism")
 
 
 @click.command("plan")
-@options.together(_stack_options, _changing_options, _planning_options, options.json_option)
+@options.together(_stack_options, _changing_options, _planning_options, options.markdown_option)
 @click.option("--detailed-exitcode", is_flag=True, help="Exit 2 if there are changes.")
-def plan(as_json: bool, detailed_exitcode: bool, **given: Any) -> int:
+@running.run_options
+def plan(run_options: RunOptions, as_markdown: bool, detailed_exitcode: bool, **given: Any) -> int:
     """Show what an apply of the stack at PATH would change, and save that plan."""
-    with _session() as session:
-        request = _request(session, "plan", **given)
-        progress, shown = _run_and_show_plan(session, request, as_json=as_json)
-    if shown is None:
-        return exit_code(progress)
-    if shown.has_changes and not as_json:
-        say(f"\nTo carry it out: shadowplan apply --plan {shown.id}")
-    return exit_code(progress) or (2 if detailed_exitcode and shown.has_changes else 0)
+    form = running.form_of(run_options.as_json, as_markdown)
+    if run_options.detach and (as_markdown or detailed_exitcode):
+        option = "--markdown" if as_markdown else "--detailed-exitcode"
+        raise InputError(
+            f"--detach does not go with {option}, which needs the plan. Leave one out."
+        )
+    with running.open_session(run_options) as session:
+        started = running.start(session, _request(session, "plan", **given), run_options)
+        if run_options.detach:
+            return 0
+        run, shown = running.follow_plan(session, started.id, form)
+    if shown and shown.has_changes and form == "text":
+        running.tell_how_to_apply(shown)
+    if run.status == "succeeded" and detailed_exitcode and shown and shown.has_changes:
+        return 2
+    return exit_code(run)
 
 
 @click.command("apply")
-@options.together(_stack_options, _changing_options, _planning_options, _applying_options)
+@options.together(_stack_options, _changing_options, _planning_options, _auto_approve_option)
 @click.option("--plan", "plan_id", metavar="ID", help="Apply this saved plan, without asking.")
-def apply(
-    plan_id: str | None, auto_approve: bool, detach: bool, parallelism: int | None, **given: Any
-) -> int:
+@running.run_options
+def apply(run_options: RunOptions, plan_id: str | None, auto_approve: bool, **given: Any) -> int:
     """Plan the stack at PATH, ask, and apply; or apply a saved plan."""
-    with _session() as session:
+    with running.open_session(run_options) as session:
         if plan_id is None:
-            request = _request(session, "apply", **given)
-        elif any(value for name, value in given.items() if name not in _WITH_A_SAVED_PLAN):
+            return _apply(session, _request(session, "apply", **given), run_options, auto_approve)
+        if any(value for name, value in given.items() if name not in _WITH_A_SAVED_PLAN):
             raise InputError("A saved plan is applied as it is. Give those options to `plan`.")
-        else:
-            request, auto_approve = _saved_plan_request(session, plan_id, **given), True
-        return _apply(session, request, auto_approve, detach, parallelism)
+        request = _saved_plan_request(session, plan_id, **given)
+        return _apply(session, request, run_options, is_agreed=True)
 
 
 @click.command("destroy")
-@options.together(_stack_options, _planning_options, _applying_options)
-def destroy(auto_approve: bool, detach: bool, parallelism: int | None, **given: Any) -> int:
+@options.together(_stack_options, _planning_options, _auto_approve_option)
+@running.run_options
+def destroy(run_options: RunOptions, auto_approve: bool, **given: Any) -> int:
     """Destroy everything in the stack at PATH, in reverse order."""
-    with _session() as session:
-        request = _request(session, "destroy", **given)
-        return _apply(session, request, auto_approve, detach, parallelism)
+    with running.open_session(run_options) as session:
+        return _apply(session, _request(session, "destroy", **given), run_options, auto_approve)
 
 
 @click.command("refresh")
-@options.together(_stack_options, options.json_option)
-def refresh(as_json: bool, **given: Any) -> int:
+@_stack_options
+@running.run_options
+def refresh(run_options: RunOptions, **given: Any) -> int:
     """Read the real objects of the stack at PATH into state, and show what drifted."""
-    with _session() as session:
-        request = _request(session, "refresh", **given)
-        progress, _ = _run_and_show_plan(session, request, as_json=as_json)
-    return exit_code(progress)
-
-
-@click.command("cancel")
-@click.argument("run", required=False)
-@options.stack_option
-def cancel(run: str | None, stack: str | None) -> None:
-    """Cancel a run or a roll-out, or the stack's current run.
-
-    Calls in flight are awaited and saved."""
-    with Session(load_settings()) as session:
-        if run and run.startswith("rollout-"):
-            cancel_rollout(session, run)
-            return
-        run = run or session.call(GetCurrentRun(session.stack_name(stack))).id
-        progress = session.call(CancelRun(run))
-    if progress.is_open:
-        say(f"{run} starts nothing new, and ends once its calls in flight have answered.")
-    else:
-        say(f"{run} has ended: {progress.status}.")
-
-
-def _session() -> Session:
-    settings, path = load_settings(), settings_file(os.environ)
-    if settings.embedded and folder.changed_since_up(path):
-        advice = "Run `shadowplan down` and `shadowplan up` to load it."
-        say(f"Warning: {path} has changed since the worker started. {advice}", "warning", err=True)
-    return Session(settings, worker=True)
+    with running.open_session(run_options) as session:
+        started = running.start(session, _request(session, "refresh", **given), run_options)
+        if run_options.detach:
+            return 0
+        run, _ = running.follow_plan(session, started.id, running.form_of(run_options.as_json))
+    return exit_code(run)
 
 
 def _request(
@@ -133,27 +122,35 @@ def _request(
     kind: RunKind,
     path: Path | None,
     stack: str | None,
+    template: str | None,
     var: tuple[str, ...],
     var_file: tuple[str, ...],
     targets: tuple[str, ...],
+    exclude: tuple[str, ...],
+    parallelism: int | None,
     replace: tuple[str, ...] = (),
     no_refresh: bool = False,
     upgrade: bool = False,
     destroy: bool = False,
+    refresh_only: bool = False,
     max_age: str | None = None,
 ) -> StartRun:
     files_are_optional = destroy or kind in ("destroy", "refresh")
+    inputs = options.stack_inputs(
+        session, path, var, var_file, stack=stack, template=template, optional=files_are_optional
+    )
     return StartRun(
         kind=kind,
-        **options.stack_inputs(
-            session, path, var, var_file, stack=stack, optional=files_are_optional
-        ),
+        **inputs,
         targets=targets or None,
+        exclude=exclude,
         replace=replace,
         destroy=destroy,
         refresh=not no_refresh,
+        refresh_only=refresh_only,
         upgrade=upgrade,
-        max_age=max_age or 0,
+        max_age=0 if max_age is None else max_age,
+        parallelism=parallelism or 0,
     )
 
 
@@ -164,76 +161,62 @@ def _saved_plan_request(
     stack: str | None,
     var: tuple[str, ...],
     var_file: tuple[str, ...],
+    parallelism: int | None,
     **_: object,
 ) -> StartRun:
     """Ask for a saved plan's apply. Its ephemeral variables are found as a plan would find them."""
-    stack, root = session.stack_of_plan(plan_id, stack), path or Path()
+    stack = session.stack_of_plan(plan_id, stack)
+    root = path or Path()
+    if path and not has_stack_files(path):
+        raise InputError(f"{path} has no stack files. A saved plan needs no PATH, so leave it out.")
     beside = automatic_files(root) if root.is_dir() and has_stack_files(root) else []
-    given = read_given(assignments=var, var_files=var_file)
     ephemeral = session.ephemeral_again(stack, plan_id, beside)
-    return StartRun(stack, "apply", plan_id=plan_id, given=(*ephemeral, *given))
+    if path and not ephemeral:
+        say("Note: a saved plan has its own files, so those at PATH are not used.", err=True)
+    given = (*ephemeral, *options.given_variables(var, var_file))
+    return StartRun(stack, "apply", plan_id=plan_id, given=given, parallelism=parallelism or 0)
 
 
-def _run_and_show_plan(
-    session: Session, request: StartRun, *, as_json: bool
-) -> tuple[Progress, ShownPlan | None]:
-    progress = Follower(session, session.call(request).id, quiet=as_json).until_end()
-    form: PlanForm = "json" if as_json else "text"
-    shown = session.call(GetRunPlan(progress.id, form))
-    if shown and as_json:
-        print_json(shown.document)
-    elif shown:
-        say_lines(shown.lines)
-    return progress, shown
-
-
-def _apply(
-    session: Session, request: StartRun, approved: bool, detach: bool, parallelism: int | None
-) -> int:
-    if detach and not session.service.runs_outlive_caller():
-        raise InputError(
-            "--detach needs a fleet that stays, with this command's environment. Run "
-            "`shadowplan up` first, after `shadowplan down` if one is running."
-        )
-    destroying = request.destroy or request.kind == "destroy"
-    if not approved:
-        planning = replace(request, kind="plan", destroy=destroying)
-        progress, shown = _run_and_show_plan(session, planning, as_json=False)
+def _apply(session: Session, request: StartRun, run_options: RunOptions, is_agreed: bool) -> int:
+    """Apply at once if that `is_agreed`. Otherwise plan, ask, and apply the plan."""
+    is_destroy = request.destroy or request.kind == "destroy"
+    if not is_agreed:
+        if run_options.as_json:
+            raise InputError("With --json nobody can be asked. Add --auto-approve, or use --plan.")
+        planning = replace(request, kind="plan", destroy=is_destroy, message=run_options.message)
+        run, shown = running.follow_plan(session, session.call(planning).id, "text")
         if shown is None:
-            return exit_code(progress)
-        if shown.has_changes and not _confirm(shown, destroying):
+            return exit_code(run)
+        # The worker will refuse a plan that lacks approvals, so there is nothing to ask.
+        lacks_approvals = shown.approvals is not None and shown.approvals.is_short
+        if shown.has_changes and not lacks_approvals and not _confirm(shown, is_destroy):
             return 1
-        at_hand = [*(request.files.sources.variables if request.files else ()), *request.given]
-        ephemeral = session.ephemeral_again(request.stack, shown.id, at_hand)
-        request = StartRun(request.stack, request.kind, plan_id=shown.id, given=ephemeral)
-    run = session.call(replace(request, parallelism=parallelism or 0))
-    if detach:
-        say(run.id)
+        request = _applying(session, request, shown.id)
+    started = running.start(session, request, run_options)
+    if run_options.detach:
         return 0
-
-    def show_plan(progress: Progress) -> None:
-        if shown := session.call(GetRunPlan(progress.id, "text")):
-            say_lines([*shown.lines, ("plain", "")])
-
-    follower = Follower(session, run.id, on_plan=None if request.plan_id else show_plan)
-    progress = follower.until_end()
-    if progress.phase == "apply":
-        _summarize(session, progress, follower, "Destroy" if destroying else "Apply")
-    return exit_code(progress)
+    if run_options.as_json:
+        return running.follow_as_json(session, started.id)
+    if started.kind == "refresh":
+        return exit_code(running.follow_plan(session, started.id, "text")[0])
+    verb = "Destroy" if is_destroy else "Apply"
+    return running.follow_apply(session, started.id, verb, shows_plan=request.plan_id is None)
 
 
-def _confirm(shown: ShownPlan, destroying: bool) -> bool:
-    what = f"Destroy all this in {shown.stack}" if destroying else "Apply this plan"
+def _applying(session: Session, planned: StartRun, plan_id: str) -> StartRun:
+    """Return the request that applies a plan, with the ephemeral variables that it was given."""
+    at_hand = [*(planned.files.sources.variables if planned.files else ()), *planned.given]
+    ephemeral = session.ephemeral_again(planned.stack, plan_id, at_hand)
+    return StartRun(
+        planned.stack,
+        planned.kind,
+        plan_id=plan_id,
+        given=ephemeral,
+        parallelism=planned.parallelism,
+    )
+
+
+def _confirm(shown: ShownPlan, is_destroy: bool) -> bool:
+    what = f"Destroy all this in {shown.stack}" if is_destroy else "Apply this plan"
     later = shlex.join(["shadowplan", "apply", "--plan", shown.id])
     return confirm(f"\n{what}?", f"To apply it later: {later}")
-
-
-def _summarize(session: Session, progress: Progress, follower: Follower, what: str) -> None:
-    done = follower.done
-    counts = f"{done['create']:,} added, {done['update']:,} changed, {done['delete']:,} destroyed"
-    if progress.status != "succeeded":
-        say(f"\n{what} incomplete: {counts}.", "error")
-        return
-    say(f"\n{what} complete: {counts}.", "good")
-    if outputs := read_outputs(session, progress.stack):
-        say_lines([("heading", "\nOutputs:"), *output_lines(outputs)])

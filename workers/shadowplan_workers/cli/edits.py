@@ -1,25 +1,24 @@
 """`import`, `taint`, `untaint` and `resolve`."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
 from shadowplan.addresses import parse_address
-from shadowplan.client.session import Session
+from shadowplan.client.session import Session, WholeName
 from shadowplan.service.starting import RunKind, StartRun
-from shadowplan.settings import load_settings
-from shadowplan_workers.cli import options
-from shadowplan_workers.cli.following import Follower, exit_code
-from shadowplan_workers.cli.terminal import say
+from shadowplan_workers.cli import options, running
+from shadowplan_workers.cli.running import RunOptions
 
 
 @click.command("import")
 @click.argument("address")
 @click.argument("object_id", metavar="ID")
 @options.together(options.path_argument, options.stack_option, options.variable_options)
+@running.run_options
 def import_(
+    run_options: RunOptions,
     address: str,
     object_id: str,
     path: Path | None,
@@ -33,28 +32,30 @@ def import_(
         inputs = options.stack_inputs(session, path, var, var_file, stack=stack, optional=True)
         return StartRun(kind="import", targets=(address,), object_id=object_id, **inputs)
 
-    return run_request(request, "Plan next, to see how it differs from the stack.")
+    return running.run_edit(
+        request, run_options, "Plan next, to see how it differs from the stack."
+    )
 
 
 @click.command("taint")
 @click.argument("address")
 @options.stack_option
-def taint(address: str, stack: str | None) -> int:
+@running.run_options
+def taint(run_options: RunOptions, address: str, stack: str | None) -> int:
     """Mark ADDRESS so that the next plan replaces it."""
-    return _mark("taint", address, stack, "is tainted")
+    stack, address = split_address(address, stack)
+    return edit_state(stack, "taint", run_options, f"{address} is tainted.", targets=(address,))
 
 
 @click.command("untaint")
 @click.argument("address")
 @options.stack_option
-def untaint(address: str, stack: str | None) -> int:
+@running.run_options
+def untaint(run_options: RunOptions, address: str, stack: str | None) -> int:
     """Clear the taint of ADDRESS."""
-    return _mark("untaint", address, stack, "is not tainted")
-
-
-def _mark(kind: RunKind, written: str, stack: str | None, done: str) -> int:
-    stack, address = split_address(written, stack)
-    return run_edit(stack, kind, f"{address} {done}.", targets=(address,))
+    stack, address = split_address(address, stack)
+    done = f"{address} is not tainted."
+    return edit_state(stack, "untaint", run_options, done, targets=(address,))
 
 
 @click.command("resolve")
@@ -62,11 +63,16 @@ def _mark(kind: RunKind, written: str, stack: str | None, done: str) -> int:
 @click.option("--id", "object_id", metavar="ID", help="The object exists: adopt it by this id.")
 @click.option("--absent", is_flag=True, help="It does not exist: let the next apply create it.")
 @options.stack_option
-def resolve(address: str, object_id: str | None, absent: bool, stack: str | None) -> int:
+@running.run_options
+def resolve(
+    run_options: RunOptions, address: str, object_id: str | None, absent: bool, stack: str | None
+) -> int:
     """Settle the create of ADDRESS, whose outcome is unknown. Look for its object first."""
     stack, address = split_address(address, stack)
     done = f"{address} is resolved. Apply again to finish what it held back."
-    return run_edit(stack, "resolve", done, targets=(address,), object_id=object_id, absent=absent)
+    return edit_state(
+        stack, "resolve", run_options, done, targets=(address,), object_id=object_id, absent=absent
+    )
 
 
 def split_address(written: str, stack: str | None) -> tuple[str | None, str]:
@@ -76,19 +82,15 @@ def split_address(written: str, stack: str | None) -> tuple[str | None, str]:
     named, _, address = written.partition("/")
     if stack not in (None, named):
         raise click.UsageError(f"{written} is not in the stack {stack}.")
-    return named, str(parse_address(address))
+    return WholeName(named), str(parse_address(address))
 
 
-def run_edit(stack: str | None, kind: RunKind, done: str, **fields: Any) -> int:
+def edit_state(
+    stack: str | None, kind: RunKind, run_options: RunOptions, done: str, **fields: Any
+) -> int:
     """Carry out an edit of state that needs no files. `fields` are those of StartRun."""
-    return run_request(lambda session: StartRun(session.stack_name(stack), kind, **fields), done)
 
+    def request(session: Session) -> StartRun:
+        return StartRun(session.stack_name(stack), kind, **fields)
 
-def run_request(request: Callable[[Session], StartRun], done: str) -> int:
-    """Start a run and follow it. Say `done` if it succeeds, and return the exit code."""
-    with Session(load_settings(), worker=True) as session:
-        run = session.call(request(session)).id
-        code = exit_code(Follower(session, run).until_end())
-    if not code:
-        say(done)
-    return code
+    return running.run_edit(request, run_options, done)

@@ -40,6 +40,7 @@ class Follower:
         run: str,
         *,
         quiet: bool = False,
+        cancels: bool = True,
         on_plan: Callable[[Progress], None] | None = None,
     ) -> None:
         self.done: Counter[str] = Counter()
@@ -47,6 +48,7 @@ class Follower:
         self._session = session
         self._run = run
         self._quiet = quiet
+        self._cancels = cancels
         self._on_plan = on_plan
         self._read = 0
         self._warnings: dict[str, None] = {}
@@ -56,20 +58,24 @@ class Follower:
     def until_end(self) -> Progress:
         """Follow the run to its end.
 
-        The first Ctrl-C cancels the run and waits for it. The second only stops waiting.
+        If it `cancels`, the first Ctrl-C cancels the run and waits for it, and only the second
+        stops waiting.
         """
         try:
             try:
                 return self._follow()
             except KeyboardInterrupt:
+                if not self._cancels:
+                    raise
                 self._session.call(CancelRun(self._run))
                 self._hide_bar()
                 say("\nCancelling: waiting for calls in flight, to save their answers.", err=True)
                 return self._follow()
         except KeyboardInterrupt:
             self._session.service.close(wait=False)
+            what = "saving them" if self._cancels else "with the run"
             say(
-                f"\nThe worker goes on saving them. `shadowplan status` shows {self._run}.",
+                f"\nThe worker goes on {what}. `shadowplan status` shows {self._run}.",
                 err=True,
             )
             raise click.Abort from None

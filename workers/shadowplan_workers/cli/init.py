@@ -8,7 +8,7 @@ import click
 
 from shadowplan.addresses.sources import BUILTIN, DEFAULT_HOSTS, short_source
 from shadowplan.config.bundle import LOCK_FILE
-from shadowplan.config.gather import read_config, read_given
+from shadowplan.config.gather import read_config
 from shadowplan.config.install.modules import ModuleInstaller
 from shadowplan.config.install.providers import install_providers, lock_entries
 from shadowplan.config.lock_file import write_entries
@@ -106,7 +106,7 @@ def init(
     modules = ModuleInstaller(
         root, data_dir, registry, lambda text: say(text, "create"), upgrade=upgrade
     )
-    config = read_config(path, read_given(assignments=var, var_files=var_file), os.environ, modules)
+    config = read_config(path, options.given_variables(var, var_file), os.environ, modules)
     modules.note_local_calls(config.bundle.modules)
     sources = sorted(config.requirements.keys() - {BUILTIN})
     if not sources:

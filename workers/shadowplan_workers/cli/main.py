@@ -3,7 +3,6 @@
 import gc
 import io
 import os
-import re
 import sys
 from importlib import import_module
 
@@ -12,12 +11,15 @@ import click
 from shadowplan.errors import ShadowplanError
 from shadowplan.providers.environment import hide_private_variables
 from shadowplan_workers.cli.repeats import refuse_repeats
+from shadowplan_workers.cli.spellings import respelled
+from shadowplan_workers.cli.terminal import show_error
 
 # Section -> name -> (module, summary). The module holds a click command of that name.
 COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
     "Start": {
         "demo": ("demo", "Show the whole story, in a temporary folder."),
         "init": ("init", "Install the stack's modules and providers."),
+        "validate": ("validate", "Check the stack's files against its providers."),
     },
     "Change a stack": {
         "plan": ("changes", "Show and save what an apply would change."),
@@ -26,12 +28,15 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "destroy": ("changes", "Destroy everything in a stack."),
         "rollout": ("rollouts", "Apply one set of files to many stacks, in waves."),
         "rollouts": ("rollouts", "List recent roll-outs, and the stacks that they left behind."),
-        "cancel": ("changes", "Stop a run, saving what is in flight."),
+        "show": ("saved", "Show a saved plan."),
+        "approve": ("saved", "Approve plans that others have saved."),
+        "wait": ("saved", "Follow a run to its end."),
+        "cancel": ("saved", "Stop a run, saving what is in flight."),
     },
     "State": {
         "stacks": ("stacks", "List stacks, show one, or delete an empty one."),
-        "output": ("state", "Show a stack's outputs."),
-        "state": ("state", "Pull, push, list or remove state."),
+        "output": ("outputs", "Show a stack's outputs."),
+        "state": ("state", "Pull, push, list, show, move or remove state."),
         "import": ("edits", "Adopt an existing object."),
         "taint": ("edits", "Have the next plan replace an instance."),
         "untaint": ("edits", "Undo a taint."),
@@ -50,7 +55,9 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "status": ("status", "Show workers, runs and unknown outcomes."),
         "worker": ("fleet", "Run jobs."),
         "scheduler": ("scheduler", "Refresh stacks at their set interval."),
-        "web": ("web", "Serve the read-only console and metrics."),
+        "web": ("web", "Serve the API, the read-only console and metrics."),
+        "tokens": ("tokens", "List, create and revoke the API's tokens."),
+        "publish": ("tokens", "Store files as a template, which tokens can run."),
         "up": ("fleet", "Keep the embedded Redis and a worker running."),
         "down": ("fleet", "Stop what `up` started."),
         "keygen": ("fleet", "Print a new key."),
@@ -73,9 +80,15 @@ class _Commands(click.Group):
         for section in COMMANDS.values():
             if cmd_name in section:
                 module = import_module(f"{__package__}.{section[cmd_name][0]}")
-                commands = (one for one in vars(module).values() if isinstance(one, click.Command))
-                return next(one for one in commands if one.name == cmd_name)
+                for member in vars(module).values():
+                    if isinstance(member, click.Command) and member.name == cmd_name:
+                        return member
         return None
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(
+            ctx, args if ctx.resilient_parsing else respelled(self, args, ctx)
+        )
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -88,7 +101,8 @@ class _Commands(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in COMMANDS.items():
             with formatter.section(title):
-                formatter.write_dl([(f"{n:9}", summary) for n, (_, summary) in section.items()])
+                rows = [(f"{name:9}", summary) for name, (_, summary) in section.items()]
+                formatter.write_dl(rows)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -107,29 +121,17 @@ def main() -> None:
 
 
 def _run() -> int:
-    """A command's return value is its exit code. Any error, of usage too, is 1."""
+    """Run the command, and return its exit code. That is 1 for any error, of usage too."""
     try:
         code: int | None = shadowplan.main(prog_name="shadowplan", standalone_mode=False)
         sys.stdout.flush()
         return code or 0
     except click.ClickException as error:
         error.show()
-        if isinstance(error, click.NoSuchOption):
-            _advise_dashes(error.option_name)
     except click.Abort:
         click.echo("Interrupted.", err=True)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ShadowplanError, OSError, UnicodeEncodeError) as error:
-        from shadowplan_workers.cli.terminal import show_error
-
         show_error(error)
     return 1
-
-
-def _advise_dashes(unknown: str) -> None:
-    """Terraform's `-auto-approve` reaches click as the unknown option `-a`."""
-    for word in sys.argv[1:]:
-        if word.startswith(unknown) and (found := re.match(r"-[a-z][a-z-]+", word)):
-            click.echo(f"Long options take two dashes: -{found[0]}.", err=True)
-            return

@@ -105,7 +105,7 @@ def preview(
 
     Each stack keeps its state and its variables. Nothing is stored. Exits as `replay` does.
     """
-    from shadowplan.config.gather import gather, read_given
+    from shadowplan.config.gather import gather
     from shadowplan.replay.preview.proposals import preview_report
     from shadowplan.service.previews import previewing
 
@@ -113,7 +113,7 @@ def preview(
     keep_to_one_core()
     settings, variables = (
         with_options(load_settings(), given),
-        read_given(assignments=var, var_files=var_file),
+        common.given_variables(var, var_file),
     )
     stacks = given["stacks"] or (
         (StackFolders(Path.cwd()).usual_name(_folder_of(path)),) if settings.embedded else ()

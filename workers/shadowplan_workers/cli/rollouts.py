@@ -6,7 +6,6 @@ import click
 
 from shadowplan.client.rollouts import RolloutReport, follow_rollout
 from shadowplan.client.session import Session
-from shadowplan.config.gather import read_given
 from shadowplan.errors import InputError
 from shadowplan.service.rollouts import (
     CancelRollout,
@@ -22,7 +21,7 @@ from shadowplan_workers.cli.terminal import confirm, print_json, say, say_lines,
 
 
 @click.command("rollout")
-@click.argument("path", type=click.Path(path_type=Path))
+@options.together(options.path_argument, options.template_option)
 @click.option("--stack", "pattern", metavar="PATTERN", required=True, help="These stacks.")
 @click.option(
     "--canary", type=click.IntRange(min=1), default=1, metavar="N", help="Stacks to go first."
@@ -35,7 +34,8 @@ from shadowplan_workers.cli.terminal import confirm, print_json, say, say_lines,
 @click.option("--message", metavar="TEXT", default="", help="Say why, in each run's record.")
 @options.variable_options
 def rollout(
-    path: Path,
+    path: Path | None,
+    template: str | None,
     pattern: str,
     canary: int,
     allow: tuple[str, ...],
@@ -50,12 +50,19 @@ def rollout(
     Run it again to go on. Exits with 1 if a stack failed, and with 2 if one was held.
     """
     allowed = [word.strip() for words in allow for word in words.split(",")]
-    given = read_given(assignments=var, var_files=var_file)
+    given = options.given_variables(var, var_file)
     with Session(load_settings(), worker=True) as session:
         if detach and not session.service.runs_outlive_caller():
             raise InputError("--detach needs a fleet that stays. Run `shadowplan up` first.")
         previewed = session.preview_rollout(
-            path, pattern, given, canary=canary, allow=allowed, message=message, named_by_root=True
+            path,
+            pattern,
+            given,
+            template=template,
+            canary=canary,
+            allow=allowed,
+            message=message,
+            named_by_root=True,
         )
         status = previewed.rollout
         if status.waiting or status.failed:

@@ -1,7 +1,6 @@
-"""`state` and `output`."""
+"""`state` and its subcommands."""
 
 import sys
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,28 +8,35 @@ import click
 
 from shadowplan.client.client import read_file
 from shadowplan.client.session import Session
-from shadowplan.errors import InputError, suggestion
-from shadowplan.formats.state_file import output_from_state
-from shadowplan.formats.value_text import show_value
+from shadowplan.errors import InputError
 from shadowplan.service.starting import StartRun
-from shadowplan.service.state import GetOutputs, GetState, ListInstances, ListUnknownOutcomes
+from shadowplan.service.state import (
+    GetState,
+    ListInstances,
+    ListUnknownOutcomes,
+    ShowInstance,
+)
 from shadowplan.settings import load_settings
-from shadowplan.values import exact_json
 from shadowplan.wording import some_of
-from shadowplan_workers.cli import options
-from shadowplan_workers.cli.edits import run_edit, run_request
-from shadowplan_workers.cli.terminal import print_json, say, say_lines
+from shadowplan_workers.cli import options, running
+from shadowplan_workers.cli.edits import edit_state, split_address
+from shadowplan_workers.cli.running import RunOptions
+from shadowplan_workers.cli.terminal import say, say_lines
 
 
 @click.group("state")
 def state() -> None:
-    """Move state in and out as Terraform's state file, version 4."""
+    """Look at state, edit it, or move it in and out as Terraform's state file."""
 
 
 @state.command("pull")
 @options.together(options.path_argument, options.stack_option)
 def pull(path: Path | None, stack: str | None) -> None:
     """Print the state file. It holds sensitive values in clear."""
+    if path and stack:
+        raise InputError("PATH and --stack both name the stack. Give only one of them.")
+    if path and not path.exists():
+        raise InputError(f"There is no {path}. Give the stack's folder, or use --stack.")
     with Session(load_settings()) as session:
         name = session.stack_name(stack, path)
         _warn_of_unknown_outcomes(session, name)
@@ -38,22 +44,35 @@ def pull(path: Path | None, stack: str | None) -> None:
 
 
 @state.command("list")
-@options.together(options.path_argument, options.stack_option)
-def list_(path: Path | None, stack: str | None) -> None:
-    """List the instances in state."""
+@click.argument("addresses", metavar="[ADDRESS]...", nargs=-1)
+@options.stack_option
+def list_(addresses: tuple[str, ...], stack: str | None) -> None:
+    """List the instances in state, or only those within these resources or modules."""
     with Session(load_settings()) as session:
-        name = session.stack_name(stack, path)
+        name = session.stack_name(stack)
+        found = session.call(ListInstances(name, addresses)).addresses
         _warn_of_unknown_outcomes(session, name)
-        addresses = session.call(ListInstances(name)).addresses
-    if addresses:
-        say_lines(("plain", address) for address in addresses)
+    if found:
+        say_lines(("plain", address) for address in found)
+
+
+@state.command("show")
+@click.argument("address")
+@options.stack_option
+def show(address: str, stack: str | None) -> None:
+    """Show one instance's object, with its sensitive values masked."""
+    stack, address = split_address(address, stack)
+    with Session(load_settings()) as session:
+        say_lines(session.call(ShowInstance(session.stack_name(stack), address)).lines)
 
 
 @state.command("push")
 @click.argument("file")
 @click.option("--force", is_flag=True, help="Overwrite other state, forgetting what FILE lacks.")
 @options.together(options.path_argument, options.stack_option, options.variable_options)
+@running.run_options
 def push(
+    run_options: RunOptions,
     file: str,
     force: bool,
     path: Path | None,
@@ -76,15 +95,23 @@ def push(
                 "warning",
                 err=True,
             )
+        if "files" not in inputs and not (var or var_file):
+            inputs.pop("given", None)  # Ephemeral values from the environment are of no use here.
         return StartRun(kind="push", state=data, state_name=file, force=force, **inputs)
 
-    return run_request(request, "The state is pushed. Plan next: it should find no changes.")
+    done = "The state is pushed. Plan next: it should find no changes."
+    return running.run_edit(request, run_options, done)
 
 
 @state.command("take-over")
 @options.together(options.path_argument, options.stack_option, options.variable_options)
+@running.run_options
 def take_over(
-    path: Path | None, stack: str | None, var: tuple[str, ...], var_file: tuple[str, ...]
+    run_options: RunOptions,
+    path: Path | None,
+    stack: str | None,
+    var: tuple[str, ...],
+    var_file: tuple[str, ...],
 ) -> int:
     """Manage a recorded stack from now on, with its files or those at PATH."""
 
@@ -95,65 +122,29 @@ def take_over(
             kind="take-over", **options.stack_inputs(session, path, var, var_file, stack=stack)
         )
 
-    return run_request(request, "The stack is managed here now. Stop running the other tool on it.")
+    done = "The stack is managed here now. Stop running the other tool on it."
+    return running.run_edit(request, run_options, done)
 
 
 @state.command("rm")
 @click.argument("written", metavar="ADDRESS...", nargs=-1, required=True)
 @options.stack_option
-def remove(written: tuple[str, ...], stack: str | None) -> int:
+@running.run_options
+def remove(run_options: RunOptions, written: tuple[str, ...], stack: str | None) -> int:
     """Forget instances, and leave their objects as they are."""
-    return run_edit(stack, "remove", f"Removed {some_of(written)} from state.", targets=written)
+    done = f"Removed {some_of(written)} from state."
+    return edit_state(stack, "remove", run_options, done, targets=written)
 
 
-@click.command("output")
-@click.argument("name", required=False)
-@click.option("--raw", is_flag=True, help="Print a string, number or bool as it is.")
-@options.together(options.stack_option, options.json_option)
-def output(name: str | None, raw: bool, stack: str | None, as_json: bool) -> None:
-    """Show the outputs, or the one named. Sensitive ones show only by name or as JSON."""
-    if raw and (as_json or name is None):
-        raise click.UsageError("--raw needs an output's name, and does not go with --json.")
-    with Session(load_settings()) as session:
-        outputs = read_outputs(session, session.stack_name(stack))
-    if name is None and as_json:
-        print_json(outputs)
-    elif name is None:
-        say_lines(output_lines(outputs), err=not outputs)
-    elif name not in outputs:
-        near = suggestion(name, outputs) or " Outputs are stored by an apply."
-        raise InputError(f"The stack has no output {name!r}.{near}")
-    elif as_json:
-        print_json(outputs[name]["value"])
-    elif raw:
-        _print_raw(name, outputs[name]["value"])
-    else:
-        say(show_value(output_from_state(outputs[name] | {"sensitive": False}).value))
-
-
-def read_outputs(session: Session, stack: str) -> dict[str, Any]:
-    """Return a stack's outputs as a state file has them, with their numbers exact."""
-    outputs: dict[str, Any] = exact_json.loads(bytes(session.call(GetOutputs(stack))))
-    return outputs
-
-
-def output_lines(outputs: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    if not outputs:
-        yield "plain", "The stack has no outputs."
-    for name, stored in sorted(outputs.items()):
-        if stored["sensitive"]:
-            yield "plain", f"{name} = (sensitive value)"
-        else:
-            yield "plain", f"{name} = {show_value(output_from_state(stored).value)}"
-
-
-def _print_raw(name: str, value: Any) -> None:
-    if isinstance(value, dict | list):
-        raise InputError(f"The output {name!r} is a collection. Use --json.")
-    if isinstance(value, str) and sys.stdout.isatty():
-        say(value)
-    else:
-        click.echo(value.encode() if isinstance(value, str) else exact_json.dumps(value), nl=False)
+@state.command("mv")
+@click.argument("source", metavar="FROM")
+@click.argument("target", metavar="TO")
+@options.stack_option
+@running.run_options
+def move(run_options: RunOptions, source: str, target: str, stack: str | None) -> int:
+    """Give a resource, an instance or a module another address. No object is touched."""
+    done = f"Moved {source} to {target}. Rename it in the files too, before the next apply."
+    return edit_state(stack, "move", run_options, done, targets=(source, target))
 
 
 def _warn_of_unknown_outcomes(session: Session, stack: str) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from shadowplan.language.problems import printable
-from shadowplan.values import exact_json
+# In the context's `meta`: whether `-input=false` was given.
+MAY_NOT_ASK = "shadowplan.may_not_ask"
 
 _BETWEEN_BREAKS = re.compile(r"[^\n\t]+")
 _STYLES: dict[str, dict[str, Any]] = {
@@ -25,6 +25,9 @@ _STYLES: dict[str, dict[str, Any]] = {
 
 
 def styled(text: str, style: str = "plain") -> str:
+    """Return the text in a style's colour, with its control characters escaped."""
+    from shadowplan.language.problems import printable  # `--help` need not load the language.
+
     text = _BETWEEN_BREAKS.sub(lambda found: printable(found[0]), text)
     return click.style(text, **_STYLES[style]) if style in _STYLES else text
 
@@ -47,6 +50,12 @@ def say_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def confirm(question: str, otherwise: str = "") -> bool:
+    """Ask the user, and return whether the answer is yes."""
+    context = click.get_current_context(silent=True)
+    if context and context.meta.get(MAY_NOT_ASK):
+        advice = f"With -input=false, add -auto-approve. {otherwise}".rstrip()
+        say(f"\nNothing was applied. {advice}", err=True)
+        return False
     click.echo(f'{question} Only "yes" goes ahead: ', nl=False)
     if (answer := sys.stdin.readline()).strip().lower() == "yes":
         return True
@@ -56,6 +65,8 @@ def confirm(question: str, otherwise: str = "") -> bool:
 
 
 def print_json(document: Any) -> None:
+    from shadowplan.values import exact_json
+
     click.echo(exact_json.dumps(document, indent=2))
 
 

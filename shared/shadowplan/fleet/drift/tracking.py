@@ -102,7 +102,7 @@ def after_apply(run: OpenRun, *, failed: bool) -> None:
         for address in (one.address, one.moved_from)
         if one.slot == CURRENT and address in known
     }
-    whole = not failed and not request.targets
+    whole = not failed and not request.is_partial
     over = []
     for (address, drift), head in zip(
         known.items(), journal.heads(run.name, list(known)), strict=True

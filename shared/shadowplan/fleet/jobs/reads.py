@@ -27,7 +27,8 @@ def refresh(attempt: Attempt) -> Ending:
     if read is None:
         return replace(attempt.ending(done), writes=(trust.forgetting(run, str(address)),))
     plan = done.result.change
-    if effect is None and applied and applied.returned and plan and plan.action == "no-op":
+    is_converged = applied and applied.returned and plan and plan.action == "no-op"
+    if effect is None and applied and is_converged and not run.request.refresh_only:
         effect = Effect(applied=replace(applied, returned=None))
     # A late answer may land meanwhile, and what was read before it must not overwrite it.
     ending = replace(attempt.ending(done, effect), guarded=effect is not None)
@@ -37,9 +38,10 @@ def refresh(attempt: Attempt) -> Ending:
         ending = replace(ending, writes=(mark,))
     # A watch stores nothing, so a provider that is configured from this finds it among the results.
     feeds_a_provider = address.config in run.planner.provider_inputs
-    if not (read.result.drift or feeds_a_provider or known_drift(run, str(address))):
+    is_needed = feeds_a_provider or run.request.refresh_only
+    if not (read.result.drift or is_needed or known_drift(run, str(address))):
         return ending
-    if is_current_object:
+    if is_current_object and not run.context.brings_other_inputs:
         read = replace(read, drifted=note_read(run, read, state, plan))
     writes = run.runs.planned_writes(run.id, attempt.claim.lease.job, read)
     return replace(ending, writes=(*ending.writes, *writes))

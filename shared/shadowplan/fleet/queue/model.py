@@ -23,6 +23,7 @@ RunKind = Literal[
     "taint",
     "untaint",
     "remove",
+    "move",
     "push",
     "take-over",
 ]
@@ -50,7 +51,9 @@ class Request(Stored, frozen=True, kw_only=True):
     upgrade: bool = False
     max_age: float = 0  # Seconds for which an instance that was found unchanged is trusted.
     targets: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
     replace: tuple[str, ...] = ()
+    refresh_only: bool = False  # It only reads, and saves what it read as a plan.
     background: bool = False  # A drift watch: it yields to any other run, and alerts.
     import_id: str | None = None
     state_file: bytes = b""
@@ -60,6 +63,7 @@ class Request(Stored, frozen=True, kw_only=True):
     variables: tuple[Given, ...] = ()
     folder: bytes = b""  # On the embedded default, that of the files. See service/stack_folders.py.
     rollout: RolloutStep | None = None
+    keeps_variables: bool = False  # `sources` is a template, and goes under the stack's own values.
     by_token: bool = False  # A token, and no key holder, sent its files or variables.
     by: str = ""  # Who asked: a token's name, or else the user's.
     message: str = ""  # Why, in their words.
@@ -72,7 +76,25 @@ class Request(Stored, frozen=True, kw_only=True):
     def is_edit(self) -> bool:
         """Whether it changes state with no provider."""
         absent = self.kind == "resolve" and self.import_id is None
-        return absent or self.kind in ("taint", "untaint", "remove", "push", "take-over")
+        return absent or self.kind in ("taint", "untaint", "remove", "move", "push", "take-over")
+
+    @property
+    def bypasses_plan(self) -> bool:
+        """Whether it changes state without a plan, as an import and an edit do."""
+        return self.is_edit or self.kind in ("import", "resolve")
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether it covers only some of the stack."""
+        return bool(self.targets or self.exclude)
+
+    @property
+    def mode(self) -> Literal["build", "destroy", "refresh", "import"]:
+        if self.kind == "refresh" or self.refresh_only:
+            return "refresh"
+        if self.kind in ("import", "resolve"):
+            return "import"
+        return "destroy" if self.destroy else "build"
 
     @property
     def first_queue(self) -> str:
@@ -95,14 +117,15 @@ class Context(Stored, frozen=True, kw_only=True):
     secrets: tuple[str, ...] = ()  # Those of its variables.
     # What the stack had stored when the run began: see steps/staleness.py. Format 2 lacks it.
     stored_version: str | None = None
+    is_of_new_stack: bool = False
+    # A refresh-only plan has other files or variables than the stack, so its drift is not noted.
+    brings_other_inputs: bool = False
 
     def goal(self, run: str) -> Goal:
         request, kind = self.request, self.request.kind
-        looking = "refresh" if kind == "refresh" else "import"
-        changing = "destroy" if request.destroy else "build"
         return Goal(
             stack=request.stack,
-            mode=looking if kind in ("refresh", "import", "resolve") else changing,  # type: ignore[arg-type]
+            mode=request.mode,
             run=run,
             refresh=request.refresh and kind != "resolve",
             watching=request.background,
@@ -112,7 +135,14 @@ class Context(Stored, frozen=True, kw_only=True):
             moved_from=self.moved_from,
             planned_at=self.planned_at,
             workspace=workspace_of(request.stack),
+            exclude=request.exclude,
+            refresh_only=request.refresh_only,
         )
+
+
+class Approval(Stored, frozen=True, kw_only=True):
+    by: str
+    by_token: bool = False  # Otherwise `by` is a user who holds the key.
 
 
 class JobReport(Stored, frozen=True, kw_only=True):

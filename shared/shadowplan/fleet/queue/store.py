@@ -1,6 +1,6 @@
 """Reading runs: their progress, leases, reports and results. All that moves one is in `claims`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgpack
@@ -8,7 +8,7 @@ import msgspec
 
 from shadowplan.config.inputs import Given
 from shadowplan.errors import InputError, StalePlanError
-from shadowplan.fleet.queue.model import Context, JobReport, Progress, partition_in
+from shadowplan.fleet.queue.model import Approval, Context, JobReport, Progress, partition_in
 from shadowplan.journal.alerts import Alert
 from shadowplan.journal.connection import Redis, RedisHolder, redis_of
 from shadowplan.journal.keys import ALL_PARTITIONS, partition_of
@@ -20,6 +20,7 @@ Write = tuple[str, str, bytes]
 
 _BATCH = 1000
 _ANSWER = "answer:"
+_APPROVAL = "approval:"
 _DECLINED = "declined:"
 
 
@@ -137,6 +138,13 @@ class Runs:
         run = self._redis.lindex(partition_of(stack).lock(stack), 0)
         return str(run.decode()) if run else ""
 
+    def marks_after(self, seen: Mapping[str, int]) -> dict[str, int]:
+        """Return the marks of the runs that have started, changed phase or ended since `seen`."""
+        runs = {partition_in(run).run(run, "marks"): run for run in seen}
+        after = {key: f"0-{seen[run]}" for key, run in runs.items()}
+        changed = self._redis.xread(after) if after else []
+        return {runs[key.decode()]: int(entries[-1][0].split(b"-")[1]) for key, entries in changed}
+
     def await_change(self, seen: Progress, seconds: float) -> None:
         """Block until the run starts, changes phase or ends, or the time is up."""
         marks = {partition_in(seen.id).run(seen.id, "marks"): f"0-{seen.marks}"}
@@ -226,6 +234,16 @@ class Runs:
     def answers(self, run: str) -> dict[str, str]:
         found = self._redis.hscan_iter(partition_in(run).run_secrets(run), f"{_ANSWER}*", _BATCH)
         return dict(self._keyring.open(sealed, run, tuple[str, str]) for _, sealed in found)
+
+    def approve(self, plan_run: str, approval: Approval) -> None:
+        key, field, sealed = self.secret_write(plan_run, _APPROVAL + approval.by, approval)
+        self._redis.hset(key, field, sealed)
+
+    def approvals(self, plan_run: str) -> list[Approval]:
+        """Return each approval of the plan that this run saved, one for each name."""
+        key = partition_in(plan_run).run_secrets(plan_run)
+        found = dict(self._redis.hscan_iter(key, f"{_APPROVAL}*", _BATCH))
+        return [self._keyring.open(sealed, plan_run, Approval) for sealed in found.values()]
 
     def secret_write(self, run: str, field: str, record: object) -> Write:
         return partition_in(run).run_secrets(run), field, self._keyring.seal(record, run)

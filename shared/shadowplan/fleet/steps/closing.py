@@ -12,14 +12,15 @@ from shadowplan.fleet.drift.store import forget_drift
 from shadowplan.fleet.driving.open_run import OpenRun
 from shadowplan.fleet.queue.claims import Claim, Ending
 from shadowplan.fleet.queue.model import JobReport, failure_report
-from shadowplan.fleet.queue.store import Write, progress_write
+from shadowplan.fleet.queue.store import Write
+from shadowplan.fleet.steps.approvals import approvals_needed, refusal
 from shadowplan.fleet.steps.edits import appends_of, record_writes
 from shadowplan.fleet.steps.partial_files import applied_only_to, check_asked_for, has_inputs
 from shadowplan.fleet.steps.records import apply_record, first_phase_record
-from shadowplan.fleet.steps.saved_plans import outputs_view, plan_id
+from shadowplan.fleet.steps.refresh_plans import save_refresh_plan
+from shadowplan.fleet.steps.saved_plans import applying_writes, outputs_view, plan_id, plan_writes
 from shadowplan.fleet.steps.vetoes import check_deletes
 from shadowplan.fleet.steps.wrong_stack import refuse_another_stacks_files
-from shadowplan.journal.keys import partition_of
 from shadowplan.journal.stack_secrets import remembering_copies
 from shadowplan.journal.stacks import StackRecord, open_stack_record
 from shadowplan.journal.store import Append
@@ -76,6 +77,7 @@ def save_plan(claim: Claim, run: OpenRun) -> Ending:
         relevant=tracking.relevant_drift(run, planned.values(), changed),
         written=written,
         secrets=secrets,
+        approvals_needed=approvals_needed(run.plugins.approvals, run.name),
     )
     plan = replace(plan, id=plan_id(run.journal.keyring, run.context, plan, planned))
     kept: tuple[Append, ...] = ()
@@ -84,12 +86,7 @@ def save_plan(claim: Claim, run: OpenRun) -> Ending:
         outputs = {"outputs_before": plan.outputs_before, "planned_outputs": plan.outputs_after}
         kept = (first_phase_record(run, planned, errors, secrets, **outputs),)
         plan = replace(plan, record=kept[0].since + 1)
-    writes = (
-        run.runs.secret_write(run.id, "plan", plan),
-        (f"{partition_of(run.name).runs}plans", plan.id, run.id.encode()),
-        progress_write(run.id, "plan_id", plan.id),
-        progress_write(run.id, "plan_run", run.id),
-    )
+    writes = plan_writes(run.runs, run.id, plan)
     report = _warning(claim, (*warnings, *unkept))
     if run.request.kind == "plan":
         if record and has_inputs(record, run.request.sources):  # Other files may point elsewhere.
@@ -97,6 +94,9 @@ def save_plan(claim: Claim, run: OpenRun) -> Ending:
         return Ending(
             writes=writes, appends=kept, report=report, close="failed" if held else "succeeded"
         )
+    if plan.approvals_needed:
+        ending = refusal(run.id, run.name, plan.id, plan.approvals_needed)
+        return replace(ending, writes=(*writes, *ending.writes), appends=kept)
     ending = begin_apply(run, plan, planned, record)
     return replace(
         ending, writes=(*writes, *ending.writes), appends=(*kept, *ending.appends), report=report
@@ -112,9 +112,7 @@ def begin_apply(
     tracking.after_plan(run, changes)
     begun = replace(_with_files(run, record, plan.secrets), unfinished=True)
     writes = (
-        progress_write(run.id, "plan_id", plan.id),
-        progress_write(run.id, "plan_run", plan_run),
-        progress_write(plan_run, "applied_by", run.id),
+        *applying_writes(run.id, plan_run, plan),
         # Before any job, so that `resolve` and `destroy` know the providers whatever happens next.
         *record_writes(journal, run.name, begun),
     )
@@ -130,6 +128,8 @@ def finish(claim: Claim, run: OpenRun) -> Ending:
     request, ending = run.request, Ending()
     errors, stored = _found(claim, run)
     record = updated = stored or StackRecord()
+    if request.refresh_only:
+        return save_refresh_plan(run, record, errors)
     secrets = tuple(sorted({*record.secrets, *run.context.secrets}))
     if request.kind == "import" and not errors:
         updated = _with_files(run, record, secrets)
@@ -214,7 +214,7 @@ def _with_files(run: OpenRun, record: StackRecord | None, secrets: tuple[str, ..
         secrets=secrets,
         versions={source: version for source, (version, _) in run.context.builds.items()},
         applied_only_to=applied_only_to(run.context, record),
-        destroyed=request.destroy and (record.destroyed or not request.targets),
+        destroyed=request.destroy and (record.destroyed or not request.is_partial),
     )
 
 

@@ -18,12 +18,33 @@ from shadowplan.journal.stacks import StackRecord
 from shadowplan.journal.store import Append, Head, Journal
 from shadowplan.lifecycle.jobs import StoredObject
 from shadowplan.planning.effects import Edit, ReadStates, emptied
+from shadowplan.planning.state_moves import moving_edits, new_addresses
 from shadowplan.records.events import CURRENT, EditEvent, Effect, InstanceState, Intent
 from shadowplan.values import exact_json
 from shadowplan.wording import some_of
 
 
 def edit(journal: Journal, run: str, request: Request, record: StackRecord | None) -> Ending:
+    """Return the ending that carries out an edit, and forget the drift that it makes moot."""
+    ending, stack = edit_ending(journal, run, request, record), request.stack
+    if request.kind == "push":
+        forget_drift(journal, stack, read_drift(journal, stack))
+    elif request.kind in ("remove", "move"):
+        addresses = [append.address for append in ending.appends if not keeps_an_object(append)]
+        forget_drift(journal, stack, addresses)
+    return ending
+
+
+def keeps_an_object(append: Append) -> bool:
+    """Whether an instance has any object after this edit of all its objects."""
+    effect = append.event.effect
+    return bool(effect and any(effect.objects.values()))
+
+
+def edit_ending(journal: Journal, run: str, request: Request, record: StackRecord | None) -> Ending:
+    """Work out what an edit would write, and change nothing."""
+    if request.kind == "move":
+        return _move(journal, run, request)
     if request.kind == "push":
         return _push(journal, run, request, record)
     if request.kind == "take-over":
@@ -37,8 +58,6 @@ def edit(journal: Journal, run: str, request: Request, record: StackRecord | Non
         _append(run, stack, address, head, *_edited(request, address, head.state))
         for address, head in zip(addresses, journal.heads(stack, addresses), strict=True)
     ]
-    if request.kind == "remove":
-        forget_drift(journal, stack, addresses)
     return Ending(appends=tuple(appends), guarded=True, close="succeeded")
 
 
@@ -90,6 +109,21 @@ def _edited(request: Request, address: str, state: InstanceState) -> tuple[str, 
     return request.kind, Effect(objects={CURRENT: marked})
 
 
+def _move(journal: Journal, run: str, request: Request) -> Ending:
+    source, target = map(parse_endpoint, request.targets)
+    states = dict(journal.states(request.stack))
+    moves = new_addresses(source, target, states)
+    if doubted := [address for address in moves if states[address].open_creates]:
+        raise InputError(f"The outcome of {some_of(doubted)} is unknown. Resolve that first.")
+
+    def edits(read: ReadStates) -> Iterable[Edit]:
+        addresses = sorted({*states, *moves.values()})
+        return moving_edits(moves, dict(zip(addresses, read(addresses), strict=True)))
+
+    appends = appends_of(journal, run, request.stack, edits)
+    return Ending(appends=appends, guarded=True, close="succeeded")
+
+
 def _push(journal: Journal, run: str, request: Request, record: StackRecord | None) -> Ending:
     stack, name = request.stack, request.state_file_name
     pushed = read_state(request.state_file, name)
@@ -118,7 +152,6 @@ def _push(journal: Journal, run: str, request: Request, record: StackRecord | No
     if request.sources:
         record = replace(record, sources=request.sources, applied_only_to=())
     writes = record_writes(journal, stack, record)
-    forget_drift(journal, stack, read_drift(journal, stack))
     return Ending(appends=tuple(appends), guarded=True, writes=writes, close="succeeded")
 
 

@@ -14,7 +14,7 @@ from shadowplan.config.ephemeral_variables import (
     withheld_names,
 )
 from shadowplan.config.inputs import Given, Sources, unpack_sources
-from shadowplan.config.merging import with_options
+from shadowplan.config.merging import ProposedInputs, merge_variables, with_options
 from shadowplan.config.model import Config, Node
 from shadowplan.errors import InputError
 from shadowplan.fleet.queue.model import Request
@@ -25,6 +25,10 @@ def requested_sources(request: Request, record: StackRecord | None) -> Sources:
     """Return the files and variables that the request brings, or else those that the stack has."""
     if record and record.recorded:
         return Sources()
+    if request.keeps_variables and record and record.sources and not record.destroyed:
+        template = unpack_sources(request.sources)
+        proposal = ProposedInputs(template, template.repository, for_one_stack=True)
+        return merge_variables(unpack_sources(record.sources), proposal)
     if request.sources:
         return unpack_sources(request.sources)
     if record is None or not record.sources:

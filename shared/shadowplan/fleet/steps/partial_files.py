@@ -30,7 +30,7 @@ def check_asked_for(context: Context, planned: Iterable[Planned]) -> None:
         )
     }
     if unasked:
-        used = f"applied only to {some_of(allowed)}" if allowed else "never applied"
+        used = f"applied only to {some_of(allowed)}" if allowed else "never applied in full"
         raise InputError(
             f"The last files given for the stack {request.stack} were {used}, and the rest of "
             f"them would change {some_of(unasked)}. Nothing was applied. Apply again, and give "
@@ -42,7 +42,7 @@ def applied_only_to(context: Context, record: StackRecord) -> tuple[str, ...] | 
     """What the record is to say once it holds this run's files."""
     request = context.request
     importing = request.kind == "import"
-    if not request.targets and not importing:
+    if not request.is_partial and not importing:
         return context.applied_only_to
     before = record.applied_only_to if has_inputs(record, request.sources) else ()
     if before is None or importing or request.destroy or context.applied_only_to is not None:

@@ -10,8 +10,8 @@ from shadowplan.addresses import parse_address
 from shadowplan.config.inputs import unpack_sources
 from shadowplan.config.load import load_config
 from shadowplan.config.variables import root_values
-from shadowplan.fleet.queue.model import Context, Progress, make_id
-from shadowplan.fleet.queue.store import Runs
+from shadowplan.fleet.queue.model import Context, Progress, make_id, partition_in
+from shadowplan.fleet.queue.store import Runs, Write, progress_write
 from shadowplan.formats.plan_view import PlannedChange, PlanOrigin, PlanView
 from shadowplan.formats.state_file import output_from_state
 from shadowplan.journal.bundles import bundle_of
@@ -35,19 +35,42 @@ def plan_id(
     parts = [request.stack, request.sources, request.destroy, request.targets, context.builds, plan]
     parts += [] if context.applied_only_to is None else [context.applied_only_to]
     parts.append(context.stored_version)
+    if request.exclude or request.refresh_only:
+        parts += [request.exclude, request.refresh_only]
+    if plan.approvals_needed:  # An approval is of one run's plan, and that run has one author.
+        parts.append(context.plan_run)
     for part in (*parts, *(planned[job] for job in sorted(planned))):
         content.update(msgspec.msgpack.encode(part, order="deterministic"))
     return make_id("plan", request.stack, keyring.digest(content.digest()))
+
+
+def plan_writes(runs: Runs, run_id: str, plan: SavedPlan) -> tuple[Write, ...]:
+    """Return the writes that save a run's plan, so that it can be found by its id."""
+    return (
+        runs.secret_write(run_id, "plan", plan),
+        (f"{partition_in(run_id).runs}plans", plan.id, run_id.encode()),
+        progress_write(run_id, "plan_id", plan.id),
+        progress_write(run_id, "plan_run", run_id),
+    )
+
+
+def applying_writes(run_id: str, plan_run: str, plan: SavedPlan) -> tuple[Write, ...]:
+    """Return the writes that say which plan a run applies, and make that plan stale."""
+    return (
+        progress_write(run_id, "plan_id", plan.id),
+        progress_write(run_id, "plan_run", plan_run),
+        progress_write(plan_run, "applied_by", run_id),
+    )
 
 
 def plan_view(runs: Runs, progress: Progress) -> PlanView | None:
     """The run's plan, or the drift that its refresh found. None if there is none."""
     if progress.dropped:
         return None
-    if progress.kind == "refresh" and progress.phase:
-        plan, run = SavedPlan(), progress.id
-    elif progress.plan_id:
+    if progress.plan_id:
         plan, run = runs.saved_plan(progress.plan_run), progress.plan_run
+    elif progress.phase == "refresh":
+        plan, run = SavedPlan(), progress.id
     else:
         return None
     changes, drift, context, planned = [], [], runs.context(run), dict(runs.planned(run))
@@ -57,17 +80,24 @@ def plan_view(runs: Runs, progress: Progress) -> PlanView | None:
             drift.append(shown_change(runs, one, one.result.drift, hidden))
         if one.result.change and progress.plan_id and job not in plan.withheld:
             changes.append(shown_change(runs, one, one.result.change, hidden))
+    refreshed = None
+    if not progress.plan_id:
+        refreshed = progress.done, progress.total
+    elif context.request.refresh_only:
+        refreshed = len(planned), len(planned)
     return dataclasses.replace(
         outputs_view(plan),
         changes=_in_order(changes),
         drift=_in_order(drift),
         hidden=hidden,
         trusted=[one.trusted_age for one in planned.values() if one.trusted_age is not None],
-        origin=_origin(runs, context),
+        origin=None if plan.edit else _origin(runs, context),
         relevant=plan.relevant,
         checks=plan.checks,
         not_found=plan.not_found,
-        refreshed=None if progress.plan_id else (progress.done, progress.total),
+        refreshed=refreshed,
+        edit=plan.edit,
+        is_of_new_stack=context.is_of_new_stack,
     )
 
 

@@ -55,7 +55,10 @@ def require_fresh(
     record: StackRecord | None,
 ) -> None:
     """Do what `require_fresh_plan` does, for a caller that has read all this already."""
-    whole_stack = not context.request.targets and not plan.held
+    request = context.request
+    whole_stack = not (request.is_partial or request.refresh_only or plan.held or plan.edit)
+    if plan.edit and plan.edited_serial != runs.journal.serial(request.stack):
+        raise stale(plan, "the stack's state changed")
     if moved := _moved_instances(planned, states, whole_stack=whole_stack):
         raise stale(plan, f"the state of {some_of(moved)} changed")
     plan_run = runs.progress(context.plan_run)

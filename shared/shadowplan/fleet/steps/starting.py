@@ -6,8 +6,13 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from shadowplan.config.checks import check
-from shadowplan.config.ephemeral_variables import ephemeral_names, without_ephemeral
+from shadowplan.config.ephemeral_variables import (
+    ephemeral_names,
+    ephemeral_values,
+    without_ephemeral,
+)
 from shadowplan.config.inputs import Sources, unpack_sources
+from shadowplan.config.merging import with_options
 from shadowplan.config.safeguards import StackVersion, refuse_emptied, refuse_foreign
 from shadowplan.config.variables import warning_lines
 from shadowplan.errors import InputError, StalePlanError
@@ -16,23 +21,28 @@ from shadowplan.fleet.queue.claims import Claim, Ending
 from shadowplan.fleet.queue.model import Context, JobReport, Request, RolloutStep, failure_report
 from shadowplan.fleet.queue.store import Write, progress_write
 from shadowplan.fleet.rollouts.holds import require_previewed_files, rolled_out_sources
+from shadowplan.fleet.steps.approvals import approvals_needed, approvers, refusal
 from shadowplan.fleet.steps.builds import choose_builds
 from shadowplan.fleet.steps.closing import begin_apply
 from shadowplan.fleet.steps.edits import edit
 from shadowplan.fleet.steps.inputs import requested_sources, variables_of_run
 from shadowplan.fleet.steps.partial_files import has_inputs
+from shadowplan.fleet.steps.refresh_plans import apply_refresh_plan
+from shadowplan.fleet.steps.saved_edits import save_edit
+from shadowplan.fleet.steps.saved_plans import applying_writes
 from shadowplan.fleet.steps.staleness import require_fresh, stale, stored_version
 from shadowplan.fleet.steps.vetoes import first_veto
 from shadowplan.fleet.trust import without_trusted
 from shadowplan.journal.bundles import touch_bundle
 from shadowplan.journal.stacks import StackRecord, open_stack_record
 from shadowplan.lifecycle.validation import validate
-from shadowplan.planning.model import JobId
+from shadowplan.planning.model import JobId, SavedPlan
 from shadowplan.planning.moves import after_moves, find_moves
 from shadowplan.planning.opening import check_goal
 from shadowplan.planning.order.plan import first_phase
 from shadowplan.planning.tasks.reads import check_importable
 from shadowplan.providers.pool import Unconfigured
+from shadowplan.records.events import InstanceState
 
 
 def start(claim: Claim, shared: OpenRuns) -> Ending:
@@ -44,26 +54,90 @@ def start(claim: Claim, shared: OpenRuns) -> Ending:
         if rolled_out is None:
             return Ending(close="succeeded")
         request = rolled_out
-    if record and record.recorded and request.kind not in ("refresh", "take-over"):
-        raise InputError(
-            f"The stack {request.stack} was recorded from terraform or tofu, and belongs to that "
-            "tool. Change it there, or run `shadowplan state take-over` to manage it here."
-        )
-    if request.is_edit:
-        if request.sources:
-            request = replace(request, sources=_storable(unpack_sources(request.sources), shared))
-        return edit(journal, run_id, request, record)
     if request.plan_id:
         try:
-            run, ending = _from_saved_plan(run_id, request, record, shared)
+            return _start_saved_plan(claim, request, record, shared)
         except StalePlanError as error:
             # The stack has not failed, and must not be listed again if it was deleted.
             refused = progress_write(run_id, "refused", "1")
             report = failure_report(claim.lease.job, error)
             return Ending(status="failed", report=report, writes=(refused,), close="failed")
+    _refuse_recorded(request, record)
+    needed = approvals_needed(shared.plugins.approvals, request.stack)
+    if needed and request.bypasses_plan:
+        return save_edit(shared.runs, run_id, _as_stored(request, record, shared), record, needed)
+    return _start_unplanned(claim, request, record, shared)
+
+
+def _refuse_recorded(request: Request, record: StackRecord | None) -> None:
+    if record and record.recorded and request.kind not in ("refresh", "take-over"):
+        raise InputError(
+            f"The stack {request.stack} was recorded from terraform or tofu, and belongs to that "
+            "tool. Change it there, or run `shadowplan state take-over` to manage it here."
+        )
+
+
+def _as_stored(request: Request, record: StackRecord | None, shared: OpenRuns) -> Request:
+    """Return an edit's or an import's request with its inputs settled, less ephemeral values."""
+    if not (request.sources or request.variables):
+        return request
+    sources = requested_sources(request, None if request.sources else record)
+    return replace(request, sources=_storable(sources, shared), variables=())
+
+
+def _start_unplanned(
+    claim: Claim, request: Request, record: StackRecord | None, shared: OpenRuns
+) -> Ending:
+    """Carry out an edit, or lay out the first phase of any other run that has no plan yet."""
+    run_id = claim.lease.run
+    if request.is_edit:
+        return edit(shared.runs.journal, run_id, _as_stored(request, record, shared), record)
+    run = _settle(run_id, request, record, shared)
+    return _opened(claim, run, _first_phase(run, record, shared), shared)
+
+
+def _start_saved_plan(
+    claim: Claim, request: Request, record: StackRecord | None, shared: OpenRuns
+) -> Ending:
+    """Begin to apply a saved plan, if it is fresh and has the approvals that its stack needs."""
+    runs, run_id, stack = shared.runs, claim.lease.run, request.stack
+    plan_run = runs.run_of_plan(request.plan_id)
+    context, plan = runs.context(plan_run), runs.saved_plan(plan_run)
+    if context.request.stack != stack:
+        raise InputError(f"The plan {plan.id} is for {context.request.stack}, not {stack}.")
+    _refuse_recorded(context.request, record)
+    planned, states = dict(runs.planned(plan_run)), dict(runs.journal.states(stack))
+    require_fresh(runs, context, plan, planned.values(), states, record)
+    needed = approvals_needed(shared.plugins.approvals, stack)
+    if needed and (given := len(approvers(runs, plan_run))) < needed:
+        return refusal(run_id, stack, plan.id, needed, given)
+    if plan.edit:
+        ending = _start_unplanned(claim, _saved_edit(context.request, request), record, shared)
+    elif context.request.refresh_only:
+        stored = record or StackRecord()
+        ending = apply_refresh_plan(runs.journal, run_id, stack, plan, planned.values(), stored)
     else:
-        run = _settle(run_id, request, record, shared)
-        ending = _first_phase(run, record, shared)
+        run = _reopened(run_id, request, context, plan, states, shared)
+        changes = [change for job, change in planned.items() if job not in plan.withheld]
+        if veto := first_veto(run, changes):
+            return _opened(claim, run, Ending(report=veto, close="failed"), shared)
+        return _opened(claim, run, begin_apply(run, plan, planned, record), shared)
+    # It changes no object, so it neither mends a failed apply nor counts as one.
+    aside = progress_write(run_id, "refused", "1")
+    return replace(ending, writes=(*ending.writes, aside, *applying_writes(run_id, plan_run, plan)))
+
+
+def _saved_edit(saved: Request, applying: Request) -> Request:
+    """Return a saved import or edit, with the ephemeral variables that its apply was given."""
+    if not saved.sources:
+        return replace(saved, variables=applying.variables)
+    sources = with_options(unpack_sources(saved.sources), applying.variables)
+    return replace(saved, sources=sources.pack())
+
+
+def _opened(claim: Claim, run: OpenRun, ending: Ending, shared: OpenRuns) -> Ending:
+    """Add to the step's ending what other workers need to open the run."""
+    run_id = run.id
     # Any earlier attempt at this step may have settled otherwise, so runs are kept by attempt.
     shared.recent.keep((run_id, claim.lease.token), run)
     writes = [
@@ -102,7 +176,14 @@ def _settle(run_id: str, request: Request, record: StackRecord | None, shared: O
     config, states = shared.configs.of(sources), dict(journal.states(request.stack))
     if sources.bundle and not request.sources:
         touch_bundle(journal, sources.bundle)
-    plans = request.kind in ("plan", "apply", "destroy")
+    has_other_inputs = bool(packed) and not (record and has_inputs(record, packed))
+    ephemeral = ephemeral_names(config.root.variables)
+    # An ephemeral value can point a provider elsewhere too, and then all its objects seem gone.
+    may_mislead = has_other_inputs or bool(ephemeral_values(sources.variables, ephemeral))
+    if request.kind == "refresh" and may_mislead and not request.background:
+        is_guarded = approvals_needed(shared.plugins.approvals, request.stack) > 0
+        request = replace(request, refresh_only=is_guarded)
+    plans = request.mode in ("build", "destroy")
     if plans and not request.destroy and record and record.sources and request.sources:
         before = unpack_sources(record.sources)
         refuse_emptied(
@@ -121,10 +202,11 @@ def _settle(run_id: str, request: Request, record: StackRecord | None, shared: O
         planned_at=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         written=record.written if record else "",
         stored_version=stored_version(record),
+        is_of_new_stack=request.mode == "build" and record is None and not states,
+        brings_other_inputs=request.refresh_only and has_other_inputs,
     )
     variables = variables_of_run(request, sources.variables, config, os.environ)
     run = OpenRun(run_id, context, shared, variables)
-    ephemeral = ephemeral_names(config.root.variables)
     lasting = {name: value for name, value in run.basis.variables.items() if name not in ephemeral}
     run.context = replace(context, secrets=tuple(sorted(config.secrets_with(lasting))))
     run.planner.states = after_moves(states, context.moved_from)
@@ -171,16 +253,15 @@ def _moved_on(sources: Sources, record: StackRecord | None) -> list[str]:
     ]
 
 
-def _from_saved_plan(
-    run_id: str, request: Request, record: StackRecord | None, shared: OpenRuns
-) -> tuple[OpenRun, Ending]:
-    runs = shared.runs
-    plan_run = runs.run_of_plan(request.plan_id)
-    context, plan = runs.context(plan_run), runs.saved_plan(plan_run)
-    if context.request.stack != request.stack:
-        raise InputError(f"The plan {plan.id} is for {context.request.stack}, not {request.stack}.")
-    planned, states = dict(runs.planned(plan_run)), dict(runs.journal.states(request.stack))
-    require_fresh(runs, context, plan, planned.values(), states, record)
+def _reopened(
+    run_id: str,
+    request: Request,
+    context: Context,
+    plan: SavedPlan,
+    states: dict[str, InstanceState],
+    shared: OpenRuns,
+) -> OpenRun:
+    """Open the run of an apply with the files, variables and builds of its saved plan."""
     sources = unpack_sources(context.request.sources)
     variables = variables_of_run(request, sources.variables, shared.configs.of(sources), os.environ)
     if variables is not None:  # A plan from before format 3 has its ephemeral values in it.
@@ -196,7 +277,4 @@ def _from_saved_plan(
         except InputError as error:
             raise stale(plan, f"the provider {source} {version} changed ({error})") from error
     run.planner.states = after_moves(states, context.moved_from)
-    changes = [one for job, one in planned.items() if job not in plan.withheld]
-    if veto := first_veto(run, changes):
-        return run, Ending(report=veto, close="failed")
-    return run, begin_apply(run, plan, planned, record)
+    return run
