@@ -4,9 +4,11 @@ import threading
 
 import pytest
 import redis
+from msgspec.structs import replace
 
 from shadowplan import InputError, RunFailedError
 from shadowplan.errors import StalePlanError
+from shadowplan.fleet.queue.store import Runs
 from tests.support.git import clone, commit
 from tests.support.waiting import until
 
@@ -76,16 +78,16 @@ def test_a_roll_out_keeps_a_change_that_was_queued_before_it(client, stack, api)
         return api.stack("a") | declared | {"output": {"all": {"value": ["${var.size}", edition]}}}
 
     client.apply(files(1), stack=stack).wait()
-    gate = api.hold("read")
+    first = api.hold("read", times=1)
     client.refresh(stack=stack)
-    gate.wait()
+    first.wait()
     resize = client.apply(stack=stack, variables={"size": 40})
     rolling = threading.Thread(target=lambda: client.rollout(files(2), stack=stack))
     rolling.start()
     try:
         until(lambda: len(client.runs(stack)) > 3)
     finally:
-        gate.open()
+        first.open()
         rolling.join()
     assert (resize.status, seen(client, stack)) == ("succeeded", [[40, 2]])
 
@@ -112,6 +114,25 @@ def test_a_plan_does_not_bring_back_a_stack_that_has_gone_since(client, stack, d
     with pytest.raises((RunFailedError, InputError), match=r"stale|no plan"):
         client.apply(plan_id=plan.id).wait()
     assert [found.instances for found in client.stacks(stack)] == ([] if deleted else [0])
+
+
+@pytest.mark.parametrize(("since", "applies"), [("nothing", True), ("old", True), ("new", False)])
+def test_a_plan_of_format_2_applies_unless_other_values_were_stored_since(
+    running_fleet, client, stack, since, applies
+):
+    files = {"variable": {"token": {}}, "resource": {"terraform_data": {"a": {}}}}
+    client.apply(files, stack=stack, variables={"token": "old"}).wait()
+    run = client.plan(stack=stack, variables={"token": "planned"}).wait()
+    with running_fleet.journal() as journal:
+        runs = Runs(journal)
+        context = replace(runs.context(run.id), stored_version=None)
+        redis.Redis.from_url(running_fleet.url).hset(*runs.secret_write(run.id, "context", context))
+    if since == "old":
+        client.refresh(stack=stack).wait()
+    elif since == "new":
+        client.apply(stack=stack, variables={"token": "new"}).wait()
+    applying = client.apply(plan_id=run.plan.id)
+    assert applying.wait() if applies else isinstance(error_of(applying), StalePlanError)
 
 
 def test_a_roll_out_holds_a_stack_that_is_half_destroyed_or_empty(client, stack, api):

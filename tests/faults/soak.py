@@ -6,6 +6,8 @@ reached a chosen step, holds it there, and strikes; other creates are wherever t
 be. Stacks are applied again until none has anything left to create. The seed fixes the faults and
 their steps, and not the timing. It passes if no object was created twice, and each is in state or
 listed as outcome unknown; then every doubt is resolved, and all must exist exactly once.
+
+On one Redis, tenants of one template are changed between the faults too: see `tenants.py`.
 """
 
 import argparse
@@ -29,6 +31,7 @@ from shadowplan.fleet.queue import claims
 from shadowplan.fleet.queue.broker import Broker, Wake
 from shadowplan.fleet.queue.model import QUEUES
 from shadowplan.fleet.queue.store import list_runs
+from tests.faults import tenants
 from tests.faults.proxy import Proxy
 from tests.faults.replicated import Replicated
 from tests.faults.rig import Rig, kill, pause, providers, resume
@@ -102,6 +105,16 @@ class Soak:
         self.paused.pop(worker, None)
         kill(worker)
         self.workers[self.workers.index(worker)] = self._start("worker")
+
+    def restart_worker(self, worker, release):
+        """Stop it gracefully, as an upgrade does, and start another meanwhile."""
+        if self.paused.pop(worker, None):
+            resume(worker)
+        worker.terminate()
+        self.workers[self.workers.index(worker)] = self._start("worker")
+        release()
+        self.api.reset_rules()
+        until(lambda: self._tend() or not worker.is_alive(), STALL_SECONDS, "a worker to drain")
 
     def kill_provider(self, worker, _):
         for pid in providers(worker) or [pid for one in self.workers for pid in providers(one)]:
@@ -190,6 +203,9 @@ class Soak:
         with suppress(redis.RedisError):
             Broker(self.rig.store.redis).publish(wakes)
 
+    def await_tenants(self, changing):
+        until(lambda: self._tend() or changing.is_idle(), STALL_SECONDS, "the tenants' changes")
+
     def settle(self):
         """Wait for every run, and apply again wherever one failed."""
         if not self.proxy:
@@ -203,6 +219,8 @@ class Soak:
         stacks = set()
         for instance in self.rig.store.outcome_unknown():
             stack, address = instance.split("/")
+            if stack not in self.stacks:
+                continue
             found = self.api.ids(_name(stack, address))
             how = {"id": f"/objects/{found[0]}"} if found else {"absent": True}
             self.runs.append(self.rig.client.resolve(address, stack=stack, **how))
@@ -212,7 +230,8 @@ class Soak:
 
     def audit(self):
         store, in_state, wanted = self.rig.store, {}, set()
-        unknown = {_name(*instance.split("/")) for instance in store.outcome_unknown()}
+        in_doubt = [instance.split("/") for instance in store.outcome_unknown()]
+        unknown = {_name(stack, address) for stack, address in in_doubt if stack in self.stacks}
         for stack, given in self.stacks.items():
             wanted |= {f"{stack}-{index}" for index in range(given["size"])}
             for address, state in store.states(stack):
@@ -282,7 +301,7 @@ FAULTS = [
     Soak.drop_messages,
     Soak.repeat_messages,
 ]
-SINGLE = [Soak.kill_redis, Soak.lose_replies]
+SINGLE = [Soak.kill_redis, Soak.lose_replies, Soak.restart_worker, Soak.restart_worker]
 REPLICATED = [
     Soak.kill_primary,
     Soak.isolate_primary,
@@ -310,12 +329,16 @@ def _name(stack, address):
 def soak(folder, *, faults, creates, seed, replicated=False):
     started = time.monotonic()
     nodes = Replicated(Path(folder, "nodes"), apart=True) if replicated else None
-    with Api() as api:
+    with Api() as api, Api() as tenants_api:
         rig = Rig(folder, api, nodes)
         try:
             with _small_spool(rig) if replicated else Proxy(rig.redis.port) as proxy:
                 run = Soak(rig, proxy, seed)
+                changing = None if replicated else tenants.Tenants(rig, tenants_api, run.random)
                 for number in range(1, faults + 1):
+                    if changing:
+                        changing.act()
+                        changing.act()
                     run.strike(-(-creates // faults))
                     if number % 50 == 0:
                         print(
@@ -326,12 +349,18 @@ def soak(folder, *, faults, creates, seed, replicated=False):
                 run.settle()
                 after_faults = run.audit()
                 run.resolve_all()
+                if changing:
+                    run.await_tenants(changing)
+                    changing.converge()
+                    run.await_tenants(changing)
+                    changing.close()
                 report = replay_everything(rig.store)
                 return {
                     "seed": seed,
                     "faults": dict(run.struck.most_common()),
                     "after the faults": after_faults,
                     "after resolving": run.audit(),
+                    "tenants": changing.audit() if changing else {},
                     "answers delivered from the spool": rig.logs().count("Delivered a"),
                     "bugs logged": rig.logs().count(_BUG),
                     "jobs that replay the same": report.counts["matched"],
@@ -354,6 +383,7 @@ def _small_spool(rig):
 def passed(figures):
     first, last = figures["after the faults"], figures["after resolving"]
     harmless = not any(audit[name] for audit in (first, last) for name in MUST_BE_NONE)
+    harmless = harmless and not any(map(figures["tenants"].get, tenants.MUST_BE_NONE))
     return harmless and last["in state"] == last["wanted"] and not figures["bugs logged"]
 
 

@@ -115,8 +115,10 @@ def forget_old_rollouts(journal: Journal) -> None:
 
 def _state(rollout: Rollout, workers: Iterable[WorkerInfo]) -> RolloutState:
     if rollout.stage == "running":
-        is_served = any(worker.fleet == rollout.fleet for worker in workers)
-        return "running" if is_served else "stalled"
+        if any(worker.fleet == rollout.fleet for worker in workers):
+            return "running"
+        # Only the embedded default names its fleets, and one of those never comes back.
+        return "interrupted" if rollout.fleet else "stalled"
     if rollout.stage != "ended":
         return rollout.stage
     if rollout.named("failed"):
