@@ -53,7 +53,8 @@ data "local_file" "settings" {
   depends_on = [data.archive_file.code]
 }
 data "local_file" "code" {
-  filename = data.archive_file.code.output_path
+  filename   = data.archive_file.code.output_path
+  depends_on = [local_file.settings]
 }
 resource "restapi_object" "site" {
   path                    = "/objects"
