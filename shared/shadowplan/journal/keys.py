@@ -10,6 +10,8 @@ Readable by a shadow:
   sp:journal:blobs                     hash    digest -> schema, provider setup, bundle or value,
                                                and stack:STACK -> what a preview needs of it
   sp:journal:bundles                   zset    bundles and values, by the time of their last use
+  sp:journal:links                     hash    stack -> what it reads, and its backend's place
+  sp:journal:places                    hash    digest of a place -> the stacks recorded from it
   sp:journal:keys                      set     ids of the keys that have written here
   sp:journal:identity                  hash    its id, counts of writes, whether it had replicas
   sp:feed:{7}                          stream  ended jobs; entry N has the id 0-N
@@ -64,7 +66,11 @@ SHADOW = "sp:shadow:"
 ROLLOUTS = "sp:secret:rollouts"
 TOKENS = "sp:secret:tokens"
 TEMPLATES = "sp:secret:templates"
+LINKS = "sp:journal:links"
+PLACES = "sp:journal:places"
 SEALED_HASHES: tuple[str, ...] = (
+    LINKS,
+    PLACES,
     ROLLOUTS,
     TOKENS,
     TEMPLATES,

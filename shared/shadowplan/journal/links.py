@@ -1,0 +1,164 @@
+"""The graph of which stack reads which. A shadow can read it.
+
+Each stack's links are stored with the run or the recording that made them. A read names a stack or
+a place, and a place is turned into a stack only when someone asks, so the two stacks can be
+recorded in either order. A link grants nothing.
+"""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from shadowplan.config.repository import RepositoryId
+from shadowplan.errors import RecordError, WrongKeyError
+from shadowplan.journal.connection import redis_of
+from shadowplan.journal.keys import LINKS, PLACES, files_blob
+from shadowplan.journal.stack_files import StackFiles
+from shadowplan.journal.store import Journal, pages
+from shadowplan.planning.links import IN_REPOSITORY, UNIT, Read, StackLinks, output_digests
+from shadowplan.values import exact_json
+
+_NO_LINKS = StackLinks()
+
+
+class Graph:
+    """The links as they are now. It asks Redis for each fact once, so make one for each question.
+
+    Only `readers_of` and `readers` read every stack's links.
+    """
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._redis = redis_of(journal)
+        self._links: dict[str, StackLinks] = {}
+        self._claimants: dict[str, list[str]] = {}
+        self._files: dict[str, StackFiles | None] = {}
+        self._digests: dict[str, dict[str, str]] = {}
+
+    def prefetch(self, stacks: Sequence[str]) -> None:
+        """Fetch the links of many stacks in few round trips."""
+        for page in pages([stack for stack in stacks if stack not in self._links], 1000):
+            for stack, sealed in zip(page, self._redis.hmget(LINKS, page), strict=True):
+                self._links[stack] = self._opened(stack, sealed)
+
+    def links_of(self, stack: str) -> StackLinks:
+        self.prefetch([stack])
+        return self._links[stack]
+
+    def stack_at(self, place: str, repository: RepositoryId | None = None) -> str:
+        """Return the stack that was last recorded from a place, or nothing.
+
+        `repository` is that of whoever names the place. Only a path in a repository needs it.
+        """
+        for stack in reversed(self.claimants_of(place)):
+            links = self.links_of(stack)
+            if place in (links.place, links.unit) and _is_in_reach(place, links, repository):
+                return stack
+        return ""
+
+    def claimants_of(self, place: str) -> list[str]:
+        """Return every stack that has been recorded from a place, the latest last."""
+        if place not in self._claimants:
+            field = _place_field(place)
+            sealed = self._redis.hget(PLACES, field)
+            keyring = self._journal.keyring
+            self._claimants[place] = keyring.open(sealed, field, list[str]) if sealed else []
+        return self._claimants[place]
+
+    def source_of(self, read: Read, repository: RepositoryId | None) -> str:
+        """Return the stack that a read looks at, or nothing if that is no stack of ours."""
+        return read.stack or self.stack_at(read.place, repository)
+
+    def sources_of(self, reader: str) -> dict[str, list[Read]]:
+        """Return the other stacks that this one reads, each with the reads that lead there."""
+        links = self.links_of(reader)
+        sources: dict[str, list[Read]] = {}
+        for read in links.reads:
+            source = self.source_of(read, links.repository)
+            if source not in ("", reader) and self.files_of(source):
+                sources.setdefault(source, []).append(read)
+        return dict(sorted(sources.items()))
+
+    def readers_of(self, source: str) -> dict[str, list[Read]]:
+        """Return the stacks that read this one, each with its reads of it."""
+        return self.readers.get(source, {})
+
+    @cached_property
+    def readers(self) -> dict[str, dict[str, list[Read]]]:
+        """Every link, by its source and then by its reader."""
+        for name, sealed in self._redis.hscan_iter(LINKS, count=1000):
+            with suppress(RecordError, WrongKeyError):
+                self._links[name.decode()] = self._opened(name.decode(), sealed)
+        readers: dict[str, dict[str, list[Read]]] = {}
+        for reader in sorted(self._links):
+            for source, reads in self.sources_of(reader).items():
+                readers.setdefault(source, {})[reader] = reads
+        return readers
+
+    def behind(self, reader: str) -> list[str]:
+        """Return the stacks whose outputs have changed since this one last applied them."""
+        sources = self.sources_of(reader)
+        return [source for source in sources if self.changed(source, sources[source])]
+
+    def changed(self, source: str, reads: Iterable[Read]) -> list[str]:
+        """Return the outputs of a stack that these reads use, and saw with another value."""
+        current = self.digests_of(source)
+        return sorted({name for read in reads for name in read.changed(current)})
+
+    def digests_of(self, stack: str) -> dict[str, str]:
+        """Return a digest of each of a stack's outputs, as the journal has them."""
+        if stack not in self._digests:
+            files = self.files_of(stack)
+            self._digests[stack] = output_digests(exact_json.loads(files.outputs)) if files else {}
+        return self._digests[stack]
+
+    def files_of(self, stack: str) -> StackFiles | None:
+        """Return what a shadow may know of a stack, or None if there is no such stack."""
+        if stack not in self._files:
+            sealed = self._journal.sealed_files(stack)
+            keyring = self._journal.keyring
+            self._files[stack] = (
+                keyring.open(sealed, files_blob(stack), StackFiles) if sealed else None
+            )
+        return self._files[stack]
+
+    def vouched(self, read: Read, repository: RepositoryId | None, *, trusted: bool) -> Read:
+        """Return the read as `proven` if its reader is trusted, or shows that it saw the source."""
+        if trusted:
+            return replace(read, proven=True)
+        current = self.digests_of(self.source_of(read, repository))
+        return replace(read, proven=bool(current) and current.items() <= read.seen.items())
+
+    def _opened(self, stack: str, sealed: bytes | None) -> StackLinks:
+        return self._journal.keyring.open(sealed, stack, StackLinks) if sealed else _NO_LINKS
+
+
+def links_write(journal: Journal, stack: str, links: StackLinks) -> tuple[str, str, bytes]:
+    """Return the hash, the field and the value that store a stack's links."""
+    return LINKS, stack, journal.keyring.seal(links, stack)
+
+
+def put_links(journal: Journal, stack: str, links: StackLinks) -> None:
+    """Store the links of a recorded stack, and make it the stack that is found at its places."""
+    graph, pipeline = Graph(journal), redis_of(journal).pipeline()
+    pipeline.hset(*links_write(journal, stack, links))
+    for place in filter(None, (links.place, links.unit)):
+        claimants = graph.claimants_of(place)
+        if claimants[-1:] != [stack]:
+            field, others = _place_field(place), [name for name in claimants if name != stack]
+            pipeline.hset(PLACES, field, journal.keyring.seal([*others, stack], field))
+    pipeline.execute()
+
+
+def _place_field(place: str) -> str:
+    # It is not keyed, so that it outlasts a change of key.
+    return hashlib.sha256(place.encode(errors="replace")).hexdigest()[:32]
+
+
+def _is_in_reach(place: str, links: StackLinks, repository: RepositoryId | None) -> bool:
+    if not place.startswith((IN_REPOSITORY, UNIT)) or place.startswith(f"{UNIT}/"):
+        return True
+    return bool(links.repository and repository and links.repository.is_same(repository))
