@@ -21,6 +21,7 @@ Production only:
   sp:secret:{7}:run:RUN                hash    a run's context and plan; and until it ends, its
                                                request and its ephemeral variables
   sp:secret:tokens, :templates         hashes  name -> a token's hash and rights; a template's files
+  sp:secret:{7}:tool-plan:STACK/DIGEST string  the variables of a recorded saved plan; it expires
   sp:secret:rollouts, :rollout:ID      hashes  roll-outs: see fleet/rollouts/store.py
   sp:run:{7}:open, :ended              zsets   runs, by the time of submission and of ending
   sp:run:{7}:lock:STACK                list    the stack's open runs; the first holds the lock
@@ -139,6 +140,9 @@ class Partition(NamedTuple):
 
     def run(self, run_id: str, part: str = "") -> str:
         return f"{self.runs}run:{run_id}{':' if part else ''}{part}"
+
+    def tool_plan(self, stack: str, digest: str) -> str:
+        return f"sp:secret:{{{self.number}}}:tool-plan:{stack}/{digest}"
 
     def run_secrets(self, run_id: str) -> str:
         return f"sp:secret:{{{self.number}}}:run:{run_id}"

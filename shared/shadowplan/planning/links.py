@@ -36,6 +36,7 @@ class Read(Stored, frozen=True, kw_only=True):
     uses: tuple[str, ...] | None = None  # The outputs that are used. None means that any may be.
     seen: dict[str, str] = {}  # By output: a digest of the value that the reader has applied.
     defaults: dict[str, str] = {}  # Likewise, for the values of its `defaults`.
+    unseen: bool = False  # What the reader applied is not known, so it is never taken to be behind.
     # What the journal had for a recorded source then, if that was not what its backend answered.
     recorded_then: dict[str, str] | None = None
     # Whether the reader is known to be able to see the source. Whoever sends files or recordings
@@ -47,6 +48,8 @@ class Read(Stored, frozen=True, kw_only=True):
 
     def changed(self, current: Mapping[str, str]) -> list[str]:
         """Return the outputs in use that the reader has yet to apply, given their digests now."""
+        if self.unseen:
+            return []
         now = self.defaults | dict(current)
         changed = []
         for name in sorted(now.keys() | self.seen.keys()):

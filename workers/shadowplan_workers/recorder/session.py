@@ -6,6 +6,7 @@ until the tool has ended, and heavy modules load while it runs.
 """
 
 import ctypes
+import hashlib
 import json
 import os
 import threading
@@ -27,6 +28,7 @@ from shadowplan_workers.recorder.tool.running import become, exit_code, run_tool
 
 if TYPE_CHECKING:
     from shadowplan.client.session import Session
+    from shadowplan.service.recording.links import RecordedLinks
     from shadowplan_workers.recorder.tool.stack_files import ToolsFiles
     from shadowplan_workers.recorder.tool.state_and_plan import StateAndPlan
 
@@ -104,6 +106,7 @@ class _Recording:
         self._cleanup.callback(self._proxy.close)
         checked = _meanwhile(lambda: self._tool.check_providers(self._providers))
         self._name_stack(stack, unit_of)
+        self._applied_plan = self._plan_digest(self._command.saved_plan)
         self._variables = _meanwhile(self._plan_variables)
         checked.result()
         if self._command.verb == "plan":
@@ -134,6 +137,7 @@ class _Recording:
             return None
         reading_files = _meanwhile(self._read_files)
         reporting = _meanwhile(lambda: self._reported(reading_files, succeeded=succeeded))
+        linking = _meanwhile(lambda: self._links(reading_files.result()))
         self._loaded.result()
         from shadowplan.service.files import Files
         from shadowplan.service.recording.writing import RecordRun
@@ -147,8 +151,18 @@ class _Recording:
         workspace = self._tool.workspace
         run = RunPacker(self._providers, calls, reported, attribution, gathered, workspace).pack()
         files = Files.of(gathered) if gathered and not problem else None
-        name, unit, other_names = self._destination
-        answer = self._connected().call(RecordRun(name, run.pack(), files, unit, other_names))
+        destination = self._destination
+        recording = RecordRun(
+            destination.name,
+            run.pack(),
+            files,
+            destination.unit,
+            destination.other_names,
+            links=linking.result(),
+            saves_plan=self._plan_digest(self._command.value("out")) if succeeded else "",
+            applies_plan=self._applied_plan,
+        )
+        answer = self._connected().call(recording)
         twins = {str(history.address) for history in attribution.histories if history.ambiguous}
         return _Outcome(
             stack=answer.stack,
@@ -176,6 +190,18 @@ class _Recording:
         except InputError as error:
             return ToolsFiles(None, str(error))
         return read_tools_files(self._command, self._settings, planned, is_tofu=is_tofu)
+
+    def _links(self, files: "ToolsFiles") -> "RecordedLinks":
+        from shadowplan_workers.recorder.neighbours import recorded_links
+
+        sources = files.gathered.sources if files.gathered else None
+        return recorded_links(self._tool, sources, self._destination)
+
+    def _plan_digest(self, path: str) -> str:
+        """Return what tells a plan file from any other, or nothing if there is no such file."""
+        with suppress(OSError), (self._command.folder / path).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+        return ""
 
     def _plan_variables(self) -> dict[str, object]:
         """Return a saved plan's variables. Call it before the apply, which may remove the plan."""

@@ -41,7 +41,7 @@ def identify_unit(prefix: str, tool_folder: Path, started_in: Sequence[Path]) ->
             steps = list(place.relative_to(start).parts)
             names.append(_name(prefix, steps, start))
             names.append(_name(prefix, [step for step in steps if step != _GENERATED], start))
-    return Destination(name, path, tuple(dict.fromkeys(names)))
+    return Destination(name, path, tuple(dict.fromkeys(names)), folder)
 
 
 def _name(prefix: str, steps: Sequence[str], top: Path) -> str:

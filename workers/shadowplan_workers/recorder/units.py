@@ -18,6 +18,7 @@ from shadowplan.settings import load_settings, settings_file
 from shadowplan_workers.recorder.tool.command import RECORDED
 from shadowplan_workers.recorder.tool.running import SignalWitness, become, exit_code, run_tool
 
+TERRAGRUNT_VARIABLE = "RECORDED_TERRAGRUNT"  # It tells each unit's recorder which program this is.
 _WORKING_DIR_VARIABLES = ("TG_WORKING_DIR", "TERRAGRUNT_WORKING_DIR")
 _NAMED_TOOL = ("TG_TF_PATH", "TERRAGRUNT_TFPATH")
 
@@ -36,6 +37,7 @@ def record_units(words: Sequence[str], prefix: str | None, warn: Callable[[str],
             become(words)
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="shadowplan-")))
         environment["PATH"] = f"{folder}{os.pathsep}{os.environ.get('PATH', '')}"
+        environment[TERRAGRUNT_VARIABLE] = os.path.abspath(shutil.which(words[0]) or words[0])
         options = [f"--unit-of={place}" for place in _starting_folders(words)]
         options.append(f"--stack={prefix or ''}")
         for name in ("tofu", "terraform"):

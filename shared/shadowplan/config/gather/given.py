@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from shadowplan.config.ephemeral_variables import from_environment
 from shadowplan.config.gather.disk import listed, read_bytes
 from shadowplan.config.inputs import Given, Sources
-from shadowplan.config.merging import ProposedInputs, text_digest
+from shadowplan.config.merging import ProposedInputs, text_digest, without_restated_values
+from shadowplan.config.model import VariableBlock
 from shadowplan.config.repository import Repository, find_repository
-from shadowplan.config.variables import written_in
+from shadowplan.config.variables import root_values, written_in
 from shadowplan.encoding import as_text
 from shadowplan.language.problems import ConfigError, Problems, printable
 from shadowplan.language.syntax import Expr, decode_text, expression_of
@@ -162,3 +163,31 @@ def _var_file(
     if committed is None:
         return [file]
     return [replace(file, committed=text_digest(as_text(committed, "replace")))]
+
+
+def suspected_files(
+    gathered: Sources, declared: Mapping[str, VariableBlock], folder: Path
+) -> list[Given]:
+    """Return the tracked variable files that a tool's saved plan may have been given by option.
+
+    Such a file sets a variable whose value nothing else explains, and sets it to that value.
+    """
+    needed = without_restated_values(gathered, declared).variables
+    unexplained = {value.name for value in needed if value.is_from_saved_plan}
+    repository = find_repository(folder) if unexplained else None
+    if repository is None:
+        return []
+    planned = root_values(declared, gathered.variables, Problems())
+    suspects = []
+    for path in sorted(repository.tracked):
+        if not path.endswith((".tfvars", ".tfvars.json")):
+            continue
+        # Reading it as outside git spares asking git about each of what may be thousands.
+        for file in _var_file(repository.top / path, None, Problems()):
+            names = unexplained & written_in(file, Problems()).keys()
+            values = root_values(declared, [file], Problems()) if names else {}
+            if any(values[name] == planned[name] for name in names):
+                suspect = Given(printable(path), "", owner="suspected", path=printable(path))
+                digest = text_digest(file.text)
+                suspects.append(replace(suspect, repository=repository.identity, committed=digest))
+    return suspects

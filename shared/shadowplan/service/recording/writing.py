@@ -13,7 +13,9 @@ import msgspec
 from msgspec.structs import replace
 
 from shadowplan.config.ephemeral_variables import without_ephemeral
+from shadowplan.config.gather import Gathered
 from shadowplan.config.inputs import unpack_sources
+from shadowplan.config.merging import without_restated_values
 from shadowplan.config.variables import root_values
 from shadowplan.errors import InputError
 from shadowplan.fleet.steps.confining import check_keeps_credentials
@@ -21,6 +23,7 @@ from shadowplan.journal.stack_files import StackFiles, put_files
 from shadowplan.journal.stack_secrets import remembering_copies
 from shadowplan.journal.stacks import StackRecord, check_stack_name, update_stack_record
 from shadowplan.journal.store import Append, Journal, pages
+from shadowplan.journal.tool_plans import keep_plan_variables, take_plan_variables
 from shadowplan.language.problems import Problems
 from shadowplan.records.events import InstanceState
 from shadowplan.records.fold import EMPTY
@@ -29,6 +32,7 @@ from shadowplan.service.files import Files, store_files
 from shadowplan.service.operation import Caller, Operation
 from shadowplan.service.recording.baseline import Baseline
 from shadowplan.service.recording.events import RunEvents
+from shadowplan.service.recording.links import RecordedLinks, link_recorded_stack
 from shadowplan.service.recording.model import RecordedRun, unpack_run
 
 _INSTANCES_IN_A_BATCH = 100
@@ -53,12 +57,16 @@ class RecordRun(Operation[RecordedInto]):
     files: Files | None = None
     unit: str = ""
     other_names: tuple[str, ...] = ()
+    links: RecordedLinks = RecordedLinks()
+    saves_plan: str = ""  # A digest of the plan file that the run has written,
+    applies_plan: str = ""  # or of the one that it has applied.
 
     def perform(self, backend: Backend, caller: Caller) -> RecordedInto:
         check_stack_name(self.stack)
         journal, run = backend.journal, unpack_run(self.run)
-        files, secrets = _storable(self.files)
         stack = self._choose_stack(backend, caller, run)
+        gathered = self._storable(journal, stack)
+        files = Files.of(gathered) if gathered else None
         record = backend.record(stack)
         if record and record.recorded and not caller.has_key:
             check_keeps_credentials(backend.settings.stack_credentials(), journal, stack, record)
@@ -68,7 +76,10 @@ class RecordRun(Operation[RecordedInto]):
         # A shadow that hears of the run's jobs must find the files that they were made from.
         if baseline.takes_files or not (record and record.sources):
             sources = store_files(backend, caller, files).pack() if files else b""
-            _update(backend, stack, sources=sources, secrets=tuple(sorted(secrets)))
+            _update(backend, stack, sources=sources, secrets=_secrets_of(gathered))
+            link_recorded_stack(journal, caller, stack, run, self.links, self.unit, gathered)
+        if gathered and self.saves_plan:
+            keep_plan_variables(journal, stack, self.saves_plan, gathered.sources.variables)
         events = RunEvents(journal, stack, f"recorded-{os.urandom(6).hex()}", run)
         for batch in pages(_appends(stack, run, states, baseline, events), _INSTANCES_IN_A_BATCH):
             _append(journal, stack, batch)
@@ -83,6 +94,20 @@ class RecordRun(Operation[RecordedInto]):
             copied_secrets=remembering_copies(journal, stack, claimed).copied_secrets,
         )
         return RecordedInto(stack)
+
+    def _storable(self, journal: Journal, stack: str) -> Gathered | None:
+        """Return the files, with each variable's origin and without the ephemeral values."""
+        if self.files is None:
+            return None
+        gathered = self.files.parsed()
+        declared, sources = gathered.config.root.variables, gathered.sources
+        if self.applies_plan:
+            planned = take_plan_variables(journal, stack, self.applies_plan)
+            if planned is None:
+                sources = without_restated_values(sources, declared)
+            else:
+                sources = replace(sources, variables=planned)
+        return gathered._replace(sources=without_ephemeral(sources, declared))
 
     def _choose_stack(self, backend: Backend, caller: Caller, run: RecordedRun) -> str:
         if not self.unit:
@@ -103,14 +128,13 @@ class RecordRun(Operation[RecordedInto]):
         return self.files is not None and self.files.sources.cwd == folder
 
 
-def _storable(files: Files | None) -> tuple[Files | None, set[str]]:
-    """Return the files less their ephemeral variables, and the secrets among the others."""
-    if files is None:
-        return None, set()
-    config = files.parsed().config
-    sources = without_ephemeral(files.sources, config.root.variables)
-    values = root_values(config.root.variables, sources.variables, Problems())
-    return replace(files, sources=sources), config.secrets_with(values)
+def _secrets_of(gathered: Gathered | None) -> tuple[str, ...]:
+    """Return the secrets among the stack's variables and their defaults."""
+    if gathered is None:
+        return ()
+    config = gathered.config
+    values = root_values(config.root.variables, gathered.sources.variables, Problems())
+    return tuple(sorted(config.secrets_with(values)))
 
 
 def _claimed(

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from shadowplan.addresses import Address
 from shadowplan.addresses.sources import short_source
+from shadowplan.config.checks import schema_in
 from shadowplan.config.gather import Gathered
 from shadowplan.formats.state_file import StateFile, StateInstance
 from shadowplan.lifecycle import sensitivity
@@ -39,7 +40,7 @@ from shadowplan_workers.recorder.journalling.provider_settings import Moment, Pr
 from shadowplan_workers.recorder.tool.installed import InstalledProvider
 from shadowplan_workers.recorder.tool.state_and_plan import PlanEntry, StateAndPlan
 
-_BUILTIN_TYPE = "terraform_data"
+_BUILTIN_TYPES = ("terraform_data", "terraform_remote_state")
 
 
 class RunPacker:
@@ -82,7 +83,7 @@ class RunPacker:
             schemas=self._schemas,
             setups=self._setups,
             versions={build.source: build.version for build in self._builds.values()},
-            unwatched=[str(address) for address in bypassed if address.type != _BUILTIN_TYPE],
+            unwatched=[str(address) for address in bypassed if address.type not in _BUILTIN_TYPES],
             objects_before={str(found.address): _objects(found) for found in before.instances},
             serial_before=before.serial,
             serial=latest.serial,
@@ -116,16 +117,18 @@ class RunPacker:
         return instances.values()
 
     def _builtin_instances(self, state: StateFile) -> Iterable[RecordedInstance]:
-        """Yield each `terraform_data`. The tool answers for those itself, so they have no calls."""
-        found = [instance for instance in state.instances if instance.address.type == _BUILTIN_TYPE]
+        """Yield the instances that the tool answers for itself, and that so have no calls."""
+        found = [
+            instance for instance in state.instances if instance.address.type in _BUILTIN_TYPES
+        ]
         if not found:
             return
         schemas = builtin_schemas()
-        schema = schemas.resource(_BUILTIN_TYPE)
-        assert schema
         no_settings = Typed(schemas.provider.block.type, {})
         setup = self._add_setup(BUILTIN_BUILD, schemas.provider, no_settings)
         for instance in found:
+            schema = schema_in(schemas, instance.address.mode, instance.address.type)
+            assert schema
             yield RecordedInstance(
                 subject=_subject(instance.address, BUILTIN_BUILD),
                 provider=instance.provider,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from shadowplan.config.gather import Gathered, gather, read_given, read_modules
+from shadowplan.config.gather.given import suspected_files
 from shadowplan.config.inputs import Given
 from shadowplan.errors import InputError
 from shadowplan.settings import Settings
@@ -35,7 +36,9 @@ def read_tools_files(
         with suppress(InputError):
             modules = read_modules(command.folder, given, os.environ, reach)
         return ToolsFiles(modules, problem=str(error).partition("\n")[0])
-    return ToolsFiles(found._replace(sources=replace(found.sources, folder="")))
+    suspects = suspected_files(found.sources, found.config.root.variables, command.folder)
+    sources = replace(found.sources, folder="", variables=(*found.sources.variables, *suspects))
+    return ToolsFiles(found._replace(sources=sources))
 
 
 def _given(command: Command, planned: Mapping[str, object]) -> list[Given]:
