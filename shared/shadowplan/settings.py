@@ -156,7 +156,7 @@ class Settings(Section, frozen=True, kw_only=True):
     def reach(self, *, named_by_root: bool = False, recorded: bool = False) -> Reach:
         allowed = [Path(path).expanduser() for path in self.allow_paths]
         private = [settings_file(os.environ), Path(self.spool_dir), *self.provider_dirs]
-        return Reach(allowed, private, named_by_root, recorded)
+        return Reach(allowed, private, named_by_root, recorded, shared_workers=not self.embedded)
 
 
 def settings_file(environ: Mapping[str, str]) -> Path:

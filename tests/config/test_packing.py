@@ -22,6 +22,7 @@ TRACKED = {
     "live/data/d.txt": "d",
 }
 UNTRACKED = {"shared/own.env": "secret", "build/fn.zip": "zip"}
+UNTRACKED |= {"live/.terraform/fn.zip": "", "live/.terraform/terraform.tfstate": ""}
 SHARED = {"../shared/a.yaml", "../shared/b.yaml"}
 ROOT = {"notes.md", "data/d.txt"}
 LATER = 'resource "terraform_data" "x" {}\n'
@@ -107,6 +108,8 @@ READS = {
         'data "external" "e" { program = ["sh", "-c", "sh ../shared/a.yaml"] }',
         SHARED | ROOT,
     ),
+    "a build in .terraform": (reading('file(".terraform/fn.zip")'), {".terraform/fn.zip"}),
+    "the backend's settings": (reading('file(".terraform/terraform.tfstate")'), set()),
     "a remote path": ('resource "aws_iam_role" "r" { path = "/" }', set()),
 }
 

@@ -227,7 +227,8 @@ def test_a_freeze_around_a_replacements_delete_never_leaves_it_half_done(
 ):
     def pet(length):
         # Its delete, which goes first, or that of the pet itself, turns the freeze on.
-        freezing = {"provisioner": {"local-exec": {"when": "destroy", "command": "touch FREEZE"}}}
+        command = f"touch {house.folder}/FREEZE"
+        freezing = {"provisioner": {"local-exec": {"when": "destroy", "command": command}}}
         pets = {"pet": {"length": length} | (freezing if after else {})}
         if not after:
             pets["first"] = freezing | {"count": 2 - length, "depends_on": ["random_pet.pet"]}
@@ -274,17 +275,14 @@ def documented_provisioners():
     return re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1]
 
 
-def test_the_documented_provisioners_run_once_and_never_in_a_replay(house, stack):
-    source, names = (
-        house.write(documented_provisioners(), "pet.tf.yaml"),
-        house.folder / "names.txt",
-    )
-    house.client.apply(source, stack=stack).wait()
-    house.run("replay", "--stack", stack)
-    assert (
-        names.read_text() == attributes(house.client.state(stack))["random_pet.name"]["id"] + "\n"
-    )
-    house.client.destroy(source, stack=stack).wait()
+def test_the_documented_provisioners_run_once_and_never_in_a_replay(project, stack):
+    source = project.write(documented_provisioners(), "pet.tf.yaml")
+    names = project.folder / "names.txt"
+    project.run("apply", source, "--stack", stack, "--auto-approve")
+    project.run("replay", "--stack", stack)
+    state = project.json("state", "pull", "--stack", stack)
+    assert names.read_text() == attributes(state)["random_pet.name"]["id"] + "\n"
+    project.run("destroy", source, "--stack", stack, "--auto-approve")
     assert not names.exists()
 
 

@@ -9,8 +9,6 @@ from tests.support.sentry import SentryMock
 from tests.support.waiting import until
 from tests.support.watching import strict
 
-FILE = {"resource": {"local_file": {"note": {"filename": "note.txt", "content": "as planned"}}}}
-
 
 @pytest.fixture
 def sentry(fleet):
@@ -40,7 +38,8 @@ def alerts(worker, sentry):
 
 def test_a_file_edited_behind_the_fleets_back_alerts_once_with_two_schedulers(fleet, sentry):
     worker = fleet.worker()
-    stack = {"resource": FILE["resource"] | {"random_pet": {"still": {}}}}
+    note = {"filename": str(fleet.folder / "note.txt"), "content": "as planned"}
+    stack = {"resource": {"local_file": {"note": note}, "random_pet": {"still": {}}}}
     fleet.client.apply(stack, stack="shop").wait()
     watch(fleet), watch(fleet)
     after_more_refreshes(fleet, "shop", "random_pet.still")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from shadowplan import Client
 from shadowplan.errors import ShadowplanError
 from tests.support import parts
 
@@ -31,11 +32,21 @@ def change_files(folder, before):
 
 
 @each_case
-def test_the_client_plans_as_tofu_does(case, running_fleet, client, stack):
+def test_the_client_plans_as_tofu_does(case, request, stack, tmp_path):
     assert case["providers"].items() <= parts.CURRENT.items()
+    if any({"write", "remove"} & set(step.get("before", ())) for step in case["steps"]):
+        # Only on the embedded default do providers work on the files that a user edits.
+        project = request.getfixturevalue("project")
+        with project.inside(), Client() as client:
+            check_steps(case, client, project.folder, stack)
+    else:
+        check_steps(case, request.getfixturevalue("client"), tmp_path, stack)
+
+
+def check_steps(case, client, folder, stack):
     for number, step in enumerate(case["steps"]):
         config, before, expected = step["config"], step.get("before", {}), step["expect"]
-        change_files(running_fleet.folder, before)
+        change_files(folder, before)
         if "taint" in before:
             client.taint(before["taint"], stack=stack).wait()
         for address, object_id in before.get("import", {}).items():

@@ -100,7 +100,7 @@ class Worker:
             "journal": [self._watch.look],
             "heartbeat": [self._beat],
             "broker": [self._follow_broker],
-            "upkeep": [self._upkeep, self._alert_on_stuck],
+            "upkeep": [self._upkeep, self._alert_on_stuck, self._runner.release_ended_runs],
             "retention": [self._list_builds, self._tidy],
             "rollouts": [self._drive_rollouts],
             "alerts": [self._relay_alerts],

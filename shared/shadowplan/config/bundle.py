@@ -74,7 +74,7 @@ class Bundle(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     modes: dict[str, int] = {}  # Permissions, where they are neither 644 nor 755.
     empty_folders: tuple[str, ...] = ()
     untracked: tuple[str, ...] = ()  # The files that lie in a repository, and git did not track.
-    absolute_paths: bool = False  # A provider is given an absolute path into the checkout.
+    absolute_outputs: tuple[str, ...] = ()  # Where providers are told to write on a worker's disk.
     # The last two are only for files that jobs wrote. See `folders.py`.
     removed: tuple[str, ...] = ()
     replaced: dict[str, str] = {}  # The digest of the stack's own file, where it had one.

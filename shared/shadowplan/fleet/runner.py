@@ -124,6 +124,9 @@ class Runner:
         self._account(running.claim, ending)
         return following
 
+    def release_ended_runs(self) -> None:
+        self._open.release_ended()
+
     def renew_leases(self, through: Journal) -> None:
         """And abandon the jobs that have lost theirs, as to a cancel."""
         held = self.held.copy()
@@ -143,7 +146,7 @@ class Runner:
                 return self._step(claim), None
             self._large_jobs.expect(claim.lease, running.abandoned)
             attempt = Attempt(running, self._run_of(claim), self._services)
-            return _JOBS[claim.job.operation](attempt), attempt.head
+            return attempt.with_files(_JOBS[claim.job.operation](attempt)), attempt.head
         except Exception as error:
             if not isinstance(error, _FORESEEN):
                 self._on_fault(error, claim.lease)
@@ -159,10 +162,8 @@ class Runner:
         run = self._open.get(claim.lease.run, claim.epoch)
         for source in run.context.builds:
             run.world.build(source)
-        run.is_applying = claim.job.operation not in _LOOKING and run.basis.goal.mode in (
-            "build",
-            "destroy",
-        )
+        if claim.job.operation not in _LOOKING and run.basis.goal.mode in ("build", "destroy"):
+            run.folder.begin_applying()
         return run
 
     def _undone(self, claim: Claim, error: Exception) -> Ending:
@@ -202,4 +203,4 @@ class Runner:
             outcome = f"run {ending.close}" if ending.close else f"{job.operation} {ending.status}"
             log.log(level, outcome, extra=lease.log_ids)
         if ending.close:
-            self._open.recent.drop((lease.run, claim.epoch or lease.token))
+            self._open.release(lease.run)

@@ -31,6 +31,7 @@ class StackRecord(Stored, frozen=True, kw_only=True):
     tool_serial: int | None = None  # That of the tool's state, when it was last recorded.
     unit: str = ""  # If Terragrunt ran the tool: the unit's path from the top of its repository.
     written: str = ""  # The bundle of the files that providers wrote.
+    writing_run: str = ""  # An apply whose jobs may hold later ones. See fleet/folders/store.py.
     destroyed: bool = False  # Its files are kept only for what is left to resolve.
     secrets: tuple[str, ...] = ()  # Those of its variables and of its providers' settings.
     copied_secrets: tuple[str, ...] = ()  # Each that a provider has ever copied into its state.

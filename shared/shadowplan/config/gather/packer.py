@@ -152,6 +152,13 @@ class Packer:
             return  # The bundle must not tell what exists out of reach.
         self._keep(place, need, listing)
 
+    def expect_output(self, place: str) -> None:
+        """Note that a provider will write there, so an old copy that is left out hides nothing."""
+        if self.view.withheld_by(place) and self.may_read(place):
+            self._left_out.pop(place, None)
+            self._packed[place] = Need.EXACT
+            self._view = None
+
     @property
     def view(self) -> Bundle:
         """What has been packed so far, for reading."""
@@ -165,7 +172,7 @@ class Packer:
             )
         return self._view
 
-    def bundle(self, modules: dict[str, Placed], in_folder: bool, absolute_paths: bool) -> Bundle:
+    def bundle(self, modules: dict[str, Placed], in_folder: bool, outputs: set[str]) -> Bundle:
         modes = dict(sorted(self._modes.items()))
         left_out = dict(sorted(self._left_out.items()))
         return Bundle(
@@ -180,7 +187,7 @@ class Packer:
             modes={place: mode for place, mode in modes.items() if mode not in (0o644, 0o755)},
             empty_folders=tuple(sorted(self._empty_folders)),
             untracked=tuple(sorted(filter(self._is_untracked, self.files))),
-            absolute_paths=absolute_paths,
+            absolute_outputs=tuple(sorted(outputs)),
         )
 
     def _is_packed(self, place: str, need: Need) -> bool:
@@ -323,8 +330,9 @@ class Packer:
         if is_under(real, self._private) or {".git", ".shadowplan"} & set(real.split("/")):
             return True
         # An installed module lies in `.terraform`, and a Terragrunt unit in its cache.
-        holder = nearest(real, self._own) or ""
-        return any(map(is_tool_folder, real.removeprefix(holder).split("/")))
+        inside = real.removeprefix(nearest(real, self._own) or "")
+        # Some modules build things in `.terraform`, so a path into it may be named.
+        return any(map(is_tool_folder, inside.removeprefix("/.terraform/").split("/")))
 
     def _is_code(self, real: str, need: Need) -> bool:
         """Return whether a variable file is part of the code, and not one stack's own values."""

@@ -25,7 +25,7 @@ from shadowplan.config.inputs import state_path
 from shadowplan.config.model import ResourceBlock
 from shadowplan.config.path_arguments import Role, may_be_path, words_of
 from shadowplan.config.reach import Reach
-from shadowplan.language.problems import ConfigError, Problems
+from shadowplan.language.problems import ConfigError, Problems, printable
 from shadowplan.language.syntax import AttributeNode, BlockNode, Body, Expr, parse_template, tree
 from shadowplan.language.syntax.body import DYNAMIC
 from shadowplan.language.syntax.embedded import expression_in
@@ -102,7 +102,8 @@ class Reads:
 
     def __init__(self, packer: Packer, reach: Reach, root: Found, *, in_folder: bool) -> None:
         self.states: dict[str, bytes] = {}  # By path, the outputs of each state file that it reads.
-        self.absolute_paths = False
+        self.absolute_outputs: set[str] = set()
+        self._outputs: set[str] = set()
         self._packer = packer
         self._reach = reach
         self._root = root
@@ -128,6 +129,8 @@ class Reads:
             self._guess_from_literals(variables)
         for place, need in sorted(self._wanted.items(), key=_surest_and_deepest):
             self._packer.pack(place, need, required=False)
+        for place in self._outputs:
+            self._packer.expect_output(place)
 
     def _matters(self, module: Found) -> bool:
         for _, found in module.all():
@@ -288,21 +291,24 @@ class Reads:
             return
         if posixpath.isabs(outline) or outline.startswith("~"):
             # The provider will open it on the worker's own disk.
+            if role == "write" and outline[0] == "/" and HOLE not in outline:
+                self.absolute_outputs.add(printable(posixpath.normpath(outline)))
             known = _known_folder(outline) if HOLE in outline else outline
             if outline[0] == "~" or not self._packer.is_in_checkout(self._place_of(known)):
                 return
-            self.absolute_paths = True
         if HOLE in outline:
             self._want_known_folder(outline, module)
             return
         place = self._place_of(outline)
+        if role == "write":
+            self._outputs.add(place)
         if role in ("run", "maybe") and not os.path.lexists(self._packer.real(place)):
             return
         if self._guessing or (role in ("run", "maybe") and is_above_root(place)):
             self._want(place, Need.GUESSED)
             return
         self._files.trust(place)
-        self._packer.pack(place, Need.EXACT, required=role != "maybe")
+        self._packer.pack(place, Need.EXACT, required=role in ("read", "run"))
 
     def _want_known_folder(self, outline: str, module: Found) -> None:
         if outline.startswith(HOLE):

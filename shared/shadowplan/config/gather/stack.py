@@ -185,7 +185,7 @@ class _Gathering:
         if reading and all(module.declared.readable for module in modules.values()):
             reads.pack(values, complete=complete)
         placed = {key: module.placed for key, module in modules.items()}
-        return packer.bundle(placed, in_folder, reads.absolute_paths), reads.states
+        return packer.bundle(placed, in_folder, reads.absolute_outputs), reads.states
 
     def _other_states(self) -> tuple[OtherState, ...]:
         if self._folder is None:

@@ -161,8 +161,8 @@ def _plan(
             provider = run.world.provider(run.world.recorded_setup(state.provider, state.applied))
         else:
             provider = run.world.provider(setup_of(run.planner.prior, state.provider))
-        with provider.lease(run.id) as process:
-            schema = run.basis.schema(state.provider, address)
+        schema = run.basis.schema(state.provider, address)
+        with provider.lease(run.id, run.folder.visit(job, schema).folder) as process:
             return run_job(job, schema, process, run.plugins.rules).change
     except ShadowplanError:
         return None

@@ -1,13 +1,14 @@
 """The planner's `World`, on a worker."""
 
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 from shadowplan.addresses import Address, ProviderRef
 from shadowplan.addresses.sources import short_source
 from shadowplan.config.bundle import Bundle
+from shadowplan.config.provider_paths import GivenPath, paths_in
 from shadowplan.fleet.driving.ephemerals import Ephemerals
+from shadowplan.fleet.folders.base import RunFolder
 from shadowplan.fleet.jobs.configured import ConfiguredProvider, configured
 from shadowplan.fleet.plugins import Plugins
 from shadowplan.fleet.queue.store import Runs
@@ -37,15 +38,13 @@ class _LeasedForEachCall(NamedTuple):
 
 
 class FleetWorld:
-    """`builds` has each provider's version and digest. `folder` gives the one that providers work
-    in, unless that is the worker's own, and `written` what they have written at a place."""
+    """`builds` has each provider's version and digest."""
 
     def __init__(
         self,
         run: str,
         builds: Mapping[str, tuple[str, str]],
-        folder: Callable[[], Path | None],
-        written: Callable[[str], dict[str, bytes]],
+        folder: RunFolder,
         runs: Runs,
         plugins: Plugins,
         secrets: Secrets,
@@ -56,7 +55,6 @@ class FleetWorld:
         self._secrets = secrets
         self._pinned = builds
         self._folder = folder
-        self._written = written
         self._runs = runs
         self._plugins = plugins
         self._builds: dict[str, Build] = {}
@@ -85,7 +83,7 @@ class FleetWorld:
         return self._answers[question]
 
     def written(self, question: str, place: str) -> Mapping[str, bytes]:
-        if not (files := self._written(place)):
+        if not (files := self._folder.written_at(place)):
             return {}
         journal = self._runs.journal
         name = self.answer(question, lambda: put_bundle(journal, Bundle(files, {})))
@@ -103,7 +101,11 @@ class FleetWorld:
         return Answering.configured(self, setup, stage, live) if recorded else live
 
     def open(self, address: Address, setup: Setup, schema: Schema, config: Marked) -> Typed:
-        return self.ephemerals.open(address, self.provider(setup), schema, config)
+        paths = paths_in(
+            schema.codec.decode(config.value), schema.block, address.mode, address.type
+        )
+        provider = self._configured(*setup, paths)
+        return self.ephemerals.open(address, provider, schema, config)
 
     def provider(self, setup: Setup) -> ConfiguredProvider:
         # An evaluation gives one setup again and again. Holding it keeps its id from being reused.
@@ -128,6 +130,11 @@ class FleetWorld:
             self._recorded_setups[key] = Setup(ref, current)
         return self._recorded_setups[key]
 
-    def _configured(self, ref: ProviderRef, config: Typed) -> ConfiguredProvider:
+    def _configured(
+        self, ref: ProviderRef, config: Typed, paths: Iterable[GivenPath] = ()
+    ) -> ConfiguredProvider:
+        """Return a provider, in the stack's folder if its settings or `paths` need that."""
         journal, build = self._runs.journal, self.build(ref.source)
-        return configured(journal, self._plugins.pool, ref, build, config, self._folder())
+        settings = paths_in(config.value, self.schemas(ref.source).provider.block, "provider", "")
+        folder = self._folder.root_for([*settings, *paths])
+        return configured(journal, self._plugins.pool, ref, build, config, folder)

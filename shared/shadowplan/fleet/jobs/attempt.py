@@ -11,8 +11,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from shadowplan.addresses import parse_address
-from shadowplan.errors import InfrastructureError, ShadowplanError
+from shadowplan.errors import InfrastructureError, ShadowplanError, raised_at
 from shadowplan.fleet.driving.open_run import OpenRun
+from shadowplan.fleet.folders.base import Kept, Visit
 from shadowplan.fleet.jobs.configured import ConfiguredProvider
 from shadowplan.fleet.jobs.intents import Intents
 from shadowplan.fleet.jobs.live_calls import Answerers, LiveCalls
@@ -76,6 +77,7 @@ class Attempt:
             services.claims, running, Head(claim.head, state), services.draining
         )
         self._record: JobEvent | None = None  # Of the last `perform`; no result if it raised.
+        self._visits: list[Visit] = []
 
     @property
     def head(self) -> Head:
@@ -92,10 +94,12 @@ class Attempt:
         sizes.check_config(job)
         self._running.wait_for_room(job)
         self._journal.put_schema(schema)
+        visit = self.run.folder.visit(job, schema, is_sure=provider.folder is not None)
+        self._visits.append(visit)
         calls: list[Call] = []
         try:
             with (
-                provider.lease(self.claim.lease.run) as process,
+                provider.lease(self.claim.lease.run, visit.folder) as process,
                 services.recent_secrets.including(job, schema),
             ):
                 recording = RecordingProvider(
@@ -156,6 +160,22 @@ class Attempt:
             if told or error or warnings
             else None,
         )
+
+    def with_files(self, ending: Ending) -> Ending:
+        """Add the files that the job wrote. No failure here may cost the provider's answer."""
+        for visit in self._visits:
+            try:
+                kept = self.run.folder.changes_of(visit)
+            except Exception as error:
+                why = f"{self.address}: the files that it wrote are not kept: {raised_at(error)}."
+                kept = Kept(warnings=(why,))
+            if kept.writes:
+                ending = replace(ending, writes=(*ending.writes, *kept.writes), pin=True)
+            if kept.warnings:
+                report = ending.report or JobReport(job=self.claim.lease.job, status=ending.status)
+                warnings = (*report.warnings, *kept.warnings)
+                ending = replace(ending, report=replace(report, warnings=warnings))
+        return ending
 
     def bare_ending(self, done: Performed, effect: Effect, error: Exception) -> Ending:
         """Return an ending that stores only the job's effect, since the full one raised."""

@@ -40,7 +40,7 @@ class ConfiguredProvider:
         self.build = build
         self.setup = ""  # Its digest in the journal, once a process has been leased.
         self.warnings: tuple[Diagnostic, ...] = ()  # Of its own configuration, likewise.
-        self._folder = folder
+        self.folder = folder  # Where it works, unless a job needs the stack's folder.
         self._journal = journal
         self._pool = pool
         self.schema = schema = pool.schemas(build).provider
@@ -53,10 +53,10 @@ class ConfiguredProvider:
         self.credentials |= inherited_secrets()
 
     @contextmanager
-    def lease(self, run: str) -> Iterator[Provider]:
+    def lease(self, run: str, folder: pathlib.Path | None = None) -> Iterator[Provider]:
         build = self.build
         held = self._pool.lease(
-            build, self.key, self._configure, self._folder, settings=self._texts, run=run
+            build, self.key, self._configure, folder or self.folder, settings=self._texts, run=run
         )
         with held as (provider, configuring):
             self.warnings = configuring[1]

@@ -96,5 +96,5 @@ class Answerers:
         if method in (methods.VALIDATE_PROVISIONER, methods.PROVISION):
             config = request.get("provisioner_config", b"")
             request = request | {"provisioner_config": self._fleeting.get(config, config)}
-            return plugins.provisioners.answer(method, request, self._run.folder())
+            return plugins.provisioners.answer(method, request, self._run.folder.root())
         return self._process.call(method, request)

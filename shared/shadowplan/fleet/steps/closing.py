@@ -70,12 +70,12 @@ def save_plan(claim: Claim, run: OpenRun) -> Ending:
     changed = [
         name for name, action, *_ in outputs_view(plan).output_changes() if action != "no-op"
     ]
-    written, unkept = run.store_written()
+    files = run.folder.end_phase()
     plan = replace(
         plan,
         not_found=tracking.not_found(run, planned.values()),
         relevant=tracking.relevant_drift(run, planned.values(), changed),
-        written=written,
+        written=files.name,
         secrets=secrets,
         approvals_needed=approvals_needed(run.plugins.approvals, run.name),
     )
@@ -86,8 +86,8 @@ def save_plan(claim: Claim, run: OpenRun) -> Ending:
         outputs = {"outputs_before": plan.outputs_before, "planned_outputs": plan.outputs_after}
         kept = (first_phase_record(run, planned, errors, secrets, **outputs),)
         plan = replace(plan, record=kept[0].since + 1)
-    writes = plan_writes(run.runs, run.id, plan)
-    report = _warning(claim, (*warnings, *unkept))
+    writes = (*files.writes, *plan_writes(run.runs, run.id, plan))
+    report = _warning(claim, (*warnings, *files.warnings))
     if run.request.kind == "plan":
         if record and has_inputs(record, run.request.sources):  # Other files may point elsewhere.
             tracking.after_plan(run, planned.values())
@@ -111,6 +111,8 @@ def begin_apply(
     check_asked_for(run.context, changes)
     tracking.after_plan(run, changes)
     begun = replace(_with_files(run, record, plan.secrets), unfinished=True)
+    if run.folder.has_job_changes:
+        begun = replace(begun, written=plan.written, writing_run=run.id)
     writes = (
         *applying_writes(run.id, plan_run, plan),
         # Before any job, so that `resolve` and `destroy` know the providers whatever happens next.
@@ -161,6 +163,7 @@ def finish(claim: Claim, run: OpenRun) -> Ending:
     if updated != record or (stored and not run.journal.sealed_files(run.name)):
         writes = record_writes(run.journal, run.name, updated)
     failed = errors or (ending.report and ending.report.error)
+    writes = (*ending.writes, *writes)
     return replace(ending, writes=writes, guarded=True, close="failed" if failed else "succeeded")
 
 
@@ -171,20 +174,21 @@ def _finish_apply(
     ended = {JobId.parse(report.job): str(report.status) for report in errors}
     tracking.after_apply(run, failed=bool(plan.held or errors))
     closed = close_apply(run.applier, plan, record.output_values, [job.address for job in ended])
-    written, unkept = run.store_written()
-    report = _warning(claim, (*closed.warnings, *unkept))
+    files = run.folder.end_phase()
+    report = _warning(claim, (*closed.warnings, *files.warnings))
     if closed.error:
         report = failure_report(claim.lease.job, closed.error)
     if plan.held and not any(one.status == "held" for one in errors):
         job, message = str(JobId("diff", "", min(plan.held))), "\n".join(plan.held.values())
         report = JobReport(job=job, status="held", error="OutcomeUnknownError", message=message)
-    ending = Ending(report=report)
+    ending = Ending(report=report, writes=tuple(files.writes))
     if errors:
         edits = partial(closing_edits, run.id, run.results.all_planned().values(), ended)
         ending = replace(ending, appends=appends_of(run.journal, run.id, run.name, edits))
     record = replace(
         _with_outputs(record, closed.outputs),
-        written=written,
+        written=files.name,
+        writing_run="",
         unfinished=bool(errors or (report and report.error)),
     )
     if plan.record:

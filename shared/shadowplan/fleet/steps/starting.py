@@ -1,6 +1,7 @@
 """A run's first step: it settles the files, provider builds and moves, and lays out the jobs."""
 
 import os
+import time
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from shadowplan.config.safeguards import StackVersion, refuse_emptied, refuse_fo
 from shadowplan.config.variables import warning_lines
 from shadowplan.errors import InputError, StalePlanError
 from shadowplan.fleet.driving.open_run import OpenRun, OpenRuns
+from shadowplan.fleet.jobs.running import Postponed
 from shadowplan.fleet.queue.claims import Claim, Ending
 from shadowplan.fleet.queue.model import Context, JobReport, Request, RolloutStep, failure_report
 from shadowplan.fleet.queue.store import Write, progress_write
@@ -43,6 +45,8 @@ from shadowplan.planning.order.plan import first_phase
 from shadowplan.planning.tasks.reads import check_importable
 from shadowplan.providers.pool import Unconfigured
 from shadowplan.records.events import InstanceState
+
+_TURN_PAUSE_SECONDS = 0.1
 
 
 def start(claim: Claim, shared: OpenRuns) -> Ending:
@@ -139,7 +143,7 @@ def _opened(claim: Claim, run: OpenRun, ending: Ending, shared: OpenRuns) -> End
     """Add to the step's ending what other workers need to open the run."""
     run_id = run.id
     # Any earlier attempt at this step may have settled otherwise, so runs are kept by attempt.
-    shared.recent.keep((run_id, claim.lease.token), run)
+    shared.keep(run, claim.lease.token)
     writes = [
         *ending.writes,
         progress_write(run_id, "epoch", claim.lease.token),
@@ -201,16 +205,26 @@ def _settle(run_id: str, request: Request, record: StackRecord | None, shared: O
         applied_only_to=record.applied_only_to if record and not request.sources else None,
         planned_at=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         written=record.written if record else "",
+        writing_run=record.writing_run if record else "",
+        confined=request.by_token or bool(record and record.confined),
         stored_version=stored_version(record),
         is_of_new_stack=request.mode == "build" and record is None and not states,
         brings_other_inputs=request.refresh_only and has_other_inputs,
     )
     variables = variables_of_run(request, sources.variables, config, os.environ)
     run = OpenRun(run_id, context, shared, variables)
+    _wait_for_turn(run)
     lasting = {name: value for name, value in run.basis.variables.items() if name not in ephemeral}
     run.context = replace(context, secrets=tuple(sorted(config.secrets_with(lasting))))
     run.planner.states = after_moves(states, context.moved_from)
     return run
+
+
+def _wait_for_turn(run: OpenRun) -> None:
+    """Put this step off while another stack's run writes where this one would."""
+    if not run.folder.take_turn():
+        time.sleep(_TURN_PAUSE_SECONDS)
+        raise Postponed
 
 
 def _first_phase(run: OpenRun, record: StackRecord | None, shared: OpenRuns) -> Ending:
@@ -269,6 +283,7 @@ def _reopened(
             context, request=replace(context.request, sources=_storable(sources, shared))
         )
     run = OpenRun(run_id, context, shared, variables)
+    _wait_for_turn(run)
     if not states and not context.request.destroy:
         refuse_foreign(run.config, run.sources, request.stack)
     for source, (version, _) in context.builds.items():

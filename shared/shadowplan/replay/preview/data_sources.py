@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from shadowplan.config.bundle import Bundle
-from shadowplan.config.folders import FILE_PROVIDERS
+from shadowplan.config.path_arguments import FILE_PROVIDERS
 from shadowplan.lifecycle.jobs import Subject
 from shadowplan.values.globs import matches
 from shadowplan.values.schema import Block

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from shadowplan.addresses.sources import BUILTIN, short_source
 from shadowplan.config.ephemeral_variables import with_ephemeral_from
-from shadowplan.config.folders import WorkFolder, needs_folder
+from shadowplan.config.folders import WorkFolder, needs_folder, scratch_folder
 from shadowplan.config.inputs import Sources
 from shadowplan.config.merging import ProposedInputs, merge_variables
 from shadowplan.config.model import Config
@@ -238,11 +238,9 @@ class StackPreview:
             return None
         with self._lock:
             if id(config) not in self._folders:
-                folder = self._folders[id(config)] = WorkFolder()
                 written = self._files.written
-                folder.lay_out(
-                    *([self._bench.records.bundle(written)] if written else []), config.bundle
-                )
+                earlier = self._bench.records.bundle(written) if written else None
+                self._folders[id(config)] = scratch_folder("", config.bundle, earlier)
         return self._folders[id(config)].root
 
 

@@ -1,0 +1,1 @@
+"""Where a run's providers and provisioners work, and what becomes of the files that they write."""
