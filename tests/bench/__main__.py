@@ -4,7 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
-from tests.bench import chart, commands, estate, fleets, growth, recording, shapes, tuning
+from tests.bench import chart, commands, estate, fleets, growth, history, recording, shapes, tuning
 from tests.bench.measuring import Figure
 
 
@@ -32,6 +32,7 @@ USUAL = [
     growth.recording_share,
     growth.journal_memory,
     growth.drifted_watch,
+    history.query,
     commands.start_up,
     recorder,
 ]

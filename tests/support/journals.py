@@ -4,7 +4,7 @@ import json
 import time
 
 from shadowplan.access import Access
-from shadowplan.journal.keys import ALL_PARTITIONS
+from shadowplan.journal.keys import ALL_PARTITIONS, partition_of_id
 from shadowplan.journal.store import Append
 from shadowplan.lifecycle.jobs import StoredObject
 from shadowplan.records.events import CURRENT, Call, Effect, Intent, IntentEvent, JobEvent
@@ -59,16 +59,28 @@ def everything_in(redis):
 
 
 def age(redis, days):
-    """Make all events, feed entries and ended runs older. Groups must be created afterwards."""
-    for key in redis.scan_iter("sp:*", _type="stream"):
+    """Make all events, feeds, versions and ended runs older. Groups must be created afterwards."""
+    shift = int(days * DAY_MS)
+    for key in set(redis.scan_iter("sp:*", _type="stream")):
         entries = redis.xrange(key)
         if entries and b"t" in entries[0][1]:
             redis.delete(key)
             for entry_id, fields in entries:
-                redis.xadd(key, fields | {b"t": int(fields[b"t"]) - int(days * DAY_MS)}, entry_id)
+                redis.xadd(key, fields | {b"t": int(fields[b"t"]) - shift}, entry_id)
     for ended in (f"{partition.runs}ended" for partition in ALL_PARTITIONS):
         for run in redis.zrange(ended, 0, -1):
-            redis.zincrby(ended, -days * DAY_MS, run)
+            redis.zincrby(ended, -shift, run)
+            redis.hincrby(partition_of_id(run.decode()).run(run.decode()), "ended", -shift)
+    for key in set(redis.scan_iter("sp:secret:*:versions:*")):
+        versions = redis.hgetall(key)
+        redis.delete(key)
+        for field, record in versions.items():
+            time, rest = field.split(b" ", 1)
+            redis.hset(key, b"%d %s" % (int(time) - shift, rest), record)
+    for partition in ALL_PARTITIONS:
+        for key in (partition.horizons, partition.deleted):
+            for stack in redis.hkeys(key):
+                redis.hincrby(key, stack, -shift)
 
 
 def random_strings(count):

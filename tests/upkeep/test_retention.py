@@ -81,7 +81,7 @@ def test_looks_go_after_an_hour_and_history_after_a_month(journal, days, left):
     assert (kinds(journal), journal.head(STACK, ADDRESS).state) == (left, state)
 
 
-def test_newer_history_stays_and_ages_out_behind_the_same_snapshot(journal):
+def test_newer_history_stays_and_ages_out_in_its_turn(journal):
     journal.append([answer("one")])
     age(journal.redis, 20)
     journal.append([answer("two")])
@@ -93,7 +93,7 @@ def test_newer_history_stays_and_ages_out_behind_the_same_snapshot(journal):
     compact(journal)
 
     (snapshot,) = journal.history(STACK, ADDRESS)
-    assert snapshot.number == 3
+    assert (snapshot.number, snapshot.open(journal.keyring).earlier) == (4, None)
     assert journal.head(STACK, ADDRESS).state.current == stored("two")
 
 

@@ -161,6 +161,8 @@ class AsyncClient:
     approve = _awaited(Client.approve)
     outputs = _awaited(Client.outputs)
     state = _awaited(Client.state)
+    history = _awaited(Client.history)
+    query = _awaited(Client.query)
     stacks = _awaited(Client.stacks)
     drift = _awaited(Client.drift)
     delete_stack = _awaited(Client.delete_stack)

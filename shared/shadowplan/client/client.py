@@ -2,8 +2,11 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from shadowplan.client.handles import Preview, Run, parse_document
 from shadowplan.client.rollouts import RolloutReport, follow_rollout
@@ -12,7 +15,9 @@ from shadowplan.config.gather import Source, read_given
 from shadowplan.errors import InputError
 from shadowplan.service.approvals import ApprovePlan
 from shadowplan.service.files import Files
+from shadowplan.service.history import GetHistory
 from shadowplan.service.previews import PreviewStacks
+from shadowplan.service.query import Query
 from shadowplan.service.rollouts import StartRollout
 from shadowplan.service.runs import CancelRun, GetRun, ListStackRuns
 from shadowplan.service.stacks import DeleteStack, Drifted, GetDrift, Stack
@@ -84,6 +89,7 @@ class Client:
         template: str | None = None,
         exclude: Iterable[str] = (),
         refresh_only: bool = False,
+        from_run: str | None = None,
         idempotency_key: str | None = None,
         message: str = "",
     ) -> Run:
@@ -102,6 +108,7 @@ class Client:
             template=template,
             exclude=_as_tuple(exclude),
             refresh_only=refresh_only,
+            from_run=from_run,
             idempotency_key=idempotency_key,
             message=message,
         )
@@ -120,16 +127,21 @@ class Client:
         max_age: float | str = 0,
         template: str | None = None,
         exclude: Iterable[str] = (),
+        from_run: str | None = None,
         idempotency_key: str | None = None,
         message: str = "",
     ) -> Run:
-        """Carry out a saved plan, or plan and apply in one run."""
+        """Carry out a saved plan, or plan and apply in one run.
+
+        With `from_run`, as in `plan`, it uses the stack, the files and the variables of that run.
+        """
         return self._start(
             "apply",
             stack,
             source,
             variables,
             plan_id=plan_id,
+            from_run=from_run,
             refresh=refresh,
             targets=_optional_tuple(targets),
             replace=_as_tuple(replace),
@@ -353,10 +365,34 @@ class Client:
         outputs = parse_document(session.call(GetOutputs(session.stack_name(stack))))
         return {name: output["value"] for name, output in outputs.items()}
 
-    def state(self, stack: str | None = None) -> dict[str, Any]:
-        """Return the state as a parsed state file of version 4."""
+    def state(
+        self, stack: str | None = None, *, at: str | datetime | None = None
+    ) -> dict[str, Any]:
+        """Return the state as a parsed state file of version 4.
+
+        With `at`, it is the state as it was when the run with that id ended, or at that time.
+        """
         session = self._session()
-        return parse_document(session.call(GetState(session.stack_name(stack))))
+        moment = at.astimezone(UTC).isoformat() if isinstance(at, datetime) else at
+        return parse_document(session.call(GetState(session.stack_name(stack), moment)))
+
+    def history(self, address: str, *, stack: str | None = None) -> list[dict[str, Any]]:
+        """Return an instance's events, the oldest first, as `history --json` has them."""
+        session = self._session()
+        found = session.call(GetHistory(session.stack_name(stack), address))
+        return list(msgspec.json.decode(msgspec.json.encode(found.events)))
+
+    def query(self, type: str, *, stack: str = "*", where: str | None = None) -> dict[str, Any]:
+        """Find the instances of a type in the matching stacks. Returns what `query --json` prints.
+
+        `type` and `stack` are patterns, and `where` is an expression in which `self` is the object.
+        """
+        found: dict[str, Any] = {"instances": [], "failed": []}
+        for page in self._session().query(Query(type, stack, where)):
+            document = parse_document(msgspec.Raw(msgspec.json.encode(page)))
+            found["instances"] += document["instances"]
+            found["failed"] += document["failed"]
+        return found
 
     def stacks(
         self, pattern: str = "*", *, after: str = "", limit: int | None = None
@@ -431,7 +467,9 @@ class Client:
             options["given"] = given
         else:
             options["files"] = Files.of(session.gather(source, given))
-        if options.get("plan_id") is None:
+        if options.get("from_run") is not None:
+            name = session.stack_of_run(options["from_run"], stack)
+        elif options.get("plan_id") is None:
             name = session.stack_name(stack, _path_of(source))
         else:
             StartRun("", kind, **options).check_options()

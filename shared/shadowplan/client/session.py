@@ -7,7 +7,9 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
+
+from msgspec.structs import replace
 
 from shadowplan.client.waiting import RunWaiter
 from shadowplan.config.ephemeral_variables import ephemeral_values, from_environment
@@ -27,6 +29,9 @@ from shadowplan.service.stacks import PAGE_SIZE, GetStack, ListStacks, Stack, St
 from shadowplan.service.starting import check_stack_name
 from shadowplan.service.variables import ListEphemeralVariables, ListVariableFiles
 from shadowplan.settings import Settings
+
+if TYPE_CHECKING:
+    from shadowplan.service.query import Query, QueryPage
 
 _PAUSE_IN_OUTAGE_SECONDS = 0.2
 
@@ -122,6 +127,18 @@ class Session:
     def stack_of_plan(self, plan_id: str, given: str | None) -> str:
         """Return the name that was given, or else that of the stack which the plan is for."""
         return self.call(GetRunOfPlan(plan_id)).stack if given is None else self.stack_name(given)
+
+    def stack_of_run(self, run_id: str, given: str | None) -> str:
+        """Return the name that was given, or else that of the run's stack."""
+        return self.call(GetRun(run_id)).stack if given is None else self.stack_name(given)
+
+    def query(self, first: "Query") -> Iterator["QueryPage"]:
+        """Yield every page of a query's answer."""
+        page = self.call(first)
+        yield page
+        while page.cursor:
+            page = self.call(replace(first, after=page.cursor))
+            yield page
 
     def is_recorded(self, stack: str) -> bool:
         """Whether the stack exists, and belongs to terraform or tofu."""

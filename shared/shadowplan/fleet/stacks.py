@@ -76,9 +76,12 @@ def delete_stack(journal: Journal, name: str) -> None:
     arguments = {
         "lock": partition.lock(name),
         "states": partition.states(name),
+        "stack": name,
+        "deleted": partition.deleted,
+        "idempotency": f"{partition.runs}idempotency",
         "runs_of": partition.runs_of(name),
         "run_prefix": partition.run(""),
-        "keys": [partition.drift(name), partition.unchanged(name)],
+        "keys": [partition.drift(name), partition.unchanged(name), partition.versions(name)],
         "fields": [(BLOBS, files_blob(name)), *((key, name) for key in hashes)],
     }
     verdict = _DELETE(redis_of(journal), partition.feed, arguments)

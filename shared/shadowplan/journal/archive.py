@@ -10,7 +10,7 @@ from typing import Any
 
 from shadowplan.journal import keys
 from shadowplan.journal.connection import Redis, redis_of
-from shadowplan.journal.paging import pages_by_size, read_hashes
+from shadowplan.journal.paging import field_names, pages_by_size, read_fields, read_hashes
 from shadowplan.journal.server import now_milliseconds
 from shadowplan.journal.store import RESTORING, Journal, pages
 from shadowplan.journal.streams import RawEntry, Stream, entry_size, read_streams
@@ -71,11 +71,15 @@ def read_journal(journal: Journal) -> Iterator[Frame]:
         sized = ((run, sum(map(len, run.errors))) for run in _read_runs(redis, partition))
         for runs in pages_by_size(sized, _FRAME_BYTES):
             yield from (Frame(runs=page) for page in pages(runs))
+            for fields in _written_files(redis, partition, runs):
+                yield Frame(fields=fields)
     for partition in keys.ALL_PARTITIONS:
         stacks = {*redis.hkeys(partition.serials), *redis.hkeys(partition.stack_records)}
         for stack in sorted(stacks):
             yield from _read_stack(journal, stack.decode())
-    for fields in _field_pages(redis, keys.SEALED_HASHES):
+    # Horizons come after the events, so that they cover all that retention dropped meanwhile.
+    times = [key for part in keys.ALL_PARTITIONS for key in (part.horizons, part.deleted)]
+    for fields in _field_pages(redis, [*times, *keys.SEALED_HASHES]):
         yield Frame(fields=fields)
     # Blobs come last, so that every one that a record cites is there.
     for fields in _field_pages(redis, [keys.BLOBS]):
@@ -147,6 +151,9 @@ def _field_pages(redis: Redis, hashes: Iterable[str]) -> Iterator[list[tuple[str
 
 def _read_stack(journal: Journal, stack: str) -> Iterator[Frame]:
     redis, partition = redis_of(journal), keys.partition_of(stack)
+    # Versions come before the events, so that each one's events are there.
+    for fields in _field_pages(redis, [partition.versions(stack)]):
+        yield Frame(fields=fields)
     saved_heads: dict[str, int] = {}
     changed = set(journal.names([stack], gone_too=False)[0])
     for _ in range(_ROUNDS):
@@ -200,6 +207,19 @@ def _part(
         continues=continues,
     )
     return saved, len(state) + sum(entry_size(fields) for _, fields in entries)
+
+
+def _written_files(
+    redis: Redis, partition: keys.Partition, runs: list[SavedRun]
+) -> Iterator[list[tuple[str, str, bytes]]]:
+    """Yield what the jobs of unfinished applies have written, which their stacks may yet need."""
+    for run in runs:
+        is_unfinished = run.is_open or run.progress["status"] == "cancelled"
+        if is_unfinished and run.progress.get("phase") == "apply":
+            key = partition.run_secrets(run.progress["id"])
+            names = [name for name in field_names(redis, key) if name.startswith("written:")]
+            for name, sealed in read_fields(redis, key, names):
+                yield [(key, name, sealed)]
 
 
 def _read_runs(redis: Redis, partition: keys.Partition) -> Iterator[SavedRun]:

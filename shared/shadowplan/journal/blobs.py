@@ -12,6 +12,7 @@ wait short for the blobs of a run that is being dropped.
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from shadowplan.errors import RecordError
@@ -24,6 +25,7 @@ from shadowplan.journal.sealed import (
     blob_records,
     run_records,
     stack_records,
+    version_records,
 )
 from shadowplan.journal.store import Journal, pages
 
@@ -135,7 +137,7 @@ def _names_in_use(journal: Journal, finder: BlobNames) -> Iterator[set[str]]:
     """Yield the names in each record, starting with the records that name most blobs."""
     for record in lasting_records(journal):
         yield finder.in_record(record.sealed, record.place)
-    for record in run_records(journal):
+    for record in chain(version_records(journal), run_records(journal)):
         yield finder.in_records([record])
     for stream in all_streams(journal):
         for entry in stream.entries():

@@ -5,6 +5,8 @@ Readable by a shadow:
   sp:journal:{7}:heads:STACK           hash    address -> number of its last event       (index)
   sp:journal:{7}:state:STACK           hash    address -> its folded state               (cache)
   sp:journal:{7}:serials               hash    stack -> count of changes to its objects
+  sp:journal:{7}:horizons              hash    stack -> time of its newest change that was dropped
+  sp:journal:{7}:deleted               hash    stack -> when one of that name was last deleted
   sp:journal:{7}:draft:ID              stream  a copy that `rekey` is writing; it expires
   sp:journal:{7}:unknown               set     instances whose outcome is unknown        (index)
   sp:journal:blobs                     hash    digest -> schema, provider setup, bundle or value,
@@ -18,6 +20,8 @@ Readable by a shadow:
 
 Production only:
   sp:secret:{7}:stacks                 hash    stack -> its last files, versions and outputs
+  sp:secret:{7}:versions:STACK         hash    "TIME SERIAL RUN" -> its record when that run ended
+  sp:run:{7}:versioned                 hash    stack -> what its newest version was made from
   sp:secret:{7}:run:RUN                hash    a run's context and plan; and until it ends, its
                                                request and its ephemeral variables
   sp:secret:tokens, :templates         hashes  name -> a token's hash and rights; a template's files
@@ -116,6 +120,17 @@ class Partition(NamedTuple):
     @property
     def stack_records(self) -> str:
         return f"sp:secret:{{{self.number}}}:stacks"
+
+    @property
+    def horizons(self) -> str:
+        return f"{self.journal}horizons"
+
+    @property
+    def deleted(self) -> str:
+        return f"{self.journal}deleted"
+
+    def versions(self, stack: str) -> str:
+        return f"sp:secret:{{{self.number}}}:versions:{stack}"
 
     def events(self, stack: str, address: str) -> str:
         return f"{self.journal}events:{instance_id(stack, address)}"

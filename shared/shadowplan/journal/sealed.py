@@ -3,6 +3,7 @@
 Rotating a key, checking for old seals and finding the blobs in use all go by this one list.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
@@ -17,6 +18,7 @@ from shadowplan.journal.streams import Stream, read_streams
 _RESEAL = Script(Path(__file__).with_name("lua") / "reseal.lua")
 _THROUGH_NONCE = 18  # So many bytes tell one sealing of a record from any other.
 _RUNS_PER_TRIP = 100
+_PLACE_IN_KEY = re.compile(r"sp:secret:(?:\{\d+\}:versions|rollout):(.+)")
 
 Change = Callable[[bytes, str], bytes | None]  # From a sealed record and its place to a new one.
 
@@ -47,6 +49,17 @@ def stack_records(journal: Journal) -> Iterator[SealedRecord]:
     return hash_records(redis_of(journal), [*hashes, *keys.SEALED_HASHES])
 
 
+def version_records(journal: Journal) -> Iterator[SealedRecord]:
+    """Yield the copies of stacks' records that runs have left, and roll-outs' instructions."""
+    redis, places = redis_of(journal), {}
+    for key in redis.scan_iter("sp:secret:*", count=5000, _type="hash"):
+        if found := _PLACE_IN_KEY.fullmatch(key.decode()):
+            places[key.decode()] = found[1]
+    for key, field, sealed in read_hashes(redis, places):
+        if field != "cancel":  # A roll-out's flag, which is not sealed.
+            yield SealedRecord(key, field, places[key], sealed)
+
+
 def run_records(journal: Journal, runs: Iterable[str] | None = None) -> Iterator[SealedRecord]:
     """Yield the requests, plans, results and reports of these runs, or of all."""
     redis = redis_of(journal)
@@ -70,6 +83,7 @@ def all_streams(journal: Journal) -> Iterator[Stream]:
 def records_outside_streams(journal: Journal) -> Iterator[SealedRecord]:
     yield from hash_records(redis_of(journal), [keys.BLOBS])
     yield from stack_records(journal)
+    yield from version_records(journal)
     yield from run_records(journal)
 
 

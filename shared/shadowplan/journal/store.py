@@ -85,6 +85,11 @@ class Entry(NamedTuple):
     def job_id(self) -> str:
         return f"{self.instance}@{self.number}"
 
+    @property
+    def is_change(self) -> bool:
+        """Whether the event may change state. A snapshot only repeats what others did."""
+        return self.kind not in ("look", "snapshot")
+
     def open(self, keyring: Keyring) -> AnyEvent:
         return keyring.open(self.sealed, self.instance, AnyEvent)
 

@@ -4,10 +4,10 @@ Each write names the head and the length that were read, and does nothing if eit
 since. So all of them are safe beside live workers.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from shadowplan.journal.connection import Redis, Script, redis_of
 from shadowplan.journal.keys import instance_id, partition_of, split_instance_id
@@ -20,7 +20,7 @@ from shadowplan.journal.paging import (
     read_fields,
 )
 from shadowplan.journal.store import Entry, Journal, pages, read_entry
-from shadowplan.records.events import InstanceState
+from shadowplan.records.events import InstanceState, SnapshotEvent
 from shadowplan.records.fold import EMPTY, fold
 from shadowplan.records.keyring import Keyring, random_bytes
 
@@ -34,6 +34,14 @@ _LUA = Path(__file__).with_name("lua")
 _COMPACT = Script(_LUA / "instance.lua", _LUA / "compact.lua", flags="allow-oom")
 _REINDEX = Script(_LUA / "instance.lua", _LUA / "reindex.lua")
 _REWRITE = Script(_LUA / "instance.lua", _LUA / "rewrite.lua", flags="allow-oom")
+
+
+class HistoryStart(NamedTuple):
+    """The oldest state that an instance's events can be folded from."""
+
+    state: InstanceState = EMPTY
+    number: int = 0  # Of the last event that it includes.
+    earliest: int = 0  # If set, the time before which the instance's state is not known.
 
 
 @dataclass(frozen=True)
@@ -78,6 +86,23 @@ class Stream:
                 state = fold(state, entry.open(keyring), entry.number)
         return state
 
+    def start_of_history(self, keyring: Keyring) -> HistoryStart:
+        """Return the oldest state from which every later change is still kept."""
+        snapshot, last_change, last_before_snapshot = None, 0, 0
+        for entry in self.entries():
+            if entry.kind == "snapshot":
+                snapshot, last_before_snapshot = entry, last_change
+            elif entry.is_change:
+                last_change = entry.number
+        event = snapshot and snapshot.open(keyring)
+        if not (snapshot and isinstance(event, SnapshotEvent)):
+            return HistoryStart()
+        if event.earlier is not None:
+            return HistoryStart(event.earlier, event.through)
+        # Before format 3, a snapshot did not say what the kept events before it had started from.
+        earliest = snapshot.milliseconds if last_before_snapshot > event.through else 0
+        return HistoryStart(event.state, snapshot.number, earliest)
+
     def is_of_one_moment(self) -> bool:
         """Whether all that has been read of it belongs to `head`. Ask after reading its entries."""
         if self._entries is not None:
@@ -93,17 +118,17 @@ class Stream:
         (stream,) = _read(self._redis, self.stack, [self.address])
         return stream
 
-    def drop_events(self, numbers: Sequence[int], snapshot: Fields | None = None) -> bool:
+    def drop_events(self, entries: Sequence[Entry], snapshot: Fields | None = None) -> bool:
         """Append the snapshot, if any, and drop these events. False if the instance changed."""
-        change: dict[str, Any] = {"dropped": [f"{number}-0" for number in numbers]}
+        change: dict[str, Any] = {"dropped": [f"{entry.number}-0" for entry in entries]}
         if snapshot:
             change["snapshot"] = _flattened(snapshot)
-        return bool(self._run(_COMPACT, change))
+        return self._compact(entries, change)
 
-    def forget(self) -> bool:
-        """Drop the whole instance. False if it has changed, or if its stack has an open run."""
+    def forget(self, entries: Sequence[Entry]) -> bool:
+        """Drop the instance with all its `entries`. False if it changed or its stack is busy."""
         lock = partition_of(self.stack).lock(self.stack)
-        return bool(self._run(_COMPACT, {"forget": True, "lock": lock}))
+        return self._compact(entries, {"forget": True, "lock": lock})
 
     def reindex(
         self, *, outcome_unknown: bool, state: bytes | None
@@ -146,6 +171,11 @@ class Stream:
     def _key(self) -> str:
         return partition_of(self.stack).events(self.stack, self.address)
 
+    def _compact(self, dropped: Sequence[Entry], change: dict[str, Any]) -> bool:
+        horizon = max((entry.milliseconds for entry in dropped if entry.is_change), default=0)
+        noting = {"horizons": partition_of(self.stack).horizons, "stack": self.stack}
+        return bool(self._run(_COMPACT, change | noting | {"horizon": str(horizon)}))
+
     def _run(self, script: Script, arguments: dict[str, Any]) -> Any:
         partition = partition_of(self.stack)
         instance = {
@@ -168,6 +198,30 @@ def read_sealed_states(journal: Journal, stack: str) -> Iterator[tuple[str, byte
     """Yield a stack's addresses with their states, holding only a few megabytes at a time."""
     key = partition_of(stack).states(stack)
     return read_fields(redis_of(journal), key, field_names(redis_of(journal), key))
+
+
+def read_chosen_states(
+    journal: Journal, chosen: Mapping[str, Sequence[str]]
+) -> Iterator[tuple[str, str, bytes]]:
+    """Yield the stack, address and sealed state of the chosen instances of many stacks, in order.
+
+    Small stacks share a round trip, and a large one is read a few megabytes at a time.
+    """
+    redis = redis_of(journal)
+    hashes = {stack: partition_of(stack).states(stack) for stack in chosen}
+    sizes = dict(zip(hashes, key_sizes(redis, list(hashes.values())), strict=True))
+    for stacks in pages_by_size(sizes.items()):
+        if not fits_a_page(sizes[first := stacks[0]]):
+            for address, sealed in read_fields(redis, hashes[first], chosen[first]):
+                yield first, address, sealed
+            continue
+        pipeline = redis.pipeline(transaction=False)
+        for stack in stacks:
+            pipeline.hmget(hashes[stack], chosen[stack])
+        for stack, states in zip(stacks, pipeline.execute(), strict=True):
+            for address, sealed in zip(chosen[stack], states, strict=True):
+                if sealed:
+                    yield stack, address, sealed
 
 
 def find_streams(journal: Journal) -> dict[str, set[str]]:

@@ -60,6 +60,13 @@ class Trimming:
         self._note("swept", str(now))
         self._note("place", "")
 
+    def runs_expired_until(self) -> int:
+        """Return the time up to which all ended runs have been expired."""
+        return int(self._redis.hget(_NOTES, "runs") or 0)
+
+    def note_runs_expired(self, until: int) -> None:
+        self._note("runs", str(until))
+
     def scan_addresses(self, position: SweepPosition, count: int) -> tuple[list[str], int]:
         """Return about `count` addresses of a stack, and the next cursor, which is 0 at its end."""
         heads = partition_of(position.stack).heads(position.stack)

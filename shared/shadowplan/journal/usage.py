@@ -22,7 +22,7 @@ FILES, RUNS = "files of stacks and plans", "runs and saved plans"
 
 # The first pattern that matches the start of a key's name says what the key holds.
 _KINDS_OF_KEYS = [
-    (re.compile(r"sp:journal:\{\d+\}:events:"), "history"),
+    (re.compile(r"sp:journal:\{\d+\}:events:|sp:secret:\{\d+\}:versions:"), "history"),
     (re.compile(r"sp:journal:\{\d+\}:|sp:secret:\{\d+\}:stacks"), "state"),
     (re.compile(r"sp:run:|sp:secret:\{\d+\}:run:"), RUNS),
     (re.compile(r"sp:feed:"), "feeds for shadows"),

@@ -156,9 +156,15 @@ class EditEvent(Event, frozen=True, kw_only=True, tag="edit"):
 
 
 class SnapshotEvent(Event, frozen=True, kw_only=True, tag="snapshot"):
-    """Stands for every event before it, so that those can be dropped."""
+    """Stands for every event before it, so that those can be dropped.
+
+    Retention drops only the old ones, up to the number `through`. If later ones are kept, `earlier`
+    is the state that they started from. Formats 1 and 2 have neither field.
+    """
 
     state: InstanceState
+    through: int = 0
+    earlier: InstanceState | None = None
 
 
 class RunEvent(Event, frozen=True, kw_only=True, tag="run"):

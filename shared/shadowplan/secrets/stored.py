@@ -58,6 +58,8 @@ def event_secrets(event: AnyEvent, schema_of: SchemaOf) -> Iterator[str]:
         yield from event.secrets
     elif isinstance(event, SnapshotEvent):
         yield from state_secrets(event.state, schema_of)
+        if event.earlier:
+            yield from state_secrets(event.earlier, schema_of)
     elif isinstance(event, JobEvent) and event.schema:
         schema = schema_of(event.schema)
         yield from event.secrets

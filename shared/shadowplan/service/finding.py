@@ -33,9 +33,14 @@ def no_such_stack(backend: Backend, caller: Caller, name: str) -> NotFoundError:
 def find_run(backend: Backend, caller: Caller, run_id: str) -> Progress:
     """Return the run, or raise NotFoundError."""
     run = backend.runs.progresses([run_id])[0]
-    if run is None or not caller.sees(run.stack):
+    if run is None or not may_see_run(caller, run):
         raise no_such_run(run_id)
     return run
+
+
+def may_see_run(caller: Caller, run: Progress) -> bool:
+    """Whether the run exists for the caller. A token for a name has no right to its past owners."""
+    return caller.sees(run.stack) and (caller.has_key or not run.stack_deleted)
 
 
 def no_such_run(run_id: str) -> NotFoundError:

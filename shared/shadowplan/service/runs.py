@@ -1,6 +1,8 @@
 """Looking at runs, waiting for them and cancelling them."""
 
+import re
 import time
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 import msgspec
@@ -11,7 +13,7 @@ from shadowplan.fleet.queue.model import JobReport, Progress, Status
 from shadowplan.journal.server import is_full
 from shadowplan.planning.model import JobId
 from shadowplan.service.backend import Backend
-from shadowplan.service.finding import find_run, find_stack
+from shadowplan.service.finding import find_run, find_stack, may_see_run
 from shadowplan.service.operation import Caller, Operation
 
 __all__ = ["Progress", "Status"]
@@ -19,6 +21,9 @@ __all__ = ["Progress", "Status"]
 LONGEST_WAIT_SECONDS = 3600
 RUNS_AT_ONCE = 1000
 _BLOCK_SECONDS = 1
+_RUNS_PER_TRIP = 100
+_MOST_PASSED_OVER = 20_000  # For one page. A token may see few of a fleet's runs.
+_RUNS_CURSOR = re.compile(r"([0-9]{1,15})\.([a-z0-9-]*)")
 
 Position = Annotated[int, msgspec.Meta(ge=0, le=1 << 40)]
 
@@ -103,10 +108,17 @@ class GetRuns(Operation[RunList]):
 
     def perform(self, backend: Backend, caller: Caller) -> RunList:
         found = backend.runs.progresses(self.ids)
-        return RunList([examined(backend, run) for run in found if run and caller.sees(run.stack)])
+        return RunList(
+            [examined(backend, run) for run in found if run and may_see_run(caller, run)]
+        )
 
 
-class ListStackRuns(Operation[RunList]):
+class RunPage(msgspec.Struct):
+    runs: list[RunStatus]
+    cursor: str  # Give it as `after` for the next page. It is empty on the last.
+
+
+class ListStackRuns(Operation[RunPage]):
     """List a stack's runs, the newest first, without those of drift watches."""
 
     right = "read"
@@ -114,12 +126,61 @@ class ListStackRuns(Operation[RunList]):
 
     stack: str
     limit: Annotated[int, msgspec.Meta(ge=0, le=1 << 20)] = 20
+    after: str = ""
 
-    def perform(self, backend: Backend, caller: Caller) -> RunList:
-        found = backend.runs.of_stack(self.stack, max(self.limit, 1))
-        if not found:
+    def perform(self, backend: Backend, caller: Caller) -> RunPage:
+        ids = backend.runs.ids_of_stack(self.stack)
+        if self.after:  # If that run has been dropped, so have the older ones, or soon will be.
+            ids = ids[ids.index(self.after) + 1 :] if self.after in ids else []
+        found = filter(None, backend.runs.progresses(ids[: self.limit + 1]))
+        runs = [status_of(run) for run in found if not run.stack_deleted]
+        if not runs and not self.after:
             find_stack(backend, caller, self.stack)
-        return RunList([status_of(run) for run in found[: self.limit]])
+        has_more = 0 < self.limit < len(runs)
+        return RunPage(runs[: self.limit], runs[self.limit - 1].id if has_more else "")
+
+
+class ListRuns(Operation[RunPage]):
+    """List the runs of all stacks, without those of drift watches.
+
+    The open runs come first, the newest at the top, and then the others by when they ended. A page
+    may be short without being the last.
+    """
+
+    right = "read"
+    route = "GET runs"
+
+    limit: Annotated[int, msgspec.Meta(ge=1, le=RUNS_AT_ONCE)] = 20
+    after: str = ""
+
+    def perform(self, backend: Backend, caller: Caller) -> RunPage:
+        listed: list[RunStatus] = []
+        passed_over = 0
+        for run in self._after_cursor(backend):
+            if caller.sees(run.stack) and not (run.background or run.stack_deleted):
+                if len(listed) == self.limit:
+                    return RunPage(listed, f"{listed[-1].ended}.{listed[-1].id}")
+                listed.append(status_of(run))
+            elif run.ended:
+                passed_over += 1
+                # The cursor then has only a time, since this caller may not know the run's id.
+                if passed_over > _MOST_PASSED_OVER and not (
+                    listed and listed[-1].ended == run.ended
+                ):
+                    return RunPage(listed, f"{run.ended}.")
+        return RunPage(listed, "")
+
+    def _after_cursor(self, backend: Backend) -> Iterator[Progress]:
+        cursor = _RUNS_CURSOR.fullmatch(self.after or "0.")
+        if cursor is None:
+            raise InputError(f"{self.after!r} is not a cursor. Give the one from the last answer.")
+        until, last_id = int(cursor[1]), cursor[2]
+        if not until:  # The last page ended among the open runs, or this is the first.
+            open_runs = backend.runs.listed("open")
+            ids = [run.id for run in open_runs]
+            yield from open_runs[ids.index(last_id) + 1 if last_id in ids else 0 :]
+            until, last_id = backend.journal.now(), ""
+        yield from backend.runs.newest_ended(until, last_id, max(self.limit + 1, _RUNS_PER_TRIP))
 
 
 class GetCurrentRun(Operation[RunStatus]):

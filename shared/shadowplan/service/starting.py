@@ -17,6 +17,7 @@ from shadowplan.service.backend import Backend
 from shadowplan.service.files import Files, store_files
 from shadowplan.service.finding import find_run_of_plan
 from shadowplan.service.operation import Caller, Need, Operation, right_to_start
+from shadowplan.service.past import inputs_of_run
 from shadowplan.service.runs import RunStatus, status_of
 from shadowplan.service.templates import template_sources
 from shadowplan.service.variables import check_variables_of_apply
@@ -24,6 +25,7 @@ from shadowplan.service.variables import check_variables_of_apply
 __all__ = ["RunKind", "StartRun", "check_stack_name"]
 
 _LONGEST_MESSAGE = 4000
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _SECONDS_IN_UNIT = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 _DURATION = r"([0-9]++(?:\.[0-9]++)?)([smhd]|$)"
 
@@ -33,8 +35,8 @@ _INPUTS = {"files", "template", "variables", "given"}
 _PLANNING = _INPUTS | {"targets", "exclude", "refresh", "upgrade"}
 _CHANGING = _PLANNING | {"destroy", "replace", "max_age", "refresh_only"}
 _FIELDS_OF_KIND: dict[RunKind, set[str]] = {
-    "plan": _CHANGING,
-    "apply": _CHANGING,
+    "plan": _CHANGING | {"from_run"},
+    "apply": _CHANGING | {"from_run"},
     "destroy": _PLANNING,
     "refresh": _INPUTS | {"targets", "exclude"},
     "import": _INPUTS | {"targets", "object_id"},
@@ -49,6 +51,8 @@ _FIELDS_OF_KIND: dict[RunKind, set[str]] = {
 # Fields that do not go together, since one of them would have no effect.
 _CONFLICTS = [
     ("template", "files"),
+    ("from_run", "files"),
+    ("from_run", "template"),
     ("exclude", "targets"),
     ("replace", "destroy"),
     ("max_age", "destroy"),
@@ -77,6 +81,7 @@ class StartRun(Operation[RunStatus]):
     kind: RunKind
     files: Files | None = None
     template: str | None = None  # Its files replace the stack's, which keeps its variables.
+    from_run: str | None = None  # Use the files and variables of this run of the stack.
     variables: dict[str, Any] = {}  # Plain values. They win over `given`.
     given: tuple[Given, ...] = ()  # Variables as options and variable files give them.
     plan_id: str | None = None  # Apply this saved plan.
@@ -112,9 +117,10 @@ class StartRun(Operation[RunStatus]):
             request = self._new_request(backend, caller)
         else:
             request = self._saved_plan_request(backend, caller, self.plan_id)
-        request = msgspec.structs.replace(request, by=caller.name, message=self.message)
-        _check_types(request)
         check_message(self.message)
+        message = self.message or request.message
+        request = msgspec.structs.replace(request, by=caller.name, message=message)
+        _check_types(request)
         run_id = backend.submit(
             request, idempotency_key=self.idempotency_key, parallelism=self.parallelism
         )
@@ -130,7 +136,13 @@ class StartRun(Operation[RunStatus]):
         variables = (*self.given, *read_given(self.variables))
         if variables:
             check_variables_of_apply(backend, plan_run.id, variables)
-        return Request(kind=self.kind, stack=self.stack, plan_id=plan_id, variables=variables)
+        return Request(
+            kind=self.kind,
+            stack=self.stack,
+            plan_id=plan_id,
+            variables=variables,
+            message=plan_run.message,
+        )
 
     def _new_request(self, backend: Backend, caller: Caller) -> Request:
         targets = self._checked_targets()
@@ -138,7 +150,11 @@ class StartRun(Operation[RunStatus]):
         max_age = seconds(self.max_age)
         variables = (*self.given, *read_given(self.variables))
         brings_inputs = self.files is not None or bool(variables) or self.kind == "push"
+        by_token = brings_inputs and not caller.has_key
         sources = self._sources(backend, caller)
+        if self.from_run is not None:
+            sources, came_by_token = inputs_of_run(backend, caller, self.stack, self.from_run)
+            by_token |= came_by_token
         is_plain_refresh = self.refresh_only and self.kind == "apply"
         return Request(
             kind="refresh" if is_plain_refresh else self.kind,
@@ -158,7 +174,7 @@ class StartRun(Operation[RunStatus]):
             state_file=self.state,
             state_file_name=self.state_name if self.kind == "push" else "",
             force=self.force,
-            by_token=brings_inputs and not caller.has_key,
+            by_token=by_token,
         )
 
     def _sources(self, backend: Backend, caller: Caller) -> Sources | None:
@@ -239,7 +255,9 @@ def _option_of(field: str) -> str:
 
 
 def check_message(message: str) -> None:
-    """Refuse a run's message that is too long to keep with every run."""
+    """Refuse a run's message that is no text, or is too long to keep with every run."""
+    if not isinstance(message, str) or _SURROGATE.search(message):
+        raise InputError("The message is not UTF-8 text. Type it again.")
     if len(message) > _LONGEST_MESSAGE:
         raise InputError(
             f"The message has {len(message):,} characters. Shorten it to {_LONGEST_MESSAGE:,}."

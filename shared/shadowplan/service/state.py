@@ -1,5 +1,7 @@
 """Reading a stack's state and outputs."""
 
+from collections.abc import Iterable
+
 import msgspec
 
 from shadowplan.addresses import parse_address, parse_endpoint
@@ -14,6 +16,7 @@ from shadowplan.service.backend import Backend
 from shadowplan.service.finding import find_stack
 from shadowplan.service.masking import Json, masked_outputs
 from shadowplan.service.operation import Caller, Line, Operation
+from shadowplan.service.past import past_stack
 from shadowplan.values import exact_json
 from shadowplan.values.schema import Schema
 from shadowplan.wording import some_of
@@ -84,16 +87,23 @@ def _outputs_for(backend: Backend, caller: Caller, stack: str, record: StackReco
 
 
 class GetState(Operation[msgspec.Raw]):
-    """Return a version 4 state file, with sensitive values in clear."""
+    """Return a version 4 state file, with sensitive values in clear.
+
+    With `at`, a run's id or a time, it is the state when that run ended or at that time.
+    """
 
     right = "secrets"
     route = "GET stacks/{stack}/state"
 
     stack: str
+    at: str | None = None
 
     def perform(self, backend: Backend, caller: Caller) -> msgspec.Raw:
         find_stack(backend, caller, self.stack)
-        return msgspec.Raw(write_state(state_file_of(backend, self.stack)))
+        if self.at is None:
+            return msgspec.Raw(write_state(state_file_of(backend, self.stack)))
+        past = past_stack(backend, caller, self.stack, self.at)
+        return msgspec.Raw(write_state(_state_file(past.record, past.serial, past.states.items())))
 
 
 class InstanceList(msgspec.Struct):
@@ -142,12 +152,14 @@ class ShowInstance(Operation[ShownInstance]):
         if state.current is None:
             known = [written for written, _ in journal.sealed_states(self.stack)]
             raise _not_in_state(self.stack, str(address), known)
-        schema = _schema_of(backend, self.stack, str(address), state)
+        schema = schema_of_instance(backend, self.stack, str(address), state)
         hidden = present_secrets(journal, self.stack).hidden
         return ShownInstance(list(object_lines(address, state.current, schema, hidden)))
 
 
-def _schema_of(backend: Backend, stack: str, address: str, state: InstanceState) -> Schema | None:
+def schema_of_instance(
+    backend: Backend, stack: str, address: str, state: InstanceState
+) -> Schema | None:
     """Return the schema of an instance's object. One that was pushed has none until a run."""
     journal = backend.journal
     if state.applied:
@@ -184,10 +196,16 @@ class ListUnknownOutcomes(Operation[InstanceList]):
 def state_file_of(backend: Backend, stack: str) -> StateFile:
     """Build the state file of a stack from its journal."""
     record = backend.record(stack) or StackRecord()
-    serial = record.serial_offset + backend.journal.serial(stack)
+    return _state_file(record, backend.journal.serial(stack), backend.journal.states(stack))
+
+
+def _state_file(
+    record: StackRecord, changes: int, states: Iterable[tuple[str, InstanceState]]
+) -> StateFile:
+    serial = record.serial_offset + changes
     instances = [
         StateInstance(parse_address(address), state.provider, state.current, state.deposed)
-        for address, state in backend.journal.states(stack)
+        for address, state in states
         if state.objects and state.provider
     ]
     instances.sort(key=lambda instance: instance.address.order)

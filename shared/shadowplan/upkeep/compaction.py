@@ -2,6 +2,8 @@
 
 - An event that changed state goes only once a later snapshot stands for it. The snapshot is folded
   from the events, and is not written if the cached state says otherwise.
+- If newer changes are kept, the snapshot also has the state that they started from, so that state
+  can still be folded up to any time since.
 - An instance with an open intent keeps its history: a person may need it, to find the object.
 - A snapshot lists the ids of the last answers before it, so that one which a spool delivers again
   is still known as a duplicate.
@@ -13,11 +15,19 @@ from collections import Counter
 from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from shadowplan.errors import RecordError, WrongKeyError
 from shadowplan.journal.store import Entry, Journal, read_entry
-from shadowplan.journal.streams import Fields, Stream, from_last_snapshot, read_streams
+from shadowplan.journal.streams import (
+    Fields,
+    HistoryStart,
+    Stream,
+    read_streams,
+)
 from shadowplan.journal.trimming import Trimming
 from shadowplan.records.events import InstanceState, JobEvent, SnapshotEvent
+from shadowplan.records.fold import fold
 
 ANSWERS_KEPT = 64
 
@@ -81,30 +91,47 @@ class Compactor:
         changes = [entry for entry in entries if entry.kind != "look"]
         long_unchanged = all(entry.milliseconds < cutoffs.gone for entry in changes)
         if state.is_empty and len(old) == len(entries) and long_unchanged:
-            if stream.forget():
+            if stream.forget(entries):
                 self._tally["events"] += len(old)
                 self._tally["instances"] += 1
-            return
-        needed = {entry.number for entry in from_last_snapshot(changes)}
-        if state.intents:
+        elif state.intents:
             self._drop(stream, [entry for entry in old if entry.kind == "look"])
-        elif any(entry.number in needed and entry.kind != "snapshot" for entry in old):
-            self._drop(stream, old, self._snapshot(stream, state, cutoffs.now))
         else:
-            self._drop(stream, [entry for entry in old if entry.number not in needed])
+            self._drop_history(stream, entries, old, state, cutoffs.now)
 
-    def _drop(self, stream: Stream, entries: list[Entry], snapshot: Fields | None = None) -> None:
-        if entries and stream.drop_events([entry.number for entry in entries], snapshot):
-            self._tally["events"] += len(entries)
-
-    def _snapshot(self, stream: Stream, state: InstanceState, now: int) -> Fields:
-        return {
+    def _drop_history(
+        self, stream: Stream, entries: list[Entry], old: list[Entry], state: InstanceState, now: int
+    ) -> None:
+        """Drop the `old` among the entries, behind a new snapshot if state still needs them."""
+        start = stream.start_of_history(self._journal.keyring)
+        snapshots = [entry for entry in entries if entry.kind == "snapshot"]
+        old = [entry for entry in old if entry.kind != "snapshot"]
+        through = max((entry.number for entry in old if entry.is_change), default=0)
+        if through <= start.number:
+            self._drop(stream, old + snapshots[:-1])
+            return
+        snapshot = SnapshotEvent(state=state, through=through)
+        if any(entry.is_change and entry.number > through for entry in entries):
+            snapshot = replace(snapshot, earlier=self._state_after(stream, start, through))
+        fields = {
             b"id": os.urandom(8).hex().encode(),
             b"t": str(now).encode(),
             b"k": b"snapshot",
-            b"d": self._journal.keyring.seal(SnapshotEvent(state=state), stream.instance),
+            b"d": self._journal.keyring.seal(snapshot, stream.instance),
             b"a": b" ".join(self._answer_ids(stream)[-ANSWERS_KEPT:]),
         }
+        self._drop(stream, old + snapshots, fields)
+
+    def _state_after(self, stream: Stream, start: HistoryStart, number: int) -> InstanceState:
+        state = start.state
+        for entry in stream.entries():
+            if entry.is_change and start.number < entry.number <= number:
+                state = fold(state, entry.open(self._journal.keyring), entry.number)
+        return state
+
+    def _drop(self, stream: Stream, entries: list[Entry], snapshot: Fields | None = None) -> None:
+        if entries and stream.drop_events(entries, snapshot):
+            self._tally["events"] += len(entries)
 
     def _answer_ids(self, stream: Stream) -> list[bytes]:
         """Return the ids of the events that a spool could deliver again, the oldest first."""

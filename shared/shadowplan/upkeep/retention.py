@@ -4,7 +4,9 @@
                      or not, after `days` or beyond `max_feed_entries`, and the group hears of it
     a look           (a job that changed nothing) goes with its feed entry
     any other event  goes after `days`, behind a snapshot
-    a run            goes after `run_retention_days`, with its results
+    a run            goes after `run_retention_days`. One that changed its stack loses its plan
+                     then, and stays for `days`, as do its events
+    a version        (a stack's files, variables and outputs) goes `days` after a newer one came
     a dead plan      (one that is stale, was cancelled or failed) goes after `quiet_minutes`
     a blob           (a bundle, a file's content or a large value) goes once no record names it
 
@@ -17,7 +19,7 @@ import time
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Sequence
-from itertools import takewhile
+from itertools import chain, takewhile
 
 from shadowplan.access import Access
 from shadowplan.errors import InputError, RecordError, WrongKeyError
@@ -28,6 +30,7 @@ from shadowplan.journal.blobs import drop_unnamed
 from shadowplan.journal.keys import Partition, partition_of
 from shadowplan.journal.store import pages
 from shadowplan.journal.trimming import FeedEntry, SweepPosition, Trimming
+from shadowplan.journal.versions import drop_files_of_version, drop_versions
 from shadowplan.upkeep.compaction import Compactor, Cutoffs
 from shadowplan.upkeep.old_runs import BLOB_GRACE_MS, OldRuns
 from shadowplan.upkeep.pins import read_pins
@@ -88,10 +91,11 @@ class Retention:
     def run(self) -> None:
         """Apply all of retention now. Dead plans go however new they are."""
         self.trim_feeds(lambda: True)
-        self.prune_runs(lambda: True)
+        self.prune_runs(lambda: True, resume=False)
         for stack in self._journal.stacks():
             for page in pages(self._journal.addresses(stack), _PAGE):
                 self._compact(stack, page)
+            drop_versions(self._journal, stack, self._old_events)
         for stack in self._runs.stacks():
             self._drop_dead_plans(stack, ended_before=self._now)
         self._drop_blobs()
@@ -107,8 +111,8 @@ class Retention:
                 "one. Wait for that run, or cancel it."
             )
         self.tally["runs"] += 1
-        if run.holds_unapplied_plan:
-            self._old.empty_records(run.stack, [run.id])
+        self._old.empty_records(run.stack, [run.id])
+        drop_files_of_version(self._journal, run.stack, run.id)
         self._drop_blobs()
 
     def trim_feeds(self, goes_on: Callable[[], bool]) -> None:
@@ -125,16 +129,26 @@ class Retention:
             if not goes_on():
                 return
 
-    def prune_runs(self, goes_on: Callable[[], bool]) -> None:
-        """Drop the runs that ended longer ago than runs are kept."""
-        for run in self._runs.ended_before(self._old_runs):
-            if self._old.drop_run(run):
+    def prune_runs(self, goes_on: Callable[[], bool], *, resume: bool = True) -> None:
+        """Drop the runs that are past their time, or the plans of those that history still needs.
+
+        With `resume`, the runs that an earlier turn has left in place are not looked at again.
+        """
+        outlived = min(self._old_runs, self._old_events)
+        resume_at = max(outlived, self._trimming.runs_expired_until() if resume else 0)
+        past_history = self._runs.ended_between(0, outlived)
+        for run in chain(past_history, self._runs.ended_between(resume_at + 1, self._old_runs)):
+            if run.changed and run.ended > outlived:
+                self._old.drop_plan(run, "expired")
+            elif self._old.drop_run(run):
                 self.tally["runs"] += 1
                 # An older run's record has gone with its feed entry.
                 if run.holds_unapplied_plan and run.ended > self._quiet:
                     self._old.empty_records(run.stack, [run.id])
             if not goes_on():
                 return
+        if resume:
+            self._trimming.note_runs_expired(self._old_runs)
 
     def continue_sweep(self, goes_on: Callable[[], bool]) -> None:
         """Go on with the sweep that visits every instance and plan, a few times a day."""
@@ -161,6 +175,7 @@ class Retention:
         self._compact(position.stack, addresses)
         if cursor:
             return SweepPosition(position.stack, cursor)
+        drop_versions(self._journal, position.stack, self._old_events)
         self._drop_dead_plans(position.stack, ended_before=self._quiet)
         # A name with NUL appended sorts between this stack and the next.
         return SweepPosition(f"{position.stack}\0")

@@ -45,6 +45,9 @@ _planning_options = options.together(
     click.option("--upgrade", is_flag=True, help="Move on to the newest providers allowed."),
 )
 _changing_options = options.together(
+    click.option(
+        "--from-run", metavar="RUN", help="Use the stack, files and variables of this run."
+    ),
     click.option("--destroy", is_flag=True, help="Plan to destroy everything."),
     click.option("--refresh-only", is_flag=True, help="Plan only to store what the objects are."),
     click.option("--replace", metavar="ADDRESS", multiple=True, help="Replace this instance."),
@@ -134,11 +137,26 @@ def _request(
     destroy: bool = False,
     refresh_only: bool = False,
     max_age: str | None = None,
+    from_run: str | None = None,
 ) -> StartRun:
     files_are_optional = destroy or kind in ("destroy", "refresh")
-    inputs = options.stack_inputs(
-        session, path, var, var_file, stack=stack, template=template, optional=files_are_optional
-    )
+    inputs: dict[str, Any]
+    if from_run is None:
+        inputs = options.stack_inputs(
+            session,
+            path,
+            var,
+            var_file,
+            stack=stack,
+            template=template,
+            optional=files_are_optional,
+        )
+    elif path is not None:
+        raise InputError("--from-run does not go with a PATH. Leave one out.")
+    else:
+        name = session.stack_of_run(from_run, stack)
+        given = (*session.ephemeral_again(name, None), *options.given_variables(var, var_file))
+        inputs = {"stack": name, "from_run": from_run, "template": template, "given": given}
     return StartRun(
         kind=kind,
         **inputs,

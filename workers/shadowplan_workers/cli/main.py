@@ -41,7 +41,11 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "taint": ("edits", "Have the next plan replace an instance."),
         "untaint": ("edits", "Undo a taint."),
         "resolve": ("edits", "Settle a create whose outcome is unknown."),
-        "history": ("history", "Show an instance's journal."),
+    },
+    "History": {
+        "runs": ("history", "List runs, with who asked for each and why."),
+        "history": ("history", "Show how an instance has changed."),
+        "query": ("query", "Find instances across stacks."),
     },
     "Shadow": {
         "replay": ("replay", "Replay what is recorded, or try a candidate provider."),

@@ -31,16 +31,21 @@ def state() -> None:
 
 @state.command("pull")
 @options.together(options.path_argument, options.stack_option)
-def pull(path: Path | None, stack: str | None) -> None:
+@click.option("--at", metavar="RUN_OR_TIME", help="As it was when this run ended, or at this time.")
+def pull(path: Path | None, stack: str | None, at: str | None) -> None:
     """Print the state file. It holds sensitive values in clear."""
     if path and stack:
         raise InputError("PATH and --stack both name the stack. Give only one of them.")
     if path and not path.exists():
         raise InputError(f"There is no {path}. Give the stack's folder, or use --stack.")
     with Session(load_settings()) as session:
-        name = session.stack_name(stack, path)
-        _warn_of_unknown_outcomes(session, name)
-        click.echo(bytes(session.call(GetState(name))).rstrip(b"\n"))
+        if at and at.startswith("run-") and not path:
+            name = session.stack_of_run(at, stack)
+        else:
+            name = session.stack_name(stack, path)
+        if at is None:
+            _warn_of_unknown_outcomes(session, name)
+        click.echo(bytes(session.call(GetState(name, at))).rstrip(b"\n"))
 
 
 @state.command("list")

@@ -42,7 +42,13 @@ _NAMED_TWINS = 3
 
 
 def record(
-    words: Sequence[str], stack: str | None, unit_of: Sequence[Path] = (), *, warn: Tell, note: Tell
+    words: Sequence[str],
+    stack: str | None,
+    unit_of: Sequence[Path] = (),
+    *,
+    message: str = "",
+    warn: Tell,
+    note: Tell,
 ) -> int:
     """Run the tool and return its exit code. One that is not recorded takes this process over.
 
@@ -62,7 +68,7 @@ def record(
             become(words)
         status = recording.run()
         try:
-            outcome = recording.finish(status)
+            outcome = recording.finish(status, message)
         except (Exception, KeyboardInterrupt) as error:
             warn(f"This run was not recorded, or only in part. {_explained(error)}")
         else:
@@ -125,7 +131,7 @@ class _Recording:
             also_received=self._proxy.also_received,
         )
 
-    def finish(self, status: int) -> _Outcome | None:
+    def finish(self, status: int, message: str) -> _Outcome | None:
         """Hand the run to the service, unless the tool failed before it came to do anything."""
         traffic = self._proxy.traffic()
         succeeded = status == 0 or (status == 2 and self._command.flag("detailed-exitcode"))
@@ -159,6 +165,9 @@ class _Recording:
             destination.unit,
             destination.other_names,
             links=linking.result(),
+            applies=self._command.verb in ("apply", "destroy"),
+            succeeded=succeeded,
+            message=message,
             saves_plan=self._plan_digest(self._command.value("out")) if succeeded else "",
             applies_plan=self._applied_plan,
         )

@@ -27,7 +27,9 @@ def is_terragrunt(words: Sequence[str]) -> bool:
     return Path(words[0]).name.startswith("terragrunt")
 
 
-def record_units(words: Sequence[str], prefix: str | None, warn: Callable[[str], None]) -> int:
+def record_units(
+    words: Sequence[str], prefix: str | None, warn: Callable[[str], None], message: str = ""
+) -> int:
     with ExitStack() as cleanup:
         try:
             environment = _journal_variables(prefix, cleanup)
@@ -39,7 +41,7 @@ def record_units(words: Sequence[str], prefix: str | None, warn: Callable[[str],
         environment["PATH"] = f"{folder}{os.pathsep}{os.environ.get('PATH', '')}"
         environment[TERRAGRUNT_VARIABLE] = os.path.abspath(shutil.which(words[0]) or words[0])
         options = [f"--unit-of={place}" for place in _starting_folders(words)]
-        options.append(f"--stack={prefix or ''}")
+        options += [f"--stack={prefix or ''}", f"--message={message}"]
         for name in ("tofu", "terraform"):
             if tool := shutil.which(name):
                 _write_shim(tool, folder / name, options)

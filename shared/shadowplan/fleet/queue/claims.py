@@ -12,9 +12,11 @@ from typing import Any, NamedTuple
 
 import redis
 
+from shadowplan.config.inputs import unpack_sources
 from shadowplan.fleet.queue.broker import Broker, Wake
 from shadowplan.fleet.queue.model import (
     JobReport,
+    Progress,
     Request,
     Status,
     WhyDropped,
@@ -43,6 +45,7 @@ def _parts(name: str) -> list[Path | str]:
 
 _SUBMIT, _CLAIM, _INTEND, _END = (guarded(*_parts(n)) for n in ("submit", "claim", "intend", "end"))
 _TAKE_OVER, _REWAKE, _UNPIN = (guarded(*_parts(n)) for n in ("take_over", "rewake", "unpin"))
+_RECORDED = guarded(*_parts("recorded"))
 # These must work on a full Redis: they keep work alive, stop it, or free memory.
 _CANCEL, _PRUNE = (guarded(*_parts(name), flags="allow-oom") for name in ("cancel", "prune"))
 _RENEW = Script(*_parts("renew"), flags="allow-oom")
@@ -130,12 +133,16 @@ class Claims:
     ) -> str:
         """The run's id; empty if it is a background run and its stack is busy."""
         run = make_id("run", request.stack, random_bytes(9).hex())
-        keyring = self.journal.keyring
+        keyring, sources = self.journal.keyring, unpack_sources(request.sources)
         arguments = {
             "stack": request.stack,
             "kind": request.kind,
             "by": request.by,
             "message": request.message,
+            "commit": sources.commit,
+            "clean": int(sources.clean),
+            # The request goes when the run ends, and retention must still find the run's files.
+            "files": keyring.seal(sources.bundle, run) if sources.bundle else None,
             "queue": request.first_queue,
             "fleet": fleet,
             "background": request.background,
@@ -147,6 +154,19 @@ class Claims:
         if self.journal.durability.needs_replicas:  # So that a failover seldom loses the run.
             self.journal.durability.confirm()
         return submitted
+
+    def list_recorded(self, run: Progress) -> None:
+        """Add a run of terraform or tofu, which has just been recorded, to its stack's runs."""
+        fields = {
+            "kind": run.kind,
+            "status": run.status,
+            "by": run.by,
+            "message": run.message,
+            "commit": run.commit,
+            "clean": int(run.clean),
+        }
+        flat = [part for pair in fields.items() for part in pair]
+        self._call(_RECORDED, run.id, {"stack": run.stack, "fields": flat})
 
     def cancel(self, run: str) -> None:
         self._call(_CANCEL, run, {})
@@ -250,6 +270,7 @@ class Claims:
             "runs": partition.runs,
             "secrets": partition.run_secrets(""),
             "stacks": partition.stack_records,
+            "versions": partition.versions(""),
             "lease": int(self.lease_seconds * 1000),
             "worker": self.worker,
             **arguments,

@@ -194,6 +194,8 @@ class Progress(Stored, frozen=True, kw_only=True, omit_defaults=False):
     ended: int = 0
     worker: str = ""  # The one that it is pinned to.
     declined: dict[str, str] = {}  # Worker -> why it leaves the run's jobs to others.
+    changed: bool = False  # It changed its stack, so it is kept for as long as that history is.
+    recorded: bool = False  # terraform or tofu made it, under `shadowplan record`.
     dropped: WhyDropped | None = None  # Why retention has dropped its plan, if it has.
 
     @property
@@ -203,7 +205,13 @@ class Progress(Stored, frozen=True, kw_only=True, omit_defaults=False):
     @property
     def holds_unapplied_plan(self) -> bool:
         """Whether it ended before any apply began, and what it planned is still stored."""
-        if self.is_open or self.dropped or self.applied_by or self.phase == "apply":
+        if (
+            self.is_open
+            or self.recorded
+            or self.dropped
+            or self.applied_by
+            or self.phase == "apply"
+        ):
             return False
         return self.kind in ("plan", "apply", "destroy")
 
@@ -218,6 +226,11 @@ def failure_report(
 def make_id(prefix: Literal["run", "plan"], stack: str, digits: str) -> str:
     """An id names its partition, so that it can be found without the stack's name."""
     return f"{prefix}-{partition_of(stack).number:02x}{digits[:18]}"
+
+
+def is_run_id(text: str) -> bool:
+    found = _ID.fullmatch(text)
+    return found is not None and found[1] == "run" and int(found[2], 16) < PARTITIONS
 
 
 def partition_in(identifier: str, prefix: str = "run") -> Partition:

@@ -1,5 +1,6 @@
 """Reading runs: their progress, leases, reports and results. All that moves one is in `claims`."""
 
+import heapq
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -92,9 +93,32 @@ class Runs:
         lists = self._redis.scan_iter("sp:run:{*}:of:*", count=5 * _BATCH, _type="list")
         return sorted({key.decode().partition(":of:")[2] for key in lists})
 
-    def ended_before(self, milliseconds: int) -> Iterator[Progress]:
-        """Yield the runs that had ended by this time."""
-        for page in pages(self._members("ended", (0, milliseconds, -1)), 100):
+    def ids_of_stack(self, stack: str) -> list[str]:
+        """Return the ids of the stack's runs but for watches, the newest first."""
+        runs = self._redis.lrange(partition_of(stack).runs_of(stack), 0, -1)
+        return [run.decode() for run in reversed(runs)]
+
+    def ended_between(self, earliest: int, latest: int) -> Iterator[Progress]:
+        """Yield the runs that ended at or between these times, in no order."""
+        for page in pages(self._members("ended", (earliest, latest, -1)), 100):
+            yield from filter(None, self.progresses(page))
+
+    def newest_ended(self, until: int, before_id: str, batch: int) -> Iterator[Progress]:
+        """Yield the runs that had ended by `until`, by falling time and then by falling id.
+
+        With `before_id`, those that ended at `until` itself must have a lower id than that.
+        """
+
+        def of_partition(key: str) -> Iterator[tuple[float, str]]:
+            offset = 0
+            while page := self._redis.zrevrangebyscore(key, until, 0, offset, batch, True):
+                yield from ((ended, run.decode()) for run, ended in page)
+                offset += len(page)
+
+        partitions = [of_partition(f"{partition.runs}ended") for partition in ALL_PARTITIONS]
+        ordered = heapq.merge(*partitions, reverse=True)
+        ids = (run for ended, run in ordered if not before_id or (ended, run) < (until, before_id))
+        for page in pages(ids, batch):
             yield from filter(None, self.progresses(page))
 
     def events(self, run: str, start: int) -> list[tuple[str, str]]:

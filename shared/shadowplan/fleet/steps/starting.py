@@ -149,6 +149,9 @@ def _opened(claim: Claim, run: OpenRun, ending: Ending, shared: OpenRuns) -> End
         progress_write(run_id, "epoch", claim.lease.token),
         shared.runs.secret_write(run_id, "context", run.context),
     ]
+    if run.sources.commit:  # Only now is it known which files a run that brought none has.
+        writes.append(progress_write(run_id, "commit", run.sources.commit))
+        writes.append(progress_write(run_id, "clean", str(int(run.sources.clean))))
     if run.variables is not None:
         writes.append(shared.runs.secret_write(run_id, "variables", run.variables))
     return replace(ending, writes=tuple(writes), pin=run.needs_one_worker)

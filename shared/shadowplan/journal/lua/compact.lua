@@ -1,6 +1,11 @@
+-- Drops events of an instance, or with `forget` all of it. Returns 0 if nothing was done.
+
+-- Numbering starts again once it is forgotten, which a job that has read the old head must not see.
+if input.forget and redis.call('LLEN', input.lock) > 0 then return 0 end
+if tonumber(input.horizon) > tonumber(redis.call('HGET', input.horizons, input.stack) or 0) then
+  redis.call('HSET', input.horizons, input.stack, input.horizon)
+end
 if input.forget then
-  -- Numbering starts again, which a job that has read the old head must never see.
-  if redis.call('LLEN', input.lock) > 0 then return 0 end
   redis.call('UNLINK', input.events)
   redis.call('HDEL', input.heads, input.address)
   return 1

@@ -64,7 +64,7 @@ class RunReplay:
     def _plan_of(self, record: PhaseRecord) -> PhaseRecord:
         (entry,) = self._records.entries([(instance_id(record.goal.stack, RUNS), record.plan)])
         event = entry and open_job(self._records, entry)
-        if not isinstance(event, RunEvent):
+        if not (isinstance(event, RunEvent) and event.record):
             raise OutOfReach
         return _decoded(event)
 

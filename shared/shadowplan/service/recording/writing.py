@@ -14,10 +14,13 @@ from msgspec.structs import replace
 
 from shadowplan.config.ephemeral_variables import without_ephemeral
 from shadowplan.config.gather import Gathered
-from shadowplan.config.inputs import unpack_sources
+from shadowplan.config.inputs import Sources, unpack_sources
 from shadowplan.config.merging import without_restated_values
 from shadowplan.config.variables import root_values
 from shadowplan.errors import InputError
+from shadowplan.fleet.queue.broker import Broker
+from shadowplan.fleet.queue.claims import Claims
+from shadowplan.fleet.queue.model import Progress, make_id
 from shadowplan.fleet.steps.confining import check_keeps_credentials
 from shadowplan.journal.stack_files import StackFiles, put_files
 from shadowplan.journal.stack_secrets import remembering_copies
@@ -34,6 +37,7 @@ from shadowplan.service.recording.baseline import Baseline
 from shadowplan.service.recording.events import RunEvents
 from shadowplan.service.recording.links import RecordedLinks, link_recorded_stack
 from shadowplan.service.recording.model import RecordedRun, unpack_run
+from shadowplan.service.starting import check_message
 
 _INSTANCES_IN_A_BATCH = 100
 
@@ -60,9 +64,13 @@ class RecordRun(Operation[RecordedInto]):
     links: RecordedLinks = RecordedLinks()
     saves_plan: str = ""  # A digest of the plan file that the run has written,
     applies_plan: str = ""  # or of the one that it has applied.
+    applies: bool = False  # The tool was asked to apply or destroy.
+    succeeded: bool = True
+    message: str = ""
 
     def perform(self, backend: Backend, caller: Caller) -> RecordedInto:
         check_stack_name(self.stack)
+        check_message(self.message)
         journal, run = backend.journal, unpack_run(self.run)
         stack = self._choose_stack(backend, caller, run)
         gathered = self._storable(journal, stack)
@@ -80,7 +88,8 @@ class RecordRun(Operation[RecordedInto]):
             link_recorded_stack(journal, caller, stack, run, self.links, self.unit, gathered)
         if gathered and self.saves_plan:
             keep_plan_variables(journal, stack, self.saves_plan, gathered.sources.variables)
-        events = RunEvents(journal, stack, f"recorded-{os.urandom(6).hex()}", run)
+        listed = self._listed(stack, run, caller)
+        events = RunEvents(journal, stack, listed.id, run)
         for batch in pages(_appends(stack, run, states, baseline, events), _INSTANCES_IN_A_BATCH):
             _append(journal, stack, batch)
         # Last of all, so that the next recording makes up for one that was cut short.
@@ -93,6 +102,7 @@ class RecordRun(Operation[RecordedInto]):
             unit=self.unit,
             copied_secrets=remembering_copies(journal, stack, claimed).copied_secrets,
         )
+        Claims(journal, Broker.beside(journal), lease_seconds=0).list_recorded(listed)
         return RecordedInto(stack)
 
     def _storable(self, journal: Journal, stack: str) -> Gathered | None:
@@ -108,6 +118,20 @@ class RecordRun(Operation[RecordedInto]):
             else:
                 sources = replace(sources, variables=planned)
         return gathered._replace(sources=without_ephemeral(sources, declared))
+
+    def _listed(self, stack: str, run: RecordedRun, caller: Caller) -> Progress:
+        """Return the run as `shadowplan runs` will list it."""
+        sources = self.files.sources if self.files else Sources()
+        return Progress(
+            id=make_id("run", stack, os.urandom(9).hex()),
+            stack=stack,
+            kind="apply" if run.wrote_state or self.applies else "plan",
+            status="succeeded" if self.succeeded else "failed",
+            by=caller.name,
+            message=self.message,
+            commit=sources.commit,
+            clean=sources.clean,
+        )
 
     def _choose_stack(self, backend: Backend, caller: Caller, run: RecordedRun) -> str:
         if not self.unit:

@@ -93,10 +93,25 @@ local function note_outcome(run, status)
   end
 end
 
+-- Copies the stack's record into its versions, if that or its objects have changed since the last.
+local function note_version(run, stack)
+  local record = redis.call('HGET', input.stacks, stack)
+  if not record then return end
+  local serial = redis.call('HGET', input.journal .. 'serials', stack) or '0'
+  -- These bytes of a sealed record are its nonce, which is new each time it is written.
+  local version = serial .. ' ' .. string.sub(record, 7, 18)
+  if redis.call('HGET', input.runs .. 'versioned', stack) == version then return end
+  redis.call('HSET', input.runs .. 'versioned', stack, version)
+  redis.call('HSET', input.versions .. stack, whole(now) .. ' ' .. serial .. ' ' .. run, record)
+  redis.call('HSET', key_of(run), 'changed', 1)
+end
+
 local function close(run, status)
   note_outcome(run, status)
-  local lock = input.runs .. 'lock:' .. redis.call('HGET', key_of(run), 'stack')
+  local stack = redis.call('HGET', key_of(run), 'stack')
+  local lock = input.runs .. 'lock:' .. stack
   local held_lock = redis.call('LINDEX', lock, 0) == run
+  if held_lock then note_version(run, stack) end
   redis.call('HSET', key_of(run), 'status', status, 'ended', whole(now))
   redis.call('UNLINK', key_of(run, 'ready'), key_of(run, 'gates'), key_of(run, 'tries'),
     key_of(run, 'held'))

@@ -12,8 +12,10 @@ if first and redis.call('HGET', key_of(first), 'background') == '1' then cancel(
 redis.call('HSET', key_of(run), 'id', run, 'stack', input.stack, 'kind', input.kind,
   'status', 'queued', 'queue', input.queue, 'fleet', input.fleet, 'created', whole(now),
   'background', input.background and 1 or 0, 'parallelism', input.parallelism,
-  'by', input.by, 'message', input.message, 'claimed', 0, 'wakes', 0, 'once', input.idempotency or '')
+  'by', input.by, 'message', input.message, 'commit', input.commit, 'clean', input.clean,
+  'claimed', 0, 'wakes', 0, 'once', input.idempotency or '')
 redis.call('HSET', input.secrets .. run, 'request', input.request)
+if input.files then redis.call('HSET', input.secrets .. run, 'files', input.files) end
 redis.call('ZADD', input.runs .. 'open', whole(now), run)
 if not input.background then redis.call('RPUSH', input.runs .. 'of:' .. input.stack, run) end
 if input.idempotency then redis.call('HSET', input.runs .. 'idempotency', input.idempotency, run) end
