@@ -119,4 +119,4 @@ def test_a_preview_renders_only_a_chart_of_the_bundle_or_of_a_repository(config,
         stack="", address="", type="helm_template", source="hashicorp/helm", version="", build=""
     )
     bundle = Bundle({"chart/Chart.yaml": b""}, {})
-    assert is_plain_look_up(subject, BlockSchema(), config, bundle, main_key=False) is is_read
+    assert is_plain_look_up(subject, BlockSchema(), config, bundle) is is_read

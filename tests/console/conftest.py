@@ -25,7 +25,7 @@ PROVIDERS = {
 }
 
 
-def shop(image):
+def shop(image, folder):
     command = {"command": "echo planted | tr -d '\\n'; echo -output"}
     return {
         "terraform": {"required_providers": PROVIDERS},
@@ -40,8 +40,11 @@ def shop(image):
                 "labelled": {"keepers": "${var.labels}", "provisioner": [{"local-exec": command}]},
             },
             "local_file": {
-                "env": {"filename": "env", "content": "${random_password.db.result} ${var.token}"},
-                "motd": {"filename": "motd", "content": "hello"},
+                "env": {
+                    "filename": f"{folder}/env",
+                    "content": "${random_password.db.result} ${var.token}",
+                },
+                "motd": {"filename": f"{folder}/motd", "content": "hello"},
             },
         },
         "output": {"token": {"value": "${var.token}", "sensitive": True}},
@@ -78,20 +81,23 @@ def site(tmp_path_factory):
 
 def _run_stacks(site):
     client = site.fleet.client
-    client.apply(shop("v1"), stack="shop").wait()
+    client.apply(shop("v1", site.fleet.folder), stack="shop").wait()
     state = client.state("shop")
     site.secrets = [SECRET, "planted-output", attributes(state)["random_password.db"]["result"]]
     client.push_state(state, stack="pushed").wait()
     (site.fleet.folder / "motd").unlink()
     site.refresh = client.refresh(stack="shop")
     site.refresh.wait()
-    site.plan = client.plan(shop("v2"), stack="shop")
+    site.plan = client.plan(shop("v2", site.fleet.folder), stack="shop")
     site.plan.wait()
     site.big = client.apply(stack_of(random_pet={"web": {"count": 60}}), stack="many")
     site.big.wait()
     imported = stack_of(random_password={"old": {"length": 20}})
     client.import_("random_password.old", f"{SECRET}-id", imported, stack=MARKUP).wait()
-    blocked = stack_of(local_file={"a": {"filename": "env/<b>", "content": "x"}})
+    client.rollout(stack_of(random_pet={"web": {"count": 59}}), stack="man?")
+    blocked = stack_of(
+        local_file={"a": {"filename": f"{site.fleet.folder}/env/<b>", "content": "x"}}
+    )
     site.failed = client.apply(blocked, stack="broken")
     with pytest.raises(RunFailedError):
         site.failed.wait()

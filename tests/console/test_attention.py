@@ -129,6 +129,8 @@ def test_failures_drift_and_what_an_upgrade_would_do_lead_the_page(page):
     assert "ago, on stacks shop" in told and "Nothing needs attention" not in told
     assert "The group staging-build" in page.inner_text("main")
     assert "0 of 1 stack done, 1 held" in page.inner_text("main")
+    assert "The roll-out to t-* is held" in told
+    assert "The group staging-build has no live shadow" in told
     page.get_by_role("link", name="Objects of drifted have drifted").click()
     assert "restapi_object.drifted has drifted" in page.inner_text("main")
     page.goto("/")
@@ -189,6 +191,9 @@ def test_a_cause_shows_its_cascade_its_place_and_both_sides_on_a_phone(page):
     text = page.inner_text("main")
     assert "db/main.tf:8" in text and "and 110 more" in text
     assert "It follows from module.db.random_password.this" in text
+    assert page.locator("section h2").first.inner_text() == "module.db.random_password.this"
+    assert page.inner_text("dd.command").endswith("--job shop/module.db.random_password.this")
+    assert "Followed by" in page.locator("section").first.inner_text()
     users = page.locator("footer a.mono").all_inner_texts()
     assert users[:12] == [f"terraform_data.user[{index}]" for index in range(12)]
     page.goto("/job?id=shop/module.db.random_password.this@3")
@@ -210,10 +215,17 @@ def test_the_resolve_command_runs_as_it_is_printed(page, estate):
     assert "is resolved" in estate.fleet.run(*command[1:]).stdout
 
 
-def test_a_scoped_replay_gives_way_to_a_later_one(page, estate):
+def test_a_narrower_replay_leaves_a_wider_ones_findings_open_and_a_wider_one_closes_them(
+    page, estate
+):
+    fleet, cause = estate.fleet, "random_password would be replaced"
     files = {"terraform": {"required_providers": {"random": "3.1.0"}}}
-    estate.fleet.client.apply(files | {"resource": {"random_pet": {"a": {}}}}, stack="calm").wait()
-    estate.fleet.run("replay", "calm", *CANDIDATE)
-    assert "would be replaced" not in attention(page)
+    fleet.client.apply(files | {"resource": {"random_pet": {"a": {}}}}, stack="calm").wait()
+    fleet.run("replay", "calm", *CANDIDATE)
+    fleet.run("replay", "--type", "random_pet", *CANDIDATE)
+    assert cause in attention(page)
+
+    fleet.run("replay", "shop", "calm", *CANDIDATE, "--ignore", "*=accepted")
+    assert cause not in attention(page)
     page.goto("/findings")
-    assert "random_password would be replaced" in page.inner_text("main")
+    assert cause not in page.inner_text("main")

@@ -39,6 +39,21 @@ def test_search_and_paging_work_from_the_keyboard_and_keep_the_query(page):
     assert page.get_by_label("Words of a stack").input_value() == "many web"
 
 
+def test_instances_are_found_by_value_and_secrets_are_unknown_to_the_condition(page):
+    def found(type_, condition):
+        page.goto("/search")
+        page.get_by_label("Type, or a pattern").fill(type_)
+        page.get_by_label("Condition").fill(condition)
+        page.get_by_role("button", name="Find by value").click()
+        page.wait_for_url("**where=**")
+        return page.locator("td.name").all_inner_texts(), page.inner_text("main")
+
+    assert found("random_pass*", "self.length == 20")[0] == ["random_password.old"]
+    names, text = found("random_password", 'startswith(self.result, "planted")')
+    assert not names and "The condition gave no answer for 3 instances" in text
+    assert found("*", "self.")[0] == [] and page.locator(".note.bad").count() == 1
+
+
 def test_a_name_full_of_markup_is_text_and_its_link_works(page, site):
     page.goto("/stacks")
     page.get_by_role("link", name=site.markup).click()

@@ -1,11 +1,11 @@
 import pytest
-from shadowplan_workers.console.masking import PageMask
 
 from shadowplan.lifecycle.jobs import DiffJob, Marked, StoredObject, Subject
 from shadowplan.records.events import Call, JobEvent
+from shadowplan.secrets.mask import Mask
+from shadowplan.service.views.calls import shown_call
 from shadowplan.values.schema import AttributeSchema, BlockSchema, Schema
 from shadowplan.values.wire_value import ValueSet
-from shadowplan_workers.console.calls import shown_call
 
 SCHEMA = Schema(
     block=BlockSchema(
@@ -30,9 +30,9 @@ def shown(response, *, marked=(), config=None, stored=None, method="PlanResource
     config = config or encoded(name="visible")
     call = Call(method=method, request={"config": config}, response=response)
     job = DiffJob(subject=SUBJECT, config=Marked(value=config, sensitive=marked), stored=stored)
-    mask = PageMask(SCHEMA)
-    mask.learn_job(JobEvent(job=job, calls=(call,)))
-    return repr(shown_call(call, mask))
+    mask = Mask(SCHEMA.block)
+    mask.note_job(JobEvent(job=job, calls=(call,)), SCHEMA)
+    return repr(shown_call(call, mask, SCHEMA))
 
 
 @pytest.mark.parametrize(

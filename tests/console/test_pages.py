@@ -3,12 +3,11 @@ import re
 
 import pytest
 
-from shadowplan.journal.stack_secrets import SecretHistory
-from shadowplan.replay.findings.store import Findings
-from shadowplan.settings import Settings
+from shadowplan.service.backend import Backend
+from shadowplan.service.local import LocalService
+from shadowplan.settings import load_settings
 from shadowplan_workers.alerting.links import instance_link, link, run_link
-from shadowplan_workers.console.app import PAGES
-from shadowplan_workers.console.stores import Stores
+from shadowplan_workers.console.pages import PAGES
 from tests.support.console import Console
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import until
@@ -129,17 +128,15 @@ def test_an_upgrade_report_leads_with_the_harm_and_warns_of_no_rollback(pages):
 
 
 def test_no_list_decrypts_more_than_its_page(site, monkeypatch):
-    with site.fleet.journal() as journal:
+    with site.fleet.inside(), Backend(load_settings(), read_only=True) as backend:
+        journal = backend.journal
         opened, real = [], journal.keyring.open
         monkeypatch.setattr(journal.keyring, "open", lambda *a: opened.append(a) or real(*a))
-        sources = Stores(
-            Settings(), journal, Findings(journal.redis, journal.keyring), SecretHistory(journal)
-        )
-        sources.secrets.of(site.big.stack)  # Each event is read once, for the secrets in it.
+        backend.secrets.of(site.big.stack)  # Each event is read once, for the secrets in it.
         for path, query, most in [
-            ("", {}, 0),
+            ("", {}, 4),  # A roll-out and its stack, for the concerns and for its card.
             ("stacks", {}, 0),
-            ("stack", {"name": "many"}, 50),
+            ("stack", {"name": "many"}, 50 + 2),  # With that roll-out and the stack.
             ("search", {"q": "random"}, 50),
             (
                 "run",
@@ -148,7 +145,7 @@ def test_no_list_decrypts_more_than_its_page(site, monkeypatch):
             ),  # With the plan, its context and the stack's files.
         ]:
             opened.clear()
-            PAGES[path][0](sources, query)
+            PAGES[path][0](LocalService(backend), query)
             assert len(opened) == most, path
 
 

@@ -178,13 +178,14 @@ def test_every_service_restarts_is_checked_is_not_root_and_is_not_published(reso
             assert mount["type"] == "volume" or Path(mount["source"]).is_file()
 
 
-def test_staging_gets_no_secret_of_production_and_no_broker(resolved):
+def test_staging_gets_no_password_of_production_and_no_broker(resolved):
     services, variables = resolved
     for name in (*STAGING, "findings"):
         written = json.dumps(services[name])
-        secrets = ("SHADOWPLAN_KEY", "PRODUCTION_PASSWORD", "CONSOLE_TOKEN")
+        secrets = ("PRODUCTION_PASSWORD", "CONSOLE_TOKEN")
         assert not any(variables[secret] in written for secret in secrets)
         assert "BROKER" not in written
+        assert (variables["SHADOWPLAN_KEY"] in written) == (name != "findings")
     for name in STAGING:
         assert not services[name]["networks"].keys() & services["worker"]["networks"].keys()
 

@@ -210,7 +210,9 @@ def test_a_secret_that_the_shadow_copies_elsewhere_stays_hidden():
 
 def test_fields_outside_the_schema_are_hidden_in_a_secret_record():
     calls = call(rpc.IMPORT, {"id": SECRET}), call(PROVISION, running(SECRET))
-    pair = Pair(*calls, values=lambda: [Typed(SCHEMA.block.type, {"password": SECRET})])
+    pair = Pair(
+        *calls, values=lambda: [Typed(SCHEMA.block.type, {"a": SECRET}, frozenset([("a",)]))]
+    )
     pair.call(rpc.IMPORT, {"id": "other"})
     pair.call(PROVISION, running("other"))
     assert len(pair.found()) == 3 and SECRET not in repr(pair.comparison.differences)

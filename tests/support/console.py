@@ -42,13 +42,13 @@ class Console:
         finally:
             connection.close()
 
-    def crawl(self, skip=lambda path: False):
+    def crawl(self, skip=lambda path: False, **headers):
         """Path -> page, for all that links lead to."""
         pages, pending = {}, ["/"]
         while pending:
             path = pending.pop()
             if path not in pages and not skip(path):
-                pages[path] = self.get(path)
+                pages[path] = self.get(path, **headers)
                 pending += pages[path].links
         return pages
 

@@ -8,15 +8,12 @@ from typing import Any
 import uvicorn
 
 from shadowplan.errors import InputError
-from shadowplan.journal.connection import connect
-from shadowplan.journal.stack_secrets import SecretHistory
-from shadowplan.replay.findings.store import Findings
 from shadowplan.service.backend import Backend
+from shadowplan.service.tokens import any_token_exists
 from shadowplan.settings import Settings
 from shadowplan_workers.api.app import api_app
 from shadowplan_workers.console.app import console_app
 from shadowplan_workers.console.guard import check_exposure
-from shadowplan_workers.console.stores import Stores
 
 _BACKLOG = 2048
 # Longer than a load balancer's usual 60, so that it never uses a connection which is closing.
@@ -26,7 +23,7 @@ _KEEP_ALIVE_SECONDS = 75
 def serve(settings: Settings, host: str, port: int, announce: Callable[[str], None]) -> None:
     """Serve until SIGINT or SIGTERM. `announce` gets the server's address once it listens."""
     # A console can run as a Redis user that cannot write. Only the API's writes then fail.
-    with _listen(host, port, settings) as listener, Backend(settings, read_only=True) as backend:
+    with Backend(settings, read_only=True) as backend, _listen(host, port, backend) as listener:
         config = uvicorn.Config(
             _app(backend, host),
             log_level="warning",
@@ -47,11 +44,7 @@ def serve(settings: Settings, host: str, port: int, announce: Callable[[str], No
 
 
 def _app(backend: Backend, host: str) -> Callable[..., Any]:
-    access = backend.access
-    findings = Findings(connect(access.settings.findings_url), access.journal.keyring)
-    console = console_app(
-        Stores(access.settings, access.journal, findings, SecretHistory(access.journal)), host
-    )
+    console = console_app(backend, host)
     api = api_app(backend)
 
     async def app(scope: Any, receive: Any, send: Any) -> None:
@@ -63,11 +56,11 @@ def _app(backend: Backend, host: str) -> Callable[..., Any]:
     return app
 
 
-def _listen(host: str, port: int, settings: Settings) -> socket.socket:
+def _listen(host: str, port: int, backend: Backend) -> socket.socket:
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         family, _, _, _, address = min(found, key=lambda candidate: candidate[0] != socket.AF_INET)
-        check_exposure(str(address[0]), settings)
+        check_exposure(str(address[0]), backend.settings, lambda: any_token_exists(backend))
         listener = socket.create_server(address[:2], family=family, backlog=_BACKLOG)
     except (OSError, UnicodeError) as error:
         why = str(getattr(error, "strerror", None) or "not an address").partition(" (")[0]

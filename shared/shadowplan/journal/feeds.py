@@ -94,6 +94,13 @@ class Feeds:
         times = [fields.get(b"t", b"") for found in pipeline.execute() for _, fields in found]
         return min((int(one) for one in times if one.isdigit()), default=None)
 
+    def live_shadows(self, group: str, idle_ms: int) -> int:
+        """Count the group's shadows that have read a feed within this time."""
+        pipeline = self._redis.pipeline(transaction=False)
+        pipeline.xinfo_consumers(ALL_PARTITIONS[0].feed, group)
+        (shadows,) = _replies(pipeline, tolerate="NOGROUP")
+        return sum(shadow["idle"] < idle_ms for shadow in shadows or ())
+
     def read(self, group: str, shadow: str, count: int, wait_ms: int = 0) -> list[Announcement]:
         """Up to `count` new entries from each feed, waiting for the first."""
         return self._read(group, shadow, ">", count, wait_ms or None)

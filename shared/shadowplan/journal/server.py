@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from redis import ResponseError
 
-from shadowplan.journal.connection import Redis
+from shadowplan.journal.connection import Redis, connect
 
 _IN_STEP_SECONDS = 2  # A replica reports every second.
 _WAITAOF_SINCE = (7, 2)
@@ -83,3 +83,12 @@ def _replicas_in_step(info: dict[str, Any]) -> int:
         for one in listed
         if isinstance(one, dict)
     )
+
+
+def ping_within(url: str, seconds: float) -> None:
+    """Raise unless the Redis at this URL answers a new connection in time."""
+    client = connect(url, timeout=seconds)
+    try:
+        client.ping()
+    finally:
+        client.connection_pool.disconnect()

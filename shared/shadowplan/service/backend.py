@@ -3,9 +3,9 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
@@ -17,12 +17,19 @@ from shadowplan.fleet.queue.model import Progress, Request
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.fleet.queue.workers import WorkerInfo, live_workers, why_unserved
 from shadowplan.journal.connection import reaching
+from shadowplan.journal.feeds import Feeds
+from shadowplan.journal.server import ping_within
 from shadowplan.journal.stacks import StackRecord, read_stack_record
 from shadowplan.journal.store import Journal
 from shadowplan.service.stack_folders import StackFolders
 from shadowplan.settings import EMBEDDED_FOLDER, Settings
 
+if TYPE_CHECKING:
+    from shadowplan.journal.stack_secrets import SecretHistory
+    from shadowplan.replay.findings.store import Findings
+
 _WORKERS_FRESH_SECONDS = 1
+_PROMPT_SECONDS = 2.5  # A Redis that takes longer over a small command is taken to hang.
 
 
 class _Connections(NamedTuple):
@@ -49,6 +56,7 @@ class Backend:
         self._connections: _Connections | None = None
         self._broker: Broker | None = None
         self._claims: Claims | None = None
+        self._secrets: SecretHistory | None = None
         self._folders: dict[str, bytes] = {}  # By stack, from its naming until its submission.
         self._workers: list[WorkerInfo] = []
         self._workers_listed_at = 0.0
@@ -67,6 +75,7 @@ class Backend:
             self._connections = None
             self._broker = None
             self._claims = None
+            self._secrets = None
             self._exits.close()
 
     @property
@@ -98,6 +107,36 @@ class Backend:
                     self.journal.check_key(writing=True)
                 self._claims = Claims(self.journal, self.broker, self.settings.lease_seconds)
             return self._claims
+
+    @property
+    def feeds(self) -> Feeds:
+        return Feeds(self.journal)
+
+    @property
+    def secrets(self) -> "SecretHistory":
+        """Gives all that a stack's retained records must be masked by."""
+        from shadowplan.journal.stack_secrets import SecretHistory
+
+        with self._lock:
+            if self._secrets is None:
+                self._secrets = SecretHistory(self.journal)
+            return self._secrets
+
+    def findings(self) -> AbstractContextManager["Findings"]:
+        """Connect to the findings. Inside the block, their Redis's failures name its URL."""
+        from shadowplan.replay.findings.store import open_findings
+
+        return open_findings(self.access, timeout=_PROMPT_SECONDS)
+
+    def is_staging(self) -> bool:
+        """Whether this process has a shadow's Redis user, which sees no runs or workers."""
+        with self.reaching():
+            return self.journal.is_shadow_user
+
+    def require_prompt_answer(self) -> None:
+        """Raise InfrastructureError unless the journal's Redis answers within a few seconds."""
+        with self.reaching():
+            ping_within(self.access.settings.journal_url, _PROMPT_SECONDS)
 
     @contextmanager
     def reaching(self) -> Iterator[None]:

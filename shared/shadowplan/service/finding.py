@@ -17,13 +17,15 @@ def find_stack(backend: Backend, caller: Caller, name: str) -> Stack:
 
 def visible_names(backend: Backend, caller: Caller) -> list[str]:
     """Return the names of the stacks that exist for this caller, in order."""
-    return [name for name in known_names(backend.journal) if caller.sees(name)]
+    journal = backend.journal
+    names = journal.stacks() if journal.is_shadow_user else known_names(journal)
+    return [name for name in names if caller.sees(name)]
 
 
 def no_such_stack(backend: Backend, caller: Caller, name: str) -> NotFoundError:
     """Make the error for a stack that is missing or out of scope, with a name that is near."""
     advice = suggestion(name, visible_names(backend, caller))
-    if caller.has_key:
+    if caller.sees_all:
         advice = advice or " Check its name, or apply it first."
         return NotFoundError(f"There is no stack {name} in this journal.{advice}")
     advice = advice or f" Check its name. The token's stacks are {', '.join(caller.stacks)}."

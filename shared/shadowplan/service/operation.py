@@ -44,6 +44,10 @@ class Caller(msgspec.Struct, frozen=True, kw_only=True):
             name = f"uid {os.getuid()}"
         return cls(name=name, has_key=True)
 
+    @property
+    def sees_all(self) -> bool:
+        return self.has_key or "*" in self.stacks
+
     def can(self, need: Need) -> bool:
         """Whether the caller has this right on the stacks that it sees."""
         return self.has_key or need in self.rights

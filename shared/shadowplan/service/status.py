@@ -6,6 +6,7 @@ from shadowplan.fleet.queue.model import QUEUES, Progress
 from shadowplan.fleet.queue.workers import TURN, SlowCall, WorkerInfo, live_workers, why_unserved
 from shadowplan.journal.feeds import Feeds
 from shadowplan.journal.keys import split_instance_id
+from shadowplan.service.attention import Concern, GetAttention
 from shadowplan.service.backend import Backend
 from shadowplan.service.operation import Caller, Operation
 from shadowplan.values.globs import matches
@@ -24,6 +25,8 @@ class FleetStatus(msgspec.Struct, kw_only=True):
     runs: list[Progress]  # The open ones, and the last that ended.
     unserved: list[str]  # Why workers decline open runs.
     outcome_unknown: list[str]  # Each is STACK/ADDRESS.
+    needs_attention: bool
+    concerns: list[Concern]
 
 
 class GetStatus(Operation[FleetStatus]):
@@ -46,7 +49,10 @@ class GetStatus(Operation[FleetStatus]):
         runs += [run for run in ended if is_wanted(run.stack)][:_RECENT_RUNS]
         workers = live_workers(journal.redis)
         reasons = [why_unserved(workers, run) for run in runs if run.is_open and run.declined]
+        attention = GetAttention(self.pattern).perform(backend, caller)
         return FleetStatus(
+            needs_attention=attention.needs_attention,
+            concerns=attention.concerns,
             stacks=[stack for stack in journal.stacks() if is_wanted(stack)],
             workers=[_as_seen_by(caller, worker) for worker in workers],
             queues={queue: broker.depth(queue) for queue in QUEUES},

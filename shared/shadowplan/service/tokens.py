@@ -64,7 +64,8 @@ def authenticate(backend: Backend, text: str) -> Caller:
 def any_token_exists(backend: Backend) -> bool:
     """Whether a token was ever made. Revoking the last one does not open the console again."""
     with backend.reaching():
-        return not TokenStore(backend.journal).is_empty()
+        # A shadow's Redis user cannot read tokens, so staging has none.
+        return not (backend.journal.is_shadow_user or TokenStore(backend.journal).is_empty())
 
 
 class CreateToken(Operation[str]):

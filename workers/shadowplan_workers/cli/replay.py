@@ -19,6 +19,7 @@ from shadowplan.journal.connection import connect
 from shadowplan.records.keyring import Keyring, new_key
 from shadowplan.replay import exports
 from shadowplan.replay.filters import Filters, line_ups
+from shadowplan.replay.findings.groups import describe_group
 from shadowplan.replay.findings.markdown import markdown
 from shadowplan.replay.findings.report import ReplayReport, tally
 from shadowplan.replay.findings.store import Findings, Group
@@ -32,7 +33,6 @@ from shadowplan_workers.cli.options import json_option
 from shadowplan_workers.cli.shadow_options import comparison_options, filter_options, with_options
 from shadowplan_workers.cli.terminal import print_json, say, say_lines
 from shadowplan_workers.local import folder
-from shadowplan_workers.shadow.groups import describe_group
 from shadowplan_workers.shadow.publishing import publish
 
 _COUNTER_SECONDS = 0.25

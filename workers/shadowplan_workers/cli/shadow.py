@@ -2,18 +2,17 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import click
 from msgspec.structs import asdict
 
 from shadowplan.access import open_journal
+from shadowplan.client.session import Session
 from shadowplan.cores import keep_to_one_core
 from shadowplan.errors import InputError
-from shadowplan.journal.feeds import Feeds
-from shadowplan.replay.findings.report import cause_lines, headline, tally
-from shadowplan.replay.findings.store import Findings, GroupStatus
+from shadowplan.service import groups as service
+from shadowplan.service.operation import Answer, Operation
 from shadowplan.settings import load_settings
 from shadowplan_workers.cli.options import json_option
 from shadowplan_workers.cli.shadow_options import (
@@ -24,8 +23,9 @@ from shadowplan_workers.cli.shadow_options import (
 )
 from shadowplan_workers.cli.terminal import print_json, say, say_lines
 from shadowplan_workers.logs import configure_logs
-from shadowplan_workers.shadow import groups as known
 from shadowplan_workers.signals import stop_on_signal
+
+_NAMED = 20
 
 _start_option = click.option(
     "--start",
@@ -44,6 +44,8 @@ def shadow(**options: Any) -> None:
     from shadowplan_workers.shadow.consumer import open_shadow
 
     settings, stop = with_options(load_settings(), options), stop_on_signal()
+    if not settings.shadow.candidates and (options["no_refresh"] or options["read_data"]):
+        raise InputError("--no-refresh and --read-data go with --candidate SOURCE@VERSION.")
     configure_logs(settings.log_level)
     keep_to_one_core()
     with open_journal(settings) as access, open_shadow(access.journal, access.settings) as running:
@@ -65,35 +67,34 @@ def groups(context: click.Context, as_json: bool) -> None:
 @json_option
 def list_(as_json: bool) -> None:
     """List groups, with their shadows, lag and verdicts."""
-    with _stores() as (feeds, findings):
-        listed = known.list_groups(feeds, findings)
+    listed = sorted(_call(service.ListGroups()).groups, key=lambda health: health.group.name)
     if as_json:
-        print_json({"groups": [_document(*one) for one in listed]})
+        print_json({"groups": list(map(_document, listed))})
         return
     if not listed:
         say("There are no groups. `shadowplan shadow` makes one.")
-    for status, lag in listed:
-        say(status.group.name, "heading")
-        say_lines(("plain", f"  {text}") for text in _facts(status, lag))
+    for health in listed:
+        say(health.group.name, "heading")
+        say_lines(("plain", f"  {text}") for text in _facts(health))
 
 
 @groups.command("show")
 @click.argument("name")
 def show(name: str) -> None:
     """Show a group's open findings, by cause."""
-    with _stores() as (feeds, findings):
-        status, report = known.find_group(feeds, findings, name), findings.report(name)
-        lag, causes = feeds.lags().get(name), report.causes if report else []
-        say(headline(status.coverage, causes, status.group.candidate), "heading")
-        say_lines(("plain", text) for text in _facts(status, lag))
-        for one in causes:
-            say_lines(cause_lines(one, findings.examples(name, one.cause.id)))
-    if report:
-        notes = [f"Not covered, {count:,}: {why}" for why, count in report.skipped.items()]
-        notes += [f"Ignored, {count:,}: {rule}" for rule, count in report.ignored.items()]
-        notes += [f"Set aside, {job}: {why}" for job, why in list(report.set_aside.items())[:20]]
-        notes += [f"Note: {warning}" for warning in report.warnings]
-        say_lines(("plain", text) for text in ["", *notes] if notes)
+    report = _call(service.GetGroup(name, with_lines=True))
+    say(report.health.headline, "heading")
+    say_lines(("plain", text) for text in _facts(report.health))
+    say_lines(report.lines)
+    notes = []
+    for reason, count in report.skipped.items():
+        notes.append(f"Not covered, {count:,}: {reason}")
+        notes += [f"  {verdict_id}" for verdict_id in report.gaps.get(reason, [])[:_NAMED]]
+    notes += [f"Ignored, {count:,}: {rule}" for rule, count in report.ignored.items()]
+    notes += [f"Set aside, {job}: {why}" for job, why in list(report.set_aside.items())[:_NAMED]]
+    notes += [f"Note: {warning}" for warning in report.warnings]
+    if notes:
+        say_lines(("plain", text) for text in ["", *notes])
 
 
 @groups.command("create")
@@ -103,10 +104,7 @@ def show(name: str) -> None:
 def create(**options: Any) -> None:
     """Make a group ahead of its shadows, so that the feeds keep its place."""
     settings = with_options(load_settings(), options)
-    group = known.describe_group(settings)
-    with _stores() as (feeds, findings):
-        known.create_group(feeds, findings, group, from_now=settings.shadow.start == "now")
-    say(f"The group {group.name} is ready.")
+    say(f"The group {_call(service.CreateGroup(settings.shadow))} is ready.")
 
 
 @groups.command("close")
@@ -117,9 +115,7 @@ def close(name: str, cause: str) -> None:
 
     The cause `not-covered` stands for the jobs that were skipped or missed so far.
     """
-    with _stores() as (feeds, findings):
-        known.find_group(feeds, findings, name)
-        findings.close(name, cause)
+    _call(service.CloseCause(name, cause))
     say(f"Closed {cause}.")
 
 
@@ -128,36 +124,37 @@ def close(name: str, cause: str) -> None:
 @click.option("--force", is_flag=True, help="Although its shadows seem to be running.")
 def delete(name: str, force: bool) -> None:
     """Delete a group, with its place in the feeds and its findings."""
-    with _stores() as (feeds, findings):
-        known.delete_group(feeds, findings, name, force=force)
+    _call(service.DeleteGroup(name, force))
     say(f"Deleted the group {name}.")
 
 
-@contextmanager
-def _stores() -> Iterator[tuple[Feeds, Findings]]:
-    with open_journal(load_settings()) as access:
-        findings = known.reach_findings(access.settings, access.journal.keyring)
-        yield Feeds(access.journal), findings
+def _call(operation: Operation[Answer]) -> Answer:
+    with Session(load_settings(), read_only=True) as session:
+        return session.call(operation)
 
 
-def _facts(status: GroupStatus, lag: int | None) -> Iterator[str]:
-    group = status.group
-    if not status.counts:
-        yield f"Its findings are kept in another Redis. Jobs waiting: {lag or 0:,}."
+def _facts(health: service.GroupHealth) -> Iterator[str]:
+    group = health.group
+    if health.is_elsewhere:
+        yield f"Its findings are kept in another Redis. Jobs waiting: {health.lag:,}."
         return
     does = f"Tries {group.candidate}" if group.candidate else "Replays the engine"
     yield does + (f", for {group.scope}." if group.scope else ".")
     if group.one_off:
-        yield f"Ran once, at {time.strftime('%F %T', time.localtime(status.updated / 1000))}."
+        yield f"Ran once, at {time.strftime('%F %T', time.localtime(health.updated / 1000))}."
     else:
-        yield f"Shadows running: {len(status.alive)}. Jobs waiting: {lag or 0:,}."
-    yield tally(status.counts)
-    if status.missed:
-        yield f"It fell behind retention, and missed {status.missed:,} jobs."
+        yield f"Shadows running: {health.live_shadows}. Jobs waiting: {health.lag:,}."
+    if health.stacks_tried:
+        tried, total = health.stacks_tried
+        yield f"{tried:,} of {total:,} stacks tried."
+    yield ", ".join(f"{count:,} {outcome}" for outcome, count in health.counts.items()) + "."
+    if health.missed:
+        yield f"It fell behind retention, and missed {health.missed:,} jobs."
 
 
-def _document(status: GroupStatus, lag: int | None) -> dict[str, Any]:
-    group = asdict(status.group)
+def _document(health: service.GroupHealth) -> dict[str, Any]:
+    group = asdict(health.group)
     group["once"] = group.pop("one_off")
-    counts = {"missed": status.missed, "already_on_candidate": status.already, **status.counts}
-    return {**group, "shadows": status.alive, "lag": lag, **counts}
+    counts = {"missed": health.missed, "already_on_candidate": health.already, **health.counts}
+    lag = None if health.group.one_off else health.lag
+    return {**group, "shadows": health.shadows, "lag": lag, **counts}

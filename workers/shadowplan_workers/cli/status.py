@@ -15,9 +15,10 @@ from shadowplan_workers.cli.terminal import print_json, say_lines
 @click.command("status")
 @click.argument("pattern", required=False)
 @click.option("--stack", metavar="PATTERN", help="The same as PATTERN.")
+@click.option("--detailed-exitcode", is_flag=True, help="Exit with 2 if anything needs attention.")
 @json_option
-def status(pattern: str | None, stack: str | None, as_json: bool) -> None:
-    """Show the fleet, and the runs and unknown outcomes of the stacks that match PATTERN."""
+def status(pattern: str | None, stack: str | None, detailed_exitcode: bool, as_json: bool) -> int:
+    """Show the fleet, the runs of the stacks that match PATTERN, and what needs attention."""
     if pattern and stack and pattern != stack:
         raise InputError("PATTERN and --stack say the same thing. Give only one of them.")
     settings = load_settings()
@@ -27,6 +28,7 @@ def status(pattern: str | None, stack: str | None, as_json: bool) -> None:
         print_json(found)
     else:
         say_lines(_lines(found, embedded=settings.embedded))
+    return 2 if detailed_exitcode and found.needs_attention else 0
 
 
 def _lines(found: FleetStatus, *, embedded: bool) -> Iterator[tuple[str, str]]:
@@ -53,6 +55,9 @@ def _lines(found: FleetStatus, *, embedded: bool) -> Iterator[tuple[str, str]]:
         yield "error", "Outcome unknown. Look for each object, then run `shadowplan resolve`:"
     for instance in found.outcome_unknown:
         yield "error", f"  {instance}"
+    yield "heading", "Needs attention:" if found.needs_attention else "Nothing needs attention."
+    for concern in found.concerns:
+        yield concern.level, f"  {concern.title.removesuffix('.')}. {concern.advice}"
 
 
 def _worker_lines(worker: WorkerInfo) -> Iterator[tuple[str, str]]:

@@ -4,24 +4,35 @@ On loopback with no token, the Host check is what stops another site from readin
 through a name of its own that resolves to 127.0.0.1.
 """
 
-import base64
 import hmac
 import ipaddress
 import re
+from collections.abc import Callable
 from urllib.parse import urlsplit
 
-from starlette.datastructures import Headers, MutableHeaders
+from litestar.datastructures import Headers
+from starlette.datastructures import MutableHeaders
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from shadowplan.errors import InputError
+from shadowplan.errors import AuthenticationError, InputError
+from shadowplan.service.backend import Backend
+from shadowplan.service.operation import Caller
+from shadowplan.service.tokens import any_token_exists, authenticate
 from shadowplan.settings import Settings
+from shadowplan_workers.api.gate import offered_token
 
 _MIN_TOKEN = 16
+_READER_OF_ALL = Caller(name="the console", stacks=("*",), rights=frozenset(["read"]))
 _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9._-]+?)\.?)(?::[0-9]{1,5})?")
+_POLICY = (
+    "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'"
+)
+# Only a page that reloads itself may run a script, and only our own.
+RELOADING_HEADERS = {"Content-Security-Policy": f"{_POLICY}; script-src 'self'"}
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src 'self'; "
-    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "Content-Security-Policy": _POLICY,
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -29,13 +40,42 @@ _HEADERS = {
 }
 
 
-def check_exposure(address: str, settings: Settings) -> None:
-    """`address` is the IP address that the console is about to listen on."""
+def check_exposure(address: str, settings: Settings, has_tokens: Callable[[], bool] = bool) -> None:
+    """Refuse to show everything to other machines. `address` is the one about to be listened on."""
     advice = "Set SHADOWPLAN_CONSOLE_TOKEN to a long random text, as `openssl rand -hex 24` prints."
-    if not settings.console_token and not _is_loopback(address):
-        raise InputError(f"Other machines can reach {address}, so it needs a token. {advice}")
+    if not (settings.console_token or _is_loopback(address) or has_tokens()):
+        raise InputError(
+            f"Other machines can reach {address}, so it needs a token. {advice} Or make one "
+            "with `shadowplan tokens create`."
+        )
     if 0 < len(settings.console_token) < _MIN_TOKEN:
         raise InputError(f"The console's token has under {_MIN_TOKEN} characters. {advice}")
+
+
+class Visitors:
+    """Tells who is looking at the console. Nobody gets more than the right to read."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._console_token = backend.settings.console_token.encode()
+        self._has_tokens = any_token_exists(backend)
+
+    def need_tokens(self) -> bool:
+        """Whether visitors had to show a token when that was last looked up."""
+        return bool(self._console_token) or self._has_tokens
+
+    def identify(self, scope: Scope) -> Caller:
+        """Return the visitor with the stacks that they may see, or raise AuthenticationError."""
+        offered = offered_token(Headers(scope["headers"]))
+        if self._console_token and hmac.compare_digest(offered.encode(), self._console_token):
+            return _READER_OF_ALL
+        self._has_tokens = self._has_tokens or any_token_exists(self._backend)
+        if not self.need_tokens():
+            return _READER_OF_ALL
+        if not (offered and self._has_tokens):
+            raise AuthenticationError("Give a token as the password, or as a bearer token.")
+        holder = authenticate(self._backend, offered)
+        return Caller(name=holder.name, stacks=holder.stacks, rights=frozenset(["read"]))
 
 
 def allowed_names(settings: Settings, listening_on: str) -> frozenset[str]:
@@ -55,10 +95,14 @@ def allowed_names(settings: Settings, listening_on: str) -> frozenset[str]:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, names: frozenset[str], token: str) -> None:
+    """Checks each request's host name, and sets the headers that keep a browser from harm."""
+
+    def __init__(
+        self, app: ASGIApp, names: frozenset[str], needs_tokens: Callable[[], bool]
+    ) -> None:
         self._app = app
         self._names = names
-        self._token = token.encode()
+        self._needs_tokens = needs_tokens
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -71,16 +115,12 @@ class Guard:
         await (self._own_answer(scope) or self._app)(scope, receive, send_with_headers)
 
     def _own_answer(self, scope: Scope) -> Response | None:
-        headers = Headers(scope=scope)
+        headers = Headers(scope["headers"])
         if scope["path"] == "/healthz":
             return PlainTextResponse("ok\n")
         if not self._knows(headers.get("host", "")):
             text = "The console does not answer to this host name. Add it to console_hosts.\n"
             return PlainTextResponse(text, 400)
-        if self._token and not hmac.compare_digest(_offered(headers), self._token):
-            text = "Give the console's token as the password, or as a bearer token.\n"
-            challenge = {"WWW-Authenticate": 'Basic realm="shadowplan", charset="UTF-8"'}
-            return PlainTextResponse(text, 401, challenge)
         return None
 
     def _knows(self, header: str) -> bool:
@@ -89,19 +129,7 @@ class Guard:
         if not found or host in self._names:
             return bool(found)
         # Scrapers come by address, and an address, unlike a name, cannot be pointed elsewhere.
-        return _address(host) is not None if self._token else _is_loopback(host)
-
-
-def _offered(headers: Headers) -> bytes:
-    scheme, _, credentials = headers.get("authorization", "").partition(" ")
-    if scheme.lower() == "bearer":
-        return credentials.strip().encode("latin-1")
-    try:
-        return (
-            base64.b64decode(credentials).partition(b":")[2] if scheme.lower() == "basic" else b""
-        )
-    except ValueError:
-        return b""
+        return _address(host) is not None if self._needs_tokens() else _is_loopback(host)
 
 
 def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

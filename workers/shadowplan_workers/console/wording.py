@@ -8,20 +8,18 @@ from datetime import UTC, datetime
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from shadowplan.replay.findings.report import headline
-from shadowplan.replay.findings.verdicts import PHRASES
-from shadowplan.wording import counted
+from shadowplan.service.attention import Concern
+from shadowplan.service.groups import PHRASES
+from shadowplan.wording import counted, duration
 from shadowplan_workers.alerting import links
 from shadowplan_workers.cli.terminal import styled
-from shadowplan_workers.console.health import GroupHealth
-from shadowplan_workers.console.stacks import status_of
 
 _TONES = {
     "good": "succeeded,live,matched,create,done,in state",
     "warn": "update,drift,tainted,lagging,warning,held,held back,"
-    "deposed,draining,differs,unconfirmed",
+    "deposed,draining,differs,unconfirmed,cancelled,behind",
     "bad": "failed,outcome unknown,unknown,no shadow,mismatched,delete,error,fatal,unanswered,"
-    "interrupted,unreadable,watch is blind",
+    "interrupted,unreadable,watch is blind,stalled",
     "swap": "replace",
     "info": "running,changing,read,recorded,cancelling",
 }
@@ -48,24 +46,27 @@ def templates() -> Environment:
         "quoted": shlex.quote,
         "tone": lambda word: _TONE_OF.get(word, "plain"),
         "phrase": lambda kind: PHRASES.get(kind, kind),
-        "headline": headline_of,
-        "status": status_of,
+        "page": _concern_link,
     }
     environment.globals |= {"links": links, "link": links.link, "now": time.time}
     return environment
 
 
-def duration(seconds: float) -> str:
-    if seconds < 0.9995:
-        return f"{seconds * 1000:.{int(0 < seconds < 0.01)}f} ms"
-    for limit, size, unit in [(120, 1, "s"), (7200, 60, "min"), (172_800, 3600, "h")]:
-        if seconds < limit:
-            return f"{seconds / size:.{int(seconds < 10)}f} {unit}"
-    return f"{seconds / 86_400:.0f} days"
-
-
-def headline_of(group: GroupHealth) -> str:
-    return headline(group.status.coverage, group.causes, group.status.group.candidate)
+def _concern_link(concern: Concern) -> str:
+    """Return the page that says more of a concern, if one does."""
+    if concern.run:
+        return links.run_link(concern.run)
+    if concern.stack:
+        return links.link("stack", name=concern.stack)
+    if concern.rollout:
+        return links.link("rollout", id=concern.rollout)
+    if concern.group:
+        return links.report_link(concern.group)
+    if concern.kind == "outcome-unknown":
+        return links.link("search", show="unknown")
+    if concern.kind in ("failed", "blind", "drifted", "behind"):
+        return links.link("stacks", show=concern.kind)
+    return ""
 
 
 def _when(milliseconds: int) -> Markup:
@@ -81,20 +82,22 @@ def _when(milliseconds: int) -> Markup:
 
 
 def _plan_line(text: str) -> tuple[str, ...]:
-    """Its sign, the rest, and the remark that matters most, if it has that."""
+    """Split a plan's line into its sign, its text, and the remark that it forces a replacement."""
     found = re.fullmatch(r"( *[-+~/<=]{1,3} |)(.*?)(# forces replacement|)", text, re.DOTALL)
     return found.groups() if found else ("", text, "")
 
 
 def _prose(text: str) -> Markup:
-    """One of our messages, with its `commands` set as code."""
+    """Return one of our messages with its `commands` set as code."""
     parts = styled(text).split("`")
     if len(parts) % 2 == 0:
         return Markup.escape(styled(text))
-    code = Markup("<code>{}</code>")
-    return Markup().join(code.format(one) if at % 2 else one for at, one in enumerate(parts))
+    marked = Markup()
+    for position, part in enumerate(parts):
+        marked += Markup("<code>{}</code>").format(part) if position % 2 else part
+    return marked
 
 
 def _visible(value: object) -> object:
-    """Control and direction characters could make one name look like another."""
+    """Escape control and direction characters, which could make one name look like another."""
     return styled(value) if type(value) is str else value

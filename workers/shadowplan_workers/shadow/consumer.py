@@ -23,14 +23,21 @@ from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.extensions.rules import load_rules
 from shadowplan.replay.engine.jobs import EngineReplay
 from shadowplan.replay.filters import Filters
-from shadowplan.replay.findings.store import Counted, Findings, Group, Heartbeat, UnknownGroupError
+from shadowplan.replay.findings.groups import create_group, describe_group
+from shadowplan.replay.findings.store import (
+    Counted,
+    Findings,
+    Group,
+    Heartbeat,
+    UnknownGroupError,
+    reach_findings,
+)
 from shadowplan.replay.preview.trial import Trial
 from shadowplan.replay.records import JournalRecords
 from shadowplan.settings import Settings
 from shadowplan_workers.alerting.outbox import Outbox
 from shadowplan_workers.alerting.sender import Sender
 from shadowplan_workers.shadow import alerts
-from shadowplan_workers.shadow.groups import create_group, describe_group, reach_findings
 from shadowplan_workers.shadow.judges import JobJudge, Judge, StackJudge
 
 _TICK_SECONDS = 2.0
@@ -56,6 +63,7 @@ class Shadow:
         self._created = 0
         self._next_tick = 0.0
         self._unacknowledged = True
+        self._has_caught_up = False
         self._logged: set[str] = set()
 
     def run(self, stop: threading.Event) -> None:
@@ -85,6 +93,7 @@ class Shadow:
         from_now = self._settings.shadow.start == "now" and not self._created
         self._created = create_group(self._feeds, self._findings, self.group, from_now=from_now)
         self._judge.start_over()
+        self._has_caught_up = False
         self._unacknowledged, self._next_tick = True, 0.0
         self._tick()
         self._feeds.forget_shadows(self.group.name, _FORGET_MS)
@@ -96,11 +105,18 @@ class Shadow:
             self._tick()
         backlog = self._judge.backlog()
         self._record(backlog or ())
+        if backlog is not None and not self._has_caught_up:
+            # The first sweep comes before the feeds. Looking at them shows that this shadow lives.
+            self._feeds.read_again(self.group.name, self.name, 1)
+            return True
         entries = self._take(_WAIT_MS if wait and backlog is None else 0)
         if entries:
             # One with no instance is not counted, and so is reported as missed.
             self._record(self._judge.judge([entry for entry in entries if entry.instance]))
             self._feeds.acknowledge(self.group.name, entries)
+        elif backlog is None and not self._has_caught_up:
+            self._findings.note_caught_up(self.group.name)
+            self._has_caught_up = True
         return bool(entries) or backlog is not None
 
     def leave(self) -> None:

@@ -13,7 +13,7 @@ from shadowplan.journal.store import Journal, pages
 from shadowplan.records.events import RUNS
 from shadowplan.replay.engine.jobs import EngineReplay
 from shadowplan.replay.filters import Filters
-from shadowplan.replay.findings.store import Counted, Findings
+from shadowplan.replay.findings.store import Counted, Findings, Sweep
 from shadowplan.replay.findings.verdicts import skipped
 from shadowplan.replay.preview.trial import Trial
 from shadowplan.replay.records import JournalRecords
@@ -91,6 +91,7 @@ class StackJudge:
         self._filters = Filters(settings.shadow)
         self._sweeps = settings.shadow.start == "beginning"
         self._sweep: Iterator[list[str]] = iter(())
+        self._swept = Sweep(0, 0)
         self._next_sweep = self._next_forget = 0.0
         asked = (settings.shadow, settings.customizers, settings.policies, settings.release)
         builds = [build.digest for build in trial.builds]
@@ -105,10 +106,17 @@ class StackJudge:
     def backlog(self) -> list[Counted] | None:
         """The feeds forget old jobs, and say nothing of a state that was pushed or removed."""
         if self._sweeps and time.monotonic() >= self._next_sweep:
-            self._sweep = pages(sorted({*self._records.stacks(), *self._tried()}), _STACKS_AT_ONCE)
+            stacks = sorted({*self._records.stacks(), *self._tried()})
+            self._sweep = pages(stacks, _STACKS_AT_ONCE)
+            self._swept = Sweep(0, sum(map(self._filters.has_stack, stacks)))
             self._next_sweep = time.monotonic() + _SWEEP_SECONDS
         page = next(self._sweep, None)
-        return None if page is None else self._try(page, retrying=True)
+        if page is None:
+            return None
+        self._findings.note_sweep(self._group, self._swept)
+        tried = self._swept.tried + sum(map(self._filters.has_stack, page))
+        self._swept = self._swept._replace(tried=tried)
+        return self._try(page, retrying=True)
 
     def start_over(self) -> None:
         self._next_sweep = 0.0

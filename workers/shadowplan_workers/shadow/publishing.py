@@ -5,12 +5,12 @@ from contextlib import suppress
 
 from redis import RedisError
 
+from shadowplan.replay.findings.groups import keep_replay
 from shadowplan.replay.findings.report import ReplayReport
-from shadowplan.replay.findings.store import Findings, Group, UnknownGroupError
+from shadowplan.replay.findings.store import Findings, Group, UnknownGroupError, findings_problem
 from shadowplan_workers.alerting.outbox import Outbox
 from shadowplan_workers.alerting.sender import Sender
 from shadowplan_workers.shadow import alerts
-from shadowplan_workers.shadow.groups import findings_problem
 
 
 def publish(
@@ -21,11 +21,9 @@ def publish(
     verdicts = list(report.kept())
     try:
         outbox.add(alerts.occurrences(verdicts, group, scope))
-        if whole and report.counts.total() + report.already:
+        if whole:
             with suppress(UnknownGroupError):  # Another replay is writing its own, later one.
-                findings.replace(group, verdicts, report.coverage, report.warnings)
-        elif whole and not report.mismatched:  # What an earlier one found is gone.
-            findings.delete(group.name)
+                keep_replay(findings, group, report)
         return Sender(outbox).drain(scope)
     except RedisError as error:
         return f"The findings were not stored or sent. {findings_problem(outbox.settings, error)}"

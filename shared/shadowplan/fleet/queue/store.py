@@ -269,6 +269,11 @@ class Runs:
         found = dict(self._redis.hscan_iter(key, f"{_APPROVAL}*", _BATCH))
         return [self._keyring.open(sealed, plan_run, Approval) for sealed in found.values()]
 
+    def find_secret(self, run: str, field: str, type_: type[T]) -> T | None:
+        """Return what `secret_write` stored under this field, if anything."""
+        sealed = self._redis.hget(partition_in(run).run_secrets(run), field)
+        return self._keyring.open(sealed, run, type_) if sealed else None
+
     def secret_write(self, run: str, field: str, record: object) -> Write:
         return partition_in(run).run_secrets(run), field, self._keyring.seal(record, run)
 

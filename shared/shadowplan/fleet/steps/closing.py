@@ -15,10 +15,16 @@ from shadowplan.fleet.queue.model import JobReport, failure_report
 from shadowplan.fleet.queue.store import Write
 from shadowplan.fleet.steps.approvals import approvals_needed, refusal
 from shadowplan.fleet.steps.edits import appends_of, record_writes
+from shadowplan.fleet.steps.leftovers import leftovers_write
 from shadowplan.fleet.steps.partial_files import applied_only_to, check_asked_for, has_inputs
 from shadowplan.fleet.steps.records import apply_record, first_phase_record
 from shadowplan.fleet.steps.refresh_plans import save_refresh_plan
-from shadowplan.fleet.steps.saved_plans import applying_writes, outputs_view, plan_id, plan_writes
+from shadowplan.fleet.steps.saved_plans import (
+    applying_writes,
+    changing_outputs,
+    plan_id,
+    plan_writes,
+)
 from shadowplan.fleet.steps.vetoes import check_deletes
 from shadowplan.fleet.steps.wrong_stack import refuse_another_stacks_files
 from shadowplan.journal.stack_secrets import remembering_copies
@@ -67,9 +73,7 @@ def save_plan(claim: Claim, run: OpenRun) -> Ending:
     check_deletes(run, (one for job, one in planned.items() if job not in plan.withheld))
     if run.request.kind == "apply":
         refuse_another_stacks_files(run, planned.values(), record)
-    changed = [
-        name for name, action, *_ in outputs_view(plan).output_changes() if action != "no-op"
-    ]
+    changed = changing_outputs(plan)
     files = run.folder.end_phase()
     plan = replace(
         plan,
@@ -185,6 +189,10 @@ def _finish_apply(
     if errors:
         edits = partial(closing_edits, run.id, run.results.all_planned().values(), ended)
         ending = replace(ending, appends=appends_of(run.journal, run.id, run.name, edits))
+    if errors or (report and report.error):
+        failed_jobs, outputs = set(map(str, ended)), (record.output_values, closed.outputs)
+        left = leftovers_write(run.runs, run.id, failed_jobs, changing_outputs(plan), outputs)
+        ending = replace(ending, writes=(left,))
     record = replace(
         _with_outputs(record, closed.outputs),
         written=files.name,

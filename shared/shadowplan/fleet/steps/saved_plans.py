@@ -131,6 +131,11 @@ def _origin(runs: Runs, context: Context) -> Callable[[], PlanOrigin]:
     return parse
 
 
+def changing_outputs(plan: SavedPlan) -> tuple[str, ...]:
+    changes = outputs_view(plan).output_changes()
+    return tuple(name for name, action, *_ in changes if action != "no-op")
+
+
 def outputs_view(plan: SavedPlan) -> PlanView:
     before = exact_json.loads(plan.outputs_before)
     return PlanView(

@@ -152,6 +152,9 @@ def _opened(claim: Claim, run: OpenRun, ending: Ending, shared: OpenRuns) -> End
     if run.sources.commit:  # Only now is it known which files a run that brought none has.
         writes.append(progress_write(run_id, "commit", run.sources.commit))
         writes.append(progress_write(run_id, "clean", str(int(run.sources.clean))))
+    if run.request.is_partial:
+        part = repr((sorted(run.request.targets), sorted(run.request.exclude)))
+        writes.append(progress_write(run_id, "part", part))
     if run.variables is not None:
         writes.append(shared.runs.secret_write(run_id, "variables", run.variables))
     return replace(ending, writes=tuple(writes), pin=run.needs_one_worker)

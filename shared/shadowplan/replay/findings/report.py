@@ -69,19 +69,12 @@ class ReplayReport:
 
     @property
     def causes(self) -> list[OpenCause]:
-        found = [OpenCause(cause, len(verdicts)) for cause, verdicts in self.mismatched.items()]
+        found = [open_cause(cause, verdicts) for cause, verdicts in self.mismatched.items()]
         return sorted(found, key=lambda one: one.order)
 
     @property
     def headline(self) -> str:
-        """A cascade has one cause, and here each of its changes counts as what it is."""
-        kinds = Counter(
-            one.findings[0].kind for verdicts in self.mismatched.values() for one in verdicts
-        )
-        causes = [
-            OpenCause(Cause(source="", version="", type="", kind=k), n) for k, n in kinds.items()
-        ]
-        return headline(self.coverage, causes, self.candidate)
+        return headline(self.coverage, self.causes, self.candidate)
 
     def document(self) -> dict[str, Any]:
         causes = self.causes
@@ -125,6 +118,22 @@ class ReplayReport:
             yield "plain", f"    and {len(verdicts) - _EXAMPLES:,} more"
 
 
+def open_cause(cause: Cause, verdicts: Sequence[Verdict]) -> OpenCause:
+    kinds = Counter(verdict.findings[0].kind for verdict in verdicts if verdict.findings)
+    return OpenCause(cause, len(verdicts), kinds=tuple(sorted(kinds.items())))
+
+
+def count_by_kind(causes: Iterable[OpenCause]) -> Counter[str]:
+    """Count each change of a cascade as what it is, with the worst kind first."""
+    counts = Counter[str]()
+    for open_ in causes:
+        counts.update(dict(open_.kinds))
+        # An earlier release kept no kinds.
+        counts[open_.cause.kind] += open_.total - sum(count for _, count in open_.kinds)
+    ranked = sorted(+counts, key=lambda kind: Cause(source="", version="", type="", kind=kind).rank)
+    return Counter({kind: counts[kind] for kind in ranked})
+
+
 def headline(coverage: Coverage, causes: Iterable[OpenCause], candidate: str = "") -> str:
     parts = [_outcome(coverage, causes, candidate.replace(",", " and "))]
     for count, what in (
@@ -138,9 +147,7 @@ def headline(coverage: Coverage, causes: Iterable[OpenCause], candidate: str = "
 
 def _outcome(coverage: Coverage, causes: Iterable[OpenCause], candidate: str) -> str:
     whole, checked = (_amount(n, bool(candidate)) for n in (coverage.total, coverage.checked))
-    by_kind = Counter[str]()
-    for one in sorted(causes, key=lambda one: one.cause.rank):
-        by_kind[one.cause.kind] += one.total
+    by_kind = count_by_kind(causes)
     if by_kind and candidate:
         (kind, count), *rest = by_kind.items()
         some = (

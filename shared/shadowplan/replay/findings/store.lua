@@ -30,8 +30,12 @@ local function count(item)
   if item.aside and redis.call('HLEN', key('aside')) < input.kept then
     redis.call('HSET', key('aside'), item.id, item.aside)
   end
+  if item.gap and redis.call('HLEN', key('gaps')) < input.kept then
+    redis.call('HSET', key('gaps'), item.id, item.reason)
+  end
   if not item.cause then return end
   add('tally', item.cause_id, 1)
+  add('kinds', item.kind, 1)
   redis.call('HSETNX', key('causes'), item.cause_id, item.cause)
   redis.call('HSETNX', key('times'), 'first ' .. item.cause_id, now)
   redis.call('HSET', key('times'), 'last ' .. item.cause_id, now)
@@ -48,10 +52,12 @@ local function retract(id)
   local old = cmsgpack.unpack(packed)
   redis.call('HDEL', key('latest'), id)
   redis.call('HDEL', key('aside'), id)
+  redis.call('HDEL', key('gaps'), id)
   add('counts', old.outcome, -(old.weight or 1))
   if old.reason then add('reasons', old.outcome .. ' ' .. old.reason, -1) end
   if not old.cause_id then return end
   redis.call('HDEL', key('examples:' .. old.cause_id), id)
+  if old.kind then add('kinds', old.kind, -1) end
   if add('tally', old.cause_id, -1) <= 0 then
     redis.call('HDEL', key('causes'), old.cause_id)
     redis.call('HDEL', key('times'), 'first ' .. old.cause_id, 'last ' .. old.cause_id)
@@ -62,7 +68,7 @@ if redis.call('HEXISTS', input.groups, input.name) == 0 then return -1 end
 
 if input.forget_skipped then
   redis.call('HDEL', key('counts'), 'skipped', 'missed')
-  redis.call('DEL', key('aside'))
+  redis.call('DEL', key('aside'), key('gaps'))
   for _, reason in ipairs(redis.call('HKEYS', key('reasons'))) do
     if reason:find('^skipped ') then redis.call('HDEL', key('reasons'), reason) end
   end
@@ -76,13 +82,13 @@ for _, item in ipairs(input.items or {}) do
       count(item)
       redis.call('HSET', key('latest'), item.id, cmsgpack.pack(
         {outcome = item.outcome, reason = item.reason, cause_id = item.cause_id, mark = item.mark,
-          weight = item.weight}))
+          weight = item.weight, kind = item.kind}))
     end
   elseif first and item.outcome then
     count(item)
   end
 end
-if input.items then redis.call('HSET', key('times'), 'updated', now) end
+if input.items and not input.quietly then redis.call('HSET', key('times'), 'updated', now) end
 
 -- No entry up to a settled one will be delivered again, so those not counted were missed.
 local missed = 0

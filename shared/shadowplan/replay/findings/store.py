@@ -6,7 +6,9 @@
       :causes       hash  cause id -> Cause                :tally     hash  cause id -> how many
       :examples:ID  hash  verdict id -> sealed Verdict     :times     hash  what -> when
       :aside        hash  job id -> why it cannot be read  :shadows   hash  name -> Heartbeat
-      :latest       hash  instance -> its last verdict from the candidate
+      :kinds        hash  "CAUSE KIND" -> how many of the cause's findings are of that kind
+      :gaps         hash  verdict id -> why it is not covered
+      :latest       hash  instance -> its last verdict from the candidate, or from a one-off replay
       :floors       hash  partition -> the feed entry up to which all are accounted for
       :counted:P    zset  entries above the floor that were counted
 
@@ -22,25 +24,43 @@ from urllib.parse import quote
 
 import msgpack
 import msgspec
+from redis import RedisError
+from redis.exceptions import NoPermissionError
 
 from shadowplan.access import Access
-from shadowplan.errors import InputError, RecordError, WrongKeyError, suggestion
+from shadowplan.errors import (
+    InfrastructureError,
+    InputError,
+    RecordError,
+    WrongKeyError,
+    suggestion,
+)
 from shadowplan.journal import keys
-from shadowplan.journal.connection import Redis, RedisHolder, Script, connect, reaching, redis_of
+from shadowplan.journal.connection import (
+    SOCKET_TIMEOUT_SECONDS,
+    Redis,
+    RedisHolder,
+    Script,
+    connect,
+    redis_of,
+)
+from shadowplan.journal.failures import explain, reaching
 from shadowplan.journal.feeds import Announcement, Position
 from shadowplan.journal.sealed import SealedRecord, hash_records, replace_records
 from shadowplan.journal.store import pages
+from shadowplan.journal.urls import shown_url
 from shadowplan.lifecycle.jobs import Stored
 from shadowplan.records.keyring import Keyring
 from shadowplan.replay.findings.coverage import Coverage
 from shadowplan.replay.findings.verdicts import OUTCOMES, UNFINISHED, UNREADABLE, Cause, Verdict
+from shadowplan.settings import Settings
 
 KEPT = 1000
 ALIVE_SECONDS = 30
 NOT_COVERED = "not-covered"  # What `close` takes in place of a cause.
 
 _GROUPS = f"{keys.SHADOW}groups"
-_PARTS = "counts reasons warnings causes tally times aside shadows latest floors"
+_PARTS = "counts reasons warnings causes tally kinds gaps times aside shadows latest floors"
 _COUNT = Script(Path(__file__).with_name("store.lua"))
 
 
@@ -56,12 +76,23 @@ class Group(Stored, frozen=True, kw_only=True):
     scope: str = ""  # Its filters, in words.
     refresh: bool = True
     release: str = ""
+    stacks: tuple[str, ...] = ()
+    types: tuple[str, ...] = ()
+    sample: float = 1.0
+    max_skipped: int | str = 0
 
 
 class Heartbeat(Stored, frozen=True, kw_only=True):
     milliseconds: int
     lag: int = 0  # The group's, in jobs.
     lag_seconds: float = 0
+
+
+class Sweep(NamedTuple):
+    """How far a group has come through the stacks that were there before it."""
+
+    tried: int
+    total: int
 
 
 class GroupStatus(NamedTuple):
@@ -72,6 +103,8 @@ class GroupStatus(NamedTuple):
     updated: int  # When the last verdict came, in milliseconds.
     unfinished: int = 0
     already: int = 0
+    has_caught_up: bool = True  # It has been through all that was there before it, at least once.
+    sweep: Sweep | None = None
 
     @property
     def coverage(self) -> Coverage:
@@ -94,6 +127,7 @@ class OpenCause(NamedTuple):
     total: int
     first_seen: int = 0  # In milliseconds.
     last_seen: int = 0
+    kinds: tuple[tuple[str, int], ...] = ()  # Its followers may be of other kinds than its own.
 
     @property
     def order(self) -> tuple[int, int, str]:
@@ -110,6 +144,7 @@ class GroupReport(NamedTuple):
     ignored: dict[str, int]  # By rule.
     warnings: list[str]
     set_aside: dict[str, str]  # Job id -> why its record cannot be read.
+    gaps: dict[str, str]  # The first verdicts that are not covered, each with its reason.
 
 
 class Counted(NamedTuple):
@@ -132,9 +167,11 @@ class Findings(RedisHolder):
         self._keyring = keyring
 
     @classmethod
-    def connect(cls, url: str, keyring: Keyring) -> "Findings":
+    def connect(
+        cls, url: str, keyring: Keyring, timeout: float = SOCKET_TIMEOUT_SECONDS
+    ) -> "Findings":
         """Return the findings at a URL. Nothing is sent until they are first used."""
-        return cls(connect(url), keyring)
+        return cls(connect(url, timeout=timeout), keyring)
 
     def groups(self) -> list[GroupStatus]:
         return [self.status(group) for group in self._groups()]
@@ -154,6 +191,8 @@ class Findings(RedisHolder):
             int(self.redis.hget(_key(group.name, "times"), "updated") or 0),
             int(self.redis.hget(_key(group.name, "reasons"), f"skipped {UNFINISHED}") or 0),
             int(counts.get("already", 0)),
+            group.one_off or "caught up" in counts,
+            Sweep(int(counts["swept"]), int(counts["to sweep"])) if "swept" in counts else None,
         )
 
     def report(self, name: str) -> GroupReport | None:
@@ -171,27 +210,44 @@ class Findings(RedisHolder):
             by_outcome["ignored"],
             sorted(one.decode() for one in self.redis.smembers(_key(name, "warnings"))),
             {job: why.decode() for job, why in self._hash(name, "aside").items()},
+            {job: why.decode() for job, why in self._hash(name, "gaps").items()},
         )
 
     def causes(self, name: str) -> list[OpenCause]:
         tally, times = self._hash(name, "tally"), self._hash(name, "times")
+        kinds: dict[str, list[tuple[str, int]]] = {}
+        for written, count in sorted(self._hash(name, "kinds").items()):
+            cause_id, _, kind = written.partition(" ")
+            kinds.setdefault(cause_id, []).append((kind, int(count)))
         found = [
             OpenCause(
                 msgspec.msgpack.decode(packed, type=Cause),
                 int(tally.get(cause_id, 0)),
                 int(times.get(f"first {cause_id}", 0)),
                 int(times.get(f"last {cause_id}", 0)),
+                tuple(kinds.get(cause_id, ())),
             )
             for cause_id, packed in self._hash(name, "causes").items()
         ]
         return sorted(found, key=lambda one: one.order)
 
-    def examples(self, name: str, cause_id: str, start: int = 0, count: int = 20) -> list[Verdict]:
-        """One that this keyring cannot open has no findings, and says why in `detail`."""
-        key = _key(name, f"examples:{cause_id}")
-        ids = sorted(one.decode() for one in self.redis.hkeys(key))[start : start + count]
-        found = zip(ids, self.redis.hmget(key, ids) if ids else (), strict=True)
-        return [self._open(verdict_id, sealed) for verdict_id, sealed in found if sealed]
+    def examples(
+        self, name: str, cause_id: str, wanted: Callable[[str], bool] = lambda _: True
+    ) -> list[Verdict]:
+        """Return a cause's kept verdicts in the `wanted` stacks, with no order.
+
+        One that this keyring cannot open has no findings, and says why in `detail`.
+        """
+        return [
+            self._open(verdict_id, sealed)
+            for verdict_id, sealed in self._hash(name, f"examples:{cause_id}").items()
+            if wanted(keys.split_instance_id(verdict_id)[0])
+        ]
+
+    def outcomes(self, name: str) -> dict[str, str]:
+        """Return the outcome of each verdict that a later one could take the place of."""
+        latest = self._hash(name, "latest")
+        return {verdict: msgpack.unpackb(packed)["outcome"] for verdict, packed in latest.items()}
 
     def pinned(self) -> dict[str, set[int]]:
         """Instance id -> the numbers of the events behind open findings."""
@@ -231,12 +287,26 @@ class Findings(RedisHolder):
         """Keep the outcome of a one-off replay in place of the last one's."""
         self.delete(group.name)
         self.register(group)
-        self.count(group.name, map(Counted, verdicts))
+        self.count(group.name, (Counted(verdict, None, verdict.id, "") for verdict in verdicts))
         self._run(group.name, {"items": []})
         self.redis.hset(_key(group.name, "counts"), "matched", coverage.counts.get("matched", 0))
         self.redis.hset(_key(group.name, "counts"), "already", coverage.already)
         for page in pages(warnings):
             self.redis.sadd(_key(group.name, "warnings"), *page)
+
+    def retract(self, name: str, verdict_ids: Iterable[str]) -> None:
+        """Take verdicts out of a one-off replay's report, since a later replay has judged them."""
+        for page in pages(verdict_ids):
+            items = [{"id": verdict_id, "mark": ""} for verdict_id in page]
+            self._run(name, {"items": items, "quietly": True})
+
+    def note_sweep(self, name: str, sweep: Sweep) -> None:
+        progress = {"swept": sweep.tried, "to sweep": sweep.total}
+        for field, count in progress.items():
+            self.redis.hset(_key(name, "counts"), field, count)
+
+    def note_caught_up(self, name: str) -> None:
+        self.redis.hset(_key(name, "counts"), "caught up", 1)
 
     def count(self, name: str, counted: Iterable[Counted]) -> None:
         for page in pages(counted):
@@ -298,6 +368,9 @@ class Findings(RedisHolder):
         pipeline = self.redis.pipeline(transaction=False)
         pipeline.hdel(_key(name, "causes"), cause_id).hdel(_key(name, "tally"), cause_id)
         pipeline.hdel(_key(name, "times"), f"first {cause_id}", f"last {cause_id}")
+        for written in self._hash(name, "kinds"):
+            if written.startswith(f"{cause_id} "):
+                pipeline.hdel(_key(name, "kinds"), written)
         pipeline.delete(_key(name, f"examples:{cause_id}")).execute()
 
     def delete(self, name: str) -> bool:
@@ -328,10 +401,13 @@ class Findings(RedisHolder):
             item["reason"] = verdict.reason
         if verdict.warnings:
             item["warnings"] = verdict.warnings
+        if verdict.uncovered:
+            item |= {"id": verdict.id, "gap": True}
         if verdict.reason == UNREADABLE:
             item |= {"id": verdict.id, "aside": verdict.detail}
         if verdict.outcome == "mismatched":
             item["id"], item["cause_id"] = verdict.id, verdict.cause.id
+            item["kind"] = f"{verdict.cause.id} {verdict.findings[0].kind}"
             item["cause"] = msgspec.msgpack.encode(verdict.cause)
             item["sealed"] = self._keyring.seal(verdict, verdict.id)
         return item
@@ -361,8 +437,30 @@ def split_job_id(written: str) -> tuple[str, int]:
     return (instance, int(number)) if numbered else (written, 0)
 
 
+def reach_findings(settings: Settings, keyring: Keyring) -> Findings:
+    """Connect to the findings Redis, or raise. `settings` has its URLs filled in."""
+    findings = Findings.connect(settings.findings_url, keyring)
+    try:
+        findings.group("")
+    except RedisError as error:
+        raise InfrastructureError(findings_problem(settings, error)) from None
+    return findings
+
+
+def findings_problem(settings: Settings, error: RedisError) -> str:
+    url = shown_url(settings.findings_url)
+    if isinstance(error, NoPermissionError) and settings.findings_url == settings.journal_url:
+        return (
+            f"Redis at {url} holds the journal, and does not let this user keep findings there. "
+            "Set SHADOWPLAN_FINDINGS_URL to the shadow's own Redis."
+        )
+    return f"Redis at {url} {explain(error)}"
+
+
 @contextmanager
-def open_findings(access: Access, url: str = "") -> Iterator[Findings]:
+def open_findings(
+    access: Access, url: str = "", timeout: float = SOCKET_TIMEOUT_SECONDS
+) -> Iterator[Findings]:
     """Connect to the findings at `url`, or else at the settings' own.
 
     Inside the block, Redis's failures come out as InfrastructureError.
@@ -372,7 +470,7 @@ def open_findings(access: Access, url: str = "") -> Iterator[Findings]:
         if url == access.settings.journal_url:
             yield Findings(redis_of(access.journal), keyring)
         else:
-            with Findings.connect(url, keyring) as findings:
+            with Findings.connect(url, keyring, timeout) as findings:
                 yield findings
 
 

@@ -86,9 +86,13 @@ local function note_outcome(run, status)
   if redis.call('HGET', key_of(run), 'refused') then return end
   local earlier = redis.call('HGET', failing, stack)
   if not changes and earlier and redis.call('HGET', key_of(earlier), 'kind') ~= kind then return end
+  -- `part` names a run's targets. Only the same part, or the whole stack, makes up for a failure.
+  local part = redis.call('HGET', key_of(run), 'part')
+  local covers_earlier = not (earlier and part) or redis.call('HGET', key_of(earlier), 'part') == part
   if status == 'succeeded' then
-    redis.call('HDEL', failing, stack)
+    if covers_earlier then redis.call('HDEL', failing, stack) end
   elseif status == 'failed' or phase == 'apply' then
+    if not covers_earlier then redis.call('HDEL', key_of(run), 'part') end
     redis.call('HSET', failing, stack, run)
   end
 end

@@ -18,6 +18,8 @@ from shadowplan.values.schema import Schema
 from shadowplan.values.types import Path, TypeMismatch
 from shadowplan.values.wire_value import WireUnknown, WireValue, number_text
 
+WITHHELD = "The provisioner's command and output are withheld here. `shadowplan wait RUN` has them."
+
 _MAX_ROWS = 500
 _MAX_TEXT = 2000
 _PROVISIONER_FAILED = re.compile(r"Provisioner \S+ (failed|cannot run)")
@@ -81,7 +83,7 @@ def value_table(values: Mapping[tuple[str, str], WireValue], mask: Mask, schema:
 def shown_call(call: Call, mask: Mask, schema: Schema) -> ShownCall:
     response = call.response or {}
     messages = [("sent", call.request), ("answered", response)]
-    messages += [("answered", one) for one in response.get("imported_resources", ())[:1]]
+    messages += [("answered", imported) for imported in response.get("imported_resources", ())[:1]]
     values, withheld = {}, ["output"] if call.output else []
     for role, message in messages:
         for name in sorted(message.keys() - _UNREMARKABLE, key=_position):
@@ -107,20 +109,28 @@ def shown_call(call: Call, mask: Mask, schema: Schema) -> ShownCall:
     )
 
 
-def is_provisioners(message: str) -> bool:
-    """What follows such a line quotes the command and its output."""
-    return _PROVISIONER_FAILED.search(message) is not None
+def is_provisioner_failure(summary: str) -> bool:
+    """Whether a failure's detail is our own reason, and then a provisioner's command and output."""
+    return _PROVISIONER_FAILED.search(summary) is not None
+
+
+def _public_detail(diagnostic: Mapping[str, Any]) -> str:
+    detail: str = diagnostic.get("detail", "")
+    if not is_provisioner_failure(diagnostic.get("summary", "")):
+        return detail
+    reason, _, rest = detail.partition("\n")
+    return f"{reason}\n{WITHHELD}" if rest else reason
 
 
 def notes(diagnostics: Iterable[Mapping[str, Any]], mask: Mask, schema: Schema) -> list[Note]:
     return [
         Note(
-            "warning" if one.get("severity") == "warning" else "error",
-            mask.text(one.get("summary", "")),
-            "" if is_provisioners(one.get("summary", "")) else mask.text(one.get("detail", "")),
-            _path_text(one.get("path") or (), mask, schema),
+            "warning" if diagnostic.get("severity") == "warning" else "error",
+            mask.text(diagnostic.get("summary", "")),
+            mask.text(_public_detail(diagnostic)),
+            _path_text(diagnostic.get("path") or (), mask, schema),
         )
-        for one in diagnostics
+        for diagnostic in diagnostics
     ]
 
 
