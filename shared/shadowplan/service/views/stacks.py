@@ -220,7 +220,7 @@ def status_of(state: InstanceState) -> str:
     return "recorded" if state.recorded else "in state"
 
 
-def _all_addresses(journal: Journal, stacks: Sequence[str]) -> list[list[str]]:
+def _all_addresses(journal: Journal, stacks: list[str]) -> list[list[str]]:
     """Return all that each stack has planned or held, but nothing of a deleted one of its name."""
     names = journal.names(stacks, gone_too=True)
     for stack, addresses, deleted in zip(stacks, names, deleted_at(journal, stacks), strict=True):
