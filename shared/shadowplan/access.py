@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from shadowplan.embedded import EmbeddedFleet
 from shadowplan.errors import InputError
-from shadowplan.journal.connection import Redis, connect, reaching
+from shadowplan.journal.connection import Redis, connect
+from shadowplan.journal.failures import reaching
 from shadowplan.journal.store import Journal
 from shadowplan.records.keyring import Keyring
 from shadowplan.settings import Settings

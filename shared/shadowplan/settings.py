@@ -79,7 +79,7 @@ class Approvals(Section, frozen=True, kw_only=True):
     count: Positive = 1
 
 
-class Retention(Section, frozen=True, kw_only=True):
+class RetentionLimits(Section, frozen=True, kw_only=True):
     days: Seconds = 30
     quiet_minutes: Seconds = 60
     max_feed_entries: Positive = 1_000_000
@@ -115,7 +115,7 @@ class Settings(Section, frozen=True, kw_only=True):
     lease_seconds: Seconds = 30
     rate_limits: tuple[RateLimit, ...] = ()
     drift_watch: tuple[DriftWatch, ...] = ()
-    retention: Retention = Retention()
+    retention: RetentionLimits = RetentionLimits()
     run_retention_days: Seconds = 7
     spool_dir: str = f"{EMBEDDED_FOLDER}/spool"
     log_level: Literal["debug", "info", "warning", "error"] = "info"

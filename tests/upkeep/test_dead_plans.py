@@ -6,9 +6,17 @@ import pytest
 
 from shadowplan import RunFailedError
 from shadowplan.errors import StalePlanError
+from shadowplan.fleet.queue.broker import Broker
+from shadowplan.fleet.queue.claims import Claims
+from shadowplan.fleet.queue.model import Request
+from shadowplan.fleet.queue.store import Runs, progress_write
 from shadowplan.journal import blobs, keys
+from shadowplan.journal.connection import redis_of
 from shadowplan.journal.feeds import Feeds
-from shadowplan.settings import Retention as Limits
+from shadowplan.journal.stacks import StackRecord, update_stack_record
+from shadowplan.settings import RetentionLimits as Limits
+from shadowplan.upkeep.backup import back_up
+from shadowplan.upkeep.restore import restore
 from shadowplan.upkeep.retention import Retention, maintain
 from tests.support.journals import access_to
 
@@ -142,3 +150,24 @@ def test_no_blob_is_dropped_while_a_stacks_record_cannot_be_read(journal):
     retention.run()
 
     assert (list(blobs.blob_sizes(journal)), retention.tally["unreadable"]) == ([name], 1)
+
+
+def test_a_cancelled_apply_stays_and_is_backed_up_while_its_stack_needs_its_files(
+    journal, tmp_path
+):
+    claims, runs = Claims(journal, Broker.beside(journal), 30), Runs(journal)
+    run = claims.submit(Request(kind="apply", stack="s"))
+    redis_of(journal).hset(*progress_write(run, "phase", "apply"))
+    redis_of(journal).hset(*(written := runs.secret_write(run, "written:apply:1", b"a file")))
+    claims.cancel(run)
+    update_stack_record(journal, "s", lambda _: StackRecord(writing_run=run))
+
+    Retention(access_to(journal), everything=True).run()
+    back_up(journal, tmp_path / "saved")
+    redis_of(journal).flushall()
+    restore(journal, tmp_path / "saved")
+
+    assert redis_of(journal).hget(*written[:2]) == written[2]
+    update_stack_record(journal, "s", lambda _: StackRecord())
+    Retention(access_to(journal), everything=True).run()
+    assert runs.progresses([run]) == [None]

@@ -13,7 +13,7 @@ from shadowplan.journal.trimming import LEASE
 from shadowplan.records.events import EditEvent, Effect
 from shadowplan.replay.findings.store import Counted, Findings, Group
 from shadowplan.replay.findings.verdicts import Cause, Finding, Verdict
-from shadowplan.settings import Retention as Limits
+from shadowplan.settings import RetentionLimits as Limits
 from shadowplan.upkeep.reindex import reindex
 from shadowplan.upkeep.retention import Retention, fair_cap, maintain
 from tests.support.every_server import any_server, redis_url  # noqa: F401

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from shadowplan.journal import keys, paging
-from shadowplan.journal.archive import Frame
+from shadowplan.journal.archive import BackupFrame
 from shadowplan.journal.connection import connect
 from shadowplan.journal.store import Append, Journal
 from shadowplan.journal.streams import read_streams
@@ -171,7 +171,7 @@ def test_a_backup_of_an_earlier_release_with_a_frame_over_a_gibibyte_restores(em
     content = os.urandom(56 << 20)
     blobs = {f"bundle:{number:032x}": content for number in range(19)}
     saved = tmp_path / "saved"
-    write_frames(saved, empty.keyring, [Frame(blobs=blobs), Frame(last=True)])
+    write_frames(saved, empty.keyring, [BackupFrame(blobs=blobs), BackupFrame(last=True)])
     with saved.open("r+b") as file:
         file.write(b"shadowplan backup 1\n")
 

@@ -45,7 +45,7 @@ class SavedRun(Stored, frozen=True, kw_only=True):
         return self.progress["status"] in ("queued", "running")
 
 
-class Frame(Stored, frozen=True, kw_only=True):
+class BackupFrame(Stored, frozen=True, kw_only=True):
     """A piece of a journal. The records inside are still sealed, each as it was in Redis."""
 
     instances: list[SavedInstance] = []
@@ -62,7 +62,7 @@ class Frame(Stored, frozen=True, kw_only=True):
     last: bool = False
 
 
-def read_journal(journal: Journal) -> Iterator[Frame]:
+def read_journal(journal: Journal) -> Iterator[BackupFrame]:
     """Yield all that a backup holds. Workers may go on meanwhile."""
     redis = redis_of(journal)
     began, key_ids = now_milliseconds(redis), journal.key_ids()
@@ -70,9 +70,9 @@ def read_journal(journal: Journal) -> Iterator[Frame]:
     for partition in keys.ALL_PARTITIONS:
         sized = ((run, sum(map(len, run.errors))) for run in _read_runs(redis, partition))
         for runs in pages_by_size(sized, _FRAME_BYTES):
-            yield from (Frame(runs=page) for page in pages(runs))
+            yield from (BackupFrame(runs=page) for page in pages(runs))
             for fields in _written_files(redis, partition, runs):
-                yield Frame(fields=fields)
+                yield BackupFrame(fields=fields)
     for partition in keys.ALL_PARTITIONS:
         stacks = {*redis.hkeys(partition.serials), *redis.hkeys(partition.stack_records)}
         for stack in sorted(stacks):
@@ -80,11 +80,11 @@ def read_journal(journal: Journal) -> Iterator[Frame]:
     # Horizons come after the events, so that they cover all that retention dropped meanwhile.
     times = [key for part in keys.ALL_PARTITIONS for key in (part.horizons, part.deleted)]
     for fields in _field_pages(redis, [*times, *keys.SEALED_HASHES]):
-        yield Frame(fields=fields)
+        yield BackupFrame(fields=fields)
     # Blobs come last, so that every one that a record cites is there.
     for fields in _field_pages(redis, [keys.BLOBS]):
-        yield Frame(blobs={name: sealed for _, name, sealed in fields})
-    yield Frame(key_ids=sorted(key_ids | journal.key_ids()), milliseconds=began, last=True)
+        yield BackupFrame(blobs={name: sealed for _, name, sealed in fields})
+    yield BackupFrame(key_ids=sorted(key_ids | journal.key_ids()), milliseconds=began, last=True)
 
 
 def begin_restore(journal: Journal) -> bool:
@@ -105,7 +105,7 @@ def begin_restore(journal: Journal) -> bool:
     return True
 
 
-def write_frame(journal: Journal, frame: Frame, now: int) -> None:
+def write_frame(journal: Journal, frame: BackupFrame, now: int) -> None:
     """Write a frame into a journal that is being restored. An open run ends as cancelled `now`."""
     pipeline = redis_of(journal).pipeline(transaction=False)
     for instance in frame.instances:
@@ -149,11 +149,11 @@ def _field_pages(redis: Redis, hashes: Iterable[str]) -> Iterator[list[tuple[str
     return pages_by_size(sized, _FRAME_BYTES)
 
 
-def _read_stack(journal: Journal, stack: str) -> Iterator[Frame]:
+def _read_stack(journal: Journal, stack: str) -> Iterator[BackupFrame]:
     redis, partition = redis_of(journal), keys.partition_of(stack)
     # Versions come before the events, so that each one's events are there.
     for fields in _field_pages(redis, [partition.versions(stack)]):
-        yield Frame(fields=fields)
+        yield BackupFrame(fields=fields)
     saved_heads: dict[str, int] = {}
     changed = set(journal.names([stack], gone_too=False)[0])
     for _ in range(_ROUNDS):
@@ -167,12 +167,12 @@ def _read_stack(journal: Journal, stack: str) -> Iterator[Frame]:
         parts = (part for stream in streams for part in _parts_of(stream))
         for instances in pages_by_size(parts, _FRAME_BYTES):
             saved_heads.update((saved.address, saved.head) for saved in instances)
-            yield Frame(instances=instances)
+            yield BackupFrame(instances=instances)
         changed = set()
     for page in pages(redis.hscan_iter(partition.drift(stack), count=1000)):
-        yield Frame(drift={stack: dict(page)})
+        yield BackupFrame(drift={stack: dict(page)})
     failing = redis.hget(partition.failing, stack)
-    yield Frame(
+    yield BackupFrame(
         serials={stack: journal.serial(stack)},
         stack_records={stack: record} if record else {},
         runs_of={stack: redis.lrange(partition.runs_of(stack), 0, -1)},

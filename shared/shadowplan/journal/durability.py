@@ -27,7 +27,7 @@ _REPLICA_GRACE_SECONDS = 5
 
 
 class Obstacle(NamedTuple):
-    """`text` completes "Redis …"."""
+    """Why writes cannot be relied on. `text` completes "Redis …"."""
 
     kind: str
     text: str
@@ -54,15 +54,18 @@ MAY_EVICT = Obstacle(
 
 
 def obstacle_on(server: Server, *, replicated: bool, throwaway: bool) -> Obstacle | None:
+    """Return why this server could lose an intent, or None if it could not."""
     if server.evicts:
         return MAY_EVICT
     if throwaway or server.replicas:
         return None
-    return NO_REPLICA if replicated else None if server.sync else NOT_DURABLE
+    if replicated:
+        return NO_REPLICA
+    return None if server.sync else NOT_DURABLE
 
 
 def guarded(*parts: Path | str, flags: str = "") -> Script:
-    """A script for `Durability`, which runs only on the caller's own journal."""
+    """Make a script for `Durability`, which runs only on the caller's own journal."""
     guard = Path(__file__).with_name("lua") / "guard.lua"
     ending = "end return {writes, replicated, body()}"
     return Script(guard, "local function body()", *parts, ending, flags=flags)
@@ -72,7 +75,10 @@ _NOTHING = guarded("return 1")
 
 
 class Durability:
-    """Only a worker looks at the server. A client waits for one replica, if there have been any."""
+    """Runs the scripts that write, and waits until their writes are durable.
+
+    Only a worker looks at the server. A client waits for one replica, if there have been any.
+    """
 
     def __init__(self, client: Redis, identity: Identity) -> None:
         self.throwaway = False
@@ -94,6 +100,7 @@ class Durability:
         return bool(self.server and self.server.sync == "on request" and not self.throwaway)
 
     def look(self) -> None:
+        """Ask the server about its disk and its replicas, and note what a write must wait for."""
         server, now = describe_server(self._redis, self.server), time.monotonic()
         known, self.server = self.server, server
         if known is None:  # One may have left just before this process started.
@@ -113,13 +120,14 @@ class Durability:
             self.confirm()
 
     def run(self, script: Script, anchor: str, arguments: dict[str, Any]) -> Any:
+        """Run a guarded script and return its reply, without waiting for it to be durable."""
         guard = self._identity.guard(confirming=False)
         return self._send(script, anchor, arguments | guard, self._owed.copy(), ())[0][2]
 
     def run_durably(
         self, script: Script, anchor: str, arguments: dict[str, Any]
     ) -> tuple[Any, bool]:
-        """The script's reply, and whether all up to it is durable."""
+        """Run a script and wait for it to be durable. Returns its reply, and whether it is."""
         guard, owed = self._identity.guard(confirming=True), self._owed.copy()
         wait: tuple[str, int, int] | tuple[str, int, int, int] | tuple[()] = ()
         if needs_replicas := self.needs_replicas:
@@ -145,7 +153,7 @@ class Durability:
         return self.run_durably(_NOTHING, BLOBS, {})[1]
 
     def put_blob(self, digest: str, sealed: bytes) -> None:
-        """Until it is durable, it goes along with every write that might cite it."""
+        """Store a blob. Until that is durable, it goes along with every write that may cite it."""
         if self.needs_replicas or self._syncs_on_request:
             self._owed[digest] = sealed
             self.confirm()

@@ -40,7 +40,7 @@ class Identity:
         self._lock = threading.Lock()
 
     def guard(self, *, confirming: bool) -> dict[str, Any]:
-        """The arguments of guard.lua."""
+        """Return the arguments of guard.lua."""
         counter = self._writer if self._known[0] else "writes by others"
         return {
             "guard": [IDENTITY, self._writer, *self._known],
@@ -48,7 +48,7 @@ class Identity:
         }
 
     def recognise(self) -> str:
-        """Its id, unless it is lost. The first call settles which journal this is."""
+        """Return the journal's id, or "" if it is lost. The first call settles which it is."""
         found = self._recognised(self._writer, *self._known)
         with self._lock:
             if found and found != self._known[0]:
@@ -56,17 +56,19 @@ class Identity:
         return found
 
     def note_confirmed(self, guard: dict[str, Any], writes: int) -> None:
+        """Remember that so many of this process's writes are durable, so that a loss will show."""
         with self._lock:
             if self._known[0] and self._known[0] == guard["guard"][2]:
                 self._known = self._known[0], max(writes, self._known[1])
 
     def leave(self) -> None:
+        """Stop counting this process's writes."""
         with self._lock:
             self._known = self._known[0], 0
         self._redis.hdel(IDENTITY, self._writer)
 
     def check_against(self, note: Path) -> None:
-        """For a folder that remembers its journal in a file, as `note_in` writes it."""
+        """Mark the journal as lost if it is not the one that `note_in` wrote into this file."""
         known = "", 0
         with suppress(FileNotFoundError, ValueError):
             journal_id, events = note.read_text().split()
@@ -77,6 +79,7 @@ class Identity:
             self._redis.hsetnx(IDENTITY, "lost", known[0])
 
     def note_in(self, note: Path) -> None:
+        """Write the journal's id and its count of events into a file, unless it is lost."""
         journal_id, events, lost = self._redis.hmget(IDENTITY, "id", _EVENTS, "lost")
         if lost is not None:
             return
@@ -94,11 +97,11 @@ class Identity:
             raise LostJournalError
 
     def renew(self) -> None:
-        """What Redis now holds is the journal, also for the workers that found it lost."""
+        """Accept what Redis now holds as the journal, also for workers that found it lost."""
         _RENEW(self._redis, IDENTITY, {"fresh": _new_id()})
 
     def replicas(self) -> int:
-        """How many were last in step."""
+        """Return how many replicas were last in step."""
         return int(self._redis.hget(IDENTITY, "replicated") or 0)
 
     def note_replicas(self, count: int) -> None:

@@ -188,6 +188,6 @@ def instance_id(stack: str, address: str) -> str:
 
 
 def split_instance_id(instance: str) -> tuple[str, str]:
-    """A stack's name has no slash; an address may have some in its key."""
+    """Return an instance's stack and address. Only the address may hold a slash."""
     stack, _, address = instance.partition("/")
     return stack, address

@@ -51,7 +51,7 @@ class Pool(redis.ConnectionPool):
         return connection
 
     def let_go(self) -> None:
-        """No connection that is open now is used again."""
+        """Stop using every connection that is open now."""
         self._doubted = time.monotonic()
 
     def ensure_connection(self, connection: Any) -> None:
@@ -104,7 +104,7 @@ def connection_pool(location: Location, defaults: dict[str, Any]) -> Pool:
 
 
 def sentinel_options(location: Location) -> dict[str, Any]:
-    """Those that the Sentinels accept, for a library that takes only one set."""
+    """Return the options that the Sentinels accept, for a library that takes only one set."""
     for options in (candidates := _sentinel_candidates(location))[:-1]:
         with suppress(redis.RedisError), _manager(location, options) as manager:
             manager.discover_master(location.service)
@@ -113,7 +113,7 @@ def sentinel_options(location: Location) -> dict[str, Any]:
 
 
 def _sentinel_candidates(location: Location) -> list[dict[str, Any]]:
-    """Sentinels commonly have no password, or else the primary's."""
+    """Return the options to try. Sentinels commonly have no password, or else the primary's."""
     timeouts = ("socket_timeout", "socket_connect_timeout")
     common = dict.fromkeys(timeouts, _SENTINEL_TIMEOUT_SECONDS) | location.picked("ssl_")
     common |= {"ssl": location.is_tls, "protocol": 2}
@@ -124,8 +124,8 @@ def _sentinel_candidates(location: Location) -> list[dict[str, Any]]:
 
 
 def _sentinels(location: Location) -> Any:
-    """redis-py passes over a Sentinel that refuses it, and asks the last good one first."""
-    first, *others = (_manager(location, one) for one in _sentinel_candidates(location))
+    """List each Sentinel once for each set of options. redis-py passes over any that refuses."""
+    first, *others = (_manager(location, options) for options in _sentinel_candidates(location))
     first.sentinels += [sentinel for other in others for sentinel in other.sentinels]
     return first
 
@@ -135,14 +135,17 @@ def _manager(location: Location, options: dict[str, Any]) -> Any:
 
 
 class _Connection(redis.connection.AbstractConnection):
-    """Goes in front of whichever class the URL calls for."""
+    """Notes when it was opened, and lets its pool know when the primary may have moved.
+
+    It is mixed in ahead of whichever connection class the URL calls for.
+    """
 
     opened = float("-inf")
     owner: "weakref.ref[Pool]"
     _line: socket.socket | None = None
 
     def cut(self) -> None:
-        """From any thread: a command that is waiting for its reply fails at once."""
+        """Make a command that waits for its reply fail at once. Any thread may call this."""
         self.opened = float("-inf")
         if line := self._line:
             with suppress(OSError):

@@ -16,7 +16,7 @@ RECORD_BYTES = 128 * MIB
 
 
 def check_config(job: AnyJob) -> None:
-    """Before any call."""
+    """Refuse a job whose config is too large. Call this before any provider call."""
     config = getattr(job, "config", None)
     if config and len(config.value) > CONFIG_BYTES:
         raise InputError(
@@ -26,7 +26,7 @@ def check_config(job: AnyJob) -> None:
 
 
 def check_answer(job: AnyJob, result: Result) -> None:
-    """Only for a job that has changed nothing."""
+    """Refuse an answer that is too large. Call this only for a job that has changed nothing."""
     size = len(result.object.attributes) if result.object else 0
     if size > RECORD_BYTES and not (job.stored and len(job.stored.attributes) > RECORD_BYTES):
         raise ProviderError(
@@ -36,10 +36,12 @@ def check_answer(job: AnyJob, result: Result) -> None:
 
 
 def fitted_call(call: Call) -> Call:
+    """Return the call, or without its request if that is too large to keep."""
     return call if _size(call) <= RECORD_BYTES else replace(call, request={})
 
 
 def fitted_event(event: JobEvent) -> JobEvent:
+    """Return the event, or without its calls if those are too large to keep."""
     size = sum(map(_size, event.calls))
     if size <= RECORD_BYTES or event.job is None:
         return event

@@ -41,7 +41,10 @@ def put_files(journal: Journal, stack: str, files: StackFiles) -> None:
 
 
 def sealed_files(journal: Journal, stack: str) -> bytes | None:
-    """A stack that has not run since format 1 has only its record, which production can read."""
+    """Return a stack's sealed `StackFiles`.
+
+    A stack that has not run since format 1 has only its record, which only production can read.
+    """
     sealed = journal.sealed_files(stack)
     if sealed is None and not journal.is_shadow_user:
         record = read_stack_record(journal, stack)

@@ -73,7 +73,7 @@ def count_stack_records(journal: Journal) -> int:
 
 
 def all_stack_records(journal: Journal) -> Iterator[tuple[StackRecord, bool]]:
-    """Each with whether its stack holds any state. One that cannot be opened is left out."""
+    """Yield each stack's record that opens, with whether the stack holds any state."""
     for partition in ALL_PARTITIONS:
         for page in pages(redis_of(journal).hscan_iter(partition.stack_records, count=100), 100):
             pipeline = redis_of(journal).pipeline(transaction=False)
@@ -91,7 +91,7 @@ def open_stack_record(journal: Journal, stack: str, sealed: bytes | None) -> Sta
 def update_stack_record(
     journal: Journal, stack: str, change: Callable[[StackRecord | None], StackRecord]
 ) -> None:
-    """For callers outside a run. A run writes the record in the script that ends its step.
+    """Store what `change` makes of a stack's record. A run writes it with its ending instead.
 
     `change` is asked again if the record changed meanwhile, or if there is none and a run holds
     the stack's lock. It must then raise, rather than wait for the run.

@@ -148,7 +148,7 @@ class Journal(RedisHolder):
         return False
 
     def key_ids(self) -> set[str]:
-        """Of the keys that have written here."""
+        """Return the ids of the keys that have written here."""
         return {key_id.decode() for key_id in self._redis.smembers(keys.KEY_IDS)}
 
     def forget_other_keys(self) -> None:
@@ -165,17 +165,20 @@ class Journal(RedisHolder):
         return is_full(self._redis)
 
     def stacks(self, pattern: str = "*") -> list[str]:
+        """List the stacks that match and have ever had an event, in order."""
         found = self._from_each_partition("hkeys", "serials")
         return [name for name in found if matches(name, pattern)]
 
     def outcome_unknown(self) -> list[str]:
+        """List the ids of the instances whose create was sent and never answered."""
         return self._from_each_partition("smembers", "unknown")
 
     def serial(self, stack: str) -> int:
+        """Return how many times the stack's objects have changed."""
         return int(self._redis.hget(partition_of(stack).serials, stack) or 0)
 
     def addresses(self, stack: str) -> list[str]:
-        """Every instance that has a journal, also those that were only planned or are gone."""
+        """List every instance that has events, also those that were only planned or are gone."""
         return [address for address, _ in self._scan(partition_of(stack).heads(stack))]
 
     def states(self, stack: str) -> Iterator[tuple[str, InstanceState]]:
@@ -210,20 +213,26 @@ class Journal(RedisHolder):
         return found
 
     def names(self, stacks: Sequence[str], *, gone_too: bool) -> list[list[str]]:
-        """Each stack's addresses, with nothing decrypted."""
+        """List each stack's addresses: those with state, or with `gone_too` all with events."""
         pipeline = self._redis.pipeline(transaction=False)
         for stack in stacks:
             partition = partition_of(stack)
             pipeline.hkeys(partition.heads(stack) if gone_too else partition.states(stack))
-        return [[a for one in page if (a := one.decode()) != RUNS] for page in pipeline.execute()]
+        found = []
+        for fields in pipeline.execute():
+            addresses = (field.decode() for field in fields)
+            found.append([address for address in addresses if address != RUNS])
+        return found
 
     def sizes(self, stacks: Sequence[str]) -> list[int]:
+        """Return how many instances each stack has in state."""
         pipeline = self._redis.pipeline(transaction=False)
         for stack in stacks:
             pipeline.hlen(partition_of(stack).states(stack))
         return list(pipeline.execute())
 
     def sealed_heads(self, instances: Sequence[str]) -> list[tuple[int, bytes | None]]:
+        """Return each instance's last event number and its sealed state."""
         pipeline = self._redis.pipeline(transaction=False)
         for stack, address in map(keys.split_instance_id, instances):
             pipeline.hget(partition_of(stack).heads(stack), address)
@@ -231,7 +240,7 @@ class Journal(RedisHolder):
         return [(int(number or 0), sealed) for number, sealed in pages(pipeline.execute(), 2)]
 
     def entries_from(self, stack: str, starts: Mapping[str, int], count: int) -> list[list[Entry]]:
-        """For each address, up to `count` entries from its number on."""
+        """Return, for each address, up to `count` entries from its number on."""
         pipeline = self._redis.pipeline(transaction=False)
         for address, start in starts.items():
             pipeline.xrange(partition_of(stack).events(stack, address), start, "+", count)
@@ -266,10 +275,15 @@ class Journal(RedisHolder):
         return sealed
 
     def head_numbers(self, stack: str, addresses: Sequence[str]) -> list[int]:
+        """Return the number of each instance's last event, or 0 if it has none."""
         key = partition_of(stack).heads(stack)
-        return [int(one or 0) for page in pages(addresses) for one in self._redis.hmget(key, page)]
+        numbers: list[int] = []
+        for page in pages(addresses):
+            numbers += [int(number or 0) for number in self._redis.hmget(key, page)]
+        return numbers
 
     def history(self, stack: str, address: str) -> Iterator[Entry]:
+        """Yield an instance's entries, the oldest first."""
         key, after = partition_of(stack).events(stack, address), 0
         while page := self._redis.xrange(key, after + 1, "+", _PAGE):
             entries = [read_entry(instance_id(stack, address), raw) for raw in page]
@@ -277,12 +291,12 @@ class Journal(RedisHolder):
             after = entries[-1].number
 
     def latest(self, stack: str, address: str, count: int) -> list[Entry]:
-        """The newest first."""
+        """Return an instance's last entries, the newest first."""
         page = self._redis.xrevrange(partition_of(stack).events(stack, address), count=count)
         return [read_entry(instance_id(stack, address), raw) for raw in page]
 
     def entries(self, wanted: Sequence[tuple[str, int]]) -> list[Entry | None]:
-        """Entries by instance id and number, in one round trip. None for one that is gone."""
+        """Return entries by instance id and number, with None for each that is gone."""
         pipeline = self._redis.pipeline(transaction=False)
         for instance, number in wanted:
             stack, address = keys.split_instance_id(instance)
@@ -310,6 +324,7 @@ class Journal(RedisHolder):
         return bool(self.durability.run(_APPEND, partition.feed, arguments) != b"conflict")
 
     def prepare_all(self, stack: str, appends: Sequence[Append]) -> list[dict[str, Any]]:
+        """Seal events against the present heads, and return their arguments for append.lua."""
         addresses = list({append.address: None for append in appends})
         heads = dict(zip(addresses, self.heads(stack, addresses), strict=True))
         prepared, seen = [], set()
@@ -320,7 +335,7 @@ class Journal(RedisHolder):
         return prepared
 
     def prepare(self, append: Append, head: Head) -> tuple[dict[str, Any], Head]:
-        """The arguments of append.lua, and the head that they lead to."""
+        """Seal an event. Returns the arguments of append.lua, and the head that they lead to."""
         place, event, before = instance_id(append.stack, append.address), append.event, head.state
         after = fold(before, event, head.number + 1)
         is_job = isinstance(event, JobEvent | RunEvent)
@@ -355,10 +370,11 @@ class Journal(RedisHolder):
         return b"" if state.is_empty else self.keyring.seal(state, instance)
 
     def put_schema(self, schema: Schema) -> str:
+        """Store a schema and return its digest."""
         return self._put_blob(schema.digest, schema)
 
     def put_provider_setup(self, setup: ProviderSetup) -> str:
-        """Its calls must carry no timing, so that equal setups have one digest."""
+        """Store a setup and return its digest. Its calls must carry no timing, or that varies."""
         encoded = msgspec.msgpack.encode(setup, order="deterministic")
         return self._put_blob(hashlib.sha256(encoded).hexdigest()[:24], setup)
 
@@ -369,10 +385,11 @@ class Journal(RedisHolder):
         return self._blob(digest, ProviderSetup)
 
     def remembers(self, digest: str) -> bool:
+        """Whether this process has stored or read the blob since it last forgot them."""
         return digest in self._blobs
 
     def forget_blobs(self) -> None:
-        """Redis may have lost its last writes, so store each blob again when it is next used."""
+        """Store each blob again when it is next used, since Redis may have lost its last writes."""
         self._blobs = {}
 
     def _put_blob(self, digest: str, blob: object) -> str:
@@ -421,6 +438,7 @@ def read_entry(instance: str, raw: tuple[bytes, dict[bytes, bytes]]) -> Entry:
 
 
 def pages(items: Iterable[T], size: int = _PAGE) -> Iterator[list[T]]:
+    """Group items into lists of at most `size`."""
     page: list[T] = []
     for item in items:
         page.append(item)

@@ -6,6 +6,7 @@ since. So all of them are safe beside live workers.
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -157,7 +158,8 @@ class Stream:
                 yield [entry_id, *_flattened(fields)], entry_size(fields)
 
         written = 0
-        for page in pages_by_size(changed_entries()) if self.length else [[]]:
+        # The empty page at the end is for a stream that has no entries.
+        for page in chain(pages_by_size(changed_entries()), [[]]):
             arguments = {"draft": draft, "expiry": _DRAFT_MS, "written": written, "entries": page}
             written += len(page)
             if written == self.length:

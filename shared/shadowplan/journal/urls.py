@@ -22,7 +22,7 @@ _FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
 
 class Location(NamedTuple):
-    """`options` are the keywords of `connection_class`."""
+    """Where a Redis is. `options` are the keywords of `connection_class`."""
 
     connection_class: type[Any]
     options: dict[str, Any]
@@ -35,10 +35,12 @@ class Location(NamedTuple):
         return self.connection_class is redis.SSLConnection
 
     def picked(self, *prefixes: str) -> dict[str, Any]:
-        return {name: one for name, one in self.options.items() if name.startswith(prefixes)}
+        """Return the options whose names start with any of these."""
+        return {name: value for name, value in self.options.items() if name.startswith(prefixes)}
 
 
 def locate(url: str) -> Location:
+    """Parse a Redis URL, and refuse one whose options or files are wrong."""
     try:
         is_sentinel = url.partition("://")[0].lower().endswith(_SENTINEL)
         location = _behind_sentinels(url) if is_sentinel else _fixed(url)
@@ -61,7 +63,7 @@ def locate(url: str) -> Location:
 
 
 def shown_url(url: str) -> str:
-    """The URL without its password."""
+    """Return the URL without its password."""
     scheme, separator, rest = url.partition("://")
     if not separator:
         return "…"
@@ -71,7 +73,7 @@ def shown_url(url: str) -> str:
 
 
 def without_login(url: str) -> str:
-    """The Sentinels' own login stays, so that the primary can still be found."""
+    """Return the URL without its user and password. The Sentinels' own login stays."""
     scheme, _, rest = url.partition("://")
     place, _, query = rest.partition("?")
     authority, slash, path = place.partition("/")
@@ -83,7 +85,10 @@ def without_login(url: str) -> str:
 def _fixed(url: str) -> Location:
     options = parse_url(url)  # type: ignore[no-untyped-call]
     connection_class = options.pop("connection_class", redis.Connection)
-    return Location(connection_class, {k: v for k, v in options.items() if k not in _NOT_FOR_US})
+    return Location(
+        connection_class,
+        {name: value for name, value in options.items() if name not in _NOT_FOR_US},
+    )
 
 
 def _behind_sentinels(url: str) -> Location:
@@ -93,7 +98,11 @@ def _behind_sentinels(url: str) -> Location:
     login, at, hosts = authority.rpartition("@")
     service, _, database = path.rstrip("/").partition("/")
     places = [urlsplit(f"//{host}") for host in hosts.split(",")]
-    if not service or not (database or "0").isdigit() or not all(one.hostname for one in places):
+    if (
+        not service
+        or not (database or "0").isdigit()
+        or not all(place.hostname for place in places)
+    ):
         raise ValueError
     plain = _fixed(f"{scheme[: -len(_SENTINEL)]}://{login}{at}/{database}?{query}")
     own = {
@@ -101,5 +110,5 @@ def _behind_sentinels(url: str) -> Location:
         for name in ("username", "password")
         if f"sentinel_{name}" in plain.options
     }
-    sentinels = tuple((str(one.hostname), one.port or _SENTINEL_PORT) for one in places)
+    sentinels = tuple((str(place.hostname), place.port or _SENTINEL_PORT) for place in places)
     return plain._replace(sentinels=sentinels, service=unquote(service), sentinel_login=own or None)

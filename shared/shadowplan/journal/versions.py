@@ -26,7 +26,7 @@ from shadowplan.records.fold import fold
 _NOTE = Script(Path(__file__).with_name("lua") / "note.lua", flags="allow-oom")
 
 
-class StackVersion(NamedTuple):
+class KeptVersion(NamedTuple):
     """The end of a run that changed a stack. Versions sort from the oldest to the newest."""
 
     milliseconds: int
@@ -60,21 +60,21 @@ class TooEarly(Exception):
         self.earliest = earliest
 
 
-def versions_of(journal: Journal, stack: str) -> list[StackVersion]:
+def versions_of(journal: Journal, stack: str) -> list[KeptVersion]:
     """Return the stack's versions, the oldest first."""
     versions = []
     for field in field_names(redis_of(journal), partition_of(stack).versions(stack)):
         milliseconds, serial, run = field.split(" ")
-        versions.append(StackVersion(int(milliseconds), int(serial), run))
+        versions.append(KeptVersion(int(milliseconds), int(serial), run))
     return sorted(versions)
 
 
-def version_at(versions: list[StackVersion], milliseconds: int) -> StackVersion | None:
+def version_at(versions: list[KeptVersion], milliseconds: int) -> KeptVersion | None:
     """Return the version that was the newest at that time."""
     return max((found for found in versions if found.milliseconds <= milliseconds), default=None)
 
 
-def record_of(journal: Journal, stack: str, version: StackVersion) -> StackRecord | None:
+def record_of(journal: Journal, stack: str, version: KeptVersion) -> StackRecord | None:
     """Return the stack's record as of a version, or None if retention has just dropped it."""
     sealed = redis_of(journal).hget(partition_of(stack).versions(stack), version.field)
     return open_stack_record(journal, stack, sealed)

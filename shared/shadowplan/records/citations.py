@@ -16,9 +16,11 @@ _MARK, _CITATION = b"\xc1", 99
 
 
 def with_citations(plain: bytes, store: Callable[[str | bytes], str]) -> bytes:
+    """Replace each large value in a record's msgpack by the name that `store` gives it."""
+
     def cited(node: Any) -> Any:
         if isinstance(node, dict):
-            return {key: cited(one) for key, one in node.items()}
+            return {key: cited(member) for key, member in node.items()}
         if isinstance(node, list):
             is_names = set(map(type, node)) == {str} and max(map(len, node)) < LARGE_BYTES
             return node if is_names else list(map(cited, node))
@@ -34,6 +36,8 @@ def with_citations(plain: bytes, store: Callable[[str | bytes], str]) -> bytes:
 
 
 def without_citations(plain: bytes, fetch: Callable[[str], str | bytes]) -> bytes:
+    """Put each cited value back into a record's msgpack."""
+
     def value(code: int, data: bytes) -> object:
         return fetch(data.decode()) if code == _CITATION else msgpack.ExtType(code, data)
 

@@ -80,6 +80,8 @@ class Intent(Stored, frozen=True, kw_only=True):
 
 
 class Effect(Stored, frozen=True, kw_only=True):
+    """What an event does to its instance's state. A field that is not set changes nothing."""
+
     objects: dict[str, StoredObject | None] = {}  # By slot; None removes the object.
     intents: dict[str, Intent | None] = {}  # By fencing token; None closes the intent.
     provider: ProviderRef | None = None
@@ -104,11 +106,11 @@ class InstanceState(Stored, frozen=True, kw_only=True):
 
     @property
     def deposed(self) -> dict[str, StoredObject]:
-        return {slot: one for slot, one in self.objects.items() if slot != CURRENT}
+        return {slot: stored for slot, stored in self.objects.items() if slot != CURRENT}
 
     @property
     def open_creates(self) -> dict[str, Intent]:
-        return {token: one for token, one in self.intents.items() if one.step == "create"}
+        return {token: intent for token, intent in self.intents.items() if intent.step == "create"}
 
     @property
     def outcome_unknown(self) -> bool:
@@ -119,18 +121,18 @@ class InstanceState(Stored, frozen=True, kw_only=True):
         return not self.objects and not self.intents
 
 
-class Event(Stored, frozen=True, kw_only=True, tag_field="event"):
+class BaseEvent(Stored, frozen=True, kw_only=True, tag_field="event"):
     run: str = ""
     effect: Effect | None = None
 
 
-class IntentEvent(Event, frozen=True, kw_only=True, tag="intent"):
+class IntentEvent(BaseEvent, frozen=True, kw_only=True, tag="intent"):
     """Written before a call with a side effect. `call` has the request alone."""
 
     call: Call
 
 
-class JobEvent(Event, frozen=True, kw_only=True, tag="job"):
+class JobEvent(BaseEvent, frozen=True, kw_only=True, tag="job"):
     """A job's end, which seals it, with all that its replay needs.
 
     With no `result`, `failure` says why: a call got no answer, or the worker died, in which case
@@ -149,13 +151,13 @@ class JobEvent(Event, frozen=True, kw_only=True, tag="job"):
     recorded: bool = False
 
 
-class EditEvent(Event, frozen=True, kw_only=True, tag="edit"):
+class EditEvent(BaseEvent, frozen=True, kw_only=True, tag="edit"):
     """A change to state that no provider made, such as "taint" or "state push"."""
 
     reason: str
 
 
-class SnapshotEvent(Event, frozen=True, kw_only=True, tag="snapshot"):
+class SnapshotEvent(BaseEvent, frozen=True, kw_only=True, tag="snapshot"):
     """Stands for every event before it, so that those can be dropped.
 
     Retention drops only the old ones, up to the number `through`. If later ones are kept, `earlier`
@@ -167,7 +169,7 @@ class SnapshotEvent(Event, frozen=True, kw_only=True, tag="snapshot"):
     earlier: InstanceState | None = None
 
 
-class RunEvent(Event, frozen=True, kw_only=True, tag="run"):
+class RunEvent(BaseEvent, frozen=True, kw_only=True, tag="run"):
     """The end of a run's phase. `record` is the msgpack of a `planning.records.PhaseRecord`.
 
     Retention empties `record` when it drops a plan that was never applied.

@@ -10,6 +10,7 @@ T = TypeVar("T")
 
 
 def fold(state: InstanceState, event: AnyEvent, number: int) -> InstanceState:
+    """Return the state after an event, which has this number in its instance's journal."""
     if isinstance(event, SnapshotEvent):
         return event.state
     effect = event.effect

@@ -71,7 +71,7 @@ class Keyring:
         self._values: Values | None = None
 
     def citing(self, values: Values) -> "Keyring":
-        """The same keys, with a place for large values."""
+        """Return the same keys, with a place for large values."""
         keyring = shallow_copy(self)
         keyring._values = values
         return keyring
@@ -90,7 +90,7 @@ class Keyring:
             )
 
     def digest(self, data: bytes) -> str:
-        """Equal for equal data, and useless for guessing it without the key."""
+        """Return a digest of the data, from which nobody can guess it without the key."""
         keyed = self._keys[0].digests.copy()  # Unlike hmac.digest, this keeps the GIL.
         keyed.update(data)
         return keyed.digest()[:16].hex()

@@ -73,7 +73,7 @@ class GetDrift(Operation[DriftList]):
 
     def perform(self, backend: Backend, caller: Caller) -> DriftList:
         find_stack(backend, caller, self.stack)
-        return DriftList(drift_of(backend.journal.redis, self.stack))
+        return DriftList(drift_of(backend.journal, self.stack))
 
 
 class DeleteStack(Operation[None]):

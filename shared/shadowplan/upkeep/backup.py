@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from shadowplan.journal.archive import Frame, read_journal
+from shadowplan.journal.archive import BackupFrame, read_journal
 from shadowplan.journal.store import Journal
 from shadowplan.upkeep.backup_file import write_frames
 
@@ -12,7 +12,7 @@ def back_up(journal: Journal, path: Path) -> int:
     """Write a backup, and return the number of instances in it that have state."""
     present: set[tuple[str, str]] = set()
 
-    def counted() -> Iterator[Frame]:
+    def counted() -> Iterator[BackupFrame]:
         for frame in read_journal(journal):
             for saved in frame.instances:
                 if saved.state:

@@ -1,6 +1,6 @@
 """The backup file.
 
-    "shadowplan backup 3\\n" | file id (16 bytes) | frames: length (4 bytes) and a sealed Frame
+    "shadowplan backup 3\\n" | file id (16 bytes) | frames: length (4 bytes) and a sealed frame
 
 A frame is sealed with the main key, at a place that holds the file's id and the frame's number, and
 the last one says that it is the last. So none can be changed, moved, borrowed or left out.
@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from shadowplan.errors import InputError, RecordError, WrongKeyError
-from shadowplan.journal.archive import Frame
+from shadowplan.journal.archive import BackupFrame
 from shadowplan.journal.files import written_whole
 from shadowplan.records.keyring import Keyring
 
@@ -22,7 +22,8 @@ _LONGEST_HEADER = 32
 _ID_BYTES, _LENGTH_BYTES = 16, 4
 
 
-def write_frames(path: Path, keyring: Keyring, frames: Iterable[Frame]) -> None:
+def write_frames(path: Path, keyring: Keyring, frames: Iterable[BackupFrame]) -> None:
+    """Write a backup file. It appears whole or not at all."""
     file_id = os.urandom(_ID_BYTES)
     with written_whole(path, "backup", _FORMAT) as file:
         file.write(file_id)
@@ -30,14 +31,15 @@ def write_frames(path: Path, keyring: Keyring, frames: Iterable[Frame]) -> None:
             _write_frame(file, keyring, frame, _place(file_id, number))
 
 
-def _write_frame(file: BinaryIO, keyring: Keyring, frame: Frame, place: str) -> None:
+def _write_frame(file: BinaryIO, keyring: Keyring, frame: BackupFrame, place: str) -> None:
     # What a frame holds is encrypted already, so compressing it would only cost time.
     sealed = keyring.seal(frame, place, compress=False)
     file.write(len(sealed).to_bytes(_LENGTH_BYTES))
     file.write(sealed)
 
 
-def read_frames(file: BinaryIO, name: str, keyring: Keyring) -> Iterator[Frame]:
+def read_frames(file: BinaryIO, name: str, keyring: Keyring) -> Iterator[BackupFrame]:
+    """Yield a backup's frames. Raises as soon as the file turns out to be cut or altered."""
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     _check_header(file.readline(_LONGEST_HEADER), name)
@@ -66,9 +68,9 @@ def _check_header(line: bytes, name: str) -> None:
         raise InputError(f"{name} is not a backup. Give a file that `shadowplan backup` wrote.")
 
 
-def _open(sealed: bytes, place: str, name: str, keyring: Keyring) -> Frame:
+def _open(sealed: bytes, place: str, name: str, keyring: Keyring) -> BackupFrame:
     try:
-        return keyring.open(sealed, place, Frame)
+        return keyring.open(sealed, place, BackupFrame)
     except RecordError:
         raise _damaged(name) from None
     except WrongKeyError:

@@ -18,6 +18,7 @@ from shadowplan.fleet.steps.staleness import require_fresh_plan
 from shadowplan.journal import blobs
 from shadowplan.journal.keys import instance_id, partition_of
 from shadowplan.journal.sealed import run_records
+from shadowplan.journal.stacks import read_stack_record
 from shadowplan.journal.streams import read_streams
 from shadowplan.journal.trimming import Trimming
 from shadowplan.records.events import RUNS, RunEvent
@@ -56,7 +57,9 @@ class OldRuns:
                 yield run, "stale"
 
     def drop_plan(self, run: Progress, why: WhyDropped) -> bool:
-        """Drop a run's plan. Returns False if an open run may be applying it."""
+        """Drop a run's plan. Returns False if another run may still need it."""
+        if self._holds_written_files(run):
+            return False
         names = self._blobs_to_release(run)
         dropped = self._claims.drop_plan(run.id, why)
         if dropped:
@@ -64,7 +67,9 @@ class OldRuns:
         return dropped
 
     def drop_run(self, run: Progress) -> bool:
-        """Drop a whole run. Returns False if an open run may be applying its plan."""
+        """Drop a whole run. Returns False if another run may still need it."""
+        if self._holds_written_files(run):
+            return False
         names = self._blobs_to_release(run)
         dropped = self._claims.prune(run.id)
         if dropped:
@@ -89,6 +94,16 @@ class OldRuns:
                     emptied[entry.sealed] = keyring.seal(replace(event, record=b""), instance)
         if emptied:
             stream.rewrite(lambda sealed: emptied.get(sealed, sealed))
+
+    def _holds_written_files(self, run: Progress) -> bool:
+        """Whether it was cancelled, and its stack has yet to take over what its jobs wrote."""
+        if run.status != "cancelled" or run.phase != "apply":
+            return False
+        try:
+            record = read_stack_record(self._journal, run.stack)
+        except (RecordError, WrongKeyError):
+            return True
+        return record is not None and record.writing_run == run.id
 
     def _is_stale(self, run: Progress) -> bool:
         try:

@@ -33,6 +33,7 @@ class Pins(NamedTuple):
 
 
 def read_pins(access: Access) -> Pins:
+    """Ask the feeds and every findings Redis what retention must keep."""
     # Positions first: a shadow stores a finding before it acknowledges the job.
     positions = Feeds(access.journal).positions()
     settings, seen, failed = access.settings, set[str](), False
@@ -57,7 +58,7 @@ def read_pins(access: Access) -> Pins:
 
 
 def _pin_runs(journal: Journal, pinned: dict[str, set[int]]) -> None:
-    """Also pin what each pinned run is replayed from: its plan's record and its jobs' events."""
+    """Pin what each pinned run is replayed from, too: its plan's record and its jobs' events."""
     pending: list[tuple[str, int]] = []
     for instance, numbers in pinned.items():
         if instance.endswith(f"/{RUNS}"):

@@ -16,7 +16,7 @@ from shadowplan.errors import InputError, RecordError, WrongKeyError
 from shadowplan.fleet.queue.workers import live_workers
 from shadowplan.journal import archive
 from shadowplan.journal.alerts import Alert
-from shadowplan.journal.archive import Frame, SavedInstance
+from shadowplan.journal.archive import BackupFrame, SavedInstance
 from shadowplan.journal.keys import instance_id
 from shadowplan.journal.store import Append, Journal
 from shadowplan.records.events import EditEvent, Effect, InstanceState
@@ -58,7 +58,7 @@ def restore(journal: Journal, path: Path) -> Restored:
 class _Contents:
     """What reading the whole file has shown."""
 
-    def __init__(self, journal: Journal, frames: Iterator[Frame]) -> None:
+    def __init__(self, journal: Journal, frames: Iterator[BackupFrame]) -> None:
         self.present: set[_Place] = set()
         self.unfinished: dict[_Place, InstanceState] = {}  # Only the intents of each.
         self.damaged: set[_Place] = set()

@@ -52,6 +52,8 @@ _RENEW = Script(*_parts("renew"), flags="allow-oom")
 
 
 class Lease(Stored, frozen=True, kw_only=True):
+    """Names a claim. `ticket` is "GATE:JOB", and `token` fences off any earlier holder."""
+
     run: str
     ticket: str
     token: str
@@ -69,8 +71,11 @@ class Lease(Stored, frozen=True, kw_only=True):
 
 
 class Claim(NamedTuple):
-    """With what its job reads first. `given` is sealed: the request for a run's first step, the
-    object's plan for an apply job, and the saved plan for the step after those."""
+    """The right to run one job, with what that job reads first.
+
+    `given` is sealed. It is the request for a run's first step, the object's plan for an apply job,
+    and the saved plan for the step that follows those.
+    """
 
     lease: Lease
     job: JobId
@@ -86,6 +91,8 @@ class Claim(NamedTuple):
 
 
 class Ending(Stored, frozen=True, kw_only=True):
+    """All that a job writes when it ends. One script stores it, whole or not at all."""
+
     status: JobStatus = "done"
     interrupted: bool = False
     intended: bool = False  # An intent may have been written, so this must reach Redis somehow.
@@ -131,7 +138,11 @@ class Claims:
         idempotency_key: str | None = None,
         parallelism: int = 0,
     ) -> str:
-        """The run's id; empty if it is a background run and its stack is busy."""
+        """Queue a run behind the others of its stack, and return its id.
+
+        A repeated idempotency key returns the first run's id. A background run is not queued if its
+        stack is busy, and the id is then empty.
+        """
         run = make_id("run", request.stack, random_bytes(9).hex())
         keyring, sources = self.journal.keyring, unpack_sources(request.sources)
         arguments = {
@@ -169,18 +180,27 @@ class Claims:
         self._call(_RECORDED, run.id, {"stack": run.stack, "fields": flat})
 
     def cancel(self, run: str) -> None:
+        """Have a run start nothing new. It ends once its calls with side effects have answered."""
         self._call(_CANCEL, run, {})
 
     def claim(self, run: str, queue: str) -> Claim | None:
+        """Claim the run's next ready job for this worker, under a new lease.
+
+        Returns None if the run has moved to another queue, has no job ready, is at its limit of
+        parallelism, or is pinned to another worker.
+        """
         return self._call(_CLAIM, run, {"queue": queue})[1]
 
     def take_over(self, run: str, ticket: str, *, dead: bool = False) -> Claim | None:
+        """Claim a job whose lease has run out, or whose worker is known to be `dead`."""
         return self._call(_TAKE_OVER, run, {"ticket": ticket, "dead": dead})[1]
 
     def rewake(self, run: str, woken: bytes) -> None:
+        """Send a run's messages again, unless some were sent after the time `woken`."""
         self._call(_REWAKE, run, {"woken": woken})
 
     def unpin(self, run: str, gone: str) -> None:
+        """Free a run from the worker that it was pinned to, which is `gone`."""
         self._call(_UNPIN, run, {"gone": gone})
 
     def prune(self, run: str) -> bool:
@@ -192,7 +212,7 @@ class Claims:
         return self._call(_PRUNE, run, {"why": why})[0] == "ok"
 
     def renew(self, leases: Iterable[Lease], through: Journal) -> list[str]:
-        """The tokens that have lost their claims.
+        """Extend these leases, and return the fencing tokens of those that have been lost.
 
         `through` must give up on a silent connection well within a lease.
         """
@@ -209,8 +229,9 @@ class Claims:
         ]
 
     def intend(self, lease: Lease, append: Append, head: Head) -> tuple[str, Head]:
-        """The verdict (ok, duplicate, conflict, lost or cancelled), and the head after it.
+        """Write the intent to make a call with a side effect, if the claim is still held.
 
+        Returns the verdict (ok, duplicate, conflict, lost or cancelled) and the head after it.
         Raises `Unconfirmed`, after which it may be sent again.
         """
         prepared, after = self.journal.prepare(append, head)
@@ -220,15 +241,16 @@ class Claims:
     def end(
         self, lease: Lease, ending: Ending, head: Head | None = None, then: str | None = None
     ) -> tuple[bool, Claim | None]:
-        """Whether the claim was still held, and the run's next job on the queue `then`.
+        """Store a job's ending, and claim the run's next job if that is on the queue `then`.
 
+        Returns whether the claim was still held, and the next claim.
         `head` spares a read, if the ending's only append is known to follow it.
         """
         arguments = self._ending_input(lease, ending) | {"queue": then}
         while True:
             arguments["appends"] = prepared = self._prepare(lease.stack, ending.appends, head)
-            firsts = (one for one in prepared if not one.get("follows"))
-            if ending.guarded and any(one["head"] != one["since"] for one in firsts):
+            firsts = (append for append in prepared if not append.get("follows"))
+            if ending.guarded and any(first["head"] != first["since"] for first in firsts):
                 return self.end(lease, Ending(status="retry", interrupted=True), then=then)
             verdict, claim = self._call(_END, lease.run, arguments, durably=ending.intended)
             if verdict != "conflict":
@@ -236,7 +258,7 @@ class Claims:
             head = None
 
     def end_after(self, head: Head, lease: Lease, ending: Ending) -> bool:
-        """False, and nothing is written, if the job's instance has moved past `head`."""
+        """End a job, unless its instance has moved past `head`. Returns whether it was ended."""
         appends = [self.journal.prepare(append, head)[0] for append in ending.appends]
         arguments = self._ending_input(lease, ending) | {"appends": appends}
         return self._call(_END, lease.run, arguments)[0] != "conflict"

@@ -148,7 +148,7 @@ class Approval(Stored, frozen=True, kw_only=True):
 
 
 class JobReport(Stored, frozen=True, kw_only=True):
-    """A job's word to the user."""
+    """What a job has to tell the user: its error, its warnings and its provisioners' output."""
 
     job: str
     status: JobStatus
@@ -163,7 +163,7 @@ class JobReport(Stored, frozen=True, kw_only=True):
 
 
 class Progress(Stored, frozen=True, kw_only=True, omit_defaults=False):
-    """A run's hash. `total`, `done` and `failed` count the jobs of the current phase."""
+    """Where a run stands. `total`, `done` and `failed` count the jobs of the current phase."""
 
     id: str
     stack: str
@@ -219,12 +219,12 @@ class Progress(Stored, frozen=True, kw_only=True, omit_defaults=False):
 def failure_report(
     job: str, error: errors.ShadowplanError, status: JobStatus = "failed"
 ) -> JobReport:
-    kind = next(one for one in type(error).__mro__ if one.__module__ == errors.__name__)
+    kind = next(base for base in type(error).__mro__ if base.__module__ == errors.__name__)
     return JobReport(job=job, status=status, error=kind.__name__, message=str(error))
 
 
 def make_id(prefix: Literal["run", "plan"], stack: str, digits: str) -> str:
-    """An id names its partition, so that it can be found without the stack's name."""
+    """Make an id that names its partition, so that it can be found without the stack's name."""
     return f"{prefix}-{partition_of(stack).number:02x}{digits[:18]}"
 
 
@@ -234,6 +234,7 @@ def is_run_id(text: str) -> bool:
 
 
 def partition_in(identifier: str, prefix: str = "run") -> Partition:
+    """Return the partition that the id of a run or a plan names. Raises if it is no such id."""
     found = _ID.fullmatch(identifier)
     if not found or found[1] != prefix or int(found[2], 16) >= PARTITIONS:
         raise errors.InputError(

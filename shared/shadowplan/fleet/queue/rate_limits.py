@@ -50,12 +50,14 @@ class RateLimits:
     def turns(
         self, subject: Subject, config_key: str, background: bool, abandoned: threading.Event
     ) -> Turn:
+        """Return what to hold around each of a job's calls. It waits for the call's turn."""
         limits = [limit for limit in self._limits if _covers(limit, subject)]
         if not limits:
             return nullcontext
         return partial(self._turn, limits, subject, config_key, background, abandoned)
 
     def renew(self) -> None:
+        """Extend the turns that this worker holds, and give back those of abandoned jobs."""
         if held := self._held.copy():
             deadline = now_milliseconds(self._redis) + self._lease_ms
             pipeline = self._redis.pipeline(transaction=False)
@@ -96,7 +98,7 @@ class RateLimits:
             ):
                 raise Draining
         self._held[token] = (
-            [f"{one['key']}:holders" for one in budgets if one["concurrency"]],
+            [f"{budget['key']}:holders" for budget in budgets if budget["concurrency"]],
             abandoned,
         )
         try:

@@ -60,30 +60,32 @@ def withdraw_worker(journal: Journal, worker_id: str) -> None:
 
 
 def live_workers(journal: Journal) -> list[WorkerInfo]:
-    return [one for one in _listed(journal).values() if one]
+    return [worker for worker in _listed(journal).values() if worker]
 
 
 def forget_dead_workers(journal: Journal) -> list[str]:
-    """Returns their ids."""
-    if dead := [worker_id for worker_id, one in _listed(journal).items() if not one]:
+    """Strike the workers whose heartbeats have ended off the list, and return their ids."""
+    if dead := [worker_id for worker_id, worker in _listed(journal).items() if not worker]:
         redis_of(journal).srem(WORKERS, *dead)
     return dead
 
 
 def takers(workers: Iterable[WorkerInfo], run: Progress) -> list[WorkerInfo]:
-    """Those that may take the run's next job."""
+    """Return the workers that may take the run's next job."""
     return [w for w in workers if w.serves(run.queue, run.fleet) and w.id not in run.declined]
 
 
 def why_unserved(workers: list[WorkerInfo], run: Progress) -> str:
-    """With the next step. Empty if a worker is at the run, or can take it."""
-    serving = [one for one in workers if run.queue in one.queues and one.fleet == run.fleet]
+    """Say why no worker can take the run, and what to do. It is empty if one can, or has."""
+    serving = [
+        worker for worker in workers if run.queue in worker.queues and worker.fleet == run.fleet
+    ]
     if takers(serving, run) or (run.claimed and serving):
         return ""
     reasons = [
-        f"The worker on {one.host}, pid {one.pid}, {reason}"
-        for one in serving
-        if (reason := run.declined.get(one.id) or _trouble(one))
+        f"The worker on {worker.host}, pid {worker.pid}, {reason}"
+        for worker in serving
+        if (reason := run.declined.get(worker.id) or _trouble(worker))
     ]
     if not reasons:
         return (
@@ -102,16 +104,19 @@ def _trouble(worker: WorkerInfo) -> str:
 
 
 def _listed(journal: Journal) -> dict[str, WorkerInfo | None]:
-    ids = sorted(one.decode() for one in redis_of(journal).smembers(WORKERS))
+    ids = sorted(worker_id.decode() for worker_id in redis_of(journal).smembers(WORKERS))
     pipeline = redis_of(journal).pipeline(transaction=False)
-    for one in ids:
-        pipeline.get(f"{WORKERS}:{one}").pttl(f"{WORKERS}:{one}")
+    for worker_id in ids:
+        pipeline.get(f"{WORKERS}:{worker_id}").pttl(f"{WORKERS}:{worker_id}")
     found = pipeline.execute()
     return dict(zip(ids, map(_if_fresh, found[::2], found[1::2]), strict=True))
 
 
 def _if_fresh(written: bytes | None, milliseconds_left: int) -> WorkerInfo | None:
-    """A record with more time left than it was given is from before Redis's clock stepped back."""
+    """Decode a worker's heartbeat, unless it is gone or stale.
+
+    One with more time left than it was given is from before Redis's clock stepped back.
+    """
     info = msgspec.json.decode(written, type=WorkerInfo) if written else None
     outlived = info and info.lasts and milliseconds_left / 1000 > info.lasts + _CLOCK_SLACK_SECONDS
     return None if outlived else info

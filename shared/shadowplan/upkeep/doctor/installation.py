@@ -16,7 +16,7 @@ _NAMED = 8
 def check_providers(
     settings: Settings, in_use: Mapping[tuple[str, str], str], *, is_shadow: bool = False
 ) -> Iterator[Check]:
-    """`in_use` maps a source and a version to a stack that needs it."""
+    """Check that the providers are installed. `in_use` names a stack that needs each version."""
     catalog = Catalog(settings.provider_dirs, settings.python_providers)
     needed = {pair: f"the stack {stack}" for pair, stack in in_use.items()}
     for candidate in settings.shadow.candidates:
