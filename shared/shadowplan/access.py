@@ -1,15 +1,15 @@
 """Reaching the journal that the settings name, or else the embedded default."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from shadowplan.embedded import EmbeddedFleet
 from shadowplan.errors import InputError
-from shadowplan.journal.connection import Redis, connect
 from shadowplan.journal.failures import reaching
+from shadowplan.journal.inspection import Inspector
 from shadowplan.journal.store import Journal
 from shadowplan.records.keyring import Keyring
 from shadowplan.settings import Settings
@@ -33,23 +33,17 @@ def open_journal(
     """
     with _joined(settings, worker=worker) as (joined, embedded):
         access = reach_journal(joined, writing=writing)
-        with _disconnecting(access.journal.redis), reaching(joined.journal_url):
+        with access.journal, reaching(joined.journal_url):
             yield access._replace(embedded=embedded)
 
 
 @contextmanager
-def open_redis(settings: Settings) -> Iterator[tuple[Settings, Redis]]:
+def open_redis(settings: Settings) -> Iterator[tuple[Settings, Inspector]]:
     """As `open_journal`, for a journal whose key may be wrong or whose restore is unfinished."""
     with _joined(settings, worker=False) as (joined, _):
         url = joined.journal_url
-        with _disconnecting(connect(url)) as redis, reaching(url):
-            yield _with_urls(joined), redis
-
-
-def connected(access: Access, url: str) -> AbstractContextManager[Redis]:
-    """A client for a Redis that may well be the journal's."""
-    is_journal = url == access.settings.journal_url
-    return nullcontext(access.journal.redis) if is_journal else _disconnecting(connect(url))
+        with Inspector.connect(url) as inspector, reaching(url):
+            yield _with_urls(joined), inspector
 
 
 def on_embedded(settings: Settings, url: str, key: str) -> Settings:
@@ -68,7 +62,7 @@ def keyring_of(settings: Settings) -> Keyring:
 
 def reach_journal(settings: Settings, *, writing: bool) -> Access:
     url, keyring = settings.journal_url, keyring_of(settings)
-    journal = Journal(connect(url), keyring)
+    journal = Journal.connect(url, keyring)
     with reaching(url):
         journal.check_key(writing=writing)
     return Access(_with_urls(settings), journal)
@@ -93,11 +87,3 @@ def _joined(settings: Settings, *, worker: bool) -> Iterator[tuple[Settings, Emb
         return
     with closing(EmbeddedFleet(key=settings.key, worker=worker)) as embedded:
         yield on_embedded(settings, embedded.url, embedded.key), embedded
-
-
-@contextmanager
-def _disconnecting(redis: Redis) -> Iterator[Redis]:
-    try:
-        yield redis
-    finally:
-        redis.connection_pool.disconnect()

@@ -103,7 +103,7 @@ def described_stacks(journal: Journal, names: Sequence[str]) -> Iterator[Stack]:
         pipeline.hlen(partition.drift(name)).hexists(partition.blind, name)
         pipeline.hexists(partition.failing, name)
     rows = pages(pipeline.execute(), 5)
-    for name, row, last in zip(names, rows, last_runs(redis_of(journal), names), strict=True):
+    for name, row, last in zip(names, rows, last_runs(journal, names), strict=True):
         sealed, instances, drifted, blind, failing = row
         if sealed or instances or failing:
             record = open_stack_record(journal, name, sealed) or StackRecord()

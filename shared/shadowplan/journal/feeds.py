@@ -38,7 +38,7 @@ class Feeds:
         self._redis = redis_of(journal)
 
     def create_group(self, group: str, *, from_now: bool = False) -> bool:
-        """Whether it is new to any feed. A new group has not missed what was already gone."""
+        """Add a group to every feed, and return whether it is new to any. It has missed nothing."""
         starts = ["$" if from_now else f"0-{_trimmed(stream)}" for stream in self._streams()]
         pipeline = self._redis.pipeline(transaction=False)
         for partition, start in zip(ALL_PARTITIONS, starts, strict=True):
@@ -52,7 +52,7 @@ class Feeds:
         return any(_replies(pipeline, tolerate="requires the key to exist"))
 
     def positions(self) -> dict[str, dict[int, Position]]:
-        """Group -> partition -> its position."""
+        """Return where each group stands in each partition's feed."""
         pipeline = self._redis.pipeline(transaction=False)
         for partition in ALL_PARTITIONS:
             pipeline.xinfo_groups(partition.feed)
@@ -79,20 +79,20 @@ class Feeds:
         return found
 
     def lags(self) -> dict[str, int]:
-        """Group -> how many jobs it has yet to replay."""
+        """Return how many jobs each group has yet to replay."""
         return {
             group: sum(position.lag for position in positions.values())
             for group, positions in self.positions().items()
         }
 
     def oldest_waiting(self, positions: dict[int, Position]) -> int | None:
-        """When the oldest job that a group has yet to replay ended, in milliseconds."""
+        """Return when the oldest job that a group has yet to replay ended, in milliseconds."""
         pipeline = self._redis.pipeline(transaction=False)
         for number, position in positions.items():
             if position.lag:
                 pipeline.xrange(ALL_PARTITIONS[number].feed, f"0-{position.consumed + 1}", "+", 1)
         times = [fields.get(b"t", b"") for found in pipeline.execute() for _, fields in found]
-        return min((int(one) for one in times if one.isdigit()), default=None)
+        return min((int(time) for time in times if time.isdigit()), default=None)
 
     def live_shadows(self, group: str, idle_ms: int) -> int:
         """Count the group's shadows that have read a feed within this time."""
@@ -102,11 +102,11 @@ class Feeds:
         return sum(shadow["idle"] < idle_ms for shadow in shadows or ())
 
     def read(self, group: str, shadow: str, count: int, wait_ms: int = 0) -> list[Announcement]:
-        """Up to `count` new entries from each feed, waiting for the first."""
+        """Return up to `count` new entries from each feed, waiting `wait_ms` for the first."""
         return self._read(group, shadow, ">", count, wait_ms or None)
 
     def read_again(self, group: str, shadow: str, count: int) -> list[Announcement]:
-        """What this shadow was given and has not acknowledged."""
+        """Return the entries that this shadow was given and has not acknowledged."""
         return self._read(group, shadow, "0", count, None)
 
     def reclaim(self, group: str, shadow: str, count: int, idle_ms: int) -> list[Announcement]:
@@ -162,7 +162,7 @@ def is_missing_group(error: redis.RedisError) -> bool:
 
 
 def _replies(pipeline: Any, *, tolerate: str) -> list[Any]:
-    """None stands for each tolerated error."""
+    """Run a pipeline and return its replies, with None for each tolerated error."""
     replies: Sequence[Any] = pipeline.execute(raise_on_error=False)
     for reply in replies:
         if isinstance(reply, Exception) and tolerate not in str(reply):

@@ -32,8 +32,10 @@ def describe_server(redis: Redis, before: Server | None = None) -> Server:
     # A rewrite can suspend syncing for as long as it takes.
     policy = "no" if config.get("no-appendfsync-on-rewrite") == "yes" else config.get("appendfsync")
     sync: Literal["always", "on request", ""] = ""
-    if info.get("aof_enabled") and policy != "no":
-        sync = "always" if policy == "always" else "on request" if version >= _WAITAOF_SINCE else ""
+    if info.get("aof_enabled") and policy == "always":
+        sync = "always"
+    elif info.get("aof_enabled") and policy != "no" and version >= _WAITAOF_SINCE:
+        sync = "on request"
     return Server(
         id=server_id,
         version=version,
@@ -48,14 +50,14 @@ def describe_server(redis: Redis, before: Server | None = None) -> Server:
 
 
 def read_config(redis: Redis, pattern: str) -> dict[str, str]:
-    """Empty if the server does not say."""
+    """Return the settings that match, or none if the server does not say."""
     with suppress(ResponseError):
         return dict(redis.config_get(pattern))
     return {}
 
 
 def memory(redis: Redis) -> tuple[int, int]:
-    """The bytes in use, and their limit or 0."""
+    """Return the bytes in use, and their limit or 0."""
     info = redis.info("memory")
     return info["used_memory"], info.get("maxmemory", 0)
 
@@ -66,12 +68,8 @@ def is_full(redis: Redis) -> bool:
     return 0 < limit * 0.99 <= used
 
 
-def require_answer(redis: Redis) -> None:
-    redis.ping()
-
-
 def now_milliseconds(redis: Redis) -> int:
-    """The one clock that a whole fleet shares."""
+    """Return the time by Redis's clock, which the whole fleet shares."""
     seconds, micros = redis.time()
     return int(seconds * 1000 + micros // 1000)
 
@@ -79,9 +77,9 @@ def now_milliseconds(redis: Redis) -> int:
 def _replicas_in_step(info: dict[str, Any]) -> int:
     listed = (info.get(f"slave{number}") for number in range(info.get("connected_slaves", 0)))
     return sum(
-        one.get("state") == "online" and one.get("lag", 0) <= _IN_STEP_SECONDS
-        for one in listed
-        if isinstance(one, dict)
+        replica.get("state") == "online" and replica.get("lag", 0) <= _IN_STEP_SECONDS
+        for replica in listed
+        if isinstance(replica, dict)
     )
 
 

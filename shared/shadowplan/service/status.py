@@ -47,7 +47,7 @@ class GetStatus(Operation[FleetStatus]):
         ended = backend.runs.listed("ended", _RECENT_RUNS if wants_all else _SEARCHED_RUNS)
         runs = [run for run in backend.runs.listed("open") if is_wanted(run.stack)]
         runs += [run for run in ended if is_wanted(run.stack)][:_RECENT_RUNS]
-        workers = live_workers(journal.redis)
+        workers = live_workers(journal)
         reasons = [why_unserved(workers, run) for run in runs if run.is_open and run.declined]
         attention = GetAttention(self.pattern).perform(backend, caller)
         return FleetStatus(
@@ -56,7 +56,7 @@ class GetStatus(Operation[FleetStatus]):
             stacks=[stack for stack in journal.stacks() if is_wanted(stack)],
             workers=[_as_seen_by(caller, worker) for worker in workers],
             queues={queue: broker.depth(queue) for queue in QUEUES},
-            shadow_lag=Feeds(journal.redis).lags(),
+            shadow_lag=Feeds(journal).lags(),
             runs=runs,
             unserved=[reason for reason in reasons if reason],
             outcome_unknown=[

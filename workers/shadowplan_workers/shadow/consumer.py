@@ -15,9 +15,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
-import redis
-
-from shadowplan.journal.connection import explain
+from shadowplan.journal.failures import RedisError, explain
 from shadowplan.journal.feeds import Announcement, Feeds, is_missing_group
 from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.extensions.rules import load_rules
@@ -54,11 +52,11 @@ class Shadow:
     ) -> None:
         self.group = group
         self.name = f"{socket.gethostname()}-{os.getpid()}-{os.urandom(2).hex()}"
-        self._feeds = Feeds(journal.redis)
+        self._feeds = Feeds(journal)
         self._findings = findings
         self._judge = judge
         self._settings = settings
-        self._outbox = Outbox(findings.redis, settings)
+        self._outbox = Outbox(findings, settings)
         self._sender = Sender(self._outbox)
         self._created = 0
         self._next_tick = 0.0
@@ -81,7 +79,7 @@ class Shadow:
                     if problem:
                         log.info("Redis is back.")
                     problem = ""
-                except (redis.RedisError, UnknownGroupError) as error:
+                except (RedisError, UnknownGroupError) as error:
                     joined, said, problem = False, problem, _problem(error)
                     if problem != said:
                         log.warning("%s The shadow will keep trying.", problem)
@@ -120,7 +118,7 @@ class Shadow:
         return bool(entries) or backlog is not None
 
     def leave(self) -> None:
-        with suppress(redis.RedisError, UnknownGroupError):
+        with suppress(RedisError, UnknownGroupError):
             self._findings.beat(self.group.name, self.name, None)
             if warning := self._sender.drain(self._scope, patience=3):
                 log.warning("%s", warning)
@@ -181,7 +179,7 @@ def open_shadow(journal: Journal, settings: Settings) -> Iterator[Shadow]:
     group, records = describe_group(settings), JournalRecords(journal)
     findings = reach_findings(settings, journal.keyring)
     with ExitStack() as stack:
-        stack.callback(findings.redis.connection_pool.disconnect)
+        stack.callback(findings.disconnect)
         judge: Judge
         if group.candidate:
             trial = stack.enter_context(Trial(records, settings, rules, filters))
@@ -191,7 +189,7 @@ def open_shadow(journal: Journal, settings: Settings) -> Iterator[Shadow]:
         yield Shadow(journal, findings, judge, group, settings)
 
 
-def _problem(error: redis.RedisError | UnknownGroupError) -> str:
+def _problem(error: RedisError | UnknownGroupError) -> str:
     if isinstance(error, UnknownGroupError) or is_missing_group(error):
         return "Redis has lost the group, which will be made again."
     return f"Redis {explain(error)}"

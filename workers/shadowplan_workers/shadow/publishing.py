@@ -3,8 +3,7 @@
 import os
 from contextlib import suppress
 
-from redis import RedisError
-
+from shadowplan.journal.failures import RedisError
 from shadowplan.replay.findings.groups import keep_replay
 from shadowplan.replay.findings.report import ReplayReport
 from shadowplan.replay.findings.store import Findings, Group, UnknownGroupError, findings_problem

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgpack
@@ -52,6 +53,7 @@ class Runs:
         return found
 
     def progresses(self, runs: Sequence[str]) -> list[Progress | None]:
+        """Return where each run stands, with None for one that is not kept."""
         return _progresses(self._redis, runs)
 
     def count_ended(self) -> int:
@@ -67,18 +69,19 @@ class Runs:
         return list(pipeline.execute())
 
     def changes(self, run: str) -> dict[str, str]:
-        """By job, what is worth showing of it. This index is in clear."""
+        """Return, by job, what is worth showing of it. This index is not encrypted."""
         index = self._redis.hgetall(partition_in(run).run(run, "changes"))
         return {job.decode(): label.decode() for job, label in index.items()}
 
     def find(self, digits: str, *, plan: bool) -> str:
-        """The run whose id, or whose plan's, starts with these digits. Empty if none does."""
+        """Return the run whose id, or whose plan's id, starts with these digits, or else ""."""
         if int(digits[:2], 16) >= len(ALL_PARTITIONS):
             return ""
         prefix = ALL_PARTITIONS[int(digits[:2], 16)].runs
-        for key in () if plan else ("open", "ended"):
-            for run, _ in self._redis.zscan_iter(prefix + key, f"run-{digits}*", _BATCH):
-                return str(run.decode())
+        if not plan:
+            for key in ("open", "ended"):
+                for run, _ in self._redis.zscan_iter(prefix + key, f"run-{digits}*", _BATCH):
+                    return str(run.decode())
         for _, run in self._redis.hscan_iter(f"{prefix}plans", f"plan-{digits}*", _BATCH):
             return str(run.decode())
         return ""
@@ -122,14 +125,15 @@ class Runs:
             yield from filter(None, self.progresses(page))
 
     def events(self, run: str, start: int) -> list[tuple[str, str]]:
-        """Each is a status and a job."""
+        """Return the run's events from the number `start` on, each as a status and a job."""
         entries = self._redis.lrange(partition_in(run).run(run, "events"), start, -1)
-        return [tuple(one.decode().split(" ", 1)) for one in entries]
+        return [tuple(entry.decode().split(" ", 1)) for entry in entries]
 
     def listed(self, which: Literal["open", "ended"], limit: int = 0) -> list[Progress]:
         return list_runs(self.journal, which, limit)
 
     def routings(self) -> list[Routing]:
+        """Return where the messages of each open run go."""
         runs = self._members("open", ("-inf", "+inf", -1))
         pipeline = self._redis.pipeline(transaction=False)
         for run in runs:
@@ -146,7 +150,7 @@ class Runs:
         ]
 
     def leases_outside(self, earliest: int, latest: int) -> list[str]:
-        """Each as "RUN TICKET", by its deadline in milliseconds."""
+        """Return the leases whose deadlines are not between these times, each as "RUN TICKET"."""
         return self._members("leases", (0, earliest, _BATCH), (latest, "+inf", _BATCH))
 
     def claimed_tickets(self, run: str) -> list[str]:
@@ -155,10 +159,11 @@ class Runs:
         return [ticket for owner, ticket in pairs if owner == run]
 
     def alert(self, alert: Alert) -> None:
-        """One that comes with no event."""
+        """Queue an alert that comes with no event."""
         self._redis.xadd(partition_of(alert.stack).alerts, {"a": msgspec.msgpack.encode(alert)})
 
     def lock_holder(self, stack: str) -> str:
+        """Return the id of the stack's run whose turn it is, or "" if the stack is idle."""
         run = self._redis.lindex(partition_of(stack).lock(stack), 0)
         return str(run.decode()) if run else ""
 
@@ -178,7 +183,7 @@ class Runs:
         self, run: str, start: int = 0, stop: int = -1, part: str = "log"
     ) -> list[JobReport]:
         sealed = self._redis.lrange(partition_in(run).run(run, part), start, stop)
-        return [self._keyring.open(one, run, JobReport) for one in sealed]
+        return [self._keyring.open(report, run, JobReport) for report in sealed]
 
     def errors(self, run: str) -> list[JobReport]:
         return self.reports(run, part="errors")
@@ -201,7 +206,7 @@ class Runs:
         return str(run.decode())
 
     def planned(self, run: str) -> Iterator[tuple[str, Planned]]:
-        """By job, in no order."""
+        """Yield each of the run's jobs with what it planned, in no order."""
         seen = set()
         for job, sealed in self._redis.hscan_iter(
             partition_in(run).run(run, "results"), count=1000
@@ -212,11 +217,14 @@ class Runs:
 
     def results(self, run: str, jobs: Sequence[str], type_: type[T] | Any) -> list[T | None]:
         key = partition_in(run).run(run, "results")
-        sealed = [one for page in pages(jobs) for one in self._redis.hmget(key, page)]
-        return [self._keyring.open(one, run, type_) if one else None for one in sealed]
+        results: list[T | None] = []
+        for page in pages(jobs):
+            for sealed in self._redis.hmget(key, page):
+                results.append(self._keyring.open(sealed, run, type_) if sealed else None)
+        return results
 
     def gates(self, run: str) -> list[Gate]:
-        """Those of its current phase, as they were laid out."""
+        """Return the gates of the run's current phase, as they were laid out."""
         fields = self._redis.hgetall(partition_in(run).run(run, "gates"))
         numbers = range(1, 1 + sum(name.startswith(b"jobs ") for name in fields))
         gates = [Gate(msgpack.unpackb(fields[b"jobs %d" % n]), set()) for n in numbers]
@@ -237,15 +245,14 @@ class Runs:
         )
 
     def planned_writes(self, run: str, job: str, planned: Planned) -> tuple[Write, ...]:
-        """The result, and an entry in the index of those that are worth showing."""
-        other = "move" if planned.moved_from else "drift" if planned.result.drift else ""
-        other = "import" if planned.result.change and planned.result.change.importing else other
-        label = other if planned.action == "no-op" else planned.action
-        index = (partition_in(run).run(run, "changes"), job, label.encode())
-        return self.result_write(run, job, planned), *([index] if label else [])
+        """Return the writes that store a job's result, and index it if it is worth showing."""
+        result = self.result_write(run, job, planned)
+        if label := _label_of(planned):
+            return result, (partition_in(run).run(run, "changes"), job, label.encode())
+        return (result,)
 
     def first_answer(self, run: str, question: str, make: Callable[[], str]) -> str:
-        """Whichever worker or attempt asks, the run has one."""
+        """Return the run's one answer to a question. The first to ask makes it, for all workers."""
         key, field = (
             partition_in(run).run_secrets(run),
             _ANSWER + self._keyring.digest(question.encode()),
@@ -275,6 +282,7 @@ class Runs:
         return self._keyring.open(sealed, run, type_) if sealed else None
 
     def secret_write(self, run: str, field: str, record: object) -> Write:
+        """Return the write that stores a sealed record with the run, under this field."""
         return partition_in(run).run_secrets(run), field, self._keyring.seal(record, run)
 
     def _members(self, key: str, *ranges: tuple[int | str, int | str, int]) -> list[str]:
@@ -296,24 +304,36 @@ class Runs:
         raise InputError(f"The {field} of {run} is no longer kept. Plan again.")
 
 
+def _label_of(planned: Planned) -> str:
+    """Return why a job's result is worth showing. It is empty if it is not."""
+    if planned.action != "no-op":
+        return planned.action
+    if planned.result.change and planned.result.change.importing:
+        return "import"
+    if planned.moved_from:
+        return "move"
+    return "drift" if planned.result.drift else ""
+
+
 def list_runs(
     holder: RedisHolder,
     which: Literal["open", "ended"],
     limit: int = 0,
     until: float = float("inf"),
 ) -> list[Progress]:
-    """The newest first. `until` is by the time of their submission, or of their end."""
+    """List open runs by their submission, or ended ones by their end, the newest first."""
     redis = redis_of(holder)
     pipeline = redis.pipeline(transaction=False)
     for partition in ALL_PARTITIONS:
         pipeline.zrevrangebyscore(partition.runs + which, until, 0, 0, limit or -1, withscores=True)
-    scored = sorted((p for page in pipeline.execute() for p in page), key=lambda p: -p[1])
-    return list(
-        filter(None, _progresses(redis, [one.decode() for one, _ in scored[: limit or None]]))
-    )
+    scored = sorted(chain.from_iterable(pipeline.execute()), key=lambda pair: -pair[1])
+    ids = [run.decode() for run, _ in scored[: limit or None]]
+    return list(filter(None, _progresses(redis, ids)))
 
 
-def last_runs(redis: Redis, stacks: Sequence[str]) -> list[Progress | None]:
+def last_runs(journal: Journal, stacks: Sequence[str]) -> list[Progress | None]:
+    """Return each stack's newest run but for watches, or None if it has none."""
+    redis = redis_of(journal)
     pipeline = redis.pipeline(transaction=False)
     for stack in stacks:
         pipeline.lindex(partition_of(stack).runs_of(stack), -1)

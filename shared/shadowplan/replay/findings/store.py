@@ -177,7 +177,7 @@ class Findings(RedisHolder):
         return [self.status(group) for group in self._groups()]
 
     def group(self, name: str) -> Group | None:
-        packed = self.redis.hget(_GROUPS, name)
+        packed = self._redis.hget(_GROUPS, name)
         return msgspec.msgpack.decode(packed, type=Group) if packed else None
 
     def status(self, group: Group) -> GroupStatus:
@@ -188,8 +188,8 @@ class Findings(RedisHolder):
             {outcome: int(counts.get(outcome, 0)) for outcome in OUTCOMES},
             int(counts.get("missed", 0)),
             {name: msgspec.msgpack.decode(one, type=Heartbeat) for name, one in shadows.items()},
-            int(self.redis.hget(_key(group.name, "times"), "updated") or 0),
-            int(self.redis.hget(_key(group.name, "reasons"), f"skipped {UNFINISHED}") or 0),
+            int(self._redis.hget(_key(group.name, "times"), "updated") or 0),
+            int(self._redis.hget(_key(group.name, "reasons"), f"skipped {UNFINISHED}") or 0),
             int(counts.get("already", 0)),
             group.one_off or "caught up" in counts,
             Sweep(int(counts["swept"]), int(counts["to sweep"])) if "swept" in counts else None,
@@ -208,7 +208,7 @@ class Findings(RedisHolder):
             self.causes(name),
             by_outcome["skipped"],
             by_outcome["ignored"],
-            sorted(one.decode() for one in self.redis.smembers(_key(name, "warnings"))),
+            sorted(one.decode() for one in self._redis.smembers(_key(name, "warnings"))),
             {job: why.decode() for job, why in self._hash(name, "aside").items()},
             {job: why.decode() for job, why in self._hash(name, "gaps").items()},
         )
@@ -255,7 +255,7 @@ class Findings(RedisHolder):
         for group in self._groups():
             parts = [f"examples:{cause_id}" for cause_id in self._hash(group.name, "causes")]
             for part in () if group.candidate else ("aside", *parts):
-                for job in self.redis.hkeys(_key(group.name, part)):
+                for job in self._redis.hkeys(_key(group.name, part)):
                     instance, number = split_job_id(job.decode())
                     pinned.setdefault(instance, set()).add(number)
         return pinned
@@ -267,7 +267,7 @@ class Findings(RedisHolder):
             for group in self._groups()
             for cause_id in self._hash(group.name, "causes")
         ]
-        return hash_records(self.redis, hashes)
+        return hash_records(self._redis, hashes)
 
     def reseal(self, change: Callable[[bytes, str], bytes | None]) -> None:
         """Replace each example by what `change` makes of it and its place, unless that is None."""
@@ -276,7 +276,7 @@ class Findings(RedisHolder):
     def register(self, group: Group) -> int:
         """Returns when the group was first registered, in milliseconds."""
         times = _key(group.name, "times")
-        pipeline = self.redis.pipeline(transaction=False)
+        pipeline = self._redis.pipeline(transaction=False)
         pipeline.hset(_GROUPS, group.name, msgspec.msgpack.encode(group))
         pipeline.hsetnx(times, "created", int(time.time() * 1000)).hget(times, "created")
         return int(pipeline.execute()[-1])
@@ -289,10 +289,10 @@ class Findings(RedisHolder):
         self.register(group)
         self.count(group.name, (Counted(verdict, None, verdict.id, "") for verdict in verdicts))
         self._run(group.name, {"items": []})
-        self.redis.hset(_key(group.name, "counts"), "matched", coverage.counts.get("matched", 0))
-        self.redis.hset(_key(group.name, "counts"), "already", coverage.already)
+        self._redis.hset(_key(group.name, "counts"), "matched", coverage.counts.get("matched", 0))
+        self._redis.hset(_key(group.name, "counts"), "already", coverage.already)
         for page in pages(warnings):
-            self.redis.sadd(_key(group.name, "warnings"), *page)
+            self._redis.sadd(_key(group.name, "warnings"), *page)
 
     def retract(self, name: str, verdict_ids: Iterable[str]) -> None:
         """Take verdicts out of a one-off replay's report, since a later replay has judged them."""
@@ -303,10 +303,10 @@ class Findings(RedisHolder):
     def note_sweep(self, name: str, sweep: Sweep) -> None:
         progress = {"swept": sweep.tried, "to sweep": sweep.total}
         for field, count in progress.items():
-            self.redis.hset(_key(name, "counts"), field, count)
+            self._redis.hset(_key(name, "counts"), field, count)
 
     def note_caught_up(self, name: str) -> None:
-        self.redis.hset(_key(name, "counts"), "caught up", 1)
+        self._redis.hset(_key(name, "counts"), "caught up", 1)
 
     def count(self, name: str, counted: Iterable[Counted]) -> None:
         for page in pages(counted):
@@ -324,26 +324,26 @@ class Findings(RedisHolder):
         return self._run(name, {"settled": settled})
 
     def has_positions(self, name: str) -> bool:
-        return bool(self.redis.hlen(_key(name, "floors")))
+        return bool(self._redis.hlen(_key(name, "floors")))
 
     def forget_positions(self, name: str) -> None:
-        self.redis.delete(_key(name, "floors"), *_counted_keys(name))
+        self._redis.delete(_key(name, "floors"), *_counted_keys(name))
 
     def tried(self, name: str) -> set[str]:
         """The instances that have a verdict from the group's candidate."""
-        return {instance.decode() for instance in self.redis.hkeys(_key(name, "latest"))}
+        return {instance.decode() for instance in self._redis.hkeys(_key(name, "latest"))}
 
     def marks(self, name: str, instances: Sequence[str]) -> list[str | None]:
         """The mark of the state that each instance's verdict is about."""
-        found = self.redis.hmget(_key(name, "latest"), instances) if instances else ()
+        found = self._redis.hmget(_key(name, "latest"), instances) if instances else ()
         return [msgpack.unpackb(packed)["mark"] if packed else None for packed in found]
 
     def beat(self, name: str, shadow: str, heartbeat: Heartbeat | None) -> None:
         """With no heartbeat, the shadow has left."""
         if heartbeat is None:
-            self.redis.hdel(_key(name, "shadows"), shadow)
+            self._redis.hdel(_key(name, "shadows"), shadow)
         else:
-            self.redis.hset(_key(name, "shadows"), shadow, msgspec.msgpack.encode(heartbeat))
+            self._redis.hset(_key(name, "shadows"), shadow, msgspec.msgpack.encode(heartbeat))
 
     def forget_shadows(self, name: str, idle_ms: int) -> None:
         for shadow, packed in self._hash(name, "shadows").items():
@@ -365,7 +365,7 @@ class Findings(RedisHolder):
         if cause_id not in known:
             advice = suggestion(cause_id, known) or " See `shadowplan groups show`."
             raise InputError(f"The group {name!r} has no cause {cause_id!r}.{advice}")
-        pipeline = self.redis.pipeline(transaction=False)
+        pipeline = self._redis.pipeline(transaction=False)
         pipeline.hdel(_key(name, "causes"), cause_id).hdel(_key(name, "tally"), cause_id)
         pipeline.hdel(_key(name, "times"), f"first {cause_id}", f"last {cause_id}")
         for written in self._hash(name, "kinds"):
@@ -374,14 +374,14 @@ class Findings(RedisHolder):
         pipeline.delete(_key(name, f"examples:{cause_id}")).execute()
 
     def delete(self, name: str) -> bool:
-        existed = bool(self.redis.hdel(_GROUPS, name))
+        existed = bool(self._redis.hdel(_GROUPS, name))
         parts = [*_PARTS.split(), *(f"examples:{one}" for one in self._hash(name, "causes"))]
-        self.redis.delete(*(_key(name, part) for part in parts), *_counted_keys(name))
+        self._redis.delete(*(_key(name, part) for part in parts), *_counted_keys(name))
         return existed
 
     def _run(self, name: str, arguments: dict[str, Any]) -> int:
         given = {"groups": _GROUPS, "name": name, "group": _key(name, ""), **arguments}
-        missed: int = _COUNT(self.redis, _GROUPS, given)
+        missed: int = _COUNT(self._redis, _GROUPS, given)
         if missed < 0:
             raise UnknownGroupError(f"The group {name!r} was deleted.")
         return missed
@@ -423,11 +423,11 @@ class Findings(RedisHolder):
             )
 
     def _groups(self) -> list[Group]:
-        packed = sorted(self.redis.hgetall(_GROUPS).items())
+        packed = sorted(self._redis.hgetall(_GROUPS).items())
         return [msgspec.msgpack.decode(one, type=Group) for _, one in packed]
 
     def _hash(self, name: str, part: str) -> dict[str, bytes]:
-        return {field.decode(): one for field, one in self.redis.hgetall(_key(name, part)).items()}
+        return {field.decode(): one for field, one in self._redis.hgetall(_key(name, part)).items()}
 
 
 def split_job_id(written: str) -> tuple[str, int]:
