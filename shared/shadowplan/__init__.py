@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from shadowplan.fleet.queue.model import Progress
     from shadowplan.fleet.stacks import Stack
     from shadowplan.lifecycle.extensions.resource_diff import ResourceDiff
-    from shadowplan.values.value import UNKNOWN
+    from shadowplan.values.wire_value import UNKNOWN
 
 __all__ = [
     "UNKNOWN",
@@ -74,7 +74,7 @@ _LAZY = {
     "Stack": "shadowplan.fleet.stacks",
     "Drifted": "shadowplan.fleet.drift.store",
     "Progress": "shadowplan.fleet.queue.model",
-    "UNKNOWN": "shadowplan.values.value",
+    "UNKNOWN": "shadowplan.values.wire_value",
 }
 
 

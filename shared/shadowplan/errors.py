@@ -117,13 +117,16 @@ def error_named(name: str) -> type[ShadowplanError]:
 
 
 def suggestion(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
-    """A sentence to append to a message, or nothing when no known name is near."""
+    """Return a sentence that suggests the nearest known name, or "" if none is near."""
     near = get_close_matches(name, list(known), n=1, cutoff=cutoff)
     return f' Did you mean "{near[0]}"?' if near else ""
 
 
 def raised_at(error: BaseException) -> str:
-    """Never its text, which could quote a value."""
+    """Describe an exception by its type and place.
+
+    Its text is left out, as it could quote a value.
+    """
     import traceback
 
     frame = traceback.extract_tb(error.__traceback__)[-1]

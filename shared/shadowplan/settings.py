@@ -45,7 +45,7 @@ class ProcessLimits(Section, frozen=True, kw_only=True):
 
 
 class RateLimit(Section, frozen=True, kw_only=True):
-    """Each provider configuration has its own budget, unless `per` says otherwise."""
+    """A limit on provider calls. Each provider configuration has its own, unless `per` differs."""
 
     provider: str = "*"
     types: str | tuple[str, ...] = "*"
@@ -66,7 +66,7 @@ class DriftWatch(Section, frozen=True, kw_only=True):
 
 
 class RemoteState(Section, frozen=True, kw_only=True):
-    """These stacks may read the outputs of those. Both are patterns."""
+    """The stacks that match `stacks` may read the outputs of those that match `read`."""
 
     stacks: str | tuple[str, ...]
     read: str | tuple[str, ...]
@@ -228,7 +228,9 @@ def _read_environment(environ: Mapping[str, str]) -> dict[str, Any]:
         elif text.strip():
             parts = text.split(os.pathsep if name in ("plugin_dirs", "allow_paths") else ",")
             is_list = typing.get_origin(types[name]) is tuple
-            found[name] = [p.strip() for p in parts if p.strip()] if is_list else text.strip()
+            found[name] = (
+                [part.strip() for part in parts if part.strip()] if is_list else text.strip()
+            )
     return found
 
 
@@ -244,7 +246,7 @@ def _refuse_empty(variable: str) -> NoReturn:
 
 
 def _near_variable(variable: str, names: Mapping[str, str]) -> str:
-    """Others may use the prefix too, so only a near miss is a mistake."""
+    """Suggest the setting that a variable nearly spells. Other programs may share our prefix."""
     if not variable.startswith(PREFIX) or variable == _FILE_VARIABLE or _INVENTED.search(variable):
         return ""
     known = [name.removeprefix(PREFIX) for name in (*names, _FILE_VARIABLE) if PREFIX in name]
@@ -291,10 +293,10 @@ def _value_advice(problem: str, path: str) -> str:
 
 
 def _type_at(path: str) -> Any:
-    """Of a list, the type of its elements."""
+    """Return the type of the setting at a path. For a list, that is the type of its elements."""
     found: Any = Settings
     for name in re.findall(r"\w+", re.sub(r"\[[^]]*\]", "", path)):
         found = getattr(found, "__annotations__", {}).get(name)
         while typing.get_origin(found) not in (None, Literal):
-            found = next(one for one in typing.get_args(found) if one is not type(None))
+            found = next(choice for choice in typing.get_args(found) if choice is not type(None))
     return found
