@@ -39,7 +39,7 @@ def open_journal(
 
 @contextmanager
 def open_redis(settings: Settings) -> Iterator[tuple[Settings, Inspector]]:
-    """As `open_journal`, for a journal whose key may be wrong or whose restore is unfinished."""
+    """Reach Redis as `open_journal` does, even if the key is wrong or a restore is unfinished."""
     with _joined(settings, worker=False) as (joined, _):
         url = joined.journal_url
         with Inspector.connect(url) as inspector, reaching(url):

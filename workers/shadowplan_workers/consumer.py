@@ -30,7 +30,7 @@ class _Pool(TaskPool):
 
 
 class _Pulse(bootsteps.StartStopStep):
-    """It beats from Celery's event loop, which runs only while there is a connection."""
+    """Calls the consumer's `pulse` from Celery's event loop, which runs only while connected."""
 
     requires = ("celery.worker.consumer.tasks:Tasks",)
 
@@ -91,7 +91,10 @@ class Consumer:
         self._thread.join(seconds)
 
     def follow(self, server: str) -> None:
-        """kombu stays on a deposed primary for as long as that answers."""
+        """Note which server is the primary, and reconnect if that has changed.
+
+        kombu by itself stays on a deposed primary for as long as that answers.
+        """
         self._moved = self._moved or self._server not in ("", server)
         self._server = server
 

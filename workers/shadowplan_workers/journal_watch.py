@@ -1,4 +1,4 @@
-"""A worker's eye on its journal: that it is the same one, and that it keeps writes."""
+"""A worker's checks that its journal is still the same one, and that it keeps what is written."""
 
 import logging
 import time
@@ -34,7 +34,10 @@ class JournalWatch:
         self._clear = time.monotonic()
 
     def require_fit(self) -> None:
-        """With its replicas away a worker may start, and its jobs wait."""
+        """Raise unless a worker may start.
+
+        It may while replicas are away, and its jobs then wait.
+        """
         if (obstacle := self._obstacle()) and obstacle != NO_REPLICA:
             raise InfrastructureError(f"{self._named} {obstacle.text} {obstacle.mend}".rstrip())
 

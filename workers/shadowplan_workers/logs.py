@@ -22,7 +22,7 @@ class _JsonFormatter(logging.Formatter):
             # The type and the frames. An exception's own text could quote a value.
             frames = traceback.extract_tb(record.exc_info[2])
             line["exception"] = record.exc_info[0].__name__
-            line["frames"] = [f"{one.filename}:{one.lineno} {one.name}" for one in frames]
+            line["frames"] = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in frames]
         return json.dumps(line)
 
 

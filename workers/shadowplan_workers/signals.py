@@ -5,7 +5,7 @@ import threading
 
 
 def stop_on_signal() -> threading.Event:
-    """Set by SIGTERM or SIGINT. A second SIGINT ends the process at once."""
+    """Return an event that SIGTERM or SIGINT sets. A second SIGINT ends the process at once."""
     stop = threading.Event()
 
     def handle(*_: object) -> None:

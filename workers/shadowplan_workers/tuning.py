@@ -11,8 +11,11 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def schedule_as_batch() -> None:
-    """Under this Linux policy, a thread that wakes does not push off its core a running one, which
-    may hold the GIL. Its share of the CPU stays the same. Later threads and children inherit it."""
+    """Switch this thread, and later threads and children, to Linux's batch scheduling.
+
+    A thread that wakes then does not push a running one, which may hold the GIL, off its core. The
+    process's share of the CPU stays the same.
+    """
     if sys.platform == "linux":
         with suppress(OSError):
             if os.sched_getscheduler(0) == os.SCHED_OTHER:

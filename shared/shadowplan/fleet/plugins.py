@@ -28,7 +28,7 @@ class Plugins:
 
 
 def _rules_digest(settings: Settings) -> str:
-    """Of the settings, and of the loaded modules that they name; not of what those import."""
+    """Digest the settings' rules and the modules that they name, but not what those import."""
     entries = [settings.customizers, settings.pre_diff_hooks, settings.post_diff_hooks]
     provisioners = bool(settings.allow_provisioners), settings.provisioners
     named = entries, settings.policies, provisioners

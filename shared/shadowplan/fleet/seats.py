@@ -40,6 +40,7 @@ class Seats:
         return self._ordinary + self._spares
 
     def take(self, run: str, patience: float) -> Seat | None:
+        """Wait a little for an ordinary seat. If none comes, take a spare one or return None."""
         with self._changed:
             free = self._changed.wait_for(self._has_ordinary, patience)
             if not free and not self._has_spare(run):
@@ -54,8 +55,8 @@ class Seats:
             if seat.spare and self._has_ordinary():
                 seat.spare = False
             if seat.spare:
-                others = (one for one in self._taken if one.spare and one is not seat)
-                alike = sum(one.configuration == configuration for one in others)
+                others = (other for other in self._taken if other.spare and other is not seat)
+                alike = sum(other.configuration == configuration for other in others)
                 if alike >= self._spares // 2 or not self._crowded_out(seat.run, configuration):
                     return False
             seat.configuration = configuration
@@ -79,8 +80,15 @@ class Seats:
         return len(self._taken) < self.most and own < self._few and self._crowded_out(run, "")
 
     def _crowded_out(self, run: str, configuration: str) -> bool:
+        """Whether some other run or provider configuration fills many seats with slow jobs."""
         began = time.monotonic() - _SLOW_SECONDS
-        slow = [s for s in self._taken if not s.spare and s.since < began and s.run != run]
+        slow = [
+            seat
+            for seat in self._taken
+            if not seat.spare and seat.since < began and seat.run != run
+        ]
         held = Counter(seat.run for seat in slow)
-        held.update(s.configuration for s in slow if s.configuration not in ("", configuration))
+        held.update(
+            seat.configuration for seat in slow if seat.configuration not in ("", configuration)
+        )
         return max(held.values(), default=0) >= self._many

@@ -22,11 +22,12 @@ class SlowJobs:
         self._alerted: WeakSet[Running] = WeakSet()
 
     def named(self, jobs: Iterable[Running]) -> tuple[SlowCall, ...]:
-        """The slowest first."""
+        """Return the calls that have taken long, the slowest first."""
         calls = (call for call in map(_call_of, jobs) if call.seconds >= SLOW_SECONDS)
         return tuple(sorted(calls, key=lambda call: -call.seconds)[:_NAMED])
 
     def alert(self, jobs: Iterable[Running]) -> None:
+        """Raise one alert for each job that is stuck."""
         for job in jobs:
             if job not in self._alerted and (call := _call_of(job)).stuck:
                 stuck = Alert(

@@ -34,7 +34,7 @@ class Stack(msgspec.Struct, frozen=True):
 
 
 class Trouble(NamedTuple):
-    """`failed` and `blind` are runs."""
+    """What is wrong with a stack. `failed` and `blind` are the ids of runs."""
 
     failed: str = ""
     drifted: int = 0
@@ -42,7 +42,7 @@ class Trouble(NamedTuple):
 
 
 def troubles(journal: Journal, names: Sequence[str]) -> dict[str, Trouble]:
-    """Of those that have any. Nothing is decrypted."""
+    """Return the trouble of each of these stacks that has any. Nothing is decrypted."""
     pipeline, blind = redis_of(journal).pipeline(transaction=False), blind_watches(journal)
     for name in names:
         pipeline.hget(partition_of(name).failing, name).hlen(partition_of(name).drift(name))
@@ -50,11 +50,11 @@ def troubles(journal: Journal, names: Sequence[str]) -> dict[str, Trouble]:
         name: Trouble((failed or b"").decode(), drifted, blind[name].run if name in blind else "")
         for name, (failed, drifted) in zip(names, pages(pipeline.execute(), 2), strict=True)
     }
-    return {name: one for name, one in found.items() if any(one)}
+    return {name: trouble for name, trouble in found.items() if any(trouble)}
 
 
 def known_names(journal: Journal) -> list[str]:
-    """Also of those whose first apply failed before it stored anything."""
+    """List the stacks' names, even of one whose first apply failed before it stored anything."""
     pipeline = redis_of(journal).pipeline(transaction=False)
     for partition in ALL_PARTITIONS:
         pipeline.hkeys(partition.stack_records).hkeys(partition.failing)
@@ -64,9 +64,9 @@ def known_names(journal: Journal) -> list[str]:
 
 
 def list_stacks(journal: Journal, pattern: str = "*", after: str = "") -> Iterator[Stack]:
-    """By name. One that was only planned, or was deleted, is none."""
+    """Yield stacks in order of name, except those that were only planned or were deleted."""
     names = known_names(journal)
-    for page in pages((one for one in names if one > after and matches(one, pattern)), 200):
+    for page in pages((name for name in names if name > after and matches(name, pattern)), 200):
         yield from described_stacks(journal, page)
 
 

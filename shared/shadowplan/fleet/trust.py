@@ -1,7 +1,8 @@
-"""`--max-age`: taking an instance to be unchanged, since it was lately found so.
+"""`--max-age`: trusting that an instance is unchanged, because it was recently found to be.
 
-Each has two marks. One says that its object was read and had not drifted, and when; a watch renews
-it. The other says that a plan of this very job changed nothing. Both are keyed digests.
+Each instance has two marks, which are keyed digests. The read mark says that its object was read
+and had not drifted, and when. A watch renews it. The plan mark says that a plan of this very job
+changed nothing.
 """
 
 from collections.abc import Iterator, Mapping
@@ -30,7 +31,10 @@ _READ, _PLANNED = "read ", "planned "
 def after_read(
     run: OpenRun, address: str, state: InstanceState, provider: ConfiguredProvider, result: Result
 ) -> Write:
-    """A watch plans too. If that shows a change, the last plan's word no longer holds."""
+    """Return the write that renews an instance's read mark, or drops it if anything changed.
+
+    A watch also plans. If that shows a change, the last plan cannot be trusted either.
+    """
     same = result.object is not None and result.object == state.current and not result.drift
     if not same or result.errors or (result.change and result.change.action != "no-op"):
         return forgetting(run, address)
@@ -41,6 +45,7 @@ def after_read(
 def after_diff(
     run: OpenRun, diff: diffs.Diff, provider: ConfiguredProvider, planned: Planned
 ) -> Iterator[Write]:
+    """Yield the writes that set both marks of an instance after its diff."""
     job = diff.task.job
     if job.subject.mode == "managed" and job.stored and job.refresh and not job.deposed:
         yield after_read(run, planned.address, diff.state, provider, planned.result)
@@ -49,11 +54,12 @@ def after_diff(
 
 
 def forgetting(run: OpenRun, address: str) -> Write:
-    """After a failure. An intent does the same, in its own script."""
+    """Return the write that drops the read mark after a failure. An intent drops it too."""
     return partition_of(run.name).unchanged(run.name), _READ + address, b""
 
 
 def trusted(run: OpenRun, planner: Planner, diff: diffs.Diff) -> Planned | None:
+    """Return a no-op plan if both marks hold and are fresh enough, or None to plan as usual."""
     job, state, marks = diff.task.job, diff.state, run.unchanged
     when, _, read = marks.get(_READ + job.subject.address, "").partition(" ")
     if not (read and job.stored) or job.deposed or job.subject.address in run.context.moved_from:
@@ -77,7 +83,10 @@ def trusted(run: OpenRun, planner: Planner, diff: diffs.Diff) -> Planned | None:
 def without_trusted(
     run: OpenRun, phase: Phase, states: Mapping[str, InstanceState]
 ) -> tuple[Phase, list[Write]]:
-    """What is trusted, and depends only on what is, needs no job at all."""
+    """Drop the jobs of instances that are trusted and depend only on trusted ones.
+
+    Return the smaller phase, and the writes that store those instances' plans.
+    """
     memory, whole = Memory(states), set[ConfigResource]()
     planner = Planner(run.basis, memory)
     for name, resource in planner.resources.items():
@@ -89,11 +98,14 @@ def without_trusted(
                 found = {job: _at_once(run, planner, memory, JobId.parse(job)) for job in jobs}
             except ShadowplanError:  # Its own job will say so.
                 continue
-            memory.plans |= {job: one for job, one in found.items() if one}
-            whole |= {name} if all(found.values()) else set()
+            memory.plans |= {job: planned for job, planned in found.items() if planned}
+            if all(found.values()):
+                whole.add(name)
     done = {*memory.plans, *(str(JobId("expand", "", str(name))) for name in whole)}
-    gates = [g._replace(jobs=[job for job in g.jobs if job not in done]) for g in phase.gates]
-    writes = [run.runs.result_write(run.id, job, one) for job, one in memory.plans.items()]
+    gates = [
+        gate._replace(jobs=[job for job in gate.jobs if job not in done]) for gate in phase.gates
+    ]
+    writes = [run.runs.result_write(run.id, job, planned) for job, planned in memory.plans.items()]
     return phase._replace(gates=gates), writes
 
 

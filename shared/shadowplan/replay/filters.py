@@ -38,7 +38,10 @@ class Filters:
         return not self._settings.stacks or matches(stack, self._settings.stacks)
 
     def has(self, instance: str) -> bool:
-        """Decided by the id alone, so every shadow agrees, and no record need be opened."""
+        """Whether the shadow looks at an instance.
+
+        That is decided by its id alone, so every shadow agrees, and no record need be opened.
+        """
         stack, address = split_instance_id(instance)
         types, sample = self._settings.types, self._settings.sample
         if address == RUNS:  # A run has every type, so it is left out when only some are wanted.
@@ -53,7 +56,7 @@ class Filters:
         return bool(steps) and all(self.ignoring(subject, cast(Path, path)) for path in steps)
 
     def ignoring(self, subject: Subject, path: Path) -> str:
-        """The rule that ignores a difference, as it is reported, or nothing."""
+        """Describe the rule that ignores a difference at this path, or return "" if none does."""
         for pattern, rule in self._ignored:
             here = matches(subject.stack, rule.stack) and matches(subject.type, rule.type)
             if here and covers(pattern, path):
@@ -71,8 +74,10 @@ def parse_candidate(written: str) -> tuple[str, str]:
 
 
 def line_ups(candidates: Iterable[str]) -> list[tuple[str, ...]]:
-    """The candidates that are tried together. A stack runs one version of a provider, so each
-    further version of one has a turn of its own."""
+    """Group candidates into those that can be tried together.
+
+    A stack runs one version of a provider, so each further version of one needs a group of its own.
+    """
     versions: dict[str, list[str]] = {}
     for source, version in dict.fromkeys(map(parse_candidate, candidates)):
         versions.setdefault(short_source(source), []).append(f"{source}@{version}")

@@ -22,7 +22,10 @@ _FAULTS: dict[str, tuple[str, Level]] = {
 
 
 def occurrences(verdicts: Iterable[Verdict], group: Group, scope: str) -> Iterator[Occurrence]:
-    """A one-off replay fails for whoever ran it if it covers too little, so that is no alert."""
+    """Yield an alert for each mismatch, each fault, and each job that a group could not cover.
+
+    A one-off replay that covers too little fails for whoever ran it, so that is no alert.
+    """
     known: dict[Cause, Issue] = {}
     for verdict in verdicts:
         if verdict.outcome == "mismatched":

@@ -1,4 +1,4 @@
-"""A watch that cannot read says so, once, until one gets through again.
+"""Noting that a stack's drift watch cannot read. It alerts once, until a watch succeeds again.
 
 The scheduler judges each watch from outside, since a run that fails in its first step, or that no
 worker takes, cannot speak for itself.

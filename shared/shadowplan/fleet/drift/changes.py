@@ -11,6 +11,8 @@ from shadowplan.values.wire_value import Typed, WireValue, bare, is_known
 
 
 def sides(change: Change, schema: Schema) -> tuple[Typed, Typed]:
+    """Decode the object before a change and after it."""
+
     def typed(side: Marked) -> Typed:
         return Typed(schema.block.type, schema.codec.decode(side.value), frozenset(side.sensitive))
 
@@ -18,7 +20,10 @@ def sides(change: Change, schema: Schema) -> tuple[Typed, Typed]:
 
 
 def changed(change: Change, schema: Schema) -> dict[Path, tuple[WireValue, WireValue]]:
-    """Before and after, less what only becomes unknown, as computed attributes do in any change."""
+    """Return each changed path with its old and new value.
+
+    A path that only becomes unknown is left out, since computed attributes do that in any change.
+    """
     before, after = (side.value for side in sides(change, schema))
     found = {
         path: (lookup(before, path), lookup(after, path)) for path in differences(before, after)
@@ -27,12 +32,12 @@ def changed(change: Change, schema: Schema) -> dict[Path, tuple[WireValue, WireV
 
 
 def names(paths: Iterable[Path], change: Change, schema: Schema) -> tuple[str, ...]:
-    """With map keys and indexes made wildcards, since those are data."""
+    """Write paths for an alert. Map keys and indexes become wildcards, since they are data."""
     both = sides(change, schema)
     public = (public_path(path, both) for path in paths)
     return tuple(sorted({format_path(path, schema.block.type, anonymous=True) for path in public}))
 
 
 def is_respelled(before: WireValue, after: WireValue) -> bool:
-    """Many providers store null, and read back an empty value."""
-    return all(bare(one) in (None, "", {}, [], ()) for one in (before, after))
+    """Whether both values are null or empty. Many providers store one and read back the other."""
+    return all(bare(value) in (None, "", {}, [], ()) for value in (before, after))

@@ -19,7 +19,10 @@ from shadowplan.values.wire_value import Typed
 
 
 class Dependent(NamedTuple):
-    """A config is None where there is no such instance, or where it cannot be evaluated."""
+    """An instance that refers to a drifted object, with its config before and after the drift.
+
+    A config is None where there is no such instance, or where it cannot be evaluated.
+    """
 
     address: Address
     lifecycle: Lifecycle
@@ -28,11 +31,12 @@ class Dependent(NamedTuple):
 
 
 def dependents(run: OpenRun, moved: Mapping[Address, tuple[Typed, Typed]]) -> Iterator[Dependent]:
+    """Yield the instances that depend on these objects, each given as its old and new value."""
     blocks = {address.config for address in moved}
-    before, after = (
-        Evaluation(run.basis, _Overlaid(run, {one: pair[side] for one, pair in moved.items()}))
-        for side in (0, 1)
-    )
+    old_values = {address: old for address, (old, _) in moved.items()}
+    new_values = {address: new for address, (_, new) in moved.items()}
+    before = Evaluation(run.basis, _Overlaid(run, old_values))
+    after = Evaluation(run.basis, _Overlaid(run, new_values))
     for resource in run.config.resources.values():
         if resource.address.mode != "ephemeral" and not resource.dependencies.isdisjoint(blocks):
             old, new = _configs(before, resource), _configs(after, resource)
@@ -43,13 +47,13 @@ def dependents(run: OpenRun, moved: Mapping[Address, tuple[Typed, Typed]]) -> It
 def _configs(evaluation: Evaluation, resource: ResourceBlock) -> dict[Address, Marked]:
     try:
         addresses = evaluation.addresses(resource)
-        return {one: config_of(evaluation, resource, one).config for one in addresses}
+        return {address: config_of(evaluation, resource, address).config for address in addresses}
     except InputError:
         return {}
 
 
 class _Overlaid:
-    """The objects in state, but for some."""
+    """The objects in state, with other values laid over some of them."""
 
     stage: Stage = "prior"
 
@@ -61,7 +65,10 @@ class _Overlaid:
         self, evaluation: Evaluation, resource: ResourceBlock, addresses: Sequence[Address]
     ) -> list[Val | None]:
         found = zip(addresses, self._stored.values(evaluation, resource, addresses), strict=True)
-        return [from_typed(self._values[one]) if one in self._values else own for one, own in found]
+        return [
+            from_typed(self._values[address]) if address in self._values else own
+            for address, own in found
+        ]
 
     def stored_keys(self, resource: ResourceBlock, module: ModuleInstance) -> Collection[Key]:
         return self._stored.stored_keys(resource, module)

@@ -32,7 +32,11 @@ _Used = dict[tuple[ConfigResource, Key], set[Path]]
 def own_drift(
     run: OpenRun, read: Planned, state: InstanceState, known: Drift | None, plan: Change | None
 ) -> Drift | None:
-    """Drift that changes the instance's own plan. `plan` spares asking for the one after `read`."""
+    """Return the drift that changes an instance's own plan, or None if there is none.
+
+    `known` is the drift that was noted earlier. `plan` is the instance's plan after `read`, if the
+    caller has it, and saves asking the provider.
+    """
     drift, address = read.result.drift, parse_address(read.address)
     if read.result.object is None:
         return Drift(gone=True, version=read.version)
@@ -66,21 +70,23 @@ def own_drift(
 def referred_drift(
     run: OpenRun, reads: Mapping[str, Planned], known: Mapping[str, Drift]
 ) -> dict[str, Drift]:
-    """Of reads whose own plans are as they were, those that change another instance's."""
-    taken_in = {
-        address: read
-        for address, read in reads.items()
-        if (one := known.get(address)) and one.is_referred and is_taken_in(one, read)
-    }
-    fresh = {a: read for a, read in reads.items() if read.result.drift and a not in taken_in}
+    """Return the drift of those reads that change the plan of some other instance.
+
+    The reads are those whose own plans are unchanged.
+    """
+    taken_in, fresh = {}, {}
+    for address, read in reads.items():
+        earlier = known.get(address)
+        if earlier and earlier.is_referred and is_taken_in(earlier, read):
+            taken_in[address] = read
+        elif read.result.drift:
+            fresh[address] = read
     found = {}
     if fresh:
         used = _used_by_moved(run, fresh, since_applied=False)
         for address, read in fresh.items():
-            drift, schema = (
-                read.result.drift,
-                run.basis.schema(read.provider, parse_address(address)),
-            )
+            drift = read.result.drift
+            schema = run.basis.schema(read.provider, parse_address(address))
             assert drift
             paths = _paths_used(used, address)
             if paths and any(touches(paths, path) for path in changed(drift, schema)):
@@ -92,12 +98,12 @@ def referred_drift(
 
 
 def is_taken_in(known: Drift, read: Planned) -> bool:
-    """A refresh has stored it, so the object no longer differs from state."""
+    """Whether a refresh has stored the drift, so that the object no longer differs from state."""
     return known.version != read.version
 
 
 def _used_by_moved(run: OpenRun, reads: Mapping[str, Planned], *, since_applied: bool) -> _Used:
-    """The attributes that are referred to by the instances whose plans these reads change."""
+    """Return the attributes that are used by the instances whose plans these reads change."""
     values = {}
     for written, read in reads.items():
         address, drift = parse_address(written), read.result.drift
@@ -107,12 +113,14 @@ def _used_by_moved(run: OpenRun, reads: Mapping[str, Planned], *, since_applied:
         elif read.result.object:
             values[address] = (read_object(read.result.object, schema),) * 2
     used: _Used = {}
-    for one in dependents(run, values):
-        state = run.planner.states.get(one.address.config, {}).get(one.address, InstanceState())
+    for dependent in dependents(run, values):
+        state = run.planner.states.get(dependent.address.config, {}).get(
+            dependent.address, InstanceState()
+        )
         if since_applied:
-            one = one._replace(before=state.applied.config if state.applied else None)
-        if _has_moved(run, one, state):
-            for target in attributes_used(run.config, one.address):
+            dependent = dependent._replace(before=state.applied.config if state.applied else None)
+        if _has_moved(run, dependent, state):
+            for target in attributes_used(run.config, dependent.address):
                 used.setdefault(target[:2], set()).add(target.path)
     return used
 
@@ -123,6 +131,7 @@ def _paths_used(used: _Used, written: str) -> set[Path]:
 
 
 def _has_moved(run: OpenRun, dependent: Dependent, state: InstanceState) -> bool:
+    """Whether the change in a dependent's config adds anything to its plan."""
     address, lifecycle, before, after = dependent
     if before is None or after is None:
         return before is not after
@@ -130,8 +139,10 @@ def _has_moved(run: OpenRun, dependent: Dependent, state: InstanceState) -> bool
         return False
     schema = run.basis.schema(state.provider, address)
     if address.mode == "data":  # It cannot be planned without being read.
-        old, new = (schema.codec.decode(one.value) for one in (before, after))
-        return not all(is_respelled(lookup(old, p), lookup(new, p)) for p in differences(old, new))
+        old, new = (schema.codec.decode(config.value) for config in (before, after))
+        return not all(
+            is_respelled(lookup(old, path), lookup(new, path)) for path in differences(old, new)
+        )
     plan = _plan(run, address, state, after, lifecycle, state.current)
     if plan and plan.action == "no-op":
         return False
@@ -146,7 +157,7 @@ def _plan(
     lifecycle: Lifecycle,
     stored: StoredObject | None,
 ) -> Change | None:
-    """None if it fails."""
+    """Ask the provider for a plan of this config and object, or return None if that fails."""
     assert state.provider
     job = DiffJob(
         subject=run.basis.subject(state.provider, address),
@@ -169,7 +180,7 @@ def _plan(
 
 
 def _added(plan: Change | None, usual: Change | None, schema: Schema) -> set[str]:
-    """The action and the paths by which a plan goes beyond the usual one."""
+    """Return the action and the paths by which a plan goes beyond the usual one."""
     if plan is None:
         return {_UNPLANNABLE}
     before = changed(usual, schema) if usual else {}
@@ -179,8 +190,12 @@ def _added(plan: Change | None, usual: Change | None, schema: Schema) -> set[str
 
 
 def _settable(drift: Change, schema: Schema) -> list[Path]:
-    """With no config to plan against, whatever a config could have set counts."""
-    fixed = {n for n, one in schema.block.attributes.items() if not (one.required or one.optional)}
+    """List the drifted paths that a config could set. They count when there is no config."""
+    fixed = {
+        name
+        for name, attribute in schema.block.attributes.items()
+        if not (attribute.required or attribute.optional)
+    }
     found = changed(drift, schema).items()
     return [path for path, pair in found if path[0] not in fixed and not is_respelled(*pair)]
 

@@ -29,14 +29,17 @@ _known_at_start: WeakKeyDictionary[OpenRun, dict[str, Drift]] = WeakKeyDictionar
 
 
 def known_drift(run: OpenRun, address: str) -> Drift | None:
-    """For a refresh's jobs, which would otherwise each ask Redis."""
+    """Return an instance's drift as it was when the run began. Redis is asked once a run."""
     if run not in _known_at_start:
         _known_at_start[run] = read_drift(run.journal, run.name)
     return _known_at_start[run].get(address)
 
 
 def note_read(run: OpenRun, read: Planned, state: InstanceState, plan: Change | None) -> bool:
-    """Whether the instance's own plan has drifted. If not, `after_refresh` has the last word."""
+    """Store the drift that changes an instance's own plan, and return whether there is any.
+
+    If there is none, `after_refresh` decides whether the read matters to other instances.
+    """
     known = known_drift(run, read.address)
     if found := own_drift(run, read, state, known, plan):
         swap_drift(run.journal, run.name, [_swap(run, read, known, found)])
@@ -44,21 +47,26 @@ def note_read(run: OpenRun, read: Planned, state: InstanceState, plan: Change | 
 
 
 def after_refresh(run: OpenRun) -> None:
+    """Store the drift that matters to other instances, and drop that which is over."""
     known = read_drift(run.journal, run.name)
-    reads = {one.address: one for _, one in run.runs.planned(run.id) if _is_object(one)}
-    rest = {address: one for address, one in reads.items() if not one.drifted}
+    reads = {read.address: read for _, read in run.runs.planned(run.id) if _is_object(read)}
+    rest = {address: read for address, read in reads.items() if not read.drifted}
     _record(run, rest, known, referred_drift(run, rest, known), clearing=True)
     if known:
         # What the other tool no longer holds is dealt with. Ours is still to be created again.
         present = {
-            str(one) for states in run.planner.states.values() for one in states
+            str(address) for states in run.planner.states.values() for address in states
         } | reads.keys()
-        absent = (a for a in known.keys() - present if not (known[a].gone and run.request.sources))
+        absent = (
+            address
+            for address in known.keys() - present
+            if not (known[address].gone and run.request.sources)
+        )
         forget_drift(run.journal, run.name, absent)
 
 
 def after_plan(run: OpenRun, planned: Iterable[Planned]) -> None:
-    """Call before anything that the plan read is stored or moved."""
+    """Store the drift that a plan met. Call this before what it read is stored or moved."""
     if run.request.destroy or not run.request.refresh:
         return
     known = read_drift(run.journal, run.name)
@@ -85,50 +93,51 @@ def after_plan(run: OpenRun, planned: Iterable[Planned]) -> None:
             continue
         if drift := own_drift(run, read, state, known.get(read.address), plan):
             found[read.address] = drift
-    rest = {address: one for address, one in reads.items() if address not in found}
+    rest = {address: read for address, read in reads.items() if address not in found}
     found |= referred_drift(run, rest, known)
     # A saved plan may be older than what a watch has found since.
     _record(run, reads, known, found, clearing=run.context.plan_run == run.id)
 
 
 def after_apply(run: OpenRun, *, failed: bool) -> None:
+    """Drop the drift that an apply has dealt with."""
     journal, request = run.journal, run.request
     known = read_drift(journal, run.name)
     if not known:
         return
-    planned = {
-        address: one
-        for _, one in run.runs.planned(run.context.plan_run)
-        for address in (one.address, one.moved_from)
-        if one.slot == CURRENT and address in known
-    }
+    plans = {}
+    for _, plan in run.runs.planned(run.context.plan_run):
+        for address in (plan.address, plan.moved_from):
+            if plan.slot == CURRENT and address in known:
+                plans[address] = plan
     whole = not failed and not request.is_partial
     over = []
-    for (address, drift), head in zip(
-        known.items(), journal.heads(run.name, list(known)), strict=True
-    ):
-        one, state = planned.get(address), head.state
+    heads = journal.heads(run.name, list(known))
+    for (address, drift), head in zip(known.items(), heads, strict=True):
+        planned, state = plans.get(address), head.state
         if state.current is None:
             is_over = not failed and (whole or run.planner.targets.covers(parse_address(address)))
-        elif one is None or (drift.is_referred and not whole):
+        elif planned is None or (drift.is_referred and not whole):
             is_over = False
         else:
             saw_it = (
-                one.result.drift or is_taken_in(drift, one) or one.action not in ("no-op", "update")
+                planned.result.drift
+                or is_taken_in(drift, planned)
+                or planned.action not in ("no-op", "update")
             )
-            done = state.changed_by.startswith(f"{run.id} ") and not state.changed_by.endswith(
-                " failed"
-            )
+            changed_by = state.changed_by
+            done = changed_by.startswith(f"{run.id} ") and not changed_by.endswith(" failed")
             is_over = bool(saw_it) and (done or not failed)
-        over += [address] if is_over else []
+        if is_over:
+            over.append(address)
     forget_drift(journal, run.name, over)
 
 
 def not_found(run: OpenRun, planned: Collection[Planned]) -> tuple[str, ...]:
-    """The objects that this plan would delete if they were there."""
-    found = {one.address for one in planned if one.vanished and one.result.change is None}
+    """List the objects that this plan would delete if they were still there."""
+    found = {plan.address for plan in planned if plan.vanished and plan.result.change is None}
     if run.request.destroy:  # An earlier refresh has dropped these from state.
-        covered = {one.address for one in planned}
+        covered = {plan.address for plan in planned}
         for address, drift in read_drift(run.journal, run.name).items():
             if (
                 drift.gone
@@ -142,7 +151,7 @@ def not_found(run: OpenRun, planned: Collection[Planned]) -> tuple[str, ...]:
 def relevant_drift(
     run: OpenRun, planned: Collection[Planned], outputs: Iterable[str]
 ) -> dict[str, tuple[Path, ...]]:
-    """By drifted instance, the attributes that the changes and the changed `outputs` refer to."""
+    """Return, for each drifted instance, the attributes that changes or `outputs` refer to."""
     drifted = {parse_address(plan.address) for plan in planned if plan.result.drift}
     if not drifted:
         return {}
@@ -167,13 +176,20 @@ def _record(
     *,
     clearing: bool,
 ) -> None:
-    swaps = [_swap(run, reads[a], known.get(a), drift) for a, drift in found.items()]
+    swaps = [
+        _swap(run, reads[address], known.get(address), drift) for address, drift in found.items()
+    ]
     if clearing:
-        swaps += [Swap(a, known[a], None) for a in reads if a in known and a not in found]
+        swaps += [
+            Swap(address, known[address], None)
+            for address in reads
+            if address in known and address not in found
+        ]
     swap_drift(run.journal, run.name, swaps)
 
 
 def _swap(run: OpenRun, read: Planned, known: Drift | None, found: Drift) -> Swap:
+    """Prepare to store an instance's drift, with an alert if it is new or has grown."""
     since = known.since if known else run.journal.now()
     swap = Swap(read.address, known, replace(found, since=since))
     if known and found.gone == known.gone and set(found.effects) <= set(known.effects):

@@ -35,7 +35,11 @@ class _Held:
 
 
 class Ephemerals:
-    """`is_open` tells whether the run goes on: one that is cancelled has no closing step."""
+    """The open ephemeral resources of one phase, which a thread renews.
+
+    `is_open` tells whether the run goes on. A cancelled run has no closing step, so the thread
+    closes its resources.
+    """
 
     def __init__(self, run: str, is_open: Callable[[], bool]) -> None:
         self._run = run
@@ -71,9 +75,9 @@ class Ephemerals:
     def close(self) -> None:
         with self._lock:
             held, self._held = self._held, {}
-            for one in reversed(held.values()):
-                with one.lease:
-                    self._step(one, close_ephemeral, "closed")
+            for resource in reversed(held.values()):
+                with resource.lease:
+                    self._step(resource, close_ephemeral, "closed")
 
     def _tend(self, held: dict[tuple[Address, str, bytes], _Held]) -> None:
         while held is self._held:
@@ -82,9 +86,9 @@ class Ephemerals:
                 if not self._is_open():
                     self.close()
             with self._lock:
-                for one in self._held.values():
-                    if (one.opened.renew_at or float("inf")) <= time.time() + _LOOK_SECONDS:
-                        self._step(one, renew_ephemeral, "renewed")
+                for resource in self._held.values():
+                    if (resource.opened.renew_at or float("inf")) <= time.time() + _LOOK_SECONDS:
+                        self._step(resource, renew_ephemeral, "renewed")
 
     def _step(
         self, held: _Held, step: Callable[[Schema, Provider, Ephemeral], Ephemeral], outcome: str

@@ -27,7 +27,7 @@ class Intents:
         self._claim = running.claim
 
     def write(self, intent: Intent, call: Call, effect: Effect) -> None:
-        """Returns only once the intent is durable and the claim is still ours."""
+        """Write an intent, and return only once it is durable and the claim is still ours."""
         self._await_durability()
         if not self._running.move("intend"):
             raise Refused("the job was abandoned")
@@ -45,7 +45,10 @@ class Intents:
         self.sent = True
 
     def _await_durability(self) -> None:
-        """With no intent open, so that a cancel or a drain can still end the job."""
+        """Wait until the journal can keep a write.
+
+        A cancel or a drain can still end the job here.
+        """
         while self._claims.journal.durability.obstacle:
             if self._draining.is_set():
                 raise Draining
@@ -53,7 +56,10 @@ class Intents:
                 return
 
     def _append_durably(self, event: IntentEvent) -> tuple[float, str]:
-        """When it was last sent, and the verdict. It is sent again to whichever is the primary."""
+        """Append an intent, sending it again to a new primary if need be.
+
+        Return when it was last sent, and Redis's verdict.
+        """
         lease, job, began = self._claim.lease, self._claim.job, time.monotonic()
         append = Append(stack=lease.stack, address=job.address, event=event, since=self.head.number)
         while True:

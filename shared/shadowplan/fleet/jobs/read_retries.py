@@ -18,12 +18,18 @@ _PASSING = re.compile(
 
 
 def pauses(method: str) -> Iterator[float]:
-    """The seconds before each further try."""
-    for seconds in _BACKOFF_SECONDS if method in _READS else ():
-        yield seconds * random.uniform(0.75, 1.25)
+    """Yield the seconds to wait before each further try."""
+    if method in _READS:
+        for seconds in _BACKOFF_SECONDS:
+            yield seconds * random.uniform(0.75, 1.25)
 
 
 def failed_in_passing(response: Message) -> bool:
-    errors = [one for one in response.get("diagnostics", ()) if one["severity"] == "error"]
-    texts = [f"{one.get('summary', '')} {one.get('detail', '')}" for one in errors]
+    """Whether a response has errors, all of which are of a kind that may pass by itself."""
+    errors = [
+        diagnostic
+        for diagnostic in response.get("diagnostics", ())
+        if diagnostic["severity"] == "error"
+    ]
+    texts = [f"{error.get('summary', '')} {error.get('detail', '')}" for error in errors]
     return bool(texts) and all(map(_PASSING.search, texts))

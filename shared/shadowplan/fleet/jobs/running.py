@@ -35,14 +35,17 @@ class Running:
         seat.since, seat.configuration = time.monotonic(), ""
 
     def move(self, move: Move) -> bool:
-        """False if the table does not allow it."""
+        """Make a move in the table of a job's states, or return False if the table forbids it."""
         with self._lock:
             after = MOVES[self.state].get(move)
             self.state = after or self.state
         return after is not None
 
     def abandon(self) -> bool:
-        """A thread cannot be stopped, so it is left to itself, and its seat goes to another."""
+        """Give a job up if its state allows that, and return whether it is abandoned.
+
+        A thread cannot be stopped, so it is left to itself, and its slot goes to another job.
+        """
         if self.move("abandon"):
             self.abandoned.set()
             self._seat.seats.vacate(self._seat)
@@ -50,6 +53,10 @@ class Running:
         return self.abandoned.is_set()
 
     def use(self, type_: str, configuration: str) -> None:
+        """Note the job's type and provider configuration.
+
+        Raise `Postponed` if it must make room.
+        """
         self.type = type_
         if not self._seat.configuration and not self._seat.seats.admit(self._seat, configuration):
             raise Postponed

@@ -42,12 +42,18 @@ class Courier:
 
     @property
     def holds_only_copy(self) -> bool:
-        """Of an answer that neither Redis nor the disk took, so the process must not exit."""
+        """Whether it has an answer that neither Redis nor the disk took, so that it must
+        not exit.
+        """
         return bool(self._in_memory)
 
     def deliver(
         self, lease: Lease, ending: Ending, head: Head | None, then: str | None
     ) -> Claim | None:
+        """Store a job's ending, or keep it for later, and return the next claim if there is one.
+
+        `then` is the queue from which to claim the run's next job.
+        """
         try:
             try:
                 return self._end(lease, ending, head, then)
@@ -69,7 +75,7 @@ class Courier:
             return error.claim if isinstance(error, Unconfirmed) else None
 
     def deliver_waiting(self) -> None:
-        """One answer that cannot be delivered holds up no other. Raises the first failure."""
+        """Try every waiting answer, even after one fails, and then raise the first failure."""
         failures: list[Exception] = []
 
         def delivered(entry: tuple[Lease, Ending]) -> bool:
@@ -152,6 +158,9 @@ class Courier:
 
 
 def _late(append: Append, lease: Lease, state: InstanceState) -> Append:
+    """Rewrite the event of an answer whose claim was lost, by the rules at the top of
+    this module.
+    """
     event = append.event
     assert isinstance(event, JobEvent) and event.effect
     effect: Effect | None = event.effect
@@ -160,7 +169,9 @@ def _late(append: Append, lease: Lease, state: InstanceState) -> Append:
         made = event.effect.objects.get(CURRENT)
         effect, alert = None, None
         if JobId.parse(lease.job).operation == "create":
-            if made and not any(is_same_remote_object(made, one) for one in state.objects.values()):
+            if made and not any(
+                is_same_remote_object(made, stored) for stored in state.objects.values()
+            ):
                 effect = _deposing(event, made)
                 alert = _late_alert(event.job, lease) if isinstance(event.job, ApplyJob) else None
         elif state.objects and state.version <= append.since and not state.intents:

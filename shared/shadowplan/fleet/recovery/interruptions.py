@@ -31,11 +31,17 @@ def interrupted(
     sent: bool,
     retry: bool = True,
 ) -> Ending:
-    """`intents` are the job's open ones, by token; `sent` says that their call may have left."""
+    """Return the ending of an interrupted job, by the rules at the top of this module.
+
+    `intents` are the job's open intents, by token. `sent` says that their call may have been sent.
+    """
     lease = claim.lease
-    doubted = {t: one for t, one in intents.items() if sent and one.step == "create"}
+    doubted = {
+        token: intent for token, intent in intents.items() if sent and intent.step == "create"
+    }
     changes = {
-        t: replace(one, unknown=True) if t in doubted else None for t, one in intents.items()
+        token: replace(intent, unknown=True) if token in doubted else None
+        for token, intent in intents.items()
     }
     append = Append(
         stack=lease.stack,

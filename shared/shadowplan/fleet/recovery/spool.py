@@ -39,7 +39,10 @@ class Spool:
             os.close(folder)
 
     def drain(self, deliver: Callable[[tuple[Lease, Ending]], bool]) -> None:
-        """Each is removed once `deliver` returns true for it. Workers may share a folder."""
+        """Offer each ending to `deliver`, and remove it if that returns true.
+
+        Workers may share a folder, so a file that another is delivering is skipped.
+        """
         for path in self._files():
             try:
                 with path.open("rb") as file:

@@ -31,11 +31,16 @@ JobEvents = dict[str, JobEvent]  # By job.
 
 
 def job_events(records: Records, record: PhaseRecord) -> JobEvents:
-    """The last with a result, by job. A run holds its stack's lock, so its events are together."""
+    """Return the last event with a result of each job in a phase.
+
+    A run holds its stack's lock, so its events lie together at the end of each instance's journal.
+    """
     found: JobEvents = {}
     numbers = {address: head for address, head in record.heads.items() if head}
     while numbers:
-        wanted = [(instance_id(record.goal.stack, address), n) for address, n in numbers.items()]
+        wanted = [
+            (instance_id(record.goal.stack, address), number) for address, number in numbers.items()
+        ]
         entries, earlier = zip(numbers, records.entries(wanted), strict=True), {}
         for address, entry in entries:
             if entry and entry.kind in ("job", "look"):
@@ -81,7 +86,9 @@ class JournalPerformer(Performer):
         self._found.secrets.update(task.secrets)
         self._found.inputs(job, event.job, task)
         known = record.planned.get(str(job))
-        provider = known[0] if known else event.effect.provider if event.effect else None
+        provider = event.effect.provider if event.effect else None
+        if known:
+            provider = known[0]
         setup = self._records.provider_setup(event.provider_setup)
         self._found.provider(job, provider, setup, task)
         if (
@@ -103,7 +110,10 @@ class _Build(NamedTuple):
 
 
 class RecordedWorld:
-    """An ephemeral value was never recorded, so it is unknown, which matches anything."""
+    """Answers the planner from a phase's record.
+
+    An ephemeral value was never recorded, so it is unknown here, which matches anything.
+    """
 
     def __init__(
         self, records: Records, rules: Rules, record: PhaseRecord, secrets: set[str]

@@ -52,7 +52,11 @@ class Difference(NamedTuple):
 
 
 class Comparison:
-    """`values` gives the job's values with their sensitive paths, should one have to be shown."""
+    """Collects the differences of one job.
+
+    `values` gives the job's values with their sensitive paths, and is called only if one has to be
+    shown.
+    """
 
     def __init__(self, schema: Schema, values: Callable[[], Iterable[Typed]] = tuple) -> None:
         self.differences: list[Difference] = []
@@ -81,7 +85,7 @@ class Comparison:
     def call(
         self, kind: str, method: str, *, real: Message | None = None, shadow: Message | None = None
     ) -> None:
-        """A call that only one side made. Given the nearest real one, it says how they differ."""
+        """Note a call that only one side made. Given the nearest real one, note how they differ."""
         spots: list[Spot] = []
         if real and shadow:
             for name in real | shadow:
@@ -89,7 +93,10 @@ class Comparison:
         self.differences.append(Difference(kind, method, "", tuple(spots)))
 
     def results(self, *, real: Result, shadow: Result, warnings: bool) -> None:
-        """`warnings` says that both sides made the same calls, and so heard the same warnings."""
+        """Note where two results differ.
+
+        Pass `warnings` only if both sides made the same calls, and so heard the same warnings.
+        """
         if real == shadow:
             return
         found = {
@@ -149,20 +156,20 @@ class Comparison:
         if real == shadow:
             return {}
         if real is None or shadow is None:
-            left, right = (one.action if one else "(none)" for one in (real, shadow))
+            left, right = (change.action if change else "(none)" for change in (real, shadow))
             return {name: (_named(name, left, right),)}
         found = {
             "replace_paths": self._paths(name, real.replace_paths, shadow.replace_paths),
             "action": self._field(f"{name}.action", real.action, shadow.action),
         }
         for side in ("after", "before"):
-            one, other = getattr(real, side), getattr(shadow, side)
-            if one.value != other.value:
-                found[side] = self._value(f"{name}.{side}", one.value, other.value)
-            found[f"{side}_sensitive"] = self._paths(name, one.sensitive, other.sensitive)
+            in_real, in_shadow = getattr(real, side), getattr(shadow, side)
+            if in_real.value != in_shadow.value:
+                found[side] = self._value(f"{name}.{side}", in_real.value, in_shadow.value)
+            found[f"{side}_sensitive"] = self._paths(name, in_real.sensitive, in_shadow.sensitive)
         for field in ("reason", "private", "identity"):
-            one, other = getattr(real, field), getattr(shadow, field)
-            found[field] = self._field(f"{name}.{field}", one, other)
+            in_real, in_shadow = getattr(real, field), getattr(shadow, field)
+            found[field] = self._field(f"{name}.{field}", in_real, in_shadow)
         return {f"{name}.{field}": spots for field, spots in found.items()}
 
     def _objects(
@@ -171,24 +178,32 @@ class Comparison:
         if real == shadow:
             return {}
         if real is None or shadow is None:
-            left, right = ("(an object)" if one else "(none)" for one in (real, shadow))
+            left, right = ("(an object)" if side else "(none)" for side in (real, shadow))
             return {"object": (_named("object", left, right),)}
-        one, other = _comparable(real), _comparable(shadow)
+        real_fields, shadow_fields = _comparable(real), _comparable(shadow)
         marks = (map(from_state_path, side.sensitive) for side in (real, shadow))
         found = {
             "attributes": self._value("object", _text(real.attributes), _text(shadow.attributes)),
             "sensitive": self._paths("object.sensitive", *marks),
-            **{name: self._field(f"object.{name}", one[name], other[name]) for name in one},
+            **{
+                name: self._field(f"object.{name}", real_fields[name], shadow_fields[name])
+                for name in real_fields
+            },
         }
         return {f"object.{name}": spots for name, spots in found.items()}
 
     def _diagnostics(
         self, name: str, real: list[Diagnostic], shadow: list[Diagnostic]
     ) -> tuple[Spot, ...]:
-        left, right = ({(one.origin, one.path) for one in side} for side in (real, shadow))
+        left, right = (
+            {(diagnostic.origin, diagnostic.path) for diagnostic in side} for side in (real, shadow)
+        )
         if left == right:
             return ()
-        texts = ("; ".join(one.summary for one in side) or "(none)" for side in (real, shadow))
+        texts = (
+            "; ".join(diagnostic.summary for diagnostic in side) or "(none)"
+            for side in (real, shadow)
+        )
         return (_named(name, *map(self.mask.text, texts)),)
 
     def _spot(self, name: str, path: Path, real: str, shadow: str) -> Spot:
@@ -199,13 +214,14 @@ class Comparison:
         return Spot(path, format_path(path, type_), anonymous, real, shadow)
 
     def _opaque(self, name: str, real: Any, shadow: Any) -> tuple[Spot, ...]:
+        """Describe a differing field that has no schema, without showing what may be secret."""
         plain = name.rpartition(".")[2] in _PLAIN_FIELDS
 
         def show(field: Any) -> str:
+            if isinstance(field, bytes) and field:
+                return f"({len(field)} bytes)"
             if isinstance(field, bytes) or name.startswith("raw_"):
-                return (
-                    f"({len(field)} bytes)" if isinstance(field, bytes) and field else _some(field)
-                )
+                return _some(field)
             if field is None or isinstance(field, int) or plain or not self.mask.holds_secret:
                 return self.mask.text(exact_json.dumps(field).decode())
             return HIDDEN
@@ -228,7 +244,7 @@ def _comparable(stored: StoredObject) -> dict[str, Any]:
 
 
 def _warnings(result: Result) -> list[Diagnostic]:
-    return [one for one in result.diagnostics if one.severity == "warning"]
+    return [diagnostic for diagnostic in result.diagnostics if diagnostic.severity == "warning"]
 
 
 def _raw(state: Message | None) -> Any:

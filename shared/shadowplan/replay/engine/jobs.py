@@ -1,6 +1,7 @@
 """Engine replay: each job runs through this build's engine, against its own recorded calls."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 from shadowplan.addresses.sources import short_source
 from shadowplan.errors import RecordError, WrongKeyError, raised_at
@@ -49,7 +50,10 @@ class EngineReplay:
         self._setups: dict[str, list[Difference]] = {}
 
     def verdict(self, entry: Entry) -> Verdict | None:
-        """None for a run with no finding. Only a failure of Redis is raised."""
+        """Replay one journal entry. A run with no finding gives None.
+
+        Only a failure of Redis is raised. Any other failure is a verdict.
+        """
         try:
             is_run = split_instance_id(entry.instance)[1] == RUNS
             verdict = self._replay_run(entry) if is_run else self._replay(entry)
@@ -72,9 +76,9 @@ class EngineReplay:
                 outcome="matched", stack=stack, address=RUNS, counted=False, warnings=(PASSED_OVER,)
             )
         findings = [
-            one
-            for one in findings
-            if not self._filters.ignores_all(stack, one.cause.type, one.paths)
+            finding
+            for finding in findings
+            if not self._filters.ignores_all(stack, finding.cause.type, finding.paths)
         ]
         verdict = Verdict(
             outcome="mismatched",
@@ -97,17 +101,20 @@ class EngineReplay:
         )
         stack, address = split_instance_id(entry.instance)
         kept, rule = self._not_ignored(event.job.subject, found)
+        outcome: Literal["matched", "mismatched", "ignored"] = "matched"
+        if found:
+            outcome = "mismatched" if kept else "ignored"
         return Verdict(
-            outcome="mismatched" if kept else "ignored" if found else "matched",
+            outcome=outcome,
             stack=stack,
             address=address,
             number=entry.number,
-            findings=tuple(_finding(event.job.subject, one) for one in kept),
+            findings=tuple(_finding(event.job.subject, difference) for difference in kept),
             reason="" if kept else rule,
         )
 
     def _configuring(self, event: JobEvent) -> list[Difference]:
-        """A provider was configured once for many jobs, so that is replayed once too."""
+        """Replay the configuring of a job's provider. That served many jobs, so it is done once."""
         if event.recorded or not event.provider_setup:
             return []
         if event.provider_setup not in self._setups:
@@ -128,10 +135,15 @@ class EngineReplay:
     def _not_ignored(
         self, subject: Subject, found: list[Difference]
     ) -> tuple[list[Difference], str]:
+        """Drop the ignored paths from differences, and also return the first rule that
+        ignored one.
+        """
         kept, first_rule = [], ""
         for difference in found:
             rules = [self._filters.ignoring(subject, spot.path) for spot in difference.spots]
-            spots = tuple(s for s, rule in zip(difference.spots, rules, strict=True) if not rule)
+            spots = tuple(
+                spot for spot, rule in zip(difference.spots, rules, strict=True) if not rule
+            )
             if spots or difference.kind not in ("arguments", "result"):
                 kept.append(difference._replace(spots=spots))
             first_rule = first_rule or next(filter(None, rules), "")
@@ -139,7 +151,7 @@ class EngineReplay:
 
 
 def replay_job(event: JobEvent, schema: Schema, rules: Rules) -> list[Difference]:
-    """Every difference between a job as it was recorded and as this build runs it."""
+    """List every difference between a job as it was recorded and as this build runs it."""
 
     def values() -> Iterator[Typed]:
         for value, paths in job_values(event, schema):

@@ -48,7 +48,7 @@ class RecordedProvider:
         if record is None:
             return self._without_record(method, request)
         if request.get("planned_state") == NULL and not record.request.get("planned_identity"):
-            request = {name: one for name, one in request.items() if name != "planned_identity"}
+            request = {name: field for name, field in request.items() if name != "planned_identity"}
         if request != record.request:
             self._comparison.requests(method, real=record.request, shadow=request)
         return _answer(record)
@@ -72,19 +72,25 @@ class RecordedProvider:
     def _without_record(self, method: str, request: Message) -> Message:
         answer = self._free_answer(method, request)
         if answer is None:
-            nearest = next((one.request for one in self._waiting if one.method == method), None)
+            nearest = next(
+                (record.request for record in self._waiting if record.method == method), None
+            )
             self._comparison.call("unexpected-call", method, real=nearest, shadow=request)
         return answer or {}
 
     def _free_answer(self, method: str, request: Message) -> Message | None:
-        """The answer to a call that either side may leave out. None for any other."""
+        """Return the answer to a call that either side may leave out, or None for any
+        other call.
+        """
         job, answer = self._job, None
         if method == UPGRADE and job and job.stored and job.stored.build == job.subject.build:
             state = request.get("raw_state", {}).get("json", b"")
             answer = {"upgraded_state": state.decode(errors="replace")}
         elif method in _VALIDATIONS:
-            same = (one for one in self._consumed if one.method == method)
-            if earlier := next((one for one in same if self._same_config(one, request)), None):
+            same = (record for record in self._consumed if record.method == method)
+            if earlier := next(
+                (record for record in same if self._same_config(record, request)), None
+            ):
                 answer = _answer(earlier)
             elif method != VALIDATE_PROVISIONER and self._was_validated(request):
                 answer = {}

@@ -97,10 +97,10 @@ class RunFindings:
             self._add(
                 "config", job.address, "provisioners", f"{job.address} has other provisioners."
             )
-        configs: list[Marked | None] = [getattr(one, "config", None) for one in (real, shadow)]
+        configs: list[Marked | None] = [getattr(side, "config", None) for side in (real, shadow)]
         if configs[0] == configs[1] or (job.operation == "delete" and None in configs):
             return
-        old, new = (_comparable(one or Marked(), block) for one in configs)
+        old, new = (_comparable(config or Marked(), block) for config in configs)
         paths = [
             *differences(old.value, new.value),
             *sorted(old.sensitive ^ new.sensitive, key=repr),
@@ -112,7 +112,7 @@ class RunFindings:
     def provider(
         self, job: JobId, ref: ProviderRef | None, real: ProviderSetup, task: Task[AnyJob]
     ) -> None:
-        """Credentials are only digests in the journal, and are not compared."""
+        """Note a job whose provider, or its settings, differ. Credentials are not compared."""
         own, config = task.setup
         if ref and ref.identity != own.identity:
             message = f"{job.address} has the provider {ref} in production, and {own} here."
@@ -136,7 +136,7 @@ class RunFindings:
 
     def output(self, name: str, real: OutputValue | None, shadow: OutputValue | None) -> None:
         if real != shadow:
-            shown = [hide(_shown(one), self.secrets) for one in (real, shadow)]
+            shown = [hide(_shown(output), self.secrets) for output in (real, shadow)]
             message = f"The output {name} is {shown[0]} in production, and {shown[1]} here."
             self._add("output", f"output.{name}", "", message)
 
@@ -155,11 +155,11 @@ class RunFindings:
         paths = list(dict.fromkeys(map(mask.path, found)))[:MAX_SIDES]
         shown = tuple(
             Sides(
-                path=format_path(p, sides[0].type),
-                real=mask.show(sides[0].value, p),
-                shadow=mask.show(sides[1].value, p),
+                path=format_path(path, sides[0].type),
+                real=mask.show(sides[0].value, path),
+                shadow=mask.show(sides[1].value, path),
             )
-            for p in paths
+            for path in paths
         )
         first = shown[0]
         message = (
@@ -167,7 +167,7 @@ class RunFindings:
         )
         anonymous = (format_path(paths[0], sides[0].type, anonymous=True),)
         cause = Cause(source="", version="", type=type_of(address), kind=kind, paths=anonymous)
-        paths_shown = tuple(one.path for one in shown)
+        paths_shown = tuple(side.path for side in shown)
         self.all.append(
             Finding(cause=cause, address=address, paths=paths_shown, message=message, sides=shown)
         )
@@ -180,14 +180,14 @@ class RunFindings:
 
 def _comparable(config: Marked, block: BlockSchema) -> Typed:
     value: WireValue = null_attributes(
-        block, block.codec.decode(config.value), lambda one: one.write_only
+        block, block.codec.decode(config.value), lambda attribute: attribute.write_only
     )
     return Typed(block.type, value, frozenset(config.sensitive))
 
 
 def _provisioning(job: AnyJob) -> list[object]:
     steps: Sequence[Provisioning] = getattr(job, "provisioners", ())
-    return [(one.name, one.continue_on_failure, one.ephemeral or one.config) for one in steps]
+    return [(step.name, step.continue_on_failure, step.ephemeral or step.config) for step in steps]
 
 
 def _shown(output: OutputValue | None) -> str:

@@ -44,7 +44,7 @@ class RunReplay:
         self._configs = Configs(records.bundle)
 
     def findings(self, event: RunEvent) -> list[Finding] | None:
-        """None if it is passed over."""
+        """Replay one phase of a run, or return None if what it needs is out of reach."""
         if not event.record:
             return []  # Retention has dropped its plan, which nothing can apply any more.
         record = _decoded(event)
@@ -146,7 +146,9 @@ class _Replay:
                 self.found.failure(job.address, error)
 
     def _compare_jobs(self, real: set[str], shadow: set[str]) -> None:
-        for job in sorted(real ^ shadow) if not self.found.all else ():
+        if self.found.all:
+            return
+        for job in sorted(real ^ shadow):
             self.found.job(JobId.parse(job), in_production=job in real)
 
     def _compare_order(self, record: PhaseRecord, walk: Walk, *, jobs: bool) -> None:
@@ -177,11 +179,12 @@ class _Replay:
 
 
 def _states(record: PhaseRecord, events: JobEvents) -> Iterator[tuple[str, InstanceState]]:
+    """Yield the states that a phase began with, taking from its jobs the objects that they hold."""
     moved_to = {old: new for new, old in record.goal.moved_from.items()}
     operation = "refresh" if record.goal.mode == "refresh" else "diff"
     for address, state in record.states.items():
         objects = dict(state.objects)
-        for slot in (slot for slot, one in state.objects.items() if one == IN_ITS_JOB):
+        for slot in (slot for slot, stored in state.objects.items() if stored == IN_ITS_JOB):
             event = events.get(str(JobId(operation, slot, moved_to.get(address, address))))
             if not (event and event.job and event.job.stored):
                 raise OutOfReach

@@ -40,7 +40,7 @@ def replay_recorded(event: JobEvent, schema: Schema, rules: Rules, comparison: C
     provider = RecordedProvider(calls, comparison, event.job)
     real, shadow = event.result, run_job(event.job, schema, _Tolerant(provider, calls), rules)
     provider.finish()
-    own_errors = [one for one in shadow.errors if one.origin == "provider"]
+    own_errors = [error for error in shadow.errors if error.origin == "provider"]
     if own_errors and RUN_FAILED in real.diagnostics:
         return
     comparison.results(real=_decision(real), shadow=_decision(shadow), warnings=False)
@@ -66,7 +66,7 @@ def _decision(result: Result) -> Result:
         object=stored and StoredObject(attributes=stored.attributes, private=stored.private),
         change=result.change and _change(result.change),
         # A path is cut short at a sensitive value, and so depends on the marks.
-        diagnostics=tuple(replace(one, path=()) for one in result.errors),
+        diagnostics=tuple(replace(error, path=()) for error in result.errors),
     )
 
 

@@ -20,7 +20,10 @@ from shadowplan.values.wrappers import concrete_form
 
 
 def recode(value: WireValue, *, old: BlockSchema, new: BlockSchema) -> WireValue:
-    """Raises TypeMismatch. Whether the attributes are the right ones is left to the provider."""
+    """Return a config as the new schema would decode it, or raise `TypeMismatch`.
+
+    Checking that the required attributes are set is left to the provider.
+    """
     if old == new or value is None:
         return value
     return _object(Typed(old.type, value), old, new)
@@ -59,7 +62,7 @@ def _member(name: str, given: Typed, old: BlockSchema | None, new: BlockSchema) 
 def _nested(given: Typed, old: BlockSchema | None, new: Nested) -> WireValue:
     inner = _unfolded(given)
     if new.nesting == "map" and isinstance(inner, dict):
-        return {key: _element(key, one, old, new.block) for key, one in inner.items()}
+        return {key: _element(key, element, old, new.block) for key, element in inner.items()}
     # In a file, one block and a list of one are written alike.
     elements = inner if isinstance(inner, list) else [given]
     single = new.nesting in ("single", "group")
@@ -67,7 +70,7 @@ def _nested(given: Typed, old: BlockSchema | None, new: Nested) -> WireValue:
         raise TypeMismatch("This version does not allow these blocks, or so many.")
     if single:
         return _object(elements[0], old, new.block) if elements else None
-    values = [_element(index, one, old, new.block) for index, one in enumerate(elements)]
+    values = [_element(index, element, old, new.block) for index, element in enumerate(elements)]
     return ValueSet(values) if new.nesting == "set" else values
 
 
@@ -88,23 +91,17 @@ def _is_absent_block(block: BlockSchema, name: str, value: WireValue) -> bool:
 
 
 def _lenient(type_: Type) -> Type:
-    """The legacy SDK lets a list of objects be written as blocks, which may leave members out."""
+    """Make every member of an object optional, as it is when the legacy SDK takes it as a block."""
     members = {name: _lenient(member) for name, member in type_.attributes.items()}
     items = tuple(map(_lenient, type_.items))
     return replace(type_, items=items, attributes=members, optional=frozenset(members))
 
 
 def _unfolded(given: Typed) -> Any:
-    """Its members, each with its type. Any other value stays as it is."""
-    type_, value = (
-        given.value.type if isinstance(given.value, Dynamic) else given.type,
-        bare(given.value),
-    )
-    members = {step: Typed(type_.child(step) or DYNAMIC, one) for step, one in children(value)}
-    return (
-        members
-        if isinstance(value, dict)
-        else [*members.values()]
-        if isinstance(value, list | tuple)
-        else given
-    )
+    """Return a collection's members, each with its type. Any other value stays as it is."""
+    type_ = given.value.type if isinstance(given.value, Dynamic) else given.type
+    value = bare(given.value)
+    members = {step: Typed(type_.child(step) or DYNAMIC, child) for step, child in children(value)}
+    if isinstance(value, dict):
+        return members
+    return list(members.values()) if isinstance(value, list | tuple) else given
