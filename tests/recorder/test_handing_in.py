@@ -60,7 +60,8 @@ def test_a_stack_with_no_provider_is_recorded(estate):
     estate.apply()
     assert not estate.objects()
     with estate.journal() as journal:
-        assert read_stack_record(journal, STACK).output_values["b"]["value"] == 3
+        record = read_stack_record(journal, STACK)
+    assert (record.output_values["b"]["value"], record.tool_version) == (3, "1.11.5")
 
 
 def test_an_ephemeral_variable_is_not_stored(estate):

@@ -35,12 +35,13 @@ class RunWaiter:
 
     def note(self, run: RunStatus) -> None:
         """Take the run's latest status, and raise if no worker has served it for too long."""
-        is_stalled = run == self.seen and bool(run.unserved)
-        self.seen = run
+        before, self.seen = self.seen, run
         self._reached_at = time.monotonic()
+        # A job that every worker declines is offered again every few seconds, which is no progress.
+        is_stalled = before and _steps(before) == _steps(run) and (before.unserved or run.unserved)
         if not is_stalled:
             self._served_at = self._reached_at
-        elif self._reached_at - self._served_at > WORKER_GRACE_SECONDS:
+        elif run.unserved and self._reached_at - self._served_at > WORKER_GRACE_SECONDS:
             if run.journal_is_full:
                 raise InfrastructureError(
                     "The journal's Redis is full. Raise its maxmemory, or run `shadowplan compact`."
@@ -53,6 +54,10 @@ class RunWaiter:
         if self.seen is None:
             return False
         return self._served_at - self._reached_at <= OUTAGE_GRACE_SECONDS
+
+
+def _steps(run: Progress) -> tuple[object, ...]:
+    return run.status, run.phase, run.queue, run.has_turn, run.total, run.done, run.failed
 
 
 class EventReader:

@@ -230,6 +230,12 @@ def _is_private(place: str, whole: frozenset[str]) -> bool:
     return False
 
 
+def top_of(root: Path) -> Path:
+    """Return the private folder that holds a `WorkFolder`'s root, and nothing of other stacks."""
+    temporary = Path(os.path.realpath(tempfile.gettempdir()))
+    return temporary / root.relative_to(temporary).parts[0]
+
+
 def _locked_folder(owner: object) -> Path:
     """Make a folder that lasts as long as its owner. Its lock says that the owner is alive."""
     unlocked = Path(os.path.realpath(tempfile.mkdtemp(prefix="shadowplan-new-")))

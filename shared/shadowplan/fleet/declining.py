@@ -13,6 +13,7 @@ from shadowplan.fleet.queue.claims import Claim, Claims
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.fleet.queue.workers import live_workers, takers
 from shadowplan.providers.catalog import NotInstalledError
+from shadowplan.providers.confinement import CannotConfineError
 
 
 class Declined(Exception):
@@ -28,6 +29,8 @@ class Declining:
         """Empty if the error is the job's own."""
         if isinstance(error, Declined):
             return str(error)
+        if isinstance(error, CannotConfineError):
+            return error.reason
         missing = error if isinstance(error, NotInstalledError) else error.__cause__
         if not isinstance(missing, NotInstalledError):
             return ""

@@ -153,13 +153,14 @@ class Runner:
             return (attempt and attempt.cut_short(error)) or self._undone(claim, error), None
 
     def _run_of(self, claim: Claim) -> OpenRun:
-        """Raises unless this worker has the run's rules and builds."""
+        """Raises unless this worker has the run's rules and builds, and can confine it."""
         if claim.rules not in ("", self.plugins.rules_digest):
             raise Declined(
                 "has other customizers, hooks, policies or provisioners than the worker that "
                 "started the run. Give all workers the same."
             )
         run = self._open.get(claim.lease.run, claim.epoch)
+        run.grants.check()
         for source in run.context.builds:
             run.world.build(source)
         if claim.job.operation not in _LOOKING and run.basis.goal.mode in ("build", "destroy"):

@@ -17,6 +17,9 @@ class StackFiles(Stored, frozen=True, kw_only=True):
     recorded: bool = False
     destroyed: bool = False
     secrets: tuple[str, ...] = ()
+    confined: bool = False
+    unit: str = ""
+    tool_version: str = ""
 
     @classmethod
     def of(cls, record: StackRecord) -> "StackFiles":
@@ -28,6 +31,9 @@ class StackFiles(Stored, frozen=True, kw_only=True):
             recorded=record.recorded,
             destroyed=record.destroyed,
             secrets=(*record.secrets, *record.copied_secrets),
+            confined=record.confined,
+            unit=record.unit,
+            tool_version=record.tool_version,
         )
 
 

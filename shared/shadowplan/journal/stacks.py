@@ -29,6 +29,7 @@ class StackRecord(Stored, frozen=True, kw_only=True):
     extra: bytes = b""
     recorded: bool = False
     tool_serial: int | None = None  # That of the tool's state, when it was last recorded.
+    tool_version: str = ""  # That of terraform or tofu, when the stack was last recorded.
     unit: str = ""  # If Terragrunt ran the tool: the unit's path from the top of its repository.
     written: str = ""  # The bundle of the files that providers wrote.
     writing_run: str = ""  # An apply whose jobs may hold later ones. See fleet/folders/store.py.

@@ -98,18 +98,27 @@ class Credentials:
         With `only_marked`, an entry serves only if its `for` names this purpose. Raises
         CannotConfineError if the stack must be confined and this machine cannot do that.
         """
-        if not (self._entries or confined or only_marked):
-            return WORKERS_OWN
-        grant, command = self._grants.get(
-            (stack, purpose, confined, only_marked),
-            lambda: self._from_settings(stack, purpose, confined, only_marked),
-        )
+        grant, command = self._remembered(stack, purpose, confined, only_marked)
         if not command:
             return grant
         minted = self._minted(command)
         secrets = {value for value in minted.values() if len(value) >= _SHORTEST_MINTED_SECRET}
         variables = tuple(sorted({**grant.environment, **minted}.items()))
         return replace(grant, variables=variables, own_secrets=grant.own_secrets | secrets)
+
+    def check(self, stack: str, purpose: Purpose, *, confined: bool, only_marked: bool) -> None:
+        """Raise what `grant` would raise, except that no command is run."""
+        self._remembered(stack, purpose, confined, only_marked)
+
+    def _remembered(
+        self, stack: str, purpose: Purpose, confined: bool, only_marked: bool
+    ) -> tuple[Grant, tuple[str, ...]]:
+        if not (self._entries or confined or only_marked):
+            return WORKERS_OWN, ()
+        return self._grants.get(
+            (stack, purpose, confined, only_marked),
+            lambda: self._from_settings(stack, purpose, confined, only_marked),
+        )
 
     def _from_settings(
         self, stack: str, purpose: Purpose, confined: bool, only_marked: bool

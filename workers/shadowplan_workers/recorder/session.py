@@ -167,6 +167,7 @@ class _Recording:
             links=linking.result(),
             applies=self._command.verb in ("apply", "destroy"),
             succeeded=succeeded,
+            tool_version=self._version.result(),
             message=message,
             saves_plan=self._plan_digest(self._command.value("out")) if succeeded else "",
             applies_plan=self._applied_plan,
@@ -265,6 +266,7 @@ class _Recording:
     def _started(self, pid: int) -> None:
         self._proxy.follow(pid, self._read_state)
         self._loaded = _meanwhile(self._load)
+        self._version = _meanwhile(self._tool.version)
 
     def _read_state(self) -> None:
         self._before = self._tool.state(after=False)

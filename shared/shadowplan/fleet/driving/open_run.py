@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from shadowplan.config.ephemeral_variables import ephemeral_names
 from shadowplan.config.inputs import Given, unpack_sources
+from shadowplan.fleet.driving.grants import RunGrants
 from shadowplan.fleet.driving.remote_states import RemoteStates
 from shadowplan.fleet.driving.results import JournalResults
 from shadowplan.fleet.driving.world import FleetWorld
@@ -20,6 +21,7 @@ from shadowplan.journal.bundles import Configs, get_bundle
 from shadowplan.journal.stack_secrets import present_secrets
 from shadowplan.planning.basis import basis_of
 from shadowplan.planning.planner import Planner
+from shadowplan.providers.grants import Grant
 from shadowplan.recent import Recent
 
 
@@ -82,8 +84,9 @@ class OpenRun:
         self.config = shared.configs.of(self.sources)
         self.secrets = present_secrets(self.journal, self.name)
         self.folder = shared.folders.of(run, context, self.sources, self.config)
+        self.grants = RunGrants(self.plugins, context)
         self.world = FleetWorld(
-            run, context.builds, self.folder, self.runs, self.plugins, self.secrets
+            run, context.builds, self.folder, self.grant, self.runs, self.plugins, self.secrets
         )
         if variables is None and ephemeral_names(self.config.root.variables):
             variables = self.runs.variables(run)
@@ -98,6 +101,10 @@ class OpenRun:
         )
         self.validated: set[tuple[object, ...]] = set()
         self.warned: set[str] = set()  # The providers whose own warnings have been passed on.
+
+    def grant(self) -> Grant:
+        """Return what the stack's programs get in the present phase. Ask again for each job."""
+        return self.grants.current(applying=self.is_applying)
 
     @cached_property
     def applier(self) -> Planner:

@@ -19,6 +19,7 @@ from shadowplan.planning.answers import Answering
 from shadowplan.planning.model import Stage
 from shadowplan.planning.world import Setup
 from shadowplan.providers.catalog import Build
+from shadowplan.providers.grants import Grant
 from shadowplan.providers.pool import Unconfigured
 from shadowplan.providers.schemas import ProviderSchemas
 from shadowplan.records.events import Applied
@@ -45,6 +46,7 @@ class FleetWorld:
         run: str,
         builds: Mapping[str, tuple[str, str]],
         folder: RunFolder,
+        grant: Callable[[], Grant],
         runs: Runs,
         plugins: Plugins,
         secrets: Secrets,
@@ -55,6 +57,8 @@ class FleetWorld:
         self._secrets = secrets
         self._pinned = builds
         self._folder = folder
+        self._grant = grant
+        self._schemas: dict[str, ProviderSchemas] = {}
         self._runs = runs
         self._plugins = plugins
         self._builds: dict[str, Build] = {}
@@ -72,7 +76,9 @@ class FleetWorld:
         return self._builds[source]
 
     def schemas(self, source: str) -> ProviderSchemas:
-        return self._plugins.pool.schemas(self.build(source))
+        if source not in self._schemas:
+            self._schemas[source] = self._plugins.pool.schemas(self.build(source), self._grant())
+        return self._schemas[source]
 
     def digest(self, data: bytes) -> str:
         return self._runs.journal.keyring.digest(data)
@@ -93,7 +99,7 @@ class FleetWorld:
         self._secrets.add(texts)
 
     def functions(self, source: str, *, recorded: bool) -> Provider:
-        live = Unconfigured(self._plugins.pool, self.build(source))
+        live = Unconfigured(self._plugins.pool, self.build(source), self._grant())
         return Answering(self, source, live) if recorded else live
 
     def configured_functions(self, setup: Setup, stage: Stage, *, recorded: bool) -> Provider:
@@ -109,9 +115,11 @@ class FleetWorld:
 
     def provider(self, setup: Setup) -> ConfiguredProvider:
         # An evaluation gives one setup again and again. Holding it keeps its id from being reused.
-        if id(setup) not in self._providers:
-            self._providers[id(setup)] = setup, self._configured(*setup)
-        return self._providers[id(setup)][1]
+        _, provider = self._providers.get(id(setup), (None, None))
+        if provider is None or provider.grant != self._grant():
+            provider = self._configured(*setup)
+            self._providers[id(setup)] = setup, provider
+        return provider
 
     def recorded_setup(self, ref: ProviderRef, applied: Applied) -> Setup:
         """Return the settings that the tool gave a provider, less its credentials.
@@ -137,4 +145,4 @@ class FleetWorld:
         journal, build = self._runs.journal, self.build(ref.source)
         settings = paths_in(config.value, self.schemas(ref.source).provider.block, "provider", "")
         folder = self._folder.root_for([*settings, *paths])
-        return configured(journal, self._plugins.pool, ref, build, config, folder)
+        return configured(journal, self._plugins.pool, ref, build, config, folder, self._grant())

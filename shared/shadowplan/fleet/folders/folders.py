@@ -77,7 +77,9 @@ class RunFolders:
         is_in_place = sources.local and Path(sources.cwd).is_dir()
         if not context.confined and (is_in_place or not config.bundle.in_folder):
             return SharedFolder(self._runs, run, context, sources, config)
-        key = context.request.stack, sources.cwd, context.confined
+        # What a deleted stack left running must not reach the next stack of its name.
+        owner = context.lineage if context.confined else None
+        key = context.request.stack, sources.cwd, owner
         work_folder = partial(self._of_stacks.get, key, partial(WorkFolder, sources.cwd))
         return OwnFolder(self._runs, run, context, sources, config, work_folder)
 

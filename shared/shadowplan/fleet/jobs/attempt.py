@@ -90,7 +90,7 @@ class Attempt:
         services, started = self._services, time.monotonic()
         self.run.secrets.add(secrets | provider.own_credentials)
         job, fleeting = digests.without_ephemeral(job, self._journal.keyring)
-        self._running.use(job.subject.type, f"{job.subject.source} {provider.key}")
+        self._running.use(job.subject.type, f"{job.subject.source} {provider.account_key}")
         sizes.check_config(job)
         self._running.wait_for_room(job)
         self._journal.put_schema(schema)
@@ -103,7 +103,7 @@ class Attempt:
                 services.recent_secrets.including(job, schema),
             ):
                 recording = RecordingProvider(
-                    Answerers(process, self.run, job.subject, schema, fleeting),
+                    Answerers(process, self.run, job.subject, schema, fleeting, provider.grant),
                     lambda: provider.credentials | job_secrets(job, schema) | secrets,
                     services.recent_secrets.secrets,
                     self.run.secrets,
@@ -113,7 +113,10 @@ class Attempt:
                     self._running,
                     recording,
                     services.limits.turns(
-                        job.subject, provider.key, self.claim.background, self._running.abandoned
+                        job.subject,
+                        provider.account_key,
+                        self.claim.background,
+                        self._running.abandoned,
                     ),
                     self._intents,
                     self._announced(job),

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from shadowplan.addresses import ProviderRef
 from shadowplan.errors import ProviderError
+from shadowplan.fleet.driving.grants import in_folder
 from shadowplan.journal.recording import RecordingProvider, record_provider_setup
 from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.engine import configure
@@ -15,7 +16,7 @@ from shadowplan.lifecycle.provider import Provider
 from shadowplan.planning.tasks.messages import describe_all
 from shadowplan.providers.catalog import Build
 from shadowplan.providers.credential_files import texts_in
-from shadowplan.providers.environment import inherited_secrets
+from shadowplan.providers.grants import Grant
 from shadowplan.providers.pool import ProviderPool
 from shadowplan.records.events import Call
 from shadowplan.secrets.digests import credential_paths, texts_at
@@ -34,8 +35,10 @@ class ConfiguredProvider:
         build: Build,
         encoded: bytes,
         sensitive: frozenset[Path],
-        folder: pathlib.Path | None = None,
+        folder: pathlib.Path | None,
+        grant: Grant,
     ) -> None:
+        self.grant = grant
         self.ref = ref
         self.build = build
         self.setup = ""  # Its digest in the journal, once a process has been leased.
@@ -43,20 +46,23 @@ class ConfiguredProvider:
         self.folder = folder  # Where it works, unless a job needs the stack's folder.
         self._journal = journal
         self._pool = pool
-        self.schema = schema = pool.schemas(build).provider
+        self.schema = schema = pool.schemas(build, grant).provider
         self._encoded = encoded
         self._config = config = Typed(schema.block.type, schema.codec.decode(encoded), sensitive)
         self._texts = tuple(texts_in(config.value))
         self.key = journal.keyring.digest(self._encoded)
+        # Stacks with the same settings and other credentials work in other accounts.
+        self.account_key = journal.keyring.digest(encoded + grant.account.encode())
         self.credentials = texts_at(config.value, credential_paths(self.schema.block, config))
         self.own_credentials = frozenset(self.credentials)
-        self.credentials |= inherited_secrets()
+        self.credentials |= grant.secrets
 
     @contextmanager
     def lease(self, run: str, folder: pathlib.Path | None = None) -> Iterator[Provider]:
-        build = self.build
+        build, folder = self.build, folder or self.folder
+        grant = in_folder(self.grant, folder)
         held = self._pool.lease(
-            build, self.key, self._configure, folder or self.folder, settings=self._texts, run=run
+            build, self.key, self._configure, folder, settings=self._texts, run=run, grant=grant
         )
         with held as (provider, configuring):
             self.warnings = configuring[1]
@@ -81,11 +87,12 @@ def configured(
     ref: ProviderRef,
     build: Build,
     config: Typed,
-    folder: pathlib.Path | None = None,
+    folder: pathlib.Path | None,
+    grant: Grant,
 ) -> ConfiguredProvider:
     """Many stacks share few configurations, so each is searched for credentials only once."""
-    encoded = pool.schemas(build).provider.codec.encode(config.value)
-    return _remembered(journal, pool, ref, build, encoded, config.sensitive, folder)
+    encoded = pool.schemas(build, grant).provider.codec.encode(config.value)
+    return _remembered(journal, pool, ref, build, encoded, config.sensitive, folder, grant)
 
 
 _remembered = lru_cache(maxsize=256)(ConfiguredProvider)

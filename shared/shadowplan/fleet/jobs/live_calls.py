@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 
 from shadowplan.addresses.sources import BUILTIN
+from shadowplan.fleet.driving.grants import in_folder
 from shadowplan.fleet.driving.open_run import OpenRun
 from shadowplan.fleet.jobs.intents import Intents
 from shadowplan.fleet.jobs.read_retries import failed_in_passing, pauses
@@ -16,6 +17,7 @@ from shadowplan.lifecycle import provider as methods
 from shadowplan.lifecycle.jobs import Subject
 from shadowplan.lifecycle.provider import Message, Provider
 from shadowplan.providers.builtin.provider import BuiltinProvider
+from shadowplan.providers.grants import Grant
 from shadowplan.records.events import Call, Effect, Intent
 from shadowplan.records.keyring import Keyring
 from shadowplan.secrets import digests
@@ -82,12 +84,14 @@ class Answerers:
         subject: Subject,
         schema: Schema,
         fleeting: Mapping[bytes, bytes],
+        grant: Grant,
     ) -> None:
         builtin = subject.source == BUILTIN
         self._process = BuiltinProvider(run.remote_states.outputs) if builtin else process
         self._run = run
         self._schema = schema
         self._fleeting = fleeting
+        self._grant = grant
 
     def call(self, method: str, request: Message) -> Message:
         plugins = self._run.plugins
@@ -96,5 +100,6 @@ class Answerers:
         if method in (methods.VALIDATE_PROVISIONER, methods.PROVISION):
             config = request.get("provisioner_config", b"")
             request = request | {"provisioner_config": self._fleeting.get(config, config)}
-            return plugins.provisioners.answer(method, request, self._run.folder.root())
+            root = self._run.folder.root()
+            return plugins.provisioners.answer(method, request, root, in_folder(self._grant, root))
         return self._process.call(method, request)

@@ -115,6 +115,7 @@ class Context(Stored, frozen=True, kw_only=True):
     planned_at: str = ""
     written: str = ""  # The bundle of the files that providers wrote in earlier runs.
     writing_run: str = ""  # The stack record's.
+    lineage: str = ""  # The stack's, or this run's id if the stack is new.
     confined: bool = False  # The stack's files or variables have come by token, now or earlier.
     secrets: tuple[str, ...] = ()  # Those of its variables.
     # What the stack had stored when the run began: see steps/staleness.py. Format 2 lacks it.

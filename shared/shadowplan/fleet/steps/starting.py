@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from shadowplan.config.merging import with_options
 from shadowplan.config.safeguards import StackVersion, refuse_emptied, refuse_foreign
 from shadowplan.config.variables import warning_lines
 from shadowplan.errors import InputError, StalePlanError
+from shadowplan.fleet.driving.grants import RunGrants
 from shadowplan.fleet.driving.open_run import OpenRun, OpenRuns
 from shadowplan.fleet.jobs.running import Postponed
 from shadowplan.fleet.queue.claims import Claim, Ending
@@ -26,6 +28,7 @@ from shadowplan.fleet.rollouts.holds import require_previewed_files, rolled_out_
 from shadowplan.fleet.steps.approvals import approvals_needed, approvers, refusal
 from shadowplan.fleet.steps.builds import choose_builds
 from shadowplan.fleet.steps.closing import begin_apply
+from shadowplan.fleet.steps.confining import check_keeps_credentials
 from shadowplan.fleet.steps.edits import edit
 from shadowplan.fleet.steps.inputs import requested_sources, variables_of_run
 from shadowplan.fleet.steps.partial_files import has_inputs
@@ -67,6 +70,8 @@ def start(claim: Claim, shared: OpenRuns) -> Ending:
             report = failure_report(claim.lease.job, error)
             return Ending(status="failed", report=report, writes=(refused,), close="failed")
     _refuse_recorded(request, record)
+    if request.by_token:
+        check_keeps_credentials(shared.plugins.credentials, journal, request.stack, record)
     needed = approvals_needed(shared.plugins.approvals, request.stack)
     if needed and request.bypasses_plan:
         return save_edit(shared.runs, run_id, _as_stored(request, record, shared), record, needed)
@@ -115,6 +120,10 @@ def _start_saved_plan(
     needed = approvals_needed(shared.plugins.approvals, stack)
     if needed and (given := len(approvers(runs, plan_run))) < needed:
         return refusal(run_id, stack, plan.id, needed, given)
+    if context.request.by_token or request.by_token:
+        check_keeps_credentials(shared.plugins.credentials, runs.journal, stack, record)
+    if request.by_token or (record and record.confined):
+        context = replace(context, confined=True)
     if plan.edit:
         ending = _start_unplanned(claim, _saved_edit(context.request, request), record, shared)
     elif context.request.refresh_only:
@@ -212,18 +221,28 @@ def _settle(run_id: str, request: Request, record: StackRecord | None, shared: O
         planned_at=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         written=record.written if record else "",
         writing_run=record.writing_run if record else "",
+        lineage=record.lineage if record else run_id,
         confined=request.by_token or bool(record and record.confined),
         stored_version=stored_version(record),
         is_of_new_stack=request.mode == "build" and record is None and not states,
         brings_other_inputs=request.refresh_only and has_other_inputs,
     )
-    variables = variables_of_run(request, sources.variables, config, os.environ)
+    environment = _environment(context, shared, applying=False)
+    variables = variables_of_run(request, sources.variables, config, environment)
     run = OpenRun(run_id, context, shared, variables)
     _wait_for_turn(run)
     lasting = {name: value for name, value in run.basis.variables.items() if name not in ephemeral}
     run.context = replace(context, secrets=tuple(sorted(config.secrets_with(lasting))))
     run.planner.states = after_moves(states, context.moved_from)
     return run
+
+
+def _environment(context: Context, shared: OpenRuns, *, applying: bool) -> Mapping[str, str]:
+    """Return the variables that the stack is granted, or raise if this worker cannot grant them."""
+    grants = RunGrants(shared.plugins, context)
+    grants.check()
+    grant = grants.current(applying=applying)
+    return os.environ if grant.variables is None else grant.environment
 
 
 def _wait_for_turn(run: OpenRun) -> None:
@@ -236,7 +255,8 @@ def _wait_for_turn(run: OpenRun) -> None:
 def _first_phase(run: OpenRun, record: StackRecord | None, shared: OpenRuns) -> Ending:
     request, warnings = run.request, tuple[str, ...]()
     if request.kind != "refresh":
-        key = run.config.bundle.digest, run.sources.folder, *run.context.builds.items()
+        granted = run.grant().variable_names  # A provider's schema can depend on these.
+        key = run.config.bundle.digest, run.sources.folder, granted, *run.context.builds.items()
         warnings = shared.checked.find(key) or _checked(run)
         shared.checked.keep(key, warnings or ("",))
     warnings = (*filter(None, warnings), *check_goal(run.planner), *_moved_on(run.sources, record))
@@ -256,7 +276,7 @@ def _checked(run: OpenRun) -> tuple[str, ...]:
         run.config,
         world.schemas,
         lambda source, kind, type_, schema, config: validate(
-            schema, Unconfigured(pool, world.build(source)), kind, type_, config
+            schema, Unconfigured(pool, world.build(source), run.grant()), kind, type_, config
         ),
     )
     problems.raise_any(run.basis.secrets())
@@ -283,7 +303,10 @@ def _reopened(
 ) -> OpenRun:
     """Open the run of an apply with the files, variables and builds of its saved plan."""
     sources = unpack_sources(context.request.sources)
-    variables = variables_of_run(request, sources.variables, shared.configs.of(sources), os.environ)
+    environment = _environment(context, shared, applying=True)
+    variables = variables_of_run(
+        request, sources.variables, shared.configs.of(sources), environment
+    )
     if variables is not None:  # A plan from before format 3 has its ephemeral values in it.
         context = replace(
             context, request=replace(context.request, sources=_storable(sources, shared))

@@ -66,6 +66,7 @@ class RecordRun(Operation[RecordedInto]):
     applies_plan: str = ""  # or of the one that it has applied.
     applies: bool = False  # The tool was asked to apply or destroy.
     succeeded: bool = True
+    tool_version: str = ""
     message: str = ""
 
     def perform(self, backend: Backend, caller: Caller) -> RecordedInto:
@@ -100,6 +101,7 @@ class RecordRun(Operation[RecordedInto]):
             versions=claimed.versions | _versions_taken(run, baseline),
             tool_serial=run.serial,
             unit=self.unit,
+            tool_version=self.tool_version or claimed.tool_version,
             copied_secrets=remembering_copies(journal, stack, claimed).copied_secrets,
         )
         Claims(journal, Broker.beside(journal), lease_seconds=0).list_recorded(listed)

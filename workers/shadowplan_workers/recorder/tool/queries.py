@@ -47,6 +47,13 @@ class Tool:
             return dict(json.loads((self.data_dir / "terraform.tfstate").read_bytes())["backend"])
         return {"type": "local"}
 
+    def version(self) -> str:
+        """Return the tool's own version, or nothing if it does not say."""
+        with suppress(OSError, subprocess.TimeoutExpired, ValueError, KeyError):
+            printed = self._run([self.command.words[0], "version", "-json"]).stdout
+            return str(json.loads(_document(printed))["terraform_version"])
+        return ""
+
     def needs_providers(self) -> bool:
         """Tell whether the files or the state use any provider besides the built-in one."""
         return bool(set(_PROVIDER.findall(self._ask("providers").decode())) - {BUILTIN})
