@@ -86,8 +86,8 @@ FAULTS = {
     ),
     "the last instance is left out": (
         "planning.order.plan:expand",
-        "for one in wanted if",
-        "for one in wanted[:1] if",
+        "for address in wanted",
+        "for address in wanted[:1]",
         "missing-job",
     ),
     "a block that is gone is not planned": (
@@ -98,8 +98,8 @@ FAULTS = {
     ),
     "a plan waits for nothing": (
         "planning.order.plan:_plan_gates",
-        "for n in resource.dependencies if n in position",
-        "for n in ()",
+        "gates_of(resource.dependencies)",
+        "set()",
         "missing-wait",
     ),
     "moved blocks are ignored": (
@@ -109,31 +109,31 @@ FAULTS = {
         "config",
     ),
     "adding count moves nothing": (
-        "planning.moves:_implies",
-        "return (",
-        "return 0 and (",
+        "planning.moves:_implied_key",
+        "return 0",
+        "return key",
         "config",
     ),
     "a change waits for nothing": (
-        "planning.order.apply:_Graph.add",
-        "for need in resource.dependencies if resource else ():",
+        "planning.order.apply:_GateGraph.add",
+        "for need in dependencies:",
         "for need in ():",
         "missing-wait",
     ),
     "a module instance waits for its siblings": (
-        "planning.order.apply:_Graph._waits",
+        "planning.order.apply:_GateGraph._waits",
         "self._made[need] if module is None else self._within[need, module]",
         "self._made[need]",
         "extra-wait",
     ),
     "deletes have no order": (
-        "planning.order.apply:_Graph.order_deletes",
+        "planning.order.apply:_GateGraph.order_deletes",
         "if not self._deleted:",
         "if True:",
         "missing-wait",
     ),
     "a replacement does not wait for its delete": (
-        "planning.order.apply:_Graph._chain",
+        "planning.order.apply:_GateGraph._chain",
         "after.add(self._delete(address, planned, CURRENT, last=False))",
         "self._delete(address, planned, CURRENT, last=False)",
         "missing-wait",
