@@ -48,7 +48,7 @@ def test_instances_are_found_by_value_and_secrets_are_unknown_to_the_condition(p
         page.wait_for_url("**where=**")
         return page.locator("td.name").all_inner_texts(), page.inner_text("main")
 
-    assert found("random_pass*", "self.length == 20")[0] == ["random_password.old"]
+    assert found("random_pass*", "self.min_upper == 2")[0] == ["random_password.db"]
     names, text = found("random_password", 'startswith(self.result, "planted")')
     assert not names and "The condition gave no answer for 3 instances" in text
     assert found("*", "self.")[0] == [] and page.locator(".note.bad").count() == 1

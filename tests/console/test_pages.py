@@ -135,14 +135,14 @@ def test_no_list_decrypts_more_than_its_page(site, monkeypatch):
         backend.secrets.of(site.big.stack)  # Each event is read once, for the secrets in it.
         for path, query, most in [
             ("", {}, 4),  # A roll-out and its stack, for the concerns and for its card.
-            ("stacks", {}, 0),
+            ("stacks", {}, 2),
             ("stack", {"name": "many"}, 50 + 2),  # With that roll-out and the stack.
             ("search", {"q": "random"}, 50),
             (
                 "run",
                 {"id": site.big.id},
-                25 + 3,
-            ),  # With the plan, its context and the stack's files.
+                25 + 4,
+            ),  # With the plan, the stack's files and two contexts.
         ]:
             opened.clear()
             PAGES[path][0](LocalService(backend), query)

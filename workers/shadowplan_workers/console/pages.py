@@ -45,7 +45,11 @@ def overview(service: Service, query: Query) -> Context:
 
 def stacks(service: Service, query: Query) -> Context:
     request = ViewStacks(query.get("q", ""), query.get("show", ""), _number(query, "page"))
-    return service.call(request)._asdict()
+    held: dict[str, str] = {}  # By stack: the roll-out that held it.
+    if not service.call(ViewFleet()).is_staging:
+        for found in service.call(ListRollouts(needing_attention=True)).rollouts:
+            held |= dict.fromkeys(found.held.keys() - set(found.mended), found.id)
+    return service.call(request)._asdict() | {"held": held}
 
 
 def stack(service: Service, query: Query) -> Context:
