@@ -108,6 +108,11 @@ READS = {
         'data "external" "e" { program = ["sh", "-c", "sh ../shared/a.yaml"] }',
         SHARED | ROOT,
     ),
+    "a folder in a program's input": (
+        LATER
+        + 'data "external" "e" {\nquery = { q = jsonencode([terraform_data.x.id, "../build"]) }\n}',
+        {"../build/fn.zip", *ROOT},
+    ),
     "a build in .terraform": (reading('file(".terraform/fn.zip")'), {".terraform/fn.zip"}),
     "the backend's settings": (reading('file(".terraform/terraform.tfstate")'), set()),
     "a remote path": ('resource "aws_iam_role" "r" { path = "/" }', set()),

@@ -33,7 +33,7 @@ def role_of(mode: str, type_: str, name: str, *, nested: bool = False) -> Role |
         return None  # The name of a part of something, such as an archive or a cloud-init file.
     if nested and name == "context":
         return "read"  # Of a container's build.
-    if _RUN.fullmatch(name):
+    if _RUN.fullmatch(name) or (type_, name) == ("external", "query"):
         return "run"
     if _WRITE.fullmatch(name):
         return "write"

@@ -89,6 +89,11 @@ def paths_in(
                     yield GivenPath(text, name, role)
 
 
+def paths_among(value: WireValue) -> list[GivenPath]:
+    """Return each text that could be a path, in a value whose schema is not known."""
+    return [GivenPath(text, "", None) for text in _texts(value) if may_be_path(text)]
+
+
 def may_touch(path: GivenPath, given: Bundle, written: Collection[str]) -> bool:
     """Return whether a provider that is given this text may open a file of the stack's."""
     if not path.is_relative:
@@ -152,11 +157,12 @@ def _why_not_in_folder(
 
 
 def _why_not_on_this_disk(path: GivenPath, files: BundleFiles, trusted: bool) -> str | None:
-    """An absolute path into the checkout leads to this machine's disk, not to the bundle's copy."""
+    """Check an absolute path into the checkout, which leads to this machine's own disk."""
     given, place = files.bundle, files.place(path.place)
     if posixpath.isabs(place) or path.place in given.absolute_outputs:
         return None
-    for file in [place] if place in given.files else within(place, given.files, files.cwd):
+    sent = [place] if place in given.files else within(place, given.files, files.cwd)
+    for file in sent:
         on_disk = Path(posixpath.normpath(posixpath.join(files.cwd, file)))
         if not (trusted and _holds(on_disk, given.files[file])):
             return (

@@ -9,7 +9,7 @@ own arguments. Where a value could come from several places, each gives an outli
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from itertools import islice, product
 
 from shadowplan.config.early import EarlyScope
@@ -39,7 +39,7 @@ _PASSING = frozenset(
     {
         *("abspath", "pathexpand", "trimspace", "chomp", "tostring", "sensitive", "nonsensitive"),
         *("toset", "tolist", "tomap", "merge", "concat", "flatten", "distinct", "compact"),
-        *("sort", "values", "setunion", "coalesce", "coalescelist", "try"),
+        *("sort", "values", "setunion", "coalesce", "coalescelist", "try", "jsonencode"),
     }
 )
 
@@ -55,24 +55,25 @@ class ModuleScope(EarlyScope):
         module: Found,
         files: FileReader,
         given: Mapping[str, Val],
-        caller: "tuple[ModuleCall, Context] | None" = None,
+        caller: "tuple[ModuleCall, ExpressionContext] | None" = None,
     ) -> None:
         locals_ = {name: local.expr for name, local in module.declared.locals.items()}
         super().__init__(module.placed.folder, self.variable_value, locals_, Problems(), files)
         self.module = module
         self.caller = caller
+        self.context: ExpressionContext = ExpressionContext(self)  # Outside any block or loop.
         self._files = files
         self._variables = dict(given)
         self._outputs: dict[str, Val] = {}
         self._children: dict[str, ModuleScope] = {}
 
-    def child(self, name: str, context: "Context | None" = None) -> "ModuleScope":
+    def child(self, name: str, context: "ExpressionContext | None" = None) -> "ModuleScope":
         """Return the scope of a call. With no `context`, it stands for all of its instances."""
         call = self.module.declared.calls[name]
         if context and call.repetition:
             return ModuleScope(self.module.children[name], self._files, {}, (call, context))
         if name not in self._children:
-            caller = call, Context(self).for_any_instance(call.repetition)
+            caller = call, self.context.for_any_instance(call.repetition)
             self._children[name] = ModuleScope(self.module.children[name], self._files, {}, caller)
         return self._children[name]
 
@@ -87,7 +88,7 @@ class ModuleScope(EarlyScope):
         if name not in self._outputs:
             self._outputs[name] = DYNAMIC_VAL  # For a cycle, which is reported elsewhere.
             if output := self.module.declared.outputs.get(name):
-                self._outputs[name] = Context(self).value(output.value)
+                self._outputs[name] = self.context.value(output.value)
         return self._outputs[name]
 
     def variable_value(self, name: str) -> Val:
@@ -107,33 +108,44 @@ class Origin:
     """The collection that an iterator runs over."""
 
     collection: Expr
-    context: "Context"
+    context: "ExpressionContext"
     is_pair: bool  # It has `key` and `value`, as `each` and a dynamic block's iterator have.
 
 
-@dataclass(frozen=True)
-class Context:
-    """Where an expression stands: its module, and the iterators that it sees."""
+class ExpressionContext:
+    """Where an expression stands: its module, and the iterators that it sees.
 
-    scope: ModuleScope
-    names: Mapping[str, Val] = field(default_factory=dict)
-    origins: Mapping[str, Origin] = field(default_factory=dict)
+    Many paths lead back through the same locals, so it remembers all that it has worked out.
+    """
+
+    def __init__(
+        self, scope: ModuleScope, names: Mapping[str, Val] = {}, origins: Mapping[str, Origin] = {}
+    ) -> None:
+        self.scope = scope
+        self.names = names
+        self.origins = origins
+        self.traced: dict[tuple[Expr, Steps], set[str]] = {}
+        self._values: dict[Expr, Val] = {}
+        self._instances: dict[Expr, ExpressionContext] = {}
+        self._loops: dict[Expr, ExpressionContext] = {}
 
     def value(self, expression: Expr) -> Val:
         """Evaluate an expression. A failure gives an unknown value, since the plan reports it."""
-        self.scope.budget = Budget()
-        frame = Frame(self.scope)
-        frame.names = dict(self.names)
-        try:
-            return evaluate_in(expression, frame)
-        except EvalFailure:
-            return DYNAMIC_VAL
+        if expression not in self._values:
+            self.scope.budget = Budget()
+            frame = Frame(self.scope)
+            frame.names = dict(self.names)
+            try:
+                self._values[expression] = evaluate_in(expression, frame)
+            except EvalFailure:
+                self._values[expression] = DYNAMIC_VAL
+        return self._values[expression]
 
     def outlines(self, expression: Expr) -> set[str]:
         """Return the outline of every text that the expression may give or hold."""
         return _Tracer().outlines(expression, self, (), 0)
 
-    def for_instances(self, repetition: Repetition | None) -> list["Context"]:
+    def for_instances(self, repetition: Repetition | None) -> list["ExpressionContext"]:
         if repetition is None or repetition.kind == "enabled":
             return [self]
         if repetition.kind == "for_each":
@@ -144,12 +156,15 @@ class Context:
         indexes = [object_val({"index": count(index)}) for index in range(number)]
         return [self._with({"count": index}) for index in indexes]
 
-    def for_any_instance(self, repetition: Repetition | None) -> "Context":
-        if repetition and repetition.kind == "for_each":
-            return self._over("each", repetition.expression, is_pair=True)
-        return self
+    def for_any_instance(self, repetition: Repetition | None) -> "ExpressionContext":
+        if repetition is None or repetition.kind != "for_each":
+            return self
+        collection = repetition.expression
+        if collection not in self._instances:
+            self._instances[collection] = self._over("each", collection, is_pair=True)
+        return self._instances[collection]
 
-    def for_pairs(self, name: str, collection: Expr) -> list["Context"]:
+    def for_pairs(self, name: str, collection: Expr) -> list["ExpressionContext"]:
         """Return a context for each element, in which `name` has its `key` and `value`."""
         pairs = self._known_elements(collection)
         if pairs is None:
@@ -159,16 +174,18 @@ class Context:
         iterators = [object_val({"key": key, "value": value}) for key, value in pairs]
         return [context._with({name: iterator}) for iterator in iterators]
 
-    def for_turns(self, loop: tree.For) -> list["Context"]:
+    def for_turns(self, loop: tree.For) -> list["ExpressionContext"]:
         pairs = self._known_elements(loop.collection)
         context = self.for_any_turn(loop)
         if pairs is None:
             return [context]
         return [context._with({loop.key_name: key, loop.value_name: value}) for key, value in pairs]
 
-    def for_any_turn(self, loop: tree.For) -> "Context":
-        context = self._over(loop.value_name, loop.collection, is_pair=False)
-        return context._with({loop.key_name: DYNAMIC_VAL})
+    def for_any_turn(self, loop: tree.For) -> "ExpressionContext":
+        if loop not in self._loops:
+            context = self._over(loop.value_name, loop.collection, is_pair=False)
+            self._loops[loop] = context._with({loop.key_name: DYNAMIC_VAL})
+        return self._loops[loop]
 
     def _known_elements(self, collection: Expr) -> list[tuple[Val, Val]] | None:
         value = self.value(collection)
@@ -176,20 +193,29 @@ class Context:
             return None
         return list(elements(value))
 
-    def _with(self, names: Mapping[str, Val]) -> "Context":
-        return replace(self, names={**self.names, **names})
+    def _with(self, names: Mapping[str, Val]) -> "ExpressionContext":
+        return ExpressionContext(self.scope, {**self.names, **names}, self.origins)
 
-    def _over(self, name: str, collection: Expr, *, is_pair: bool) -> "Context":
+    def _over(self, name: str, collection: Expr, *, is_pair: bool) -> "ExpressionContext":
         origins = {**self.origins, name: Origin(collection, self, is_pair)}
-        return replace(self, names={**self.names, name: DYNAMIC_VAL}, origins=origins)
+        return ExpressionContext(self.scope, {**self.names, name: DYNAMIC_VAL}, origins)
 
 
 class _Tracer:
     def __init__(self) -> None:
         self._steps_left = _MOST_STEPS
 
-    def outlines(self, expression: Expr, context: Context, steps: Steps, depth: int) -> set[str]:
+    def outlines(
+        self, expression: Expr, context: ExpressionContext, steps: Steps, depth: int
+    ) -> set[str]:
         """Return the outlines of the part of the expression's value that `steps` lead to."""
+        if (expression, steps) not in context.traced:
+            context.traced[expression, steps] = self._trace(expression, context, steps, depth)
+        return context.traced[expression, steps]
+
+    def _trace(
+        self, expression: Expr, context: ExpressionContext, steps: Steps, depth: int
+    ) -> set[str]:
         self._steps_left -= 1
         if self._steps_left < 0 or depth > _MOST_DEPTH:
             return {HOLE}
@@ -200,7 +226,9 @@ class _Tracer:
         if HOLE not in known:
             return known
 
-        def follow(inner: Expr, steps: Steps = (), context: Context = context) -> set[str]:
+        def follow(
+            inner: Expr, steps: Steps = (), context: ExpressionContext = context
+        ) -> set[str]:
             return self.outlines(inner, context, steps, depth + 1)
 
         match expression:
@@ -237,7 +265,9 @@ def _outlines_in(value: Val, steps: Steps) -> set[str]:
     return texts if all(part.is_wholly_known for part in parts) else texts | {HOLE}
 
 
-def _source_of(name: str, context: Context, steps: Steps) -> tuple[Expr, Steps, Context] | None:
+def _source_of(
+    name: str, context: ExpressionContext, steps: Steps
+) -> tuple[Expr, Steps, ExpressionContext] | None:
     """Return the expression that a reference stands for, with the steps that are left."""
     if origin := context.origins.get(name):
         if origin.is_pair and steps[:1] != ("value",):
@@ -249,7 +279,7 @@ def _source_of(name: str, context: Context, steps: Steps) -> tuple[Expr, Steps, 
     scope, first, rest = context.scope, str(steps[0]), steps[1:]
     declared = scope.module.declared
     if name == "local" and first in declared.locals:
-        return declared.locals[first].expr, rest, Context(scope)
+        return declared.locals[first].expr, rest, scope.context
     if name == "var" and scope.caller:
         call, caller = scope.caller
         return (call.arguments[first], rest, caller) if first in call.arguments else None
@@ -257,13 +287,13 @@ def _source_of(name: str, context: Context, steps: Steps) -> tuple[Expr, Steps, 
         child = scope.child(first)
         rest = _after_key(rest, declared.calls[first].repetition)
         output = child.module.declared.outputs.get(str(rest[0])) if rest else None
-        return (output.value, rest[1:], Context(child)) if output else None
+        return (output.value, rest[1:], child.context) if output else None
     address = ("data", first, *map(str, rest[:1])) if name == "data" else ("managed", name, first)
     if resource := declared.resources.get(address):
         rest = _after_key(rest[1:] if name == "data" else rest, resource.repetition)
         for entry in resource.body.entries():
             if isinstance(entry, AttributeNode) and rest and entry.name == rest[0]:
-                return entry.expr, rest[1:], Context(scope).for_any_instance(resource.repetition)
+                return entry.expr, rest[1:], scope.context.for_any_instance(resource.repetition)
     return None
 
 
@@ -272,7 +302,10 @@ def _after_key(steps: Steps, repetition: Repetition | None) -> Steps:
 
 
 def _call_outlines(
-    call: tree.CallExpr, context: Context, steps: Steps, follow: Callable[[Expr, Steps], set[str]]
+    call: tree.CallExpr,
+    context: ExpressionContext,
+    steps: Steps,
+    follow: Callable[[Expr, Steps], set[str]],
 ) -> set[str]:
     name, arguments = call.name.removeprefix("core::"), call.args
     if name in _PASSING:
@@ -322,7 +355,7 @@ def _union(sets: Iterable[set[str]]) -> set[str]:
 
 
 def _chosen_members(
-    items: Iterable[tuple[Expr, Expr]], context: Context, steps: Steps
+    items: Iterable[tuple[Expr, Expr]], context: ExpressionContext, steps: Steps
 ) -> Iterator[Expr]:
     wanted = steps[0] if steps else None
     for key, member in items:
@@ -330,7 +363,7 @@ def _chosen_members(
             yield member
 
 
-def _steps_of(traversal: tree.Traversal, context: Context) -> Iterator[str | int | None]:
+def _steps_of(traversal: tree.Traversal, context: ExpressionContext) -> Iterator[str | int | None]:
     pending = list(traversal.steps)
     while pending:
         step = pending.pop(0)

@@ -342,7 +342,7 @@ class Packer:
         return need > Need.GUESSED or path not in self._uncommitted
 
     def _is_ignored(self, place: str, real: str, is_folder: bool) -> bool:
-        """The root's ignore file rules inside the root, and the repository's beside it."""
+        """Ask the root's ignore file about the root, and the repository's about the rest."""
         if is_above_root(place) or is_under(place, self._installed):
             return False
         if is_under(place, ["."]):

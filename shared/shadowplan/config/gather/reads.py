@@ -18,10 +18,9 @@ import msgspec
 
 from shadowplan.config.bundle import BundleFiles, is_above_root, is_under
 from shadowplan.config.gather.modules import Found
-from shadowplan.config.gather.outlines import HOLE, Context, ModuleScope, texts_in
+from shadowplan.config.gather.outlines import HOLE, ExpressionContext, ModuleScope, texts_in
 from shadowplan.config.gather.packer import Need, Packer
 from shadowplan.config.gather.survey import Site, is_file_function, json_blocks, survey_of
-from shadowplan.config.inputs import state_path
 from shadowplan.config.model import ResourceBlock
 from shadowplan.config.path_arguments import Role, may_be_path, words_of
 from shadowplan.config.reach import Reach
@@ -30,6 +29,7 @@ from shadowplan.language.syntax import AttributeNode, BlockNode, Body, Expr, par
 from shadowplan.language.syntax.body import DYNAMIC
 from shadowplan.language.syntax.embedded import expression_in
 from shadowplan.language.syntax.walk import children, walk
+from shadowplan.providers.backends.places import local_path
 from shadowplan.values.bridge import to_typed
 from shadowplan.values.language_value import DYNAMIC_VAL, Val
 from shadowplan.values.wire_value import plain
@@ -140,7 +140,7 @@ class Reads:
         return False
 
     def _visit_module(self, scope: ModuleScope) -> None:
-        module, context = scope.module, Context(scope)
+        module, context = scope.module, scope.context
         survey, at_root = survey_of(module.declared), module is self._root
         self._files.at_root = at_root
         for site in survey.sites:
@@ -153,7 +153,8 @@ class Reads:
             for expression, which in survey.loose_paths:
                 self._want(_folder_of(module) if which == "module" else ".", Need.GUESSED)
                 for outline in context.outlines(expression):
-                    self._guess_from_words(outline)
+                    for word in _words_leading_up(outline):
+                        self._guess(word)
         if not self._guessing:
             for resource in survey.remote_states:
                 self._read_states(resource, context)
@@ -161,7 +162,7 @@ class Reads:
             if self._matters(child):
                 self._visit_call(name, context)
 
-    def _visit_call(self, name: str, context: Context) -> None:
+    def _visit_call(self, name: str, context: ExpressionContext) -> None:
         scope = context.scope
         call, at_root = scope.module.declared.calls[name], scope.module is self._root
         instances = context.for_instances(call.repetition)
@@ -178,7 +179,9 @@ class Reads:
                     self._files.named.update(self._place_of(text) for text in texts)
             self._visit_module(scope.child(name, instance))
 
-    def _visit_body(self, site: Site, body: Body, context: Context, *, nested: bool) -> None:
+    def _visit_body(
+        self, site: Site, body: Body, context: ExpressionContext, *, nested: bool
+    ) -> None:
         for entry in body.entries():
             if isinstance(entry, AttributeNode):
                 self._visit_argument(site, entry, context, nested=nested)
@@ -188,7 +191,7 @@ class Reads:
                 self._visit_body(site, entry.body, context, nested=True)
 
     def _visit_argument(
-        self, site: Site, argument: AttributeNode, context: Context, *, nested: bool
+        self, site: Site, argument: AttributeNode, context: ExpressionContext, *, nested: bool
     ) -> None:
         if blocks := list(json_blocks(argument.expr)):
             for block in blocks:
@@ -200,7 +203,7 @@ class Reads:
             for outline in context.outlines(argument.expr):
                 self._hand_to_provider(outline, role, context.scope.module)
 
-    def _visit_dynamic(self, site: Site, block: BlockNode, context: Context) -> None:
+    def _visit_dynamic(self, site: Site, block: BlockNode, context: ExpressionContext) -> None:
         entries = block.body.entries()
         own = {entry.name: entry.expr for entry in entries if isinstance(entry, AttributeNode)}
         if "for_each" not in own:
@@ -216,7 +219,7 @@ class Reads:
                 elif entry.name == "content":
                     self._visit_argument(site, entry, turn, nested=True)
 
-    def _visit(self, expression: Expr, context: Context) -> None:
+    def _visit(self, expression: Expr, context: ExpressionContext) -> None:
         """Pack what each file function in the expression may read, in every turn of its loops."""
         if expression not in survey_of(context.scope.module.declared).reading:
             return
@@ -236,7 +239,7 @@ class Reads:
         for part in children(expression):
             self._visit(part, context)
 
-    def _visit_file_function(self, call: tree.CallExpr, context: Context) -> None:
+    def _visit_file_function(self, call: tree.CallExpr, context: ExpressionContext) -> None:
         name = call.name.removeprefix("core::")
         if not call.args:
             return
@@ -255,14 +258,14 @@ class Reads:
             if name == "templatefile":
                 self._visit_templates_at(place, context)
 
-    def _visit_templates_at(self, place: str | None, context: Context) -> None:
-        """A template that is not rendered yet may read files too."""
+    def _visit_templates_at(self, place: str | None, context: ExpressionContext) -> None:
+        """Pack what a template that cannot be rendered yet may read."""
         if place is None:
             self._want(".", Need.GUESSED)
         elif data := self._packer.files.get(place):
             self._visit_template(data.decode(errors="replace"), context)
 
-    def _visit_template(self, source: str, context: Context) -> None:
+    def _visit_template(self, source: str, context: ExpressionContext) -> None:
         if HOLE in source:
             self._lose(context.scope.module)
         elif "file" in source and source not in self._templates:
@@ -286,7 +289,7 @@ class Reads:
             # A program may read anything, most likely what lies beside it.
             self._packer.pack(".", Need.GUESSED)
             self._packer.pack(_folder_of(module), Need.GUESSED)
-            self._guess_from_words(outline, with_neighbours=True)
+            self._hand_to_program(outline)
         if not may_be_path(outline) or (role in ("run", "maybe") and outline.startswith(HOLE)):
             return
         if posixpath.isabs(outline) or outline.startswith("~"):
@@ -348,25 +351,28 @@ class Reads:
                     self._guess(text)
                     self._guess(f"{module.placed.folder}/{text}")
 
-    def _guess_from_words(self, outline: str, *, with_neighbours: bool = False) -> None:
-        for word in {outline, *words_of(outline)}:
-            if "../" in word:
-                self._guess(word, with_neighbours=with_neighbours)
+    def _hand_to_program(self, outline: str) -> None:
+        """Pack what a command line or a program's input names beside the root."""
+        for word in _words_leading_up(outline):
+            place = self._guess(word)
+            if place and HOLE not in word and not self._guessing:
+                self._want(place, Need.EXACT)
+            if place and os.path.isfile(self._packer.real(place)):
+                self._guess(posixpath.dirname(place))
 
-    def _guess(self, outline: str, *, with_neighbours: bool = False) -> None:
-        """Pack what a text names, if it is a path to something beside the root."""
+    def _guess(self, outline: str) -> str | None:
+        """Pack what a text names, and return its place, if it is something beside the root."""
         if not may_be_path(outline):
-            return
+            return None
         place = self._place_of(_known_folder(outline) if HOLE in outline else outline)
         real = self._packer.real(place)
         if is_above_root(place) or not os.path.exists(real):
-            return
+            return None
         self._files.trust(place)
         self._want(place, Need.GUESSED if self._packer.is_in_checkout(place) else self._need)
-        if with_neighbours and os.path.isfile(real):
-            self._guess(posixpath.dirname(place))
+        return place
 
-    def _read_states(self, resource: ResourceBlock, context: Context) -> None:
+    def _read_states(self, resource: ResourceBlock, context: ExpressionContext) -> None:
         """Keep the outputs of each local state file that `terraform_remote_state` names."""
         given = resource.body.just_attributes(Problems())
         for instance in context.for_instances(resource.repetition):
@@ -375,7 +381,7 @@ class Reads:
                 values[name] = plain(to_typed(instance.value(argument.expr)).value)
             config = values.get("config") or {}
             if values.get("backend") == "local" and isinstance(config, dict):
-                self._read_state(state_path(config, values.get("workspace") or "default"))
+                self._read_state(local_path(config, values.get("workspace") or "default"))
 
     def _read_state(self, path: str) -> None:
         if HOLE in path:
@@ -412,6 +418,10 @@ def _names_a_folder(text: str) -> bool:
     return "/" in text.strip("/") and may_be_path(text)
 
 
+def _words_leading_up(outline: str) -> set[str]:
+    return {word for word in (outline, *words_of(outline)) if "../" in word}
+
+
 def _known_folder(outline: str) -> str:
     return posixpath.dirname(outline.partition(HOLE)[0]) or "."
 
@@ -424,10 +434,10 @@ def _fixed_part(pattern: str) -> str:
     return pattern
 
 
-def _without_references(call: tree.CallExpr, context: Context) -> Context:
+def _without_references(call: tree.CallExpr, context: ExpressionContext) -> ExpressionContext:
     """Return a context in which each name is unknown, as a template's own variables are."""
     names = {node.name: DYNAMIC_VAL for node in walk(call) if isinstance(node, tree.Variable)}
-    return Context(context.scope, names)
+    return ExpressionContext(context.scope, names)
 
 
 def _surest_and_deepest(wanted: tuple[str, Need]) -> tuple[int, bool, int]:
