@@ -205,6 +205,13 @@ def test_provider_functions_and_a_keyed_provider_called_null(both):
     assert ours[0]["state"]["outputs"]["all"]["value"][0] == {"a": 1, "b": ["x2", {"c": None}]}
 
 
+def test_an_override_gives_a_provider_no_for_each(both):
+    step = hcl('provider "lab" { alias = "a" }\ndata "lab_lookup" "a" { provider = lab.a }')
+    step["config"]["hcl"]["override.tf"] = 'provider "lab" {\nalias = "a"\nfor_each = { k = 1 }\n}'
+    theirs, _ = both(step)
+    assert not theirs[0]["errors"]
+
+
 def test_a_provider_offers_a_function_once_it_is_configured(both):
     main = """
     resource "random_pet" "word" { prefix = "Hello" }

@@ -169,7 +169,10 @@ def _merge(
         schema = BodySchema(("depends_on",))
         given = Arguments(block.body.take(schema, problems)[0], problems)
         given.refuse("depends_on", "depends_on cannot be overridden. Change it where it stands.")
-        labelled[key] = replace(base, body=overridden(base.body, block.body, ("lifecycle",)))
+        body = block.body
+        if block.type == "provider":  # As in OpenTofu, an override's for_each has no effect.
+            body = body.take(BodySchema(("for_each",)), problems)[1]
+        labelled[key] = replace(base, body=overridden(base.body, body, ("lifecycle",)))
     elif overriding and (alias or block.type != "provider"):
         problems.add(block.span, _NO_BASE)
     else:
