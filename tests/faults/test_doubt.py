@@ -164,8 +164,8 @@ def test_a_late_update_does_not_undo_a_newer_one(rig):
     assert rig.store.head("s", A).state == before
 
 
-def test_a_bug_of_ours_after_the_call_leaves_a_doubt_and_not_silence(rig, sentry):
+def test_a_bug_of_ours_after_the_call_loses_no_answer_and_is_reported(rig, sentry):
     rig.worker(NEVER, constants={"shadowplan.fleet.jobs.applies._is_reported": None})
-    assert rig.outcome(rig.apply("s")) == ("failed", "unknown", 1)
-    assert rig.events("s")[-1].calls[-1].response["new_state"]
-    sentry.wait_for(lambda: kinds(sentry) == ["fault", "outcome-unknown"])
+    assert rig.outcome(rig.apply("s")) == ("succeeded", "in state", 1)
+    assert "its calls are not kept" in rig.events("s")[-1].failure
+    sentry.wait_for(lambda: kinds(sentry) == ["fault"])

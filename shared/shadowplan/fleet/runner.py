@@ -115,7 +115,7 @@ class Runner:
                 return None
             stays = time.monotonic() < turn_ends and not self.draining.is_set()
             then = queue if stays and ending.status != "postponed" else None
-            following = self.courier.deliver(lease, ending, head, then)
+            following = self.courier.deliver(lease, ending, head, then, self._on_fault)
         finally:
             self.held.pop(lease.token, None)
             self._large_jobs.release(lease)
@@ -146,7 +146,10 @@ class Runner:
                 return self._step(claim), None
             self._large_jobs.expect(claim.lease, running.abandoned)
             attempt = Attempt(running, self._run_of(claim), self._services)
-            return attempt.with_files(_JOBS[claim.job.operation](attempt)), attempt.head
+            ending = attempt.with_files(_JOBS[claim.job.operation](attempt))
+            for fault in attempt.faults:
+                self._on_fault(fault, claim.lease)
+            return ending, attempt.head
         except Exception as error:
             if not isinstance(error, _FORESEEN):
                 self._on_fault(error, claim.lease)

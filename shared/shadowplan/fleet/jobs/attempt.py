@@ -78,6 +78,7 @@ class Attempt:
         )
         self._record: JobEvent | None = None  # Of the last `perform`; no result if it raised.
         self._visits: list[Visit] = []
+        self.faults: list[Exception] = []  # Bugs of ours that the job has outlived.
 
     @property
     def head(self) -> Head:
@@ -182,6 +183,7 @@ class Attempt:
 
     def bare_ending(self, done: Performed, effect: Effect, error: Exception) -> Ending:
         """Return an ending that stores only the job's effect, since the full one raised."""
+        self.faults.append(error)
         lease = self.claim.lease
         closed: dict[str, Intent | None] = dict.fromkeys(self._intents.open)
         event = JobEvent(run=lease.run, effect=replace(effect, intents=effect.intents | closed))
@@ -261,6 +263,7 @@ class Attempt:
                 calls=tuple(digests.journal_call(call, schema, keyring) for call in calls),
             )
         except Exception as error:
+            self.faults.append(error)
             return JobEvent(run=run, failure=unrecorded(error, self.claim.lease))
 
 

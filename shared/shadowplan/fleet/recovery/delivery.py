@@ -11,6 +11,7 @@ If the claim was lost, the answer is late:
 import logging
 import os
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -48,11 +49,17 @@ class Courier:
         return bool(self._in_memory)
 
     def deliver(
-        self, lease: Lease, ending: Ending, head: Head | None, then: str | None
+        self,
+        lease: Lease,
+        ending: Ending,
+        head: Head | None,
+        then: str | None,
+        on_fault: Callable[[Exception, Lease], None],
     ) -> Claim | None:
         """Store a job's ending, or keep it for later, and return the next claim if there is one.
 
-        `then` is the queue from which to claim the run's next job.
+        `then` is the queue from which to claim the run's next job. `on_fault` is told if a bug
+        of ours keeps the whole ending from being stored.
         """
         try:
             try:
@@ -61,6 +68,7 @@ class Courier:
                 if isinstance(error, RedisError | ShadowplanError) or not ending.intended:
                     raise
                 ending = only_effects(ending, lease, error)
+                on_fault(error, lease)
                 return self._end(lease, ending, None, then)
         except Exception as error:
             if ending.intended:
