@@ -165,6 +165,7 @@ def test_a_late_update_does_not_undo_a_newer_one(rig):
 
 
 def test_a_bug_of_ours_after_the_call_loses_no_answer_and_is_reported(rig, sentry):
+    rig.replays_clean = False  # The job is stored without its calls.
     rig.worker(NEVER, constants={"shadowplan.fleet.jobs.applies._is_reported": None})
     assert rig.outcome(rig.apply("s")) == ("succeeded", "in state", 1)
     assert "its calls are not kept" in rig.events("s")[-1].failure
