@@ -5,7 +5,7 @@ from dataclasses import replace
 from shadowplan.addresses import ROOT, ModulePath
 from shadowplan.config.blocks.declared import Declarations, read_folder
 from shadowplan.config.bundle import LOCK_FILE, Bundle
-from shadowplan.config.linking.graph import Graph
+from shadowplan.config.linking.graph import DependencyGraph
 from shadowplan.config.linking.providers import ProviderLinker
 from shadowplan.config.linking.refactoring import link_refactoring
 from shadowplan.config.linking.uses import uses_in
@@ -50,7 +50,7 @@ def load_config(bundle: Bundle, shown: str = "") -> Config:
     linker.report_used_blocks()
     link_refactoring(config, declared, problems)
     if all(modules[path].children.keys() == declared[path].calls.keys() for path in modules):
-        Graph(config, declared, problems).link()
+        DependencyGraph(config, declared, problems).link()
     for output in root.outputs.values():
         if output.ephemeral:
             problems.add(output.span, "The root module's outputs are stored, so none is ephemeral.")

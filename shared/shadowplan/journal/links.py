@@ -88,7 +88,7 @@ class Graph:
 
     @cached_property
     def readers(self) -> dict[str, dict[str, list[Read]]]:
-        """Every link, by its source and then by its reader."""
+        """Return every link, by its source and then by its reader."""
         for name, sealed in self._redis.hscan_iter(LINKS, count=1000):
             with suppress(RecordError, WrongKeyError):
                 self._links[name.decode()] = self._opened(name.decode(), sealed)

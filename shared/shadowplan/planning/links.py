@@ -131,7 +131,7 @@ def _members(dynamic: object) -> Mapping[str, Any]:
 
 
 def _digests(values: Mapping[str, Any]) -> dict[str, str]:
-    """A null output is left out, as it is from a state file."""
+    """Return a digest of each value. A null one is left out, as it is from a state file."""
     return {
         name: hashlib.sha256(ascii(_canonical(value)).encode()).hexdigest()[:24]
         for name, value in values.items()

@@ -115,7 +115,8 @@ def _automatic_names(folder: Path) -> list[str]:
     names = listed(folder)
     first = [f"terraform.tfvars{ending}" for ending in _ENDINGS]
     endings = tuple(f".auto.tfvars{ending}" for ending in _ENDINGS)
-    return [name for name in first if name in names] + [n for n in names if n.endswith(endings)]
+    automatic = [name for name in names if name.endswith(endings)]
+    return [name for name in first if name in names] + automatic
 
 
 def as_json(value: object, subject: str, problems: Problems) -> str:

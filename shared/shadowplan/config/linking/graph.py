@@ -44,7 +44,7 @@ class _Reach(NamedTuple):
 _NOTHING = _Reach()
 
 
-class Graph:
+class DependencyGraph:
     def __init__(
         self, config: Config, declared: Mapping[ModulePath, Declarations], problems: Problems
     ) -> None:

@@ -13,11 +13,13 @@ from shadowplan.config.inputs import Sources, unpack_sources
 from shadowplan.config.merging import ProposedInputs, VariablesInDoubtError, merge_variables
 from shadowplan.config.model import Config
 from shadowplan.errors import HeldError
+from shadowplan.fleet.drift.store import Drifted, drift_of
 from shadowplan.fleet.rollouts.model import Instructions, Rollout
 from shadowplan.fleet.steps.staleness import stored_version
+from shadowplan.journal.links import Graph
 from shadowplan.journal.stacks import StackRecord
 from shadowplan.journal.store import Journal
-from shadowplan.lifecycle.jobs import REPLACEMENTS
+from shadowplan.lifecycle.jobs import REPLACEMENTS, Change
 from shadowplan.planning.model import Planned
 from shadowplan.planning.updates import updated_paths
 
@@ -69,15 +71,20 @@ def standing(record: StackRecord | None) -> str:
     return f"{stored_version(record)} {record is not None and record.is_applied_whole}"
 
 
-def is_mended(rollout: Rollout, stack: str, record: StackRecord | None) -> bool:
+def is_mended(rollout: Rollout, stack: str, record: StackRecord | None, graph: Graph) -> bool:
     """Return whether a stack that the roll-out left behind has since been seen to.
 
-    That is so once it is gone, or has been applied whole with the roll-out's files or newer ones.
+    That is so once it is gone, or has been applied whole with the roll-out's files or newer ones
+    and is not behind the stacks that it reads.
     """
     entry = rollout.stacks[stack]
     if record is None:
         return entry.left_version != standing(None)
-    if not record.is_applied_whole or standing(record) == entry.left_version:
+    if not record.is_applied_whole or graph.behind(stack):
+        return False
+    if entry.only_if_behind or not rollout.bundle:
+        return True
+    if standing(record) == entry.left_version:
         return False
     bundle = unpack_sources(record.sources).bundle
     return record.destroyed or bundle == rollout.bundle or bundle != entry.left_bundle
@@ -86,7 +93,15 @@ def is_mended(rollout: Rollout, stack: str, record: StackRecord | None) -> bool:
 def reasons_to_hold_plan(
     stack: str, planned: Iterable[Planned], instructions: Instructions, journal: Journal
 ) -> list[str]:
-    """Return what the plan would do that is not allowed, or that the preview did not show."""
+    """Return what the plan would do that is not allowed, or that the preview did not show.
+
+    A preview does not show what a stack owes to its own files, or to outputs that have changed.
+    Such a plan may do more than was shown, unless that would undo drift.
+    """
+    may_do_more = instructions.proposal is None or bool(Graph(journal).behind(stack))
+    known_drift = (
+        {found.address: found for found in drift_of(journal, stack)} if may_do_more else {}
+    )
     reasons = set()
     for job in planned:
         address = parse_address(job.address)
@@ -96,12 +111,25 @@ def reasons_to_hold_plan(
         if action in _NEEDS_ALLOWING and action not in instructions.allowed:
             done = _NEEDS_ALLOWING[action]
             reasons.add(f"{address.config} would be {done}, and that is not allowed")
-        elif unseen := _unseen(job, action, instructions.shown.get(stack, {}), journal):
+            continue
+        unseen = _unseen(job, action, instructions.shown.get(stack, {}), journal)
+        if unseen and not may_do_more:
             reason = f"the preview did not show the {action} of {unseen}"
             if stack in instructions.uncovered:
                 reason += f", as {instructions.uncovered[stack]}"
             reasons.add(reason)
+        elif unseen and _undoes_drift(job, known_drift.get(job.address), journal):
+            reasons.add(f"{address.config} has drifted, and the {action} would undo that")
     return sorted(reasons)
+
+
+def _undoes_drift(job: Planned, known: Drifted | None, journal: Journal) -> bool:
+    """Return whether the change touches drift that this plan or an earlier run has found."""
+    drift = job.result.drift
+    if job.action == "create":
+        return drift is not None or (known is not None and known.gone)
+    drifted = _attributes(drift, job, journal) | set(known.attributes if known else ())
+    return not drifted.isdisjoint(_attributes(job.result.change, job, journal))
 
 
 def _has_only_outputs(record: StackRecord, config: Config) -> bool:
@@ -115,10 +143,16 @@ def _unseen(job: Planned, action: str, shown: dict[str, tuple[str, ...]], journa
     previewed = shown.get(job.address, ())
     if previewed[:1] != (action,):
         return resource
-    change = job.result.change
-    if action != "update" or change is None:
+    if action != "update":
         return ""
+    attributes = _attributes(job.result.change, job, journal).difference(previewed[1:])
+    return f"{resource}.{min(attributes)}" if attributes else ""
+
+
+def _attributes(change: Change | None, job: Planned, journal: Journal) -> set[str]:
+    """Return the names of the attributes that a change or a drift alters."""
+    if change is None:
+        return set()
     decode = journal.schema(job.schema).codec.decode
     paths = updated_paths(change, decode(change.before.value), decode(change.after.value))
-    attributes = {str(path[0]) for path in paths if path}.difference(previewed[1:])
-    return f"{resource}.{min(attributes)}" if attributes else ""
+    return {str(path[0]) for path in paths if path}

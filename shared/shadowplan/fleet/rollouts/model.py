@@ -32,6 +32,9 @@ class StackEntry(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     status: StackStatus = "waiting"
     reasons: list[str] = []  # Why it is held or has failed.
+    reads: list[str] = []  # The roll-out's stacks that it reads. They go first.
+    only_if_behind: bool = False  # It has the files, so only its sources can give it work.
+    blocked_by: str = ""  # The stack that it reads, and that was held or failed.
     run: str = ""  # Its last run. It is empty until the run of its present status is submitted.
     plan_id: str = ""
     attempts: int = 0  # How many of its plans went stale before they were applied.

@@ -9,6 +9,7 @@ from shadowplan.fleet.queue.workers import WorkerInfo, live_workers
 from shadowplan.fleet.rollouts.holds import is_mended
 from shadowplan.fleet.rollouts.model import Rollout
 from shadowplan.fleet.rollouts.store import RolloutStore
+from shadowplan.journal.links import Graph
 from shadowplan.journal.stacks import read_stack_record
 from shadowplan.journal.store import Journal
 
@@ -94,7 +95,7 @@ def describe(
         elif entry.status == "already":
             status.already.append(name)
         elif entry.status == "held":
-            status.held[name] = entry.reasons
+            status.held[name] = entry.reasons or [_blocked(rollout, entry.blocked_by, sees)]
         elif entry.status == "failed":
             status.failed[name] = entry.reasons
         else:
@@ -126,6 +127,11 @@ def _state(rollout: Rollout, workers: Iterable[WorkerInfo]) -> RolloutState:
     return "held" if rollout.named("held") else "done"
 
 
+def _blocked(rollout: Rollout, source: str, sees: Callable[[str], bool]) -> str:
+    outcome = "failed" if rollout.stacks[source].status == "failed" else "was held"
+    return f"it reads {source if sees(source) else 'another stack'}, which {outcome}"
+
+
 def _left_behind(status: RolloutStatus) -> list[str]:
     is_over = not status.is_open and status.status != "previewed"
     return [*status.failed, *status.held, *(status.waiting if is_over else ())]
@@ -134,9 +140,11 @@ def _left_behind(status: RolloutStatus) -> list[str]:
 def _note_mended(
     journal: Journal, rollout: Rollout, status: RolloutStatus, taken_later: set[str]
 ) -> None:
-    """A stack that a later roll-out has taken on is that one's to report."""
-    left_behind = _left_behind(status)
+    """Fill in the mended stacks. A later roll-out reports on those that it has taken on."""
+    left_behind, graph = _left_behind(status), Graph(journal)
     for stack in left_behind:
-        if stack in taken_later or is_mended(rollout, stack, read_stack_record(journal, stack)):
+        if stack in taken_later or is_mended(
+            rollout, stack, read_stack_record(journal, stack), graph
+        ):
             status.mended.append(stack)
     status.needs_attention = status.status == "stalled" or len(status.mended) < len(left_behind)

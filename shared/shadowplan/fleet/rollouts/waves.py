@@ -19,6 +19,7 @@ from shadowplan.fleet.rollouts.holds import reasons_to_hold_plan, standing
 from shadowplan.fleet.rollouts.model import Instructions, Rollout, StackStatus, Stage
 from shadowplan.fleet.rollouts.store import RolloutStore
 from shadowplan.journal.bundles import touch_bundle
+from shadowplan.journal.links import Graph
 from shadowplan.journal.stacks import StackRecord, read_stack_record
 from shadowplan.journal.store import Journal
 
@@ -61,6 +62,7 @@ class Waves:
             return
         for stack, run in zip(self._in_flight, runs, strict=True):
             self._take_outcome(stack, run, is_cancelling)
+        self._hold_readers()
         if is_cancelling and rollout.named("waiting", "planned"):
             end_rollout(self._journal, rollout, "cancelled")
         elif rollout.named("failed") or not self._begin_next_step():
@@ -84,9 +86,32 @@ class Waves:
         return bool(stacks)
 
     def _next_wave(self) -> list[str]:
+        """Return the next stacks whose sources are done, and pass over those with nothing to do."""
+        stacks, graph = self.rollout.stacks, Graph(self._journal)
         applied, canary = len(self.rollout.named("applied")), self._instructions.canary
         size = canary - applied if applied < canary else min(applied + 1, _LARGEST_WAVE)
-        return self.rollout.named("waiting")[:size]
+        wave: list[str] = []
+        for stack in self.rollout.named("waiting"):
+            entry = stacks[stack]
+            if any(stacks[source].status == "waiting" for source in entry.reads):
+                continue
+            if entry.only_if_behind and not graph.behind(stack):
+                entry.status = "already"
+            elif len(wave) < size:
+                wave.append(stack)
+            else:
+                break
+        return wave
+
+    def _hold_readers(self) -> None:
+        """Hold each stack that reads one that was held or failed, and so on downstream."""
+        stacks = self.rollout.stacks
+        for stack in self.rollout.named("waiting"):
+            for source in stacks[stack].reads:
+                if stacks[source].status in ("held", "failed"):
+                    self._give_up(stack, "held", [])
+                    stacks[stack].blocked_by = source
+                    break
 
     def _submit_runs(self) -> None:
         rollout = self.rollout

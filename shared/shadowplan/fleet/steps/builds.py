@@ -21,20 +21,29 @@ def choose_builds(
     *,
     upgrade: bool,
 ) -> dict[str, Build]:
-    """The lock file's, else those last applied with, else those that most stacks use."""
-    used = config.used_sources()
-    used |= {short_source(state.provider.source) for state in states.values() if state.provider}
-    last = {
-        s.applied.subject.source: s.applied.subject.version for s in states.values() if s.applied
-    }
-    last = {} if upgrade else last | (record.versions if record else {})
+    """Return the build of each provider that the files or the state use, by its source.
+
+    The lock file decides. Without one, the stack keeps the version that it was last applied with,
+    and a new provider starts on the version that most stacks use.
+    """
+    used = set(config.used_sources())
+    last_applied: dict[str, str] = {}
+    for state in states.values():
+        if state.provider:
+            used.add(short_source(state.provider.source))
+        if state.applied:
+            last_applied[state.applied.subject.source] = state.applied.subject.version
+    if record:
+        last_applied |= record.versions
 
     def choose(source: str) -> Build:
         constraint = config.constraint(source)
         if (lock := config.locks.get(source)) and not catalog.is_python(source):
             return locked_build(catalog, source, lock.version, lock.hashes, constraint)
-        if source in last or upgrade:
-            return catalog.find(source, constraint, last.get(source, ""))
+        if upgrade:
+            return catalog.find(source, constraint)
+        if source in last_applied:
+            return catalog.find(source, constraint, last_applied[source])
         return usual_build(journal, catalog, source, constraint)
 
     return {source: choose(source) for source in sorted(used)}

@@ -52,7 +52,7 @@ def edit_ending(journal: Journal, run: str, request: Request, record: StackRecor
     stack = request.stack
     known = [address for address, _ in journal.sealed_states(stack)]
     addresses = sorted(
-        {one for target in request.targets for one in _matches(request, target, known)}
+        {address for target in request.targets for address in _matches(request, target, known)}
     )
     appends = [
         _append(run, stack, address, head, *_edited(request, address, head.state))
@@ -64,28 +64,31 @@ def edit_ending(journal: Journal, run: str, request: Request, record: StackRecor
 def appends_of(
     journal: Journal, run: str, stack: str, edits: Callable[[ReadStates], Iterable[Edit]]
 ) -> tuple[Append, ...]:
-    """Each follows the very head that its edit was made from."""
+    """Turn edits into appends, each of which follows the head that its edit was made from."""
     heads: dict[str, Head] = {}
 
     def read(addresses: Sequence[str]) -> list[InstanceState]:
         heads.update(zip(addresses, journal.heads(stack, addresses), strict=True))
         return [heads[address].state for address in addresses]
 
-    return tuple(
-        _append(run, stack, a, heads[a], reason, effect) for a, reason, effect in edits(read)
-    )
+    appends = []
+    for address, reason, effect in edits(read):
+        appends.append(_append(run, stack, address, heads[address], reason, effect))
+    return tuple(appends)
 
 
 def record_writes(journal: Journal, stack: str, record: StackRecord) -> tuple[Write, ...]:
+    """Return the writes that store a stack's record, and the copy of it that shadows read."""
     own = partition_of(stack).stack_records, stack, journal.keyring.seal(record, stack)
     return own, files_write(journal, stack, StackFiles.of(record))
 
 
 def _matches(request: Request, target: str, known: list[str]) -> list[str]:
-    """Only `state rm` takes a resource or a module to mean all that is in it."""
+    """Return the instances that a target names. Only `state rm` may name many at once."""
     found = [target] if target in known else []
     if request.kind == "remove":
-        found = [one for one in known if parse_endpoint(target).contains(parse_address(one))]
+        endpoint = parse_endpoint(target)
+        found = [address for address in known if endpoint.contains(parse_address(address))]
     if not found:
         raise InputError(
             f"The state of {request.stack} holds no {target}."
@@ -129,15 +132,19 @@ def _push(journal: Journal, run: str, request: Request, record: StackRecord | No
     pushed = read_state(request.state_file, name)
     present = dict(journal.states(stack))
     _check_push(request, pushed, present, record, journal.serial(stack))
-    arriving = {str(one.address): one for one in pushed.instances}
+    arriving = {str(instance.address): instance for instance in pushed.instances}
     addresses = sorted(arriving.keys() | present.keys())
     appends, changes = [], 0
     for address, head in zip(addresses, journal.heads(stack, addresses), strict=True):
         effect = emptied(head.state)
-        if one := arriving.get(address):
-            objects = {**one.deposed, **({CURRENT: one.current} if one.current else {})}
-            effect = Effect(objects=effect.objects | objects, provider=one.provider)
-        changes += {k: v for k, v in effect.objects.items() if v} != head.state.objects
+        objects: dict[str, StoredObject] = {}
+        if instance := arriving.get(address):
+            objects = dict(instance.deposed)
+            if instance.current:
+                objects[CURRENT] = instance.current
+            effect = Effect(objects=effect.objects | objects, provider=instance.provider)
+        if objects != head.state.objects:
+            changes += 1
         appends.append(_append(run, stack, address, head, "state push", effect))
     record = replace(
         record or StackRecord(),
@@ -188,6 +195,7 @@ def _check_push(
     record: StackRecord | None,
     serial: int,
 ) -> None:
+    """Raise if the push could lose something that the stack holds."""
     name, stack = request.state_file_name, request.stack
     if doubted := [address for address, state in present.items() if state.open_creates]:
         raise InputError(f"The outcome of {some_of(doubted)} is unknown. Resolve that first.")
@@ -205,20 +213,22 @@ def _check_push(
             f"{name} has the same serial as {stack}, but differs in {some_of(altered)}. Nothing "
             "was pushed. If you edited it, raise its serial; or overwrite with --force."
         )
-    if left_out := present.keys() - {str(one.address) for one in pushed.instances}:
+    if left_out := present.keys() - {str(instance.address) for instance in pushed.instances}:
         raise InputError(f"{name} lacks {some_of(left_out)}, which {stack} holds. {advice}")
 
 
 def _altered(pushed: StateFile, present: Mapping[str, InstanceState]) -> list[str]:
+    """Return the managed instances whose object the file has otherwise than the stack."""
+
     def content(stored: StoredObject | None) -> object:
         return stored and (exact_json.loads(stored.attributes or b"null"), stored.tainted)
 
-    return [
-        str(one.address)
-        for one in pushed.instances
-        if one.address.mode == "managed"
-        if content(one.current) != content(present.get(str(one.address), InstanceState()).current)
-    ]
+    altered = []
+    for instance in pushed.instances:
+        ours = present.get(str(instance.address), InstanceState()).current
+        if instance.address.mode == "managed" and content(instance.current) != content(ours):
+            altered.append(str(instance.address))
+    return altered
 
 
 def _append(run: str, stack: str, address: str, head: Head, reason: str, effect: Effect) -> Append:

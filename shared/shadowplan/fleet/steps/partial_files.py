@@ -17,18 +17,18 @@ from shadowplan.wording import some_of
 
 
 def check_asked_for(context: Context, planned: Iterable[Planned]) -> None:
+    """Raise if a run that brought no files would apply a part of them that nobody has agreed to."""
     allowed, request = context.applied_only_to, context.request
     if allowed is None or request.destroy:
         return
-    unasked = {
-        one.address
-        for one in planned
-        if (one.action != "no-op" or one.moved_from)
-        and parse_address(one.address).mode == "managed"
-        and not any(
-            parse_endpoint(target).contains(parse_address(one.address)) for target in allowed
-        )
-    }
+    targets = [parse_endpoint(target) for target in allowed]
+    unasked = set()
+    for job in planned:
+        address = parse_address(job.address)
+        changes = job.action != "no-op" or job.moved_from
+        is_targeted = any(target.contains(address) for target in targets)
+        if changes and address.mode == "managed" and not is_targeted:
+            unasked.add(job.address)
     if unasked:
         used = f"applied only to {some_of(allowed)}" if allowed else "never applied in full"
         raise InputError(
@@ -39,7 +39,7 @@ def check_asked_for(context: Context, planned: Iterable[Planned]) -> None:
 
 
 def applied_only_to(context: Context, record: StackRecord) -> tuple[str, ...] | None:
-    """What the record is to say once it holds this run's files."""
+    """Return the targets that this run's files have been applied to, or None if that is all."""
     request = context.request
     importing = request.kind == "import"
     if not request.is_partial and not importing:
@@ -51,4 +51,5 @@ def applied_only_to(context: Context, record: StackRecord) -> tuple[str, ...] | 
 
 
 def has_inputs(record: StackRecord, sources: bytes) -> bool:
+    """Return whether the stack has stored exactly these files and variables."""
     return unpack_sources(record.sources).inputs == unpack_sources(sources).inputs

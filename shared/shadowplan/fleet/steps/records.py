@@ -14,7 +14,7 @@ from shadowplan.lifecycle.jobs import Marked
 from shadowplan.planning.cited_schemas import cite
 from shadowplan.planning.model import Gate, JobId, Planned, SavedPlan
 from shadowplan.planning.records import IN_ITS_JOB, PhaseRecord
-from shadowplan.records.events import CURRENT, RUNS, Applied, InstanceState, RunEvent
+from shadowplan.records.events import CURRENT, RUNS, InstanceState, RunEvent
 
 
 def first_phase_record(
@@ -24,23 +24,18 @@ def first_phase_record(
     secrets: tuple[str, ...],
     **fields: Any,
 ) -> Append:
+    """Return the record of a plan, a refresh or an import. `fields` go into it as they are."""
     gates = run.runs.gates(run.id)
-    ran = {*planned, *(job for job in _opened(gates, errors) if job.startswith("refresh:"))}
-    states = dict(run.journal.states(run.name))
-    for job in map(JobId.parse, ran):
-        address = run.context.moved_from.get(job.address, job.address)
-        state, found = states.get(address), planned.get(str(job))
-        if found and found.result.object is None and job.operation == "refresh":
-            state = state or InstanceState(provider=found.provider)
-        if state and (job.slot in state.objects or job.operation == "refresh"):
-            states[address] = replace(state, objects=state.objects | {job.slot: IN_ITS_JOB})
-    if run.basis.goal.mode == "refresh":
-        states = {address: _as_read(state) for address, state in states.items()}
+    refreshed = [job for job in _jobs_that_ran(gates, errors) if job.startswith("refresh:")]
+    ran = {*planned, *refreshed}
+    states = _states_before(run, ran, planned)
     if run.basis.goal.mode == "import" and not errors:
         states.pop(run.request.targets[0], None)
-    stored = {
-        (one.provider.source, *parse_address(a)[:2]) for a, one in states.items() if one.provider
-    }
+    stored_types = set()
+    for written, state in states.items():
+        if state.provider:
+            address = parse_address(written)
+            stored_types.add((state.provider.source, address.mode, address.type))
     return _append(
         run,
         gates,
@@ -49,16 +44,17 @@ def first_phase_record(
         secrets,
         sources=run.sources,
         builds=run.context.builds,
-        schemas=cite(run.config, stored, run.world.schemas, run.journal.put_schema),
-        states={address: _bare(one, run.request.kind) for address, one in states.items()},
-        held=frozenset(one.job for one in errors if one.status == "held"),
-        planned={job: (one.provider, one.settled) for job, one in planned.items()},
+        schemas=cite(run.config, stored_types, run.world.schemas, run.journal.put_schema),
+        states={address: _trimmed(state, run.request.kind) for address, state in states.items()},
+        held=frozenset(report.job for report in errors if report.status == "held"),
+        planned={job: (result.provider, result.settled) for job, result in planned.items()},
         has_hooks=run.world.has_hooks,
         **fields,
     )
 
 
 def apply_record(run: OpenRun, plan: SavedPlan, errors: list[JobReport], **fields: Any) -> Append:
+    """Return the record of an apply's own phase, which cites the record of its plan."""
     return _append(
         run, run.runs.gates(run.id), (), errors, plan.secrets, plan=plan.record, **fields
     )
@@ -72,16 +68,16 @@ def _append(
     secrets: tuple[str, ...],
     **fields: Any,
 ) -> Append:
-    jobs = map(
-        JobId.parse, {*ran, *(job for gate in gates for job in gate.jobs), *(e.job for e in errors)}
-    )
+    failed = frozenset(report.job for report in errors)
+    laid_out = [job for gate in gates for job in gate.jobs]
+    jobs = [JobId.parse(job) for job in {*ran, *laid_out, *failed}]
     addresses = list({job.address for job in jobs if job.operation != "expand" and job.address})
     *heads, own = run.journal.head_numbers(run.name, [*addresses, RUNS])
     record = PhaseRecord(
         goal=run.basis.goal,
         gates=gates,
         heads=dict(zip(addresses, heads, strict=True)),
-        failed=frozenset(one.job for one in errors),
+        failed=failed,
         answers=run.runs.answers(run.id),
         **fields,
     )
@@ -89,8 +85,26 @@ def _append(
     return Append(stack=run.name, address=RUNS, event=event, since=own)
 
 
-def _opened(gates: list[Gate], errors: list[JobReport]) -> Iterable[str]:
-    failed = {one.job for one in errors}
+def _states_before(
+    run: OpenRun, ran: Iterable[str], planned: Mapping[str, Planned]
+) -> dict[str, InstanceState]:
+    """Return the stack's state, with a marker for each object that a job's own event holds."""
+    states = dict(run.journal.states(run.name))
+    for job in map(JobId.parse, ran):
+        address = run.context.moved_from.get(job.address, job.address)
+        state, found = states.get(address), planned.get(str(job))
+        if found and found.result.object is None and job.operation == "refresh":
+            state = state or InstanceState(provider=found.provider)
+        if state and (job.slot in state.objects or job.operation == "refresh"):
+            states[address] = replace(state, objects=state.objects | {job.slot: IN_ITS_JOB})
+    if run.basis.goal.mode == "refresh":
+        return {address: _as_read(state) for address, state in states.items()}
+    return states
+
+
+def _jobs_that_ran(gates: list[Gate], errors: list[JobReport]) -> Iterable[str]:
+    """Yield the jobs that succeeded: those that did not fail, and waited for none that did."""
+    failed = {report.job for report in errors}
     stopped = {number for number, gate in enumerate(gates) if not failed.isdisjoint(gate.jobs)}
     for number, gate in enumerate(gates):  # In a first phase, each comes after those it waits for.
         if stopped.isdisjoint(gate.after):
@@ -100,17 +114,19 @@ def _opened(gates: list[Gate], errors: list[JobReport]) -> Iterable[str]:
 
 
 def _as_read(state: InstanceState) -> InstanceState:
-    """A refresh reads all of an instance's objects. Any other came with a late answer since."""
-    read = {slot: one for slot, one in state.objects.items() if one == IN_ITS_JOB}
+    """Keep the objects that a refresh has read. Any other came with a late answer since."""
+    read = {slot: stored for slot, stored in state.objects.items() if stored == IN_ITS_JOB}
     return replace(state, objects=read) if read else state
 
 
-def _bare(state: InstanceState, kind: str) -> InstanceState:
-    """Of what it was applied with, the planner asks only whether a refresh has a config."""
-    applied: Applied | None = (
-        state.applied if kind == "refresh" and state.objects.get(CURRENT) else None
-    )
-    applied = applied and replace(applied, config=applied.config and Marked())
+def _trimmed(state: InstanceState, kind: str) -> InstanceState:
+    """Leave out what the planner does not read.
+
+    Of the config that was last applied, it asks only whether there is one, and only in a refresh.
+    """
+    applied = None
+    if kind == "refresh" and state.applied and state.objects.get(CURRENT):
+        applied = replace(state.applied, config=state.applied.config and Marked())
     return InstanceState(
         objects=state.objects, intents=state.intents, provider=state.provider, applied=applied
     )

@@ -20,7 +20,7 @@ _Uses = Counter[tuple[str, str, bool]]  # By source, version and whether the sta
 
 
 def usual_build(journal: Journal, catalog: Catalog, source: str, constraint: str) -> Build:
-    """Of the installed versions that the constraint allows, the one that most stacks use."""
+    """Return the version that most stacks use, of those that are installed and allowed."""
     newest = catalog.find(source, constraint)
     others = f"{constraint}, != {newest.version}" if constraint.strip() else f"!= {newest.version}"
     if catalog.is_python(source) or not catalog.has(source, others):

@@ -13,28 +13,30 @@ from shadowplan.planning.tasks.messages import error_of
 
 
 def check_deletes(run: OpenRun, planned: Iterable[Planned]) -> bool:
-    """Raises if the policies cap them. Whether there are any."""
-    going = (
-        parse_address(one.address) for one in planned if one.action in ("delete", *REPLACEMENTS)
-    )
-    deleted = [address.type for address in going if address.mode == "managed"]
-    check_delete_cap(run.plugins.rules.policies, run.name, deleted)
-    return bool(deleted)
+    """Return whether the plan deletes or replaces anything, and raise if a policy caps that."""
+    deleted_types = []
+    for job in planned:
+        if job.action in ("delete", *REPLACEMENTS):
+            address = parse_address(job.address)
+            if address.mode == "managed":
+                deleted_types.append(address.type)
+    check_delete_cap(run.plugins.rules.policies, run.name, deleted_types)
+    return bool(deleted_types)
 
 
 def first_veto(run: OpenRun, planned: Collection[Planned]) -> JobReport | None:
+    """Put a destructive plan's changes to the worker's rules, and report the first refusal."""
     plugins = run.plugins
-    if not (plugins.hooks or plugins.rules.customizers or plugins.rules.policies):
+    has_rules = plugins.hooks or plugins.rules.customizers or plugins.rules.policies
+    if not has_rules or not check_deletes(run, planned):
         return None
-    changing = (
-        (one for one in planned if one.action != "no-op") if check_deletes(run, planned) else ()
-    )
-    for one in sorted(changing, key=lambda one: one.address):
-        subject = run.basis.subject(one.provider, parse_address(one.address))
+    changing = [job for job in planned if job.action != "no-op"]
+    for job in sorted(changing, key=lambda job: job.address):
+        subject = run.basis.subject(job.provider, parse_address(job.address))
         # A deposed object is the remains of a replacement that was already allowed.
-        if one.result.change and not one.slot and subject.mode == "managed":
-            schema = run.journal.schema(one.schema)
-            result = review(subject, one.result.change, schema, plugins.rules, plugins.hooks)
-            if error := error_of(one.address, result, schema):
-                return failure_report(str(JobId("diff", "", one.address)), error)
+        if job.result.change and not job.slot and subject.mode == "managed":
+            schema = run.journal.schema(job.schema)
+            result = review(subject, job.result.change, schema, plugins.rules, plugins.hooks)
+            if error := error_of(job.address, result, schema):
+                return failure_report(str(JobId("diff", "", job.address)), error)
     return None
