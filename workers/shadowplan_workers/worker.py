@@ -26,6 +26,7 @@ from shadowplan.fleet.runner import Post, Runner
 from shadowplan.fleet.slow_jobs import SlowJobs
 from shadowplan.journal.failures import NoPermissionError, OutOfMemoryError, RedisError, explain
 from shadowplan.journal.keys import instance_id
+from shadowplan.journal.links import link_earlier_stacks
 from shadowplan.journal.store import Journal
 from shadowplan.planning.model import JobId
 from shadowplan.upkeep.retention import maintain
@@ -211,6 +212,7 @@ class Worker:
             self._runner.broker.drop([own_queue(one) for one in forget_dead_workers(self._journal)])
             maintain(self._access)
             forget_old_rollouts(self._access.journal)
+            link_earlier_stacks(self._access.journal)
 
     def _alert_on_stuck(self) -> None:
         self._slow_jobs.alert(self._runner.held.copy().values())

@@ -128,6 +128,7 @@ class Client:
         template: str | None = None,
         exclude: Iterable[str] = (),
         from_run: str | None = None,
+        force: bool = False,
         idempotency_key: str | None = None,
         message: str = "",
     ) -> Run:
@@ -149,6 +150,7 @@ class Client:
             max_age=max_age,
             template=template,
             exclude=_as_tuple(exclude),
+            force=force,
             idempotency_key=idempotency_key,
             message=message,
         )
@@ -187,10 +189,14 @@ class Client:
         targets: Iterable[str] | None = None,
         template: str | None = None,
         exclude: Iterable[str] = (),
+        force: bool = False,
         idempotency_key: str | None = None,
         message: str = "",
     ) -> Run:
-        """Plan and apply the destruction of everything in the stack, or of the targets."""
+        """Plan and apply the destruction of everything in the stack, or of the targets.
+
+        A stack that others read is destroyed only with `force`.
+        """
         return self._start(
             "destroy",
             stack,
@@ -199,6 +205,7 @@ class Client:
             targets=_optional_tuple(targets),
             template=template,
             exclude=_as_tuple(exclude),
+            force=force,
             idempotency_key=idempotency_key,
             message=message,
         )
@@ -411,9 +418,9 @@ class Client:
         session = self._session()
         return session.call(GetDrift(session.stack_name(stack))).drift
 
-    def delete_stack(self, stack: str) -> None:
+    def delete_stack(self, stack: str, *, force: bool = False) -> None:
         """Forget a stack that holds nothing, with its files and variables."""
-        self._session().call(DeleteStack(stack))
+        self._session().call(DeleteStack(stack, force))
 
     def preview(
         self,

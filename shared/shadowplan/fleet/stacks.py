@@ -12,7 +12,7 @@ from shadowplan.fleet.drift.store import WATCHED, blind_watches
 from shadowplan.fleet.queue.model import Progress
 from shadowplan.fleet.queue.store import last_runs
 from shadowplan.journal.connection import Script, redis_of
-from shadowplan.journal.keys import ALL_PARTITIONS, BLOBS, files_blob, partition_of
+from shadowplan.journal.keys import ALL_PARTITIONS, BLOBS, LINKS, files_blob, partition_of
 from shadowplan.journal.stacks import StackRecord, open_stack_record
 from shadowplan.journal.store import Journal, pages
 from shadowplan.values.globs import matches
@@ -31,6 +31,8 @@ class Stack(msgspec.Struct, frozen=True):
     blind: bool  # Its drift watch cannot read, so `drifted` may be too low.
     recorded: bool
     destroyed: bool
+    reads: tuple[str, ...] = ()  # The stacks that it reads.
+    behind: tuple[str, ...] = ()  # Those of them whose outputs it has yet to apply.
 
 
 class Trouble(NamedTuple):
@@ -72,7 +74,7 @@ def list_stacks(journal: Journal, pattern: str = "*", after: str = "") -> Iterat
 
 def delete_stack(journal: Journal, name: str) -> None:
     partition = partition_of(name)
-    hashes = (partition.stack_records, partition.blind, partition.failing, WATCHED)
+    hashes = (LINKS, partition.stack_records, partition.blind, partition.failing, WATCHED)
     arguments = {
         "lock": partition.lock(name),
         "states": partition.states(name),

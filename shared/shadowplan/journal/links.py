@@ -13,15 +13,26 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from shadowplan.config.repository import RepositoryId
-from shadowplan.errors import RecordError, WrongKeyError
+from shadowplan.errors import InputError, RecordError, WrongKeyError
+from shadowplan.journal.bundles import Configs, get_bundle
 from shadowplan.journal.connection import redis_of
-from shadowplan.journal.keys import LINKS, PLACES, files_blob
+from shadowplan.journal.keys import FLEET, LINKS, PLACES, files_blob
 from shadowplan.journal.stack_files import StackFiles
 from shadowplan.journal.store import Journal, pages
-from shadowplan.planning.links import IN_REPOSITORY, UNIT, Read, StackLinks, output_digests
+from shadowplan.lifecycle.jobs import StoredObject
+from shadowplan.planning.links import (
+    IN_REPOSITORY,
+    UNIT,
+    Read,
+    StackLinks,
+    is_read_address,
+    output_digests,
+    reads_in,
+)
 from shadowplan.values import exact_json
 
 _NO_LINKS = StackLinks()
+_LINKED = f"{FLEET}linked"  # It exists once `link_earlier_stacks` has done its work.
 
 
 class Graph:
@@ -151,6 +162,32 @@ def put_links(journal: Journal, stack: str, links: StackLinks) -> None:
             field, others = _place_field(place), [name for name in claimants if name != stack]
             pipeline.hset(PLACES, field, journal.keyring.seal([*others, stack], field))
     pipeline.execute()
+
+
+def stored_answers(journal: Journal, stack: str) -> dict[str, StoredObject | None]:
+    """Return the last answer of each of a stack's `terraform_remote_state` instances."""
+    addresses = list(filter(is_read_address, journal.addresses(stack)))
+    heads = journal.heads(stack, addresses)
+    return {address: head.state.current for address, head in zip(addresses, heads, strict=True)}
+
+
+def link_earlier_stacks(journal: Journal) -> None:
+    """Work out, once for a journal, the links of stacks that were last applied before format 3."""
+    redis = redis_of(journal)
+    if redis.exists(_LINKED):
+        return
+    graph, configs = Graph(journal), Configs(lambda name: get_bundle(journal, name))
+    for stack in journal.stacks():
+        with suppress(InputError, RecordError, WrongKeyError):
+            answers = stored_answers(journal, stack)
+            files = graph.files_of(stack) if answers else None
+            if files and files.sources and not redis.hexists(LINKS, stack):
+                reads = reads_in(answers, configs.of(files.sources), files.sources)
+                links = StackLinks(
+                    reads=tuple(replace(read, proven=not files.confined) for read in reads)
+                )
+                redis.hsetnx(*links_write(journal, stack, links))
+    redis.set(_LINKED, 1)
 
 
 def _place_field(place: str) -> str:

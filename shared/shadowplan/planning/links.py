@@ -15,7 +15,7 @@ from urllib.parse import unquote
 from shadowplan.addresses import parse_address
 from shadowplan.config.inputs import Sources
 from shadowplan.config.model import Config
-from shadowplan.config.remote_outputs import is_remote_state, outputs_used
+from shadowplan.config.remote_outputs import REMOTE_STATE, is_remote_state, outputs_used
 from shadowplan.config.repository import RepositoryId
 from shadowplan.lifecycle.jobs import Stored, StoredObject
 from shadowplan.providers.backends.places import local_path, place_of
@@ -42,6 +42,11 @@ class Read(Stored, frozen=True, kw_only=True):
     # Whether the reader is known to be able to see the source. Whoever sends files or recordings
     # by token can name any place, so the journal must not answer a read that is not proven.
     proven: bool = False
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether its place is a backend that is asked anew for each read."""
+        return "://" in self.place
 
     def is_using(self, output: str) -> bool:
         return self.uses is None or output in self.uses
@@ -70,6 +75,11 @@ class StackLinks(Stored, frozen=True, kw_only=True):
     repository: RepositoryId | None = None
 
 
+def is_read_address(address: str) -> bool:
+    """Return whether an address is that of a `terraform_remote_state`."""
+    return f"data.{REMOTE_STATE}." in address and is_remote_state(parse_address(address).config)
+
+
 def reads_in(
     objects: Mapping[str, StoredObject | None], config: Config | None, sources: Sources
 ) -> list[Read]:
@@ -79,9 +89,9 @@ def reads_in(
     """
     reads = []
     for written, stored in sorted(objects.items()):
-        address = parse_address(written)
-        if stored is None or not stored.attributes or not is_remote_state(address.config):
+        if stored is None or not stored.attributes or not is_read_address(written):
             continue
+        address = parse_address(written)
         attributes = exact_json.loads(stored.attributes)
         settings, workspace = _members(attributes.get("config")), attributes.get("workspace")
         stack, place = target_of(attributes.get("backend"), settings, workspace, sources)

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from shadowplan.addresses import ProviderRef
 from shadowplan.formats.plan_view import BlockCheck
 from shadowplan.lifecycle.jobs import Result, Stored
+from shadowplan.planning.links import Read
 from shadowplan.records.events import Returned
 from shadowplan.values.types import Path
 
@@ -108,6 +109,7 @@ class SavedPlan(Stored, frozen=True, kw_only=True):
     written: str = ""  # The bundle of the files that providers wrote.
     secrets: tuple[str, ...] = ()  # Those of its variables and of its providers' settings.
     approvals_needed: int = 0  # As the settings were when it was made.
+    reads: tuple[Read, ...] = ()  # Of other stacks. It is stale once an output in use changes.
     edit: tuple[str, ...] = ()  # If it is an import or an edit of state, what that does, in words.
     edited_serial: int | None = None  # For such a plan, the stack's count of changes at the time.
 

@@ -1,17 +1,21 @@
 """Listing stacks, looking at one, and deleting an empty one."""
 
 from itertools import islice
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
+from msgspec.structs import replace
 
+from shadowplan.errors import InputError
 from shadowplan.fleet.drift.store import Drifted, drift_of
 from shadowplan.fleet.stacks import Stack, delete_stack, described_stacks
+from shadowplan.journal.links import Graph, link_earlier_stacks
 from shadowplan.journal.store import pages
 from shadowplan.service.backend import Backend
 from shadowplan.service.finding import find_stack, visible_names
 from shadowplan.service.operation import Caller, Operation
 from shadowplan.values.globs import matches
+from shadowplan.wording import counted, some_of
 
 __all__ = ["Drifted", "Stack"]
 
@@ -44,6 +48,7 @@ class ListStacks(Operation[StackPage]):
         )
         found = list(islice(stacks, self.limit))
         has_more = next(stacks, None) is not None
+        found = _with_links(backend, caller, found)
         return StackPage(found, found[-1].name if has_more else None)
 
 
@@ -56,7 +61,27 @@ class GetStack(Operation[Stack]):
     stack: str
 
     def perform(self, backend: Backend, caller: Caller) -> Stack:
-        return find_stack(backend, caller, self.stack)
+        return _with_links(backend, caller, [find_stack(backend, caller, self.stack)])[0]
+
+
+class ReaderList(msgspec.Struct):
+    readers: list[str]
+    others: int  # How many more there are, which the caller may not see.
+
+
+class ListReaders(Operation[ReaderList]):
+    """List the stacks that read this one's outputs."""
+
+    right = "read"
+    route = "GET stacks/{stack}/readers"
+
+    stack: str
+
+    def perform(self, backend: Backend, caller: Caller) -> ReaderList:
+        find_stack(backend, caller, self.stack)
+        readers = Graph(backend.journal).readers_of(self.stack)
+        seen = [reader for reader in readers if caller.sees(reader)]
+        return ReaderList(seen, len(readers) - len(seen))
 
 
 class DriftList(msgspec.Struct):
@@ -84,7 +109,46 @@ class DeleteStack(Operation[None]):
     http_status = 204
 
     stack: str
+    force: bool = False  # Delete it even if other stacks read it.
 
     def perform(self, backend: Backend, caller: Caller) -> None:
         find_stack(backend, caller, self.stack)
+        if not self.force:
+            refuse_if_read(backend, caller, self.stack, "deleted")
         delete_stack(backend.journal, self.stack)
+
+
+def refuse_if_read(
+    backend: Backend, caller: Caller, stack: str, outcome: Literal["destroyed", "deleted"]
+) -> None:
+    """Raise if other stacks read this one, and name those that the caller may see.
+
+    A destroy is not refused for a reader that has an apply on the way. The worker waits for that,
+    and then decides.
+    """
+    link_earlier_stacks(backend.journal)
+    readers = set(Graph(backend.journal).readers_of(stack))
+    if outcome == "destroyed":
+        open_runs = backend.runs.open_runs_of(sorted(readers))
+        readers -= {run.stack for run in open_runs if run.kind in ("apply", "destroy")}
+    if not readers:
+        return
+    seen = [reader for reader in readers if caller.sees(reader)]
+    names = [some_of(seen)] if seen else []
+    if len(seen) < len(readers):
+        names.append(counted(len(readers) - len(seen), "other stack"))
+    raise InputError(
+        f"The outputs of {stack} are read by {' and '.join(names)}, so it was not {outcome}. "
+        "Destroy or change the readers first, or add --force."
+    )
+
+
+def _with_links(backend: Backend, caller: Caller, stacks: list[Stack]) -> list[Stack]:
+    graph = Graph(backend.journal)
+    graph.prefetch([stack.name for stack in stacks])
+    linked = []
+    for stack in stacks:
+        reads = tuple(filter(caller.sees, graph.sources_of(stack.name)))
+        behind = tuple(filter(caller.sees, graph.behind(stack.name)))
+        linked.append(replace(stack, reads=reads, behind=behind))
+    return linked

@@ -19,6 +19,7 @@ from shadowplan.service.finding import find_run_of_plan
 from shadowplan.service.operation import Caller, Need, Operation, right_to_start
 from shadowplan.service.past import inputs_of_run
 from shadowplan.service.runs import RunStatus, status_of
+from shadowplan.service.stacks import refuse_if_read
 from shadowplan.service.templates import template_sources
 from shadowplan.service.variables import check_variables_of_apply
 
@@ -36,8 +37,8 @@ _PLANNING = _INPUTS | {"targets", "exclude", "refresh", "upgrade"}
 _CHANGING = _PLANNING | {"destroy", "replace", "max_age", "refresh_only"}
 _FIELDS_OF_KIND: dict[RunKind, set[str]] = {
     "plan": _CHANGING | {"from_run"},
-    "apply": _CHANGING | {"from_run"},
-    "destroy": _PLANNING,
+    "apply": {"force"} | _CHANGING | {"from_run"},
+    "destroy": {"force"} | _PLANNING,
     "refresh": _INPUTS | {"targets", "exclude"},
     "import": _INPUTS | {"targets", "object_id"},
     "resolve": {"targets", "object_id", "absent"},
@@ -97,7 +98,7 @@ class StartRun(Operation[RunStatus]):
     absent: bool = False  # The create whose outcome is unknown made no object.
     state: bytes = b""  # The state file to push.
     state_name: str = "the state"  # What messages call it.
-    force: bool = False
+    force: bool = False  # Overwrite state with a push, or destroy a stack that others read.
     parallelism: Annotated[int, msgspec.Meta(ge=0, le=1_000_000)] = (
         0  # The most jobs at once. Zero is no limit.
     )
@@ -121,6 +122,9 @@ class StartRun(Operation[RunStatus]):
         message = self.message or request.message
         request = msgspec.structs.replace(request, by=caller.name, message=message)
         _check_types(request)
+        destroys_all = request.destroy and request.kind != "plan" and not request.is_partial
+        if destroys_all and not self.force:
+            refuse_if_read(backend, caller, self.stack, "destroyed")
         run_id = backend.submit(
             request, idempotency_key=self.idempotency_key, parallelism=self.parallelism
         )
@@ -140,6 +144,7 @@ class StartRun(Operation[RunStatus]):
             kind=self.kind,
             stack=self.stack,
             plan_id=plan_id,
+            force=self.force,
             variables=variables,
             message=plan_run.message,
         )
@@ -197,7 +202,7 @@ class StartRun(Operation[RunStatus]):
         if self.plan_id is not None:
             if self.kind not in ("apply", "destroy"):
                 raise InputError(f"A saved plan goes with an apply, and not with a {self.kind}.")
-            if self._fields_beyond({"plan_id", "given", "variables"}):
+            if self._fields_beyond({"plan_id", "force", "given", "variables"}):
                 raise InputError(
                     "A saved plan is applied as it is. Give only its id, or plan again."
                 )
@@ -213,6 +218,8 @@ class StartRun(Operation[RunStatus]):
         has_files = self.files is not None or self.template is not None
         if self.kind in ("push", "take-over") and (self.given or self.variables) and not has_files:
             raise InputError("Variables are kept only with files. Give the stack's files too.")
+        if self.force and self.kind == "apply" and not self.destroy:
+            raise InputError("--force goes only with a destroy. Leave it out.")
         if self.kind == "import" and self.object_id is None:
             raise InputError("An import needs the id of the object.")
         if self.kind == "resolve" and (self.object_id is not None) == self.absent:

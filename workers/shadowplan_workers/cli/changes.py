@@ -56,7 +56,10 @@ _changing_options = options.together(
     ),
 )
 _auto_approve_option = click.option("--auto-approve", is_flag=True, help="Do not ask first.")
-_WITH_A_SAVED_PLAN = ("path", "stack", "var", "var_file", "parallelism")
+_WITH_A_SAVED_PLAN = ("force", "path", "stack", "var", "var_file", "parallelism")
+_force_option = click.option(
+    "--force", is_flag=True, help="Destroy the stack even if other stacks read its outputs."
+)
 
 
 @click.command("plan")
@@ -84,7 +87,9 @@ def plan(run_options: RunOptions, as_markdown: bool, detailed_exitcode: bool, **
 
 
 @click.command("apply")
-@options.together(_stack_options, _changing_options, _planning_options, _auto_approve_option)
+@options.together(
+    _stack_options, _changing_options, _planning_options, _auto_approve_option, _force_option
+)
 @click.option("--plan", "plan_id", metavar="ID", help="Apply this saved plan, without asking.")
 @running.run_options
 def apply(run_options: RunOptions, plan_id: str | None, auto_approve: bool, **given: Any) -> int:
@@ -99,7 +104,7 @@ def apply(run_options: RunOptions, plan_id: str | None, auto_approve: bool, **gi
 
 
 @click.command("destroy")
-@options.together(_stack_options, _planning_options, _auto_approve_option)
+@options.together(_stack_options, _planning_options, _auto_approve_option, _force_option)
 @running.run_options
 def destroy(run_options: RunOptions, auto_approve: bool, **given: Any) -> int:
     """Destroy everything in the stack at PATH, in reverse order."""
@@ -138,6 +143,7 @@ def _request(
     refresh_only: bool = False,
     max_age: str | None = None,
     from_run: str | None = None,
+    force: bool = False,
 ) -> StartRun:
     files_are_optional = destroy or kind in ("destroy", "refresh")
     inputs: dict[str, Any]
@@ -167,6 +173,7 @@ def _request(
         refresh=not no_refresh,
         refresh_only=refresh_only,
         upgrade=upgrade,
+        force=force,
         max_age=0 if max_age is None else max_age,
         parallelism=parallelism or 0,
     )
@@ -180,6 +187,7 @@ def _saved_plan_request(
     var: tuple[str, ...],
     var_file: tuple[str, ...],
     parallelism: int | None,
+    force: bool,
     **_: object,
 ) -> StartRun:
     """Ask for a saved plan's apply. Its ephemeral variables are found as a plan would find them."""
@@ -192,7 +200,9 @@ def _saved_plan_request(
     if path and not ephemeral:
         say("Note: a saved plan has its own files, so those at PATH are not used.", err=True)
     given = (*ephemeral, *options.given_variables(var, var_file))
-    return StartRun(stack, "apply", plan_id=plan_id, given=given, parallelism=parallelism or 0)
+    return StartRun(
+        stack, "apply", plan_id=plan_id, given=given, force=force, parallelism=parallelism or 0
+    )
 
 
 def _apply(session: Session, request: StartRun, run_options: RunOptions, is_agreed: bool) -> int:
@@ -201,7 +211,9 @@ def _apply(session: Session, request: StartRun, run_options: RunOptions, is_agre
     if not is_agreed:
         if run_options.as_json:
             raise InputError("With --json nobody can be asked. Add --auto-approve, or use --plan.")
-        planning = replace(request, kind="plan", destroy=is_destroy, message=run_options.message)
+        planning = replace(
+            request, kind="plan", destroy=is_destroy, force=False, message=run_options.message
+        )
         run, shown = running.follow_plan(session, session.call(planning).id, "text")
         if shown is None:
             return exit_code(run)
@@ -230,6 +242,7 @@ def _applying(session: Session, planned: StartRun, plan_id: str) -> StartRun:
         planned.kind,
         plan_id=plan_id,
         given=ephemeral,
+        force=planned.force,
         parallelism=planned.parallelism,
     )
 

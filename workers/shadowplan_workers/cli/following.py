@@ -93,7 +93,7 @@ class Follower:
             # A later report could speak of an apply whose plan has not been shown yet.
             if not self._on_plan or not progress.is_open:
                 self._show_reports()
-            if progress.waiting_for:
+            if progress.waiting_for or (progress.awaits_source and progress.is_open):
                 self._tell_of_lock(progress)
             elif progress.is_open and progress.phase and sys.stderr.isatty():
                 self._show_bar(progress)
@@ -123,7 +123,10 @@ class Follower:
     def _tell_of_lock(self, run: RunStatus) -> None:
         if not self._told_of_lock:
             self._told_of_lock = True
-            say(f"Waiting for {run.waiting_for}, which holds the lock of {run.stack}.", err=True)
+            cause = f"{run.waiting_for}, which holds the lock of {run.stack}"
+            if not run.waiting_for:
+                cause = f"an apply in a stack that {run.stack} is linked to"
+            say(f"Waiting for {cause}.", err=True)
 
     def _show_bar(self, progress: Progress) -> None:
         if self._bar is None:

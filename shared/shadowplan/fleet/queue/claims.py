@@ -105,6 +105,7 @@ class Ending(Stored, frozen=True, kw_only=True):
     close: Status | None = None
     pin: bool = False  # The run's jobs stay on one worker from now on: this one, while it serves.
     reason: str = ""  # Why it is declined.
+    awaits: str = ""  # A postponed first step is not offered again until this run has ended.
 
 
 class Unconfirmed(ExplainedError):
@@ -278,6 +279,7 @@ class Claims:
             "close": ending.close,
             "pin": ending.pin,
             "reason": ending.reason,
+            "awaits": ending.awaits,
             "queues": self._queues,
         }
 

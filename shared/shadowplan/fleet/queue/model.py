@@ -120,6 +120,7 @@ class Context(Stored, frozen=True, kw_only=True):
     secrets: tuple[str, ...] = ()  # Those of its variables.
     # What the stack had stored when the run began: see steps/staleness.py. Format 2 lacks it.
     stored_version: str | None = None
+    has_reads: bool = False  # Its files or its state have a `terraform_remote_state`.
     is_of_new_stack: bool = False
     # A refresh-only plan has other files or variables than the stack, so its drift is not noted.
     brings_other_inputs: bool = False
@@ -180,6 +181,7 @@ class Progress(Stored, frozen=True, kw_only=True, omit_defaults=False):
     plan_id: str = ""
     plan_run: str = ""
     applied_by: str = ""
+    awaits_source: bool = False  # It waits for an apply in a stack that it is linked to.
     stack_deleted: bool = False  # Its stack was deleted after it.
     has_turn: bool = False  # No earlier run of its stack is open.
     events: int = 0

@@ -35,6 +35,7 @@ class Routing(NamedTuple):
     worker: str
     wakes: int
     woken: bytes
+    awaits: str  # The run of another stack that must end before this one starts.
 
 
 class Runs:
@@ -138,16 +139,14 @@ class Runs:
         pipeline = self._redis.pipeline(transaction=False)
         for run in runs:
             key = partition_in(run).run(run)
-            pipeline.hmget(key, "queue", "fleet", "worker", "wakes", "woken")
-        return [
-            Routing(
-                run, queue.decode(), fleet.decode(), (worker or b"").decode(), int(wakes), woken
-            )
-            for run, (queue, fleet, worker, wakes, woken) in zip(
-                runs, pipeline.execute(), strict=True
-            )
-            if queue is not None
-        ]
+            pipeline.hmget(key, "queue", "fleet", "worker", "wakes", "woken", "awaits")
+        routings = []
+        for run, fields in zip(runs, pipeline.execute(), strict=True):
+            queue, fleet, worker, wakes, woken, awaits = (field or b"" for field in fields)
+            if queue:
+                names = queue.decode(), fleet.decode(), worker.decode()
+                routings.append(Routing(run, *names, int(wakes), woken, awaits.decode()))
+        return routings
 
     def leases_outside(self, earliest: int, latest: int) -> list[str]:
         """Return the leases whose deadlines are not between these times, each as "RUN TICKET"."""
@@ -161,6 +160,14 @@ class Runs:
     def alert(self, alert: Alert) -> None:
         """Queue an alert that comes with no event."""
         self._redis.xadd(partition_of(alert.stack).alerts, {"a": msgspec.msgpack.encode(alert)})
+
+    def open_runs_of(self, stacks: Sequence[str]) -> list[Progress]:
+        """Return the open runs of these stacks, each stack's in the order of their turns."""
+        pipeline = self._redis.pipeline(transaction=False)
+        for stack in stacks:
+            pipeline.lrange(partition_of(stack).lock(stack), 0, -1)
+        run_ids = [run.decode() for queued in pipeline.execute() for run in queued]
+        return [run for run in self.progresses(run_ids) if run and run.is_open]
 
     def lock_holder(self, stack: str) -> str:
         """Return the id of the stack's run whose turn it is, or "" if the stack is idle."""

@@ -67,10 +67,14 @@ class Sweeper:
         self._next_tending = time.monotonic() + len(routings) / _RUNS_TENDED_PER_SECOND
         self._unpin([one for one in routings if one.worker])
         depth = cache(self._claims.broker.depth)
-        for run, queue, fleet, _, wakes, woken in routings:
+        open_runs = {routing.run for routing in routings}
+        for run, queue, fleet, _, wakes, woken, awaits in routings:
             if self._is_gone(fleet):
                 self._claims.cancel(run)
                 self._release(run)
+            elif awaits:
+                if awaits not in open_runs:
+                    self._claims.rewake(run, woken)
             elif wakes:
                 waited = abs(now - int(woken)) / 1000  # The clock may have stepped back.
                 if waited > _LOST_IN_BACKLOG_SECONDS or (

@@ -13,6 +13,7 @@ from shadowplan.fleet.driving.open_run import OpenRun
 from shadowplan.fleet.queue.claims import Claim, Ending
 from shadowplan.fleet.queue.model import JobReport, failure_report
 from shadowplan.fleet.queue.store import Write
+from shadowplan.fleet.steps import links
 from shadowplan.fleet.steps.approvals import approvals_needed, refusal
 from shadowplan.fleet.steps.edits import appends_of, record_writes
 from shadowplan.fleet.steps.leftovers import leftovers_write
@@ -58,7 +59,10 @@ def close_phase(claim: Claim, run: OpenRun) -> Ending:
 
 
 def save_plan(claim: Claim, run: OpenRun) -> Ending:
-    """As in Terraform, a plan with an error is no plan. A held instance only leaves a gap in it."""
+    """Save the plan that the run's jobs have made, and begin its apply if the run is one.
+
+    As in Terraform, a plan with an error is no plan. A held instance only leaves a gap in it.
+    """
     errors, record = _found(claim, run)
     planned = run.results.all_planned()
     providers = (job.provider for job in planned.values())
@@ -70,7 +74,7 @@ def save_plan(claim: Claim, run: OpenRun) -> Ending:
         )
     held = {JobId.parse(report.job).address: report.message for report in errors}
     plan, warnings = close_plan(run.planner, planned, held, (record or StackRecord()).outputs)
-    check_deletes(run, (one for job, one in planned.items() if job not in plan.withheld))
+    check_deletes(run, (change for job, change in planned.items() if job not in plan.withheld))
     if run.request.kind == "apply":
         refuse_another_stacks_files(run, planned.values(), record)
     changed = changing_outputs(plan)
@@ -80,13 +84,14 @@ def save_plan(claim: Claim, run: OpenRun) -> Ending:
         not_found=tracking.not_found(run, planned.values()),
         relevant=tracking.relevant_drift(run, planned.values(), changed),
         written=files.name,
+        reads=links.planned_reads(run, planned.values(), record),
         secrets=secrets,
         approvals_needed=approvals_needed(run.plugins.approvals, run.name),
     )
     plan = replace(plan, id=plan_id(run.journal.keyring, run.context, plan, planned))
     kept: tuple[Append, ...] = ()
     # A shadow could not replay a plan that rests on jobs which did not run.
-    if all(one.trusted_age is None for one in planned.values()):
+    if all(job.trusted_age is None for job in planned.values()):
         outputs = {"outputs_before": plan.outputs_before, "planned_outputs": plan.outputs_after}
         kept = (first_phase_record(run, planned, errors, secrets, **outputs),)
         plan = replace(plan, record=kept[0].since + 1)
@@ -110,8 +115,9 @@ def save_plan(claim: Claim, run: OpenRun) -> Ending:
 def begin_apply(
     run: OpenRun, plan: SavedPlan, planned: Mapping[str, Planned], record: StackRecord | None
 ) -> Ending:
+    """Store the plan's files and variables as the stack's, and lay out the jobs that apply it."""
     plan_run, journal = run.context.plan_run, run.journal
-    changes = [one for job, one in sorted(planned.items()) if job not in plan.withheld]
+    changes = [change for job, change in sorted(planned.items()) if job not in plan.withheld]
     check_asked_for(run.context, changes)
     tracking.after_plan(run, changes)
     begun = replace(_with_files(run, record, plan.secrets), unfinished=True)
@@ -121,6 +127,7 @@ def begin_apply(
         *applying_writes(run.id, plan_run, plan),
         # Before any job, so that `resolve` and `destroy` know the providers whatever happens next.
         *record_writes(journal, run.name, begun),
+        *links.opening_links(run, plan.reads),
     )
     return Ending(
         phase=apply_phase(run.planner, changes),
@@ -131,6 +138,7 @@ def begin_apply(
 
 
 def finish(claim: Claim, run: OpenRun) -> Ending:
+    """End a run: store the stack's outputs, its links and the record of the last phase."""
     request, ending = run.request, Ending()
     errors, stored = _found(claim, run)
     record = updated = stored or StackRecord()
@@ -142,7 +150,7 @@ def finish(claim: Claim, run: OpenRun) -> Ending:
         forget_drift(run.journal, run.name, request.targets)
     elif request.kind == "refresh":
         tracking.after_refresh(run)
-        unfinished = [JobId.parse(one.job).address for one in errors]
+        unfinished = [JobId.parse(report.job).address for report in errors]
         if request.sources and not request.background:
             outputs = close_refresh(run.planner, record.output_values, unfinished).outputs
             updated = _with_outputs(record if errors else _with_variables(run, record), outputs)
@@ -167,6 +175,9 @@ def finish(claim: Claim, run: OpenRun) -> Ending:
     if updated != record or (stored and not run.journal.sealed_files(run.name)):
         writes = record_writes(run.journal, run.name, updated)
     failed = errors or (ending.report and ending.report.error)
+    if request.mode in ("build", "destroy"):
+        is_applied = not failed and not request.is_partial
+        writes += links.closing_links(run, updated, is_applied=is_applied)
     writes = (*ending.writes, *writes)
     return replace(ending, writes=writes, guarded=True, close="failed" if failed else "succeeded")
 
@@ -182,7 +193,7 @@ def _finish_apply(
     report = _warning(claim, (*closed.warnings, *files.warnings))
     if closed.error:
         report = failure_report(claim.lease.job, closed.error)
-    if plan.held and not any(one.status == "held" for one in errors):
+    if plan.held and not any(error.status == "held" for error in errors):
         job, message = str(JobId("diff", "", min(plan.held))), "\n".join(plan.held.values())
         report = JobReport(job=job, status="held", error="OutcomeUnknownError", message=message)
     ending = Ending(report=report, writes=tuple(files.writes))
@@ -231,7 +242,7 @@ def _with_files(run: OpenRun, record: StackRecord | None, secrets: tuple[str, ..
 
 
 def _with_variables(run: OpenRun, record: StackRecord) -> StackRecord:
-    """A refresh keeps the values that it was given, such as a new credential, but no files."""
+    """Keep the values that a refresh was given, such as a new credential, but not its files."""
     if not record.sources or has_inputs(record, run.request.sources):
         return record
     stored = unpack_sources(record.sources)

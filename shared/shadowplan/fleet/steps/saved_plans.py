@@ -29,7 +29,7 @@ from shadowplan.values import exact_json
 def plan_id(
     keyring: Keyring, context: Context, plan: SavedPlan, planned: Mapping[str, Planned]
 ) -> str:
-    """Bound to the files, the provider builds, the state versions read and every change."""
+    """Return an id that is bound to the plan's inputs, the state that it read and each change."""
     request = context.request
     content = hashlib.sha256()
     parts = [request.stack, request.sources, request.destroy, request.targets, context.builds, plan]
@@ -64,7 +64,7 @@ def applying_writes(run_id: str, plan_run: str, plan: SavedPlan) -> tuple[Write,
 
 
 def plan_view(runs: Runs, progress: Progress) -> PlanView | None:
-    """The run's plan, or the drift that its refresh found. None if there is none."""
+    """Return the run's plan, or the drift that its refresh found, if there is either."""
     if progress.dropped:
         return None
     if progress.plan_id:
@@ -75,11 +75,11 @@ def plan_view(runs: Runs, progress: Progress) -> PlanView | None:
         return None
     changes, drift, context, planned = [], [], runs.context(run), dict(runs.planned(run))
     hidden = plan_secrets(runs, context, plan, planned.values()).hidden
-    for job, one in planned.items():
-        if one.result.drift:
-            drift.append(shown_change(runs, one, one.result.drift, hidden))
-        if one.result.change and progress.plan_id and job not in plan.withheld:
-            changes.append(shown_change(runs, one, one.result.change, hidden))
+    for job, found in planned.items():
+        if found.result.drift:
+            drift.append(shown_change(runs, found, found.result.drift, hidden))
+        if found.result.change and progress.plan_id and job not in plan.withheld:
+            changes.append(shown_change(runs, found, found.result.change, hidden))
     refreshed = None
     if not progress.plan_id:
         refreshed = progress.done, progress.total
@@ -90,7 +90,7 @@ def plan_view(runs: Runs, progress: Progress) -> PlanView | None:
         changes=_in_order(changes),
         drift=_in_order(drift),
         hidden=hidden,
-        trusted=[one.trusted_age for one in planned.values() if one.trusted_age is not None],
+        trusted=[found.trusted_age for found in planned.values() if found.trusted_age is not None],
         origin=None if plan.edit else _origin(runs, context),
         relevant=plan.relevant,
         checks=plan.checks,
@@ -119,7 +119,7 @@ def plan_secrets(
 
 
 def _origin(runs: Runs, context: Context) -> Callable[[], PlanOrigin]:
-    """All is read now, since a plan may outlive its client. Parsing waits until it is needed."""
+    """Read a plan's files now, since a plan may outlive its client, and parse them when asked."""
     sources = unpack_sources(context.request.sources)
     bundle = bundle_of(runs.journal, sources)
 
@@ -140,8 +140,8 @@ def outputs_view(plan: SavedPlan) -> PlanView:
     before = exact_json.loads(plan.outputs_before)
     return PlanView(
         changes=[],
-        outputs_before={name: output_from_state(one) for name, one in before.items()},
-        outputs_after={name: output_of(one) for name, one in plan.outputs_after.items()},
+        outputs_before={name: output_from_state(output) for name, output in before.items()},
+        outputs_after={name: output_of(output) for name, output in plan.outputs_after.items()},
     )
 
 
@@ -161,4 +161,4 @@ def shown_change(
 
 
 def _in_order(changes: list[PlannedChange]) -> list[PlannedChange]:
-    return sorted(changes, key=lambda one: (one.address.order, one.deposed))
+    return sorted(changes, key=lambda change: (change.address.order, change.deposed))

@@ -1,8 +1,8 @@
 """Whether a saved plan still holds.
 
 A plan is stale once anything that it was made from has changed: the objects that it read, the
-stack's outputs, or the files and variables that the stack has stored. Applying it would then undo
-someone's change. What changes nothing, such as another plan, leaves it good.
+stack's outputs, the outputs that it uses of other stacks, or the files and variables that the stack
+has stored. What changes nothing, such as another plan, leaves it good.
 """
 
 import hashlib
@@ -17,6 +17,7 @@ from shadowplan.errors import StalePlanError
 from shadowplan.fleet.queue.model import Context, Progress
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.fleet.steps.partial_files import has_inputs
+from shadowplan.journal.links import Graph
 from shadowplan.journal.stacks import StackRecord, read_stack_record
 from shadowplan.lifecycle.jobs import Result
 from shadowplan.planning.model import Planned, SavedPlan
@@ -68,6 +69,8 @@ def require_fresh(
         raise stale(plan, "its stack was deleted")
     if (record or StackRecord()).outputs != plan.outputs_before:
         raise stale(plan, "the stack's outputs changed")
+    if changed := _changed_sources(runs, context, plan):
+        raise stale(plan, f"{some_of(changed)}, which it uses, changed")
     if not _has_stored_since(runs, context, plan_run, record):
         return
     if record is None:
@@ -99,6 +102,20 @@ def _moved_instances(
     if whole_stack:
         moved |= states.keys() - versions_read.keys()
     return {address for address in moved if parse_address(address).mode == "managed"}
+
+
+def _changed_sources(runs: Runs, context: Context, plan: SavedPlan) -> list[str]:
+    """Name the outputs of other stacks that the plan used, and that have other values now."""
+    if not plan.reads:
+        return []
+    graph, repository = Graph(runs.journal), unpack_sources(context.request.sources).repository
+    changed = []
+    for read in plan.reads:
+        source = graph.source_of(read, repository)
+        # A local state is read from the copy that came with the files, whatever the journal has.
+        if source and (read.stack or read.is_remote):
+            changed += [f"{read.address}.outputs.{name}" for name in graph.changed(source, [read])]
+    return changed
 
 
 def _has_stored_since(

@@ -25,6 +25,7 @@ from shadowplan.fleet.queue.claims import Claim, Ending
 from shadowplan.fleet.queue.model import Context, JobReport, Request, RolloutStep, failure_report
 from shadowplan.fleet.queue.store import Write, progress_write
 from shadowplan.fleet.rollouts.holds import require_previewed_files, rolled_out_sources
+from shadowplan.fleet.steps import links
 from shadowplan.fleet.steps.approvals import approvals_needed, approvers, refusal
 from shadowplan.fleet.steps.builds import choose_builds
 from shadowplan.fleet.steps.closing import begin_apply
@@ -39,6 +40,7 @@ from shadowplan.fleet.steps.staleness import require_fresh, stale, stored_versio
 from shadowplan.fleet.steps.vetoes import first_veto
 from shadowplan.fleet.trust import without_trusted
 from shadowplan.journal.bundles import touch_bundle
+from shadowplan.journal.links import Graph
 from shadowplan.journal.stacks import StackRecord, open_stack_record
 from shadowplan.lifecycle.validation import validate
 from shadowplan.planning.model import JobId, SavedPlan
@@ -53,11 +55,19 @@ _TURN_PAUSE_SECONDS = 0.1
 
 
 def start(claim: Claim, shared: OpenRuns) -> Ending:
+    """Take a run's first step, or put it off until an apply in a linked stack has ended."""
+    try:
+        return _start(claim, shared)
+    except links.MustWait as wait:
+        return Ending(status="postponed", awaits=wait.run_id)
+
+
+def _start(claim: Claim, shared: OpenRuns) -> Ending:
     run_id, journal = claim.lease.run, shared.runs.journal
     request: Request = journal.keyring.open(claim.given, run_id, Request)
     record = open_stack_record(journal, request.stack, claim.stack_record)
     if request.rollout:
-        rolled_out = _rolled_out(request, request.rollout, record, shared)
+        rolled_out = _rolled_out(run_id, request, request.rollout, record, shared)
         if rolled_out is None:
             return Ending(close="succeeded")
         request = rolled_out
@@ -100,8 +110,14 @@ def _start_unplanned(
     """Carry out an edit, or lay out the first phase of any other run that has no plan yet."""
     run_id = claim.lease.run
     if request.is_edit:
-        return edit(shared.runs.journal, run_id, _as_stored(request, record, shared), record)
+        journal = shared.runs.journal
+        ending = edit(journal, run_id, _as_stored(request, record, shared), record)
+        linking = links.links_after_edit(journal, request, ending.appends, record)
+        return replace(ending, writes=(*ending.writes, *linking))
+    if request.kind != "plan" and not request.force:
+        links.refuse_destroy_with_readers(shared.runs, run_id, request.stack, request)
     run = _settle(run_id, request, record, shared)
+    links.wait_for_sources(run)
     return _opened(claim, run, _first_phase(run, record, shared), shared)
 
 
@@ -115,6 +131,9 @@ def _start_saved_plan(
     if context.request.stack != stack:
         raise InputError(f"The plan {plan.id} is for {context.request.stack}, not {stack}.")
     _refuse_recorded(context.request, record)
+    links.wait_for_planned_sources(runs, run_id, context, plan)
+    if not request.force:
+        links.refuse_destroy_with_readers(runs, run_id, stack, context.request)
     planned, states = dict(runs.planned(plan_run)), dict(runs.journal.states(stack))
     require_fresh(runs, context, plan, planned.values(), states, record)
     needed = approvals_needed(shared.plugins.approvals, stack)
@@ -170,17 +189,21 @@ def _opened(claim: Claim, run: OpenRun, ending: Ending, shared: OpenRuns) -> End
 
 
 def _rolled_out(
-    request: Request, step: RolloutStep, record: StackRecord | None, shared: OpenRuns
+    run_id: str, request: Request, step: RolloutStep, record: StackRecord | None, shared: OpenRuns
 ) -> Request | None:
-    """Return the request with the roll-out's inputs for this stack, or None if it has them.
+    """Return the request with the roll-out's inputs for this stack, or None if it is up to date.
 
     Raises `HeldError`.
     """
-    addresses = (address for address, _ in shared.runs.journal.sealed_states(request.stack))
+    journal = shared.runs.journal
+    addresses = (address for address, _ in journal.sealed_states(request.stack))
     sources = rolled_out_sources(record, addresses, step.proposal, shared.configs.of)
     require_previewed_files(record, step.expected_bundles)
     if record and record.is_applied_whole and has_inputs(record, _storable(sources, shared)):
-        return None
+        graph = Graph(journal)
+        links.wait_for_applies(shared.runs, run_id, graph.sources_of(request.stack))
+        if not graph.behind(request.stack):
+            return None
     return replace(request, sources=sources.pack(), rollout=RolloutStep(id=step.id))
 
 
@@ -224,6 +247,7 @@ def _settle(run_id: str, request: Request, record: StackRecord | None, shared: O
         lineage=record.lineage if record else run_id,
         confined=request.by_token or bool(record and record.confined),
         stored_version=stored_version(record),
+        has_reads=links.has_reads(config, states),
         is_of_new_stack=request.mode == "build" and record is None and not states,
         brings_other_inputs=request.refresh_only and has_other_inputs,
     )
@@ -265,7 +289,9 @@ def _first_phase(run: OpenRun, record: StackRecord | None, shared: OpenRuns) -> 
     report = JobReport(job=str(JobId("start")), status="done", warnings=warnings)
     phase, writes = first_phase(run.planner), list[Write]()
     if run.unchanged and run.basis.goal.mode == "build" and not run.context.moved_from:
-        states = {str(a): one for each in run.planner.states.values() for a, one in each.items()}
+        states: dict[str, InstanceState] = {}
+        for instances in run.planner.states.values():
+            states |= {str(address): state for address, state in instances.items()}
         phase, writes = without_trusted(run, phase, states)
     return Ending(phase=phase, writes=tuple(writes), report=report if warnings else None)
 

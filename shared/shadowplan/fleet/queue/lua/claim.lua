@@ -5,6 +5,6 @@ local repeated = granted_before(input.run)
 if repeated then return reply('ok', repeated) end
 redis.call('HSET', key_of(input.run), 'wakes', math.max(0, sent - 1))
 local claim = claim_next(input.run, queue)
-if claim then redis.call('HDEL', key_of(input.run), 'declined:' .. input.worker) end
+if claim then redis.call('HDEL', key_of(input.run), 'declined:' .. input.worker, 'awaits', 'awaits_source') end
 wake(input.run)
 return reply('ok', claim)

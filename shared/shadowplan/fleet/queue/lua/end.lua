@@ -81,6 +81,10 @@ if input.close then
   close(run, input.close)
 elseif redis.call('HGET', RUN, 'cancelling') then
   cancel(run)
+elseif input.awaits ~= '' then
+  -- It counts as woken, so no message is sent. The sweeper sends one when the other run has ended.
+  redis.call('HSET', RUN, 'awaits', input.awaits, 'awaits_source', 1, 'woken', whole(now))
+  redis.call('HINCRBY', RUN, 'wakes', 1)
 elseif input.status == 'declined' then
   -- A message to the whole queue might come straight back, so the worker addresses one itself.
   redis.call('HSET', RUN, 'declined:' .. input.worker, input.reason, 'woken', whole(now))
