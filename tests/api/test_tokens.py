@@ -111,6 +111,7 @@ def test_a_token_can_do_nothing_that_needs_the_key(all_rights):
         ["worker"],
     ):
         assert "SHADOWPLAN_KEY" in all_rights.run(*command, code=1).stderr
+    assert "takes the token" in all_rights.run("doctor").stdout
     assert not (all_rights.folder / ".shadowplan").exists()
     assert not ListTokens.route
 

@@ -366,7 +366,7 @@ class Client:
     def outputs(self, stack: str | None = None) -> dict[str, Any]:
         """Return the outputs as plain values, the sensitive ones too.
 
-        A token without the right "secrets" gets the text "(sensitive)" in place of those.
+        A token without the right "secrets" gets the text "(sensitive value)" in place of those.
         """
         session = self._session()
         outputs = parse_document(session.call(GetOutputs(session.stack_name(stack))))

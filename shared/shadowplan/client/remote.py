@@ -182,7 +182,7 @@ def _is_loopback(host: str) -> bool:
 
 
 def _pool_for(address: SplitResult) -> urllib3.PoolManager:
-    """Heed HTTPS_PROXY. Plain HTTP never goes through a proxy, which would see the token."""
+    """Return a pool that heeds HTTPS_PROXY. Plain HTTP uses no proxy, which would see the token."""
     if address.scheme == "https" and not _is_loopback(address.hostname or ""):
         from urllib.request import getproxies, proxy_bypass
 

@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Any
@@ -106,7 +107,8 @@ def _mask(typed: Typed, marks: frozenset[Path], hidden: Callable[[str], str] = s
         if path in marks or (path in above and not isinstance(value, dict | list | WireUnknown)):
             return _Hidden(value)
         is_map = isinstance(value, dict) and type_.kind != "object"
-        if isinstance(value, str) and hidden(value) != value:
+        is_text = isinstance(value, str | int | Decimal) and not isinstance(value, bool)
+        if is_text and hidden(str(value)) != str(value):
             return _Hidden(value)
         if is_map and any(hidden(key) != key for key in value):
             return _Hidden(value)

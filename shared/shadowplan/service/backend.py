@@ -16,7 +16,7 @@ from shadowplan.fleet.queue.claims import Claims
 from shadowplan.fleet.queue.model import Progress, Request
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.fleet.queue.workers import WorkerInfo, live_workers, why_unserved
-from shadowplan.journal.connection import reaching
+from shadowplan.journal.failures import RedisError, reaching
 from shadowplan.journal.feeds import Feeds
 from shadowplan.journal.server import ping_within
 from shadowplan.journal.stacks import StackRecord, read_stack_record
@@ -68,7 +68,7 @@ class Backend:
         self.close()
 
     def close(self, *, wait: bool = True) -> None:
-        """Disconnect. With `wait`, an embedded fleet first finishes its runs."""
+        """Let go of the connections. With `wait`, an embedded fleet first finishes its runs."""
         with self._lock:
             if self._connections and self._connections.access.embedded and not wait:
                 self._connections.access.embedded.close(wait=False)
@@ -100,7 +100,7 @@ class Backend:
 
     @property
     def claims(self) -> Claims:
-        """What starts and cancels runs. Its first use notes that this key writes here."""
+        """The claims, which start and cancel runs. Their first use notes that this key writes."""
         with self._lock:
             if self._claims is None:
                 if self._read_only:
@@ -141,8 +141,12 @@ class Backend:
     @contextmanager
     def reaching(self) -> Iterator[None]:
         """Inside the block, Redis's failures come out as InfrastructureError."""
-        with reaching(self.access.settings.journal_url):
+        try:
             yield
+        except RedisError:
+            # The URL is looked up only now, since some operations must not connect in this way.
+            with reaching(self.access.settings.journal_url):
+                raise
 
     def record(self, stack: str) -> StackRecord | None:
         return read_stack_record(self.journal, stack)

@@ -61,7 +61,7 @@ def _hidden_everywhere(tree: Any, hidden: Hider) -> Any:
 
 
 def _marks_of(change: Json) -> list[Any]:
-    """What is sensitive on either side of a change is hidden on both."""
+    """Return the marks of both sides, since what is sensitive on either is hidden on both."""
     return [change["before_sensitive"], change["after_sensitive"]]
 
 

@@ -102,7 +102,7 @@ def _show(backend: Backend, caller: Caller, run: Progress, form: PlanForm) -> Sh
 
 
 def _new_stack_notice(backend: Backend, caller: Caller, stack: str) -> str:
-    """A mistyped name would create everything a second time."""
+    """Say that the stack is new, since a mistyped name would create everything a second time."""
     others = (name for name in visible_names(backend, caller) if name != stack)
     return f"This plan creates a new stack, {stack}.{suggestion(stack, others, _NEARLY_THE_SAME)}"
 

@@ -290,7 +290,7 @@ class GetRunLog(Operation[RunLog]):
         return RunLog(entries)
 
 
-class RunEvent(msgspec.Struct, kw_only=True):
+class JobTransition(msgspec.Struct, kw_only=True):
     """A job has started or ended. A job that is tried again starts more than once."""
 
     job: str
@@ -301,7 +301,7 @@ class RunEvent(msgspec.Struct, kw_only=True):
 
 
 class EventPage(msgspec.Struct):
-    events: list[RunEvent]
+    events: list[JobTransition]
     cursor: str  # Give it as `after`, to get the events that follow.
 
 
@@ -328,7 +328,7 @@ class GetRunEvents(Operation[EventPage]):
         events = []
         for status, written in entries:
             job = JobId.parse(written)
-            event = RunEvent(
+            event = JobTransition(
                 job=written,
                 address=job.address,
                 status=status,  # type: ignore[arg-type]

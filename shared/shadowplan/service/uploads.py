@@ -98,7 +98,9 @@ def _files_in(value: object) -> Iterator[Files]:
         yield value
     elif isinstance(value, msgspec.Struct):
         yield from _files_in(msgspec.structs.astuple(value))
-    elif isinstance(value, dict | list | tuple):
-        for member in value.values() if isinstance(value, dict) else value:
+    elif isinstance(value, dict):
+        yield from _files_in(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for member in value:
             if isinstance(member, msgspec.Struct | list | tuple | dict):
                 yield from _files_in(member)

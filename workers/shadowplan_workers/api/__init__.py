@@ -3,7 +3,7 @@
 | Module | Holds |
 |---|---|
 | `app.py` | A handler for each operation that has a route, and the OpenAPI document |
-| `gate.py` | What happens before a body is read: the token, and the limits |
+| `admission.py` | What happens before a body is read: the token, and the limits |
 | `waiting.py` | Waiting for runs, and streaming their events, with no thread for each caller |
 | `problems.py` | Errors as RFC 9457 problems |
 """

@@ -27,7 +27,7 @@ from shadowplan.service.operation import Operation
 from shadowplan.service.routes import API_PREFIX, HEADER_OF_FIELD, HttpProblem, Route, all_routes
 from shadowplan.service.runs import GetRun, GetRunEvents
 from shadowplan.values import exact_json
-from shadowplan_workers.api.gate import OPENAPI_PATH, Credentials, Gate
+from shadowplan_workers.api.admission import OPENAPI_PATH, Admission, Bearer
 from shadowplan_workers.api.problems import MEDIA_TYPE, problem_response
 from shadowplan_workers.api.waiting import Waits
 
@@ -50,7 +50,7 @@ _PROBLEM_SPECS = {
 _json_decoder = msgspec.json.Decoder(float_hook=Decimal)
 
 
-class _ExactRequest(Request[Any, Credentials, Any]):
+class _ExactRequest(Request[Any, Bearer, Any]):
     async def json(self) -> Any:
         """Parse the body so that a variable's number never passes through a float."""
         try:
@@ -88,7 +88,7 @@ def api_app(backend: Backend) -> ASGIApp:
             *(_handler(route, backend, waits) for route in all_routes()),
         ],
         request_class=_ExactRequest,
-        request_max_body_size=None,  # The gate has a limit for each token.
+        request_max_body_size=None,  # `Admission` has a limit for each token.
         exception_handlers={Exception: _answer_error},
         logging_config=None,
         plugins=[_AnyJsonSchema()],
@@ -101,7 +101,7 @@ def api_app(backend: Backend) -> ASGIApp:
             security=[{"token": []}],
         ),
     )
-    return Gate(app, backend)
+    return Admission(app, backend)
 
 
 def _answer_error(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
@@ -113,8 +113,8 @@ def _answer_error(request: Request[Any, Any, Any], error: Exception) -> Response
 
 
 def _handler(route: Route, backend: Backend, waits: Waits) -> HTTPRouteHandler:
-    def answer(operation: Operation[Any], credentials: Credentials) -> bytes:
-        return exact_json.dumps(LocalService(backend, credentials.caller).call(operation))
+    def answer(operation: Operation[Any], bearer: Bearer) -> bytes:
+        return exact_json.dumps(LocalService(backend, bearer.caller).call(operation))
 
     async def handle(request: _ExactRequest, **arguments: Any) -> Response[bytes]:
         operation = _operation(route, request, arguments)
@@ -144,7 +144,7 @@ def _handler(route: Route, backend: Backend, waits: Waits) -> HTTPRouteHandler:
 
 def _parameters(route: Route) -> list[inspect.Parameter]:
     """Return the handler's parameters. A prefix keeps them apart from Litestar's own names."""
-    fields = {field.name: field for field in msgspec.structs.fields(route.operation)}
+    fields = _fields_of(route)
     wanted: dict[str, tuple[Any, Any]] = {"request": (_ExactRequest, inspect.Parameter.empty)}
     for name in route.in_path:
         wanted[_NAME_IN_PATH.get(name, name)] = str, inspect.Parameter.empty
@@ -189,10 +189,23 @@ def _operation(route: Route, request: _ExactRequest, arguments: dict[str, Any]) 
         if arguments[name] is not None:
             fields[name] = unquote(arguments[name])
     for name in in_query:
-        fields[name] = arguments[f"query_{name}"]
+        fields[name] = _within_bounds(route, name, arguments[f"query_{name}"])
     if "data" in arguments:
         fields |= msgspec.structs.asdict(arguments["data"])
     return route.operation(**fields)
+
+
+def _within_bounds(route: Route, name: str, value: Any) -> Any:
+    """Check a parameter against its field's bounds, which Litestar heeds only in a body."""
+    try:
+        return msgspec.convert(value, _fields_of(route)[name].type)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{name}: {error}.") from None
+
+
+@cache
+def _fields_of(route: Route) -> dict[str, msgspec.structs.FieldInfo]:
+    return {field.name: field for field in msgspec.structs.fields(route.operation)}
 
 
 def _stream_handler(backend: Backend, waits: Waits) -> HTTPRouteHandler:

@@ -19,7 +19,7 @@ from shadowplan.service.local import LocalService
 from shadowplan.service.operation import Answer, Operation
 from shadowplan.service.runs import FindChangedRuns, GetRun, GetRunEvents, RunStatus
 from shadowplan.service.tokens import authenticate
-from shadowplan_workers.api.gate import Credentials
+from shadowplan_workers.api.admission import Bearer
 from shadowplan_workers.api.problems import problem_of
 
 _SHORTEST_PAUSE_SECONDS = 0.02
@@ -44,14 +44,14 @@ class Waits:
         self._task: asyncio.Task[None] | None = None
         self._tokens_checked_at = 0.0
 
-    async def wait_for_run(self, request: GetRun, credentials: Credentials) -> RunStatus:
+    async def wait_for_run(self, request: GetRun, bearer: Bearer) -> RunStatus:
         """Answer as the operation does, but hold no thread meanwhile."""
         deadline = time.monotonic() + request.wait
         look = GetRun(request.run_id)
-        run = await asyncio.to_thread(LocalService(self._backend, credentials.caller).call, look)
+        run = await asyncio.to_thread(LocalService(self._backend, bearer.caller).call, look)
         while not request.is_answered_by(run) and (left := deadline - time.monotonic()) > 0:
-            await self._until_change(run, credentials.token, left)
-            run = await self._call(look, credentials.token)
+            await self._until_change(run, bearer.token, left)
+            run = await self._call(look, bearer.token)
         return run
 
     async def stream_events(

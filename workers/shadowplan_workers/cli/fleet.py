@@ -1,19 +1,14 @@
-"""`worker`, `up`, `down` and `keygen`."""
-
-from contextlib import ExitStack
+"""`worker`, `scheduler`, `up`, `down` and `keygen`."""
 
 import click
 
-from shadowplan.access import open_journal
 from shadowplan.embedded import EmbeddedFleet
-from shadowplan.errors import InputError, suggestion
+from shadowplan.errors import InputError
 from shadowplan.records.keyring import new_key
 from shadowplan.settings import load_settings
+from shadowplan_workers.cli.options import NumberRange
 from shadowplan_workers.cli.terminal import say
-from shadowplan_workers.local import folder
 from shadowplan_workers.local.host import bring_down
-from shadowplan_workers.logs import configure_logs
-from shadowplan_workers.signals import stop_on_signal
 
 
 @click.command("worker")
@@ -21,23 +16,26 @@ from shadowplan_workers.signals import stop_on_signal
 @click.option("--concurrency", type=click.IntRange(min=1), help="Jobs at once, for each queue.")
 def worker(queues: str, concurrency: int | None) -> None:
     """Run jobs until SIGTERM, and then finish those in flight."""
-    from shadowplan.fleet.queue.model import QUEUES
-    from shadowplan_workers.worker import Worker
+    from shadowplan_workers.worker import run_worker  # Only this command needs Celery.
 
-    names = list(dict.fromkeys(name.strip() for name in queues.split(",")))
-    for name in names:
-        if name not in QUEUES:
-            near = suggestion(name, QUEUES) or f" They are {', '.join(QUEUES)}."
-            raise InputError(f"{name!r} is not a queue.{near}")
-    settings, stop = load_settings(concurrency=concurrency), stop_on_signal()
-    configure_logs(settings.log_level)
-    with open_journal(settings, writing=True) as access, ExitStack() as held:
-        if access.embedded:
-            held.enter_context(folder.locked(folder.fleet_lock(""), shared=True))
-        gone = folder.fleet_is_gone if access.embedded else lambda _: False
-        serving = Worker(access, names, is_gone=gone)
-        serving.start()
-        serving.serve_until(stop)
+    run_worker(list(dict.fromkeys(name.strip() for name in queues.split(","))), concurrency)
+
+
+@click.command("scheduler")
+@click.argument("pattern", required=False)
+@click.option(
+    "--interval",
+    type=NumberRange(min=0.1),
+    metavar="SECONDS",
+    help="Watch the stacks that match PATTERN this often, in place of the settings.",
+)
+def scheduler(pattern: str | None, interval: float | None) -> None:
+    """Refresh stacks as the [[drift_watch]] settings say, and alert on drift that matters."""
+    if pattern and not interval:
+        raise click.UsageError("PATTERN goes with --interval.")
+    from shadowplan_workers.scheduler import run_scheduler
+
+    run_scheduler(pattern, interval)
 
 
 @click.command("up")
@@ -46,7 +44,8 @@ def up() -> None:
     settings = load_settings()
     if not settings.embedded:
         raise InputError(
-            "`up` is for the embedded default, and SHADOWPLAN_JOURNAL_URL is set. "
+            "`up` is for the embedded default, and SHADOWPLAN_JOURNAL_URL or SHADOWPLAN_URL "
+            "is set. "
             "On a shared journal, run `shadowplan worker`."
         )
     if EmbeddedFleet(key=settings.key, worker=True).stay():

@@ -79,6 +79,11 @@ def init(
     var_file: tuple[str, ...],
 ) -> None:
     """Install the modules and providers of the stack at PATH. Workers never download one."""
+    if named and (path != Path() or lock_installed or only or var or var_file):
+        raise InputError(
+            "--provider reads no stack, so it does not go with PATH, --only, --lock-installed or "
+            "variables. Leave those out."
+        )
     settings = load_settings()
     root = path if path.is_dir() else path.parent
     cli_config = CliConfig(os.environ, _warn)

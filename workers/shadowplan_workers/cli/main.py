@@ -58,7 +58,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
     "Operate": {
         "status": ("status", "Show workers, runs and unknown outcomes."),
         "worker": ("fleet", "Run jobs."),
-        "scheduler": ("scheduler", "Refresh stacks at their set interval."),
+        "scheduler": ("fleet", "Refresh stacks at their set interval."),
         "web": ("web", "Serve the API, the read-only console and metrics."),
         "tokens": ("tokens", "List, create and revoke the API's tokens."),
         "publish": ("tokens", "Store files as a template, which tokens can run."),

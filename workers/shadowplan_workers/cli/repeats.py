@@ -6,7 +6,7 @@ import click
 
 
 def refuse_repeats(command: click.Command, words: list[str], parent: click.Context) -> None:
-    """Any other mistake in `words` is left for click to report."""
+    """Refuse an option that takes one value and is given twice. Click reports other mistakes."""
     context = click.Context(
         command, parent, command.name, resilient_parsing=True, **command.context_settings
     )
@@ -20,6 +20,6 @@ def refuse_repeats(command: click.Command, words: list[str], parent: click.Conte
 
 
 def _takes_one(option: click.Option) -> bool:
-    """A plain flag says the same each time."""
+    """Whether a repeat could change the option's value. That of a plain flag cannot."""
     plain_flag = option.is_flag and not option.secondary_opts
     return not (option.multiple or option.count or plain_flag)

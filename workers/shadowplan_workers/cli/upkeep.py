@@ -1,23 +1,16 @@
-"""`compact`, `backup`, `restore`, `reindex` and `rekey`."""
+"""`compact`, `backup`, `restore`, `reindex`, `rekey` and `journal`."""
 
+from collections import Counter
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
 import click
 
-from shadowplan.access import open_journal, open_redis
+from shadowplan.client.session import Session
 from shadowplan.errors import InputError
-from shadowplan.journal.inspection import Inspector
-from shadowplan.journal.store import Journal
-from shadowplan.records.keyring import Keyring
+from shadowplan.service import upkeep
 from shadowplan.settings import Settings, load_settings
-from shadowplan.upkeep.backup import back_up
-from shadowplan.upkeep.reindex import reindex
-from shadowplan.upkeep.rekey import Rekeying
-from shadowplan.upkeep.restore import restore
-from shadowplan.upkeep.retention import Retention
-from shadowplan.upkeep.usage import Usage, measure_usage
 from shadowplan.wording import counted, shown_bytes
 from shadowplan_workers.cli.terminal import say
 from shadowplan_workers.local import folder, server
@@ -44,14 +37,9 @@ def compact_command(everything: bool, run: str | None) -> int:
     """
     if everything and run is not None:
         raise InputError("--run does not go with --all. Leave one out.")
-    with open_journal(_existing(), writing=True) as access:
-        retention = Retention(access, everything=everything)
-        if run is None:
-            retention.run()
-        else:
-            retention.drop_run(run)
-        usage = measure_usage(access.journal)
-    tally = retention.tally
+    with Session(_existing()) as session:
+        compacted = session.call(upkeep.Compact(everything, run))
+    tally = Counter(compacted.dropped)
     say(
         f"Dropped {counted(tally['events'], 'event')}, {counted(tally['runs'], 'run')} and the "
         f"journals of {counted(tally['instances'], 'instance')}, and trimmed "
@@ -61,8 +49,8 @@ def compact_command(everything: bool, run: str | None) -> int:
         f"Dropped {counted(tally['plans'], 'plan')} that can no longer be applied, and "
         f"{shown_bytes(tally['bytes'])} of files and large values that nothing needs."
     )
-    _say_usage(usage)
-    for group in retention.pins.unseen:
+    _say_usage(compacted.usage)
+    for group in compacted.unseen_groups:
         say(
             f"The findings of the shadow group {group!r} cannot be read from here, so its jobs "
             "were kept. Set SHADOWPLAN_STAGING_FINDINGS_URLS, or delete the group.",
@@ -77,10 +65,10 @@ def compact_command(everything: bool, run: str | None) -> int:
 def backup_command(file: Path) -> None:
     """Write the journal to FILE, encrypted. Workers may go on meanwhile."""
     settings = _existing()
-    with open_journal(settings) as access:
-        instances = back_up(access.journal, file)
-    key = f"key {access.journal.keyring.ids[0]}" if settings.key else f"the key in {folder.KEY}"
-    say(f"Wrote {counted(instances, 'instance')} to {file}. Restoring it needs {key}.")
+    with Session(settings, read_only=True) as session:
+        written = session.call(upkeep.BackUp(str(file)))
+    key = f"key {written.key_id}" if settings.key else f"the key in {folder.KEY}"
+    say(f"Wrote {counted(written.instances, 'instance')} to {file}. Restoring it needs {key}.")
 
 
 @click.command("restore")
@@ -93,8 +81,8 @@ def restore_command(file: Path) -> None:
     settings = load_settings()
     if not settings.key and not (settings.embedded and folder.stored_key()):
         raise InputError("Set SHADOWPLAN_KEY to the main key that the backup was made with.")
-    with open_redis(settings) as (filled, inspector):
-        restored = restore(Journal.beside(inspector, Keyring(filled.key)), file)
+    with Session(settings) as session:
+        restored = session.call(upkeep.Restore(str(file)))
     made = datetime.fromtimestamp(restored.milliseconds / 1000, UTC)
     say(f"Restored {counted(restored.instances, 'instance')}, as of {made:%Y-%m-%d %H:%M:%S} UTC.")
     _list("These runs were open, and are cancelled:", restored.cancelled)
@@ -109,8 +97,8 @@ def restore_command(file: Path) -> None:
 @click.command("reindex")
 def reindex_command() -> int:
     """Rebuild state and indexes from the journals. Workers may go on meanwhile."""
-    with open_journal(_existing(), writing=True) as access:
-        done = reindex(access.journal)
+    with Session(_existing()) as session:
+        done = session.call(upkeep.Reindex())
     say(f"Read {counted(done.instances, 'journal')}, and mended {len(done.mended):,}.")
     _list("Mended:", done.mended)
     _list("Left as they were:", done.problems, err=True)
@@ -124,15 +112,13 @@ def rekey_command() -> int:
     Every worker must already have that key first. Records of earlier formats are sealed anew too,
     even with one key. With a shadow's Redis user, it seals only the findings again.
     """
-    with open_journal(_existing()) as access:
-        keyring, rekeying = access.journal.keyring, Rekeying(access)
-        access.journal.check_key(writing=not access.journal.is_shadow_user)
-        rekeying.run()
-    say(f"Sealed {counted(rekeying.sealed, 'record')} again, with key {keyring.ids[0]}.")
-    _list("Keep the other keys, since these were left:", rekeying.problems, err=True)
-    if not rekeying.problems and len(keyring.ids) > 1:
+    with Session(_existing(), read_only=True) as session:
+        rekeyed = session.call(upkeep.Rekey())
+    say(f"Sealed {counted(rekeyed.sealed, 'record')} again, with key {rekeyed.key_ids[0]}.")
+    _list("Keep the other keys, since these were left:", rekeyed.problems, err=True)
+    if not rekeyed.problems and len(rekeyed.key_ids) > 1:
         say("The other keys can leave SHADOWPLAN_KEY. Older backups still need them.")
-    return int(bool(rekeying.problems))
+    return int(bool(rekeyed.problems))
 
 
 @click.group("journal")
@@ -146,20 +132,20 @@ def accept() -> None:
 
     An apply will create again whatever this journal does not know of.
     """
-    with open_redis(load_settings()) as (_, inspector):
-        Inspector.of(inspector).identity.renew()
+    with Session(load_settings()) as session:
+        session.call(upkeep.AcceptJournal())
     say("What Redis holds is the journal now. Plan each stack, and check what it would create.")
 
 
 @journal_group.command("forget-replicas")
 def forget_replicas() -> None:
     """Let calls go ahead with no replica. First be sure that none can be promoted."""
-    with open_redis(load_settings()) as (_, inspector):
-        Inspector.of(inspector).identity.forget_replicas()
+    with Session(load_settings()) as session:
+        session.call(upkeep.ForgetReplicas())
     say("Intents need no replica, until one joins again.")
 
 
-def _say_usage(usage: Usage) -> None:
+def _say_usage(usage: upkeep.Usage) -> None:
     say("Redis now holds:")
     for kind, size in usage.kinds:
         say(f"{shown_bytes(size):>12}  {kind}")
@@ -170,7 +156,7 @@ def _say_usage(usage: Usage) -> None:
 
 
 def _existing() -> Settings:
-    """A backup that was run in the wrong folder must not pass for one of an empty journal."""
+    """Load the settings, but refuse a wrong folder, which would pass for an empty journal."""
     settings = load_settings()
     if settings.embedded and not server.DATA.is_dir():
         raise InputError(

@@ -1,8 +1,6 @@
-"""`scheduler`."""
+"""The `scheduler` process, which starts the refreshes of drift watches."""
 
 import logging
-
-import click
 
 from shadowplan.access import open_journal
 from shadowplan.fleet.drift.schedule import Schedule
@@ -10,25 +8,14 @@ from shadowplan.fleet.queue.broker import Broker
 from shadowplan.fleet.queue.claims import Claims
 from shadowplan.journal.failures import RedisError, explain
 from shadowplan.settings import DriftWatch, load_settings
-from shadowplan_workers.cli.options import NumberRange
 from shadowplan_workers.logs import configure_logs
 from shadowplan_workers.signals import stop_on_signal
 
 log = logging.getLogger(__name__)
 
 
-@click.command("scheduler")
-@click.argument("pattern", required=False)
-@click.option(
-    "--interval",
-    type=NumberRange(min=0.1),
-    metavar="SECONDS",
-    help="Watch the stacks that match PATTERN this often, in place of the settings.",
-)
-def scheduler(pattern: str | None, interval: float | None) -> None:
-    """Refresh stacks as the [[drift_watch]] settings say, and alert on drift that matters."""
-    if pattern and not interval:
-        raise click.UsageError("PATTERN goes with --interval.")
+def run_scheduler(pattern: str | None, interval: float | None) -> None:
+    """Start due refreshes until SIGTERM. An `interval` takes the place of the settings' watches."""
     settings, stop = load_settings(), stop_on_signal()
     configure_logs(settings.log_level)
     watches = settings.drift_watch

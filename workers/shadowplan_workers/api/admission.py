@@ -30,7 +30,7 @@ _UPLOAD_BYTES_AT_ONCE = 2 * LARGEST_UPLOAD_BYTES
 _ANSWER_HEADERS = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]
 
 
-class Credentials(NamedTuple):
+class Bearer(NamedTuple):
     """The token of a request, and who holds it."""
 
     token: str
@@ -56,8 +56,8 @@ class _Allowance:
         return True
 
 
-class Gate:
-    """Lets a request through to the app, with its `Credentials` in the scope as "auth"."""
+class Admission:
+    """Lets a request through to the app, with its `Bearer` in the scope as "auth"."""
 
     def __init__(self, app: ASGIApp, backend: Backend) -> None:
         self._app = app
@@ -81,7 +81,7 @@ class Gate:
             _refuse_other_sites(scope, headers)
             token = offered_token(headers)
             caller = await asyncio.to_thread(authenticate, self._backend, token)
-            scope["auth"] = Credentials(token, caller)
+            scope["auth"] = Bearer(token, caller)
             limit = _largest_body(caller)
             with self._admitted(caller, _announced_size(headers, limit)):
                 await self._app(scope, _at_most(limit, receive), send_with_headers)
@@ -124,7 +124,7 @@ def offered_token(headers: Headers) -> str:
 
 
 def _refuse_other_sites(scope: Scope, headers: Headers) -> None:
-    """A browser that has the console's password would also send it with another site's form."""
+    """Refuse another site's form, with which a browser would send the console's password."""
     is_basic = headers.get("authorization", "").lower().startswith("basic")
     if is_basic and scope.get("method") != "GET" and "origin" in headers:
         raise ForbiddenError("A web page must give its token as a bearer token.")

@@ -1,0 +1,244 @@
+"""Every route is put to every right, in and out of the token's scope.
+
+The table is written out here, and not derived from the code, so that it is a second opinion.
+"""
+
+import base64
+import json
+from string import Template
+from urllib.parse import quote
+
+import pytest
+
+from shadowplan.client.session import Session
+from shadowplan.service.files import Files
+from shadowplan.service.tokens import RIGHTS
+from shadowplan.settings import load_settings
+from shadowplan.values import exact_json
+from tests.support.served import ALL_RIGHTS
+
+STACK, OTHER = "rights-acme-7f3a", "rights-elsewhere"
+SECRETS = ["variable-7c1d9e2b55", "literal-0b44aa81f3", "map-key-91ee07c2d4", "739104628551"]
+FILES = {
+    "variable": {
+        "password": {"sensitive": True},
+        "pin": {"sensitive": True, "default": int(SECRETS[3])},
+        "size": {"default": 1},
+    },
+    "resource": {
+        "random_password": {"made": {"length": 20, "special": False}},
+        "local_sensitive_file": {"literal": {"filename": "secret.txt", "content": SECRETS[1]}},
+        "terraform_data": {
+            "copies": {
+                "input": {
+                    "url": "db://admin:${var.password}@host",
+                    "made": "${random_password.made.result}",
+                    "pin": "${var.pin}",
+                },
+                "triggers_replace": '${sensitive({"' + SECRETS[2] + '" = var.size})}',
+                "provisioner": {"local-exec": {"command": "echo ${self.output.url}"}},
+            }
+        },
+    },
+    "output": {
+        "password": {"value": "${var.password}", "sensitive": True},
+        "copy": {"value": "${nonsensitive(var.password)}"},
+        "size": {"value": "${var.size}"},
+    },
+}
+
+ANY = {"read"}
+PLANS = {"plan", "apply"}
+# Each is a route, what follows it in the request, a body, and the rights that allow it. A pair of
+# rights is needed together. No request here changes the stack, even when it is allowed.
+ABOUT_ONE_STACK = [
+    ("GET stacks/{stack}", "", None, ANY),
+    ("DELETE stacks/{stack}", "", None, {"apply"}),
+    ("GET stacks/{stack}/current-run", "", None, ANY),
+    ("GET stacks/{stack}/drift", "", None, ANY),
+    ("GET stacks/{stack}/ephemeral-variables", "?plan_id=$plan_id", None, ANY),
+    ("GET stacks/{stack}/history", "?address=terraform_data.copies", None, ANY),
+    ("GET stacks/{stack}/instance", "?address=terraform_data.copies", None, ANY),
+    ("GET stacks/{stack}/instance", "?address=local_sensitive_file.literal", None, ANY),
+    ("GET stacks/{stack}/instances", "", None, ANY),
+    ("GET stacks/{stack}/outputs", "", None, ANY),
+    ("GET stacks/{stack}/runs", "", None, ANY),
+    ("GET stacks/{stack}/state", "", None, {"secrets"}),
+    ("GET stacks/{stack}/tfstate", "", None, {"secrets"}),  # It has sensitive outputs.
+    ("GET stacks/{stack}/unknown-outcomes", "", None, ANY),
+    ("POST stacks/{stack}/recordings", "", '{"run": ""}', {"record"}),
+    ("POST stacks/{stack}/runs", "", '{"kind": "plan", "refresh": false}', PLANS),
+    ("POST stacks/{stack}/runs", "", '{"kind": "refresh", "targets": ["no.such"]}', PLANS),
+    ("POST stacks/{stack}/runs", "", '{"kind": "apply", "targets": ["no.such"]}', {"apply"}),
+    ("POST stacks/{stack}/runs", "", '{"kind": "destroy", "targets": ["no.such"]}', {"apply"}),
+    ("POST stacks/{stack}/runs", "", '{"kind": "taint", "targets": ["no.such"]}', {"apply"}),
+    (
+        "POST stacks/{stack}/runs",
+        "",
+        '{"kind": "plan", "files": $files}',
+        {"plan,files", "apply,files"},
+    ),
+    ("POST stacks/{stack}/runs", "", '{"kind": "push", "state": "$no_state"}', {"apply,files"}),
+    ("GET runs/{id}", "?wait=1", None, ANY),
+    ("POST runs/{id}/cancel", "", None, {"apply"}),  # It is an apply.
+    ("GET runs/{id}/errors", "", None, ANY),
+    ("GET runs/{id}/events", "", None, ANY),
+    ("GET runs/{id}/log", "", None, ANY),
+    ("GET runs/{id}/plan", "", None, ANY),
+    ("GET runs/{id}/stream", "", None, ANY),
+    ("GET plans/{plan_id}", "", None, ANY),
+    ("GET plans/{plan_id}/approvals", "", None, ANY),
+    ("POST plans/{plan_id}/approvals", "", None, {"approve"}),
+    ("GET plans/{plan_id}/run", "", None, ANY),
+    ("GET rollouts/{rollout_id}", "", None, ANY),
+    ("POST rollouts/{rollout_id}/cancel", "", None, {"apply"}),
+    ("POST rollouts/{rollout_id}/start", "", None, {"apply"}),
+]
+ABOUT_MANY_STACKS = [
+    ("POST files/missing", "", '{"digests": []}', ANY),
+    ("GET rollouts", "", None, ANY),
+    ("POST runs/lookup", "", '{"ids": ["$id"]}', ANY),
+    ("GET stacks", "", None, ANY),
+    ("GET status", "", None, ANY),
+    ("GET variable-files", "", None, ANY),
+]
+GRANTS = [*RIGHTS, "plan,files", "apply,files"]
+
+
+def name_of(row):
+    return f"{row[0]}{row[1]} {row[2] or ''}".strip()
+
+
+@pytest.fixture(scope="module")
+def names(served):
+    """What the table's blanks stand for, on a stack that has planted secrets."""
+    client = served.fleet.client
+    run = client.apply(FILES, stack=STACK, variables={"password": SECRETS[0]}).wait()
+    with served.fleet.inside():
+        rollout = client.rollout(FILES | {"locals": {"new": 1}}, stack=STACK)
+    plan = client.plan(stack=STACK, variables={"size": 2}).wait().plan
+    with Session(load_settings(journal_url=served.fleet.url, key=served.fleet.key)) as session:
+        files = Files.of(session.gather({"output": {"a": {"value": 1}}}))
+    return {
+        "stack": STACK,
+        "id": run.id,
+        "plan_id": plan.id,
+        "rollout_id": rollout.id,
+        "files": exact_json.dumps(files).decode(),
+        "no_state": base64.b64encode(b"no state").decode(),
+    }
+
+
+@pytest.fixture(scope="module")
+def planted(served, names):
+    made = next(
+        resource["instances"][0]["attributes"]["result"]
+        for resource in served.fleet.client.state(STACK)["resources"]
+        if resource["type"] == "random_password"
+    )
+    return [*SECRETS, made]
+
+
+@pytest.fixture(scope="module")
+def holders(served):
+    return {grant: served.holder("rights-acme-*", grant) for grant in GRANTS}
+
+
+@pytest.fixture(scope="module")
+def outsiders(served):
+    return [served.holder(OTHER, grant) for grant in (*GRANTS, ALL_RIGHTS)]
+
+
+def send(holder, row, names):
+    route, query, body, _ = row
+    method, path = route.split()
+    path = path.format_map({name: quote(value) for name, value in names.items()})
+    data = None if body is None else Template(body).substitute(names).encode()
+    return holder.request(method, path + Template(query).substitute(names), data)
+
+
+def allows(grant, allowing):
+    return any(set(needed.split(",")) <= {"read", *grant.split(",")} for needed in allowing)
+
+
+def test_the_table_has_every_route_of_the_document(served):
+    document = served.request("GET", "openapi.json").json
+    routes = {
+        f"{method.upper()} {path.removeprefix('/api/v1/')}"
+        for path, methods in document["paths"].items()
+        for method in methods
+    }
+    assert routes == {row[0] for row in ABOUT_ONE_STACK + ABOUT_MANY_STACKS}
+
+
+@pytest.mark.parametrize("row", ABOUT_ONE_STACK + ABOUT_MANY_STACKS, ids=name_of)
+def test_only_the_rights_that_are_listed_allow_it_and_no_secret_comes_without_its_right(
+    served, holders, names, planted, row
+):
+    assert send(served, row, names).status == 401
+    for grant, holder in holders.items():
+        answer = send(holder, row, names)
+        assert answer.status < 500 and answer.status != 401, (grant, answer.text)
+        assert (answer.status != 403) == allows(grant, row[3]), (grant, answer.text)
+        if row[0].startswith("GET") and allows(grant, row[3]) and "current-run" not in row[0]:
+            assert answer.status == 200, (grant, answer.text)
+        if grant != "secrets":
+            assert [secret for secret in planted if secret in answer.text] == [], grant
+
+
+@pytest.mark.parametrize("row", ABOUT_ONE_STACK, ids=name_of)
+def test_a_stack_out_of_scope_is_answered_as_one_that_does_not_exist(outsiders, names, row):
+    absent = names | {
+        name: names[name][:-4] + "0000" for name in ("stack", "id", "plan_id", "rollout_id")
+    }
+    for outsider in outsiders:
+        real, unreal = send(outsider, row, names), send(outsider, row, absent)
+        assert real.status in ((403,) if "tfstate" in row[0] else (403, 404)), real.text
+        expected = unreal.text
+        for name in names:
+            expected = expected.replace(absent[name], names[name])
+        assert (real.status, real.text) == (unreal.status, expected)
+
+
+@pytest.mark.parametrize("row", ABOUT_MANY_STACKS, ids=name_of)
+def test_a_list_leaves_out_what_is_out_of_scope(outsiders, names, row):
+    for outsider in outsiders:
+        answer = send(outsider, row, names)
+        assert [
+            name for name in ("stack", "id", "plan_id", "rollout_id") if names[name] in answer.text
+        ] == []
+
+
+def test_with_the_right_the_same_answers_do_hold_the_secrets(holders, names, planted):
+    """Otherwise the search for them above could not fail."""
+    for path in (f"plans/{names['plan_id']}", f"stacks/{STACK}/state"):
+        text = holders["secrets"].get(path).text
+        assert [secret for secret in planted if secret not in text] == []
+    assert (
+        SECRETS[0]
+        in holders["secrets"].get(f"runs/{names['id']}/events").text
+        + holders["secrets"].get(f"stacks/{STACK}/outputs").text
+    )
+
+
+def test_masked_answers_keep_what_is_not_secret(holders, names):
+    reader = holders["read"]
+    assert reader.client.outputs(STACK) == {
+        "copy": "(sensitive value)",
+        "password": "(sensitive value)",
+        "size": 1,
+    }
+    assert reader.run("output", "password", "--raw", "--stack", STACK, code=1).stdout == ""
+    plan = json.loads(reader.run("show", names["plan_id"], "--json").stdout)
+    assert plan["output_changes"]["size"]["after"] == 2
+    assert plan["variables"] == {
+        "password": {"value": "(sensitive value)"},
+        "pin": {"value": "(sensitive value)"},
+        "size": {"value": 2},
+    }
+
+
+def test_a_suggestion_names_only_stacks_in_scope(served, names):
+    holder = served.holder("rights-acme-7f3b")
+    assert STACK not in holder.get("stacks/rights-acme-7f3b").text
+    assert STACK in served.holder("rights-*").get("stacks/rights-acme-7f3b").text
