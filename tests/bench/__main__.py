@@ -4,7 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
-from tests.bench import chart, commands, estate, fleets, growth, history, recording, shapes, tuning
+from tests.bench import chart, commands, estate, fleets, growth, history, recording, shapes, tuning, web
 from tests.bench.measuring import Figure
 
 
@@ -34,6 +34,7 @@ USUAL = [
     growth.drifted_watch,
     history.query,
     commands.start_up,
+    web.web_api,
     recorder,
 ]
 PUBLIC = [estate.labels, estate.vpcs]
