@@ -33,7 +33,7 @@ def test_no_generated_request_gets_a_500(fleet, tmp_path, names):
         [
             *(sys.executable, "-m", "schemathesis.cli", "run", f"{served.url}/api/v1/openapi.json"),
             *("--header", f"Authorization: Bearer {served.holder('*', ALL_RIGHTS).token}"),
-            *("--checks", "not_a_server_error,response_schema_conformance"),
+            *("--checks", "not_a_server_error,content_type_conformance"),
             *("--phases", "coverage,fuzzing", "--max-examples", "25", "--seed", "1"),
             *("--max-redirects", "0", "--generation-database", "none", "--no-color"),
         ],

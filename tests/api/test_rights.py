@@ -64,6 +64,7 @@ ABOUT_ONE_STACK = [
     ("GET stacks/{stack}/outputs", "", None, ANY),
     ("GET stacks/{stack}/runs", "", None, ANY),
     ("GET stacks/{stack}/state", "", None, {"secrets"}),
+    ("GET stacks/{stack}/state", "?at=$id", None, {"secrets"}),
     ("GET stacks/{stack}/tfstate", "", None, {"secrets"}),  # It has sensitive outputs.
     ("GET stacks/{stack}/unknown-outcomes", "", None, ANY),
     ("POST stacks/{stack}/recordings", "", '{"run": ""}', {"record"}),
@@ -98,6 +99,12 @@ ABOUT_MANY_STACKS = [
     ("POST files/missing", "", '{"digests": []}', ANY),
     ("GET rollouts", "", None, ANY),
     ("POST runs/lookup", "", '{"ids": ["$id"]}', ANY),
+    ("GET attention", "", None, ANY),
+    ("GET group", "?name=$group&with_lines=true", None, ANY),
+    ("GET group/cause", "?name=$group&cause=$cause", None, ANY),
+    ("GET groups", "", None, ANY),
+    ("GET instances", "?type=*", None, ANY),
+    ("GET runs", "", None, ANY),
     ("GET stacks", "", None, ANY),
     ("GET status", "", None, ANY),
     ("GET variable-files", "", None, ANY),
@@ -119,7 +126,12 @@ def names(served):
     plan = client.plan(stack=STACK, variables={"size": 2}).wait().plan
     with Session(load_settings(journal_url=served.fleet.url, key=served.fleet.key)) as session:
         files = Files.of(session.gather({"output": {"a": {"value": 1}}}))
+    stricter = served.fleet.write('[[policies]]\ntypes = "*"\ndeny = ["create"]\n', "stricter.toml")
+    options = {"code": 2, "env": {"SHADOWPLAN_CONFIG": str(stricter)}}
+    causes = served.fleet.json("replay", "--type", "terraform_data", "--json", **options)["causes"]
     return {
+        "group": quote(served.fleet.json("groups", "--json")["groups"][0]["name"]),
+        "cause": causes[0]["id"],
         "stack": STACK,
         "id": run.id,
         "plan_id": plan.id,
@@ -214,11 +226,7 @@ def test_with_the_right_the_same_answers_do_hold_the_secrets(holders, names, pla
     for path in (f"plans/{names['plan_id']}", f"stacks/{STACK}/state"):
         text = holders["secrets"].get(path).text
         assert [secret for secret in planted if secret not in text] == []
-    assert (
-        SECRETS[0]
-        in holders["secrets"].get(f"runs/{names['id']}/events").text
-        + holders["secrets"].get(f"stacks/{STACK}/outputs").text
-    )
+    assert SECRETS[0] in holders["secrets"].get(f"stacks/{STACK}/outputs").text
 
 
 def test_masked_answers_keep_what_is_not_secret(holders, names):
@@ -242,3 +250,35 @@ def test_a_suggestion_names_only_stacks_in_scope(served, names):
     holder = served.holder("rights-acme-7f3b")
     assert STACK not in holder.get("stacks/rights-acme-7f3b").text
     assert STACK in served.holder("rights-*").get("stacks/rights-acme-7f3b").text
+
+
+def test_a_stack_that_takes_a_deleted_ones_name_inherits_nothing(served, stack):
+    content = {"variable": {"v": {}}, "resource": {"terraform_data": {"a": {"input": "${var.v}"}}}}
+    first = served.holder(stack, ALL_RIGHTS).client
+    old = first.apply(content, stack=stack, variables={"v": "old"}, idempotency_key="1").wait()
+    plan_id = old.plan.id
+    first.destroy(stack=stack).wait()
+    first.delete_stack(stack)
+
+    second = served.holder(stack, ALL_RIGHTS)
+    new = second.client.apply(content, stack=stack, variables={"v": "new"}, idempotency_key="1")
+    assert [run.id for run in second.client.runs(stack)] == [new.wait().id] != [old.id]
+    for path in (f"runs/{old.id}", f"runs/{old.id}/plan", f"plans/{plan_id}"):
+        assert second.get(path).status == 404
+    for path in (f"stacks/{stack}/history?address=terraform_data.a", "status"):
+        assert old.id not in second.get(path).text
+    assert second.request("POST", "runs/lookup", {"ids": [old.id]}).json == {"runs": []}
+
+
+def test_another_stacks_run_or_plan_cannot_be_taken_into_ones_own(served, names):
+    outsider = served.holder(OTHER, ALL_RIGHTS)
+    for field, name in (("from_run", "id"), ("plan_id", "plan_id")):
+        answer = outsider.request("POST", f"stacks/{OTHER}/runs", {"kind": "apply", field: names[name]})
+        assert answer.status == 404 and STACK not in answer.text
+
+
+def test_a_query_cannot_guess_at_a_secret(holders, names):
+    where = quote(f'self.output.url == "db://admin:{SECRETS[0]}@host"')
+    path = f"instances?type=terraform_data&where={where}"
+    assert len(holders["secrets"].get(path).json["instances"]) == 1
+    assert holders["read"].get(path).json["instances"] == []

@@ -1,5 +1,6 @@
 """The `web` process: the API under /api/, and the console and the metrics everywhere else."""
 
+import resource
 import signal
 import socket
 from collections.abc import Callable
@@ -22,6 +23,7 @@ _KEEP_ALIVE_SECONDS = 75
 
 def serve(settings: Settings, host: str, port: int, announce: Callable[[str], None]) -> None:
     """Serve until SIGINT or SIGTERM. `announce` gets the server's address once it listens."""
+    _allow_many_connections()
     # A console can run as a Redis user that cannot write. Only the API's writes then fail.
     with Backend(settings, read_only=True) as backend, _listen(host, port, backend) as listener:
         config = uvicorn.Config(
@@ -41,6 +43,12 @@ def serve(settings: Settings, host: str, port: int, announce: Callable[[str], No
         shown = f"[{host}]" if ":" in host else host
         announce(f"http://{shown}:{listener.getsockname()[1]}/")
         server.run([listener])
+
+
+def _allow_many_connections() -> None:
+    """Raise the limit on open files, which is often 1,024. Each waiting caller takes one."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def _app(backend: Backend, host: str) -> Callable[..., Any]:

@@ -13,7 +13,7 @@ import msgspec
 from litestar import Litestar, Request, Response, get
 from litestar.handlers import HTTPRouteHandler
 from litestar.openapi import OpenAPIConfig, ResponseSpec
-from litestar.openapi.spec import Components, Schema, SecurityScheme
+from litestar.openapi.spec import Components, OpenAPIType, Schema, SecurityScheme
 from litestar.params import Parameter
 from litestar.plugins import OpenAPISchemaPlugin
 from litestar.response import ServerSentEvent
@@ -29,6 +29,7 @@ from shadowplan.service.runs import GetRun, GetRunEvents
 from shadowplan.values import exact_json
 from shadowplan_workers.api.admission import OPENAPI_PATH, Admission, Bearer
 from shadowplan_workers.api.problems import MEDIA_TYPE, problem_response
+from shadowplan_workers.api.threads import OperationThreads
 from shadowplan_workers.api.waiting import Waits
 
 _NAME_IN_PATH = {"run_id": "id"}
@@ -72,6 +73,7 @@ class _AnyJsonSchema(OpenAPISchemaPlugin):
 def api_app(backend: Backend) -> ASGIApp:
     """Return the app that serves everything under /api/."""
     waits = Waits(backend)
+    threads = OperationThreads(backend)
 
     @cache
     def document() -> bytes:
@@ -85,7 +87,7 @@ def api_app(backend: Backend) -> ASGIApp:
         [
             openapi,
             _stream_handler(backend, waits),
-            *(_handler(route, backend, waits) for route in all_routes()),
+            *(_handler(route, threads, waits) for route in all_routes()),
         ],
         request_class=_ExactRequest,
         request_max_body_size=None,  # `Admission` has a limit for each token.
@@ -112,16 +114,13 @@ def _answer_error(request: Request[Any, Any, Any], error: Exception) -> Response
     return response
 
 
-def _handler(route: Route, backend: Backend, waits: Waits) -> HTTPRouteHandler:
-    def answer(operation: Operation[Any], bearer: Bearer) -> bytes:
-        return exact_json.dumps(LocalService(backend, bearer.caller).call(operation))
-
+def _handler(route: Route, threads: OperationThreads, waits: Waits) -> HTTPRouteHandler:
     async def handle(request: _ExactRequest, **arguments: Any) -> Response[bytes]:
         operation = _operation(route, request, arguments)
         if isinstance(operation, GetRun) and operation.wait:
             body = exact_json.dumps(await waits.wait_for_run(operation, request.auth))
         else:
-            body = await asyncio.to_thread(answer, operation, request.auth)
+            body = await threads.answer(operation, request.auth)
         return Response(body, media_type="application/json")
 
     parameters = _parameters(route)
