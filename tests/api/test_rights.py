@@ -16,6 +16,7 @@ from shadowplan.service.tokens import RIGHTS
 from shadowplan.settings import load_settings
 from shadowplan.values import exact_json
 from tests.support.served import ALL_RIGHTS
+from tests.support.servers import ROOT
 
 STACK, OTHER = "rights-acme-7f3a", "rights-elsewhere"
 SECRETS = ["variable-7c1d9e2b55", "literal-0b44aa81f3", "map-key-91ee07c2d4", "739104628551"]
@@ -126,9 +127,10 @@ def names(served):
     plan = client.plan(stack=STACK, variables={"size": 2}).wait().plan
     with Session(load_settings(journal_url=served.fleet.url, key=served.fleet.key)) as session:
         files = Files.of(session.gather({"output": {"a": {"value": 1}}}))
-    stricter = served.fleet.write('[[policies]]\ntypes = "*"\ndeny = ["create"]\n', "stricter.toml")
-    options = {"code": 2, "env": {"SHADOWPLAN_CONFIG": str(stricter)}}
-    causes = served.fleet.json("replay", "--type", "terraform_data", "--json", **options)["causes"]
+    env = {"SHADOWPLAN_CUSTOMIZERS": "tests.api.rules:quote_the_input", "PYTHONPATH": str(ROOT)}
+    causes = served.fleet.json("replay", "--type", "terraform_data", "--json", code=2, env=env)[
+        "causes"
+    ]
     return {
         "group": quote(served.fleet.json("groups", "--json")["groups"][0]["name"]),
         "cause": causes[0]["id"],
@@ -265,7 +267,7 @@ def test_a_stack_that_takes_a_deleted_ones_name_inherits_nothing(served, stack):
     assert [run.id for run in second.client.runs(stack)] == [new.wait().id] != [old.id]
     for path in (f"runs/{old.id}", f"runs/{old.id}/plan", f"plans/{plan_id}"):
         assert second.get(path).status == 404
-    for path in (f"stacks/{stack}/history?address=terraform_data.a", "status"):
+    for path in (f"stacks/{stack}/history?address=terraform_data.a", "status", "runs", "attention"):
         assert old.id not in second.get(path).text
     assert second.request("POST", "runs/lookup", {"ids": [old.id]}).json == {"runs": []}
 
@@ -273,7 +275,9 @@ def test_a_stack_that_takes_a_deleted_ones_name_inherits_nothing(served, stack):
 def test_another_stacks_run_or_plan_cannot_be_taken_into_ones_own(served, names):
     outsider = served.holder(OTHER, ALL_RIGHTS)
     for field, name in (("from_run", "id"), ("plan_id", "plan_id")):
-        answer = outsider.request("POST", f"stacks/{OTHER}/runs", {"kind": "apply", field: names[name]})
+        answer = outsider.request(
+            "POST", f"stacks/{OTHER}/runs", {"kind": "apply", field: names[name]}
+        )
         assert answer.status == 404 and STACK not in answer.text
 
 

@@ -4,7 +4,18 @@ import argparse
 import os
 from pathlib import Path
 
-from tests.bench import chart, commands, estate, fleets, growth, history, recording, shapes, tuning, web
+from tests.bench import (
+    chart,
+    commands,
+    estate,
+    fleets,
+    growth,
+    history,
+    recording,
+    shapes,
+    tuning,
+    web,
+)
 from tests.bench.measuring import Figure
 
 

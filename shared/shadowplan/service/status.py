@@ -8,6 +8,7 @@ from shadowplan.journal.feeds import Feeds
 from shadowplan.journal.keys import split_instance_id
 from shadowplan.service.attention import Concern, GetAttention
 from shadowplan.service.backend import Backend
+from shadowplan.service.finding import may_see_run
 from shadowplan.service.operation import Caller, Operation
 from shadowplan.values.globs import matches
 
@@ -41,12 +42,15 @@ class GetStatus(Operation[FleetStatus]):
         def is_wanted(stack: str) -> bool:
             return caller.sees(stack) and matches(stack, self.pattern)
 
+        def is_wanted_run(run: Progress) -> bool:
+            return is_wanted(run.stack) and may_see_run(caller, run)
+
         journal = backend.journal
         broker = backend.broker
         wants_all = caller.has_key and self.pattern == "*"
         ended = backend.runs.listed("ended", _RECENT_RUNS if wants_all else _SEARCHED_RUNS)
-        runs = [run for run in backend.runs.listed("open") if is_wanted(run.stack)]
-        runs += [run for run in ended if is_wanted(run.stack)][:_RECENT_RUNS]
+        runs = [run for run in backend.runs.listed("open") if is_wanted_run(run)]
+        runs += [run for run in ended if is_wanted_run(run)][:_RECENT_RUNS]
         workers = live_workers(journal)
         reasons = [why_unserved(workers, run) for run in runs if run.is_open and run.declined]
         attention = GetAttention(self.pattern).perform(backend, caller)

@@ -20,7 +20,7 @@ from shadowplan.service.backend import Backend
 from shadowplan.service.operation import Caller
 from shadowplan.service.tokens import any_token_exists, authenticate
 from shadowplan.settings import Settings
-from shadowplan_workers.api.gate import offered_token
+from shadowplan_workers.api.admission import offered_token
 
 _MIN_TOKEN = 16
 _READER_OF_ALL = Caller(name="the console", stacks=("*",), rights=frozenset(["read"]))
