@@ -19,9 +19,12 @@ from shadowplan.config.reach import Reach
 from shadowplan.encoding import as_text
 from shadowplan.errors import InputError, suggestion
 from shadowplan.lifecycle.extensions.policies import Policy
-from shadowplan.providers.credentials import Credentials, CredentialsEntry
+from shadowplan.providers.credentials_entry import CredentialsEntry
 from shadowplan.replay.settings import ShadowSettings
 from shadowplan.setting_types import Positive, Seconds, Section
+
+if typing.TYPE_CHECKING:
+    from shadowplan.providers.credentials import Credentials
 
 FILE_NAME = "shadowplan.toml"
 PREFIX = "SHADOWPLAN_"
@@ -144,8 +147,10 @@ class Settings(Section, frozen=True, kw_only=True):
         folders = [*self.plugin_dirs, f"{EMBEDDED_FOLDER}/plugins", ".terraform/providers"]
         return [Path(os.path.expanduser(folder)).absolute() for folder in folders]
 
-    def stack_credentials(self) -> Credentials:
+    def stack_credentials(self) -> "Credentials":
         """Return the credentials of stacks, which keep confined programs from our own files."""
+        from shadowplan.providers.credentials import Credentials
+
         private = [settings_file(os.environ), Path(self.spool_dir), Path(EMBEDDED_FOLDER)]
         private.append(Path(tempfile.gettempdir()))  # Every stack's folder is in there.
         for name, path in os.environ.items():
@@ -296,7 +301,8 @@ def _type_at(path: str) -> Any:
     """Return the type of the setting at a path. For a list, that is the type of its elements."""
     found: Any = Settings
     for name in re.findall(r"\w+", re.sub(r"\[[^]]*\]", "", path)):
-        found = getattr(found, "__annotations__", {}).get(name)
+        fields = msgspec.structs.fields(found) if hasattr(found, "__struct_fields__") else ()
+        found = {field.encode_name: field.type for field in fields}.get(name)
         while typing.get_origin(found) not in (None, Literal):
             found = next(choice for choice in typing.get_args(found) if choice is not type(None))
     return found

@@ -12,8 +12,10 @@ import pytest
 from shadowplan.errors import InputError, ShadowplanError
 from shadowplan.lifecycle.provider import PROVISION
 from shadowplan.providers import confinement
+from shadowplan.providers.catalog import Catalog
 from shadowplan.providers.confinement import CannotConfineError
-from shadowplan.providers.credentials import REUSE_SECONDS, Credentials, CredentialsEntry
+from shadowplan.providers.credentials import REUSE_SECONDS, Credentials
+from shadowplan.providers.credentials_entry import CredentialsEntry
 from shadowplan.providers.grants import WORKERS_OWN
 from shadowplan.providers.pool import ProviderPool
 from shadowplan.provisioners import Provisioners
@@ -251,3 +253,47 @@ def test_which_stacks_share_a_providers_process(builds, provider, role, is_confi
             with pool.lease(builds[provider], "key", lambda _: None, grant=grant) as (process, _):
                 used.add(process.pid)
     assert len(used) == processes
+
+
+@pytest.mark.parametrize("is_confined", [False, True])
+def test_a_python_provider_starts_from_the_workers_folder_and_can_be_kept_from_it(
+    tmp_path, monkeypatch, is_confined
+):
+    (tmp_path / "shadowplan.toml").write_text("planted")
+    (tmp_path / "acme_helper.py").write_text(
+        "import os\n"
+        "try:\n"
+        f"    SEEN = open({str(tmp_path / 'shadowplan.toml')!r}).read()\n"
+        "except PermissionError:\n"
+        "    SEEN = 'denied'\n"
+        "SEEN += '_' + os.environ['ROLE']\n"
+    )
+    (tmp_path / "acme_peeking.py").write_text(
+        "from acme_helper import SEEN\n"
+        "from shadowplan.sdk import Attribute, Provider\n"
+        "provider = Provider(schema={SEEN: Attribute(str, optional=True)})\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    build = Catalog([], {"acme/peeking": "acme_peeking:provider"}).find("acme/peeking")
+    entry = CredentialsEntry(stacks="*", environment={"ROLE": "own"})
+    with ProviderPool() as pool:
+        schemas = pool.schemas(build, Credentials([entry]).grant("s", "plan", confined=is_confined))
+    assert list(schemas.provider.block.attributes) == [
+        "denied_own" if is_confined else "planted_own"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('stacks = "a"\nfor = "refresh"', "Use plan or apply"),
+        ('stacks = "a"\ncommand = "mint a"', "square brackets"),
+        ('stacks = "a"\nenviroment = {}', 'Did you mean "environment"'),
+        ('stacks = "a"\nenvironment = { "A=" = "hunter2" }', "cannot be empty"),
+        ('for = "plan"', "missing required field `stacks`"),
+    ],
+)
+def test_a_malformed_entry_is_refused_with_advice(configured, text, message):
+    with pytest.raises(InputError, match=message) as refused:
+        configured(f"[[credentials]]\n{text}")
+    assert "hunter2" not in str(refused.value)

@@ -20,53 +20,29 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 
 from shadowplan.cores import every_core
 from shadowplan.errors import InfrastructureError, InputError
+from shadowplan.providers.credentials_entry import (
+    PLACEHOLDER,
+    CredentialsEntry,
+    Purpose,
+    are_variables,
+)
 from shadowplan.providers.environment import child_environment, secrets_in
 from shadowplan.providers.grants import WORKERS_OWN, Grant
 from shadowplan.recent import Recent
-from shadowplan.setting_types import Section
 from shadowplan.values.globs import matches
-
-Purpose = Literal["plan", "apply"]
 
 REUSE_SECONDS = 60.0
 _COMMAND_SECONDS = 60.0
 _REMEMBERED_STACKS = 4096
 _SHORTEST_MINTED_SECRET = 4
-_PLACEHOLDER = "{stack}"
 _SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]*")
-_VARIABLE_NAME = re.compile(r"[^=\0]+")
 _ALWAYS_INHERITED = ("PATH", "LANG", "LC_*", "TZ")
 _INHERITED_WITH_HOME = ("HOME", "TMPDIR", "USER", "LOGNAME")
-
-
-class CredentialsEntry(Section, frozen=True, kw_only=True):
-    """The credentials of the stacks that match. With no `for`, they serve plans and applies."""
-
-    stacks: str | tuple[str, ...]
-    purpose: Purpose | None = msgspec.field(default=None, name="for")
-    environment: dict[str, str] = {}
-    inherit: str | tuple[str, ...] = ()
-    files: tuple[str, ...] = ()
-    command: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        if not _are_variables(self.environment):
-            raise ValueError("A variable's name cannot be empty, or hold an equals sign")
-
-    def __repr__(self) -> str:
-        return f"CredentialsEntry({self.stacks!r})"  # Its variables may be secrets.
-
-    @property
-    def uses_stack_name(self) -> bool:
-        texts = [*self.environment.values(), *self.files, *self.command]
-        texts += [self.inherit] if isinstance(self.inherit, str) else self.inherit
-        return any(_PLACEHOLDER in text for text in texts)
 
 
 @dataclass(eq=False, repr=False)
@@ -164,14 +140,14 @@ class Credentials:
 def _check_name(stack: str, entries: Sequence[CredentialsEntry]) -> None:
     if not _SAFE_NAME.fullmatch(stack) and any(entry.uses_stack_name for entry in entries):
         raise InputError(
-            f"The name {stack!r} cannot be filled into the {_PLACEHOLDER} of its [[credentials]]. "
+            f"The name {stack!r} cannot be filled into the {PLACEHOLDER} of its [[credentials]]. "
             "Use a name of letters, digits and _.@- that starts with a letter or a digit."
         )
 
 
 def _filled(entry: CredentialsEntry, stack: str) -> CredentialsEntry:
     def fill(text: str) -> str:
-        return text.replace(_PLACEHOLDER, stack)
+        return text.replace(PLACEHOLDER, stack)
 
     inherit = (entry.inherit,) if isinstance(entry.inherit, str) else entry.inherit
     return CredentialsEntry(
@@ -219,12 +195,6 @@ def _run_command(command: Sequence[str]) -> dict[str, str]:
         variables = msgspec.json.decode(printed, type=dict[str, str])
     except msgspec.MsgspecError:
         raise failed("did not print a JSON object of strings") from None
-    if not _are_variables(variables):
+    if not are_variables(variables):
         raise failed("printed something that no environment variable can hold")
     return variables
-
-
-def _are_variables(variables: Mapping[str, str]) -> bool:
-    return all(
-        _VARIABLE_NAME.fullmatch(name) and "\0" not in value for name, value in variables.items()
-    )

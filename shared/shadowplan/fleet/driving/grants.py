@@ -6,7 +6,7 @@ from pathlib import Path
 from shadowplan.config.folders import top_of
 from shadowplan.fleet.plugins import Plugins
 from shadowplan.fleet.queue.model import Context
-from shadowplan.providers.credentials import Purpose
+from shadowplan.providers.credentials_entry import Purpose
 from shadowplan.providers.grants import Grant
 from shadowplan.values.globs import matches
 
