@@ -103,10 +103,10 @@ def test_a_backup_has_tokens_and_templates_but_no_tokens_text(fleet, tmp_path):
     fleet.client.apply(template="pets", stack="shop").wait()
 
 
-def test_a_token_can_do_nothing_that_needs_the_key(all_rights):
+def test_a_token_can_do_nothing_that_needs_the_key(all_rights, tmp_path):
     for command in (
         ["tokens"],
-        ["publish", "x", all_rights.write({})],
+        ["publish", "x", Project(tmp_path).write({})],
         ["backup", "file"],
         ["worker"],
     ):

@@ -177,7 +177,7 @@ def test_every_run_can_be_detached_repeated_and_waited_for(shop, either_way, sta
 def test_apply_json_is_one_document_with_no_secret(either_way, stack, files, api):
     done = either_way.run("apply", files, "--stack", stack, "--auto-approve", "--json")
     run = json.loads(done.stdout)
-    assert (run["status"], run["added"], run["errors"]) == ("succeeded", 4, {})
+    assert (run["status"], run["changes"]["add"], run["errors"]) == ("succeeded", 4, {})
     assert run["outputs"]["size"]["value"] == 1 and "value" not in run["outputs"]["password"]
     assert PASSWORD not in done.text
 

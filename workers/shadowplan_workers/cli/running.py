@@ -146,9 +146,11 @@ def follow_as_json(session: Session, run_id: str, *, cancels: bool = True) -> in
     follower = Follower(session, run_id, quiet=True, cancels=cancels)
     run = follower.until_end()
     document: dict[str, Any] = asdict(run) | {
-        "added": follower.done["create"],
-        "changed": follower.done["update"],
-        "destroyed": follower.done["delete"],
+        "changes": {
+            "add": follower.done["create"],
+            "change": follower.done["update"],
+            "destroy": follower.done["delete"],
+        },
         "errors": session.call(GetRunErrors(run_id)).errors,
     }
     if run.status == "succeeded" and run.phase == "apply":
