@@ -239,13 +239,14 @@ def test_the_demo_tells_the_whole_story_and_leaves_the_users_settings_alone(proj
     own = {"SHADOWPLAN_JOURNAL_URL": "unix:///no/redis", "SENTRY_DSN": sentry.dsn}
     text = project.run("demo", env=own | {"TMPDIR": str(temporary)}).stdout
     told = [
-        "Apply complete: 2 added",
+        "Apply complete: 3 added",
         "jobs replayed with no finding.",
         "4 of 5 instances would be replaced with hashicorp/random@3.4.1.",
         "Would be replaced, following module.database.random_password.this",
         "there is no rollback to 3.1.0",
         '"level": "fatal"',
-        "the proposed files change nothing in 6 instances.",
+        "the proposed files change nothing in 12 instances.",
+        "terraform_data would be replaced: triggers_replace",
     ]
     places = [text.index(one) for one in told]
     assert places == sorted(places)

@@ -11,7 +11,7 @@ from shadowplan_workers.demo.story import Story
 @click.command("demo")
 @click.option("--no-pause", is_flag=True, help="Do not wait between steps on a terminal.")
 def demo(no_pause: bool) -> None:
-    """Apply three tenants, catch a harmful provider upgrade, and preview its fix.
+    """Catch a harmful provider upgrade, and follow a change from one stack into others.
 
     It works in a temporary folder, and uses none of your SHADOWPLAN_* and SENTRY_* settings.
     """

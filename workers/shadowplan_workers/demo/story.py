@@ -22,11 +22,14 @@ from shadowplan.values import exact_json
 from shadowplan_workers.cli.terminal import say
 from shadowplan_workers.demo.receiver import receiving
 
-_TEMPLATE = Path(__file__).with_name("tenant")
+_REPOSITORY = Path(__file__).with_name("shop")
+_SETTINGS = '[[remote_states]]\nstacks = "tenant-*"\nread = "network"\n'
 _PROVIDERS = {"random": ("3.1.0", "3.4.1"), "local": ("2.9.0",)}
 _TENANTS = {"acme": 3, "globex": 0, "initech": 2}
 _UPGRADE = ("--candidate", "hashicorp/random@3.4.1")
 _FIX = "  lifecycle { ignore_changes = [min_upper] }\n"
+_SUBNET = 'triggers_replace = "10.0.0.0/24"'
+_WIDER_SUBNET = 'triggers_replace = "10.0.0.0/22"'
 _ALERT_FIELDS = ("level", "message", "environment", "release", "fingerprint", "extra")
 _PLAN_DETAIL = re.compile(r"\s{4,}\S|\s*[-+~] resource |\s*$")
 _PAUSE_SECONDS = 2.0
@@ -52,8 +55,9 @@ class Story:
                 self._replay()
                 self._upgrade(alerts)
                 self._fix()
+                self._widen_subnet()
         say()
-        say("Nothing was applied with the candidate, and the temporary folder is gone.", "good")
+        say("No preview applied anything, and the temporary folder is gone.", "good")
         say("To try an upgrade on Terraform code of your own, see `shadowplan record --help`.")
 
     def _install(self) -> None:
@@ -64,17 +68,18 @@ class Story:
             say(f"  hashicorp/{name} {', '.join(versions)}")
 
     def _apply(self) -> None:
-        self._heading("Apply one template for three tenants. Workers journal every provider call.")
-        shutil.copytree(_TEMPLATE, ".", dirs_exist_ok=True)
-        for name in ("main.tf", "database/main.tf"):
+        self._heading("Apply a network, and one template for three tenants who read its outputs.")
+        for name in ("network/main.tf", "tenant/main.tf", "tenant/database/main.tf"):
             say(f"$ cat {name}", "read")
             say(Path(name).read_text())
+        self._run("apply", "network", "--stack", "network", "--auto-approve", brief=True)
         for name, capitals in _TENANTS.items():
+            stack = ("--stack", f"tenant-{name}")
             given = ("--var", f"name={name}", "--var", f"capitals={capitals}")
-            self._run("apply", "--stack", name, *given, "--auto-approve", brief=True)
+            self._run("apply", "tenant", *stack, *given, "--auto-approve", brief=True)
 
     def _replay(self) -> None:
-        self._heading("From here on, only shadows, which apply nothing. Replay the whole journal.")
+        self._heading("Workers have journalled every provider call. A shadow replays them all.")
         self._run("replay")
 
     def _upgrade(self, alerts: list[Any]) -> None:
@@ -90,10 +95,17 @@ class Story:
 
     def _fix(self) -> None:
         self._heading("Mend the module, and preview that on every tenant before merging it.")
-        module, line = Path("database/main.tf"), "  min_upper = var.capitals\n"
+        module, line = Path("tenant/database/main.tf"), "  min_upper = var.capitals\n"
         module.write_text(module.read_text().replace(line, line + _FIX))
         say(f"{module}:\n+{_FIX}")
-        self._run("preview", ".", "--stack", "*", *_UPGRADE)
+        self._run("preview", "tenant", "--stack", "tenant-*", *_UPGRADE)
+
+    def _widen_subnet(self) -> None:
+        self._heading("Another pull request widens the subnet. What does that do to other stacks?")
+        network = Path("network/main.tf")
+        network.write_text(network.read_text().replace(_SUBNET, _WIDER_SUBNET))
+        say(f"{network}:\n-  {_SUBNET}\n+  {_WIDER_SUBNET}\n")
+        self._run("preview", "network", "--stack", "network", expected=2)
 
     def _heading(self, text: str) -> None:
         if self._pause and self._step:
@@ -132,7 +144,8 @@ def _own_folder(dsn: str) -> Iterator[None]:
     )
     with tempfile.TemporaryDirectory(prefix="shadowplan-demo-") as temporary:
         folder = Path(temporary, "shop")
-        folder.mkdir()
+        shutil.copytree(_REPOSITORY, folder)
+        (folder / "shadowplan.toml").write_text(_SETTINGS)
         try:
             _set_environment(own)
             with chdir(folder):

@@ -8,6 +8,15 @@ terraform {
 variable "name" { type = string }
 variable "capitals" { default = 0 }
 
+data "terraform_remote_state" "network" {
+  backend = "shadowplan"
+  config  = { stack = "network" }
+}
+
+resource "terraform_data" "server" {
+  triggers_replace = data.terraform_remote_state.network.outputs.subnet_id
+}
+
 module "database" {
   source   = "./database"
   capitals = var.capitals
