@@ -29,14 +29,15 @@ from shadowplan.fleet.plugins import Plugins
 from shadowplan.fleet.queue.broker import Broker
 from shadowplan.fleet.queue.claims import Claim, Claims, Ending, Lease
 from shadowplan.fleet.queue.model import failure_report
+from shadowplan.fleet.queue.nearby import NearbyFirst
 from shadowplan.fleet.queue.rate_limits import Draining, RateLimits
 from shadowplan.fleet.queue.store import Runs, progress_write
 from shadowplan.fleet.recovery.delivery import Courier
 from shadowplan.fleet.recovery.interruptions import MAX_INTERRUPTIONS
 from shadowplan.fleet.recovery.spool import Spool
-from shadowplan.fleet.seats import Seat
 from shadowplan.fleet.steps import closing
 from shadowplan.fleet.steps.starting import start
+from shadowplan.fleet.thread_slots import ThreadSlot
 from shadowplan.journal.failures import REDIS_AWAY, RedisError
 from shadowplan.journal.store import Head, Journal
 from shadowplan.planning.order.plan import expand
@@ -80,13 +81,17 @@ class Runner:
         settings, self.journal = access.settings, access.journal
         self.post = post
         self.broker = Broker.of(access)
-        self.claims = Claims(
-            self.journal, self.broker, settings.lease_seconds, post.worker, post.queues
-        )
+        self.nearby = NearbyFirst(self.broker)
+        serving = settings.lease_seconds, post.worker, post.queues
+        # What the sweeper sends again must reach other workers, so only jobs' wakes stay nearby.
+        self.claims = Claims(self.journal, self.broker, *serving)
+        self._job_claims = Claims(self.journal, self.nearby, *serving)
         self.runs = Runs(self.journal)
         self.plugins = Plugins(settings)
         self.metrics = Metrics()
-        self.courier = Courier(self.claims, Spool(Path(settings.spool_dir), self.journal.keyring))
+        self.courier = Courier(
+            self._job_claims, Spool(Path(settings.spool_dir), self.journal.keyring)
+        )
         self.draining = threading.Event()
         self.held: dict[str, Running] = {}  # By token.
         self._large_jobs = LargeJobs()
@@ -94,16 +99,21 @@ class Runner:
         self._open = OpenRuns(self.runs, self.plugins)
         self._limits = RateLimits(self.journal, settings, self.draining)
         self._services = Services(
-            self.claims, self.plugins, self.metrics, self._limits, RecentSecrets(), self.draining
+            self._job_claims,
+            self.plugins,
+            self.metrics,
+            self._limits,
+            RecentSecrets(),
+            self.draining,
         )
         self._on_fault = on_fault
 
-    def work(self, run: str, queue: str, *, seat: Seat) -> None:
+    def work(self, run: str, queue: str, *, slot: ThreadSlot) -> None:
         """Take the run's ready jobs, one after another, until none is left or the turn is over."""
         turn_ends = time.monotonic() + _TURN_SECONDS
-        claim = self.claims.claim(run, queue)
+        claim = self._job_claims.claim(run, queue)
         while claim:
-            claim = self._serve(Running(claim, seat, self._large_jobs), queue, turn_ends)
+            claim = self._serve(Running(claim, slot, self._large_jobs), queue, turn_ends)
 
     def _serve(self, running: Running, queue: str, turn_ends: float) -> Claim | None:
         """Perform one job and store its ending. Returns the claim on the next, if there is one."""
@@ -128,10 +138,10 @@ class Runner:
         self._open.release_ended()
 
     def renew_leases(self, through: Journal) -> None:
-        """And abandon the jobs that have lost theirs, as to a cancel."""
+        """Extend this worker's leases, and abandon the jobs that have lost theirs to a cancel."""
         held = self.held.copy()
         leases = [
-            *(one.claim.lease for one in held.values()),
+            *(running.claim.lease for running in held.values()),
             *self.courier.waiting.copy().values(),
         ]
         for token in self.claims.renew(leases, through):
@@ -171,7 +181,7 @@ class Runner:
         return run
 
     def _undone(self, claim: Claim, error: Exception) -> Ending:
-        """For a job or a step that leaves nothing in the journal."""
+        """Return the ending of a job or a step that raised, and leaves nothing in the journal."""
         if isinstance(error, Postponed):
             return Ending(status="postponed")
         if isinstance(error, RedisError):

@@ -6,7 +6,7 @@ import time
 from shadowplan.fleet.large_jobs import LargeJobs, job_size
 from shadowplan.fleet.queue.claims import Claim
 from shadowplan.fleet.queue.states import MOVES, Move, State
-from shadowplan.fleet.seats import Seat
+from shadowplan.fleet.thread_slots import ThreadSlot
 from shadowplan.lifecycle.jobs import AnyJob
 
 
@@ -19,20 +19,20 @@ class Refused(Exception):
 
 
 class Postponed(Exception):
-    """The job has a spare seat that it may not use."""
+    """The job has a spare slot that it may not use."""
 
 
 class Running:
-    def __init__(self, claim: Claim, seat: Seat, large_jobs: LargeJobs) -> None:
+    def __init__(self, claim: Claim, slot: ThreadSlot, large_jobs: LargeJobs) -> None:
         self.claim = claim
         self.state: State = "claimed"
         self.type = ""  # Of its resource.
         self.abandoned = threading.Event()
         self.doing = "", time.monotonic()  # The method of a call, or nothing between calls; since.
-        self._seat = seat
+        self._slot = slot
         self._large_jobs = large_jobs
         self._lock = threading.Lock()
-        seat.since, seat.configuration = time.monotonic(), ""
+        slot.since, slot.configuration = time.monotonic(), ""
 
     def move(self, move: Move) -> bool:
         """Make a move in the table of a job's states, or return False if the table forbids it."""
@@ -48,7 +48,7 @@ class Running:
         """
         if self.move("abandon"):
             self.abandoned.set()
-            self._seat.seats.vacate(self._seat)
+            self._slot.slots.vacate(self._slot)
             self._large_jobs.release(self.claim.lease)
         return self.abandoned.is_set()
 
@@ -58,7 +58,7 @@ class Running:
         Raise `Postponed` if it must make room.
         """
         self.type = type_
-        if not self._seat.configuration and not self._seat.seats.admit(self._seat, configuration):
+        if not self._slot.configuration and not self._slot.slots.admit(self._slot, configuration):
             raise Postponed
 
     def wait_for_room(self, job: AnyJob) -> None:
