@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from shadowplan.errors import InputError
 from shadowplan.fleet.drift.store import Drifted, drift_of
 from shadowplan.fleet.stacks import Stack, delete_stack, described_stacks
+from shadowplan.fleet.steps.taking_over import readers_of_old_backend
 from shadowplan.journal.links import Graph, link_earlier_stacks
 from shadowplan.journal.store import pages
 from shadowplan.service.backend import Backend
@@ -67,6 +68,7 @@ class GetStack(Operation[Stack]):
 class ReaderList(msgspec.Struct):
     readers: list[str]
     others: int  # How many more there are, which the caller may not see.
+    at_backend: list[str] = []  # Those of `readers` that look at its tool's backend.
 
 
 class ListReaders(Operation[ReaderList]):
@@ -79,9 +81,11 @@ class ListReaders(Operation[ReaderList]):
 
     def perform(self, backend: Backend, caller: Caller) -> ReaderList:
         find_stack(backend, caller, self.stack)
-        readers = Graph(backend.journal).readers_of(self.stack)
+        graph = Graph(backend.journal)
+        readers = graph.readers_of(self.stack)
         seen = [reader for reader in readers if caller.sees(reader)]
-        return ReaderList(seen, len(readers) - len(seen))
+        at_backend = filter(caller.sees, readers_of_old_backend(graph, self.stack))
+        return ReaderList(seen, len(readers) - len(seen), list(at_backend))
 
 
 class DriftList(msgspec.Struct):

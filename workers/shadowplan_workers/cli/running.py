@@ -162,8 +162,15 @@ def follow_as_json(session: Session, run_id: str, *, cancels: bool = True) -> in
     return exit_code(run)
 
 
-def run_edit(build: Callable[[Session], StartRun], run_options: RunOptions, done: str) -> int:
-    """Carry out an import or an edit of state. Say `done` if it succeeds."""
+def run_edit(
+    build: Callable[[Session], StartRun],
+    run_options: RunOptions,
+    done: str | Callable[[Session, str], str],
+) -> int:
+    """Carry out an import or an edit of state.
+
+    If it succeeds, say `done`, or what that returns for the session and the stack's name.
+    """
     with open_session(run_options) as session:
         run = start(session, build(session), run_options)
         if run_options.detach:
@@ -171,6 +178,6 @@ def run_edit(build: Callable[[Session], StartRun], run_options: RunOptions, done
         if run_options.as_json:
             return follow_as_json(session, run.id)
         code = exit_code(Follower(session, run.id).until_end())
-    if code == 0:
-        say(done)
+        if code == 0:
+            say(done if isinstance(done, str) else done(session, run.stack))
     return code

@@ -9,6 +9,7 @@ import click
 from shadowplan.client.client import read_file
 from shadowplan.client.session import Session
 from shadowplan.errors import InputError
+from shadowplan.service.stacks import ListReaders
 from shadowplan.service.starting import StartRun
 from shadowplan.service.state import (
     GetState,
@@ -118,7 +119,10 @@ def take_over(
     var: tuple[str, ...],
     var_file: tuple[str, ...],
 ) -> int:
-    """Manage a recorded stack from now on, with its files or those at PATH."""
+    """Manage a recorded stack from now on, with its files or those at PATH.
+
+    The workers plan it first. If that fails, it stays with its tool.
+    """
 
     def request(session: Session) -> StartRun:
         if path is None and not var and not var_file:
@@ -127,7 +131,12 @@ def take_over(
             kind="take-over", **options.stack_inputs(session, path, var, var_file, stack=stack)
         )
 
-    done = "The stack is managed here now. Stop running the other tool on it."
+    def done(session: Session, name: str) -> str:
+        said = "The stack is managed here now. Stop running the other tool on it."
+        if readers := session.call(ListReaders(name)).at_backend:
+            return f"{said} These still read its old backend: {', '.join(readers)}."
+        return said
+
     return running.run_edit(request, run_options, done)
 
 

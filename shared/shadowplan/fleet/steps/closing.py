@@ -26,6 +26,7 @@ from shadowplan.fleet.steps.saved_plans import (
     plan_id,
     plan_writes,
 )
+from shadowplan.fleet.steps.taking_over import end_take_over
 from shadowplan.fleet.steps.vetoes import check_deletes
 from shadowplan.fleet.steps.wrong_stack import refuse_another_stacks_files
 from shadowplan.journal.stack_secrets import remembering_copies
@@ -64,6 +65,8 @@ def save_plan(claim: Claim, run: OpenRun) -> Ending:
     As in Terraform, a plan with an error is no plan. A held instance only leaves a gap in it.
     """
     errors, record = _found(claim, run)
+    if run.request.kind == "take-over":
+        return end_take_over(claim, run, errors, record)
     planned = run.results.all_planned()
     providers = (job.provider for job in planned.values())
     secrets = tuple(sorted(named_secrets(run.planner, providers).union(run.context.secrets)))

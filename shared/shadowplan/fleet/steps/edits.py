@@ -162,21 +162,28 @@ def _push(journal: Journal, run: str, request: Request, record: StackRecord | No
     return Ending(appends=tuple(appends), guarded=True, writes=writes, close="succeeded")
 
 
-def _take_over(journal: Journal, run: str, request: Request, record: StackRecord | None) -> Ending:
+def record_to_take_over(request: Request, record: StackRecord | None) -> StackRecord:
+    """Return the stack's record, or raise if there is nothing to take over."""
     stack = request.stack
     if record is None or not record.recorded:
         raise InputError(f"There is no recorded stack {stack}. `shadowplan stacks` lists them all.")
-    if not (sources := request.sources or record.sources):
+    if not (request.sources or record.sources):
         raise InputError(f"The files of {stack} were not recorded. Give their path.")
+    return record
+
+
+def _take_over(journal: Journal, run: str, request: Request, record: StackRecord | None) -> Ending:
+    stack, record = request.stack, record_to_take_over(request, record)
     addresses = [address for address, _ in journal.sealed_states(stack)]
 
-    def edits(_: ReadStates) -> Iterable[Edit]:
+    def edits(read: ReadStates) -> Iterable[Edit]:
+        read(addresses)  # Each edit follows the head that was read for it.
         return [Edit(address, "taken over", Effect(recorded=False)) for address in addresses]
 
     record = replace(
         record,
         recorded=False,
-        sources=sources,
+        sources=request.sources or record.sources,
         applied_only_to=(),
         pushed_serial=record.tool_serial,
         confined=record.confined or request.by_token,

@@ -37,6 +37,7 @@ from shadowplan.fleet.steps.refresh_plans import apply_refresh_plan
 from shadowplan.fleet.steps.saved_edits import save_edit
 from shadowplan.fleet.steps.saved_plans import applying_writes
 from shadowplan.fleet.steps.staleness import require_fresh, stale, stored_version
+from shadowplan.fleet.steps.taking_over import as_if_managed
 from shadowplan.fleet.steps.vetoes import first_veto
 from shadowplan.fleet.trust import without_trusted
 from shadowplan.journal.bundles import touch_bundle
@@ -109,6 +110,9 @@ def _start_unplanned(
 ) -> Ending:
     """Carry out an edit, or lay out the first phase of any other run that has no plan yet."""
     run_id = claim.lease.run
+    if request.kind == "take-over":
+        run = _settle(run_id, *as_if_managed(request, record), shared)
+        return _opened(claim, run, _first_phase(run, None, shared), shared)
     if request.is_edit:
         journal = shared.runs.journal
         ending = edit(journal, run_id, _as_stored(request, record, shared), record)

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from shadowplan.addresses import Address, ConfigResource, Key, ModuleInstance, ProviderRef
 from shadowplan.config.model import ResourceBlock
+from shadowplan.config.remote_outputs import is_remote_state
 from shadowplan.lifecycle.jobs import REPLACEMENTS, StoredObject
 from shadowplan.lifecycle.objects import read_object
 from shadowplan.planning.evaluation.bodies import config_of, provider_of, setup_of
@@ -15,7 +16,7 @@ from shadowplan.planning.moves import States
 from shadowplan.planning.world import Results, Setup
 from shadowplan.records.events import CURRENT
 from shadowplan.values.bridge import from_typed, from_wire
-from shadowplan.values.language_value import EPHEMERAL, Val, unknown
+from shadowplan.values.language_value import EPHEMERAL, Val, secrets, unknown
 from shadowplan.values.schema import Schema
 
 UNCHANGED = ("no-op", "delete", "forget")
@@ -55,6 +56,14 @@ class RunObjects:
         self, evaluation: Evaluation, resource: ResourceBlock, addresses: Sequence[Address]
     ) -> list[Val | None]:
         """Return each instance's value, or None where it has no object."""
+        found = self._values(evaluation, resource, addresses)
+        if is_remote_state(resource.address):
+            return [value and _as_its_backend_gives(value, evaluation) for value in found]
+        return found
+
+    def _values(
+        self, evaluation: Evaluation, resource: ResourceBlock, addresses: Sequence[Address]
+    ) -> list[Val | None]:
         if self.stage == "unplanned":
             return [None] * len(addresses)
         if resource.address.mode == "ephemeral":
@@ -119,6 +128,15 @@ class RunObjects:
         known_after = verify(resource.postconditions, scope, "postcondition", address)
         evaluation.verified[str(address)] = known_before and known_after
         return value
+
+
+def _as_its_backend_gives(state: Val, evaluation: Evaluation) -> Val:
+    """Drop the marks of another tool's outputs, as that tool does. They are still masked."""
+    if not state.is_known or state.raw["backend"].raw == "shadowplan":
+        return state
+    outputs = state.raw["outputs"]
+    evaluation.basis.world.note_secrets(secrets(outputs.deep_marks()))
+    return Val(state.type, state.raw | {"outputs": outputs.deep_unmarked()}, state.marks)
 
 
 def _value(stored: StoredObject | None, schema: Schema) -> Val | None:
