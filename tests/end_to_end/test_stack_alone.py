@@ -188,6 +188,16 @@ def test_a_stack_stays_confined_when_the_key_holder_runs_it(site):
     assert planned(site.fleet.client.plan(config, stack="sticky")) == denied
 
 
+def test_a_saved_plan_is_applied_in_a_folder_that_no_plan_has_had(site):
+    client, config = site.holder.client, probing()
+    for source in config["data"]["external"].values():
+        source["program"] = ["sh", "-c", 'echo "{\\"folder\\": \\"$PWD\\"}"']
+    client.apply({"resource": {"random_pet": {"a": {}}}}, stack="saved").wait()
+    client.apply(plan_id=client.plan(config, stack="saved").wait().plan.id).wait()
+    outputs = client.outputs("saved")
+    assert "shadowplan-work-" in outputs["apply"]["folder"] != outputs["plan"]["folder"]
+
+
 def test_a_confined_stack_takes_no_ephemeral_value_from_the_workers_environment(site):
     config = probing() | {"variable": {"brief": {"ephemeral": True}}}
     site.holder.client.apply(config, stack="forgetful", variables={"brief": "given"}).wait()

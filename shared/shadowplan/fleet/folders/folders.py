@@ -77,6 +77,10 @@ class RunFolders:
         is_in_place = sources.local and Path(sources.cwd).is_dir()
         if not context.confined and (is_in_place or not config.bundle.in_folder):
             return SharedFolder(self._runs, run, context, sources, config)
+        if context.confined and context.plan_run != run:
+            # A program that some other plan left running must not change what was approved.
+            fresh = partial(WorkFolder, sources.cwd)
+            return OwnFolder(self._runs, run, context, sources, config, fresh)
         # What a deleted stack left running must not reach the next stack of its name.
         owner = context.lineage if context.confined else None
         key = context.request.stack, sources.cwd, owner
