@@ -116,7 +116,7 @@ class Worker:
         log.info("Worker %s serves %s.", self._id, ", ".join(self._queues))
 
     def serve_until(self, stop: threading.Event) -> None:
-        """Then drain: start nothing new, and wait for calls in flight however long they take."""
+        """Serve until told to stop. Then start nothing new, and wait for every call in flight."""
         with Sender(self._outbox) as sender:
             while not stop.wait(1) and not self._consumer.told_to_stop:
                 pass
@@ -145,7 +145,10 @@ class Worker:
         return bool(self._runner.courier.spool)
 
     def _repeat(self, *chores: Callable[[], object]) -> None:
-        """No chore's failure stops another: the broker may be another server."""
+        """Run chores again and again.
+
+        One's failure stops no other, as each may use another server.
+        """
         while not self._stopped.is_set():
             for chore in chores:
                 self._try(chore)
@@ -214,7 +217,9 @@ class Worker:
     def _tidy(self) -> None:
         if time.monotonic() - self._tidied > _TIDY_SECONDS:
             self._tidied = time.monotonic()
-            self._runner.broker.drop([own_queue(one) for one in forget_dead_workers(self._journal)])
+            self._runner.broker.drop(
+                [own_queue(worker_id) for worker_id in forget_dead_workers(self._journal)]
+            )
             maintain(self._access)
             forget_old_rollouts(self._access.journal)
             link_earlier_stacks(self._access.journal)
@@ -225,7 +230,7 @@ class Worker:
     def _list_builds(self) -> None:
         if not self._settings.embedded and time.monotonic() - self._listed > _LIST_BUILDS_SECONDS:
             builds = self._runner.plugins.catalog.installed()
-            self._builds = tuple(sorted({f"{one} {one.digest}" for one in builds}))
+            self._builds = tuple(sorted({f"{build} {build.digest}" for build in builds}))
             self._listed = time.monotonic()
 
     def _report_bug(self, error: Exception, where: str) -> None:

@@ -26,7 +26,9 @@ class Declining:
         self._runs = runs
 
     def reason(self, claim: Claim, error: Exception) -> str:
-        """Empty if the error is the job's own."""
+        """Say why this worker leaves the job to another, or return "" if the error is the
+        job's own.
+        """
         if isinstance(error, Declined):
             return str(error)
         if isinstance(error, CannotConfineError):
@@ -45,4 +47,4 @@ class Declining:
 
     def _others(self, run: str) -> list[str]:
         found = takers(live_workers(self._runs.journal), self._runs.progress(run))
-        return [one.id for one in found if one.id != self._claims.worker]
+        return [worker.id for worker in found if worker.id != self._claims.worker]

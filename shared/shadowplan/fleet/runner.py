@@ -116,7 +116,7 @@ class Runner:
             claim = self._serve(Running(claim, slot, self._large_jobs), queue, turn_ends)
 
     def _serve(self, running: Running, queue: str, turn_ends: float) -> Claim | None:
-        """Perform one job and store its ending. Returns the claim on the next, if there is one."""
+        """Perform one job and store its ending. Return the claim on the next, if there is one."""
         lease = running.claim.lease
         self.held[lease.token] = running
         try:
@@ -138,7 +138,9 @@ class Runner:
         self._open.release_ended()
 
     def renew_leases(self, through: Journal) -> None:
-        """Extend this worker's leases, and abandon the jobs that have lost theirs to a cancel."""
+        """Renew this worker's leases, and abandon each job that has lost its own, as to a
+        cancel.
+        """
         held = self.held.copy()
         leases = [
             *(running.claim.lease for running in held.values()),
@@ -166,7 +168,7 @@ class Runner:
             return (attempt and attempt.cut_short(error)) or self._undone(claim, error), None
 
     def _run_of(self, claim: Claim) -> OpenRun:
-        """Raises unless this worker has the run's rules and builds, and can confine it."""
+        """Return a claim's run, or raise unless this worker has the run's rules and builds."""
         if claim.rules not in ("", self.plugins.rules_digest):
             raise Declined(
                 "has other customizers, hooks, policies or provisioners than the worker that "
@@ -181,7 +183,7 @@ class Runner:
         return run
 
     def _undone(self, claim: Claim, error: Exception) -> Ending:
-        """Return the ending of a job or a step that raised, and leaves nothing in the journal."""
+        """Return the ending of a failed job or step that has left nothing in the journal."""
         if isinstance(error, Postponed):
             return Ending(status="postponed")
         if isinstance(error, RedisError):

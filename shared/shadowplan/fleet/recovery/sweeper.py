@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 class Sweeper:
-    """`is_gone` tells of a fleet that will never serve its queues again."""
+    """Recovers lost jobs and messages. `is_gone` says whether a fleet will never serve again."""
 
     def __init__(self, claims: Claims, is_gone: Callable[[str], bool] = lambda _: False) -> None:
         self._claims = claims
@@ -45,6 +45,7 @@ class Sweeper:
         self._next_tending = 0.0
 
     def expire_leases(self) -> None:
+        """Take over the jobs whose leases have been seen twice to have run out."""
         try:
             clock, now = self._journal.now(), time.monotonic()
             # One that lies further ahead than a lease may be from before the clock stepped back.
@@ -65,7 +66,7 @@ class Sweeper:
             return
         routings, now = self._runs.routings(), self._journal.now()
         self._next_tending = time.monotonic() + len(routings) / _RUNS_TENDED_PER_SECOND
-        self._unpin([one for one in routings if one.worker])
+        self._unpin([routing for routing in routings if routing.worker])
         depth = cache(self._claims.broker.depth)
         open_runs = {routing.run for routing in routings}
         for run, queue, fleet, _, wakes, woken, awaits in routings:
@@ -83,7 +84,11 @@ class Sweeper:
                     self._claims.rewake(run, woken)
 
     def release_dead(self) -> None:
-        """For a process that is no worker. The shared fleet's runs stay open for its return."""
+        """Recover the jobs of fleets that are gone, from a process that is no worker.
+
+        The runs of a command's own fleet are cancelled. Those of the shared fleet stay open for its
+        return.
+        """
         for run in self._runs.listed("open"):
             if self._is_gone(run.fleet):
                 if run.fleet:
@@ -95,14 +100,18 @@ class Sweeper:
         return max(time.monotonic() + wait, self._patient_until)
 
     def _unpin(self, pinned: list[Routing]) -> None:
+        """Free the runs that are pinned to a worker which is draining, or has stayed silent."""
         workers = live_workers(self._journal) if pinned else []
-        draining = {one.id for one in workers if one.draining}
-        silent = {one.worker for one in pinned} - {one.id for one in workers if one.consuming}
+        draining = {worker.id for worker in workers if worker.draining}
+        consuming = {worker.id for worker in workers if worker.consuming}
+        silent = {routing.worker for routing in pinned} - consuming
         self._missed = {worker: self._missed.get(worker, self._second_look()) for worker in silent}
-        gone = draining | {one for one, due in self._missed.items() if due <= time.monotonic()}
-        for one in pinned:
-            if one.worker in gone:
-                self._claims.unpin(one.run, one.worker)
+        gone = draining | {
+            worker for worker, due in self._missed.items() if due <= time.monotonic()
+        }
+        for routing in pinned:
+            if routing.worker in gone:
+                self._claims.unpin(routing.run, routing.worker)
 
     def _release(self, run: str) -> None:
         for ticket in self._runs.claimed_tickets(run):
@@ -121,7 +130,7 @@ class Sweeper:
         log.warning("%s lost its worker: %s", job.operation, ending.status, extra=lease.log_ids)
 
     def _end_job(self, claim: Claim) -> Ending:
-        """The verdict holds only for the head that it was reached at: a late answer may land."""
+        """End a job that lost its worker. If a late answer lands meanwhile, judge it again."""
         lease = claim.lease
         try:
             while True:
@@ -152,7 +161,10 @@ class Sweeper:
         return interrupted(claim, event, _stopped(lease, claim.job.address), intents, sent=True)
 
     def _failed_late(self, claim: Claim) -> bool:
-        """A create that fails leaves no trace in state, yet may have made an object."""
+        """Whether this create has answered late with an error.
+
+        A create that fails leaves no trace in state, and yet may have made an object.
+        """
         entries = self._journal.latest(claim.lease.stack, claim.job.address, _RECENT_EVENTS)
         return any(
             isinstance(event, JobEvent)
