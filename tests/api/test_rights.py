@@ -63,6 +63,7 @@ ABOUT_ONE_STACK = [
     ("GET stacks/{stack}/instance", "?address=local_sensitive_file.literal", None, ANY),
     ("GET stacks/{stack}/instances", "", None, ANY),
     ("GET stacks/{stack}/outputs", "", None, ANY),
+    ("GET stacks/{stack}/readers", "", None, ANY),
     ("GET stacks/{stack}/runs", "", None, ANY),
     ("GET stacks/{stack}/state", "", None, {"secrets"}),
     ("GET stacks/{stack}/state", "?at=$id", None, {"secrets"}),

@@ -144,3 +144,19 @@ def test_a_run_says_which_token_asked(served, template, stack):
     assert (run["by"], run["message"], run["status"]) == (holder.name, "hi", "succeeded")
     assert {"id", "stack", "kind", "commit"} <= run.keys()
     assert json.loads(holder.run("stacks", "--json").stdout) == holder.get("stacks").json
+
+
+def test_a_variable_that_a_token_sends_with_a_saved_plan_confines_the_run(served, stack, tmp_path):
+    outside = tmp_path / "outside"
+    content = {
+        "variable": {"command": {"ephemeral": True}},
+        "resource": {
+            "terraform_data": {"a": {"provisioner": {"local-exec": {"command": "${var.command}"}}}}
+        },
+    }
+    plan = served.fleet.client.plan(content, stack=stack, variables={"command": "true"}).wait().plan
+    variables = {"command": f"touch {outside}"}
+    run = served.holder(stack, "apply").finish(
+        stack, kind="apply", plan_id=plan.id, variables=variables
+    )
+    assert (run["phase"], run["status"], outside.exists()) == ("apply", "failed", False)

@@ -91,7 +91,7 @@ def test_a_stack_whose_first_plan_failed_has_no_outputs_either(client, stack):
         ("wait RUN --stack other", "No such option"),
         ("status fixed --stack other", "Give only one"),
         ("doctor --health worker --shadow", "does not go with"),
-        ("init --provider hashicorp/null --var a=1", "does not go with"),
+        ("init --from conda-forge --provider null --var a=1", "does not go with"),
         ("stacks show fixed --after a", "--after"),
         ("stacks delete fixed --limit 1", "--limit"),
         ("plan --stack fixed --destroy --max-age 1h", "does not go with"),

@@ -21,9 +21,9 @@ from shadowplan.formats.plan_view import (
     PlanOrigin,
     PlanView,
 )
-from shadowplan.lifecycle.engine import TERRAFORM_VERSION
 from shadowplan.lifecycle.jobs import REPLACEMENTS, Action, StoredObject
 from shadowplan.lifecycle.objects import read_object
+from shadowplan.lifecycle.provider import TERRAFORM_VERSION
 from shadowplan.values import exact_json
 from shadowplan.values.paths import path_order
 from shadowplan.values.types import DYNAMIC, Path, Type, type_to_json

@@ -19,16 +19,19 @@ from shadowplan.lifecycle.jobs import (
     Result,
 )
 from shadowplan.lifecycle.objects import Live, read_object
-from shadowplan.lifecycle.provider import CONFIGURE, VALIDATE_PROVIDER, CallFailed, Provider
+from shadowplan.lifecycle.provider import (
+    CONFIGURE,
+    TERRAFORM_VERSION,
+    VALIDATE_PROVIDER,
+    CallFailed,
+    Provider,
+)
 from shadowplan.lifecycle.steps.applying import run_apply
 from shadowplan.lifecycle.steps.data_sources import diff_data, refresh_data
 from shadowplan.lifecycle.steps.planning import plan, plan_destroy, plan_forget
 from shadowplan.lifecycle.steps.provisioning import provision, validate_provisioners
 from shadowplan.lifecycle.steps.reading import import_object, load_current, run_import
 from shadowplan.values.schema import Schema
-
-# Providers turn features on by this number, so it is the release whose behaviour we follow.
-TERRAFORM_VERSION = "1.11.5"
 
 
 def run_job(job: AnyJob, schema: Schema, provider: Provider, rules: Rules = NO_RULES) -> Result:

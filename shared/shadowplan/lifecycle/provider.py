@@ -17,6 +17,9 @@ from typing import Any, Protocol
 
 from shadowplan.errors import ProviderError
 
+# Providers turn features on by this number, so it is the release whose behaviour we follow.
+TERRAFORM_VERSION = "1.11.5"
+
 Message = dict[str, Any]
 
 VALIDATE_PROVIDER = "ValidateProviderConfig"

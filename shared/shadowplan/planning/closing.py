@@ -10,18 +10,15 @@ from shadowplan.formats.state_file import output_from_state, output_to_state
 from shadowplan.language.problems import ConfigError
 from shadowplan.lifecycle.jobs import REPLACEMENTS
 from shadowplan.planning.check_results import check_results
-from shadowplan.planning.model import Planned, PlannedOutput, SavedPlan
+from shadowplan.planning.model import Planned, SavedPlan
 from shadowplan.planning.outputs import evaluate_all
+from shadowplan.planning.planned_outputs import planned_output
 from shadowplan.planning.planner import Planner
 from shadowplan.planning.selection import stored_needs
 from shadowplan.values import exact_json
-from shadowplan.values.codec import Codec
-from shadowplan.values.types import DYNAMIC
-from shadowplan.values.wire_value import Dynamic, Typed, is_known
+from shadowplan.values.wire_value import is_known
 
 StoredOutputs = dict[str, Any]  # As in a state file.
-
-_DYNAMIC = Codec(DYNAMIC)
 
 
 class Closed(NamedTuple):
@@ -91,24 +88,6 @@ def close_refresh(planner: Planner, stored: StoredOutputs, unfinished: Iterable[
         evaluated = evaluate_all(afresh, afresh.stored, blocks_of(unfinished))
     found = _known(evaluated.outputs)
     return Closed(_stored(stored | {name: found[name] for name in stored.keys() & found.keys()}))
-
-
-def unchanged_outputs(stored: bytes) -> dict[str, PlannedOutput]:
-    """Return stored outputs as a plan has those that it leaves behind."""
-    outputs: StoredOutputs = exact_json.loads(stored)
-    return {name: planned_output(output_from_state(output)) for name, output in outputs.items()}
-
-
-def planned_output(output: OutputValue) -> PlannedOutput:
-    typed = output.value
-    value = typed.value if typed.type == DYNAMIC else Dynamic(typed.type, typed.value)
-    return PlannedOutput(value=_DYNAMIC.encode(value), sensitive=output.sensitive)
-
-
-def output_of(planned: PlannedOutput) -> OutputValue:
-    value = _DYNAMIC.decode(planned.value)
-    typed = Typed(value.type, value.value) if isinstance(value, Dynamic) else Typed(DYNAMIC, value)
-    return OutputValue(typed, planned.sensitive)
 
 
 def blocks_of(addresses: Iterable[str]) -> set[ConfigResource]:

@@ -146,6 +146,7 @@ class StartRun(Operation[RunStatus]):
             plan_id=plan_id,
             force=self.force,
             variables=variables,
+            by_token=bool(variables) and not caller.has_key,
             message=plan_run.message,
         )
 

@@ -14,9 +14,10 @@ from shadowplan.fleet.steps.saved_plans import plan_id, plan_writes
 from shadowplan.formats.state_file import output_to_state
 from shadowplan.journal.stacks import StackRecord
 from shadowplan.journal.store import Journal
-from shadowplan.planning.closing import close_refresh, output_of, unchanged_outputs
+from shadowplan.planning.closing import close_refresh
 from shadowplan.planning.effects import Edit, ReadStates
 from shadowplan.planning.model import JobId, Planned, SavedPlan
+from shadowplan.planning.planned_outputs import output_of, unchanged_outputs
 from shadowplan.records.events import Effect
 from shadowplan.values import exact_json
 

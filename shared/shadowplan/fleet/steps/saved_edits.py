@@ -18,8 +18,8 @@ from shadowplan.fleet.steps.saved_plans import plan_id, plan_writes
 from shadowplan.fleet.steps.staleness import stored_version
 from shadowplan.journal.stacks import StackRecord
 from shadowplan.journal.store import Append, Journal
-from shadowplan.planning.closing import unchanged_outputs
 from shadowplan.planning.model import SavedPlan
+from shadowplan.planning.planned_outputs import unchanged_outputs
 from shadowplan.records.events import EditEvent
 
 

@@ -18,8 +18,8 @@ from shadowplan.journal.bundles import bundle_of
 from shadowplan.journal.stack_secrets import present_secrets
 from shadowplan.language.problems import Problems
 from shadowplan.lifecycle.jobs import Change
-from shadowplan.planning.closing import output_of
 from shadowplan.planning.model import Planned, SavedPlan
+from shadowplan.planning.planned_outputs import output_of
 from shadowplan.records.keyring import Keyring
 from shadowplan.secrets.known import Secrets
 from shadowplan.secrets.stored import change_secrets, object_secrets

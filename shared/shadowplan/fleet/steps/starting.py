@@ -165,6 +165,7 @@ def _start_saved_plan(
 
 def _saved_edit(saved: Request, applying: Request) -> Request:
     """Return a saved import or edit, with the ephemeral variables that its apply was given."""
+    saved = replace(saved, by_token=saved.by_token or applying.by_token)
     if not saved.sources:
         return replace(saved, variables=applying.variables)
     sources = with_options(unpack_sources(saved.sources), applying.variables)

@@ -16,10 +16,11 @@ from shadowplan.journal.bundles import Configs
 from shadowplan.journal.keys import instance_id
 from shadowplan.lifecycle.extensions.rules import Rules
 from shadowplan.planning.basis import Basis, basis_of
-from shadowplan.planning.closing import Closed, StoredOutputs, output_of
+from shadowplan.planning.closing import Closed, StoredOutputs
 from shadowplan.planning.memory import Memory, MemoryRun, Walk
 from shadowplan.planning.model import JobId, SavedPlan
 from shadowplan.planning.moves import find_moves
+from shadowplan.planning.planned_outputs import output_of
 from shadowplan.planning.records import IN_ITS_JOB, PhaseRecord
 from shadowplan.records.events import RUNS, InstanceState, RunEvent
 from shadowplan.replay.engine.answering import (
