@@ -5,21 +5,23 @@ when the run ends. The rest is stored, with a note of which names were withheld.
 """
 
 from collections.abc import Collection, Iterable, Mapping
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from shadowplan.config.inputs import Given, Sources
-from shadowplan.config.model import VariableBlock
-from shadowplan.config.variables import winners, written_in
 from shadowplan.errors import InputError
 from shadowplan.language.problems import Problems
 
+if TYPE_CHECKING:
+    from shadowplan.config.model import VariableBlock
 
-def ephemeral_names(declared: Mapping[str, VariableBlock]) -> set[str]:
+
+def ephemeral_names(declared: "Mapping[str, VariableBlock]") -> set[str]:
     return {name for name, variable in declared.items() if variable.ephemeral}
 
 
-def without_ephemeral(sources: Sources, declared: Mapping[str, VariableBlock]) -> Sources:
+def without_ephemeral(sources: Sources, declared: "Mapping[str, VariableBlock]") -> Sources:
     """Return the inputs as they may be stored."""
     names = ephemeral_names(declared)
     if not names:
@@ -30,6 +32,8 @@ def without_ephemeral(sources: Sources, declared: Mapping[str, VariableBlock]) -
 
 def ephemeral_values(values: Iterable[Given], names: Collection[str]) -> tuple[Given, ...]:
     """Return the values that set these variables, cut down so that they set nothing else."""
+    from shadowplan.config.variables import winners, written_in
+
     if not names:
         return ()
     found = []
@@ -42,6 +46,8 @@ def ephemeral_values(values: Iterable[Given], names: Collection[str]) -> tuple[G
 
 def withheld_names(values: Iterable[Given]) -> set[str]:
     """Return the variables whose value was given to an earlier run, and was not kept."""
+    from shadowplan.config.variables import winners
+
     return {name for name, value in winners(values).items() if name in value.withheld}
 
 
@@ -64,6 +70,8 @@ def asked_again(values: Iterable[Given]) -> tuple[Given, ...]:
 
 def without_names(value: Given, names: Collection[str]) -> Given:
     """Return a given value or a variable file with these variables taken out."""
+    from shadowplan.config.variables import written_in
+
     if not value.is_file:
         return replace(value, text="", withheld=(value.name,)) if value.name in names else value
     written = written_in(value, Problems())

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from shadowplan.addresses import Address, ProviderRef
-from shadowplan.config.model import Config
 from shadowplan.lifecycle.jobs import Action, Change, Marked, Stored, StoredObject
 from shadowplan.values.language_value import Val
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import DYNAMIC, Path
 from shadowplan.values.wire_value import Typed, bare
+
+if TYPE_CHECKING:
+    from shadowplan.config.model import Config
 
 
 class OutputValue(NamedTuple):
@@ -78,7 +80,7 @@ class BlockCheck(Stored, frozen=True, kw_only=True):
 class PlanOrigin(NamedTuple):
     """The files and variables that a plan was made from, and when."""
 
-    config: Config
+    config: "Config"
     variables: Mapping[str, Val]
     timestamp: str
 

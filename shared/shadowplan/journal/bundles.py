@@ -5,18 +5,20 @@ keyed digest of their content. A small bundle, and any of formats 1 and 2, holds
 """
 
 from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from shadowplan.config.bundle import Bundle
 from shadowplan.config.inputs import Sources
-from shadowplan.config.load import load_config
-from shadowplan.config.model import Config
 from shadowplan.errors import RecordError
 from shadowplan.journal import keys
 from shadowplan.journal.connection import redis_of
 from shadowplan.journal.store import Journal, pages
 from shadowplan.recent import Recent
+
+if TYPE_CHECKING:
+    from shadowplan.config.model import Config
 
 PREFIX = "bundle:"
 FILE_PREFIX = "file:"
@@ -106,10 +108,12 @@ class Configs:
     def bundle(self, sources: Sources) -> Bundle:
         return self._bundle(sources.bundle) if sources.bundle else sources.inline_bundle()
 
-    def of(self, sources: Sources) -> Config:
+    def of(self, sources: Sources) -> "Config":
+        from shadowplan.config.load import load_config
+
         key = sources.bundle or sources.inline_bundle().digest, sources.folder
         return self._recent.get(key, lambda: load_config(self.bundle(sources), sources.folder))
 
 
-def _weight_of(config: Config) -> int:
+def _weight_of(config: "Config") -> int:
     return config.bundle.size + _PARSED_BYTES

@@ -9,17 +9,18 @@ import posixpath
 import re
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 from shadowplan.addresses import parse_address
 from shadowplan.config.inputs import Sources
-from shadowplan.config.model import Config
-from shadowplan.config.remote_outputs import REMOTE_STATE, is_remote_state, outputs_used
 from shadowplan.config.repository import RepositoryId
 from shadowplan.lifecycle.jobs import Stored, StoredObject
 from shadowplan.providers.backends.places import local_path, place_of
 from shadowplan.values import exact_json
+
+if TYPE_CHECKING:
+    from shadowplan.config.model import Config
 
 # These places are paths from the top of a repository, so they mean nothing in another one.
 IN_REPOSITORY, UNIT = "repository:", "unit:"
@@ -77,16 +78,20 @@ class StackLinks(Stored, frozen=True, kw_only=True):
 
 def is_read_address(address: str) -> bool:
     """Return whether an address is that of a `terraform_remote_state`."""
+    from shadowplan.config.remote_outputs import REMOTE_STATE, is_remote_state
+
     return f"data.{REMOTE_STATE}." in address and is_remote_state(parse_address(address).config)
 
 
 def reads_in(
-    objects: Mapping[str, StoredObject | None], config: Config | None, sources: Sources
+    objects: Mapping[str, StoredObject | None], config: "Config | None", sources: Sources
 ) -> list[Read]:
     """Return a read for each `terraform_remote_state` among these objects, which are by address.
 
     Without a `config`, any output may be in use.
     """
+    from shadowplan.config.remote_outputs import outputs_used
+
     reads = []
     for written, stored in sorted(objects.items()):
         if stored is None or not stored.attributes or not is_read_address(written):

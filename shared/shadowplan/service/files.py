@@ -1,16 +1,19 @@
 """Taking in the files that a caller has gathered."""
 
+from typing import TYPE_CHECKING
+
 import msgspec
 from msgspec.structs import replace
 
 from shadowplan.config.bundle import Bundle, digest_of
-from shadowplan.config.gather import Gathered
 from shadowplan.config.inputs import Sources
-from shadowplan.config.load import load_config
 from shadowplan.journal.bundles import put_bundle
 from shadowplan.journal.tokens import TokenStore
 from shadowplan.service.backend import Backend
 from shadowplan.service.operation import Caller
+
+if TYPE_CHECKING:
+    from shadowplan.config.gather import Gathered
 
 _SMALLEST_CITED_BYTES = 1024  # A smaller file costs about as much to ask about as to send.
 
@@ -24,11 +27,14 @@ class Files(msgspec.Struct, frozen=True):
     cited: dict[str, str] = {}
 
     @classmethod
-    def of(cls, gathered: Gathered) -> "Files":
+    def of(cls, gathered: "Gathered") -> "Files":
         return cls(gathered.sources, gathered.bundle)
 
-    def parsed(self) -> Gathered:
+    def parsed(self) -> "Gathered":
         """Parse the files again, since a parsed configuration does not travel."""
+        from shadowplan.config.gather import Gathered
+        from shadowplan.config.load import load_config
+
         config = load_config(self.bundle, self.sources.folder)
         return Gathered(self.sources, self.bundle, config, [])
 

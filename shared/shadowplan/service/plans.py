@@ -6,8 +6,6 @@ import msgspec
 
 from shadowplan.errors import NotFoundError, suggestion
 from shadowplan.fleet.queue.model import Progress
-from shadowplan.fleet.steps.saved_plans import plan_view
-from shadowplan.formats.plan_json import plan_json
 from shadowplan.formats.plan_text import is_news, plan_lines
 from shadowplan.formats.plan_view import PlanView
 from shadowplan.service.approvals import PlanApprovals, approvals_of
@@ -76,6 +74,8 @@ class GetRunOfPlan(Operation[RunStatus]):
 
 
 def _show(backend: Backend, caller: Caller, run: Progress, form: PlanForm) -> ShownPlan | None:
+    from shadowplan.fleet.steps.saved_plans import plan_view
+
     view = plan_view(backend.runs, run)
     if view is None:
         return None
@@ -119,6 +119,8 @@ def _has_changes(view: PlanView, is_saved: bool) -> bool:
 
 
 def _document(view: PlanView, plan_id: str) -> dict[str, Any]:
+    from shadowplan.formats.plan_json import plan_json
+
     document = plan_json(view)
     if view.trusted:
         document["trusted"] = {"instances": len(view.trusted), "oldest_seconds": max(view.trusted)}

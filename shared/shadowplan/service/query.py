@@ -6,7 +6,7 @@ An answer is a page, so that neither side ever holds more than a few thousand in
 import re
 import time
 from collections.abc import Iterator
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 from weakref import WeakKeyDictionary
 
 import msgspec
@@ -16,8 +16,6 @@ from shadowplan.journal.keys import instance_id, split_instance_id
 from shadowplan.journal.stack_secrets import present_secrets
 from shadowplan.journal.store import Journal, pages
 from shadowplan.journal.streams import read_chosen_states
-from shadowplan.language.evaluate import EvalFailure
-from shadowplan.language.predicates import Predicate
 from shadowplan.lifecycle.objects import read_object, typed
 from shadowplan.recent import Recent
 from shadowplan.records.events import InstanceState
@@ -32,6 +30,9 @@ from shadowplan.values.globs import matches
 from shadowplan.values.language_value import Val, object_val
 from shadowplan.values.types import DYNAMIC
 from shadowplan.values.wire_value import Typed
+
+if TYPE_CHECKING:
+    from shadowplan.language.predicates import Predicate
 
 _PAGE_SECONDS = 2
 _PAGE_BYTES = 4 << 20
@@ -103,7 +104,9 @@ class Query(Operation[QueryPage]):
                 break
         return page
 
-    def _predicate(self) -> Predicate | None:
+    def _predicate(self) -> "Predicate | None":
+        from shadowplan.language.predicates import Predicate
+
         if self.where is None:
             return None
         if len(self.where) > _LONGEST_CONDITION:
@@ -137,7 +140,7 @@ def _order(address: str) -> str:
 class _Examiner:
     """Puts one instance after another to the condition, showing it only what the caller may see."""
 
-    def __init__(self, backend: Backend, caller: Caller, predicate: Predicate | None) -> None:
+    def __init__(self, backend: Backend, caller: Caller, predicate: "Predicate | None") -> None:
         self._backend, self._journal = backend, backend.journal
         self._sees_secrets = caller.can("secrets")
         self._predicate = predicate
@@ -147,6 +150,8 @@ class _Examiner:
         self, stack: str, address: str, sealed: bytes, *, with_values: bool
     ) -> FoundInstance | UndecidedInstance | None:
         """Return the instance if it meets the condition, or why that cannot be told."""
+        from shadowplan.language.evaluate import EvalFailure
+
         try:
             state = self._journal.open_state(stack, address, sealed)
             if state.current is None:
@@ -185,7 +190,7 @@ class _Examiner:
             )
         return value
 
-    def _verdict(self, stack: str, value: Typed, predicate: Predicate) -> bool | None:
+    def _verdict(self, stack: str, value: Typed, predicate: "Predicate") -> bool | None:
         subject = _as_val(value, predicate.attributes)
         if not self._sees_secrets:
             subject = concealed(subject, self._secrets_of(stack))

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from shadowplan.errors import InputError
 from shadowplan.fleet.drift.store import Drifted, drift_of
 from shadowplan.fleet.stacks import Stack, delete_stack, described_stacks
-from shadowplan.fleet.steps.taking_over import readers_of_old_backend
 from shadowplan.journal.links import Graph, link_earlier_stacks
 from shadowplan.journal.store import pages
 from shadowplan.service.backend import Backend
@@ -80,6 +79,8 @@ class ListReaders(Operation[ReaderList]):
     stack: str
 
     def perform(self, backend: Backend, caller: Caller) -> ReaderList:
+        from shadowplan.fleet.steps.taking_over import readers_of_old_backend
+
         find_stack(backend, caller, self.stack)
         graph = Graph(backend.journal)
         readers = graph.readers_of(self.stack)

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 import msgspec
 
 from shadowplan.addresses import parse_address, parse_endpoint
-from shadowplan.config.gather import read_given
 from shadowplan.config.inputs import Given, Sources
 from shadowplan.config.merging import with_options
 from shadowplan.errors import InputError
@@ -131,6 +130,8 @@ class StartRun(Operation[RunStatus]):
         return status_of(backend.runs.progress(run_id))
 
     def _saved_plan_request(self, backend: Backend, caller: Caller, plan_id: str) -> Request:
+        from shadowplan.config.gather import read_given
+
         plan_run = find_run_of_plan(backend, caller, plan_id)
         planned_for = plan_run.stack
         if planned_for != self.stack:
@@ -151,6 +152,8 @@ class StartRun(Operation[RunStatus]):
         )
 
     def _new_request(self, backend: Backend, caller: Caller) -> Request:
+        from shadowplan.config.gather import read_given
+
         targets = self._checked_targets()
         replaced = tuple(str(parse_address(address)) for address in self.replace)
         max_age = seconds(self.max_age)

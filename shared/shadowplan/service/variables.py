@@ -4,9 +4,7 @@ import msgspec
 
 from shadowplan.config.ephemeral_variables import ephemeral_names, withheld_names
 from shadowplan.config.inputs import Given, Sources, unpack_sources
-from shadowplan.config.load import load_config
 from shadowplan.config.merging import checkout_key
-from shadowplan.config.variables import root_values, written_in
 from shadowplan.errors import InputError
 from shadowplan.journal.bundles import bundle_of
 from shadowplan.journal.stacks import StackRecord
@@ -64,6 +62,9 @@ def check_variables_of_apply(backend: Backend, plan_run: str, given: tuple[Given
 
     A variable file may set others too, if it gives them the values that the plan was made with.
     """
+    from shadowplan.config.load import load_config
+    from shadowplan.config.variables import root_values, written_in
+
     sources = _planned(backend, plan_run)
     declared = load_config(bundle_of(backend.journal, sources), sources.folder).root.variables
     problems = Problems()

@@ -8,8 +8,6 @@ import click
 from msgspec.structs import replace
 
 from shadowplan.client.session import Session
-from shadowplan.config.gather import has_stack_files
-from shadowplan.config.gather.given import automatic_files
 from shadowplan.errors import InputError
 from shadowplan.service.plans import ShownPlan
 from shadowplan.service.starting import RunKind, StartRun
@@ -191,6 +189,9 @@ def _saved_plan_request(
     **_: object,
 ) -> StartRun:
     """Ask for a saved plan's apply. Its ephemeral variables are found as a plan would find them."""
+    from shadowplan.config.gather import has_stack_files
+    from shadowplan.config.gather.given import automatic_files
+
     stack = session.stack_of_plan(plan_id, stack)
     root = path or Path()
     if path and not has_stack_files(path):

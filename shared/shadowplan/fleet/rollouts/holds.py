@@ -5,13 +5,13 @@ and again under the stack's lock, where it decides.
 """
 
 from collections.abc import Callable, Collection, Iterable
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from shadowplan.addresses import parse_address
 from shadowplan.config.inputs import Sources, unpack_sources
 from shadowplan.config.merging import ProposedInputs, VariablesInDoubtError, merge_variables
-from shadowplan.config.model import Config
 from shadowplan.errors import HeldError
 from shadowplan.fleet.drift.store import Drifted, drift_of
 from shadowplan.fleet.rollouts.model import Instructions, Rollout
@@ -23,6 +23,9 @@ from shadowplan.lifecycle.jobs import REPLACEMENTS, Change
 from shadowplan.planning.model import Planned
 from shadowplan.planning.updates import updated_paths
 
+if TYPE_CHECKING:
+    from shadowplan.config.model import Config
+
 _NEEDS_ALLOWING = {"replace": "replaced", "delete": "destroyed", "forget": "forgotten"}
 
 
@@ -30,7 +33,7 @@ def rolled_out_sources(
     record: StackRecord | None,
     addresses: Iterable[str],
     proposal: ProposedInputs | None,
-    config_of: Callable[[Sources], Config],
+    config_of: "Callable[[Sources], Config]",
 ) -> Sources:
     """Return the files and variables that a roll-out gives a stack, or raise `HeldError`.
 
@@ -132,7 +135,7 @@ def _undoes_drift(job: Planned, known: Drifted | None, journal: Journal) -> bool
     return not drifted.isdisjoint(_attributes(job.result.change, job, journal))
 
 
-def _has_only_outputs(record: StackRecord, config: Config) -> bool:
+def _has_only_outputs(record: StackRecord, config: "Config") -> bool:
     declares_objects = any(resource.mode == "managed" for resource in config.resources)
     return bool(record.output_values) and not declares_objects
 
