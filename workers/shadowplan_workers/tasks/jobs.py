@@ -3,6 +3,9 @@
 Each queue has its own slots, so that slow creates never keep refreshes waiting. A message that
 gets no slot goes to the back of its queue, where another worker may get it. The work has a thread
 of its own, so that the task can end when a job is abandoned in a call that never returns.
+
+A job may start its run's next jobs on this worker without a message. The task lasts until those
+have ended too, so Celery's own tools show every run that a worker is busy with.
 """
 
 import logging
@@ -10,6 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 from celery import Celery
 
@@ -24,6 +28,14 @@ _WAITING_THREADS = 8
 log = logging.getLogger(__name__)
 
 
+@dataclass(eq=False, slots=True)
+class _ActiveTask:
+    """A Celery task that is under way, with the slots that it has yet to wait for."""
+
+    run: str
+    slots: list[ThreadSlot]
+
+
 class JobTasks:
     def __init__(
         self,
@@ -35,6 +47,8 @@ class JobTasks:
         self._runner = runner
         self._on_fault = on_fault
         self._slots = {queue: ThreadSlots(concurrency) for queue in runner.post.queues}
+        self._active: set[_ActiveTask] = set()
+        self._lock = threading.Lock()
         self.threads = sum(slots.most for slots in self._slots.values()) + _WAITING_THREADS
         for queue in self._slots:
             self._register(app, queue)
@@ -57,20 +71,35 @@ class JobTasks:
             time.sleep(_WAIT_FOR_SLOT_SECONDS)
         else:
             slot = self._slots[queue].take(run, _WAIT_FOR_SLOT_SECONDS)
-        if slot and self._start(queue, slot):
-            slot.vacated.wait()
-        else:
+        if not (slot and self._work_to_the_end(queue, slot)):
             self._runner.broker.publish([Wake(run, queue, self._runner.post.fleet)])
+
+    def _work_to_the_end(self, queue: str, slot: ThreadSlot) -> bool:
+        """Start a thread in the slot, and wait for it and for the threads that it leads to."""
+        task = _ActiveTask(slot.run, [slot])
+        with self._lock:
+            self._active.add(task)
+        started = self._start(queue, slot)
+        while True:
+            with self._lock:
+                if not task.slots:
+                    self._active.remove(task)
+                    return started
+                slot = task.slots.pop()
+            slot.vacated.wait()
 
     def _take_nearby(self, wake: Wake) -> bool:
         """Start on a run that one of this worker's own jobs has woken, if a thread is free."""
         post = self._runner.post
         if wake.fleet != post.fleet or wake.worker not in ("", post.worker):
             return False
-        slot = (
-            self._slots[wake.queue].take_unwanted(wake.run) if wake.queue in self._slots else None
-        )
-        return slot is not None and self._start(wake.queue, slot)
+        slots = self._slots.get(wake.queue)
+        with self._lock:
+            task = next((task for task in self._active if task.run == wake.run), None)
+            if not (task and slots and (slot := slots.take_unwanted(wake.run))):
+                return False
+            task.slots.append(slot)
+        return self._start(wake.queue, slot)
 
     def _start(self, queue: str, slot: ThreadSlot) -> bool:
         """Start a thread in the slot. If that may not or cannot be done, give the slot back."""
