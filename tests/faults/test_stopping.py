@@ -101,6 +101,7 @@ def test_an_oversized_config_is_refused_before_any_call(rig):
 
 
 def test_an_applys_answer_is_kept_whatever_its_size(rig):
+    rig.replays_every_run = False  # A run cannot be replayed without its calls.
     rig.worker(NEVER, constants={"shadowplan.journal.sizes.RECORD_BYTES": 1 << 20})
     # The answer repeats it, which takes it past gRPC's usual limit too.
     assert rig.outcome(rig.apply("s", filler="x" * (2 << 20))) == MADE_ONCE
@@ -110,7 +111,8 @@ def test_an_applys_answer_is_kept_whatever_its_size(rig):
     assert rig.outcome(rig.client.destroy(stack="s")) == ("succeeded", "absent", 1)
 
     (rig.folder / "large").write_text("x" * (2 << 20))
-    run = rig.client.apply({"data": {"local_file": {"f": {"filename": "large"}}}}, stack="read")
+    reading = {"data": {"local_file": {"f": {"filename": str(rig.folder / "large")}}}}
+    run = rig.client.apply(reading, stack="read")
     rig.outcome(run)
     assert isinstance(error := run.errors["data.local_file.f"], ProviderError)
     assert "over the limit of 1 MiB" in str(error)
