@@ -161,4 +161,7 @@ def _at_most(limit: int, receive: Receive) -> Receive:
 
 
 def _too_large(limit: int) -> TooLargeError:
-    return TooLargeError(f"A request of this token may hold up to {limit >> 20} MiB. Send less.")
+    advice = "Send less."
+    if limit < LARGEST_UPLOAD_BYTES:
+        advice = 'To send files, use a token with the right "files".'
+    return TooLargeError(f"A request of this token may hold up to {limit >> 20} MiB. {advice}")

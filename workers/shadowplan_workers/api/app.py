@@ -30,7 +30,7 @@ from shadowplan.values import exact_json
 from shadowplan_workers.api.admission import OPENAPI_PATH, Admission, Bearer
 from shadowplan_workers.api.problems import MEDIA_TYPE, problem_response
 from shadowplan_workers.api.threads import OperationThreads
-from shadowplan_workers.api.waiting import Waits
+from shadowplan_workers.api.waiting import Waits, while_connected
 
 _NAME_IN_PATH = {"run_id": "id"}
 _PROBLEMS = {
@@ -118,7 +118,8 @@ def _handler(route: Route, threads: OperationThreads, waits: Waits) -> HTTPRoute
     async def handle(request: _ExactRequest, **arguments: Any) -> Response[bytes]:
         operation = _operation(route, request, arguments)
         if isinstance(operation, GetRun) and operation.wait:
-            body = exact_json.dumps(await waits.wait_for_run(operation, request.auth))
+            waiting = waits.wait_for_run(operation, request.auth)
+            body = exact_json.dumps(await while_connected(waiting, request.receive))
         else:
             body = await threads.answer(operation, request.auth)
         return Response(body, media_type="application/json")

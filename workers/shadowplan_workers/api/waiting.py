@@ -6,12 +6,13 @@ checks its token again before it answers, and ends within a second if the token 
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 import msgspec
 from litestar.response import ServerSentEventMessage
+from litestar.types import Receive
 
 from shadowplan.errors import AuthenticationError, ShadowplanError
 from shadowplan.service.backend import Backend
@@ -137,6 +138,22 @@ class Waits:
             except AuthenticationError:
                 ended.add(token)
         return ended
+
+
+async def while_connected(wait: Awaitable[RunStatus], receive: Receive) -> RunStatus | None:
+    """Return what a wait returns, or end it once its caller has gone, which frees its place."""
+
+    async def until_gone() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+
+    waiting, watching = asyncio.ensure_future(wait), asyncio.ensure_future(until_gone())
+    try:
+        await asyncio.wait([waiting, watching], return_when=asyncio.FIRST_COMPLETED)
+        return waiting.result() if waiting.done() else None
+    finally:
+        waiting.cancel()
+        watching.cancel()
 
 
 def _message(kind: str, data: object, cursor: str | None = None) -> ServerSentEventMessage:
