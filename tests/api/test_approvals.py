@@ -145,3 +145,18 @@ def test_a_roll_out_saves_its_plans_and_holds_those_stacks(served, reviewer, gua
     reviewer.client.approve(plan)
     client.apply(plan_id=plan).wait()
     assert attributes(client.state(guarded))["terraform_data.b"]["input"]["value"] == "new"
+
+
+def test_a_stack_of_only_outputs_is_not_deleted_without_an_approved_destroy(ci, reviewer, stack):
+    name = f"guarded-{stack}"
+
+    def carry_out(*source, **options):
+        plan = ci.client.plan(*source, stack=name, **options).wait().plan
+        reviewer.client.approve(plan.id)
+        ci.client.apply(plan_id=plan.id).wait()
+
+    carry_out({"output": {"region": {"value": "eu"}}})
+    with pytest.raises(InputError, match="only approved plans"):
+        ci.client.delete_stack(name)
+    carry_out(destroy=True)
+    ci.client.delete_stack(name)

@@ -4,6 +4,9 @@ import asyncio
 import json
 import os
 import socket
+import ssl
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote
 
 import pytest
@@ -15,6 +18,8 @@ from shadowplan.service import uploads
 from shadowplan.service.files import Files
 from shadowplan.settings import load_settings
 from shadowplan.values import exact_json
+from shadowplan_workers.api.waiting import while_connected
+from tests.journal.test_tls import write_certificate
 from tests.support.served import Served
 from tests.support.tofu import Tofu
 
@@ -227,3 +232,39 @@ def test_tofu_reads_a_stacks_outputs_and_never_a_mask(served, stack, tmp_path):
     assert tofu.apply(f"-var=token={reader.token}", check=False).returncode == 1
     tofu.apply(f"-var=token={served.holder(stack, 'secrets').token}")
     assert tofu.state()["outputs"]["all"]["value"]["password"] == "hunter2-hunter2"
+
+
+def test_https_needs_a_certificate_that_is_trusted(served, tmp_path):
+    certificate, holder = write_certificate(tmp_path, "127.0.0.1"), served.holder("none")
+
+    class Proxy(BaseHTTPRequestHandler):
+        def do_GET(self):
+            path = self.path.removeprefix("/under/api/v1/")
+            answer = served.request("GET", path, Authorization=self.headers["Authorization"])
+            self.send_response(answer.status)
+            self.end_headers()
+            self.wfile.write(answer.text.encode())
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
+        proxy.socket = context.wrap_socket(proxy.socket, server_side=True)
+        threading.Thread(target=proxy.serve_forever, args=(0.02,), daemon=True).start()
+        env = {"SHADOWPLAN_URL": f"https://127.0.0.1:{proxy.server_port}/under/"}
+        assert "SSL_CERT_FILE" in holder.run("stacks", env=env, code=1).stderr
+        trusting = env | {"SSL_CERT_FILE": str(certificate)}
+        assert holder.json("stacks", "--json", env=trusting)["stacks"] == []
+        proxy.shutdown()
+
+
+def test_a_wait_ends_when_its_caller_has_gone():
+    """Otherwise it would count against the token's open requests for up to an hour."""
+
+    async def hang_up():
+        return {"type": "http.disconnect"}
+
+    async def wait_and_hang_up():
+        never = asyncio.get_running_loop().create_future()
+        return await while_connected(never, hang_up), never.cancelled()
+
+    assert asyncio.run(wait_and_hang_up()) == (None, True)

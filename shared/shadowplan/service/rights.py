@@ -33,7 +33,9 @@ def _require(caller: Caller, need: Need) -> None:
     if need == "key":
         raise ForbiddenError("No token allows this. Run it where SHADOWPLAN_KEY is set.")
     if not caller.can(need):
+        advice = "Use a token that has it."
+        if need == "files":
+            advice += " Or name a template, or run this where there are no stack files to send."
         raise ForbiddenError(
-            f'The token {caller.name} does not have the right "{need}", which this needs. '
-            "Use a token that has it."
+            f'The token {caller.name} does not have the right "{need}", which this needs. ' + advice
         )

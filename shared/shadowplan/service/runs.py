@@ -71,9 +71,11 @@ class GetRun(Operation[RunStatus]):
 
     def perform(self, backend: Backend, caller: Caller) -> RunStatus:
         deadline = time.monotonic() + self.wait
+        if self.wait and self.marks is not None:  # The caller has just looked, so wait at once.
+            backend.runs.await_change(self.run_id, self.marks, min(self.wait, _BLOCK_SECONDS))
         run = find_run(backend, caller, self.run_id)
         while not self.is_answered_by(run) and (left := deadline - time.monotonic()) > 0:
-            backend.runs.await_change(run, min(left, _BLOCK_SECONDS))
+            backend.runs.await_change(run.id, run.marks, min(left, _BLOCK_SECONDS))
             run = find_run(backend, caller, self.run_id)
         return examined(backend, run)
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from shadowplan.errors import InputError
 from shadowplan.fleet.drift.store import Drifted, drift_of
 from shadowplan.fleet.stacks import Stack, delete_stack, described_stacks
+from shadowplan.fleet.steps.approvals import approvals_needed
 from shadowplan.journal.links import Graph, link_earlier_stacks
 from shadowplan.journal.store import pages
 from shadowplan.service.backend import Backend
@@ -117,7 +118,13 @@ class DeleteStack(Operation[None]):
     force: bool = False  # Delete it even if other stacks read it.
 
     def perform(self, backend: Backend, caller: Caller) -> None:
-        find_stack(backend, caller, self.stack)
+        stack = find_stack(backend, caller, self.stack)
+        is_in_use = not (stack.destroyed or stack.recorded) and backend.record(self.stack)
+        if is_in_use and approvals_needed(backend.settings.approvals, self.stack):
+            raise InputError(
+                f"{self.stack} takes only approved plans, and deleting it would drop its outputs "
+                "and variables without one. Have its destroy approved and applied first."
+            )
         if not self.force:
             refuse_if_read(backend, caller, self.stack, "deleted")
         delete_stack(backend.journal, self.stack)

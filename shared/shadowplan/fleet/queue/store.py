@@ -181,9 +181,9 @@ class Runs:
         changed = self._redis.xread(after) if after else []
         return {runs[key.decode()]: int(entries[-1][0].split(b"-")[1]) for key, entries in changed}
 
-    def await_change(self, seen: Progress, seconds: float) -> None:
+    def await_change(self, run: str, marks_seen: int, seconds: float) -> None:
         """Block until the run starts, changes phase or ends, or the time is up."""
-        marks = {partition_in(seen.id).run(seen.id, "marks"): f"0-{seen.marks}"}
+        marks = {partition_in(run).run(run, "marks"): f"0-{marks_seen}"}
         self._redis.xread(marks, count=1, block=max(1, int(seconds * 1000)))
 
     def reports(
