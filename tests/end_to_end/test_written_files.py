@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 
 from shadowplan import Client, RunFailedError
+from shadowplan.journal.bundles import get_bundle
+from shadowplan.journal.stacks import read_stack_record
 from tests.support.git import commit
 from tests.support.project import actions
 from tests.support.waiting import until
@@ -306,3 +308,51 @@ def test_tenants_that_only_read_a_file_share_one_provider_process(fleet):
     names = [Path(f"/proc/{pid}/cmdline").read_text().partition("\0")[0] for pid in children]
     # One more may have been started for the static checks, with no configuration.
     assert 1 <= sum("terraform-provider-random" in name for name in names) <= 2
+
+
+def test_tenants_that_come_by_token_have_their_own_folders_and_no_other(served, stack, tmp_path):
+    client = served.holder("*", "apply,files,secrets").client
+    check_tenants_upload_their_own(client, zipping("../fn.zip"), stack)
+    with pytest.raises(RunFailedError, match="permission denied"):
+        client.apply(zipping(f"{tmp_path}/fn.zip"), stack=stack, variables={"tenant": "a"}).wait()
+
+
+def test_an_absolute_path_into_a_checkout_that_the_worker_lacks_is_refused(client, stack, tmp_path):
+    main = 'data "local_file" "a" { filename = abspath("a.txt") }'
+    client.apply(write(tmp_path, {"main.tf": main, "a.txt": "sent"}), stack=stack).wait()
+    write(tmp_path, {"a.txt": "another version"})
+    with pytest.raises(RunFailedError, match=r"a\.txt is not the file that was sent"):
+        client.plan(stack=stack).wait()
+
+
+def test_a_file_that_is_too_large_to_keep_serves_its_run_and_is_named(
+    running_fleet, stack, tmp_path
+):
+    main = """
+    resource "terraform_data" "build" {
+      provisioner "local-exec" { command = "truncate -s 65M large" }
+    }
+    resource "terraform_data" "use" {
+      depends_on = [terraform_data.build]
+      provisioner "local-exec" { command = "test -s large" }
+    }
+    """
+    write(tmp_path, {"main.tf": main})
+    done = running_fleet.run("apply", tmp_path, "--stack", stack, "--auto-approve")
+    assert "such as large" in done.text
+
+
+def test_what_a_cancelled_apply_wrote_goes_into_the_stacks_record(fleet, tmp_path):
+    folder = fleet.write(WRITE_WAIT_READ, "shop/main.tf").parent
+    fleet.worker(env=PROVISIONERS)
+    run = fleet.client.apply(folder, stack="s", variables={"text": "one", "signals": str(tmp_path)})
+    until((tmp_path / "one").exists, what="the slow step")
+    run.cancel()
+    (tmp_path / "go").touch()
+
+    def written_files():
+        with fleet.journal() as journal:
+            name = read_stack_record(journal, "s").written
+            return name and get_bundle(journal, name).files
+
+    assert until(written_files, what="the stack's record to name its files") == {"a.txt": b"one"}
