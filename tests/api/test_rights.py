@@ -99,6 +99,9 @@ ABOUT_ONE_STACK = [
 ]
 ABOUT_MANY_STACKS = [
     ("POST files/missing", "", '{"digests": []}', ANY),
+    ("GET preview-targets", "", None, ANY),
+    ("POST previews", "", '{"roots": [{"stacks": ["$stack"], "files": $files}]}', {"preview"}),
+    ("POST rollouts", "", '{"pattern": "rights-a*", "files": $files}', {"apply,files"}),
     ("GET rollouts", "", None, ANY),
     ("POST runs/lookup", "", '{"ids": ["$id"]}', ANY),
     ("GET attention", "", None, ANY),
@@ -121,7 +124,7 @@ def name_of(row):
 @pytest.fixture(scope="module")
 def names(served):
     """What the table's blanks stand for, on a stack that has planted secrets."""
-    client = served.fleet.client
+    client = served.with_shadow().fleet.client
     run = client.apply(FILES, stack=STACK, variables={"password": SECRETS[0]}).wait()
     with served.fleet.inside():
         rollout = client.rollout(FILES | {"locals": {"new": 1}}, stack=STACK)

@@ -10,7 +10,7 @@ from shadowplan.language.decode import decode
 from shadowplan.language.problems import Problems
 from shadowplan.language.syntax import parse_file
 from shadowplan.planning.evaluation.bodies import config_of, provisioning, setup_of
-from shadowplan.replay.preview.staging import decode_settings
+from shadowplan.replay.preview.provider_settings import decode_settings
 from shadowplan.values.blocks import empty_object
 from shadowplan.values.bridge import from_typed, to_wire
 from shadowplan.values.codec import Codec

@@ -10,7 +10,6 @@ from shadowplan.config.bundle import Bundle
 from shadowplan.lifecycle.jobs import Subject
 from shadowplan.replay.preview.data_sources import is_plain_look_up
 from shadowplan.values.bridge import to_typed
-from shadowplan.values.schema import BlockSchema
 from shadowplan.values.wire_value import plain
 from tests.support.toy_stack import evaluation, read
 
@@ -119,4 +118,4 @@ def test_a_preview_renders_only_a_chart_of_the_bundle_or_of_a_repository(config,
         stack="", address="", type="helm_template", source="hashicorp/helm", version="", build=""
     )
     bundle = Bundle({"chart/Chart.yaml": b""}, {})
-    assert is_plain_look_up(subject, BlockSchema(), config, bundle) is is_read
+    assert is_plain_look_up(subject, config, bundle) is is_read

@@ -18,7 +18,7 @@ from shadowplan.replay.findings.report import reproduce
 from shadowplan.replay.findings.store import Findings, Group
 from shadowplan.replay.findings.verdicts import CONTROL_FAILED, OUTCOMES
 from shadowplan.replay.preview.impacts import CONTROL_TOO
-from shadowplan.replay.preview.instances import NO_CONFIG
+from shadowplan.replay.preview.lone_instances import NO_CONFIG
 from shadowplan.replay.settings import IgnoreRule, ProviderOverride, ShadowSettings
 from shadowplan.settings import load_settings
 from tests.support.journals import everything_in
@@ -121,7 +121,8 @@ def test_each_kind_is_reported_with_noise_cancelled_and_no_secret_or_write(vault
         "reveal": ("update", "note"),
         "child": ("update", "note"),
     }
-    assert [document[one] for one in OUTCOMES] == [2, 6, 2, 0]
+    assert [document[one] for one in OUTCOMES] == [2, 6, 1, 1]
+    assert document["skipped_because"][0]["examples"][0]["job"] == "kinds/vault_entry.missing"
     assert document["ignored_because"][0]["reason"] == CONTROL_TOO
     assert by_name["move"]["dependents"] == ["vault_entry.child", "vault_entry.grandchild"]
     assert "Depended on by vault_entry.child, vault_entry.grandchild" in by_name["move"]["message"]
@@ -132,7 +133,7 @@ def test_each_kind_is_reported_with_noise_cancelled_and_no_secret_or_write(vault
     assert SECRET not in done.text + sentry.text
     assert not any(text in sentry.text for text in ("cannot read", "south", "north"))
     shown = vault.run("groups", "show", f"replay {CANDIDATE} (stacks kinds)").stdout
-    assert shown.startswith(f"2 of 10 instances would be replaced with {CANDIDATE}; ")
+    assert shown.startswith(f"1 of 10 instances would be replaced with {CANDIDATE}; ")
     assert 'region: "north" -> "south"' in shown and SECRET not in shown
 
 

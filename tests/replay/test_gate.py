@@ -46,7 +46,7 @@ def test_a_password_whose_state_cannot_be_read_fails_the_gate_and_the_group(esta
         sealed = journal.redis.hget(states, "random_password.db")
         journal.redis.hset(states, "random_password.db", sealed[:-1])
     done = estate.run("replay", "old", *candidates(HARMFUL), code=1)
-    assert done.stdout.startswith(f"Nothing was tried with {HARMFUL}; 2 not covered")
+    assert done.stdout.startswith(f"Nothing was tried with {HARMFUL}; 3 not covered")
     assert "changes nothing" not in done.text
     staging = {"SENTRY_DSN": sentry.dsn}
     shadow = estate.spawn("shadow", "old", *candidates(HARMFUL), env=staging)

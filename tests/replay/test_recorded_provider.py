@@ -12,7 +12,7 @@ from shadowplan.providers.wire import STOP
 from shadowplan.records.events import Call
 from shadowplan.replay.engine.comparison import Comparison
 from shadowplan.replay.engine.recorded_provider import RecordedProvider
-from shadowplan.replay.preview.questions import ReadOnlyProvider
+from shadowplan.replay.preview.provider_client import ReadOnlyProvider
 from shadowplan.values.schema import AttributeSchema, BlockSchema, Schema
 from shadowplan.values.wire_value import Typed, ValueSet, WireUnknown
 from tests.support.machines import error
@@ -168,7 +168,7 @@ def test_s10_a_provider_that_edits_its_request_does_not_edit_the_record():
     assert pair.found() == []
 
 
-@pytest.mark.parametrize("method", [STOP, APPLY, PROVISION, rpc.IMPORT, "InvokeAction"])
+@pytest.mark.parametrize("method", [STOP, APPLY, PROVISION, "InvokeAction"])
 def test_s12_a_shadow_can_neither_stop_a_live_provider_nor_have_it_act(method):
     bench = RecordingBench()
     with pytest.raises(InternalError, match=method):

@@ -3,8 +3,8 @@ import pytest
 from shadowplan.errors import InputError
 from shadowplan.replay.filters import Filters
 from shadowplan.replay.preview.impacts import Impact, beyond
+from shadowplan.replay.preview.provider_settings import ProviderOverrides
 from shadowplan.replay.preview.recoding import recode
-from shadowplan.replay.preview.staging import Staging, staged_config
 from shadowplan.replay.settings import IgnoreRule, ProviderOverride, ShadowSettings
 from shadowplan.secrets.digests import credential_paths
 from shadowplan.values.blocks import empty_object
@@ -118,11 +118,9 @@ def configured(*overrides, stack="shop", alias="", other=CLOUD):
     config = value(CLOUD, **PRODUCTION)
     paths = credential_paths(CLOUD, Typed(CLOUD.type, config))
     given = [ProviderOverride(**{"source": "acme/cloud"} | one) for one in overrides]
-    staging = Staging("acme/cloud", given, {"READ_ONLY_KEY": "reader"})
-    staged = staging.stage(config, paths, CLOUD, staging.chosen(stack, alias))
-    return plain(
-        CLOUD.codec.decode(staged_config(staged, recorded=CLOUD, block=CLOUD, other=other))
-    )
+    entries = ProviderOverrides(given, {"READ_ONLY_KEY": "reader"})
+    shadowed = entries.shadowed(config, CLOUD, paths, entries.matching("acme/cloud", stack, alias))
+    return plain(CLOUD.codec.decode(shadowed.encoded_for(CLOUD, other_version=other)))
 
 
 @pytest.mark.parametrize(

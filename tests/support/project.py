@@ -124,6 +124,11 @@ class Fleet(Project):
         until(is_serving, what="the worker to start")
         return process
 
+    def shadow(self, **options):
+        """Start a shadow that serves previews, and whose group has nothing to replay."""
+        group = ("--group", "previews", "--stack", "no-such-stack", "--start", "now")
+        return self.spawn("shadow", *group, **options)
+
     def close(self):
         self.client.close()
         super().close()

@@ -32,6 +32,12 @@ class Served:
         self.fleet = fleet
         self.web = Console(fleet, env=env)
         self.url = self.web.url
+        self._shadow = None
+
+    def with_shadow(self):
+        """Start the shadow that a token's previews and roll-outs need, unless it runs."""
+        self._shadow = self._shadow or self.fleet.shadow()
+        return self
 
     def call(self, operation):
         """Perform an operation of the service with the key."""

@@ -16,7 +16,6 @@ from shadowplan.errors import InputError
 from shadowplan.service.approvals import ApprovePlan
 from shadowplan.service.files import Files
 from shadowplan.service.history import GetHistory
-from shadowplan.service.previews import PreviewStacks
 from shadowplan.service.query import Query
 from shadowplan.service.rollouts import StartRollout
 from shadowplan.service.runs import CancelRun, GetRun, ListStackRuns
@@ -427,17 +426,21 @@ class Client:
         source: Source | None = None,
         *,
         stack: str | None = None,
+        template: str | None = None,
         variables: Variables | None = None,
         candidates: Iterable[str] = (),
     ) -> Preview:
         """Plan each stack that matches with other files or providers, and report what differs."""
-        session = self._session()
-        given = read_given(variables or {})
-        pattern = stack or session.stack_name(None, _path_of(source))
-        if source is None and given:
-            raise InputError("Give the files to preview, or only candidates.")
-        files = None if source is None else session.gather_proposal(source, given)
-        return Preview(session.call(PreviewStacks(pattern, files, _as_tuple(candidates))))
+        report = self._session().preview(
+            source,
+            [stack] if stack else (),
+            read_given(variables or {}),
+            candidates=_as_tuple(candidates),
+            template=template,
+        )
+        if report.is_empty:
+            raise InputError(report.shortfalls[0])
+        return Preview(report)
 
     def rollout(
         self,

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Self
 
 from msgspec.structs import replace
 
+from shadowplan.client.proposing import Proposer, is_root
 from shadowplan.client.waiting import RunWaiter
 from shadowplan.config.ephemeral_variables import ephemeral_values, from_environment
 from shadowplan.config.gather import Gathered, Source, gather
@@ -23,6 +24,7 @@ from shadowplan.service.files import Files
 from shadowplan.service.local import LocalService
 from shadowplan.service.operation import Answer, Operation, Service
 from shadowplan.service.plans import GetRunOfPlan
+from shadowplan.service.previews import PreviewReport, PreviewStacks
 from shadowplan.service.rollouts import PreviewedRollout, PreviewRollout
 from shadowplan.service.runs import GetRun, RunStatus
 from shadowplan.service.stacks import PAGE_SIZE, GetStack, ListStacks, Stack, StackPage
@@ -177,6 +179,46 @@ class Session:
         folder = Path(source) if os.path.isdir(source) else Path(source).parent
         paths = self.call(ListVariableFiles(pattern)).paths
         return propose(files.sources, folder, paths, for_one_stack=for_one_stack)
+
+    def preview(
+        self,
+        source: Source | None,
+        patterns: Sequence[str],
+        given: Sequence[Given] = (),
+        *,
+        candidates: Sequence[str] = (),
+        template: str | None = None,
+        terragrunt: bool = False,
+    ) -> PreviewReport:
+        """Preview files, a template or only candidates, under this process's settings."""
+        if source is None and template is None and (given or not candidates):
+            raise InputError("Give the files to preview, or only candidates.")
+        patterns = tuple(patterns) or (self._stacks_to_preview(source),)
+        shadow = self.settings.shadow
+        request = PreviewStacks(
+            patterns=patterns,
+            template=template,
+            candidates=tuple(candidates),
+            refresh=shadow.refresh,
+            read_data=shadow.read_data,
+            ignore=shadow.ignore,
+            max_skipped=str(shadow.max_skipped),
+        )
+        if source is None:
+            request.given = tuple(given)
+        else:
+            proposer = Proposer(self.service, self.settings, given, terragrunt)
+            request.roots = tuple(proposer.roots(source, patterns))
+            request.notes = tuple(proposer.notes)
+        return self.call(request)
+
+    def _stacks_to_preview(self, source: Source | None) -> str:
+        """Return the pattern that a preview has when none is given."""
+        if source is not None and not is_root(source):
+            return "*"
+        if not self.settings.embedded:
+            raise InputError("On a shared journal the stacks must be named. Add --stack PATTERN.")
+        return self.stack_name(None, None if isinstance(source, Mapping) else source)
 
     def preview_rollout(
         self,

@@ -33,6 +33,10 @@ class Given(msgspec.Struct, frozen=True, omit_defaults=True):
     path: str = ""  # From the top of that repository.
     committed: str = ""  # The digest of what git had at that path, if that is not `text`.
 
+    # These describe an input of a Terragrunt unit, whose owner is the "code". See `unit_inputs.py`.
+    reads: tuple[tuple[str, str], ...] = ()  # The units and outputs that it is made from.
+    is_copy: bool = False  # It is one output, as it is.
+
     @property
     def is_file(self) -> bool:
         return not self.name
@@ -76,6 +80,7 @@ class Sources(msgspec.Struct, frozen=True, omit_defaults=True):
     root: str = ""  # The root module's folder, from the top of the repository.
     commit: str = ""
     clean: bool = False  # Every tracked file matched the commit.
+    other_files: str = ""  # See `other_files.py`. Only a stack with a data source has it.
 
     def __repr__(self) -> str:
         return f"Sources({self.bundle or list(self.files)})"

@@ -45,6 +45,7 @@ class ProposedInputs(msgspec.Struct, frozen=True, omit_defaults=True):
     for_one_stack: bool = (
         False  # A person named one stack, so the proposal replaces its own values.
     )
+    is_rendered: bool = False  # Terragrunt made it, so it has all of the unit's inputs.
 
     def narrowed_to(self, stored: Sources) -> "ProposedInputs":
         """Return the proposal without the variable files that only other stacks use."""
@@ -59,8 +60,8 @@ def merge_variables(stored: Sources, proposal: ProposedInputs) -> Sources:
     Raises `VariablesInDoubtError`, whose message names the file and can follow a stack's name.
     """
     new_files = [value for value in proposal.sources.variables if value.is_file]
-    merged: list[Given] = []
-    for value in stored.variables:
+    merged, kept = _unit_inputs(stored, proposal)
+    for value in kept:
         if not value.is_file:
             merged.append(replace(value, kept=True))
             continue
@@ -142,6 +143,20 @@ def checkout_key(value: Given, stored: Sources) -> str:
 def text_digest(text: str) -> str:
     """Return a digest of a variable file that is the same for CRLF and LF checkouts."""
     return hashlib.sha256(text.replace("\r\n", "\n").encode(errors="replace")).hexdigest()[:32]
+
+
+def _unit_inputs(stored: Sources, proposal: ProposedInputs) -> tuple[list[Given], list[Given]]:
+    """Return the inputs of a rendered Terragrunt unit, and the stored values that they leave."""
+    if not proposal.is_rendered:
+        return [], list(stored.variables)
+    inputs = [value for value in proposal.sources.variables if value.is_from_environment]
+    names, kept = {value.name for value in inputs}, []
+    for value in stored.variables:
+        # Before format 3, an input was not told from a variable that Terragrunt was given.
+        is_input = value.owner == "code" or (value.owner == "unknown" and value.name in names)
+        if not (value.is_from_environment and is_input):
+            kept.append(value)
+    return inputs, kept
 
 
 def _successor(

@@ -112,6 +112,17 @@ class Repository:
             return False
         return committed_hash == _git(owner.top, "hash-object", "--", str(file))
 
+    def content_ids(self) -> dict[str, str]:
+        """Return git's name for the present content of each tracked file, committed or not."""
+        ids = {}
+        for entry in _names(_git(self.top, "ls-files", "--stage", "-z")):
+            facts, _, path = entry.partition("\t")
+            ids[path] = facts.split()[1]
+        for path in _names(_git(self.top, "diff", "--name-only", "--no-renames", "-z")):
+            content_id = _git(self.top, "hash-object", "--", path) or b"not a file"
+            ids[path] = content_id.decode().strip()
+        return ids
+
     def has_commit(self, commit: str) -> bool:
         """Return whether this checkout has the commit. A shallow clone lacks most of them."""
         if not _COMMIT_ID.fullmatch(commit):

@@ -89,6 +89,7 @@ ProblemCode = Literal[
     "unknown-name",  # Of an argument, a block or an attribute. The problem's `name` says which.
     "no-value",  # For a variable.
     "not-installed",  # Of a module.
+    "unknown-instances",  # A count or for_each is known only after apply.
     "out-of-reach",  # Of a file, which may well exist.
 ]
 

@@ -9,7 +9,7 @@ from shadowplan.config.model import Module
 from shadowplan.formats.plan_view import OutputValue
 from shadowplan.language.problems import ConfigError
 from shadowplan.planning.check_results import check_warning
-from shadowplan.planning.evaluation.named import Evaluation
+from shadowplan.planning.evaluation.named import Evaluation, qualified
 from shadowplan.planning.planner import Planner
 from shadowplan.values.bridge import to_typed
 
@@ -17,7 +17,11 @@ from shadowplan.values.bridge import to_typed
 class Evaluated(NamedTuple):
     outputs: dict[str, OutputValue]
     errors: list[ConfigError]
-    warnings: list[str]
+    failed_checks: dict[str, str]  # The warning of each, by its address.
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self.failed_checks.values())
 
 
 def evaluate_all(
@@ -28,7 +32,7 @@ def evaluate_all(
     If it has been through all resources, also evaluate the checks, and each value that nothing
     refers to, since that too can fail.
     """
-    found = Evaluated({}, [], [])
+    found = Evaluated({}, [], {})
     for name in _ready(planner, evaluation, unfinished):
         with _collecting(found.errors):
             value = to_typed(evaluation.output(ROOT_INSTANCE, name))
@@ -85,7 +89,7 @@ def _evaluate_rest(
     for check in module.checks.values():
         with _collecting(found.errors):
             if warning := check_warning(evaluation, instance, check):
-                found.warnings.append(warning)
+                found.failed_checks[qualified(instance, f"check.{check.name}")] = warning
 
 
 @contextmanager

@@ -158,6 +158,9 @@ class ExportedRecords:
     def bundle(self, name: str) -> Bundle:
         return self._blob(name, Bundle)
 
+    def graph(self) -> None:
+        return None
+
     def sealed_files(self, stack: str) -> bytes | None:
         return self._blobs.get(files_blob(stack))
 

@@ -15,22 +15,32 @@ from shadowplan.settings import Settings
 
 
 def replay_one_off(records: Records, settings: Settings, job: str = "") -> Iterator[Verdict]:
-    """`job` is a job's id, or an instance's. The rest is chosen by `settings.shadow`."""
+    """Yield the verdicts of what `settings.shadow` chooses, or of the job or instance `job`."""
     filters = Filters(settings.shadow)
-    rules = load_rules(settings.customizers, settings.policies)
     if settings.shadow.candidate:
-        from shadowplan.replay.preview.trial import Trial
+        yield from _try_candidates(records, settings, job)
+        return
+    rules = load_rules(settings.customizers, settings.policies)
+    entries = _jobs(records, job) if job else all_jobs(records, filters)
+    yield from filter(None, map(EngineReplay(records, rules, filters).verdict, entries))
 
-        instance = _instance(records, job) if job else ""
-        stacks = (
-            [split_instance_id(instance)[0]] if job else filter(filters.has_stack, records.stacks())
-        )
-        with Trial(records, settings, rules, filters) as trial:
-            for verdicts in trial.verdicts(stacks):
-                yield from (one for one in verdicts if instance in ("", one.instance))
-    else:
-        entries = _jobs(records, job) if job else all_jobs(records, filters)
-        yield from filter(None, map(EngineReplay(records, rules, filters).verdict, entries))
+
+def _try_candidates(records: Records, settings: Settings, job: str) -> Iterator[Verdict]:
+    from shadowplan.replay.preview.context import PreviewContext
+    from shadowplan.replay.preview.estate import ThreadRunner, preview_estate
+    from shadowplan.replay.preview.model import StackTask
+
+    stacks = list(filter(Filters(settings.shadow).has_stack, records.stacks()))
+    instance = _instance(records, job) if job else ""
+    if instance:
+        stacks = [split_instance_id(instance)[0]]
+    tasks = [StackTask(stack=stack, options=settings.shadow) for stack in stacks]
+    with PreviewContext(records, settings) as context, ThreadRunner(context) as runner:
+        context.candidates(settings.shadow.candidates)
+        for result in preview_estate(runner, tasks, records.graph()):
+            for verdict in result.verdicts:
+                if instance in ("", verdict.instance):
+                    yield verdict
 
 
 def _jobs(records: Records, job: str) -> list[Entry]:

@@ -8,6 +8,7 @@ from shadowplan.config.bundle import Bundle
 from shadowplan.errors import RecordError
 from shadowplan.journal.bundles import get_bundle
 from shadowplan.journal.keys import files_blob, instance_id
+from shadowplan.journal.links import Graph
 from shadowplan.journal.stack_files import StackFiles, sealed_files
 from shadowplan.journal.stack_secrets import StackRecords
 from shadowplan.journal.store import Entry, Journal
@@ -32,6 +33,9 @@ class Records(StackRecords, Protocol):
 
     def bundle(self, name: str) -> Bundle: ...
 
+    def graph(self) -> Graph | None:
+        """Return which stack reads which, as it is now. An export does not hold that."""
+
 
 class JournalRecords:
     def __init__(self, journal: Journal) -> None:
@@ -45,6 +49,7 @@ class JournalRecords:
         self.provider_setup = journal.provider_setup
         self.bundle = partial(get_bundle, journal)
         self.sealed_files = partial(sealed_files, journal)
+        self.graph = partial(Graph, journal)
         self._journal = journal
 
     def jobs(self, stack: str, wanted: Callable[[str], bool]) -> Iterator[Entry]:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import chain
 from typing import Annotated
 
 import msgspec
@@ -25,7 +26,13 @@ from shadowplan.records.keyring import random_bytes
 from shadowplan.service.backend import Backend
 from shadowplan.service.files import Files, store_files
 from shadowplan.service.operation import Caller, Need, Operation
-from shadowplan.service.previews import PreviewReport, previewing
+from shadowplan.service.previews import (
+    LONGEST_PREVIEW_SECONDS,
+    PROPOSED,
+    PreviewReport,
+    proposal_of,
+    stack_runner,
+)
 from shadowplan.service.templates import proposed_files
 
 __all__ = ["RolloutStatus"]
@@ -42,6 +49,7 @@ class PreviewRollout(Operation[PreviewedRollout]):
     """Preview files on every matching stack. Nothing changes until the roll-out is started."""
 
     right = "apply"
+    route = "POST rollouts"
 
     pattern: str
     files: Files | None = None
@@ -54,6 +62,9 @@ class PreviewRollout(Operation[PreviewedRollout]):
 
     def needs(self) -> list[Need]:
         return ["apply"] if self.files is None else ["apply", "files"]
+
+    def longest_wait(self) -> float:
+        return LONGEST_PREVIEW_SECONDS
 
     def perform(self, backend: Backend, caller: Caller) -> PreviewedRollout:
         if self.canary < 1 or not set(self.allow) <= {"replace", "delete"}:
@@ -80,7 +91,7 @@ class PreviewRollout(Operation[PreviewedRollout]):
             allowed=frozenset([*self.allow, *(["forget"] if "delete" in self.allow else [])]),
             by_token=bool(self.files or self.given) and not caller.has_key,
         )
-        preview = self._preview(backend, files, rollout, instructions, records)
+        preview = self._preview(backend, caller, files, rollout, instructions, records)
         _put_best_canaries_first(rollout, stacks, instructions)
         RolloutStore(backend.journal).keep_previewed(rollout, instructions)
         return PreviewedRollout(describe(rollout, [], caller.sees), preview)
@@ -95,6 +106,7 @@ class PreviewRollout(Operation[PreviewedRollout]):
     def _preview(
         self,
         backend: Backend,
+        caller: Caller,
         files: Files,
         rollout: Rollout,
         instructions: Instructions,
@@ -103,16 +115,23 @@ class PreviewRollout(Operation[PreviewedRollout]):
         """Preview the waiting stacks, and note in `instructions` what that shows of each."""
         # A service that only enqueues runs never loads the means to start a provider.
         from shadowplan.replay.findings.report import ReplayReport
-        from shadowplan.replay.preview.proposals import PROPOSED, verdicts_on
-        from shadowplan.replay.preview.stacks import Proposal
-        from shadowplan.replay.records import JournalRecords
+        from shadowplan.replay.preview.estate import preview_each
+        from shadowplan.replay.preview.model import StackTask
 
         assert instructions.proposal
         report = ReplayReport(PROPOSED)
-        settings = previewing(backend.settings, [self.pattern])
-        proposal = Proposal(files.parsed().config, files.sources, inputs=instructions.proposal)
-        waiting = rollout.named("waiting")
-        for verdict in verdicts_on(JournalRecords(backend.journal), settings, proposal, waiting):
+        options = replace(backend.settings.shadow, candidate=(), stacks=(), types=(), sample=1.0)
+        task = StackTask(
+            stack="",
+            options=options,
+            proposal=proposal_of(files, instructions.proposal),
+            whole=True,
+            confined=instructions.by_token,
+        )
+        tasks = [replace(task, stack=stack) for stack in rollout.named("waiting")]
+        with stack_runner(backend, caller) as runner:
+            results = list(preview_each(runner, tasks))
+        for verdict in chain.from_iterable(result.verdicts for result in results):
             report.add(verdict)
             stack = verdict.stack
             if verdict.outcome == "skipped":
@@ -123,7 +142,7 @@ class PreviewRollout(Operation[PreviewedRollout]):
             if errors:
                 reasons = [*rollout.stacks[stack].reasons, *errors]
                 leave_stack(rollout, stack, "failed", reasons, records[stack])
-        return PreviewReport.of(report)
+        return PreviewReport.of([report])
 
 
 class StartRollout(Operation[RolloutStatus]):

@@ -49,7 +49,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
     },
     "Shadow": {
         "replay": ("replay", "Replay what is recorded, or try a candidate provider."),
-        "preview": ("replay", "Try other files on every matching stack."),
+        "preview": ("preview", "Try other files on every matching stack."),
         "shadow": ("shadow", "Replay jobs as they end."),
         "groups": ("shadow", "List, create and delete shadow groups."),
         "export": ("replay", "Write journals to a file that replays with no Redis."),

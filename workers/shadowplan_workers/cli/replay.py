@@ -1,6 +1,5 @@
 """`shadowplan replay` and `shadowplan export`."""
 
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -20,18 +19,17 @@ from shadowplan.records.keyring import Keyring, new_key
 from shadowplan.replay import exports
 from shadowplan.replay.filters import Filters, line_ups
 from shadowplan.replay.findings.groups import describe_group
-from shadowplan.replay.findings.markdown import markdown
 from shadowplan.replay.findings.report import ReplayReport, tally
+from shadowplan.replay.findings.shortfalls import shortfall
 from shadowplan.replay.findings.store import Findings, Group
 from shadowplan.replay.one_off import replay_one_off
 from shadowplan.replay.records import JournalRecords, Records
-from shadowplan.service.stack_folders import StackFolders
+from shadowplan.service.previews import PreviewReport
 from shadowplan.settings import Settings, load_settings
 from shadowplan_workers.alerting.outbox import Outbox
-from shadowplan_workers.cli import options as common
-from shadowplan_workers.cli.options import json_option
+from shadowplan_workers.cli.preview import check_format, format_options, print_report
 from shadowplan_workers.cli.shadow_options import comparison_options, filter_options, with_options
-from shadowplan_workers.cli.terminal import print_json, say, say_lines
+from shadowplan_workers.cli.terminal import say
 from shadowplan_workers.local import folder
 from shadowplan_workers.shadow.publishing import publish
 
@@ -56,14 +54,13 @@ class _Replayed(NamedTuple):
     type=click.Path(dir_okay=False, path_type=Path),
     help="Replay a file that `export` wrote. Needs no Redis, and sends no alert.",
 )
-@json_option
-@click.option("--markdown", "as_markdown", is_flag=True, help="Print a pull request's comment.")
+@format_options
 def replay(job: str, file: Path | None, as_json: bool, as_markdown: bool, **options: Any) -> int:
     """Replay every recorded job and run through this build, or preview candidate providers.
 
     Exits with 0 if there is no finding, 2 if there is one, and 1 if something was not covered.
     """
-    _check_format(as_json, as_markdown)
+    check_format(as_json, as_markdown)
     keep_to_one_core()
     settings = with_options(load_settings(), options)
     # A candidate in the file is for the long-running shadow.
@@ -86,69 +83,6 @@ def replay(job: str, file: Path | None, as_json: bool, as_markdown: bool, **opti
             for group, report, _ in replayed:
                 if warning := publish(report, group, findings, outbox, whole=not job):
                     say(warning, "warning", err=True)
-
-
-@click.command("preview")
-@common.path_argument
-@click.option("--stack", "stacks", metavar="PATTERN", multiple=True, help="Only these stacks.")
-@common.together(comparison_options, common.variable_options, json_option)
-@click.option("--markdown", "as_markdown", is_flag=True, help="Print a pull request's comment.")
-def preview(
-    path: Path | None,
-    var: tuple[str, ...],
-    var_file: tuple[str, ...],
-    as_json: bool,
-    as_markdown: bool,
-    **given: Any,
-) -> int:
-    """Plan every matching stack with the files at PATH, and show what that adds to its plan today.
-
-    Each stack keeps its state and its variables. Nothing is stored. Exits as `replay` does.
-    """
-    from shadowplan.config.gather import gather
-    from shadowplan.replay.preview.proposals import preview_report
-    from shadowplan.service.previews import previewing
-
-    _check_format(as_json, as_markdown)
-    keep_to_one_core()
-    settings, variables = (
-        with_options(load_settings(), given),
-        common.given_variables(var, var_file),
-    )
-    stacks = given["stacks"] or (
-        (StackFolders(Path.cwd()).usual_name(_folder_of(path)),) if settings.embedded else ()
-    )
-    if not stacks:
-        raise InputError("On a shared journal the stacks must be named. Add --stack PATTERN.")
-    # The files may be a stranger's, so they bring in nothing that `allow_paths` does not have.
-    gathered = gather(path or ".", variables, reach=settings.reach(), complete=False)
-    replayed = []
-    with open_journal(settings) as access, redirect_stdout(sys.stderr):
-        for candidates in line_ups(given["candidate"]) or [()]:
-            turn = previewing(settings, stacks, candidates)
-            report = preview_report(JournalRecords(access.journal), turn, gathered)
-            group = describe_group(turn, one_off=True)
-            empty = (
-                ""
-                if report.counts or report.mismatched
-                else f"No stack that holds anything matches {', '.join(stacks)}. Check --stack."
-            )
-            replayed.append(
-                _Replayed(
-                    group, report, empty or _shortfall(report, group, [], turn.shadow.max_skipped)
-                )
-            )
-    return _show(replayed, as_json, as_markdown)
-
-
-def _check_format(as_json: bool, as_markdown: bool) -> None:
-    if as_json and as_markdown:
-        raise InputError("--json does not go with --markdown. Leave one out.")
-
-
-def _folder_of(path: Path | None) -> Path:
-    absolute = Path(os.path.abspath(path or "."))
-    return absolute if absolute.is_dir() else absolute.parent
 
 
 @click.command("export")
@@ -182,16 +116,17 @@ def _replayed(records: Records, settings: Settings, job: str) -> _Replayed:
             show(report)
     if group.scope and not job:
         report.warnings.add(f"This covers only {group.scope}.")
-    sources = [one.partition("@")[0] for one in settings.shadow.candidates]
-    unmet = [one for one in sources if short_source(one) not in met]
+    sources = [candidate.partition("@")[0] for candidate in settings.shadow.candidates]
+    unmet = [source for source in sources if short_source(source) not in met]
     if job and met:
         unmet = []
-    return _Replayed(group, report, _shortfall(report, group, unmet, settings.shadow.max_skipped))
+    lacking = shortfall(report, settings.shadow.max_skipped, scope=group.scope, unmet=unmet)
+    return _Replayed(group, report, lacking)
 
 
 @contextmanager
 def _counter() -> Iterator[Callable[[ReplayReport], None]]:
-    """A running tally on a terminal, which is wiped before the report."""
+    """Show a running tally on a terminal, and wipe it before the report."""
     on_terminal, due = sys.stderr.isatty(), time.monotonic() + _COUNTER_SECONDS
 
     def show(report: ReplayReport) -> None:
@@ -208,49 +143,8 @@ def _counter() -> Iterator[Callable[[ReplayReport], None]]:
 
 
 def _show(replayed: Sequence[_Replayed], as_json: bool, as_markdown: bool) -> int:
-    whole = ReplayReport(replayed[0].report.candidate)
-    for turn, (_, report, _) in enumerate(replayed):
-        whole.extend(report)
-        if (
-            not as_json
-            and not as_markdown
-            and (report.counts or report.already or report.mismatched)
-        ):
-            say_lines([*[("plain", "")] * bool(turn), *report.lines()])
-    if as_json:
-        print_json(whole.document())
-    shortfalls = dict.fromkeys(one.shortfall for one in replayed if one.shortfall)
-    if as_markdown:
-        click.echo(markdown(whole, list(shortfalls)), nl=False)
-    for shortfall in shortfalls:
-        say(f"Error: {shortfall}", "error", err=True)
-    return 2 if whole.mismatched else 1 if shortfalls else 0
-
-
-def _shortfall(report: ReplayReport, group: Group, unmet: list[str], max_skipped: int | str) -> str:
-    """`unmet` are the candidates' providers of which there was no instance."""
-    coverage = report.coverage
-    if report.mismatched and not coverage.checked:
-        return ""
-    if unmet or not (report.counts or report.already):
-        what = f"No instance of {' or '.join(unmet)}" if unmet else "No job"
-        where = f" in {group.scope}" if group.scope else ""
-        return f"{what} is recorded{where}. Apply a stack first, or check SHADOWPLAN_JOURNAL_URL."
-    if not report.counts:
-        return (
-            "Every instance is on the candidate already, so there is nothing to compare it with. "
-            "To preview an upgrade, first apply or record with the current version."
-        )
-    if not coverage.checked:
-        return (
-            f"Everything was skipped, so nothing is shown to be safe: {'; '.join(report.skipped)}."
-        )
-    if coverage.exceeds(max_skipped):
-        return (
-            f"{coverage.uncovered:,} of {coverage.total:,} were skipped, and --max-skipped is "
-            f"{max_skipped}. Mend what the report lists as not covered, or allow it."
-        )
-    return ""
+    reports, shortfalls = [turn.report for turn in replayed], [turn.shortfall for turn in replayed]
+    return print_report(PreviewReport.of(reports, shortfalls), as_json, as_markdown)
 
 
 def _file_keyring(settings: Settings) -> Keyring:

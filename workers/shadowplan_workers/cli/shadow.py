@@ -40,15 +40,23 @@ _start_option = click.option(
 @filter_options
 @comparison_options
 def shadow(**options: Any) -> None:
-    """Replay jobs as they end, or try a candidate provider on each instance as it changes."""
+    """Replay jobs as they end, or try a candidate provider on each instance as it changes.
+
+    It also serves the previews that come through the API.
+    """
     from shadowplan_workers.shadow.consumer import open_shadow
+    from shadowplan_workers.tasks.previews import PreviewTasks
 
     settings, stop = with_options(load_settings(), options), stop_on_signal()
     if not settings.shadow.candidates and (options["no_refresh"] or options["read_data"]):
         raise InputError("--no-refresh and --read-data go with --candidate SOURCE@VERSION.")
     configure_logs(settings.log_level)
     keep_to_one_core()
-    with open_journal(settings) as access, open_shadow(access.journal, access.settings) as running:
+    with (
+        open_journal(settings) as access,
+        open_shadow(access.journal, access.settings) as running,
+        PreviewTasks(running.previews, running.findings, running.name),
+    ):
         running.run(stop)
 
 

@@ -199,7 +199,8 @@ class _Recording:
             planned = self._variables.result()
         except InputError as error:
             return ToolsFiles(None, str(error))
-        return read_tools_files(self._command, self._settings, planned, is_tofu=is_tofu)
+        unit = self._destination.folder
+        return read_tools_files(self._command, self._settings, planned, is_tofu=is_tofu, unit=unit)
 
     def _links(self, files: "ToolsFiles") -> "RecordedLinks":
         from shadowplan_workers.recorder.neighbours import recorded_links

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from shadowplan.errors import InputError, ShadowplanError
 from shadowplan.settings import load_settings, settings_file
-from shadowplan_workers.recorder.tool.command import RECORDED
+from shadowplan_workers.recorder.tool.command import OUTER_VARIABLES, RECORDED
 from shadowplan_workers.recorder.tool.running import SignalWitness, become, exit_code, run_tool
 
 TERRAGRUNT_VARIABLE = "RECORDED_TERRAGRUNT"  # It tells each unit's recorder which program this is.
@@ -40,6 +40,8 @@ def record_units(
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="shadowplan-")))
         environment["PATH"] = f"{folder}{os.pathsep}{os.environ.get('PATH', '')}"
         environment[TERRAGRUNT_VARIABLE] = os.path.abspath(shutil.which(words[0]) or words[0])
+        outer = [name.removeprefix("TF_VAR_") for name in os.environ if name.startswith("TF_VAR_")]
+        environment[OUTER_VARIABLES] = " ".join(outer)
         options = [f"--unit-of={place}" for place in _starting_folders(words)]
         options += [f"--stack={prefix or ''}", f"--message={message}"]
         for name in ("tofu", "terraform"):

@@ -13,7 +13,7 @@ import socket
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 from shadowplan.journal.failures import RedisError, explain
 from shadowplan.journal.feeds import Announcement, Feeds, is_missing_group
@@ -30,7 +30,8 @@ from shadowplan.replay.findings.store import (
     UnknownGroupError,
     reach_findings,
 )
-from shadowplan.replay.preview.trial import Trial
+from shadowplan.replay.preview.context import PreviewContext
+from shadowplan.replay.preview.estate import ThreadRunner
 from shadowplan.replay.records import JournalRecords
 from shadowplan.settings import Settings
 from shadowplan_workers.alerting.outbox import Outbox
@@ -47,13 +48,22 @@ log = logging.getLogger(__name__)
 
 
 class Shadow:
+    """`previews` has its warm providers, on which it also serves the previews of tokens."""
+
     def __init__(
-        self, journal: Journal, findings: Findings, judge: Judge, group: Group, settings: Settings
+        self,
+        journal: Journal,
+        findings: Findings,
+        judge: Judge,
+        group: Group,
+        previews: PreviewContext,
     ) -> None:
+        settings = previews.settings
+        self.previews = previews
         self.group = group
         self.name = f"{socket.gethostname()}-{os.getpid()}-{os.urandom(2).hex()}"
         self._feeds = Feeds(journal)
-        self._findings = findings
+        self.findings = findings
         self._judge = judge
         self._settings = settings
         self._outbox = Outbox(findings, settings)
@@ -65,7 +75,7 @@ class Shadow:
         self._logged: set[str] = set()
 
     def run(self, stop: threading.Event) -> None:
-        """Until `stop` is set and the batch in hand is done."""
+        """Work until `stop` is set and the batch in hand is done."""
         self.join()
         log.info("Shadow %s has joined the group %s.", self.name, self.group.name)
         joined, problem = True, ""
@@ -89,16 +99,16 @@ class Shadow:
     def join(self) -> None:
         # A group that Redis has lost starts from the beginning, so that it misses nothing.
         from_now = self._settings.shadow.start == "now" and not self._created
-        self._created = create_group(self._feeds, self._findings, self.group, from_now=from_now)
+        self._created = create_group(self._feeds, self.findings, self.group, from_now=from_now)
         self._judge.start_over()
         self._has_caught_up = False
         self._unacknowledged, self._next_tick = True, 0.0
         self._tick()
         self._feeds.forget_shadows(self.group.name, _FORGET_MS)
-        self._findings.forget_shadows(self.group.name, _FORGET_MS)
+        self.findings.forget_shadows(self.group.name, _FORGET_MS)
 
     def turn(self, *, wait: bool = False) -> bool:
-        """One batch. Returns whether there was any work."""
+        """Do one batch, and return whether there was any work."""
         if time.monotonic() >= self._next_tick:
             self._tick()
         backlog = self._judge.backlog()
@@ -113,13 +123,13 @@ class Shadow:
             self._record(self._judge.judge([entry for entry in entries if entry.instance]))
             self._feeds.acknowledge(self.group.name, entries)
         elif backlog is None and not self._has_caught_up:
-            self._findings.note_caught_up(self.group.name)
+            self.findings.note_caught_up(self.group.name)
             self._has_caught_up = True
         return bool(entries) or backlog is not None
 
     def leave(self) -> None:
         with suppress(RedisError, UnknownGroupError):
-            self._findings.beat(self.group.name, self.name, None)
+            self.findings.beat(self.group.name, self.name, None)
             if warning := self._sender.drain(self._scope, patience=3):
                 log.warning("%s", warning)
 
@@ -139,10 +149,10 @@ class Shadow:
         return self._feeds.read(group, self.name, batch, wait_ms)
 
     def _record(self, counted: Sequence[Counted]) -> None:
-        verdicts = (one.verdict for one in counted if one.verdict)
-        unusual = [one for one in verdicts if one.outcome in ("mismatched", "skipped")]
+        verdicts = (item.verdict for item in counted if item.verdict)
+        unusual = [verdict for verdict in verdicts if verdict.outcome in ("mismatched", "skipped")]
         self._outbox.add(alerts.occurrences(unusual, self.group, self._scope))
-        self._findings.count(self.group.name, counted)
+        self.findings.count(self.group.name, counted)
         for verdict in unusual:
             what = verdict.cause.title if verdict.findings else verdict.reason
             if what not in self._logged:
@@ -157,16 +167,16 @@ class Shadow:
         positions = self._feeds.positions().get(name)
         if positions is None:
             raise UnknownGroupError(f"The feeds have lost the group {name!r}.")
-        if missed := self._findings.settle(name, positions):
+        if missed := self.findings.settle(name, positions):
             log.error("Retention dropped %d jobs before this group had read them.", missed)
             self._outbox.add([alerts.gap(self.group, missed, self._scope)])
         now, oldest = int(time.time() * 1000), self._feeds.oldest_waiting(positions)
         # A new group that starts on an old journal is not late for what came before it.
         late = max(0, now - max(oldest, self._created)) / 1000 if oldest else 0
         lag = sum(position.lag for position in positions.values())
-        self._findings.beat(name, self.name, Heartbeat(milliseconds=now, lag=lag, lag_seconds=late))
+        self.findings.beat(name, self.name, Heartbeat(milliseconds=now, lag=lag, lag_seconds=late))
         limits = self._settings.shadow
-        blind = self._findings.status(self.group).coverage.exceeds(limits.max_skipped)
+        blind = self.findings.status(self.group).coverage.exceeds(limits.max_skipped)
         self._sender.check_in(name, healthy=late <= limits.max_lag_seconds and not blind)
         self._unacknowledged = True
         self._next_tick = time.monotonic() + min(_TICK_SECONDS, self._settings.lease_seconds)
@@ -174,19 +184,20 @@ class Shadow:
 
 @contextmanager
 def open_shadow(journal: Journal, settings: Settings) -> Iterator[Shadow]:
-    """`settings` has its URLs filled in. Mistakes in them are raised here, before any work."""
+    """Make a shadow, and raise any mistake in the settings, whose URLs are filled in."""
     filters, rules = Filters(settings.shadow), load_rules(settings.customizers, settings.policies)
     group, records = describe_group(settings), JournalRecords(journal)
-    findings = reach_findings(settings, journal.keyring)
-    with ExitStack() as stack:
-        stack.callback(findings.disconnect)
+    with (
+        reach_findings(settings, journal.keyring) as findings,
+        PreviewContext(records, settings) as previews,
+        ThreadRunner(previews) as runner,
+    ):
         judge: Judge
         if group.candidate:
-            trial = stack.enter_context(Trial(records, settings, rules, filters))
-            judge = StackJudge(journal, findings, trial, settings, group.name)
+            judge = StackJudge(previews, runner, findings, group.name)
         else:
             judge = JobJudge(journal, EngineReplay(records, rules, filters), filters)
-        yield Shadow(journal, findings, judge, group, settings)
+        yield Shadow(journal, findings, judge, group, previews)
 
 
 def _problem(error: RedisError | UnknownGroupError) -> str:

@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 import msgspec
@@ -15,29 +15,32 @@ from shadowplan.replay.engine.jobs import EngineReplay
 from shadowplan.replay.filters import Filters
 from shadowplan.replay.findings.store import Counted, Findings, Sweep
 from shadowplan.replay.findings.verdicts import skipped
-from shadowplan.replay.preview.trial import Trial
-from shadowplan.replay.records import JournalRecords
-from shadowplan.settings import Settings
+from shadowplan.replay.preview.context import PreviewContext
+from shadowplan.replay.preview.estate import StackRunner, preview_each
+from shadowplan.replay.preview.model import StackTask
+from shadowplan.replay.records import Records
 
 DROPPED = "retention dropped its record before the shadow came to it"
 
 _SWEEP_SECONDS = 3600
 _FORGET_SECONDS = 60
+_WATCH_SECONDS = 1.0
+_WATCH_SHARE = 0.05  # Of the shadow's time, at most.
 _STACKS_AT_ONCE = 8
-_SKIPPED = "?"
+_SKIPPED = "?"  # After a mark, it says that the instance was not covered.
 
 
 class Judge(Protocol):
     batch: int  # How many entries to take from each feed at a time.
 
     def judge(self, entries: Sequence[Announcement]) -> list[Counted]:
-        """One item for each entry."""
+        """Return at least one item for each entry."""
 
     def backlog(self) -> list[Counted] | None:
-        """Some work that no feed announces. None when there is no more."""
+        """Do some work that no feed announces. Return None when there is no more."""
 
     def start_over(self) -> None:
-        """The findings Redis may have lost what it was told."""
+        """Begin again, since the findings Redis may have lost what it was told."""
 
 
 class JobJudge:
@@ -75,36 +78,43 @@ class JobJudge:
 
 
 class StackJudge:
-    """A job's end only says that its stack may have changed. A stack is previewed again when its
+    """Keeps each stack's latest preview with the group's candidates.
+
+    A job's end only says that its stack may have changed. A stack is previewed again when its
     state, its files or this shadow's settings differ from last time. If some of it was skipped, it
-    is tried again in each sweep."""
+    is tried again in each sweep.
+    """
 
     batch = 500
 
     def __init__(
-        self, journal: Journal, findings: Findings, trial: Trial, settings: Settings, group: str
+        self, context: PreviewContext, runner: StackRunner, findings: Findings, group: str
     ) -> None:
-        self._records = JournalRecords(journal)
+        settings = context.settings
+        self._context = context
+        self._records = context.records
+        self._runner = runner
         self._findings = findings
-        self._trial = trial
         self._group = group
         self._filters = Filters(settings.shadow)
         self._sweeps = settings.shadow.start == "beginning"
         self._sweep: Iterator[list[str]] = iter(())
         self._swept = Sweep(0, 0)
         self._next_sweep = self._next_forget = 0.0
+        self._watch = _FilesWatch(context.records, self._filters)
         asked = (settings.shadow, settings.customizers, settings.policies, settings.release)
-        builds = [build.digest for build in trial.builds]
-        self._salt = msgspec.msgpack.encode((builds, asked))
+        builds = context.candidates(settings.shadow.candidates).values()
+        self._salt = msgspec.msgpack.encode(([build.digest for build in builds], asked))
 
     def judge(self, entries: Sequence[Announcement]) -> list[Counted]:
         stacks = {split_instance_id(entry.instance)[0] for entry in entries}
-        return self._try(sorted(stacks), retrying=False) + [
-            Counted(None, entry) for entry in entries
-        ]
+        counted = self._try(sorted(stacks), retrying=False)
+        return counted + [Counted(None, entry) for entry in entries]
 
     def backlog(self) -> list[Counted] | None:
-        """The feeds forget old jobs, and say nothing of a state that was pushed or removed."""
+        """Try the stacks that changed with no job, or else the next page of a sweep."""
+        if changed := self._watch.changed(_STACKS_AT_ONCE):
+            return self._try(changed, retrying=False)
         if self._sweeps and time.monotonic() >= self._next_sweep:
             stacks = sorted({*self._records.stacks(), *self._tried()})
             self._sweep = pages(stacks, _STACKS_AT_ONCE)
@@ -122,6 +132,7 @@ class StackJudge:
         self._next_sweep = 0.0
 
     def _tried(self) -> dict[str, list[str]]:
+        """Return the instances that have a verdict, by stack."""
         found: dict[str, list[str]] = {}
         for instance in self._findings.tried(self._group):
             found.setdefault(split_instance_id(instance)[0], []).append(instance)
@@ -129,28 +140,70 @@ class StackJudge:
 
     def _try(self, stacks: list[str], *, retrying: bool) -> list[Counted]:
         if time.monotonic() >= self._next_forget:
-            self._trial.start_over()
+            self._context.forget()
             self._next_forget = time.monotonic() + _FORGET_SECONDS
         tried, counted, marks = self._tried(), [], {}
         for stack in stacks:
-            mark = self._mark(stack) if self._filters.has_stack(stack) else ""
-            if not mark:
-                counted += [Counted(None, instance=one, mark="") for one in tried.get(stack, ())]
+            if not self._filters.has_stack(stack):
+                counted += _retractions(tried.get(stack, ()))
                 continue
+            mark = self._mark(stack)
+            standing = {mark} if retrying else {mark, mark + _SKIPPED}
             last = set(self._findings.marks(self._group, tried.get(stack, [])))
-            if not last or last - ({mark} if retrying else {mark, mark + _SKIPPED}):
+            if not last or last - standing:
                 marks[stack] = mark
-        for (stack, mark), verdicts in zip(marks.items(), self._trial.verdicts(marks), strict=True):
-            gone = set(tried.get(stack, ())) - {one.instance for one in verdicts}
-            counted += [Counted(None, instance=one, mark="") for one in gone]
-            counted += [
-                Counted(one, None, one.instance, mark + _SKIPPED * (one.outcome == "skipped"))
-                for one in verdicts
-            ]
+        options = self._context.settings.shadow
+        tasks = [StackTask(stack=stack, options=options) for stack in marks]
+        for result in preview_each(self._runner, tasks):
+            has_gaps = any(verdict.outcome == "skipped" for verdict in result.verdicts)
+            if has_gaps and self._mark(result.stack) != marks[result.stack]:
+                continue  # A run changed it meanwhile, perhaps by deleting what was not found.
+            present = {verdict.instance for verdict in result.verdicts}
+            counted += _retractions(set(tried.get(result.stack, ())) - present)
+            for verdict in result.verdicts:
+                mark = marks[result.stack] + (_SKIPPED if verdict.outcome == "skipped" else "")
+                counted.append(Counted(verdict, None, verdict.instance, mark))
         return counted
 
     def _mark(self, stack: str) -> str:
+        """Return a digest of all that the stack's preview depends on."""
         digest = hashlib.sha256(self._salt + (self._records.sealed_files(stack) or b""))
         for _, sealed in sorted(self._records.sealed_states(stack)):
             digest.update(sealed)
         return digest.hexdigest()[:16]
+
+
+class _FilesWatch:
+    """Notices the stacks that change with no job, which no feed announces.
+
+    A recording, an edit of state and a take-over each seal the stack's files anew, so it is enough
+    to watch those. The more stacks there are, the less often it looks.
+    """
+
+    def __init__(self, records: Records, filters: Filters) -> None:
+        self._records = records
+        self._filters = filters
+        self._seen: dict[str, int] | None = None
+        self._changed: list[str] = []
+        self._next_look = 0.0
+
+    def changed(self, most: int) -> list[str]:
+        """Return some of the stacks that have changed, come or gone since the last look."""
+        if not self._changed and time.monotonic() >= self._next_look:
+            self._look()
+        page, self._changed = self._changed[:most], self._changed[most:]
+        return page
+
+    def _look(self) -> None:
+        began = time.monotonic()
+        stacks = filter(self._filters.has_stack, self._records.stacks())
+        now = {stack: hash(self._records.sealed_files(stack)) for stack in stacks}
+        if self._seen is not None:
+            self._changed = sorted({stack for stack, _ in now.items() ^ self._seen.items()})
+        self._seen = now
+        spent = time.monotonic() - began
+        self._next_look = time.monotonic() + max(_WATCH_SECONDS, spent / _WATCH_SHARE)
+
+
+def _retractions(instances: Iterable[str]) -> list[Counted]:
+    return [Counted(None, instance=instance, mark="") for instance in instances]

@@ -17,7 +17,9 @@ from shadowplan.config.gather.reads import DiskFiles, Reads
 from shadowplan.config.inputs import Given, OtherState, Sources
 from shadowplan.config.load import load_config, sensitive_defaults
 from shadowplan.config.model import Config
+from shadowplan.config.other_files import other_files_digest
 from shadowplan.config.reach import Reach
+from shadowplan.config.remote_outputs import is_remote_state
 from shadowplan.config.repository import find_repository
 from shadowplan.config.variables import root_values, warning_lines
 from shadowplan.errors import InputError
@@ -151,6 +153,7 @@ class _Gathering:
                 root=printable(repository.path_of(packer.real(".")) or "."),
                 commit=repository.commit,
                 clean=repository.is_clean,
+                other_files=other_files_digest(repository) if _has_data_sources(config) else "",
             )
         return Gathered(sources, bundle, config, warning_lines([*config.warnings, *unset.warnings]))
 
@@ -202,6 +205,10 @@ class _Gathering:
 
 # A service submits one template again and again.
 _configs: Recent[Config] = Recent(64 << 20, lambda config: config.bundle.size + (8 << 20))
+
+
+def _has_data_sources(config: Config) -> bool:
+    return any(block.mode == "data" and not is_remote_state(block) for block in config.resources)
 
 
 def _defaults(root: Found) -> set[str]:

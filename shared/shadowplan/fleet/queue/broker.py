@@ -17,7 +17,6 @@ import msgpack
 from shadowplan.access import Access
 from shadowplan.journal.connection import Redis, RedisHolder, connect, redis_of
 from shadowplan.journal.failures import reaching
-from shadowplan.journal.store import Journal
 
 _NO_CANVAS = {"callbacks": None, "errbacks": None, "chain": None, "chord": None}
 
@@ -66,9 +65,9 @@ class Broker(RedisHolder):
         return broker
 
     @classmethod
-    def beside(cls, journal: Journal) -> "Broker":
-        """Return a broker in the journal's own Redis."""
-        return cls(redis_of(journal))
+    def beside(cls, store: RedisHolder) -> "Broker":
+        """Return a broker in the Redis of the journal, or of the findings."""
+        return cls(redis_of(store))
 
     def publish(self, wakes: Iterable[Wake]) -> None:
         for wake in wakes:

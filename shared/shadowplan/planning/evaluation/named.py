@@ -367,13 +367,14 @@ class Evaluation:
         if expansion is not None or self.stage in ("unplanned", "prior"):
             return expansion or {}
         assert repetition
-        raise self._refusal(
+        error = EvalError(
             repetition.expression.span,
             f"Invalid {repetition.kind} argument: it depends on values that are known only after "
             "apply, so the instances cannot be planned. Apply what it depends on first, with "
             "--target.",
-            block,
         )
+        error.code = "unknown-instances"
+        raise self.error(error, block)
 
     def _evaluate(self, expression: Expr, scope: InstanceScope) -> Val:
         """Evaluate a named value, and charge its work to the stack's allowance."""

@@ -7,7 +7,7 @@ from shadowplan.errors import InputError
 from shadowplan.lifecycle.provider import Message
 from shadowplan.values.paths import path_order
 from shadowplan.values.schema import AttributeSchema, BlockSchema, Schema
-from shadowplan.values.types import DYNAMIC, TypeMismatch, object_of
+from shadowplan.values.types import DYNAMIC, Path, TypeMismatch, object_of
 from shadowplan.values.wire_value import Dynamic, Typed, WireUnknown, WireValue, bare, plain
 from shadowplan.values.wrappers import concrete_form
 
@@ -42,6 +42,15 @@ def read(request: Message, read_outputs: ReadOutputs) -> Message:
     _check(given)
     settings = {k: v for k, v in (plain(given["config"]) or {}).items() if v is not None}
     found = read_outputs(given["backend"], settings, given["workspace"] or "default")
+    value, marks = with_outputs(given, found)
+    response: Message = {"state": SCHEMA.codec.encode(value)}
+    if marks:
+        response["sensitive_paths"] = [list(path) for path in marks]
+    return response
+
+
+def with_outputs(given: WireValue, found: Mapping[str, Typed]) -> tuple[WireValue, list[Path]]:
+    """Return the data source's value under a state's outputs, and its sensitive paths."""
     outputs = _members(given["defaults"]) | {
         name: concrete_form(one.type, one.value) for name, one in found.items()
     }
@@ -50,10 +59,7 @@ def read(request: Message, read_outputs: ReadOutputs) -> Message:
         {name: one.value for name, one in outputs.items()},
     )
     marks = [("outputs", name, *path) for name, one in found.items() for path in one.sensitive]
-    response: Message = {"state": SCHEMA.codec.encode(given | {"outputs": whole})}
-    if marks:
-        response["sensitive_paths"] = [list(path) for path in sorted(marks, key=path_order)]
-    return response
+    return given | {"outputs": whole}, sorted(marks, key=path_order)
 
 
 def _check(given: WireValue) -> None:

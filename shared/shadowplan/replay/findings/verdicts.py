@@ -29,6 +29,7 @@ LEVELS: dict[str, Level] = {
     "create": "error",
     "error": "error",
     "update": "warning",
+    "import": "warning",
     "differs": "warning",
     "output": "warning",
     "crash": "fatal",
@@ -58,6 +59,7 @@ PHRASES = {
     "extra-wait": "waited where production did not",
     "error": "would fail",
     "update": "would be updated",
+    "import": "would be imported",
     "differs": "would read differently",
     "crash": "crashed the engine",
     "unexpected-call": "made a call that production did not",
@@ -128,6 +130,7 @@ class Finding(Stored, frozen=True, kw_only=True):
     line: int = 0
     because: str = ""  # The instance whose change leads to this one. The cause is then that one's,
     action: str = ""  # and this is its own kind.
+    because_stack: str = ""  # The stack of `because`, if that is another.
     readers: tuple[str, ...] = ()  # Of an output: the stacks that read it.
 
     @property
@@ -150,6 +153,7 @@ class Verdict(Stored, frozen=True, kw_only=True):
     reason: str = ""
     detail: str = ""
     warnings: tuple[str, ...] = ()
+    set_aside: tuple[str, ...] = ()  # What a preview assumed, or did not hold the stack to.
     source: str = ""  # With a candidate, the provider on trial.
     counted: bool = True  # A run, an output or a block is no job and no instance.
     shown: tuple[str, ...] = ()  # In a preview: its whole change's kind, and then its attributes.

@@ -1,60 +1,65 @@
-"""Holding an evaluated config against the one that an instance was last applied with."""
+"""Comparing two configs of one instance, which may belong to different versions of its schema."""
 
-from collections.abc import Collection
+from collections.abc import Iterator
 
 from shadowplan.lifecycle.jobs import Marked
 from shadowplan.values.blocks import null_attributes
-from shadowplan.values.paths import MISSING, differences, lookup, touches
+from shadowplan.values.paths import MISSING, differences, lookup
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import Path
-from shadowplan.values.value import Typed, Value, bare, children, is_known
+from shadowplan.values.wire_value import WireValue, bare, children, is_known
 
 
-def written(config: Marked | None, schema: Schema) -> Value:
-    """What the files set, in a form that does not depend on the schema's version."""
+def as_written(config: Marked | None, schema: Schema) -> WireValue:
+    """Return what the files set, in a form that does not depend on the schema's version."""
     if config is None:
         return None
     block = schema.block
     value = block.codec.decode(config.value)
-    return _set(
-        null_attributes(block, value, lambda one: one.write_only) if block.has_write_only else value
-    )
+    if block.has_write_only:
+        value = null_attributes(block, value, lambda attribute: attribute.write_only)
+    return without_blanks(value)
 
 
-def same_config(one: Marked | None, schema: Schema, other: Marked | None, theirs: Schema) -> bool:
-    """Under one schema, an empty collection is not null."""
-    if one and other and schema.digest == theirs.digest:
-        if one.value == other.value:
+def is_same_config(
+    config: Marked | None, schema: Schema, other: Marked | None, other_schema: Schema
+) -> bool:
+    """Return whether two configs are equal. Under one schema, an empty collection is not null."""
+    if config and other and schema.digest == other_schema.digest:
+        if config.value == other.value:
             return True
         if not schema.block.has_write_only:
-            return bool(schema.codec.decode(one.value) == schema.codec.decode(other.value))
-    return bool(written(one, schema) == written(other, theirs))
+            return bool(schema.codec.decode(config.value) == schema.codec.decode(other.value))
+    return bool(as_written(config, schema) == as_written(other, other_schema))
 
 
-def reproduces(
-    config: Marked | None, schema: Schema, applied: Marked | None, theirs: Schema
-) -> bool:
-    """What is not known here, such as `uuid()`, matches anything."""
-    ours, recorded = written(config, schema), written(applied, theirs)
-    return all(_is_pending(ours, path) for path in differences(ours, recorded))
+def known_differences(old: WireValue, new: WireValue) -> list[Path]:
+    """Return the paths at which two values differ, other than where the new one is unknown."""
+    return [path for path in differences(old, new) if not is_unknown_at(new, path)]
 
 
-def changed_settings(one: Typed, other: Typed, unseen: Collection[Path]) -> set[str]:
-    """The names of a provider's settings that differ, but for the paths that are `unseen`."""
-    paths = differences(_set(one.value) or {}, _set(other.value) or {})
-    return {str(path[0]) for path in paths if path and not touches(unseen, path)}
-
-
-def _is_pending(value: Value, path: Path) -> bool:
+def is_unknown_at(value: WireValue, path: Path) -> bool:
     found = lookup(value, path)
     return found is not MISSING and not is_known(found)
 
 
-def _set(value: Value) -> Value:
+def unknown_paths(value: WireValue, path: Path = ()) -> Iterator[Path]:
+    """Yield the paths of a value's unknown parts. An element of a set has none but the set's."""
+    if is_known(value):
+        return
+    if not isinstance(bare(value), dict | list):
+        yield path
+        return
+    for step, member in children(bare(value)):
+        yield from unknown_paths(member, (*path, step))
+
+
+def without_blanks(value: WireValue) -> WireValue:
+    """Return the value without its nulls and empty collections, which mean "not written"."""
     value = bare(value)
     if isinstance(value, dict):
-        members = {key: _set(one) for key, one in value.items()}
-        return {key: one for key, one in members.items() if one is not None} or None
+        members = {key: without_blanks(member) for key, member in value.items()}
+        return {key: member for key, member in members.items() if member is not None} or None
     if isinstance(value, list | tuple):
-        return [_set(one) for _, one in children(value)] or None
+        return [without_blanks(element) for _, element in children(value)] or None
     return value

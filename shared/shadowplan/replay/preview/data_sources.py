@@ -2,14 +2,18 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from shadowplan.config.bundle import Bundle
+from shadowplan.config.other_files import is_other_file
 from shadowplan.config.path_arguments import FILE_PROVIDERS
+from shadowplan.config.remote_outputs import REMOTE_STATE
 from shadowplan.lifecycle.jobs import Subject
+from shadowplan.lifecycle.sensitivity import texts_in
 from shadowplan.values.globs import matches
-from shadowplan.values.schema import Block
-from shadowplan.values.value import Value, bare
+from shadowplan.values.wire_value import WireValue, bare
+
+ARCHIVE = "archive_file"
 
 # The clouds name their look-ups after what they look up, so these are known by what they are not.
 _ACTING = re.compile(
@@ -17,7 +21,7 @@ _ACTING = re.compile(
     r"|session_(credentials|token)|credentials$|_export$|_sdk$|query_results|_command$"
     r"|client_config$|_kms_secret|_kms_data_key|_random$|service_account_key$|_download"
 )
-_BY_PROVIDER = {
+_LOOK_UPS = {
     "hashicorp/aws": "aws_*",
     "hashicorp/google": "google_*",
     "hashicorp/google-beta": "google_*",
@@ -27,44 +31,78 @@ _BY_PROVIDER = {
     "hashicorp/cloudinit": "cloudinit_config",
     "hashicorp/null": "null_data_source",
 }
+# Their data sources only call an API, so no change to the repository can alter their answers.
+_REMOTE_ONLY = frozenset({*_LOOK_UPS, "hashicorp/http", "hashicorp/dns", "hashicorp/vault"})
 
 
-def is_plain_look_up(subject: Subject, block: Block, config: Value, bundle: Bundle | None) -> bool:
-    name, source = subject.type, subject.source
-    if source == "hashicorp/local" and name in ("local_file", "local_sensitive_file"):
-        path = bare(config.get("filename"))
-        inside = bundle and isinstance(path, str) and bundle.holds(path)
-        return bool(inside)
-    if source == "hashicorp/helm" and name == "helm_template":
-        chart, repository = (bare(config.get(name)) or "" for name in ("chart", "repository"))
-        if not (isinstance(chart, str) and isinstance(repository, str)):
-            return False
-        remote = (repository or chart).startswith(("https://", "http://", "oci://"))
-        inside = bundle and bundle.holds(posixpath.join(repository, chart))
-        # Either can run a program, or read a folder that the chart names.
-        acting = bare(config.get("postrender")) or bare(config.get("dependency_update"))
-        return not acting and bool(inside or (remote and not _is_path(chart)))
-    return matches(name, _BY_PROVIDER.get(source, ())) and not _ACTING.search(name)
+def is_plain_look_up(subject: Subject, config: WireValue, bundle: Bundle) -> bool:
+    """Return whether reading the data source with this config is known to be harmless."""
+    if subject.source == "hashicorp/local":
+        is_file = subject.type in ("local_file", "local_sensitive_file")
+        return is_file and _is_held(config.get("filename"), bundle)
+    if (subject.source, subject.type) == ("hashicorp/archive", ARCHIVE):
+        sources = [bare(config.get(name)) for name in ("source_dir", "source_file")]
+        return all(source is None or _is_held(source, bundle) for source in sources)
+    if (subject.source, subject.type) == ("hashicorp/helm", "helm_template"):
+        return _is_plain_chart(config, bundle)
+    is_look_up = matches(subject.type, _LOOK_UPS.get(subject.source, ()))
+    return is_look_up and not _ACTING.search(subject.type)
 
 
-def _is_path(chart: str) -> bool:
-    """Helm takes a chart from the disk if it is there, whatever the repository."""
-    return chart.startswith(("/", ".", "~")) or ".." in chart
+def is_named(subject: Subject, read_data: Sequence[str]) -> bool:
+    """Return whether the `read_data` setting asks for this instance to be read."""
+    return subject.mode == "data" and matches(subject.type, read_data)
 
 
-def reads_files(subject: Subject) -> bool:
-    """Whether its plan can change with a file, though its config does not."""
-    reading = subject.mode == "data" and subject.source in FILE_PROVIDERS
-    return reading or subject.source == "hashicorp/helm"
+def reads_files(source: str, mode: str) -> bool:
+    """Return whether such a block's plan can change with a file, though its config does not."""
+    return source == "hashicorp/helm" or (mode == "data" and source in FILE_PROVIDERS)
 
 
-def unread(type_: str) -> str:
-    """The reason, with the two rules that end it."""
+def may_run_a_program(source: str, mode: str, type_: str) -> bool:
+    return mode == "data" and type_ != REMOTE_STATE and source not in _REMOTE_ONLY
+
+
+def can_affect_a_program(paths: Iterable[str], config: WireValue) -> bool:
+    """Return whether a change to these files could change what a data source's program answers.
+
+    A program can read anything. Only Terraform's own files are taken to be of no interest to it,
+    and Markdown, unless its config names them.
+    """
+    texts = list(texts_in(config, numbers=False))
+    for path in paths:
+        name = posixpath.basename(path)
+        if is_other_file(path) or any(name in text for text in texts):
+            return True
+    return False
+
+
+def not_read(type_: str) -> str:
+    """Return why such an instance is not covered, with the two rules that would cover it."""
     return (
         f"data.{type_} was not read. To read it, add --read-data {type_}; to accept its recorded "
         f'answer, add [[shadow.ignore]] type = "{type_}", path = "*", reason = "…"'
     )
 
 
-def is_named(subject: Subject, read_data: Sequence[str]) -> bool:
-    return subject.mode == "data" and matches(subject.type, read_data)
+def _is_held(path: WireValue, bundle: Bundle) -> bool:
+    """Return whether the bundle knows what is at the path, even if that is nothing."""
+    path = bare(path)
+    if not isinstance(path, str) or posixpath.isabs(path):
+        return False
+    place = posixpath.normpath(path)
+    return bundle.holds(place) or (bundle.covers(place) and not bundle.withheld_by(place))
+
+
+def _is_plain_chart(config: WireValue, bundle: Bundle) -> bool:
+    chart, repository = bare(config.get("chart")) or "", bare(config.get("repository")) or ""
+    if not (isinstance(chart, str) and isinstance(repository, str)):
+        return False
+    # Either can run a program, or read a folder that the chart names.
+    if bare(config.get("postrender")) or bare(config.get("dependency_update")):
+        return False
+    if bundle.holds(posixpath.join(repository, chart)):
+        return True
+    # Helm takes a chart from the disk if it is there, whatever the repository.
+    is_path = chart.startswith(("/", ".", "~")) or ".." in chart
+    return (repository or chart).startswith(("https://", "http://", "oci://")) and not is_path

@@ -1,4 +1,4 @@
-"""What an answer would do to an instance, and how much of that the control would do too.
+"""What one plan would do to an instance, and how much of that the control would do too.
 
 Noise is cancelled by kind and path, one instance at a time, and never by a rate.
 
@@ -6,22 +6,72 @@ Weak spot: a set differs as a whole, so drift in one element hides a change to a
 """
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from shadowplan.lifecycle.jobs import REPLACEMENTS, Change, Subject
+from shadowplan.lifecycle.jobs import REPLACEMENTS, Change, DiffJob, Subject
 from shadowplan.lifecycle.objects import read_object
+from shadowplan.planning.updates import updated_paths
+from shadowplan.records.events import Applied
 from shadowplan.replay.filters import Filters
-from shadowplan.replay.preview.questions import ProviderAnswer, Question
-from shadowplan.values.paths import differences, lookup, path_order, touches
+from shadowplan.replay.preview.provider_client import ProviderAnswer
+from shadowplan.values.paths import differences, lookup, touches
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import Path
-from shadowplan.values.wire_value import WireUnknown, WireValue, bare, plain
+from shadowplan.values.wire_value import WireValue, plain
 
+OUT_OF_REACH = "it reads a file that is out of reach"
 CONTROL_TOO = "the current version shows the same, so it is not the upgrade's doing"
 
 
+class Gap(NamedTuple):
+    """Why an instance is not covered."""
+
+    reason: str
+    detail: str = ""
+    # What refers to it got unknown values. Otherwise it got the last known ones.
+    is_unknown: bool = False
+
+
+@dataclass(slots=True)
+class InstancePlan:
+    """What became of one diff job in one plan. With no `answer`, no provider was asked."""
+
+    job: DiffJob
+    schema: Schema
+    applied: Applied | None
+    applied_schema: Schema  # That of `applied.config`, and of the stored object.
+    is_unchanged: bool = False  # Its config is the one last applied.
+    is_looked_at_again: bool = False  # Something other than its config called for a provider.
+    answer: ProviderAnswer | None = None
+    is_read: bool = False  # A data source whose answer is a fresh one.
+    is_deferred: bool = False  # A data source that would be read only during the apply.
+    gap: Gap | None = None
+    withheld: tuple[str, ...] = ()  # The provider's settings that it ran without.
+    set_aside: str = ""  # What was assumed about it, and not checked.
+
+    @property
+    def subject(self) -> Subject:
+        return self.job.subject
+
+    @property
+    def has_failed(self) -> bool:
+        return self.answer is not None and bool(self.answer.result.errors)
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether state has an object that the refresh did not find."""
+        if self.answer is None or self.has_failed or self.subject.mode == "data":
+            return False
+        return self.job.stored is not None and self.answer.result.object is None
+
+    @property
+    def change(self) -> Change | None:
+        return self.answer.result.change if self.answer else None
+
+
 class Impact(NamedTuple):
-    """With no kind, nothing would happen."""
+    """What would happen to an instance. With no kind, nothing would."""
 
     kind: str = ""
     paths: tuple[Path, ...] = ()
@@ -30,37 +80,41 @@ class Impact(NamedTuple):
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Of the top-level attributes."""
+        """The top-level attributes behind it."""
         return tuple(sorted({str(path[0]) for path in self.paths if path}))
 
 
-def impact_of(answer: ProviderAnswer, question: Question) -> Impact:
-    change, schema = answer.result.change, answer.schema
-    if answer.result.errors or schema is None:
-        return Impact("error")
-    if change is None:
+def impact_of(plan: InstancePlan | None) -> Impact:
+    if plan is None:
         return Impact()
-    if question.applied.subject.mode == "data":
-        return (
-            _reading(change, schema, question)
-            if question.reads and change.action == "no-op"
-            else Impact()
-        )
-    if change.action in ("no-op", "forget"):
-        return Impact("" if change.action == "no-op" else "forget")
-    before, after = (schema.codec.decode(side.value) for side in (change.before, change.after))
+    job, change = plan.job, plan.change
+    if plan.has_failed:
+        return Impact("error")
+    if job.subject.mode == "data":
+        return _reading(plan, change) if plan.is_read and change else Impact()
+    if plan.answer is None:
+        if job.config is None and job.stored:
+            return Impact("forget" if job.forget else "delete")
+        return Impact()
+    if change is None or change.action == "no-op":
+        return Impact()
+    if change.action == "forget":
+        return Impact("forget")
+    decode = plan.schema.codec.decode
+    before, after = decode(change.before.value), decode(change.after.value)
     if change.action in REPLACEMENTS:
         # The first plan has the values that force it, unless a customizer set them.
-        first = schema.codec.decode(answer.first_plan)
-        forced = all(lookup(first, path) != lookup(before, path) for path in change.replace_paths)
-        return Impact("replace", change.replace_paths, before, first if forced else after)
+        first = decode(plan.answer.first_plan)
+        if all(lookup(first, path) != lookup(before, path) for path in change.replace_paths):
+            after = first
+        return Impact("replace", change.replace_paths, before, after)
     if change.action in ("create", "delete"):
         return Impact(change.action, (), before, after)
-    return Impact("update", updated(change, before, after), before, after)
+    return Impact("update", updated_paths(change, before, after), before, after)
 
 
 def beyond(candidate: Impact, controls: Iterable[Impact]) -> Impact:
-    """What is left of the candidate's impact once the control's is cancelled."""
+    """Return what is left of the candidate's impact once the control's is cancelled."""
     alike = [control for control in controls if control.kind == candidate.kind]
     if not alike:
         return candidate
@@ -70,27 +124,19 @@ def beyond(candidate: Impact, controls: Iterable[Impact]) -> Impact:
 
 
 def not_ignored(filters: Filters, subject: Subject, impact: Impact) -> tuple[Impact, str]:
-    """What is left, and if that is nothing, the rule."""
-    rules = [filters.ignoring(subject, path) for path in impact.paths]
-    if rules and all(rules):
-        return Impact(), rules[0]
-    paths = tuple(path for path, rule in zip(impact.paths, rules, strict=True) if not rule)
-    return impact._replace(paths=paths), ""
+    """Return what the ignore rules leave of an impact. If that is nothing, also return a rule."""
+    rules = {path: filters.ignoring(subject, path) for path in impact.paths}
+    if rules and all(rules.values()):
+        return Impact(), rules[impact.paths[0]]
+    return impact._replace(paths=tuple(path for path in rules if not rules[path])), ""
 
 
-def updated(change: Change, before: WireValue, after: WireValue) -> tuple[Path, ...]:
-    """A value that only becomes unknown follows from the update, and is not behind it."""
-    changed = list(differences(before, after))
-    known = [path for path in changed if not isinstance(bare(lookup(after, path)), WireUnknown)]
-    remarked = set(change.before.sensitive) ^ set(change.after.sensitive)
-    return tuple(known or changed or sorted(remarked, key=path_order))
-
-
-def _reading(change: Change, schema: Schema, question: Question) -> Impact:
-    """A new attribute is no difference, since nothing refers to it yet."""
-    before = (
-        plain(read_object(question.stored, question.schema).value) or {} if question.stored else {}
-    )
-    after = plain(schema.codec.decode(change.after.value)) or {}
+def _reading(plan: InstancePlan, change: Change) -> Impact:
+    """Compare a fresh answer with the stored one. Nothing refers to a new attribute yet."""
+    stored = plan.job.stored
+    if stored is None or change.action != "no-op":
+        return Impact()
+    before = plain(read_object(stored, plan.applied_schema).value) or {}
+    after = plain(plan.schema.codec.decode(change.after.value)) or {}
     paths = tuple(differences(before, {name: after.get(name) for name in before}))
     return Impact("differs", paths, before, after) if paths else Impact()

@@ -1,492 +1,356 @@
-"""From a stack's two plans to verdicts.
+"""From an instance's two plans to its verdict.
 
-A change that follows from another instance's is reported under that one's cause.
+- A finding is what the candidate would do and the control would not.
+- The control cancels only what it really saw. Where it failed, could not find the object, or had
+  only unknown values, the instance is not covered, and nor is what depends on it.
+- What the change cannot reach is the same in both plans, whatever they say of it.
 """
 
-import re
-from collections.abc import Iterator, Mapping
-from functools import cached_property, partial
-from typing import Any
+from collections.abc import Iterator
+from functools import cached_property
 
 from msgspec.structs import replace
 
-from shadowplan.addresses import ConfigResource, parse_address, parse_config_resource
-from shadowplan.addresses.sources import short_source
-from shadowplan.config.checks import problem_of
-from shadowplan.config.model import ResourceBlock
-from shadowplan.formats.plan_view import OutputValue
+from shadowplan.addresses import Address, ConfigResource, parse_address, parse_config_resource
+from shadowplan.config.model import Needs
+from shadowplan.config.remote_outputs import REMOTE_STATE
 from shadowplan.language.decode import span_at
-from shadowplan.language.problems import NOWHERE, Problem, Span, render
-from shadowplan.lifecycle.jobs import Result
-from shadowplan.lifecycle.sensitivity import HIDDEN, hide
+from shadowplan.language.problems import NOWHERE, Span
+from shadowplan.planning.evaluation.bodies import config_of
+from shadowplan.planning.evaluation.named import Evaluation
 from shadowplan.planning.model import JobId
 from shadowplan.planning.selection import Ancestry
-from shadowplan.records.events import InstanceState
-from shadowplan.replay.filters import type_of
-from shadowplan.replay.findings.verdicts import (
-    CONTROL_FAILED,
-    MAX_SIDES,
-    Cause,
-    Finding,
-    Outcome,
-    Sides,
-    Verdict,
+from shadowplan.replay.findings.verdicts import CONTROL_FAILED, Finding, Verdict
+from shadowplan.replay.preview import data_sources, describing
+from shadowplan.replay.preview.affected import node_of
+from shadowplan.replay.preview.causes import Causes, Gaps
+from shadowplan.replay.preview.configs import as_written, known_differences
+from shadowplan.replay.preview.impacts import (
+    CONTROL_TOO,
+    Gap,
+    Impact,
+    InstancePlan,
+    beyond,
+    impact_of,
+    not_ignored,
 )
-from shadowplan.replay.preview.bench import Bench
-from shadowplan.replay.preview.configs import written
-from shadowplan.replay.preview.impacts import CONTROL_TOO, Impact, beyond, impact_of, not_ignored
-from shadowplan.replay.preview.questions import ProviderAnswer
-from shadowplan.replay.preview.sides import SidePlan, Tried, Version
-from shadowplan.replay.preview.upgrade_findings import error_text, notes, upgrade_finding
-from shadowplan.secrets.mask import Mask
-from shadowplan.values import exact_json
-from shadowplan.values.paths import differences, format_path, touches
-from shadowplan.values.schema import BlockSchema
-from shadowplan.values.types import DYNAMIC
-from shadowplan.values.wire_value import Typed, WireValue, plain
+from shadowplan.replay.preview.reach import ChangeReach
+from shadowplan.replay.preview.side import PreviewedStack, Side
+from shadowplan.replay.preview.unknowns import (
+    UNKNOWN_IN_BOTH,
+    HiddenEdits,
+    PlannedValue,
+    hidden_edits,
+)
+from shadowplan.values.paths import differences, touches
+from shadowplan.values.types import Path
+from shadowplan.values.wire_value import WireValue, is_known
 
-BLOCKED = "its stack's plan fails before it"
-
-_ABSENT = OutputValue(Typed(DYNAMIC, None), False)
 NO_ACCESS = "its config changes, and its provider cannot be configured here"
+NOT_FOUND = "the current version does not find its object here, which production last saw"
+IMPORT_ELSEWHERE = "its import fails here, where the provider lacks some of production's settings"
+OTHER_IDENTITY = "its provider's credentials or identity change, and a preview runs without them"
+NOT_REPRODUCED = "its stack's files do not give what was applied"
+
+# Their objects exist only in state, so one that a refresh drops has expired.
+_WITHOUT_A_REMOTE = ("hashicorp/time", "hashicorp/tls", "hashicorp/random", "hashicorp/null")
+# These only pass on a change that was made elsewhere, so they get no finding of their own.
+_CARRIERS = (data_sources.ARCHIVE, REMOTE_STATE)
 
 
-def shows_something(tried: Tried) -> bool:
-    """Or may hand something new to what refers to it."""
-    result = tried.answer and tried.answer.result
-    read = tried.question.reads or (result and (result.drift or result.diagnostics))
-    return bool(read or _impact(tried).kind)
-
-
-def _impact(tried: Tried | None) -> Impact:
-    if tried is None:
-        return Impact()
-    question, managed = tried.question, tried.question.applied.subject.mode == "managed"
-    if tried.answer:
-        return impact_of(tried.answer, question)
-    if not (managed and question.applied.config is None and question.job and question.stored):
-        return Impact()
-    return Impact("forget" if question.job.forget else "delete")
-
-
-class Judging:
-    """`old` is None if the candidate showed nothing."""
+class InstanceJudge:
+    """Judges the instances of one stack, in dependency order."""
 
     def __init__(
-        self,
-        bench: Bench,
-        stack: str,
-        states: Mapping[str, InstanceState],
-        versions: tuple[Version, Version],
-        outcomes: tuple[SidePlan | None, SidePlan],
-        on_trial: set[str],
+        self, stack: PreviewedStack, reach: ChangeReach, control: Side, candidate: Side
     ) -> None:
-        self._bench = bench
+        self._resources = stack.candidate.config.resources
+        self._ancestry = Ancestry(self._resources)
+        self.causes = Causes(stack, candidate.outcome)
+        self.gaps = Gaps(self._ancestry)
         self._stack = stack
-        self._states = states
-        self._control, self._candidate = versions
-        self._old, self._new = outcomes[0] or SidePlan(outputs=outcomes[1].outputs), outcomes[1]
-        self._on_trial = on_trial
-        self._config = self._candidate.config
-        self._ancestry = Ancestry(self._config.resources)
-        self._started: dict[ConfigResource, list[tuple[str, Finding]]] = {}
-        self._reached: set[str] = set()
+        self._reach = reach
+        self._control = control
+        self._candidate = candidate
+        self._edited_reads: set[ConfigResource] = set()  # Deferred ones, whose config changes.
 
-    def verdicts(self, *, everything: bool) -> Iterator[Verdict]:
-        """Unless `everything` counts, only what was put to a provider does."""
-        order = {name: position for position, name in enumerate(self._config.resources)}
+    def verdicts(self) -> dict[str, Verdict]:
+        """Return the verdict of each instance that the candidate's plan came to, by address."""
+        instances = self._candidate.outcome.instances
+        order = {block: position for position, block in enumerate(self._resources)}
         jobs = sorted(
-            self._new.tried,
-            key=lambda job: (order.get(parse_config_resource(job.address), -1), job),
+            instances, key=lambda job: (order.get(parse_config_resource(job.address), -1), job)
         )
-        found = {job: self._judge(job, self._new.tried[job], everything) for job in jobs}
-        outputs = list(self._outputs())
-        by_address: dict[str, Verdict] = {}
-        for job, verdict in found.items():
-            if verdict and (not job.slot or verdict.findings):
-                by_address[job.address] = self._if_reached(verdict, self._new.tried[job])
-        for verdict in self._errors(by_address):
-            by_address[verdict.address] = _joined(by_address.get(verdict.address), verdict)
-        yield from self._untried(by_address, everything)
-        yield from (
-            replace(one, warnings=(*one.warnings, *self._warnings)) for one in by_address.values()
+        judged = {job: self._judge(job, instances[job]) for job in jobs}
+        verdicts = {}
+        for job, verdict in judged.items():
+            if not job.slot or verdict.findings:
+                verdicts[job.address] = self._unless_it_goes_nowhere(verdict, instances[job])
+        return verdicts
+
+    def _judge(self, job: JobId, new: InstancePlan) -> Verdict:
+        stack, subject, impact = self._stack, new.subject, impact_of(new)
+        verdict = Verdict(
+            outcome="matched",
+            stack=stack.name,
+            address=job.address,
+            source=subject.source,
+            shown=(impact.kind, *impact.names) if impact.kind else (),
         )
-        yield from outputs
-
-    def _verdict(self, address: str, outcome: Outcome, source: str = "", **fields: Any) -> Verdict:
-        return Verdict(
-            outcome=outcome,
-            stack=self._stack,
-            address=address,
-            source=source,
-            **fields,
+        if self._is_on_candidate(new) and not impact.kind and not stack.task.proposal:
+            return replace(verdict, outcome="already")
+        old = self._control_of(job)
+        own, gap = Impact(), self._blind_spot(new, old)
+        if gap is None:
+            own, gap = self._own_impact(job, new, old, impact)
+        own, rule = not_ignored(stack.filters, subject, own)
+        accepted = stack.filters.ignoring(subject, ("*",)) if gap and gap is new.gap else ""
+        is_reached = self._reach.has(parse_config_resource(job.address))
+        if gap and (gap.is_unknown or (is_reached and not accepted)):
+            self.gaps.note(job.address, gap)
+        if not is_reached:
+            return verdict
+        verdict = replace(
+            verdict, warnings=tuple(self._warnings(job, new)), set_aside=self._set_aside(new)
         )
-
-    def _judge(self, job: JobId, new: Tried, everything: bool) -> Verdict | None:
-        before = JobId(job.operation, job.slot, self._new.moved_from.get(job.address, job.address))
-        old = self._old.tried.get(job) or self._old.tried.get(before)
-        subject, impact = new.question.applied.subject, _impact(new)
-        applied = self._states.get(before.address, InstanceState()).applied
-        named = self._bench.candidates.get(subject.source)
-        shown = (impact.kind, *impact.names) if impact.kind else ()
-        verdict = partial(self._verdict, job.address, source=subject.source, shown=shown)
-        if (
-            named
-            and applied
-            and applied.subject.version == named.version
-            and not everything
-            and not impact.kind
-        ):
-            return verdict("already")
-        failed = old and old.answer and old.answer.result.errors
-        if (
-            old
-            and old.answer
-            and failed
-            and (impact.kind == "error" or not self._is_edited(old, new))
-        ):
-            control = self._control.builds[old.question.applied.subject.source]
-            detail = f"{control}: {error_text(old.question, old.answer)}"
-            lacking = (
-                f" The shadow has no {', '.join(old.withheld)}; see shadow.providers."
-                if old.withheld
-                else ""
-            )
-            return verdict("skipped", reason=CONTROL_FAILED, detail=self._hidden(detail) + lacking)
-        reachable = subject.source in self._on_trial or (old and old.answer)
-        if new.answer and new.answer.refused and not reachable:
-            return verdict(
-                "skipped",
-                reason=NO_ACCESS,
-                detail=self._hidden(error_text(new.question, new.answer)),
-            )
-        own, rule = not_ignored(self._bench.filters, subject, self._beyond(impact, new, old))
-        said = tuple(notes(new.question, new.answer, applied, new.withheld)) if new.answer else ()
-        if before != job:
-            said += (f"{before.address} would move to {job.address}.",)
-        if own.kind:
-            return verdict(
-                "mismatched", findings=(self._finding(job, new, old, own),), warnings=said
-            )
-        if new.uncovered:
-            rule = self._bench.filters.ignoring(subject, ("*",))
-            return verdict("ignored" if rule else "skipped", reason=rule or new.uncovered)
-        if impact.kind:
-            return verdict("ignored", reason=rule or CONTROL_TOO, warnings=said)
-        return verdict("matched", warnings=said) if new.answer or everything else None
-
-    def _beyond(self, impact: Impact, new: Tried, old: Tried | None) -> Impact:
-        """Where the two configs differ, the same action on the same path is not the same change."""
-        own = beyond(impact, [_impact(old)])
-        if own.kind or not old or impact.kind not in ("update", "replace", "create"):
-            return own
-        edited = list(differences(*self._configs(old, new)))
-        paths = tuple(path for path in impact.paths if touches(edited, path))
-        return (
-            impact._replace(paths=paths) if paths or (edited and impact.kind == "create") else own
-        )
-
-    def _configs(self, old: Tried, new: Tried) -> list[WireValue]:
-        return [
-            written(
-                one.question.applied.config,
-                one.answer.schema if one.answer and one.answer.schema else one.question.schema,
-            )
-            for one in (old, new)
-        ]
-
-    def _is_edited(self, old: Tried, new: Tried) -> bool:
-        before, after = self._configs(old, new)
-        return (
-            bool(before != after)
-            and self._control.config is not self._config
-            and not (old.answer and old.answer.refused)
-        )
-
-    def _finding(self, job: JobId, new: Tried, old: Tried | None, impact: Impact) -> Finding:
-        subject, address = new.question.applied.subject, parse_address(job.address)
-        answer = new.answer or ProviderAnswer(Result(), new.question.schema)
-        control = self._control.builds.get(subject.source)
-        question = new.question._replace(
-            refresh=self._bench.settings.refresh,  # A provider that is not on trial needs none.
-            applied=replace(
-                new.question.applied,
-                subject=replace(subject, version=control.version if control else ""),
-            ),
-        )
-        users = self._users(address.config) if impact.kind == "replace" else []
-        finding = upgrade_finding(
-            question,
-            answer,
-            impact,
-            self._candidate.builds[subject.source],
-            users,
-            self._new.secrets,
-        )
-        resource = self._config.resources.get(address.config)
-        paths = [one.path for one in answer.result.errors] or impact.paths or [()]
-        span = span_at(resource.body, question.schema.block, paths[0]) if resource else NOWHERE
-        if answer.refused and (
-            block := self._config.providers.get(resource.provider.block) if resource else None
-        ):
-            span = block.span
-        finding = _placed(finding, span)
-        moved_config = old is None or self._configs(old, new)[0] != self._configs(old, new)[1]
-        triggered = new.question.job and new.question.job.replace_reason
-        if resource and (moved_config or triggered or not new.unchanged):
-            finding = self._under_its_start(finding, resource.dependencies, job.address)
-        self._started.setdefault(address.config, []).append(
-            (finding.because or job.address, finding)
-        )
-        return finding
-
-    def _under_its_start(
-        self, finding: Finding, needs: frozenset[ConfigResource], address: str
-    ) -> Finding:
-        """The nearest change behind it, in its own module instance if there is one."""
-        module = address.rpartition("].")[0]
-        behind = self._open_to(needs)
-        starts = [pair for name in behind for pair in self._started.get(name, ())]
-        if start := min(
-            starts,
-            key=lambda pair: (not pair[0].startswith(module), _key(pair[0]) != _key(address)),
-            default=None,
-        ):
-            because, cause = start[0], start[1].cause
-        elif shifted := next(
-            (self._shifted[name] for name in behind if name in self._shifted), None
-        ):
-            because, cause = shifted
-        else:
-            return finding
-        self._reached.add(because)
-        message = f"{finding.message} It follows from {because}."
-        return replace(finding, cause=cause, action=finding.kind, because=because, message=message)
-
-    def _open_to(self, needs: frozenset[ConfigResource]) -> list[ConfigResource]:
-        """The nearest first. Nothing gets through a block whose instances are all as they were."""
-        found, seen = sorted(needs), set(needs)
-        for name in found:
-            if name in self._disturbed or name.mode == "ephemeral":
-                more = self._config.resources[name].dependencies - seen
-                found += sorted(more)
-                seen |= more
-        return found
-
-    @cached_property
-    def _disturbed(self) -> set[ConfigResource]:
-        return {
-            parse_config_resource(job.address)
-            for job, one in self._new.tried.items()
-            if not one.unchanged or (one.question.job and one.question.job.dependency_pending)
-        }
-
-    @cached_property
-    def _shifted(self) -> dict[ConfigResource, tuple[str, Cause]]:
-        """Instances with no change of their own, whose attributes now read differently."""
-        found = {}
-        for job, new in self._new.tried.items():
-            result, stored = new.answer and new.answer.result, new.question.stored
-            subject = new.question.applied.subject
-            if not (result and result.object and stored and subject.source in self._control.builds):
-                continue
-            before, after = (
-                exact_json.loads(one.attributes or b"{}") for one in (stored, result.object)
-            )
-            if names := tuple(sorted(k for k, v in before.items() if v and after.get(k) != v)):
-                versions = {
-                    "version": self._control.builds[subject.source].version,
-                    "candidate": subject.version,
-                }
-                cause = Cause(
-                    source=subject.source,
-                    type=subject.type,
-                    kind="differs",
-                    paths=names,
-                    **versions,
-                )
-                found[parse_config_resource(job.address)] = job.address, cause
-        return found
-
-    def _if_reached(self, verdict: Verdict, tried: Tried) -> Verdict:
-        """A data source's changed answer counts if it reaches something, or was asked for."""
-        differs = verdict.findings and verdict.findings[0].kind == "differs"
-        if differs and verdict.address not in self._reached and not tried.question.read_data:
-            return replace(verdict, outcome="matched", findings=())
+        if findings := tuple(self._findings(job, new, old, own)):
+            return replace(verdict, outcome="mismatched", findings=findings)
+        if gap and not accepted:
+            return replace(verdict, outcome="skipped", reason=gap.reason, detail=gap.detail)
+        if accepted or (impact.kind and not self._is_carrier(new)):
+            return replace(verdict, outcome="ignored", reason=accepted or rule or CONTROL_TOO)
         return verdict
 
-    def _users(self, block: ConfigResource) -> list[str]:
-        return [address for address, name in self._blocks if block in self._ancestry.of(name)]
+    def _is_on_candidate(self, plan: InstancePlan) -> bool:
+        named = self._stack.named_candidates.get(plan.subject.source)
+        return bool(named and plan.applied and plan.applied.subject.version == named.version)
+
+    def _control_of(self, job: JobId) -> InstancePlan | None:
+        """Return the control's plan of the same object, wherever either side moves it."""
+        stored_at = self._candidate.moved_from.get(job.address, job.address)
+        address = self._control_moves.get(stored_at, stored_at)
+        return self._control.outcome.instances.get(job._replace(address=address))
 
     @cached_property
-    def _blocks(self) -> list[tuple[str, ConfigResource]]:
-        addresses = sorted(map(parse_address, self._states), key=lambda one: one.order)
-        return [(str(one), one.config) for one in addresses]
+    def _control_moves(self) -> dict[str, str]:
+        return {old: new for new, old in self._control.moved_from.items()}
 
-    def _errors(self, known: Mapping[str, Verdict]) -> Iterator[Verdict]:
-        def identity(one: Problem) -> object:
-            return one.file, one.address and _block_of(one.address), one.message
+    def _blind_spot(self, new: InstancePlan, old: InstancePlan | None) -> Gap | None:
+        """Return why nothing that the candidate shows for the instance can be trusted, if so."""
+        if old and old.has_failed and (new.has_failed or not self._mends(old, new)):
+            return Gap(CONTROL_FAILED, describing.control_failure(old))
+        if new.answer and new.answer.refused and not (old and old.answer):
+            return Gap(NO_ACCESS, describing.error_text(new), is_unknown=new.job.stored is None)
+        if new.has_failed and new.job.import_id and new.withheld:
+            return Gap(IMPORT_ELSEWHERE, describing.control_failure(new), is_unknown=True)
+        is_remote = new.subject.source not in _WITHOUT_A_REMOTE
+        if old and old.is_lost and is_remote and not new.has_failed:
+            detail = f"It may be looking in another place.{describing.withheld_hint(old)}"
+            return Gap(NOT_FOUND, detail, is_unknown=True)
+        return None
 
-        usual = set(map(identity, self._old.problems))
-        told = {
-            (f.file, f.line) for one in known.values() for f in one.findings if f.kind == "error"
-        }
-        source = min(self._on_trial, default="")
-        for problem in self._new.problems:
-            place = problem.file, problem.line
-            if identity(problem) in usual or (problem.file and place in told):
-                continue
-            told.add(place)
-            address, resource = problem.address, self._resource(problem.address)
-            own = short_source(resource.provider.source) if resource else source
-            own = own if own in self._on_trial else source
-            old, new = self._control.builds.get(own), self._candidate.builds.get(own)
-            names = tuple(
-                re.findall(
-                    r'^Unsupported [a-z ]+ "(\w+)"|There is no attribute "(\w+)"', problem.message
-                )[:1]
-            )
-            paths = tuple(filter(None, names[0])) if names else ()
-            cause = Cause(
-                source=own,
-                version=old.version if old else "",
-                candidate=new.version if new else "files",
-                type=type_of(address) or "the configuration",
-                kind="error",
-                paths=paths,
-            )
-            message = render([problem], self._new.secrets, quote=False)
-            finding = _placed(Finding(cause=cause, message=message), problem.span)
-            yield self._verdict(
-                address, "mismatched", own, findings=(finding,), counted=address in self._states
-            )
+    def _mends(self, old: InstancePlan, new: InstancePlan) -> bool:
+        """Return whether an edit to its config could be why only the control fails."""
+        if self._stack.task.proposal is None or (old.answer and old.answer.refused):
+            return False
+        return bool(_config(old) != _config(new))
 
-    def _resource(self, address: str) -> ResourceBlock | None:
-        return (
-            self._config.resources.get(parse_config_resource(address)) if type_of(address) else None
+    def _own_impact(
+        self, job: JobId, new: InstancePlan, old: InstancePlan | None, impact: Impact
+    ) -> tuple[Impact, Gap | None]:
+        """Return the part of the impact that is the change's doing, and what else is not seen."""
+        gap = new.gap or self._other_identity(job, new) or self._not_reproduced(old)
+        if new.is_read and self._is_carrier(new):
+            return self._carried(new, old), gap
+        config = new.job.config
+        if config is None or (new.is_unchanged and new.answer is None and not new.is_deferred):
+            inherited = self.gaps.behind(self._needs(job), has_unknowns=False) if config else None
+            return beyond(impact, [impact_of(old)]), gap or inherited
+        has_unknowns = not is_known(new.schema.codec.decode(config.value))
+        is_forced = new.is_deferred or bool(new.job.replace_reason)
+        inherited = self.gaps.behind(self._needs(job), has_unknowns=has_unknowns or is_forced)
+        if old is None:
+            return impact, gap or inherited
+        hidden = self._hidden_edits(new, old) if has_unknowns else HiddenEdits()
+        if hidden.in_doubt:
+            inherited = inherited or Gap(UNKNOWN_IN_BOTH, is_unknown=True)
+        known_edits = [*known_differences(_config(old), _config(new)), *hidden.paths]
+        if new.is_deferred:
+            return self._edited_read(new, old, known_edits), gap or inherited
+        own = beyond(impact, [impact_of(old)])
+        is_doubtful = inherited and (has_unknowns or is_forced) and own.kind != "error"
+        if is_doubtful and not self.causes.behind(self._needs(job), job.address):
+            # Its unknown values may come only from what was not read.
+            return _at_paths(impact, known_edits), gap or inherited
+        if own.kind:
+            return own, gap or inherited
+        if has_unknowns and self._edited_reads & self._ancestry.behind(self._needs(job)):
+            return impact, gap
+        # Where the two configs differ, the same action on the same path is not the same change.
+        edits = [*differences(_config(old), _config(new)), *hidden.paths]
+        return _at_paths(impact, edits), gap or inherited
+
+    def _carried(self, new: InstancePlan, old: InstancePlan | None) -> Impact:
+        """Return how the two answers of a data source differ, if it gives the same each time."""
+        if old is None or old.change is None or new.change is None or not old.is_read:
+            return impact_of(new)
+        before = old.schema.codec.decode(old.change.after.value)
+        after = new.schema.codec.decode(new.change.after.value)
+        paths = [path for path in differences(before, after) if path and path[0] in before]
+        return Impact("differs", tuple(paths), before, after) if paths else Impact()
+
+    def _edited_read(self, new: InstancePlan, old: InstancePlan, edits: list[Path]) -> Impact:
+        """Compare two reads that are both deferred to the apply, by their configs."""
+        if not (old.is_deferred and edits):
+            return Impact()
+        self._edited_reads.add(parse_config_resource(new.subject.address))
+        assert old.job.config and new.job.config
+        before = old.schema.codec.decode(old.job.config.value)
+        return Impact(
+            "differs", tuple(edits), before, new.schema.codec.decode(new.job.config.value)
         )
 
-    def _untried(self, known: Mapping[str, Verdict], everything: bool) -> Iterator[Verdict]:
-        reached = {self._new.moved_from.get(job.address, job.address) for job in self._new.tried}
-        failed = any(f.kind == "error" for one in known.values() for f in one.findings)
-        problem = render(self._new.problems[:1], self._new.secrets, quote=False)
-        for address, state in self._states.items():
-            source = short_source(state.provider.source) if state.provider else ""
-            if (
-                address not in reached
-                and address not in known
-                and (everything or source in self._on_trial)
-            ):
-                yield self._verdict(
-                    address,
-                    "skipped",
-                    source,
-                    reason=BLOCKED if failed else CONTROL_FAILED,
-                    detail=problem,
-                )
-        if self._new.problems and not failed and reached >= self._states.keys():
-            yield self._verdict("", "skipped", reason=CONTROL_FAILED, detail=problem)
+    def _hidden_edits(self, new: InstancePlan, old: InstancePlan) -> HiddenEdits:
+        address = parse_address(new.subject.address)
+        if node_of(address.config) not in self._reach.by_inputs or old.job.config is None:
+            return HiddenEdits()
+        return hidden_edits(
+            _planned_config(old, self._control), _planned_config(new, self._candidate)
+        )
+
+    def _other_identity(self, job: JobId, new: InstancePlan) -> Gap | None:
+        changed = self._reach.changed_settings.get(job, set())
+        return Gap(OTHER_IDENTITY) if changed.intersection(new.withheld) else None
+
+    def _not_reproduced(self, old: InstancePlan | None) -> Gap | None:
+        """Return a gap if our evaluation of a recorded stack is not what its tool sent."""
+        if not (self._stack.files.recorded and old and old.applied and old.applied.config):
+            return None
+        if old.is_unchanged or old.subject.type == REMOTE_STATE:
+            return None
+        block = parse_config_resource(old.subject.address)
+        applied = as_written(old.applied.config, old.applied_schema)
+        if node_of(block) in self._varying_in_control:
+            return None
+        if not known_differences(applied, _config(old)):
+            return None
+        return Gap(NOT_REPRODUCED, f"{old.subject.address} differs.")
 
     @cached_property
-    def _warnings(self) -> tuple[str, ...]:
-        usual = {
-            (one.summary, _block_of(one.address)) for one in self._heard(self._old, self._control)
-        }
-        return tuple(
-            dict.fromkeys(
-                self._hidden(
-                    f"{one.summary}: {one.address}" + f", at {one.file}:{one.line}" * bool(one.file)
-                )
-                for one in self._heard(self._new, self._candidate)
-                if one.summary and (one.summary, _block_of(one.address)) not in usual
-            )
+    def _varying_in_control(self) -> frozenset[object]:
+        """The nodes that may rightly evaluate to something else than when they were applied."""
+        graph = self._control.graph
+        starts = graph.callers(lambda function: function == "plantimestamp")
+        for job, plan in self._control.outcome.instances.items():
+            if impact_of(plan).kind and plan.answer:
+                starts.update(graph.users_of(node_of(parse_config_resource(job.address))))
+        return graph.downstream(starts)
+
+    def _findings(
+        self, job: JobId, new: InstancePlan, old: InstancePlan | None, impact: Impact
+    ) -> Iterator[Finding]:
+        if impact.kind:
+            finding = self._described(new, impact)
+            is_edited = old is None or _config(old) != _config(new)
+            if is_edited or new.job.replace_reason or not new.is_unchanged:
+                finding = self.causes.as_follower(finding, self._needs(job), job.address)
+            upstream = self._candidate.remote_states.first_causes.get(job.address)
+            first = upstream or self.causes.first_cause_of(finding, job.address)
+            self.causes.note(job.address, first)
+            yield finding
+        importing = new.change.importing if new.change else ""
+        if importing and not (old and old.change and old.change.importing == importing):
+            yield self._described(new, Impact("import"))
+
+    def _described(self, plan: InstancePlan, impact: Impact) -> Finding:
+        stack, address = self._stack, parse_address(plan.subject.address)
+        finding = describing.finding_of(
+            plan,
+            impact,
+            current_version=stack.control.provider_versions.get(plan.subject.source, ""),
+            refreshes=stack.task.options.refresh,
+            dependents=self._dependents(address.config) if impact.kind == "replace" else (),
+            secrets=self._candidate.world.secrets,
         )
+        return placed(finding, self._span(plan, address, impact))
 
-    def _heard(self, outcome: SidePlan, version: Version) -> Iterator[Problem]:
-        yield from outcome.warnings
-        for job, tried in outcome.tried.items():
-            answer, resource = (
-                tried.answer,
-                version.config.resources.get(parse_config_resource(job.address)),
-            )
-            for one in answer.result.diagnostics if answer and answer.schema and resource else ():
-                if one.severity == "warning":
-                    yield problem_of(one, resource.body, answer.schema.block, str(resource.address))  # type: ignore[union-attr]
+    def _span(self, plan: InstancePlan, address: Address, impact: Impact) -> Span:
+        resource = self._resources.get(address.config)
+        if resource is None:
+            return NOWHERE
+        provider = self._stack.candidate.config.providers.get(resource.provider.block)
+        if provider and plan.answer and plan.answer.refused:
+            return provider.span
+        errors = plan.answer.result.errors if plan.answer else []
+        paths = [*(error.path for error in errors), *impact.paths, ()]
+        return span_at(resource.body, plan.schema.block, paths[0])
 
-    def _outputs(self) -> Iterator[Verdict]:
-        old, new, declared = self._old.outputs, self._new.outputs, self._config.root.outputs
-        added = new.keys() - self._control.config.root.outputs.keys()
-        for name in sorted(old.keys() & new.keys() | (old.keys() - declared.keys()) | added):
-            before, after = old.get(name) or _ABSENT, new.get(name)
-            values = [plain(one.value.value) for one in (before, after or _ABSENT)]
-            if (
-                after
-                and values[0] == values[1]
-                and (name in added or before.sensitive == after.sensitive)
-            ):
-                continue
-            source = min(self._on_trial, default="")
-            builds = [side.builds.get(source) for side in (self._control, self._candidate)]
-            cause = Cause(
-                source=source,
-                version=builds[0].version if builds[0] else "",
-                candidate=builds[1].version if builds[1] else "files",
-                type="an output",
-                kind="output",
-            )
-            readers = self._bench.readers(self._stack)
-            read = f" It is read by {', '.join(readers)}." if readers else ""
-            finding = Finding(
-                cause=cause,
-                message=f"The output {name} would {'change' if after else 'be removed'}.{read}",
-                sides=tuple(_output_sides(before, after, self._new.secrets))[:MAX_SIDES],
-                readers=readers,
-            )
-            if after:
-                finding = self._under_its_start(
-                    _placed(finding, declared[name].span), declared[name].dependencies, ""
-                )
-            yield self._verdict(f"output.{name}", "mismatched", findings=(finding,), counted=False)
+    def _unless_it_goes_nowhere(self, verdict: Verdict, plan: InstancePlan) -> Verdict:
+        """Keep a data source's changed answer only if it reaches something, or was asked for."""
+        if not verdict.findings or verdict.findings[0].kind != "differs" or plan.is_deferred:
+            return verdict
+        if data_sources.is_named(plan.subject, self._stack.task.options.read_data):
+            return verdict
+        if verdict.address in self.causes.followed and not self._is_carrier(plan):
+            return verdict
+        return replace(verdict, outcome="matched", findings=())
 
-    def _hidden(self, text: str) -> str:
-        return hide(text, self._new.secrets)
+    def _is_carrier(self, plan: InstancePlan) -> bool:
+        is_on_trial = plan.subject.source in self._stack.on_trial
+        return plan.subject.mode == "data" and plan.subject.type in _CARRIERS and not is_on_trial
 
+    def _warnings(self, job: JobId, plan: InstancePlan) -> Iterator[str]:
+        if plan.answer:
+            yield from describing.warnings_about(plan)
+        if stored_at := self._candidate.moved_from.get(job.address):
+            yield f"{stored_at} would move to {job.address}."
 
-def _joined(earlier: Verdict | None, failed: Verdict) -> Verdict:
-    """An address has one error, which says all that is wrong with it."""
-    findings, (error,) = list(earlier.findings if earlier else ()), failed.findings
-    first = next((one for one in findings if one.kind == "error" and failed.address), None)
-    if first:
-        findings.remove(first)
-        known = first if first.file else replace(first, file=error.file, line=error.line)
-        is_said = error.message.rpartition(": ")[2] in first.message
-        error = known if is_said else replace(known, message=f"{first.message}\n{error.message}")
-    return replace(failed, findings=(*findings, error))
+    def _set_aside(self, plan: InstancePlan) -> tuple[str, ...]:
+        subject = plan.subject
+        is_kept = plan.is_unchanged and plan.answer is None and not plan.is_deferred
+        if is_kept and data_sources.may_run_a_program(subject.source, subject.mode, subject.type):
+            return (f"data.{subject.type} was not read again, and kept its recorded answer.",)
+        return ()
+
+    def _needs(self, job: JobId) -> Needs:
+        resource = self._resources.get(parse_config_resource(job.address))
+        return resource.dependencies if resource else frozenset()
+
+    def _dependents(self, block: ConfigResource) -> list[str]:
+        ancestors_of = self._ancestry.of
+        return [str(address) for address in self._stored if block in ancestors_of(address.config)]
+
+    @cached_property
+    def _stored(self) -> list[Address]:
+        return sorted(map(parse_address, self._stack.states), key=lambda address: address.order)
 
 
-def _output_sides(
-    before: OutputValue, after: OutputValue | None, secrets: set[str]
-) -> Iterator[Sides]:
-    if before.sensitive or (after and after.sensitive):
-        yield Sides(path="value", real=HIDDEN, shadow=HIDDEN)
-        return
-    old, new = plain(before.value.value), plain(after.value.value) if after else None
-    mask = Mask(BlockSchema(), secrets=secrets)
-    for path in differences(old, new):
-        yield Sides(
-            path=format_path(("value", *path)),
-            real=mask.show(old, path),
-            shadow=mask.show(new, path),
-        )
-
-
-def _placed(finding: Finding, span: Span) -> Finding:
+def placed(finding: Finding, span: Span) -> Finding:
     return replace(finding, file=span.file, line=span.line) if span.file else finding
 
 
-def _key(address: str) -> str:
-    return address.rpartition("[")[2].partition("]")[0]
+def _config(plan: InstancePlan) -> WireValue:
+    return as_written(plan.job.config, plan.schema)
 
 
-def _block_of(address: str) -> str:
-    return str(parse_config_resource(address)) if type_of(address) else address
+def _planned_config(plan: InstancePlan, side: Side) -> PlannedValue:
+    address = parse_address(plan.subject.address)
+
+    def evaluate(evaluation: Evaluation) -> WireValue:
+        resource = side.version.config.resources[address.config]
+        return as_written(config_of(evaluation, resource, address).config, plan.schema)
+
+    return PlannedValue(_config(plan), side.outcome.planner, evaluate)
+
+
+def _at_paths(impact: Impact, edits: list[Path]) -> Impact:
+    """Return the part of a change to an object that these edits to its config are behind."""
+    if impact.kind not in ("update", "replace", "create") or not edits:
+        return Impact()
+    paths = tuple(path for path in impact.paths if touches(edits, path))
+    # An object that is replaced in both plans, for any reason, would come back different.
+    if paths or impact.kind == "create":
+        return impact._replace(paths=paths)
+    if impact.kind == "replace":
+        return impact._replace(paths=tuple(edits))
+    return Impact()

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 RECORDED = ("plan", "apply", "destroy", "refresh", "import")
+# It names the TF_VAR_ variables that Terragrunt was given, as against those of its `inputs`.
+OUTER_VARIABLES = "RECORDED_OUTER_VARIABLES"
 
 # These may be followed by their value as a separate word.
 _WITH_VALUE = re.compile(

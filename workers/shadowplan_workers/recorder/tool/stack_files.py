@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,9 +11,10 @@ from msgspec.structs import replace
 from shadowplan.config.gather import Gathered, gather, read_given, read_modules
 from shadowplan.config.gather.given import suspected_files
 from shadowplan.config.inputs import Given
+from shadowplan.config.unit_inputs import as_unit_inputs
 from shadowplan.errors import InputError
 from shadowplan.settings import Settings
-from shadowplan_workers.recorder.tool.command import Command
+from shadowplan_workers.recorder.tool.command import OUTER_VARIABLES, Command
 
 
 class ToolsFiles(NamedTuple):
@@ -23,9 +25,17 @@ class ToolsFiles(NamedTuple):
 
 
 def read_tools_files(
-    command: Command, settings: Settings, planned: Mapping[str, object], *, is_tofu: bool
+    command: Command,
+    settings: Settings,
+    planned: Mapping[str, object],
+    *,
+    is_tofu: bool,
+    unit: Path | None = None,
 ) -> ToolsFiles:
-    """Read the stack as the tool did. `planned` are the variables of a saved plan."""
+    """Read the stack as the tool did. `planned` are the variables of a saved plan.
+
+    `unit` is the folder of the Terragrunt unit that the tool works for, if there is one.
+    """
     reach = settings.reach(named_by_root=True, recorded=True)._replace(tofu_files=is_tofu)
     given: list[Given] = []
     try:
@@ -37,7 +47,10 @@ def read_tools_files(
             modules = read_modules(command.folder, given, os.environ, reach)
         return ToolsFiles(modules, problem=str(error).partition("\n")[0])
     suspects = suspected_files(found.sources, found.config.root.variables, command.folder)
-    sources = replace(found.sources, folder="", variables=(*found.sources.variables, *suspects))
+    variables = (*found.sources.variables, *suspects)
+    if unit:
+        variables = as_unit_inputs(variables, unit, os.environ.get(OUTER_VARIABLES, "").split())
+    sources = replace(found.sources, folder="", variables=variables)
     return ToolsFiles(found._replace(sources=sources))
 
 

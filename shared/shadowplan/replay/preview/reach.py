@@ -1,0 +1,183 @@
+"""What a preview's change can reach in one stack, and which instances need a second look."""
+
+from functools import cached_property
+
+from shadowplan.addresses import ROOT, ConfigResource, parse_address, parse_config_resource
+from shadowplan.addresses.sources import short_source
+from shadowplan.config.model import Node
+from shadowplan.config.remote_outputs import REMOTE_STATE
+from shadowplan.errors import InputError
+from shadowplan.planning.evaluation.bodies import config_of, setup_of
+from shadowplan.planning.memory import Memory
+from shadowplan.planning.model import JobId
+from shadowplan.planning.planner import Planner
+from shadowplan.planning.world import Setup
+from shadowplan.replay.preview import data_sources
+from shadowplan.replay.preview.affected import Nodes, node_of
+from shadowplan.replay.preview.configs import without_blanks
+from shadowplan.replay.preview.impacts import InstancePlan
+from shadowplan.replay.preview.side import PreviewedStack, Side
+from shadowplan.values.paths import differences
+
+_FILE_FUNCTIONS = ("file", "templatefile", "templatestring")
+
+
+class ChangeReach:
+    """The nodes of the candidate's configuration that could come out differently."""
+
+    def __init__(self, stack: PreviewedStack, control: Side, candidate: Side) -> None:
+        # By job: the names of its provider's settings that change.
+        self.changed_settings: dict[JobId, set[str]] = {}
+        self._stack = stack
+        self._control = control
+        self._candidate = candidate
+        self._graph = graph = candidate.graph
+        self.edited = graph.edited_since(control.version.config)
+        self._changed_files = graph.files_changed_since(control.version.config)
+        self.by_inputs: Nodes = graph.downstream(self._changed_inputs())
+        starts = self._on_trial() | self._moved()
+        if stack.task.proposal:
+            # A file that is out of reach shows no difference, so these are always evaluated.
+            starts |= self._file_readers()
+        self.nodes: Nodes = self.by_inputs | graph.downstream(starts) if starts else self.by_inputs
+        if stack.task.whole:
+            self.nodes = graph.everything
+
+    def has(self, block: ConfigResource) -> bool:
+        """Return whether the block is reached. One that is gone always is."""
+        return node_of(block) in self.nodes or block not in self._graph.config.resources
+
+    def needs_second_look(self, job: JobId, plan: InstancePlan, setup: Setup) -> bool:
+        """Return whether a job must go to its provider, on both sides, whatever its config."""
+        stack, subject = self._stack, plan.subject
+        if not stack.filters.has(f"{stack.name}/{job.address}"):
+            return False
+        is_on_trial = subject.source in stack.on_trial
+        if plan.job.config is None or plan.job.stored is None:
+            return is_on_trial
+        if (subject.mode, subject.type) == ("data", data_sources.ARCHIVE):
+            return True  # Other blocks may read the archive, which no checkout holds.
+        if node_of(parse_config_resource(job.address)) not in self.by_inputs:
+            return is_on_trial
+        if settings := self._settings_that_change(job, setup):
+            self.changed_settings[job] = settings
+        return (
+            is_on_trial
+            or bool(settings)
+            or self._may_see_other_files(plan)
+            or self._has_other_rules(job, plan)
+        )
+
+    def _changed_inputs(self) -> set[Node]:
+        """Return the nodes whose own text, variables, files or upstream stacks may differ."""
+        stack, graph = self._stack, self._graph
+        starts = set(self.edited)
+        starts |= self._changed_variables()
+        starts.update((ROOT, ("var", name)) for name in stack.unit_inputs.unknown)
+        if self._changed_files:
+            starts |= self._file_readers()
+        files_differ = bool(self._changed_files) or self._repository_differs
+        states_differ = stack.control.sources.states != stack.candidate.sources.states
+        for block, resource in graph.config.resources.items():
+            source = short_source(resource.provider.source)
+            if block.type == REMOTE_STATE:
+                is_start = states_differ or bool(stack.task.upstream)
+            else:
+                may_run = data_sources.may_run_a_program(source, block.mode, block.type)
+                reads_files = data_sources.reads_files(source, block.mode)
+                is_start = files_differ and (may_run or reads_files)
+            if is_start:
+                starts.add(node_of(block))
+        return starts
+
+    def _file_readers(self) -> set[Node]:
+        return self._graph.callers(lambda function: function.startswith(_FILE_FUNCTIONS))
+
+    def _changed_variables(self) -> set[Node]:
+        control, candidate = self._control, self._candidate
+        given = [
+            [(value.name, value.text, value.json) for value in side.version.sources.variables]
+            for side in (control, candidate)
+        ]
+        if given[0] == given[1]:
+            return set()
+        try:
+            old, new = control.basis.variables, candidate.basis.variables
+        except InputError:
+            return set(self._graph.everything)
+        return {(ROOT, ("var", name)) for name in new if old.get(name) != new[name]}
+
+    def _on_trial(self) -> set[Node]:
+        on_trial, starts = self._stack.on_trial, set[Node]()
+        if not on_trial:
+            return starts
+        for block, resource in self._graph.config.resources.items():
+            if short_source(resource.provider.source) in on_trial:
+                starts.add(node_of(block))
+        return starts | self._graph.callers(lambda function: function.startswith("provider::"))
+
+    def _moved(self) -> set[Node]:
+        ends = [*self._candidate.moved_from, *self._candidate.moved_from.values()]
+        return {node_of(parse_config_resource(address)) for address in ends}
+
+    @cached_property
+    def _repository_differs(self) -> bool:
+        """Whether something changed that is in neither bundle, and that a program could read."""
+        old, new = self._stack.control.sources, self._stack.candidate.sources
+        return bool(old.other_files and new.other_files and old.other_files != new.other_files)
+
+    def _may_see_other_files(self, plan: InstancePlan) -> bool:
+        subject, config = plan.subject, plan.job.config
+        assert config
+        value = plan.schema.codec.decode(config.value)
+        if data_sources.reads_files(subject.source, subject.mode) and self._changed_files:
+            bundle = self._candidate.version.config.bundle
+            if subject.mode == "managed" or data_sources.is_plain_look_up(subject, value, bundle):
+                return True
+        if not data_sources.may_run_a_program(subject.source, subject.mode, subject.type):
+            return False
+        return self._repository_differs or data_sources.can_affect_a_program(
+            self._changed_files, value
+        )
+
+    def _has_other_rules(self, job: JobId, plan: InstancePlan) -> bool:
+        """Return whether it ignores other changes than it did, or has other sensitive values."""
+        address = parse_address(self._candidate.moved_from.get(job.address, job.address))
+        before = self._control.version.config.resources.get(address.config)
+        if before is None or plan.job.config is None:
+            return False
+        old, new = before.lifecycle, plan.job.lifecycle
+        if (old.ignore_changes, old.ignore_all) != (new.ignore_changes, new.ignore_all):
+            return True
+        marks = set(plan.job.config.sensitive)
+        applied = plan.applied.config if plan.applied else None
+        if not plan.is_unchanged or applied is None or marks == set(applied.sensitive):
+            return False
+        try:  # What a tool's plan called sensitive is not quite what a config marks.
+            return marks != set(config_of(self._as_stored.stored, before, address).config.sensitive)
+        except InputError:
+            return True
+
+    def _settings_that_change(self, job: JobId, setup: Setup) -> set[str]:
+        stored_at = self._candidate.moved_from.get(job.address, job.address)
+        ref = self._stack.states[stored_at].provider
+        if ref is None or (ref.identity == setup.ref.identity and not self._reaches_a_provider):
+            return set()
+        if short_source(ref.source) != short_source(setup.ref.source):
+            return set()
+        new = without_blanks(setup.config.value) or {}
+        try:
+            old = without_blanks(setup_of(self._as_stored.stored, ref).config.value) or {}
+        except InputError:
+            return set(new)
+        return {str(path[0]) for path in differences(old, new) if path}
+
+    @cached_property
+    def _reaches_a_provider(self) -> bool:
+        is_everything = self.by_inputs == self._graph.everything
+        return is_everything or any(name[0] == "provider" for _, name in self.by_inputs)
+
+    @cached_property
+    def _as_stored(self) -> Planner:
+        """The control's planner before any job, to evaluate single blocks from state."""
+        return Planner(self._control.basis, Memory(self._stack.states))
