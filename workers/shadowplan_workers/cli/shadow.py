@@ -7,9 +7,7 @@ from typing import Any
 import click
 from msgspec.structs import asdict
 
-from shadowplan.access import open_journal
 from shadowplan.client.session import Session
-from shadowplan.cores import keep_to_one_core
 from shadowplan.errors import InputError
 from shadowplan.service import groups as service
 from shadowplan.service.operation import Answer, Operation
@@ -22,8 +20,6 @@ from shadowplan_workers.cli.shadow_options import (
     with_options,
 )
 from shadowplan_workers.cli.terminal import print_json, say, say_lines
-from shadowplan_workers.logs import configure_logs
-from shadowplan_workers.signals import stop_on_signal
 
 _NAMED = 20
 
@@ -44,20 +40,12 @@ def shadow(**options: Any) -> None:
 
     It also serves the previews that come through the API.
     """
-    from shadowplan_workers.shadow.consumer import open_shadow
-    from shadowplan_workers.tasks.previews import PreviewTasks
+    from shadowplan_workers.shadow_process import run_shadow  # Only this command needs Celery.
 
-    settings, stop = with_options(load_settings(), options), stop_on_signal()
+    settings = with_options(load_settings(), options)
     if not settings.shadow.candidates and (options["no_refresh"] or options["read_data"]):
         raise InputError("--no-refresh and --read-data go with --candidate SOURCE@VERSION.")
-    configure_logs(settings.log_level)
-    keep_to_one_core()
-    with (
-        open_journal(settings) as access,
-        open_shadow(access.journal, access.settings) as running,
-        PreviewTasks(running.previews, running.findings, running.name),
-    ):
-        running.run(stop)
+    run_shadow(settings)
 
 
 @click.group("groups", invoke_without_command=True)

@@ -46,7 +46,7 @@ def with_options(settings: Settings, options: dict[str, Any]) -> Settings:
         raise InputError("--max-skipped takes a number, such as 0, or a share, such as 5%.")
     given["stacks"] = given.get("stacks", ()) + given.pop("patterns", ())
     given["ignore"] = shadow.ignore + tuple(map(_rule, given.get("ignore", ())))
-    given["read_data"] = tuple(one.removeprefix("data.") for one in given.get("read_data", ()))
+    given["read_data"] = tuple(name.removeprefix("data.") for name in given.get("read_data", ()))
     refresh = not given.pop("no_refresh", False) and shadow.refresh
     chosen = {name: value for name, value in given.items() if value}
     return replace(settings, shadow=replace(shadow, **chosen, refresh=refresh))
