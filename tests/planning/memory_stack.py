@@ -14,6 +14,7 @@ from shadowplan.planning.memory import Memory, MemoryRun
 from shadowplan.planning.model import Goal
 from shadowplan.planning.moves import find_moves
 from shadowplan.providers.builtin.provider import BuiltinProvider, builtin_schemas
+from shadowplan.providers.builtin.remote_state import FoundState
 
 
 def hcl(text):
@@ -75,7 +76,7 @@ class MemoryStack(Performer):
 
     def perform(self, job, task, before_call):
         name = f"{job.operation} {short(job.address)}"
-        provider = BuiltinProvider(lambda *_: {})
+        provider = BuiltinProvider(lambda *_: FoundState({}))
 
         def call(method, request):
             if method == APPLY:

@@ -20,6 +20,7 @@ from shadowplan.lifecycle.jobs import ApplyJob, DiffJob, Lifecycle, StoredAs, St
 from shadowplan.lifecycle.objects import marked, read_object
 from shadowplan.lifecycle.validation import validate
 from shadowplan.providers.builtin.provider import BuiltinProvider, builtin_schemas
+from shadowplan.providers.builtin.remote_state import FoundState
 from shadowplan.providers.catalog import Catalog
 from shadowplan.providers.pool import ProviderPool
 from shadowplan.values import exact_json
@@ -168,7 +169,7 @@ def test_remote_state_has_the_callers_outputs_with_their_marks_over_the_defaults
     def outputs(backend, settings, workspace):
         if (backend, settings, workspace) != ("shadowplan", {"stack": "net"}, "default"):
             raise InputError("no such stack")
-        return {"a": Typed(STRING, "x"), "pin": Typed(STRING, "1234", frozenset({()}))}
+        return FoundState({"a": Typed(STRING, "x"), "pin": Typed(STRING, "1234", frozenset({()}))})
 
     def read(**values):
         about = subject("terraform_remote_state", "data")
@@ -180,7 +181,7 @@ def test_remote_state_has_the_callers_outputs_with_their_marks_over_the_defaults
     assert plain(answer.value["outputs"]) == {"a": "x", "b": [2], "pin": "1234"}
     assert answer.sensitive == {("outputs", "pin")}
     assert read(backend="local").errors[0].summary == "no such stack"
-    assert read(backend="s3").errors[0].path == ("backend",)
+    assert read(backend="consul").errors[0].path == ("backend",)
     assert read(backend="local", config={"bucket": "b"}).errors[0].path == ("config",)
 
 

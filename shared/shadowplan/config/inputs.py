@@ -1,7 +1,7 @@
 """What a run is given: which bundle, and the stack's own variables. These structs are stored."""
 
 import posixpath
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Literal
 
 import msgspec
@@ -125,11 +125,3 @@ class Sources(msgspec.Struct, frozen=True, omit_defaults=True):
 
 def unpack_sources(packed: bytes) -> Sources:
     return msgspec.msgpack.decode(packed, type=Sources) if packed else Sources()
-
-
-def state_path(config: Mapping[str, object], workspace: str) -> str:
-    """Of the file that the local backend keeps."""
-    if workspace == "default":
-        return posixpath.normpath(str(config.get("path") or "terraform.tfstate"))
-    folder = config.get("workspace_dir") or "terraform.tfstate.d"
-    return posixpath.normpath(f"{folder}/{workspace}/terraform.tfstate")

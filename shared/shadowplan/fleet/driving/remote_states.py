@@ -1,13 +1,27 @@
-"""What `terraform_remote_state` may read."""
+"""What `terraform_remote_state` reads on a worker.
+
+A state is *abandoned* once its stack has been taken over, since nothing writes to it any more. A
+reader that still looks there is warned. If it is trusted with that stack, it also gets the stack's
+current outputs, so that stacks can move in one at a time.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from shadowplan.config.inputs import Sources, state_path
+from shadowplan.config.inputs import Sources
+from shadowplan.config.provider_paths import paths_among
 from shadowplan.errors import InputError
+from shadowplan.fleet.driving.grants import in_folder
+from shadowplan.fleet.folders.base import RunFolder
 from shadowplan.formats.state_file import output_from_state
-from shadowplan.journal.stacks import read_stack_record
+from shadowplan.journal.links import Graph
+from shadowplan.journal.stacks import StackRecord, read_stack_record
 from shadowplan.journal.store import Journal
+from shadowplan.planning.links import target_of
+from shadowplan.providers.backends.places import local_path
+from shadowplan.providers.backends.request import StateAnswer
+from shadowplan.providers.builtin.remote_state import FoundState, abandoned_warning
+from shadowplan.providers.grants import Grant
 from shadowplan.settings import RemoteState
 from shadowplan.values import exact_json
 from shadowplan.values.globs import matches
@@ -16,36 +30,78 @@ from shadowplan.values.wire_value import Typed
 
 class RemoteStates:
     def __init__(
-        self, journal: Journal, stack: str, sources: Sources, allowed: Sequence[RemoteState]
+        self,
+        journal: Journal,
+        stack: str,
+        sources: Sources,
+        allowed: Sequence[RemoteState],
     ) -> None:
         self._journal = journal
         self._stack = stack
         self._sources = sources
         self._allowed = allowed
 
-    def outputs(self, backend: str, config: dict[str, Any], workspace: str) -> Mapping[str, Typed]:
-        if backend == "local":
-            stored = self._of_file(state_path(config, workspace))
-        else:
-            stored = self._of_stack(
-                config["stack"] + ("" if workspace == "default" else f"@{workspace}")
-            )
-        outputs = {name: output_from_state(one) for name, one in exact_json.loads(stored).items()}
-        return {
-            name: Typed(one.value.type, one.value.value, frozenset([()] if one.sensitive else []))
-            for name, one in outputs.items()
-        }
+    def read(
+        self,
+        backend: str,
+        config: dict[str, Any],
+        workspace: str,
+        *,
+        folder: RunFolder,
+        grant: Grant,
+    ) -> FoundState:
+        """Return a state's outputs, read with the credentials in `grant`."""
+        name, place = target_of(backend, config, workspace, self._sources)
+        if backend == "shadowplan":
+            return FoundState(_outputs_in(self._outputs_of(name)))
+        source, record = self._taken_over_from(place)
+        # Whoever sends files by token can name any place, and serve any state from it.
+        is_trusted = not grant.confined or self._may_read(source)
+        try:
+            answer = self._ask_backend(backend, config, workspace, folder, grant)
+        except InputError as error:
+            if record is None or not is_trusted:
+                raise
+            raise InputError(f"{error}. {abandoned_warning(source, is_current=False)}") from None
+        if record is None or not _is_abandoned(answer, record):
+            return FoundState(_outputs_in(answer.outputs))
+        if is_trusted:
+            warning = abandoned_warning(source, is_current=True)
+            return FoundState(_outputs_in(record.outputs), warning)
+        return FoundState(_outputs_in(answer.outputs), abandoned_warning("", is_current=False))
 
-    def _of_file(self, path: str) -> bytes:
+    def _ask_backend(
+        self, backend: str, config: dict[str, Any], workspace: str, folder: RunFolder, grant: Grant
+    ) -> StateAnswer:
+        if backend == "local":
+            return StateAnswer(self._outputs_in_file(local_path(config, workspace)))
+        # Most stacks read no backend, and should not pay for importing its reader.
+        from shadowplan.providers.backends.reading import read_state
+
+        root = folder.root_for(paths_among(config))
+        return read_state(backend, config, workspace, in_folder(grant, root), root)
+
+    def _taken_over_from(self, place: str) -> tuple[str, StackRecord | None]:
+        """Return the managed stack whose state was kept at a place, if there is one."""
+        source = Graph(self._journal).stack_at(place, self._sources.repository) if place else ""
+        record = read_stack_record(self._journal, source) if source else None
+        return (source, record) if record and not record.recorded else ("", None)
+
+    def _may_read(self, name: str) -> bool:
+        own_rules = [rule for rule in self._allowed if matches(self._stack, rule.stacks)]
+        return any(matches(name, rule.read) for rule in own_rules)
+
+    def _outputs_in_file(self, path: str) -> bytes:
         if path not in self._sources.states:
             raise InputError(
                 f"The state file {path} was not read when the run was submitted. Check that it "
-                "exists, that its path is known before planning, and that allow_paths has it"
+                "exists, that its path is known before planning, and that it lies in the "
+                "repository or in allow_paths"
             )
         return self._sources.states[path]
 
-    def _of_stack(self, name: str) -> bytes:
-        if not any(matches(self._stack, a.stacks) and matches(name, a.read) for a in self._allowed):
+    def _outputs_of(self, name: str) -> bytes:
+        if not self._may_read(name):
             raise InputError(
                 f"The workers do not let {self._stack} read the outputs of {name}. Add "
                 "[[remote_states]] with `stacks` and `read` to their settings"
@@ -54,3 +110,22 @@ class RemoteStates:
         if record is None:
             raise InputError(f"There is no stack {name}. Check its name, or apply it first")
         return record.outputs
+
+
+def _is_abandoned(answer: StateAnswer, record: StackRecord) -> bool:
+    """Return whether this is the state that was taken over, and nothing has written to it since.
+
+    A local file's lineage and serial are not sent with a run, so its place alone decides.
+    """
+    if not answer.lineage:
+        return answer.serial is None
+    is_newer = record.pushed_serial is not None and (answer.serial or 0) > record.pushed_serial
+    return answer.lineage == record.lineage and not is_newer
+
+
+def _outputs_in(stored: bytes) -> Mapping[str, Typed]:
+    try:
+        written = exact_json.loads(stored)
+        return {name: output_from_state(output).value for name, output in written.items()}
+    except (AttributeError, ValueError, RecursionError):
+        raise InputError("The outputs in that state are damaged") from None

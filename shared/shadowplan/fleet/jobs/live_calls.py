@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from functools import partial
 
 from shadowplan.addresses.sources import BUILTIN
 from shadowplan.fleet.driving.grants import in_folder
@@ -86,8 +87,10 @@ class Answerers:
         fleeting: Mapping[bytes, bytes],
         grant: Grant,
     ) -> None:
-        builtin = subject.source == BUILTIN
-        self._process = BuiltinProvider(run.remote_states.outputs) if builtin else process
+        self._process = process
+        if subject.source == BUILTIN:
+            read_state = partial(run.remote_states.read, folder=run.folder, grant=grant)
+            self._process = BuiltinProvider(read_state)
         self._run = run
         self._schema = schema
         self._fleeting = fleeting

@@ -202,8 +202,11 @@ SETTINGS: Mapping[str, type[BackendSettings]] = {
     "azurerm": AzureSettings,
 }
 
-_CREDENTIALS = re.compile(r".*(password|secret|secret_key|token|private_key_pem|customer_key)")
-_OTHER_CREDENTIALS = ("access_key", "encryption_key", "client_certificate", "credentials")
+_CREDENTIAL = re.compile(
+    r".*(password|secret|token|private_key_pem|authorization)"
+    r"|.*(secret|access|customer|encryption|api)[-_]key|client_certificate|credentials",
+    re.IGNORECASE,
+)
 
 
 def check_names(backend: str, config: Mapping[str, object]) -> None:
@@ -234,17 +237,15 @@ def settings_of(
         raise InputError(printable(f'The config of "{backend}" is wrong: {problem}.')) from None
 
 
-def credentials_in(config: Mapping[str, Any]) -> set[str]:
-    """Return the values in a backend's config that nothing may show."""
-    found = set()
+def credential_paths(config: Mapping[str, Any]) -> list[tuple[str, ...]]:
+    """Return the paths of the values in a backend's config that nothing may show."""
+    paths: list[tuple[str, ...]] = []
     for name, value in config.items():
         if isinstance(value, Mapping):
-            found |= set(map(str, value.values())) if name == "headers" else credentials_in(value)
-        elif isinstance(value, str) and (
-            _CREDENTIALS.fullmatch(name) or name in _OTHER_CREDENTIALS
-        ):
-            found.add(value)
-    return found - {""}
+            paths += [(name, *inner) for inner in credential_paths(value)]
+        elif isinstance(value, str) and value and _CREDENTIAL.fullmatch(name):
+            paths.append((name,))
+    return paths
 
 
 def _tidied(value: Any) -> Any:

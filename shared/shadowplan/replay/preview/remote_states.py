@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from shadowplan.config.inputs import Sources, state_path
+from shadowplan.config.inputs import Sources
 from shadowplan.formats.plan_view import OutputValue
 from shadowplan.formats.state_file import output_from_state
 from shadowplan.journal.links import Graph
@@ -21,6 +21,7 @@ from shadowplan.lifecycle.objects import marked, read_object
 from shadowplan.lifecycle.sensitivity import texts_in
 from shadowplan.planning.links import Read, output_digests, target_of
 from shadowplan.planning.planned_outputs import output_of
+from shadowplan.providers.backends.places import local_path
 from shadowplan.providers.builtin.remote_state import with_outputs
 from shadowplan.replay.preview.context import PreviewContext
 from shadowplan.replay.preview.impacts import Gap, InstancePlan
@@ -90,7 +91,7 @@ class RemoteStates:
         files = stack_files(self._context.records, source) if source else None
         if files is None:
             is_local = given["backend"] == "local"
-            stored = self._sources.states.get(state_path(settings, workspace)) if is_local else None
+            stored = self._sources.states.get(local_path(settings, workspace)) if is_local else None
             return _parsed(stored) if stored else None
         self.stacks_read.add(source)
         outputs = _parsed(files.outputs)
