@@ -64,7 +64,7 @@ def _tools_app() -> Celery:
 
 
 def __getattr__(name: str) -> Celery:
-    """`app` reads the settings, so it is made only when Celery asks for it."""
+    """Make `app` only when Celery asks for it, since it reads the settings."""
     if name != "app":
         raise AttributeError(name)
     return _tools_app()

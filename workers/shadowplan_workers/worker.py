@@ -23,7 +23,7 @@ from shadowplan.fleet.queue.workers import (
 from shadowplan.fleet.recovery.sweeper import Sweeper
 from shadowplan.fleet.rollouts.driver import RolloutDriver
 from shadowplan.fleet.rollouts.reports import forget_old_rollouts
-from shadowplan.fleet.runner import Post, Runner
+from shadowplan.fleet.runner import Runner, WorkerIdentity
 from shadowplan.fleet.slow_jobs import SlowJobs
 from shadowplan.journal.failures import NoPermissionError, OutOfMemoryError, RedisError, explain
 from shadowplan.journal.keys import instance_id
@@ -68,7 +68,9 @@ class Worker:
         self._id = os.urandom(6).hex()
         self._queues, self._fleet = tuple(queues), fleet
         self._tick = min(1.0, settings.lease_seconds / 4)
-        self._runner = Runner(access, Post(self._id, self._queues, fleet), self._report_fault)
+        self._runner = Runner(
+            access, WorkerIdentity(self._id, self._queues, fleet), self._report_fault
+        )
         self._slow_jobs = SlowJobs(self._runner.runs)
         self._builds: tuple[str, ...] | None = None
         self._sweeper = Sweeper(self._runner.claims, is_gone)
@@ -98,11 +100,11 @@ class Worker:
             self._consumer.connected.wait(_CONNECT_SECONDS)
         with suppress(OutOfMemoryError):  # It may have answers to deliver once there is room.
             self._beat()
-        courier, sweeper = self._runner.courier, self._sweeper
+        writer, sweeper = self._runner.writer, self._sweeper
         threads = {
             "leases": [self._renew],
             # The spool first, so that the sweeper doubts nothing whose answer is at hand.
-            "recovery": [courier.deliver_waiting, sweeper.expire_leases, sweeper.tend_runs],
+            "recovery": [writer.deliver_waiting, sweeper.expire_leases, sweeper.tend_runs],
             "journal": [self._watch.look],
             "heartbeat": [self._beat],
             "broker": [self._follow_broker],
@@ -124,12 +126,12 @@ class Worker:
             self._consumer.stop()
             log.info("Draining %d jobs.", len(self._runner.held))
             self._tasks.wait_until_idle()
-            while self._runner.courier.holds_only_copy:
+            while self._runner.writer.holds_only_copy:
                 time.sleep(self._tick)
             self._stopped.set()
             self._runner.plugins.pool.close()
             with suppress(RedisError):
-                self._runner.courier.deliver_waiting()
+                self._runner.writer.deliver_waiting()
                 self._runner.metrics.flush(self._journal)
                 withdraw_worker(self._journal, self._id)
                 self._runner.journal.identity.leave()
@@ -142,7 +144,7 @@ class Worker:
 
     @property
     def has_spooled(self) -> bool:
-        return bool(self._runner.courier.spool)
+        return bool(self._runner.writer.spool)
 
     def _repeat(self, *chores: Callable[[], object]) -> None:
         """Run chores again and again.
@@ -201,7 +203,7 @@ class Worker:
             concurrency=self._settings.concurrency,
             jobs=len(runner.held),
             providers=len(runner.plugins.pool.processes()),
-            spooled=len(runner.courier.spool),
+            spooled=len(runner.writer.spool),
             draining=runner.draining.is_set(),
             consuming=self._consumer.is_up,
             key=runner.journal.keyring.ids[0],

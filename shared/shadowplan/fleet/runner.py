@@ -32,7 +32,7 @@ from shadowplan.fleet.queue.model import failure_report
 from shadowplan.fleet.queue.nearby import NearbyFirst
 from shadowplan.fleet.queue.rate_limits import Draining, RateLimits
 from shadowplan.fleet.queue.store import Runs, progress_write
-from shadowplan.fleet.recovery.delivery import Courier
+from shadowplan.fleet.recovery.delivery import ResultWriter
 from shadowplan.fleet.recovery.interruptions import MAX_INTERRUPTIONS
 from shadowplan.fleet.recovery.spool import Spool
 from shadowplan.fleet.steps import closing
@@ -66,7 +66,7 @@ _LOOKING = ("diff", "expand", "planned")
 log = logging.getLogger(__name__)
 
 
-class Post(NamedTuple):
+class WorkerIdentity(NamedTuple):
     """Which worker this is, and what it serves."""
 
     worker: str
@@ -76,20 +76,20 @@ class Post(NamedTuple):
 
 class Runner:
     def __init__(
-        self, access: Access, post: Post, on_fault: Callable[[Exception, Lease], None]
+        self, access: Access, identity: WorkerIdentity, on_fault: Callable[[Exception, Lease], None]
     ) -> None:
         settings, self.journal = access.settings, access.journal
-        self.post = post
+        self.identity = identity
         self.broker = Broker.of(access)
         self.nearby = NearbyFirst(self.broker)
-        serving = settings.lease_seconds, post.worker, post.queues
+        serving = settings.lease_seconds, identity.worker, identity.queues
         # What the sweeper sends again must reach other workers, so only jobs' wakes stay nearby.
         self.claims = Claims(self.journal, self.broker, *serving)
         self._job_claims = Claims(self.journal, self.nearby, *serving)
         self.runs = Runs(self.journal)
         self.plugins = Plugins(settings)
         self.metrics = Metrics()
-        self.courier = Courier(
+        self.writer = ResultWriter(
             self._job_claims, Spool(Path(settings.spool_dir), self.journal.keyring)
         )
         self.draining = threading.Event()
@@ -125,12 +125,12 @@ class Runner:
                 return None
             stays = time.monotonic() < turn_ends and not self.draining.is_set()
             then = queue if stays and ending.status != "postponed" else None
-            following = self.courier.deliver(lease, ending, head, then, self._on_fault)
+            following = self.writer.deliver(lease, ending, head, then, self._on_fault)
         finally:
             self.held.pop(lease.token, None)
             self._large_jobs.release(lease)
         if ending.status == "declined":
-            self._declining.pass_on(lease.run, queue, self.post.fleet)
+            self._declining.pass_on(lease.run, queue, self.identity.fleet)
         self._account(running.claim, ending)
         return following
 
@@ -138,13 +138,11 @@ class Runner:
         self._open.release_ended()
 
     def renew_leases(self, through: Journal) -> None:
-        """Renew this worker's leases, and abandon each job that has lost its own, as to a
-        cancel.
-        """
+        """Renew this worker's leases. Abandon each job that has lost its lease or is cancelled."""
         held = self.held.copy()
         leases = [
             *(running.claim.lease for running in held.values()),
-            *self.courier.waiting.copy().values(),
+            *self.writer.waiting.copy().values(),
         ]
         for token in self.claims.renew(leases, through):
             if token in held and held[token].abandon():

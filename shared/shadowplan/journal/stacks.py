@@ -1,5 +1,6 @@
 """What is kept about a stack as a whole. A shadow reads only what `stack_files.py` has."""
 
+import hashlib
 import re
 import uuid
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from shadowplan.config.inputs import unpack_sources
 from shadowplan.errors import InputError, RecordError, WrongKeyError
 from shadowplan.journal.connection import Script, redis_of
 from shadowplan.journal.keys import ALL_PARTITIONS, partition_of
@@ -104,3 +106,11 @@ def update_stack_record(
         swap = {"stack": stack, "old": old or b"", "new": new, "lock": partition.lock(stack)}
         if _SWAP(redis_of(journal), partition.stack_records, swap):
             return
+
+
+def stored_version(record: StackRecord | None) -> str:
+    """Return a digest that changes when a stack stores other inputs, or is destroyed."""
+    if record is None:
+        return ""
+    content = (unpack_sources(record.sources).inputs, record.destroyed)
+    return hashlib.sha256(msgspec.msgpack.encode(content, order="deterministic")).hexdigest()[:32]

@@ -105,7 +105,7 @@ def _recover(url: str, key: str) -> None:
     from shadowplan.access import on_embedded, reach_journal
     from shadowplan.fleet.queue.broker import Broker
     from shadowplan.fleet.queue.claims import Claims
-    from shadowplan.fleet.recovery.delivery import Courier
+    from shadowplan.fleet.recovery.delivery import ResultWriter
     from shadowplan.fleet.recovery.spool import Spool
     from shadowplan.fleet.recovery.sweeper import Sweeper
     from shadowplan.settings import load_settings
@@ -116,7 +116,7 @@ def _recover(url: str, key: str) -> None:
         settings, journal = access.settings, access.journal
         claims = Claims(journal, Broker.of(access), settings.lease_seconds)
         crashed = folder.crashed_fleets()
-        Courier(claims, Spool(Path(settings.spool_dir), journal.keyring)).deliver_waiting()
+        ResultWriter(claims, Spool(Path(settings.spool_dir), journal.keyring)).deliver_waiting()
         Sweeper(claims, folder.fleet_is_gone).release_dead()
         for fleet in crashed:
             folder.forget_fleet(fleet)

@@ -46,7 +46,7 @@ class JobTasks:
     ) -> None:
         self._runner = runner
         self._on_fault = on_fault
-        self._slots = {queue: ThreadSlots(concurrency) for queue in runner.post.queues}
+        self._slots = {queue: ThreadSlots(concurrency) for queue in runner.identity.queues}
         self._active: set[_ActiveTask] = set()
         self._lock = threading.Lock()
         self.threads = sum(slots.most for slots in self._slots.values()) + _WAITING_THREADS
@@ -72,7 +72,7 @@ class JobTasks:
         else:
             slot = self._slots[queue].take(run, _WAIT_FOR_SLOT_SECONDS)
         if not (slot and self._work_to_the_end(queue, slot)):
-            self._runner.broker.publish([Wake(run, queue, self._runner.post.fleet)])
+            self._runner.broker.publish([Wake(run, queue, self._runner.identity.fleet)])
 
     def _work_to_the_end(self, queue: str, slot: ThreadSlot) -> bool:
         """Start a thread in the slot, and wait for it and for the threads that it leads to."""
@@ -90,8 +90,8 @@ class JobTasks:
 
     def _take_nearby(self, wake: Wake) -> bool:
         """Start on a run that one of this worker's own jobs has woken, if a thread is free."""
-        post = self._runner.post
-        if wake.fleet != post.fleet or wake.worker not in ("", post.worker):
+        identity = self._runner.identity
+        if wake.fleet != identity.fleet or wake.worker not in ("", identity.worker):
             return False
         slots = self._slots.get(wake.queue)
         with self._lock:

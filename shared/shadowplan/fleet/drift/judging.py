@@ -25,6 +25,9 @@ from shadowplan.values.paths import differences, lookup, touches
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import Path
 
+# How often the same diff must come back after an apply to raise an alert of its own.
+NOT_CONVERGING_AFTER = 2
+
 _UNPLANNABLE = "error"
 _Used = dict[tuple[ConfigResource, Key], set[Path]]
 

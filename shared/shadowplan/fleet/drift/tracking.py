@@ -15,8 +15,12 @@ from msgspec.structs import replace
 
 from shadowplan.addresses import ROOT_INSTANCE, parse_address
 from shadowplan.config.referring import relevant_attributes
-from shadowplan.fleet.drift.convergence import NOT_CONVERGING_AFTER
-from shadowplan.fleet.drift.judging import is_taken_in, own_drift, referred_drift
+from shadowplan.fleet.drift.judging import (
+    NOT_CONVERGING_AFTER,
+    is_taken_in,
+    own_drift,
+    referred_drift,
+)
 from shadowplan.fleet.drift.store import Drift, Swap, forget_drift, read_drift, swap_drift
 from shadowplan.fleet.driving.open_run import OpenRun
 from shadowplan.journal.alerts import Alert

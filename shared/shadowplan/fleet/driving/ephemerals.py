@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from shadowplan.addresses import Address
 from shadowplan.errors import ProviderError, ShadowplanError
-from shadowplan.fleet.jobs.configured import ConfiguredProvider
+from shadowplan.fleet.driving.configured import ConfiguredProvider
 from shadowplan.journal.failures import RedisError
 from shadowplan.lifecycle.ephemeral import (
     Ephemeral,

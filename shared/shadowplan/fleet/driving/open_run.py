@@ -112,7 +112,7 @@ class OpenRun:
 
     @cached_property
     def unchanged(self) -> dict[str, str]:
-        """The marks of trust.py."""
+        """The marks that `--max-age` goes by."""
         return self.runs.unchanged(self.name) if self.request.max_age else {}
 
     @property

@@ -7,9 +7,9 @@ from shadowplan.addresses import Address, ProviderRef
 from shadowplan.addresses.sources import short_source
 from shadowplan.config.bundle import Bundle
 from shadowplan.config.provider_paths import GivenPath, paths_in
+from shadowplan.fleet.driving.configured import ConfiguredProvider, configured
 from shadowplan.fleet.driving.ephemerals import Ephemerals
 from shadowplan.fleet.folders.base import RunFolder
-from shadowplan.fleet.jobs.configured import ConfiguredProvider, configured
 from shadowplan.fleet.plugins import Plugins
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.journal.bundles import get_bundle, put_bundle

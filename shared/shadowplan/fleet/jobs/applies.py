@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from shadowplan.errors import InfrastructureError
-from shadowplan.fleet.drift.convergence import noting_divergence
 from shadowplan.fleet.jobs.attempt import Attempt, Performed
+from shadowplan.fleet.jobs.convergence import noting_divergence
 from shadowplan.fleet.jobs.performer import LivePerformer
 from shadowplan.fleet.queue.claims import Ending
 from shadowplan.fleet.recovery.interruptions import alert, interrupted

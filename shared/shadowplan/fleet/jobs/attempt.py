@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from shadowplan.addresses import parse_address
 from shadowplan.errors import InfrastructureError, ShadowplanError, raised_at
+from shadowplan.fleet.driving.configured import ConfiguredProvider
 from shadowplan.fleet.driving.open_run import OpenRun
 from shadowplan.fleet.folders.base import Kept, Visit
-from shadowplan.fleet.jobs.configured import ConfiguredProvider
 from shadowplan.fleet.jobs.intents import Intents
 from shadowplan.fleet.jobs.live_calls import Answerers, LiveCalls
 from shadowplan.fleet.jobs.messages import problem_of

@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from shadowplan.errors import OutcomeUnknownError
-from shadowplan.fleet import trust
-from shadowplan.fleet.drift.convergence import returned_diff
+from shadowplan.fleet.jobs import max_age
 from shadowplan.fleet.jobs.attempt import Attempt
+from shadowplan.fleet.jobs.convergence import returned_diff
 from shadowplan.fleet.jobs.performer import LivePerformer
 from shadowplan.fleet.queue.claims import Ending
 from shadowplan.fleet.queue.model import failure_report
@@ -25,7 +25,7 @@ class _DiffPerformer(LivePerformer):
     def shortcut(self, job: JobId, diff: Diff) -> jobs.JobOutcome | None:
         self.diff = diff
         run = self.attempt.run
-        trusted = trust.trusted(run, run.planner, diff)
+        trusted = max_age.trusted(run, run.planner, diff)
         return jobs.JobOutcome(planned=trusted) if trusted else None
 
     def perform(self, job: JobId, task: Task[AnyJob], before_call: Effect) -> Result:
@@ -65,8 +65,8 @@ def diff(attempt: Attempt) -> Ending:
         report = failure_report(job_id, outcome.failed_condition)
         return replace(ending, status="failed", report=report)
     if outcome.planned is None:
-        return replace(ending, writes=(trust.forgetting(run, job.address),))
+        return replace(ending, writes=(max_age.forgetting(run, job.address),))
     returned = returned_diff(attempt, performer.diff.task.job, done, state)
     planned = replace(outcome.planned, returned=returned)
-    marks = trust.after_diff(run, performer.diff, done.provider, planned)
+    marks = max_age.after_diff(run, performer.diff, done.provider, planned)
     return replace(ending, writes=(*run.runs.planned_writes(run.id, job_id, planned), *marks))

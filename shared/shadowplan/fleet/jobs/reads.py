@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from shadowplan.errors import InputError
-from shadowplan.fleet import trust
 from shadowplan.fleet.drift.tracking import known_drift, note_read
+from shadowplan.fleet.jobs import max_age
 from shadowplan.fleet.jobs.attempt import Attempt
 from shadowplan.fleet.jobs.performer import LivePerformer
 from shadowplan.fleet.queue.claims import Ending
@@ -25,7 +25,7 @@ def refresh(attempt: Attempt) -> Ending:
         return Ending()
     done, read, effect = performer.performed, outcome.planned, outcome.effect
     if read is None:
-        return replace(attempt.ending(done), writes=(trust.forgetting(run, str(address)),))
+        return replace(attempt.ending(done), writes=(max_age.forgetting(run, str(address)),))
     plan = done.result.change
     is_converged = applied and applied.returned and plan and plan.action == "no-op"
     if effect is None and applied and is_converged and not run.request.refresh_only:
@@ -34,7 +34,7 @@ def refresh(attempt: Attempt) -> Ending:
     ending = replace(attempt.ending(done, effect), guarded=effect is not None)
     is_current_object = attempt.slot == CURRENT and address.mode == "managed"
     if is_current_object and not state.recorded:
-        mark = trust.after_read(run, str(address), state, done.provider, done.result)
+        mark = max_age.after_read(run, str(address), state, done.provider, done.result)
         ending = replace(ending, writes=(mark,))
     # A watch stores nothing, so a provider that is configured from this finds it among the results.
     feeds_a_provider = address.config in run.planner.provider_inputs

@@ -31,7 +31,9 @@ from shadowplan.records.events import CURRENT, Effect, InstanceState, JobEvent
 log = logging.getLogger(__name__)
 
 
-class Courier:
+class ResultWriter:
+    """Stores how each job ended, at once or as soon as Redis is back."""
+
     def __init__(self, claims: Claims, spool: Spool) -> None:
         self.spool = spool
         self.waiting: dict[str, Lease] = {}  # Their leases are kept alive.
@@ -43,9 +45,7 @@ class Courier:
 
     @property
     def holds_only_copy(self) -> bool:
-        """Whether it has an answer that neither Redis nor the disk took, so that it must
-        not exit.
-        """
+        """Whether an answer is only in memory, so that the worker must not exit."""
         return bool(self._in_memory)
 
     def deliver(

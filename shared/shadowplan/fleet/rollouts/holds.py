@@ -15,9 +15,8 @@ from shadowplan.config.merging import ProposedInputs, VariablesInDoubtError, mer
 from shadowplan.errors import HeldError
 from shadowplan.fleet.drift.store import Drifted, drift_of
 from shadowplan.fleet.rollouts.model import Instructions, Rollout
-from shadowplan.fleet.steps.staleness import stored_version
 from shadowplan.journal.links import Graph
-from shadowplan.journal.stacks import StackRecord
+from shadowplan.journal.stacks import StackRecord, stored_version
 from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.jobs import REPLACEMENTS, Change
 from shadowplan.planning.model import Planned

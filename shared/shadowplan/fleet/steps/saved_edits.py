@@ -15,8 +15,7 @@ from shadowplan.fleet.steps.approvals import refusal
 from shadowplan.fleet.steps.edits import edit_ending, keeps_an_object
 from shadowplan.fleet.steps.partial_files import has_inputs
 from shadowplan.fleet.steps.saved_plans import plan_id, plan_writes
-from shadowplan.fleet.steps.staleness import stored_version
-from shadowplan.journal.stacks import StackRecord
+from shadowplan.journal.stacks import StackRecord, stored_version
 from shadowplan.journal.store import Append, Journal
 from shadowplan.planning.model import SavedPlan
 from shadowplan.planning.planned_outputs import unchanged_outputs

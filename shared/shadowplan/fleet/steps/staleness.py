@@ -5,10 +5,8 @@ stack's outputs, the outputs that it uses of other stacks, or the files and vari
 has stored. What changes nothing, such as another plan, leaves it good.
 """
 
-import hashlib
 from collections.abc import Collection, Mapping
 
-import msgspec
 from msgspec.structs import replace
 
 from shadowplan.addresses import parse_address
@@ -18,19 +16,11 @@ from shadowplan.fleet.queue.model import Context, Progress
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.fleet.steps.partial_files import has_inputs
 from shadowplan.journal.links import Graph
-from shadowplan.journal.stacks import StackRecord, read_stack_record
+from shadowplan.journal.stacks import StackRecord, read_stack_record, stored_version
 from shadowplan.lifecycle.jobs import Result
 from shadowplan.planning.model import Planned, SavedPlan
 from shadowplan.records.events import InstanceState
 from shadowplan.wording import some_of
-
-
-def stored_version(record: StackRecord | None) -> str:
-    """Return a digest that changes when a stack stores other inputs, or is destroyed."""
-    if record is None:
-        return ""
-    content = (unpack_sources(record.sources).inputs, record.destroyed)
-    return hashlib.sha256(msgspec.msgpack.encode(content, order="deterministic")).hexdigest()[:32]
 
 
 def require_fresh_plan(runs: Runs, plan_run: str) -> None:

@@ -20,6 +20,7 @@ from shadowplan.config.variables import warning_lines
 from shadowplan.errors import InputError, StalePlanError
 from shadowplan.fleet.driving.grants import RunGrants
 from shadowplan.fleet.driving.open_run import OpenRun, OpenRuns
+from shadowplan.fleet.jobs.max_age import without_trusted
 from shadowplan.fleet.jobs.running import Postponed
 from shadowplan.fleet.queue.claims import Claim, Ending
 from shadowplan.fleet.queue.model import Context, JobReport, Request, RolloutStep, failure_report
@@ -36,13 +37,12 @@ from shadowplan.fleet.steps.partial_files import has_inputs
 from shadowplan.fleet.steps.refresh_plans import apply_refresh_plan
 from shadowplan.fleet.steps.saved_edits import save_edit
 from shadowplan.fleet.steps.saved_plans import applying_writes
-from shadowplan.fleet.steps.staleness import require_fresh, stale, stored_version
+from shadowplan.fleet.steps.staleness import require_fresh, stale
 from shadowplan.fleet.steps.taking_over import as_if_managed
 from shadowplan.fleet.steps.vetoes import first_veto
-from shadowplan.fleet.trust import without_trusted
 from shadowplan.journal.bundles import touch_bundle
 from shadowplan.journal.links import Graph
-from shadowplan.journal.stacks import StackRecord, open_stack_record
+from shadowplan.journal.stacks import StackRecord, open_stack_record, stored_version
 from shadowplan.lifecycle.validation import validate
 from shadowplan.planning.model import JobId, SavedPlan
 from shadowplan.planning.moves import after_moves, find_moves

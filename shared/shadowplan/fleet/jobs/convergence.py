@@ -3,14 +3,13 @@
 from msgspec.structs import replace
 
 from shadowplan.fleet.drift.changes import changed, names
+from shadowplan.fleet.drift.judging import NOT_CONVERGING_AFTER
 from shadowplan.fleet.jobs.attempt import Attempt, Performed
 from shadowplan.fleet.queue.claims import Ending
 from shadowplan.fleet.recovery.interruptions import alert
 from shadowplan.lifecycle.jobs import REPLACEMENTS, DiffJob
 from shadowplan.planning.model import Planned
 from shadowplan.records.events import InstanceState, Returned
-
-NOT_CONVERGING_AFTER = 2
 
 
 def returned_diff(

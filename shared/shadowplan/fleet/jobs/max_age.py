@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from shadowplan.addresses import ConfigResource, parse_address
 from shadowplan.errors import ShadowplanError
+from shadowplan.fleet.driving.configured import ConfiguredProvider
 from shadowplan.fleet.driving.open_run import OpenRun
-from shadowplan.fleet.jobs.configured import ConfiguredProvider
 from shadowplan.fleet.queue.store import Write
 from shadowplan.journal.keys import partition_of
 from shadowplan.lifecycle.jobs import Change, DiffJob, Result
