@@ -7,7 +7,7 @@ each one that a provider copied into state, since the copy can outlive those eve
 
 import logging
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Protocol
 
@@ -45,10 +45,16 @@ class StackRecords(Protocol):
         """Yield the stack's events that follow the numbers in `seen`, which is by instance id."""
 
 
-def present_secrets(records: StackRecords, stack: str) -> Secrets:
-    """Return the secrets that the stack's state and variables hold now, or have copies of."""
+def present_secrets(
+    records: StackRecords, stack: str, states: Mapping[str, InstanceState] | None = None
+) -> Secrets:
+    """Return the secrets that the stack's state and variables hold now, or have copies of.
+
+    `states` spares a read, if the caller has just read the stack's state.
+    """
     secrets = Secrets()
-    _add_present(secrets, records, stack)
+    present = _readable_states(records, stack) if states is None else states.values()
+    _add_present(secrets, records, stack, present)
     return secrets
 
 
@@ -71,18 +77,26 @@ class SecretHistory:
                     secrets.add(event_secrets(event, records.schema))
                 seen[entry.instance] = entry.number
             if is_first_look:
-                _add_present(secrets, records, stack)
+                _add_present(secrets, records, stack, _readable_states(records, stack))
             else:  # Each change to state since then was an event.
                 secrets.add(_remembered(records, stack))
         return secrets
 
 
-def remembering_copies(journal: Journal, stack: str, record: StackRecord) -> StackRecord:
+def remembering_copies(
+    journal: Journal,
+    stack: str,
+    record: StackRecord,
+    by_address: Mapping[str, InstanceState] | None = None,
+) -> StackRecord:
     """Return the stack's record with each secret that its state now holds an unmarked copy of.
 
     A failure of the search leaves the record as it is, since it must not fail a run.
+    `by_address` spares a read, if the caller has just read the stack's state.
     """
-    states = [state for _, state in journal.states(stack)]
+    if by_address is None:
+        by_address = dict(journal.states(stack))
+    states = list(by_address.values())
     _read_schemas(journal, [state.applied.schema for state in states if state.applied])
     try:
         copied = copied_secrets(states, journal.schema, record.secrets)
@@ -92,12 +106,18 @@ def remembering_copies(journal: Journal, stack: str, record: StackRecord) -> Sta
     return replace(record, copied_secrets=tuple(sorted(copied.union(record.copied_secrets))))
 
 
-def _add_present(secrets: Secrets, records: StackRecords, stack: str) -> None:
-    secrets.add(_remembered(records, stack))
+def _readable_states(records: StackRecords, stack: str) -> Iterator[InstanceState]:
     for address, sealed in records.sealed_states(stack):
         with suppress(RecordError, WrongKeyError):
-            place = instance_id(stack, address)
-            state: InstanceState = records.keyring.open(sealed, place, InstanceState)
+            yield records.keyring.open(sealed, instance_id(stack, address), InstanceState)
+
+
+def _add_present(
+    secrets: Secrets, records: StackRecords, stack: str, states: Iterable[InstanceState]
+) -> None:
+    secrets.add(_remembered(records, stack))
+    for state in states:
+        with suppress(RecordError, WrongKeyError):
             _read_schemas(records, [state.applied.schema] if state.applied else [])
             secrets.add(state_secrets(state, records.schema))
 

@@ -21,7 +21,14 @@ from shadowplan.fleet.drift.judging import (
     own_drift,
     referred_drift,
 )
-from shadowplan.fleet.drift.store import Drift, Swap, forget_drift, read_drift, swap_drift
+from shadowplan.fleet.drift.store import (
+    Drift,
+    Swap,
+    decode_drift,
+    forget_drift,
+    read_drift,
+    swap_drift,
+)
 from shadowplan.fleet.driving.open_run import OpenRun
 from shadowplan.journal.alerts import Alert
 from shadowplan.lifecycle.jobs import Change
@@ -73,7 +80,7 @@ def after_plan(run: OpenRun, planned: Iterable[Planned]) -> None:
     """Store the drift that a plan met. Call this before what it read is stored or moved."""
     if run.request.destroy or not run.request.refresh:
         return
-    known = read_drift(run.journal, run.name)
+    known = _known_to_step(run)
     reads, found = {}, {}
     for read in planned:
         if not _is_object(read) or not (read.result.drift or read.address in known):
@@ -106,7 +113,7 @@ def after_plan(run: OpenRun, planned: Iterable[Planned]) -> None:
 def after_apply(run: OpenRun, *, failed: bool) -> None:
     """Drop the drift that an apply has dealt with."""
     journal, request = run.journal, run.request
-    known = read_drift(journal, run.name)
+    known = _known_to_step(run)
     if not known:
         return
     plans = {}
@@ -166,6 +173,11 @@ def relevant_drift(
         if address in drifted:
             found.setdefault(str(address), set()).add(path)
     return {address: tuple(sorted(paths, key=repr)) for address, paths in found.items()}
+
+
+def _known_to_step(run: OpenRun) -> dict[str, Drift]:
+    packed = run.results.snapshot().packed_drift
+    return {address.decode(): decode_drift(drift) for address, drift in packed.items()}
 
 
 def _is_object(read: Planned) -> bool:

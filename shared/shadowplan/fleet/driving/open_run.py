@@ -3,6 +3,7 @@
 Any worker can build it from Redis, and gets the same, so it is only a cache.
 """
 
+from collections.abc import Mapping
 from functools import cached_property, partial
 
 from msgspec.structs import replace
@@ -23,6 +24,7 @@ from shadowplan.planning.basis import basis_of
 from shadowplan.planning.planner import Planner
 from shadowplan.providers.grants import Grant
 from shadowplan.recent import Recent
+from shadowplan.records.events import InstanceState
 
 
 class OpenRuns:
@@ -65,7 +67,8 @@ class OpenRuns:
 class OpenRun:
     """`planner` serves the run's first phase, and `applier` an apply's own.
 
-    `sources` is as it is stored, without ephemeral values. `variables` has those too.
+    `sources` is as it is stored, without ephemeral values. `variables` has those too. `states`
+    spares a read, if the caller has just read the stack's state.
     """
 
     def __init__(
@@ -74,6 +77,7 @@ class OpenRun:
         context: Context,
         shared: OpenRuns,
         variables: tuple[Given, ...] | None = None,
+        states: Mapping[str, InstanceState] | None = None,
     ) -> None:
         self.id = run
         self.context = context
@@ -82,7 +86,7 @@ class OpenRun:
         self.runs, self.journal, self.plugins = shared.runs, shared.runs.journal, shared.plugins
         self.sources = unpack_sources(context.request.sources)
         self.config = shared.configs.of(self.sources)
-        self.secrets = present_secrets(self.journal, self.name)
+        self.secrets = present_secrets(self.journal, self.name, states)
         self.folder = shared.folders.of(run, context, self.sources, self.config)
         self.grants = RunGrants(self.plugins, context)
         self.world = FleetWorld(
@@ -94,7 +98,7 @@ class OpenRun:
         whole = self.sources if variables is None else replace(self.sources, variables=variables)
         self.basis = basis_of(context.goal(run), self.config, whole, self.world)
         self.secrets.add(self.basis.secrets())
-        self.results = JournalResults(self.runs, self.name, context.plan_run)
+        self.results = JournalResults(self.runs, self.name, run, context.plan_run)
         self.planner = Planner(self.basis, self.results)
         self.remote_states = RemoteStates(
             self.journal, self.name, self.sources, self.plugins.remote_states

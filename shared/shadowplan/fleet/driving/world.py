@@ -63,7 +63,7 @@ class FleetWorld:
         self._plugins = plugins
         self._builds: dict[str, Build] = {}
         self._recorded_setups: dict[tuple[ProviderRef, str], Setup] = {}
-        self._answers: dict[str, str] = {}
+        self.answers: dict[str, str] = {}  # Those that this worker has asked for.
         self._providers: dict[object, tuple[object, ConfiguredProvider]] = {}
 
     def customizes(self, type_: str) -> bool:
@@ -84,9 +84,9 @@ class FleetWorld:
         return self._runs.journal.keyring.digest(data)
 
     def answer(self, question: str, make: Callable[[], str]) -> str:
-        if question not in self._answers:
-            self._answers[question] = self._runs.first_answer(self._run, question, make)
-        return self._answers[question]
+        if question not in self.answers:
+            self.answers[question] = self._runs.first_answer(self._run, question, make)
+        return self.answers[question]
 
     def written(self, question: str, place: str) -> Mapping[str, bytes]:
         if not (files := self._folder.written_at(place)):

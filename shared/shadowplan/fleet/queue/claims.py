@@ -31,6 +31,7 @@ from shadowplan.journal.keys import Partition, instance_id, partition_of
 from shadowplan.journal.store import APPEND_LUA, Append, Head, Journal, script_keys
 from shadowplan.lifecycle.jobs import Stored
 from shadowplan.planning.model import JobId, Phase
+from shadowplan.records.events import RUNS
 from shadowplan.records.keyring import random_bytes
 
 UNLIMITED = 1_000_000
@@ -248,6 +249,8 @@ class Claims:
         `head` spares a read, if the ending's only append is known to follow it.
         """
         arguments = self._ending_input(lease, ending) | {"queue": then}
+        if [append.address for append in ending.appends] == [RUNS]:
+            head = Head(ending.appends[0].since)  # The records of runs fold into no state.
         while True:
             arguments["appends"] = prepared = self._prepare(lease.stack, ending.appends, head)
             firsts = (append for append in prepared if not append.get("follows"))

@@ -21,7 +21,7 @@ T = TypeVar("T")
 Write = tuple[str, str, bytes]
 
 _BATCH = 1000
-_ANSWER = "answer:"
+ANSWER = "answer:"
 _APPROVAL = "approval:"
 _DECLINED = "declined:"
 
@@ -232,13 +232,7 @@ class Runs:
 
     def gates(self, run: str) -> list[Gate]:
         """Return the gates of the run's current phase, as they were laid out."""
-        fields = self._redis.hgetall(partition_in(run).run(run, "gates"))
-        numbers = range(1, 1 + sum(name.startswith(b"jobs ") for name in fields))
-        gates = [Gate(msgpack.unpackb(fields[b"jobs %d" % n]), set()) for n in numbers]
-        for number in numbers:
-            for follower in msgpack.unpackb(fields[b"next %d" % number]):
-                gates[follower - 1].after.add(number - 1)
-        return gates
+        return decode_gates(self._redis.hgetall(partition_in(run).run(run, "gates")))
 
     def unchanged(self, stack: str) -> dict[str, str]:
         marks = self._redis.hgetall(partition_of(stack).unchanged(stack))
@@ -262,16 +256,12 @@ class Runs:
         """Return the run's one answer to a question. The first to ask makes it, for all workers."""
         key, field = (
             partition_in(run).run_secrets(run),
-            _ANSWER + self._keyring.digest(question.encode()),
+            ANSWER + self._keyring.digest(question.encode()),
         )
         if (sealed := self._redis.hget(key, field)) is None:
             self._redis.hsetnx(key, field, self._keyring.seal((question, make()), run))
             sealed = self._redis.hget(key, field)
         return self._keyring.open(sealed, run, tuple[str, str])[1]
-
-    def answers(self, run: str) -> dict[str, str]:
-        found = self._redis.hscan_iter(partition_in(run).run_secrets(run), f"{_ANSWER}*", _BATCH)
-        return dict(self._keyring.open(sealed, run, tuple[str, str]) for _, sealed in found)
 
     def approve(self, plan_run: str, approval: Approval) -> None:
         key, field, sealed = self.secret_write(plan_run, _APPROVAL + approval.by, approval)
@@ -354,6 +344,15 @@ def _progresses(redis: Redis, runs: Sequence[str]) -> list[Progress | None]:
     for run in runs:
         pipeline.hgetall(partition_in(run).run(run))
     return list(map(_progress, pipeline.execute()))
+
+
+def decode_gates(fields: Mapping[bytes, bytes]) -> list[Gate]:
+    numbers = range(1, 1 + sum(name.startswith(b"jobs ") for name in fields))
+    gates = [Gate(msgpack.unpackb(fields[b"jobs %d" % n]), set()) for n in numbers]
+    for number in numbers:
+        for follower in msgpack.unpackb(fields[b"next %d" % number]):
+            gates[follower - 1].after.add(number - 1)
+    return gates
 
 
 def progress_write(run: str, field: str, value: str) -> Write:

@@ -1,6 +1,7 @@
 """The steps that follow a phase: saving a plan, beginning its apply, and ending a run."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from shadowplan.fleet.drift.store import forget_drift
 from shadowplan.fleet.driving.open_run import OpenRun
 from shadowplan.fleet.queue.claims import Claim, Ending
 from shadowplan.fleet.queue.model import JobReport, failure_report
+from shadowplan.fleet.queue.snapshot import Part
 from shadowplan.fleet.queue.store import Write
 from shadowplan.fleet.steps import links
 from shadowplan.fleet.steps.approvals import approvals_needed, refusal
@@ -48,7 +50,8 @@ def close_phase(claim: Claim, run: OpenRun) -> Ending:
     """
     ends_a_plan = claim.job.operation == "planned"
     try:
-        ending = save_plan(claim, run) if ends_a_plan else finish(claim, run)
+        with _snapshot_for(run, ends_a_plan=ends_a_plan):
+            ending = save_plan(claim, run) if ends_a_plan else finish(claim, run)
     finally:
         run.world.ephemerals.close()
     error = run.world.ephemerals.error
@@ -57,6 +60,14 @@ def close_phase(claim: Claim, run: OpenRun) -> Ending:
     if ends_a_plan:
         raise error
     return replace(ending, report=failure_report(claim.lease.job, error), close="failed")
+
+
+def _snapshot_for(run: OpenRun, *, ends_a_plan: bool) -> AbstractContextManager[None]:
+    """Hold one snapshot for the step, unless it ends a watch, which reads little of its stack."""
+    if run.request.background:
+        return nullcontext()
+    parts: list[Part] = ["states", "heads", "gates", "answers", "drift"]
+    return run.results.holding_snapshot(["planned", *parts] if ends_a_plan else parts)
 
 
 def save_plan(claim: Claim, run: OpenRun) -> Ending:
@@ -172,7 +183,7 @@ def finish(claim: Claim, run: OpenRun) -> Ending:
             ),
         )
     if stored and not request.background:
-        updated = remembering_copies(run.journal, run.name, updated)
+        updated = remembering_copies(run.journal, run.name, updated, run.results.states())
     writes: tuple[Write, ...] = ()
     # A stack that has not run since format 1 has no files where a shadow can read them.
     if updated != record or (stored and not run.journal.sealed_files(run.name)):
@@ -206,7 +217,7 @@ def _finish_apply(
     if errors or (report and report.error):
         failed_jobs, outputs = set(map(str, ended)), (record.output_values, closed.outputs)
         left = leftovers_write(run.runs, run.id, failed_jobs, changing_outputs(plan), outputs)
-        ending = replace(ending, writes=(left,))
+        ending = replace(ending, writes=(*ending.writes, left))
     record = replace(
         _with_outputs(record, closed.outputs),
         written=files.name,
@@ -232,7 +243,7 @@ def _with_files(run: OpenRun, record: StackRecord | None, secrets: tuple[str, ..
     record, request = record or StackRecord(), run.request
     # A run that was cut short has not looked for copies, and this one may change their sources.
     if record.unfinished or not set(record.secrets) <= set(secrets):
-        record = remembering_copies(run.journal, run.name, record)
+        record = remembering_copies(run.journal, run.name, record, run.results.states())
     return replace(
         record,
         sources=request.sources,

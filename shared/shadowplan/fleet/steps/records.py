@@ -25,7 +25,7 @@ def first_phase_record(
     **fields: Any,
 ) -> Append:
     """Return the record of a plan, a refresh or an import. `fields` go into it as they are."""
-    gates = run.runs.gates(run.id)
+    gates = run.results.snapshot().gates
     refreshed = [job for job in _jobs_that_ran(gates, errors) if job.startswith("refresh:")]
     ran = {*planned, *refreshed}
     states = _states_before(run, ran, planned)
@@ -56,7 +56,7 @@ def first_phase_record(
 def apply_record(run: OpenRun, plan: SavedPlan, errors: list[JobReport], **fields: Any) -> Append:
     """Return the record of an apply's own phase, which cites the record of its plan."""
     return _append(
-        run, run.runs.gates(run.id), (), errors, plan.secrets, plan=plan.record, **fields
+        run, run.results.snapshot().gates, (), errors, plan.secrets, plan=plan.record, **fields
     )
 
 
@@ -72,13 +72,14 @@ def _append(
     laid_out = [job for gate in gates for job in gate.jobs]
     jobs = [JobId.parse(job) for job in {*ran, *laid_out, *failed}]
     addresses = list({job.address for job in jobs if job.operation != "expand" and job.address})
-    *heads, own = run.journal.head_numbers(run.name, [*addresses, RUNS])
+    snapshot = run.results.snapshot()
+    *heads, own = snapshot.head_numbers([*addresses, RUNS])
     record = PhaseRecord(
         goal=run.basis.goal,
         gates=gates,
         heads=dict(zip(addresses, heads, strict=True)),
         failed=failed,
-        answers=run.runs.answers(run.id),
+        answers=snapshot.answers | run.world.answers,
         **fields,
     )
     event = RunEvent(run=run.id, record=msgspec.msgpack.encode(record), secrets=secrets)
@@ -89,7 +90,7 @@ def _states_before(
     run: OpenRun, ran: Iterable[str], planned: Mapping[str, Planned]
 ) -> dict[str, InstanceState]:
     """Return the stack's state, with a marker for each object that a job's own event holds."""
-    states = dict(run.journal.states(run.name))
+    states = dict(run.results.states())
     for job in map(JobId.parse, ran):
         address = run.context.moved_from.get(job.address, job.address)
         state, found = states.get(address), planned.get(str(job))

@@ -258,7 +258,7 @@ def _settle(run_id: str, request: Request, record: StackRecord | None, shared: O
     )
     environment = _environment(context, shared, applying=False)
     variables = variables_of_run(request, sources.variables, config, environment)
-    run = OpenRun(run_id, context, shared, variables)
+    run = OpenRun(run_id, context, shared, variables, states)
     _wait_for_turn(run)
     lasting = {name: value for name, value in run.basis.variables.items() if name not in ephemeral}
     run.context = replace(context, secrets=tuple(sorted(config.secrets_with(lasting))))
