@@ -36,6 +36,9 @@ _MAIN, _SHADOW = "spmain1_", "spshadow1_"
 _SECRET, _COMPRESSED = 1, 2
 _HEADER_BYTES, _NONCE_BYTES, _TAG_BYTES = 6, 12, 16
 _COMPRESS_FROM_BYTES = 4096
+_SAMPLE_FROM_BYTES = 1 << 20
+_SAMPLES = 16
+_SAMPLE_BYTES = 4096
 
 # As strong as os.urandom, and as safe across forks, but it keeps the GIL. With many threads at
 # work, giving that up costs more than sealing a record.
@@ -105,7 +108,7 @@ class Keyring:
         """
         plain = _encoder.encode(record)
         if compress is None:
-            compress = len(plain) >= _COMPRESS_FROM_BYTES
+            compress = _is_worth_compressing(plain)
         if cite and self._values:
             plain = with_citations(plain, self._values.put)
         if compress:
@@ -194,6 +197,18 @@ def opens_with_shadow_key(sealed: bytes) -> bool:
     if len(sealed) < 2:
         return False
     return sealed[0] == _PAIR or (sealed[0] == _TWO_TIERS and not sealed[1] & _SECRET)
+
+
+def _is_worth_compressing(plain: bytes) -> bool:
+    """Whether a record is large, and is not mostly something like a zip file.
+
+    Samples from all over a very large record decide. Opening it compressed costs two more copies.
+    """
+    if len(plain) < _SAMPLE_FROM_BYTES:
+        return len(plain) >= _COMPRESS_FROM_BYTES
+    starts = range(0, len(plain), len(plain) // _SAMPLES)
+    sample = b"".join(plain[start : start + _SAMPLE_BYTES] for start in starts)
+    return len(zlib.compress(sample, 1)) < 0.9 * len(sample)
 
 
 def new_key() -> str:
