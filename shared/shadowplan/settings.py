@@ -20,8 +20,8 @@ from shadowplan.encoding import as_text
 from shadowplan.errors import InputError, suggestion
 from shadowplan.lifecycle.extensions.policies import Policy
 from shadowplan.providers.credentials_entry import CredentialsEntry
-from shadowplan.replay.settings import ShadowSettings
 from shadowplan.setting_types import Positive, Seconds, Section
+from shadowplan.shadow_settings import ShadowSettings
 
 if typing.TYPE_CHECKING:
     from shadowplan.providers.credentials import Credentials

@@ -10,7 +10,7 @@ import pytest
 
 from shadowplan.errors import InputError
 from shadowplan.journal.alerts import Alert
-from shadowplan.journal.connection import Script, connect
+from shadowplan.journal.connection import RedisHolder, Script, connect
 from shadowplan.journal.keys import ALL_PARTITIONS, partition_of
 from shadowplan.settings import Settings
 from shadowplan_workers.alerting import outbox as outbox_module
@@ -46,7 +46,7 @@ def outbox(redis, sentry):
     settings = Settings(
         sentry_dsn=sentry.dsn, environment="staging", release="r7", console_url="https://sp.test/"
     )
-    return Outbox(redis, settings)
+    return Outbox(RedisHolder(redis), settings)
 
 
 def occurrences(numbers, cause=REPLACE, scope=""):
@@ -231,7 +231,9 @@ def test_it_works_with_only_the_commands_of_the_shadows_acl(redis, redis_url, ou
     commands = "evalsha eval time get set hget hset hdel hlen zadd zrem zrange zremrangebyrank"
     rules = ["on", ">word", "-@all", "~sp:shadow:*", *(f"+{one}" for one in commands.split())]
     redis.execute_command("ACL", "SETUSER", "outbox", *rules, "+select")
-    limited = Outbox(connect(redis_url.replace("://", "://outbox:word@", 1)), outbox.settings)
+    limited = Outbox(
+        RedisHolder(connect(redis_url.replace("://", "://outbox:word@", 1))), outbox.settings
+    )
     sentry.answer_with(500)
     limited.add(occurrences([1]))
     assert Sender(limited).drain() == ""
@@ -262,8 +264,11 @@ def test_a_relay_that_dies_before_deleting_counts_nothing_twice(outbox, sentry, 
         journal_alert(redis, kind="outcome-unknown", stack=stack, address=f'a.b["{number}"]')
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr("shadowplan_workers.alerting.production.delete_alerts", lambda *_: 1 / 0)
-        relay_alerts(redis, outbox)
-    assert (relay_alerts(redis, outbox), relay_alerts(redis, outbox)) == (6, 0)
+        relay_alerts(RedisHolder(redis), outbox)
+    assert (relay_alerts(RedisHolder(redis), outbox), relay_alerts(RedisHolder(redis), outbox)) == (
+        6,
+        0,
+    )
     Sender(outbox).drain()
     assert counts(sentry) == [6]
     assert sentry.events[0]["extra"]["command"].startswith(
@@ -274,7 +279,7 @@ def test_a_relay_that_dies_before_deleting_counts_nothing_twice(outbox, sentry, 
 def test_an_unreadable_alert_is_reported_and_blocks_nothing(outbox, sentry, redis):
     redis.xadd(partition_of("shop").alerts, {"a": b"\xc1"})
     journal_alert(redis)
-    assert relay_alerts(redis, outbox) == 2
+    assert relay_alerts(RedisHolder(redis), outbox) == 2
     Sender(outbox).drain()
     assert {event["tags"]["kind"] for event in sentry.events} == {"unreadable-alert", "drift"}
 
@@ -297,13 +302,13 @@ def test_a_fault_is_sent_as_types_and_frames_only(outbox, sentry, monkeypatch):
 
 
 def test_with_no_dsn_nothing_piles_up(redis):
-    outbox = Outbox(redis, Settings())
+    outbox = Outbox(RedisHolder(redis), Settings())
     outbox.add(occurrences(range(5)))
     assert Sender(outbox).drain() == "" and redis.keys() == []
     redis.xadd(ALL_PARTITIONS[0].alerts, {"a": b"old"}, id="1-0")
     for _ in range(1100):
         journal_alert(redis)
-    relay_alerts(redis, outbox)
+    relay_alerts(RedisHolder(redis), outbox)
     assert sum(redis.xlen(partition.alerts) for partition in ALL_PARTITIONS) == 1000
 
 
@@ -320,7 +325,7 @@ def test_with_no_dsn_nothing_piles_up(redis):
 )
 def test_a_malformed_dsn_is_refused_without_being_shown(dsn):
     with pytest.raises(InputError, match="SENTRY_DSN is not a DSN") as refusal:
-        Outbox(None, Settings(sentry_dsn=dsn))
+        Outbox(RedisHolder(None), Settings(sentry_dsn=dsn))
     assert "hunter2" not in str(refusal.value)
 
 

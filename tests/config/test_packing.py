@@ -10,6 +10,7 @@ from shadowplan.config.gather import gather, packer, read_given
 from shadowplan.config.inputs import Sources
 from shadowplan.config.reach import Reach
 from shadowplan.journal.bundles import Configs, get_bundle, put_bundle
+from shadowplan.journal.connection import redis_of
 from shadowplan.journal.keys import BLOBS
 from shadowplan.records.keyring import new_key
 from tests.support.git import clone, commit
@@ -249,7 +250,7 @@ def test_a_second_checkout_is_the_same_place_with_the_same_bundle(tmp_path):
 
 def test_a_small_edit_to_a_large_folder_stores_little(tmp_path, journal):
     def stored_bytes():
-        return sum(map(len, journal.redis.hvals(BLOBS)))
+        return sum(map(len, redis_of(journal).hvals(BLOBS)))
 
     write(tmp_path, {"main.tf": reading('fileset("site", "*")')})
     write(tmp_path, {f"site/{n}": "".join(new_key()[8:] for _ in range(100)) for n in range(100)})

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from shadowplan.errors import RunFailedError
+from shadowplan.journal.connection import redis_of
 from shadowplan.journal.feeds import Feeds
 from shadowplan.journal.store import Append
 from shadowplan.records.events import Call, Effect, Intent, IntentEvent, JobEvent
@@ -116,7 +117,7 @@ def _add_mishaps(journal):
     sides = Sides(path="content", real=f'"{MARKUP}"', shadow="null")
     finding = Finding(cause=cause, input="config", message=MARKUP, sides=(sides,))
     job = {"stack": "shop", "address": "local_file.motd", "number": 1}
-    findings = Findings(journal.redis, journal.keyring)
+    findings = Findings(redis_of(journal), journal.keyring)
     findings.register(Group(name="next"))
     verdicts = [
         Verdict(outcome="mismatched", findings=(finding,), **job),

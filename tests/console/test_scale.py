@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from shadowplan.fleet.queue.store import Runs
+from shadowplan.journal.connection import redis_of
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.store import Append, pages
 from tests.support.console import Console
@@ -29,7 +30,7 @@ def copy_change(journal, run, copies):
     runs = Runs(journal)
     [(_, planned)] = runs.planned(run)
     for page in pages(f"random_pet.web[{index}]" for index in range(copies)):
-        pipeline = journal.redis.pipeline(transaction=False)
+        pipeline = redis_of(journal).pipeline(transaction=False)
         for address in page:
             job = f"diff::{address}"
             pipeline.hset(*runs.result_write(run, job, replace(planned, address=address)))

@@ -11,6 +11,7 @@ import pytest
 
 import shadowplan
 from shadowplan import Client, InputError, ProviderError, RunFailedError
+from shadowplan.journal.connection import redis_of
 from tests.support.project import actions, attributes
 
 TENANT = {
@@ -128,7 +129,7 @@ def test_a_plan_saved_by_one_worker_is_applied_by_another(fleet, api):
 def test_a_message_is_msgpack_and_carries_only_the_runs_id(fleet):
     run = fleet.client.apply(TENANT, stack="shop")
     with fleet.journal() as journal:
-        (message,) = map(json.loads, journal.redis.lrange("diff", 0, -1))
+        (message,) = map(json.loads, redis_of(journal).lrange("diff", 0, -1))
     assert message["content-type"] == "application/x-msgpack"
     assert message["headers"]["task"] == "shadowplan.diff"
     assert msgpack.unpackb(base64.b64decode(message["body"]))[:2] == [[run.id], {}]

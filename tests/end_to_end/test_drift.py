@@ -8,6 +8,7 @@ import pytest
 from shadowplan.errors import RunFailedError
 from shadowplan.fleet.drift.store import read_drift
 from shadowplan.journal.alerts import Alert
+from shadowplan.journal.connection import redis_of
 from shadowplan.journal.keys import partition_of
 from tests.support import parts
 from tests.support.tofu import Tofu
@@ -18,7 +19,7 @@ A, FILE = "restapi_object.a", "local_file.note"
 
 class Watched:
     def __init__(self, fleet, stack, journal):
-        self.fleet, self.stack, self.redis = fleet, stack, journal.redis
+        self.fleet, self.stack, self.redis = fleet, stack, redis_of(journal)
 
     def once(self):
         return watch_once(self.fleet, self.stack)
@@ -39,7 +40,7 @@ class Watched:
 def watch(running_fleet, stack):
     with running_fleet.journal() as journal:
         pass
-    with journal.redis:
+    with redis_of(journal):
         yield Watched(running_fleet, stack, journal)
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from shadowplan import ProviderError, RunFailedError
 from shadowplan.fleet.queue.rate_limits import RateLimits
-from shadowplan.journal.connection import connect
+from shadowplan.journal.connection import RedisHolder, connect
 from shadowplan.lifecycle.jobs import Subject
 from shadowplan.lifecycle.provider import APPLY, PLAN, READ
 from shadowplan.settings import RateLimit, Settings
@@ -75,7 +75,7 @@ class Caller(threading.Thread):
 
 def limited(url, **limit):
     settings = Settings(rate_limits=(RateLimit(concurrency=1, **limit),))
-    return RateLimits(connect(url), settings, threading.Event())
+    return RateLimits(RedisHolder(connect(url)), settings, threading.Event())
 
 
 def test_an_apply_goes_ahead_of_a_background_refresh_that_asked_first(redis_url):

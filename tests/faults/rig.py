@@ -136,7 +136,7 @@ class Rig(Fleet):
         for process in self._forked:
             kill(process)
         super().close()
-        self.store.redis.connection_pool.disconnect()
+        self.store.disconnect()
         self.redis.kill()
 
 

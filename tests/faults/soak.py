@@ -31,6 +31,7 @@ from shadowplan.fleet.queue import claims
 from shadowplan.fleet.queue.broker import Broker, Wake
 from shadowplan.fleet.queue.model import QUEUES
 from shadowplan.fleet.queue.store import list_runs
+from shadowplan.journal.connection import redis_of
 from tests.faults import tenants
 from tests.faults.proxy import Proxy
 from tests.faults.replicated import Replicated
@@ -195,13 +196,13 @@ class Soak:
         release()
         for _ in range(50):
             with suppress(redis.RedisError):
-                self.rig.store.redis.delete(*QUEUES)
+                redis_of(self.rig.store).delete(*QUEUES)
             time.sleep(0.002)
 
     def repeat_messages(self, *_):
         wakes = [Wake(run.id, queue, copies=3) for run in self.runs[-3:] for queue in QUEUES]
         with suppress(redis.RedisError):
-            Broker(self.rig.store.redis).publish(wakes)
+            Broker.beside(self.rig.store).publish(wakes)
 
     def await_tenants(self, changing):
         until(lambda: self._tend() or changing.is_idle(), STALL_SECONDS, "the tenants' changes")
@@ -262,7 +263,7 @@ class Soak:
 
     def _open_runs(self):
         with suppress(redis.RedisError):
-            return len(list_runs(self.rig.store.redis, "open"))
+            return len(list_runs(self.rig.store, "open"))
         return OPEN_RUNS
 
     def _tend(self):

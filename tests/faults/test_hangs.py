@@ -7,6 +7,7 @@ import pytest
 
 from shadowplan import NoWorkerError
 from shadowplan.fleet.queue.rate_limits import RateLimits
+from shadowplan.journal.connection import redis_of
 from shadowplan.journal.keys import FLEET
 from shadowplan.lifecycle.jobs import Subject
 from shadowplan.lifecycle.provider import READ
@@ -51,8 +52,8 @@ def test_a_clock_that_steps_back_does_not_stall_a_rate(journal):
             return time.monotonic()
 
     call()
-    (key,) = journal.redis.keys(f"{FLEET}*:due")
-    journal.redis.set(key, f"{(time.time() + 3600) * 1000} 100")
+    (key,) = redis_of(journal).keys(f"{FLEET}*:due")
+    redis_of(journal).set(key, f"{(time.time() + 3600) * 1000} 100")
     started = time.monotonic()
     assert call() - started < 30
 

@@ -5,6 +5,7 @@ import signal
 from itertools import pairwise
 
 from shadowplan.fleet.recovery.interruptions import MAX_INTERRUPTIONS
+from shadowplan.journal.connection import redis_of
 from shadowplan.journal.feeds import Feeds
 from shadowplan.replay.findings.store import Findings
 from tests.faults.rig import NEVER, A, exit_code, is_running, kill, providers
@@ -152,7 +153,7 @@ def test_a_shadow_killed_at_every_step_counts_each_job_once(rig):
         kill(shadow)
     shadow = rig.start("shadow", lease_seconds=0.5)
     rig.apply("last").wait()
-    findings = Findings(rig.store.redis, rig.store.keyring)
+    findings = Findings(redis_of(rig.store), rig.store.keyring)
     until(lambda: findings.report("default").status.counts["matched"] >= 8)
     until(lambda: Feeds(rig.store).lags() == {"default": 0})
     shadow.terminate()

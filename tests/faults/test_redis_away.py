@@ -8,6 +8,7 @@ from shadowplan.errors import InfrastructureError
 from shadowplan.fleet.queue import claims
 from shadowplan.fleet.queue.broker import Broker, Wake
 from shadowplan.fleet.queue.model import QUEUES
+from shadowplan.journal.connection import redis_of
 from shadowplan.journal.server import describe_server
 from shadowplan.replay.findings.store import Findings
 from tests.faults.rig import NEVER, A, exit_code, kill, pause, resume
@@ -28,13 +29,13 @@ def test_workers_and_shadows_outlive_a_restart_with_a_long_create_in_flight(rig)
     planner, shadow = rig.worker(NEVER, "diff"), rig.start("shadow")
     gate, long = rig.api.hold("create", "long"), rig.apply("long")
     gate.wait()
-    findings = Findings(rig.store.redis, rig.store.keyring)
+    findings = Findings(redis_of(rig.store), rig.store.keyring)
     until(lambda: "has joined" in shadow.log.read_text())
     second = rig.api.hold("create", "second")
     other = rig.apply("second")
     second.wait()
-    Broker(rig.store.redis).publish([Wake(long.id, "apply", copies=1)])
-    until(lambda: not Broker(rig.store.redis).depth("apply"))
+    Broker.beside(rig.store).publish([Wake(long.id, "apply", copies=1)])
+    until(lambda: not Broker.beside(rig.store).depth("apply"))
     rig.redis.kill()
     until(lambda: "cannot be reached" in worker.log.read_text())
     second.open()
@@ -168,7 +169,7 @@ def test_messages_may_be_lost_repeated_or_nonsense(rig, proxy):
     lost = rig.apply("lost")
     assert rig.redis.client.delete(*QUEUES)
     worker, gate = rig.worker(), rig.api.hold("create", "repeated")
-    repeated, broker = rig.apply("repeated"), Broker(rig.store.redis)
+    repeated, broker = rig.apply("repeated"), Broker.beside(rig.store)
     gate.wait()
     rig.redis.client.lpush("apply", "not a message", "{}")
     broker.publish(Wake(run, queue, copies=5) for run in (repeated.id, "no") for queue in QUEUES)
@@ -186,7 +187,7 @@ def test_messages_may_be_lost_repeated_or_nonsense(rig, proxy):
 def test_no_call_is_made_until_the_replicas_have_its_intent(rig, tmp_path):
     rig.redis.client.config_set("repl-diskless-sync-delay", 0)
     with RedisServer(tmp_path / "replica", "--replicaof", "127.0.0.1", rig.redis.port) as replica:
-        until(lambda: describe_server(rig.store.redis).replicas == 1)
+        until(lambda: describe_server(redis_of(rig.store)).replicas == 1)
         rig.worker(1)
         pause(replica.process)
         run = rig.apply("unconfirmed")

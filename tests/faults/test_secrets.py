@@ -12,6 +12,7 @@ from urllib.request import urlopen
 import pytest
 
 from shadowplan.errors import RecordError, WrongKeyError
+from shadowplan.journal.connection import redis_of
 from shadowplan.lifecycle.sensitivity import HIDDEN, hide
 from shadowplan.records.events import RUNS
 from shadowplan.records.keyring import FORMAT
@@ -158,7 +159,7 @@ def test_a_planted_secret_is_found_nowhere(rig, sentry, tmp_path):
         # Vetoes and warnings; warnings and the error; the crash, twice; the configuration.
         assert [n for n, text in enumerate(said[:-1]) if "I was given" in text] == [0, 1, 4, 5, 6]
 
-        findings = Findings(rig.store.redis, keyring)
+        findings = Findings(redis_of(rig.store), keyring)
         until(lambda: all(one.counts["skipped"] for one in findings.groups() if one.alive))
         assert not findings.causes("staging") and until(lambda: findings.causes("trial"))
         for kind in ("apply-failed", "outcome-unknown", "unreplayed-call"):
@@ -176,7 +177,7 @@ def test_a_planted_secret_is_found_nowhere(rig, sentry, tmp_path):
     places |= {"logs and terminals": rig.logs(), "metrics": metrics, "Sentry": sentry.text}
     assert [name for name, data in places.items() if holds(data) or holds(data, rig.key[8:])] == []
     assert not any(holds(places[str(path)], ORDINARY) for path in stored)
-    opened = opened_by(keyring, rig.store.redis)
+    opened = opened_by(keyring, redis_of(rig.store))
     assert holds(opened) and holds(opened, ORDINARY) and b"I was given" in opened
     assert MARK in json.dumps(client.state("s"))
     for address in set(rig.store.addresses("s")) - {RUNS}:  # No job's record holds these.

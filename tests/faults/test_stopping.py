@@ -40,7 +40,7 @@ def test_a_draining_worker_hands_back_the_messages_that_it_had_fetched(rig):
     no_spare_threads = {"shadowplan_workers.tasks.jobs._WAITING_THREADS": 0}
     worker = rig.worker(NEVER, "apply", concurrency=1, constants=no_spare_threads)
     rig.worker(NEVER, "diff")
-    gate, run, broker = rig.api.hold("create"), rig.apply("s"), Broker(rig.store.redis)
+    gate, run, broker = rig.api.hold("create"), rig.apply("s"), Broker.beside(rig.store)
     gate.wait()
     broker.publish([Wake(run.id, "apply")])
     until(lambda: not broker.depth("apply"))

@@ -28,7 +28,7 @@ from shadowplan.replay.engine.jobs import EngineReplay
 from shadowplan.replay.filters import Filters
 from shadowplan.replay.findings.report import ReplayReport
 from shadowplan.replay.records import is_job
-from shadowplan.replay.settings import ShadowSettings
+from shadowplan.shadow_settings import ShadowSettings
 from shadowplan.values.schema import Schema
 from tests.support import format_1
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from shadowplan.access import reach_journal
 from shadowplan.errors import InputError, RecordError, WrongKeyError
 from shadowplan.journal.alerts import Alert
+from shadowplan.journal.connection import redis_of
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.store import Append, Head
 from shadowplan.records.events import EditEvent, Effect, Intent
@@ -45,7 +46,7 @@ def test_state_is_the_fold_of_the_events_and_only_ended_jobs_are_announced(journ
         4,
     )
     assert kinds(journal) == [(1, "intent"), (2, "job"), (3, "look"), (4, "edit")]
-    announced = [(id_, fields[b"n"]) for id_, fields in journal.redis.xrange(PARTITION.feed)]
+    announced = [(id_, fields[b"n"]) for id_, fields in redis_of(journal).xrange(PARTITION.feed)]
     assert announced == [(b"0-1", b"2"), (b"0-2", b"3")]
     assert journal.serial(STACK) == 2
 
@@ -55,21 +56,21 @@ def test_an_append_that_is_sent_again_lands_once_however_much_came_between(journ
     first = replace(answer("one"), alert=alert)
     journal.append([first])
     journal.append([answer("two")])
-    before = everything_in(journal.redis)
+    before = everything_in(redis_of(journal))
 
     journal.append([first])
     assert journal.append_after(Head(), first)
 
-    assert everything_in(journal.redis) == before
-    assert journal.redis.xlen(PARTITION.alerts) == 1
+    assert everything_in(redis_of(journal)) == before
+    assert redis_of(journal).xlen(PARTITION.alerts) == 1
 
 
 def test_an_append_after_an_old_head_is_refused_and_writes_nothing(journal):
     journal.append([answer("one")])
-    before = everything_in(journal.redis)
+    before = everything_in(redis_of(journal))
 
     assert not journal.append_after(Head(), answer("two"))
-    assert everything_in(journal.redis) == before
+    assert everything_in(redis_of(journal)) == before
 
 
 def test_appends_from_many_threads_lose_nothing(journal):
@@ -89,12 +90,12 @@ def test_appends_from_many_threads_lose_nothing(journal):
 
 def test_a_full_redis_refuses_a_whole_batch(journal):
     journal.append([answer("one")])
-    before = everything_in(journal.redis)
-    journal.redis.config_set("maxmemory", 1)
+    before = everything_in(redis_of(journal))
+    redis_of(journal).config_set("maxmemory", 1)
 
     with pytest.raises(redis.OutOfMemoryError):
         journal.append([answer(None), answer("b", address="random_pet.b")])
-    assert everything_in(journal.redis) == before
+    assert everything_in(redis_of(journal)) == before
 
 
 def test_an_unknown_outcome_is_listed_until_its_intent_closes(journal):
@@ -161,8 +162,8 @@ def test_a_bad_key_never_looks_like_an_empty_state(journal, redis_url, key, erro
 
 def test_a_record_of_a_newer_format_is_refused_by_name(journal):
     journal.append([answer("one")])
-    sealed = journal.redis.hget(PARTITION.states(STACK), ADDRESS)
-    journal.redis.hset(PARTITION.states(STACK), ADDRESS, b"\x04" + sealed[1:])
+    sealed = redis_of(journal).hget(PARTITION.states(STACK), ADDRESS)
+    redis_of(journal).hset(PARTITION.states(STACK), ADDRESS, b"\x04" + sealed[1:])
 
     with pytest.raises(RecordError, match=r"shop/random_pet.a has format 4.*Upgrade"):
         journal.head(STACK, ADDRESS)

@@ -4,6 +4,7 @@ from shadowplan.fleet.queue.broker import Broker
 from shadowplan.fleet.queue.claims import Claims, Ending
 from shadowplan.fleet.queue.model import Request
 from shadowplan.fleet.queue.store import Runs
+from shadowplan.journal.connection import redis_of
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.store import Head
 from shadowplan.planning.model import Gate, Phase
@@ -72,9 +73,9 @@ def test_a_cancelled_run_writes_no_new_intent_and_hands_on_its_lock(claims, jour
     run = applying(claims)
     lease, waiting = claims.claim(run, "apply").lease, claims.submit(REQUEST)
     _, head = claims.intend(lease, intent(), Head())
-    journal.redis.config_set("maxmemory", 1)
+    redis_of(journal).config_set("maxmemory", 1)
     claims.cancel(run)
-    journal.redis.config_set("maxmemory", 0)
+    redis_of(journal).config_set("maxmemory", 0)
 
     assert Runs(journal).progress(waiting).status == "queued"
     assert claims.intend(lease, intent(), head)[0] == "cancelled"
@@ -102,5 +103,5 @@ def test_an_idempotency_key_gives_one_run_and_pruning_leaves_no_key_of_it(claims
 
     claims.cancel(run)
     assert claims.prune(run)
-    assert not journal.redis.keys(f"*{run}*")
+    assert not redis_of(journal).keys(f"*{run}*")
     assert claims.submit(REQUEST, idempotency_key="order 1") != run

@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from shadowplan import Client
+from shadowplan.journal.connection import redis_of
 from shadowplan.journal.store import Journal
 from shadowplan.records.keyring import Keyring
 from shadowplan.upkeep.reindex import reindex
@@ -16,7 +17,7 @@ from tests.support.shadow_keys import shadow_key_of
 
 
 def test_a_journal_of_format_1_is_restored_read_and_replayed(journal, redis_url):
-    journal = Journal(journal.redis, Keyring(format_1.KEY))
+    journal = Journal(redis_of(journal), Keyring(format_1.KEY))
 
     restored = restore(journal, format_1.BACKUP)
 
@@ -71,7 +72,7 @@ def test_an_old_stack_can_be_previewed_before_and_after_its_next_run(tmp_path):
 def test_a_journal_of_a_later_format_is_restored_read_and_replayed(journal, redis_url, name):
     folder = format_1.FOLDER.with_name(name)
     key = (folder / "test.key").read_text().strip()
-    restore(journal := Journal(journal.redis, Keyring(key)), folder / "journal.backup")
+    restore(journal := Journal(redis_of(journal), Keyring(key)), folder / "journal.backup")
     with Client(journal_url=redis_url, key=key) as client:
         assert client.state("shop") == json.loads((folder / "shop.tfstate.json").read_text())
     assert replay_everything(journal).counts["matched"] > 20

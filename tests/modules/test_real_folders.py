@@ -10,6 +10,7 @@ import pytest
 
 from shadowplan import RunFailedError
 from shadowplan.journal.bundles import PREFIX
+from shadowplan.journal.connection import redis_of
 from shadowplan.journal.keys import BLOBS
 from tests.oracle.plans import plan_differences
 from tests.support import parts
@@ -116,7 +117,7 @@ def test_on_the_embedded_default_providers_work_in_the_users_folder(project):
 def test_retention_drops_the_bundles_that_nothing_cites(fleet):
     def bundles():
         with fleet.journal() as journal:
-            return sum(name.decode().startswith(PREFIX) for name in journal.redis.hkeys(BLOBS))
+            return sum(name.decode().startswith(PREFIX) for name in redis_of(journal).hkeys(BLOBS))
 
     fleet.worker()
     for edition in "abc":
@@ -241,7 +242,7 @@ def test_ephemeral_values_are_used_and_never_journalled(fleet, api):
     with fleet.journal() as journal:
         events = [one.open(journal.keyring) for one in journal.history("s", "restapi_object.a")]
         setups = [journal.provider_setup(e.provider_setup) for e in events if hasattr(e, "calls")]
-        kept = repr((events, setups, everything_in(journal.redis), fleet.client.state("s")))
+        kept = repr((events, setups, everything_in(redis_of(journal)), fleet.client.state("s")))
     assert headers["X-Word"] not in kept and "planted-user" not in kept
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from shadowplan.replay.settings import ShadowSettings
 from shadowplan.settings import load_settings
+from shadowplan.shadow_settings import ShadowSettings
 from tests.oracle.modular import LAB, Kind, Series
 from tests.oracle.sides import attached, write_folder
 from tests.support import parts

@@ -5,6 +5,7 @@ import msgspec
 import pytest
 
 from shadowplan.journal import keys
+from shadowplan.journal.connection import redis_of
 from shadowplan.providers.mirror import PLATFORM
 from tests.support.estate import TOFU_THEN_TERRAFORM, restapi
 
@@ -44,7 +45,7 @@ def opened_blobs(journal):
     """But for the stack's own files and variables."""
     return b"".join(
         msgspec.msgpack.encode(journal.keyring.open(sealed, digest.decode(), object))
-        for digest, sealed in journal.redis.hgetall(keys.BLOBS).items()
+        for digest, sealed in redis_of(journal).hgetall(keys.BLOBS).items()
         if not digest.startswith((b"bundle:", b"stack:", b"file:"))
     )
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from shadowplan.journal.connection import redis_of
 from shadowplan.journal.feeds import Feeds
 from shadowplan.lifecycle.extensions.policies import Policy
 from shadowplan.providers import mirror
@@ -19,8 +20,8 @@ from shadowplan.replay.findings.store import Findings, Group
 from shadowplan.replay.findings.verdicts import CONTROL_FAILED, OUTCOMES
 from shadowplan.replay.preview.impacts import CONTROL_TOO
 from shadowplan.replay.preview.lone_instances import NO_CONFIG
-from shadowplan.replay.settings import IgnoreRule, ProviderOverride, ShadowSettings
 from shadowplan.settings import load_settings
+from shadowplan.shadow_settings import IgnoreRule, ProviderOverride, ShadowSettings
 from tests.support.journals import everything_in
 from tests.support.project import Fleet, replayed
 from tests.support.recording import SECRET
@@ -91,7 +92,7 @@ def found(report):
 
 
 def contents(journal):
-    held = everything_in(journal.redis)
+    held = everything_in(redis_of(journal))
     return {key: held[key] for key in held if key.startswith((b"sp:journal:", b"sp:feed:"))}
 
 
@@ -239,7 +240,7 @@ def test_a_running_candidate_group_keeps_each_instances_latest_verdict(vault):
 
     def counts():
         with vault.journal() as journal:
-            counted = Findings(journal.redis, journal.keyring).report(CANDIDATE).status.counts
+            counted = Findings(redis_of(journal), journal.keyring).report(CANDIDATE).status.counts
             return [
                 counted["matched"],
                 counted["mismatched"],

@@ -2,6 +2,7 @@
 
 import pytest
 
+from shadowplan.journal.connection import redis_of
 from shadowplan.journal.keys import partition_of
 from tests.support import parts
 from tests.support.project import Fleet, replayed
@@ -43,8 +44,8 @@ def test_a_password_whose_state_cannot_be_read_fails_the_gate_and_the_group(esta
     estate.run("replay", "old", *candidates(HARMFUL), code=2)
     with estate.journal() as journal:
         states = partition_of("old").states("old")
-        sealed = journal.redis.hget(states, "random_password.db")
-        journal.redis.hset(states, "random_password.db", sealed[:-1])
+        sealed = redis_of(journal).hget(states, "random_password.db")
+        redis_of(journal).hset(states, "random_password.db", sealed[:-1])
     done = estate.run("replay", "old", *candidates(HARMFUL), code=1)
     assert done.stdout.startswith(f"Nothing was tried with {HARMFUL}; 3 not covered")
     assert "changes nothing" not in done.text
@@ -54,7 +55,7 @@ def test_a_password_whose_state_cannot_be_read_fails_the_gate_and_the_group(esta
     sentry.wait_for(lambda: sentry.check_ins[-1]["status"] == "error", timeout=60)
     shadow.terminate()
     with estate.journal() as journal:
-        journal.redis.hset(states, "random_password.db", sealed)
+        redis_of(journal).hset(states, "random_password.db", sealed)
     [event] = sentry.events
     assert event["tags"]["kind"] == "unreadable"
     assert event["extra"]["examples"][:1] in (["old/random_password.db"], ["old/random_pet.name"])

@@ -5,8 +5,8 @@ from shadowplan.replay.filters import Filters
 from shadowplan.replay.preview.impacts import Impact, beyond
 from shadowplan.replay.preview.provider_settings import ProviderOverrides
 from shadowplan.replay.preview.recoding import recode
-from shadowplan.replay.settings import IgnoreRule, ProviderOverride, ShadowSettings
 from shadowplan.secrets.digests import credential_paths
+from shadowplan.shadow_settings import IgnoreRule, ProviderOverride, ShadowSettings
 from shadowplan.values.blocks import empty_object
 from shadowplan.values.from_plain import from_plain
 from shadowplan.values.schema import AttributeSchema, BlockSchema, Nested

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from shadowplan.replay.settings import ShadowSettings
 from shadowplan.settings import load_settings
+from shadowplan.shadow_settings import ShadowSettings
 from tests.support import parts
 from tests.support.project import Fleet, Project, replayed
 from tests.support.redis_server import RedisServer

@@ -1,8 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
-from shadowplan.replay.settings import ShadowSettings
 from shadowplan.settings import Settings
+from shadowplan.shadow_settings import ShadowSettings
 from tests.support.recording import RecordingBench
 
 

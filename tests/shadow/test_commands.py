@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from shadowplan.errors import ShadowplanError
+from shadowplan.journal.connection import redis_of
 from shadowplan.journal.keys import partition_of
 from shadowplan.records.events import JobEvent
 from shadowplan.records.keyring import new_key
@@ -64,11 +65,11 @@ def damaged(recorded):
     recorded.replays_clean = False
     with recorded.journal() as journal:
         stream = partition_of("bank").events("bank", "machine.a")
-        ((entry, fields),) = journal.redis.xrevrange(stream, count=1)
-        kept = journal.redis.xrange(stream)[:-1]
-        journal.redis.delete(stream)
+        ((entry, fields),) = redis_of(journal).xrevrange(stream, count=1)
+        kept = redis_of(journal).xrange(stream)[:-1]
+        redis_of(journal).delete(stream)
         for number, content in [*kept, (entry, fields | {b"d": fields[b"d"][:-1]})]:
-            journal.redis.xadd(stream, content, number)
+            redis_of(journal).xadd(stream, content, number)
     return recorded
 
 
@@ -229,7 +230,7 @@ def test_groups_are_created_listed_and_deleted(recorded, command):
     assert command("groups", "show", "all")[1].startswith("5 jobs replayed with no open finding.")
     assert command("groups", "delete", "all")[0] == command("groups", "delete", "later")[0] == 0
     with recorded.journal() as journal:
-        assert (lags(), journal.redis.keys("sp:shadow:*")) == ({}, [])
+        assert (lags(), redis_of(journal).keys("sp:shadow:*")) == ({}, [])
 
 
 def test_the_demo_tells_the_whole_story_and_leaves_the_users_settings_alone(project, sentry):

@@ -7,7 +7,7 @@ import redis
 from msgspec.structs import replace
 
 from shadowplan.errors import InfrastructureError, InputError
-from shadowplan.journal.connection import connect
+from shadowplan.journal.connection import connect, redis_of
 from shadowplan.journal.feeds import Feeds
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.store import Journal
@@ -19,7 +19,7 @@ from shadowplan.replay.findings.verdicts import (
     UNFINISHED,
     UNREADABLE,
 )
-from shadowplan.replay.settings import IgnoreRule
+from shadowplan.shadow_settings import IgnoreRule
 from shadowplan_workers.shadow.consumer import open_shadow
 from shadowplan_workers.shadow.judges import DROPPED
 from tests.support.recording import SECRET, RecordingBench
@@ -61,7 +61,7 @@ def running(journal, settings):
 
 
 def report(journal, group="default"):
-    return Findings(journal.redis, journal.keyring).report(group)
+    return Findings(redis_of(journal), journal.keyring).report(group)
 
 
 def counts(journal, group="default"):
@@ -73,7 +73,7 @@ def test_s4_a_waiting_shadow_wakes_when_the_job_is_sealed(journal, settings, sen
     bench = RecordingBench()
     bench.run(RefreshJob, stored=bench.create())
     with running(journal, settings()):
-        until(lambda: any("b" in one["flags"] for one in journal.redis.client_list()))
+        until(lambda: any("b" in one["flags"] for one in redis_of(journal).client_list()))
         assert counts(journal) == {}
         bench.write(journal, events=bench.events[-1:])
         until(lambda: counts(journal) == {"matched": 1})
@@ -121,7 +121,7 @@ def test_a_dead_shadows_batch_is_reclaimed_and_counts_once(
 def test_entries_that_come_again_long_after_count_once(journal, bench, settings, sentry):
     bench.write(journal, machines(5))
     catch_up(journal, settings("retag"))
-    journal.redis.xgroup_setid(SHOP.feed, "default", "0")
+    redis_of(journal).xgroup_setid(SHOP.feed, "default", "0")
     catch_up(journal, settings("retag"))
     assert counts(journal) == {"mismatched": 5}
     assert [event["extra"]["count"] for event in sentry.events] == [5]
@@ -132,8 +132,8 @@ def test_what_cannot_be_replayed_is_skipped_with_its_reason_and_the_feed_moves_o
 ):
     bench.write(journal, ["machine.damaged", "machine.dropped"])
     damaged = SHOP.events("shop", "machine.damaged")
-    journal.redis.delete(damaged, SHOP.events("shop", "machine.dropped"))
-    journal.redis.xadd(damaged, {"k": "job", "d": b"\x01" + bytes(60)}, "1-0")
+    redis_of(journal).delete(damaged, SHOP.events("shop", "machine.dropped"))
+    redis_of(journal).xadd(damaged, {"k": "job", "d": b"\x01" + bytes(60)}, "1-0")
     unfinished = replace(bench.events[0], result=None, failure="the worker died")
     bench.write(journal, ["machine.unfinished"], events=[unfinished])
     bench.diff(None, {"password": SECRET})
@@ -179,7 +179,7 @@ def test_a_group_that_retention_overtakes_is_told_how_much_it_missed(
     catch_up(journal, settings())
     bench.write(journal, machines(10, start=3))
     Feeds(journal).read("default", "a-dead-shadow", 2)
-    journal.redis.xtrim(SHOP.feed, minid="0-11", approximate=False)
+    redis_of(journal).xtrim(SHOP.feed, minid="0-11", approximate=False)
     time.sleep(0.01)
     catch_up(journal, settings(lease_seconds=0.001))
     assert (counts(journal), report(journal).status.missed) == ({"matched": 6}, 7)
@@ -201,19 +201,19 @@ def test_a_lagging_group_checks_in_as_failing(journal, bench, settings, sentry):
 def test_a_group_is_failing_until_what_it_skipped_is_allowed_or_closed(journal, settings, sentry):
     def status(**options):
         sentry.check_ins.clear()
-        for turn in journal.redis.keys("sp:shadow:outbox:*:turn:*"):
-            journal.redis.delete(turn)
+        for turn in redis_of(journal).keys("sp:shadow:outbox:*:turn:*"):
+            redis_of(journal).delete(turn)
         with running(journal, settings(**options)):
             return sentry.wait_for(lambda: sentry.check_ins)[0]["status"]
 
     bench = RecordingBench()
     bench.diff(None, {"password": SECRET})
     bench.write(journal)
-    journal.redis.delete(SHOP.events("shop", "machine.a"))
+    redis_of(journal).delete(SHOP.events("shop", "machine.a"))
     catch_up(journal, settings())
     assert [event["tags"]["kind"] for event in sentry.events] == ["not-covered"]
     assert (status(), status(max_skipped=1)) == ("error", "ok")
-    Findings(journal.redis, journal.keyring).close("default", "not-covered")
+    Findings(redis_of(journal), journal.keyring).close("default", "not-covered")
     assert (status(), report(journal).skipped) == ("ok", {})
 
 
@@ -222,11 +222,11 @@ def test_open_findings_pin_their_events_until_they_are_closed(journal, settings)
     bench.diff(None, {"password": SECRET})
     bench.write(journal)
     catch_up(journal, settings("copy_password"))
-    findings = Findings(journal.redis, journal.keyring)
+    findings = Findings(redis_of(journal), journal.keyring)
     assert findings.pinned() == {"shop/machine.a": {1}}
     cause = findings.causes("default")[0].cause.id
     assert findings.examples("default", cause)[0].findings[0].sides[0].path == "etag"
-    staging = Findings(journal.redis, Keyring(new_key()))
+    staging = Findings(redis_of(journal), Keyring(new_key()))
     [closed] = staging.examples("default", cause)
     assert (closed.id, closed.findings) == ("shop/machine.a@1", ())
     findings.close("default", cause)
@@ -234,7 +234,7 @@ def test_open_findings_pin_their_events_until_they_are_closed(journal, settings)
 
 
 def test_a_group_keeps_to_one_candidate(journal, settings):
-    findings = Findings(journal.redis, journal.keyring)
+    findings = Findings(redis_of(journal), journal.keyring)
     catch_up(journal, settings())
     findings.register(replace(findings.group("default"), candidate="hashicorp/random@3.9.0"))
     with pytest.raises(InputError, match="tries hashicorp/random"):
@@ -276,7 +276,7 @@ def test_ten_thousand_mismatches_are_one_issue_in_a_few_events(journal, settings
     assert [status for _, status in sentry.attempts[:2]] == [429, 500]
     assert len(sentry.issues) == 1 and len(sentry.events) <= 10
     assert SECRET not in sentry.text
-    findings = Findings(journal.redis, journal.keyring)
+    findings = Findings(redis_of(journal), journal.keyring)
     assert ([one.total for one in findings.causes("default")], len(findings.pinned())) == (
         [10_000],
         KEPT,
@@ -301,7 +301,7 @@ def test_a_shadow_outlives_a_restart_of_redis(tmp_path, bench, settings, durable
 def test_a_restored_journal_whose_feeds_start_afresh_is_counted(journal, bench, settings):
     bench.write(journal, machines(3))
     catch_up(journal, settings())
-    journal.redis.delete(*journal.redis.keys("sp:feed:*"))
+    redis_of(journal).delete(*redis_of(journal).keys("sp:feed:*"))
     bench.write(journal, machines(2, start=3))
     catch_up(journal, settings())
     assert (counts(journal), report(journal).status.missed) == ({"matched": 5}, 0)
@@ -322,7 +322,7 @@ def test_a_shadow_needs_no_right_to_write_and_cannot_change_a_feed(tmp_path, ben
         assert server.client.acl_log() == []
         for command in (("XADD", "*", "i", "x"), ("XDEL", "0-1"), ("XTRIM", "MAXLEN", 0), ("DEL",)):
             with pytest.raises(redis.exceptions.NoPermissionError):
-                staging.redis.execute_command(command[0], SHOP.feed, *command[1:])
+                redis_of(staging).execute_command(command[0], SHOP.feed, *command[1:])
         server.client.execute_command("ACL", "SETUSER", "shadow", "clearselectors")
         with pytest.raises(InfrastructureError, match="Set SHADOWPLAN_FINDINGS_URL"):
             catch_up(staging, replace(settings(), journal_url=url, findings_url=url))

@@ -7,7 +7,7 @@ from shadowplan.errors import InfrastructureError, InputError, RecordError, Wron
 from shadowplan.fleet.drift.store import Drift, Swap, read_drift, swap_drift
 from shadowplan.fleet.queue.workers import WorkerInfo, announce_worker
 from shadowplan.journal import archive
-from shadowplan.journal.connection import connect
+from shadowplan.journal.connection import connect, redis_of
 from shadowplan.journal.keys import IDENTITY, partition_of
 from shadowplan.journal.store import Journal
 from shadowplan.records.keyring import Keyring, new_key
@@ -46,8 +46,8 @@ def test_a_restored_journal_is_the_same_but_for_its_feeds(journal, empty, saved)
     assert restore.restore(empty, saved).instances == 1
 
     assert read_drift(empty, STACK) == {ADDRESS: Drift(since=5, gone=True)}
-    original = everything_in(journal.redis)
-    restored = everything_in(empty.redis)
+    original = everything_in(redis_of(journal))
+    restored = everything_in(redis_of(empty))
     assert restored.pop(IDENTITY.encode()) != original.pop(IDENTITY.encode())
     assert restored == {k: v for k, v in original.items() if b"feed" not in k}
     assert not any(word in saved.read_bytes() for word in (b"planted", ADDRESS.encode()))
@@ -72,14 +72,14 @@ def test_a_file_that_is_cut_or_altered_anywhere_is_refused_before_any_write(empt
         saved.write_bytes(content)
         with pytest.raises((RecordError, InputError, WrongKeyError), match="saved"):
             restore.restore(empty, saved)
-    assert not empty.redis.dbsize()
+    assert not redis_of(empty).dbsize()
 
 
 def test_a_restore_needs_the_key_a_known_format_an_empty_journal_and_no_worker(
     journal, empty, saved
 ):
     with pytest.raises(WrongKeyError, match=f"needs the main key {journal.keyring.ids[0]}"):
-        restore.restore(Journal(empty.redis, Keyring(new_key())), saved)
+        restore.restore(Journal(redis_of(empty), Keyring(new_key())), saved)
     with pytest.raises(InputError, match="not empty"):
         restore.restore(journal, saved)
     announce_worker(empty, WorkerInfo(id="w", host="here", pid=1, queues=()), 60)
@@ -109,7 +109,7 @@ def test_half_a_restore_is_refused_by_everyone_until_it_is_run_again(empty, save
 
 
 def test_one_damaged_state_does_not_spoil_a_backup(journal, empty, saved):
-    journal.redis.hset(partition_of(STACK).states(STACK), ADDRESS, "junk")
+    redis_of(journal).hset(partition_of(STACK).states(STACK), ADDRESS, "junk")
     back_up(journal, saved)
 
     assert restore.restore(empty, saved).damaged == reindex(empty).mended == [f"shop/{ADDRESS}"]
@@ -118,7 +118,7 @@ def test_one_damaged_state_does_not_spoil_a_backup(journal, empty, saved):
 
 def test_a_backup_that_fails_leaves_the_earlier_file(journal, saved):
     before = saved.read_bytes()
-    journal.redis.set(partition_of(STACK).events(STACK, ADDRESS), "not a stream")
+    redis_of(journal).set(partition_of(STACK).events(STACK, ADDRESS), "not a stream")
 
     with pytest.raises(Exception, match="WRONGTYPE"):
         back_up(journal, saved)
@@ -171,7 +171,7 @@ def test_only_an_open_create_is_in_doubt_after_a_restore(journal, empty, tmp_pat
     assert restore.restore(empty, tmp_path / "saved").outcome_unknown == ["shop/x.new"]
     state = empty.head(STACK, ADDRESS).state
     assert (state.current, state.intents) == (stored("one"), {})
-    assert empty.redis.xlen(partition_of(STACK).alerts) == 1
+    assert redis_of(empty).xlen(partition_of(STACK).alerts) == 1
 
 
 def test_a_create_in_flight_at_the_backup_is_never_run_again(fleet, api, tmp_path):
@@ -224,8 +224,8 @@ def test_a_restored_stack_has_its_runs_and_is_still_failing(fleet, api):
     worker.wait()
     fleet.run("backup", "saved")
     with fleet.journal() as journal:
-        journal.redis.flushall()
+        redis_of(journal).flushall()
     fleet.run("restore", "saved")
     assert fleet.json("stacks", "--json")["stacks"][0]["last_run"]["id"] == run.id
     with fleet.journal() as journal:
-        assert journal.redis.hget(partition_of("s").failing, "s") == run.id.encode()
+        assert redis_of(journal).hget(partition_of("s").failing, "s") == run.id.encode()

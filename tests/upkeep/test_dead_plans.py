@@ -87,7 +87,7 @@ def test_workers_drop_a_dead_plan_once_it_is_quiet_and_every_group_has_read_it(f
     worker.wait()
 
     def after_a_turn(**limits):
-        journal.redis.delete("sp:fleet:retention", "sp:fleet:retention:lease")
+        redis_of(journal).delete("sp:fleet:retention", "sp:fleet:retention:lease")
         maintain(access_to(journal, retention=Limits(**limits)))
         return zips_held(fleet)
 
@@ -107,7 +107,7 @@ def test_an_operator_is_told_what_fills_a_full_redis_and_drops_one_run(fleet, pl
     queued = fleet.client.plan(fleet.folder / "code", stack="elsewhere")
     assert "has not ended" in fleet.run("compact", "--run", queued.id, code=1).text
     with fleet.journal() as journal:
-        journal.redis.config_set("maxmemory", 1)
+        redis_of(journal).config_set("maxmemory", 1)
         try:
             said = fleet.run("compact").stdout
             doctor = fleet.run("doctor", code=1).stdout
@@ -116,7 +116,7 @@ def test_an_operator_is_told_what_fills_a_full_redis_and_drops_one_run(fleet, pl
             fleet.run("compact", "--run", large.id)
             assert zips_held(fleet) == 1, "the queued run has the same files"
         finally:
-            journal.redis.config_set("maxmemory", 0)
+            redis_of(journal).config_set("maxmemory", 0)
 
     assert "2.4 MB  files of stacks and plans" in said
     assert f"1.2 MB  {large.id}" in said
@@ -127,7 +127,7 @@ def test_an_operator_is_told_what_fills_a_full_redis_and_drops_one_run(fleet, pl
 @pytest.mark.parametrize("holder", ["stack", "bundle", "upload", "nobody"])
 def test_a_blob_stays_while_a_record_names_it_or_it_was_just_used(journal, holder):
     content, bundle = "file:" + "a" * 32, "bundle:" + "b" * 32
-    seal, redis = journal.keyring.seal, journal.redis
+    seal, redis = journal.keyring.seal, redis_of(journal)
     redis.hset(keys.BLOBS, content, seal(b"content", content))
     redis.hset(keys.BLOBS, bundle, seal({"main.tf": content}, bundle))
     if holder == "stack":
@@ -143,8 +143,8 @@ def test_a_blob_stays_while_a_record_names_it_or_it_was_just_used(journal, holde
 
 def test_no_blob_is_dropped_while_a_stacks_record_cannot_be_read(journal):
     name = "bundle:" + "b" * 32
-    journal.redis.hset(keys.BLOBS, name, journal.keyring.seal({}, name))
-    journal.redis.hset(keys.partition_of("s").stack_records, "s", "junk")
+    redis_of(journal).hset(keys.BLOBS, name, journal.keyring.seal({}, name))
+    redis_of(journal).hset(keys.partition_of("s").stack_records, "s", "junk")
 
     retention = Retention(access_to(journal), everything=True)
     retention.run()

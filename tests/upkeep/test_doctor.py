@@ -51,7 +51,7 @@ def examine(server, tmp_path, monkeypatch):
     journal.append([answer("one")])
     record = StackRecord(versions={"hashicorp/random": "3.9.0"})
     update_stack_record(journal, STACK, lambda _: record)
-    announce_worker(redis, WorkerInfo(id="w", host="here", pid=1, queues=QUEUES), 600)
+    announce_worker(journal, WorkerInfo(id="w", host="here", pid=1, queues=QUEUES), 600)
 
     def run(command="", **variables):
         if command:

@@ -2,6 +2,7 @@ import pytest
 
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.journal import keys
+from shadowplan.journal.connection import redis_of
 from shadowplan.records.keyring import new_key
 from tests.support.project import actions
 
@@ -28,9 +29,9 @@ def test_an_idle_plan_stores_no_large_value_again(fleet, mark):
     fleet.run("apply", "--auto-approve", "--stack", "s")
     fleet.run("plan", "--stack", "s")
     with fleet.journal() as journal:
-        before = used(journal.redis)
+        before = used(redis_of(journal))
         assert actions(fleet.json("plan", "--stack", "s", "--json")) == {}
-        assert used(journal.redis) - before < 15_000
+        assert used(redis_of(journal)) - before < 15_000
     report = fleet.json("replay", "--json")
     assert (report["matched"], report["skipped"]) == (4, 0)
 
@@ -50,9 +51,9 @@ def test_cited_values_outlast_a_new_key_and_a_saved_plan_and_then_go(fleet):
     assert "1 added" in fleet.run("apply", "--plan", saved).text
     assert fleet.json("replay", "--json")["matched"] == 5
     with fleet.journal() as journal:
-        assert values(journal.redis)
+        assert values(redis_of(journal))
         fleet.run("compact", "--all")
-        assert not values(journal.redis)
+        assert not values(redis_of(journal))
     assert actions(fleet.json("plan", "--stack", "s", "--json", "--var", "salt=1")) == {}
 
 
@@ -64,14 +65,14 @@ def test_compacting_spares_the_values_of_a_plan_that_is_being_applied(fleet, api
     planning = fleet.client.plan(files, stack="s").wait()
     with fleet.journal() as journal:
         long_ago = planning.progress.created - 600_000
-        journal.redis.hset(keys.partition_of("s").run(planning.id), "created", long_ago)
-        journal.redis.zadd(keys.BLOB_USES, dict.fromkeys(values(journal.redis), long_ago))
+        redis_of(journal).hset(keys.partition_of("s").run(planning.id), "created", long_ago)
+        redis_of(journal).zadd(keys.BLOB_USES, dict.fromkeys(values(redis_of(journal)), long_ago))
         planned = dict(Runs(journal).planned(planning.id))
         applying = fleet.client.apply(plan_id=planning.plan.id)
         gate.wait()
         fleet.run("compact", "--all")
     with fleet.journal() as journal:  # A new process, which has no value in memory.
-        assert values(journal.redis)
+        assert values(redis_of(journal))
         assert dict(Runs(journal).planned(planning.id)) == planned
     gate.open()
     applying.wait()

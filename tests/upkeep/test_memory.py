@@ -1,5 +1,6 @@
 import pytest
 
+from shadowplan.journal.connection import redis_of
 from tests.support.journals import random_strings
 from tests.support.waiting import until
 
@@ -8,7 +9,7 @@ def compacted(fleet):
     """used_memory, less connections' buffers, and what the keys alone take."""
     fleet.run("compact", "--all")
     with fleet.journal() as journal:
-        redis = journal.redis
+        redis = redis_of(journal)
         until(lambda: not redis.info("memory")["lazyfree_pending_objects"])
         clients = sum(int(one["tot-mem"]) for one in redis.client_list())
         used = redis.info("memory")["used_memory"] - clients

@@ -8,7 +8,7 @@ import pytest
 from shadowplan import Client
 from shadowplan.errors import InputError, RecordError, WrongKeyError
 from shadowplan.fleet.queue.workers import live_workers, withdraw_worker
-from shadowplan.journal.connection import connect
+from shadowplan.journal.connection import connect, redis_of
 from shadowplan.journal.keys import KEY_IDS, partition_of
 from shadowplan.journal.store import Append, Journal
 from shadowplan.records.events import EditEvent, Effect, Intent
@@ -44,7 +44,7 @@ def edit(effect, address=ADDRESS):
 
 
 def view(journal):
-    heads = journal.redis.hgetall(HEADS)
+    heads = redis_of(journal).hgetall(HEADS)
     return heads, dict(journal.states(STACK)), journal.outcome_unknown(), journal.stacks()
 
 
@@ -62,9 +62,9 @@ def test_every_index_is_rebuilt_from_the_streams(journal, damage):
     doubted = Intent(run="run", job="job", step="create", unknown=True)
     journal.append([intent(), answer("one"), look(), answer(None, address="x.gone")])
     journal.append([edit(Effect(intents={"token": doubted}), 'x.doubt["a/b"]')])
-    journal.redis.xdel(PARTITION.events(STACK, ADDRESS), "3-0")
+    redis_of(journal).xdel(PARTITION.events(STACK, ADDRESS), "3-0")
     before, serial = view(journal), journal.serial(STACK)
-    journal.redis.execute_command(*damage)
+    redis_of(journal).execute_command(*damage)
 
     done = reindex(journal)
 
@@ -76,9 +76,9 @@ def test_every_index_is_rebuilt_from_the_streams(journal, damage):
 @pytest.mark.parametrize("damage", ["lost", "altered"])
 def test_state_whose_events_cannot_be_read_is_kept_and_named(journal, damage):
     journal.append([answer("one")])
-    journal.redis.delete(PARTITION.events(STACK, ADDRESS))
+    redis_of(journal).delete(PARTITION.events(STACK, ADDRESS))
     if damage == "altered":
-        journal.redis.xadd(PARTITION.events(STACK, ADDRESS), {"k": "job", "d": "junk"}, "1-0")
+        redis_of(journal).xadd(PARTITION.events(STACK, ADDRESS), {"k": "job", "d": "junk"}, "1-0")
 
     (problem,) = reindex(journal).problems
 
@@ -89,8 +89,8 @@ def test_state_whose_events_cannot_be_read_is_kept_and_named(journal, damage):
 def test_rekeying_beside_a_writer_and_retention_loses_nothing(journal):
     old, new = new_key(), new_key()
     addresses = [f"x.a[{number}]" for number in range(60)]
-    Journal(journal.redis, Keyring(old)).append([answer("one", address=a) for a in addresses])
-    both = Journal(journal.redis, Keyring(f"{new},{old}"))
+    Journal(redis_of(journal), Keyring(old)).append([answer("one", address=a) for a in addresses])
+    both = Journal(redis_of(journal), Keyring(f"{new},{old}"))
 
     def write():
         for slot in "abcde":
@@ -102,7 +102,7 @@ def test_rekeying_beside_a_writer_and_retention_loses_nothing(journal):
     Rekeying(access_to(both)).run()
     writer.join()
 
-    after = Journal(journal.redis, Keyring(new))
+    after = Journal(redis_of(journal), Keyring(new))
     assert reindex(after) == (60, [], [])
     assert {len(state.objects) for _, state in after.states(STACK)} == {6}
 
@@ -110,12 +110,12 @@ def test_rekeying_beside_a_writer_and_retention_loses_nothing(journal):
 def test_a_record_that_no_key_opens_is_named_and_its_key_stays_listed(journal):
     journal.check_key(writing=True)
     journal.append([answer("one")])
-    rekeying = Rekeying(access_to(Journal(journal.redis, Keyring(new_key()))))
+    rekeying = Rekeying(access_to(Journal(redis_of(journal), Keyring(new_key()))))
 
     rekeying.run()
 
     assert [f"{STACK}/{ADDRESS}" in problem for problem in rekeying.problems] == [True]
-    assert journal.redis.smembers(KEY_IDS) == {journal.keyring.ids[0].encode()}
+    assert redis_of(journal).smembers(KEY_IDS) == {journal.keyring.ids[0].encode()}
 
 
 @pytest.fixture
@@ -159,8 +159,8 @@ def test_after_a_rotation_nothing_needs_the_old_key(fleet, api):
     fleet.env["SHADOWPLAN_KEY"] = new
     with fleet.journal() as journal:
         old_id = Keyring(old).ids[0]
-        assert not list(holding(everything_in(journal.redis), bytes.fromhex(old_id)))
-        assert journal.redis.smembers(KEY_IDS) == {journal.keyring.ids[0].encode()}
+        assert not list(holding(everything_in(redis_of(journal)), bytes.fromhex(old_id)))
+        assert redis_of(journal).smembers(KEY_IDS) == {journal.keyring.ids[0].encode()}
     fleet.worker()
     with Client(journal_url=fleet.url, key=new) as client:
         assert list(client.run(failed.id).errors) == ["restapi_object.b"]
@@ -180,7 +180,7 @@ def holding(tree, wanted):
 def opened_by(keyring, journal):
     """Tries every string in Redis, at each place that a record beside it could have."""
     opened = []
-    for key, content in everything_in(journal.redis).items():
+    for key, content in everything_in(redis_of(journal)).items():
         name = key.decode()
         owner = name.split(":", 4)[-1]
         values = content.items() if isinstance(content, dict) else [(b"", content)]

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from shadowplan.fleet.queue.broker import Broker
 from shadowplan.fleet.queue.claims import Claims
 from shadowplan.fleet.queue.model import Request
+from shadowplan.journal.connection import redis_of
 from shadowplan.journal.feeds import Feeds
 from shadowplan.journal.keys import partition_of
 from shadowplan.journal.store import Append
@@ -42,7 +43,7 @@ def compact(journal, everything=False, **settings):
 
 
 def join(journal, findings=None):
-    findings = findings or Findings(journal.redis, journal.keyring)
+    findings = findings or Findings(redis_of(journal), journal.keyring)
     Feeds(journal).create_group("staging")
     findings.register(Group(name="staging"))
     findings.settle("staging", Feeds(journal).positions()["staging"])
@@ -73,7 +74,7 @@ def mismatch(number):
 def test_looks_go_after_an_hour_and_history_after_a_month(journal, days, left):
     journal.append([intent(), answer("one"), look()])
     state = journal.head(STACK, ADDRESS).state
-    age(journal.redis, days)
+    age(redis_of(journal), days)
 
     compact(journal)
     compact(journal)
@@ -83,13 +84,13 @@ def test_looks_go_after_an_hour_and_history_after_a_month(journal, days, left):
 
 def test_newer_history_stays_and_ages_out_in_its_turn(journal):
     journal.append([answer("one")])
-    age(journal.redis, 20)
+    age(redis_of(journal), 20)
     journal.append([answer("two")])
-    age(journal.redis, 20)
+    age(redis_of(journal), 20)
 
     compact(journal)
     assert kinds(journal) == [(2, "job"), (3, "snapshot")]
-    age(journal.redis, 40)
+    age(redis_of(journal), 40)
     compact(journal)
 
     (snapshot,) = journal.history(STACK, ADDRESS)
@@ -99,7 +100,7 @@ def test_newer_history_stays_and_ages_out_in_its_turn(journal):
 
 def test_an_instance_with_an_open_intent_keeps_its_history(journal):
     journal.append([answer("one"), look(), intent()])
-    age(journal.redis, 400)
+    age(redis_of(journal), 400)
 
     compact(journal, everything=True)
 
@@ -120,7 +121,7 @@ def test_an_answer_that_is_delivered_again_after_two_compactions_is_still_a_dupl
 
 def test_the_journal_of_a_long_gone_instance_goes_unless_its_stack_has_an_open_run(journal):
     journal.append([intent(), answer("one"), answer(None), look("random_pet.only_planned")])
-    age(journal.redis, 31)
+    age(redis_of(journal), 31)
     claims = Claims(journal, Broker.beside(journal), 30)
     run = claims.submit(Request(kind="apply", stack=STACK))
 
@@ -128,11 +129,11 @@ def test_the_journal_of_a_long_gone_instance_goes_unless_its_stack_has_an_open_r
     assert len(journal.addresses(STACK)) == 2
     claims.cancel(run)
     assert compact(journal).tally["instances"] == 2
-    assert (journal.addresses(STACK), journal.redis.keys("*:events:*")) == ([], [])
+    assert (journal.addresses(STACK), redis_of(journal).keys("*:events:*")) == ([], [])
 
-    age(journal.redis, 8)
+    age(redis_of(journal), 8)
     assert compact(journal).tally["runs"] == 1
-    assert not journal.redis.keys(f"*{run}*")
+    assert not redis_of(journal).keys(f"*{run}*")
 
 
 def test_what_a_group_has_not_acknowledged_is_kept(journal):
@@ -143,7 +144,7 @@ def test_what_a_group_has_not_acknowledged_is_kept(journal):
 
     compact(journal, everything=True)
 
-    assert [id_ for id_, _ in journal.redis.xrange(FEED)] == [b"0-3", b"0-4"]
+    assert [id_ for id_, _ in redis_of(journal).xrange(FEED)] == [b"0-3", b"0-4"]
     assert {(3, "look"), (4, "job")} <= set(kinds(journal))
     assert (2, "look") not in kinds(journal)
 
@@ -151,18 +152,18 @@ def test_what_a_group_has_not_acknowledged_is_kept(journal):
 @pytest.mark.parametrize(("days", "limit", "missed"), [(0, 50, 550), (31, 10_000, 600)])
 def test_a_group_that_falls_behind_a_limit_is_told_how_much_it_missed(journal, days, limit, missed):
     journal.append([look() for _ in range(600)])
-    age(journal.redis, days)
+    age(redis_of(journal), days)
     findings = join(journal)
 
     maintain(access_to(journal, retention=Limits(max_feed_entries=limit)))
 
     assert findings.settle("staging", Feeds(journal).positions()["staging"]) == missed
-    assert len(kinds(journal)) == journal.redis.xlen(FEED) == 600 - missed
+    assert len(kinds(journal)) == redis_of(journal).xlen(FEED) == 600 - missed
 
 
 def test_the_records_behind_a_finding_stay_until_its_cause_is_closed(journal):
     journal.append([answer("one"), look(), look(), answer("two"), answer(None)])
-    age(journal.redis, 400)
+    age(redis_of(journal), 400)
     findings = join(journal)
     findings.count("staging", [Counted(mismatch(1)), Counted(mismatch(3))])
 
@@ -190,7 +191,7 @@ def test_a_group_whose_findings_are_out_of_reach_keeps_all_its_jobs(journal, red
 
 def test_old_history_waits_for_a_findings_redis_that_is_away(journal):
     journal.append([answer("one"), answer("two")])
-    age(journal.redis, 400)
+    age(redis_of(journal), 400)
     Feeds(journal).create_group("staging")
 
     compact(journal, staging_findings_urls=(f"redis://127.0.0.1:{free_port()}/0",))
@@ -200,8 +201,8 @@ def test_old_history_waits_for_a_findings_redis_that_is_away(journal):
 
 def test_events_are_never_dropped_on_the_word_of_a_state_that_they_contradict(journal):
     journal.append([answer("one"), answer("b", address="random_pet.b")])
-    journal.redis.hdel(partition_of(STACK).states(STACK), ADDRESS)
-    age(journal.redis, 400)
+    redis_of(journal).hdel(partition_of(STACK).states(STACK), ADDRESS)
+    age(redis_of(journal), 400)
 
     assert maintain(access_to(journal))["unreadable"] == 1
     assert (kinds(journal), kinds(journal, "random_pet.b")) == ([(1, "job")], [(2, "snapshot")])
@@ -209,8 +210,8 @@ def test_events_are_never_dropped_on_the_word_of_a_state_that_they_contradict(jo
 
 def test_retention_works_on_a_full_redis(journal):
     journal.append([answer("one"), look()])
-    age(journal.redis, 31)
-    journal.redis.config_set("maxmemory", 1)
+    age(redis_of(journal), 31)
+    redis_of(journal).config_set("maxmemory", 1)
 
     maintain(access_to(journal))
 
@@ -219,17 +220,17 @@ def test_retention_works_on_a_full_redis(journal):
 
 def test_turns_are_bounded_and_go_on_from_one_another(journal, monkeypatch):
     monkeypatch.setattr("shadowplan.upkeep.retention._PAGE", 40)
-    journal.redis.config_set("hash-max-listpack-entries", 10)
+    redis_of(journal).config_set("hash-max-listpack-entries", 10)
     for stack in ("a", "b"):
         journal.append([answer("one", address=f"x.a[{n}]", stack=stack) for n in range(100)])
-    age(journal.redis, 31)
+    age(redis_of(journal), 31)
     access, turns = access_to(journal, retention=Limits(days=1e-8)), []
 
     while sum(turn["events"] for turn in turns) < 200:
         turns.append(maintain(access, budget_seconds=0))
         assert not maintain(access), "the fleet takes one turn at a time"
         assert len(turns) < 30
-        journal.redis.delete(LEASE)
+        redis_of(journal).delete(LEASE)
 
     assert max(max(turn.values()) for turn in turns if turn) < 100
 
@@ -237,11 +238,11 @@ def test_turns_are_bounded_and_go_on_from_one_another(journal, monkeypatch):
 def test_a_turn_with_nothing_to_do_reads_no_instance(journal):
     journal.append([answer("one", address=f"x.a[{n}]") for n in range(300)])
     maintain(access_to(journal))
-    journal.redis.delete(LEASE)
-    before = journal.redis.info("stats")["total_commands_processed"]
+    redis_of(journal).delete(LEASE)
+    before = redis_of(journal).info("stats")["total_commands_processed"]
 
     assert not +maintain(access_to(journal))
-    assert journal.redis.info("stats")["total_commands_processed"] - before < 100
+    assert redis_of(journal).info("stats")["total_commands_processed"] - before < 100
 
 
 def test_compacting_beside_a_writer_loses_no_change(journal):
@@ -264,8 +265,8 @@ def test_compacting_beside_a_writer_loses_no_change(journal):
 def test_a_late_answer_is_not_a_look(journal):
     late = look()
     journal.append([answer("one"), replace(late, event=replace(late.event, late=True))])
-    age(journal.redis, 1)
-    before = everything_in(journal.redis)[partition_of(STACK).events(STACK, ADDRESS).encode()]
+    age(redis_of(journal), 1)
+    before = everything_in(redis_of(journal))[partition_of(STACK).events(STACK, ADDRESS).encode()]
 
     compact(journal)
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from shadowplan.journal import keys, paging
 from shadowplan.journal.archive import BackupFrame
-from shadowplan.journal.connection import connect
+from shadowplan.journal.connection import connect, redis_of
 from shadowplan.journal.store import Append, Journal
 from shadowplan.journal.streams import read_streams
 from shadowplan.lifecycle.jobs import StoredObject
@@ -42,7 +42,7 @@ def many_blobs(journal):
     journal.append([answer("small")])
     for number in range(COUNT):
         name = f"bundle:{number:032x}"
-        journal.redis.hset(keys.BLOBS, name, journal.keyring.seal(os.urandom(RECORD), name))
+        redis_of(journal).hset(keys.BLOBS, name, journal.keyring.seal(os.urandom(RECORD), name))
 
 
 def many_instances(journal):
@@ -74,7 +74,7 @@ def holding_under_half_of_it():
 
 
 def records_in(journal):
-    found = everything_in(journal.redis).items()
+    found = everything_in(redis_of(journal)).items()
     return {key: value for key, value in found if b"journal:{" in key or b"blobs" in key}
 
 
@@ -93,20 +93,20 @@ def test_backup_and_restore_page_by_bytes(journal, empty, tmp_path, fill):
 @pytest.mark.parametrize("fill", [many_blobs, many_instances, long_history])
 def test_rekey_pages_by_bytes(journal, fill):
     old, new = new_key(), new_key()
-    fill(before := Journal(journal.redis, Keyring(old)))
-    states, stored = dict(before.states(STACK)), set(journal.redis.keys())
-    rekeying = Rekeying(access_to(Journal(journal.redis, Keyring(f"{new},{old}"))))
+    fill(before := Journal(redis_of(journal), Keyring(old)))
+    states, stored = dict(before.states(STACK)), set(redis_of(journal).keys())
+    rekeying = Rekeying(access_to(Journal(redis_of(journal), Keyring(f"{new},{old}"))))
 
     with holding_under_half_of_it():
         rekeying.run()
 
-    after = Journal(journal.redis, Keyring(new))
+    after = Journal(redis_of(journal), Keyring(new))
     assert dict(after.states(STACK)) == states
     assert reindex(after)[1:] == ([], [])
-    for name, sealed in journal.redis.hgetall(keys.BLOBS).items():
+    for name, sealed in redis_of(journal).hgetall(keys.BLOBS).items():
         assert len(after.keyring.open(sealed, name.decode(), bytes)) == RECORD
-    assert set(journal.redis.keys()) == stored
-    assert {journal.redis.ttl(key) for key in stored} == {-1}
+    assert set(redis_of(journal).keys()) == stored
+    assert {redis_of(journal).ttl(key) for key in stored} == {-1}
 
 
 @pytest.mark.parametrize("fill", [many_instances, long_history])
@@ -134,7 +134,7 @@ def test_a_long_history_that_grows_while_it_is_saved_is_saved_whole(
     journal, empty, tmp_path, monkeypatch
 ):
     long_history(journal)
-    changes, xrange = [[large_change(ADDRESS)]], journal.redis.xrange
+    changes, xrange = [[large_change(ADDRESS)]], redis_of(journal).xrange
 
     def compact_halfway(key, start, *arguments, **options):
         if start == b"(30-0" and changes:
@@ -142,7 +142,7 @@ def test_a_long_history_that_grows_while_it_is_saved_is_saved_whole(
             Retention(access_to(journal), everything=True).run()
         return xrange(key, start, *arguments, **options)
 
-    monkeypatch.setattr(journal.redis, "xrange", compact_halfway)
+    monkeypatch.setattr(redis_of(journal), "xrange", compact_halfway)
     back_up(journal, tmp_path / "saved")
     restore(empty, tmp_path / "saved")
 
@@ -163,7 +163,7 @@ def test_a_long_history_that_grows_while_it_is_rewritten_is_left_alone(journal):
 
     assert not stream.rewrite(spoil)
     assert reindex(journal) == (1, [], [])
-    assert not journal.redis.keys("*draft*")
+    assert not redis_of(journal).keys("*draft*")
 
 
 @pytest.mark.slow
@@ -177,4 +177,4 @@ def test_a_backup_of_an_earlier_release_with_a_frame_over_a_gibibyte_restores(em
 
     restore(empty, saved)
 
-    assert [empty.redis.hget(keys.BLOBS, name) == content for name in blobs] == [True] * 19
+    assert [redis_of(empty).hget(keys.BLOBS, name) == content for name in blobs] == [True] * 19

@@ -11,7 +11,6 @@ from shadowplan.errors import InfrastructureError, ShadowplanError
 from shadowplan.fleet.drift.store import has_scheduler
 from shadowplan.fleet.queue.workers import live_workers
 from shadowplan.journal.failures import reaching
-from shadowplan.journal.inspection import Inspector
 from shadowplan.journal.store import Journal
 from shadowplan.journal.urls import shown_url
 from shadowplan.replay.findings.store import open_findings
@@ -72,9 +71,7 @@ def examine(settings: Settings, as_shadow: bool) -> Iterator[Check]:
                 yield Check("redis", "ok", _reached(settings))
                 yield from _guarded(
                     "redis",
-                    lambda: checks.check_server(
-                        Inspector.of(inspector), throwaway=settings.throwaway_journal
-                    ),
+                    lambda: checks.check_server(inspector, throwaway=settings.throwaway_journal),
                     filled.journal_url,
                 )
                 access = Access(filled, Journal.beside(inspector, keyring_of(filled)))

@@ -6,11 +6,10 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
-from shadowplan.access import Access, open_journal
+from shadowplan.access import Access
 from shadowplan.cores import keep_to_one_core
-from shadowplan.errors import InputError, suggestion
 from shadowplan.fleet.queue.broker import own_queue, queue_name
 from shadowplan.fleet.queue.claims import Lease
 from shadowplan.fleet.queue.model import QUEUES
@@ -30,7 +29,6 @@ from shadowplan.journal.keys import instance_id
 from shadowplan.journal.links import link_earlier_stacks
 from shadowplan.journal.store import Journal
 from shadowplan.planning.model import JobId
-from shadowplan.settings import load_settings
 from shadowplan.upkeep.retention import maintain
 from shadowplan_workers.alerting.outbox import Outbox
 from shadowplan_workers.alerting.production import relay_alerts, report_fault
@@ -38,9 +36,6 @@ from shadowplan_workers.alerting.sender import Sender
 from shadowplan_workers.app import worker_app
 from shadowplan_workers.consumer import Consumer
 from shadowplan_workers.journal_watch import JournalWatch
-from shadowplan_workers.local import folder
-from shadowplan_workers.logs import configure_logs
-from shadowplan_workers.signals import stop_on_signal
 from shadowplan_workers.tasks.jobs import JobTasks
 from shadowplan_workers.tuning import return_large_buffers, schedule_as_batch
 
@@ -244,20 +239,3 @@ class Worker:
         instance = instance_id(lease.stack, job.address)
         log.error("A %s job hit a bug.", job.operation, exc_info=error, extra=lease.log_ids)
         report_fault(self._outbox, error, f"{job.operation} job", example=instance)
-
-
-def run_worker(names: Sequence[str], concurrency: int | None) -> None:
-    """Serve the queues with these names until SIGTERM, and then finish the jobs in flight."""
-    for name in names:
-        if name not in QUEUES:
-            near = suggestion(name, QUEUES) or f" They are {', '.join(QUEUES)}."
-            raise InputError(f"{name!r} is not a queue.{near}")
-    settings, stop = load_settings(concurrency=concurrency), stop_on_signal()
-    configure_logs(settings.log_level)
-    with open_journal(settings, writing=True) as access, ExitStack() as held:
-        if access.embedded:
-            held.enter_context(folder.locked(folder.fleet_lock(""), shared=True))
-        gone = folder.fleet_is_gone if access.embedded else lambda _: False
-        serving = Worker(access, names, is_gone=gone)
-        serving.start()
-        serving.serve_until(stop)

@@ -10,9 +10,6 @@ import redis
 from redis.backoff import ExponentialBackoff
 from redis.retry import Retry
 
-from shadowplan.journal.failures import REDIS_AWAY as REDIS_AWAY
-from shadowplan.journal.failures import explain as explain
-from shadowplan.journal.failures import reaching as reaching
 from shadowplan.journal.pools import connection_pool
 from shadowplan.journal.urls import locate
 
@@ -60,7 +57,7 @@ def redis_of(holder: RedisHolder) -> Redis:
 
     import-linter lets only the stores import this module, and so call this.
     """
-    return getattr(holder, "_redis", holder)
+    return holder._redis
 
 
 class Script:

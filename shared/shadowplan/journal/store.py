@@ -100,7 +100,6 @@ class Journal(RedisHolder):
     def __init__(self, redis: Redis, keyring: Keyring) -> None:
         keyring.require_main()
         super().__init__(redis)
-        self.redis = redis
         self.identity = Identity(redis)
         self.durability = Durability(redis, self.identity)
         self.keyring = keyring.citing(LargeValues(redis, self.durability, keyring))

@@ -13,7 +13,7 @@ from shadowplan.lifecycle.jobs import Subject
 from shadowplan.providers.mirror import checked_source
 from shadowplan.providers.versions import is_version
 from shadowplan.records.events import RUNS
-from shadowplan.replay.settings import ShadowSettings
+from shadowplan.shadow_settings import ShadowSettings
 from shadowplan.values.globs import matches
 from shadowplan.values.paths import covers, parse_pattern
 from shadowplan.values.types import Path

@@ -95,7 +95,7 @@ class Backend:
         with self._lock:
             if self._broker is None:
                 self._broker = Broker.of(self.access)
-                self._exits.callback(self._broker.redis.connection_pool.disconnect)
+                self._exits.callback(self._broker.disconnect)
             return self._broker
 
     @property
@@ -177,7 +177,7 @@ class Backend:
                 f"{EMBEDDED_FOLDER}/worker.log; the next command picks up the pieces."
             )
         if time.monotonic() - self._workers_listed_at > _WORKERS_FRESH_SECONDS:
-            self._workers = live_workers(self.journal.redis)
+            self._workers = live_workers(self.journal)
             self._workers_listed_at = time.monotonic()
         return why_unserved(self._workers, run)
 

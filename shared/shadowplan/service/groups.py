@@ -27,9 +27,9 @@ from shadowplan.replay.findings.store import (
     OpenCause,
 )
 from shadowplan.replay.findings.verdicts import OUTCOMES, PHRASES, Cause, Verdict
-from shadowplan.replay.settings import ShadowSettings
 from shadowplan.service.backend import Backend
 from shadowplan.service.operation import Caller, Line, Operation
+from shadowplan.shadow_settings import ShadowSettings
 
 __all__ = ["PHRASES"]
 

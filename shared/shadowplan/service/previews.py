@@ -16,11 +16,11 @@ from shadowplan.config.merging import ProposedInputs, checkout_key
 from shadowplan.config.repository import RepositoryId
 from shadowplan.errors import InputError, RecordError, WrongKeyError
 from shadowplan.journal.links import Graph
-from shadowplan.replay.settings import MAX_SKIPPED, IgnoreRule, ShadowSettings
 from shadowplan.service.backend import Backend
 from shadowplan.service.files import Files
 from shadowplan.service.operation import Caller, Line, Operation
 from shadowplan.service.templates import proposed_files
+from shadowplan.shadow_settings import MAX_SKIPPED, IgnoreRule, ShadowSettings
 from shadowplan.values import exact_json
 from shadowplan.values.globs import matches
 

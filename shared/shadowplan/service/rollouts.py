@@ -189,7 +189,7 @@ class GetRollout(Operation[RolloutStatus]):
             while time.monotonic() < deadline and not self._has_moved(store):
                 time.sleep(_POLL_SECONDS)
             rollout = _find(backend, caller, self.rollout_id)
-        status = describe(rollout, live_workers(backend.journal.redis), caller.sees)
+        status = describe(rollout, live_workers(backend.journal), caller.sees)
         if status.is_open:
             status.unserved = _why_unserved(backend, caller, rollout, status)
         return status

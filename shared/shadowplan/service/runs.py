@@ -10,7 +10,6 @@ from msgspec.structs import asdict
 
 from shadowplan.errors import InputError, NotFoundError, ShadowplanError, error_named
 from shadowplan.fleet.queue.model import JobReport, Progress, Status
-from shadowplan.journal.server import is_full
 from shadowplan.planning.model import JobId
 from shadowplan.service.backend import Backend
 from shadowplan.service.finding import find_run, find_stack, may_see_run
@@ -52,7 +51,7 @@ def examined(backend: Backend, run: Progress) -> RunStatus:
         **asdict(run),
         waiting_for=backend.runs.lock_holder(run.stack) if is_behind_another else "",
         unserved=unserved,
-        journal_is_full=bool(unserved) and is_full(backend.journal.redis),
+        journal_is_full=bool(unserved) and backend.journal.is_full(),
     )
 
 

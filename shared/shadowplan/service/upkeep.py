@@ -8,7 +8,6 @@ from pathlib import Path
 import msgspec
 
 from shadowplan.access import open_redis
-from shadowplan.journal.inspection import Inspector
 from shadowplan.journal.store import Journal
 from shadowplan.records.keyring import Keyring
 from shadowplan.service.backend import Backend
@@ -99,7 +98,7 @@ class AcceptJournal(Operation[None]):
 
     def perform(self, backend: Backend, caller: Caller) -> None:
         with open_redis(backend.settings) as (_, inspector):
-            Inspector.of(inspector).identity.renew()
+            inspector.identity.renew()
 
 
 class ForgetReplicas(Operation[None]):
@@ -107,4 +106,4 @@ class ForgetReplicas(Operation[None]):
 
     def perform(self, backend: Backend, caller: Caller) -> None:
         with open_redis(backend.settings) as (_, inspector):
-            Inspector.of(inspector).identity.forget_replicas()
+            inspector.identity.forget_replicas()

@@ -14,7 +14,7 @@ from shadowplan.service.starting import RunKind, StartRun
 from shadowplan_workers.cli import options, running
 from shadowplan_workers.cli.following import exit_code
 from shadowplan_workers.cli.running import RunOptions
-from shadowplan_workers.cli.terminal import confirm, say
+from shadowplan_workers.terminal import confirm, say
 
 _stack_options = options.together(
     options.path_argument,

@@ -5,8 +5,8 @@ import click
 from shadowplan.errors import InputError
 from shadowplan.settings import load_settings
 from shadowplan_workers.cli.options import json_option
-from shadowplan_workers.cli.terminal import print_json, say
 from shadowplan_workers.doctor import check_health, examine
+from shadowplan_workers.terminal import print_json, say
 
 _STYLES = {"ok": "create", "note": "plain", "warning": "warning", "failed": "error"}
 

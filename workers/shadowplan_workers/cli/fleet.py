@@ -7,8 +7,8 @@ from shadowplan.errors import InputError
 from shadowplan.records.keyring import new_key
 from shadowplan.settings import load_settings
 from shadowplan_workers.cli.options import NumberRange
-from shadowplan_workers.cli.terminal import say
 from shadowplan_workers.local.host import bring_down
+from shadowplan_workers.terminal import say
 
 
 @click.command("worker")
@@ -16,7 +16,7 @@ from shadowplan_workers.local.host import bring_down
 @click.option("--concurrency", type=click.IntRange(min=1), help="Jobs at once, for each queue.")
 def worker(queues: str, concurrency: int | None) -> None:
     """Run jobs until SIGTERM, and then finish those in flight."""
-    from shadowplan_workers.worker import run_worker  # Only this command needs Celery.
+    from shadowplan_workers.worker_process import run_worker  # Only this needs Celery.
 
     run_worker(list(dict.fromkeys(name.strip() for name in queues.split(","))), concurrency)
 

@@ -9,7 +9,7 @@ import click
 
 from shadowplan.client.session import Session
 from shadowplan.service.runs import CancelRun, GetRunLog, LogEntry, Progress, RunStatus
-from shadowplan_workers.cli.terminal import say, say_lines
+from shadowplan_workers.terminal import say, say_lines
 
 if TYPE_CHECKING:
     from rich.progress import Progress as Bar

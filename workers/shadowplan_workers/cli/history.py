@@ -13,7 +13,7 @@ from shadowplan.service.runs import RUNS_AT_ONCE, ListRuns, ListStackRuns, RunSt
 from shadowplan.settings import load_settings
 from shadowplan_workers.cli import options
 from shadowplan_workers.cli.edits import split_address
-from shadowplan_workers.cli.terminal import print_json, say, say_lines, say_table
+from shadowplan_workers.terminal import print_json, say, say_lines, say_table
 
 _RUNS_SHOWN = 50
 _COMMIT_DIGITS = 10

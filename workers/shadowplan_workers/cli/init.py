@@ -30,7 +30,7 @@ from shadowplan.providers.versions import check_constraint
 from shadowplan.settings import load_settings
 from shadowplan.values.globs import matches
 from shadowplan_workers.cli import options
-from shadowplan_workers.cli.terminal import say
+from shadowplan_workers.terminal import say
 
 
 @click.command("init")

@@ -12,7 +12,7 @@ from shadowplan.errors import ShadowplanError
 from shadowplan.providers.environment import hide_private_variables
 from shadowplan_workers.cli.repeats import refuse_repeats
 from shadowplan_workers.cli.spellings import respelled
-from shadowplan_workers.cli.terminal import show_error
+from shadowplan_workers.terminal import show_error
 
 # Section -> name -> (module, summary). The module holds a click command of that name.
 COMMANDS: dict[str, dict[str, tuple[str, str]]] = {

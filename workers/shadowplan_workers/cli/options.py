@@ -9,7 +9,7 @@ import click
 
 from shadowplan.errors import InputError
 from shadowplan_workers.cli.spellings import VARIABLES_IN_ORDER
-from shadowplan_workers.cli.terminal import say
+from shadowplan_workers.terminal import say
 
 if TYPE_CHECKING:
     from shadowplan.client.session import Session

@@ -14,7 +14,7 @@ from shadowplan.service.state import GetOutputs
 from shadowplan.settings import load_settings
 from shadowplan.values import exact_json
 from shadowplan_workers.cli import options
-from shadowplan_workers.cli.terminal import print_json, say, say_lines
+from shadowplan_workers.terminal import print_json, say, say_lines
 
 
 @click.command("output")

@@ -15,7 +15,7 @@ from shadowplan.settings import load_settings
 from shadowplan.values import exact_json
 from shadowplan_workers.cli import options as common
 from shadowplan_workers.cli.shadow_options import comparison_options, with_options
-from shadowplan_workers.cli.terminal import print_json, say, say_lines
+from shadowplan_workers.terminal import print_json, say, say_lines
 
 format_options = common.together(
     common.json_option,

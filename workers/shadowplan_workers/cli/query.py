@@ -11,7 +11,7 @@ from shadowplan.settings import load_settings
 from shadowplan.values import exact_json
 from shadowplan.wording import counted
 from shadowplan_workers.cli import options
-from shadowplan_workers.cli.terminal import say, say_lines
+from shadowplan_workers.terminal import say, say_lines
 
 _PAGE = 10_000
 _FAILURES_SHOWN = 20

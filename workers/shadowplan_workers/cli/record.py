@@ -3,9 +3,9 @@ from pathlib import Path
 
 import click
 
-from shadowplan_workers.cli.terminal import say
 from shadowplan_workers.recorder.session import record
 from shadowplan_workers.recorder.units import is_terragrunt, record_units
+from shadowplan_workers.terminal import say
 
 
 @click.command("record", context_settings={"allow_interspersed_args": False})

@@ -17,8 +17,8 @@ from shadowplan.service.exports import ExportJournal
 from shadowplan.settings import load_settings
 from shadowplan_workers.cli.preview import check_format, format_options, print_report
 from shadowplan_workers.cli.shadow_options import comparison_options, filter_options, with_options
-from shadowplan_workers.cli.terminal import say
 from shadowplan_workers.shadow.one_off import OneOffReplay
+from shadowplan_workers.terminal import say
 
 _COUNTER_SECONDS = 0.25
 

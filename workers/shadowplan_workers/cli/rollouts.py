@@ -17,7 +17,7 @@ from shadowplan.service.rollouts import (
 from shadowplan.settings import load_settings
 from shadowplan.wording import counted
 from shadowplan_workers.cli import options
-from shadowplan_workers.cli.terminal import confirm, print_json, say, say_lines, say_table
+from shadowplan_workers.terminal import confirm, print_json, say, say_lines, say_table
 
 
 @click.command("rollout")

@@ -18,8 +18,8 @@ from shadowplan.settings import load_settings, settings_file
 from shadowplan_workers.cli import options
 from shadowplan_workers.cli.following import Follower, exit_code
 from shadowplan_workers.cli.outputs import output_lines, read_outputs
-from shadowplan_workers.cli.terminal import print_json, say, say_lines
 from shadowplan_workers.local import folder
+from shadowplan_workers.terminal import print_json, say, say_lines
 
 Form = Literal["text", "json", "markdown"]
 

@@ -12,7 +12,7 @@ from shadowplan.settings import load_settings
 from shadowplan_workers.cli import options, running
 from shadowplan_workers.cli.following import Follower, exit_code
 from shadowplan_workers.cli.rollouts import cancel_rollout, wait_for_rollout
-from shadowplan_workers.cli.terminal import say
+from shadowplan_workers.terminal import say
 
 
 @click.command("show")

@@ -19,7 +19,7 @@ from shadowplan_workers.cli.shadow_options import (
     filter_options,
     with_options,
 )
-from shadowplan_workers.cli.terminal import print_json, say, say_lines
+from shadowplan_workers.terminal import print_json, say, say_lines
 
 _NAMED = 20
 

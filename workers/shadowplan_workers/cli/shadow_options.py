@@ -7,8 +7,8 @@ import click
 from msgspec.structs import replace
 
 from shadowplan.errors import InputError
-from shadowplan.replay.settings import MAX_SKIPPED, IgnoreRule
 from shadowplan.settings import Settings
+from shadowplan.shadow_settings import MAX_SKIPPED, IgnoreRule
 from shadowplan_workers.cli.options import NumberRange, together
 
 filter_options = together(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import click
 
-from shadowplan_workers.cli.terminal import MAY_NOT_ASK, say
+from shadowplan_workers.terminal import MAY_NOT_ASK, say
 
 # In the context's `meta`: each `--var` and `--var-file` in the order given, if one had one dash.
 VARIABLES_IN_ORDER = "shadowplan.variables_in_order"

@@ -20,7 +20,7 @@ from shadowplan.service.stacks import (
 from shadowplan.settings import load_settings
 from shadowplan.wording import some_of
 from shadowplan_workers.cli import options
-from shadowplan_workers.cli.terminal import print_json, say, say_lines, say_table
+from shadowplan_workers.terminal import print_json, say, say_lines, say_table
 
 _RUNS = 20
 

@@ -22,7 +22,7 @@ from shadowplan.wording import some_of
 from shadowplan_workers.cli import options, running
 from shadowplan_workers.cli.edits import edit_state, split_address
 from shadowplan_workers.cli.running import RunOptions
-from shadowplan_workers.cli.terminal import say, say_lines
+from shadowplan_workers.terminal import say, say_lines
 
 
 @click.group("state")

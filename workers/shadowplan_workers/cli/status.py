@@ -9,7 +9,7 @@ from shadowplan.errors import InputError
 from shadowplan.service.status import TURN, FleetStatus, GetStatus, SlowCall, WorkerInfo
 from shadowplan.settings import load_settings
 from shadowplan_workers.cli.options import json_option
-from shadowplan_workers.cli.terminal import print_json, say_lines
+from shadowplan_workers.terminal import print_json, say_lines
 
 
 @click.command("status")

@@ -10,7 +10,7 @@ from shadowplan.service.templates import PublishTemplate
 from shadowplan.service.tokens import CreateToken, ListTokens, RevokeToken, TokenInfo
 from shadowplan.settings import load_settings
 from shadowplan_workers.cli.options import json_option
-from shadowplan_workers.cli.terminal import print_json, say, say_table
+from shadowplan_workers.terminal import print_json, say, say_table
 
 _EXPOSURES = {
     "secrets": "reads the secrets of its stacks in clear",

@@ -12,8 +12,8 @@ from shadowplan.errors import InputError
 from shadowplan.service import upkeep
 from shadowplan.settings import Settings, load_settings
 from shadowplan.wording import counted, shown_bytes
-from shadowplan_workers.cli.terminal import say
 from shadowplan_workers.local import folder, server
+from shadowplan_workers.terminal import say
 
 _SHOWN = 20
 

@@ -13,7 +13,7 @@ from shadowplan.language.problems import ConfigError, Problem, render, shown_pat
 from shadowplan.providers.catalog import Catalog
 from shadowplan.settings import load_settings
 from shadowplan_workers.cli import options
-from shadowplan_workers.cli.terminal import print_json, say
+from shadowplan_workers.terminal import print_json, say
 
 
 @click.command("validate")

@@ -3,7 +3,7 @@
 import click
 
 from shadowplan.settings import load_settings
-from shadowplan_workers.cli.terminal import say
+from shadowplan_workers.terminal import say
 
 
 @click.command()

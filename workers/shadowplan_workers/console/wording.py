@@ -12,7 +12,7 @@ from shadowplan.service.attention import Concern
 from shadowplan.service.groups import PHRASES
 from shadowplan.wording import counted, duration
 from shadowplan_workers.alerting import links
-from shadowplan_workers.cli.terminal import styled
+from shadowplan_workers.terminal import styled
 
 _TONES = {
     "good": "succeeded,live,matched,create,done,in state",

@@ -19,8 +19,8 @@ from shadowplan.providers.environment import child_environment
 from shadowplan.providers.install.conda import install_provider
 from shadowplan.settings import load_settings
 from shadowplan.values import exact_json
-from shadowplan_workers.cli.terminal import say
 from shadowplan_workers.demo.receiver import receiving
+from shadowplan_workers.terminal import say
 
 _REPOSITORY = Path(__file__).with_name("shop")
 _SETTINGS = '[[remote_states]]\nstacks = "tenant-*"\nread = "network"\n'

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 
 from shadowplan.errors import InputError
 from shadowplan.fleet.drift.blindness import note_blind, note_seeing
-from shadowplan.fleet.drift.store import WATCHED as WATCHED
 from shadowplan.fleet.drift.store import LastWatch, begin_round, note_watch
 from shadowplan.fleet.queue.claims import Claims
 from shadowplan.fleet.queue.model import Request

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import msgpack
 
 from shadowplan.access import Access
-from shadowplan.journal.connection import Redis, RedisHolder, connect, redis_of
+from shadowplan.journal.connection import RedisHolder, connect, redis_of
 from shadowplan.journal.failures import reaching
 
 _NO_CANVAS = {"callbacks": None, "errbacks": None, "chain": None, "chord": None}
@@ -48,10 +48,6 @@ def own_queue(worker: str) -> str:
 
 class Broker(RedisHolder):
     """Celery's queues, which may be in the journal's Redis or in another."""
-
-    def __init__(self, client: Redis) -> None:
-        super().__init__(client)
-        self.redis = client
 
     @classmethod
     def of(cls, access: Access) -> "Broker":

@@ -10,8 +10,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import redis
-
 from shadowplan.config.inputs import unpack_sources
 from shadowplan.fleet.queue.broker import Broker, Wake
 from shadowplan.fleet.queue.model import (
@@ -26,7 +24,7 @@ from shadowplan.fleet.queue.model import (
 from shadowplan.fleet.queue.states import JobStatus, as_lua
 from shadowplan.journal.connection import Script, redis_of
 from shadowplan.journal.durability import guarded
-from shadowplan.journal.failures import ExplainedError
+from shadowplan.journal.failures import ExplainedError, RedisError
 from shadowplan.journal.keys import Partition, instance_id, partition_of
 from shadowplan.journal.store import APPEND_LUA, Append, Head, Journal, script_keys
 from shadowplan.lifecycle.jobs import Stored
@@ -327,7 +325,7 @@ class Claims:
                 Wake(run.decode(), queue.decode(), fleet.decode(), copies, worker.decode())
                 for run, queue, fleet, copies, worker in wakes
             )
-        except redis.RedisError:
+        except RedisError:
             log.warning("The broker took no message. The sweeper will publish it again.")
 
 

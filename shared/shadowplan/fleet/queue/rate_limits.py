@@ -14,13 +14,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import redis
-
 from shadowplan.addresses.sources import short_source
-from shadowplan.journal.connection import Script, redis_of
+from shadowplan.journal.connection import RedisHolder, Script, redis_of
+from shadowplan.journal.failures import RedisError
 from shadowplan.journal.keys import FLEET
 from shadowplan.journal.server import now_milliseconds
-from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.jobs import Subject
 from shadowplan.lifecycle.provider import APPLY, IMPORT, PLAN, READ, READ_DATA
 from shadowplan.settings import RateLimit, Settings
@@ -40,7 +38,7 @@ class Draining(Exception):
 
 
 class RateLimits:
-    def __init__(self, journal: Journal, settings: Settings, draining: threading.Event) -> None:
+    def __init__(self, journal: RedisHolder, settings: Settings, draining: threading.Event) -> None:
         self._redis = redis_of(journal)
         self._limits = settings.rate_limits
         self._lease_ms = int(settings.lease_seconds * 1000)
@@ -105,7 +103,7 @@ class RateLimits:
             yield
         finally:
             # The call's answer must get past this, and a turn that is not given back runs out.
-            with suppress(redis.RedisError):
+            with suppress(RedisError):
                 for key in self._held.pop(token)[0]:
                     self._redis.zrem(key, token)
 

@@ -8,8 +8,8 @@ from shadowplan.journal.feeds import Feeds
 from shadowplan.replay.filters import Filters, line_ups
 from shadowplan.replay.findings.report import ReplayReport
 from shadowplan.replay.findings.store import Findings, Group, split_job_id
-from shadowplan.replay.settings import ShadowSettings
 from shadowplan.settings import Settings
+from shadowplan.shadow_settings import ShadowSettings
 
 _NAME = re.compile(r"[^\s\x00-\x1f\x7f-\x9f\ud800-\udfff]{1,200}")
 _ONE_OFF = "replay"

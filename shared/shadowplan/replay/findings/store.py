@@ -24,8 +24,6 @@ from urllib.parse import quote
 
 import msgpack
 import msgspec
-from redis import RedisError
-from redis.exceptions import NoPermissionError
 
 from shadowplan.access import Access
 from shadowplan.errors import (
@@ -44,7 +42,7 @@ from shadowplan.journal.connection import (
     connect,
     redis_of,
 )
-from shadowplan.journal.failures import explain, reaching
+from shadowplan.journal.failures import NoPermissionError, RedisError, explain, reaching
 from shadowplan.journal.feeds import Announcement, Position
 from shadowplan.journal.sealed import SealedRecord, hash_records, replace_records
 from shadowplan.journal.store import pages
@@ -163,7 +161,6 @@ class Counted(NamedTuple):
 class Findings(RedisHolder):
     def __init__(self, redis: Redis, keyring: Keyring) -> None:
         super().__init__(redis)
-        self.redis = redis
         self._keyring = keyring
 
     @classmethod

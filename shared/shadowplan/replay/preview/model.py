@@ -6,7 +6,7 @@ from shadowplan.config.bundle import Bundle
 from shadowplan.config.merging import ProposedInputs
 from shadowplan.planning.model import PlannedOutput
 from shadowplan.replay.findings.verdicts import Cause, Verdict
-from shadowplan.replay.settings import ShadowSettings
+from shadowplan.shadow_settings import ShadowSettings
 
 
 class Proposal(msgspec.Struct, frozen=True):

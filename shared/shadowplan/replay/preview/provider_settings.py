@@ -18,7 +18,7 @@ from shadowplan.language.decode import decode
 from shadowplan.language.problems import Problems
 from shadowplan.language.syntax import body_of
 from shadowplan.replay.preview.recoding import recode
-from shadowplan.replay.settings import ProviderOverride
+from shadowplan.shadow_settings import ProviderOverride
 from shadowplan.values.blocks import empty_object, map_objects
 from shadowplan.values.bridge import to_wire
 from shadowplan.values.globs import matches

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
-from redis import RedisError
 
 from shadowplan.addresses import parse_config_resource
 from shadowplan.addresses.sources import short_source
@@ -17,6 +16,7 @@ from shadowplan.config.merging import VariablesInDoubtError
 from shadowplan.config.model import Node
 from shadowplan.errors import InfrastructureError, InputError, RecordError, WrongKeyError
 from shadowplan.formats.state_file import output_from_state
+from shadowplan.journal.failures import RedisError
 from shadowplan.journal.keys import instance_id
 from shadowplan.journal.stack_files import StackFiles
 from shadowplan.language.problems import ConfigError, Problem
