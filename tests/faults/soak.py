@@ -342,8 +342,9 @@ def soak(folder, *, faults, creates, seed, replicated=False):
                         changing.act()
                     run.strike(-(-creates // faults))
                     if number % 50 == 0:
+                        mixed_up = len(changing.mixed_up()) if changing else 0
                         print(
-                            f"{number} faults, {api.creates.total()} creates",
+                            f"{number} faults, {api.creates.total()} creates, {mixed_up} mix-ups",
                             file=sys.stderr,
                             flush=True,
                         )

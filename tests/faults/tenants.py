@@ -186,8 +186,11 @@ class Tenants:
         self.resolve_doubts()
         self._runs += [(self.rig.client.apply(stack=name), {}) for name in self.names]
 
-    def audit(self):
+    def mixed_up(self):
         sent = [request.body for request in self.api.requests if request.body]
+        return [body for body in sent if not _is_its_own(body)]
+
+    def audit(self):
         wrong = 0
         for name in self.names:
             wanted = self._stored(name)
@@ -196,9 +199,9 @@ class Tenants:
             wrong += wanted["name"] != name
         return {
             **self.done,
-            "requests": len(sent),
-            "held another's value or file": sum(not _is_its_own(body) for body in sent),
-            "changes undone": len(self._undone),
+            "requests": len(self.api.requests),
+            "held another's value or file": self.mixed_up(),
+            "changes undone": sorted(self._undone),
             "wrong at the end": wrong,
         }
 
