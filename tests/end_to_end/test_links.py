@@ -27,6 +27,8 @@ def reader(api, name, of, **more):
     files["resource"]["restapi_object"][name]["data"] = (
         f'${{jsonencode({{name = "{name}", up = {used}}})}}'
     )
+    seeing_drift = {"ignore_server_additions": False, "ignore_changes_to": ["id"]}
+    files["resource"]["restapi_object"][name] |= seeing_drift
     read = {"up": {"backend": "shadowplan", "config": {"stack": of}}}
     files["resource"] |= more
     return files | {
@@ -125,3 +127,41 @@ def test_a_pushed_stack_and_one_from_before_format_3_are_linked(linked, api):
     redis.Redis.from_url(linked.url).delete(LINKS, "sp:fleet:linked")
     with pytest.raises(InputError, match="read by db"):
         client.destroy(stack="net")
+
+
+def test_a_roll_out_without_files_brings_stacks_up_to_date_in_the_order_of_their_reads(linked, api):
+    client = linked.client
+    chain(linked, api)
+    client.apply(source(api, "alone", id=1), stack="alone").wait()
+    client.apply(source(api, "net", id=2, unused=1), stack="net").wait()
+    report = client.rollout(stack="*")
+    assert (report.applied, sorted(report.already)) == (["db", "app"], ["alone", "net"])
+    assert (client.outputs("app"), behind(linked)) == ({"id": 2}, {})
+    assert "0 applied, 4 already done" in linked.run("rollout", "--stack", "*").stdout
+
+
+@pytest.mark.parametrize("trouble", ["replacement", "drift", "failure"])
+def test_a_reader_is_held_if_what_it_reads_is_held_or_fails(linked, api, trouble):
+    client = linked.client
+    chain(linked, api)
+    if trouble == "replacement":
+        disk = {"disk": {"triggers_replace": "${data.terraform_remote_state.up.outputs.id}"}}
+        client.apply(reader(api, "db", "net", terraform_data=disk), stack="db").wait()
+    client.apply(source(api, "net", id=2, unused=1), stack="net").wait()
+    if trouble == "drift":
+        api.objects[api.ids("db")[0]]["up"] = "by hand"
+    elif trouble == "failure":
+        api.fail("update", "db", status=400)
+    report = client.rollout(stack="*")
+    causes = {"replacement": "not allowed", "drift": "has drifted", "failure": "told to fail"}
+    assert causes[trouble] in (report.held | report.failed)["db"][0]
+    outcome = "failed" if trouble == "failure" else "was held"
+    assert report.held["app"] == [f"it reads db, which {outcome}"]
+
+
+def test_a_reader_that_has_the_files_is_not_already_done_while_it_is_behind(linked, api):
+    client = linked.client
+    chain(linked, api)
+    client.apply(source(api, "net", id=2, unused=1), stack="net").wait()
+    assert client.rollout(reader(api, "db", "net"), stack="db").applied == ["db"]
+    assert client.outputs("db") == {"id": 2}

@@ -61,6 +61,18 @@ def test_a_roll_out_outlives_its_caller_and_its_worker_and_a_later_one_waits_for
         assert sent == [1, 2, 3]
 
 
+def test_a_stack_is_not_already_done_while_an_earlier_roll_out_is_on_its_way_to_it(fleet, api):
+    fleet.worker()
+    provision(fleet, api)
+    gate = api.hold("update", "t-0", times=1)
+    start(fleet, api, 2)
+    gate.wait()
+    reverting = start(fleet, api, 1)
+    gate.open()
+    reverted = ended(fleet, reverting)
+    assert sorted([*reverted["applied"], *reverted["held"]]) == NAMES
+
+
 def test_a_cancelled_roll_out_is_not_done_until_its_stacks_are_seen_to(fleet, api):
     fleet.worker()
     provision(fleet, api)

@@ -16,11 +16,13 @@ from shadowplan.errors import ForbiddenError, HeldError, InputError, NotFoundErr
 from shadowplan.fleet.queue.workers import live_workers
 from shadowplan.fleet.rollouts.holds import rolled_out_sources
 from shadowplan.fleet.rollouts.model import Instructions, Rollout, StackEntry
+from shadowplan.fleet.rollouts.ordering import follow_reads, go_after, put_first
 from shadowplan.fleet.rollouts.reports import RolloutStatus, describe, rollout_statuses
 from shadowplan.fleet.rollouts.store import RolloutStore
 from shadowplan.fleet.rollouts.waves import LostRace, Waves, leave_stack
 from shadowplan.fleet.stacks import Stack, list_stacks
 from shadowplan.journal.bundles import Configs, get_bundle
+from shadowplan.journal.links import Graph, link_earlier_stacks
 from shadowplan.journal.stacks import StackRecord
 from shadowplan.records.keyring import random_bytes
 from shadowplan.service.backend import Backend
@@ -42,11 +44,15 @@ _POLL_SECONDS = 0.05
 
 class PreviewedRollout(msgspec.Struct):
     rollout: RolloutStatus
-    preview: PreviewReport
+    preview: PreviewReport | None = None  # A roll-out without files has none.
 
 
 class PreviewRollout(Operation[PreviewedRollout]):
-    """Preview files on every matching stack. Nothing changes until the roll-out is started."""
+    """Preview files on every matching stack. Nothing changes until the roll-out is started.
+
+    With neither files nor a template, each stack applies its own files. That takes the stacks that
+    are behind or whose last apply is unfinished, and then those that it puts behind.
+    """
 
     right = "apply"
     route = "POST rollouts"
@@ -70,31 +76,54 @@ class PreviewRollout(Operation[PreviewedRollout]):
         if self.canary < 1 or not set(self.allow) <= {"replace", "delete"}:
             raise InputError('A canary is 1 or more, and only "replace" and "delete" are allowed.')
         stacks = self._matching_stacks(backend, caller)
-        files = proposed_files(backend, self.files, self.template, self.given)
-        sources = files.sources if self.template else store_files(backend, caller, files)
-        proposal = replace(
-            self.proposal or ProposedInputs(sources, sources.repository),
-            sources=sources,
-            for_one_stack=False,
-        )
         rollout = Rollout(
             id=f"rollout-{random_bytes(10).hex()}",
             pattern=self.pattern,
             by=caller.name,
             message=self.message,
-            bundle=sources.bundle,
         )
-        records = _sort_out(backend, rollout, stacks, proposal)
         instructions = Instructions(
-            proposal=proposal,
             canary=self.canary,
             allowed=frozenset([*self.allow, *(["forget"] if "delete" in self.allow else [])]),
             by_token=bool(self.files or self.given) and not caller.has_key,
         )
-        preview = self._preview(backend, caller, files, rollout, instructions, records)
-        _put_best_canaries_first(rollout, stacks, instructions)
+        preview = None
+        if self.files is None and self.template is None:
+            self._enter_with_own_files(backend, rollout, stacks)
+        else:
+            files = proposed_files(backend, self.files, self.template, self.given)
+            proposal = self._proposal(backend, caller, files)
+            instructions = replace(instructions, proposal=proposal)
+            rollout.bundle = proposal.sources.bundle
+            records = _sort_out(backend, rollout, stacks, proposal)
+            preview = self._preview(backend, caller, files, rollout, instructions, records)
+        # A stack that changes is the better canary, and one that failed last time is the best.
+        put_first(
+            rollout, {stack.name for stack in stacks if _has_failed(stack)}, instructions.shown
+        )
+        link_earlier_stacks(backend.journal)
+        follow_reads(rollout, Graph(backend.journal))
         RolloutStore(backend.journal).keep_previewed(rollout, instructions)
         return PreviewedRollout(describe(rollout, [], caller.sees), preview)
+
+    def _proposal(self, backend: Backend, caller: Caller, files: Files) -> ProposedInputs:
+        sources = files.sources if self.template else store_files(backend, caller, files)
+        proposal = self.proposal or ProposedInputs(sources, sources.repository)
+        return replace(proposal, sources=sources, for_one_stack=False)
+
+    def _enter_with_own_files(
+        self, backend: Backend, rollout: Rollout, stacks: list[Stack]
+    ) -> None:
+        if self.given:
+            raise InputError(
+                "A roll-out without files keeps each stack's variables. Give a PATH to change them."
+            )
+        for stack in stacks:
+            record = backend.record(stack.name) or StackRecord()
+            rollout.stacks[stack.name] = StackEntry(
+                status="waiting" if record.unfinished else "already",
+                previewed_bundle=unpack_sources(record.sources).bundle,
+            )
 
     def _matching_stacks(self, backend: Backend, caller: Caller) -> list[Stack]:
         listed = list_stacks(backend.journal, self.pattern)
@@ -163,8 +192,8 @@ class StartRollout(Operation[RolloutStatus]):
             rollout.fleet, rollout.created = backend.fleet(), store.now()
             rollout.stage = "running"
             for earlier in filter(None, map(store.find, store.open_versions())):
-                if earlier.id != rollout.id and earlier.stacks.keys() & rollout.stacks.keys():
-                    rollout.after[earlier.id] = earlier.bundle
+                if earlier.id != rollout.id:
+                    go_after(rollout, earlier)
             # The first step is taken here, so that it need not wait for a worker to notice.
             with suppress(LostRace):
                 if store.save(rollout):
@@ -266,17 +295,8 @@ def _sort_out(
     return records
 
 
-def _put_best_canaries_first(
-    rollout: Rollout, stacks: list[Stack], instructions: Instructions
-) -> None:
-    """A stack that changes is the better canary, and one that failed last time is the best."""
-    failed = {
-        stack.name for stack in stacks if stack.last_run and stack.last_run.status == "failed"
-    }
-    order = sorted(
-        rollout.stacks, key=lambda name: (name not in failed, name not in instructions.shown)
-    )
-    rollout.stacks = {name: rollout.stacks[name] for name in order}
+def _has_failed(stack: Stack) -> bool:
+    return stack.last_run is not None and stack.last_run.status == "failed"
 
 
 def _find(backend: Backend, caller: Caller, rollout_id: str) -> Rollout:

@@ -15,7 +15,7 @@ from shadowplan.service.rollouts import (
     StartRollout,
 )
 from shadowplan.settings import load_settings
-from shadowplan.wording import counted
+from shadowplan.wording import counted, some_of
 from shadowplan_workers.cli import options
 from shadowplan_workers.terminal import confirm, print_json, say, say_lines, say_table
 
@@ -47,6 +47,7 @@ def rollout(
 ) -> int:
     """Apply the files at PATH to every matching stack, each with its own variables.
 
+    With no PATH, bring the stacks that are behind up to date, in the order of their reads.
     Run it again to go on. Exits with 1 if a stack failed, and with 2 if one was held.
     """
     allowed = [word.strip() for words in allow for word in words.split(",")]
@@ -65,8 +66,13 @@ def rollout(
             named_by_root=True,
         )
         status = previewed.rollout
-        if status.waiting or status.failed:
+        if previewed.preview and (status.waiting or status.failed):
             say_lines([*previewed.preview.lines, ("plain", "")], err=detach)
+        elif status.waiting:
+            say(
+                f"These are behind, or may be once others are applied: {some_of(status.waiting)}.",
+                err=detach,
+            )
         if status.waiting and not (status.failed or auto_approve or _confirm(session, status)):
             return 1
         status = session.call(StartRollout(status.id))

@@ -34,3 +34,17 @@ def put_first(rollout: Rollout, *groups: Collection[str]) -> None:
     """Move the stacks of these groups to the front, the first group's before the second's."""
     names = sorted(rollout.stacks, key=lambda name: [name not in group for group in groups])
     rollout.stacks = {name: rollout.stacks[name] for name in names}
+
+
+def go_after(rollout: Rollout, earlier: Rollout) -> None:
+    """Have a roll-out wait for an earlier one that is still running, if they share a stack.
+
+    A shared stack that is done now may not be by then, so it is judged again.
+    """
+    shared = rollout.stacks.keys() & earlier.stacks.keys()
+    if shared:
+        rollout.after[earlier.id] = earlier.bundle
+    for stack in shared:
+        entry = rollout.stacks[stack]
+        if entry.status == "already" or entry.only_if_behind:
+            entry.status, entry.only_if_behind = "waiting", not rollout.bundle
