@@ -87,7 +87,7 @@ def site(tmp_path_factory):
         variables = {"CLOUD_KEY": "planted-cloud-key", "CLOUD_REGION": "north", "ROLE": "worker"}
         worker = fleet.worker(env=variables | {"TF_VAR_brief": "planted-variable"})
         served = Served(fleet)
-        holder = served.holder("*", "apply,files,secrets,record")
+        holder = served.holder("*", "apply,files,secrets,record,preview")
         yield SimpleNamespace(
             fleet=fleet, secrets=secrets, worker=worker, holder=holder, server=server
         )
@@ -227,6 +227,34 @@ def test_a_token_records_a_run_and_so_confines_the_stack(site):
     assert holder.run("state", "list", "--stack", "watched").stdout == "random_pet.a\n"
     with site.fleet.journal() as journal:
         assert read_stack_record(journal, "watched").confined
+
+
+def test_a_tokens_preview_is_confined_and_has_the_shadows_own_entry(site):
+    fleet, holder = site.fleet, site.holder
+    entry = 'stacks = "*"\nenvironment = { ROLE = "shadow-{stack}" }\n'
+    entry += f'files = ["{site.secrets}/tenant-a"]'
+    fleet.write(f"[[credentials]]\n{entry}", "staging.toml")
+    staging = {"SHADOWPLAN_CONFIG": "staging.toml", "CLOUD_KEY": "planted-cloud-key"}
+    shadow = fleet.shadow(env=staging)
+    fleet.client.apply({"resource": {"terraform_data": {"a": {}}}}, stack="previewed").wait()
+    private = private_places(site) | {
+        "variable": "CLOUD_KEY",
+        "shadow": f"/proc/{shadow.pid}/environ",
+    }
+    config = probing(role="ROLE", own=str(site.secrets / "tenant-a/token"), **private)
+    # The proposal adds an instance unless the data source's program saw exactly this.
+    expected = dict.fromkeys(private, "denied")
+    expected |= {"role": "shadow-previewed", "own": "planted tenant-a/token"}
+    is_as_expected = "jsonencode(data.external.plan.result) == jsonencode(local.expected)"
+    config = {
+        "locals": {"expected": expected},
+        "data": {"external": {"plan": config["data"]["external"]["plan"]}},
+        "resource": {"terraform_data": {"a": {}, "b": {"count": f"${{{is_as_expected} ? 0 : 1}}"}}},
+    }
+    path = holder.write(config, "proposed/main.tf.json").parent
+    command = ("preview", path, "--stack", "previewed", "--read-data", "external")
+    holder.run(*command, code=0)
+    assert "terraform_data.b" in fleet.run(*command, code=2, env=staging).stdout
 
 
 def test_a_worker_that_cannot_confine_leaves_the_run_to_another_and_says_why(fleet, monkeypatch):

@@ -34,7 +34,10 @@ from shadowplan.values import exact_json
 _SECONDS = 600
 _TOOL_VARIABLES = ("TG_TF_PATH", "TERRAGRUNT_TFPATH")
 # These would send Terragrunt to another folder, or have it change a backend.
-_NOT_PASSED_ON = ("TF_VAR_", "TF_CLI_ARGS", "TF_DATA_DIR", "TG_WORKING_DIR", "TG_BACKEND_BOOTSTRAP")
+_NOT_PASSED_ON = (
+    *("TF_VAR_", "TF_CLI_ARGS", "TF_DATA_DIR", "TG_BACKEND_BOOTSTRAP"),
+    *("TG_WORKING_DIR", "TG_DOWNLOAD_DIR", "TERRAGRUNT_WORKING_DIR", "TERRAGRUNT_DOWNLOAD"),
+)
 _SCRIPT = """#!/bin/sh
 case $1 in
   -version | --version | version) echo "OpenTofu v1.11.5" ;;

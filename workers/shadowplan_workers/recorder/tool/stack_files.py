@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from shadowplan.config.gather import Gathered, gather, read_given, read_modules
 from shadowplan.config.gather.given import suspected_files
-from shadowplan.config.inputs import Given
+from shadowplan.config.inputs import Given, Sources
+from shadowplan.config.repository import find_repository
 from shadowplan.config.unit_inputs import as_unit_inputs
 from shadowplan.errors import InputError
 from shadowplan.settings import Settings
@@ -51,7 +52,23 @@ def read_tools_files(
     if unit:
         variables = as_unit_inputs(variables, unit, os.environ.get(OUTER_VARIABLES, "").split())
     sources = replace(found.sources, folder="", variables=variables)
+    if unit and not command.folder.is_relative_to(unit):
+        sources = _placed_at(unit, sources)
     return ToolsFiles(found._replace(sources=sources))
+
+
+def _placed_at(unit: Path, sources: Sources) -> Sources:
+    """Give a unit's repository to files that Terragrunt has copied to a folder elsewhere."""
+    repository = find_repository(unit)
+    if repository is None:
+        return sources
+    return replace(
+        sources,
+        repository=repository.identity,
+        root=repository.path_of(unit) or ".",
+        commit=repository.commit,
+        clean=repository.is_clean,
+    )
 
 
 def _given(command: Command, planned: Mapping[str, object]) -> list[Given]:
