@@ -36,6 +36,7 @@ differential: .venv/.installed-test compiled
 modules: .venv/.installed-test compiled
 	$(BIN)/python -m tests.modules.public $(MODULES)
 	$(BIN)/python -m tests.modules.upgrades $(MODULES)
+	$(BIN)/python -m tests.modules.unchanged $(MODULES)
 
 # With MODULES, it also times those.
 bench: .venv/.installed-test compiled

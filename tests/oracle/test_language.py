@@ -232,7 +232,7 @@ def test_a_providers_block_may_call_its_own_functions():
     assert list(map(str, config.resources)) == ["toy_thing.a"]
 
 
-def test_the_plan_json_orders_sets_as_tofu_does(both):
+def test_the_plan_json_orders_sets_as_tofu_does(both, sides, stack):
     sets = [
         "[{n = 10}, {n = 9}, {n = 100}]",
         "[[10], [9], [100]]",
@@ -241,10 +241,15 @@ def test_the_plan_json_orders_sets_as_tofu_does(both):
         '[{a = "x y"}, {a = "x"}, {a = null}, {a = "x\\"y"}]',
         "[toset([2, 10]), toset([1, 9]), toset([10])]",
         "[10, 9, null, 100]",
+        "[{a = slice(tolist([{b = 1}]), 0, 0)}, {a = tolist([{b = 1}])}]",
     ]
     value = ", ".join(f"toset({elements})" for elements in sets)
     main = f'resource "terraform_data" "a" {{ input = [{value}] }}\n'
     _, ours = both(hcl(main + f'output "a" {{ value = [{value}] }}'))
+    maps = 'variable "a" {\ntype = set(list(map(number)))\ndefault = [[], [{b = 1}]]\n}\n'
+    maps += 'output "a" { value = var.a }'
+    theirs, planned = (side.run(stack, [hcl(maps)])[0]["plan"] for side in sides)
+    assert planned["output_changes"] == theirs["output_changes"]
     assert ours[0]["plan"]["output_changes"]["a"]["after"][0] == [{"n": 100}, {"n": 10}, {"n": 9}]
 
 

@@ -35,6 +35,7 @@ from shadowplan.values.wire_value import (
     bare,
     children,
     is_known,
+    with_sets_as_lists,
 )
 
 Json = dict[str, Any]
@@ -154,7 +155,7 @@ def _values(resources: list[tuple[Address, Json]], outputs: Mapping[str, OutputV
 
 
 def _prior(planned: PlannedChange, stored: StoredObject) -> Json:
-    typed = read_object(stored, planned.schema)
+    typed = _in_order(read_object(stored, planned.schema))
     optional = {
         "depends_on": list(stored.dependencies),
         "tainted": stored.tainted,
@@ -165,7 +166,7 @@ def _prior(planned: PlannedChange, stored: StoredObject) -> Json:
 
 
 def _change(planned: PlannedChange) -> Json:
-    change, before, after = planned.change, planned.before, planned.after
+    change, before, after = planned.change, _in_order(planned.before), _in_order(planned.after)
     body = {
         "actions": change.action.split("-") if change.action in REPLACEMENTS else [change.action],
         "before": _known(before.value),
@@ -202,21 +203,26 @@ def _identity(planned: PlannedChange) -> Json:
 
 
 def _planned_output(output: OutputValue) -> Json:
-    typed = output.value
+    typed = _in_order(output.value)
     known = {"type": type_to_json(typed.type), "value": _known(typed.value)}
     return {"sensitive": output.sensitive} | (known if is_known(typed.value) else {})
 
 
 def _output_change(action: Action, before: OutputValue, after: OutputValue) -> Json:
-    value, sensitive = bare(after.value.value), before.sensitive or after.sensitive
+    value, sensitive = bare(_in_order(after.value).value), before.sensitive or after.sensitive
     return {
         "actions": [action],
-        "before": _known(before.value.value),
+        "before": _known(_in_order(before.value).value),
         **({} if isinstance(value, WireUnknown) else {"after": _known(value)}),
         "after_unknown": not is_known(value) and _unknowns(value),
         "before_sensitive": sensitive,
         "after_sensitive": sensitive,
     }
+
+
+def _in_order(typed: Typed) -> Typed:
+    """Put sets in OpenTofu's order. No sensitive path leads into a set, so those stay right."""
+    return Typed(typed.type, with_sets_as_lists(typed.value, typed.type), typed.sensitive)
 
 
 def _known(value: WireValue) -> Any:

@@ -427,8 +427,8 @@ def _in_set_order(items: Sequence[Val]) -> tuple[Val, ...]:
     return tuple(sorted(distinct.values(), key=lambda item: set_position(item, _unwrap)[:2]))
 
 
-def _unwrap(val: Val) -> tuple[Any, bool]:
-    return val.raw, val.type.kind in ("object", "tuple")
+def _unwrap(val: Val) -> tuple[Any, str]:
+    return val.raw, val.type.kind
 
 
 def identity(val: Val) -> Any:

@@ -10,9 +10,9 @@ from decimal import Context, Decimal
 from fractions import Fraction
 from typing import Any
 
-# From a value to its Python data, and to whether its type is an object or a tuple. Data of any
-# class but those below is an unknown.
-Unwrap = Callable[[Any], tuple[Any, bool]]
+# From a value to its Python data and the kind of its type, which is empty if it is not known. Data
+# of any class but those below is an unknown.
+Unwrap = Callable[[Any], tuple[Any, str]]
 _Number = int | float | Fraction | Decimal
 
 _ESCAPES = dict(zip('\a\b\f\n\r\t\v"\\', 'abfnrtv"\\', strict=True))
@@ -37,7 +37,7 @@ def set_position(element: Any, unwrap: Unwrap) -> tuple[int, Any, list[_Number]]
 
 
 def _spelled(value: Any, unwrap: Unwrap, rounded: list[_Number]) -> str:
-    raw, is_structure = unwrap(value)
+    raw, kind = unwrap(value)
     if raw is None:
         return "~"
     if isinstance(raw, str):
@@ -47,12 +47,13 @@ def _spelled(value: Any, unwrap: Unwrap, rounded: list[_Number]) -> str:
     if isinstance(raw, dict):
         text = ""
         for key in sorted(raw):
-            label = "" if is_structure else f"{quoted(key)}:"
+            label = "" if kind == "object" else f"{quoted(key)}:"
             text += f"{label}{_spelled(raw[key], unwrap, rounded)};"
-        return f"<{text}>" if is_structure else f"{{{text}}}"
+        # With no type, it opens as an object does, which is by far the most common in a set.
+        return ("{" if kind == "map" else "<") + text + (">" if kind == "object" else "}")
     if isinstance(raw, list | tuple):
         text = "".join([f"{_spelled(member, unwrap, rounded)};" for member in raw])
-        return f"<{text}>" if is_structure else f"[{text}]"
+        return f"<{text}>" if kind == "tuple" else f"[{text}]"
     if isinstance(raw, int) and abs(raw) < 10**10:
         return str(raw)
     if isinstance(raw, _Number):

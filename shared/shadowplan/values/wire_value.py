@@ -21,7 +21,7 @@ from decimal import Decimal
 from typing import Any, TypeAlias
 
 from shadowplan.values.set_order import set_position
-from shadowplan.values.types import Path, Step, Type, TypeMismatch
+from shadowplan.values.types import DYNAMIC, Path, Step, Type, TypeMismatch
 
 WireValue: TypeAlias = Any
 Number = int | Decimal
@@ -84,9 +84,41 @@ def _position(element: WireValue) -> tuple[Any, ...]:
     return set_position(element, _unwrap)
 
 
-def _unwrap(value: WireValue) -> tuple[WireValue, bool]:
-    """Take every dict for a map. Objects of one type come in the same order either way."""
-    return (bare(value) if type(value) is Dynamic else value), False
+def _unwrap(value: WireValue) -> tuple[WireValue, str]:
+    """Give no type, so that two equal sets have one order whoever made them."""
+    return (bare(value) if type(value) is Dynamic else value), ""
+
+
+def with_sets_as_lists(value: WireValue, type_: Type) -> WireValue:
+    """Return a value whose sets are lists in exactly OpenTofu's order.
+
+    A `ValueSet` has that order too, except where it depends on the difference between a map and an
+    object, or between a list and a tuple.
+    """
+    if isinstance(value, Dynamic):
+        return Dynamic(value.type, with_sets_as_lists(value.value, value.type))
+    if not isinstance(value, dict | list | tuple):
+        return value
+    members = {
+        step: with_sets_as_lists(member, type_.child(step) or DYNAMIC)
+        for step, member in children(value)
+    }
+    if isinstance(value, dict):
+        return members
+    elements = list(members.values())
+    if type_.kind == "set" and len(elements) > 1:
+        elements.sort(key=lambda element: set_position((element, type_.element), _unwrap_typed))
+    return elements
+
+
+def _unwrap_typed(pair: tuple[WireValue, Type]) -> tuple[Any, str]:
+    value, type_ = pair
+    while isinstance(value, Dynamic):
+        value, type_ = value.value, value.type
+    members = {step: (member, type_.child(step) or DYNAMIC) for step, member in children(value)}
+    if isinstance(value, dict):
+        return members, type_.kind
+    return (list(members.values()) if isinstance(value, list | tuple) else value), type_.kind
 
 
 def text(raw: str) -> str:

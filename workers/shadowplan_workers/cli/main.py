@@ -116,6 +116,9 @@ def shadowplan() -> None:
 
 
 def main() -> None:
+    # Parsing and evaluating make many objects and few cycles. At Python's default of 700, the
+    # collector takes about a quarter of their time.
+    gc.set_threshold(20_000)
     hide_private_variables()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a character.

@@ -1,7 +1,7 @@
 """Function calls, `try` and `can` among them, and the host that functions see."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from typing import NamedTuple
 
 from shadowplan.language import limits
 from shadowplan.language.constraints import mismatch_text, read_type
@@ -21,6 +21,7 @@ from shadowplan.language.problems import NOWHERE, ConfigError, Problems, Span, n
 from shadowplan.language.references import Reference, references
 from shadowplan.language.syntax import parse_template
 from shadowplan.language.syntax.tree import CallExpr, Conversion, Expr
+from shadowplan.recent import Recent
 from shadowplan.values.language_value import (
     DYNAMIC_VAL,
     FALSE,
@@ -34,7 +35,8 @@ from shadowplan.values.types import BOOL, STRING, Type, TypeMismatch
 
 # Parsing and compiling an expression costs about this many evaluations of it.
 _PARSING = 8
-_CACHED_TEMPLATE = 100_000
+# The characters of all the templates that are kept compiled. A library of policies has hundreds.
+_KEPT_TEMPLATES = 4_000_000
 
 
 def call(node: CallExpr, args: Sequence[Code]) -> Code:
@@ -150,15 +152,21 @@ def _can(args: Sequence[Code], span: Span, frame: Frame) -> Val:
         return FALSE
 
 
-def _template(source: str, name: str) -> tuple[Compiled, list[Reference]]:
+class _CompiledTemplate(NamedTuple):
+    compiled: Compiled
+    references: list[Reference]
+    length: int
+
+
+def _compile_template(source: str, name: str) -> _CompiledTemplate:
     from shadowplan.language.evaluate.compiler import compiled
 
     # A template may hold secrets that no mark knows of, so its text is never quoted.
     tree = parse_template(source, name or "(template)", quote=False)
-    return compiled(tree), references(tree)
+    return _CompiledTemplate(compiled(tree), references(tree), len(source))
 
 
-_cached_template = lru_cache(maxsize=64)(_template)
+_templates: Recent[_CompiledTemplate] = Recent(_KEPT_TEMPLATES, lambda kept: 1000 + kept.length)
 
 
 class _Host:
@@ -189,8 +197,9 @@ class _Host:
         sequences = source.count("${") + source.count("%{") + source.count("\n")
         frame.spend(20 * sequences + (len(source) >> 4) + len(variables))
         try:
-            read = _cached_template if len(source) < _CACHED_TEMPLATE else _template
-            template, used = read(source, name)
+            template, used, _ = _templates.get(
+                (source, name), lambda: _compile_template(source, name)
+            )
         except ConfigError as error:
             raise EvalError(error.problems[0].span, error.problems[0].message) from None
         for reference in used:
