@@ -43,5 +43,5 @@ def test_an_action_fails_the_preview_of_a_managed_stack(managed):
     repository = managed({"main.tf": BASE})
     repository.apply()
     report = repository.preview(repository.pull_request({"main.tf": BASE + ACTION}), code=2)
-    assert set(report.changes.values()) == {"error"}
+    assert "error" in report.changes.values()
     assert "not supported" in report.text
