@@ -15,14 +15,14 @@ from typing import Any
 import msgspec
 
 from shadowplan.errors import InputError, ProviderError, ShadowplanError, suggestion
-from shadowplan.lifecycle.extensions.customizing import refusal
 from shadowplan.lifecycle.extensions.entries import load_entry
 from shadowplan.lifecycle.provider import PROVISION, Message
 from shadowplan.lifecycle.sensitivity import hide
+from shadowplan.lifecycle.steps.customizing import refusal
 from shadowplan.lifecycle.steps.provisioning import REMOTE_PROVISIONERS
 from shadowplan.providers.grants import WORKERS_OWN, Grant
-from shadowplan.providers.plugin.surroundings import private_folder
-from shadowplan.providers.plugin.watchdog import Watchdog
+from shadowplan.providers.surroundings import private_folder
+from shadowplan.providers.watchdog import Watchdog
 from shadowplan.sdk.provisioner import Provisioner
 from shadowplan.values.codec import Codec
 from shadowplan.values.scalars import BOOLS

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from shadowplan.providers import wire
 from shadowplan.providers.catalog import Catalog
 from shadowplan.providers.plugin.process import PluginProcess
-from shadowplan.providers.plugin.surroundings import go_tuning, plugin_environment
+from shadowplan.providers.surroundings import go_tuning, plugin_environment
 from shadowplan.records.events import JobEvent
 from shadowplan_workers.tuning import schedule_as_batch
 from tests.bench.measuring import timed

@@ -5,9 +5,9 @@ import pytest
 from msgspec.structs import replace
 
 from shadowplan import UNKNOWN, InputError, ResourceDiff, VetoError
-from shadowplan.lifecycle.extensions.hooks import load_hooks
 from shadowplan.lifecycle.extensions.policies import Policy, check_delete_cap
 from shadowplan.lifecycle.extensions.rules import Customizer, Rules, load_rules
+from shadowplan.lifecycle.hooks import load_hooks
 from shadowplan.lifecycle.provider import APPLY, PLAN
 from shadowplan.values.blocks import empty_object
 from shadowplan.values.from_plain import from_plain

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from shadowplan import UNKNOWN
-from shadowplan.lifecycle.extensions.hooks import Hooks
+from shadowplan.lifecycle.hooks import Hooks
 from shadowplan.lifecycle.jobs import ImportJob, Lifecycle, RefreshJob
 from shadowplan.lifecycle.provider import (
     IMPORT,

@@ -11,11 +11,11 @@ from shadowplan.lifecycle.checks.validity import plan_problems
 from shadowplan.lifecycle.checks.write_only import without_write_only, write_only_problems
 from shadowplan.lifecycle.jobs import Lifecycle, StoredObject
 from shadowplan.lifecycle.objects import marked, read_object, typed
+from shadowplan.lifecycle.replace_paths import filter_replace_paths
 from shadowplan.lifecycle.sensitivity import HIDDEN, hide, scrub
 from shadowplan.lifecycle.steps.ignore_changes import check_pattern, ignore_changes
 from shadowplan.lifecycle.steps.normalize import normalize_blocks
 from shadowplan.lifecycle.steps.proposed import proposed_new
-from shadowplan.lifecycle.steps.replace_paths import filter_replace_paths
 from shadowplan.values.blocks import decode_object, empty_object
 from shadowplan.values.from_plain import from_plain
 from shadowplan.values.schema import AttributeSchema, BlockSchema, Nested, Schema

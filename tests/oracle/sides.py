@@ -19,7 +19,7 @@ from pathlib import Path
 
 from shadowplan.errors import ShadowplanError
 from shadowplan.providers.plugin.process import PluginProcess
-from shadowplan.providers.plugin.surroundings import MAGIC_COOKIE, plugin_environment
+from shadowplan.providers.surroundings import MAGIC_COOKIE, plugin_environment
 from tests.oracle import lab
 from tests.support import parts
 from tests.support.project import Fleet

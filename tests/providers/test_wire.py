@@ -13,8 +13,8 @@ from shadowplan.errors import ProviderError
 from shadowplan.lifecycle import provider as calls
 from shadowplan.providers import proto, schemas, wire
 from shadowplan.providers.plugin.process import PluginProcess
-from shadowplan.providers.plugin.surroundings import plugin_environment
 from shadowplan.providers.proto import calls_pb2
+from shadowplan.providers.surroundings import plugin_environment
 from shadowplan.values.schema import AttributeSchema, BlockSchema, Nested, Schema
 from tests.recorder.vault import identity_response
 

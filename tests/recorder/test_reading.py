@@ -10,7 +10,7 @@ from shadowplan.addresses import parse_address
 from shadowplan.lifecycle.jobs import Lifecycle
 from shadowplan.providers.plugin.frames import PREFACE, frame
 from shadowplan.settings import Settings
-from shadowplan_workers.recorder.attribution.matching import CallIndex, hand_out
+from shadowplan_workers.recorder.matching import CallIndex, hand_out
 from shadowplan_workers.recorder.proxy.traffic import Traffic, message_in
 from shadowplan_workers.recorder.tool.command import parse_command
 from shadowplan_workers.recorder.tool.declarations import ConfigFacts

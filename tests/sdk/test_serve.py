@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from shadowplan.providers.plugin.surroundings import MAGIC_COOKIE
+from shadowplan.providers.surroundings import MAGIC_COOKIE
 from tests.support import firewall
 from tests.support.tofu import Tofu
 

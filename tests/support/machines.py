@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from shadowplan.lifecycle.engine import configure, run_job
-from shadowplan.lifecycle.extensions.hooks import Hooks
 from shadowplan.lifecycle.extensions.rules import Customizer, Rules
+from shadowplan.lifecycle.hooks import Hooks
 from shadowplan.lifecycle.jobs import ApplyJob, DiffJob, Lifecycle, Subject
 from shadowplan.lifecycle.objects import marked, read_object
 from shadowplan.lifecycle.provider import POST_DIFF, PRE_DIFF, PROVISION, VALIDATE_PROVISIONER

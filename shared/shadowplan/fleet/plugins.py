@@ -6,8 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from shadowplan.lifecycle.extensions.hooks import load_hooks
 from shadowplan.lifecycle.extensions.rules import load_rules
+from shadowplan.lifecycle.hooks import load_hooks
 from shadowplan.providers.catalog import Catalog
 from shadowplan.providers.pool import ProviderPool
 from shadowplan.provisioners import Provisioners

@@ -4,7 +4,6 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from shadowplan.lifecycle.checks.guards import check_denied, check_prevent_destroy
 from shadowplan.lifecycle.exchange import Dialogue, Exchange, Halt
 from shadowplan.lifecycle.extensions.rules import NO_RULES, Rules
 from shadowplan.lifecycle.jobs import (
@@ -28,6 +27,7 @@ from shadowplan.lifecycle.provider import (
 )
 from shadowplan.lifecycle.steps.applying import run_apply
 from shadowplan.lifecycle.steps.data_sources import diff_data, refresh_data
+from shadowplan.lifecycle.steps.guards import check_denied, check_prevent_destroy
 from shadowplan.lifecycle.steps.planning import plan, plan_destroy, plan_forget
 from shadowplan.lifecycle.steps.provisioning import provision, validate_provisioners
 from shadowplan.lifecycle.steps.reading import import_object, load_current, run_import

@@ -11,8 +11,8 @@ from typing import Any
 
 from shadowplan.cores import every_core
 from shadowplan.providers.environment import child_environment, inherited_secrets
-from shadowplan.providers.plugin.surroundings import private_folder
-from shadowplan.providers.plugin.watchdog import Watchdog
+from shadowplan.providers.surroundings import private_folder
+from shadowplan.providers.watchdog import Watchdog
 
 # These use no credentials, open no file that a stack names, and run no other program.
 INERT_PROVIDERS = frozenset(

@@ -41,12 +41,12 @@ from shadowplan.providers.credential_files import CredentialFiles, Named
 from shadowplan.providers.grants import WORKERS_OWN, Grant
 from shadowplan.providers.mirror import provider_name
 from shadowplan.providers.plugin.process import PluginProcess
-from shadowplan.providers.plugin.surroundings import (
+from shadowplan.providers.schemas import ProviderSchemas, cache_name
+from shadowplan.providers.surroundings import (
     go_tuning,
     plugin_environment,
     with_safe_import_path,
 )
-from shadowplan.providers.schemas import ProviderSchemas, cache_name
 
 T = TypeVar("T")
 

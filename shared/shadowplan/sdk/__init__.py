@@ -1,7 +1,7 @@
 """Write Terraform providers and provisioners in Python. The names listed here are public."""
 
-from shadowplan.lifecycle.extensions.hooks import DiffEvent
 from shadowplan.lifecycle.extensions.resource_diff import ResourceDiff
+from shadowplan.lifecycle.hooks import DiffEvent
 from shadowplan.sdk.declarations import Attribute, Block
 from shadowplan.sdk.provider import Provider
 from shadowplan.sdk.provisioner import Provisioner

@@ -6,7 +6,7 @@ elements are compared deeply, by value: one that changes is a new element.
 
 from collections.abc import Iterator
 
-from shadowplan.lifecycle.steps.replace_paths import changes_at
+from shadowplan.lifecycle.replace_paths import changes_at
 from shadowplan.sdk.declarations import Attribute, Block, Members
 from shadowplan.values.paths import Pattern, Wildcard
 from shadowplan.values.types import Path

@@ -9,11 +9,11 @@ from typing import Any
 
 from shadowplan.errors import InputError, ProviderError
 from shadowplan.lifecycle import provider as calls
-from shadowplan.lifecycle.extensions.customizing import refusal
 from shadowplan.lifecycle.extensions.resource_diff import ResourceDiff
 from shadowplan.lifecycle.objects import to_state_path
 from shadowplan.lifecycle.provider import Message
 from shadowplan.lifecycle.sensitivity import scrub
+from shadowplan.lifecycle.steps.customizing import refusal
 from shadowplan.lifecycle.steps.normalize import normalize_blocks, unknown_as_null
 from shadowplan.providers import wire
 from shadowplan.providers.schemas import schema_response

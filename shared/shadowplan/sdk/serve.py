@@ -20,7 +20,7 @@ import grpc
 from shadowplan.errors import InputError, ShadowplanError
 from shadowplan.lifecycle.extensions.entries import load_entry
 from shadowplan.providers import wire
-from shadowplan.providers.plugin.surroundings import MAGIC_COOKIE, private_folder
+from shadowplan.providers.surroundings import MAGIC_COOKIE, private_folder
 from shadowplan.sdk.plugin import ProviderAdapter
 from shadowplan.sdk.provider import Provider
 

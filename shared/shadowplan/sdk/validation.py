@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Any, get_args
 
 from shadowplan.lifecycle.checks.validity import ValueProblem
-from shadowplan.lifecycle.extensions.customizing import refusal
+from shadowplan.lifecycle.steps.customizing import refusal
 from shadowplan.sdk.declarations import ID, Attribute, Block, Members
 from shadowplan.values.types import Path
 from shadowplan.values.wire_value import WireUnknown, WireValue, bare, children, is_known, plain

@@ -6,8 +6,8 @@ from shadowplan.addresses import parse_address
 from shadowplan.fleet.driving.open_run import OpenRun
 from shadowplan.fleet.queue.model import JobReport, failure_report
 from shadowplan.lifecycle.extensions.policies import check_delete_cap
-from shadowplan.lifecycle.extensions.review import review
 from shadowplan.lifecycle.jobs import REPLACEMENTS
+from shadowplan.lifecycle.review import review
 from shadowplan.planning.model import JobId, Planned
 from shadowplan.planning.tasks.messages import error_of
 

@@ -1,1 +1,1 @@
-"""What a provider's answer must satisfy, and what may forbid a change."""
+"""What a provider's answer must satisfy."""

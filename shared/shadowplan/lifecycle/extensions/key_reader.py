@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from shadowplan.errors import InputError, suggestion
-from shadowplan.lifecycle.steps.replace_paths import resolve
+from shadowplan.lifecycle.replace_paths import resolve
 from shadowplan.values.paths import MISSING, Wildcard, differences, format_path, parse_pattern
 from shadowplan.values.schema import BlockSchema
 from shadowplan.values.types import Path

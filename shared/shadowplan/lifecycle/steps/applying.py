@@ -9,12 +9,12 @@ from functools import partial
 from msgspec.structs import replace
 
 from shadowplan.lifecycle.checks.compatibility import compatibility_problems
-from shadowplan.lifecycle.checks.guards import check_denied
 from shadowplan.lifecycle.exchange import Exchange
 from shadowplan.lifecycle.jobs import ApplyJob, Diagnostic, Marked
 from shadowplan.lifecycle.objects import Live
 from shadowplan.lifecycle.provider import APPLY
 from shadowplan.lifecycle.steps.data_sources import read_data
+from shadowplan.lifecycle.steps.guards import check_denied
 from shadowplan.lifecycle.steps.outcome import take_outcome
 from shadowplan.lifecycle.steps.planning import PlannedValue, plan, plan_destroy
 from shadowplan.lifecycle.steps.provisioning import provision

@@ -10,13 +10,13 @@ from shadowplan.errors import InputError
 from shadowplan.lifecycle.checks.validity import ValueProblem, plan_problems
 from shadowplan.lifecycle.checks.write_only import write_only_problems
 from shadowplan.lifecycle.exchange import PROVIDER_BUG, Exchange
-from shadowplan.lifecycle.extensions.customizing import Draft, customize
 from shadowplan.lifecycle.jobs import Action, Change, Lifecycle, Marked
 from shadowplan.lifecycle.objects import Live
 from shadowplan.lifecycle.provider import PLAN, POST_DIFF, PRE_DIFF, VALIDATE, Message
+from shadowplan.lifecycle.replace_paths import filter_replace_paths
+from shadowplan.lifecycle.steps.customizing import Draft, customize
 from shadowplan.lifecycle.steps.ignore_changes import check_pattern, ignore_changes, restore_ignored
 from shadowplan.lifecycle.steps.proposed import proposed_new
-from shadowplan.lifecycle.steps.replace_paths import filter_replace_paths
 from shadowplan.values.codec import NULL
 from shadowplan.values.types import Path
 from shadowplan.values.wire_value import Typed, WireValue

@@ -25,8 +25,8 @@ from pathlib import Path
 from shadowplan.lifecycle.provider import CallFailed
 from shadowplan.providers.grants import WORKERS_OWN, Grant
 from shadowplan.providers.plugin.frames import shutdown_request
-from shadowplan.providers.plugin.surroundings import private_folder, with_handshake
-from shadowplan.providers.plugin.watchdog import Watchdog
+from shadowplan.providers.surroundings import private_folder, with_handshake
+from shadowplan.providers.watchdog import Watchdog
 
 START_SECONDS = 60.0
 GRACE_SECONDS = 2.0

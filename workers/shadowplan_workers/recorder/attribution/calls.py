@@ -19,7 +19,7 @@ from shadowplan.values import exact_json
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import TypeMismatch
 from shadowplan.values.wire_value import WireValue
-from shadowplan_workers.recorder.attribution.matching import likeness
+from shadowplan_workers.recorder.matching import likeness
 from shadowplan_workers.recorder.proxy.traffic import Connection, RawCall, Traffic, message_in
 
 NO_ANSWER = "The provider gave no answer."

@@ -12,7 +12,7 @@ from shadowplan.values.blocks import attribute_at
 from shadowplan.values.paths import MISSING, lookup
 from shadowplan.values.wire_value import WireValue
 from shadowplan_workers.recorder.attribution.calls import SeenCall, TypeCalls
-from shadowplan_workers.recorder.attribution.matching import hand_out, likeness, narrowed
+from shadowplan_workers.recorder.matching import hand_out, likeness, narrowed
 from shadowplan_workers.recorder.tool.declarations import ResourceFacts
 from shadowplan_workers.recorder.tool.state_and_plan import PlanEntry
 

@@ -17,7 +17,7 @@ from shadowplan.lifecycle.provider import APPLY, IMPORT, READ, READ_DATA
 from shadowplan.records.events import CURRENT
 from shadowplan_workers.recorder.attribution.calls import TypeCalls
 from shadowplan_workers.recorder.attribution.histories import CallAssigner, ObjectHistory, Options
-from shadowplan_workers.recorder.attribution.matching import CallIndex, likeness, narrowed
+from shadowplan_workers.recorder.matching import CallIndex, likeness, narrowed
 from shadowplan_workers.recorder.tool.state_and_plan import PlanEntry, StateAndPlan, agrees
 
 

@@ -13,7 +13,7 @@ from shadowplan.lifecycle.provider import PLAN, VALIDATE
 from shadowplan.values.wire_value import WireValue
 from shadowplan_workers.recorder.attribution.calls import SeenCall, TypeCalls
 from shadowplan_workers.recorder.attribution.histories import CallAssigner, ObjectHistory, Options
-from shadowplan_workers.recorder.attribution.matching import CallIndex, Patterns, likeness, narrowed
+from shadowplan_workers.recorder.matching import CallIndex, Patterns, likeness, narrowed
 from shadowplan_workers.recorder.tool.state_and_plan import StateAndPlan, agrees
 
 

@@ -4,8 +4,8 @@ from msgspec.structs import replace
 
 from shadowplan.lifecycle.jobs import Action, Change, Lifecycle, Marked, StoredObject
 from shadowplan.lifecycle.objects import Live, from_state_path, store, typed
+from shadowplan.lifecycle.replace_paths import filter_replace_paths
 from shadowplan.lifecycle.steps.ignore_changes import restore_ignored
-from shadowplan.lifecycle.steps.replace_paths import filter_replace_paths
 from shadowplan.values.codec import NULL
 from shadowplan.values.paths import lookup, path_order
 from shadowplan.values.types import Path, TypeMismatch

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shadowplan.errors import InfrastructureError, ProviderError
-from shadowplan.providers.plugin.surroundings import private_folder
+from shadowplan.providers.surroundings import private_folder
 from shadowplan_workers.recorder.proxy import relay
 from shadowplan_workers.recorder.tool.installed import REATTACH, InstalledProvider, reattached
 

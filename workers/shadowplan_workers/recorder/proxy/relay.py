@@ -39,11 +39,11 @@ from shadowplan_workers.recorder.tool.installed import (
     InstalledProvider,
     installed_providers,
 )
+from shadowplan_workers.recorder.tool.running import SIGNALS
 
 # Kind, connection, nanoseconds and length; the payload follows.
 RECORD = struct.Struct("<BIQI")
 READY, OPENED, SENT, ANSWERED, SYNCED = range(5)
-SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 _CHUNK_BYTES = 64 * 1024
 _FLUSH_SECONDS = 0.1

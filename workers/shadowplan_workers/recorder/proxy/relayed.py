@@ -10,7 +10,7 @@ from pathlib import Path
 
 from shadowplan.providers.mirror import provider_name
 from shadowplan.providers.plugin.launch import Launch, Plugin
-from shadowplan.providers.plugin.surroundings import logs_off
+from shadowplan.providers.surroundings import logs_off
 from shadowplan_workers.recorder.tool.installed import InstalledProvider
 
 _CRASH = re.compile(r"^(panic: |fatal error: ).*", re.MULTILINE | re.DOTALL)

@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn
 
 from shadowplan.errors import InputError
-from shadowplan_workers.recorder.proxy.relay import SIGNALS
+
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 _WITNESS_SECONDS = 0.5
 

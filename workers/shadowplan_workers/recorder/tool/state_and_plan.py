@@ -23,7 +23,7 @@ from shadowplan.values.wire_value import (
     children,
     text,
 )
-from shadowplan_workers.recorder.attribution.matching import likeness
+from shadowplan_workers.recorder.matching import likeness
 from shadowplan_workers.recorder.tool.declarations import ConfigFacts
 
 _KEY = re.compile(r'"(?:[^"\\]|\\.)*"')

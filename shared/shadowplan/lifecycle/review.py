@@ -9,13 +9,13 @@ customizer see is rebuilt from it. A replacement's delete asks them again, with 
 
 from contextlib import suppress
 
-from shadowplan.lifecycle.checks.guards import check_denied
 from shadowplan.lifecycle.exchange import Exchange, Halt
-from shadowplan.lifecycle.extensions.customizing import Draft, customize
-from shadowplan.lifecycle.extensions.hooks import Hooks
 from shadowplan.lifecycle.extensions.rules import Rules
+from shadowplan.lifecycle.hooks import Hooks
 from shadowplan.lifecycle.jobs import REPLACEMENTS, Change, Job, Result, Subject
 from shadowplan.lifecycle.provider import POST_DIFF, PRE_DIFF, Message
+from shadowplan.lifecycle.steps.customizing import Draft, customize
+from shadowplan.lifecycle.steps.guards import check_denied
 from shadowplan.lifecycle.steps.planning import call_hook
 from shadowplan.values.schema import BlockSchema, Schema
 from shadowplan.values.wire_value import WireValue, is_known

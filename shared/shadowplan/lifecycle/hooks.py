@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from shadowplan.lifecycle.extensions.customizing import refusal
 from shadowplan.lifecycle.extensions.entries import load_function
 from shadowplan.lifecycle.objects import typed
 from shadowplan.lifecycle.provider import PRE_DIFF, Message
 from shadowplan.lifecycle.sensitivity import scrub
+from shadowplan.lifecycle.steps.customizing import refusal
 from shadowplan.values.schema import Schema
 from shadowplan.values.wire_value import plain
 

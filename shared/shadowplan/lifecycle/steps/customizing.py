@@ -9,9 +9,9 @@ from shadowplan.lifecycle.extensions.policies import Policy
 from shadowplan.lifecycle.extensions.resource_diff import ResourceDiff
 from shadowplan.lifecycle.extensions.rules import Customizer
 from shadowplan.lifecycle.jobs import Customization
+from shadowplan.lifecycle.replace_paths import changes_at
 from shadowplan.lifecycle.sensitivity import public_path
 from shadowplan.lifecycle.steps.ignore_changes import pattern_problem
-from shadowplan.lifecycle.steps.replace_paths import changes_at
 from shadowplan.values.globs import matches
 from shadowplan.values.paths import parse_pattern
 from shadowplan.values.types import Path
