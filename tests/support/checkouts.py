@@ -61,6 +61,9 @@ class Repository:
         assert "shadowplan: " not in done.stderr, done.stderr
         return done
 
+    def commit(self, changes):
+        commit(self.folder, changes)
+
     def pull_request(self, changes, *options):
         """Return a fresh clone with one more commit. `options` are `git clone`'s."""
         self._clones += 1

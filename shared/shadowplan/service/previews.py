@@ -15,6 +15,7 @@ from shadowplan.config.inputs import Given
 from shadowplan.config.merging import ProposedInputs, checkout_key
 from shadowplan.config.repository import RepositoryId
 from shadowplan.errors import InputError, RecordError, WrongKeyError
+from shadowplan.fleet.stacks import known_names
 from shadowplan.journal.links import Graph
 from shadowplan.service.backend import Backend
 from shadowplan.service.files import Files
@@ -208,12 +209,14 @@ class PreviewStacks(Operation[PreviewReport]):
             candidate=candidates, refresh=self.refresh, read_data=self.read_data, ignore=self.ignore
         )
         visible = set(_matching(backend, caller, ("*",)))
+        left_out = set()
         for root in self.roots or ():
             for stack in visible.intersection(root.stacks if root.files is None else ()):
+                left_out.add(stack)
                 for verdict in _without_files(backend, stack, root):
                     report.add(verdict)
         tasks = list(self._tasks(backend, caller, options, visible))
-        for result in preview_estate(runner, tasks, Graph(backend.journal), caller.sees):
+        for result in preview_estate(runner, tasks, Graph(backend.journal), caller.sees, left_out):
             report.add_hidden(result.hidden)
             for verdict in result.verdicts:
                 report.add(verdict)
@@ -271,7 +274,7 @@ def stack_runner(backend: Backend, caller: Caller) -> Iterator["StackRunner"]:
 
 
 def _matching(backend: Backend, caller: Caller, patterns: Sequence[str]) -> list[str]:
-    names = backend.journal.stacks()
+    names = known_names(backend.journal)
     return [name for name in names if caller.sees(name) and matches(name, patterns)]
 
 

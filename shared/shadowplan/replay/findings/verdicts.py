@@ -10,6 +10,7 @@ from typing import Literal
 
 import msgspec
 
+from shadowplan.addresses.sources import BUILTIN
 from shadowplan.errors import raised_at
 from shadowplan.journal.keys import instance_id, split_instance_id
 from shadowplan.lifecycle.jobs import Stored
@@ -108,6 +109,8 @@ class Cause(Stored, frozen=True, kw_only=True):
     def versions(self) -> str:
         if not self.source:
             return "the proposed files" if self.candidate else "the planner"
+        if self.source == BUILTIN:
+            return "the built-in provider"
         if not self.version:
             return f"{self.source} {self.candidate}"
         moves = self.candidate not in ("", self.version)

@@ -157,7 +157,7 @@ class Gaps:
 
 def _shifted_attributes(plan: InstancePlan) -> tuple[str, ...]:
     stored, read = plan.job.stored, plan.answer.result.object if plan.answer else None
-    if stored is None or read is None:
+    if stored is None or read is None or plan.gap:
         return ()
     before = exact_json.loads(stored.attributes or b"{}")
     after = exact_json.loads(read.attributes or b"{}")

@@ -34,7 +34,7 @@ def finding_of(
         mask.note(impact.after, block=plan.schema.block)
     method = plan.answer.method if plan.answer and impact.kind == "error" else ""
     unconfirmed = not refreshes and (impact.kind in ("replace", "update") or method == PLAN)
-    message = _message(plan, impact)
+    message = _message(plan, impact, is_upgrade=current_version not in ("", subject.version))
     if unconfirmed:
         message += " Unconfirmed: a refresh might clear it."
     sides = [
@@ -106,8 +106,10 @@ def withheld_hint(plan: InstancePlan) -> str:
     return f" The shadow has no {', '.join(plan.withheld)}; see shadow.providers."
 
 
-def _message(plan: InstancePlan, impact: Impact) -> str:
-    message = f"{plan.subject.address} {PHRASES[impact.kind]} with {_build_of(plan)}"
+def _message(plan: InstancePlan, impact: Impact, *, is_upgrade: bool) -> str:
+    message = f"{plan.subject.address} {PHRASES[impact.kind]}"
+    if is_upgrade:
+        message += f" with {_build_of(plan)}"
     if impact.kind == "error":
         return f"{message}: {error_text(plan)}"
     if impact.kind == "create" and plan.job.stored:

@@ -9,7 +9,7 @@
 """
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import Protocol, Self
@@ -78,9 +78,13 @@ def preview_estate(
     tasks: Sequence[StackTask],
     graph: Graph | None,
     is_visible: Callable[[str], bool] = lambda _: True,
+    left_out: Collection[str] = (),
 ) -> Iterator[StackResult]:
-    """Preview these stacks, and each stack downstream that their changes reach."""
-    return _EstatePreview(runner, tasks, graph, is_visible).results()
+    """Preview these stacks, and each stack downstream that their changes reach.
+
+    `left_out` are the stacks whose proposed files are missing. Their own would mislead.
+    """
+    return _EstatePreview(runner, tasks, graph, is_visible, left_out).results()
 
 
 class _EstatePreview:
@@ -90,7 +94,9 @@ class _EstatePreview:
         tasks: Sequence[StackTask],
         graph: Graph | None,
         is_visible: Callable[[str], bool],
+        left_out: Collection[str],
     ) -> None:
+        self._left_out = left_out
         self._runner = runner
         self._chosen = {task.stack: task for task in tasks}
         self._is_visible = is_visible
@@ -142,7 +148,7 @@ class _EstatePreview:
                 upstream[source] = replace(self._ended[source], outputs=outputs)
         if stack in self._chosen:
             return replace(self._chosen[stack], upstream=upstream)
-        if not upstream:
+        if not upstream or stack in self._left_out:
             return None
         model = next(iter(self._chosen.values()))
         options = replace(model.options, candidate=(), stacks=(), types=(), sample=1.0)

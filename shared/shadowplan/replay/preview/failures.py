@@ -129,7 +129,7 @@ def new_warnings(
             found.append(f"{warning.summary}: {warning.address}{place}")
     for owner, message in candidate.outcome.failed_checks.items():
         if owner not in control.outcome.failed_checks:
-            found.append(f"{owner} would newly fail: {' '.join(message.split())}")
+            found.append(f"A check would newly fail. {message.splitlines()[0]}")
     return list(dict.fromkeys(found))
 
 

@@ -48,7 +48,6 @@ class InstancePlan:
     is_deferred: bool = False  # A data source that would be read only during the apply.
     gap: Gap | None = None
     withheld: tuple[str, ...] = ()  # The provider's settings that it ran without.
-    set_aside: str = ""  # What was assumed about it, and not checked.
 
     @property
     def subject(self) -> Subject:

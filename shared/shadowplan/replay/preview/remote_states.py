@@ -2,10 +2,11 @@
 
 If the state that it reads is a stack of ours, that stack's outputs answer: its current ones in the
 control, and in the candidate those that its own preview gave. Otherwise the recorded answer stands
-for as long as the config is the same.
+for as long as the config is the same. It also stands where a tool reads a state that was abandoned
+when its stack moved in, since the tool will go on getting the old outputs.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -19,13 +20,13 @@ from shadowplan.journal.stack_files import StackFiles
 from shadowplan.lifecycle.jobs import Change, Result
 from shadowplan.lifecycle.objects import marked, read_object
 from shadowplan.lifecycle.sensitivity import texts_in
-from shadowplan.planning.links import Read, output_digests, target_of
+from shadowplan.planning.links import Read, is_read_address, output_digests, target_of
 from shadowplan.planning.planned_outputs import output_of
 from shadowplan.providers.backends.places import local_path
-from shadowplan.providers.builtin.remote_state import with_outputs
+from shadowplan.providers.builtin.remote_state import abandoned_warning, with_outputs
 from shadowplan.replay.preview.context import PreviewContext
 from shadowplan.replay.preview.impacts import Gap, InstancePlan
-from shadowplan.replay.preview.model import ChangedOutput, FirstCause, StackChange
+from shadowplan.replay.preview.model import ChangedOutput, FirstCause, StackChange, StackTask
 from shadowplan.replay.preview.provider_client import ProviderAnswer
 from shadowplan.replay.records import stack_files
 from shadowplan.values import exact_json
@@ -89,12 +90,15 @@ class RemoteStates:
         name, place = target_of(given["backend"], settings, workspace, self._sources)
         source, reads = self._source_of(name, place)
         files = stack_files(self._context.records, source) if source else None
-        if files is None:
+        if files is None or (self._files.recorded and not (name or files.recorded)):
             is_local = given["backend"] == "local"
             stored = self._sources.states.get(local_path(settings, workspace)) if is_local else None
             return _parsed(stored) if stored else None
         self.stacks_read.add(source)
         outputs = _parsed(files.outputs)
+        for output in outputs.values():
+            if output.sensitive:  # A recorded reader holds the value that changes without a mark.
+                self._secrets.update(texts_in(output.value.value))
         if reads and isinstance(last_seen, Dynamic):
             _keep_newer(outputs, files.outputs, reads[0], last_seen)
         if change := self._upstream.get(source):
@@ -142,6 +146,19 @@ class RemoteStates:
         self._secrets.update(texts_in(output.value.value))
         marks = frozenset([] if self._files.recorded else [()])
         return Typed(output.value.type, output.value.value, marks)
+
+
+def abandoned_reads(graph: Graph, task: StackTask, files: StackFiles) -> Iterator[str]:
+    """Yield a warning for each state that a stack still reads, though its stack has moved in."""
+    for source, reads in graph.sources_of(task.stack).items():
+        source_files = graph.files_of(source)
+        if source_files is None or source_files.recorded:
+            continue
+        for read in reads:
+            if read.proven and not read.stack and is_read_address(read.address):
+                name = "" if task.confined else source  # A token may not know of that stack.
+                warning = abandoned_warning(name, is_current=not files.recorded)
+                yield f"{task.stack}/{read.address}: {warning}."
 
 
 def worst_cause(outputs: Mapping[str, ChangedOutput]) -> FirstCause | None:

@@ -20,6 +20,7 @@ from shadowplan.journal.failures import RedisError
 from shadowplan.journal.keys import instance_id
 from shadowplan.journal.stack_files import StackFiles
 from shadowplan.language.problems import ConfigError, Problem
+from shadowplan.planning.links import is_read_address
 from shadowplan.providers.catalog import Build
 from shadowplan.records.events import InstanceState
 from shadowplan.replay.filters import Filters
@@ -35,6 +36,7 @@ from shadowplan.replay.preview.model import StackChange, StackResult, StackTask
 from shadowplan.replay.preview.obstacles import Obstacles, find_obstacles
 from shadowplan.replay.preview.output_changes import OutputChanges
 from shadowplan.replay.preview.reach import ChangeReach
+from shadowplan.replay.preview.remote_states import abandoned_reads
 from shadowplan.replay.preview.side import PreviewedStack, Side
 from shadowplan.replay.preview.unit_dependencies import follow_dependencies
 from shadowplan.replay.preview.versions import (
@@ -309,6 +311,8 @@ class _StackPreview:
             verdicts.append(Verdict(outcome="matched", stack=stack.name, address=""))
         warnings = failures.new_warnings(self._control, self._candidate, self._static_warnings)
         warnings += obstacles.warnings
+        if any(map(is_read_address, stack.states)) and (graph := stack.context.records.graph()):
+            warnings += abandoned_reads(graph, stack.task, stack.files)
         if verdicts and (warnings or obstacles.set_aside):
             verdicts[0] = replace(
                 verdicts[0],

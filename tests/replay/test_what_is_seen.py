@@ -1,0 +1,230 @@
+"""What the check of a pull request may cancel, must read, and has to admit that it did not see."""
+
+import json
+
+import pytest
+
+from tests.support.checkouts import versions_file
+from tests.support.waiting import until
+
+RANDOM = {"versions.tf": versions_file({"random": "3.9.0"})}
+PROGRAM = {
+    "versions.tf": versions_file({"random": "3.9.0", "external": "2.4.0"}),
+    "main.tf": """
+        data "external" "zone" { program = ["cat", "zone.json", "EXTRA.md"] }
+        resource "random_pet" "group" { keepers = { zone = data.external.zone.result.name } }
+        resource "random_pet" "apart" { length = 2 }
+        """,
+    "zone.json": '{"name": "north"}',
+    "EXTRA.md": "",
+    "elsewhere/notes.txt": "",
+}
+
+
+def edited(files, old, new, name="main.tf"):
+    assert old in files[name]
+    return {name: files[name].replace(old, new)}
+
+
+def test_a_program_keeps_its_answer_only_while_nothing_that_it_may_read_changes(repository):
+    production = repository(PROGRAM)
+    production.apply()
+
+    def preview(changes, *options):
+        return production.preview(production.pull_request(changes, *options))
+
+    report = preview(edited(PROGRAM, "length = 2", "length = 3") | {"README.md": "Hello"})
+    assert (report.changes, report["skipped"]) == ({"random_pet.apart": "replace"}, 0), report.text
+    assert "data.external" in report["set_aside"][0]
+    assert preview({"docs/README.md": "Hello"}, "--depth=1").code == 0
+    for changes in (
+        {"zone.json": '{"name": "south"}'},
+        {"EXTRA.md": " "},
+        {"elsewhere/notes.txt": None},
+        edited(PROGRAM, '"cat"', '"/bin/cat"'),
+    ):
+        report = preview(changes, "--depth=1")
+        assert (report.code, report.changes) == (1, {}), report.text
+        assert set(report.not_covered) == {"data.external.zone", "random_pet.group"}, report.text
+
+
+def test_what_is_unknown_in_both_plans_does_not_cancel(repository):
+    files = {
+        "versions.tf": versions_file({"random": "3.9.0", "cloudinit": "2.4.0"}),
+        "main.tf": """
+            resource "terraform_data" "always" { triggers_replace = timestamp() }
+            data "cloudinit_config" "boot" {
+              part { content = "echo one" }
+              depends_on = [terraform_data.always]
+            }
+            resource "random_pet" "server" { keepers = { boot = data.cloudinit_config.boot.id } }
+            resource "random_pet" "group" { keepers = { name = "a-${terraform_data.always.id}" } }
+            """,
+    }
+    production = repository(files)
+    production.apply()
+
+    report = production.preview(production.pull_request(edited(files, "echo one", "echo two")))
+    assert report.changes == {
+        "data.cloudinit_config.boot": "differs",
+        "random_pet.server": "replace",
+    }, report.text
+    report = production.preview(production.pull_request(edited(files, '"a-$', '"b-$')))
+    assert report.changes == {"random_pet.group": "replace"}, report.text
+    assert production.preview(production.pull_request({"README.md": "Hello"})).code == 0
+
+
+def test_a_file_out_of_reach_is_not_covered_and_is_no_finding(recorded, tmp_path):
+    outside = tmp_path / "name.txt"
+    outside.write_text("north")
+    files = RANDOM | {
+        "main.tf": 'resource "random_pet" "a" { prefix = "north" }\nresource "random_pet" "b" {}'
+    }
+    production = recorded(files)
+    production.apply()
+
+    change = edited(files, '"north"', f'file("{outside}")')
+    report = production.preview(production.pull_request(change))
+
+    assert (report.code, report.changes) == (1, {}), report.text
+    assert list(report.not_covered) == ["random_pet.a"], report.text
+
+
+def test_imports_and_moves_across_types_are_previewed_and_a_failing_check_warns(repository):
+    files = {
+        "versions.tf": versions_file({"random": "3.9.0", "null": "3.3.0"}),
+        "main.tf": """
+            resource "null_resource" "old" { triggers = { a = "1" } }
+            resource "random_pet" "name" { length = 2 }
+            locals { most = 2 }
+            check "short" {
+              assert {
+                condition     = random_pet.name.length <= local.most
+                error_message = "It is too long."
+              }
+            }
+            """,
+    }
+    production = repository(files)
+    production.apply()
+
+    def preview(changes):
+        return production.preview(production.pull_request(changes))
+
+    def imported(highest):
+        text = f"""
+            resource "random_integer" "port" {{
+              min = 1
+              max = {highest}
+            }}
+            import {{
+              to = random_integer.port
+              id = "5,1,9"
+            }}
+            """
+        return [finding["kind"] for finding in preview({"port.tf": text})["findings"]]
+
+    assert (imported(9), imported(10)) == (["import"], ["replace", "import"])
+
+    old = 'resource "null_resource" "old" { triggers = { a = "1" } }'
+    move = {"moves.tf": "moved {\nfrom = null_resource.old\nto = terraform_data.new\n}"}
+    new = 'resource "terraform_data" "new" { triggers_replace = { a = "%s" } }'
+    report = preview(move | edited(files, old, new % "1"))
+    assert (report.code, report.changes) == (0, {}), report.text
+    assert "null_resource.old would move to terraform_data.new." in report["warnings"]
+    report = preview(move | edited(files, old, new % "2"))
+    assert report.changes == {"terraform_data.new": "replace"}, report.text
+
+    report = preview(edited(files, "most = 2", "most = 1"))
+    assert report.code == 0, report.text
+    [warning] = report["warnings"]
+    assert "main.tf:7: check.short: " in warning and warning.endswith("It is too long.")
+
+
+def test_a_stack_of_only_outputs_is_previewed_and_an_output_is_no_instance(repository):
+    files = {"main.tf": 'output "zone" { value = "north" }'}
+    production = repository(files)
+    production.apply()
+
+    assert production.preview(production.pull_request({"README.md": "Hello"})).code == 0
+    report = production.preview(production.pull_request(edited(files, "north", "south")))
+    assert (report.code, report.by_stack) == (2, {"output.zone": "output"}), report.text
+    assert report["mismatched"] == 0
+
+
+def test_another_state_key_would_stop_the_tool_and_a_met_version_would_not(recorded):
+    files = RANDOM | {
+        "main.tf": 'resource "random_pet" "a" {}',
+        "backend.tf": 'terraform {\nbackend "local" { path = "a.tfstate" }\n}',
+    }
+    production = recorded(files)
+    production.apply()
+
+    moved = production.pull_request(edited(files, "a.tfstate", "b.tfstate", "backend.tf"))
+    [finding] = production.preview(moved)["findings"]
+    assert (finding["kind"], finding["file"], finding["line"]) == ("error", "backend.tf", 2)
+    met = production.pull_request({"tool.tf": 'terraform { required_version = ">= 1.6" }'})
+    assert production.preview(met).code == 0
+
+
+def test_the_comment_leads_with_the_worst_cause_and_makes_no_link_of_a_users_text(managed):
+    files = RANDOM | {
+        "main.tf": """
+            resource "terraform_data" "a_follower" { input = random_pet.z_cause.id }
+            resource "terraform_data" "b_edit" { input = { "www.example.com" = 1 } }
+            resource "random_pet" "z_cause" { prefix = "old" }
+            """
+    }
+    production = managed(files)
+    production.apply()
+    change = files["main.tf"].replace('"old"', '"www.example.com"').replace("= 1", "= 2")
+    checkout = production.pull_request({"main.tf": change})
+
+    pattern = ("--stack", production.stack("."))
+    comment = production.fleet.run("preview", checkout, *pattern, "--markdown", code=2).stdout
+
+    places = [comment.index(f".{name}\n") for name in ("z_cause", "a_follower", "b_edit")]
+    assert places == sorted(places), comment
+    prose = "".join(comment.split("```")[::2])
+    assert "www.example.com" in comment and "www.example.com" not in prose
+
+
+@pytest.mark.slow
+def test_a_running_group_judges_a_recorded_stack_as_it_is_now(recorded):
+    loose = 'terraform {\nrequired_providers {\nrandom = { source = "hashicorp/random" }\n}\n}'
+    harmless = 'resource "random_pet" "name" {}\n'
+    harmed = harmless + 'resource "random_password" "db" {\nlength = 12\nmin_upper = 2\n}\n'
+    production = recorded({"versions.tf": versions_file({"random": "3.1.0"}), "main.tf": harmless})
+    production.apply()
+    fleet, stack = production.fleet, production.stack(".")
+    candidate = ("--candidate", "hashicorp/random@3.4.1")
+    shadow = fleet.spawn("shadow", "--group", stack, "--stack", stack, *candidate)
+
+    def counts():
+        groups = fleet.json("groups", "--json")["groups"]
+        return [(g["matched"], g["mismatched"], g["skipped"]) for g in groups if g["name"] == stack]
+
+    def record(changes):
+        for name, text in changes.items():
+            (production.folder / name).write_text(text)
+        production.apply()
+
+    until(lambda: counts() == [(1, 0, 0)])
+    record({"main.tf": harmed})
+    until(lambda: counts() == [(1, 1, 0)])
+    # Only the files change here, so no job announces it.
+    ignoring = harmed.replace("length = 12", "lifecycle { ignore_changes = all }\nlength = 12")
+    record({"versions.tf": loose, "main.tf": ignoring})
+    until(lambda: counts() == [(2, 0, 0)])
+    record({"main.tf": harmed})
+    until(lambda: counts() == [(1, 1, 0)])
+
+    fleet.run("state", "take-over", "--stack", stack)
+    state = fleet.run("state", "pull", "--stack", stack).stdout
+    fleet.run("state", "rm", "random_password.db", "--stack", stack)
+    until(lambda: counts() == [(1, 0, 0)])
+    pushed = fleet.write(json.loads(state), f"{stack}.json")
+    fleet.run("state", "push", pushed, production.folder, "--stack", stack, "--force")
+    until(lambda: counts() == [(1, 1, 0)])
+    shadow.terminate()
+    assert shadow.wait() == 0
