@@ -19,18 +19,18 @@ A, FILE = "restapi_object.a", "local_file.note"
 
 class Watched:
     def __init__(self, fleet, stack, journal):
-        self.fleet, self.stack, self.redis = fleet, stack, redis_of(journal)
+        self.fleet, self.stack, self.journal = fleet, stack, journal
 
     def once(self):
         return watch_once(self.fleet, self.stack)
 
     @property
     def drift(self):
-        return read_drift(self, self.stack)
+        return read_drift(self.journal, self.stack)
 
     @property
     def alerts(self):
-        entries = self.redis.xrange(partition_of(self.stack).alerts)
+        entries = redis_of(self.journal).xrange(partition_of(self.stack).alerts)
         found = [msgspec.msgpack.decode(fields[b"a"], type=Alert) for _, fields in entries]
         own = [one for one in found if (one.stack, one.kind) == (self.stack, "drift")]
         return [(one.address, one.action) for one in own]
