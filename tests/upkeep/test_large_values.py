@@ -58,6 +58,7 @@ def test_cited_values_outlast_a_new_key_and_a_saved_plan_and_then_go(fleet):
 
 
 def test_compacting_spares_the_values_of_a_plan_that_is_being_applied(fleet, api):
+    fleet.replays_every_run = False  # Compacting drops the record of the plan.
     fleet.worker()
     files, gate = api.stack("first"), api.hold("create", "first")
     late = {"input": "x" * 5000, "depends_on": ["restapi_object.first"]}
