@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from shadowplan.lifecycle.provider import APPLY, PLAN
 from shadowplan.sdk import Attribute, Provider, Resource, plugin
+from tests.support.waiting import until
 
 _settings = {}
 
@@ -27,7 +28,8 @@ class Safe(Resource):
         data.id = "safe"
         if data.get("mood") == "generous":
             data.set("made", os.environ["MADE_BY_PROVIDER"])
-        Path("provider-environment").write_text(json.dumps(dict(os.environ)))
+        if told := os.environ.get("TELL_ENVIRONMENT"):
+            Path(told).write_text(json.dumps(dict(os.environ)))
 
     def read(self, data):
         pass
@@ -58,9 +60,11 @@ class Leaky(plugin.ProviderAdapter):
         said = f"I was given {config!r} and {json.dumps(_settings)}"
         if config["mood"] == "patient" and method == APPLY:
             print(said, file=sys.stderr, flush=True)
-            Path("patient-is-waiting").touch()
+            Path(os.environ["TELL_WAITING"]).touch()
             threading.Event().wait()
         if config["mood"] == "crash":
+            if waiting := os.environ.get("TELL_WAITING"):
+                until(Path(waiting).exists)
             print(said, file=sys.stderr, flush=True)
             os._exit(2)
         if config["mood"] in ("error", "warning"):
@@ -75,7 +79,7 @@ def configure(settings):
 
 
 if "TF_PLUGIN_MAGIC_COOKIE" in os.environ:
-    sys.modules["__main__"].Plugin = Leaky
+    sys.modules["__main__"].ProviderAdapter = Leaky
 
 provider = Provider(
     resources={"leaky_safe": Safe},

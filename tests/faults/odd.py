@@ -40,6 +40,6 @@ class Odd(plugin.ProviderAdapter):
 
 
 if "TF_PLUGIN_MAGIC_COOKIE" in os.environ:
-    sys.modules["__main__"].Plugin = Odd
+    sys.modules["__main__"].ProviderAdapter = Odd
 
 provider = Provider(resources={"odd_thing": Thing})

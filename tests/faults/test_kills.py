@@ -180,7 +180,7 @@ def test_an_interrupted_provisioner_is_not_run_again_and_its_object_stays_tainte
     rig.env["SHADOWPLAN_ALLOW_PROVISIONERS"] = "true"
     files = rig.api.stack("a")
     files["resource"]["restapi_object"]["a"]["provisioner"] = [
-        {"local-exec": {"command": "echo ran >> runs"}}
+        {"local-exec": {"command": f"echo ran >> {rig.folder}/runs"}}
     ]
     victim, trap = rig.worker(1), rig.trap("a", "provision", "ending")
     run = rig.client.apply(files, stack="a")

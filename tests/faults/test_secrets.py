@@ -188,12 +188,20 @@ def test_a_planted_secret_is_found_nowhere(rig, sentry, tmp_path):
 def test_a_crash_does_not_show_one_job_the_secret_of_another(rig):
     rig.write(SETTINGS, "shadowplan.toml")
     rig.replays_clean = False
-    rig.worker(env=ENVIRONMENT)
+    waiting = rig.folder / "patient-is-waiting"
+    rig.worker(env=ENVIRONMENT | {"TELL_WAITING": str(waiting)})
     rig.client.apply(stack_of({"a": safe("patient")}), stack="theirs")
-    until((rig.folder / "patient-is-waiting").exists)
-    ours = rig.client.apply(stack_of({"a": {"mood": "crash"}}), stack="ours")
-    rig.outcome(ours)
+    until(waiting.exists)
+    rig.outcome(rig.client.apply(stack_of({"a": {"mood": "crash"}}), stack="ours"))
     history = rig.command("history", "ours/leaky_safe.a")
+    assert "'mood': 'crash'" in history and "patient" not in history  # It has its own process.
+    assert not holds(history)
+
+    waiting.unlink()
+    rig.outcome(
+        rig.client.apply(stack_of({"a": {"mood": "crash"}, "b": safe("patient")}), stack="both")
+    )
+    history = rig.command("history", "both/leaky_safe.a")
     assert "'mood': 'patient'" in history
     assert not holds(history)
 
@@ -217,11 +225,12 @@ def test_providers_and_provisioners_can_see_neither_the_key_nor_the_password(tmp
         server.client.config_set("requirepass", MARK)
         fleet = Fleet(tmp_path / "fleet", server.url.replace("//", f"//:{MARK}@"))
         fleet.env |= {"PYTHONPATH": ENVIRONMENT["PYTHONPATH"], "PLAIN": ORDINARY}
+        fleet.env["TELL_ENVIRONMENT"] = str(fleet.folder / "provider-environment")
         fleet.write(SETTINGS, "shadowplan.toml")
         # What `ps e` shows of the worker and of each of its children.
         looking = """env; for pid in $PPID $(grep -ls "^PPid:.$PPID$" /proc/*/status | cut -d/ -f3)
             do cat /proc/$pid/cmdline /proc/$pid/environ; done"""
-        files = stack_of({"a": provisioned(f"({looking}) > seen")})
+        files = stack_of({"a": provisioned(f"({looking}) > {fleet.folder}/seen")})
         files["provider"] = {"leaky": {"region": "here"}}
         try:
             worker = fleet.worker()

@@ -23,6 +23,7 @@ import pkgutil
 import runpy
 import select
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -186,6 +187,8 @@ def serve(listener):
     while True:
         ready, _, _ = select.select([sys.stdin, listener, *running], [], [])
         if sys.stdin in ready:
+            for pid, _ in running.values():  # An interrupted test run leaves its workers.
+                os.kill(pid, signal.SIGKILL)
             shutil.rmtree(os.path.dirname(listener.getsockname()))
             os._exit(0)
         for process in running.keys() & ready:

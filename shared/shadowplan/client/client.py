@@ -4,14 +4,13 @@ import os
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from shadowplan.client.handles import Preview, Run, parse_document
 from shadowplan.client.rollouts import RolloutReport, follow_rollout
 from shadowplan.client.session import Session
-from shadowplan.config.gather import Source, read_given
 from shadowplan.errors import InputError
 from shadowplan.service.approvals import ApprovePlan
 from shadowplan.service.files import Files
@@ -24,6 +23,9 @@ from shadowplan.service.starting import RunKind, StartRun
 from shadowplan.service.state import GetOutputs, GetState
 from shadowplan.settings import load_settings
 from shadowplan.values import exact_json
+
+if TYPE_CHECKING:
+    from shadowplan.config.gather import Source
 
 Variables = Mapping[str, object]
 
@@ -75,7 +77,7 @@ class Client:
 
     def plan(
         self,
-        source: Source | None = None,
+        source: "Source | None" = None,
         *,
         stack: str | None = None,
         variables: Variables | None = None,
@@ -114,7 +116,7 @@ class Client:
 
     def apply(
         self,
-        source: Source | None = None,
+        source: "Source | None" = None,
         *,
         stack: str | None = None,
         variables: Variables | None = None,
@@ -156,7 +158,7 @@ class Client:
 
     def refresh(
         self,
-        source: Source | None = None,
+        source: "Source | None" = None,
         *,
         stack: str | None = None,
         variables: Variables | None = None,
@@ -181,7 +183,7 @@ class Client:
 
     def destroy(
         self,
-        source: Source | None = None,
+        source: "Source | None" = None,
         *,
         stack: str | None = None,
         variables: Variables | None = None,
@@ -213,7 +215,7 @@ class Client:
         self,
         address: str,
         id: str,
-        source: Source | None = None,
+        source: "Source | None" = None,
         *,
         stack: str | None = None,
         variables: Variables | None = None,
@@ -324,8 +326,8 @@ class Client:
 
     def push_state(
         self,
-        state: Source,
-        source: Source | None = None,
+        state: "Source",
+        source: "Source | None" = None,
         *,
         stack: str | None = None,
         variables: Variables | None = None,
@@ -423,7 +425,7 @@ class Client:
 
     def preview(
         self,
-        source: Source | None = None,
+        source: "Source | None" = None,
         *,
         stack: str | None = None,
         template: str | None = None,
@@ -431,6 +433,8 @@ class Client:
         candidates: Iterable[str] = (),
     ) -> Preview:
         """Plan each stack that matches with other files or providers, and report what differs."""
+        from shadowplan.config.gather import read_given
+
         report = self._session().preview(
             source,
             [stack] if stack else (),
@@ -444,7 +448,7 @@ class Client:
 
     def rollout(
         self,
-        source: Source | None = None,
+        source: "Source | None" = None,
         *,
         stack: str,
         template: str | None = None,
@@ -453,6 +457,8 @@ class Client:
         allow: Iterable[str] = (),
     ) -> RolloutReport:
         """Apply the files to each stack that matches, and return when that has ended or stopped."""
+        from shadowplan.config.gather import read_given
+
         session = self._session()
         given = read_given(variables or {})
         previewed = session.preview_rollout(
@@ -466,11 +472,13 @@ class Client:
         self,
         kind: RunKind,
         stack: str | None,
-        source: Source | None = None,
+        source: "Source | None" = None,
         variables: Variables | None = None,
         **options: Any,
     ) -> Run:
         """Gather the files, if there are any, and ask for a run. `options` are StartRun's."""
+        from shadowplan.config.gather import read_given
+
         session = self._session()
         given = tuple(read_given(variables or {}))
         if source is None:
@@ -505,7 +513,7 @@ def read_file(path: str | os.PathLike[str]) -> bytes:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from None
 
 
-def _path_of(source: Source | None) -> str | os.PathLike[str] | None:
+def _path_of(source: "Source | None") -> str | os.PathLike[str] | None:
     return None if isinstance(source, Mapping) else source
 
 

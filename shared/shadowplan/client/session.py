@@ -11,11 +11,8 @@ from typing import TYPE_CHECKING, Self
 
 from msgspec.structs import replace
 
-from shadowplan.client.proposing import Proposer, is_root
 from shadowplan.client.waiting import RunWaiter
 from shadowplan.config.ephemeral_variables import ephemeral_values, from_environment
-from shadowplan.config.gather import Gathered, Source, gather
-from shadowplan.config.gather.given import propose
 from shadowplan.config.inputs import Given
 from shadowplan.config.merging import ProposedInputs
 from shadowplan.errors import InputError, NotFoundError, UnreachableError
@@ -33,6 +30,7 @@ from shadowplan.service.variables import ListEphemeralVariables, ListVariableFil
 from shadowplan.settings import Settings
 
 if TYPE_CHECKING:
+    from shadowplan.config.gather import Gathered, Source
     from shadowplan.service.query import Query, QueryPage
 
 _PAUSE_IN_OUTAGE_SECONDS = 0.2
@@ -148,16 +146,20 @@ class Session:
         return found is not None and found.recorded
 
     def gather(
-        self, source: Source, given: Sequence[Given] = (), *, named_by_root: bool = False
-    ) -> Gathered:
+        self, source: "Source", given: Sequence[Given] = (), *, named_by_root: bool = False
+    ) -> "Gathered":
         """Read the files and variables of a run. A malformed stack is refused here."""
+        from shadowplan.config.gather import gather
+
         reach = self.settings.reach(named_by_root=named_by_root)
         return gather(source, given, environ=os.environ, reach=reach)
 
     def gather_proposal(
-        self, source: Source, given: Sequence[Given] = (), *, named_by_root: bool = False
+        self, source: "Source", given: Sequence[Given] = (), *, named_by_root: bool = False
     ) -> Files:
         """Read files that are meant for stacks which have variables of their own."""
+        from shadowplan.config.gather import gather
+
         reach = self.settings.reach(named_by_root=named_by_root)
         return Files.of(gather(source, given, reach=reach, complete=False))
 
@@ -171,9 +173,11 @@ class Session:
         return listed
 
     def proposal_for(
-        self, files: Files, source: Source, pattern: str, *, for_one_stack: bool
+        self, files: Files, source: "Source", pattern: str, *, for_one_stack: bool
     ) -> ProposedInputs:
         """Read from the proposal's checkout the variable files that the matching stacks use."""
+        from shadowplan.config.gather.given import propose
+
         if isinstance(source, Mapping) or files.sources.repository is None:
             return ProposedInputs(files.sources, for_one_stack=for_one_stack)
         folder = Path(source) if os.path.isdir(source) else Path(source).parent
@@ -182,7 +186,7 @@ class Session:
 
     def preview(
         self,
-        source: Source | None,
+        source: "Source | None",
         patterns: Sequence[str],
         given: Sequence[Given] = (),
         *,
@@ -191,6 +195,8 @@ class Session:
         terragrunt: bool = False,
     ) -> PreviewReport:
         """Preview files, a template or only candidates, under this process's settings."""
+        from shadowplan.client.proposing import Proposer
+
         if source is None and template is None and (given or not candidates):
             raise InputError("Give the files to preview, or only candidates.")
         patterns = tuple(patterns) or (self._stacks_to_preview(source),)
@@ -212,8 +218,10 @@ class Session:
             request.notes = tuple(proposer.notes)
         return self.call(request)
 
-    def _stacks_to_preview(self, source: Source | None) -> str:
+    def _stacks_to_preview(self, source: "Source | None") -> str:
         """Return the pattern that a preview has when none is given."""
+        from shadowplan.client.proposing import is_root
+
         if source is not None and not is_root(source):
             return "*"
         if not self.settings.embedded:
@@ -222,7 +230,7 @@ class Session:
 
     def preview_rollout(
         self,
-        source: Source | None,
+        source: "Source | None",
         pattern: str,
         given: Sequence[Given],
         *,

@@ -15,17 +15,19 @@ Everything here works on plain data, so that a worker and a shadow reach the sam
 import hashlib
 import posixpath
 from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
 
 from shadowplan.config.ephemeral_variables import without_names
 from shadowplan.config.inputs import Given, Sources
-from shadowplan.config.model import VariableBlock
 from shadowplan.config.repository import RepositoryId
-from shadowplan.config.variables import root_values, winners
 from shadowplan.errors import InputError
 from shadowplan.language.problems import Problems
+
+if TYPE_CHECKING:
+    from shadowplan.config.model import VariableBlock
 
 _ENVIRONMENT, _TFVARS, _AUTO_TFVARS, _OPTION = range(4)
 
@@ -84,13 +86,15 @@ def with_options(stored: Sources, options: Iterable[Given]) -> Sources:
 
 
 def with_refreshed_values(
-    stored: Sources, refreshed: Sources, declared: Mapping[str, VariableBlock]
+    stored: Sources, refreshed: Sources, declared: "Mapping[str, VariableBlock]"
 ) -> Sources:
     """Return a stack's inputs with the values of its own that a refresh used, such as a new token.
 
     The code's variable files stay as they were applied, like the rest of the code. Otherwise an
     edit that nobody has applied would count as the stack's present version.
     """
+    from shadowplan.config.variables import winners
+
     values = list(stored.variables)
     used = winners(refreshed.variables)
     for value in refreshed.variables:
@@ -108,12 +112,14 @@ def with_refreshed_values(
     return replace(stored, variables=tuple(values))
 
 
-def without_restated_values(sources: Sources, declared: Mapping[str, VariableBlock]) -> Sources:
+def without_restated_values(sources: Sources, declared: "Mapping[str, VariableBlock]") -> Sources:
     """Drop the values of a tool's saved plan that a default or another given value explains.
 
     A saved plan lists every variable, and does not say where its value came from. Kept as given
     values, they would hide a later edit of the default or of the file.
     """
+    from shadowplan.config.variables import root_values
+
     others = [value for value in sources.variables if not value.is_from_saved_plan]
     if len(others) == len(sources.variables):
         return sources

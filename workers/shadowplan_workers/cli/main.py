@@ -5,6 +5,7 @@ import io
 import os
 import sys
 from importlib import import_module
+from types import ModuleType
 
 import click
 
@@ -76,6 +77,16 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
 }
 
 
+def _import_quickly(name: str) -> ModuleType:
+    """Import a module with the garbage collector paused, since an import makes no garbage."""
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [name for section in COMMANDS.values() for name in section]
@@ -83,7 +94,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         for section in COMMANDS.values():
             if cmd_name in section:
-                module = import_module(f"{__package__}.{section[cmd_name][0]}")
+                module = _import_quickly(f"{__package__}.{section[cmd_name][0]}")
                 for member in vars(module).values():
                     if isinstance(member, click.Command) and member.name == cmd_name:
                         return member
