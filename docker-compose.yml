@@ -69,6 +69,8 @@ x-staging-environment: &staging-environment
 x-shadow: &shadow
   <<: *staging
   stop_grace_period: 1m
+  env_file:
+    - {path: config/staging/.env, required: false}  # Read-only credentials.
   environment:
     <<: *staging-environment
     SENTRY_DSN: ${STAGING_SENTRY_DSN:-}
@@ -131,6 +133,8 @@ services:
     environment:
       <<: *production-environment
       SHADOWPLAN_CONSOLE_TOKEN: ${CONSOLE_TOKEN:-}
+      # A token's previews wait there for a shadow.
+      SHADOWPLAN_FINDINGS_URL: ${FINDINGS_PASSWORD:+redis://findings:${FINDINGS_PASSWORD}@findings:6379/0}
     healthcheck: *console-health
 
   # One command as production: docker compose run --rm cli status
@@ -159,7 +163,7 @@ services:
       interval: 5s
       start_period: 5m
 
-  # Replays every job through staging's build.
+  # Replays every job through staging's build, and serves the previews that tokens ask for.
   shadow:
     <<: *shadow
     command: [shadow]
@@ -169,8 +173,6 @@ services:
     <<: *shadow
     profiles: [candidate]
     command: [shadow, --candidate, "${CANDIDATE:-set CANDIDATE in .env}"]
-    env_file:
-      - {path: config/staging/.env, required: false}  # Read-only credentials.
 
   staging-console:
     <<: *staging

@@ -46,6 +46,7 @@ USUAL = [
     history.query,
     commands.start_up,
     web.web_api,
+    web.more_shadows,
     recorder,
 ]
 PUBLIC = [estate.labels, estate.vpcs]

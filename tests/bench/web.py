@@ -1,7 +1,4 @@
-"""One `web` process, enqueueing runs while a thousand callers wait on theirs.
-
-No worker runs meanwhile, so the waits stay open and the figure is the server's own.
-"""
+"""What a token's holder waits for: the API's server, and the shadows behind it."""
 
 import asyncio
 import json
@@ -10,7 +7,8 @@ import resource
 import time
 from pathlib import Path
 
-from tests.bench.measuring import Figure, durable_fleet, memory_mb
+from tests.bench.measuring import Figure, durable_fleet, memory_mb, ratios, timed
+from tests.support.api import Api
 from tests.support.served import Served
 
 WAITERS, RUNS, SENDERS = 1000, 2000, 16
@@ -21,6 +19,7 @@ TENANT = {
 
 
 def web_api(rounds):
+    """No worker runs meanwhile, so the waits stay open and the figure is the server's own."""
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     rates, cpu, memory = [], [], []
@@ -35,6 +34,39 @@ def web_api(rounds):
     yield Figure(f"Runs enqueued while {WAITERS:,} callers wait", rates, "a second", at_least=200)
     yield Figure("  The server's processor time for each", cpu, "ms")
     yield Figure("  Its peak memory", memory, "MB", at_most=300)
+
+
+def more_shadows(rounds):
+    """A token's preview, once of stacks that wait for their API, and once of ones that compute."""
+    with durable_fleet() as fleet, Api() as api:
+        fleet.write('[[credentials]]\nstacks = "*"\n', "shadowplan.toml")
+        fleet.worker()
+        works = {
+            "slow": (64, api.stack("a"), api.stack("a", provider={"timeout": 99})),
+            "busy": (64, _pets(2), _pets(3)),
+        }
+        for name, (count, files, _) in works.items():
+            for run in [fleet.client.apply(files, stack=f"{name}-{n}") for n in range(count)]:
+                run.wait()
+        api.delay(1, "read")
+        client = Served(fleet).holder("*", "preview").client
+
+        def preview(name):
+            assert not client.preview(works[name][2], stack=f"{name}-*").json()["skipped"]
+
+        took = {name: {} for name in works}
+        for label in ("one shadow", "two shadows"):
+            fleet.shadow()
+            for name in works:
+                preview(name)  # This warms the providers.
+                took[name][label] = [timed(preview, name) for _ in range(rounds)]
+    for name, title in (("slow", "Slow API"), ("busy", "No waiting")):
+        faster = ratios(*took[name].values())
+        yield Figure(f"{title}: two shadows against one", faster, at_least=1.7, seconds=took[name])
+
+
+def _pets(length):
+    return {"resource": {"random_pet": {"name": {"count": 30, "length": length}}}}
 
 
 async def _enqueue_while_others_wait(served):
