@@ -2,6 +2,7 @@
 
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -144,3 +145,21 @@ def test_a_token_without_files_previews_and_rolls_out_a_template_on_its_own_stac
     assert "theirs" not in done.text
     left = fleet.client.preview(folder, stack="rolled-*").findings
     assert [finding["job"].partition("/")[0] for finding in left] == ["rolled-theirs"]
+
+
+def test_callers_that_wait_for_a_rollout_hold_up_nobody_else(own, api):
+    own.with_shadow().fleet.client.apply(api.stack("a"), stack="acme").wait()
+    holder, gate = own.holder("acme", "apply,files"), api.hold("update")
+    holder.write(api.stack(a={"size": 2}))
+    with closing(holder), ThreadPoolExecutor(40) as threads:
+        holder.spawn("rollout", ".", "--stack", "acme", "--auto-approve")
+        gate.wait()
+        rollout = holder.get("rollouts").json["rollouts"][0]["id"]
+        waits = [threads.submit(holder.get, f"rollouts/{rollout}?wait=60") for _ in range(40)]
+        time.sleep(1)
+
+        assert holder.get("stacks").status == 200
+
+        assert not any(wait.done() for wait in waits)
+        gate.open()
+        assert {wait.result().status for wait in waits} == {200}

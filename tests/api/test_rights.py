@@ -135,8 +135,9 @@ def names(served):
     causes = served.fleet.json("replay", "--type", "terraform_data", "--json", code=2, env=env)[
         "causes"
     ]
+    groups = {group["name"] for group in served.fleet.json("groups", "--json")["groups"]}
     return {
-        "group": quote(served.fleet.json("groups", "--json")["groups"][0]["name"]),
+        "group": quote(min(groups - {"previews"})),
         "cause": causes[0]["id"],
         "stack": STACK,
         "id": run.id,

@@ -211,6 +211,9 @@ class GetRollout(Operation[RolloutStatus]):
     wait: Annotated[float, msgspec.Meta(ge=0, le=60)] = 0
     version: int | None = None  # Leave it out to wait for the end.
 
+    def longest_wait(self) -> float:
+        return self.wait
+
     def perform(self, backend: Backend, caller: Caller) -> RolloutStatus:
         store, deadline = RolloutStore(backend.journal), time.monotonic() + self.wait
         rollout = _find(backend, caller, self.rollout_id)
