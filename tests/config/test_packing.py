@@ -192,6 +192,14 @@ def test_a_stack_does_not_get_other_stacks_files_from_an_allowed_folder(tmp_path
     assert packed(gather(tmp_path / "live", given, reach=reach).bundle) == {"../keys/a"}
 
 
+def test_files_for_other_stacks_hold_what_those_stacks_variables_name(tmp_path):
+    main = 'variable "path" {}\n' + reading("file(var.path)")
+    files = {"live/main.tf": main, "prod.tfvars": 'path = "../a"', "a": "", "b": "", "c": ""}
+    commit(tmp_path, files)
+    gathered = gather(tmp_path / "live", reach=Reach(likely=["../b"]), complete=False)
+    assert packed(gathered.bundle) == {"../a", "../b"}
+
+
 def test_the_whole_repository_can_be_listed_from_a_root_inside_it(tmp_path):
     commit(tmp_path, {"live/main.tf": reading('fileset("..", "*/*")'), "shared/a": ""})
     gathered = gather(tmp_path / "live")

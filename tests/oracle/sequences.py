@@ -159,7 +159,7 @@ def _fixed(block):
         "random_bytes": {"length": 8},
         "random_shuffle": {"seed": "s"},
         "time_offset": {"base_rfc3339": "2026-01-01T00:00:00Z"},
-        "local_file": {"filename": path},
+        "local_file": {"filename": f"ON_DISK/{path}"},
         "tls_cert_request": {"private_key_pem": "${tls_private_key.key.private_key_pem}"},
         "cloudinit_config": {"gzip": False, "base64_encode": False},
         "data.cloudinit_config": {"gzip": False, "base64_encode": False},

@@ -61,8 +61,21 @@ def write_folder(folder, files):
         (folder / name).write_text(text)
 
 
+def _without(root, value):
+    """Return the value with ON_DISK in place of one side's folder, so that two can be compared."""
+    if isinstance(value, dict):
+        return {key: _without(root, member) for key, member in value.items()}
+    if isinstance(value, list):
+        return [_without(root, member) for member in value]
+    return value.replace(root, "ON_DISK") if isinstance(value, str) else value
+
+
 class Side:
-    """Providers run in `root`. Series may run at once, under different names."""
+    """Series may run at once, under different names.
+
+    A file that a step edits has a path that starts with ON_DISK, which stands for `root`.
+    A relative one would lie in our worker's own copy of the stack's folder.
+    """
 
     def __init__(self, root):
         self.root = Path(root)
@@ -78,8 +91,9 @@ class Side:
 
     def run(self, name, steps):
         (self.root / name).mkdir()
-        placed = json.loads(json.dumps(steps).replace("HERE", name))
-        return [self._step(name, step) for step in placed]
+        placed = json.dumps(steps).replace("HERE", name).replace("ON_DISK", str(self.root))
+        outcomes = [self._step(name, step) for step in json.loads(placed)]
+        return _without(str(self.root), outcomes)
 
     def _step(self, name, step):
         for path, text in step.get("files", {}).items():

@@ -128,7 +128,8 @@ class Proposer:
         """Gather a root for these stacks. A tool reads more of it than the fleet is sent."""
         for recorded in sorted({target.recorded for target in targets}):
             stacks = [target for target in targets if target.recorded == recorded]
-            reach = self.settings.reach(recorded=recorded)
+            likely = sorted({path for stack in stacks for path in stack.likely_files})
+            reach = self.settings.reach(recorded=recorded)._replace(likely=likely)
             gathered = gather(source, self.given, reach=reach, complete=False)
             keys = {key for stack in stacks for key in stack.variable_files}
             inputs = propose(

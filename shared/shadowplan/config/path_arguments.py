@@ -20,6 +20,7 @@ _RUN = re.compile(r"working_dir(ectory)?|program")
 _WRITE = re.compile(r"output_(path|file|filename|dir|directory)|destination_dir")
 _READ = re.compile(r"filename|chart|source_(dir|file|path)|config_paths?|file_path|zip_file")
 _MAYBE = re.compile(r"source|context|file_name|(.*_)?(paths?|files?|filename|dir|directory)")
+_LEADING_UP = re.compile(r"(?<![\w./])\.\./[\w./@+-]{1,500}")
 _WORD = re.compile(r"""[^\s'"`=;&|<>(),]+""")
 
 
@@ -44,6 +45,11 @@ def role_of(mode: str, type_: str, name: str, *, nested: bool = False) -> Role |
 
 def may_be_path(text: str) -> bool:
     return 0 < len(text) < 4096 and "\n" not in text and "://" not in text
+
+
+def paths_leading_up(text: str) -> set[str]:
+    """Return the words of a variable file or a value that look like paths to beside the root."""
+    return set(_LEADING_UP.findall(text))
 
 
 def words_of(command: str) -> list[str]:

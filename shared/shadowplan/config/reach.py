@@ -15,4 +15,6 @@ class Reach(NamedTuple):
     recorded: bool = False
     # The workers are not this folder's own, so every stack's providers work in a copy of its files.
     shared_workers: bool = False
+    # Paths beside the root that the variables of the stacks which will get these files name.
+    likely: Sequence[str] = ()
     tofu_files: bool = True  # Terraform, unlike OpenTofu, passes over `.tofu` files.

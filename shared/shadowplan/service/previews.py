@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from shadowplan.config.inputs import Given
 from shadowplan.config.merging import ProposedInputs, checkout_key
+from shadowplan.config.path_arguments import paths_leading_up
 from shadowplan.config.repository import RepositoryId
 from shadowplan.errors import InputError, RecordError, WrongKeyError
 from shadowplan.fleet.stacks import known_names
@@ -91,6 +92,8 @@ class PreviewTarget(msgspec.Struct, kw_only=True):
     is_unit: bool = False  # Terragrunt runs it.
     unit: str = ""  # The unit's folder, from the top of the repository, if that is known.
     variable_files: list[str] = []
+    # Only for a caller who may preview it: paths beside its root that its variables name.
+    likely_files: list[str] = []
 
 
 class PreviewTargets(msgspec.Struct):
@@ -121,6 +124,9 @@ class ListPreviewTargets(Operation[PreviewTargets]):
                 target.is_unit = bool(files.unit) or "/.terragrunt-cache/" in sources.cwd
                 keys = {checkout_key(value, sources) for value in sources.variables}
                 target.variable_files = sorted(keys - {""})
+                if caller.can("preview"):
+                    texts = "\n".join(value.text for value in sources.variables)
+                    target.likely_files = sorted(paths_leading_up(texts))
                 if sources.bundle and not sources.repository and sources.bundle not in is_dict:
                     is_dict[sources.bundle] = "" in records.bundle(sources.bundle).files
                 target.has_folder = not (is_dict.get(sources.bundle) or "" in sources.files)

@@ -123,6 +123,12 @@ class Packer:
         real = self.real(place)
         return self._is_in_reach(real) and not self._is_in_private_folder(real)
 
+    def tracked_variable_files(self) -> list[Path]:
+        if self._repository is None:
+            return []
+        paths = sorted(filter(is_variable_file, self._repository.tracked))
+        return [self._repository.top / path for path in paths]
+
     def add(self, place: str, data: bytes) -> None:
         """Add a file of blocks, which the caller has read."""
         self._size += len(data) - len(self.files.get(place, b""))

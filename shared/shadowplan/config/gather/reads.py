@@ -22,8 +22,9 @@ from shadowplan.config.gather.outlines import HOLE, ExpressionContext, ModuleSco
 from shadowplan.config.gather.packer import Need, Packer
 from shadowplan.config.gather.survey import Site, is_file_function, json_blocks, survey_of
 from shadowplan.config.model import ResourceBlock
-from shadowplan.config.path_arguments import Role, may_be_path, words_of
+from shadowplan.config.path_arguments import Role, may_be_path, paths_leading_up, words_of
 from shadowplan.config.reach import Reach
+from shadowplan.encoding import as_text
 from shadowplan.language.problems import ConfigError, Problems, printable
 from shadowplan.language.syntax import AttributeNode, BlockNode, Body, Expr, parse_template, tree
 from shadowplan.language.syntax.body import DYNAMIC
@@ -35,6 +36,7 @@ from shadowplan.values.language_value import DYNAMIC_VAL, Val
 from shadowplan.values.wire_value import plain
 
 _MOST_VISITS = 200_000  # After so many, each loop is looked at once, with its iterator unknown.
+_LARGEST_VARIABLE_FILE = 1 << 20
 
 
 class _State(msgspec.Struct):
@@ -127,6 +129,8 @@ class Reads:
                 self._visit_module(ModuleScope(self._root, self._files, {}))
         if self._in_folder or self._is_lost:
             self._guess_from_literals(variables)
+        if self._is_lost and not complete:
+            self._guess_from_other_variables()
         for place, need in sorted(self._wanted.items(), key=_surest_and_deepest):
             self._packer.pack(place, need, required=False)
         for place in self._outputs:
@@ -350,6 +354,16 @@ class Reads:
                 elif first == "..":
                     self._guess(text)
                     self._guess(f"{module.placed.folder}/{text}")
+
+    def _guess_from_other_variables(self) -> None:
+        """Pack what the stacks' variables may name: those that they have, and any in git."""
+        paths = set(self._reach.likely)
+        for file in self._packer.tracked_variable_files():
+            with suppress(OSError):
+                if not file.is_symlink() and file.stat().st_size < _LARGEST_VARIABLE_FILE:
+                    paths |= paths_leading_up(as_text(file.read_bytes(), "replace"))
+        for path in sorted(paths):
+            self._guess(path)
 
     def _hand_to_program(self, outline: str) -> None:
         """Pack what a command line or a program's input names beside the root."""
