@@ -28,7 +28,12 @@ class Plugins:
 
 
 def _rules_digest(settings: Settings) -> str:
-    """Digest the settings' rules and the modules that they name, but not what those import."""
+    """Return a fingerprint of the customizers, hooks, policies, provisioners and approvals.
+
+    A worker declines a run that was started under another fingerprint, and `--max-age` trusts no
+    plan that was made under one. It covers the modules that the settings name, but not what those
+    import.
+    """
     entries = [settings.customizers, settings.pre_diff_hooks, settings.post_diff_hooks]
     provisioners = bool(settings.allow_provisioners), settings.provisioners
     named = entries, settings.policies, provisioners

@@ -12,7 +12,11 @@ from shadowplan.values.wire_value import UNKNOWN, ValueSet, WireUnknown, WireVal
 def filter_replace_paths(
     block: BlockSchema, paths: Iterable[Path], *, prior: WireValue, planned: WireValue
 ) -> tuple[tuple[Path, ...], list[Path]]:
-    """Return the paths whose values changed, and those that exist on neither side."""
+    """Sort out the paths that a provider says would force a replacement.
+
+    Return those that really do, since they changed or are write-only, and then those that exist on
+    neither side, which are a bug in the provider.
+    """
     if prior is None:
         return (), []
     kept, absent = [], []

@@ -55,8 +55,8 @@ class DependencyGraph:
         self._function_edges: dict[Node, list[_Edge]] = {}  # By module and owner.
         self._places: dict[Node, Span] = {}
         self._reach: dict[Node, _Reach] = {}
-        self._shared: dict[Needs, Needs] = {}
-        self._closures: dict[Needs, Needs] = {}
+        self._shared: dict[Needs, Needs] = {}  # One object for all equal sets, to save memory.
+        self._closures: dict[Needs, Needs] = {}  # The answers that `_closure` has given.
 
     def link(self) -> None:
         """Fill in the dependencies, and put the resources in order."""

@@ -106,6 +106,7 @@ class HttpClient(urllib.request.BaseHandler):
 
     @contextmanager
     def _failures(self, url: str) -> Iterator[None]:
+        """Turn a failed request for a provider or a module into an error for the user."""
         try:
             yield
         except HTTPError as error:
@@ -120,7 +121,7 @@ class HttpClient(urllib.request.BaseHandler):
             reason = getattr(cause, "strerror", None) or type(cause).__name__
             raise InfrastructureError(
                 f"Cannot fetch {_shown(url)}: {reason}. "
-                "Check the network, or install providers with --from conda-forge."
+                "Check the network. Providers can also be installed with --from conda-forge."
             ) from None
 
 

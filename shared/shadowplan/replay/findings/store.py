@@ -211,6 +211,7 @@ class Findings(RedisHolder):
         )
 
     def causes(self, name: str) -> list[OpenCause]:
+        """Return the open causes of the group with this name, with the worst first."""
         tally, times = self._hash(name, "tally"), self._hash(name, "times")
         kinds: dict[str, list[tuple[str, int]]] = {}
         for written, count in sorted(self._hash(name, "kinds").items()):
