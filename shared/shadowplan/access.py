@@ -16,7 +16,10 @@ from shadowplan.settings import Settings
 
 
 class Access(NamedTuple):
-    """`settings` has its three URLs and its key filled in."""
+    """An open journal, with the settings that reached it.
+
+    `settings` has its three URLs and its key filled in.
+    """
 
     settings: Settings
     journal: Journal

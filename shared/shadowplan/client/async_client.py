@@ -113,7 +113,7 @@ def _followed(
 
 
 class AsyncClient:
-    """It has the methods of `Client`, to be awaited. Use one in one event loop."""
+    """A client with the methods of `Client`, to be awaited. Use each in only one event loop."""
 
     def __init__(
         self,

@@ -71,12 +71,15 @@ class Run:
 
     @property
     def status(self) -> Status:
-        """It is "queued", "running", "succeeded", "failed" or "cancelled"."""
+        """The run's status: "queued", "running", "succeeded", "failed" or "cancelled"."""
         return self.progress.status
 
     @property
     def progress(self) -> Progress:
-        """It has `kind`, `status`, `phase`, and that phase's `total`, `done` and `failed` jobs."""
+        """The run's progress, which has its `kind`, `status` and `phase`.
+
+        Its `total`, `done` and `failed` count the jobs of that phase.
+        """
         return self._session().call(GetRun(self.id))
 
     @property

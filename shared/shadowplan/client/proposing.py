@@ -249,7 +249,9 @@ def _roots_of(repository: Repository) -> set[str]:
         for source in _local_calls(repository.top / folder)
     }
     if units:  # Terragrunt calls the other folders, and a unit above others is their parent file.
-        return {unit for unit in units if not any(_lies_in(o, unit) for o in units - {unit})}
+        return {
+            unit for unit in units if not any(_lies_in(other, unit) for other in units - {unit})
+        }
     return folders - called
 
 

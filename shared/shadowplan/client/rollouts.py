@@ -16,7 +16,10 @@ _PAUSE_IN_OUTAGE_SECONDS = 0.2
 
 @dataclass
 class RolloutReport:
-    """`held` and `failed` give each stack's causes. `waiting` are the stacks not reached."""
+    """What a roll-out did to each stack.
+
+    `held` and `failed` give each stack's causes. `waiting` are the stacks not reached.
+    """
 
     applied: list[str] = field(default_factory=list)
     already: list[str] = field(default_factory=list)

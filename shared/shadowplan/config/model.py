@@ -337,13 +337,3 @@ class Config:
     def provider_dependencies(self, ref: ProviderRef) -> Needs:
         block = self.providers.get(ref.block)
         return block.dependencies if block else frozenset()
-
-
-# Former names, until their last users are renamed.
-Call = ModuleCall
-Check = CheckBlock
-Output = OutputBlock
-Provider = ProviderBlock
-Provisioner = ProvisionerBlock
-Resource = ResourceBlock
-Variable = VariableBlock

@@ -24,7 +24,10 @@ _GETTER = re.compile(r"(\w+)::(.*)", re.DOTALL)
 
 
 class ModuleSource(NamedTuple):
-    """`package` is a path, a URL or, for a registry, HOST/NAMESPACE/NAME/SYSTEM."""
+    """Where a module comes from.
+
+    `package` is a path, a URL or, for a registry, HOST/NAMESPACE/NAME/SYSTEM.
+    """
 
     kind: Literal["local", "registry", "git", "archive", "folder"]
     package: str

@@ -90,7 +90,3 @@ def _given(sources: Sources, file: str = "") -> Iterator[str]:
 
 def _same_name(path: str, other: str) -> bool:
     return posixpath.basename(path) == posixpath.basename(other)
-
-
-# Former names, until their last users are renamed.
-Version = StackVersion

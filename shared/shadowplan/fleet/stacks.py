@@ -21,7 +21,10 @@ _DELETE = Script(Path(__file__).with_name("queue") / "lua" / "delete_stack.lua")
 
 
 class Stack(msgspec.Struct, frozen=True):
-    """`providers` has the version of each, by source. `last_run` leaves out drift watches."""
+    """A summary of one stack.
+
+    `providers` has the version of each, by source. `last_run` leaves out drift watches.
+    """
 
     name: str
     instances: int

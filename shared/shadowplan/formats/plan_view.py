@@ -118,8 +118,3 @@ def _output_action(before: OutputValue, after: OutputValue) -> Action:
         return "delete"
     same = (before.value.type, old, before.sensitive) == (after.value.type, new, after.sensitive)
     return "no-op" if same else "update"
-
-
-# Former names, until their last users are renamed.
-Origin = PlanOrigin
-Output = OutputValue

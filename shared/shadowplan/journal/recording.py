@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.jobs import Diagnostic
-from shadowplan.lifecycle.provider import CallFailed, Message, Provider
+from shadowplan.lifecycle.provider import CallFailed, Message, ProviderProtocol
 from shadowplan.records.events import Call, ProviderSetup
 from shadowplan.secrets.digests import credential_paths, digested
 from shadowplan.secrets.known import Secrets
@@ -16,13 +16,16 @@ from shadowplan.values.wire_value import Typed
 
 
 class RecordingProvider:
-    """`secrets` gives the strings to scrub from the provider's text, before the engine sees it, so
+    """Passes calls on to a provider, and keeps a record of each.
+
+    `secrets` gives the strings to scrub from the provider's text, before the engine sees it, so
     that a replay gets the same answer. `others` gives more to scrub from the process's output,
-    which other jobs share. `known` are the secrets of the whole stack."""
+    which other jobs share. `known` are the secrets of the whole stack.
+    """
 
     def __init__(
         self,
-        provider: Provider,
+        provider: ProviderProtocol,
         secrets: Callable[[], Iterable[str]],
         others: Callable[[], Iterable[str]] = tuple,
         known: Secrets | None = None,
@@ -78,7 +81,11 @@ def record_provider_setup(
         Call(
             method=call.method,
             request=call.request | {"config": redacted},
-            response={k: v for k, v in (call.response or {}).items() if k == "diagnostics"},
+            response={
+                name: field
+                for name, field in (call.response or {}).items()
+                if name == "diagnostics"
+            },
         )
         for call in calls
     )

@@ -96,7 +96,10 @@ ProblemCode = Literal[
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    """`subject` is what it is about, such as `random_pet.name.length`, in the block `address`."""
+    """One mistake or warning, with its place.
+
+    `subject` is what it is about, such as `random_pet.name.length`, in the block `address`.
+    """
 
     message: str
     span: Span = NOWHERE

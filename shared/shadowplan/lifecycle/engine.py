@@ -23,7 +23,7 @@ from shadowplan.lifecycle.provider import (
     TERRAFORM_VERSION,
     VALIDATE_PROVIDER,
     CallFailed,
-    Provider,
+    ProviderProtocol,
 )
 from shadowplan.lifecycle.steps.applying import run_apply
 from shadowplan.lifecycle.steps.data_sources import diff_data, refresh_data
@@ -34,7 +34,9 @@ from shadowplan.lifecycle.steps.reading import import_object, load_current, run_
 from shadowplan.values.schema import Schema
 
 
-def run_job(job: AnyJob, schema: Schema, provider: Provider, rules: Rules = NO_RULES) -> Result:
+def run_job(
+    job: AnyJob, schema: Schema, provider: ProviderProtocol, rules: Rules = NO_RULES
+) -> Result:
     """Carry out one job.
 
     Every failure comes back as a diagnostic in the result, except `CallFailed`, which is raised.
@@ -57,7 +59,7 @@ def run_job(job: AnyJob, schema: Schema, provider: Provider, rules: Rules = NO_R
     return exchange.result()
 
 
-def configure(schema: Schema, config: bytes, provider: Provider) -> tuple[Diagnostic, ...]:
+def configure(schema: Schema, config: bytes, provider: ProviderProtocol) -> tuple[Diagnostic, ...]:
     """Validate and configure a provider. `schema` describes its own configuration."""
     dialogue = Dialogue(schema, provider)
     with suppress(Halt):

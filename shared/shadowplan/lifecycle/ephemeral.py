@@ -11,7 +11,14 @@ from shadowplan.lifecycle.checks.validity import plan_problems
 from shadowplan.lifecycle.exchange import PROVIDER_BUG, Dialogue, Halt
 from shadowplan.lifecycle.jobs import Diagnostic, Marked
 from shadowplan.lifecycle.objects import typed
-from shadowplan.lifecycle.provider import CLOSE, OPEN, RENEW, VALIDATE_EPHEMERAL, Message, Provider
+from shadowplan.lifecycle.provider import (
+    CLOSE,
+    OPEN,
+    RENEW,
+    VALIDATE_EPHEMERAL,
+    Message,
+    ProviderProtocol,
+)
 from shadowplan.lifecycle.steps.normalize import normalize_blocks
 from shadowplan.lifecycle.steps.proposed import proposed_new
 from shadowplan.values.schema import Schema
@@ -33,7 +40,9 @@ class Ephemeral:
     diagnostics: tuple[Diagnostic, ...] = ()
 
 
-def open_ephemeral(schema: Schema, provider: Provider, type_name: str, config: Marked) -> Ephemeral:
+def open_ephemeral(
+    schema: Schema, provider: ProviderProtocol, type_name: str, config: Marked
+) -> Ephemeral:
     """Open an ephemeral resource.
 
     If the config holds unknowns, nothing is opened, and the computed attributes are unknown.
@@ -58,7 +67,7 @@ def open_ephemeral(schema: Schema, provider: Provider, type_name: str, config: M
     return replace(found, diagnostics=tuple(dialogue.diagnostics))
 
 
-def renew_ephemeral(schema: Schema, provider: Provider, opened: Ephemeral) -> Ephemeral:
+def renew_ephemeral(schema: Schema, provider: ProviderProtocol, opened: Ephemeral) -> Ephemeral:
     response, diagnostics = _ask(schema, provider, RENEW, opened)
     private = response.get("private", opened.private)
     return replace(
@@ -66,13 +75,13 @@ def renew_ephemeral(schema: Schema, provider: Provider, opened: Ephemeral) -> Ep
     )
 
 
-def close_ephemeral(schema: Schema, provider: Provider, opened: Ephemeral) -> Ephemeral:
+def close_ephemeral(schema: Schema, provider: ProviderProtocol, opened: Ephemeral) -> Ephemeral:
     diagnostics = _ask(schema, provider, CLOSE, opened)[1] if opened.is_open else ()
     return Ephemeral(opened.type_name, diagnostics=diagnostics)
 
 
 def _ask(
-    schema: Schema, provider: Provider, method: str, opened: Ephemeral
+    schema: Schema, provider: ProviderProtocol, method: str, opened: Ephemeral
 ) -> tuple[Message, tuple[Diagnostic, ...]]:
     dialogue = Dialogue(schema, provider)
     if opened.value:

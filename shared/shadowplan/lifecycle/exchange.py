@@ -17,7 +17,7 @@ from shadowplan.lifecycle.provider import (
     READ_DATA,
     VALIDATE,
     Message,
-    Provider,
+    ProviderProtocol,
 )
 from shadowplan.lifecycle.sensitivity import hide, public_path, scrub
 from shadowplan.values.blocks import decode_object
@@ -44,7 +44,7 @@ class Dialogue:
     Every secret seen on the way is scrubbed from the text that the provider or a user's code wrote.
     """
 
-    def __init__(self, schema: Schema, provider: Provider) -> None:
+    def __init__(self, schema: Schema, provider: ProviderProtocol) -> None:
         self.schema = schema
         self.block = schema.block
         self.provider = provider
@@ -207,7 +207,7 @@ class Exchange(Dialogue):
     `object` is kept true at every step, so a job that halts still reports what exists.
     """
 
-    def __init__(self, job: Job, schema: Schema, provider: Provider, rules: Rules) -> None:
+    def __init__(self, job: Job, schema: Schema, provider: ProviderProtocol, rules: Rules) -> None:
         super().__init__(schema, provider)
         self.subject = job.subject
         self.provider_meta = job.provider_meta or NULL

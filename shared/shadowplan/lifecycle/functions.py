@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from shadowplan.errors import InputError
 from shadowplan.lifecycle.exchange import PROVIDER_BUG
-from shadowplan.lifecycle.provider import CALL_FUNCTION, Provider
+from shadowplan.lifecycle.provider import CALL_FUNCTION, ProviderProtocol
 from shadowplan.lifecycle.sensitivity import hide
 from shadowplan.values.codec import Codec
 from shadowplan.values.types import Type, TypeMismatch
@@ -47,7 +47,7 @@ class FunctionFailed(InputError):
 
 def call_function(
     signature: Signature,
-    provider: Provider,
+    provider: ProviderProtocol,
     name: str,
     arguments: Sequence[WireValue],
     secrets: Iterable[str] = (),

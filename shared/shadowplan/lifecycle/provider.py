@@ -73,7 +73,7 @@ class CallFailed(ProviderError):
         self.sent = sent
 
 
-class Provider(Protocol):
+class ProviderProtocol(Protocol):
     def call(self, method: str, request: Message) -> Message:
         """Make one call, or raise `CallFailed` if no answer comes.
 

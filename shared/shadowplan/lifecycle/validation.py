@@ -10,7 +10,7 @@ from shadowplan.lifecycle.provider import (
     VALIDATE_DATA,
     VALIDATE_EPHEMERAL,
     VALIDATE_PROVIDER,
-    Provider,
+    ProviderProtocol,
 )
 from shadowplan.values.schema import Schema
 
@@ -25,7 +25,7 @@ _METHODS = {
 
 
 def validate(
-    schema: Schema, provider: Provider, kind: Kind, type_name: str, config: Marked
+    schema: Schema, provider: ProviderProtocol, kind: Kind, type_name: str, config: Marked
 ) -> tuple[Diagnostic, ...]:
     """Return a provider's diagnostics for one block. Its own block has the empty type name."""
     dialogue = Dialogue(schema, provider)

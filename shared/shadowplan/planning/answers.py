@@ -6,7 +6,7 @@ import hashlib
 import msgspec
 
 from shadowplan.addresses.sources import short_source
-from shadowplan.lifecycle.provider import CallFailed, Message, Provider
+from shadowplan.lifecycle.provider import CallFailed, Message, ProviderProtocol
 from shadowplan.planning.model import Stage
 from shadowplan.planning.world import Setup, World
 
@@ -14,14 +14,14 @@ from shadowplan.planning.world import Setup, World
 class Answering:
     """A provider that gives the run's first answer to each call. A replay has no `live` one."""
 
-    def __init__(self, world: World, source: str, live: Provider | None) -> None:
+    def __init__(self, world: World, source: str, live: ProviderProtocol | None) -> None:
         self._world = world
         self._name = short_source(source)
         self._live = live
 
     @classmethod
     def configured(
-        cls, world: World, setup: Setup, stage: Stage, live: Provider | None
+        cls, world: World, setup: Setup, stage: Stage, live: ProviderProtocol | None
     ) -> "Answering":
         """Keep the answers apart for each configuration, which may differ from stage to stage."""
         answering = cls(world, setup.ref.source, live)

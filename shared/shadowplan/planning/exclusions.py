@@ -22,7 +22,7 @@ from shadowplan.records.events import InstanceState
 
 
 class Exclusions:
-    """It answers the same questions as `Targets`, for a run with `--exclude`."""
+    """What a run with `--exclude` covers. It answers the same questions as `Targets`."""
 
     def __init__(
         self, written: Iterable[str], ancestry: Ancestry, states: Callable[[], States]
@@ -33,7 +33,7 @@ class Exclusions:
         self._touched: dict[ConfigResource, bool] = {}
 
     def __bool__(self) -> bool:
-        """The run covers only part of the stack."""
+        """Always be true, as `Targets` is when a run covers only part of the stack."""
         return True
 
     def touches(self, resource: ConfigResource) -> bool:
@@ -87,7 +87,7 @@ class Exclusions:
 
     @cached_property
     def _modules_of_users(self) -> dict[ConfigResource, set[ModuleInstance]]:
-        """For each block, the module instances in which an excluded object depends on it."""
+        """Return, for each block, the module instances in which an excluded object needs it."""
         found: dict[ConfigResource, set[ModuleInstance]] = {}
         for block, states in self._states().items():
             for address, state in states.items():
@@ -107,7 +107,7 @@ def _covers_block(endpoint: Endpoint, resource: ConfigResource) -> bool:
 
 
 def _may_depend(user: ModuleInstance, used: ModuleInstance) -> bool:
-    """An instance of a module does not depend on what lies in its siblings."""
+    """Whether one module instance may depend on another. It cannot on one in its siblings."""
     for (name, key), (other_name, other_key) in zip(user, used, strict=False):
         if name != other_name:
             break

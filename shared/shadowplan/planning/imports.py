@@ -19,7 +19,10 @@ from shadowplan.values.types import STRING, TypeMismatch, object_of
 
 
 class WantedImport(NamedTuple):
-    """`id` is the object's id, or the JSON of its identity if the block gives one."""
+    """An object that an import block asks for.
+
+    `id` is the object's id, or the JSON of its identity if the block gives one.
+    """
 
     id: str
     block: Import

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 from shadowplan.addresses import Address, ProviderRef
 from shadowplan.config.checks import Schemas
 from shadowplan.lifecycle.jobs import Marked
-from shadowplan.lifecycle.provider import Provider
+from shadowplan.lifecycle.provider import ProviderProtocol
 from shadowplan.planning.model import Planned, Stage
 from shadowplan.records.events import InstanceState
 from shadowplan.values.schema import Schema
@@ -71,10 +71,12 @@ class World(Protocol):
     def note_secrets(self, texts: Iterable[str]) -> None:
         """Note the secrets of an object that something refers to, and may pass on unmarked."""
 
-    def functions(self, source: str, *, recorded: bool) -> Provider:
+    def functions(self, source: str, *, recorded: bool) -> ProviderProtocol:
         """Return an unconfigured provider. If `recorded`, its results are answers of the run."""
 
-    def configured_functions(self, setup: Setup, stage: Stage, *, recorded: bool) -> Provider:
+    def configured_functions(
+        self, setup: Setup, stage: Stage, *, recorded: bool
+    ) -> ProviderProtocol:
         """Return a configured provider, for the functions that it has only then."""
 
     def open(self, address: Address, setup: Setup, schema: Schema, config: Marked) -> Typed:

@@ -55,7 +55,10 @@ class _Answer:
 
 
 class Credentials:
-    """`private` are the worker's own files and folders, which no confined program may read."""
+    """The `[[credentials]]` of a worker, which say what each stack is granted.
+
+    `private` are the worker's own files and folders, which no confined program may read.
+    """
 
     def __init__(self, entries: Sequence[CredentialsEntry], private: Sequence[Path] = ()) -> None:
         self._entries = entries

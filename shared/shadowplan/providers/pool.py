@@ -31,7 +31,7 @@ from shadowplan.lifecycle.provider import (
     READ_DATA,
     CallFailed,
     Message,
-    Provider,
+    ProviderProtocol,
 )
 from shadowplan.providers import wire
 from shadowplan.providers.builtin.provider import BuiltinProvider, builtin_schemas
@@ -176,13 +176,13 @@ class ProviderPool:
         self,
         build: Build,
         config_key: str | None,
-        configure: Callable[[Provider], T],
+        configure: Callable[[ProviderProtocol], T],
         folder: Path | None = None,
         *,
         settings: Sequence[Named] = (),
         run: str = "",
         grant: Grant = WORKERS_OWN,
-    ) -> Iterator[tuple[Provider, T]]:
+    ) -> Iterator[tuple[ProviderProtocol, T]]:
         """Lend a configured process, and yield it with what `configure` returned.
 
         `configure` runs once for each process. If it raises, all who waited for it get its error.
@@ -251,7 +251,7 @@ class ProviderPool:
     def _acquire_current(
         self,
         key: _Key,
-        configure: Callable[[Provider], Any],
+        configure: Callable[[ProviderProtocol], Any],
         settings: Sequence[Named],
         since: float,
     ) -> _ProcessSlot:
@@ -272,7 +272,7 @@ class ProviderPool:
             self._release(slot)
 
     def _acquire(
-        self, key: _Key, configure: Callable[[Provider], Any], settings: Sequence[Named]
+        self, key: _Key, configure: Callable[[ProviderProtocol], Any], settings: Sequence[Named]
     ) -> _ProcessSlot:
         with self._changed:
             while not (slot := self._claim(key)):
@@ -327,7 +327,10 @@ class ProviderPool:
         return slot
 
     def _prepare(
-        self, slot: _ProcessSlot, configure: Callable[[Provider], Any], settings: Sequence[Named]
+        self,
+        slot: _ProcessSlot,
+        configure: Callable[[ProviderProtocol], Any],
+        settings: Sequence[Named],
     ) -> None:
         try:
             key, before = slot.key, slot.files

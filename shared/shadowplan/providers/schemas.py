@@ -18,7 +18,7 @@ from google.protobuf.message import DecodeError
 
 from shadowplan.errors import ProviderError
 from shadowplan.lifecycle.functions import Parameter, Signature
-from shadowplan.lifecycle.provider import Message, Provider
+from shadowplan.lifecycle.provider import Message, ProviderProtocol
 from shadowplan.providers import wire
 from shadowplan.providers.cache import remember
 from shadowplan.providers.environment import telling_variables
@@ -85,7 +85,7 @@ class ProviderSchemas:
         )
 
     @classmethod
-    def fetch(cls, provider: Provider, protocol: int, name: str) -> "ProviderSchemas":
+    def fetch(cls, provider: ProviderProtocol, protocol: int, name: str) -> "ProviderSchemas":
         responses = [
             provider.call(method, {}) for method in (wire.GET_SCHEMA, wire.GET_IDENTITY_SCHEMAS)
         ]

@@ -20,9 +20,9 @@ import msgspec
 
 from shadowplan.config.bundle import Bundle
 from shadowplan.errors import InputError, RecordError, WrongKeyError
-from shadowplan.journal.files import written_whole
 from shadowplan.journal.keys import files_blob, split_instance_id
 from shadowplan.journal.store import Entry
+from shadowplan.journal.whole_files import written_whole
 from shadowplan.records.events import RUNS, JobEvent, ProviderSetup
 from shadowplan.records.keyring import Keyring
 from shadowplan.replay.filters import Filters
@@ -46,7 +46,7 @@ _Item = tuple[str, str, int, bytes]
 
 
 def export(records: Records, filters: Filters, path: Path, keyring: Keyring) -> Counter[str]:
-    """Seals under `keyring`. Counts what was written, and as "left out" what cannot be opened."""
+    """Write an export sealed with `keyring`, and count what was written and what was left out."""
     counts: Counter[str] = Counter()
     with written_whole(path, "export", _FORMAT) as file:
         for item in _items(records, filters, keyring):
@@ -133,10 +133,10 @@ class ExportedRecords:
         return sorted(self._jobs.keys() | self._states.keys())
 
     def jobs(self, stack: str, wanted: Callable[[str], bool]) -> Iterator[Entry]:
-        return (one for one in self._jobs.get(stack, {}).values() if wanted(one.instance))
+        return (entry for entry in self._jobs.get(stack, {}).values() if wanted(entry.instance))
 
     def entries(self, wanted: Sequence[tuple[str, int]]) -> list[Entry | None]:
-        return [self._jobs.get(split_instance_id(one[0])[0], {}).get(one) for one in wanted]
+        return [self._jobs.get(split_instance_id(place[0])[0], {}).get(place) for place in wanted]
 
     def entries_after(self, stack: str, seen: Mapping[str, int]) -> Iterator[Entry]:
         for entry in self._jobs.get(stack, {}).values():
@@ -191,7 +191,7 @@ class ExportedRecords:
         )
 
     def _check_key(self) -> None:
-        """The wrong key must not look like a file in which everything is skipped."""
+        """Refuse a wrong key, which would otherwise look like a file whose jobs are all skipped."""
         for digest, sealed in list(self._blobs.items())[:1]:
             try:
                 self.keyring.open(sealed, digest, Any)

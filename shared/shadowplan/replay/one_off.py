@@ -47,9 +47,11 @@ def _jobs(records: Records, job: str) -> list[Entry]:
     instance, number = split_job_id(job)
     stack, _ = split_instance_id(instance)
     if number:
-        found = [one for one in records.entries([(instance, number)]) if one and is_job(one)]
+        found = [
+            entry for entry in records.entries([(instance, number)]) if entry and is_job(entry)
+        ]
     else:
-        found = list(records.jobs(stack, lambda one: one == instance))
+        found = list(records.jobs(stack, lambda other: other == instance))
     if not found:
         raise InputError(
             f"There is no job {job!r}; retention may have dropped it. A job's id is "
@@ -67,9 +69,9 @@ def _instance(records: Records, job: str) -> str:
         or (
             type_of(address)
             and not address.startswith("output.")
-            and not any(one.startswith(address) for one in states)
+            and not any(known.startswith(address) for known in states)
         )
     ):
-        near = suggestion(instance, (instance_id(stack, one) for one in states))
+        near = suggestion(instance, (instance_id(stack, known) for known in states))
         raise InputError(f"There is no instance {instance!r}.{near or ' Write STACK/ADDRESS.'}")
     return instance

@@ -46,7 +46,7 @@ _CREDENTIAL_PART = re.compile(
 
 
 def credential_paths(block: BlockSchema, config: Typed) -> list[Path]:
-    """Settings that are sensitive, come from a sensitive value or look like credentials."""
+    """List the settings that are sensitive, derive from a secret, or look like credentials."""
     marked = config.sensitive | block.sensitive_paths(config.value)
     return list(_credentials(config.value, (), marked))
 
@@ -86,16 +86,19 @@ def _credentials(value: WireValue, path: Path, marked: frozenset[Path]) -> Itera
         yield from [path] if CREDENTIAL_IN_URL.search(inner) else []
     else:
         found = [
-            p for step, one in children(inner) for p in _credentials(one, (*path, step), marked)
+            found
+            for step, child in children(inner)
+            for found in _credentials(child, (*path, step), marked)
         ]
         # A digest reorders a set, so only a lone element has a lasting path.
         yield from [path] if found and isinstance(inner, ValueSet) and len(inner) > 1 else found
 
 
 def _is_address(path: Path, value: WireValue) -> bool:
-    """As in `endpoints.secretsmanager`. Withheld, it would send a candidate to the default host.
+    """Whether a setting with a credential's name is only a URL, as `endpoints.secretsmanager` is.
 
-    A webhook's secret is in its path, so only an endpoint may have one.
+    Withholding it would send a candidate to the default host. A webhook's secret is in its path, so
+    only an endpoint may have a path.
     """
     url = isinstance(value, str) and _PLAIN_URL.fullmatch(value)
     if not url or CREDENTIAL_IN_URL.search(value):
@@ -167,7 +170,7 @@ def journal_call(call: Call, schema: Schema, keyring: Keyring) -> Call:
 
 
 def texts_at(value: WireValue, paths: Iterable[Path]) -> set[str]:
-    """The strings at and beneath the paths, to be scrubbed from messages."""
+    """Return the strings at and beneath the paths, which are to be scrubbed from messages."""
     found: set[str] = set()
     for text in texts_in([lookup(value, path) for path in paths], numbers=False):
         found.add(text)
@@ -186,16 +189,19 @@ def _holds_data(value: WireValue) -> bool:
 
 
 def without_ephemeral(job: AnyJob, keyring: Keyring) -> tuple[AnyJob, dict[bytes, bytes]]:
-    """The job with digests in its provisioners' ephemeral configs, and what each stands for."""
+    """Replace the ephemeral configs of a job's provisioners with digests.
+
+    Return that job, and the real config that each digested one stands for.
+    """
     steps = getattr(job, "provisioners", ())
-    if not any(one.ephemeral for one in steps):
+    if not any(step.ephemeral for step in steps):
         return job, {}
     codec = Codec(DYNAMIC)
     hidden = [
-        replace(one, config=codec.encode(_digest(codec.decode(one.config), keyring)))
-        if one.ephemeral
-        else one
-        for one in steps
+        replace(step, config=codec.encode(_digest(codec.decode(step.config), keyring)))
+        if step.ephemeral
+        else step
+        for step in steps
     ]
     real = {new.config: old.config for old, new in zip(steps, hidden, strict=True)}
     return replace(job, provisioners=tuple(hidden)), real

@@ -13,7 +13,7 @@ _USUAL = 128  # Most stretches are names and digests, which come again and again
 
 
 def runs_in(text: str) -> dict[str, str]:
-    """Each stretch that could be base64, and what it could hold: it may begin anywhere in it."""
+    """Return each stretch of text that could be base64, with all that it could decode to."""
     return {
         run: (_usual_readings if len(run) <= _USUAL else _readings)(run)
         for run in _RUN.findall(text)

@@ -114,7 +114,7 @@ class Backend:
 
     @property
     def secrets(self) -> "SecretHistory":
-        """Gives all that a stack's retained records must be masked by."""
+        """Return all that a stack's retained records must be masked by."""
         from shadowplan.journal.stack_secrets import SecretHistory
 
         with self._lock:

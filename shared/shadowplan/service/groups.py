@@ -111,9 +111,10 @@ class GetGroup(Operation[GroupDetails]):
             if report is None:
                 return GroupDetails(health, {}, {}, {}, [], {}, [])
             lines: list[Line] = []
-            for cause in report.causes if self.with_lines else ():
-                examples = _examples(findings, stored_name, cause.cause.id, caller)
-                lines += reports.cause_lines(cause, examples)
+            if self.with_lines:
+                for cause in report.causes:
+                    examples = _examples(findings, stored_name, cause.cause.id, caller)
+                    lines += reports.cause_lines(cause, examples)
         gaps: dict[str, list[str]] = {}
         for verdict_id, reason in sorted(report.gaps.items()):
             gaps.setdefault(reason, []).append(verdict_id)

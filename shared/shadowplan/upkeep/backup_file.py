@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 from shadowplan.errors import InputError, RecordError, WrongKeyError
 from shadowplan.journal.archive import BackupFrame
-from shadowplan.journal.files import written_whole
+from shadowplan.journal.whole_files import written_whole
 from shadowplan.records.keyring import Keyring
 
 _FORMAT = 3  # Formats 1 and 2 both wrote a 1 here, and differ only in the fields of a frame.

@@ -411,11 +411,6 @@ def length_range(val: Val) -> tuple[int, int | None]:
     return 1 if merging else len(raw), len(raw)
 
 
-# Former names, until every user of them is renamed.
-Pending = LanguageUnknown
-PENDING = UNREFINED
-
-
 def _in_set_order(items: Sequence[Val]) -> tuple[Val, ...]:
     """Sort a set's elements and drop duplicates. Elements that hold an unknown never merge."""
     if len(items) < 2:

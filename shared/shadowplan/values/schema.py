@@ -173,8 +173,3 @@ class Schema(_Declared, frozen=True, kw_only=True):
     def digest(self) -> str:
         encoded = msgspec.msgpack.encode(self, order="deterministic")
         return hashlib.sha256(encoded).hexdigest()[:24]
-
-
-# Former names, until every user of them is renamed.
-Attribute = AttributeSchema
-Block = BlockSchema

@@ -184,8 +184,3 @@ def plain(value: WireValue) -> Any:
     if isinstance(value, list | tuple):
         return [plain(element) for element in value]
     return UNKNOWN if isinstance(value, WireUnknown) else value
-
-
-# Former names, until every user of them is renamed.
-Unknown = WireUnknown
-Value: TypeAlias = Any

@@ -12,7 +12,7 @@ from sentry_sdk.envelope import Envelope
 
 @contextmanager
 def receiving(events: list[Any]) -> Iterator[str]:
-    """Gives the DSN, and appends each event that is sent to it."""
+    """Yield a DSN, and append each event that is sent to it."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:

@@ -116,7 +116,7 @@ class Story:
         say()
 
     def _run(self, *arguments: str, expected: int = 0, brief: bool = False) -> None:
-        """`brief` leaves out a plan's attributes."""
+        """Show a command and run it. `brief` leaves a plan's attributes out of its output."""
         typed = shlex.join(["shadowplan", *arguments])
         say(f"$ {typed}", "read")
         command = [sys.executable, "-P", "-m", "shadowplan_workers", *arguments]
@@ -136,7 +136,7 @@ class Story:
 
 @contextmanager
 def _own_folder(dsn: str) -> Iterator[None]:
-    """None of the user's settings apply, so the demo cannot reach their Redis or their Sentry."""
+    """Work in a temporary folder, with none of the user's settings, Redis or Sentry."""
     before = dict(os.environ)
     own = child_environment(before) | {"SENTRY_DSN": dsn, "SENTRY_ENVIRONMENT": "demo"}
     own["no_proxy"] = ",".join(

@@ -48,7 +48,10 @@ log = logging.getLogger(__name__)
 
 
 class Shadow:
-    """`previews` has its warm providers, on which it also serves the previews of tokens."""
+    """One member of a shadow group.
+
+    `previews` has its warm providers, on which it also serves the previews of tokens.
+    """
 
     def __init__(
         self,

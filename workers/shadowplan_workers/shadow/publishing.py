@@ -15,7 +15,7 @@ from shadowplan_workers.shadow import alerts
 def publish(
     report: ReplayReport, group: Group, findings: Findings, outbox: Outbox, *, whole: bool
 ) -> str:
-    """Returns a warning, or nothing. The report stands whether or not it could be passed on."""
+    """Pass a report on, and return a warning if that fails. The report stands either way."""
     scope = os.urandom(8).hex()
     verdicts = list(report.kept())
     try:

@@ -222,7 +222,3 @@ def _add_refactoring(found: Declarations, block: BlockNode) -> None:
             found.removed.append(removed)
     elif imported := refactoring.read_import(block, found.problems):
         found.imports.append(imported)
-
-
-# Former names, until their last users are renamed.
-Declared = Declarations

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from shadowplan.config.blocks.declared import Declared, read_folder
+from shadowplan.config.blocks.declared import Declarations, read_folder
 from shadowplan.config.bundle import Placed, is_under
 from shadowplan.config.early import EarlyScope
 from shadowplan.config.gather.disk import listed, read_bytes
@@ -62,7 +62,7 @@ class Found:
     """A module that has been read. `package` is the folder of the download that it is part of."""
 
     placed: Placed
-    declared: Declared
+    declared: Declarations
     package: str = ""
     children: dict[str, "Found"] = field(default_factory=dict)
 
@@ -103,7 +103,7 @@ class ModuleFinder:
         reach: Reach,
         files: FileReader,
     ) -> None:
-        """A module's source may be read from `files`."""
+        """Prepare to find a root's modules. A module's `source` may read from `files`."""
         self._files = files
         self._trusting = reach.named_by_root  # The files are the user's own.
         self._tofu_files = reach.tofu_files

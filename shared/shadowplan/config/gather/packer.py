@@ -167,7 +167,7 @@ class Packer:
 
     @property
     def view(self) -> Bundle:
-        """What has been packed so far, for reading."""
+        """Return what has been packed so far, as a bundle to read from."""
         if self._view is None:
             self._view = Bundle(
                 self.files,

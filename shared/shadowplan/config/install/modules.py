@@ -20,7 +20,10 @@ _MAX_REFERRALS = 10
 
 
 class ModuleInstaller:
-    """`tell` hears of each module that is fetched."""
+    """Fetches the modules that a stack calls.
+
+    `tell` hears of each module that is fetched.
+    """
 
     def __init__(
         self,

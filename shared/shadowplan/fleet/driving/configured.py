@@ -12,7 +12,7 @@ from shadowplan.journal.recording import RecordingProvider, record_provider_setu
 from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.engine import configure
 from shadowplan.lifecycle.jobs import Diagnostic
-from shadowplan.lifecycle.provider import Provider
+from shadowplan.lifecycle.provider import ProviderProtocol
 from shadowplan.planning.tasks.messages import describe_all
 from shadowplan.providers.catalog import Build
 from shadowplan.providers.credential_files import texts_in
@@ -58,7 +58,7 @@ class ConfiguredProvider:
         self.credentials |= grant.secrets
 
     @contextmanager
-    def lease(self, run: str, folder: pathlib.Path | None = None) -> Iterator[Provider]:
+    def lease(self, run: str, folder: pathlib.Path | None = None) -> Iterator[ProviderProtocol]:
         build, folder = self.build, folder or self.folder
         grant = in_folder(self.grant, folder)
         held = self._pool.lease(
@@ -73,10 +73,10 @@ class ConfiguredProvider:
                 )
             yield provider
 
-    def _configure(self, provider: Provider) -> _Configuring:
+    def _configure(self, provider: ProviderProtocol) -> _Configuring:
         recording = RecordingProvider(provider, lambda: self.credentials)
         diagnostics = configure(self.schema, self._encoded, recording)
-        if errors := [one for one in diagnostics if one.severity == "error"]:
+        if errors := [diagnostic for diagnostic in diagnostics if diagnostic.severity == "error"]:
             raise ProviderError(describe_all(f"provider {self.ref}", errors, self.schema))
         return recording.calls, diagnostics
 
@@ -90,7 +90,7 @@ def configured(
     folder: pathlib.Path | None,
     grant: Grant,
 ) -> ConfiguredProvider:
-    """Many stacks share few configurations, so each is searched for credentials only once."""
+    """Return a provider with its settings. Each distinct one is searched for credentials once."""
     encoded = pool.schemas(build, grant).provider.codec.encode(config.value)
     return _remembered(journal, pool, ref, build, encoded, config.sensitive, folder, grant)
 

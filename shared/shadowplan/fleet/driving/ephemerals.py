@@ -17,7 +17,7 @@ from shadowplan.lifecycle.ephemeral import (
     renew_ephemeral,
 )
 from shadowplan.lifecycle.jobs import Marked
-from shadowplan.lifecycle.provider import Provider
+from shadowplan.lifecycle.provider import ProviderProtocol
 from shadowplan.planning.tasks.messages import describe_all
 from shadowplan.values.schema import Schema
 from shadowplan.values.wire_value import Typed
@@ -29,7 +29,7 @@ _LOOK_SECONDS = 0.5
 class _Held:
     address: Address
     schema: Schema
-    process: Provider
+    process: ProviderProtocol
     lease: ExitStack
     opened: Ephemeral
 
@@ -91,7 +91,10 @@ class Ephemerals:
                         self._step(resource, renew_ephemeral, "renewed")
 
     def _step(
-        self, held: _Held, step: Callable[[Schema, Provider, Ephemeral], Ephemeral], outcome: str
+        self,
+        held: _Held,
+        step: Callable[[Schema, ProviderProtocol, Ephemeral], Ephemeral],
+        outcome: str,
     ) -> None:
         """Renew or close one resource. After a failure it is not renewed again."""
         subject = f"{held.address} could not be {outcome}"

@@ -40,7 +40,7 @@ class OpenRuns:
         self._epochs: dict[str, set[str]] = {}  # By run, those that `_recent` may have.
 
     def get(self, run: str, epoch: str) -> "OpenRun":
-        """`epoch` names the attempt at the first step whose decisions stand."""
+        """Return a run. `epoch` names the attempt at its first step whose decisions stand."""
         self._epochs.setdefault(run, set()).add(epoch)
         return self._recent.get((run, epoch), lambda: OpenRun(run, self.runs.context(run), self))
 
@@ -65,7 +65,9 @@ class OpenRuns:
 
 
 class OpenRun:
-    """`planner` serves the run's first phase, and `applier` an apply's own.
+    """A run as one worker holds it in memory, for all of its jobs there.
+
+    `planner` serves the run's first phase, and `applier` an apply's own.
 
     `sources` is as it is stored, without ephemeral values. `variables` has those too. `states`
     spares a read, if the caller has just read the stack's state.

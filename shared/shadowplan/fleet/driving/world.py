@@ -14,7 +14,7 @@ from shadowplan.fleet.plugins import Plugins
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.journal.bundles import get_bundle, put_bundle
 from shadowplan.lifecycle.jobs import Marked
-from shadowplan.lifecycle.provider import Message, Provider
+from shadowplan.lifecycle.provider import Message, ProviderProtocol
 from shadowplan.planning.answers import Answering
 from shadowplan.planning.model import Stage
 from shadowplan.planning.world import Setup
@@ -39,7 +39,10 @@ class _LeasedForEachCall(NamedTuple):
 
 
 class FleetWorld:
-    """`builds` has each provider's version and digest."""
+    """What the planner may ask of a worker.
+
+    `builds` has each provider's version and digest.
+    """
 
     def __init__(
         self,
@@ -98,11 +101,13 @@ class FleetWorld:
     def note_secrets(self, texts: Iterable[str]) -> None:
         self._secrets.add(texts)
 
-    def functions(self, source: str, *, recorded: bool) -> Provider:
+    def functions(self, source: str, *, recorded: bool) -> ProviderProtocol:
         live = Unconfigured(self._plugins.pool, self.build(source), self._grant())
         return Answering(self, source, live) if recorded else live
 
-    def configured_functions(self, setup: Setup, stage: Stage, *, recorded: bool) -> Provider:
+    def configured_functions(
+        self, setup: Setup, stage: Stage, *, recorded: bool
+    ) -> ProviderProtocol:
         live = _LeasedForEachCall(self.provider(setup), self._run)
         return Answering.configured(self, setup, stage, live) if recorded else live
 

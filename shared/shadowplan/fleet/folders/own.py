@@ -47,7 +47,10 @@ _Signature = tuple[int, int, int, int]
 
 
 class OwnFolder(RunFolder):
-    """`work_folder` gives the stack's folder on this worker, which outlasts its runs."""
+    """The folder of a run whose stack has one to itself.
+
+    `work_folder` gives the stack's folder on this worker, which outlasts its runs.
+    """
 
     def __init__(
         self,

@@ -45,7 +45,10 @@ _NO_EFFECT = Effect()
 
 
 class Performed(NamedTuple):
-    """`event` is the journal's form, with no effect yet."""
+    """What came of running a job through the engine.
+
+    `event` is the journal's form, with no effect yet.
+    """
 
     event: JobEvent
     result: Result
@@ -85,7 +88,10 @@ class Attempt:
         return self._intents.head
 
     def perform(self, task: Task[AnyJob], before_call: Effect = _NO_EFFECT) -> Performed:
-        """`before_call` is a change to state that lands with the intent."""
+        """Run a job through the engine.
+
+        `before_call` is a change to state that lands with its intent.
+        """
         provider = self.run.world.provider(task.setup)
         job, schema, secrets = task.job, task.schema, task.secrets
         services, started = self._services, time.monotonic()
@@ -137,7 +143,10 @@ class Attempt:
     def ending(
         self, done: Performed, effect: Effect | None = None, *, told: bool = False
     ) -> Ending:
-        """`told` reports the job to the user even if all went well."""
+        """Return the ending of a performed job.
+
+        `told` reports it to the user even if all went well.
+        """
         lease, event, address = self.claim.lease, done.event, self.claim.job.address
         if effect:
             closed: dict[str, Intent | None] = dict.fromkeys(self._intents.open)
@@ -153,7 +162,7 @@ class Attempt:
             self.run.warned.add(done.provider.key)
             own = f"provider {done.provider.ref}"
             warnings += tuple(
-                describe(own, one, done.provider.schema) for one in done.provider.warnings
+                describe(own, warning, done.provider.schema) for warning in done.provider.warnings
             )
         output = done.result.output
         return Ending(
@@ -198,7 +207,11 @@ class Attempt:
         return only_effects(ending, lease, error)
 
     def cut_short(self, error: Exception) -> Ending | None:
-        """None if the journal has nothing to learn: no call was cut off, and no intent is open."""
+        """Return the ending of a job that an error cut short.
+
+        Return None if the journal has nothing to learn, because no call was cut off and no intent
+        is open.
+        """
         address, intents, record = self.claim.job.address, self._intents, self._record
         in_engine = record is not None and record.result is None
         if not in_engine and not intents.open:

@@ -16,7 +16,7 @@ from shadowplan.journal import sizes
 from shadowplan.journal.recording import RecordingProvider
 from shadowplan.lifecycle import provider as methods
 from shadowplan.lifecycle.jobs import Subject
-from shadowplan.lifecycle.provider import Message, Provider
+from shadowplan.lifecycle.provider import Message, ProviderProtocol
 from shadowplan.providers.builtin.provider import BuiltinProvider
 from shadowplan.providers.grants import Grant
 from shadowplan.records.events import Call, Effect, Intent
@@ -26,8 +26,11 @@ from shadowplan.values.schema import Schema
 
 
 class LiveCalls:
-    """`announced` has the intent for each method with a side effect, and `effect` what else its
-    event changes."""
+    """Makes one job's calls for real, writing an intent before each that has a side effect.
+
+    `announced` has the intent for each method with a side effect, and `effect` what else its event
+    changes.
+    """
 
     def __init__(
         self,
@@ -80,7 +83,7 @@ class Answerers:
 
     def __init__(
         self,
-        process: Provider,
+        process: ProviderProtocol,
         run: OpenRun,
         subject: Subject,
         schema: Schema,

@@ -42,8 +42,10 @@ def _parts(name: str) -> list[Path | str]:
     return [APPEND_LUA, as_lua(), folder / "progress.lua", folder / f"{name}.lua"]
 
 
-_SUBMIT, _CLAIM, _INTEND, _END = (guarded(*_parts(n)) for n in ("submit", "claim", "intend", "end"))
-_TAKE_OVER, _REWAKE, _UNPIN = (guarded(*_parts(n)) for n in ("take_over", "rewake", "unpin"))
+_SUBMIT, _CLAIM, _INTEND, _END = (
+    guarded(*_parts(name)) for name in ("submit", "claim", "intend", "end")
+)
+_TAKE_OVER, _REWAKE, _UNPIN = (guarded(*_parts(name)) for name in ("take_over", "rewake", "unpin"))
 _RECORDED = guarded(*_parts("recorded"))
 # These must work on a full Redis: they keep work alive, stop it, or free memory.
 _CANCEL, _PRUNE = (guarded(*_parts(name), flags="allow-oom") for name in ("cancel", "prune"))

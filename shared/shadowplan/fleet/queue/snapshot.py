@@ -21,7 +21,10 @@ _PAGE = 1000
 
 
 class Snapshot:
-    """`plan_run` is the run whose jobs made the plan, which is `run` unless that was saved."""
+    """What one step reads of its stack's state and its plan.
+
+    `plan_run` is the run whose jobs made the plan, which is `run` unless that was saved.
+    """
 
     def __init__(self, runs: Runs, stack: str, run: str, plan_run: str) -> None:
         self._journal = runs.journal

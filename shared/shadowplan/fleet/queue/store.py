@@ -348,7 +348,7 @@ def _progresses(redis: Redis, runs: Sequence[str]) -> list[Progress | None]:
 
 def decode_gates(fields: Mapping[bytes, bytes]) -> list[Gate]:
     numbers = range(1, 1 + sum(name.startswith(b"jobs ") for name in fields))
-    gates = [Gate(msgpack.unpackb(fields[b"jobs %d" % n]), set()) for n in numbers]
+    gates = [Gate(msgpack.unpackb(fields[b"jobs %d" % number]), set()) for number in numbers]
     for number in numbers:
         for follower in msgpack.unpackb(fields[b"next %d" % number]):
             gates[follower - 1].after.add(number - 1)
@@ -361,7 +361,11 @@ def progress_write(run: str, field: str, value: str) -> Write:
 
 def _progress(raw: dict[bytes, bytes]) -> Progress | None:
     fields = {name.decode(): value.decode() for name, value in raw.items()}
-    declined = {k.removeprefix(_DECLINED): v for k, v in fields.items() if k.startswith(_DECLINED)}
+    declined = {
+        field.removeprefix(_DECLINED): value
+        for field, value in fields.items()
+        if field.startswith(_DECLINED)
+    }
     return (
         msgspec.convert({**fields, "declined": declined}, Progress, strict=False)
         if fields

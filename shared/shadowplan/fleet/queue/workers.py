@@ -72,7 +72,11 @@ def forget_dead_workers(journal: Journal) -> list[str]:
 
 def takers(workers: Iterable[WorkerInfo], run: Progress) -> list[WorkerInfo]:
     """Return the workers that may take the run's next job."""
-    return [w for w in workers if w.serves(run.queue, run.fleet) and w.id not in run.declined]
+    return [
+        worker
+        for worker in workers
+        if worker.serves(run.queue, run.fleet) and worker.id not in run.declined
+    ]
 
 
 def why_unserved(workers: list[WorkerInfo], run: Progress) -> str:

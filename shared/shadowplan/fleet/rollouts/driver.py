@@ -14,7 +14,10 @@ log = logging.getLogger(__name__)
 
 
 class RolloutDriver:
-    """`is_gone` tells whether a fleet will never serve its queues again."""
+    """Moves open roll-outs on.
+
+    `is_gone` tells whether a fleet will never serve its queues again.
+    """
 
     def __init__(self, claims: Claims, fleet: str, is_gone: Callable[[str], bool]) -> None:
         self._claims = claims

@@ -28,7 +28,10 @@ RolloutState = Literal[
 
 
 class RolloutStatus(msgspec.Struct, kw_only=True):
-    """`held` and `failed` give each stack's reasons. `waiting` are the stacks not reached yet."""
+    """How far a roll-out has got.
+
+    `held` and `failed` give each stack's reasons. `waiting` are the stacks not reached yet.
+    """
 
     id: str
     pattern: str

@@ -16,7 +16,7 @@ _FAMILIES = (
     "encoding.csv_text",
     "encoding.json_text",
     "encoding.yaml_text",
-    "files",
+    "filesystem",
     "mappings",
     "networks",
     "numeric",

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from shadowplan.language.functions.declare import INT, TEXT, FunctionError, Param, function
 from shadowplan.language.functions.encoding.bytes_text import from_base64, to_base64
-from shadowplan.language.functions.files import reading
+from shadowplan.language.functions.filesystem import reading
 from shadowplan.language.functions.host import Host
 from shadowplan.values.language_value import Val, number, string
 from shadowplan.values.types import STRING

@@ -8,7 +8,7 @@ from shadowplan.language.syntax.body import (
     Content,
     overridden,
 )
-from shadowplan.language.syntax.files import (
+from shadowplan.language.syntax.parse import (
     body_of,
     decode_text,
     expression_of,
@@ -33,7 +33,3 @@ __all__ = [
     "parse_file",
     "parse_template",
 ]
-
-# Former names, until every user of them is renamed.
-Attribute = AttributeNode
-Block = BlockNode

@@ -302,8 +302,3 @@ def overridden(base: Body, override: Body, merging: Collection[str] = ()) -> Bod
     `merging`, in which case their bodies are laid over each other too.
     """
     return _Overridden(base, override, base.span, merging)
-
-
-# Former names, until every user of them is renamed.
-Attribute = AttributeNode
-Block = BlockNode

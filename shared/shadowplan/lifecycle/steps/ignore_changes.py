@@ -41,7 +41,7 @@ from shadowplan.values.wrappers import concrete_form, push_wrappers
 
 
 def check_pattern(written: str, type_: Type) -> None:
-    """Raises InputError unless the pattern can name something in a value of this type."""
+    """Raise InputError unless the pattern can name something in a value of this type."""
     if problem := pattern_problem(parse_pattern(written), type_):
         raise InputError(f"ignore_changes cannot use {written}: {problem}")
 

@@ -11,7 +11,7 @@ from shadowplan.config.model import Module, provider_function
 from shadowplan.language.functions import FunctionError
 from shadowplan.language.functions.host import Unanswered
 from shadowplan.lifecycle.functions import FunctionFailed, Signature, call_function
-from shadowplan.lifecycle.provider import GET_FUNCTIONS, Provider
+from shadowplan.lifecycle.provider import GET_FUNCTIONS, ProviderProtocol
 from shadowplan.planning.model import Stage
 from shadowplan.planning.world import Setup, World
 from shadowplan.providers.schemas import decode_function
@@ -58,7 +58,7 @@ def call_provider(
     return from_wire(signature.returns, result).marked(marks)
 
 
-def _offered(provider: Provider, name: str) -> Signature | None:
+def _offered(provider: ProviderProtocol, name: str) -> Signature | None:
     """Ask a configured provider for the signature of a function."""
     encoded = provider.call(GET_FUNCTIONS, {}).get("functions", {}).get(name)
     return None if encoded is None else decode_function(encoded)

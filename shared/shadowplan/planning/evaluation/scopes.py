@@ -11,9 +11,9 @@ from shadowplan.language.limits import Budget
 from shadowplan.language.problems import near
 from shadowplan.language.scope import Reference
 from shadowplan.planning.basis import Basis
-from shadowplan.planning.evaluation.files import RunFiles
 from shadowplan.planning.evaluation.provider_functions import call_provider
 from shadowplan.planning.evaluation.repetition import Expansion
+from shadowplan.planning.evaluation.run_files import RunFiles
 from shadowplan.planning.model import Stage
 from shadowplan.planning.world import Setup
 from shadowplan.values.language_value import (

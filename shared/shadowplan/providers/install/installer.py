@@ -67,7 +67,9 @@ class Installed(NamedTuple):
 
 
 class ProviderInstaller:
-    """`origins` gives the places that an address may come from, in order.
+    """Installs the providers that a stack requires.
+
+    `origins` gives the places that an address may come from, in order.
 
     With `upgrade`, the origins are asked for their newest version. With `accept_installed`, an
     installed build will do whatever its hash.

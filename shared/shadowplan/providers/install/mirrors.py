@@ -17,7 +17,10 @@ from shadowplan.providers.versions import is_version
 
 
 class FolderMirror:
-    """Its packages are copied, because workers do not read the CLI configuration."""
+    """A filesystem mirror from the CLI configuration.
+
+    Its packages are copied, because workers do not read the CLI configuration.
+    """
 
     def __init__(self, root: str) -> None:
         self._root = root

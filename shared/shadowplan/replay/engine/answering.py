@@ -10,7 +10,7 @@ from shadowplan.errors import ProviderError, RecordError, WrongKeyError
 from shadowplan.journal.keys import instance_id
 from shadowplan.lifecycle.extensions.rules import Rules
 from shadowplan.lifecycle.jobs import AnyJob, ApplyJob, DiffJob, Marked, Result
-from shadowplan.lifecycle.provider import Provider
+from shadowplan.lifecycle.provider import ProviderProtocol
 from shadowplan.planning.answers import Answering
 from shadowplan.planning.cited_schemas import Cited, CitedSchemas
 from shadowplan.planning.jobs import Performer
@@ -149,10 +149,12 @@ class RecordedWorld:
     def note_secrets(self, texts: Iterable[str]) -> None:
         self.secrets.update(texts)
 
-    def functions(self, source: str, *, recorded: bool) -> Provider:
+    def functions(self, source: str, *, recorded: bool) -> ProviderProtocol:
         return Answering(self, source, None)
 
-    def configured_functions(self, setup: Setup, stage: Stage, *, recorded: bool) -> Provider:
+    def configured_functions(
+        self, setup: Setup, stage: Stage, *, recorded: bool
+    ) -> ProviderProtocol:
         return Answering.configured(self, setup, stage, None)
 
     def open(self, address: Address, setup: Setup, schema: Schema, config: Marked) -> Typed:

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from shadowplan.lifecycle.engine import run_job
 from shadowplan.lifecycle.extensions.rules import Rules
 from shadowplan.lifecycle.jobs import Change, Diagnostic, Marked, Result, StoredObject
-from shadowplan.lifecycle.provider import VALIDATE, VALIDATE_DATA, Message, Provider
+from shadowplan.lifecycle.provider import VALIDATE, VALIDATE_DATA, Message, ProviderProtocol
 from shadowplan.records.events import Call, JobEvent
 from shadowplan.replay.engine.comparison import Comparison
 from shadowplan.replay.engine.recorded_provider import RecordedProvider
@@ -47,7 +47,7 @@ def replay_recorded(event: JobEvent, schema: Schema, rules: Rules, comparison: C
 
 
 class _Tolerant:
-    def __init__(self, provider: Provider, calls: list[Call]) -> None:
+    def __init__(self, provider: ProviderProtocol, calls: list[Call]) -> None:
         self._provider = provider
         self._unrecorded = {VALIDATE, VALIDATE_DATA} - {call.method for call in calls}
 

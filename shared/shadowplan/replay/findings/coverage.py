@@ -23,7 +23,9 @@ class Coverage(NamedTuple):
         return self.checked + self.uncovered
 
     def exceeds(self, max_skipped: int | str) -> bool:
-        """`max_skipped` is a number, or a share such as "5%"."""
+        """Whether more was skipped than `max_skipped`, which is a number or a share such
+        as "5%".
+        """
         written = str(max_skipped)
         limit = float(written.removesuffix("%"))
         if written.endswith("%"):

@@ -15,8 +15,10 @@ def without_secrets(verdict: Verdict, secrets: Secrets) -> Verdict:
 
     def clean(finding: Finding) -> Finding:
         sides = (
-            replace(one, path=hidden(one.path), real=hidden(one.real), shadow=hidden(one.shadow))
-            for one in finding.sides
+            replace(
+                sides, path=hidden(sides.path), real=hidden(sides.real), shadow=hidden(sides.shadow)
+            )
+            for sides in finding.sides
         )
         return replace(finding, message=hidden(finding.message), sides=tuple(sides))
 

@@ -40,7 +40,10 @@ _BLANK: Line = ("plain", "")
 
 @dataclass
 class ReplayReport:
-    """It keeps only what is not plainly matched, so its size follows the trouble found."""
+    """The outcome of a replay, built up from its verdicts.
+
+    It keeps only what is not plainly matched, so its size follows the trouble found.
+    """
 
     candidate: str = ""
     counts: Counter[str] = field(default_factory=Counter)

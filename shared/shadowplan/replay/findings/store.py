@@ -134,7 +134,7 @@ class OpenCause(NamedTuple):
 
 
 class GroupReport(NamedTuple):
-    """For a group with a candidate, this is the upgrade report."""
+    """What a shadow group has found. For a group with a candidate, it is the upgrade report."""
 
     status: GroupStatus
     causes: list[OpenCause]
@@ -184,7 +184,10 @@ class Findings(RedisHolder):
             group,
             {outcome: int(counts.get(outcome, 0)) for outcome in OUTCOMES},
             int(counts.get("missed", 0)),
-            {name: msgspec.msgpack.decode(one, type=Heartbeat) for name, one in shadows.items()},
+            {
+                name: msgspec.msgpack.decode(packed, type=Heartbeat)
+                for name, packed in shadows.items()
+            },
             int(self._redis.hget(_key(group.name, "times"), "updated") or 0),
             int(self._redis.hget(_key(group.name, "reasons"), f"skipped {UNFINISHED}") or 0),
             int(counts.get("already", 0)),
@@ -205,7 +208,7 @@ class Findings(RedisHolder):
             self.causes(name),
             by_outcome["skipped"],
             by_outcome["ignored"],
-            sorted(one.decode() for one in self._redis.smembers(_key(name, "warnings"))),
+            sorted(warning.decode() for warning in self._redis.smembers(_key(name, "warnings"))),
             {job: why.decode() for job, why in self._hash(name, "aside").items()},
             {job: why.decode() for job, why in self._hash(name, "gaps").items()},
         )
@@ -227,7 +230,7 @@ class Findings(RedisHolder):
             )
             for cause_id, packed in self._hash(name, "causes").items()
         ]
-        return sorted(found, key=lambda one: one.order)
+        return sorted(found, key=lambda cause: cause.order)
 
     def examples(
         self, name: str, cause_id: str, wanted: Callable[[str], bool] = lambda _: True
@@ -248,11 +251,13 @@ class Findings(RedisHolder):
         return {verdict: msgpack.unpackb(packed)["outcome"] for verdict, packed in latest.items()}
 
     def pinned(self) -> dict[str, set[int]]:
-        """Instance id -> the numbers of the events behind open findings."""
+        """Return, by instance id, the numbers of the events that open findings rest on."""
         pinned: dict[str, set[int]] = {}
         for group in self._groups():
+            if group.candidate:
+                continue
             parts = [f"examples:{cause_id}" for cause_id in self._hash(group.name, "causes")]
-            for part in () if group.candidate else ("aside", *parts):
+            for part in ("aside", *parts):
                 for job in self._redis.hkeys(_key(group.name, part)):
                     instance, number = split_job_id(job.decode())
                     pinned.setdefault(instance, set()).add(number)
@@ -272,7 +277,7 @@ class Findings(RedisHolder):
         replace_records(self, self.sealed_examples(), change)
 
     def register(self, group: Group) -> int:
-        """Returns when the group was first registered, in milliseconds."""
+        """Register a group, and return when it was first registered, in milliseconds."""
         times = _key(group.name, "times")
         pipeline = self._redis.pipeline(transaction=False)
         pipeline.hset(_GROUPS, group.name, msgspec.msgpack.encode(group))
@@ -308,7 +313,7 @@ class Findings(RedisHolder):
 
     def count(self, name: str, counted: Iterable[Counted]) -> None:
         for page in pages(counted):
-            self._run(name, {"items": [self._item(one) for one in page], "kept": KEPT})
+            self._run(name, {"items": [self._item(verdict) for verdict in page], "kept": KEPT})
 
     def settle(self, name: str, positions: Mapping[int, Position]) -> int:
         """Account for the feeds up to these positions. Returns how many more jobs were missed."""
@@ -328,16 +333,16 @@ class Findings(RedisHolder):
         self._redis.delete(_key(name, "floors"), *_counted_keys(name))
 
     def tried(self, name: str) -> set[str]:
-        """The instances that have a verdict from the group's candidate."""
+        """Return the instances that have a verdict from the group's candidate."""
         return {instance.decode() for instance in self._redis.hkeys(_key(name, "latest"))}
 
     def marks(self, name: str, instances: Sequence[str]) -> list[str | None]:
-        """The mark of the state that each instance's verdict is about."""
+        """Return, for each instance, the mark of the state that its verdict is about."""
         found = self._redis.hmget(_key(name, "latest"), instances) if instances else ()
         return [msgpack.unpackb(packed)["mark"] if packed else None for packed in found]
 
     def beat(self, name: str, shadow: str, heartbeat: Heartbeat | None) -> None:
-        """With no heartbeat, the shadow has left."""
+        """Store a shadow's heartbeat. None says that the shadow has left."""
         if heartbeat is None:
             self._redis.hdel(_key(name, "shadows"), shadow)
         else:
@@ -373,7 +378,10 @@ class Findings(RedisHolder):
 
     def delete(self, name: str) -> bool:
         existed = bool(self._redis.hdel(_GROUPS, name))
-        parts = [*_PARTS.split(), *(f"examples:{one}" for one in self._hash(name, "causes"))]
+        parts = [
+            *_PARTS.split(),
+            *(f"examples:{cause_id}" for cause_id in self._hash(name, "causes")),
+        ]
         self._redis.delete(*(_key(name, part) for part in parts), *_counted_keys(name))
         return existed
 
@@ -422,14 +430,16 @@ class Findings(RedisHolder):
 
     def _groups(self) -> list[Group]:
         packed = sorted(self._redis.hgetall(_GROUPS).items())
-        return [msgspec.msgpack.decode(one, type=Group) for _, one in packed]
+        return [msgspec.msgpack.decode(encoded, type=Group) for _, encoded in packed]
 
     def _hash(self, name: str, part: str) -> dict[str, bytes]:
-        return {field.decode(): one for field, one in self._redis.hgetall(_key(name, part)).items()}
+        return {
+            field.decode(): value for field, value in self._redis.hgetall(_key(name, part)).items()
+        }
 
 
 def split_job_id(written: str) -> tuple[str, int]:
-    """The instance id and the event's number, which is 0 if it has none."""
+    """Split a job's id into its instance id and its event's number, which is 0 if it has none."""
     instance, _, number = written.rpartition("@")
     numbered = instance and number.isascii() and number.isdigit() and len(number) < 19
     return (instance, int(number)) if numbered else (written, 0)

@@ -118,7 +118,10 @@ class Cause(Stored, frozen=True, kw_only=True):
 
 
 class Finding(Stored, frozen=True, kw_only=True):
-    """`paths` are attributes: exact ones in an engine replay, top-level ones from a candidate."""
+    """One difference that a verdict reports.
+
+    `paths` are attributes: exact ones in an engine replay, top-level ones from a candidate.
+    """
 
     cause: Cause
     paths: tuple[str, ...] = ()
@@ -142,7 +145,7 @@ class Finding(Stored, frozen=True, kw_only=True):
 
 
 class Verdict(Stored, frozen=True, kw_only=True):
-    """Of one job, or with a candidate of one instance, which has no `number`.
+    """The outcome for one job or, with a candidate, for one instance, which has no `number`.
 
     `reason` is the rule that ignored it or why it was skipped, and holds no value, so that it can
     be counted and sent. `detail` may quote a provider.
@@ -167,7 +170,7 @@ class Verdict(Stored, frozen=True, kw_only=True):
 
     @property
     def id(self) -> str:
-        """What `replay --job` takes."""
+        """The name by which `replay --job` takes this job."""
         return f"{self.instance}@{self.number}" if self.number else self.instance
 
     @property

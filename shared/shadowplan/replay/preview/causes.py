@@ -68,7 +68,9 @@ class Causes:
         def distance(pair: tuple[str, FirstCause]) -> tuple[bool, bool]:
             other = parse_address(pair[0])
             shared_steps = zip(own.module, other.module, strict=False)
-            return any(a != b for a, b in shared_steps), other.key != own.key
+            return any(
+                own_step != other_step for own_step, other_step in shared_steps
+            ), other.key != own.key
 
         return min(noted, key=distance)[1]
 
@@ -110,7 +112,7 @@ class Causes:
 
     @cached_property
     def _shifted(self) -> dict[ConfigResource, FirstCause]:
-        """Instances with no change of their own, whose attributes a candidate reads differently."""
+        """Find the unchanged instances whose attributes a candidate reads differently."""
         found = {}
         for job, plan in self._candidate.instances.items():
             subject = plan.subject

@@ -43,7 +43,10 @@ def static_problems(side: Side, *, recorded: bool) -> Problems:
 
 @dataclass(slots=True)
 class Failures:
-    """`gaps` are problems that say nothing about the change, by the address that has them."""
+    """The problems of one side's plan.
+
+    `gaps` are problems that say nothing about the change, by the address that has them.
+    """
 
     errors: list[Problem] = field(default_factory=list)
     gaps: dict[str, Gap] = field(default_factory=dict)

@@ -39,7 +39,7 @@ from shadowplan.replay.preview.side import PreviewedStack, Side
 from shadowplan.replay.preview.unknowns import (
     UNKNOWN_IN_BOTH,
     HiddenEdits,
-    PlannedValue,
+    ValueInPlan,
     hidden_edits,
 )
 from shadowplan.values.paths import differences, touches
@@ -333,14 +333,14 @@ def _config(plan: InstancePlan) -> WireValue:
     return as_written(plan.job.config, plan.schema)
 
 
-def _planned_config(plan: InstancePlan, side: Side) -> PlannedValue:
+def _planned_config(plan: InstancePlan, side: Side) -> ValueInPlan:
     address = parse_address(plan.subject.address)
 
     def evaluate(evaluation: Evaluation) -> WireValue:
         resource = side.version.config.resources[address.config]
         return as_written(config_of(evaluation, resource, address).config, plan.schema)
 
-    return PlannedValue(_config(plan), side.outcome.planner, evaluate)
+    return ValueInPlan(_config(plan), side.outcome.planner, evaluate)
 
 
 def _at_paths(impact: Impact, edits: list[Path]) -> Impact:

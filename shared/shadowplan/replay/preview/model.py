@@ -52,7 +52,10 @@ class StackTask(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class StackResult(msgspec.Struct, frozen=True):
-    """Its verdicts are masked. Its `change` is not, and must not leave the preview."""
+    """What a preview found for one stack.
+
+    Its verdicts are masked. Its `change` is not, and must not leave the preview.
+    """
 
     stack: str
     verdicts: list[Verdict] = []

@@ -64,7 +64,10 @@ def find_obstacles(
 def _check_provider_constraints(
     found: Obstacles, candidate: StackVersion, named_candidates: Mapping[str, Build]
 ) -> None:
-    """A `--candidate` sets the root's own constraint aside, since an upgrade edits that one."""
+    """Note each version constraint that the candidate's providers break.
+
+    A `--candidate` sets the root's own constraint aside, since an upgrade would edit that one.
+    """
     config = candidate.config
     for source, version in candidate.provider_versions.items():
         is_named = source in named_candidates

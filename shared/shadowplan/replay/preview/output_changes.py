@@ -13,7 +13,7 @@ from shadowplan.replay.preview.judging import InstanceJudge, placed
 from shadowplan.replay.preview.model import ChangedOutput
 from shadowplan.replay.preview.reach import ChangeReach
 from shadowplan.replay.preview.side import PreviewedStack, Side
-from shadowplan.replay.preview.unknowns import PlannedValue, hidden_edits
+from shadowplan.replay.preview.unknowns import ValueInPlan, hidden_edits
 from shadowplan.secrets.mask import Mask
 from shadowplan.values.bridge import to_typed
 from shadowplan.values.paths import differences, format_path
@@ -79,8 +79,8 @@ class OutputChanges:
             return plain(to_typed(evaluation.output(ROOT_INSTANCE, name)).value)
 
         edits = hidden_edits(
-            PlannedValue(old, self._control.outcome.planner, evaluate),
-            PlannedValue(new, self._candidate.outcome.planner, evaluate),
+            ValueInPlan(old, self._control.outcome.planner, evaluate),
+            ValueInPlan(new, self._candidate.outcome.planner, evaluate),
         )
         return bool(edits.paths)
 

@@ -18,7 +18,7 @@ from shadowplan.lifecycle import provider as methods
 from shadowplan.lifecycle.engine import configure, run_job
 from shadowplan.lifecycle.extensions.rules import Rules
 from shadowplan.lifecycle.jobs import Diagnostic, DiffJob, Result
-from shadowplan.lifecycle.provider import CallFailed, Message, Provider
+from shadowplan.lifecycle.provider import CallFailed, Message, ProviderProtocol
 from shadowplan.providers.catalog import Build
 from shadowplan.providers.credential_files import Named, texts_in
 from shadowplan.providers.grants import Grant
@@ -79,7 +79,7 @@ class ProviderAnswer(NamedTuple):
 class ReadOnlyProvider:
     """Passes on the calls that change nothing, and answers a data source with `data_answer`."""
 
-    def __init__(self, provider: Provider, data_answer: bytes | None = b"") -> None:
+    def __init__(self, provider: ProviderProtocol, data_answer: bytes | None = b"") -> None:
         self.last_method = ""
         self.first_plan: bytes | str | None = None
         self._provider = provider
@@ -100,7 +100,9 @@ class ReadOnlyProvider:
 class _InScratchFolder:
     """Reads a data source with other paths, and puts its own back into the answer."""
 
-    def __init__(self, provider: Provider, schema: Schema, paths: Mapping[str, str]) -> None:
+    def __init__(
+        self, provider: ProviderProtocol, schema: Schema, paths: Mapping[str, str]
+    ) -> None:
         self._provider = provider
         self._codec = schema.codec
         self._paths = dict(paths)
@@ -183,11 +185,11 @@ class ProviderClient:
             return failure(summary, str(error))._replace(crashed=True)
 
     @contextmanager
-    def _lease(self, configured: ConfiguredBuild, *, alone: bool) -> Iterator[Provider]:
+    def _lease(self, configured: ConfiguredBuild, *, alone: bool) -> Iterator[ProviderProtocol]:
         build, settings, grant, folder = configured
         schema = self._pool.schemas(build, grant).provider
 
-        def set_up(provider: Provider) -> None:
+        def set_up(provider: ProviderProtocol) -> None:
             diagnostics = configure(schema, settings, ReadOnlyProvider(provider))
             if Result(diagnostics=diagnostics).errors:
                 raise _SettingsRefusedError(tuple(replace(each, path=()) for each in diagnostics))

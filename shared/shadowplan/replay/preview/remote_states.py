@@ -41,7 +41,7 @@ _HOW_TO_ALLOW = "If that state is a stack of ours, [[remote_states]] can allow t
 _ARGUMENTS = ("backend", "config", "workspace")
 
 
-class RemoteStates:
+class PreviewRemoteStates:
     """Answers for one plan. `first_causes` gains, by address, what changed upstream."""
 
     def __init__(

@@ -43,7 +43,7 @@ from shadowplan.replay.preview.context import PreviewContext
 from shadowplan.replay.preview.impacts import OUT_OF_REACH, Gap, InstancePlan
 from shadowplan.replay.preview.model import StackTask
 from shadowplan.replay.preview.provider_client import ConfiguredBuild, PlanRequest
-from shadowplan.replay.preview.remote_states import RemoteStates
+from shadowplan.replay.preview.remote_states import PreviewRemoteStates
 from shadowplan.replay.preview.scratch import ScratchFolder
 from shadowplan.replay.preview.unit_dependencies import UnitInputs
 from shadowplan.replay.preview.versions import StackVersion
@@ -97,9 +97,11 @@ class Side(Performer):
         self.outcome = SidePlan()
         self._stack = stack
         self._folder = ScratchFolder(version, stack.control.config.bundle, stack.files)
-        self.world = PreviewWorld(version, self._folder, lambda s: self._provider_settings(s)[0])
+        self.world = PreviewWorld(
+            version, self._folder, lambda source: self._provider_settings(source)[0]
+        )
         upstream = stack.task.upstream if version is stack.candidate else {}
-        self.remote_states = RemoteStates(
+        self.remote_states = PreviewRemoteStates(
             stack.context, stack.name, stack.files, version.sources, upstream, self.world.secrets
         )
         self._look_again: LookAgain = lambda *_: False
@@ -107,7 +109,7 @@ class Side(Performer):
 
     @cached_property
     def basis(self) -> Basis:
-        """Raises `ConfigError` if the variables do not fit."""
+        """Return what a plan rests on, or raise `ConfigError` if the variables do not fit."""
         stack, version = self._stack, self.version
         goal = Goal(
             stack.name,
@@ -138,7 +140,9 @@ class Side(Performer):
             errors = run.plan().errors
             for job in sorted(errors):
                 self._note(errors[job], job.address)
-            evaluated = evaluate_all(planner, planner.planned, blocks_of(j.address for j in errors))
+            evaluated = evaluate_all(
+                planner, planner.planned, blocks_of(job.address for job in errors)
+            )
             outcome.outputs, outcome.failed_checks = evaluated.outputs, evaluated.failed_checks
             for error in evaluated.errors:
                 self._note(error)

@@ -270,7 +270,9 @@ class _StackPreview:
         stack, candidate = self._stack, self._candidate
         moved_from = candidate.moved_from
         judged = {moved_from.get(address, address) for address in verdicts}
-        judged.update(moved_from.get(j.address, j.address) for j in candidate.outcome.instances)
+        judged.update(
+            moved_from.get(job.address, job.address) for job in candidate.outcome.instances
+        )
         first_gap = next(iter(found.gaps.values()), None)
         held_back = Gap(failures.BLOCKED) if found.errors or not first_gap else first_gap
         has_failed = bool(candidate.outcome.problems)

@@ -24,7 +24,7 @@ class HiddenEdits(NamedTuple):
     in_doubt: bool = False  # Some part stays unknown, so it may differ too.
 
 
-class PlannedValue(NamedTuple):
+class ValueInPlan(NamedTuple):
     """A value in one plan, and the means to evaluate it again."""
 
     value: WireValue
@@ -32,7 +32,7 @@ class PlannedValue(NamedTuple):
     evaluate: Callable[[Evaluation], WireValue]
 
 
-def hidden_edits(old: PlannedValue, new: PlannedValue) -> HiddenEdits:
+def hidden_edits(old: ValueInPlan, new: ValueInPlan) -> HiddenEdits:
     """Return how two values differ in the parts that are unknown in both."""
     hidden = [path for path in unknown_paths(new.value) if is_unknown_at(old.value, path)]
     if not hidden or old.planner is None or new.planner is None:

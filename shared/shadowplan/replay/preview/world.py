@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from shadowplan.addresses import Address
 from shadowplan.lifecycle.jobs import Marked
-from shadowplan.lifecycle.provider import Message, Provider
+from shadowplan.lifecycle.provider import Message, ProviderProtocol
 from shadowplan.planning.model import Stage
 from shadowplan.planning.world import Setup
 from shadowplan.providers.pool import Unconfigured
@@ -61,10 +61,12 @@ class PreviewWorld:
     def note_secrets(self, texts: Iterable[str]) -> None:
         self.secrets.update(texts)
 
-    def functions(self, source: str, *, recorded: bool) -> Provider:
+    def functions(self, source: str, *, recorded: bool) -> ProviderProtocol:
         return Unconfigured(self._version.context.pool, self.build(source), self._version.grant())
 
-    def configured_functions(self, setup: Setup, stage: Stage, *, recorded: bool) -> Provider:
+    def configured_functions(
+        self, setup: Setup, stage: Stage, *, recorded: bool
+    ) -> ProviderProtocol:
         version = self._version
         build = version.build(setup.ref.source)
         configured = ConfiguredBuild(build, self._settings_for(setup), version.grant())

@@ -15,7 +15,7 @@ from shadowplan.values import exact_json
 
 
 class Baseline:
-    """`record` and `states` are the stack's, from before the run."""
+    """The stack's `record` and `states`, as the journal held them before a recorded run."""
 
     def __init__(
         self, record: StackRecord | None, states: Mapping[str, InstanceState], run: RecordedRun

@@ -67,16 +67,13 @@ class ShownCall(NamedTuple):
 
 
 def value_table(values: Mapping[tuple[str, str], WireValue], mask: Mask, schema: Schema) -> Table:
-    """Attributes that are null in every column are left out."""
+    """Lay values out side by side, leaving out attributes that are null in every column."""
     columns = [_cells(value, mask) for value in values.values()]
     paths = {path for cells in columns for path, cell in cells.items() if cell != NULL}
-    rows = [
-        Row(
-            _path_text(path, mask, schema),
-            [cells.get(path, NULL if () in cells else None) for cells in columns],
-        )
-        for path in sorted(paths, key=path_order)[:_MAX_ROWS]
-    ]
+    rows = []
+    for path in sorted(paths, key=path_order)[:_MAX_ROWS]:
+        row = [cells.get(path, NULL if () in cells else None) for cells in columns]
+        rows.append(Row(_path_text(path, mask, schema), row))
     return Table(list(values), rows, len(paths) - len(rows))
 
 

@@ -22,7 +22,10 @@ class QueueLoad(NamedTuple):
 
 
 class FleetView(NamedTuple):
-    """With a shadow's Redis user it `is_staging`, and has only the first two figures."""
+    """The fleet's state in a few figures.
+
+    With a shadow's Redis user it `is_staging`, and has only the first two figures.
+    """
 
     stacks: int
     outcome_unknown: int
@@ -40,7 +43,9 @@ class ViewFleet(Operation[FleetView]):
     def perform(self, backend: Backend, caller: Caller) -> FleetView:
         journal = backend.journal
         stacks = len(visible_names(backend, caller))
-        unknown = sum(caller.sees(split_instance_id(i)[0]) for i in journal.outcome_unknown())
+        unknown = sum(
+            caller.sees(split_instance_id(instance)[0]) for instance in journal.outcome_unknown()
+        )
         if journal.is_shadow_user:
             return FleetView(stacks, unknown, True, [], [], [])
         workers = live_workers(journal)

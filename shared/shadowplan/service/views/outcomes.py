@@ -18,7 +18,7 @@ _STEPS = {step: {step} for step in ("create", "update", "delete", "read")}
 _STEPS["replace"] = {"create", "delete"}
 
 
-class Outcome(NamedTuple):
+class ChangeOutcome(NamedTuple):
     word: str = ""  # It is empty outside an apply.
     reason: str = ""
 
@@ -36,10 +36,10 @@ def reason_of(report: JobReport) -> str:
 
 def outcomes_of(
     runs: Runs, run: Progress, actions: Mapping[str, str], leftovers: Leftovers | None
-) -> dict[str, Outcome]:
+) -> dict[str, ChangeOutcome]:
     """Return the outcome of each change. `actions` has the action of each, by its diff job."""
     if run.phase != "apply":
-        return dict.fromkeys(actions, Outcome())
+        return dict.fromkeys(actions, ChangeOutcome())
     apply = _Apply(runs, run, leftovers)
     return {job: apply.outcome(JobId.parse(job).address, action) for job, action in actions.items()}
 
@@ -51,30 +51,32 @@ class _Apply:
         self._failed = {JobId.parse(report.job).address: report for report in runs.errors(run.id)}
         # By address: the status of each of its jobs, by operation.
         self._steps: dict[str, dict[str, str]] = {}
-        for gate in runs.gates(run.id) if run.is_open else ():
+        gates = runs.gates(run.id) if run.is_open else []
+        for gate in gates:
             for job in map(JobId.parse, gate.jobs):
                 if job.operation == "provision":
                     self._steps.setdefault(job.address, {})[job.operation] = "waiting"
-        for status, written in runs.events(run.id, 0) if run.status != "succeeded" else ():
+        events = [] if run.status == "succeeded" else runs.events(run.id, 0)
+        for status, written in events:
             job = JobId.parse(written)
             self._steps.setdefault(job.address, {})[job.operation] = status
 
-    def outcome(self, address: str, action: str) -> Outcome:
+    def outcome(self, address: str, action: str) -> ChangeOutcome:
         if report := self._failed.get(address):
             word = "outcome unknown" if report.status == "unknown" else "failed"
-            return Outcome(word, reason_of(report))
+            return ChangeOutcome(word, reason_of(report))
         steps = self._steps.get(address, {})
         done = {step for step, status in steps.items() if status == "succeeded"}
         needed = _STEPS.get(action, set()) | (steps.keys() & {"provision"})
         if self._run.status == "succeeded" or done >= needed:
-            return Outcome("done")
+            return ChangeOutcome("done")
         if self._run.is_open:
-            return Outcome("running" if set(steps.values()) - {"waiting"} else "waiting")
+            return ChangeOutcome("running" if set(steps.values()) - {"waiting"} else "waiting")
         if not self._run.events:  # A release that kept no events ran it.
-            return Outcome()
+            return ChangeOutcome()
         half = f"Its {min(done)} is done. " if done else ""
         if self._run.status == "cancelled":
-            return Outcome(HELD_BACK, f"{half}The run was cancelled first.")
+            return ChangeOutcome(HELD_BACK, f"{half}The run was cancelled first.")
         blockers = self._waiting_for.get(address)
         named = f": {some_of(blockers)}" if blockers else ""
-        return Outcome(HELD_BACK, f"{half}It waits for what failed{named}.")
+        return ChangeOutcome(HELD_BACK, f"{half}It waits for what failed{named}.")

@@ -16,7 +16,7 @@ from shadowplan.formats.value_text import Line
 from shadowplan.lifecycle.jobs import REPLACEMENTS
 from shadowplan.planning.model import Planned, SavedPlan
 from shadowplan.service.backend import Backend
-from shadowplan.service.views.outcomes import HELD_BACK, Outcome, outcomes_of
+from shadowplan.service.views.outcomes import HELD_BACK, ChangeOutcome, outcomes_of
 from shadowplan.service.views.paging import Pager, address_order, matching
 
 _CHANGES_PER_PAGE, _MAX_LINES, _MAX_WIDTH = 25, 400, 2000
@@ -37,10 +37,10 @@ class ShownChange(NamedTuple):
     address: str
     action: str
     lines: list[Line]
-    outcome: Outcome
+    outcome: ChangeOutcome
 
 
-class ShownPlan(NamedTuple):
+class PlanPage(NamedTuple):
     counts: dict[str, int]  # By action.
     held_back: int
     changes: list[ShownChange]
@@ -51,7 +51,7 @@ class ShownPlan(NamedTuple):
 
 def shown_plan(
     backend: Backend, progress: Progress, show: str, words: str, page: int
-) -> ShownPlan | None:
+) -> PlanPage | None:
     """Return the run's plan, or the drift that its refresh found. None if there is none.
 
     `show` narrows it to one action, or to the changes that were held back.
@@ -89,7 +89,7 @@ def shown_plan(
     unsaved: tuple[str, ...] = ()
     if is_cut_short:  # An apply that never reached its last step has saved no output.
         unsaved = leftovers.unsaved_outputs if leftovers else changing_outputs(plan)
-    return ShownPlan(
+    return PlanPage(
         {action: counts[action] for action in _WORST_FIRST if counts[action]},
         len(held_back),
         changes,

@@ -10,7 +10,7 @@ from shadowplan.service.finding import find_run, may_see_run
 from shadowplan.service.operation import Caller, Operation
 from shadowplan.service.views.outcomes import reason_of
 from shadowplan.service.views.paging import Pager
-from shadowplan.service.views.plans import ShownPlan, shown_plan
+from shadowplan.service.views.plans import PlanPage, shown_plan
 
 _ERRORS_PER_PAGE = 10
 # Each page of all stacks' runs merges every partition's newest, so the depth is bounded.
@@ -61,7 +61,7 @@ class RunView(NamedTuple):
     run: Progress
     failures: list[ShownFailure]
     failures_pager: Pager
-    plan: ShownPlan | None
+    plan: PlanPage | None
 
 
 class ViewRun(Operation[RunView]):

@@ -63,7 +63,7 @@ class TypeCalls:
 
     @cached_property
     def upgraded_again(self) -> dict[Hashable, Hashable]:
-        """What each refreshed object became when the apply upgraded it once more."""
+        """Map each refreshed object to what it became when the apply upgraded it once more."""
         return {
             self.likeness(_json_in(seen.raw("raw_state") or {})): seen.likeness("upgraded_state")
             for seen in self.made(provider.UPGRADE, applying=True)
@@ -114,7 +114,7 @@ class SeenCall:
 
     @cached_property
     def signature(self) -> Hashable:
-        """What equal calls share, whichever order Go wrote their maps, paths and diagnostics in."""
+        """A key that equal calls share, whichever order Go wrote their maps and lists in."""
         answer = dict(self.response)
         for name in VALUE_FIELDS & answer.keys():
             answer[name] = self.kind.canonical(answer[name])

@@ -44,7 +44,10 @@ _BUILTIN_TYPES = ("terraform_data", "terraform_remote_state")
 
 
 class RunPacker:
-    """`files` are the stack's, as far as they could be read."""
+    """Packs a recorded run for the service.
+
+    `files` are the stack's, as far as they could be read.
+    """
 
     def __init__(
         self,

@@ -43,7 +43,10 @@ Moment = Mapping[Address, StoredObject | PlanEntry]
 
 
 class ProviderSettings:
-    """`schemas` are by provider source, and `goal` has the run's workspace."""
+    """The settings of the providers in a recorded run.
+
+    `schemas` are by provider source, and `goal` has the run's workspace.
+    """
 
     def __init__(
         self,

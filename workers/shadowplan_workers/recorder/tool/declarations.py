@@ -22,7 +22,10 @@ class ResourceFacts(NamedTuple):
 
 
 class ConfigFacts:
-    """With no `config`, the files could not be read, and nothing is known to be declared."""
+    """What the recorder learns from the stack's files.
+
+    With no `config`, the files could not be read, and nothing is known to be declared.
+    """
 
     def __init__(self, config: Config | None) -> None:
         self._config = config

@@ -19,7 +19,10 @@ from shadowplan_workers.recorder.tool.command import OUTER_VARIABLES, Command
 
 
 class ToolsFiles(NamedTuple):
-    """With a `problem`, they cannot be stored, and `gathered` has at most the modules."""
+    """The files that the tool ran on.
+
+    With a `problem`, they cannot be stored, and `gathered` has at most the modules.
+    """
 
     gathered: Gathered | None
     problem: str = ""

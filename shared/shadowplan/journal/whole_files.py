@@ -11,7 +11,7 @@ from shadowplan.errors import InputError
 
 @contextmanager
 def written_whole(path: Path, kind: str, version: int) -> Iterator[BinaryIO]:
-    """Writes the header line. The file appears whole or not at all, only its owner can read it,
+    """Write the header line. The file appears whole or not at all, only its owner can read it,
     and it takes the place of nothing but an empty file or another of its kind."""
     magic = f"shadowplan {kind} ".encode()
     target = Path(os.path.realpath(path))

@@ -7,7 +7,10 @@ from shadowplan.config.bundle import BundleFiles
 
 
 class RunFiles:
-    """`written` gives the files that jobs have written at or under a place."""
+    """The files that a run's expressions can read.
+
+    `written` gives the files that jobs have written at or under a place.
+    """
 
     def __init__(self, given: BundleFiles, written: Callable[[str], Mapping[str, bytes]]) -> None:
         self.cwd = given.cwd
