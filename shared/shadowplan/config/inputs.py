@@ -1,7 +1,6 @@
 """What a run is given: which bundle, and the stack's own variables. These structs are stored."""
 
 import posixpath
-from collections.abc import Collection
 from typing import Literal
 
 import msgspec
@@ -64,7 +63,10 @@ class OtherState(msgspec.Struct, frozen=True):
 
 
 class Sources(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Of `variables`, the last one given wins. Format 1 has `files` in place of a `bundle`."""
+    """A run's files and variables, and where they were given.
+
+    Of `variables`, the last one wins. Format 1 has `files` in place of a `bundle`.
+    """
 
     files: dict[str, str] = {}
     variables: tuple[Given, ...] = ()
@@ -87,8 +89,8 @@ class Sources(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def inputs(self) -> object:
-        """Equal for the same files and variables, wherever they were given."""
-        return self.files, self.bundle, [(one.name, one.text) for one in self.variables]
+        """What is equal for the same files and variables, wherever they were given."""
+        return self.files, self.bundle, [(value.name, value.text) for value in self.variables]
 
     def is_same_place(self, other: "Sources") -> bool:
         """Return whether both are the same root module, perhaps in two checkouts."""
@@ -102,25 +104,6 @@ class Sources(msgspec.Struct, frozen=True, omit_defaults=True):
     def inline_bundle(self) -> Bundle:
         files = {name: text.encode() for name, text in self.files.items()}
         return Bundle(files, {"": Placed(".", tuple(files))})
-
-    def under(self, proposed: "Sources", shared: Collection[tuple[str, str]] = ()) -> "Sources":
-        """The proposed files, with this stack's variables over their own. A var file that was
-        found beside the files gives way if it is from the same folder, or is `shared`."""
-        own = (
-            msgspec.structs.replace(one, kept=True)
-            for one in self.variables
-            if not (one.automatic and (self.cwd == proposed.cwd or (self.cwd, one.text) in shared))
-        )
-        found = [
-            one for one in proposed.variables if one.automatic or one.origin.startswith("TF_VAR_")
-        ]
-        given = [one for one in proposed.variables if one not in found]
-        last: dict[tuple[str, str], Given] = {}
-        for one in reversed((*found, *own, *given)):
-            last.setdefault((one.name, "" if one.name else one.text), one)
-        return msgspec.structs.replace(
-            proposed, variables=tuple(reversed(last.values())), states=self.states | proposed.states
-        )
 
 
 def unpack_sources(packed: bytes) -> Sources:
