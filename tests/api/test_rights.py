@@ -112,7 +112,6 @@ ABOUT_MANY_STACKS = [
     ("GET runs", "", None, ANY),
     ("GET stacks", "", None, ANY),
     ("GET status", "", None, ANY),
-    ("GET variable-files", "", None, ANY),
 ]
 GRANTS = [*RIGHTS, "plan,files", "apply,files"]
 

@@ -13,7 +13,9 @@ from shadowplan.config.merging import (
     VariablesInDoubtError,
     checkout_key,
     merge_variables,
+    with_options,
     with_refreshed_values,
+    with_template,
     without_restated_values,
 )
 from shadowplan.config.variables import root_values
@@ -143,6 +145,28 @@ def test_a_tenants_tracked_file_is_not_exchanged_for_the_templates(tmp_path):
     assert outcome(stored, tmp_path / "template", for_one_stack=False) == DOUBT
     commit(tmp_path, setting({f"acme/{TFVARS}": "edited", f"template/{TFVARS}": None}))
     assert outcome(stored, tmp_path / "template", for_one_stack=False) == "edited"
+
+
+def test_a_template_follows_its_own_files_and_replaces_none_of_the_stacks(tmp_path):
+    commit(tmp_path, {"main.tf": MAIN} | setting({TFVARS: "a", PROD: "prod"}))
+    plain = gather(tmp_path).sources
+    by_option = gather(tmp_path, read_given(var_files=[tmp_path / PROD])).sources
+    write(tmp_path, setting({TFVARS: "own"}))
+    overwritten = gather(tmp_path).sources
+
+    commit(tmp_path, setting({TFVARS: "b"}))
+    edited = gather(tmp_path)
+    assert values_of(with_template(plain, edited.sources), edited) == {"x": "b"}
+    assert values_of(with_template(by_option, edited.sources), edited) == {"x": "prod"}
+    with pytest.raises(VariablesInDoubtError):
+        with_template(overwritten, edited.sources)
+
+    commit(tmp_path, {TFVARS: None})
+    deleted = gather(tmp_path)
+    assert values_of(with_template(plain, deleted.sources), deleted) == {"x": "default"}
+    write(tmp_path, setting({"new.tfvars": "new"}))
+    asked = with_options(deleted.sources, read_given(var_files=[tmp_path / "new.tfvars"]))
+    assert values_of(with_template(overwritten, asked), deleted) == {"x": "new"}
 
 
 def test_a_tracked_link_to_a_file_outside_the_repository_is_not_read(tmp_path):

@@ -5,6 +5,7 @@ import redis
 
 from shadowplan import InputError, RunFailedError
 from shadowplan.journal.keys import LINKS
+from tests.support.console import Console
 from tests.support.waiting import until
 
 
@@ -78,6 +79,7 @@ def test_a_stack_is_behind_until_it_applies_an_output_that_it_uses(linked, api):
     assert behind(linked)["db"] == ["net"]
     client.apply(stack="db").wait()
     assert behind(linked) == {"app": ["db"]}
+    assert "shadowplan_stacks_behind 1.0" in Console(linked).get("/metrics").text
 
 
 def test_a_run_waits_for_its_sources_apply_and_two_that_read_each_other_both_end(linked, api):

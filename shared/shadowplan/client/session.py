@@ -21,12 +21,12 @@ from shadowplan.service.files import Files
 from shadowplan.service.local import LocalService
 from shadowplan.service.operation import Answer, Operation, Service
 from shadowplan.service.plans import GetRunOfPlan
-from shadowplan.service.previews import PreviewReport, PreviewStacks
+from shadowplan.service.previews import ListPreviewTargets, PreviewReport, PreviewStacks
 from shadowplan.service.rollouts import PreviewedRollout, PreviewRollout
 from shadowplan.service.runs import GetRun, RunStatus
 from shadowplan.service.stacks import PAGE_SIZE, GetStack, ListStacks, Stack, StackPage
 from shadowplan.service.starting import check_stack_name
-from shadowplan.service.variables import ListEphemeralVariables, ListVariableFiles
+from shadowplan.service.variables import ListEphemeralVariables
 from shadowplan.settings import Settings
 
 if TYPE_CHECKING:
@@ -181,7 +181,8 @@ class Session:
         if isinstance(source, Mapping) or files.sources.repository is None:
             return ProposedInputs(files.sources, for_one_stack=for_one_stack)
         folder = Path(source) if os.path.isdir(source) else Path(source).parent
-        paths = self.call(ListVariableFiles(pattern)).paths
+        targets = self.call(ListPreviewTargets((pattern,))).stacks
+        paths = [path for target in targets for path in target.variable_files]
         return propose(files.sources, folder, paths, for_one_stack=for_one_stack)
 
     def preview(

@@ -15,6 +15,7 @@ Everything here works on plain data, so that a worker and a shadow reach the sam
 import hashlib
 import posixpath
 from collections.abc import Iterable, Mapping
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -44,6 +45,7 @@ class ProposedInputs(msgspec.Struct, frozen=True, omit_defaults=True):
     # What the proposal's checkout has in place of the stacks' variable files, by `checkout_key`.
     # None means that git tracks no such file. A missing key means that it was not looked for.
     var_files: dict[str, Given | None] = {}
+    has_checkout: bool = False  # A template has none, and so no `var_files`.
     for_one_stack: bool = (
         False  # A person named one stack, so the proposal replaces its own values.
     )
@@ -78,6 +80,17 @@ def merge_variables(stored: Sources, proposal: ProposedInputs) -> Sources:
         variables=_with_later(merged, options),
         states=stored.states | proposal.sources.states,
     )
+
+
+def with_template(stored: Sources, template: Sources) -> Sources:
+    """Return a template's files, with the stack's variables and then the options of the run.
+
+    A template is meant for many stacks, so its variable files replace none of the stack's own.
+    """
+    published = tuple(value for value in template.variables if value.automatic)
+    options = [value for value in template.variables if not value.automatic]
+    proposal = ProposedInputs(replace(template, variables=published), template.repository)
+    return with_options(merge_variables(stored, proposal), options)
 
 
 def with_options(stored: Sources, options: Iterable[Given]) -> Sources:
@@ -198,6 +211,9 @@ def _follow_code(file: Given, counterpart: Given | None, proposal: ProposedInput
         current: Given | None = counterpart
     elif file.path in proposal.var_files:
         current = proposal.var_files[file.path]
+    elif not proposal.has_checkout:
+        is_beside_root = PurePosixPath(file.path).parent == PurePosixPath(proposal.sources.root)
+        current = None if file.automatic and is_beside_root else file
     else:
         raise VariablesInDoubtError(
             f"its variable file {file.path} could not be read from the proposed files. Check that "

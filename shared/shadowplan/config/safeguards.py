@@ -18,12 +18,12 @@ from shadowplan.language.problems import Problems, printable, shown_path
 _HOLLOW = re.compile(r"(?:[\s\x00\ufeff\[\]]|---|\.\.\.|[\w-]++:)*+")
 
 
-class StackVersion(NamedTuple):
+class GivenFiles(NamedTuple):
     sources: Sources
     bundle: Bundle
 
 
-def refuse_emptied(before: Sources, bundle: Callable[[], Bundle], now: StackVersion) -> None:
+def refuse_emptied(before: Sources, bundle: Callable[[], Bundle], now: GivenFiles) -> None:
     """Raise if a file was cut to nothing, so that an accident does not destroy what it declared.
 
     `bundle` gives the files of the last apply, and is called only if some file is empty.

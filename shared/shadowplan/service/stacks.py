@@ -90,6 +90,20 @@ class ListReaders(Operation[ReaderList]):
         return ReaderList(seen, len(readers) - len(seen), list(at_backend))
 
 
+class CountStacksBehind(Operation[int]):
+    """Count the stacks that have yet to apply a changed output of a stack that they read."""
+
+    right = "read"
+
+    def perform(self, backend: Backend, caller: Caller) -> int:
+        graph, behind = Graph(backend.journal), set()
+        for source in filter(caller.sees, graph.readers):
+            for reader, reads in graph.readers_of(source).items():
+                if caller.sees(reader) and graph.changed(source, reads):
+                    behind.add(reader)
+        return len(behind)
+
+
 class DriftList(msgspec.Struct):
     drift: list[Drifted]
 

@@ -4,36 +4,13 @@ import msgspec
 
 from shadowplan.config.ephemeral_variables import ephemeral_names, withheld_names
 from shadowplan.config.inputs import Given, Sources, unpack_sources
-from shadowplan.config.merging import checkout_key
 from shadowplan.errors import InputError
 from shadowplan.journal.bundles import bundle_of
 from shadowplan.journal.stacks import StackRecord
 from shadowplan.language.problems import Problems
 from shadowplan.service.backend import Backend
-from shadowplan.service.finding import find_run_of_plan, visible_names
+from shadowplan.service.finding import find_run_of_plan
 from shadowplan.service.operation import Caller, Operation
-from shadowplan.values.globs import matches
-
-
-class VariableFiles(msgspec.Struct):
-    paths: list[str]  # From the top of the repository, or from the root module if "./" leads.
-
-
-class ListVariableFiles(Operation[VariableFiles]):
-    """List the variable files of the matching stacks that a proposal's checkout may have too."""
-
-    right = "read"
-    route = "GET variable-files"
-
-    pattern: str = "*"
-
-    def perform(self, backend: Backend, caller: Caller) -> VariableFiles:
-        paths = set()
-        for name in visible_names(backend, caller):
-            if matches(name, self.pattern):
-                stored = _stored(backend, name)
-                paths |= {checkout_key(value, stored) for value in stored.variables}
-        return VariableFiles(sorted(paths - {""}))
 
 
 class EphemeralVariables(msgspec.Struct):

@@ -17,6 +17,7 @@ from shadowplan.errors import InfrastructureError
 from shadowplan.service.attention import CONCERN_KINDS, GetAttention
 from shadowplan.service.groups import GroupHealth, ListGroups
 from shadowplan.service.operation import Service
+from shadowplan.service.stacks import CountStacksBehind
 from shadowplan.service.views.fleet import BUCKET_SECONDS, FleetView, GetTotals, ViewFleet
 
 # These come from the feeds, so production has them for staging's groups too.
@@ -66,6 +67,8 @@ def _journal(service: Service) -> Iterator[Metric]:
     if not fleet.is_staging:
         yield from _fleet(fleet)
         yield from _totals(service)
+        text = "Stacks that have yet to apply a changed output of a stack that they read."
+        yield GaugeMetricFamily("shadowplan_stacks_behind", text, service.call(CountStacksBehind()))
 
 
 def _fleet(fleet: FleetView) -> Iterator[Metric]:

@@ -108,7 +108,9 @@ def propose(
         if target and repository.is_tracked(target):
             for found in _var_file(file, repository, Problems()):
                 var_files[key] = replace(found, origin=printable(path))
-    return ProposedInputs(sources, repository.identity, var_files, for_one_stack)
+    return ProposedInputs(
+        sources, repository.identity, var_files, has_checkout=True, for_one_stack=for_one_stack
+    )
 
 
 def _automatic_names(folder: Path) -> list[str]:

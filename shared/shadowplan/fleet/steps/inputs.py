@@ -14,7 +14,11 @@ from shadowplan.config.ephemeral_variables import (
     withheld_names,
 )
 from shadowplan.config.inputs import Given, Sources, unpack_sources
-from shadowplan.config.merging import ProposedInputs, merge_variables, with_options
+from shadowplan.config.merging import (
+    VariablesInDoubtError,
+    with_options,
+    with_template,
+)
 from shadowplan.config.model import Config, Node
 from shadowplan.errors import InputError
 from shadowplan.fleet.queue.model import Request
@@ -26,9 +30,12 @@ def requested_sources(request: Request, record: StackRecord | None) -> Sources:
     if record and record.recorded:
         return Sources()
     if request.keeps_variables and record and record.sources and not record.destroyed:
-        template = unpack_sources(request.sources)
-        proposal = ProposedInputs(template, template.repository, for_one_stack=True)
-        return merge_variables(unpack_sources(record.sources), proposal)
+        try:
+            return with_template(unpack_sources(record.sources), unpack_sources(request.sources))
+        except VariablesInDoubtError as error:
+            raise InputError(
+                f"{request.stack} cannot take the template: {error}, with its files."
+            ) from None
     if request.sources:
         return unpack_sources(request.sources)
     if record is None or not record.sources:

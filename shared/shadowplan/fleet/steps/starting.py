@@ -15,7 +15,7 @@ from shadowplan.config.ephemeral_variables import (
 )
 from shadowplan.config.inputs import Sources, unpack_sources
 from shadowplan.config.merging import with_options
-from shadowplan.config.safeguards import StackVersion, refuse_emptied, refuse_foreign
+from shadowplan.config.safeguards import GivenFiles, refuse_emptied, refuse_foreign
 from shadowplan.config.variables import warning_lines
 from shadowplan.errors import InputError, StalePlanError
 from shadowplan.fleet.driving.grants import RunGrants
@@ -234,7 +234,7 @@ def _settle(run_id: str, request: Request, record: StackRecord | None, shared: O
     if plans and not request.destroy and record and record.sources and request.sources:
         before = unpack_sources(record.sources)
         refuse_emptied(
-            before, lambda: shared.configs.bundle(before), StackVersion(sources, config.bundle)
+            before, lambda: shared.configs.bundle(before), GivenFiles(sources, config.bundle)
         )
     if request.kind == "apply" and not request.destroy and not states:
         refuse_foreign(config, sources, request.stack)
