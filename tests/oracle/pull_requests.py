@@ -21,7 +21,7 @@ FAILS = {"the plan": "error"}
 
 
 class Outcome(NamedTuple):
-    """`verdict` is agrees, not covered, miss, false alarm or leak."""
+    """`verdict` is agrees, not covered, miss, false alarm, leak or command failed."""
 
     verdict: str
     has_changes: bool
@@ -114,7 +114,10 @@ def main(first, count):
         try:
             fleet.worker()
             for seed in range(first, first + count):
-                outcome = try_seed(fleet, seed)
+                try:
+                    outcome = try_seed(fleet, seed)
+                except AssertionError as error:
+                    outcome = Outcome("command failed", False, f"seed {seed}: {error}")
                 counts[outcome.verdict] += 1
                 counts["with changes"] += outcome.has_changes
                 if outcome.verdict != "agrees":

@@ -18,6 +18,7 @@ TRACKED_AUTOMATIC = (
 TRACKED_BY_OPTION = ("env/prod.tfvars", "/shared/common.tfvars")
 LINKED = "/shared/linked.tfvars"
 UNTRACKED = ("own.auto.tfvars", "/own.tfvars")
+BY_OPTION = (*TRACKED_BY_OPTION, "/own.tfvars", "-var")
 POSITIONS = (*TRACKED_AUTOMATIC, *TRACKED_BY_OPTION, LINKED, *UNTRACKED, "-var", "TF_VAR")
 
 
@@ -93,6 +94,10 @@ class Generated:
                 name: f"{name}{POSITIONS.index(position)}"
                 for name in chance.sample(names, chance.randint(1, 2))
             }
+        # tofu refuses a saved plan in which an option overrode a value that needs no option.
+        by_option = {name for at in values if at in BY_OPTION for name in values[at]}
+        if any(by_option & values[at].keys() for at in values if at not in BY_OPTION):
+            self.saved_plan = False
         declarations = [f'variable "{name}" {{ default = "{name}-default" }}\n' for name in names]
         users = [self.user(f"var_{name}", f"var.{name}") for name in names]
         self.write("variables.tf", "".join(declarations + users))
@@ -111,7 +116,7 @@ class Generated:
             self.environment = {f"TF_VAR_{name}": value for name, value in values.items()}
             return
         path = self.path(position)
-        if position in (*TRACKED_BY_OPTION, "/own.tfvars"):
+        if position in BY_OPTION:
             self.options.append(f"-var-file={posixpath.relpath(path, self.root)}")
         if position in UNTRACKED:
             self.untracked[path] = _variable_file(position, values)
