@@ -30,6 +30,7 @@ class _Reservation(NamedTuple):
 
 class LargeJobs:
     def __init__(self, room: int = ROOM_BYTES) -> None:
+        self.admitted_bytes = 0  # Of all large jobs so far.
         self._room = room
         self._reserved: dict[str, _Reservation] = {}  # By fencing token.
         self._last_sizes: Recent[int] = Recent(_RESOURCES_REMEMBERED)
@@ -43,6 +44,7 @@ class LargeJobs:
     def admit(self, lease: Lease, size: int, give_up: threading.Event) -> None:
         """Wait until there is room for a job of this size, or until `give_up` is set."""
         if size >= LARGE_BYTES:
+            self.admitted_bytes += size
             self._last_sizes.keep(_resource_of(lease), size)
             self._reserve(lease, size, give_up)
         elif lease.token in self._reserved:

@@ -4,6 +4,7 @@ A job's end and the claim of the next share one round trip, so a large run needs
 a slow job holds up only the thread that it is on.
 """
 
+import gc
 import logging
 import threading
 import time
@@ -44,6 +45,8 @@ from shadowplan.planning.order.plan import expand
 
 # How long a thread stays with one run before other runs' messages get their turn.
 _TURN_SECONDS = 4.0
+
+_COLLECT_AFTER_BYTES = 32 << 20
 
 _FORESEEN = (ShadowplanError, RedisError, Refused, Draining, Declined, Postponed)
 
@@ -107,6 +110,7 @@ class Runner:
             self.draining,
         )
         self._on_fault = on_fault
+        self._bytes_when_collected = 0
 
     def work(self, run: str, queue: str, *, slot: ThreadSlot) -> None:
         """Take the run's ready jobs, one after another, until none is left or the turn is over."""
@@ -218,3 +222,15 @@ class Runner:
             log.log(level, outcome, extra=lease.log_ids)
         if ending.close:
             self._open.release(lease.run)
+            self._free_ended_runs()
+
+    def _free_ended_runs(self) -> None:
+        """Collect garbage if many bytes have come in since the last time.
+
+        A run's objects refer to each other, so only the collector frees them. It goes by the number
+        of objects, and would leave gigabytes that are in a few.
+        """
+        taken_in = self._open.loaded_bytes + self._large_jobs.admitted_bytes
+        if taken_in - self._bytes_when_collected >= _COLLECT_AFTER_BYTES:
+            self._bytes_when_collected = taken_in
+            gc.collect()

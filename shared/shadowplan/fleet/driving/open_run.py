@@ -4,10 +4,11 @@ Any worker can build it from Redis, and gets the same, so it is only a cache.
 """
 
 from collections.abc import Mapping
-from functools import cached_property, partial
+from functools import cached_property
 
 from msgspec.structs import replace
 
+from shadowplan.config.bundle import Bundle
 from shadowplan.config.ephemeral_variables import ephemeral_names
 from shadowplan.config.inputs import Given, unpack_sources
 from shadowplan.fleet.driving.grants import RunGrants
@@ -33,7 +34,8 @@ class OpenRuns:
     def __init__(self, runs: Runs, plugins: Plugins) -> None:
         self.runs = runs
         self.plugins = plugins
-        self.configs = Configs(partial(get_bundle, runs.journal))
+        self.configs = Configs(self._load_bundle)
+        self.loaded_bytes = 0  # Of all bundles so far.
         self.folders = RunFolders(runs)
         self.checked: Recent[tuple[str, ...]] = Recent(256)  # The warnings of static checks.
         self._recent: Recent[OpenRun] = Recent(128)
@@ -62,6 +64,11 @@ class OpenRuns:
                 self.release(run)
             if progress and progress.status == "cancelled":
                 self.folders.keep_cancelled(run, progress.stack)
+
+    def _load_bundle(self, name: str) -> Bundle:
+        bundle = get_bundle(self.runs.journal, name)
+        self.loaded_bytes += bundle.size
+        return bundle
 
 
 class OpenRun:
