@@ -51,7 +51,7 @@ USUAL = [
     web.more_shadows,
     recorder,
 ]
-PUBLIC = [estate.labels, estate.vpcs]
+PUBLIC = [estate.labels, estate.vpcs, estate.vpc_edit]
 ROWS = {row.__name__: row for row in [*USUAL, *PUBLIC, growth.hundred_thousand, tuning.tuning]}
 
 parser = argparse.ArgumentParser(description=__doc__)

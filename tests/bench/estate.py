@@ -170,6 +170,38 @@ def vpcs(rounds):
     yield _against(f"Preview an AWS upgrade on {stacks} such stacks", previews, 10)
 
 
+def vpc_edit(rounds, stacks=100):
+    took = defaultdict(list)
+    with aws.Moto() as moto, durable_fleet(parts.plugin_dir(aws=aws.NEW)) as fleet:
+        fleet.env = moto.environment(fleet.env)
+        fleet.worker()
+        text = _VPC.replace("URL", moto.url).replace("VERSION", aws.NEW)
+        tofu = _both(fleet, {"main.tf": text}, vpc="terraform-aws-vpc")
+        tofu.env = moto.environment(tofu.env) | {"TF_VAR_number": "0"}
+        with fleet.inside():
+            runs = [
+                fleet.client.apply(fleet.folder, stack=f"vpc-{n}", variables={"number": n})
+                for n in range(stacks)
+            ]
+        for run in runs:
+            run.wait()
+        tofu.write(fleet.client.state("vpc-0"), "terraform.tfstate")
+        edited = text.replace(
+            "  azs                = l", "  enable_dns_hostnames = false\n  azs = l"
+        )
+        for folder in (fleet.folder, tofu.folder):
+            (folder / "main.tf").write_text(edited)
+
+        def preview():
+            report = fleet.json("preview", "--stack", "vpc-*", "--json", code=2)
+            assert (report["mismatched"], report["skipped"]) == (stacks, 0), report
+
+        for _ in range(rounds):
+            took["tofu"].append(timed(tofu.run, "plan") * stacks)
+            took["shadowplan"].append(timed(preview))
+    yield _against(f"Preview a one-line edit on {stacks} stacks of the VPC module", took, 100)
+
+
 def _bundles(fleet):
     return sum(name.startswith(b"bundle:") for name in fleet.redis.client.hkeys(keys.BLOBS))
 

@@ -164,3 +164,41 @@ def test_a_tool_that_reads_an_abandoned_state_is_told_and_sees_no_change(recorde
 
     assert report.by_stack == {"network/output.zone": "output"}, report.text
     assert f"abandoned when the stack {production.stack('network')} moved" in report["warnings"][0]
+
+
+def test_a_count_that_depends_on_an_unknown_output_is_not_covered(estate):
+    counted = DNS.replace("{ input =", "{ count = length(").replace("zone }", "subnet) }")
+    changes = network("length = 2", "length = 3") | {"dns/main.tf": counted}
+
+    report = estate.preview(estate.pull_request(changes), code=2)
+
+    assert "known only once" in report.not_covered["dns/terraform_data.a"], report.text
+    assert "error" not in report.by_stack.values()
+
+
+def test_stacks_that_read_each_other_are_followed_whichever_one_changes(managed):
+    def side(other, own):
+        read = f"data.terraform_remote_state.{other}.outputs.name"
+        return (
+            f'output "name" {{ value = "{own}" }}\n'
+            f'resource "terraform_data" "x" {{ input = {read} }}\n'
+        )
+
+    production = managed({"a/main.tf": 'output "name" { value = "a" }'})
+    production.apply("a")
+    for own, other in ("ba", "ab"):
+        reads = reading(other, False, production.prefix)
+        production.commit({f"{own}/main.tf": side(other, own), f"{own}/reads.tf": reads})
+        production.apply(own)
+
+    report = production.preview(production.pull_request({"a/main.tf": side("b", "A")}), code=2)
+    assert report.by_stack == {"a/output.name": "output", "b/terraform_data.x": "update"}
+    assert not report.not_covered
+    report = production.preview(production.pull_request({"b/main.tf": side("a", "B")}), code=2)
+    assert report.by_stack == {"b/output.name": "output", "a/terraform_data.x": "update"}
+    assert not report.not_covered
+
+    echo = 'output "name" {{ value = "${{data.terraform_remote_state.{}.outputs.name}}!" }}'
+    changes = {"a/main.tf": echo.format("b"), "b/main.tf": echo.format("a")}
+    report = production.preview(production.pull_request(changes), code=2)
+    assert list(report.not_covered) == ["a/"], report.text

@@ -228,3 +228,70 @@ def test_a_running_group_judges_a_recorded_stack_as_it_is_now(recorded):
     until(lambda: counts() == [(1, 1, 0)])
     shadow.terminate()
     assert shadow.wait() == 0
+
+
+def record(production, *command):
+    tool, stack = production.tofu(), production.stack(".")
+    environment = tool.env | production.fleet.env
+    arguments = ("record", "--stack", stack, "--", tool.binary, f"-chdir={tool.folder}", *command)
+    production.fleet.run(*arguments, env=environment)
+
+
+def test_a_recorded_plan_of_the_pull_request_does_not_become_the_control(recorded):
+    files = RANDOM | {"main.tf": 'resource "random_pet" "db" { length = 2 }'}
+    production = recorded(files)
+    production.apply()
+    change = edited(files, "2", "3")
+    checkout = production.pull_request(change)
+
+    production.commit(change)
+    record(production, "plan")
+
+    assert production.preview(checkout).changes == {"random_pet.db": "replace"}
+
+
+def test_what_production_has_merged_and_not_applied_is_shown_to_every_pull_request(recorded):
+    files = RANDOM | {"main.tf": 'resource "random_pet" "db" { length = 2 }'}
+    production = recorded(files)
+    production.tofu().init().apply()
+    production.commit(edited(files, "2", "3"))
+    record(production, "plan")
+
+    report = production.preview(production.pull_request(edited(files, "2", "4")))
+    assert report.changes == {"random_pet.db": "replace"}, report.text
+    report = production.preview(production.pull_request({"README.md": "Hello"}))
+    assert report.code == 0, report.text
+
+
+def test_after_a_failed_apply_a_revert_shows_what_it_would_undo(repository):
+    files = RANDOM | {"main.tf": 'resource "random_pet" "db" { length = 2 }'}
+    production = repository(files)
+    production.apply()
+    failing = """
+        resource "random_pet" "db" { length = 3 }
+        resource "random_integer" "n" {
+          min = length(random_pet.db.id)
+          max = 1
+        }
+        """
+    production.commit({"main.tf": failing})
+    with pytest.raises(AssertionError):
+        production.apply()
+
+    report = production.preview(production.pull_request(files))
+
+    assert report.changes == {"random_pet.db": "replace"}, report.text
+
+
+def test_each_workspace_of_a_root_is_previewed_as_itself(recorded):
+    text = 'resource "random_pet" "db" { length = terraform.workspace == "dev" ? 1 : 2 }'
+    files = {f"app/{name}": content for name, content in (RANDOM | {"main.tf": text}).items()}
+    production = recorded(files)
+    production.apply("app")
+    production.tofu("app").run("workspace", "new", "dev")
+    production.apply("app", stack=f"{production.prefix}-dev")
+
+    report = production.preview(production.pull_request(edited(files, "? 1", "? 3", "app/main.tf")))
+
+    assert list(report.by_stack.values()) == ["replace"], report.text
+    assert (report["matched"], "dev" in report["findings"][0]["stack"]) == (1, True), report.text

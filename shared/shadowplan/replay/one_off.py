@@ -64,14 +64,9 @@ def _instance(records: Records, job: str) -> str:
     instance, _ = split_job_id(job)
     stack, address = split_instance_id(instance)
     states = dict(records.sealed_states(stack))
-    if address not in states and (
-        not states
-        or (
-            type_of(address)
-            and not address.startswith("output.")
-            and not any(known.startswith(address) for known in states)
-        )
-    ):
+    # A finding can also be about an output, a whole block, or the configuration.
+    is_resource = type_of(address) and not address.startswith("output.")
+    if not states or (is_resource and not any(known.startswith(address) for known in states)):
         near = suggestion(instance, (instance_id(stack, known) for known in states))
         raise InputError(f"There is no instance {instance!r}.{near or ' Write STACK/ADDRESS.'}")
     return instance

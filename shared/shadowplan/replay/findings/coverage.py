@@ -23,9 +23,7 @@ class Coverage(NamedTuple):
         return self.checked + self.uncovered
 
     def exceeds(self, max_skipped: int | str) -> bool:
-        """Whether more was skipped than `max_skipped`, which is a number or a share such
-        as "5%".
-        """
+        """Return whether more was skipped than a number allows, or a share such as "5%"."""
         written = str(max_skipped)
         limit = float(written.removesuffix("%"))
         if written.endswith("%"):

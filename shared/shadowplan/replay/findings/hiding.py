@@ -7,6 +7,7 @@ from shadowplan.secrets.known import Secrets
 
 
 def has_text(verdict: Verdict) -> bool:
+    """Return whether a verdict holds any text that could quote a value."""
     return bool(verdict.findings or verdict.detail)
 
 

@@ -134,8 +134,8 @@ class Finding(Stored, frozen=True, kw_only=True):
     address: str = ""  # In a run's verdict, what it is about.
     file: str = ""  # Relative to the root module.
     line: int = 0
-    because: str = ""  # The instance whose change leads to this one. The cause is then that one's,
-    action: str = ""  # and this is its own kind.
+    because: str = ""  # The instance whose change leads to this change, and whose cause it takes.
+    action: str = ""  # Its own kind, if it has taken another's cause.
     because_stack: str = ""  # The stack of `because`, if that is another.
     readers: tuple[str, ...] = ()  # Of an output: the stacks that read it.
 
@@ -179,7 +179,7 @@ class Verdict(Stored, frozen=True, kw_only=True):
 
     @property
     def cause(self) -> Cause:
-        """A job's cause is its first difference: the later ones usually follow from it."""
+        """The cause of the first difference, from which the later ones usually follow."""
         return self.findings[0].cause
 
 

@@ -5,7 +5,7 @@
 - A reader that the caller may not see gets each changed output as unknown, so that the caller
   cannot feed it values. Its verdicts are only counted.
 - Where stacks read each other, one of them has to go first. If what it reads then changes, it is
-  not covered.
+  previewed once more. If that changes its own outputs again, it is not covered.
 """
 
 from collections import Counter, deque
@@ -19,6 +19,7 @@ from msgspec.structs import replace
 from shadowplan.formats.plan_view import OutputValue
 from shadowplan.journal.keys import instance_id
 from shadowplan.journal.links import Graph
+from shadowplan.planning.model import PlannedOutput
 from shadowplan.planning.planned_outputs import planned_output
 from shadowplan.replay.findings.verdicts import Verdict, skipped
 from shadowplan.replay.preview.context import PreviewContext
@@ -27,7 +28,7 @@ from shadowplan.replay.preview.stack import preview_stack
 from shadowplan.values.types import DYNAMIC
 from shadowplan.values.wire_value import UNKNOWN, Typed
 
-IN_A_CIRCLE = "it reads a stack that reads it in turn, and whose outputs would change"
+IN_A_CIRCLE = "it and a stack that it reads would go on changing each other's outputs"
 
 _STACKS_SIDE_BY_SIDE = 4
 
@@ -110,12 +111,16 @@ class _EstatePreview:
         self._ready = deque(stack for stack, sources in self._waiting.items() if not sources)
         self._ended: dict[str, StackChange] = {}
         self._too_early: set[str] = set()
+        # The stacks that went before one that they read, each with the result that it may yet lose.
+        self._provisional: dict[str, StackResult] = {}
 
     def results(self) -> Iterator[StackResult]:
         running = 0
         while self._waiting or running:
             if not self._ready and not running:
-                self._ready.append(self._first_of_a_circle())
+                first = self._first_of_a_circle()
+                self._provisional[first] = StackResult(first)
+                self._ready.append(first)
             while self._ready:
                 stack = self._ready.popleft()
                 del self._waiting[stack]
@@ -127,12 +132,24 @@ class _EstatePreview:
             if running:
                 result = self._runner.next_result()
                 running -= 1
-                if not self._must_go_again(result):
-                    self._end(result.stack, result.change)
+                if self._must_go_again(result):
+                    continue
+                self._end(result.stack, result.change)
+                if result.stack in self._provisional:
+                    self._provisional[result.stack] = result
+                else:
                     yield self._as_shown(result)
-        for stack in sorted(self._too_early):
-            verdict = skipped(instance_id(stack, ""), 0, IN_A_CIRCLE)
-            yield self._as_shown(StackResult(stack, [verdict]))
+        yield from map(self._as_shown, self._settled())
+
+    def _settled(self) -> Iterator[StackResult]:
+        """Yield the results of the stacks that went first in a circle, now that all have ended."""
+        tasks = list(filter(None, map(self._task_for, sorted(self._too_early))))
+        for result in preview_each(self._runner, tasks):
+            if _planned(result.change) != _planned(self._ended[result.stack]):
+                gap = skipped(instance_id(result.stack, ""), 0, IN_A_CIRCLE)
+                result = replace(result, verdicts=[*result.verdicts, gap])
+            self._provisional[result.stack] = result
+        yield from self._provisional.values()
 
     def _first_of_a_circle(self) -> str:
         """Return a stack to start although it still waits: one on a circle with none above it."""
@@ -241,6 +258,10 @@ def _closure(start: str, edges: Mapping[str, set[str]]) -> set[str]:
         found |= fresh
         pending += fresh
     return found
+
+
+def _planned(change: StackChange) -> dict[str, PlannedOutput | None]:
+    return {name: output.planned for name, output in change.outputs.items()}
 
 
 def _as_unknown(output: ChangedOutput) -> ChangedOutput:

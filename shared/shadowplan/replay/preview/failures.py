@@ -121,7 +121,7 @@ def add_errors(
 
 
 def new_warnings(
-    control: Side, candidate: Side, static: Mapping[Side, Sequence[Problem]]
+    stack: PreviewedStack, control: Side, candidate: Side, static: Mapping[Side, Sequence[Problem]]
 ) -> list[str]:
     """Return what only the candidate warns of: deprecations, and checks that newly fail."""
     usual = {_warning_key(warning) for warning in _warnings(control, static)}
@@ -132,7 +132,9 @@ def new_warnings(
             found.append(f"{warning.summary}: {warning.address}{place}")
     for owner, message in candidate.outcome.failed_checks.items():
         if owner not in control.outcome.failed_checks:
-            found.append(f"A check would newly fail. {message.splitlines()[0]}")
+            secrets = stack.context.secret_history.of(stack.name)
+            text = secrets.hidden(message, candidate.world.secrets).partition("\n")[0]
+            found.append(f"A check would newly fail. {text}")
     return list(dict.fromkeys(found))
 
 

@@ -16,7 +16,7 @@ from shadowplan.language.syntax import AttributeNode, Body
 from shadowplan.providers.catalog import Build
 from shadowplan.providers.versions import check_constraint, satisfies
 from shadowplan.replay.preview.impacts import Gap
-from shadowplan.replay.preview.versions import StackVersion
+from shadowplan.replay.preview.versions import PreviewedVersion
 from shadowplan.values.bridge import to_typed
 from shadowplan.values.language_value import DYNAMIC_VAL
 from shadowplan.values.wire_value import plain
@@ -47,8 +47,8 @@ class Obstacles:
 
 
 def find_obstacles(
-    control: StackVersion,
-    candidate: StackVersion,
+    control: PreviewedVersion,
+    candidate: PreviewedVersion,
     files: StackFiles,
     named_candidates: Mapping[str, Build],
 ) -> Obstacles:
@@ -62,7 +62,7 @@ def find_obstacles(
 
 
 def _check_provider_constraints(
-    found: Obstacles, candidate: StackVersion, named_candidates: Mapping[str, Build]
+    found: Obstacles, candidate: PreviewedVersion, named_candidates: Mapping[str, Build]
 ) -> None:
     """Note each version constraint that the candidate's providers break.
 
@@ -91,7 +91,9 @@ def _check_provider_constraints(
             found.problems.append(Problem(message, span, address, address=address))
 
 
-def _check_backend(found: Obstacles, control: StackVersion, candidate: StackVersion) -> None:
+def _check_backend(
+    found: Obstacles, control: PreviewedVersion, candidate: PreviewedVersion
+) -> None:
     old_type, new_type = control.config.backend or "local", candidate.config.backend or "local"
     old, new = _backend_settings(control), _backend_settings(candidate)
     changed = sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
@@ -113,7 +115,7 @@ def _check_backend(found: Obstacles, control: StackVersion, candidate: StackVers
         )
 
 
-def _backend_settings(version: StackVersion) -> dict[str, object]:
+def _backend_settings(version: PreviewedVersion) -> dict[str, object]:
     """Return the values in the backend block. OpenTofu lets them use variables and locals."""
     block, root = version.config.backend_block, version.config.root
     if block is None:

@@ -15,7 +15,7 @@ from shadowplan.config.provider_paths import may_touch, paths_in_job, why_unread
 from shadowplan.journal.stack_files import StackFiles
 from shadowplan.providers.grants import INERT_PROVIDERS, Grant
 from shadowplan.replay.preview.impacts import InstancePlan
-from shadowplan.replay.preview.versions import StackVersion
+from shadowplan.replay.preview.versions import PreviewedVersion
 from shadowplan.values.wire_value import WireValue, bare
 
 _READ_PATHS = ("filename", "source_dir", "source_file")
@@ -29,7 +29,7 @@ class ScratchFolder:
     `usual` is the stack's own bundle, whose permissions the copies keep.
     """
 
-    def __init__(self, version: StackVersion, usual: Bundle, files: StackFiles) -> None:
+    def __init__(self, version: PreviewedVersion, usual: Bundle, files: StackFiles) -> None:
         self._version = version
         self._bundle = version.config.bundle
         self._usual = usual

@@ -46,7 +46,7 @@ from shadowplan.replay.preview.provider_client import ConfiguredBuild, PlanReque
 from shadowplan.replay.preview.remote_states import PreviewRemoteStates
 from shadowplan.replay.preview.scratch import ScratchFolder
 from shadowplan.replay.preview.unit_dependencies import UnitInputs
-from shadowplan.replay.preview.versions import StackVersion
+from shadowplan.replay.preview.versions import PreviewedVersion
 from shadowplan.replay.preview.world import PreviewWorld
 from shadowplan.secrets.digests import credential_paths
 from shadowplan.values.schema import Schema
@@ -65,8 +65,8 @@ class PreviewedStack:
     filters: Filters
     files: StackFiles
     states: Mapping[str, InstanceState]
-    control: StackVersion
-    candidate: StackVersion
+    control: PreviewedVersion
+    candidate: PreviewedVersion
     named_candidates: Mapping[str, Build]
     on_trial: frozenset[str]  # The sources of the providers whose version changes.
     unit_inputs: UnitInputs
@@ -90,7 +90,7 @@ class SidePlan:
 class Side(Performer):
     """Plans one version of a stack."""
 
-    def __init__(self, stack: PreviewedStack, version: StackVersion) -> None:
+    def __init__(self, stack: PreviewedStack, version: PreviewedVersion) -> None:
         self.version = version
         self.graph = stack.context.graph(version.config)
         self.moved_from = find_moves(version.config, stack.states)

@@ -311,7 +311,9 @@ class _StackPreview:
             verdicts.append(skipped(place, 0, obstacles.gap.reason, obstacles.gap.detail))
         if not verdicts and stack.task.proposal:  # It has only outputs, and they stay as they are.
             verdicts.append(Verdict(outcome="matched", stack=stack.name, address=""))
-        warnings = failures.new_warnings(self._control, self._candidate, self._static_warnings)
+        warnings = failures.new_warnings(
+            stack, self._control, self._candidate, self._static_warnings
+        )
         warnings += obstacles.warnings
         if any(map(is_read_address, stack.states)) and (graph := stack.context.records.graph()):
             warnings += abandoned_reads(graph, stack.task, stack.files)

@@ -41,7 +41,7 @@ class NotPlannableError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class StackVersion:
+class PreviewedVersion:
     """Files, variables and providers to plan a stack with.
 
     A provider is looked for only when it is first needed, so one that the change cannot reach need
@@ -95,7 +95,7 @@ def lazy_grant(context: PreviewContext, task: StackTask, files: StackFiles) -> C
     return grant
 
 
-def with_ephemeral_values(version: StackVersion, given: Sources) -> StackVersion:
+def with_ephemeral_values(version: PreviewedVersion, given: Sources) -> PreviewedVersion:
     """Fill in the ephemeral variables, which no stack keeps, from `given` or the environment."""
     if not withheld_names(version.sources.variables):
         return version
@@ -109,7 +109,7 @@ def current_version(
     files: StackFiles,
     states: Mapping[str, InstanceState],
     candidates: Mapping[str, Build],
-) -> StackVersion:
+) -> PreviewedVersion:
     """Return the stack as it was last applied or recorded."""
     sources = files.sources
     if sources is None:
@@ -129,15 +129,17 @@ def current_version(
         if source in candidates and known[source] == candidates[source].version:
             known[source] = subject.version
     versions = {source: known.get(source, "") for source in _sources_of(config, states)}
-    return StackVersion(context, lazy_grant(context, task, files), config, sources, versions, {})
+    return PreviewedVersion(
+        context, lazy_grant(context, task, files), config, sources, versions, {}
+    )
 
 
 def proposed_version(
-    current: StackVersion,
+    current: PreviewedVersion,
     proposal: Proposal | None,
     states: Mapping[str, InstanceState],
     candidates: Mapping[str, Build],
-) -> StackVersion:
+) -> PreviewedVersion:
     """Return the stack as it would be with the proposal and the candidates.
 
     Raises `VariablesInDoubtError`, and `ConfigError` if the files are wrong.
@@ -154,10 +156,10 @@ def proposed_version(
         if build:
             chosen[source] = build
         versions[source] = build.version if build else current.provider_versions[source]
-    return StackVersion(context, current.grant, config, sources, versions, chosen)
+    return PreviewedVersion(context, current.grant, config, sources, versions, chosen)
 
 
-def _required_build(current: StackVersion, proposed: Config, source: str) -> Build | None:
+def _required_build(current: PreviewedVersion, proposed: Config, source: str) -> Build | None:
     """Return the build that the proposed files call for, or None if the stack can keep its own."""
     catalog, constraint = current.context.catalog, proposed.constraint(source)
     lock, is_new = proposed.locks.get(source), source not in current.provider_versions
@@ -184,7 +186,7 @@ def _sources_of(config: Config, states: Mapping[str, InstanceState]) -> list[str
     return sorted(config.used_sources() | stored)
 
 
-def _as_in_production(current: StackVersion, proposal: Proposal) -> Bundle:
+def _as_in_production(current: PreviewedVersion, proposal: Proposal) -> Bundle:
     """Return the proposal's files as the stack's own folder would hold them after a merge.
 
     That folder keeps what git does not track, such as generated files or a lock file that was never

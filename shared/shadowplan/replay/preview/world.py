@@ -12,7 +12,7 @@ from shadowplan.planning.world import Setup
 from shadowplan.providers.pool import Unconfigured
 from shadowplan.replay.preview.provider_client import ConfiguredBuild, ProviderClient
 from shadowplan.replay.preview.scratch import ScratchFolder
-from shadowplan.replay.preview.versions import StackVersion
+from shadowplan.replay.preview.versions import PreviewedVersion
 from shadowplan.values.schema import Schema
 from shadowplan.values.wire_value import UNKNOWN, Typed
 
@@ -35,7 +35,7 @@ class PreviewWorld:
 
     def __init__(
         self,
-        version: StackVersion,
+        version: PreviewedVersion,
         folder: ScratchFolder,
         settings_for: Callable[[Setup], bytes],
     ) -> None:
