@@ -356,3 +356,20 @@ def test_what_a_cancelled_apply_wrote_goes_into_the_stacks_record(fleet, tmp_pat
             return name and get_bundle(journal, name).files
 
     assert until(written_files, what="the stack's record to name its files") == {"a.txt": b"one"}
+
+
+def test_a_reader_does_not_hold_the_turn_while_it_waits_for_its_source(project):
+    def writing(name, **more):
+        file = {"local_file": {"a": {"filename": name, "content": name}}}
+        return {"resource": file | more, "output": {"name": {"value": name}}}
+
+    project.write('[[remote_states]]\nstacks = "*"\nread = "*"', "shadowplan.toml")
+    read = {"source": {"backend": "shadowplan", "config": {"stack": "source"}}}
+    with project.inside(), Client() as client:
+        client.apply(writing("first"), stack="source").wait()
+        slow = writing("slow", time_sleep={"a": {"create_duration": "500ms"}})
+        runs = [client.apply(slow, stack="slow"), client.apply(writing("second"), stack="source")]
+        for name in "abc":
+            reader = writing(name) | {"data": {"terraform_remote_state": read}}
+            runs.append(client.apply(reader, stack=name))
+        assert [run.wait(timeout=60).status for run in runs] == ["succeeded"] * 5

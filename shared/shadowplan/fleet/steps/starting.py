@@ -112,6 +112,7 @@ def _start_unplanned(
     run_id = claim.lease.run
     if request.kind == "take-over":
         run = _settle(run_id, *as_if_managed(request, record), shared)
+        _wait_for_turn(run)
         return _opened(claim, run, _first_phase(run, None, shared), shared)
     if request.is_edit:
         journal = shared.runs.journal
@@ -122,6 +123,7 @@ def _start_unplanned(
         links.refuse_destroy_with_readers(shared.runs, run_id, request.stack, request)
     run = _settle(run_id, request, record, shared)
     links.wait_for_sources(run)
+    _wait_for_turn(run)  # Only now, or its source could be waiting for the turn.
     return _opened(claim, run, _first_phase(run, record, shared), shared)
 
 
@@ -259,7 +261,6 @@ def _settle(run_id: str, request: Request, record: StackRecord | None, shared: O
     environment = _environment(context, shared, applying=False)
     variables = variables_of_run(request, sources.variables, config, environment)
     run = OpenRun(run_id, context, shared, variables, states)
-    _wait_for_turn(run)
     lasting = {name: value for name, value in run.basis.variables.items() if name not in ephemeral}
     run.context = replace(context, secrets=tuple(sorted(config.secrets_with(lasting))))
     run.planner.states = after_moves(states, context.moved_from)
