@@ -289,6 +289,8 @@ def _without_files(backend: Backend, stack: str, root: ProposedRoot) -> Iterator
     from shadowplan.replay.findings.verdicts import Cause, Finding, Verdict
 
     addresses = [address for address, _ in backend.journal.sealed_states(stack)]
+    if not addresses and not root.errors and _has_outputs(backend, stack):
+        addresses = [""]  # The stack as a whole is not covered.
     if root.errors:
         cause = Cause(
             source="", version="", candidate="files", type="the configuration", kind="error"
@@ -305,3 +307,13 @@ def _without_files(backend: Backend, stack: str, root: ProposedRoot) -> Iterator
         yield Verdict(
             outcome="skipped", stack=stack, address=address, reason=reason, detail=root.detail
         )
+
+
+def _has_outputs(backend: Backend, stack: str) -> bool:
+    from shadowplan.replay.records import JournalRecords, stack_files
+
+    try:
+        files = stack_files(JournalRecords(backend.journal), stack)
+    except (RecordError, WrongKeyError):
+        return True
+    return files is not None and bool(exact_json.loads(files.outputs))

@@ -13,6 +13,7 @@ Weak spot: a reference that is no edge of the graph would be missed.
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from shadowplan.addresses import ROOT, ConfigResource, ModulePath
 from shadowplan.addresses.resources import MODES
@@ -31,6 +32,11 @@ _EVERYTHING: Name = ("everything",)
 _NAMED_BLOCKS = {"variable": "var", "output": "output", "check": "check"}
 
 
+class _ChangedFiles(NamedTuple):
+    code: frozenset[str]
+    data: frozenset[str]
+
+
 class ConfigGraph:
     """Answers questions about one configuration's graph. Stacks of one template share it."""
 
@@ -43,7 +49,7 @@ class ConfigGraph:
                 self._users.setdefault(need, []).append(node)
         self._downstream: Recent[Nodes] = Recent(32)
         self._edited: Recent[Nodes] = Recent(32)
-        self._changed_files: Recent[frozenset[str]] = Recent(32)
+        self._changed_files: Recent[_ChangedFiles] = Recent(32)
         self._narrowed: Recent[Config] = Recent(32)
 
     def downstream(self, starts: Iterable[Node]) -> Nodes:
@@ -78,8 +84,15 @@ class ConfigGraph:
 
     def files_changed_since(self, current: Config) -> frozenset[str]:
         """Return the places of the files, other than those of blocks, that are not as they were."""
+        return self._changes_since(current).data
+
+    def code_changed_since(self, current: Config) -> frozenset[str]:
+        """Return the places of the files of blocks, and of the lock file, that have changed."""
+        return self._changes_since(current).code
+
+    def _changes_since(self, current: Config) -> _ChangedFiles:
         old, new = current.bundle, self.config.bundle
-        return self._changed_files.get(old.digest, lambda: _changed_data_files(old, new))
+        return self._changed_files.get(old.digest, lambda: _changed_files(old, new))
 
     def _find_edited(self, current: Config) -> Nodes:
         edited: set[Node] = set()
@@ -139,13 +152,14 @@ def output_node(name: str) -> Node:
     return ROOT, ("output", name)
 
 
-def _changed_data_files(current: Bundle, proposed: Bundle) -> frozenset[str]:
+def _changed_files(current: Bundle, proposed: Bundle) -> _ChangedFiles:
     blocks = {LOCK_FILE}
     for placed in (*current.modules.values(), *proposed.modules.values()):
         blocks.update(placed.files)
-    paths = (current.files.keys() | proposed.files.keys()) - blocks
+    paths = current.files.keys() | proposed.files.keys()
     changed = {path for path in paths if current.files.get(path) != proposed.files.get(path)}
-    return frozenset(changed | paths & (set(current.executables) ^ set(proposed.executables)))
+    changed |= paths & (set(current.executables) ^ set(proposed.executables))
+    return _ChangedFiles(code=frozenset(changed & blocks), data=frozenset(changed - blocks))
 
 
 def _closure(starts: Iterable[Node], edges: Mapping[Node, list[Node]]) -> Nodes:

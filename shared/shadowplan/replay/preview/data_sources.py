@@ -2,18 +2,22 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from shadowplan.addresses import parse_config_resource
 from shadowplan.config.bundle import Bundle
 from shadowplan.config.other_files import is_other_file
-from shadowplan.config.path_arguments import FILE_PROVIDERS
+from shadowplan.config.path_arguments import FILE_PROVIDERS, PLAIN_FILE_TYPES
 from shadowplan.config.remote_outputs import REMOTE_STATE
 from shadowplan.lifecycle.jobs import Subject
 from shadowplan.lifecycle.sensitivity import texts_in
+from shadowplan.records.events import InstanceState
+from shadowplan.values import exact_json
 from shadowplan.values.globs import matches
 from shadowplan.values.wire_value import WireValue, bare
 
 ARCHIVE = "archive_file"
+READ_PATHS = ("filename", "source_dir", "source_file")
 
 # The clouds name their look-ups after what they look up, so these are known by what they are not.
 _ACTING = re.compile(
@@ -57,6 +61,15 @@ def is_named(subject: Subject, read_data: Sequence[str]) -> bool:
 def reads_files(source: str, mode: str) -> bool:
     """Return whether such a block's plan can change with a file, though its config does not."""
     return source == "hashicorp/helm" or (mode == "data" and source in FILE_PROVIDERS)
+
+
+def paths_last_read(states: Mapping[str, InstanceState]) -> Iterator[str]:
+    """Yield the files and folders that a stack's file data sources were last given to read."""
+    for address, state in states.items():
+        block = parse_config_resource(address)
+        if state.current and block.mode == "data" and block.type in PLAIN_FILE_TYPES:
+            attributes = exact_json.loads(state.current.attributes or b"{}")
+            yield from filter(None, map(attributes.get, READ_PATHS))
 
 
 def may_run_a_program(source: str, mode: str, type_: str) -> bool:

@@ -4,6 +4,7 @@ from functools import cached_property
 
 from shadowplan.addresses import ROOT, ConfigResource, parse_address, parse_config_resource
 from shadowplan.addresses.sources import short_source
+from shadowplan.config.bundle import BundleFiles, within
 from shadowplan.config.model import Node
 from shadowplan.config.remote_outputs import REMOTE_STATE
 from shadowplan.errors import InputError
@@ -34,6 +35,7 @@ class ChangeReach:
         self._graph = graph = candidate.graph
         self.edited = graph.edited_since(control.version.config)
         self._changed_files = graph.files_changed_since(control.version.config)
+        self._changed_files |= self._code_read_as_data()
         self.by_inputs: Nodes = graph.downstream(self._changed_inputs())
         starts = self._on_trial() | self._moved()
         if stack.task.proposal:
@@ -89,6 +91,19 @@ class ChangeReach:
             if is_start:
                 starts.add(node_of(block))
         return starts
+
+    def _code_read_as_data(self) -> set[str]:
+        """Return the changed files of blocks that a data source reads, as an archive may."""
+        old, new = self._control.version, self._candidate.version
+        changed = self._graph.code_changed_since(old.config)
+        if not changed:
+            return set()
+        files = BundleFiles(new.config.bundle, new.sources.cwd, new.sources.home)
+        found: set[str] = set()
+        for path in data_sources.paths_last_read(self._stack.states):
+            place = files.place(path)
+            found.update(changed & {place}, within(place, changed, new.sources.cwd))
+        return found
 
     def _file_readers(self) -> set[Node]:
         return self._graph.callers(lambda function: function.startswith(_FILE_FUNCTIONS))
