@@ -171,3 +171,20 @@ def test_a_cancelled_apply_stays_and_is_backed_up_while_its_stack_needs_its_file
     update_stack_record(journal, "s", lambda _: StackRecord())
     Retention(access_to(journal), everything=True).run()
     assert runs.progresses([run]) == [None]
+
+
+def test_compact_drops_the_files_of_plans_that_a_restore_did_not_bring_back(fleet, planning):
+    worker = fleet.worker()
+    *_, applied = (planning().wait().plan.id for _ in range(3))
+    fleet.client.apply(plan_id=applied).wait()
+    worker.terminate()
+    worker.wait()
+    fleet.run("backup", "saved")
+    with fleet.journal() as journal:
+        redis_of(journal).flushdb()
+    fleet.run("restore", "saved")
+    assert zips_held(fleet) == 3
+
+    fleet.run("compact")
+
+    assert zips_held(fleet) == 1

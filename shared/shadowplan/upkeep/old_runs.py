@@ -55,6 +55,8 @@ class OldRuns:
                 yield run, "failed"
             elif run.plan_id and self._is_stale(run):
                 yield run, "stale"
+            elif run.kind == "plan" and not run.plan_id:
+                yield run, "expired"  # A restore brings back the run and its files, but no plan.
 
     def drop_plan(self, run: Progress, why: WhyDropped) -> bool:
         """Drop a run's plan. Returns False if another run may still need it."""
