@@ -89,7 +89,7 @@ class Sources(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def inputs(self) -> object:
-        """Return a value that is equal for the same files and variables, wherever given."""
+        """A value that is equal for the same files and variables, wherever they were given."""
         return self.files, self.bundle, [(value.name, value.text) for value in self.variables]
 
     def is_same_place(self, other: "Sources") -> bool:
