@@ -209,6 +209,24 @@ def test_noise_is_cancelled_by_kind_and_path(candidate, control, left):
     assert beyond(candidate, [control]) == left
 
 
+@pytest.mark.parametrize(
+    ("wanted", "is_left"),
+    [
+        ([{"p": 1}, {"p": 2}], False),
+        ([{"p": 2, "added": False}, {"p": 1}], False),
+        ([{"p": 1}, {"p": 3}], True),
+        ([{"p": 1}], True),
+    ],
+)
+def test_drift_in_a_set_does_not_hide_another_change_to_it(wanted, is_left):
+    def update(rules, **members):
+        schema = block(rule=blocks("set", p="number", **members))
+        return impact("update", "rule")._replace(after=value(schema, rule=rules))
+
+    candidate = update([{"added": None} | rule for rule in wanted], added="bool")
+    assert bool(beyond(candidate, [update(TWO)]).kind) is is_left
+
+
 def test_a_sample_is_by_instance_and_a_larger_one_holds_a_smaller():
     instances = [f"shop/random_pet.a[{index}]" for index in range(2000)]
     small, large = (

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.checkouts import versions_file
+from tests.support.git import commit
 from tests.support.waiting import until
 
 RANDOM = {"versions.tf": versions_file({"random": "3.9.0"})}
@@ -295,3 +296,26 @@ def test_each_workspace_of_a_root_is_previewed_as_itself(recorded):
 
     assert list(report.by_stack.values()) == ["replace"], report.text
     assert (report["matched"], "dev" in report["findings"][0]["stack"]) == (1, True), report.text
+
+
+def test_init_prepares_a_fresh_clone_and_its_lock_files_are_no_upgrade(recorded, tmp_path):
+    commit(tmp_path / "module", {"main.tf": 'resource "random_pet" "name" {}'})
+    main = f"""
+        module "pet" {{ source = "git::file://{tmp_path}/module" }}
+        resource "random_password" "db" {{
+          length    = 12
+          min_upper = 2
+        }}
+        """
+    loose = versions_file({"random": "< 3.5"})
+    files = {"app/main.tf": main, "app/versions.tf": versions_file({"random": "3.1.0"})}
+    production = recorded(files)
+    production.tofu("app").init()
+    production.commit({"app/versions.tf": loose})
+    production.apply("app")
+    checkout = production.pull_request({"README.md": "Hello", "broken/main.tf": "module {"})
+
+    assert "shadowplan init" in production.preview(checkout, code=1).text
+    done = production.fleet.run("init", checkout, "--from", "conda-forge", code=1)
+    assert "Found hashicorp/random 3.4.1" in done.stdout and "broken. See" in done.stderr
+    assert production.preview(checkout, code=0)["matched"] == 2

@@ -5,7 +5,6 @@ of its code runs unless the caller asks for Terragrunt.
 """
 
 import os
-import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,16 +13,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from shadowplan.client.terragrunt import Unit, UnitRenderer, relocated
-from shadowplan.config.blocks.declared import read_folder
-from shadowplan.config.bundle import is_tool_folder
 from shadowplan.config.gather import Source, gather, has_stack_files
 from shadowplan.config.gather.given import propose
-from shadowplan.config.gather.modules import module_files
 from shadowplan.config.inputs import Given
 from shadowplan.config.repository import Repository, find_repository
+from shadowplan.config.roots import lies_in, path_in, roots_in
 from shadowplan.config.unit_inputs import UNIT_FILES
 from shadowplan.errors import InputError
-from shadowplan.language.forms import as_string
 from shadowplan.language.problems import ConfigError, printable
 from shadowplan.service.files import Files
 from shadowplan.service.operation import Service
@@ -38,7 +34,6 @@ from shadowplan.settings import Settings
 from shadowplan.wording import some_of
 
 _MOST_ERRORS = 20
-_ROOT_ENDINGS = (".tf", ".tofu", ".tf.json", ".tofu.json", ".tf.yaml", ".tf.yml", *UNIT_FILES)
 
 
 def is_root(source: Source) -> bool:
@@ -96,12 +91,12 @@ class Proposer:
             elif _is_in(target, repository):
                 # An older recording of a unit knows only the folder that Terragrunt downloaded to.
                 place = target.unit or target.root.partition("/.terragrunt-cache/")[0]
-                if _lies_in(place, _path_in(repository, folder)):
+                if lies_in(place, path_in(repository, folder)):
                     by_root.setdefault(place, []).append(target)
         if repository is None:
             return
         for place, stacks in sorted(by_root.items()):
-            root = folder / os.path.relpath(place, _path_in(repository, folder))
+            root = folder / os.path.relpath(place, path_in(repository, folder))
             yield from (self._unit(unit, root, repository) for unit in stacks if unit.is_unit)
             yield from self._root_of(
                 root, repository, [stack for stack in stacks if not stack.is_unit]
@@ -182,9 +177,7 @@ class Proposer:
     def _note_roots_without_a_stack(self, folder: Path, repository: Repository) -> None:
         ours = [target for target in self._all_targets if _is_in(target, repository)]
         taken = {target.unit or target.root for target in ours}
-        inside = _path_in(repository, folder)
-        others = [root for root in _roots_of(repository) - taken if _lies_in(root, inside)]
-        if others:
+        if others := roots_in(repository, folder) - taken:
             names = printable(some_of(others))
             self.notes.append(f"No stack has these roots, so they were not previewed: {names}.")
 
@@ -224,41 +217,6 @@ def _is_unit(folder: Path) -> bool:
     return any((folder / name).is_file() for name in UNIT_FILES)
 
 
-def _path_in(repository: Repository, folder: Path) -> str:
-    return repository.path_of(os.path.realpath(folder)) or "."
-
-
 def _is_folder_of(repository: Repository, folder: Path) -> bool:
     """Return whether the folder exists in the repository. A link in its place could lead out."""
     return folder.is_dir() and repository.path_of(os.path.realpath(folder)) is not None
-
-
-def _lies_in(place: str, folder: str) -> bool:
-    return folder in (".", place) or place.startswith(f"{folder}/")
-
-
-def _roots_of(repository: Repository) -> set[str]:
-    """Return the tracked folders that hold a module which no other calls, or a Terragrunt unit."""
-    folders, units = set[str](), set[str]()
-    for path in repository.tracked:
-        if path.endswith(_ROOT_ENDINGS) and not any(map(is_tool_folder, path.split("/"))):
-            (units if path.endswith(UNIT_FILES) else folders).add(posixpath.dirname(path) or ".")
-    called = {
-        posixpath.normpath(posixpath.join(folder, source))
-        for folder in folders
-        for source in _local_calls(repository.top / folder)
-    }
-    if units:  # Terragrunt calls the other folders, and a unit above others is their parent file.
-        return {
-            unit for unit in units if not any(_lies_in(other, unit) for other in units - {unit})
-        }
-    return folders - called
-
-
-def _local_calls(folder: Path) -> Iterator[str]:
-    names = [name for name in module_files(folder) if not (folder / name).is_symlink()]
-    files = {name: (folder / name).read_bytes() for name in names}
-    for call in read_folder(files, names, "").calls.values():
-        source = as_string(call.written_source) if call.written_source else None
-        if source and source.startswith("."):
-            yield source

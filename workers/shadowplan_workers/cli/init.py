@@ -1,6 +1,8 @@
 """`shadowplan init`."""
 
 import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -8,12 +10,16 @@ import click
 
 from shadowplan.addresses.sources import BUILTIN, DEFAULT_HOSTS, short_source
 from shadowplan.config.bundle import LOCK_FILE
-from shadowplan.config.gather import read_config
+from shadowplan.config.gather import has_stack_files, read_config
+from shadowplan.config.inputs import Given
 from shadowplan.config.install.modules import ModuleInstaller
 from shadowplan.config.install.providers import install_providers, lock_entries
 from shadowplan.config.lock_file import write_entries
 from shadowplan.config.model import Lock
+from shadowplan.config.repository import find_repository
+from shadowplan.config.roots import roots_in
 from shadowplan.errors import InputError
+from shadowplan.language.problems import printable
 from shadowplan.providers.catalog import Catalog
 from shadowplan.providers.install.cli_config import CliConfig
 from shadowplan.providers.install.conda import CondaForge
@@ -29,6 +35,7 @@ from shadowplan.providers.mirror import checked_source
 from shadowplan.providers.versions import check_constraint
 from shadowplan.settings import load_settings
 from shadowplan.values.globs import matches
+from shadowplan.wording import some_of
 from shadowplan_workers.cli import options
 from shadowplan_workers.terminal import say
 
@@ -78,14 +85,16 @@ def init(
     var: tuple[str, ...],
     var_file: tuple[str, ...],
 ) -> None:
-    """Install the modules and providers of the stack at PATH. Workers never download one."""
+    """Install the modules and providers of the stack at PATH. Workers never download one.
+
+    If PATH is a folder of a git repository, and no root module itself, each root in it is taken.
+    """
     if named and (path != Path() or lock_installed or only or var or var_file):
         raise InputError(
             "--provider reads no stack, so it does not go with PATH, --only, --lock-installed or "
             "variables. Leave those out."
         )
     settings = load_settings()
-    root = path if path.is_dir() else path.parent
     cli_config = CliConfig(os.environ, _warn)
     registry = Registry(cli_config, registry_url, _warn)
     if origin_name == "registry":
@@ -107,22 +116,64 @@ def init(
         for needed in [_parse_named(written, public_host) for written in named]:
             tell(installer.ensure(needed))
         return
-    data_dir = os.environ.get("TF_DATA_DIR") or ".terraform"
-    modules = ModuleInstaller(
-        root, data_dir, registry, lambda text: say(text, "create"), upgrade=upgrade
-    )
-    config = read_config(path, options.given_variables(var, var_file), os.environ, modules)
-    modules.note_local_calls(config.bundle.modules)
-    sources = sorted(config.requirements.keys() - {BUILTIN})
-    if not sources:
-        say("The stack needs no providers.")
-    for source in sources:
-        if only and not matches(source, only):
-            raise InputError(f"The stack needs {source}. If you trust it, add --only {source}.")
-    entries = install_providers(config, installer, tell, public_host)
-    # A lock file would tie stacks of JSON or YAML, which move on with --upgrade, to one version.
-    if (config.bundle.in_folder or config.locks) and entries != lock_entries(config):
-        _write_lock_file(root / LOCK_FILE, entries)
+    given = options.given_variables(var, var_file)
+    each_root = _RootInstaller(registry, installer, tell, public_host, given, only, upgrade)
+    if roots := _roots_in(path):
+        each_root.install_all(roots)
+    else:
+        each_root.install(path)
+
+
+@dataclass
+class _RootInstaller:
+    registry: Registry
+    providers: ProviderInstaller
+    tell: Callable[[Installed], None]
+    public_host: str
+    given: Sequence[Given]
+    only: Sequence[str]
+    upgrade: bool
+
+    def install_all(self, roots: Sequence[Path]) -> None:
+        """Install for each root. One that fails does not keep the others from their turn."""
+        failed = []
+        for root in roots:
+            say(printable(str(root)), "heading")
+            try:
+                self.install(root)
+            except InputError as error:
+                _warn(str(error))
+                failed.append(str(root))
+        if failed:
+            raise InputError(printable(f"Not installed for {some_of(failed)}. See the warnings."))
+
+    def install(self, path: Path) -> None:
+        root = path if path.is_dir() else path.parent
+        data_dir = os.environ.get("TF_DATA_DIR") or ".terraform"
+        modules = ModuleInstaller(
+            root, data_dir, self.registry, lambda text: say(text, "create"), upgrade=self.upgrade
+        )
+        config = read_config(path, self.given, os.environ, modules)
+        modules.note_local_calls(config.bundle.modules)
+        sources = sorted(config.requirements.keys() - {BUILTIN})
+        if not sources:
+            say("The stack needs no providers.")
+        for source in sources:
+            if self.only and not matches(source, self.only):
+                raise InputError(f"The stack needs {source}. If you trust it, add --only {source}.")
+        entries = install_providers(config, self.providers, self.tell, self.public_host)
+        # A lock file would tie a stack of JSON or YAML, which --upgrade moves on, to one version.
+        if (config.bundle.in_folder or config.locks) and entries != lock_entries(config):
+            _write_lock_file(root / LOCK_FILE, entries)
+
+
+def _roots_in(path: Path) -> list[Path]:
+    """Return the root modules in a folder that is none itself. Terragrunt sees to its own units."""
+    repository = find_repository(path) if path.is_dir() and not has_stack_files(path) else None
+    if repository is None:
+        return []
+    roots = (repository.top / root for root in sorted(roots_in(repository, path)))
+    return [Path(os.path.relpath(root)) for root in roots if has_stack_files(root)]
 
 
 def _conda_forge(address: str, config: CliConfig) -> list[ProviderOrigin]:

@@ -22,7 +22,7 @@ from shadowplan.config.reach import Reach
 from shadowplan.config.variables import fit
 from shadowplan.errors import InputError, ShadowplanError
 from shadowplan.language.functions.host import FileReader
-from shadowplan.language.problems import Problems
+from shadowplan.language.problems import ProblemCode, Problems
 from shadowplan.language.syntax import Expr
 from shadowplan.providers.versions import check_constraint, is_version, satisfies
 from shadowplan.values.convert import convert
@@ -32,6 +32,10 @@ from shadowplan.values.types import STRING, TypeMismatch
 ENDINGS = (".tf", ".tofu", ".tf.json", ".tofu.json", ".tf.yaml", ".tf.yml")
 _MOST_DEPTH = 32
 _MOST_CALLS = 10_000
+
+
+class _NotInstalledError(InputError):
+    """Nothing is wrong with the files, but `init` has not fetched a module for them."""
 
 
 class ManifestEntry(msgspec.Struct, frozen=True, rename="pascal", omit_defaults=True, kw_only=True):
@@ -154,7 +158,9 @@ class ModuleFinder:
                 folder, package = self._locate(parent, wanted)
                 names = module_files(self._root / folder, tofu=self._tofu_files)
             except ShadowplanError as error:
-                self._problems.add(call.written_source.span, str(error), f"module.{name}")
+                code: ProblemCode = "not-installed" if isinstance(error, _NotInstalledError) else ""
+                span = call.written_source.span
+                self._problems.add(span, str(error), f"module.{name}", code=code)
                 continue
             self._open(folder, package, is_module=bool(names))
             files = tuple(posixpath.normpath(f"{folder}/{file}") for file in names)
@@ -192,7 +198,9 @@ class ModuleFinder:
         if self._install:
             found = self._install(wanted, found)
         if found is None:
-            raise InputError("This module is not installed, or has changed. Run `shadowplan init`.")
+            raise _NotInstalledError(
+                "This module is not installed, or has changed. Run `shadowplan init`."
+            )
         folder, package = (
             posixpath.normpath(found.dir),
             posixpath.normpath(f"{self._modules}/{key}"),

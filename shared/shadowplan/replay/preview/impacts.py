@@ -15,10 +15,10 @@ from shadowplan.planning.updates import updated_paths
 from shadowplan.records.events import Applied
 from shadowplan.replay.filters import Filters
 from shadowplan.replay.preview.provider_client import ProviderAnswer
-from shadowplan.values.paths import differences, lookup, touches
+from shadowplan.values.paths import MISSING, differences, lookup, touches
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import Path
-from shadowplan.values.wire_value import WireValue, plain
+from shadowplan.values.wire_value import WireValue, bare, children, is_known, plain
 
 OUT_OF_REACH = "it reads a file that is out of reach"
 CONTROL_TOO = "the current version shows the same, so it is not the upgrade's doing"
@@ -113,13 +113,42 @@ def impact_of(plan: InstancePlan | None) -> Impact:
 
 
 def beyond(candidate: Impact, controls: Iterable[Impact]) -> Impact:
-    """Return what is left of the candidate's impact once the control's is cancelled."""
+    """Return what is left of the candidate's impact once the control's is cancelled.
+
+    A path is cancelled only if both plans want the same value there. A set has one path, so drift
+    in one of its elements would otherwise hide a change to another.
+    """
     alike = [control for control in controls if control.kind == candidate.kind]
     if not alike:
         return candidate
-    shown = [path for control in alike for path in control.paths]
-    paths = tuple(path for path in candidate.paths if not touches(shown, path))
+    paths = tuple(
+        path
+        for path in candidate.paths
+        if not any(_cancels(control, candidate, path) for control in alike)
+    )
     return candidate._replace(paths=paths) if paths else Impact()
+
+
+def _cancels(control: Impact, candidate: Impact, path: Path) -> bool:
+    if not touches(control.paths, path):
+        return False
+    if candidate.kind == "differs":  # A data source may answer with a new random value each time.
+        return True
+    old, new = lookup(control.after, path), lookup(candidate.after, path)
+    if old is MISSING or new is MISSING or not (is_known(old) and is_known(new)):
+        return True
+    return (_as_wanted(old) or None) == (_as_wanted(new) or None)
+
+
+def _as_wanted(value: WireValue) -> object:
+    """Return a value without the order of its sets, and the blanks that a new schema adds."""
+    value = bare(value)
+    if isinstance(value, dict):
+        members = {key: _as_wanted(member) for key, member in value.items()}
+        return frozenset((key, member) for key, member in members.items() if member)
+    if isinstance(value, list):
+        return tuple(map(_as_wanted, value))
+    return frozenset(_as_wanted(member) for _, member in children(value)) or value
 
 
 def not_ignored(filters: Filters, subject: Subject, impact: Impact) -> tuple[Impact, str]:

@@ -123,7 +123,7 @@ def _previewed_stack(
 ) -> PreviewedStack:
     control = current_version(context, task, files, states, candidates)
     try:
-        candidate = proposed_version(control, task.proposal, states, candidates)
+        candidate = proposed_version(control, task, states, candidates)
     except VariablesInDoubtError as error:
         raise NotPlannableError(VARIABLES_IN_DOUBT, f"{error}.") from None
     except ConfigError as error:

@@ -8,7 +8,7 @@ from functools import cache
 from msgspec.structs import replace
 
 from shadowplan.addresses.sources import BUILTIN, short_source
-from shadowplan.config.bundle import Bundle, is_tool_folder
+from shadowplan.config.bundle import LOCK_FILE, Bundle, is_tool_folder
 from shadowplan.config.ephemeral_variables import with_ephemeral_from, withheld_names
 from shadowplan.config.inputs import Sources
 from shadowplan.config.merging import merge_variables, without_restated_values
@@ -136,7 +136,7 @@ def current_version(
 
 def proposed_version(
     current: PreviewedVersion,
-    proposal: Proposal | None,
+    task: StackTask,
     states: Mapping[str, InstanceState],
     candidates: Mapping[str, Build],
 ) -> PreviewedVersion:
@@ -145,9 +145,11 @@ def proposed_version(
     Raises `VariablesInDoubtError`, and `ConfigError` if the files are wrong.
     """
     context, config, sources = current.context, current.config, current.sources
-    if proposal:
+    if proposal := task.proposal:
         proposed = merge_variables(sources, proposal.inputs)
-        config = context.proposed_config(_as_in_production(current, proposal), proposed.folder)
+        # A roll-out applies the files just as they are.
+        bundle = proposal.bundle if task.whole else _as_in_production(current, proposal)
+        config = context.proposed_config(bundle, proposed.folder)
         # The proposal is planned where the stack lives, and not where it was checked out.
         sources = replace(proposed, cwd=sources.cwd, home=sources.home, local=sources.local)
     versions, chosen = {}, {}
@@ -190,21 +192,27 @@ def _as_in_production(current: PreviewedVersion, proposal: Proposal) -> Bundle:
     """Return the proposal's files as the stack's own folder would hold them after a merge.
 
     That folder keeps what git does not track, such as generated files or a lock file that was never
-    committed. Another checkout lacks those, and must not look as if it had deleted them.
+    committed. Another checkout lacks those, and must not look as if it had deleted them. Nor does
+    a lock file count that `init` wrote in that checkout, since no merge would bring it along.
     """
     own, proposed = current.config.bundle, proposal.bundle
     here, there = current.sources, proposal.inputs.sources
-    if not own.untracked or here.cwd == there.cwd or not here.is_same_place(there):
+    if here.cwd == there.cwd or not here.is_same_place(there):
+        return proposed
+    if not own.untracked and LOCK_FILE not in proposed.untracked:
         return proposed
     key = own.digest, proposed.digest
     return current.context.proposed_bundles.get(key, lambda: _with_untracked(proposed, own))
 
 
 def _with_untracked(proposed: Bundle, own: Bundle) -> Bundle:
+    files = dict(proposed.files)
+    if LOCK_FILE in proposed.untracked:
+        del files[LOCK_FILE]
     kept = {
         place: own.files[place]
         for place in own.untracked
-        if place not in proposed.files and not any(map(is_tool_folder, place.split("/")))
+        if place not in files and not any(map(is_tool_folder, place.split("/")))
     }
     modules = dict(proposed.modules)
     for key, placed in own.modules.items():
@@ -213,7 +221,7 @@ def _with_untracked(proposed: Bundle, own: Bundle) -> Bundle:
             modules[key] = replace(modules[key], files=tuple(names))
     return replace(
         proposed,
-        files=dict(sorted((proposed.files | kept).items())),
+        files=dict(sorted((files | kept).items())),
         modules=modules,
         executables=tuple(sorted({*proposed.executables, *(kept.keys() & own.executables)})),
     )
