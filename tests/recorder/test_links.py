@@ -54,6 +54,21 @@ def test_a_reader_is_linked_in_either_order_and_is_behind_only_for_what_it_uses(
     assert standing(estate, "app") == (["net"], [])
 
 
+def test_a_roll_out_holds_a_reader_whose_copy_of_a_local_state_is_old(estate):
+    def apply_network(vpc):
+        commit(estate.folder, {"net/main.tf": network(vpc, 1), "app/main.tf": APP})
+        command = (estate.tool.binary, "-chdir=net", "apply", "-auto-approve")
+        estate.run("record", "--stack", "net", "--", *command)
+
+    estate.worker()
+    apply_network("one")
+    estate.run("apply", "app", "--stack", "app", "--auto-approve")
+    apply_network("two")
+    assert "old copy of a local state" in estate.client.rollout(stack="*").held["app"][0]
+    estate.run("apply", "app", "--stack", "app", "--auto-approve")
+    assert standing(estate, "app") == (["net"], [])
+
+
 def test_a_terragrunt_dependency_is_a_link(fleet):
     tool = Tofu(fleet.folder, fleet.plugin_dir)
     fleet.env |= tool.env | {"PATH": f"{tool.binary.parent}:{fleet.env['PATH']}"}

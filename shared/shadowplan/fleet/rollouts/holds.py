@@ -19,7 +19,7 @@ from shadowplan.journal.links import Graph
 from shadowplan.journal.stacks import StackRecord, stored_version
 from shadowplan.journal.store import Journal
 from shadowplan.lifecycle.jobs import REPLACEMENTS, Change
-from shadowplan.planning.model import Planned
+from shadowplan.planning.model import Planned, SavedPlan
 from shadowplan.planning.updates import updated_paths
 
 if TYPE_CHECKING:
@@ -123,6 +123,23 @@ def reasons_to_hold_plan(
         elif unseen and _undoes_drift(job, known_drift.get(job.address), journal):
             reasons.add(f"{address.config} has drifted, and the {action} would undo that")
     return sorted(reasons)
+
+
+def reasons_to_distrust_reads(stack: str, plan: SavedPlan, journal: Journal) -> list[str]:
+    """Return a reason for each local state of which the plan has read an outdated copy.
+
+    Such a file is sent with the stack's files, so only new files can bring the stack up to date.
+    """
+    graph, reasons = Graph(journal), []
+    for read in plan.reads:
+        if read.place and not read.is_remote:
+            source = graph.source_of(read, graph.links_of(stack).repository)
+            if source and graph.changed(source, [read]):
+                reasons.append(
+                    f"{read.address} has an old copy of a local state file. Apply it by name, with "
+                    "its files"
+                )
+    return reasons
 
 
 def _undoes_drift(job: Planned, known: Drifted | None, journal: Journal) -> bool:

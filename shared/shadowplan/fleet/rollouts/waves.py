@@ -15,7 +15,11 @@ from shadowplan.errors import HeldError, StalePlanError
 from shadowplan.fleet.queue.claims import Claims
 from shadowplan.fleet.queue.model import Progress, Request, RolloutStep
 from shadowplan.fleet.queue.store import Runs
-from shadowplan.fleet.rollouts.holds import reasons_to_hold_plan, standing
+from shadowplan.fleet.rollouts.holds import (
+    reasons_to_distrust_reads,
+    reasons_to_hold_plan,
+    standing,
+)
 from shadowplan.fleet.rollouts.model import Instructions, Rollout, StackStatus, Stage
 from shadowplan.fleet.rollouts.store import RolloutStore
 from shadowplan.journal.bundles import touch_bundle
@@ -159,7 +163,11 @@ class Waves:
         else:
             planned = (job for _, job in self._runs.planned(run.id))
             entry.status, entry.plan_id = "planned", run.plan_id
-            if reasons := reasons_to_hold_plan(stack, planned, self._instructions, self._journal):
+            reasons = reasons_to_hold_plan(stack, planned, self._instructions, self._journal)
+            reasons += reasons_to_distrust_reads(
+                stack, self._runs.saved_plan(run.id), self._journal
+            )
+            if reasons:
                 self._give_up(stack, "held", reasons)
 
     def _take_failure(self, stack: str, run: Progress, is_cancelling: bool) -> None:
