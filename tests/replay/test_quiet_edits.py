@@ -1,5 +1,7 @@
 """Pull requests that seem to touch nothing, and after which OpenTofu's plan is not the same."""
 
+import json
+
 from tests.support import parts
 from tests.support.checkouts import versions_file
 
@@ -45,3 +47,69 @@ def test_a_stack_of_only_outputs_is_not_covered_if_its_root_is_gone(managed):
     report = production.preview(production.pull_request({"names/main.tf": None}))
 
     assert (report.code, list(report.not_covered)) == (1, ["names/"]), report.text
+
+
+def test_an_outputs_type_and_a_hashed_password_are_compared(repository):
+    files = {
+        "main.tf": """
+            resource "terraform_data" "login" { input = bcrypt("first", 4) }
+            output "zones" { value = ["a", "b"] }
+            output "enabled" { value = 1 }
+            output "same" { value = { zones = tolist(["a"]) } }
+            """
+    }
+    production = repository(files)
+    production.apply()
+    text = files["main.tf"].replace('["a", "b"]', 'toset(["a", "b"])').replace("= 1", "= true")
+
+    report = production.preview(production.pull_request({"main.tf": text.replace("first", "next")}))
+
+    assert report.by_stack == {
+        "terraform_data.login": "update",
+        "output.zones": "output",
+        "output.enabled": "output",
+    }, report.text
+    commented = production.pull_request(edited(files, "}\n", "} # A comment.\n"))
+    assert production.preview(commented).code == 0
+
+
+def test_removing_a_variable_that_the_tool_gets_as_an_option_is_not_covered(recorded):
+    kept = 'resource "terraform_data" "a" {}\n'
+    given, unused = 'variable "given" {}\n', 'variable "from_environment" {}\n'
+    production = recorded({"main.tf": kept + given + unused})
+    production.env = {"TF_VAR_from_environment": "1"}
+    production.apply(".", "-var=given=1")
+
+    assert production.preview(production.pull_request({"main.tf": kept + given})).code == 0
+    report = production.preview(production.pull_request({"main.tf": kept + unused}))
+    assert (report.code, report.changes) == (1, {}), report.text
+    assert "-var given" in report["skipped_because"][0]["examples"][0]["detail"]
+
+
+def test_an_edit_is_planned_against_the_real_object_if_that_can_be_read(repository, api):
+    def sized(size):
+        stack = api.stack("a", "other")
+        blocks = stack["resource"]["restapi_object"]
+        # Only so does the provider put what it reads into `data`.
+        data = json.dumps({"id": "o1", "name": "a", "size": size})
+        blocks["a"] |= {"data": data, "ignore_server_additions": False}
+        blocks["other"]["depends_on"] = ["restapi_object.a"]
+        return {"main.tf.json": json.dumps(stack)}
+
+    production = repository(sized(1))
+    production.apply()
+    api.objects["o1"]["size"] = 2
+    api.requests.clear()
+
+    as_drifted = production.pull_request(sized(2))
+    report = production.preview(as_drifted)
+    assert report.code == 0, report.text
+    assert production.preview(as_drifted, "--no-refresh").code == 2
+    larger = production.pull_request(sized(3))
+    [finding] = production.preview(larger)["findings"]
+    assert (finding["kind"], finding["unconfirmed"]) == ("update", False)
+    assert {(request.operation, request.name) for request in api.requests} == {("read", "a")}
+
+    api.fail("read", status=403)
+    [finding] = production.preview(larger)["findings"]
+    assert (finding["kind"], finding["unconfirmed"]) == ("update", True)

@@ -62,8 +62,11 @@ class World(Protocol):
 
     def digest(self, data: bytes) -> str: ...
 
-    def answer(self, question: str, make: Callable[[], str]) -> str | None:
-        """Return the run's first answer to this question, or None if it cannot be known."""
+    def answer(self, question: str, make: Callable[[], str], given: str = "") -> str | None:
+        """Return the run's first answer to this question, or None if it cannot be known.
+
+        `given` stands for the arguments of the function that asks. It may hold a secret.
+        """
 
     def written(self, question: str, place: str) -> Mapping[str, bytes]:
         """Return the files that jobs have written at or under this place, as an answer."""

@@ -86,7 +86,7 @@ class FleetWorld:
     def digest(self, data: bytes) -> str:
         return self._runs.journal.keyring.digest(data)
 
-    def answer(self, question: str, make: Callable[[], str]) -> str:
+    def answer(self, question: str, make: Callable[[], str], given: str = "") -> str:
         if question not in self.answers:
             self.answers[question] = self._runs.first_answer(self._run, question, make)
         return self.answers[question]

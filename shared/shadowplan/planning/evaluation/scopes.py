@@ -238,8 +238,9 @@ class InstanceScope:
         self.varies = True
         evaluation, answer = self.evaluation, None
         if evaluation.stage in ("prior", "applied"):
+            given = " ".join(str(argument.raw) for argument in args)
             answer = evaluation.basis.world.answer(
-                f"{name} {self.owner} {site}", lambda: str(make().raw)
+                f"{name} {self.owner} {site}", lambda: str(make().raw), given
             )
         return unknown(STRING, NOT_NULL) if answer is None else string(answer)
 

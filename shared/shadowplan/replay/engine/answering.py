@@ -138,7 +138,7 @@ class RecordedWorld:
     def digest(self, data: bytes) -> str:
         return hashlib.sha256(data).hexdigest()
 
-    def answer(self, question: str, make: Callable[[], str]) -> str | None:
+    def answer(self, question: str, make: Callable[[], str], given: str = "") -> str | None:
         return self.answers.get(question)
 
     def written(self, question: str, place: str) -> Mapping[str, bytes]:

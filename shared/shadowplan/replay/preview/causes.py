@@ -117,6 +117,8 @@ class Causes:
         for job, plan in self._candidate.instances.items():
             subject = plan.subject
             current = self._stack.control.provider_versions.get(subject.source)
+            if not (plan.is_unchanged or subject.source in self._stack.on_trial):
+                continue  # It was read because it is edited, so what differs is drift.
             if current is not None and (names := _shifted_attributes(plan)):
                 cause = Cause(
                     source=subject.source,

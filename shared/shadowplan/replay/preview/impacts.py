@@ -43,6 +43,7 @@ class InstancePlan:
     applied_schema: Schema  # That of `applied.config`, and of the stored object.
     is_unchanged: bool = False  # Its config is the one last applied.
     is_looked_at_again: bool = False  # Something other than its config called for a provider.
+    could_not_refresh: bool = False  # It was edited, and planned against the stored object.
     answer: ProviderAnswer | None = None
     is_read: bool = False  # A data source whose answer is a fresh one.
     is_deferred: bool = False  # A data source that would be read only during the apply.

@@ -242,7 +242,7 @@ class InstanceJudge:
         graph = self._control.graph
         starts = graph.callers(lambda function: function == "plantimestamp")
         for job, plan in self._control.outcome.instances.items():
-            if impact_of(plan).kind and plan.answer:
+            if plan.answer and (impact_of(plan).kind or plan.answer.result.drift):
                 starts.update(graph.users_of(node_of(parse_config_resource(job.address))))
         return graph.downstream(starts)
 
@@ -268,7 +268,7 @@ class InstanceJudge:
             plan,
             impact,
             current_version=stack.control.provider_versions.get(plan.subject.source, ""),
-            refreshes=stack.task.options.refresh,
+            refreshes=stack.task.options.refresh and not plan.could_not_refresh,
             dependents=self._dependents(address.config) if impact.kind == "replace" else (),
             secrets=self._candidate.world.secrets,
         )

@@ -22,6 +22,7 @@ from shadowplan.values.language_value import DYNAMIC_VAL
 from shadowplan.values.wire_value import plain
 
 UNKNOWN_TOOL = "required_version changes, and the version of its tool is not recorded"
+OPTION_UNDECLARED = "a variable is removed that its tool was last given with -var"
 
 # The settings that say where the state is kept. For any other backend, all of them count.
 _PLACE_SETTINGS = {
@@ -57,6 +58,7 @@ def find_obstacles(
     # The fleet needs no backend and no tool, so these matter only to a recorded stack.
     if files.recorded:
         _check_backend(found, control, candidate)
+        _check_options(found, control, candidate)
         _check_tool_version(found, control.config, candidate.config, files.tool_version)
     return found
 
@@ -133,6 +135,17 @@ def _backend_settings(version: PreviewedVersion) -> dict[str, object]:
         return values
 
     return values_in(block.body)
+
+
+def _check_options(
+    found: Obstacles, control: PreviewedVersion, candidate: PreviewedVersion
+) -> None:
+    """The tool refuses a `-var` that nothing declares, and we cannot see its next command line."""
+    removed = control.config.root.variables.keys() - candidate.config.root.variables.keys()
+    for value in control.sources.variables:
+        if value.name in removed and not (value.is_from_environment or value.is_from_saved_plan):
+            detail = f"Its plan fails until -var {value.name} is taken off its command line."
+            found.gap = Gap(OPTION_UNDECLARED, detail)
 
 
 def _check_tool_version(found: Obstacles, current: Config, proposed: Config, tool: str) -> None:

@@ -9,11 +9,12 @@ from shadowplan.planning.evaluation.named import Evaluation
 from shadowplan.planning.planned_outputs import planned_output
 from shadowplan.replay.findings.verdicts import MAX_SIDES, Cause, Finding, Sides, Verdict
 from shadowplan.replay.preview.affected import output_node
+from shadowplan.replay.preview.impacts import Gap
 from shadowplan.replay.preview.judging import InstanceJudge, placed
 from shadowplan.replay.preview.model import ChangedOutput
 from shadowplan.replay.preview.reach import ChangeReach
 from shadowplan.replay.preview.side import PreviewedStack, Side
-from shadowplan.replay.preview.unknowns import ValueInPlan, hidden_edits
+from shadowplan.replay.preview.unknowns import UNKNOWN_IN_BOTH, ValueInPlan, hidden_edits
 from shadowplan.secrets.mask import Mask
 from shadowplan.values.bridge import to_typed
 from shadowplan.values.paths import differences, format_path
@@ -37,6 +38,7 @@ class OutputChanges:
     ) -> None:
         self.verdicts: list[Verdict] = []
         self.changed: dict[str, ChangedOutput] = {}
+        self.gap: Gap | None = None  # Why an output that the edit reaches could not be compared.
         self._stack = stack
         self._reach = reach
         self._control = control
@@ -61,18 +63,16 @@ class OutputChanges:
         if before and not is_doubtful and self._differ(name, before, after):
             self._report(name, before, after)
         elif gap:
+            if is_doubtful and output_node(name) in self._reach.by_inputs:
+                self.gap = gap
             unseen = OutputValue(Typed(DYNAMIC, UNKNOWN), after.sensitive)
             self.changed[name] = ChangedOutput(planned_output(unseen), None)
 
     def _differ(self, name: str, before: OutputValue, after: OutputValue) -> bool:
         old, new = plain(before.value.value), plain(after.value.value)
-        if old != new:
+        if not is_same_output(before, after):
             return True
-        if before is _ABSENT:
-            return False
-        if before.sensitive != after.sensitive:
-            return True
-        if output_node(name) not in self._reach.by_inputs:
+        if before is _ABSENT or output_node(name) not in self._reach.by_inputs:
             return False
 
         def evaluate(evaluation: Evaluation) -> WireValue:
@@ -82,6 +82,8 @@ class OutputChanges:
             ValueInPlan(old, self._control.outcome.planner, evaluate),
             ValueInPlan(new, self._candidate.outcome.planner, evaluate),
         )
+        if edits.in_doubt and not edits.paths:
+            self.gap = Gap(UNKNOWN_IN_BOTH, f"That is so for output.{name}.")
         return bool(edits.paths)
 
     def _report(self, name: str, before: OutputValue, after: OutputValue | None) -> None:
@@ -119,12 +121,25 @@ class OutputChanges:
         self.changed[name] = ChangedOutput(planned, causes.first_cause_of(finding, address))
 
 
+def is_same_output(before: OutputValue, after: OutputValue) -> bool:
+    """Return whether two outputs look alike. The type counts, as a set is no list to a reader."""
+    old, new = plain(before.value.value), plain(after.value.value)
+    if old != new:
+        return False
+    if old is None:
+        return True
+    has_other_type = is_known(after.value.value) and before.value.type != after.value.type
+    return before.sensitive == after.sensitive and not has_other_type
+
+
 def _sides(before: OutputValue, after: OutputValue | None, secrets: set[str]) -> Iterator[Sides]:
     if before.sensitive or (after and after.sensitive):
         yield Sides(path="value", real=HIDDEN, shadow=HIDDEN)
         return
     old, new = plain(before.value.value), plain(after.value.value) if after else None
     mask = Mask(BlockSchema(), secrets=secrets)
+    if after and old == new and before.value.type.kind != after.value.type.kind:
+        yield Sides(path="type", real=before.value.type.kind, shadow=after.value.type.kind)
     for path in differences(old, new):
         shown = format_path(("value", *path))
         yield Sides(path=shown, real=mask.show(old, path), shadow=mask.show(new, path))

@@ -14,11 +14,11 @@ from shadowplan.config.path_arguments import FILE_PROVIDERS
 from shadowplan.config.provider_paths import may_touch, paths_in_job, why_unreadable
 from shadowplan.journal.stack_files import StackFiles
 from shadowplan.providers.grants import INERT_PROVIDERS, Grant
+from shadowplan.replay.preview.data_sources import READ_PATHS
 from shadowplan.replay.preview.impacts import InstancePlan
 from shadowplan.replay.preview.versions import PreviewedVersion
 from shadowplan.values.wire_value import WireValue, bare
 
-_READ_PATHS = ("filename", "source_dir", "source_file")
 _WRITTEN_PATH = "output_path"
 _MOST_LEVELS_UP = 8
 
@@ -74,7 +74,7 @@ class ScratchFolder:
         An absolute path leads to production's own folder, and an archive may be written anywhere.
         """
         moved = {}
-        for name in (*_READ_PATHS, _WRITTEN_PATH):
+        for name in (*READ_PATHS, _WRITTEN_PATH):
             path = bare(config.get(name))
             if not isinstance(path, str):
                 continue

@@ -13,8 +13,9 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from shadowplan.addresses import parse_config_resource
-from shadowplan.addresses.sources import short_source
+from shadowplan.addresses.sources import BUILTIN, short_source
 from shadowplan.config.model import Config, Node
+from shadowplan.config.path_arguments import FILE_PROVIDERS
 from shadowplan.config.remote_outputs import REMOTE_STATE
 from shadowplan.errors import InputError, ShadowplanError
 from shadowplan.formats.plan_view import OutputValue
@@ -22,6 +23,7 @@ from shadowplan.journal.stack_files import StackFiles
 from shadowplan.language.problems import ConfigError, Problem
 from shadowplan.lifecycle.jobs import Action, AnyJob, Change, DiffJob, Marked, Result
 from shadowplan.lifecycle.objects import marked, read_object
+from shadowplan.lifecycle.provider import PLAN, VALIDATE
 from shadowplan.lifecycle.steps.proposed import proposed_new
 from shadowplan.planning.basis import Basis, basis_of
 from shadowplan.planning.closing import blocks_of
@@ -35,6 +37,7 @@ from shadowplan.planning.tasks.diffs import Diff
 from shadowplan.planning.tasks.task import Task
 from shadowplan.planning.world import Setup
 from shadowplan.providers.catalog import Build
+from shadowplan.providers.grants import INERT_PROVIDERS
 from shadowplan.records.events import Effect, InstanceState
 from shadowplan.replay.filters import Filters
 from shadowplan.replay.preview import data_sources
@@ -51,6 +54,9 @@ from shadowplan.replay.preview.world import PreviewWorld
 from shadowplan.secrets.digests import credential_paths
 from shadowplan.values.schema import Schema
 from shadowplan.values.wire_value import UNKNOWN, is_known
+
+# Their objects are in state or in the stack's folder, so there is no API to ask about drift.
+_LOCAL_PROVIDERS = INERT_PROVIDERS | FILE_PROVIDERS | {BUILTIN}
 
 # Says whether a job must go to its provider even if its config is the one last applied.
 LookAgain = Callable[[JobId, InstancePlan, Setup], bool]
@@ -167,6 +173,8 @@ class Side(Performer):
         elif plan.job.config is None:
             if plan.is_looked_at_again and plan.subject.mode == "managed":
                 self._ask(plan, task.setup)
+        elif self._is_edited_remote_object(plan):
+            self._plan_edit(plan, task.setup)
         elif not _is_at_rest(plan):
             self._ask(plan, task.setup)
         is_guess = plan.subject.mode == "data" and not plan.is_read and not plan.is_deferred
@@ -201,6 +209,32 @@ class Side(Performer):
         if applied and job.stored and job.config and not job.stored_as:
             plan.is_unchanged = is_same_config(job.config, schema, applied.config, applied_schema)
         return plan
+
+    def _is_edited_remote_object(self, plan: InstancePlan) -> bool:
+        """Return whether the proposal edits an object that may have drifted, and is not read yet.
+
+        A roll-out's preview leaves drift unseen, so that a plan which shows any is held.
+        """
+        task, job = self._stack.task, plan.job
+        if self.version is not self._stack.candidate or task.proposal is None or task.whole:
+            return False
+        if plan.is_unchanged or plan.is_looked_at_again:
+            return False
+        return job.refresh and job.stored is not None and job.subject.source not in _LOCAL_PROVIDERS
+
+    def _plan_edit(self, plan: InstancePlan, setup: Setup) -> None:
+        """Plan an edit against the real object, since the edit may only follow drift.
+
+        If that object cannot be read here, the stored one still shows what the edit would do.
+        """
+        plan.is_looked_at_again = True
+        self._ask(plan, setup)
+        if plan.has_failed or plan.is_lost:
+            was_read = plan.answer and plan.answer.method in (VALIDATE, PLAN) and not plan.is_lost
+            plan.is_looked_at_again, plan.could_not_refresh = False, not was_read
+            self._ask(plan, setup)
+        elif plan.answer and not plan.answer.result.drift:
+            plan.is_looked_at_again = False  # The control would learn nothing from a second read.
 
     def _plan_data_source(self, plan: InstancePlan, config: Marked, setup: Setup) -> None:
         subject, value = plan.subject, plan.schema.codec.decode(config.value)

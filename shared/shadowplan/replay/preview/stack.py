@@ -34,7 +34,7 @@ from shadowplan.replay.preview.judging import InstanceJudge
 from shadowplan.replay.preview.lone_instances import try_alone
 from shadowplan.replay.preview.model import StackChange, StackResult, StackTask
 from shadowplan.replay.preview.obstacles import Obstacles, find_obstacles
-from shadowplan.replay.preview.output_changes import OutputChanges
+from shadowplan.replay.preview.output_changes import OutputChanges, is_same_output
 from shadowplan.replay.preview.reach import ChangeReach
 from shadowplan.replay.preview.remote_states import abandoned_reads
 from shadowplan.replay.preview.side import PreviewedStack, Side
@@ -205,6 +205,8 @@ class _StackPreview:
         errors = [*obstacles.problems, *found.errors]
         failures.add_errors(stack, verdicts, errors, judge.causes, secrets)
         self._add_unplanned(verdicts, found)
+        if all(verdict.outcome != "skipped" for verdict in verdicts.values()):
+            obstacles.gap = obstacles.gap or outputs.gap
         counted = [verdict for verdict in verdicts.values() if self._counts(verdict)]
         return StackResult(
             stack.name,
@@ -256,12 +258,10 @@ class _StackPreview:
         planned = self._candidate.outcome.outputs
         stored = exact_json.loads(stack.files.outputs) if planned else {}
         for name, output in planned.items():
-            value = plain(output.value.value)
-            if name not in stored:
-                is_same = value is None
+            if name in stored:
+                is_same = is_same_output(output_from_state(stored[name]), output)
             else:
-                last = output_from_state(stored[name])
-                is_same = last.sensitive == output.sensitive and plain(last.value.value) == value
+                is_same = plain(output.value.value) is None
             if not is_same:
                 yield output_node(name)
 

@@ -52,8 +52,9 @@ class PreviewWorld:
     def digest(self, data: bytes) -> str:
         return hashlib.sha256(data).hexdigest()
 
-    def answer(self, question: str, make: Callable[[], str]) -> str:
-        return _ANY_MOMENT
+    def answer(self, question: str, make: Callable[[], str], given: str = "") -> str:
+        """Answer alike on both sides, unless the arguments differ, as those of `bcrypt` may."""
+        return self.digest(given.encode(errors="replace")) if given else _ANY_MOMENT
 
     def written(self, question: str, place: str) -> Mapping[str, bytes]:
         return self._folder.written_at(place)

@@ -167,7 +167,7 @@ class _OfflineWorld:
     def digest(self, data: bytes) -> NoReturn:
         raise Unanswered
 
-    def answer(self, question: str, make: Callable[[], str]) -> None:
+    def answer(self, question: str, make: Callable[[], str], given: str = "") -> None:
         return None
 
     def written(self, question: str, place: str) -> Mapping[str, bytes]:
