@@ -142,12 +142,16 @@ def test_one_event_loop_follows_a_thousand_waits_with_no_thread_for_any(fleet, a
 
 
 @pytest.mark.timeout(600)
-def test_a_roll_out_stops_at_a_failing_canary_holds_a_replacement_and_outlives_a_kill(fleet, api):
+@pytest.mark.parametrize("count", [40, pytest.param(200, marks=pytest.mark.slow)])
+def test_a_roll_out_stops_at_a_failing_canary_holds_a_replacement_and_outlives_a_kill(
+    fleet, api, count
+):
     fleet.worker()
-    names = [f"t-{number:03}" for number in range(200)]
-    own = {name: {"size": size} for size, name in enumerate(names)} | {"t-150": {"pinned": True}}
+    names = [f"t-{number:03}" for number in range(count)]
+    slow, pinned, drifted = (names[count * percent // 100] for percent in (20, 75, 80))
+    own = {name: {"size": size} for size, name in enumerate(names)} | {pinned: {"pinned": True}}
     provision(fleet, api, names, **own)
-    api.objects[api.ids("t-160")[0]]["size"] = "drifted"
+    api.objects[api.ids(drifted)[0]]["size"] = "drifted"
     command = ("rollout", template(fleet, 2), "--stack", "t-*", "--canary", 2, "--auto-approve")
 
     def editions():
@@ -155,26 +159,28 @@ def test_a_roll_out_stops_at_a_failing_canary_holds_a_replacement_and_outlives_a
 
     rule = api.fail("update", "t-001")
     stopped = fleet.run(*command, code=1).stdout
-    assert "1 applied, 0 already done, 0 held, 1 failed, 198 not reached" in stopped
-    assert editions() == {1: 199, 2: 1}
+    assert f"1 applied, 0 already done, 0 held, 1 failed, {count - 2} not reached" in stopped
+    assert editions() == {1: count - 1, 2: 1}
     rule.open()
 
-    gate, killed = api.hold("update", "t-040"), fleet.spawn(*command)
+    gate, killed = api.hold("update", slow), fleet.spawn(*command)
     gate.wait()
     killed.kill()
     gate.open()
     ended = fleet.run(*command, code=2).stdout
     assert (
-        "Held: terraform_data.disk would be replaced, and that is not allowed\n  1 stack: t-150"
+        f"Held: terraform_data.disk would be replaced, and that is not allowed\n  1 stack: {pinned}"
         in ended
     )
-    assert editions() == {1: 1, 2: 199}
-    assert api.objects[api.ids("t-077")[0]]["size"] == 77
+    assert editions() == {1: 1, 2: count - 1}
+    assert api.objects[api.ids("t-017")[0]]["size"] == 17
     updates = Counter(
         one.name for one in api.requests if (one.operation, one.status) == ("update", 200)
     )
     assert set(updates.values()) == {1}
-    assert "1 applied, 199 already done" in fleet.run(*command, "--allow", "replace").stdout
+    assert (
+        f"1 applied, {count - 1} already done" in fleet.run(*command, "--allow", "replace").stdout
+    )
 
 
 def test_a_plan_that_goes_beyond_its_preview_is_held(fleet, api):

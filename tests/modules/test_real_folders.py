@@ -206,8 +206,10 @@ def test_outputs_are_read_from_a_state_file_or_from_a_stack_that_the_settings_al
         fleet.client.plan(folder, stack="stranger").wait()
     outputs["name"]["value"] = "other"
     changed = {"resource": {"random_pet": {"a": {}}}, "output": outputs}
-    [finding] = fleet.client.preview(changed, stack="network").findings
-    assert finding["kind"] == "output" and "It is read by app" in finding["message"]
+    own, downstream = fleet.client.preview(changed, stack="network").findings
+    assert own["kind"] == "output" and "It is read by app" in own["message"]
+    assert (downstream["stack"], downstream["kind"]) == ("app", "output")
+    assert "It follows from output.name in network" in downstream["message"]
 
 
 def test_ephemeral_values_are_used_and_never_journalled(fleet, api):

@@ -63,7 +63,9 @@ class OtherState(msgspec.Struct, frozen=True):
 
 
 class Sources(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A run's files and variables, and where they were given.
+    """All that a stack is planned from: its files and its variables.
+
+    A run's files and variables, and where they were given.
 
     Of `variables`, the last one wins. Format 1 has `files` in place of a `bundle`.
     """
