@@ -223,6 +223,21 @@ def test_a_provider_offers_a_function_once_it_is_configured(both):
     assert ours[0]["state"]["outputs"]["a"]["value"] == "Hello, you"
 
 
+def test_a_preview_calls_the_function_of_a_configured_provider(sides, stack):
+    def main(greeting):
+        return (
+            f'provider "lab" {{ greeting = "{greeting}" }}\n'
+            'resource "terraform_data" "a" { input = provider::lab::greet("you") }'
+        )
+
+    ours = sides[1]
+    ours.run(stack, [hcl(main("Hello"))])
+    folder = ours.root / stack / "files"
+    ours.fleet.run("preview", folder, "--stack", stack, code=0)
+    (folder / "main.tf").write_text(HEAD + main("Goodbye"))
+    assert "Goodbye, you" in ours.fleet.run("preview", folder, "--stack", stack, code=2).stdout
+
+
 def test_a_providers_block_may_call_its_own_functions():
     stack = {
         "terraform": {"required_providers": {"toy": {"source": "acme/toy"}}},
