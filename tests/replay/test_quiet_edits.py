@@ -1,9 +1,11 @@
 """Pull requests that seem to touch nothing, and after which OpenTofu's plan is not the same."""
 
 import json
+import time
 
 from tests.support import parts
 from tests.support.checkouts import versions_file
+from tests.support.waiting import until
 
 
 def edited(files, old, new, name="main.tf"):
@@ -113,3 +115,68 @@ def test_an_edit_is_planned_against_the_real_object_if_that_can_be_read(reposito
     api.fail("read", status=403)
     [finding] = production.preview(larger)["findings"]
     assert (finding["kind"], finding["unconfirmed"]) == ("update", True)
+
+
+def test_prevent_destroy_on_a_pending_replacement_is_a_finding(managed):
+    files = {"main.tf": 'resource "terraform_data" "a" {\ntriggers_replace = timestamp()\n}'}
+    production = managed(files)
+    production.apply()
+
+    change = edited(files, "()", "()\nlifecycle { prevent_destroy = true }")
+    [finding] = production.preview(production.pull_request(change))["findings"]
+
+    assert finding["message"].endswith("It has prevent_destroy, so the plan would fail.")
+
+
+def test_a_data_source_keeps_its_answer_when_it_moves_into_a_module(repository):
+    read = """data "external" "zone" { program = ["echo", "{\\"name\\": \\"north\\"}"] }\n"""
+    user = 'resource "terraform_data" "a" { input = %s }\n'
+    production = repository(
+        {
+            "versions.tf": versions_file({"external": "2.4.0"}),
+            "main.tf": read + user % "data.external.zone.result.name",
+        }
+    )
+    production.apply()
+    moved = {
+        "main.tf": 'module "zone" { source = "./zone" }\n' + user % "module.zone.name",
+        "zone/main.tf": read + 'output "name" { value = data.external.zone.result.name }',
+    }
+
+    report = production.preview(production.pull_request(moved))
+    assert (report.code, report["warnings"]) == (0, []), report.text
+    for change in (edited(moved, "north", "south", "zone/main.tf"), {"script.sh": "exit 1"}):
+        report = production.preview(production.pull_request(moved | change))
+        assert (report.code, report.changes) == (1, {}), report.text
+        assert "module.zone.data.external.zone" in report.not_covered
+
+
+def test_an_edited_output_of_something_unread_is_not_covered(managed):
+    files = {
+        "versions.tf": versions_file({"external": "2.4.0"}),
+        "main.tf": """
+            data "external" "now" { program = ["sh", "-c", "echo {}", plantimestamp()] }
+            output "names" { value = [data.external.now.result, "first"] }
+            """,
+    }
+    production = managed(files)
+    production.apply()
+    applied_at = int(time.time())
+    until(lambda: int(time.time()) > applied_at)  # Its config now differs from the applied one.
+
+    report = production.preview(production.pull_request(edited(files, "first", "next")))
+
+    assert (report.code, list(report.not_covered)) == (1, [""]), report.text
+
+
+def test_a_data_source_in_place_of_another_has_no_finding_of_its_own(managed):
+    main = """
+        data "local_file" "NAME" { filename = "NAME.txt" }
+        resource "terraform_data" "a" { input = data.local_file.NAME.content }
+        """
+    production = managed({"main.tf": main.replace("NAME", "old"), "old.txt": "1", "new.txt": "2"})
+    production.apply()
+
+    report = production.preview(production.pull_request({"main.tf": main.replace("NAME", "new")}))
+
+    assert report.changes == {"terraform_data.a": "update"}, report.text

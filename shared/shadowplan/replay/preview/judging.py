@@ -103,6 +103,8 @@ class InstanceJudge:
         own, gap = Impact(), self._blind_spot(new, old)
         if gap is None:
             own, gap = self._own_impact(job, new, old, impact)
+        if own.kind == "differs" and job.address in self._candidate.renamed_reads:
+            own = Impact()  # It may be another data source altogether.
         own, rule = not_ignored(stack.filters, subject, own)
         accepted = stack.filters.ignoring(subject, ("*",)) if gap and gap is new.gap else ""
         is_reached = self._reach.has(parse_config_resource(job.address))
@@ -162,6 +164,8 @@ class InstanceJudge:
         gap = new.gap or self._other_identity(job, new) or self._not_reproduced(old)
         if new.is_read and self._is_carrier(new):
             return self._carried(new, old), gap
+        if impact.kind in ("replace", "delete") and _is_newly_protected(new, old):
+            return impact, gap  # The control has this change too, but now it would fail the plan.
         config = new.job.config
         if config is None or (new.is_unchanged and new.answer is None and not new.is_deferred):
             inherited = self.gaps.behind(self._needs(job), has_unknowns=False) if config else None
@@ -302,7 +306,8 @@ class InstanceJudge:
     def _warnings(self, job: JobId, plan: InstancePlan) -> Iterator[str]:
         if plan.answer:
             yield from describing.warnings_about(plan)
-        if stored_at := self._candidate.moved_from.get(job.address):
+        stored_at = self._candidate.moved_from.get(job.address)
+        if stored_at and job.address not in self._candidate.renamed_reads:
             yield f"{stored_at} would move to {job.address}."
 
     def _set_aside(self, plan: InstancePlan) -> tuple[str, ...]:
@@ -327,6 +332,10 @@ class InstanceJudge:
 
 def placed(finding: Finding, span: Span) -> Finding:
     return replace(finding, file=span.file, line=span.line) if span.file else finding
+
+
+def _is_newly_protected(new: InstancePlan, old: InstancePlan | None) -> bool:
+    return bool(old and new.job.lifecycle.prevent_destroy and not old.job.lifecycle.prevent_destroy)
 
 
 def _config(plan: InstancePlan) -> WireValue:

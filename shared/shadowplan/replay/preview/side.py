@@ -47,6 +47,7 @@ from shadowplan.replay.preview.impacts import OUT_OF_REACH, Gap, InstancePlan
 from shadowplan.replay.preview.model import StackTask
 from shadowplan.replay.preview.provider_client import ConfiguredBuild, PlanRequest
 from shadowplan.replay.preview.remote_states import PreviewRemoteStates
+from shadowplan.replay.preview.renamed_reads import renamed_reads
 from shadowplan.replay.preview.scratch import ScratchFolder
 from shadowplan.replay.preview.unit_dependencies import UnitInputs
 from shadowplan.replay.preview.versions import PreviewedVersion
@@ -100,6 +101,10 @@ class Side(Performer):
         self.version = version
         self.graph = stack.context.graph(version.config)
         self.moved_from = find_moves(version.config, stack.states)
+        self.renamed_reads = renamed_reads(
+            stack.control.config, version.config, stack.states, self.moved_from
+        )
+        self.moved_from |= self.renamed_reads
         self.outcome = SidePlan()
         self._stack = stack
         self._folder = ScratchFolder(version, stack.control.config.bundle, stack.files)
