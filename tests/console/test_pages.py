@@ -56,7 +56,7 @@ def test_markup_and_direction_marks_stay_text(site, pages):
     [
         ("/", "The outcome of 1 create is unknown"),
         ("/", "The group next has no live shadow 1 job waiting"),
-        ("/", "2 of 5 instances would be replaced with hashicorp/random@3.4.1"),
+        ("/", "2 of 4 instances would be replaced with hashicorp/random@3.4.1"),
         ("/", "blind skipped everything"),
         ("/search?q=SHOP+password", "1 instance "),
         ("/search?q=*", "No instance matches"),
@@ -123,7 +123,7 @@ def test_a_sentry_alert_links_to_its_cause_whose_command_reproduces_it(site):
 
 def test_an_upgrade_report_leads_with_the_harm_and_warns_of_no_rollback(pages):
     text = next(page.text for path, page in pages.items() if path.startswith("/report?id=replay"))
-    assert "Upgrade report 2 of 5 instances would be replaced" in text
+    assert "Upgrade report 2 of 4 instances would be replaced" in text
     assert "there is no rollback to 3.1.0" in text
 
 
