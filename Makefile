@@ -32,6 +32,7 @@ differential: .venv/.installed-test compiled
 	$(BIN)/python -m tests.oracle.differential 500 --modules
 	$(BIN)/python -m tests.oracle.upgrades 300
 	$(BIN)/python -m tests.oracle.pull_requests 0 500
+	$(BIN)/python -m tests.oracle.downstream 0 200
 
 # MODULES is a folder of the public modules that tests/cases/roots/README.md lists.
 modules: .venv/.installed-test compiled

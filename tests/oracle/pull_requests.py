@@ -3,29 +3,14 @@
 python -m tests.oracle.pull_requests FIRST_SEED COUNT
 """
 
-import json
 import sys
-import tempfile
-from collections import Counter
-from pathlib import Path
-from typing import NamedTuple
 
 from tests.oracle.repositories import SECRET, Generated, Link
-from tests.support import forking
+from tests.oracle.seeded import Outcome, changes_in, try_seeds
 from tests.support.checkouts import Repository
 from tests.support.git import clone, commit, git
-from tests.support.project import Fleet
-from tests.support.redis_server import RedisServer
 
 FAILS = {"the plan": "error"}
-
-
-class Outcome(NamedTuple):
-    """`verdict` is agrees, not covered, miss, false alarm, leak or command failed."""
-
-    verdict: str
-    has_changes: bool
-    story: str
 
 
 def try_seed(fleet, seed):
@@ -73,13 +58,7 @@ def plan_after_merge(repository, made, checkout):
     if done.returncode:
         assert "missing" in done.stdout, done.stdout + done.stderr
         return FAILS
-    changes = {}
-    for message in map(json.loads, done.stdout.splitlines()):
-        if message["type"] == "planned_change":
-            changes[message["change"]["resource"]["addr"]] = message["change"]["action"]
-        for name, output in message.get("outputs", {}).items():
-            changes[f"output.{name}"] = "noop" if output["action"] == "noop" else "output"
-    return {name: kind for name, kind in changes.items() if kind not in ("noop", "move", "read")}
+    return changes_in(done.stdout)
 
 
 def findings_of(report):
@@ -107,26 +86,7 @@ def verdict_on(report, ours, theirs):
 
 
 def main(first, count):
-    forking.install()
-    counts = Counter()
-    with tempfile.TemporaryDirectory() as folder, RedisServer(Path(folder, "redis")) as server:
-        fleet = Fleet(Path(folder, "ci"), server.url)
-        try:
-            fleet.worker()
-            for seed in range(first, first + count):
-                try:
-                    outcome = try_seed(fleet, seed)
-                except AssertionError as error:
-                    outcome = Outcome("command failed", False, f"seed {seed}: {error}")
-                counts[outcome.verdict] += 1
-                counts["with changes"] += outcome.has_changes
-                if outcome.verdict != "agrees":
-                    print(f"{outcome.verdict}: {outcome.story}", flush=True)
-                if (seed + 1 - first) % 25 == 0:
-                    print(f"after seed {seed}: {dict(counts)}", flush=True)
-        finally:
-            fleet.close()
-    print(f"{count} pull requests: {dict(counts)}")
+    counts = try_seeds(try_seed, range(first, first + count), "with changes")
     is_right = counts["agrees"] + counts["not covered"] == count
     return 0 if is_right and counts["not covered"] < 0.02 * count else 1
 
