@@ -90,6 +90,38 @@ def test_tenants_of_one_folder_upload_their_own_zip_on_the_embedded_default(proj
     assert (project.folder / "fn.zip").is_file()
 
 
+def test_going_back_on_the_embedded_default_never_zips_later_files(project):
+    main = """
+    variable "size" {}
+    data "archive_file" "fn" {
+      type        = "zip"
+      source_dir  = "src"
+      output_path = "fn.zip"
+    }
+    output "deployed" { value = "${var.size} ${data.archive_file.fn.output_md5}" }
+    """
+
+    def edit(files):
+        write(project.folder, files)
+        for name in files:
+            os.utime(project.folder / name, (0, 0))  # Not in the second in which a run begins.
+
+    edit({"main.tf": main, "src/a.py": "old"})
+    with project.inside(), Client() as client:
+        first = client.apply(".", stack="a", variables={"size": 1}).wait()
+        deployed = client.outputs("a")
+        edit({"src/a.py": "new"})
+        client.apply(".", stack="a", variables={"size": 2}).wait()
+        with pytest.raises(RunFailedError, match=r"reads src/a\.py from your folder"):
+            client.apply(from_run=first.id).wait()
+        edit({"src/a.py": "old", "src/b.py": "added"})
+        with pytest.raises(RunFailedError, match=r"reads src/b\.py from your folder"):
+            client.apply(from_run=first.id).wait()
+        (project.folder / "src/b.py").unlink()
+        client.apply(from_run=first.id).wait()
+        assert client.outputs("a") == deployed
+
+
 def test_a_saved_plan_finds_its_own_file_in_a_folder_that_tenants_share(project):
     main = """
     variable "tenant" {}

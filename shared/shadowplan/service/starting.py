@@ -170,6 +170,7 @@ class StartRun(Operation[RunStatus]):
             stack=self.stack,
             sources=with_options(sources, variables).pack() if sources else b"",
             keeps_variables=self.template is not None,
+            goes_back=self.from_run is not None,
             variables=() if sources else variables,
             exclude=tuple(str(parse_endpoint(excluded)) for excluded in self.exclude),
             refresh_only=self.refresh_only and not is_plain_refresh,

@@ -9,16 +9,19 @@ from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
+from shadowplan.config.bundle import within
 from shadowplan.config.folders import written_at
 from shadowplan.config.inputs import Sources
 from shadowplan.config.model import Config
-from shadowplan.config.provider_paths import GivenPath, paths_in_job
+from shadowplan.config.provider_paths import GivenPath, paths_in, paths_in_job
 from shadowplan.config.written_files import as_bundle, worth_keeping
+from shadowplan.errors import InputError
 from shadowplan.fleet.folders.base import CLOCK_TICK_NS, Kept, RunFolder, Visit
 from shadowplan.fleet.queue.model import Context
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.journal.bundles import put_bundle
-from shadowplan.lifecycle.jobs import AnyJob
+from shadowplan.language.problems import printable
+from shadowplan.lifecycle.jobs import AnyJob, DiffJob
 from shadowplan.values.schema import Schema
 
 
@@ -45,7 +48,35 @@ class SharedFolder(RunFolder):
     def visit(self, job: AnyJob, schema: Schema, *, is_sure: bool = False) -> Visit:
         if self._may_write and self.context.request.kind == "plan":
             self._note_outputs(job, paths_in_job(job, schema), self._folder)
-        return Visit(self.root())
+        folder = self.root()
+        if self.context.request.goes_back and self._given.in_folder:
+            self._refuse_later_files(job, schema)
+        return Visit(folder)
+
+    def _refuse_later_files(self, job: AnyJob, schema: Schema) -> None:
+        """Refuse to go back to a run if a provider would read files that have changed since."""
+        if not isinstance(job, DiffJob) or job.config is None or self.context.request.destroy:
+            return
+        config, subject = schema.codec.decode(job.config.value), job.subject
+        for path in paths_in(config, schema.block, subject.mode, subject.type):
+            if path.role != "read" or not path.is_relative:
+                continue
+            if changed := self._changed_at(self._files.place(path.place)):
+                raise InputError(
+                    f"{subject.address}: its provider reads {printable(min(changed))} from your "
+                    "folder, where it is not as it was in that run. To go back, put that run's "
+                    "files in the folder, and apply them."
+                )
+
+    def _changed_at(self, place: str) -> set[str]:
+        """Return the files at or under a place that were edited, added or removed since packing."""
+        given = self._given
+        sent = {place} & given.files.keys() or within(place, given.files, self._files.cwd).keys()
+        if not sent:
+            return set()  # The stack's own jobs make it.
+        edited = written_at(self._folder, place, given, lambda time: not self._was_at_work(time))
+        removed = [file for file in sent if not (self._folder / file).exists()]
+        return {*edited, *removed}
 
     def changes_of(self, visit: Visit) -> Kept:
         return Kept()

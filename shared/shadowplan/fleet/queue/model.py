@@ -64,6 +64,7 @@ class Request(Stored, frozen=True, kw_only=True):
     folder: bytes = b""  # On the embedded default, that of the files. See service/stack_folders.py.
     rollout: RolloutStep | None = None
     keeps_variables: bool = False  # `sources` is a template, and goes under the stack's own values.
+    goes_back: bool = False  # `sources` is that of an earlier run.
     by_token: bool = False  # A token, and no key holder, sent its files or variables.
     by: str = ""  # Who asked: a token's name, or else the user's.
     message: str = ""  # Why, in their words.
