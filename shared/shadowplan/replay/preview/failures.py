@@ -125,15 +125,18 @@ def new_warnings(
 ) -> list[str]:
     """Return what only the candidate warns of: deprecations, and checks that newly fail."""
     usual = {_warning_key(warning) for warning in _warnings(control, static)}
+
+    def masked(text: str) -> str:
+        return stack.context.secret_history.of(stack.name).hidden(text, candidate.world.secrets)
+
     found = []
     for warning in _warnings(candidate, static):
         if warning.summary and _warning_key(warning) not in usual:
             place = f", at {warning.file}:{warning.line}" if warning.file else ""
-            found.append(f"{warning.summary}: {warning.address}{place}")
+            found.append(f"{masked(warning.summary)}: {warning.address}{place}")
     for owner, message in candidate.outcome.failed_checks.items():
         if owner not in control.outcome.failed_checks:
-            secrets = stack.context.secret_history.of(stack.name)
-            text = secrets.hidden(message, candidate.world.secrets).partition("\n")[0]
+            text = masked(message).partition("\n")[0]
             found.append(f"A check would newly fail. {text}")
     return list(dict.fromkeys(found))
 
