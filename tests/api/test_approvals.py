@@ -160,3 +160,27 @@ def test_a_stack_of_only_outputs_is_not_deleted_without_an_approved_destroy(ci, 
         ci.client.delete_stack(name)
     carry_out(destroy=True)
     ci.client.delete_stack(name)
+
+
+def test_the_apply_of_an_approved_import_takes_only_ephemeral_variables(ci, reviewer, stack):
+    name = f"guarded-{stack}"
+    variables = THINGS["variable"] | {"ticket": {"ephemeral": True}}
+    files = THINGS | {"variable": variables}
+    plan = ci.client.plan(files, stack=name, variables={"ticket": "a"}).wait().plan
+    reviewer.client.approve(plan.id)
+    assert ci.finish(name, kind="apply", plan_id=plan.id, variables={"ticket": "a"})["ended"]
+    forgetting = ci.client.forget("terraform_data.b", stack=name)
+    error_of(forgetting)
+    reviewer.client.approve(forgetting.plan.id)
+    ci.client.apply(plan_id=forgetting.plan.id).wait()
+    saved = ci.finish(name, kind="import", targets=["terraform_data.b"], object_id="id-b")
+    reviewer.client.approve(saved["plan_id"])
+
+    def applying(text):
+        given = [{"origin": "other.tfvars", "text": text}]
+        return {"kind": "apply", "plan_id": saved["plan_id"], "given": given}
+
+    refused = ci.request("POST", f"stacks/{name}/runs", applying("size = 9\n"))
+    assert refused.status == 400 and "var.size" in refused.text
+    assert ci.finish(name, **applying('size = 1\nticket = "b"\n'))["status"] == "succeeded"
+    assert ci.get("preview-targets?patterns=" + name).json["stacks"][0]["variable_files"] == []

@@ -7,7 +7,12 @@ from contextlib import closing
 
 import pytest
 
+from shadowplan.service.backend import Backend
+from shadowplan.service.local import LocalService
+from shadowplan.service.operation import Caller
 from shadowplan.service.preview_jobs import PATIENCE_SECONDS
+from shadowplan.service.rollouts import PreviewRollout
+from shadowplan.settings import load_settings
 from tests.api.conftest import TENANT
 from tests.support.project import Fleet
 from tests.support.redis_server import RedisServer
@@ -163,3 +168,20 @@ def test_callers_that_wait_for_a_rollout_hold_up_nobody_else(own, api):
         assert not any(wait.done() for wait in waits)
         gate.open()
         assert {wait.result().status for wait in waits} == {200}
+
+
+def test_the_preview_before_a_tokens_rollout_is_confined_with_a_template_too(
+    served, template, stack, monkeypatch
+):
+    served.fleet.client.apply(template=template, stack=stack, variables={"size": 2}).wait()
+    served.fleet.run(
+        "publish", stack, served.fleet.write(TENANT + "# New.\n", f"{stack}/main.tf").parent
+    )
+    tasks = []
+    monkeypatch.setattr(
+        "shadowplan.replay.preview.estate.preview_each", lambda _, given: tasks.extend(given) or []
+    )
+    caller = Caller(name="ci", stacks=(stack,), rights=frozenset(["read", "apply"]))
+    with Backend(load_settings(journal_url=served.fleet.url, key=served.fleet.key)) as backend:
+        LocalService(backend, caller).call(PreviewRollout(stack, template=stack))
+    assert [task.confined for task in tasks] == [True]

@@ -258,11 +258,18 @@ def test_a_suggestion_names_only_stacks_in_scope(served, names):
     assert STACK in served.holder("rights-*").get("stacks/rights-acme-7f3b").text
 
 
+def causes_seen_by(holder):
+    return [cause for group in holder.get("groups").json["groups"] for cause in group["causes"]]
+
+
 def test_a_stack_that_takes_a_deleted_ones_name_inherits_nothing(served, stack):
     content = {"variable": {"v": {}}, "resource": {"terraform_data": {"a": {"input": "${var.v}"}}}}
     first = served.holder(stack, ALL_RIGHTS).client
     old = first.apply(content, stack=stack, variables={"v": "old"}, idempotency_key="1").wait()
     plan_id = old.plan.id
+    env = {"SHADOWPLAN_CUSTOMIZERS": "tests.api.rules:quote_the_input", "PYTHONPATH": str(ROOT)}
+    served.fleet.run("replay", "--stack", stack, code=2, env=env)
+    assert causes_seen_by(served.holder(stack))
     first.destroy(stack=stack).wait()
     first.delete_stack(stack)
 
@@ -274,6 +281,7 @@ def test_a_stack_that_takes_a_deleted_ones_name_inherits_nothing(served, stack):
     for path in (f"stacks/{stack}/history?address=terraform_data.a", "status", "runs", "attention"):
         assert old.id not in second.get(path).text
     assert second.request("POST", "runs/lookup", {"ids": [old.id]}).json == {"runs": []}
+    assert causes_seen_by(second) == []
 
 
 def test_another_stacks_run_or_plan_cannot_be_taken_into_ones_own(served, names):
@@ -290,3 +298,37 @@ def test_a_query_cannot_guess_at_a_secret(holders, names):
     path = f"instances?type=terraform_data&where={where}"
     assert len(holders["secrets"].get(path).json["instances"]) == 1
     assert holders["read"].get(path).json["instances"] == []
+
+
+def test_a_rollout_of_a_template_takes_no_variable_files_from_a_proposal(holders, template):
+    file = {"origin": "a.tfvars", "text": "size = 9", "owner": "code"}
+    proposal = {"sources": {}, "var_files": {"a.tfvars": file}}
+    body = {"pattern": STACK, "template": template, "proposal": proposal}
+    answer = holders["apply"].request("POST", "rollouts", body)
+    assert answer.status == 400 and "only with files" in answer.text
+
+
+def test_what_a_failed_provisioner_printed_needs_the_right_to_secrets(served, stack):
+    client = served.fleet.client
+    client.apply({"resource": {"terraform_data": {"a": {}}}}, stack=stack).wait()
+    failing = {"provisioner": {"local-exec": {"command": "printf 'minted-%s' 5e1f; exit 3"}}}
+    with served.fleet.inside():
+        rollout = client.rollout(
+            {"resource": {"terraform_data": {"a": {}, "b": failing}}}, stack=stack
+        )
+    run = client.runs(stack)[0].id
+    reader, trusted = served.holder(stack), served.holder(stack, "secrets")
+    paths = [f"runs/{run}/{part}" for part in ("errors", "log", "events", "stream")]
+    for path in (*paths, "rollouts", f"rollouts/{rollout.id}"):
+        assert "minted-5e1f" in trusted.get(path).text, path
+        text = reader.get(path).text
+        assert "minted-5e1f" not in text and "local-exec failed" in text, path
+
+    client.destroy(stack=stack).wait()
+    client.delete_stack(stack)
+    assert trusted.get(f"rollouts/{rollout.id}").status == 404
+    assert trusted.get("rollouts").json == {"rollouts": []}
+
+
+def test_the_state_of_a_missing_stack_is_no_404_with_a_last_slash_either(holders):
+    assert holders["read"].get("stacks/rights-acme-missing/tfstate/").status == 403

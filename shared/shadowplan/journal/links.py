@@ -90,6 +90,8 @@ class Graph:
         for read in links.reads:
             source = self.source_of(read, links.repository)
             if source not in ("", reader) and self.files_of(source):
+                if read.proven_for not in ("", source):
+                    read = replace(read, proven=False)
                 sources.setdefault(source, []).append(read)
         return dict(sorted(sources.items()))
 
@@ -140,8 +142,25 @@ class Graph:
         """Return the read as `proven` if its reader is trusted, or shows that it saw the source."""
         if trusted:
             return replace(read, proven=True)
-        current = self.digests_of(self.source_of(read, repository))
-        return replace(read, proven=bool(current) and current.items() <= read.seen.items())
+        source = self.source_of(read, repository)
+        current = self.digests_of(source)
+        has_seen_all = bool(current) and current.items() <= read.seen.items()
+        return replace(read, proven=has_seen_all, proven_for=source)
+
+    def moved_by_token(self, links: StackLinks, repository: RepositoryId | None) -> StackLinks:
+        """Return the links with the repository that a token names, which may be anyone's.
+
+        A path in it can lead to another stack, so each read stays proven only for its old source.
+        """
+        if repository == links.repository:
+            return links
+        reads = []
+        for read in links.reads:
+            if read.proven and not read.proven_for and read.place.startswith((IN_REPOSITORY, UNIT)):
+                source = self.source_of(read, links.repository)
+                read = replace(read, proven=bool(source), proven_for=source)
+            reads.append(read)
+        return replace(links, reads=tuple(reads), repository=repository)
 
     def _opened(self, stack: str, sealed: bytes | None) -> StackLinks:
         return self._journal.keyring.open(sealed, stack, StackLinks) if sealed else _NO_LINKS

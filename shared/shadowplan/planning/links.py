@@ -43,6 +43,8 @@ class Read(Stored, frozen=True, kw_only=True):
     # Whether the reader is known to be able to see the source. Whoever sends files or recordings
     # by token can name any place, so the journal must not answer a read that is not proven.
     proven: bool = False
+    # The one stack that a token's read was proven for. Its place may lead to another stack later.
+    proven_for: str = ""
 
     @property
     def is_remote(self) -> bool:

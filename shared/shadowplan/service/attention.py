@@ -86,7 +86,7 @@ class GetAttention(Operation[Attention]):
             names = list(filter(is_wanted, visible_names(backend, caller)))
             concerns += _fleet_concerns(backend, is_wanted)
             concerns += _stack_concerns(troubles(backend.journal, names))
-            for rollout in rollout_statuses(backend.journal, is_wanted):
+            for rollout in rollout_statuses(backend.journal, is_wanted, deleted_too=caller.has_key):
                 concerns += _rollout_concerns(rollout)
         try:
             for health in read_groups(backend, caller):

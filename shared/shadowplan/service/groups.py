@@ -16,6 +16,8 @@ from msgspec.structs import replace
 from shadowplan.errors import InputError, NotFoundError, suggestion
 from shadowplan.journal.feeds import Feeds, Position
 from shadowplan.journal.keys import split_instance_id
+from shadowplan.journal.store import Journal
+from shadowplan.journal.versions import deleted_at
 from shadowplan.replay.findings import report as reports
 from shadowplan.replay.findings.groups import create_group, describe_group, start_command
 from shadowplan.replay.findings.store import (
@@ -26,7 +28,7 @@ from shadowplan.replay.findings.store import (
     GroupStatus,
     OpenCause,
 )
-from shadowplan.replay.findings.verdicts import OUTCOMES, PHRASES, Cause, Verdict
+from shadowplan.replay.findings.verdicts import OUTCOMES, PHRASES, Cause, Finding, Verdict
 from shadowplan.service.backend import Backend
 from shadowplan.service.operation import Caller, Line, Operation
 from shadowplan.shadow_settings import ShadowSettings
@@ -107,13 +109,15 @@ class GetGroup(Operation[GroupDetails]):
     def perform(self, backend: Backend, caller: Caller) -> GroupDetails:
         stored_name, health = _find(backend, caller, self.name)
         with backend.findings() as findings:
-            report = _report(findings, stored_name, caller)
+            report = _report(backend.journal, findings, stored_name, caller)
             if report is None:
                 return GroupDetails(health, {}, {}, {}, [], {}, [])
             lines: list[Line] = []
             if self.with_lines:
                 for cause in report.causes:
-                    examples = _examples(findings, stored_name, cause.cause.id, caller)
+                    examples = _examples(
+                        backend.journal, findings, stored_name, _summary(cause), caller
+                    )
                     lines += reports.cause_lines(cause, examples)
         gaps: dict[str, list[str]] = {}
         for verdict_id, reason in sorted(report.gaps.items()):
@@ -152,7 +156,7 @@ class GetCause(Operation[CauseDetails]):
                 "did not meet it. See the findings."
             )
         with backend.findings() as findings:
-            verdicts = _examples(findings, stored_name, self.cause, caller)
+            verdicts = _examples(backend.journal, findings, stored_name, summary, caller)
         followers: dict[str, list[str]] = {}
         origins = []
         for verdict in verdicts:
@@ -233,7 +237,7 @@ def _by_stored_name(backend: Backend, caller: Caller) -> dict[str, GroupHealth]:
     positions = feeds.positions()
     with backend.findings() as findings:
         names = [status.group.name for status in findings.groups()]
-        found = {name: _report(findings, name, caller) for name in names}
+        found = {name: _report(backend.journal, findings, name, caller) for name in names}
     groups = {}
     for name in sorted(found.keys() | positions.keys()):
         report = found.get(name)
@@ -298,7 +302,7 @@ def _summary(found: OpenCause) -> CauseSummary:
     )
 
 
-def _report(findings: Findings, name: str, caller: Caller) -> GroupReport | None:
+def _report(journal: Journal, findings: Findings, name: str, caller: Caller) -> GroupReport | None:
     """Return a group's report, or for a token that part of it which is about its stacks."""
     report = findings.report(name)
     if report is None or caller.sees_all:
@@ -309,7 +313,7 @@ def _report(findings: Findings, name: str, caller: Caller) -> GroupReport | None
 
     causes = []
     for found in report.causes:
-        if verdicts := findings.examples(name, found.cause.id, caller.sees):
+        if verdicts := _examples(journal, findings, name, _summary(found), caller):
             own = reports.open_cause(found.cause, verdicts)
             causes.append(found._replace(total=own.total, kinds=own.kinds))
     gaps = {verdict_id: why for verdict_id, why in report.gaps.items() if is_seen(verdict_id)}
@@ -337,12 +341,37 @@ def _without_filters(group: Group) -> Group:
     return replace(group, name=name, scope="some stacks", stacks=())
 
 
-def _examples(findings: Findings, name: str, cause_id: str, caller: Caller) -> list[Verdict]:
+def _examples(
+    journal: Journal, findings: Findings, name: str, cause: CauseSummary, caller: Caller
+) -> list[Verdict]:
+    kept = findings.examples(name, cause.id, caller.sees)
+    if not caller.has_key:
+        kept = _without_deleted_stacks(journal, kept, cause.last_seen)
     verdicts = []
-    for verdict in reports.in_order(findings.examples(name, cause_id, caller.sees)):
-        seen = tuple(
-            replace(found, readers=tuple(filter(caller.sees, found.readers)))
-            for found in verdict.findings
-        )
+    for verdict in reports.in_order(kept):
+        seen = tuple(_as_seen_by(caller, finding) for finding in verdict.findings)
         verdicts.append(replace(verdict, findings=seen))
     return verdicts
+
+
+def _without_deleted_stacks(
+    journal: Journal, verdicts: list[Verdict], last_seen: int
+) -> list[Verdict]:
+    """Leave out the verdicts on a stack that has been deleted, since its name may be another's."""
+    stacks = sorted({verdict.stack for verdict in verdicts})
+    deleted = dict(zip(stacks, deleted_at(journal, stacks), strict=True))
+    kept = []
+    for verdict in verdicts:
+        made = last_seen  # A verdict has no time of its own, but its job has.
+        if deleted[verdict.stack] and verdict.number:
+            (entry,) = journal.entries([(verdict.instance, verdict.number)])
+            made = entry.milliseconds if entry else 0
+        if not deleted[verdict.stack] or made > deleted[verdict.stack]:
+            kept.append(verdict)
+    return kept
+
+
+def _as_seen_by(caller: Caller, finding: Finding) -> Finding:
+    if finding.because_stack and not caller.sees(finding.because_stack):
+        finding = replace(finding, because="", because_stack="")
+    return replace(finding, readers=tuple(filter(caller.sees, finding.readers)))

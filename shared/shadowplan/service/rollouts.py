@@ -17,7 +17,7 @@ from shadowplan.fleet.queue.workers import live_workers
 from shadowplan.fleet.rollouts.holds import rolled_out_sources
 from shadowplan.fleet.rollouts.model import Instructions, Rollout, StackEntry
 from shadowplan.fleet.rollouts.ordering import follow_reads, go_after, put_first
-from shadowplan.fleet.rollouts.reports import RolloutStatus, describe, rollout_statuses
+from shadowplan.fleet.rollouts.reports import RolloutStatus, describe, rollout_statuses, stacks_seen
 from shadowplan.fleet.rollouts.store import RolloutStore
 from shadowplan.fleet.rollouts.waves import LostRace, Waves, leave_stack
 from shadowplan.fleet.stacks import Stack, list_stacks
@@ -35,6 +35,8 @@ from shadowplan.service.previews import (
     proposal_of,
     stack_runner,
 )
+from shadowplan.service.printed import without_printed
+from shadowplan.service.starting import check_message
 from shadowplan.service.templates import proposed_files
 
 __all__ = ["RolloutStatus"]
@@ -75,12 +77,16 @@ class PreviewRollout(Operation[PreviewedRollout]):
     def perform(self, backend: Backend, caller: Caller) -> PreviewedRollout:
         if self.canary < 1 or not set(self.allow) <= {"replace", "delete"}:
             raise InputError('A canary is 1 or more, and only "replace" and "delete" are allowed.')
+        if self.proposal is not None and self.files is None:
+            raise InputError("A proposal goes only with files. Leave it out.")
+        check_message(self.message)
         stacks = self._matching_stacks(backend, caller)
         rollout = Rollout(
             id=f"rollout-{random_bytes(10).hex()}",
             pattern=self.pattern,
             by=caller.name,
             message=self.message,
+            created=backend.journal.now(),
         )
         instructions = Instructions(
             canary=self.canary,
@@ -155,7 +161,7 @@ class PreviewRollout(Operation[PreviewedRollout]):
             options=options,
             proposal=proposal_of(files, instructions.proposal),
             whole=True,
-            confined=instructions.by_token,
+            confined=not caller.has_key,
         )
         tasks = [replace(task, stack=stack) for stack in rollout.named("waiting")]
         with stack_runner(backend, caller) as runner:
@@ -221,7 +227,9 @@ class GetRollout(Operation[RolloutStatus]):
             while time.monotonic() < deadline and not self._has_moved(store):
                 time.sleep(_POLL_SECONDS)
             rollout = _find(backend, caller, self.rollout_id)
-        status = describe(rollout, live_workers(backend.journal), caller.sees)
+        seen = _seen_by(backend, caller, rollout)
+        status = describe(rollout, live_workers(backend.journal), seen.__contains__)
+        _withhold_printed(caller, status)
         if status.is_open:
             status.unserved = _why_unserved(backend, caller, rollout, status)
         return status
@@ -265,7 +273,9 @@ class ListRollouts(Operation[RolloutList]):
     needing_attention: bool = False  # Leave out all others.
 
     def perform(self, backend: Backend, caller: Caller) -> RolloutList:
-        statuses = rollout_statuses(backend.journal, caller.sees)
+        statuses = rollout_statuses(backend.journal, caller.sees, deleted_too=caller.has_key)
+        for status in statuses:
+            _withhold_printed(caller, status)
         if self.needing_attention:
             statuses = [status for status in statuses if status.needs_attention]
         return RolloutList(statuses[: self.limit])
@@ -302,9 +312,19 @@ def _has_failed(stack: Stack) -> bool:
     return stack.last_run is not None and stack.last_run.status == "failed"
 
 
+def _seen_by(backend: Backend, caller: Caller, rollout: Rollout) -> set[str]:
+    return stacks_seen(backend.journal, rollout, caller.sees, deleted_too=caller.has_key)
+
+
+def _withhold_printed(caller: Caller, status: RolloutStatus) -> None:
+    if not caller.can("secrets"):
+        for stack, reasons in status.failed.items():
+            status.failed[stack] = [without_printed(reason) for reason in reasons]
+
+
 def _find(backend: Backend, caller: Caller, rollout_id: str) -> Rollout:
     rollout = RolloutStore(backend.journal).find(rollout_id)
-    if rollout is None or not any(map(caller.sees, rollout.stacks)):
+    if rollout is None or not _seen_by(backend, caller, rollout):
         raise NotFoundError(
             f"There is no roll-out {rollout_id} in this journal. One that is previewed must be "
             "started within three hours. See `shadowplan rollouts`."

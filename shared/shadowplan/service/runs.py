@@ -222,8 +222,12 @@ class Failure(msgspec.Struct, frozen=True):
     message: str
 
     @classmethod
-    def of(cls, report: JobReport) -> "Failure":
-        return cls(report.error, report.message)
+    def of(cls, report: JobReport, caller: Caller) -> "Failure":
+        if caller.can("secrets"):
+            return cls(report.error, report.message)
+        from shadowplan.service.printed import without_printed
+
+        return cls(report.error, without_printed(report.message))
 
     def exception(self) -> ShadowplanError:
         return error_named(self.kind)(self.message)
@@ -244,7 +248,7 @@ class GetRunErrors(Operation[RunErrors]):
     def perform(self, backend: Backend, caller: Caller) -> RunErrors:
         by_address: dict[str, Failure] = {}
         for report in backend.runs.errors(self.run_id):
-            by_address.setdefault(JobId.parse(report.job).address, Failure.of(report))
+            by_address.setdefault(JobId.parse(report.job).address, Failure.of(report, caller))
         return RunErrors(dict(sorted(by_address.items())))
 
 
@@ -281,7 +285,7 @@ class GetRunLog(Operation[RunLog]):
                 address=job.address,
                 deposed=job.slot,
                 operation=job.operation,
-                error=Failure.of(report) if report.error else None,
+                error=Failure.of(report, caller) if report.error else None,
                 warnings=report.warnings,
                 # A provisioner can print anything, so no mask is safe for its output.
                 output=report.output if caller.can("secrets") else "",
@@ -324,7 +328,7 @@ class GetRunEvents(Operation[EventPage]):
             reports = backend.runs.reports(self.run_id, errors_read, part="errors")
             for number, report in enumerate(reports, start=errors_read + 1):
                 if report.job in failed_jobs:
-                    failures[report.job] = Failure.of(report)
+                    failures[report.job] = Failure.of(report, caller)
                     errors_read = number
         events = []
         for status, written in entries:

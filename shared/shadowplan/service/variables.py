@@ -64,4 +64,7 @@ def _stored(backend: Backend, stack: str) -> Sources:
 
 
 def _planned(backend: Backend, plan_run: str) -> Sources:
-    return unpack_sources(backend.runs.context(plan_run).request.sources)
+    request = backend.runs.context(plan_run).request
+    if not request.sources:  # It is a saved import or edit that brought no files.
+        return _stored(backend, request.stack)
+    return unpack_sources(request.sources)

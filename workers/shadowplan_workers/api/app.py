@@ -108,7 +108,7 @@ def api_app(backend: Backend) -> ASGIApp:
 
 def _answer_error(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
     response = problem_response(error)
-    if response.status_code == 404 and request.scope["path"].endswith("/tfstate"):
+    if response.status_code == 404 and request.scope["path"].rstrip("/").endswith("/tfstate"):
         # `tofu` would take a 404 for an empty state, and go on without the outputs.
         return problem_response(ForbiddenError(str(error)))
     return response

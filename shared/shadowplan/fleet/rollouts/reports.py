@@ -12,6 +12,7 @@ from shadowplan.fleet.rollouts.store import RolloutStore
 from shadowplan.journal.links import Graph
 from shadowplan.journal.stacks import read_stack_record
 from shadowplan.journal.store import Journal
+from shadowplan.journal.versions import deleted_at
 
 _KEPT_MILLISECONDS = 7 * 86_400_000
 
@@ -57,19 +58,31 @@ class RolloutStatus(msgspec.Struct, kw_only=True):
 
 
 def rollout_statuses(
-    journal: Journal, sees: Callable[[str], bool] = lambda _: True
+    journal: Journal, sees: Callable[[str], bool] = lambda _: True, *, deleted_too: bool = True
 ) -> list[RolloutStatus]:
     """Return the roll-outs that are kept, the newest first, with only the stacks that are seen."""
     rollouts = sorted(RolloutStore(journal).started(), key=lambda rollout: -rollout.created)
     workers = live_workers(journal) if rollouts else []
     statuses, taken_later = [], set[str]()
     for rollout in rollouts:
-        status = describe(rollout, workers, sees)
+        seen = stacks_seen(journal, rollout, sees, deleted_too=deleted_too)
+        status = describe(rollout, workers, seen.__contains__)
         _note_mended(journal, rollout, status, taken_later)
         if status.total:
             statuses.append(status)
         taken_later.update(rollout.stacks)
     return statuses
+
+
+def stacks_seen(
+    journal: Journal, rollout: Rollout, sees: Callable[[str], bool], *, deleted_too: bool
+) -> set[str]:
+    """Return a roll-out's stacks that are seen. A deleted one's name may be another's by now."""
+    names = list(filter(sees, rollout.stacks))
+    if deleted_too:
+        return set(names)
+    times = zip(names, deleted_at(journal, names), strict=True)
+    return {name for name, deleted in times if deleted <= rollout.created}
 
 
 def describe(

@@ -22,7 +22,7 @@ from shadowplan.journal.stacks import StackRecord
 from shadowplan.journal.store import Append, Journal
 from shadowplan.lifecycle.jobs import StoredObject
 from shadowplan.planning.evaluation.bodies import config_of
-from shadowplan.planning.links import Read, is_read_address, reads_in, target_of
+from shadowplan.planning.links import Read, StackLinks, is_read_address, reads_in, target_of
 from shadowplan.planning.model import Planned, SavedPlan
 from shadowplan.records.events import CURRENT
 from shadowplan.values.wire_value import plain
@@ -104,7 +104,7 @@ def opening_links(run: OpenRun, reads: Sequence[Read]) -> tuple[Write, ...]:
     """Return the write that links the stack to its new sources as soon as its apply begins."""
     if not reads:
         return ()
-    links = Graph(run.journal).links_of(run.name)
+    links = _earlier_links(run, Graph(run.journal))
     known = {read.address for read in links.reads}
     added = [read for read in reads if read.address not in known]
     if not added:
@@ -126,7 +126,7 @@ def closing_links(run: OpenRun, record: StackRecord, *, is_applied: bool) -> tup
     answers = stored_answers(run.journal, run.name)
     reads = {read.address: read for read in _reads(run, graph, answers, record)}
     if not is_applied:
-        reads |= {read.address: read for read in links.reads}
+        reads |= {read.address: read for read in _earlier_links(run, graph).reads}
     updated = replace(links, reads=tuple(reads.values()), repository=run.sources.repository)
     return (links_write(run.journal, run.name, updated),) if updated != links else ()
 
@@ -157,6 +157,11 @@ def links_after_edit(
         if reads:
             updated = replace(updated, repository=sources.repository)
     return (links_write(journal, request.stack, updated),) if updated != links else ()
+
+
+def _earlier_links(run: OpenRun, graph: Graph) -> StackLinks:
+    links = graph.links_of(run.name)
+    return graph.moved_by_token(links, run.sources.repository) if run.context.confined else links
 
 
 def _reads(

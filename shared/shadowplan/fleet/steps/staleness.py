@@ -103,8 +103,13 @@ def _changed_sources(runs: Runs, context: Context, plan: SavedPlan) -> list[str]
     for read in plan.reads:
         source = graph.source_of(read, repository)
         # A local state is read from the copy that came with the files, whatever the journal has.
-        if source and (read.stack or read.is_remote):
-            changed += [f"{read.address}.outputs.{name}" for name in graph.changed(source, [read])]
+        if not source or not (read.stack or read.is_remote):
+            continue
+        names = graph.changed(source, [read])
+        if read.proven and read.proven_for in ("", source):
+            changed += [f"{read.address}.outputs.{name}" for name in names]
+        elif names:  # Whoever reads the message may not know that stack's outputs.
+            changed.append(f"{read.address}.outputs")
     return changed
 
 

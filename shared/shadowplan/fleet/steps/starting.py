@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
@@ -13,8 +13,7 @@ from shadowplan.config.ephemeral_variables import (
     ephemeral_values,
     without_ephemeral,
 )
-from shadowplan.config.inputs import Sources, unpack_sources
-from shadowplan.config.merging import with_options
+from shadowplan.config.inputs import Given, Sources, unpack_sources
 from shadowplan.config.safeguards import GivenFiles, refuse_emptied, refuse_foreign
 from shadowplan.config.variables import warning_lines
 from shadowplan.errors import InputError, StalePlanError
@@ -106,12 +105,16 @@ def _as_stored(request: Request, record: StackRecord | None, shared: OpenRuns) -
 
 
 def _start_unplanned(
-    claim: Claim, request: Request, record: StackRecord | None, shared: OpenRuns
+    claim: Claim,
+    request: Request,
+    record: StackRecord | None,
+    shared: OpenRuns,
+    given_at_apply: Sequence[Given] = (),
 ) -> Ending:
     """Carry out an edit, or lay out the first phase of any other run that has no plan yet."""
     run_id = claim.lease.run
     if request.kind == "take-over":
-        run = _settle(run_id, *as_if_managed(request, record), shared)
+        run = _settle(run_id, *as_if_managed(request, record), shared, given_at_apply)
         _wait_for_turn(run)
         return _opened(claim, run, _first_phase(run, None, shared), shared)
     if request.is_edit:
@@ -121,7 +124,7 @@ def _start_unplanned(
         return replace(ending, writes=(*ending.writes, *linking))
     if request.kind != "plan" and not request.force:
         links.refuse_destroy_with_readers(shared.runs, run_id, request.stack, request)
-    run = _settle(run_id, request, record, shared)
+    run = _settle(run_id, request, record, shared, given_at_apply)
     links.wait_for_sources(run)
     _wait_for_turn(run)  # Only now, or its source could be waiting for the turn.
     return _opened(claim, run, _first_phase(run, record, shared), shared)
@@ -150,7 +153,8 @@ def _start_saved_plan(
     if request.by_token or (record and record.confined):
         context = replace(context, confined=True)
     if plan.edit:
-        ending = _start_unplanned(claim, _saved_edit(context.request, request), record, shared)
+        saved = replace(context.request, by_token=context.request.by_token or request.by_token)
+        ending = _start_unplanned(claim, saved, record, shared, request.variables)
     elif context.request.refresh_only:
         stored = record or StackRecord()
         ending = apply_refresh_plan(runs.journal, run_id, stack, plan, planned.values(), stored)
@@ -163,15 +167,6 @@ def _start_saved_plan(
     # It changes no object, so it neither mends a failed apply nor counts as one.
     aside = progress_write(run_id, "refused", "1")
     return replace(ending, writes=(*ending.writes, aside, *applying_writes(run_id, plan_run, plan)))
-
-
-def _saved_edit(saved: Request, applying: Request) -> Request:
-    """Return a saved import or edit, with the ephemeral variables that its apply was given."""
-    saved = replace(saved, by_token=saved.by_token or applying.by_token)
-    if not saved.sources:
-        return replace(saved, variables=applying.variables)
-    sources = with_options(unpack_sources(saved.sources), applying.variables)
-    return replace(saved, sources=sources.pack())
 
 
 def _opened(claim: Claim, run: OpenRun, ending: Ending, shared: OpenRuns) -> Ending:
@@ -218,8 +213,18 @@ def _storable(sources: Sources, shared: OpenRuns) -> bytes:
     return without_ephemeral(sources, shared.configs.of(sources).root.variables).pack()
 
 
-def _settle(run_id: str, request: Request, record: StackRecord | None, shared: OpenRuns) -> OpenRun:
-    """Decide the run's files, variables, provider builds and moves."""
+def _settle(
+    run_id: str,
+    request: Request,
+    record: StackRecord | None,
+    shared: OpenRuns,
+    given_at_apply: Sequence[Given],
+) -> OpenRun:
+    """Decide the run's files, variables, provider builds and moves.
+
+    `given_at_apply` came with the apply of a saved import or edit. Nobody has approved those
+    values, so only the ephemeral ones count.
+    """
     journal, sources = shared.runs.journal, requested_sources(request, record)
     packed = b"" if record and record.recorded else _storable(sources, shared)
     config, states = shared.configs.of(sources), dict(journal.states(request.stack))
@@ -259,7 +264,8 @@ def _settle(run_id: str, request: Request, record: StackRecord | None, shared: O
         brings_other_inputs=request.refresh_only and has_other_inputs,
     )
     environment = _environment(context, shared, applying=False)
-    variables = variables_of_run(request, sources.variables, config, environment)
+    values = (*sources.variables, *ephemeral_values(given_at_apply, ephemeral))
+    variables = variables_of_run(request, values, config, environment)
     run = OpenRun(run_id, context, shared, variables, states)
     lasting = {name: value for name, value in run.basis.variables.items() if name not in ephemeral}
     run.context = replace(context, secrets=tuple(sorted(config.secrets_with(lasting))))

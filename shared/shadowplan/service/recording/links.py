@@ -48,7 +48,8 @@ def link_recorded_stack(
         graph.vouched(read, told.repository, trusted=caller.has_key)
         for read in reads_in(objects, config, sources)
     ]
-    reads += _dependency_reads(graph, caller, run, told, before)
+    earlier = before if caller.has_key else graph.moved_by_token(before, told.repository)
+    reads += _dependency_reads(graph, caller, run, told, earlier)
     links = StackLinks(
         reads=tuple(reads),
         place=_claimable(graph, caller, told.place, told.repository),
@@ -77,6 +78,7 @@ def _dependency_reads(
             seen=graph.digests_of(source) if source else {},
             unseen=not source,
             proven=caller.has_key or (bool(source) and caller.sees(source)),
+            proven_for="" if caller.has_key else source,
         )
         if run.targeted and place in earlier:
             read = replace(read, seen=earlier[place].seen, unseen=earlier[place].unseen)

@@ -6,7 +6,7 @@ puts digests in their place before it stores anything. It is never stored itself
 
 import msgspec
 
-from shadowplan.addresses import ProviderRef
+from shadowplan.addresses import ProviderRef, parse_address
 from shadowplan.errors import InputError
 from shadowplan.lifecycle.jobs import StoredObject, Subject
 from shadowplan.records.events import JobEvent
@@ -71,7 +71,7 @@ def unpack_run(packed: bytes) -> RecordedRun:
         # An extension could cite any blob of the journal, and a recording has none.
         run = msgspec.msgpack.decode(packed, type=RecordedRun, ext_hook=_refuse_extension)
         _check(run)
-    except (ValueError, RecursionError, msgspec.MsgspecError):
+    except (InputError, ValueError, RecursionError, msgspec.MsgspecError):
         raise InputError(
             "This is not a recording that this server can read. Record with the server's version "
             "of shadowplan."
@@ -85,9 +85,12 @@ def _refuse_extension(code: int, data: memoryview) -> None:
 
 def _check(run: RecordedRun) -> None:
     setups = (None, *range(len(run.setups)))
-    if not isinstance(msgspec.json.decode(run.outputs), dict):
-        raise ValueError
+    # What is stored here is read again for other callers, such as those who list the stacks.
+    for output in msgspec.json.decode(run.outputs, type=dict[str, dict[str, msgspec.Raw]]).values():
+        if "value" not in output:
+            raise ValueError
     for instance in run.instances:
+        parse_address(instance.subject.address)
         if instance.schema not in range(len(run.schemas)) or instance.builtin_setup not in setups:
             raise ValueError
         if any(step.setup not in setups for step in instance.steps):

@@ -5,7 +5,6 @@ providers and provisioners can hold anything, so a call only says that it had th
 """
 
 import json
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -13,16 +12,14 @@ from shadowplan.lifecycle import provider
 from shadowplan.lifecycle.sensitivity import HIDDEN
 from shadowplan.records.events import Call
 from shadowplan.secrets.mask import Mask
+from shadowplan.service.printed import WITHHELD, is_provisioner_failure
 from shadowplan.values.paths import format_path, path_order
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import Path, TypeMismatch
 from shadowplan.values.wire_value import WireUnknown, WireValue, number_text
 
-WITHHELD = "The provisioner's command and output are withheld here. `shadowplan wait RUN` has them."
-
 _MAX_ROWS = 500
 _MAX_TEXT = 2000
-_PROVISIONER_FAILED = re.compile(r"Provisioner \S+ (failed|cannot run)")
 # Their `config` is a provisioner's, to which the type's schema does not apply.
 _FOREIGN = (provider.PROVISION, provider.VALIDATE_PROVISIONER)
 _IN_ORDER = ("prior_state", "current_state", "config", "proposed_new_state", "planned_state")
@@ -104,11 +101,6 @@ def shown_call(call: Call, mask: Mask, schema: Schema) -> ShownCall:
         notes(response.get("diagnostics", ()), mask, schema),
         list(dict.fromkeys(withheld)),
     )
-
-
-def is_provisioner_failure(summary: str) -> bool:
-    """Whether a failure's detail is our own reason, and then a provisioner's command and output."""
-    return _PROVISIONER_FAILED.search(summary) is not None
 
 
 def _public_detail(diagnostic: Mapping[str, Any]) -> str:

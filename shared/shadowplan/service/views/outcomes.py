@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from shadowplan.fleet.jobs.messages import RAW_OUTPUT
 from shadowplan.fleet.queue.model import JobReport, Progress
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.fleet.steps.leftovers import Leftovers
 from shadowplan.planning.model import JobId
-from shadowplan.service.views.calls import WITHHELD, is_provisioner_failure
+from shadowplan.service.printed import without_printed
 from shadowplan.wording import some_of
 
 HELD_BACK = "held back"
@@ -24,14 +23,7 @@ class ChangeOutcome(NamedTuple):
 
 
 def reason_of(report: JobReport) -> str:
-    """Return a failure's message, without a provisioner's output or what a provider printed."""
-    lines = report.message.splitlines()
-    for number, line in enumerate(lines):
-        if is_provisioner_failure(line):  # Our own reason is on the line after it.
-            left_out = [f"  {WITHHELD}"] if lines[number + 2 :] else []
-            lines = [*lines[: number + 2], *left_out]
-            break
-    return "\n".join(line for line in lines if not line.startswith(RAW_OUTPUT))[:_MAX_MESSAGE]
+    return without_printed(report.message)[:_MAX_MESSAGE]
 
 
 def outcomes_of(

@@ -1,0 +1,76 @@
+"""A recording that comes by token may say anything, and must gain nothing by it."""
+
+import pytest
+
+from shadowplan import InputError
+from shadowplan.config.repository import RepositoryId
+from shadowplan.journal.links import Graph
+from shadowplan.service.backend import Backend
+from shadowplan.service.local import LocalService
+from shadowplan.service.operation import Caller
+from shadowplan.service.recording.links import Dependency, RecordedLinks
+from shadowplan.service.recording.model import RecordedRun
+from shadowplan.service.recording.writing import RecordRun
+from shadowplan.settings import load_settings
+
+OUTPUTS = b'{"vpc": {"value": "one", "type": "string"}}'
+
+
+@pytest.fixture
+def backend(served):
+    with Backend(load_settings(journal_url=served.fleet.url, key=served.fleet.key)) as backend:
+        yield backend
+
+
+def record(service, stack, repository, unit, dependencies=(), outputs=OUTPUTS):
+    run = RecordedRun(
+        instances=[],
+        schemas=[],
+        setups=[],
+        versions={},
+        unwatched=[],
+        objects_before={},
+        serial_before=0,
+        serial=1,
+        lineage=stack,
+        is_empty=False,
+        outputs=outputs,
+        wrote_state=True,
+        targeted=False,
+        changes_nothing=False,
+    )
+    links = RecordedLinks(repository=RepositoryId(repository), dependencies=dependencies)
+    service.call(RecordRun(stack, run.pack(), unit=unit, links=links))
+
+
+def token_for(backend, pattern):
+    caller = Caller(name="ci", stacks=(pattern,), rights=frozenset(["read", "record"]))
+    return LocalService(backend, caller)
+
+
+@pytest.mark.parametrize("first_by_key", [False, True])
+def test_a_read_that_was_proven_is_not_so_for_another_repositorys_stack(
+    backend, stack, first_by_key
+):
+    key, token = LocalService(backend), token_for(backend, f"{stack}-ours-*")
+    ours, theirs, app = f"{stack}-ours-net", f"{stack}-theirs", f"{stack}-ours-app"
+
+    def proofs():
+        sources = Graph(backend.journal).sources_of(app)
+        return {source: reads[0].proven for source, reads in sources.items()}
+
+    record(key, theirs, theirs, "net")
+    record(token, ours, ours, "net")
+    record(key if first_by_key else token, app, ours, "app", (Dependency("net", "net"),))
+    assert proofs() == {ours: True}
+
+    record(token, app, theirs, "app", dependencies=None)
+
+    assert proofs() == {theirs: False}
+
+
+@pytest.mark.parametrize("outputs", [b'{"a": 1}', b'{"a": {}}', b"[]"])
+def test_outputs_that_nobody_could_read_again_are_refused(backend, stack, outputs):
+    with pytest.raises(InputError, match="not a recording"):
+        record(token_for(backend, stack), stack, stack, "", outputs=outputs)
+    assert backend.record(stack) is None
