@@ -144,3 +144,10 @@ def browser():
     assert chromium, "Install Chromium, such as with `apt-get install chromium`."
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+
+
+@pytest.fixture
+def page(browser):
+    page = browser.new_page()
+    yield page
+    page.close()

@@ -24,13 +24,6 @@ ONE = {"resource": {"terraform_data": {"a": {}}}}
 
 
 @pytest.fixture
-def page(browser):
-    page = browser.new_page()
-    yield page
-    page.close()
-
-
-@pytest.fixture
 def upgradable(tmp_path, redis_url):
     fleet = Fleet(tmp_path, redis_url, parts.plugin_dir(random=["3.1.0", "3.4.1"]))
     fleet.worker()
