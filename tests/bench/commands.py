@@ -7,7 +7,6 @@ from collections import defaultdict
 from pathlib import Path
 
 from shadowplan.fleet.queue.store import list_runs
-from shadowplan.journal.connection import redis_of
 from tests.bench.bare import BareLoop
 from tests.bench.measuring import (
     QUIET_PROVIDERS,
@@ -55,7 +54,7 @@ def wide(rounds):
                 for name, one in tools.items():
                     seconds[work][name].append(timed(one.run, *theirs))
                 with fleet.journal() as journal:
-                    (run,) = list_runs(redis_of(journal), "ended", 1)
+                    (run,) = list_runs(journal, "ended", 1)
                     assert run.done == COUNT
                     seconds[work]["bare gRPC loop"].append(bare.seconds(journal, stack, run.id))
     for work, took in seconds.items():

@@ -5,7 +5,6 @@ import pytest
 from shadowplan.fleet.drift.schedule import slot_of
 from shadowplan.fleet.drift.store import blind_watches
 from shadowplan.fleet.queue.store import list_runs
-from shadowplan.journal.connection import redis_of
 from tests.support.sentry import SentryMock
 from tests.support.waiting import until
 from tests.support.watching import strict
@@ -88,9 +87,9 @@ def test_two_schedulers_start_one_refresh_per_interval(fleet, api):
     lines = [json.loads(line) for one in schedulers for line in one.log.read_text().splitlines()]
     started = {line["run"]: line["time"] for line in lines if "run" in line}
     with fleet.journal() as journal:
-        until(lambda: not list_runs(redis_of(journal), "open"))
+        until(lambda: not list_runs(journal, "open"))
         entries = list(journal.history("shop", "restapi_object.a"))[3:]
-        assert len(list_runs(redis_of(journal), "ended")) <= 3, "uneventful runs are forgotten"
+        assert len(list_runs(journal, "ended")) <= 3, "uneventful runs are forgotten"
     assert len(entries) == len(started)
     assert len(entries) <= (entries[-1].milliseconds - entries[0].milliseconds) / 1000 + 3
 

@@ -58,7 +58,8 @@ def test_a_password_whose_state_cannot_be_read_fails_the_gate_and_the_group(esta
         redis_of(journal).hset(states, "random_password.db", sealed)
     [event] = sentry.events
     assert event["tags"]["kind"] == "unreadable"
-    assert event["extra"]["examples"][:1] in (["old/random_password.db"], ["old/random_pet.name"])
+    uncovered = ["old/null_resource.step", "old/random_password.db", "old/random_pet.name"]
+    assert sorted(event["extra"]["examples"]) == uncovered
 
 
 def test_candidates_for_two_providers_are_tried_together(estate):
