@@ -79,7 +79,14 @@ def test_a_stack_is_behind_until_it_applies_an_output_that_it_uses(linked, api):
     assert behind(linked)["db"] == ["net"]
     client.apply(stack="db").wait()
     assert behind(linked) == {"app": ["db"]}
-    assert "shadowplan_stacks_behind 1.0" in Console(linked).get("/metrics").text
+    console = Console(linked)
+    assert "shadowplan_stacks_behind 1.0" in console.get("/metrics").text
+    concerns = linked.json("status", "--json")["concerns"]
+    assert [(concern["kind"], concern["stack"]) for concern in concerns] == [("behind", "app")]
+    listed = console.get("/stacks?show=behind").text
+    assert " 1 stack " in listed and " app behind " in listed
+    client.apply(stack="app").wait()
+    assert not linked.json("status", "--json")["needs_attention"]
 
 
 def test_a_run_waits_for_its_sources_apply_and_two_that_read_each_other_both_end(linked, api):

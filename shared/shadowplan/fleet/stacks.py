@@ -44,6 +44,7 @@ class Trouble(NamedTuple):
     failed: str = ""
     drifted: int = 0
     blind: str = ""
+    behind: bool = False  # It depends on the links that a caller sees, so the service sets it.
 
 
 def troubles(journal: Journal, names: Sequence[str]) -> dict[str, Trouble]:

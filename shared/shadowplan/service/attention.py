@@ -14,12 +14,13 @@ from shadowplan.errors import InfrastructureError
 from shadowplan.fleet.queue.model import Progress
 from shadowplan.fleet.queue.workers import WorkerInfo, live_workers, why_unserved
 from shadowplan.fleet.rollouts.reports import RolloutStatus, rollout_statuses
-from shadowplan.fleet.stacks import Trouble, troubles
+from shadowplan.fleet.stacks import Trouble
 from shadowplan.journal.keys import split_instance_id
 from shadowplan.service.backend import Backend
 from shadowplan.service.finding import visible_names
 from shadowplan.service.groups import GroupHealth, read_groups
 from shadowplan.service.operation import Caller, Operation
+from shadowplan.service.stacks import troubles_for
 from shadowplan.values.globs import matches
 from shadowplan.wording import counted, duration, some_of
 
@@ -31,6 +32,7 @@ ConcernKind = Literal[
     "failed",
     "blind",
     "drifted",
+    "behind",
     "rollout",
     "findings-unreachable",
     "findings",
@@ -48,6 +50,10 @@ _STACK_TROUBLES: dict[ConcernKind, tuple[str, str]] = {
     "failed": ("The last change or refresh of {} failed", "The run says why."),
     "blind": ("The drift watch cannot read {}", "Drift there goes unseen."),
     "drifted": ("Objects of {} have drifted", "Apply to mend them."),
+    "behind": (
+        "Changed outputs have yet to reach {}",
+        "Apply, or run `shadowplan rollout` with no path.",
+    ),
 }
 
 
@@ -85,7 +91,7 @@ class GetAttention(Operation[Attention]):
         if not backend.journal.is_shadow_user:
             names = list(filter(is_wanted, visible_names(backend, caller)))
             concerns += _fleet_concerns(backend, is_wanted)
-            concerns += _stack_concerns(troubles(backend.journal, names))
+            concerns += _stack_concerns(troubles_for(backend, caller, names))
             for rollout in rollout_statuses(backend.journal, is_wanted, deleted_too=caller.has_key):
                 concerns += _rollout_concerns(rollout)
         try:
@@ -141,11 +147,12 @@ def _unserved_runs(open_runs: list[Progress], workers: list[WorkerInfo]) -> Iter
 
 def _stack_concerns(troubled: dict[str, Trouble]) -> Iterator[Concern]:
     for kind, (title, advice) in _STACK_TROUBLES.items():
-        level: Literal["error", "warning"] = "warning" if kind == "drifted" else "error"
+        has_failed_run = kind in ("failed", "blind")
+        level: Literal["error", "warning"] = "error" if has_failed_run else "warning"
         found = {name: trouble for name, trouble in troubled.items() if getattr(trouble, kind)}
         if len(found) > _NAMED:
             yield Concern(kind, level, title.format(counted(len(found), "stack")), advice)
-        elif kind == "drifted":
+        elif not has_failed_run:
             for name in found:
                 yield Concern(kind, level, title.format(name), advice, stack=name)
         else:

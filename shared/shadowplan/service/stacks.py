@@ -1,5 +1,6 @@
 """Listing stacks, looking at one, and deleting an empty one."""
 
+from collections.abc import Sequence
 from itertools import islice
 from typing import Annotated, Literal
 
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 
 from shadowplan.errors import InputError
 from shadowplan.fleet.drift.store import Drifted, drift_of
-from shadowplan.fleet.stacks import Stack, delete_stack, described_stacks
+from shadowplan.fleet.stacks import Stack, Trouble, delete_stack, described_stacks, troubles
 from shadowplan.fleet.steps.approvals import approvals_needed
 from shadowplan.journal.links import Graph, link_earlier_stacks
 from shadowplan.journal.store import pages
@@ -96,12 +97,24 @@ class CountStacksBehind(Operation[int]):
     right = "read"
 
     def perform(self, backend: Backend, caller: Caller) -> int:
-        graph, behind = Graph(backend.journal), set()
-        for source in filter(caller.sees, graph.readers):
-            for reader, reads in graph.readers_of(source).items():
-                if caller.sees(reader) and graph.changed(source, reads):
-                    behind.add(reader)
-        return len(behind)
+        return len(_stacks_behind(backend, caller))
+
+
+def troubles_for(backend: Backend, caller: Caller, names: Sequence[str]) -> dict[str, Trouble]:
+    """Return the trouble of each of these stacks that has any, counting those that are behind."""
+    troubled = troubles(backend.journal, names)
+    for name in _stacks_behind(backend, caller).intersection(names):
+        troubled[name] = troubled.get(name, Trouble())._replace(behind=True)
+    return {name: troubled[name] for name in names if name in troubled}
+
+
+def _stacks_behind(backend: Backend, caller: Caller) -> set[str]:
+    graph, behind = Graph(backend.journal), set()
+    for source in filter(caller.sees, graph.readers):
+        for reader, reads in graph.readers_of(source).items():
+            if caller.sees(reader) and graph.changed(source, reads):
+                behind.add(reader)
+    return behind
 
 
 class DriftList(msgspec.Struct):

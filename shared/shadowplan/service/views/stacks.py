@@ -17,6 +17,7 @@ from shadowplan.records.events import InstanceState
 from shadowplan.service.backend import Backend
 from shadowplan.service.finding import find_run, no_such_stack, visible_names
 from shadowplan.service.operation import Caller, Operation
+from shadowplan.service.stacks import troubles_for
 from shadowplan.service.views.paging import Pager, address_order, matching
 
 _RUNS_SHOWN, _MODULES_SHOWN, _DRIFT_SHOWN = 5, 100, 50
@@ -68,7 +69,7 @@ class ViewStacks(Operation[StacksView]):
     def perform(self, backend: Backend, caller: Caller) -> StacksView:
         journal = backend.journal
         names = matching(visible_names(backend, caller), self.words)
-        troubled = {} if journal.is_shadow_user else troubles(journal, names)
+        troubled = {} if journal.is_shadow_user else troubles_for(backend, caller, names)
         if self.trouble in Trouble._fields:
             names = [name for name, trouble in troubled.items() if getattr(trouble, self.trouble)]
         pager = Pager.nearest(self.page, len(names))
