@@ -9,7 +9,7 @@ import pytest
 from shadowplan.journal.connection import connect
 from shadowplan.journal.store import Journal
 from shadowplan.records.keyring import Keyring, new_key
-from tests.support import forking
+from tests.support import forking, tofu
 from tests.support.api import Api
 from tests.support.project import Fleet, Project, replayed
 from tests.support.redis_server import RedisServer
@@ -22,6 +22,13 @@ def pytest_configure():
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
     forking.install()
+    tofu.Tofu.shortcuts = tofu.SHORTCUTS
+
+
+@pytest.fixture
+def stock_tofu(monkeypatch):
+    """Run tofu with none of its shortcuts, for a test of how it talks to providers."""
+    monkeypatch.setattr(tofu.Tofu, "shortcuts", {})
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from collections import Counter
 from contextlib import closing, suppress
 from http.client import HTTPConnection
@@ -97,7 +98,10 @@ class Deployment:
     def await_health(self, name):
         def healthy():
             assert self.processes[name].poll() is None, self.log(name)
-            return self.is_healthy(name)
+            if self.is_healthy(name):
+                return True
+            time.sleep(0.5)  # Each check starts a command, which would slow the service's start.
+            return False
 
         until(healthy, 120, f"{name} to be healthy")
 

@@ -103,6 +103,7 @@ def test_a_customizer_turns_an_update_into_a_replacement_that_only_it_explains(h
     assert {one["address"] for one in findings} == {"time_offset.a"}
 
 
+@pytest.mark.usefixtures("stock_tofu")
 def test_the_example_provider_gives_the_same_plans_and_state_as_under_tofu(house, tmp_path):
     mirror = firewall.install(tmp_path / "mirror", "files", "files_provider:provider")
     tofu, ours = Tofu(tmp_path / "tofu", mirror), tmp_path / "ours"

@@ -70,6 +70,9 @@ class Blobs:
     def sealed_states(self, stack):
         return ()
 
+    def entries_after(self, stack, seen):
+        return ()
+
     def sealed_files(self, stack):
         return None
 

@@ -21,6 +21,8 @@ from tests.support.project import COMMAND
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.usefixtures("stock_tofu")
+
 FILE = """
     variable "content" {}
     resource "local_file" "a" {

@@ -18,6 +18,7 @@ def stack(**wall):
     }
 
 
+@pytest.mark.usefixtures("stock_tofu")
 @pytest.mark.parametrize("program", ["opentofu", pytest.param("terraform", marks=pytest.mark.slow)])
 def test_a_python_provider_passes_the_strict_checks_over_tls(tmp_path, program):
     mirror = firewall.install(tmp_path / "mirror", "firewall", "tests.support.firewall:provider")

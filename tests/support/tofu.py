@@ -8,8 +8,13 @@ from pathlib import Path
 from shadowplan.providers.environment import child_environment
 from tests.support import parts
 
+# These halve the processor time of a short command. Benchmarks must run without them.
+SHORTCUTS = {"TF_DISABLE_PLUGIN_TLS": "1", "GOGC": "400"}
+
 
 class Tofu:
+    shortcuts = {}  # pytest sets this to SHORTCUTS.
+
     def __init__(self, folder, plugin_dir, program="opentofu"):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -21,13 +26,17 @@ class Tofu:
             "}\n"
         )
         inherited = {k: v for k, v in child_environment(os.environ).items() if k[:3] != "TF_"}
-        self.env = inherited | {
-            "CHECKPOINT_DISABLE": "1",
-            "TF_CLI_CONFIG_FILE": str(settings.absolute()),
-            "TF_IN_AUTOMATION": "1",
-            "TF_INPUT": "0",
-            "TF_CLI_ARGS": "-no-color",
-        }
+        self.env = (
+            inherited
+            | self.shortcuts
+            | {
+                "CHECKPOINT_DISABLE": "1",
+                "TF_CLI_CONFIG_FILE": str(settings.absolute()),
+                "TF_IN_AUTOMATION": "1",
+                "TF_INPUT": "0",
+                "TF_CLI_ARGS": "-no-color",
+            }
+        )
 
     def write(self, stack, name="main.tf.json"):
         (self.folder / name).write_text(json.dumps(stack))
