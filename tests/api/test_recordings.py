@@ -1,17 +1,23 @@
 """A recording that comes by token may say anything, and must gain nothing by it."""
 
 import pytest
+from msgspec.structs import replace
 
 from shadowplan import InputError
+from shadowplan.config.inputs import Sources
 from shadowplan.config.repository import RepositoryId
+from shadowplan.fleet.driving.remote_states import RemoteStates
 from shadowplan.journal.links import Graph
+from shadowplan.journal.stacks import update_stack_record
+from shadowplan.planning.links import target_of
+from shadowplan.providers.grants import WORKERS_OWN
 from shadowplan.service.backend import Backend
 from shadowplan.service.local import LocalService
 from shadowplan.service.operation import Caller
 from shadowplan.service.recording.links import Dependency, RecordedLinks
 from shadowplan.service.recording.model import RecordedRun
 from shadowplan.service.recording.writing import RecordRun
-from shadowplan.settings import load_settings
+from shadowplan.settings import RemoteState, load_settings
 
 OUTPUTS = b'{"vpc": {"value": "one", "type": "string"}}'
 
@@ -22,7 +28,7 @@ def backend(served):
         yield backend
 
 
-def record(service, stack, repository, unit, dependencies=(), outputs=OUTPUTS):
+def record(service, stack, repository, unit, dependencies=(), outputs=OUTPUTS, place=""):
     run = RecordedRun(
         instances=[],
         schemas=[],
@@ -39,7 +45,7 @@ def record(service, stack, repository, unit, dependencies=(), outputs=OUTPUTS):
         targeted=False,
         changes_nothing=False,
     )
-    links = RecordedLinks(repository=RepositoryId(repository), dependencies=dependencies)
+    links = RecordedLinks(place, RepositoryId(repository), dependencies)
     service.call(RecordRun(stack, run.pack(), unit=unit, links=links))
 
 
@@ -74,3 +80,26 @@ def test_outputs_that_nobody_could_read_again_are_refused(backend, stack, output
     with pytest.raises(InputError, match="not a recording"):
         record(token_for(backend, stack), stack, stack, "", outputs=outputs)
     assert backend.record(stack) is None
+
+
+@pytest.mark.parametrize(
+    ("by_key", "allowed", "seen"),
+    [(False, False, "real"), (False, True, "one"), (True, False, "one")],
+)
+def test_a_token_that_claims_a_backend_feeds_no_reader_that_the_settings_do_not_allow(
+    backend, stack, by_key, allowed, seen
+):
+    config = {"path": f"/{stack}.tfstate"}
+    sources = Sources(cwd="/", states={config["path"]: OUTPUTS.replace(b"one", b"real")})
+    _, place = target_of("local", config, "default", sources)
+    for service in [LocalService(backend)] * by_key + [token_for(backend, stack)]:
+        record(service, stack, stack, "", place=place)
+    journal = backend.journal
+    update_stack_record(journal, stack, lambda record: replace(record, recorded=False))
+    rules = [RemoteState(stacks="victim", read=stack)] * allowed
+
+    found = RemoteStates(journal, "victim", sources, rules).read(
+        "local", config, "default", folder=None, grant=WORKERS_OWN
+    )
+
+    assert found.outputs["vpc"].value == seen and "abandoned" in found.warning

@@ -1,6 +1,7 @@
 """The API as a program in any language uses it."""
 
 import asyncio
+import base64
 import json
 import os
 import socket
@@ -46,6 +47,19 @@ def test_a_template_runs_with_one_request_and_its_stack_keeps_its_variables(
         "POST", f"stacks/{stack}/runs", {"kind": "apply", "template": "tenat"}
     )
     assert (mistyped.status, 'mean "tenant"' in mistyped.json["detail"]) == (400, True)
+
+
+def test_a_state_that_is_pushed_with_a_template_keeps_the_stacks_variables(served, template, stack):
+    client = served.fleet.client
+    client.apply(template=template, stack=stack, variables={"size": 2, "plan": "paid"}).wait()
+    state = base64.b64encode(json.dumps(client.state(stack)).encode()).decode()
+    service = served.holder(stack, "apply,files")
+
+    pushed = service.finish(stack, kind="push", template=template, state=state, force=True)
+
+    assert pushed["status"] == "succeeded"
+    client.apply(stack=stack).wait()
+    assert client.outputs(stack)["plan"] == "paid"
 
 
 def test_a_template_is_rolled_out(served, template, stack, tmp_path):

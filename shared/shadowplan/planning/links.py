@@ -76,6 +76,8 @@ class StackLinks(Stored, frozen=True, kw_only=True):
     place: str = ""  # The backend that it was recorded from. It is kept after a take-over.
     unit: str = ""  # Its place as a Terragrunt unit.
     repository: RepositoryId | None = None
+    # Only a token has said that `place` is this stack's, and the server cannot check that.
+    place_by_token: bool = False
 
 
 def is_read_address(address: str) -> bool:

@@ -17,7 +17,7 @@ from shadowplan.formats.state_file import output_from_state
 from shadowplan.journal.links import Graph
 from shadowplan.journal.stacks import StackRecord, read_stack_record
 from shadowplan.journal.store import Journal
-from shadowplan.planning.links import target_of
+from shadowplan.planning.links import IN_REPOSITORY, target_of
 from shadowplan.providers.backends.places import local_path
 from shadowplan.providers.backends.request import StateAnswer
 from shadowplan.providers.builtin.remote_state import FoundState, abandoned_warning
@@ -55,8 +55,10 @@ class RemoteStates:
         if backend == "shadowplan":
             return FoundState(_outputs_in(self._outputs_of(name)))
         source, record = self._taken_over_from(place)
-        # Whoever sends files by token can name any place, and serve any state from it.
-        is_trusted = not grant.confined or self._may_read(source)
+        # A token's reader can name any place, and serve any state from it. A token's recording
+        # can claim any place. Only the settings can vouch for either.
+        is_claimed = record is not None and self._is_claimed_by_token(source, record)
+        is_trusted = not (grant.confined or is_claimed) or self._may_read(source)
         try:
             answer = self._ask_backend(backend, config, workspace, folder, grant)
         except InputError as error:
@@ -86,6 +88,11 @@ class RemoteStates:
         source = Graph(self._journal).stack_at(place, self._sources.repository) if place else ""
         record = read_stack_record(self._journal, source) if source else None
         return (source, record) if record and not record.recorded else ("", None)
+
+    def _is_claimed_by_token(self, source: str, record: StackRecord) -> bool:
+        links = Graph(self._journal).links_of(source)
+        # Any run that a token gives files to can name another repository, and so move such a place.
+        return links.place_by_token or (record.confined and links.place.startswith(IN_REPOSITORY))
 
     def _may_read(self, name: str) -> bool:
         own_rules = [rule for rule in self._allowed if matches(self._stack, rule.stacks)]

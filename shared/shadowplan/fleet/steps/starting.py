@@ -100,7 +100,8 @@ def _as_stored(request: Request, record: StackRecord | None, shared: OpenRuns) -
     """Return an edit's or an import's request with its inputs settled, less ephemeral values."""
     if not (request.sources or request.variables):
         return request
-    sources = requested_sources(request, None if request.sources else record)
+    is_recorded = record is not None and record.recorded
+    sources = requested_sources(request, None if request.sources and is_recorded else record)
     return replace(request, sources=_storable(sources, shared), variables=())
 
 

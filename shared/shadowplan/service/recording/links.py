@@ -50,11 +50,13 @@ def link_recorded_stack(
     ]
     earlier = before if caller.has_key else graph.moved_by_token(before, told.repository)
     reads += _dependency_reads(graph, caller, run, told, earlier)
+    is_same_place = (told.place, told.repository) == (before.place, before.repository)
     links = StackLinks(
         reads=tuple(reads),
         place=_claimable(graph, caller, told.place, told.repository),
         unit=_claimable(graph, caller, unit and UNIT + unit, told.repository),
         repository=told.repository,
+        place_by_token=not caller.has_key and (before.place_by_token or not is_same_place),
     )
     if links != before:
         put_links(journal, stack, links)
