@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from shadowplan_workers.cli.main import COMMANDS
 from tests.end_to_end.test_embedded import EXAMPLE
 
 ROOT = Path(__file__).parents[2]
@@ -42,13 +43,25 @@ def test_a_pages_commands_give_the_output_that_it_shows(project, page):
     assert checked
 
 
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.+)", _BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_the_page_of_commands_lists_every_command():
+    listed = set(re.findall(r"`([\w-]+)[` ]", (ROOT / "docs/commands.md").read_text()))
+    assert {name for section in COMMANDS.values() for name in section} <= listed
+
+
 def test_every_make_target_and_link_in_the_manual_exists():
     targets = set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE))
     for page in PAGES:
         text = page.read_text()
         assert set(re.findall(r"(?:^|`)make ([\w-]+)[` ]", text, re.MULTILINE)) <= targets, page
-        for link in re.findall(r"\]\((?!http)([^)#]+)", text):
-            assert (page.parent / link).exists(), f"{page.name} links to {link}"
+        for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+            linked = page.parent / link if link else page
+            assert linked.exists(), f"{page.name} links to {link}"
+            assert not anchor or anchor in anchors_of(linked), f"{page.name} links to #{anchor}"
     assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
 
 
