@@ -11,7 +11,7 @@ demo: .venv/.installed compiled
 
 # More processes than two cores, since many tests wait for a lease or a timeout.
 test: .venv/.installed-test compiled
-	$(PYTEST) -n 4 --dist worksteal
+	$(PYTEST) -n 6 --dist worksteal
 
 lint: .venv/.installed-lint
 	$(BIN)/ruff check .

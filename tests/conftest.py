@@ -1,5 +1,6 @@
 """Real parts for every test. Each fixture's journal is replayed at the end."""
 
+import gc
 import re
 import signal
 import uuid
@@ -23,6 +24,10 @@ def pytest_configure():
         signal.signal(signal.SIGINT, signal.default_int_handler)
     forking.install()
     tofu.Tofu.shortcuts = tofu.SHORTCUTS
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection would walk all the modules and tests again.
 
 
 @pytest.fixture

@@ -197,7 +197,10 @@ def test_the_plan_json_has_tofus_checks_and_relevant_attributes(sides, stack):
     for expected, actual in zip(theirs, ours, strict=True):
         assert actual["plan"]["checks"] == expected["plan"]["checks"]
     for expected, actual in zip(theirs[1:3], ours[1:3], strict=True):
-        assert actual["plan"]["relevant_attributes"] == expected["plan"]["relevant_attributes"]
+        # tofu lists the attributes of one resource in no fixed order.
+        listed = expected["plan"]["relevant_attributes"]
+        in_order = sorted(listed, key=lambda entry: (entry["resource"], entry["attribute"]))
+        assert actual["plan"]["relevant_attributes"] == in_order
     failed = [check for check in ours[1]["plan"]["checks"] if check["status"] == "fail"]
     assert [check["address"]["name"] for check in failed] == ["fails", "unread", "inner"]
 

@@ -27,8 +27,8 @@ HELPER = {
 }
 
 
-def credentials(token):
-    return f'// A comment\ncredentials "Registry.OpenTofu.org" {{\n  token = "{token}" # More\n}}\n'
+def credentials(token, host="Registry.OpenTofu.org"):
+    return f'// A comment\ncredentials "{host}" {{\n  token = "{token}" # More\n}}\n'
 
 
 @pytest.fixture
@@ -64,7 +64,11 @@ def tofu_init():
         ({".terraformrc": HOST + credentials("old")}, {}, "old"),
         ({".tofurc": HOST + credentials("new"), ".terraformrc": credentials("old")}, {}, "new"),
         (
-            {".tofurc": HOST + credentials("main"), ".terraform.d/credentials.tfrc.json": LOGIN},
+            # tofu picks at random between two spellings of one host, so both files use one.
+            {
+                ".tofurc": HOST + credentials("main", "registry.opentofu.org"),
+                ".terraform.d/credentials.tfrc.json": LOGIN,
+            },
             {},
             "login",
         ),
