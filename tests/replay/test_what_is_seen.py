@@ -168,6 +168,23 @@ def test_another_state_key_would_stop_the_tool_and_a_met_version_would_not(recor
     assert production.preview(met).code == 0
 
 
+def test_an_edit_of_the_file_that_init_was_given_would_stop_the_tool_too(recorded):
+    files = {
+        "main.tf": 'terraform {\nbackend "local" {}\n}\nresource "terraform_data" "a" {}',
+        "env/prod.tfbackend": 'path = "prod.tfstate"',
+        "env/test.tfbackend": 'path = "test.tfstate"',
+    }
+    production = recorded(files)
+    production.tofu().init("-backend-config=env/prod.tfbackend")
+    production.apply()
+
+    moved = production.pull_request({"env/prod.tfbackend": 'path = "other.tfstate"'})
+    [finding] = production.preview(moved, code=2)["findings"]
+    assert "env/prod.tfbackend would name another state" in finding["message"]
+    harmless = {"env/test.tfbackend": 'path = "x"', "env/prod.tfbackend": 'path="prod.tfstate"'}
+    assert production.preview(production.pull_request(harmless)).code == 0
+
+
 def test_the_comment_leads_with_the_worst_cause_and_makes_no_link_of_a_users_text(managed):
     files = RANDOM | {
         "main.tf": """

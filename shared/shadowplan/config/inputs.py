@@ -65,8 +65,6 @@ class OtherState(msgspec.Struct, frozen=True):
 class Sources(msgspec.Struct, frozen=True, omit_defaults=True):
     """All that a stack is planned from: its files and its variables.
 
-    A run's files and variables, and where they were given.
-
     Of `variables`, the last one wins. Format 1 has `files` in place of a `bundle`.
     """
 
@@ -85,6 +83,7 @@ class Sources(msgspec.Struct, frozen=True, omit_defaults=True):
     commit: str = ""
     clean: bool = False  # Every tracked file matched the commit.
     other_files: str = ""  # See `other_files.py`. Only a stack with a data source has it.
+    backend_files: dict[str, dict[str, str]] = {}  # See `backend_files.py`.
 
     def __repr__(self) -> str:
         return f"Sources({self.bundle or list(self.files)})"

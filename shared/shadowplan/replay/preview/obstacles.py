@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from shadowplan.addresses import ROOT
+from shadowplan.config.backend_files import PLACE_SETTINGS
 from shadowplan.config.bundle import LOCK_FILE
 from shadowplan.config.early import EarlyScope
 from shadowplan.config.model import Config
@@ -13,6 +14,8 @@ from shadowplan.journal.stack_files import StackFiles
 from shadowplan.language.forms import as_string
 from shadowplan.language.problems import NOWHERE, Problem, Problems, Span
 from shadowplan.language.syntax import AttributeNode, Body
+from shadowplan.planning.links import target_of
+from shadowplan.planning.model import workspace_of
 from shadowplan.providers.catalog import Build
 from shadowplan.providers.versions import check_constraint, satisfies
 from shadowplan.replay.preview.impacts import Gap
@@ -24,18 +27,10 @@ from shadowplan.values.wire_value import plain
 UNKNOWN_TOOL = "required_version changes, and the version of its tool is not recorded"
 OPTION_UNDECLARED = "a variable is removed that its tool was last given with -var"
 
-# The settings that say where the state is kept. For any other backend, all of them count.
-_PLACE_SETTINGS = {
-    "local": {"path", "workspace_dir"},
-    "s3": {"bucket", "key", "workspace_key_prefix"},
-    "gcs": {"bucket", "prefix"},
-    "azurerm": {"storage_account_name", "container_name", "key"},
-    "http": {"address"},
-    "consul": {"address", "path"},
-    "kubernetes": {"namespace", "secret_suffix"},
-    "remote": {"hostname", "organization", "workspaces"},
-    "cloud": {"hostname", "organization", "workspaces"},
-}
+_WOULD_STOP = (
+    "so the tool would stop at init, or plan from another state and create everything again. "
+    "Migrate the state first, with `init -migrate-state`."
+)
 _UNVERSIONED = "0.0.0"
 
 
@@ -99,22 +94,37 @@ def _check_backend(
     old_type, new_type = control.config.backend or "local", candidate.config.backend or "local"
     old, new = _backend_settings(control), _backend_settings(candidate)
     changed = sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
-    moving = [name for name in changed if name in _PLACE_SETTINGS.get(new_type, changed)]
+    moving = [name for name in changed if name in PLACE_SETTINGS.get(new_type, changed)]
     block = candidate.config.backend_block
     if old_type != new_type or moving:
         change = f"The backend's {', '.join(moving)} would change"
         if old_type != new_type:
             change = f"The backend would change from {old_type} to {new_type}"
-        message = (
-            f"{change}, so the tool would stop at init, or plan from another state and create "
-            "everything again. Migrate the state first, with `init -migrate-state`."
-        )
+        message = f"{change}, {_WOULD_STOP}"
         found.problems.append(Problem(message, block.span if block else NOWHERE, quoted=False))
     elif changed:
         found.warnings.append(
             f"The backend's {', '.join(changed)} would change. A folder that is initialised "
             "already will need `init -reconfigure`."
         )
+
+
+def moved_by_backend_files(
+    control: PreviewedVersion, candidate: PreviewedVersion, stack: str, place: str
+) -> Iterator[Problem]:
+    """Yield a problem for each file that named `place`, the stack's backend, but no longer."""
+    in_block, proposed = _backend_settings(control), candidate.sources.backend_files
+
+    def leads_there(settings: Mapping[str, str]) -> bool:
+        merged = {**in_block, **settings}
+        _, found = target_of(control.config.backend, merged, workspace_of(stack), control.sources)
+        return bool(found) and found == place
+
+    for path, settings in control.sources.backend_files.items():
+        if leads_there(settings) and not leads_there(proposed.get(path, settings)):
+            block = candidate.config.backend_block
+            message = f"{path} would name another state, {_WOULD_STOP}"
+            yield Problem(message, block.span if block else NOWHERE, quoted=False)
 
 
 def _backend_settings(version: PreviewedVersion) -> dict[str, object]:

@@ -33,7 +33,7 @@ from shadowplan.replay.preview.impacts import Gap, InstancePlan, impact_of
 from shadowplan.replay.preview.judging import InstanceJudge
 from shadowplan.replay.preview.lone_instances import try_alone
 from shadowplan.replay.preview.model import StackChange, StackResult, StackTask
-from shadowplan.replay.preview.obstacles import Obstacles, find_obstacles
+from shadowplan.replay.preview.obstacles import Obstacles, find_obstacles, moved_by_backend_files
 from shadowplan.replay.preview.output_changes import OutputChanges, is_same_output
 from shadowplan.replay.preview.reach import ChangeReach
 from shadowplan.replay.preview.remote_states import abandoned_reads
@@ -191,6 +191,12 @@ class _StackPreview:
         obstacles = find_obstacles(
             stack.control, stack.candidate, stack.files, stack.named_candidates
         )
+        has_backend_files = stack.files.recorded and stack.control.sources.backend_files
+        if has_backend_files and (graph := stack.context.records.graph()):
+            place = graph.links_of(stack.name).place
+            obstacles.problems += moved_by_backend_files(
+                stack.control, stack.candidate, stack.name, place
+            )
         if self._reach.nodes or self._has_orphans():
             candidate.plan(self._reach.nodes, self._reach.needs_second_look)
         self._check_statically()
