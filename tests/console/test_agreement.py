@@ -58,6 +58,7 @@ class Troubles:
         self.fleet.run("groups", "delete", "next")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_they_agree_through_random_kinds_of_trouble(fleet, api, seed):
     chance, troubles, present = random.Random(seed), Troubles(fleet, api), {}

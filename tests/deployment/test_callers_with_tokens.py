@@ -75,6 +75,7 @@ def shell_with_token(deployment, folder, name, *options):
     return run
 
 
+@pytest.mark.slow
 def test_a_script_with_curl_creates_resizes_refreshes_and_destroys_a_tenant(deployment, tmp_path):
     as_operator(
         deployment, "publish", "tenant", Project(tmp_path / "tenant").write(TENANT, "main.tf")

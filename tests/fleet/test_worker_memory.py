@@ -2,9 +2,12 @@ import os
 import re
 from pathlib import Path
 
+import pytest
+
 MIB = 1 << 20
 
 
+@pytest.mark.slow
 def test_a_worker_lets_go_of_the_files_of_ended_runs(fleet):
     text = 'resource "terraform_data" "function" { input = filesha256("function.zip") }'
     folder = fleet.write(text, "code/main.tf").parent

@@ -21,6 +21,7 @@ LEFT_OUT = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_a_repository_plans_as_under_the_tool(case, client, stack, tmp_path):
     for name, target in case.get("symlinks", {}).items():

@@ -1,5 +1,7 @@
 """Recorded stacks are linked by their backends, and Terragrunt units by their dependencies."""
 
+import pytest
+
 from shadowplan.journal.links import Graph
 from tests.support import parts
 from tests.support.git import clone, commit
@@ -69,6 +71,7 @@ def test_a_roll_out_holds_a_reader_whose_copy_of_a_local_state_is_old(estate):
     assert standing(estate, "app") == (["net"], [])
 
 
+@pytest.mark.slow
 def test_a_terragrunt_dependency_is_a_link(fleet):
     tool = Tofu(fleet.folder, fleet.plugin_dir)
     fleet.env |= tool.env | {"PATH": f"{tool.binary.parent}:{fleet.env['PATH']}"}

@@ -5,6 +5,7 @@ import pytest
 from tests.oracle.downstream import try_seed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [4, 10])
 def test_a_preview_finds_what_tofu_does_in_each_reader(checked_fleet, seed):
     outcome = try_seed(checked_fleet, seed)

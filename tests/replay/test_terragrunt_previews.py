@@ -139,6 +139,7 @@ def edited(name, old, new):
     return {name: FILES[name].replace(old, new)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [

@@ -109,6 +109,7 @@ def test_rekey_pages_by_bytes(journal, fill):
     assert {redis_of(journal).ttl(key) for key in stored} == {-1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fill", [many_instances, long_history])
 def test_export_reindex_and_compaction_page_by_bytes(journal, tmp_path, fill):
     fill(journal)
