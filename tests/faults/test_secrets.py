@@ -63,7 +63,6 @@ def provisioned(command, **members):
 
 def everything():
     safes = {mood: safe(mood) for mood in MOODS}
-    # These hold no sensitive value of their own, so the shadow key opens their records.
     safes["ordinary"] = {"note": ORDINARY}
     safes["write_only"] = {"mood": "warning", "pin": f"{MARK}-pin"}
     safes["made"] = {"mood": "generous"}

@@ -63,7 +63,7 @@ def estate(case, tmp_path, redis_url):
     "case",
     [pytest.param(c, id=c["name"], marks=[pytest.mark.slow] * is_heavy(c)) for c in CASES],
 )
-def test_a_preview_shows_what_opentofu_would_with_either_key(estate, case, recorded):
+def test_a_preview_shows_what_opentofu_would(estate, case, recorded):
     if recorded:
         tool = Tofu(estate.folder / "shop", estate.plugin_dir).init()
         command = (tool.binary, "-chdir=shop", "apply", "-auto-approve")
