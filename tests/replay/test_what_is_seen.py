@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support import parts
 from tests.support.checkouts import versions_file
 from tests.support.git import commit
 from tests.support.waiting import until
@@ -183,6 +184,36 @@ def test_an_edit_of_the_file_that_init_was_given_would_stop_the_tool_too(recorde
     assert "env/prod.tfbackend would name another state" in finding["message"]
     harmless = {"env/test.tfbackend": 'path = "x"', "env/prod.tfbackend": 'path="prod.tfstate"'}
     assert production.preview(production.pull_request(harmless)).code == 0
+
+
+def test_an_archive_of_a_file_that_the_tool_wrote_is_built_with_that_file(recorded):
+    files = {
+        "versions.tf": versions_file({"local": "2.9.0", "archive": parts.CURRENT["archive"]}),
+        "src/main.py": "print(1)",
+        "main.tf": """
+            resource "local_file" "settings" {
+              filename = "src/settings.txt"
+              content  = "size = 1"
+            }
+            data "archive_file" "code" {
+              type        = "zip"
+              source_dir  = "src"
+              output_path = "code.zip"
+              depends_on  = [local_file.settings]
+            }
+            resource "terraform_data" "function" { input = data.archive_file.code.output_sha }
+            """,
+    }
+    production = recorded(files)
+    production.apply()
+
+    assert production.preview(production.pull_request({"README.md": "Hello"})).code == 0
+    report = production.preview(production.pull_request({"src/main.py": "print(2)"}), code=2)
+    assert report.changes == {"terraform_data.function": "update"}, report.text
+    previewed = report["findings"][-1]["sides"][0]["shadow"]
+    production.commit({"src/main.py": "print(2)"})
+    [planned] = [c for c in production.tofu().plan()["resource_changes"] if c["name"] == "function"]
+    assert previewed == f'"{planned["change"]["after"]["input"]}"'
 
 
 def test_the_comment_leads_with_the_worst_cause_and_makes_no_link_of_a_users_text(managed):

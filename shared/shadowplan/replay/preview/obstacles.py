@@ -150,7 +150,7 @@ def _backend_settings(version: PreviewedVersion) -> dict[str, object]:
 def _check_options(
     found: Obstacles, control: PreviewedVersion, candidate: PreviewedVersion
 ) -> None:
-    """The tool refuses a `-var` that nothing declares, and we cannot see its next command line."""
+    """Note a gap if a variable goes that came by `-var`, which the tool would then refuse."""
     removed = control.config.root.variables.keys() - candidate.config.root.variables.keys()
     for value in control.sources.variables:
         if value.name in removed and not (value.is_from_environment or value.is_from_saved_plan):

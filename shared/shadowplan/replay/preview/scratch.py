@@ -14,8 +14,10 @@ from shadowplan.config.path_arguments import FILE_PROVIDERS
 from shadowplan.config.provider_paths import may_touch, paths_in_job, why_unreadable
 from shadowplan.journal.stack_files import StackFiles
 from shadowplan.providers.grants import INERT_PROVIDERS, Grant
+from shadowplan.records.events import InstanceState
 from shadowplan.replay.preview.data_sources import READ_PATHS
 from shadowplan.replay.preview.impacts import InstancePlan
+from shadowplan.replay.preview.tool_files import written_by_tool
 from shadowplan.replay.preview.versions import PreviewedVersion
 from shadowplan.values.wire_value import WireValue, bare
 
@@ -29,11 +31,18 @@ class ScratchFolder:
     `usual` is the stack's own bundle, whose permissions the copies keep.
     """
 
-    def __init__(self, version: PreviewedVersion, usual: Bundle, files: StackFiles) -> None:
+    def __init__(
+        self,
+        version: PreviewedVersion,
+        usual: Bundle,
+        files: StackFiles,
+        states: Mapping[str, InstanceState],
+    ) -> None:
         self._version = version
         self._bundle = version.config.bundle
         self._usual = usual
         self._files = files
+        self._states = states
         self._lock = threading.Lock()
         self._folder: WorkFolder | None = None
 
@@ -56,7 +65,7 @@ class ScratchFolder:
 
     def written_at(self, place: str) -> Mapping[str, bytes]:
         """Return the files at or under a place that production's jobs or this plan's wrote."""
-        if self._folder is None and not self._files.written:
+        if self._folder is None and not self._written:
             return {}
         return written_at(self._laid_out().root, place, self._bundle)
 
@@ -105,6 +114,11 @@ class ScratchFolder:
 
     @cached_property
     def _written(self) -> Bundle | None:
+        if self._files.recorded:
+            sources = self._version.sources
+            return written_by_tool(
+                self._states, BundleFiles(self._usual, sources.cwd, sources.home)
+            )
         name = self._files.written
         return self._version.context.records.bundle(name) if name else None
 

@@ -107,7 +107,9 @@ class Side(Performer):
         self.moved_from |= self.renamed_reads
         self.outcome = SidePlan()
         self._stack = stack
-        self._folder = ScratchFolder(version, stack.control.config.bundle, stack.files)
+        self._folder = ScratchFolder(
+            version, stack.control.config.bundle, stack.files, stack.states
+        )
         self.world = PreviewWorld(
             version, self._folder, lambda source: self._provider_settings(source)[0]
         )
