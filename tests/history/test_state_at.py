@@ -80,7 +80,7 @@ def test_the_state_at_each_run_is_the_one_that_was_pulled_right_after_it(fleet, 
     first = client.apply(code, stack="s", variables={"items": {"a": "x"}}).wait()
     pulled = {first.id: (today, client.state("s"))}
     compared, refused = 0, 0
-    for _ in range(8):
+    for _ in range(10):
         for _ in range(4):
             run = random_run(client, code, chance)
             with suppress(RunFailedError):
