@@ -39,7 +39,7 @@ from tests.faults.rig import Rig, kill, pause, providers, resume
 from tests.faults.rigged import ANY_STACK, STEPS
 from tests.support import parts
 from tests.support.api import Api
-from tests.support.replayed import replay_everything
+from tests.support.replayed import replay_everything, runs_passed_over
 from tests.support.waiting import until
 
 LEASE_SECONDS = 1.0
@@ -356,7 +356,7 @@ def soak(folder, *, faults, creates, seed, replicated=False):
                     changing.converge()
                     run.await_tenants(changing)
                     changing.close()
-                report = replay_everything(rig.store)
+                report = replay_everything(rig.store, every_run=False)
                 return {
                     "seed": seed,
                     "faults": dict(run.struck.most_common()),
@@ -366,6 +366,7 @@ def soak(folder, *, faults, creates, seed, replicated=False):
                     "answers delivered from the spool": rig.logs().count("Delivered a"),
                     "bugs logged": rig.logs().count(_BUG),
                     "jobs that replay the same": report.counts["matched"],
+                    "runs that cannot be replayed": runs_passed_over(rig.store),
                     "seconds": round(time.monotonic() - started),
                 }
         finally:
@@ -386,6 +387,7 @@ def passed(figures):
     first, last = figures["after the faults"], figures["after resolving"]
     harmless = not any(audit[name] for audit in (first, last) for name in MUST_BE_NONE)
     harmless = harmless and not any(map(figures["tenants"].get, tenants.MUST_BE_NONE))
+    harmless = harmless and not figures["runs that cannot be replayed"]
     return harmless and last["in state"] == last["wanted"] and not figures["bugs logged"]
 
 

@@ -25,11 +25,14 @@ def replay_everything(journal, settings=None, *, every_run=True):
     `settings` has the customizers and policies that the workers had. Unset `every_run` if retention
     has dropped some of what the runs need.
     """
+    jobs_before = _jobs_with_results(journal)
     report = replay_report(journal, settings)
     text = "\n".join(line for _, line in report.lines())
     assert not report.mismatched, text
     assert set(report.skipped) <= {UNFINISHED}, text
-    assert report.counts["matched"] + report.counts["ignored"] == _jobs_with_results(journal), text
+    # The two counts differ only if a worker that still runs has ended a job meanwhile.
+    replayed = report.counts["matched"] + report.counts["ignored"]
+    assert jobs_before <= replayed <= _jobs_with_results(journal), text
     assert not (every_run and PASSED_OVER in text), text
     return report
 
@@ -48,3 +51,10 @@ def replay_runs(journal):
             assert replay.findings(entry.open(journal.keyring)) == [], entry.job_id
             count += 1
     return count
+
+
+def runs_passed_over(journal):
+    """The ids of the runs' records that a replay cannot use, since something is out of reach."""
+    replay = RunReplay(JournalRecords(journal), NO_RULES)
+    entries = (entry for stack in journal.stacks() for entry in journal.history(stack, RUNS))
+    return [e.job_id for e in entries if replay.findings(e.open(journal.keyring)) is None]
