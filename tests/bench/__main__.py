@@ -8,6 +8,7 @@ from tests.bench import (
     chart,
     commands,
     estate,
+    evaluation,
     fleets,
     growth,
     history,
@@ -15,6 +16,7 @@ from tests.bench import (
     recording,
     shapes,
     tuning,
+    vpcs,
     web,
 )
 from tests.bench.measuring import Figure
@@ -51,7 +53,7 @@ USUAL = [
     web.more_shadows,
     recorder,
 ]
-PUBLIC = [estate.labels, estate.vpcs, estate.vpc_edit]
+PUBLIC = [evaluation.labels, vpcs.vpcs, vpcs.vpc_edit]
 ROWS = {row.__name__: row for row in [*USUAL, *PUBLIC, growth.hundred_thousand, tuning.tuning]}
 
 parser = argparse.ArgumentParser(description=__doc__)

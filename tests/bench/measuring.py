@@ -1,5 +1,7 @@
 """What every row of the benchmark shares: a production-like fleet, timers, and figures."""
 
+import os
+import shutil
 import statistics
 import tempfile
 import time
@@ -82,6 +84,27 @@ def durable_fleet(plugin_dir=None):
 
 def tool(fleet, name, stack, program="opentofu"):
     return Tofu(fleet.folder.with_name(name), fleet.plugin_dir, program).write(stack).init()
+
+
+def both(fleet, files, **modules):
+    """Write the same folder for the fleet and for tofu, and return tofu.
+
+    The modules come from MODULES, a folder of those that tests/cases/roots/README.md lists.
+    """
+    tofu = Tofu(fleet.folder.with_name("tofu"), fleet.plugin_dir)
+    for folder in (fleet.folder, tofu.folder):
+        for name, text in files.items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_text(text)
+        for name, public in modules.items():
+            source = Path(os.environ["MODULES"], public)
+            shutil.copytree(source, folder / name, ignore=shutil.ignore_patterns(".git"))
+    return tofu.init()
+
+
+def against_tofu(name, took, at_least):
+    faster = ratios(took["tofu"], took["shadowplan"])
+    return Figure(f"{name}: against tofu", faster, at_least=at_least, seconds=dict(took))
 
 
 def forget_state(tofu):
