@@ -31,6 +31,8 @@ def first_phase_record(
     states = _states_before(run, ran, planned)
     if run.basis.goal.mode == "import" and not errors:
         states.pop(run.request.targets[0], None)
+    # A late answer may have deposed an object that no job saw, and a replay must find that answer.
+    deposed = [str(JobId("diff", CURRENT, name)) for name, state in states.items() if state.deposed]
     stored_types = set()
     for written, state in states.items():
         if state.provider:
@@ -39,7 +41,7 @@ def first_phase_record(
     return _append(
         run,
         gates,
-        ran,
+        [*ran, *deposed],
         errors,
         secrets,
         sources=run.sources,

@@ -6,68 +6,32 @@ from typing import NamedTuple
 
 from shadowplan.addresses import Address
 from shadowplan.addresses.sources import short_source
-from shadowplan.errors import ProviderError, RecordError, WrongKeyError
-from shadowplan.journal.keys import instance_id
+from shadowplan.errors import ProviderError
 from shadowplan.lifecycle.extensions.rules import Rules
-from shadowplan.lifecycle.jobs import AnyJob, ApplyJob, DiffJob, Marked, Result
+from shadowplan.lifecycle.jobs import AnyJob, DiffJob, Marked, Result
 from shadowplan.lifecycle.provider import ProviderProtocol
 from shadowplan.planning.answers import Answering
 from shadowplan.planning.cited_schemas import Cited, CitedSchemas
 from shadowplan.planning.jobs import Performer
 from shadowplan.planning.model import JobId, Stage
 from shadowplan.planning.records import PhaseRecord
+from shadowplan.planning.tasks.messages import outcome_unknown
 from shadowplan.planning.tasks.task import Task
 from shadowplan.planning.world import Setup
 from shadowplan.records.events import Effect, InstanceState, JobEvent
 from shadowplan.replay.engine.run_findings import OutOfReach, RunFindings
-from shadowplan.replay.records import Records, open_job
+from shadowplan.replay.records import Records
 from shadowplan.values.schema import Schema
 from shadowplan.values.wire_value import UNKNOWN, Typed
-
-_GAP = 8  # Retention leaves gaps between the events of one run.
-
-
-JobEvents = dict[str, JobEvent]  # By job.
-
-
-def job_events(records: Records, record: PhaseRecord) -> JobEvents:
-    """Return the last event with a result of each job in a phase.
-
-    A run holds its stack's lock, so its events lie together at the end of each instance's journal.
-    """
-    found: JobEvents = {}
-    numbers = {address: head for address, head in record.heads.items() if head}
-    while numbers:
-        wanted = [
-            (instance_id(record.goal.stack, address), number) for address, number in numbers.items()
-        ]
-        entries, earlier = zip(numbers, records.entries(wanted), strict=True), {}
-        for address, entry in entries:
-            if entry and entry.kind in ("job", "look"):
-                try:
-                    event = open_job(records, entry)
-                except (RecordError, WrongKeyError):
-                    continue
-                if event.run != record.goal.run or not isinstance(event, JobEvent):
-                    continue
-                if event.job and event.result:
-                    found.setdefault(str(_id_of(event.job)), event)
-            elif entry is None and record.heads[address] - numbers[address] > _GAP:
-                continue
-            if numbers[address] > 1:
-                earlier[address] = numbers[address] - 1
-        numbers = earlier
-    return found
-
-
-def _id_of(job: AnyJob) -> JobId:
-    operation = job.step if isinstance(job, ApplyJob) else str(job.__struct_config__.tag)
-    return JobId(operation, job.deposed, job.subject.address)
 
 
 class JournalPerformer(Performer):
     def __init__(
-        self, records: Records, record: PhaseRecord, events: JobEvents, found: RunFindings
+        self,
+        records: Records,
+        record: PhaseRecord,
+        events: Mapping[str, JobEvent],
+        found: RunFindings,
     ) -> None:
         self._records = records
         self._record = record
@@ -77,6 +41,8 @@ class JournalPerformer(Performer):
 
     def perform(self, job: JobId, task: Task[AnyJob], before_call: Effect) -> Result:
         record, event = self._record, self._events.get(str(job))
+        if str(job) in record.held:  # A late answer has settled the doubt since.
+            raise outcome_unknown(record.goal.stack, job.address)
         if event is None or event.result is None or event.job is None:
             if str(job) in self._expected and str(job) not in record.failed:
                 raise OutOfReach

@@ -5,7 +5,6 @@ and end with its outputs. A run whose files or events are out of reach is passed
 still replayed one by one.
 """
 
-from collections.abc import Iterator
 from itertools import islice
 
 import msgspec
@@ -21,14 +20,10 @@ from shadowplan.planning.memory import Memory, MemoryRun, Walk
 from shadowplan.planning.model import JobId, SavedPlan
 from shadowplan.planning.moves import find_moves
 from shadowplan.planning.planned_outputs import output_of
-from shadowplan.planning.records import IN_ITS_JOB, PhaseRecord
-from shadowplan.records.events import RUNS, InstanceState, RunEvent
-from shadowplan.replay.engine.answering import (
-    JobEvents,
-    JournalPerformer,
-    RecordedWorld,
-    job_events,
-)
+from shadowplan.planning.records import PhaseRecord
+from shadowplan.records.events import RUNS, RunEvent
+from shadowplan.replay.engine.answering import JournalPerformer, RecordedWorld
+from shadowplan.replay.engine.phase_events import PhaseEvents, first_states, phase_events
 from shadowplan.replay.engine.run_findings import OutOfReach, RunFindings
 from shadowplan.replay.engine.waits import different_waits
 from shadowplan.replay.findings.verdicts import Finding
@@ -86,8 +81,8 @@ class _Replay:
         self._first = record
 
     def look(self) -> None:
-        record, events = self._first, job_events(self._records, self._first)
-        self._memory = Memory(dict(_states(record, events)))
+        record, events = self._first, phase_events(self._records, self._first)
+        self._memory = Memory(first_states(record, events))
         self._world = RecordedWorld(self._records, self._rules, record, self.found.secrets)
         self._configs.bundle(record.sources)  # That it is missing is no finding.
         try:
@@ -114,8 +109,12 @@ class _Replay:
 
     def apply(self, record: PhaseRecord, plan: SavedPlan) -> None:
         self._world.answers = self._world.answers | record.answers
+        events = phase_events(self._records, record)
+        for change in reversed(events.late_changes):
+            if change.follows_plan:
+                self._memory.change(change.address, change.effect)
         try:
-            run = self._started(record, job_events(self._records, record))
+            run = self._started(record, events)
             walk, closed = run.apply(plan)
         except (OutOfReach, RecordError, WrongKeyError):
             raise
@@ -129,7 +128,7 @@ class _Replay:
             self._compare_outputs(record, closed)
         return None
 
-    def _started(self, record: PhaseRecord, events: JobEvents) -> MemoryRun:
+    def _started(self, record: PhaseRecord, events: PhaseEvents) -> MemoryRun:
         first = self._first
         config, goal = self._configs.of(first.sources), record.goal
         if goal.mode in ("build", "destroy") and record is first:
@@ -138,7 +137,7 @@ class _Replay:
                 self.found.move(address, goal.moved_from.get(address), moves.get(address))
         basis: Basis = basis_of(goal, config, first.sources, self._world)
         self.found.secrets.update(basis.secrets())
-        performer = JournalPerformer(self._records, record, events, self.found)
+        performer = JournalPerformer(self._records, record, events.jobs, self.found)
         return MemoryRun(basis, self._memory, performer)
 
     def _compare_errors(self, record: PhaseRecord, walk: Walk) -> None:
@@ -177,17 +176,3 @@ class _Replay:
                 for side in (real, closed.outputs)
             ]
             self.found.output(name, *sides)
-
-
-def _states(record: PhaseRecord, events: JobEvents) -> Iterator[tuple[str, InstanceState]]:
-    """Yield the states that a phase began with, taking from its jobs the objects that they hold."""
-    moved_to = {old: new for new, old in record.goal.moved_from.items()}
-    operation = "refresh" if record.goal.mode == "refresh" else "diff"
-    for address, state in record.states.items():
-        objects = dict(state.objects)
-        for slot in (slot for slot, stored in state.objects.items() if stored == IN_ITS_JOB):
-            event = events.get(str(JobId(operation, slot, moved_to.get(address, address))))
-            if not (event and event.job and event.job.stored):
-                raise OutOfReach
-            objects[slot] = event.job.stored
-        yield address, msgspec.structs.replace(state, objects=objects)
