@@ -150,6 +150,20 @@ def test_a_roll_out_holds_a_stack_that_is_half_destroyed_or_empty(client, stack,
     assert sum(api.creates.values()) == created
 
 
+def test_a_roll_out_holds_a_stack_whose_destroy_was_cancelled(client, stack, api):
+    files = api.stack("a", b={"of": "${restapi_object.a.id}"})
+    client.apply(files, stack=stack).wait()
+    gate = api.hold("delete", "b")
+    destroying = client.destroy(stack=stack)
+    gate.wait()
+    destroying.cancel()
+    gate.open()
+    until(lambda: destroying.status == "cancelled")
+    report = client.rollout(api.stack("a", "b", "c"), stack=stack)
+    assert api.names() == ["a"]
+    assert "its destroy has begun" in report.held[stack][0]
+
+
 def test_another_stacks_files_destroy_a_stack_only_through_a_saved_plan(client, stack, tmp_path):
     for name in ("web", "db", "new"):
         (tmp_path / name).mkdir()

@@ -144,7 +144,7 @@ def mutate_record(sealed, place, rng):
     plain = KEYRING.plain(sealed, place)
     for _ in range(rng.choice((1, 1, 1, 2, 4))):
         plain = mutate_bytes(plain, rng) if way < 0.3 else mutate_encoded(plain, rng)
-    return KEYRING._encrypt(plain, place, is_compressed=False)
+    return KEYRING._encrypt(plain, place, flag=0)
 
 
 def attempt(seed):

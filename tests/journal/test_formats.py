@@ -68,6 +68,21 @@ def test_an_old_stack_can_be_previewed_before_and_after_its_next_run(tmp_path):
             assert journal.sealed_files("planned")
 
 
+def test_a_roll_out_does_not_create_a_stack_again_that_the_first_release_destroyed(fleet):
+    fleet.env["SHADOWPLAN_KEY"] = format_1.KEY
+    fleet.run("restore", format_1.FOLDER / "destroyed.backup")
+    fleet.worker()
+    required = {"required_providers": {"random": {"source": "hashicorp/random"}}}
+    fleet.write({"terraform": required, "resource": {"random_pet": {"a": {}, "b": {}}}})
+
+    said = fleet.run("rollout", ".", "--stack", "tenant-*", "--auto-approve", code=None).text
+
+    with Client(journal_url=fleet.url, key=format_1.KEY) as client:
+        sizes = {stack.name: stack.instances for stack in client.stacks()}
+    assert sizes == {"tenant-destroyed": 0, "tenant-kept": 2}
+    assert "it is empty, and may have been destroyed" in said
+
+
 @pytest.mark.parametrize("name", ["format_2", "format_3"])
 def test_a_journal_of_a_later_format_is_restored_read_and_replayed(journal, redis_url, name):
     folder = format_1.FOLDER.with_name(name)

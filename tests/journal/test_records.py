@@ -1,3 +1,4 @@
+import base64
 import os
 
 import pytest
@@ -91,3 +92,13 @@ def test_a_mistyped_key_is_refused_without_being_shown(damage):
     with pytest.raises(InputError, match="not a whole key") as raised:
         Keyring(written)
     assert key[10:20].lower() not in str(raised.value).lower()
+
+
+@pytest.mark.parametrize("size", [3_000, 40_000, 600_000])
+def test_a_value_that_a_record_repeats_is_stored_once_under_any_key(size):
+    value, old, new = base64.b64encode(os.urandom(size)), new_key(), new_key()
+    sealed = Keyring(old).seal([value] * 10, "s/a")
+    resealed = Keyring(f"{new},{old}").reseal(sealed, "s/a")
+
+    assert len(resealed) == len(sealed) < 2 * size
+    assert Keyring(new).open(resealed, "s/a", list[bytes]) == [value] * 10

@@ -17,7 +17,6 @@ import base64
 import hmac
 import os
 import ssl
-import zlib
 from copy import copy as shallow_copy
 from functools import cache
 from typing import Any, Protocol, TypeVar, cast
@@ -27,18 +26,15 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from shadowplan.errors import InputError, RecordError, WrongKeyError
+from shadowplan.records import compression
 from shadowplan.records.citations import with_citations, without_citations
 
 FORMAT = 3
 _TWO_TIERS, _PAIR = 1, 2
 
 _MAIN, _SHADOW = "spmain1_", "spshadow1_"
-_SECRET, _COMPRESSED = 1, 2
+_SECRET = 1
 _HEADER_BYTES, _NONCE_BYTES, _TAG_BYTES = 6, 12, 16
-_COMPRESS_FROM_BYTES = 4096
-_SAMPLE_FROM_BYTES = 1 << 20
-_SAMPLES = 16
-_SAMPLE_BYTES = 4096
 
 # As strong as os.urandom, and as safe across forks, but it keeps the GIL. With many threads at
 # work, giving that up costs more than sealing a record.
@@ -108,12 +104,13 @@ class Keyring:
         """
         plain = _encoder.encode(record)
         if compress is None:
-            compress = _is_worth_compressing(plain)
+            compress = compression.is_worth_compressing(plain)
         if cite and self._values:
             plain = with_citations(plain, self._values.put)
+        flag = compression.NONE
         if compress:
-            plain = zlib.compress(plain, 1)
-        return self._encrypt(plain, place, compress)
+            plain, flag = compression.compressed(plain)
+        return self._encrypt(plain, place, flag)
 
     def open(self, sealed: bytes, place: str, type_: type[T] | Any) -> T:
         try:
@@ -127,11 +124,10 @@ class Keyring:
 
     def plain(self, sealed: bytes, place: str) -> bytes:
         """Return a record's msgpack, in which large values may be only cited."""
-        content, is_compressed = self._decrypt(sealed, place)
-        try:
-            return zlib.decompress(content) if is_compressed else content
-        except zlib.error:
-            raise _damaged(place) from None
+        plain = compression.decompressed(*self._decrypt(sealed, place))
+        if plain is None:
+            raise _damaged(place)
+        return plain
 
     def is_current(self, sealed: bytes) -> bool:
         """Whether a record has today's format and the first key, so that `reseal` has no work."""
@@ -139,11 +135,11 @@ class Keyring:
 
     def reseal(self, sealed: bytes, place: str) -> bytes:
         """Return the same record in today's format, under the first key, and without any copy."""
-        content, is_compressed = self._decrypt(sealed, place)
-        return self._encrypt(content, place, is_compressed)
+        content, flag = self._decrypt(sealed, place)
+        return self._encrypt(content, place, flag)
 
-    def _decrypt(self, sealed: bytes, place: str) -> tuple[bytes, bool]:
-        """Return a record's content, and whether that is compressed."""
+    def _decrypt(self, sealed: bytes, place: str) -> tuple[bytes, int]:
+        """Return a record's content, and the flag that says how that is compressed."""
         if sealed[:1] == bytes((_PAIR,)):
             sealed = self._half_of_pair(sealed)
         if len(sealed) < _HEADER_BYTES + _NONCE_BYTES + _TAG_BYTES or not sealed[0]:
@@ -160,7 +156,7 @@ class Keyring:
             content = cipher.decrypt(nonce, memoryview(sealed)[body:], header + place.encode())
         except InvalidTag:
             raise _damaged(place) from None
-        return content, bool(header[1] & _COMPRESSED)
+        return content, header[1] & compression.FLAGS
 
     def _half_of_pair(self, pair: bytes) -> bytes:
         """Return the real record, or for a shadow key its copy."""
@@ -169,12 +165,12 @@ class Keyring:
         key = self._by_id.get(pair[2:_HEADER_BYTES])
         return pair[end:] if key and key.main_cipher is None else pair[start:end]
 
-    def _encrypt(self, content: bytes, place: str, is_compressed: bool) -> bytes:
+    def _encrypt(self, content: bytes, place: str, flag: int) -> bytes:
         key = self._keys[0]
         if key.main_cipher is None:
             self.require_main()
         assert key.main_cipher
-        header = bytes((FORMAT, _COMPRESSED if is_compressed else 0)) + key.id
+        header = bytes((FORMAT, flag)) + key.id
         nonce = random_bytes(_NONCE_BYTES)
         return header + nonce + key.main_cipher.encrypt(nonce, content, header + place.encode())
 
@@ -197,18 +193,6 @@ def opens_with_shadow_key(sealed: bytes) -> bool:
     if len(sealed) < 2:
         return False
     return sealed[0] == _PAIR or (sealed[0] == _TWO_TIERS and not sealed[1] & _SECRET)
-
-
-def _is_worth_compressing(plain: bytes) -> bool:
-    """Whether a record is large, and is not mostly something like a zip file.
-
-    Samples from all over a very large record decide. Opening it compressed costs two more copies.
-    """
-    if len(plain) < _SAMPLE_FROM_BYTES:
-        return len(plain) >= _COMPRESS_FROM_BYTES
-    starts = range(0, len(plain), len(plain) // _SAMPLES)
-    sample = b"".join(plain[start : start + _SAMPLE_BYTES] for start in starts)
-    return len(zlib.compress(sample, 1)) < 0.9 * len(sample)
 
 
 def new_key() -> str:
