@@ -3,6 +3,8 @@
 The whole file is checked before anything is written. Until the last write, a mark makes every other
 command refuse the journal: half a state would have the next apply create the other half again. A
 restore that was interrupted can be run again.
+
+A backup cannot know which tokens were revoked after it was made, so its tokens come back suspended.
 """
 
 from collections.abc import Iterator
@@ -17,8 +19,9 @@ from shadowplan.fleet.queue.workers import live_workers
 from shadowplan.journal import archive
 from shadowplan.journal.alerts import Alert
 from shadowplan.journal.archive import BackupFrame, SavedInstance
-from shadowplan.journal.keys import instance_id
+from shadowplan.journal.keys import TOKENS, instance_id
 from shadowplan.journal.store import Append, Journal
+from shadowplan.journal.tokens import StoredToken, TokenStore
 from shadowplan.records.events import EditEvent, Effect, InstanceState
 from shadowplan.upkeep.backup_file import read_frames
 
@@ -31,6 +34,7 @@ class Restored(NamedTuple):
     cancelled: list[str]
     outcome_unknown: list[str]
     damaged: list[str]  # Instances whose state could not be read when it was saved either.
+    suspended: list[str]  # Tokens.
 
 
 def restore(journal: Journal, path: Path) -> Restored:
@@ -43,16 +47,18 @@ def restore(journal: Journal, path: Path) -> Restored:
         journal.identity.renew()
         now, cancelled = journal.now(), list[str]()
         for frame in read_frames(file, str(path), journal.keyring):
-            archive.write_frame(journal, frame, now)
+            others = [field for field in frame.fields if field[0] != TOKENS]
+            archive.write_frame(journal, replace(frame, fields=others), now)
             cancelled += [run.progress["id"] for run in frame.runs if run.is_open]
     for (stack, address), state in contents.unfinished.items():
         journal.append([_closing(stack, address, state)])
         if state.outcome_unknown:
             archive.list_unknown(journal, stack, address)
+    suspended = _restore_tokens(journal, contents.tokens)
     archive.finish_restore(journal, contents.last.key_ids)
     damaged = sorted(instance_id(*place) for place in contents.damaged)
     began, present = contents.last.milliseconds, len(contents.present)
-    return Restored(began, present, cancelled, journal.outcome_unknown(), damaged)
+    return Restored(began, present, cancelled, journal.outcome_unknown(), damaged, suspended)
 
 
 class _Contents:
@@ -62,11 +68,25 @@ class _Contents:
         self.present: set[_Place] = set()
         self.unfinished: dict[_Place, InstanceState] = {}  # Only the intents of each.
         self.damaged: set[_Place] = set()
+        self.tokens: list[StoredToken] = []
         for frame in frames:
             self.last = frame
+            for key, name, sealed in frame.fields:
+                if key == TOKENS:
+                    self._add_token(journal, name, sealed)
             for saved in frame.instances:
                 if not saved.continues:
                     self._add(journal, saved)
+
+    def _add_token(self, journal: Journal, name: str, sealed: bytes) -> None:
+        try:
+            self.tokens.append(journal.keyring.open(sealed, name, StoredToken))
+        except WrongKeyError as error:
+            raise WrongKeyError(f"The backup was made during a rotation. {error}") from None
+        except RecordError:
+            # Nobody can use it. It keeps its name, and keeps the console closed.
+            ended = StoredToken(name=name, digest="", stacks=(), rights=(), created=0, expires=0)
+            self.tokens.append(ended)
 
     def _add(self, journal: Journal, saved: SavedInstance) -> None:
         place = saved.stack, saved.address
@@ -84,6 +104,17 @@ class _Contents:
             return
         if state.intents:
             self.unfinished[place] = InstanceState(intents=state.intents)
+
+
+def _restore_tokens(journal: Journal, tokens: list[StoredToken]) -> list[str]:
+    """Store a backup's tokens, and return the names of those that wait to be resumed."""
+    store, now, waiting = TokenStore(journal), journal.now(), []
+    for token in tokens:
+        store.restore(token)
+        stored = store.find(token.name)
+        if stored and stored.suspended and not stored.revoked and now < stored.expires:
+            waiting.append(token.name)
+    return sorted(waiting)
 
 
 def _claim_empty(journal: Journal) -> None:
