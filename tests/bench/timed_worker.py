@@ -9,8 +9,8 @@ from pathlib import Path
 
 from shadowplan.fleet.jobs.attempt import Attempt
 from shadowplan.fleet.runner import Runner
-from shadowplan.journal.connection import Script
 from shadowplan.journal.recording import RecordingProvider
+from shadowplan.journal.shared_trips import SharedTrips
 from shadowplan.journal.store import Journal
 from shadowplan.providers.plugin.process import PluginProcess
 from shadowplan_workers.cli.main import main
@@ -43,7 +43,7 @@ def charge(owner, name, account):
 if __name__ == "__main__":
     charge(Runner, "work", "working")
     charge(PluginProcess, "call", "provider")
-    charge(Script, "__call__", "redis")
+    charge(SharedTrips, "run", "redis")
     charge(RecordingProvider, "call", "recording")
     charge(Journal, "prepare", "recording")
     for method in ("_event", "ending", "applied"):

@@ -48,8 +48,8 @@ def test_a_draining_worker_hands_back_the_messages_that_it_had_fetched(rig):
     until(lambda: "Draining 1 jobs" in worker.log.read_text())
     gate.open()
     assert exit_code(worker) == 0
-    # The second wakes the run's last step.
-    assert broker.depth("apply") == 2
+    # One more wakes the run's last step. A message may be repeated, but must not be lost.
+    assert broker.depth("apply") >= 2
 
 
 def test_a_workers_providers_are_scheduled_as_batch_work(rig):

@@ -31,6 +31,25 @@ def plan_run_of(run):
     return partition_of(STACK).run(run), "plan_run", run.encode()
 
 
+@pytest.mark.parametrize(
+    ("fields", "value", "comes_along"),
+    [(0, "", True), (3, "small", True), (200, "small", False), (1, "x" * 300_000, False)],
+    ids=["empty", "small", "many", "large"],
+)
+def test_a_step_gets_its_stacks_state_with_its_claim_only_if_that_is_small(
+    claims, journal, fields, value, comes_along
+):
+    states = {f"x.n{number}".encode(): value.encode() for number in range(fields)}
+    for address, state in states.items():
+        redis_of(journal).hset(partition_of(STACK).states(STACK), address, state)
+
+    parts = dict(claims.claim(claims.submit(REQUEST), "diff").read_ahead)
+
+    assert (b"states" in parts) == comes_along
+    if comes_along:
+        assert dict(zip(parts[b"states"][::2], parts[b"states"][1::2], strict=True)) == states
+
+
 def test_a_job_is_claimed_once_and_only_after_those_that_it_waits_for(claims, journal):
     run = applying(claims, Gate(["create::x.a"], set()), Gate(["create::x.b"], {0}))
 

@@ -5,6 +5,7 @@ keyed digest of their content. A small bundle, and any of formats 1 and 2, holds
 """
 
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -13,7 +14,7 @@ from shadowplan.config.bundle import Bundle
 from shadowplan.config.inputs import Sources
 from shadowplan.errors import RecordError
 from shadowplan.journal import keys
-from shadowplan.journal.connection import redis_of
+from shadowplan.journal.connection import Script, redis_of
 from shadowplan.journal.store import Journal, pages
 from shadowplan.recent import Recent
 
@@ -27,6 +28,7 @@ _SMALL_BUNDLE_BYTES = 32 << 10
 _BATCH_BYTES = 4 << 20
 _CACHED_BYTES = 128 << 20
 _PARSED_BYTES = 4 << 20  # A guess at what a configuration takes, besides its files.
+_TOUCH = Script(Path(__file__).with_name("lua") / "touch_blob.lua")
 _GONE = "The journal no longer has this run's files. Give them again."
 
 
@@ -45,14 +47,15 @@ def put_bundle(journal: Journal, bundle: Bundle) -> str:
             contents[place] = FILE_PREFIX + keyring.digest(digest.encode())
         _put_contents(journal, {contents[place]: data for place, data in bundle.files.items()})
         fields |= {"files": {}, "contents": contents}
-    touch_bundle(journal, name)
-    if not redis_of(journal).hexists(keys.BLOBS, name):
+    if not touch_bundle(journal, name):
         journal.durability.put_blob(name, keyring.seal(_StoredBundle(**fields), name))
     return name
 
 
-def touch_bundle(journal: Journal, name: str) -> None:
-    redis_of(journal).zadd(keys.BLOB_USES, {name: journal.now()})
+def touch_bundle(journal: Journal, name: str) -> bool:
+    """Note that a bundle is in use now, and return whether the journal has it."""
+    arguments = {"uses": keys.BLOB_USES, "blobs": keys.BLOBS, "name": name}
+    return bool(_TOUCH(redis_of(journal), keys.BLOBS, arguments))
 
 
 def get_bundle(journal: Journal, name: str) -> Bundle:

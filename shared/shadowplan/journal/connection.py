@@ -3,11 +3,12 @@
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import msgpack
 import redis
 from redis.backoff import ExponentialBackoff
+from redis.exceptions import NoScriptError
 from redis.retry import Retry
 
 from shadowplan.journal.pools import connection_pool
@@ -76,31 +77,55 @@ class Script:
 
     def __call__(self, client: Redis, anchor: str, arguments: Any) -> Any:
         """Run the script. `anchor` is any key of the partition that it works in."""
-        packed = _pack(arguments)
+        return self.given(anchor, arguments).run(client)
+
+    def given(self, anchor: str, arguments: Any) -> "ScriptCall":
+        # Redis's cmsgpack has no binary type.
+        return ScriptCall(self, anchor, msgpack.packb(arguments, use_bin_type=False))
+
+
+class ScriptCall(NamedTuple):
+    """A script with its arguments, ready to be sent."""
+
+    script: Script
+    anchor: str
+    packed: bytes
+
+    @property
+    def by_digest(self) -> tuple[object, ...]:
+        return "EVALSHA", self.script.sha, 1, self.anchor, self.packed
+
+    @property
+    def by_source(self) -> tuple[object, ...]:
+        return "EVAL", self.script.source, 1, self.anchor, self.packed
+
+    def run(self, client: Redis) -> Any:
         try:
-            return client.execute_command("EVALSHA", self.sha, 1, anchor, packed)
-        except redis.exceptions.NoScriptError:
-            return client.execute_command("EVAL", self.source, 1, anchor, packed)
+            return client.execute_command(*self.by_digest)
+        except NoScriptError:
+            return client.execute_command(*self.by_source)
 
-    def followed_by(
-        self, client: Redis, anchor: str, arguments: Any, command: Sequence[object]
-    ) -> list[Any]:
+    def followed_by(self, client: Redis, command: Sequence[object]) -> list[Any]:
         """Run the script and then a command on the same connection, and return both replies."""
-
-        def send(*script: str) -> list[Any]:
-            pipeline = client.pipeline(transaction=False)
-            pipeline.execute_command(*script, 1, anchor, _pack(arguments))
-            return list(pipeline.execute_command(*command).execute(raise_on_error=False))
-
-        replies = send("EVALSHA", self.sha)
-        if isinstance(replies[0], redis.exceptions.NoScriptError):
-            replies = send("EVAL", self.source)
+        replies = _send(client, [self.by_digest, command])
+        if isinstance(replies[0], NoScriptError):
+            replies = _send(client, [self.by_source, command])
         for failure in (reply for reply in replies if isinstance(reply, Exception)):
             raise failure
         return replies
 
 
-def _pack(arguments: Any) -> bytes:
-    # Redis's cmsgpack has no binary type.
-    packed: bytes = msgpack.packb(arguments, use_bin_type=False)
-    return packed
+def run_scripts(client: Redis, calls: Sequence[ScriptCall]) -> list[Any]:
+    """Run scripts in one round trip, and return the reply or the error of each."""
+    replies = _send(client, [call.by_digest for call in calls])
+    for number, call in enumerate(calls):
+        if isinstance(replies[number], NoScriptError):
+            (replies[number],) = _send(client, [call.by_source])
+    return replies
+
+
+def _send(client: Redis, commands: Sequence[Sequence[object]]) -> list[Any]:
+    pipeline = client.pipeline(transaction=False)
+    for command in commands:
+        pipeline.execute_command(*command)
+    return list(pipeline.execute(raise_on_error=False))

@@ -21,6 +21,7 @@ from shadowplan.journal.connection import Redis, Script
 from shadowplan.journal.identity import Identity, LostJournalError
 from shadowplan.journal.keys import BLOBS
 from shadowplan.journal.server import Server, describe_server
+from shadowplan.journal.shared_trips import SharedTrips
 
 _WAIT_MS, _WAIT_AGAIN_MS, _SYNC_MS = 500, 50, 3000
 _REPLICA_GRACE_SECONDS = 5
@@ -85,6 +86,7 @@ class Durability:
         self.obstacle: Obstacle | None = None
         self.server: Server | None = None
         self._redis = client
+        self._trips = SharedTrips(client)
         self._identity = identity
         self._fewer_since: float | None = None  # Since when it has seen fewer than it wants.
         self._wanted = 1
@@ -170,10 +172,11 @@ class Durability:
     ) -> tuple[list[Any], int]:
         if blobs:
             arguments |= {"blobs": blobs, "blob_key": BLOBS}
+        call = script.given(anchor, arguments)
         try:
             if not wait:
-                return script(self._redis, anchor, arguments), 0
-            reply, copies = script.followed_by(self._redis, anchor, arguments, wait)
+                return self._trips.run(call), 0
+            reply, copies = call.followed_by(self._redis, wait)
         except redis.ResponseError as error:
             if str(error).removeprefix("ERR ").startswith("LOSTJOURNAL"):
                 raise LostJournalError from None

@@ -30,7 +30,7 @@ class StackFiles(Stored, frozen=True, kw_only=True):
             written=record.written,
             recorded=record.recorded,
             destroyed=record.destroyed,
-            secrets=(*record.secrets, *record.copied_secrets),
+            secrets=record.every_secret,
             confined=record.confined,
             unit=record.unit,
             tool_version=record.tool_version,

@@ -45,16 +45,18 @@ class StackRecords(Protocol):
         """Yield the stack's events that follow the numbers in `seen`, which is by instance id."""
 
 
-def present_secrets(
-    records: StackRecords, stack: str, states: Mapping[str, InstanceState] | None = None
-) -> Secrets:
-    """Return the secrets that the stack's state and variables hold now, or have copies of.
+def present_secrets(records: StackRecords, stack: str) -> Secrets:
+    """Return the secrets that the stack's state and variables hold now, or have copies of."""
+    return secrets_in(records, _readable_states(records, stack), _remembered(records, stack))
 
-    `states` spares a read, if the caller has just read the stack's state.
-    """
+
+def secrets_in(
+    records: StackRecords, states: Iterable[InstanceState], remembered: Iterable[str]
+) -> Secrets:
+    """Return the secrets that these states hold, with those that their stack remembers."""
     secrets = Secrets()
-    present = _readable_states(records, stack) if states is None else states.values()
-    _add_present(secrets, records, stack, present)
+    secrets.add(remembered)
+    _add_held(secrets, records, states)
     return secrets
 
 
@@ -76,10 +78,9 @@ class SecretHistory:
                     _read_schemas(records, [getattr(event, "schema", "")])
                     secrets.add(event_secrets(event, records.schema))
                 seen[entry.instance] = entry.number
-            if is_first_look:
-                _add_present(secrets, records, stack, _readable_states(records, stack))
-            else:  # Each change to state since then was an event.
-                secrets.add(_remembered(records, stack))
+            secrets.add(_remembered(records, stack))
+            if is_first_look:  # Each later change to state is an event.
+                _add_held(secrets, records, _readable_states(records, stack))
         return secrets
 
 
@@ -112,10 +113,7 @@ def _readable_states(records: StackRecords, stack: str) -> Iterator[InstanceStat
             yield records.keyring.open(sealed, instance_id(stack, address), InstanceState)
 
 
-def _add_present(
-    secrets: Secrets, records: StackRecords, stack: str, states: Iterable[InstanceState]
-) -> None:
-    secrets.add(_remembered(records, stack))
+def _add_held(secrets: Secrets, records: StackRecords, states: Iterable[InstanceState]) -> None:
     for state in states:
         with suppress(RecordError, WrongKeyError):
             _read_schemas(records, [state.applied.schema] if state.applied else [])

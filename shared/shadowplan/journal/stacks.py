@@ -49,6 +49,11 @@ class StackRecord(Stored, frozen=True, kw_only=True):
         return self.applied_only_to is None and not self.unfinished
 
     @property
+    def every_secret(self) -> tuple[str, ...]:
+        """The secrets that the stack remembers, whether or not its state still holds them."""
+        return (*self.secrets, *self.copied_secrets)
+
+    @property
     def output_values(self) -> dict[str, Any]:
         outputs: dict[str, Any] = exact_json.loads(self.outputs)
         return outputs

@@ -90,7 +90,19 @@ class _ProcessSlot:
     created: float = field(default_factory=time.monotonic)
     files: CredentialFiles | None = None
     checked: float = field(default_factory=time.monotonic)  # When its files were last unchanged.
+    checking: threading.Lock = field(default_factory=threading.Lock)
     stale: bool = False
+
+    def has_same_files(self, since: float) -> bool:
+        """Whether its credential files were unchanged at some time after `since`."""
+        assert self.files
+        if self.checked >= since:
+            return True
+        with self.checking:  # One look serves all the runs that wait here.
+            now = time.monotonic()
+            if self.checked < since and not self.files.changed():
+                self.checked = now
+            return self.checked >= since
 
 
 class _Lease:
@@ -170,6 +182,10 @@ class ProviderPool:
                 if key not in self._schemas:
                     self._schemas[key] = self._load_schemas(build, grant)
         return self._schemas[key]
+
+    def note_run(self, run: str) -> None:
+        """Note that a run has begun, so that any later look at credential files also serves it."""
+        self._first_seen(run)
 
     @contextmanager
     def lease(
@@ -261,12 +277,8 @@ class ProviderPool:
         own token cache.
         """
         while True:
-            slot, now = self._acquire(key, configure, settings), time.monotonic()
-            assert slot.files
-            if slot.checked >= since:
-                return slot
-            if not slot.files.changed():
-                slot.checked = now
+            slot = self._acquire(key, configure, settings)
+            if slot.has_same_files(since):
                 return slot
             slot.stale = True
             self._release(slot)

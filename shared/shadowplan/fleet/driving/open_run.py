@@ -3,7 +3,6 @@
 Any worker can build it from Redis, and gets the same, so it is only a cache.
 """
 
-from collections.abc import Mapping
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -25,7 +24,7 @@ from shadowplan.planning.basis import basis_of
 from shadowplan.planning.planner import Planner
 from shadowplan.providers.grants import Grant
 from shadowplan.recent import Recent
-from shadowplan.records.events import InstanceState
+from shadowplan.secrets.known import Secrets
 
 
 class OpenRuns:
@@ -76,8 +75,8 @@ class OpenRun:
 
     `planner` serves the run's first phase, and `applier` an apply's own.
 
-    `sources` is as it is stored, without ephemeral values. `variables` has those too. `states`
-    spares a read, if the caller has just read the stack's state.
+    `sources` is as it is stored, without ephemeral values. `variables` has those too. `secrets`
+    spares two reads, if the caller has just read the stack's state and its record.
     """
 
     def __init__(
@@ -86,7 +85,7 @@ class OpenRun:
         context: Context,
         shared: OpenRuns,
         variables: tuple[Given, ...] | None = None,
-        states: Mapping[str, InstanceState] | None = None,
+        secrets: Secrets | None = None,
     ) -> None:
         self.id = run
         self.context = context
@@ -95,7 +94,7 @@ class OpenRun:
         self.runs, self.journal, self.plugins = shared.runs, shared.runs.journal, shared.plugins
         self.sources = unpack_sources(context.request.sources)
         self.config = shared.configs.of(self.sources)
-        self.secrets = present_secrets(self.journal, self.name, states)
+        self.secrets = present_secrets(self.journal, self.name) if secrets is None else secrets
         self.folder = shared.folders.of(run, context, self.sources, self.config)
         self.grants = RunGrants(self.plugins, context)
         self.world = FleetWorld(

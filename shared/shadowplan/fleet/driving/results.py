@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from shadowplan.fleet.queue.snapshot import Part, Snapshot
+from shadowplan.fleet.queue.snapshot import ReadAhead, Snapshot
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.planning.model import Planned
 from shadowplan.records.events import InstanceState
@@ -25,11 +25,12 @@ class JournalResults:
         self._held = _PerThread()
 
     @contextmanager
-    def holding_snapshot(self, read_ahead: Sequence[Part]) -> Iterator[None]:
+    def holding_snapshot(self, read_ahead: ReadAhead) -> Iterator[None]:
         """Answer this thread from one snapshot, for a step during which no job runs."""
-        self._held.snapshot = self.snapshot()
+        self._held.snapshot = Snapshot(
+            self._runs, self._stack, self._run, self._plan_run, read_ahead
+        )
         try:
-            self._held.snapshot.read_ahead(read_ahead)
             yield
         finally:
             self._held.snapshot = None

@@ -54,6 +54,7 @@ class FleetWorld:
         plugins: Plugins,
         secrets: Secrets,
     ) -> None:
+        plugins.pool.note_run(run)
         self.has_hooks = bool(plugins.hooks)
         self.ephemerals = Ephemerals(run, lambda: runs.progress(run).is_open)
         self._run = run
@@ -69,14 +70,18 @@ class FleetWorld:
         self.answers: dict[str, str] = {}  # Those that this worker has asked for.
         self._providers: dict[object, tuple[object, ConfiguredProvider]] = {}
 
+    def use_builds(self, builds: Mapping[str, Build]) -> None:
+        """Take the builds that the run's first step has just found, which spares a search."""
+        self._builds |= builds
+
     def customizes(self, type_: str) -> bool:
         return self._plugins.rules.customizes(type_)
 
     def build(self, source: str) -> Build:
-        if source not in self._builds:
-            short = short_source(source)
-            self._builds[source] = self._plugins.catalog.exact(short, *self._pinned[short])
-        return self._builds[source]
+        short = short_source(source)
+        if short not in self._builds:
+            self._builds[short] = self._plugins.catalog.exact(short, *self._pinned[short])
+        return self._builds[short]
 
     def schemas(self, source: str) -> ProviderSchemas:
         if source not in self._schemas:

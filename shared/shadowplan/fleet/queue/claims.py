@@ -21,6 +21,7 @@ from shadowplan.fleet.queue.model import (
     make_id,
     partition_in,
 )
+from shadowplan.fleet.queue.snapshot import ReadAhead
 from shadowplan.fleet.queue.states import JobStatus, as_lua
 from shadowplan.journal.connection import Script, redis_of
 from shadowplan.journal.durability import guarded
@@ -87,8 +88,10 @@ class Claim(NamedTuple):
     head: int
     state: bytes
     given: bytes
-    stack_record: bytes = b""  # Sealed. This and the count of errors are for a run's own steps.
+    # The rest is for a run's own steps.
+    stack_record: bytes = b""  # Sealed.
     errors: int = 0
+    read_ahead: ReadAhead = ()
 
 
 class Ending(Stored, frozen=True, kw_only=True):

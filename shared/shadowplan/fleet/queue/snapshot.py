@@ -1,7 +1,7 @@
-"""What the step that closes a phase reads of its run and its stack, each part only once.
+"""What one of a run's own steps reads of its run and its stack, each part only once.
 
-The first page of every part comes in one round trip, which for a small run is all there is. The
-rest of a part is read when it is first used.
+The parts that are small come with the step's claim, which for a small run is all of them. Any other
+part is read when it is first used.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,6 +17,9 @@ from shadowplan.records.events import InstanceState
 
 Part = Literal["planned", "states", "heads", "gates", "answers", "drift"]
 
+# The name of each part that came with a claim, with its fields and values in turn.
+ReadAhead = Sequence[tuple[bytes, Sequence[bytes]]]
+
 _PAGE = 1000
 
 
@@ -26,16 +29,15 @@ class Snapshot:
     `plan_run` is the run whose jobs made the plan, which is `run` unless that was saved.
     """
 
-    def __init__(self, runs: Runs, stack: str, run: str, plan_run: str) -> None:
+    def __init__(
+        self, runs: Runs, stack: str, run: str, plan_run: str, read_ahead: ReadAhead = ()
+    ) -> None:
         self._journal = runs.journal
         self._stack, self._run, self._plan_run = stack, run, plan_run
-        self._first_pages: dict[Part, tuple[int, dict[bytes, bytes]]] = {}
-
-    def read_ahead(self, parts: Sequence[Part]) -> None:
-        pipeline = redis_of(self._journal).pipeline(transaction=False)
-        for key, pattern in map(self._place, parts):
-            pipeline.hscan(key, 0, pattern, _PAGE)
-        self._first_pages = dict(zip(parts, pipeline.execute(), strict=True))
+        self._whole_parts = {
+            name.decode(): dict(zip(flat[::2], flat[1::2], strict=True))
+            for name, flat in read_ahead
+        }
 
     @property
     def has_planned(self) -> bool:
@@ -64,8 +66,11 @@ class Snapshot:
     @cached_property
     def answers(self) -> dict[str, str]:
         """The run's answers so far, without any that the step itself is the first to ask for."""
-        keyring, found = self._journal.keyring, self._fields("answers")
-        return dict(keyring.open(sealed, self._run, tuple[str, str]) for _, sealed in found)
+        return dict(
+            self._journal.keyring.open(sealed, self._run, tuple[str, str])
+            for field, sealed in self._fields("answers")
+            if field.startswith(ANSWER.encode())
+        )
 
     @cached_property
     def packed_drift(self) -> dict[bytes, bytes]:
@@ -73,19 +78,18 @@ class Snapshot:
 
     def head_numbers(self, addresses: Sequence[str]) -> list[int]:
         """Return the number of each instance's last event, or 0 if it has none."""
-        has_more, heads = self._first_pages.get("heads", (1, {}))
-        if has_more:  # A large stack has far more heads than a run needs.
+        heads = self._whole_parts.get("heads")
+        if heads is None:  # A large stack has far more heads than a run needs.
             return self._journal.head_numbers(self._stack, addresses)
         return [int(heads.get(address.encode(), 0)) for address in addresses]
 
     def _fields(self, part: Part) -> Iterator[tuple[bytes, bytes]]:
         """Yield the fields of a part's hash. One may come twice."""
-        redis, (key, pattern) = redis_of(self._journal), self._place(part)
-        cursor, page = self._first_pages.pop(part, None) or redis.hscan(key, 0, pattern, _PAGE)
-        yield from page.items()
-        while cursor:
-            cursor, page = redis.hscan(key, cursor, pattern, _PAGE)
-            yield from page.items()
+        if part in self._whole_parts:
+            yield from self._whole_parts[part].items()
+        else:
+            key, pattern = self._place(part)
+            yield from redis_of(self._journal).hscan_iter(key, pattern, _PAGE)
 
     def _place(self, part: Part) -> tuple[str, str | None]:
         """Return the key of a part's hash, and the pattern of its fields if it shares the hash."""

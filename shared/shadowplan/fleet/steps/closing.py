@@ -13,7 +13,6 @@ from shadowplan.fleet.drift.store import forget_drift
 from shadowplan.fleet.driving.open_run import OpenRun
 from shadowplan.fleet.queue.claims import Claim, Ending
 from shadowplan.fleet.queue.model import JobReport, failure_report
-from shadowplan.fleet.queue.snapshot import Part
 from shadowplan.fleet.queue.store import Write
 from shadowplan.fleet.steps import links
 from shadowplan.fleet.steps.approvals import approvals_needed, refusal
@@ -50,7 +49,7 @@ def close_phase(claim: Claim, run: OpenRun) -> Ending:
     """
     ends_a_plan = claim.job.operation == "planned"
     try:
-        with _snapshot_for(run, ends_a_plan=ends_a_plan):
+        with _snapshot_for(claim, run):
             ending = save_plan(claim, run) if ends_a_plan else finish(claim, run)
     finally:
         run.world.ephemerals.close()
@@ -62,12 +61,11 @@ def close_phase(claim: Claim, run: OpenRun) -> Ending:
     return replace(ending, report=failure_report(claim.lease.job, error), close="failed")
 
 
-def _snapshot_for(run: OpenRun, *, ends_a_plan: bool) -> AbstractContextManager[None]:
+def _snapshot_for(claim: Claim, run: OpenRun) -> AbstractContextManager[None]:
     """Hold one snapshot for the step, unless it ends a watch, which reads little of its stack."""
     if run.request.background:
         return nullcontext()
-    parts: list[Part] = ["states", "heads", "gates", "answers", "drift"]
-    return run.results.holding_snapshot(["planned", *parts] if ends_a_plan else parts)
+    return run.results.holding_snapshot(claim.read_ahead)
 
 
 def save_plan(claim: Claim, run: OpenRun) -> Ending:

@@ -23,6 +23,7 @@ from shadowplan.fleet.jobs.max_age import without_trusted
 from shadowplan.fleet.jobs.running import Postponed
 from shadowplan.fleet.queue.claims import Claim, Ending
 from shadowplan.fleet.queue.model import Context, JobReport, Request, RolloutStep, failure_report
+from shadowplan.fleet.queue.snapshot import Snapshot
 from shadowplan.fleet.queue.store import Write, progress_write
 from shadowplan.fleet.rollouts.holds import require_previewed_files, rolled_out_sources
 from shadowplan.fleet.steps import links
@@ -41,6 +42,7 @@ from shadowplan.fleet.steps.taking_over import as_if_managed
 from shadowplan.fleet.steps.vetoes import first_veto
 from shadowplan.journal.bundles import touch_bundle
 from shadowplan.journal.links import Graph
+from shadowplan.journal.stack_secrets import secrets_in
 from shadowplan.journal.stacks import StackRecord, open_stack_record, stored_version
 from shadowplan.lifecycle.validation import validate
 from shadowplan.planning.model import JobId, SavedPlan
@@ -115,7 +117,7 @@ def _start_unplanned(
     """Carry out an edit, or lay out the first phase of any other run that has no plan yet."""
     run_id = claim.lease.run
     if request.kind == "take-over":
-        run = _settle(run_id, *as_if_managed(request, record), shared, given_at_apply)
+        run = _settle(claim, *as_if_managed(request, record), shared, given_at_apply)
         _wait_for_turn(run)
         return _opened(claim, run, _first_phase(run, None, shared), shared)
     if request.is_edit:
@@ -125,7 +127,7 @@ def _start_unplanned(
         return replace(ending, writes=(*ending.writes, *linking))
     if request.kind != "plan" and not request.force:
         links.refuse_destroy_with_readers(shared.runs, run_id, request.stack, request)
-    run = _settle(run_id, request, record, shared, given_at_apply)
+    run = _settle(claim, request, record, shared, given_at_apply)
     links.wait_for_sources(run)
     _wait_for_turn(run)  # Only now, or its source could be waiting for the turn.
     return _opened(claim, run, _first_phase(run, record, shared), shared)
@@ -215,7 +217,7 @@ def _storable(sources: Sources, shared: OpenRuns) -> bytes:
 
 
 def _settle(
-    run_id: str,
+    claim: Claim,
     request: Request,
     record: StackRecord | None,
     shared: OpenRuns,
@@ -226,9 +228,11 @@ def _settle(
     `given_at_apply` came with the apply of a saved import or edit. Nobody has approved those
     values, so only the ephemeral ones count.
     """
-    journal, sources = shared.runs.journal, requested_sources(request, record)
+    run_id, journal = claim.lease.run, shared.runs.journal
+    sources = requested_sources(request, record)
     packed = b"" if record and record.recorded else _storable(sources, shared)
-    config, states = shared.configs.of(sources), dict(journal.states(request.stack))
+    config = shared.configs.of(sources)
+    states = Snapshot(shared.runs, request.stack, run_id, run_id, claim.read_ahead).states
     if sources.bundle and not request.sources:
         touch_bundle(journal, sources.bundle)
     has_other_inputs = bool(packed) and not (record and has_inputs(record, packed))
@@ -267,7 +271,9 @@ def _settle(
     environment = _environment(context, shared, applying=False)
     values = (*sources.variables, *ephemeral_values(given_at_apply, ephemeral))
     variables = variables_of_run(request, values, config, environment)
-    run = OpenRun(run_id, context, shared, variables, states)
+    secrets = secrets_in(journal, states.values(), record.every_secret if record else ())
+    run = OpenRun(run_id, context, shared, variables, secrets)
+    run.world.use_builds(builds)
     lasting = {name: value for name, value in run.basis.variables.items() if name not in ephemeral}
     run.context = replace(context, secrets=tuple(sorted(config.secrets_with(lasting))))
     run.planner.states = after_moves(states, context.moved_from)

@@ -6,6 +6,7 @@
 -- broker.
 
 local MAX_WAKES = 4
+local SMALL_FIELDS, SMALL_BYTES = 128, 256 * 1024
 local LEASES, CLAIMS = input.runs .. 'leases', input.runs .. 'claims'
 local wakes = {}
 
@@ -141,6 +142,31 @@ local function cancel(run)
   if tonumber(claimed) == 0 then close(run, 'cancelled') end
 end
 
+-- Returns a hash's fields and values, or false if it is too large to send with a claim.
+local function if_small(key)
+  local count = redis.call('HLEN', key)
+  if count == 0 then return {} end
+  if count > SMALL_FIELDS then return false end
+  local bytes = redis.pcall('MEMORY', 'USAGE', key, 'SAMPLES', 0)
+  return type(bytes) == 'number' and bytes <= SMALL_BYTES and redis.call('HGETALL', key)
+end
+
+-- Returns the small hashes among those that a run's own step reads. snapshot.py has their names.
+local function read_ahead(run, stack, operation)
+  local keys = {states = input.journal .. 'state:' .. stack}
+  if operation ~= 'start' then
+    keys.heads, keys.drift = input.journal .. 'heads:' .. stack, input.runs .. 'drift:' .. stack
+    keys.gates, keys.answers = key_of(run, 'gates'), input.secrets .. run
+  end
+  if operation == 'planned' then keys.planned = key_of(run, 'results') end
+  local parts = {}
+  for name, key in pairs(keys) do
+    local fields = if_small(key)
+    if fields then table.insert(parts, {name, fields}) end
+  end
+  return parts
+end
+
 -- Grants the lease, and returns the claim with what its job will read first.
 local function grant(run, ticket, state)
   redis.call('HSET', CLAIMS, run .. ' ' .. ticket, input.new_token)
@@ -159,6 +185,7 @@ local function grant(run, ticket, state)
     return {
       run, ticket, stack, epoch or '', rules or '', tries, background, 0, '', given or '',
       redis.call('HGET', input.stacks, stack) or '', redis.call('LLEN', key_of(run, 'errors')),
+      read_ahead(run, stack, operation),
     }
   end
   if phase == 'apply' then
