@@ -90,6 +90,17 @@ def test_a_known_value_arrives_as_it_is_and_only_where_it_is_used(estate):
     assert report["matched"] <= 3  # The network's two, and the read in dns.
 
 
+def test_each_reader_follows_from_the_output_that_it_uses(estate):
+    text = NETWORK.replace("length = 2", "length = 3").replace("north", "south")
+    checkout = estate.pull_request({"network/main.tf": text})
+
+    report = estate.preview(checkout / "network", stacks=estate.stack("network"), code=2)
+
+    because = {finding["address"]: finding["because"] for finding in report["findings"]}
+    assert because["random_pet.db"] == "random_pet.subnet", report.text
+    assert because["terraform_data.a"] == "output.zone", report.text
+
+
 def test_a_secret_stays_masked_across_the_link(estate):
     checkout = estate.pull_request(network(SECRET, "n3w-0a77c3e1b5"))
 

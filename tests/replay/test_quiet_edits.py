@@ -3,6 +3,9 @@
 import json
 import time
 
+from shadowplan.lifecycle.jobs import Marked
+from shadowplan.replay.preview.configs import is_same_config
+from shadowplan.values.schema import AttributeSchema, BlockSchema, Schema
 from tests.support import parts
 from tests.support.checkouts import versions_file
 from tests.support.waiting import until
@@ -180,3 +183,68 @@ def test_a_data_source_in_place_of_another_has_no_finding_of_its_own(managed):
     report = production.preview(production.pull_request({"main.tf": main.replace("NAME", "new")}))
 
     assert report.changes == {"terraform_data.a": "update"}, report.text
+
+
+def test_emptying_a_block_is_an_edit(repository):
+    text = """
+        resource "terraform_data" "emptied" {{ {0} }}
+        resource "terraform_data" "removed" {{ {1} }}
+        resource "terraform_data" "bare" {{ {2} }}
+        """
+    before = text.format("input = { a = 1 }", "triggers_replace = 1", "")
+    after = text.format("input = {}", "", "/* Nothing. */")
+    production = repository({"main.tf": before})
+    production.apply()
+
+    report = production.preview(production.pull_request({"main.tf": after}))
+
+    expected = {"terraform_data.emptied": "update", "terraform_data.removed": "replace"}
+    assert (report.changes, report["skipped"]) == (expected, 0), report.text
+
+
+def test_what_was_applied_before_a_push_does_not_vouch_for_the_pushed_object(managed):
+    text = 'resource "terraform_data" "a" {{ triggers_replace = "{}" }}'
+    production = managed({"main.tf": text.format("north")})
+    production.apply()
+    fleet, stack = production.fleet, production.stack(".")
+    pulled = fleet.run("state", "pull", "--stack", stack).stdout
+    edited = fleet.write(pulled.replace("north", "south"), f"{stack}.tfstate")
+    production.commit({"main.tf": text.format("south")})
+    fleet.run("state", "push", edited, production.folder, "--stack", stack, "--force")
+
+    report = production.preview(production.pull_request({"main.tf": text.format("north")}))
+
+    assert report.changes == {"terraform_data.a": "replace"}, report.text
+
+
+def test_an_empty_list_is_not_null_beside_a_write_only_attribute():
+    attributes = {
+        "groups": AttributeSchema(notation=["list", "string"], optional=True, computed=True),
+        "password": AttributeSchema(notation="string", optional=True, write_only=True),
+    }
+    schema = Schema(block=BlockSchema(attributes=attributes))
+
+    def config(groups, password):
+        return Marked(value=schema.codec.encode({"groups": groups, "password": password}))
+
+    assert is_same_config(config([], "one"), schema, config([], "two"), schema)
+    assert not is_same_config(config([], "one"), schema, config(None, "one"), schema)
+
+
+def test_outputs_that_come_and_go_say_so_and_a_new_provider_is_not_blamed(managed):
+    production = managed({"main.tf": 'resource "terraform_data" "a" {}\noutput "a" { value = 1 }'})
+    production.apply()
+    text = """
+        resource "terraform_data" "a" {}
+        resource "random_pet" "new" {}
+        output "b" { value = 2 }
+        """
+
+    report = production.preview(production.pull_request({"main.tf": text}))
+
+    outputs = [finding for finding in report["findings"] if finding["kind"] == "output"]
+    assert [(finding["message"], finding["candidate"]) for finding in outputs] == [
+        ("The output a would be removed.", "@files"),
+        ("The output b would be added.", "@files"),
+    ]
+    assert outputs[0]["sides"] == [{"path": "value", "real": "1", "shadow": "(no such output)"}]

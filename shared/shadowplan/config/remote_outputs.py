@@ -1,5 +1,7 @@
 """Which outputs of another state a configuration uses, as far as its text tells."""
 
+from collections.abc import Iterator
+
 from shadowplan.addresses import ConfigResource
 from shadowplan.config.linking.uses import use_of
 from shadowplan.config.model import Config, Module, Name
@@ -25,19 +27,28 @@ def outputs_used(config: Config, resource: ConfigResource) -> tuple[str, ...] | 
         return ()
     if block.postconditions:  # They can name any output through `self`.
         return None
-    is_repeated = block.repetition is not None and block.repetition.kind != "enabled"
     used = set()
-    for steps in _steps_after(config.modules[resource.module], resource[:3], ()):
-        attribute = steps[1:] if is_repeated else steps
-        if not attribute or attribute == ("outputs",):
+    for _, output in output_uses(config, resource):
+        if output is None:
             return None
-        if attribute[0] == "outputs":
-            used.add(str(attribute[1]))
+        used.add(output)
     return tuple(sorted(used))
 
 
-def _steps_after(module: Module, name: Name, before: _Steps) -> list[_Steps]:
-    """List the literal steps that follow a name in each reference to it, each after `before`."""
+def output_uses(config: Config, resource: ConfigResource) -> Iterator[tuple[Name, str | None]]:
+    """Yield each user of the data source in its module, with the output, or None if it is all."""
+    repetition = config.resources[resource].repetition
+    is_repeated = repetition is not None and repetition.kind != "enabled"
+    for owner, steps in _steps_after(config.modules[resource.module], resource[:3], ()):
+        attribute = steps[1:] if is_repeated else steps
+        if not attribute or attribute == ("outputs",):
+            yield owner, None
+        elif attribute[0] == "outputs":
+            yield owner, str(attribute[1])
+
+
+def _steps_after(module: Module, name: Name, before: _Steps) -> list[tuple[Name, _Steps]]:
+    """List each reference to a name: its owner, and `before` with the literal steps that follow."""
     found = []
     for owner, uses in module.uses.items():
         for use in uses:
@@ -48,7 +59,7 @@ def _steps_after(module: Module, name: Name, before: _Steps) -> list[_Steps]:
             if _is_alias(module, owner, name):
                 found += _steps_after(module, owner, steps)
             else:
-                found.append(steps)
+                found.append((owner, steps))
     return found
 
 

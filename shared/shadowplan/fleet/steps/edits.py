@@ -145,6 +145,9 @@ def _push(journal: Journal, run: str, request: Request, record: StackRecord | No
             effect = Effect(objects=effect.objects | objects, provider=instance.provider)
         if objects != head.state.objects:
             changes += 1
+            if applied := head.state.applied:
+                # Its last config did not make the pushed object, so it cannot vouch for it.
+                effect = replace(effect, applied=replace(applied, config=None, returned=None))
         appends.append(_append(run, stack, address, head, "state push", effect))
     record = replace(
         record or StackRecord(),
@@ -165,8 +168,10 @@ def _push(journal: Journal, run: str, request: Request, record: StackRecord | No
 def record_to_take_over(request: Request, record: StackRecord | None) -> StackRecord:
     """Return the stack's record, or raise if there is nothing to take over."""
     stack = request.stack
-    if record is None or not record.recorded:
+    if record is None:
         raise InputError(f"There is no recorded stack {stack}. `shadowplan stacks` lists them all.")
+    if not record.recorded:
+        raise InputError(f"The stack {stack} is managed here already, so it needs no take-over.")
     if not (request.sources or record.sources):
         raise InputError(f"The files of {stack} were not recorded. Give their path.")
     return record

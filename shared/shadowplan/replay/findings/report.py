@@ -277,7 +277,7 @@ def _outcome_of_preview(coverage: Coverage, by_kind: Counter[str], candidate: st
         elif count <= coverage.counts.get("mismatched", 0):
             amount = f"{count:,} of {whole}"
         else:
-            amount = counted(count, "part")
+            amount = counted(count, "place")
         parts.append(f"{amount} {PHRASES.get(kind, kind)}")
     parts[0] += f" with {candidate}"
     return "; ".join(parts)

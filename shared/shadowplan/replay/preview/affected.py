@@ -21,6 +21,7 @@ from shadowplan.config.blocks.declared import is_override, parse_bytes
 from shadowplan.config.bundle import LOCK_FILE, Bundle
 from shadowplan.config.linking.graph import CLOSE, OPEN
 from shadowplan.config.model import Config, Module, Name, Node
+from shadowplan.config.remote_outputs import output_uses
 from shadowplan.language.problems import Problems
 from shadowplan.language.syntax import AttributeNode, BlockNode
 from shadowplan.recent import Recent
@@ -75,6 +76,14 @@ class ConfigGraph:
                 for owner in module.callers[function]:
                     found.update(self._nodes_of(module, owner))
         return found
+
+    def reached_by_output(self, remote_state: ConfigResource, output: str) -> Nodes:
+        """Return the nodes that one output of a `terraform_remote_state` can reach."""
+        module, starts = self.config.modules[remote_state.module], set[Node]()
+        for owner, used in output_uses(self.config, remote_state):
+            if used in (output, None):
+                starts.update(self._nodes_of(module, owner))
+        return self.downstream(starts)
 
     def edited_since(self, current: Config) -> Nodes:
         """Return the nodes whose text is not as it is in the current configuration."""

@@ -9,13 +9,14 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from shadowplan.addresses import ROOT, ConfigResource, parse_address, parse_config_resource
-from shadowplan.config.model import Needs
+from shadowplan.config.model import Needs, Node
 from shadowplan.planning.selection import Ancestry
 from shadowplan.replay.findings.verdicts import Cause, Finding
 from shadowplan.replay.preview.affected import node_of, output_node
 from shadowplan.replay.preview.impacts import Gap, InstancePlan
 from shadowplan.replay.preview.model import FirstCause
-from shadowplan.replay.preview.side import PreviewedStack, SidePlan
+from shadowplan.replay.preview.remote_states import worst_cause
+from shadowplan.replay.preview.side import PreviewedStack, Side
 from shadowplan.values import exact_json
 
 DEPENDS_ON_A_GAP = "it depends on something that is not covered"
@@ -24,7 +25,7 @@ DEPENDS_ON_A_GAP = "it depends on something that is not covered"
 class Causes:
     """The first causes of the changes that have been noted so far."""
 
-    def __init__(self, stack: PreviewedStack, candidate: SidePlan) -> None:
+    def __init__(self, stack: PreviewedStack, candidate: Side) -> None:
         self.followed: set[str] = set()  # The addresses that some other change follows from.
         self._stack = stack
         self._candidate = candidate
@@ -62,7 +63,7 @@ class Causes:
             shifted = (self._shifted[block] for block in blocks if block in self._shifted)
             return next(shifted, None) or self._through_an_input(address)
         if address.startswith("output."):
-            return noted[0][1]
+            return self._by_output_used(*noted[0], address)
         own = parse_address(address)
 
         def distance(pair: tuple[str, FirstCause]) -> tuple[bool, bool]:
@@ -72,20 +73,22 @@ class Causes:
                 own_step != other_step for own_step, other_step in shared_steps
             ), other.key != own.key
 
-        return min(noted, key=distance)[1]
+        return self._by_output_used(*min(noted, key=distance), address)
+
+    def _by_output_used(self, nearest: str, first: FirstCause, address: str) -> FirstCause:
+        """If the nearest change is another stack's, return the cause of the output in use."""
+        changes = self._candidate.remote_states.changes.get(nearest, {})
+        block, used = parse_config_resource(nearest), {}
+        for name, changed in changes.items():
+            if _node_at(address) in self._candidate.graph.reached_by_output(block, name):
+                used[name] = changed
+        return worst_cause(used) or first
 
     def _through_an_input(self, address: str) -> FirstCause | None:
         """Return the change in another Terragrunt unit that reaches the address, if one does."""
-        first_causes, version = self._stack.unit_inputs.first_causes, self._stack.candidate
-        if not first_causes:
-            return None
-        if address.startswith("output."):
-            node = output_node(address.removeprefix("output."))
-        else:
-            node = node_of(parse_config_resource(address))
-        graph = version.context.graph(version.config)
+        first_causes = self._stack.unit_inputs.first_causes
         for name in sorted(first_causes):
-            if node in graph.downstream([(ROOT, ("var", name))]):
+            if _node_at(address) in self._candidate.graph.downstream([(ROOT, ("var", name))]):
                 return first_causes[name]
         return None
 
@@ -106,7 +109,7 @@ class Causes:
     def _disturbed(self) -> set[ConfigResource]:
         return {
             parse_config_resource(job.address)
-            for job, plan in self._candidate.instances.items()
+            for job, plan in self._candidate.outcome.instances.items()
             if not plan.is_unchanged or plan.job.dependency_pending
         }
 
@@ -114,7 +117,7 @@ class Causes:
     def _shifted(self) -> dict[ConfigResource, FirstCause]:
         """Find the unchanged instances whose attributes a candidate reads differently."""
         found = {}
-        for job, plan in self._candidate.instances.items():
+        for job, plan in self._candidate.outcome.instances.items():
             subject = plan.subject
             current = self._stack.control.provider_versions.get(subject.source)
             if not (plan.is_unchanged or subject.source in self._stack.on_trial):
@@ -157,6 +160,12 @@ class Gaps:
                 if has_unknowns or not gap.is_unknown:
                     return Gap(DEPENDS_ON_A_GAP, f"It depends on {address}.", gap.is_unknown)
         return None
+
+
+def _node_at(address: str) -> Node:
+    if address.startswith("output."):
+        return output_node(address.removeprefix("output."))
+    return node_of(parse_config_resource(address))
 
 
 def _shifted_attributes(plan: InstancePlan) -> tuple[str, ...]:

@@ -14,23 +14,24 @@ def as_written(config: Marked | None, schema: Schema) -> WireValue:
     """Return what the files set, in a form that does not depend on the schema's version."""
     if config is None:
         return None
+    return without_blanks(_without_write_only(config, schema))
+
+
+def is_same_config(config: Marked, schema: Schema, other: Marked, other_schema: Schema) -> bool:
+    """Return whether two configs are equal. Under one schema, an empty collection is not null."""
+    if schema.digest != other_schema.digest:
+        return bool(as_written(config, schema) == as_written(other, other_schema))
+    if config.value == other.value:
+        return True
+    return bool(_without_write_only(config, schema) == _without_write_only(other, schema))
+
+
+def _without_write_only(config: Marked, schema: Schema) -> WireValue:
     block = schema.block
     value = block.codec.decode(config.value)
     if block.has_write_only:
-        value = null_attributes(block, value, lambda attribute: attribute.write_only)
-    return without_blanks(value)
-
-
-def is_same_config(
-    config: Marked | None, schema: Schema, other: Marked | None, other_schema: Schema
-) -> bool:
-    """Return whether two configs are equal. Under one schema, an empty collection is not null."""
-    if config and other and schema.digest == other_schema.digest:
-        if config.value == other.value:
-            return True
-        if not schema.block.has_write_only:
-            return bool(schema.codec.decode(config.value) == schema.codec.decode(other.value))
-    return bool(as_written(config, schema) == as_written(other, other_schema))
+        return null_attributes(block, value, lambda attribute: attribute.write_only)
+    return value
 
 
 def known_differences(old: WireValue, new: WireValue) -> list[Path]:

@@ -175,7 +175,7 @@ def _resource(stack: PreviewedStack, address: str) -> ResourceBlock | None:
 def _error_cause(stack: PreviewedStack, problem: Problem, resource: ResourceBlock | None) -> Cause:
     source = short_source(resource.provider.source) if resource else ""
     if source not in stack.on_trial:
-        source = min(stack.on_trial, default="")
+        source = stack.first_upgraded
     return Cause(
         source=source,
         version=stack.control.provider_versions.get(source, ""),

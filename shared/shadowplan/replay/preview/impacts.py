@@ -21,7 +21,7 @@ from shadowplan.values.types import Path
 from shadowplan.values.wire_value import WireValue, bare, children, is_known, plain
 
 OUT_OF_REACH = "it reads a file that is out of reach"
-CONTROL_TOO = "the current version shows the same, so it is not the upgrade's doing"
+CONTROL_TOO = "the current version shows the same, so it is not the change's doing"
 
 
 class Gap(NamedTuple):

@@ -35,6 +35,7 @@ from shadowplan.replay.preview.impacts import (
     not_ignored,
 )
 from shadowplan.replay.preview.reach import ChangeReach
+from shadowplan.replay.preview.remote_states import worst_cause
 from shadowplan.replay.preview.side import PreviewedStack, Side
 from shadowplan.replay.preview.unknowns import (
     UNKNOWN_IN_BOTH,
@@ -66,7 +67,7 @@ class InstanceJudge:
     ) -> None:
         self._resources = stack.candidate.config.resources
         self._ancestry = Ancestry(self._resources)
-        self.causes = Causes(stack, candidate.outcome)
+        self.causes = Causes(stack, candidate)
         self.gaps = Gaps(self._ancestry)
         self._stack = stack
         self._reach = reach
@@ -258,7 +259,7 @@ class InstanceJudge:
             is_edited = old is None or _config(old) != _config(new)
             if is_edited or new.job.replace_reason or not new.is_unchanged:
                 finding = self.causes.as_follower(finding, self._needs(job), job.address)
-            upstream = self._candidate.remote_states.first_causes.get(job.address)
+            upstream = worst_cause(self._candidate.remote_states.changes.get(job.address, {}))
             first = upstream or self.causes.first_cause_of(finding, job.address)
             self.causes.note(job.address, first)
             yield finding

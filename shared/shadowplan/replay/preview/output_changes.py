@@ -1,6 +1,8 @@
 """The root module's outputs in the two plans: findings, and what the stack's readers would get."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+
+from msgspec.structs import replace
 
 from shadowplan.addresses import ROOT_INSTANCE
 from shadowplan.formats.plan_view import OutputValue
@@ -23,6 +25,7 @@ from shadowplan.values.types import DYNAMIC
 from shadowplan.values.wire_value import UNKNOWN, Typed, WireValue, is_known, plain
 
 _ABSENT = OutputValue(Typed(DYNAMIC, None))
+_NO_OUTPUT = "(no such output)"
 
 
 class OutputChanges:
@@ -88,7 +91,7 @@ class OutputChanges:
 
     def _report(self, name: str, before: OutputValue, after: OutputValue | None) -> None:
         stack, address, causes = self._stack, f"output.{name}", self._judge.causes
-        source = min(stack.on_trial, default="")
+        source = stack.first_upgraded
         cause = Cause(
             source=source,
             version=stack.control.provider_versions.get(source, ""),
@@ -96,10 +99,17 @@ class OutputChanges:
             type="an output",
             kind="output",
         )
-        sides: Sequence[Sides] = list(_sides(before, after, self._candidate.world.secrets))
+        sides = list(_sides(before, after, self._candidate.world.secrets))
+        happening = "change"
+        if after is None:
+            happening = "be removed"
+            sides = [replace(side, shadow=_NO_OUTPUT) for side in sides]
+        elif before is _ABSENT:
+            happening = "be added"
+            sides = [replace(side, real=_NO_OUTPUT) for side in sides]
         finding = Finding(
             cause=cause,
-            message=f"The output {name} would {'change' if after else 'be removed'}.",
+            message=f"The output {name} would {happening}.",
             sides=tuple(sides[:MAX_SIDES]),
         )
         if after:

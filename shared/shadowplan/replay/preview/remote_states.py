@@ -42,7 +42,7 @@ _ARGUMENTS = ("backend", "config", "workspace")
 
 
 class PreviewRemoteStates:
-    """Answers for one plan. `first_causes` gains, by address, what changed upstream."""
+    """Answers for one plan. `changes` gains, by address, the outputs that changed upstream."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class PreviewRemoteStates:
         upstream: Mapping[str, StackChange],
         secrets: set[str],
     ) -> None:
-        self.first_causes: dict[str, FirstCause] = {}
+        self.changes: dict[str, Mapping[str, ChangedOutput]] = {}
         self.stacks_read: set[str] = set()
         self._context = context
         self._stack = stack
@@ -134,8 +134,7 @@ class PreviewRemoteStates:
                 outputs[name] = output_of(changed.planned)
             else:
                 outputs.pop(name, None)
-        if first_cause := worst_cause(change.outputs):
-            self.first_causes[plan.subject.address] = first_cause
+        self.changes[plan.subject.address] = change.outputs
         if any(changed.first_cause is None for changed in change.outputs.values()):
             plan.gap = Gap(UPSTREAM_NOT_COVERED, is_unknown=True)
 

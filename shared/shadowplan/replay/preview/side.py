@@ -83,6 +83,11 @@ class PreviewedStack:
     def name(self) -> str:
         return self.task.stack
 
+    @property
+    def first_upgraded(self) -> str:
+        """The source of a provider that changes its version, if any. A new provider does not."""
+        return min(self.on_trial & self.control.provider_versions.keys(), default="")
+
 
 @dataclass(slots=True)
 class SidePlan:
@@ -213,7 +218,7 @@ class Side(Performer):
         applied = None if job.deposed else diff.state.applied
         applied_schema = self._stack.context.records.schema(applied.schema) if applied else schema
         plan = InstancePlan(replace(job, provisioners=()), schema, applied, applied_schema)
-        if applied and job.stored and job.config and not job.stored_as:
+        if applied and applied.config and job.stored and job.config and not job.stored_as:
             plan.is_unchanged = is_same_config(job.config, schema, applied.config, applied_schema)
         return plan
 
