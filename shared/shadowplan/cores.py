@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 _LOOK_SECONDS = 0.5
 _WORTH_MOVING = 0.3  # Of a core.
@@ -37,6 +38,50 @@ def every_core() -> Iterator[None]:
             yield
         finally:
             _confine(0, own)
+
+
+def usable_cores() -> int:
+    if sys.platform == "linux":
+        return len(_usable())
+    return os.cpu_count() or 1
+
+
+class Load(NamedTuple):
+    """Both are in cores, on average."""
+
+    own: float  # What this process used.
+    idle: float  # What nothing used, of the cores that this process may run on.
+
+
+class LoadMeter:
+    """Measures the load from when it is made."""
+
+    def __init__(self) -> None:
+        self._started, self._spent = time.monotonic(), time.process_time()
+        self._idle = _usable_idle_seconds()
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def load(self) -> Load:
+        own, idle = (time.process_time() - self._spent) / self.seconds, _usable_idle_seconds()
+        if idle is None or self._idle is None:
+            return Load(own, max(0.0, usable_cores() - max(own, os.getloadavg()[0])))
+        return Load(own, (idle - self._idle) / self.seconds)
+
+
+def _usable() -> set[int]:
+    return _allowed or os.sched_getaffinity(0)
+
+
+def _usable_idle_seconds() -> float | None:
+    """Return how long our cores have been idle in all, or None if the system does not say."""
+    try:
+        idle = _idle_seconds()
+    except OSError:
+        return None
+    return sum(idle.get(core, 0.0) for core in _usable())
 
 
 def _follow_room() -> None:

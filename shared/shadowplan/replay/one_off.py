@@ -10,7 +10,7 @@ from shadowplan.replay.engine.jobs import EngineReplay
 from shadowplan.replay.filters import Filters, type_of
 from shadowplan.replay.findings.store import split_job_id
 from shadowplan.replay.findings.verdicts import Verdict
-from shadowplan.replay.records import Records, all_jobs, is_job
+from shadowplan.replay.records import JournalRecords, Records, all_jobs, is_job
 from shadowplan.settings import Settings
 
 
@@ -27,7 +27,8 @@ def replay_one_off(records: Records, settings: Settings, job: str = "") -> Itera
 
 def _try_candidates(records: Records, settings: Settings, job: str) -> Iterator[Verdict]:
     from shadowplan.replay.preview.context import PreviewContext
-    from shadowplan.replay.preview.estate import ThreadRunner, preview_estate
+    from shadowplan.replay.preview.estate import preview_estate
+    from shadowplan.replay.preview.local_runner import LocalRunner
     from shadowplan.replay.preview.model import StackTask
 
     stacks = list(filter(Filters(settings.shadow).has_stack, records.stacks()))
@@ -35,7 +36,11 @@ def _try_candidates(records: Records, settings: Settings, job: str) -> Iterator[
     if instance:
         stacks = [split_instance_id(instance)[0]]
     tasks = [StackTask(stack=stack, options=settings.shadow) for stack in stacks]
-    with PreviewContext(records, settings) as context, ThreadRunner(context) as runner:
+    is_live = isinstance(records, JournalRecords) and bool(settings.journal_url)
+    with (
+        PreviewContext(records, settings) as context,
+        LocalRunner(context, settings if is_live else None) as runner,
+    ):
         context.candidates(settings.shadow.candidates)
         for result in preview_estate(runner, tasks, records.graph()):
             for verdict in result.verdicts:

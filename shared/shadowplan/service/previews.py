@@ -259,7 +259,7 @@ def proposal_of(files: Files, inputs: ProposedInputs | None = None) -> "Proposal
 
 @contextmanager
 def stack_runner(backend: Backend, caller: Caller) -> Iterator["StackRunner"]:
-    """Yield what previews single stacks: this process for a key holder, and else the shadows."""
+    """Yield what previews single stacks: this machine for a key holder, and else the shadows."""
     if not caller.has_key:
         from shadowplan.replay.findings.store import open_findings
         from shadowplan.service.preview_jobs import ShadowRunner
@@ -271,11 +271,14 @@ def stack_runner(backend: Backend, caller: Caller) -> Iterator["StackRunner"]:
             yield shadows
         return
     from shadowplan.replay.preview.context import PreviewContext
-    from shadowplan.replay.preview.estate import ThreadRunner
+    from shadowplan.replay.preview.local_runner import LocalRunner
     from shadowplan.replay.records import JournalRecords
 
     records = JournalRecords(backend.journal)
-    with PreviewContext(records, backend.settings) as context, ThreadRunner(context) as runner:
+    with (
+        PreviewContext(records, backend.settings) as context,
+        LocalRunner(context, backend.access.settings) as runner,
+    ):
         yield runner
 
 

@@ -31,7 +31,7 @@ from shadowplan.replay.findings.store import (
     reach_findings,
 )
 from shadowplan.replay.preview.context import PreviewContext
-from shadowplan.replay.preview.estate import ThreadRunner
+from shadowplan.replay.preview.local_runner import LocalRunner
 from shadowplan.replay.records import JournalRecords
 from shadowplan.settings import Settings
 from shadowplan_workers.alerting.outbox import Outbox
@@ -193,7 +193,7 @@ def open_shadow(journal: Journal, settings: Settings) -> Iterator[Shadow]:
     with (
         reach_findings(settings, journal.keyring) as findings,
         PreviewContext(records, settings) as previews,
-        ThreadRunner(previews) as runner,
+        LocalRunner(previews) as runner,
     ):
         judge: Judge
         if group.candidate:

@@ -56,7 +56,7 @@ class OneOffReplay:
             records = ExportedRecords(self._file, _file_keyring(settings))
         else:
             access = self._exits.enter_context(open_journal(settings))
-            records = JournalRecords(access.journal)
+            records, settings = JournalRecords(access.journal), access.settings
             findings = Findings.connect(access.settings.findings_url, access.journal.keyring)
             outbox = Outbox(findings, access.settings)
         turns = []

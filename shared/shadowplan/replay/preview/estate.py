@@ -10,9 +10,7 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from queue import SimpleQueue
-from typing import Protocol, Self
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -22,15 +20,11 @@ from shadowplan.journal.links import Graph
 from shadowplan.planning.model import PlannedOutput
 from shadowplan.planning.planned_outputs import planned_output
 from shadowplan.replay.findings.verdicts import Verdict, skipped
-from shadowplan.replay.preview.context import PreviewContext
 from shadowplan.replay.preview.model import ChangedOutput, StackChange, StackResult, StackTask
-from shadowplan.replay.preview.stack import preview_stack
 from shadowplan.values.types import DYNAMIC
 from shadowplan.values.wire_value import UNKNOWN, Typed
 
 IN_A_CIRCLE = "it and a stack that it reads would go on changing each other's outputs"
-
-_STACKS_SIDE_BY_SIDE = 4
 
 _Used = frozenset[str] | None  # The outputs that a reader uses. None stands for any.
 
@@ -42,28 +36,6 @@ class StackRunner(Protocol):
 
     def next_result(self) -> StackResult:
         """Wait for any task that was submitted and has not been returned yet."""
-
-
-class ThreadRunner:
-    """Previews a few stacks at a time in this process."""
-
-    def __init__(self, context: PreviewContext) -> None:
-        self._context = context
-        self._threads = ThreadPoolExecutor(_STACKS_SIDE_BY_SIDE, "stack")
-        self._finished: SimpleQueue[Future[StackResult]] = SimpleQueue()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
-
-    def submit(self, task: StackTask) -> None:
-        future = self._threads.submit(preview_stack, self._context, task)
-        future.add_done_callback(self._finished.put)
-
-    def next_result(self) -> StackResult:
-        return self._finished.get().result()
 
 
 def preview_each(runner: StackRunner, tasks: Sequence[StackTask]) -> Iterator[StackResult]:

@@ -197,9 +197,10 @@ class _StackPreview:
             obstacles.problems += moved_by_backend_files(
                 stack.control, stack.candidate, stack.name, place
             )
+        # This comes first, since the plan can then take over the process that answered the check.
+        self._check_statically()
         if self._reach.nodes or self._has_orphans():
             candidate.plan(self._reach.nodes, self._reach.needs_second_look)
-        self._check_statically()
         self._plan_control()
         judge = InstanceJudge(stack, self._reach, control, candidate)
         verdicts = judge.verdicts()
@@ -231,7 +232,7 @@ class _StackPreview:
             return
         for side in (self._candidate, self._control):
             problems = failures.static_problems(side, recorded=self._stack.files.recorded)
-            side.outcome.problems[:0] = problems.errors
+            side.outcome.problems += problems.errors
             self._static_warnings[side] = problems.warnings
             if not problems.errors and not problems.warnings:
                 return
