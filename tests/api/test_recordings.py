@@ -7,9 +7,9 @@ from shadowplan import InputError
 from shadowplan.config.inputs import Sources
 from shadowplan.config.repository import RepositoryId
 from shadowplan.fleet.driving.remote_states import RemoteStates
-from shadowplan.journal.links import Graph
+from shadowplan.journal.links import Graph, put_links
 from shadowplan.journal.stacks import update_stack_record
-from shadowplan.planning.links import target_of
+from shadowplan.planning.links import StackLinks, target_of
 from shadowplan.providers.grants import WORKERS_OWN
 from shadowplan.service.backend import Backend
 from shadowplan.service.local import LocalService
@@ -18,6 +18,7 @@ from shadowplan.service.recording.links import Dependency, RecordedLinks
 from shadowplan.service.recording.model import RecordedRun
 from shadowplan.service.recording.writing import RecordRun
 from shadowplan.settings import RemoteState, load_settings
+from tests.support.state_server import StateServer, state_of
 
 OUTPUTS = b'{"vpc": {"value": "one", "type": "string"}}'
 
@@ -103,3 +104,57 @@ def test_a_token_that_claims_a_backend_feeds_no_reader_that_the_settings_do_not_
     )
 
     assert found.outputs["vpc"].value == seen and "abandoned" in found.warning
+
+
+@pytest.mark.parametrize(
+    ("claimant", "believed"), [("another team", "real"), ("own team", "one"), ("key", "one")]
+)
+def test_a_token_that_claims_a_backend_colours_no_other_teams_preview(
+    served, backend, stack, claimant, believed
+):
+    def reading(*guesses):
+        """It has an instance for each guess at the output that is right."""
+        vpc = "data.terraform_remote_state.net.outputs.vpc"
+        counts = {guess: {"count": f'${{{vpc} == "{guess}" ? 1 : 0}}'} for guess in guesses}
+        return {
+            "data": {"terraform_remote_state": {"net": {"backend": "http", "config": config}}},
+            "resource": {"terraform_data": {"always": {}, **counts}},
+        }
+
+    client, reader, source = served.fleet.client, f"{stack}-app", f"{stack}-net"
+    with StateServer() as server:
+        server.answers["/net"], config = state_of(vpc="real"), {"address": f"{server.url}/net"}
+        client.apply(reading(), stack=reader).wait()
+    services = {
+        "another team": token_for(backend, source),
+        "own team": token_for(backend, f"{stack}-*"),
+        "key": LocalService(backend),
+    }
+    _, place = target_of("http", config, "default", Sources())
+    record(services[claimant], source, source, "", place=place)
+
+    findings = client.preview(reading("real", "one"), stack=reader).json()["findings"]
+
+    assert [finding["job"] for finding in findings] == [f"{reader}/terraform_data.{believed}[0]"]
+
+
+@pytest.mark.parametrize(("recorded", "shown"), [("real", '"next"'), ("other", "known after")])
+def test_a_claim_that_the_reader_has_not_borne_out_passes_on_only_unknown_values(
+    served, backend, stack, recorded, shown
+):
+    client, reader, source = served.fleet.client, f"{stack}-app", f"{stack}-net"
+    with StateServer() as server:
+        server.answers["/net"], config = state_of(vpc="real"), {"address": f"{server.url}/net"}
+        used = {"input": "${data.terraform_remote_state.net.outputs.vpc}"}
+        read = {"terraform_remote_state": {"net": {"backend": "http", "config": config}}}
+        client.apply(
+            {"data": read, "resource": {"terraform_data": {"a": used}}}, stack=reader
+        ).wait()
+    client.apply({"output": {"vpc": {"value": recorded}}}, stack=source).wait()
+    _, place = target_of("http", config, "default", Sources())
+    put_links(backend.journal, source, StackLinks(place=place, place_by_token=True))
+
+    report = client.preview({"output": {"vpc": {"value": "next"}}}, stack=source).json()
+
+    (downstream,) = [found for found in report["findings"] if found["job"].startswith(reader)]
+    assert shown in downstream["sides"][0]["shadow"]

@@ -11,6 +11,9 @@ from urllib.parse import quote
 import pytest
 
 from shadowplan.client.session import Session
+from shadowplan.journal.connection import redis_of
+from shadowplan.replay.findings.store import Counted, Findings, Group
+from shadowplan.replay.findings.verdicts import skipped
 from shadowplan.service.files import Files
 from shadowplan.service.tokens import RIGHTS
 from shadowplan.settings import load_settings
@@ -282,6 +285,32 @@ def test_a_stack_that_takes_a_deleted_ones_name_inherits_nothing(served, stack):
         assert old.id not in second.get(path).text
     assert second.request("POST", "runs/lookup", {"ids": [old.id]}).json == {"runs": []}
     assert causes_seen_by(second) == []
+
+
+@pytest.mark.parametrize("pattern", ["{stack}", "*"])
+def test_a_group_shows_a_token_no_address_of_a_deleted_stack(served, stack, pattern):
+    def find_gap(address, number):
+        verdict = skipped(f"{stack}/{address}", number, "it could not be tried")
+        with served.fleet.journal() as journal:
+            findings = Findings(redis_of(journal), journal.keyring)
+            findings.register(Group(name=stack))
+            findings.count(stack, [Counted(verdict, None, verdict.id, "")])
+
+    def gaps():
+        return holder.get(f"group?name={stack}").json["gaps"]["it could not be tried"]
+
+    client, holder = served.fleet.client, served.holder(pattern.format(stack=stack))
+    client.apply({"resource": {"terraform_data": {"old": {}}}}, stack=stack).wait()
+    find_gap("terraform_data.old", 0)
+    client.destroy(stack=stack).wait()
+    assert gaps() == [f"{stack}/terraform_data.old"]
+    client.delete_stack(stack)
+    client.apply({"resource": {"terraform_data": {"new": {}}}}, stack=stack).wait()
+    find_gap("terraform_data.old", 1)  # A job of the deleted stack, replayed only now.
+    find_gap("terraform_data.new", 0)
+
+    assert gaps() == [f"{stack}/terraform_data.new"]
+    served.fleet.run("groups", "delete", stack)
 
 
 def test_another_stacks_run_or_plan_cannot_be_taken_into_ones_own(served, names):

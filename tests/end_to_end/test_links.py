@@ -128,6 +128,26 @@ def test_a_stack_that_has_readers_is_destroyed_or_deleted_only_by_force(linked, 
     assert api.names() == ["db"]
 
 
+def test_a_targeted_destroy_takes_no_output_that_a_reader_uses_unless_forced(linked, api):
+    client, files = linked.client, api.stack("used", "spare")
+    values = {"id": "${restapi_object.used.id}", "spare": "${restapi_object.spare.id}"}
+    files["output"] = {name: {"value": value} for name, value in values.items()}
+    client.apply(files, stack="net").wait()
+    client.apply(reader(api, "db", "net"), stack="db").wait()
+
+    client.destroy(stack="net", targets=["restapi_object.spare"]).wait()
+    used = {"stack": "net", "targets": ["restapi_object.used"]}
+    with pytest.raises(RunFailedError, match="output id of net is read by 1 other stack"):
+        client.destroy(**used).wait()
+    plan = client.plan(**used, destroy=True).wait().plan
+    with pytest.raises(RunFailedError, match="output id of net is read by 1 other stack"):
+        client.apply(plan_id=plan.id).wait()
+    assert api.names() == ["db", "used"]
+
+    client.destroy(**used, force=True).wait()
+    assert api.names() == ["db"]
+
+
 def test_a_pushed_stack_and_one_from_before_format_3_are_linked(linked, api):
     client = linked.client
     chain(linked, api)

@@ -1,6 +1,7 @@
 """Stacks that read each other's state in S3, while they move in one at a time."""
 
 import base64
+import json
 
 import pytest
 
@@ -113,6 +114,23 @@ def test_a_read_is_recorded_and_its_password_is_masked(client, running_fleet, st
         "state", "show", "data.terraform_remote_state.network", "--stack", stack
     )
     assert "planted-word" not in shown.text and "username" in shown.text
+
+
+def test_a_reader_is_told_that_its_state_has_moved_in_by_a_push(
+    client, running_fleet, stack, tmp_path
+):
+    def said_of(serial):
+        server.answers["/network"] = state | {"serial": serial}
+        return running_fleet.run("plan", tmp_path / "main.tf.json", "--stack", stack).text
+
+    state = state_of(lineage=stack, serial=7, name="one")
+    (tmp_path / "pulled").write_text(json.dumps(state))
+    with StateServer() as server:
+        (tmp_path / "main.tf.json").write_text(json.dumps(reader_of(server)))
+        assert "abandoned" not in said_of(7)
+        running_fleet.run("state", "push", tmp_path / "pulled", "--stack", f"{stack}-net")
+        assert f"abandoned when the stack {stack}-net moved in" in said_of(7)
+        assert "abandoned" not in said_of(8), "a tool has written to it since"
 
 
 def test_a_backend_that_cannot_be_read_is_refused_by_name(client, stack):

@@ -32,6 +32,7 @@ from shadowplan.planning.links import (
 from shadowplan.values import exact_json
 
 _NO_LINKS = StackLinks()
+_LINEAGE = "lineage:"  # A pushed state does not say where it was kept, so it is known by this.
 _LINKED = f"{FLEET}linked"  # It exists once `link_earlier_stacks` has done its work.
 
 
@@ -78,6 +79,17 @@ class Graph:
             keyring = self._journal.keyring
             self._claimants[place] = keyring.open(sealed, field, list[str]) if sealed else []
         return self._claimants[place]
+
+    def is_claimed_by_token(self, stack: str) -> bool:
+        """Return whether only a token has said that the stack's place is its own."""
+        links, files = self.links_of(stack), self.files_of(stack)
+        # Any run that a token gives files to can name another repository, and so move such a place.
+        is_movable = files is not None and files.confined and links.place.startswith(IN_REPOSITORY)
+        return links.place_by_token or is_movable
+
+    def pushed_from(self, lineage: str) -> list[str]:
+        """Return every stack to which a state of this lineage was pushed, the latest last."""
+        return self.claimants_of(_LINEAGE + lineage)
 
     def source_of(self, read: Read, repository: RepositoryId | None) -> str:
         """Return the stack that a read looks at, or nothing if that is no stack of ours."""
@@ -169,6 +181,13 @@ class Graph:
 def links_write(journal: Journal, stack: str, links: StackLinks) -> tuple[str, str, bytes]:
     """Return the hash, the field and the value that store a stack's links."""
     return LINKS, stack, journal.keyring.seal(links, stack)
+
+
+def pushed_write(journal: Journal, stack: str, lineage: str) -> tuple[str, str, bytes]:
+    """Return the write that lets the readers of a pushed state find the stack that has it now."""
+    field = _place_field(_LINEAGE + lineage)
+    others = [name for name in Graph(journal).pushed_from(lineage) if name != stack]
+    return PLACES, field, journal.keyring.seal([*others, stack], field)
 
 
 def put_links(journal: Journal, stack: str, links: StackLinks) -> None:

@@ -78,6 +78,7 @@ class StackLinks(Stored, frozen=True, kw_only=True):
     repository: RepositoryId | None = None
     # Only a token has said that `place` is this stack's, and the server cannot check that.
     place_by_token: bool = False
+    recorder_stacks: tuple[str, ...] = ()  # The patterns of the token that last recorded it.
 
 
 def is_read_address(address: str) -> bool:

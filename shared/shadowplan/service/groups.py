@@ -7,7 +7,7 @@ told a group's filters or notes, which may name other stacks.
 import hashlib
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Literal
 
 import msgspec
@@ -27,6 +27,7 @@ from shadowplan.replay.findings.store import (
     GroupReport,
     GroupStatus,
     OpenCause,
+    split_job_id,
 )
 from shadowplan.replay.findings.verdicts import OUTCOMES, PHRASES, Cause, Finding, Verdict
 from shadowplan.service.backend import Backend
@@ -305,20 +306,20 @@ def _summary(found: OpenCause) -> CauseSummary:
 def _report(journal: Journal, findings: Findings, name: str, caller: Caller) -> GroupReport | None:
     """Return a group's report, or for a token that part of it which is about its stacks."""
     report = findings.report(name)
-    if report is None or caller.sees_all:
+    if report is None or caller.has_key:
         return report
-
-    def is_seen(verdict_id: str) -> bool:
-        return caller.sees(split_instance_id(verdict_id)[0])
-
+    outcomes = {} if caller.sees_all else findings.outcomes(name)
+    seen = _seen(journal, findings, name, caller, {*report.gaps, *report.set_aside, *outcomes})
+    gaps = {verdict_id: why for verdict_id, why in report.gaps.items() if verdict_id in seen}
+    set_aside = {job: why for job, why in report.set_aside.items() if job in seen}
+    if caller.sees_all:
+        return report._replace(gaps=gaps, set_aside=set_aside)
     causes = []
     for found in report.causes:
         if verdicts := _examples(journal, findings, name, _summary(found), caller):
             own = reports.open_cause(found.cause, verdicts)
             causes.append(found._replace(total=own.total, kinds=own.kinds))
-    gaps = {verdict_id: why for verdict_id, why in report.gaps.items() if is_seen(verdict_id)}
-    outcomes = findings.outcomes(name)
-    counts = Counter(outcome for verdict_id, outcome in outcomes.items() if is_seen(verdict_id))
+    counts = Counter(outcome for verdict_id, outcome in outcomes.items() if verdict_id in seen)
     counts["mismatched"] = sum(found.total for found in causes)
     counts["skipped"] = len(gaps)
     status = report.status._replace(
@@ -328,7 +329,6 @@ def _report(journal: Journal, findings: Findings, name: str, caller: Caller) -> 
         already=0,
         sweep=None,
     )
-    set_aside = {job: why for job, why in report.set_aside.items() if is_seen(job)}
     return GroupReport(status, causes, dict(Counter(gaps.values())), {}, [], set_aside, gaps)
 
 
@@ -346,29 +346,35 @@ def _examples(
 ) -> list[Verdict]:
     kept = findings.examples(name, cause.id, caller.sees)
     if not caller.has_key:
-        kept = _without_deleted_stacks(journal, kept, cause.last_seen)
+        seen = _seen(journal, findings, name, caller, [verdict.id for verdict in kept])
+        kept = [verdict for verdict in kept if verdict.id in seen]
     verdicts = []
     for verdict in reports.in_order(kept):
-        seen = tuple(_as_seen_by(caller, finding) for finding in verdict.findings)
-        verdicts.append(replace(verdict, findings=seen))
+        shown = tuple(_as_seen_by(caller, finding) for finding in verdict.findings)
+        verdicts.append(replace(verdict, findings=shown))
     return verdicts
 
 
-def _without_deleted_stacks(
-    journal: Journal, verdicts: list[Verdict], last_seen: int
-) -> list[Verdict]:
-    """Leave out the verdicts on a stack that has been deleted, since its name may be another's."""
-    stacks = sorted({verdict.stack for verdict in verdicts})
+def _seen(
+    journal: Journal, findings: Findings, name: str, caller: Caller, verdict_ids: Iterable[str]
+) -> set[str]:
+    """Return those of a group's verdicts that a token may see.
+
+    They are on its own stacks, and not on a deleted stack, whose name may now be another's.
+    """
+    stack_of = {verdict_id: split_instance_id(verdict_id)[0] for verdict_id in verdict_ids}
+    stacks = sorted(filter(caller.sees, set(stack_of.values())))
     deleted = dict(zip(stacks, deleted_at(journal, stacks), strict=True))
-    kept = []
-    for verdict in verdicts:
-        made = last_seen  # A verdict has no time of its own, but its job has.
-        if deleted[verdict.stack] and verdict.number:
-            (entry,) = journal.entries([(verdict.instance, verdict.number)])
+    seen = {verdict_id for verdict_id, stack in stack_of.items() if stack in deleted}
+    in_doubt = [verdict_id for verdict_id in seen if deleted[stack_of[verdict_id]]]
+    for verdict_id, made in zip(in_doubt, findings.times(name, in_doubt), strict=True):
+        instance, number = split_job_id(verdict_id)
+        if number:  # A job may be replayed long after its stack has gone.
+            (entry,) = journal.entries([(instance, number)])
             made = entry.milliseconds if entry else 0
-        if not deleted[verdict.stack] or made > deleted[verdict.stack]:
-            kept.append(verdict)
-    return kept
+        if made <= deleted[stack_of[verdict_id]]:
+            seen.remove(verdict_id)
+    return seen
 
 
 def _as_seen_by(caller: Caller, finding: Finding) -> Finding:

@@ -1,8 +1,8 @@
 """What `terraform_remote_state` reads on a worker.
 
-A state is *abandoned* once its stack has been taken over, since nothing writes to it any more. A
-reader that still looks there is warned. If it is trusted with that stack, it also gets the stack's
-current outputs, so that stacks can move in one at a time.
+A state is *abandoned* once its stack has moved in, since nothing writes to it any more. A reader
+that still looks there is warned. If the stack was taken over, and the reader is trusted with it, it
+also gets the stack's current outputs, so that stacks can move in one at a time.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ from shadowplan.formats.state_file import output_from_state
 from shadowplan.journal.links import Graph
 from shadowplan.journal.stacks import StackRecord, read_stack_record
 from shadowplan.journal.store import Journal
-from shadowplan.planning.links import IN_REPOSITORY, target_of
+from shadowplan.planning.links import target_of
 from shadowplan.providers.backends.places import local_path
 from shadowplan.providers.backends.request import StateAnswer
 from shadowplan.providers.builtin.remote_state import FoundState, abandoned_warning
@@ -57,7 +57,7 @@ class RemoteStates:
         source, record = self._taken_over_from(place)
         # A token's reader can name any place, and serve any state from it. A token's recording
         # can claim any place. Only the settings can vouch for either.
-        is_claimed = record is not None and self._is_claimed_by_token(source, record)
+        is_claimed = record is not None and Graph(self._journal).is_claimed_by_token(source)
         is_trusted = not (grant.confined or is_claimed) or self._may_read(source)
         try:
             answer = self._ask_backend(backend, config, workspace, folder, grant)
@@ -66,7 +66,7 @@ class RemoteStates:
                 raise
             raise InputError(f"{error}. {abandoned_warning(source, is_current=False)}") from None
         if record is None or not _is_abandoned(answer, record):
-            return FoundState(_outputs_in(answer.outputs))
+            return FoundState(_outputs_in(answer.outputs), self._warning_if_pushed(answer, grant))
         if is_trusted:
             warning = abandoned_warning(source, is_current=True)
             return FoundState(_outputs_in(record.outputs), warning)
@@ -89,10 +89,18 @@ class RemoteStates:
         record = read_stack_record(self._journal, source) if source else None
         return (source, record) if record and not record.recorded else ("", None)
 
-    def _is_claimed_by_token(self, source: str, record: StackRecord) -> bool:
-        links = Graph(self._journal).links_of(source)
-        # Any run that a token gives files to can name another repository, and so move such a place.
-        return links.place_by_token or (record.confined and links.place.startswith(IN_REPOSITORY))
+    def _warning_if_pushed(self, answer: StateAnswer, grant: Grant) -> str:
+        """Return a warning if the state was pushed to a stack, and no tool has written it since.
+
+        The reader keeps the backend's outputs, since a push may also be a copy that is on trial.
+        """
+        pushed_to = Graph(self._journal).pushed_from(answer.lineage) if answer.lineage else []
+        for source in reversed(pushed_to):
+            record = read_stack_record(self._journal, source)
+            if record and not record.recorded and _is_abandoned(answer, record):
+                is_named = not (grant.confined or record.confined) or self._may_read(source)
+                return abandoned_warning(source if is_named else "", is_current=False)
+        return ""
 
     def _may_read(self, name: str) -> bool:
         own_rules = [rule for rule in self._allowed if matches(self._stack, rule.stacks)]

@@ -89,6 +89,8 @@ def save_plan(claim: Claim, run: OpenRun) -> Ending:
     check_deletes(run, (change for job, change in planned.items() if job not in plan.withheld))
     if run.request.kind == "apply":
         refuse_another_stacks_files(run, planned.values(), record)
+    if run.request.kind != "plan" and not run.request.force:
+        links.refuse_losing_used_outputs(run.journal, run.request, plan)
     changed = changing_outputs(plan)
     files = run.folder.end_phase()
     plan = replace(

@@ -13,6 +13,7 @@ from shadowplan.fleet.queue.model import Request
 from shadowplan.fleet.queue.store import Write
 from shadowplan.formats.state_file import StateFile, read_state
 from shadowplan.journal.keys import partition_of
+from shadowplan.journal.links import pushed_write
 from shadowplan.journal.stack_files import StackFiles, files_write
 from shadowplan.journal.stacks import StackRecord
 from shadowplan.journal.store import Append, Head, Journal
@@ -161,7 +162,7 @@ def _push(journal: Journal, run: str, request: Request, record: StackRecord | No
     )
     if request.sources:
         record = replace(record, sources=request.sources, applied_only_to=())
-    writes = record_writes(journal, stack, record)
+    writes = (*record_writes(journal, stack, record), pushed_write(journal, stack, record.lineage))
     return Ending(appends=tuple(appends), guarded=True, writes=writes, close="succeeded")
 
 

@@ -25,6 +25,7 @@ from shadowplan.planning.evaluation.bodies import config_of
 from shadowplan.planning.links import Read, StackLinks, is_read_address, reads_in, target_of
 from shadowplan.planning.model import Planned, SavedPlan
 from shadowplan.records.events import CURRENT
+from shadowplan.values import exact_json
 from shadowplan.values.wire_value import plain
 from shadowplan.wording import counted
 
@@ -88,6 +89,22 @@ def refuse_destroy_with_readers(runs: Runs, run_id: str, stack: str, destroy: Re
             f"not destroyed. `shadowplan stacks show {stack}` lists them. Destroy those first, or "
             "add --force."
         )
+
+
+def refuse_losing_used_outputs(journal: Journal, request: Request, plan: SavedPlan) -> None:
+    """Raise if the plan of a partial destroy takes away an output that another stack uses."""
+    if not (request.destroy and request.is_partial):
+        return
+    link_earlier_stacks(journal)
+    readers = Graph(journal).readers_of(request.stack).values()
+    for name in sorted(exact_json.loads(plan.outputs_before).keys() - plan.outputs_after.keys()):
+        users = sum(any(read.is_using(name) for read in reads) for reads in readers)
+        if users:
+            raise InputError(
+                f"The output {name} of {request.stack} is read by {counted(users, 'other stack')}, "
+                f"and would go, so nothing was destroyed. `shadowplan stacks show {request.stack}` "
+                "lists the readers. Change those first, or add --force."
+            )
 
 
 def planned_reads(

@@ -146,6 +146,7 @@ def _start_saved_plan(
     links.wait_for_planned_sources(runs, run_id, context, plan)
     if not request.force:
         links.refuse_destroy_with_readers(runs, run_id, stack, context.request)
+        links.refuse_losing_used_outputs(runs.journal, context.request, plan)
     planned, states = dict(runs.planned(plan_run)), dict(runs.journal.states(stack))
     require_fresh(runs, context, plan, planned.values(), states, record)
     needed = approvals_needed(shared.plugins.approvals, stack)

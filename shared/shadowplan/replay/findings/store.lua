@@ -82,7 +82,7 @@ for _, item in ipairs(input.items or {}) do
       count(item)
       redis.call('HSET', key('latest'), item.id, cmsgpack.pack(
         {outcome = item.outcome, reason = item.reason, cause_id = item.cause_id, mark = item.mark,
-          weight = item.weight, kind = item.kind}))
+          weight = item.weight, kind = item.kind, at = now}))
     end
   elseif first and item.outcome then
     count(item)

@@ -250,6 +250,11 @@ class Findings(RedisHolder):
         latest = self._hash(name, "latest")
         return {verdict: msgpack.unpackb(packed)["outcome"] for verdict, packed in latest.items()}
 
+    def times(self, name: str, verdict_ids: Sequence[str]) -> list[int]:
+        """Return when each of these was last judged by a candidate or a one-off replay, or 0."""
+        found = self._redis.hmget(_key(name, "latest"), verdict_ids) if verdict_ids else ()
+        return [int(msgpack.unpackb(packed).get("at", 0)) if packed else 0 for packed in found]
+
     def pinned(self) -> dict[str, set[int]]:
         """Return, by instance id, the numbers of the events that open findings rest on."""
         pinned: dict[str, set[int]] = {}

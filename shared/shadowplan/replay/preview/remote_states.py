@@ -3,7 +3,8 @@
 If the state that it reads is a stack of ours, that stack's outputs answer: its current ones in the
 control, and in the candidate those that its own preview gave. Otherwise the recorded answer stands
 for as long as the config is the same. It also stands where a tool reads a state that was abandoned
-when its stack moved in, since the tool will go on getting the old outputs.
+when its stack moved in, since the tool will go on getting the old outputs, and where another
+team's token has claimed the state for a stack whose outputs are not those that the reader saw.
 """
 
 from collections.abc import Iterator, Mapping
@@ -32,7 +33,7 @@ from shadowplan.replay.records import stack_files
 from shadowplan.values import exact_json
 from shadowplan.values.globs import matches
 from shadowplan.values.types import DYNAMIC
-from shadowplan.values.wire_value import Dynamic, Typed, WireValue, bare, plain
+from shadowplan.values.wire_value import UNKNOWN, Dynamic, Typed, WireValue, bare, plain
 
 NOT_READ_BEFORE = "it reads a state that production has not read with this config"
 UPSTREAM_NOT_COVERED = "it reads an output that is not covered"
@@ -95,6 +96,8 @@ class PreviewRemoteStates:
             stored = self._sources.states.get(local_path(settings, workspace)) if is_local else None
             return _parsed(stored) if stored else None
         self.stacks_read.add(source)
+        if not name and self._doubts_claim(source, files, reads):
+            return self._despite_claim(plan, source, last_seen)
         outputs = _parsed(files.outputs)
         for output in outputs.values():
             if output.sensitive:  # A recorded reader holds the value that changes without a mark.
@@ -103,6 +106,31 @@ class PreviewRemoteStates:
             _keep_newer(outputs, files.outputs, reads[0], last_seen)
         if change := self._upstream.get(source):
             self._apply_change(plan, outputs, change)
+        return outputs
+
+    def _doubts_claim(self, source: str, files: StackFiles, reads: list[Read]) -> bool:
+        """Return whether only another team's token says that this state is that stack's."""
+        graph = self._graph
+        if graph is None or not graph.is_claimed_by_token(source) or self._may_read(source):
+            return False
+        if files.recorded and matches(self._stack, graph.links_of(source).recorder_stacks):
+            return False
+        claimed = graph.digests_of(source)
+        return not any(claimed and read.defaults | claimed == read.seen for read in reads)
+
+    def _despite_claim(
+        self, plan: InstancePlan, source: str, last_seen: WireValue
+    ) -> dict[str, OutputValue] | None:
+        """Return what the reader saw in the backend, but unknown where the source would change."""
+        if not isinstance(last_seen, Dynamic):
+            return None
+        outputs = {
+            name: OutputValue(Typed(last_seen.type.child(name) or DYNAMIC, value))
+            for name, value in (bare(last_seen) or {}).items()
+        }
+        if change := self._upstream.get(source):
+            self._apply_change(plan, outputs, change)
+            outputs |= dict.fromkeys(change.outputs, OutputValue(Typed(DYNAMIC, UNKNOWN)))
         return outputs
 
     def _source_of(self, name: str, place: str) -> tuple[str, list[Read]]:
@@ -115,11 +143,12 @@ class PreviewRemoteStates:
         if graph := self._graph:
             name = name or (place and graph.stack_at(place, self._sources.repository))
             reads = [read for read in graph.sources_of(self._stack).get(name, ()) if read.proven]
+        return (name, reads) if reads or self._may_read(name) else ("", [])
+
+    def _may_read(self, source: str) -> bool:
         rules = self._context.settings.remote_states
         own_rules = [rule for rule in rules if matches(self._stack, rule.stacks)]
-        if reads or any(matches(name, rule.read) for rule in own_rules):
-            return name, reads
-        return "", []
+        return any(matches(source, rule.read) for rule in own_rules)
 
     @cached_property
     def _graph(self) -> Graph | None:

@@ -57,6 +57,7 @@ def link_recorded_stack(
         unit=_claimable(graph, caller, unit and UNIT + unit, told.repository),
         repository=told.repository,
         place_by_token=not caller.has_key and (before.place_by_token or not is_same_place),
+        recorder_stacks=caller.stacks,
     )
     if links != before:
         put_links(journal, stack, links)
