@@ -45,6 +45,7 @@ def test_a_token_is_made_listed_and_revoked_and_its_name_is_never_used_again(ser
     [
         (["x", "--stacks", "*", "--can", "aply"], 'mean "apply"'),
         (["x", "--stacks", ""], "--stacks is empty"),
+        (["x", "--stacks", "a-*,b-*"], "Repeat it"),
         (["a b", "--stacks", "*"], "cannot name a token"),
         (["x", "--stacks", "*", "--expires", "0"], "must expire"),
     ],
@@ -66,6 +67,20 @@ def test_only_a_whole_token_that_has_not_expired_is_taken(served, monkeypatch):
     assert served.request("GET", "stacks", Authorization=basic).status == 200
     from_a_page = {"Authorization": basic, "Origin": "https://example.com"}
     assert served.request("POST", "runs/lookup", {"ids": []}, **from_a_page).status == 403
+
+
+def test_doctor_warns_of_a_token_in_use_that_will_soon_expire(served, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(tokens, "_now", lambda: int(time.time() * 1000) - 80 * 86_400_000)
+        expiring, unused = served.holder("*", expires="90d"), served.holder("*", expires="90d")
+    short_lived, fresh = served.holder("*", expires="1d"), served.holder("*", expires="90d")
+    for holder in (expiring, short_lived, fresh):
+        assert holder.get("stacks").status == 200
+
+    text = served.fleet.run("doctor", code=None).stdout
+
+    assert f"The token {expiring.name} expires in 10 days." in text
+    assert not any(f"{holder.name} expires" in text for holder in (unused, short_lived, fresh))
 
 
 def test_revoking_ends_open_waits_and_streams(served, stack, api):

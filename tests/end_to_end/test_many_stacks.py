@@ -168,10 +168,8 @@ def test_a_roll_out_stops_at_a_failing_canary_holds_a_replacement_and_outlives_a
     killed.kill()
     gate.open()
     ended = fleet.run(*command, code=2).stdout
-    assert (
-        f"Held: terraform_data.disk would be replaced, and that is not allowed\n  1 stack: {pinned}"
-        in ended
-    )
+    reason = "terraform_data.disk would be replaced, which needs --allow replace"
+    assert f"Held: {reason}\n  1 stack: {pinned}" in ended
     assert editions() == {1: 1, 2: count - 1}
     assert api.objects[api.ids("t-017")[0]]["size"] == 17
     updates = Counter(
@@ -236,7 +234,7 @@ def test_a_roll_out_holds_drift_that_its_preview_did_not_show_and_a_forgetting(f
     }
     forgetting = {"removed": [{"from": "restapi_object.a", "lifecycle": {"destroy": False}}]}
     report = fleet.client.rollout(api.stack() | forgetting, stack="t")
-    assert report.held == {"t": ["restapi_object.a would be forgotten, and that is not allowed"]}
+    assert report.held == {"t": ["restapi_object.a would be forgotten, which needs --allow delete"]}
 
 
 def test_stacks_from_folders_of_their_own_keep_their_variable_files(fleet):

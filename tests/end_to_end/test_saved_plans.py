@@ -66,7 +66,7 @@ def test_what_changes_nothing_makes_no_plan_stale_and_a_plan_is_applied_once(cli
     planned(client, stack, api.stack())
     client.apply(api.stack("a"), stack=stack).wait()
     client.apply(plan_id=plan.id).wait()
-    assert B in refusal(client, plan)
+    assert "applied it" in refusal(client, plan)
     assert api.creates == {"a": 1, "b": 1}
 
 

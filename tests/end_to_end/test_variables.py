@@ -164,7 +164,9 @@ def test_a_roll_out_holds_a_stack_whose_destroy_was_cancelled(client, stack, api
     assert "its destroy has begun" in report.held[stack][0]
 
 
-def test_another_stacks_files_destroy_a_stack_only_through_a_saved_plan(client, stack, tmp_path):
+def test_another_stacks_files_destroy_a_stack_only_through_a_saved_plan(
+    running_fleet, client, stack, tmp_path
+):
     for name in ("web", "db", "new"):
         (tmp_path / name).mkdir()
         (tmp_path / name / "main.tf").write_text(f'resource "terraform_data" "{name}" {{}}')
@@ -175,6 +177,7 @@ def test_another_stacks_files_destroy_a_stack_only_through_a_saved_plan(client, 
         return [resource["name"] for resource in client.state(f"{stack}-db")["resources"]]
 
     assert "another stack" in str(error_of(client.apply(tmp_path / "web", stack=f"{stack}-db")))
+    running_fleet.run("status", f"{stack}-db", "--detailed-exitcode")
     assert held() == ["db"]
     client.apply(tmp_path / "new", stack=f"{stack}-db").wait()
     assert held() == ["new"]

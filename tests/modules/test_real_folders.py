@@ -154,7 +154,8 @@ def test_a_recorded_workspace_is_taken_over_with_one_command(fleet):
     fleet.run("record", "--stack", "s", "--", *command, env=tool.env | fleet.env)
     fleet.worker()
     with pytest.raises(RunFailedError, match="take-over"):
-        fleet.client.plan(stack="s@blue").wait()
+        fleet.client.apply(stack="s@blue").wait()
+    fleet.run("status", "--detailed-exitcode")  # The refusal is no failure of the stack.
     fleet.run("state", "take-over", "--stack", "s@blue")
     assert not fleet.client.plan(stack="s@blue").wait().plan.has_changes
     assert attributes(fleet.client.state("s@blue"))["random_pet.a"]["prefix"] == "blue"

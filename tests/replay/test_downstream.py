@@ -134,7 +134,14 @@ def test_a_folder_previews_each_stack_with_its_own_root_and_names_the_other_root
 
     assert report.by_stack == {"network/output.size": "output", "dns/terraform_data.a": "update"}
     assert report["skipped"] == 0, report.text
-    assert "No stack has these roots, so they were not previewed: cache." in report["warnings"]
+    note = "No stack was found for these roots, so they were not previewed: cache."
+    assert note in report["warnings"]
+
+
+def test_a_folder_that_holds_no_stacks_root_says_so(estate):
+    checkout = estate.pull_request({"docs/README.md": "Hello"})
+
+    assert "has its root in" in estate.preview(checkout / "docs", code=1).text
 
 
 def test_a_harmless_commit_passes_from_the_top_folder(estate):

@@ -120,6 +120,8 @@ def _with_key(access: Access, *, is_shadow: bool, embedded: bool) -> Iterator[Ch
         steps["alike"] = lambda: check_workers(live_workers(journal))
         steps["usage"] = lambda: checks.check_usage(journal)
         steps["state"] = lambda: checks.check_state(access)
+    if opens and not is_shadow:
+        steps["tokens"] = lambda: checks.check_tokens(journal)
     for name, step in steps.items():
         yield from _guarded(name, step, settings.journal_url)
     yield from _guarded("shadows", lambda: checks.check_shadows(access), settings.findings_url)

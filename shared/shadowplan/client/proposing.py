@@ -57,7 +57,15 @@ class Proposer:
         targets = self.service.call(ListPreviewTargets(tuple(patterns))).stacks
         if not is_root(source):
             assert not isinstance(source, Mapping)
-            return list(self._roots_in(Path(source), targets))
+            roots = list(self._roots_in(Path(source), targets))
+            if targets and not roots:
+                raise InputError(
+                    printable(
+                        f"No stack that matches {', '.join(patterns)} has its root in {source}. "
+                        "Name a folder that holds roots, such as the top of the repository."
+                    )
+                )
+            return roots
         is_one_name = len(patterns) == 1 and [target.name for target in targets] == [*patterns]
         plain = [target for target in targets if not target.is_unit]
         roots = list(self._gathered(source, plain, for_one_stack=is_one_name))
@@ -179,7 +187,10 @@ class Proposer:
         taken = {target.unit or target.root for target in ours}
         if others := roots_in(repository, folder) - taken:
             names = printable(some_of(others))
-            self.notes.append(f"No stack has these roots, so they were not previewed: {names}.")
+            # A stack may have one all the same, outside a token's scope or with no repository yet.
+            self.notes.append(
+                f"No stack was found for these roots, so they were not previewed: {names}."
+            )
 
 
 def unreadable(stacks: tuple[str, ...], error: InputError) -> ProposedRoot:

@@ -200,6 +200,8 @@ class Session:
 
         if source is None and template is None and (given or not candidates):
             raise InputError("Give the files to preview, or only candidates.")
+        if isinstance(source, str | os.PathLike) and not os.path.lexists(source):
+            raise InputError(f"There is nothing at {os.fspath(source)!r}. Check the path.")
         patterns = tuple(patterns) or (self._stacks_to_preview(source),)
         shadow = self.settings.shadow
         request = PreviewStacks(

@@ -18,6 +18,10 @@ from shadowplan.language.problems import Problems, printable, shown_path
 _HOLLOW = re.compile(r"(?:[\s\x00\ufeff\[\]]|---|\.\.\.|[\w-]++:)*+")
 
 
+class SafeguardError(InputError):
+    """A run was turned away before it changed anything, so its stack does not count as failed."""
+
+
 class GivenFiles(NamedTuple):
     sources: Sources
     bundle: Bundle
@@ -50,7 +54,7 @@ def refuse_foreign(config: Config, sources: Sources, stack: str) -> None:
         state = sources.other_states[0].path if sources.other_states else ""
         why = f"{state} holds resources" if state else f"it has a {config.backend} backend"
         first = "" if state else "`tofu state pull > moving.tfstate`, then "
-        raise InputError(
+        raise SafeguardError(
             f"Another tool manages this folder: {why}. The stack {stack} is empty, so an apply "
             f"would create everything twice. To move in, run {first}`shadowplan state push "
             f"{state or 'moving.tfstate'}`. To start afresh, remove the "

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from shadowplan.access import Access
 from shadowplan.addresses import parse_config_resource
+from shadowplan.config.safeguards import SafeguardError
 from shadowplan.errors import ShadowplanError
 from shadowplan.fleet.declining import Declined, Declining
 from shadowplan.fleet.driving.open_run import OpenRun, OpenRuns
@@ -195,6 +196,8 @@ class Runner:
         if reason := self._declining.reason(claim, error):
             return Ending(status="declined", reason=reason)
         ending = Ending(status="failed", report=failure_report(claim.lease.job, problem_of(error)))
+        if isinstance(error, SafeguardError):
+            ending = replace(ending, writes=(progress_write(claim.lease.run, "refused", "1"),))
         return ending if claim.job.address else replace(ending, close="failed")
 
     def _step(self, claim: Claim) -> Ending:

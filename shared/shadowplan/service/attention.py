@@ -47,7 +47,7 @@ CONCERN_KINDS: tuple[ConcernKind, ...] = get_args(ConcernKind)
 _NAMED = 3
 
 _STACK_TROUBLES: dict[ConcernKind, tuple[str, str]] = {
-    "failed": ("The last change or refresh of {} failed", "The run says why."),
+    "failed": ("The last change or refresh of {} failed", "The run's errors say why."),
     "blind": ("The drift watch cannot read {}", "Drift there goes unseen."),
     "drifted": ("Objects of {} have drifted", "Apply to mend them."),
     "behind": (
@@ -151,7 +151,8 @@ def _stack_concerns(troubled: dict[str, Trouble]) -> Iterator[Concern]:
         level: Literal["error", "warning"] = "error" if has_failed_run else "warning"
         found = {name: trouble for name, trouble in troubled.items() if getattr(trouble, kind)}
         if len(found) > _NAMED:
-            yield Concern(kind, level, title.format(counted(len(found), "stack")), advice)
+            whole_title = title.format(counted(len(found), "stack"))
+            yield Concern(kind, level, whole_title, f"They are {some_of(found)}. {advice}")
         elif not has_failed_run:
             for name in found:
                 yield Concern(kind, level, title.format(name), advice, stack=name)

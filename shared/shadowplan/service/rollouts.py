@@ -75,8 +75,11 @@ class PreviewRollout(Operation[PreviewedRollout]):
         return LONGEST_PREVIEW_SECONDS
 
     def perform(self, backend: Backend, caller: Caller) -> PreviewedRollout:
-        if self.canary < 1 or not set(self.allow) <= {"replace", "delete"}:
-            raise InputError('A canary is 1 or more, and only "replace" and "delete" are allowed.')
+        if self.canary < 1:
+            raise InputError("The canary needs at least one stack. Give 1 or more.")
+        for word in self.allow:
+            if word not in ("replace", "delete"):
+                raise InputError(f'A roll-out can allow "replace" and "delete", and not {word!r}.')
         if self.proposal is not None and self.files is None:
             raise InputError("A proposal goes only with files. Leave it out.")
         check_message(self.message)

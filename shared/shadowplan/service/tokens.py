@@ -110,6 +110,8 @@ class CreateToken(Operation[str]):
             )
         if not self.stacks or not all(self.stacks):
             raise InputError("--stacks is empty. Give a pattern, such as 'tenant-*'.")
+        if any("," in pattern for pattern in self.stacks):
+            raise InputError("--stacks takes one pattern, and no list. Repeat it for each pattern.")
         for right in self.rights:
             if right not in RIGHTS:
                 advice = suggestion(right, RIGHTS) or f" They are {', '.join(RIGHTS)}."

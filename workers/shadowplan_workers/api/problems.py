@@ -65,11 +65,18 @@ def _problem(status: int, detail: str, kind: str) -> HttpProblem:
 def _explained(error: HTTPException) -> str:
     """Say what the framework refused: a path, a method, or fields of the wrong type."""
     if isinstance(error.extra, list) and error.extra:
-        mistakes = [f"{field.get('key', 'body')}: {field['message']}" for field in error.extra]
+        mistakes = [f"{_name_of(field.get('key'))}: {field['message']}" for field in error.extra]
         what = "; ".join(dict.fromkeys(mistakes))
     else:
         what = error.detail.rstrip(".")
     return f"{what}. /api/v1/openapi.json describes each request."
+
+
+def _name_of(key: str | None) -> str:
+    """Return what the caller wrote, given the name of a handler's argument or of a body's field."""
+    if key is None or key == "data":
+        return "body"
+    return key.removeprefix("query_")
 
 
 def _allowed_methods(error: Exception) -> dict[str, str]:

@@ -92,6 +92,9 @@ def plan(run_options: RunOptions, as_markdown: bool, detailed_exitcode: bool, **
 @running.run_options
 def apply(run_options: RunOptions, plan_id: str | None, auto_approve: bool, **given: Any) -> int:
     """Plan the stack at PATH, ask, and apply; or apply a saved plan."""
+    path = given["path"]
+    if path and path.name.startswith("plan-") and not (plan_id or path.suffix or path.exists()):
+        raise InputError(f"There is nothing at {path}. For a saved plan, write --plan {path}.")
     with running.open_session(run_options) as session:
         if plan_id is None:
             return _apply(session, _request(session, "apply", **given), run_options, auto_approve)

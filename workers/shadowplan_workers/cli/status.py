@@ -58,6 +58,8 @@ def _lines(found: FleetStatus, *, embedded: bool) -> Iterator[tuple[str, str]]:
     yield "heading", "Needs attention:" if found.needs_attention else "Nothing needs attention."
     for concern in found.concerns:
         yield concern.level, f"  {concern.title.removesuffix('.')}. {concern.advice}"
+        if concern.kind in ("failed", "blind") and concern.run:
+            yield "plain", f"    shadowplan wait {concern.run}"
 
 
 def _worker_lines(worker: WorkerInfo) -> Iterator[tuple[str, str]]:

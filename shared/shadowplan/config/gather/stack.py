@@ -170,8 +170,8 @@ class _Gathering:
         if not (names := module_files(Path(source), tofu=self._reach.tofu_files)):
             raise InputError(
                 printable(
-                    f"{self._packer.root}: No stack files here. Add a *.tf, *.tf.yaml or *.tf.json "
-                    "file, or name a file."
+                    f"{self._packer.root}: No stack files here. Name one root module's folder, or "
+                    "add a *.tf, *.tf.yaml or *.tf.json file."
                 )
             )
         return tuple(names)

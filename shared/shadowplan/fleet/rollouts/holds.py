@@ -25,7 +25,12 @@ from shadowplan.planning.updates import updated_paths
 if TYPE_CHECKING:
     from shadowplan.config.model import Config
 
-_NEEDS_ALLOWING = {"replace": "replaced", "delete": "destroyed", "forget": "forgotten"}
+# By action: how a reason puts it, and the word of `--allow` that lets it through.
+_NEEDS_ALLOWING = {
+    "replace": ("replaced", "replace"),
+    "delete": ("destroyed", "delete"),
+    "forget": ("forgotten", "delete"),
+}
 
 
 def rolled_out_sources(
@@ -111,8 +116,8 @@ def reasons_to_hold_plan(
         if action == "no-op" or address.mode == "data":
             continue
         if action in _NEEDS_ALLOWING and action not in instructions.allowed:
-            done = _NEEDS_ALLOWING[action]
-            reasons.add(f"{address.config} would be {done}, and that is not allowed")
+            done, word = _NEEDS_ALLOWING[action]
+            reasons.add(f"{address.config} would be {done}, which needs --allow {word}")
             continue
         unseen = _unseen(job, action, instructions.shown.get(stack, {}), journal)
         if unseen and not may_do_more:

@@ -3,7 +3,7 @@
 from shadowplan.addresses.sources import BUILTIN, short_source
 from shadowplan.config.inputs import unpack_sources
 from shadowplan.config.load import load_config
-from shadowplan.errors import InputError
+from shadowplan.config.safeguards import SafeguardError
 from shadowplan.journal.bundles import get_bundle
 from shadowplan.journal.stacks import StackRecord
 from shadowplan.journal.store import Journal
@@ -20,7 +20,7 @@ def check_keeps_credentials(
     if record is None or record.confined or credentials.has_entry_for(stack):
         return
     if users := _users_of_credentials(journal, stack, record):
-        raise InputError(
+        raise SafeguardError(
             f"Files or variables from a token would confine the stack {stack}, and so take the "
             f"worker's own credentials away from {', '.join(users)}. Nothing was stored. Add an "
             f'entry to the settings: [[credentials]] with stacks = "{stack}", and with `inherit` '

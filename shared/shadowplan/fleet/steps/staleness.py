@@ -48,13 +48,13 @@ def require_fresh(
     """Do what `require_fresh_plan` does, for a caller that has read all this already."""
     request = context.request
     whole_stack = not (request.is_partial or request.refresh_only or plan.held or plan.edit)
+    plan_run = runs.progress(context.plan_run)
+    if plan_run.applied_by:
+        raise stale(plan, f"{plan_run.applied_by} applied it")
     if plan.edit and plan.edited_serial != runs.journal.serial(request.stack):
         raise stale(plan, "the stack's state changed")
     if moved := _moved_instances(planned, states, whole_stack=whole_stack):
         raise stale(plan, f"the state of {some_of(moved)} changed")
-    plan_run = runs.progress(context.plan_run)
-    if plan_run.applied_by:
-        raise stale(plan, f"{plan_run.applied_by} applied it")
     if plan_run.stack_deleted:
         raise stale(plan, "its stack was deleted")
     if (record or StackRecord()).outputs != plan.outputs_before:

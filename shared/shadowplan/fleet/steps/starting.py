@@ -14,7 +14,7 @@ from shadowplan.config.ephemeral_variables import (
     without_ephemeral,
 )
 from shadowplan.config.inputs import Given, Sources, unpack_sources
-from shadowplan.config.safeguards import GivenFiles, refuse_emptied, refuse_foreign
+from shadowplan.config.safeguards import GivenFiles, SafeguardError, refuse_emptied, refuse_foreign
 from shadowplan.config.variables import warning_lines
 from shadowplan.errors import InputError, StalePlanError
 from shadowplan.fleet.driving.grants import RunGrants
@@ -92,7 +92,7 @@ def _start(claim: Claim, shared: OpenRuns) -> Ending:
 
 def _refuse_recorded(request: Request, record: StackRecord | None) -> None:
     if record and record.recorded and request.kind not in ("refresh", "take-over"):
-        raise InputError(
+        raise SafeguardError(
             f"The stack {request.stack} was recorded from terraform or tofu, and belongs to that "
             "tool. Change it there, or run `shadowplan state take-over` to manage it here."
         )

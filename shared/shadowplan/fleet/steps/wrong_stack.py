@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 from shadowplan.addresses import parse_address
 from shadowplan.config.inputs import Sources, unpack_sources
-from shadowplan.errors import InputError
+from shadowplan.config.safeguards import SafeguardError
 from shadowplan.fleet.driving.open_run import OpenRun
 from shadowplan.journal.bundles import bundle_of
 from shadowplan.journal.stacks import StackRecord, all_stack_records
@@ -37,7 +37,7 @@ def refuse_another_stacks_files(
     if has_this_root(record):
         return
     if any(has_this_root(other) for other, _ in all_stack_records(run.journal)):
-        raise InputError(
+        raise SafeguardError(
             f"The files in {run.sources.folder or 'this folder'} are those of another stack, and "
             f"they would destroy all that {run.name} holds. Nothing was applied. Check the path "
             "and the stack's name. If you mean it, save a plan and apply that, or confirm it."

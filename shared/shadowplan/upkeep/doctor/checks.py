@@ -16,11 +16,12 @@ from shadowplan.journal.inspection import Inspector
 from shadowplan.journal.server import Server
 from shadowplan.journal.stacks import read_stack_record
 from shadowplan.journal.store import Journal
+from shadowplan.journal.tokens import TokenStore
 from shadowplan.journal.usage import usage_by_kind
 from shadowplan.replay.findings.store import open_findings
 from shadowplan.upkeep.pins import read_pins
 from shadowplan.upkeep.rekey import has_shadow_key_records
-from shadowplan.wording import shown_bytes
+from shadowplan.wording import duration, shown_bytes
 
 Level = Literal["ok", "note", "warning", "failed"]
 
@@ -29,6 +30,7 @@ _NEARLY_FULL = 0.85
 _SMALL_NODE_BYTES = 512
 _SAMPLED_STACKS = 20
 _KINDS_NAMED = 4
+_EXPIRY_NOTICE_MS = 14 * 86_400_000
 
 
 class Check(NamedTuple):
@@ -124,6 +126,18 @@ def check_old_records(access: Access) -> Iterator[Check]:
             "A shadow key of an earlier release still opens some records, which can hold secrets."
         )
         yield Check("key", "warning", text, "Run `shadowplan rekey`, which needs no new key.")
+
+
+def check_tokens(journal: Journal) -> Iterator[Check]:
+    """Warn of tokens that are in use and will soon expire, but for those made to be short-lived."""
+    store, now = TokenStore(journal), journal.now()
+    used = store.last_uses()
+    for token in store.all():
+        is_expiring = now < token.expires < now + _EXPIRY_NOTICE_MS
+        is_long_lived = token.expires - token.created > _EXPIRY_NOTICE_MS
+        if is_expiring and is_long_lived and token.name in used and not token.revoked:
+            text = f"The token {token.name} expires in {duration((token.expires - now) / 1000)}."
+            yield Check("tokens", "warning", text, "Give its holder a new one, and revoke it.")
 
 
 def check_usage(journal: Journal) -> Iterator[Check]:
