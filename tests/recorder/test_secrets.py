@@ -7,7 +7,7 @@ import pytest
 from shadowplan.journal import keys
 from shadowplan.journal.connection import redis_of
 from shadowplan.providers.mirror import PLATFORM
-from tests.support.estate import TOFU_THEN_TERRAFORM, restapi
+from tests.support.estate import STACK, TOFU_THEN_TERRAFORM, restapi
 
 SOURCE = """
     terraform {
@@ -67,6 +67,17 @@ def test_credentials_and_ephemeral_values_never_reach_the_journal(estates, api, 
         assert secret not in blobs + events
     assert b"id_attribute\xd9'digest:" in blobs
     assert not estate.replayed().skipped
+
+
+def test_a_providers_credential_is_hidden_where_a_recorded_stack_uses_it_again(estate, api):
+    settings = 'provider "restapi" {\n username = "me"\n password = local.word\n'
+    sources = """
+        locals { word = "planted-password" }
+        resource "terraform_data" "again" { input = "me:${local.word}" }
+    """
+    estate.init(restapi(api).replace('provider "restapi" {', settings) + sources).apply()
+    shown = estate.run("state", "show", "terraform_data.again", "--stack", STACK).stdout
+    assert "(sensitive value)" in shown and "planted" not in shown
 
 
 def test_a_setting_that_is_cut_from_a_sensitive_attribute_is_digested(estate, api):

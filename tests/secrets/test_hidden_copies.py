@@ -54,6 +54,47 @@ def test_copies_and_quotes_of_a_variable_are_hidden_and_a_short_one_garbles_noth
     assert SECRET in fleet.run("plan", "--destroy", "--json", *GIVEN).stdout
 
 
+def test_the_keys_of_a_sensitive_map_are_hidden_in_its_copies(served, stack, tmp_path):
+    files = """
+        variable "members" {
+          sensitive = true
+          type      = map(map(bool))
+        }
+        resource "terraform_data" "source" { input = var.members }
+        resource "terraform_data" "copy" { input = { of = terraform_data.source.output } }
+        resource "terraform_data" "public" { input = { visible = { admin = true } } }
+        output "copy" { value = terraform_data.copy.output }
+    """
+    (tmp_path / "main.tf").write_text(files)
+    fleet, holder = served.fleet, served.holder(stack, "plan,apply")
+    members = {SECRET: {"admin": True}, "other": {"admin": False}}
+    fleet.client.apply(tmp_path, stack=stack, variables={"members": members}).wait()
+    (tmp_path / "main.tf").write_text(files.replace("terraform_data.source.output", "1"))
+    commands = [
+        ("plan", "--destroy"),
+        ("plan", "--destroy", "--json"),
+        ("output", "--json"),
+        ("state", "show", "terraform_data.source"),
+        ("state", "show", "terraform_data.copy"),
+        ("history", "terraform_data.copy"),
+        ("history", "terraform_data.copy", "--calls"),
+        ("query", "terraform_data", "--json"),
+    ]
+
+    shown = {command: holder.run(*command, "--stack", stack).text for command in commands}
+    shown["preview",] = fleet.run("preview", tmp_path, "--stack", stack, "--json", code=2).text
+
+    assert [command for command, text in shown.items() if SECRET in text] == []
+    assert "visible" in shown[commands[0]] and "visible" in shown[commands[1]]
+
+    # The copy outlives its source.
+    copy = 'resource "terraform_data" "copy" {\n lifecycle { ignore_changes = [input] }\n}'
+    (tmp_path / "main.tf").write_text(copy)
+    fleet.client.apply(tmp_path, stack=stack).wait()
+    assert SECRET in json.dumps(fleet.client.state(stack))
+    assert SECRET not in holder.run("state", "show", "terraform_data.copy", "--stack", stack).text
+
+
 def test_a_failing_provisioner_shows_nothing_in_the_console_and_no_secret_anywhere(fleet):
     fleet.worker(env={"SHADOWPLAN_ALLOW_PROVISIONERS": "true"})
     files = """

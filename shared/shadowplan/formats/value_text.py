@@ -14,6 +14,7 @@ from itertools import zip_longest
 from typing import Any
 
 from shadowplan.language.problems import printable
+from shadowplan.lifecycle.secret_maps import is_copy
 from shadowplan.lifecycle.sensitivity import HIDDEN
 from shadowplan.values import exact_json
 from shadowplan.values.types import DYNAMIC, Path, Step, Type, TypeMismatch
@@ -111,6 +112,8 @@ def _mask(typed: Typed, marks: frozenset[Path], hidden: Callable[[str], str] = s
         if is_text and hidden(str(value)) != str(value):
             return _Hidden(value)
         if is_map and any(hidden(key) != key for key in value):
+            return _Hidden(value)
+        if hidden is not str and is_copy(value, hidden):
             return _Hidden(value)
         if isinstance(value, dict):
             members = {

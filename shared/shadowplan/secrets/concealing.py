@@ -1,5 +1,6 @@
 """Making the secrets in a value unknown, for an expression whose author may not learn them."""
 
+from shadowplan.lifecycle.secret_maps import is_copy
 from shadowplan.lifecycle.sensitivity import HIDDEN
 from shadowplan.secrets.known import Secrets
 from shadowplan.values.bridge import to_wire
@@ -16,6 +17,8 @@ def concealed(val: Val, secrets: Secrets) -> Val:
         return _unknown_like(val)
     if isinstance(raw, dict):
         if secrets and any(secrets.hidden(key) != key for key in raw):
+            return DYNAMIC_VAL
+        if secrets and is_copy(to_wire(val, val.type), secrets.hidden):
             return DYNAMIC_VAL
         members = {key: concealed(member, secrets) for key, member in raw.items()}
         if all(members[key] is member for key, member in raw.items()):

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from shadowplan.errors import raised_at
+from shadowplan.lifecycle.secret_maps import is_fingerprint
 from shadowplan.lifecycle.sensitivity import HIDDEN, hide, is_common, spellings, texts_in
 from shadowplan.secrets import packed
 from shadowplan.values import exact_json
@@ -167,7 +168,7 @@ def _parts_of(secret: str) -> list[str]:
 
 def _forms_of(secret: str) -> list[str]:
     """Return the ways in which a text may hold the secret: spelt out, encoded or hashed."""
-    if not secret.strip():
+    if not secret.strip() or is_fingerprint(secret):
         return []
     data = secret.encode(errors="replace")
     forms = []

@@ -10,7 +10,8 @@ from collections.abc import Collection, Iterable, Iterator
 from shadowplan.formats.value_text import show_value
 from shadowplan.lifecycle.jobs import StoredObject
 from shadowplan.lifecycle.objects import from_state_path, typed
-from shadowplan.lifecycle.sensitivity import HIDDEN, public_path, secrets_in
+from shadowplan.lifecycle.secret_maps import fingerprints, paths_of_copies
+from shadowplan.lifecycle.sensitivity import HIDDEN, public_path, secret_values, secrets_in
 from shadowplan.records.events import InstanceState, JobEvent
 from shadowplan.secrets.digests import write_only_paths
 from shadowplan.secrets.known import Secrets
@@ -42,6 +43,8 @@ class Mask:
         self._listed: set[str] = set()
         self._unlisted = [(block, value) for value in values]  # Their secrets are not listed yet.
         self._marks = {mark for _, value in self._unlisted for mark in value.sensitive}
+        self._unsearched = list(self._unlisted)  # Copies of sensitive maps are not marked yet.
+        self._maps: set[str] = set()  # The fingerprints of its own sensitive maps.
 
     @property
     def hides_all(self) -> bool:
@@ -59,6 +62,7 @@ class Mask:
         block = block or self._block
         marked = typed(block, value, {*self._marks, *sensitive})
         self._unlisted.append((block, marked))
+        self._unsearched.append((block, marked))
         self._marks |= marked.sensitive
 
     def note_job(self, event: JobEvent, schema: Schema) -> None:
@@ -80,6 +84,7 @@ class Mask:
 
     def path(self, path: Path) -> Path:
         """Return the part of a path that may be shown. The keys of a sensitive map are secret."""
+        self._mark_copies()
         return public_path(path, [Typed(DYNAMIC, None, frozenset(self._marks))])
 
     def hidden(self, text: str) -> str:
@@ -96,6 +101,7 @@ class Mask:
             part = lookup(value, path)
             if part is MISSING:
                 return "(absent)"
+            self._mark_copies(value)
             beneath = (mark[len(path) :] for mark in self._marks if mark[: len(path)] == path)
             marks = frozenset(tuple(map(self._scrubbed, mark)) for mark in beneath)
             return _cut(show_value(Typed(DYNAMIC, self._scrubbed(part), marks)))
@@ -108,6 +114,7 @@ class Mask:
         A sensitive part is the text `HIDDEN`, and the other strings have no secrets left in them.
         """
         try:
+            self._mark_copies(value)
             marks = self._marks | self._block.sensitive_paths(value)
             return dict(self._leaves(value, (), marks.union(write_only_paths(self._block, value))))
         except Exception:
@@ -129,6 +136,18 @@ class Mask:
                 yield from self._leaves(child, (*path, step), marks)
         else:
             yield path, self.hidden(value) if isinstance(value, str) else value
+
+    def _mark_copies(self, *values: WireValue) -> None:
+        """Mark each copy of a sensitive map, in these values and in those that were noted."""
+        noted, self._unsearched = self._unsearched, []
+        for block, marked in noted:
+            self._maps.update(fingerprints(secret_values(block, marked)))
+        for value in (*values, *(marked.value for _, marked in noted)):
+            self._marks.update(paths_of_copies(value, self._hidden_if_known))
+
+    def _hidden_if_known(self, text: str) -> str:
+        is_known = text in self._maps or text in self._secrets or text in self._of_stack.texts
+        return HIDDEN if is_known else text
 
     def _own_secrets(self) -> Iterator[str]:
         while self._unlisted:

@@ -1,8 +1,8 @@
 """Which texts are secret in what the journal stores: an object, a state, a change or an event.
 
 A text is secret if a schema or a mark says so, or if it is a checksum of an object that holds such
-a text. Weak spot: a secret in an attribute that neither its schema nor a reference marks is an
-ordinary value here, as it is to Terraform.
+a text. A sensitive map's fingerprints count too. Weak spot: a secret in an attribute that neither
+its schema nor a reference marks is an ordinary value here, as it is to Terraform.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -11,6 +11,7 @@ from contextlib import suppress
 from shadowplan.lifecycle.jobs import AnyJob, Change, DiffJob, Marked, StoredObject
 from shadowplan.lifecycle.objects import foreign_secrets, from_state_path, read_object
 from shadowplan.lifecycle.provider import VALUE_FIELDS
+from shadowplan.lifecycle.secret_maps import fingerprints, is_fingerprint
 from shadowplan.lifecycle.sensitivity import checksums, secret_values, secrets_in, texts_in
 from shadowplan.records.events import AnyEvent, InstanceState, JobEvent, RunEvent, SnapshotEvent
 from shadowplan.secrets.known import Secrets
@@ -29,7 +30,9 @@ def object_secrets(stored: StoredObject, schema: Schema | None) -> Iterator[str]
     if schema is None or not (stored.sensitive or schema.block.has_sensitive):
         return
     typed = read_object(stored, schema)
-    if found := list(texts_in(secret_values(schema.block, typed))):
+    values = secret_values(schema.block, typed)
+    yield from fingerprints(values)
+    if found := list(texts_in(values)):
         yield from found
         yield from checksums(schema.block, typed.value)
 
@@ -37,7 +40,9 @@ def object_secrets(stored: StoredObject, schema: Schema | None) -> Iterator[str]
 def marked_secrets(marked: Marked | None, schema: Schema) -> Iterator[str]:
     """Yield the secrets of a config, or of one side of a change."""
     if typed := _decoded(marked, schema):
-        yield from texts_in(secret_values(schema.block, typed))
+        values = secret_values(schema.block, typed)
+        yield from texts_in(values)
+        yield from fingerprints(values)
 
 
 def change_secrets(change: Change, schema: Schema) -> Iterator[str]:
@@ -87,9 +92,11 @@ def copied_secrets(
     copied: set[str] = set()
     if not secrets:
         return copied
+    has_maps = any(map(is_fingerprint, secrets.texts))
     for state, marked in own:
         for stored in state.objects.values():
-            texts = set(texts_in(stored.flatmap or exact_json.loads(stored.attributes or b"{}")))
+            attributes = stored.flatmap or exact_json.loads(stored.attributes or b"{}")
+            texts = {*texts_in(attributes), *(fingerprints(attributes) if has_maps else ())}
             copied |= secrets.held_by(texts - marked) - marked
     return copied
 

@@ -7,6 +7,7 @@ secrets. Text for people needs nothing from here, since it is masked for every c
 from collections.abc import Callable
 from typing import Any
 
+from shadowplan.lifecycle.secret_maps import is_copy
 from shadowplan.lifecycle.sensitivity import HIDDEN
 
 Json = dict[str, Any]
@@ -19,7 +20,9 @@ def masked_outputs(outputs: Json, hidden: Hider) -> Json:
     """Mask outputs as a state file has them. Each that was replaced says `"masked": true`."""
     shown = {}
     for name, output in outputs.items():
-        is_secret = output.get("sensitive") or _holds_secret(output["value"], hidden)
+        value = output["value"]
+        holds_copy = _has_mark([_copy_marks(value, hidden)])
+        is_secret = output.get("sensitive") or holds_copy or _holds_secret(value, hidden)
         shown[name] = _MASKED_OUTPUT if is_secret else output
     return shown
 
@@ -39,6 +42,7 @@ def masked_plan_json(document: Json, hidden: Hider) -> Json:
         for name, output in values.get("outputs", {}).items():
             if "value" in output:
                 output_marks = _marks_of(document["output_changes"][name])
+                output_marks.append(_copy_marks(output["value"], hidden))
                 output["value"] = _masked(output["value"], output_marks, hidden)
                 if _has_mark(output_marks) or _holds_mask(output["value"]):
                     output.pop("type", None)  # An object's type spells out its keys.
@@ -66,7 +70,8 @@ def _marks_of(change: Json) -> list[Any]:
 
 
 def _mask_change(change: Json, hidden: Hider) -> None:
-    marks = _marks_of(change)
+    copies = [_copy_marks(change.get(side), hidden) for side in ("before", "after")]
+    marks = [*_marks_of(change), *copies]
     for side in ("before", "after"):
         if side in change:
             change[side] = _masked(change[side], marks, hidden)
@@ -79,7 +84,7 @@ def _mask_change(change: Json, hidden: Hider) -> None:
 def _mask_module(module: Json, marks: dict[tuple[str, str], list[Any]], hidden: Hider) -> None:
     for resource in module.get("resources", ()):
         of_change = marks.get((resource["address"], resource.get("deposed_key", "")), [])
-        own = [resource["sensitive_values"], *of_change]
+        own = [resource["sensitive_values"], *of_change, _copy_marks(resource["values"], hidden)]
         resource["values"] = _masked(resource["values"], own, hidden)
         resource["sensitive_values"] = _without_secret_keys(resource["sensitive_values"], own)
     for child in module.get("child_modules", ()):
@@ -97,6 +102,13 @@ def _masked(value: Any, marks: list[Any], hidden: Hider) -> Any:
     if isinstance(value, list):
         return [_masked(part, _below(marks, at), hidden) for at, part in enumerate(value)]
     return HIDDEN if _holds_secret(value, hidden) else value
+
+
+def _copy_marks(value: Any, hidden: Hider) -> Any:
+    """Return a tree of flags that has `true` at each copy of a sensitive map."""
+    if isinstance(value, dict):
+        return is_copy(value, hidden) or {key: _copy_marks(value[key], hidden) for key in value}
+    return [_copy_marks(part, hidden) for part in value] if isinstance(value, list) else False
 
 
 def _without_secret_keys(tree: Any, marks: list[Any]) -> Any:

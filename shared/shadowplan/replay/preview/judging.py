@@ -16,6 +16,7 @@ from shadowplan.config.model import Needs
 from shadowplan.config.remote_outputs import REMOTE_STATE
 from shadowplan.language.decode import span_at
 from shadowplan.language.problems import NOWHERE, Span
+from shadowplan.lifecycle.secret_maps import is_fingerprint
 from shadowplan.planning.evaluation.bodies import config_of
 from shadowplan.planning.evaluation.named import Evaluation
 from shadowplan.planning.model import JobId
@@ -267,6 +268,15 @@ class InstanceJudge:
         if importing and not (old and old.change and old.change.importing == importing):
             yield self._described(new, Impact("import"))
 
+    def secrets(self) -> set[str]:
+        """Return what a finding's values are masked by, before they are turned into text."""
+        return self._candidate.world.secrets | self._sensitive_maps
+
+    @cached_property
+    def _sensitive_maps(self) -> set[str]:
+        known = self._stack.context.secret_history.of(self._stack.name)
+        return set(filter(is_fingerprint, known.texts.copy()))
+
     def _described(self, plan: InstancePlan, impact: Impact) -> Finding:
         stack, address = self._stack, parse_address(plan.subject.address)
         finding = describing.finding_of(
@@ -275,7 +285,7 @@ class InstanceJudge:
             current_version=stack.control.provider_versions.get(plan.subject.source, ""),
             refreshes=stack.task.options.refresh and not plan.could_not_refresh,
             dependents=self._dependents(address.config) if impact.kind == "replace" else (),
-            secrets=self._candidate.world.secrets,
+            secrets=self.secrets(),
         )
         return placed(finding, self._span(plan, address, impact))
 

@@ -99,7 +99,7 @@ class OutputChanges:
             type="an output",
             kind="output",
         )
-        sides = list(_sides(before, after, self._candidate.world.secrets))
+        sides = list(_sides(before, after, self._judge.secrets()))
         happening = "change"
         if after is None:
             happening = "be removed"
@@ -147,9 +147,9 @@ def _sides(before: OutputValue, after: OutputValue | None, secrets: set[str]) ->
         yield Sides(path="value", real=HIDDEN, shadow=HIDDEN)
         return
     old, new = plain(before.value.value), plain(after.value.value) if after else None
-    mask = Mask(BlockSchema(), secrets=secrets)
+    mask = Mask(BlockSchema(), [Typed(DYNAMIC, old), Typed(DYNAMIC, new)], secrets)
     if after and old == new and before.value.type.kind != after.value.type.kind:
         yield Sides(path="type", real=before.value.type.kind, shadow=after.value.type.kind)
-    for path in differences(old, new):
+    for path in dict.fromkeys(map(mask.path, differences(old, new))):
         shown = format_path(("value", *path))
         yield Sides(path=shown, real=mask.show(old, path), shadow=mask.show(new, path))

@@ -30,6 +30,7 @@ from shadowplan.journal.tool_plans import keep_plan_variables, take_plan_variabl
 from shadowplan.language.problems import Problems
 from shadowplan.records.events import InstanceState
 from shadowplan.records.fold import EMPTY
+from shadowplan.secrets.digests import certain_credentials
 from shadowplan.service.backend import Backend
 from shadowplan.service.files import Files, store_files
 from shadowplan.service.operation import Caller, Operation
@@ -38,6 +39,7 @@ from shadowplan.service.recording.events import RunEvents
 from shadowplan.service.recording.links import RecordedLinks, link_recorded_stack
 from shadowplan.service.recording.model import RecordedRun, unpack_run
 from shadowplan.service.starting import check_message
+from shadowplan.values.wire_value import Typed
 
 _INSTANCES_IN_A_BATCH = 100
 
@@ -85,7 +87,7 @@ class RecordRun(Operation[RecordedInto]):
         # A shadow that hears of the run's jobs must find the files that they were made from.
         if baseline.takes_files or not (record and record.sources):
             sources = store_files(backend, caller, files).pack() if files else b""
-            _update(backend, stack, sources=sources, secrets=_secrets_of(gathered))
+            _update(backend, stack, sources=sources, secrets=_secrets_of(gathered, run))
             link_recorded_stack(journal, caller, stack, run, self.links, self.unit, gathered)
         if gathered and self.saves_plan:
             keep_plan_variables(journal, stack, self.saves_plan, gathered.sources.variables)
@@ -154,13 +156,21 @@ class RecordRun(Operation[RecordedInto]):
         return self.files is not None and self.files.sources.cwd == folder
 
 
-def _secrets_of(gathered: Gathered | None) -> tuple[str, ...]:
-    """Return the secrets among the stack's variables and their defaults."""
+def _secrets_of(gathered: Gathered | None, run: RecordedRun) -> tuple[str, ...]:
+    """Return the secrets among the stack's variables, and its providers' credentials.
+
+    As for a managed stack, a setting that may be ephemeral is left out, since these are stored.
+    """
     if gathered is None:
         return ()
     config = gathered.config
     values = root_values(config.root.variables, gathered.sources.variables, Problems())
-    return tuple(sorted(config.secrets_with(values)))
+    secrets = set(config.secrets_with(values))
+    for setup in run.setups:
+        block = setup.schema.block
+        settings = Typed(block.type, block.codec.decode(setup.config), frozenset(setup.sensitive))
+        secrets |= certain_credentials(block, settings)
+    return tuple(sorted(secrets))
 
 
 def _claimed(
