@@ -312,6 +312,26 @@ def test_what_production_has_merged_and_not_applied_is_shown_to_every_pull_reque
     assert report.code == 0, report.text
 
 
+@pytest.mark.parametrize("next_recorded", ["saved plan", "refresh"])
+def test_a_revert_of_an_apply_that_was_not_recorded_shows_what_it_would_undo(
+    recorded, next_recorded
+):
+    files = RANDOM | {"main.tf": 'resource "random_pet" "db" { length = 2 }'}
+    production = recorded(files)
+    production.apply()
+    production.commit(edited(files, "2", "3"))
+    production.tofu().apply()
+    if next_recorded == "refresh":
+        production.apply(".", "-refresh-only")
+    else:
+        production.commit({"more.tf": 'resource "random_pet" "other" {}'})
+        production.apply(saved_plan=True)
+
+    report = production.preview(production.pull_request(files))
+
+    assert report.changes == {"random_pet.db": "replace"}, report.text
+
+
 def test_after_a_failed_apply_a_revert_shows_what_it_would_undo(repository):
     files = RANDOM | {"main.tf": 'resource "random_pet" "db" { length = 2 }'}
     production = repository(files)

@@ -6,6 +6,8 @@ added, with a default, but never renamed or retyped.
 
 from typing import Any, Literal
 
+from msgspec.structs import replace
+
 from shadowplan.addresses import ProviderRef
 from shadowplan.lifecycle.jobs import (
     AnyJob,
@@ -67,6 +69,13 @@ class Applied(Stored, frozen=True, kw_only=True):
     config: Marked | None = None
     lifecycle: Lifecycle = Lifecycle()
     returned: Returned | None = None
+
+    def without_config(self) -> "Applied":
+        """Return what still holds once the object has been changed by a config that we never saw.
+
+        A preview takes an instance with its last config for unchanged, so that config must go.
+        """
+        return replace(self, config=None, returned=None)
 
 
 class Intent(Stored, frozen=True, kw_only=True):

@@ -147,8 +147,7 @@ def _push(journal: Journal, run: str, request: Request, record: StackRecord | No
         if objects != head.state.objects:
             changes += 1
             if applied := head.state.applied:
-                # Its last config did not make the pushed object, so it cannot vouch for it.
-                effect = replace(effect, applied=replace(applied, config=None, returned=None))
+                effect = replace(effect, applied=applied.without_config())
         appends.append(_append(run, stack, address, head, "state push", effect))
     record = replace(
         record or StackRecord(),

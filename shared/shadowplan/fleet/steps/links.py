@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from shadowplan.config.inputs import unpack_sources
 from shadowplan.config.model import Config
 from shadowplan.config.remote_outputs import is_remote_state
+from shadowplan.config.safeguards import SafeguardError
 from shadowplan.errors import InputError, ShadowplanError
 from shadowplan.fleet.driving.open_run import OpenRun
 from shadowplan.fleet.queue.model import Context, Request
@@ -84,7 +85,7 @@ def refuse_destroy_with_readers(runs: Runs, run_id: str, stack: str, destroy: Re
     readers = Graph(runs.journal).readers_of(stack)
     if readers:
         wait_for_applies(runs, run_id, readers)  # Their own destroys may be on the way.
-        raise InputError(
+        raise SafeguardError(
             f"The outputs of {stack} are read by {counted(len(readers), 'other stack')}, so it was "
             f"not destroyed. `shadowplan stacks show {stack}` lists them. Destroy those first, or "
             "add --force."

@@ -39,9 +39,16 @@ class Baseline:
         theirs = self._run.objects_before.get(address, {})
         if theirs and not (ours.applied and ours.applied.config):
             return True
-        if self._tool_has_moved and _contents(ours.objects) != _contents(theirs):
+        if self.was_changed_unseen(address):
             return True
         return self._run.changes_nothing and was_planned
+
+    def was_changed_unseen(self, address: str) -> bool:
+        """Tell whether a run that was not recorded has changed the instance's objects."""
+        if not self._tool_has_moved:
+            return False
+        ours = self._states.get(address, InstanceState()).objects
+        return _contents(ours) != _contents(self._run.objects_before.get(address, {}))
 
 
 def _contents(objects: Mapping[str, StoredObject]) -> dict[str, Any]:

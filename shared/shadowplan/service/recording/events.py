@@ -43,10 +43,17 @@ class RunEvents:
             journal.put_schema(schema)
 
     def of_instance(
-        self, instance: RecordedInstance, state: InstanceState, *, takes_state: bool
+        self,
+        instance: RecordedInstance,
+        state: InstanceState,
+        *,
+        takes_state: bool,
+        was_changed_unseen: bool,
     ) -> Iterator[AnyEvent]:
         """Yield an instance's events. With `takes_state`, they leave its state as the tool's."""
         applied = state.applied
+        if applied and was_changed_unseen:
+            applied = applied.without_config()
         if instance.builtin_setup is not None:
             applied = Applied(
                 subject=replace(instance.subject, stack=self._stack),

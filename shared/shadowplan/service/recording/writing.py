@@ -225,7 +225,12 @@ def _appends(
     for instance in run.instances:
         address = instance.subject.address
         takes_state = baseline.takes_state(address, was_planned=instance.was_planned)
-        own = events.of_instance(instance, states.get(address, EMPTY), takes_state=takes_state)
+        own = events.of_instance(
+            instance,
+            states.get(address, EMPTY),
+            takes_state=takes_state,
+            was_changed_unseen=baseline.was_changed_unseen(address),
+        )
         yield [Append(stack=stack, address=address, event=event) for event in own]
     present = {instance.subject.address for instance in run.instances}
     for address in states.keys() - present - set(run.unwatched):
