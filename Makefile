@@ -39,6 +39,7 @@ modules: .venv/.installed-test compiled
 	$(BIN)/python -m tests.modules.public $(MODULES)
 	$(BIN)/python -m tests.modules.upgrades $(MODULES)
 	$(BIN)/python -m tests.modules.unchanged $(MODULES)
+	$(BIN)/python -m tests.modules.confined $(MODULES)
 
 # With MODULES, it also times those.
 bench: .venv/.installed-test compiled

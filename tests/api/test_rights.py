@@ -359,5 +359,32 @@ def test_what_a_failed_provisioner_printed_needs_the_right_to_secrets(served, st
     assert trusted.get("rollouts").json == {"rollouts": []}
 
 
+def test_what_a_provisioner_printed_is_withheld_too_if_its_failure_only_warns(served, stack):
+    step = {"command": "printf 'minted-%s' 5e1f; exit 3", "on_failure": "continue"}
+    files = {"resource": {"terraform_data": {"a": {"provisioner": {"local-exec": step}}}}}
+    path = f"runs/{served.fleet.client.apply(files, stack=stack).wait().id}/log"
+
+    assert "minted-5e1f" in served.holder(stack, "secrets").get(path).text
+    text = served.holder(stack).get(path).text
+    assert "minted" not in text and "status 3" in text
+
+
+def test_a_stacks_instances_and_a_runs_log_are_paged(served, stack):
+    files = {"resource": {"terraform_data": {"a": {"count": 11}, "b": {}}}}
+    run, holder = served.fleet.client.apply(files, stack=stack).wait(), served.holder(stack)
+    addresses = [*(f"terraform_data.a[{index}]" for index in range(11)), "terraform_data.b"]
+
+    def instances(query):
+        return holder.get(f"stacks/{stack}/instances?limit=4&{query}").json
+
+    assert instances("") == {"addresses": addresses[:4], "more_after": addresses[3]}
+    after = f"after={quote(addresses[7])}"
+    assert instances(after) == {"addresses": addresses[8:], "more_after": None}
+    assert instances(f"{after}&address=terraform_data.a")["addresses"] == addresses[8:11]
+    log = [holder.get(f"runs/{run.id}/log?limit=6&start={start}").json for start in (0, 6)]
+    assert [page["more_from"] for page in log] == [6, None]
+    assert {entry["address"] for page in log for entry in page["entries"]} == set(addresses)
+
+
 def test_the_state_of_a_missing_stack_is_no_404_with_a_last_slash_either(holders):
     assert holders["read"].get("stacks/rights-acme-missing/tfstate/").status == 403

@@ -289,3 +289,11 @@ def test_validate_needs_no_journal_and_names_each_mistake(tmp_path):
     ]
     assert (found["valid"], places) == (False, [("more.tf", 2), ("other.tf", 1)])
     assert not (tmp_path / ".shadowplan").exists()
+
+
+@pytest.mark.slow
+def test_commands_show_every_page_of_a_long_log_and_a_long_list(running_fleet, stack):
+    files = {"resource": {"terraform_data": {"a": {"count": 1001}}}}
+    run = running_fleet.client.apply(files, stack=stack).wait()
+    assert running_fleet.run("wait", run.id).stdout.count(": created in") == 1001
+    assert len(running_fleet.run("state", "list", "--stack", stack).stdout.split()) == 1001

@@ -248,6 +248,8 @@ def test_the_demo_tells_the_whole_story_and_leaves_the_users_settings_alone(proj
         '"level": "fatal"',
         "the proposed files change nothing in 12 instances.",
         "terraform_data would be replaced: triggers_replace",
+        "network: terraform_data.subnet would be replaced, and so 3 instances in 3 other stacks",
+        "Would be replaced, following terraform_data.subnet in network",
     ]
     places = [text.index(one) for one in told]
     assert places == sorted(places)

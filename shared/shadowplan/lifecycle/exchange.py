@@ -81,7 +81,12 @@ class Dialogue:
         return response
 
     def absorb(
-        self, response: Message, origin: DiagnosticOrigin = "provider", *, warn: bool = True
+        self,
+        response: Message,
+        origin: DiagnosticOrigin = "provider",
+        *,
+        warn: bool = True,
+        code: Literal["", "provisioner"] = "",
     ) -> bool:
         """Take over a response's diagnostics, and say whether any is an error."""
         failed = False
@@ -94,6 +99,7 @@ class Dialogue:
                 detail=self.scrub(diagnostic.get("detail", "")),
                 path=public_path(tuple(diagnostic.get("path", ())), self.seen),
                 origin=origin,
+                code=code,
             )
             if (warn or not warning) and found not in self.diagnostics:
                 self.diagnostics.append(found)

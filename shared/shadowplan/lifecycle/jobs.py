@@ -103,6 +103,8 @@ class Diagnostic(Stored, frozen=True, kw_only=True):
     detail: str = ""
     path: Path = ()
     origin: Literal["provider", "input", "veto"] = "provider"
+    # A provisioner's detail is our own reason on one line, and then its command and its output.
+    code: Literal["", "provisioner"] = ""
 
 
 class Customization(Stored, frozen=True, kw_only=True):

@@ -1,31 +1,30 @@
-"""Leaving out of a failure what a provisioner or a provider's process has printed.
+"""Leaving out of a message what a provisioner or a provider's process has printed.
 
-A program can print anything, such as its credentials, so no mask is safe for that text.
+A program can print anything, such as its credentials, so no mask is safe for that text. Each line
+of it is marked when the message is made.
 """
 
-import re
-
-from shadowplan.fleet.jobs.messages import RAW_OUTPUT
+from shadowplan.fleet.queue.model import JobReport
+from shadowplan.planning.model import JobId
+from shadowplan.planning.tasks.messages import RAW_OUTPUT
 
 WITHHELD = (
-    "The provisioner's command and output are withheld here. `shadowplan wait RUN` has them, with "
+    "The program's command and output are withheld here. `shadowplan wait RUN` has them, with "
     'the key or the right "secrets".'
 )
 
-_PROVISIONER_FAILED = re.compile(r"Provisioner \S+ (failed|cannot run)")
-
-
-def is_provisioner_failure(summary: str) -> bool:
-    """Whether a failure's detail is our own reason, and then a provisioner's command and output."""
-    return _PROVISIONER_FAILED.search(summary) is not None
-
 
 def without_printed(message: str) -> str:
-    """Return a failure's message, without a provisioner's output or what a provider printed."""
     lines = message.splitlines()
-    for number, line in enumerate(lines):
-        if is_provisioner_failure(line):  # Our own reason is on the line after it.
-            left_out = [f"  {WITHHELD}"] if lines[number + 2 :] else []
-            lines = [*lines[: number + 2], *left_out]
-            break
-    return "\n".join(line for line in lines if not line.startswith(RAW_OUTPUT))
+    kept = [line for line in lines if not line.startswith(RAW_OUTPUT)]
+    return "\n".join(kept if kept == lines else [*kept, f"  {WITHHELD}"])
+
+
+def public_text(report: JobReport, text: str) -> str:
+    """Return a report's message, or one of its warnings, without what a program printed."""
+    lines = text.splitlines()
+    ran_provisioners = report.output or JobId.parse(report.job).operation == "provision"
+    if ran_provisioners and not any(line.startswith(RAW_OUTPUT) for line in lines):
+        # Before format 3 nothing marked those lines. They follow the summary and our own reason.
+        text = "\n".join([*lines[:2], *(RAW_OUTPUT + line for line in lines[2:])])
+    return without_printed(text)

@@ -19,6 +19,7 @@ __all__ = ["Progress", "Status"]
 
 LONGEST_WAIT_SECONDS = 3600
 RUNS_AT_ONCE = 1000
+_LOG_PAGE = 1000
 _BLOCK_SECONDS = 1
 _RUNS_PER_TRIP = 100
 _MOST_PASSED_OVER = 20_000  # For one page. A token may see few of a fleet's runs.
@@ -223,14 +224,18 @@ class Failure(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, report: JobReport, caller: Caller) -> "Failure":
-        if caller.can("secrets"):
-            return cls(report.error, report.message)
-        from shadowplan.service.printed import without_printed
-
-        return cls(report.error, without_printed(report.message))
+        return cls(report.error, _text_for(caller, report, report.message))
 
     def exception(self) -> ShadowplanError:
         return error_named(self.kind)(self.message)
+
+
+def _text_for(caller: Caller, report: JobReport, text: str) -> str:
+    if caller.can("secrets"):
+        return text
+    from shadowplan.service.printed import public_text
+
+    return public_text(report, text)
 
 
 class RunErrors(msgspec.Struct):
@@ -266,33 +271,36 @@ class LogEntry(msgspec.Struct, kw_only=True):
 
 class RunLog(msgspec.Struct):
     entries: list[LogEntry]
+    more_from: int | None  # Give it as `start`, to get the next page.
 
 
 class GetRunLog(Operation[RunLog]):
-    """Return a run's log, from the entry with the number `start`. The first has the number 0."""
+    """Return a page of a run's log, from the entry with the number `start`. The first is 0."""
 
     right = "read"
     route = "GET runs/{run_id}/log"
 
     run_id: str
     start: Position = 0
+    limit: Annotated[int, msgspec.Meta(ge=1, le=_LOG_PAGE)] = _LOG_PAGE
 
     def perform(self, backend: Backend, caller: Caller) -> RunLog:
-        entries = []
-        for report in backend.runs.reports(self.run_id, self.start):
+        entries, end = [], self.start + self.limit
+        reports = backend.runs.reports(self.run_id, self.start, end)  # With the next one, if any.
+        for report in reports[: self.limit]:
             job = JobId.parse(report.job)
             entry = LogEntry(
                 address=job.address,
                 deposed=job.slot,
                 operation=job.operation,
                 error=Failure.of(report, caller) if report.error else None,
-                warnings=report.warnings,
+                warnings=tuple(_text_for(caller, report, text) for text in report.warnings),
                 # A provisioner can print anything, so no mask is safe for its output.
                 output=report.output if caller.can("secrets") else "",
                 seconds=report.seconds,
             )
             entries.append(entry)
-        return RunLog(entries)
+        return RunLog(entries, end if len(reports) > self.limit else None)
 
 
 class JobTransition(msgspec.Struct, kw_only=True):

@@ -1,16 +1,19 @@
 """Reading a stack's state and outputs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Annotated
 
 import msgspec
 
-from shadowplan.addresses import parse_address, parse_endpoint
+from shadowplan.addresses import Address, parse_address, parse_endpoint
 from shadowplan.errors import ForbiddenError, NotFoundError, suggestion
 from shadowplan.formats.object_text import object_lines
 from shadowplan.formats.state_file import StateFile, StateInstance, write_state
 from shadowplan.journal.keys import split_instance_id
 from shadowplan.journal.stack_secrets import present_secrets
 from shadowplan.journal.stacks import StackRecord
+from shadowplan.journal.store import pages
 from shadowplan.records.events import InstanceState, JobEvent
 from shadowplan.service.backend import Backend
 from shadowplan.service.finding import find_stack
@@ -22,6 +25,8 @@ from shadowplan.values.schema import Schema
 from shadowplan.wording import some_of
 
 _EVENTS_SEARCHED_FOR_SCHEMA = 10
+
+LARGEST_INSTANCE_PAGE = 10_000
 
 
 class GetOutputs(Operation[msgspec.Raw]):
@@ -110,7 +115,12 @@ class InstanceList(msgspec.Struct):
     addresses: list[str]
 
 
-class ListInstances(Operation[InstanceList]):
+class InstancePage(msgspec.Struct):
+    addresses: list[str]
+    more_after: str | None  # Give it as `after`, to get the next page.
+
+
+class ListInstances(Operation[InstancePage]):
     """List the instances in state: all of them, or those within some resources or modules."""
 
     right = "read"
@@ -118,17 +128,33 @@ class ListInstances(Operation[InstanceList]):
 
     stack: str
     address: tuple[str, ...] = ()
+    after: str = ""
+    limit: Annotated[int, msgspec.Meta(ge=1, le=LARGEST_INSTANCE_PAGE)] = 1000
 
-    def perform(self, backend: Backend, caller: Caller) -> InstanceList:
+    def perform(self, backend: Backend, caller: Caller) -> InstancePage:
         endpoints = [parse_endpoint(written) for written in self.address]
         find_stack(backend, caller, self.stack)
-        found = [instance.address for instance in state_file_of(backend, self.stack).instances]
+        (names,) = backend.journal.names([self.stack], gone_too=False)
+        found = sorted(map(parse_address, names), key=lambda address: address.order)
         for endpoint in endpoints:
-            if not any(map(endpoint.contains, found)):
-                raise _not_in_state(self.stack, str(endpoint), list(map(str, found)))
+            if not any(self._with_objects(backend, filter(endpoint.contains, found))):
+                held = list(self._with_objects(backend, found))
+                raise _not_in_state(self.stack, str(endpoint), held)
         if endpoints:
             found = [each for each in found if any(end.contains(each) for end in endpoints)]
-        return InstanceList(list(map(str, found)))
+        if self.after:
+            passed = parse_address(self.after).order
+            found = [address for address in found if address.order > passed]
+        listed = self._with_objects(backend, found)
+        page = list(islice(listed, self.limit))
+        return InstancePage(page, page[-1] if any(listed) else None)
+
+    def _with_objects(self, backend: Backend, addresses: Iterable[Address]) -> Iterator[str]:
+        """Leave out each instance that has only a create in flight."""
+        for page in pages(map(str, addresses)):
+            for address, head in zip(page, backend.journal.heads(self.stack, page), strict=True):
+                if head.state.objects and head.state.provider:
+                    yield address
 
 
 class ShownInstance(msgspec.Struct):

@@ -100,12 +100,15 @@ class Follower:
         return progress
 
     def _show_reports(self) -> None:
-        entries = self._session.call(GetRunLog(self._run, self._read)).entries
-        self._read += len(entries)
-        lines = [line for entry in entries for line in self._take(entry)]
-        if lines:
-            self._hide_bar()
-            say_lines(lines, err=self._quiet)
+        while True:
+            page = self._session.call(GetRunLog(self._run, self._read))
+            self._read += len(page.entries)
+            lines = [line for entry in page.entries for line in self._take(entry)]
+            if lines:
+                self._hide_bar()
+                say_lines(lines, err=self._quiet)
+            if page.more_from is None:
+                return
 
     def _take(self, entry: LogEntry) -> list[tuple[str, str]]:
         """Count an entry of the log, and return the lines to show for it now."""

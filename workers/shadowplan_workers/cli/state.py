@@ -12,6 +12,7 @@ from shadowplan.errors import InputError
 from shadowplan.service.stacks import ListReaders
 from shadowplan.service.starting import StartRun
 from shadowplan.service.state import (
+    LARGEST_INSTANCE_PAGE,
     GetState,
     ListInstances,
     ListUnknownOutcomes,
@@ -56,7 +57,13 @@ def list_(addresses: tuple[str, ...], stack: str | None) -> None:
     """List the instances in state, or only those within these resources or modules."""
     with Session(load_settings()) as session:
         name = session.stack_name(stack)
-        found = session.call(ListInstances(name, addresses)).addresses
+        page = session.call(ListInstances(name, addresses))
+        found = page.addresses
+        while page.more_after:
+            page = session.call(
+                ListInstances(name, addresses, page.more_after, LARGEST_INSTANCE_PAGE)
+            )
+            found += page.addresses
         _warn_of_unknown_outcomes(session, name)
     if found:
         say_lines(("plain", address) for address in found)

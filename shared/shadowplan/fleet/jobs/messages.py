@@ -8,8 +8,8 @@ from shadowplan.errors import (
 )
 from shadowplan.journal.failures import RedisError, explain
 from shadowplan.lifecycle.provider import CallFailed
+from shadowplan.planning.tasks.messages import RAW_OUTPUT
 
-RAW_OUTPUT = "  | "  # Starts each line that a provider's process wrote.
 _OUTPUT_LINES_SHOWN = 12
 
 

@@ -21,7 +21,9 @@ def validate_provisioners(exchange: Exchange, job: DiffJob, action: Action) -> N
     }
     for provisioner in job.provisioners:
         if matters[provisioner.only_if_run]:
-            exchange.call(VALIDATE_PROVISIONER, _request(provisioner), "input")
+            response = exchange.send(VALIDATE_PROVISIONER, _request(provisioner))
+            if exchange.absorb(response, "input", code="provisioner"):
+                raise Halt
 
 
 def provision(exchange: Exchange, provisioners: Sequence[Provisioning], state: WireValue) -> None:
@@ -35,7 +37,7 @@ def provision(exchange: Exchange, provisioners: Sequence[Provisioning], state: W
                 for diagnostic in response.get("diagnostics", ())
             ]
             response = {"diagnostics": softened}
-        if exchange.absorb(response):
+        if exchange.absorb(response, code="provisioner"):
             raise Halt
 
 

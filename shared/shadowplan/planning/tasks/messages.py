@@ -19,12 +19,18 @@ from shadowplan.lifecycle.jobs import Diagnostic, Result
 from shadowplan.values.paths import format_path
 from shadowplan.values.schema import Schema
 
+RAW_OUTPUT = "  | "  # Starts each line of a message that holds what a program printed.
+
 _ERROR_OF_ORIGIN = {"provider": ProviderError, "input": InputError, "veto": VetoError}
 
 
 def describe(subject: str, diagnostic: Diagnostic, schema: Schema) -> str:
     place = f", at {format_path(diagnostic.path, schema.block.type)}" if diagnostic.path else ""
-    detail = "".join(f"\n  {line}" for line in diagnostic.detail.strip().splitlines() if line)
+    detail, indent = "", "  "
+    for line in filter(None, diagnostic.detail.strip().splitlines()):
+        detail += f"\n{indent}{line}"
+        if diagnostic.code == "provisioner":
+            indent = RAW_OUTPUT
     return f"{subject}{place}: {diagnostic.summary}{detail}"
 
 
@@ -54,8 +60,14 @@ def warnings_of(address: str, result: Result, schema: Schema, config: Config) ->
     if resource is None:
         return tuple(dict.fromkeys(describe(address, warning, schema) for warning in warnings))
     block = str(resource.address)
-    problems = (problem_of(warning, resource.body, schema.block, block) for warning in warnings)
-    return tuple(dict.fromkeys(warning_lines(problems)))
+    problems, of_provisioners = [], []
+    for warning in warnings:
+        if warning.code == "provisioner":
+            place = span_at(resource.body, schema.block, ())
+            of_provisioners.append(describe(f"{place}: {block}", warning, schema))
+        else:
+            problems.append(problem_of(warning, resource.body, schema.block, block))
+    return tuple(dict.fromkeys([*warning_lines(problems), *of_provisioners]))
 
 
 def outcome_unknown(stack: str, address: str, cause: str = "") -> OutcomeUnknownError:

@@ -12,7 +12,7 @@ from shadowplan.lifecycle import provider
 from shadowplan.lifecycle.sensitivity import HIDDEN
 from shadowplan.records.events import Call
 from shadowplan.secrets.mask import Mask
-from shadowplan.service.printed import WITHHELD, is_provisioner_failure
+from shadowplan.service.printed import WITHHELD
 from shadowplan.values.paths import format_path, path_order
 from shadowplan.values.schema import Schema
 from shadowplan.values.types import Path, TypeMismatch
@@ -98,29 +98,37 @@ def shown_call(call: Call, mask: Mask, schema: Schema) -> ShownCall:
         mask.text(call.failure),
         value_table(values, mask, schema),
         [_path_text(path, mask, schema) for path in response.get("requires_replace", ())],
-        notes(response.get("diagnostics", ()), mask, schema),
+        notes(response.get("diagnostics", ()), [call], mask, schema),
         list(dict.fromkeys(withheld)),
     )
 
 
-def _public_detail(diagnostic: Mapping[str, Any]) -> str:
-    detail: str = diagnostic.get("detail", "")
-    if not is_provisioner_failure(diagnostic.get("summary", "")):
-        return detail
-    reason, _, rest = detail.partition("\n")
-    return f"{reason}\n{WITHHELD}" if rest else reason
+def notes(
+    diagnostics: Iterable[Mapping[str, Any]], calls: Iterable[Call], mask: Mask, schema: Schema
+) -> list[Note]:
+    """Return diagnostics as they may be shown. `calls` are those that they came from.
 
-
-def notes(diagnostics: Iterable[Mapping[str, Any]], mask: Mask, schema: Schema) -> list[Note]:
-    return [
-        Note(
+    The calls tell which are a provisioner's where no code does, as before format 3.
+    """
+    of_provisioners = set()
+    for call in calls:
+        if call.method in _FOREIGN and call.response:
+            for said in call.response.get("diagnostics", ()):
+                of_provisioners.add(said.get("summary"))
+    shown = []
+    for diagnostic in diagnostics:
+        summary, detail = diagnostic.get("summary", ""), diagnostic.get("detail", "")
+        reason, _, printed = detail.partition("\n")
+        if printed and (diagnostic.get("code") == "provisioner" or summary in of_provisioners):
+            detail = f"{reason}\n{WITHHELD}"
+        note = Note(
             "warning" if diagnostic.get("severity") == "warning" else "error",
-            mask.text(diagnostic.get("summary", "")),
-            mask.text(_public_detail(diagnostic)),
+            mask.text(summary),
+            mask.text(detail),
             _path_text(diagnostic.get("path") or (), mask, schema),
         )
-        for diagnostic in diagnostics
-    ]
+        shown.append(note)
+    return shown
 
 
 def _cells(value: WireValue, mask: Mask) -> dict[Path, Cell]:

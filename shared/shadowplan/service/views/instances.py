@@ -146,7 +146,7 @@ class ViewJob(Operation[JobView]):
             _moment(entry, event),
             provider,
             [shown_call(call, mask, schema) for call in event.calls],
-            notes(map(asdict, diagnostics), mask, schema),
+            notes(map(asdict, diagnostics), event.calls, mask, schema),
             not mask.hides_all,
         )
 

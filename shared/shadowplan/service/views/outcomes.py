@@ -7,7 +7,7 @@ from shadowplan.fleet.queue.model import JobReport, Progress
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.fleet.steps.leftovers import Leftovers
 from shadowplan.planning.model import JobId
-from shadowplan.service.printed import without_printed
+from shadowplan.service.printed import public_text
 from shadowplan.wording import some_of
 
 HELD_BACK = "held back"
@@ -23,7 +23,7 @@ class ChangeOutcome(NamedTuple):
 
 
 def reason_of(report: JobReport) -> str:
-    return without_printed(report.message)[:_MAX_MESSAGE]
+    return public_text(report, report.message)[:_MAX_MESSAGE]
 
 
 def outcomes_of(
