@@ -2,6 +2,9 @@
 
 import signal
 
+import pytest
+
+from shadowplan import RunFailedError
 from tests.support.waiting import until
 
 NAMES = ["t-0", "t-1", "t-2", "t-3"]
@@ -103,6 +106,19 @@ def test_a_failed_stack_keeps_its_reason_until_it_is_mended(fleet, api):
     assert "told to fail" not in fleet.run("rollouts").stdout
     mended = listed(fleet, rollout)
     assert (mended["mended"], mended["needs_attention"]) == (["t-3"], False)
+
+
+def test_a_held_stack_that_is_deleted_needs_no_more_attention(running_fleet, client, stack):
+    files = {"variable": {"name": {}}, "resource": {"terraform_data": {"a": {}}}}
+    client.apply(files, stack=f"{stack}-a", variables={"name": "a"}).wait()
+    with pytest.raises(RunFailedError):
+        client.apply(files, stack=f"{stack}-b", variables={"name": "b"}, targets=["a.b"]).wait()
+    report = client.rollout(files, stack=f"{stack}-*")
+    assert list(report.held) == [f"{stack}-b"]
+
+    client.delete_stack(f"{stack}-b")
+
+    assert not listed(running_fleet, report.id)["needs_attention"]
 
 
 def test_a_stack_that_changes_during_a_roll_out_keeps_that_change(fleet, api):

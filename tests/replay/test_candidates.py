@@ -34,8 +34,12 @@ CANDIDATE = "acme/vault@2.0.0"
 STAGING = {"VAULT_IS_STAGING": "1", "VAULT_TOKEN": "reader"}
 
 
+def package_dir(root, source, version):
+    return Path(mirror.source_dirs(root, source)[0], version, mirror.PLATFORM)
+
+
 def install(folder, version, attribute):
-    binary = mirror.package_dir(folder, "acme/vault", version) / "terraform-provider-vault"
+    binary = package_dir(folder, "acme/vault", version) / "terraform-provider-vault"
     binary.parent.mkdir(parents=True)
     path, python = shlex.quote(str(Path(__file__).parent)), shlex.quote(sys.executable)
     command = f"{python} -m shadowplan.sdk.serve vault_provider:{attribute}"
@@ -224,7 +228,7 @@ def test_an_api_sees_only_reads_from_a_candidate(running_fleet, client, stack, a
     client.apply(api.stack("a", "b"), stack=stack).wait()
     api.requests.clear()
     [binary] = running_fleet.plugin_dir.glob("registry.terraform.io/hashicorp/restapi/*/*/*")
-    later = mirror.package_dir(tmp_path, "hashicorp/restapi", "3.0.1")
+    later = package_dir(tmp_path, "hashicorp/restapi", "3.0.1")
     later.mkdir(parents=True)
     shutil.copy(binary, later)
     both = {"SHADOWPLAN_PLUGIN_DIRS": f"{running_fleet.plugin_dir}:{tmp_path}"}

@@ -46,10 +46,6 @@ def source_dirs(root: Path, source: str) -> list[str]:
     return [f"{root}/{host}/{source}" for host in DEFAULT_HOSTS]
 
 
-def package_dir(root: Path, source: str, version: str) -> Path:
-    return Path(source_dirs(root, source)[0], version, PLATFORM)
-
-
 def sources(root: Path) -> set[str]:
     found = ("/".join(path.parts[-3:]) for path in root.glob("*/*/*"))
     return {short_source(source) for source in found if _SOURCE.fullmatch(source.lower())}

@@ -81,13 +81,11 @@ def standing(record: StackRecord | None) -> str:
 def is_mended(rollout: Rollout, stack: str, record: StackRecord | None, graph: Graph) -> bool:
     """Return whether a stack that the roll-out left behind has since been seen to.
 
-    That is so once it is gone, or has been applied whole with the roll-out's files or newer ones
-    and is not behind the stacks that it reads.
+    That is so once it has been applied whole with the roll-out's files or newer ones, and is not
+    behind the stacks that it reads.
     """
     entry = rollout.stacks[stack]
-    if record is None:
-        return entry.left_version != standing(None)
-    if not record.is_applied_whole or graph.behind(stack):
+    if record is None or not record.is_applied_whole or graph.behind(stack):
         return False
     if entry.only_if_behind or not rollout.bundle:
         return True

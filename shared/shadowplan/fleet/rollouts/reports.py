@@ -158,9 +158,8 @@ def _note_mended(
 ) -> None:
     """Fill in the mended stacks. A later roll-out reports on those that it has taken on."""
     left_behind, graph = _left_behind(status), Graph(journal)
-    for stack in left_behind:
-        if stack in taken_later or is_mended(
-            rollout, stack, read_stack_record(journal, stack), graph
-        ):
+    for stack, deleted in zip(left_behind, deleted_at(journal, left_behind), strict=True):
+        is_moot = stack in taken_later or deleted > rollout.created
+        if is_moot or is_mended(rollout, stack, read_stack_record(journal, stack), graph):
             status.mended.append(stack)
     status.needs_attention = status.status == "stalled" or len(status.mended) < len(left_behind)
