@@ -405,3 +405,27 @@ def test_a_reader_does_not_hold_the_turn_while_it_waits_for_its_source(project):
             reader = writing(name) | {"data": {"terraform_remote_state": read}}
             runs.append(client.apply(reader, stack=name))
         assert [run.wait(timeout=60).status for run in runs] == ["succeeded"] * 5
+
+
+def test_tenants_share_no_file_that_an_oddly_named_argument_names(fleet):
+    def files(into, tenant):
+        required = {"required_providers": {"odd": {"source": "acme/odd"}}}
+        report = {"into": into, "text": tenant}
+        return {"terraform": required, "resource": {"odd_report": {"a": report}}}
+
+    def texts_read(stack):
+        changes = fleet.client.plan(stack=stack).wait().plan.json()["resource_changes"]
+        return [(change["change"]["before"] or {}).get("text") for change in changes]
+
+    fleet.write('python_providers = { "acme/odd" = "report_provider:provider" }', "shadowplan.toml")
+    fleet.worker(env={"PYTHONPATH": str(Path(__file__).parent)})
+    for kind, into in (("dotted", "./dotted"), ("bare", "bare")):
+        for tenant in "ab":
+            fleet.client.apply(files(into, tenant), stack=f"{kind}-{tenant}").wait()
+
+    assert (texts_read("dotted-a"), texts_read("dotted-b")) == (["a"], ["b"])
+    assert not (fleet.folder / "dotted").exists()
+    # Nothing showed that the bare name is a path until the first tenant had written to it.
+    assert (texts_read("bare-a"), texts_read("bare-b")) == ([None], ["b"])
+    fleet.client.apply(stack="bare-a").wait()
+    assert (texts_read("bare-a"), texts_read("bare-b")) == (["a"], ["b"])

@@ -2,7 +2,7 @@
 
 No schema says so. The providers whose whole job is files are listed here, and for any other the
 argument's name decides. Weak spot: a provider that writes a new file to a bare relative path, from
-an argument whose name does not suggest one, is not noticed.
+an argument whose name does not suggest one, is not noticed until that file exists.
 """
 
 import re

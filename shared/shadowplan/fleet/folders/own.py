@@ -10,8 +10,10 @@ Weak spot: the files of a job whose answer arrives after its lease has run out a
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 
+from shadowplan.addresses.sources import BUILTIN
 from shadowplan.config.bundle import LIMIT_BYTES, is_under, within
 from shadowplan.config.folders import WorkFolder
 from shadowplan.config.inputs import Sources
@@ -36,6 +38,7 @@ from shadowplan.config.written_files import (
 from shadowplan.errors import InputError
 from shadowplan.fleet.folders.base import Kept, RunFolder, Visit
 from shadowplan.fleet.folders.store import JobChanges
+from shadowplan.fleet.folders.workers_files import WorkersFiles
 from shadowplan.fleet.queue.model import Context
 from shadowplan.fleet.queue.store import Runs
 from shadowplan.journal.bundles import get_bundle, put_bundle
@@ -93,7 +96,9 @@ class OwnFolder(RunFolder):
         writes_anywhere = is_program or (is_sure and isinstance(job, ApplyJob))
         is_sure = is_sure or subject.source in FILE_PROVIDERS
         has_paths = has_path_arguments(schema, subject.mode, subject.type)
-        if not (is_sure or is_program or has_paths or self._given.whole):
+        if not (
+            is_sure or is_program or has_paths or self._given.whole or self._hints_at_file(job)
+        ):
             return Visit()
         paths = paths_in_job(job, schema)
         with self._lock:
@@ -101,7 +106,9 @@ class OwnFolder(RunFolder):
                 self._note_outputs(job, [path for path in paths if not path.is_relative], Path("/"))
             if self._may_write or (self._has_history and not self._phase):
                 self._catch_up()
-            touching = [path for path in paths if self._may_touch(path)]
+            touching = [
+                path for path in paths if self._may_touch(path) or self._workers_files.has(path)
+            ]
             folder = self.root() if is_sure or touching else None
             self._refuse_unreadable(job, schema)
         if isinstance(job, ApplyJob) and subject.type not in PLAIN_FILE_TYPES:
@@ -122,7 +129,7 @@ class OwnFolder(RunFolder):
             return Kept(store.writes(field, self._writer, found), warnings)
 
     def written_at(self, place: str) -> dict[str, bytes]:
-        if not (self._has_history or self._may_write or self._roles):
+        if not (self._phase or self._has_history or self._may_write or self._roles):
             return {}
         with self._lock:
             self._catch_up()
@@ -158,7 +165,7 @@ class OwnFolder(RunFolder):
 
     @property
     def has_job_changes(self) -> bool:
-        return self._may_write or bool(self._roles or self._given.whole)
+        return self._may_write or bool(self._roles or self._given.whole or self._phase)
 
     @property
     def _cwd(self) -> str:
@@ -175,6 +182,25 @@ class OwnFolder(RunFolder):
 
     def _store(self) -> JobChanges:
         return JobChanges(self._runs, self._run, self._phase)
+
+    @cached_property
+    def _workers_files(self) -> WorkersFiles:
+        return WorkersFiles()
+
+    def _hints_at_file(self, job: AnyJob) -> bool:
+        """Return whether a job may name a file although its type has no argument for one.
+
+        It spares most jobs the decoding of their values.
+        """
+        if job.subject.source == BUILTIN:
+            return False
+        if self._phase or self._has_history:
+            return True
+        config = getattr(job, "config", None)
+        encoded = config.value if config else b""
+        if job.stored and not config:
+            encoded = job.stored.attributes
+        return b"./" in encoded or self._workers_files.may_be_named_in(encoded)
 
     def _may_touch(self, path: GivenPath) -> bool:
         return may_touch(path, self._given, self._changes)
