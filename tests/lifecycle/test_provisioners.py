@@ -7,6 +7,8 @@ from itertools import islice
 import pytest
 from msgspec.structs import replace
 
+from shadowplan.fleet.queue.model import JobReport
+from shadowplan.service.printed import public_text
 from shadowplan import UNKNOWN, InputError
 from shadowplan.lifecycle.jobs import Provisioning, ProvisionJob
 from shadowplan.lifecycle.provider import APPLY, PROVISION
@@ -153,3 +155,10 @@ def test_a_provisioner_from_the_settings_is_called_and_kept_discreet():
     assert "hunt" not in repr(hidden) and "RuntimeError" in said(hidden)
     with pytest.raises(InputError, match=r"must be a shadowplan\.sdk\.Provisioner"):
         Provisioners(True, {"odd": "os:getcwd"})
+
+
+def test_the_output_in_a_report_of_an_earlier_release_is_withheld_though_nothing_marks_it():
+    said = "a.b: Provisioner local-exec failed\n  It exited.\n  Command: mint\n  Output: minted"
+    report = JobReport(job="provision::a.b", status="failed", message=said)
+    shown = public_text(report, said)
+    assert "It exited." in shown and "mint" not in shown

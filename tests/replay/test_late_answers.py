@@ -4,9 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from shadowplan.errors import RunFailedError
+from shadowplan.fleet.queue.store import Runs
 from shadowplan.journal.store import Append
 from shadowplan.lifecycle.extensions.rules import NO_RULES
-from shadowplan.records.events import CURRENT, RUNS, Effect
+from shadowplan.records.events import CURRENT, RUNS, EditEvent, Effect, Intent
 from shadowplan.replay.engine.runs import RunReplay
 from shadowplan.replay.records import JournalRecords
 from tests.support.waiting import until
@@ -119,3 +120,29 @@ def test_a_plan_replays_though_a_late_object_is_deposed_where_it_had_no_job(
     run.wait()
 
     assert findings_of(store, run) == [[]]
+
+
+@pytest.mark.parametrize("held_at", ["read", "update"])
+def test_a_run_replays_though_a_late_create_settles_an_instance_that_it_holds(
+    client, store, api, stack, held_at
+):
+    def files(size):
+        declared = api.stack("a", gate={"size": size}, child={"of": f"${{{A}.id}}"})
+        return declared | {"output": {"a": {"value": f"${{{A}.id}}"}}}
+
+    client.apply(files(1), stack=stack).wait()
+    answer = events(store, stack)[-1]
+    doubt = Intent(run=answer.run, job=f"create::{A}", step="create", unknown=True)
+    unanswered = Effect(objects={CURRENT: None}, intents={"token": doubt})
+    land(store, stack, EditEvent(reason="its worker stopped", effect=unanswered))
+    gate = api.hold(held_at, "gate")
+    run = client.apply(files(2), stack=stack)
+    gate.wait()
+    until(lambda: Runs(store).errors(run.id))
+    settling = replace(answer.effect, intents={"token": None})
+    land(store, stack, replace(answer, effect=settling, late=True))
+    gate.open()
+    with pytest.raises(RunFailedError, match="outcome unknown"):
+        run.wait()
+
+    assert findings_of(store, run) == [[], []]
