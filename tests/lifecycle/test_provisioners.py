@@ -7,13 +7,13 @@ from itertools import islice
 import pytest
 from msgspec.structs import replace
 
-from shadowplan.fleet.queue.model import JobReport
-from shadowplan.service.printed import public_text
 from shadowplan import UNKNOWN, InputError
+from shadowplan.fleet.queue.model import JobReport
 from shadowplan.lifecycle.jobs import Provisioning, ProvisionJob
 from shadowplan.lifecycle.provider import APPLY, PROVISION
 from shadowplan.provisioners import MAX_OUTPUT, WITHHELD, Provisioners
 from shadowplan.sdk import Provisioner
+from shadowplan.service.printed import public_text
 from shadowplan.values.codec import Codec
 from shadowplan.values.from_plain import from_plain
 from shadowplan.values.types import DYNAMIC

@@ -50,7 +50,7 @@ def phase_events(records: Records, record: PhaseRecord) -> PhaseEvents:
             if isinstance(event.job, DiffJob):
                 planned.add(address)
             job = str(_id_of(event.job))
-            if job not in found.jobs or _was_too_late(found.jobs[job]):
+            if job not in found.jobs or _weight(event) > _weight(found.jobs[job]):
                 found.jobs[job] = event
     return found
 
@@ -117,9 +117,9 @@ def _opened(records: Records, entry: Entry) -> JobEvent | None:
     return event if isinstance(event, JobEvent) else None
 
 
-def _was_too_late(event: JobEvent) -> bool:
-    """Return whether the answer changed nothing, since its job had gone on without it."""
-    return event.late and event.effect is None
+def _weight(event: JobEvent) -> tuple[bool, bool]:
+    """Rank one job's answers. A late one counted only if it took effect and none came in time."""
+    return not event.late, event.effect is not None
 
 
 def _id_of(job: AnyJob) -> JobId:
