@@ -56,7 +56,7 @@ class ConfigGraph:
     def downstream(self, starts: Iterable[Node]) -> Nodes:
         """Return these nodes, and all that refer to them at any distance."""
         known = self.everything.intersection(starts)
-        return self._downstream.get(known, lambda: _closure(known, self._users))
+        return self._downstream.get(known, lambda: closure(known, self._users))
 
     def users_of(self, node: Node) -> list[Node]:
         return self._users.get(node, [])
@@ -139,7 +139,9 @@ class ConfigGraph:
         config = self.config
         providers = [node for node in config.needs if node[1][0] == "provider"]
         openings = [(path, OPEN) for path, _ in providers if path != ROOT]
-        kept = _closure([*wanted, *providers, *openings], config.needs)
+        # A module's end needs all that is in it, and has nothing of its own to evaluate.
+        evaluated = [node for node in wanted if node[1] != CLOSE]
+        kept = closure([*evaluated, *providers, *openings], config.needs)
         modules: dict[ModulePath, Module] = {}
         for path, module in config.modules.items():
             if path == ROOT or (path, OPEN) in kept:
@@ -171,7 +173,8 @@ def _changed_files(current: Bundle, proposed: Bundle) -> _ChangedFiles:
     return _ChangedFiles(code=frozenset(changed & blocks), data=frozenset(changed - blocks))
 
 
-def _closure(starts: Iterable[Node], edges: Mapping[Node, list[Node]]) -> Nodes:
+def closure(starts: Iterable[Node], edges: Mapping[Node, list[Node]]) -> Nodes:
+    """Return these nodes, and all that the edges lead to from them."""
     found = set(starts)
     pending = list(found)
     while pending:
@@ -232,7 +235,10 @@ def _declarations(
             yield (_NAMED_BLOCKS[entry.type], *entry.labels), whole
         elif entry.type in ("locals", "module"):
             for inner, inner_end in _with_ends(entry.body.entries(), end):
-                yield _inner_name(entry, inner), text[inner.span.start : inner_end]
+                written = text[inner.span.start : inner_end]
+                if isinstance(inner, AttributeNode):  # A new neighbour makes `fmt` move its "=".
+                    written = written.partition("=")[2]
+                yield _inner_name(entry, inner), written
         else:
             yield _EVERYTHING, whole
 

@@ -22,6 +22,7 @@ from shadowplan.providers.pool import ProviderPool
 from shadowplan.recent import Recent
 from shadowplan.replay.filters import parse_candidate
 from shadowplan.replay.preview.affected import ConfigGraph
+from shadowplan.replay.preview.nearby import AttributeGraph
 from shadowplan.replay.preview.provider_client import ProviderClient
 from shadowplan.replay.preview.provider_settings import ProviderOverrides
 from shadowplan.replay.records import Records
@@ -48,6 +49,7 @@ class PreviewContext:
         self.proposed_bundles: Recent[Bundle] = Recent(32)
         self._proposed_configs: Recent[Config] = Recent(32)
         self._graphs: Recent[ConfigGraph] = Recent(64)
+        self._attribute_graphs: Recent[AttributeGraph] = Recent(64)
 
     def __enter__(self) -> Self:
         return self
@@ -73,6 +75,9 @@ class PreviewContext:
 
     def graph(self, config: Config) -> ConfigGraph:
         return self._graphs.get(config, lambda: ConfigGraph(config))
+
+    def attribute_graph(self, config: Config) -> AttributeGraph:
+        return self._attribute_graphs.get(config, lambda: AttributeGraph(config))
 
     def forget(self) -> None:
         """Forget what may have changed since it was found: installed builds, and credentials."""

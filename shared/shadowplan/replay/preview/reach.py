@@ -17,10 +17,12 @@ from shadowplan.replay.preview import data_sources
 from shadowplan.replay.preview.affected import Nodes, node_of
 from shadowplan.replay.preview.configs import without_blanks
 from shadowplan.replay.preview.impacts import InstancePlan
+from shadowplan.replay.preview.nearby import Nearby
 from shadowplan.replay.preview.side import PreviewedStack, Side
 from shadowplan.values.paths import differences
 
 _FILE_FUNCTIONS = ("file", "templatefile", "templatestring")
+_MOST_NEARBY = 0.75  # Of the reach. With more, a second plan could cost more than the first saves.
 
 
 class ChangeReach:
@@ -36,7 +38,8 @@ class ChangeReach:
         self.edited = graph.edited_since(control.version.config)
         self._changed_files = graph.files_changed_since(control.version.config)
         self._changed_files |= self._code_read_as_data()
-        self.by_inputs: Nodes = graph.downstream(self._changed_inputs())
+        changed_inputs = self._changed_inputs()
+        self.by_inputs: Nodes = graph.downstream(changed_inputs)
         starts = self._on_trial() | self._moved()
         if stack.task.proposal:
             # A file that is out of reach shows no difference, so these are always evaluated.
@@ -44,6 +47,20 @@ class ChangeReach:
         self.nodes: Nodes = self.by_inputs | graph.downstream(starts) if starts else self.by_inputs
         if stack.task.whole:
             self.nodes = graph.everything
+        self._starts = graph.everything & (changed_inputs | starts)
+
+    def keep_nearby(self) -> Nearby | None:
+        """Shrink the reach to what is nearby, and return that. Return None if it would not pay."""
+        stack, config = self._stack, self._graph.config
+        if stack.task.proposal is None or stack.task.whole or stack.on_trial:
+            return None
+        if self._candidate.moved_from or self._control.moved_from or config.imports:
+            return None
+        nearby = stack.context.attribute_graph(config).nearby(self._starts)
+        if not nearby.borders or len(nearby.nodes) > _MOST_NEARBY * len(self.nodes):
+            return None
+        self.nodes, self.by_inputs = nearby.nodes, self.by_inputs & nearby.nodes
+        return nearby
 
     def has(self, block: ConfigResource) -> bool:
         """Return whether the block is reached. One that is gone always is."""

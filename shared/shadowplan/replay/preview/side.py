@@ -45,7 +45,7 @@ from shadowplan.replay.preview.configs import is_same_config
 from shadowplan.replay.preview.context import PreviewContext
 from shadowplan.replay.preview.impacts import OUT_OF_REACH, Gap, InstancePlan
 from shadowplan.replay.preview.model import StackTask
-from shadowplan.replay.preview.provider_client import ConfiguredBuild, PlanRequest
+from shadowplan.replay.preview.provider_client import ConfiguredBuild, PlanRequest, ProviderAnswer
 from shadowplan.replay.preview.remote_states import PreviewRemoteStates
 from shadowplan.replay.preview.renamed_reads import renamed_reads
 from shadowplan.replay.preview.scratch import ScratchFolder
@@ -61,6 +61,7 @@ _LOCAL_PROVIDERS = INERT_PROVIDERS | FILE_PROVIDERS | {BUILTIN}
 
 # Says whether a job must go to its provider even if its config is the one last applied.
 LookAgain = Callable[[JobId, InstancePlan, Setup], bool]
+_Asked = tuple[PlanRequest, ProviderAnswer]
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +79,8 @@ class PreviewedStack:
     on_trial: frozenset[str]  # The sources of the providers whose version changes.
     unit_inputs: UnitInputs
     planned_at: str
+    # What providers have answered, by address and by whether the candidate asked.
+    answers: dict[tuple[str, bool], list[_Asked]] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -289,7 +292,19 @@ class Side(Performer):
             self.version.build(job.subject.source), settings, grant, folder
         )
         request = PlanRequest(configured, job, plan.schema, data_answer, paths)
-        plan.answer = self._stack.context.providers.plan(request)
+        plan.answer = self._answer(request)
+
+    def _answer(self, request: PlanRequest) -> ProviderAnswer:
+        """Ask a provider, unless an earlier plan of this version has asked the same."""
+        stack = self._stack
+        key = request.job.subject.address, self.version is stack.candidate
+        asked = stack.answers.setdefault(key, [])
+        for earlier, answer in asked:
+            if earlier == request:
+                return answer
+        answer = stack.context.providers.plan(request)
+        asked.append((request, answer))
+        return answer
 
     def _provider_settings(self, setup: Setup) -> tuple[bytes, tuple[str, ...]]:
         """Return what to configure a provider with, and the names of the settings that it lacks."""

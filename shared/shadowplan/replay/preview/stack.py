@@ -1,11 +1,13 @@
 """Previewing one stack.
 
 The candidate is planned first, and only as far as the change can reach. The control is then planned
-only for what the candidate showed, so a change that touches nothing costs almost nothing.
+only for what the candidate showed, so a change that touches nothing costs almost nothing. An edit
+is first tried on a smaller part, which `nearby.py` describes.
 """
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
@@ -33,6 +35,7 @@ from shadowplan.replay.preview.impacts import Gap, InstancePlan, impact_of
 from shadowplan.replay.preview.judging import InstanceJudge
 from shadowplan.replay.preview.lone_instances import try_alone
 from shadowplan.replay.preview.model import StackChange, StackResult, StackTask
+from shadowplan.replay.preview.nearby import Nearby, borders_hold
 from shadowplan.replay.preview.obstacles import Obstacles, find_obstacles, moved_by_backend_files
 from shadowplan.replay.preview.output_changes import OutputChanges, is_same_output
 from shadowplan.replay.preview.reach import ChangeReach
@@ -109,9 +112,22 @@ def _preview(
     files = files or StackFiles()
     try:
         stack = _previewed_stack(context, task, states, files, candidates)
-        return _StackPreview(stack).result()
+        return _planned(stack)
     except NotPlannableError as error:
         return StackResult(task.stack, list(_not_planned(context, task, states, files, error)))
+
+
+def _planned(stack: PreviewedStack) -> StackResult:
+    """Plan only what is near the edit, and all that it reaches if that was not enough."""
+    preview = _StackPreview(stack)
+    nearby = preview.keep_nearby()
+    if nearby is None:
+        return preview.result()
+    with suppress(NotPlannableError):
+        result = preview.result(also_in_control=map(node_of, nearby.borders))
+        if preview.has_stayed_within(nearby, result):
+            return result
+    return _StackPreview(stack).result()
 
 
 def _previewed_stack(
@@ -186,7 +202,22 @@ class _StackPreview:
         self._reach = ChangeReach(stack, self._control, self._candidate)
         self._static_warnings: dict[Side, list[Problem]] = {}
 
-    def result(self) -> StackResult:
+    def keep_nearby(self) -> Nearby | None:
+        return self._reach.keep_nearby()
+
+    def has_stayed_within(self, nearby: Nearby, result: StackResult) -> bool:
+        """Return whether all was seen, and nothing gets from what is nearby to the rest."""
+        control, candidate = self._control.outcome, self._candidate.outcome
+        if control.problems or candidate.problems or not (control.planner and candidate.planner):
+            return False
+        plans = [*control.instances.values(), *candidate.instances.values()]
+        if any(plan.gap or plan.has_failed for plan in plans):
+            return False
+        if any(verdict.outcome == "skipped" for verdict in result.verdicts):
+            return False
+        return borders_hold(nearby, control.planner.planned, candidate.planner.planned)
+
+    def result(self, also_in_control: Iterable[Node] = ()) -> StackResult:
         stack, control, candidate = self._stack, self._control, self._candidate
         obstacles = find_obstacles(
             stack.control, stack.candidate, stack.files, stack.named_candidates
@@ -201,7 +232,7 @@ class _StackPreview:
         self._check_statically()
         if self._reach.nodes or self._has_orphans():
             candidate.plan(self._reach.nodes, self._reach.needs_second_look)
-        self._plan_control()
+        self._plan_control(also_in_control)
         judge = InstanceJudge(stack, self._reach, control, candidate)
         verdicts = judge.verdicts()
         outputs = OutputChanges(stack, self._reach, control, candidate, judge)
@@ -237,11 +268,11 @@ class _StackPreview:
             if not problems.errors and not problems.warnings:
                 return
 
-    def _plan_control(self) -> None:
+    def _plan_control(self, also: Iterable[Node]) -> None:
         """Plan the control for whatever the candidate showed, and refresh what that refreshed."""
         candidate, control = self._candidate, self._control
         in_control = {old: new for new, old in control.moved_from.items()}
-        wanted = set(self._outputs_to_compare())
+        wanted = {*self._outputs_to_compare(), *also}
         looked_at, shows_something = set(), False
         for job, plan in candidate.outcome.instances.items():
             if not _shows_something(plan):
