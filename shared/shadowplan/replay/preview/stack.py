@@ -269,19 +269,22 @@ class _StackPreview:
                 return
 
     def _plan_control(self, also: Iterable[Node]) -> None:
-        """Plan the control for whatever the candidate showed, and refresh what that refreshed."""
+        """Plan the control for whatever the candidate showed, and refresh what that refreshed.
+
+        Drift alone is no finding, so it is read again only behind something that may be one.
+        """
         candidate, control = self._candidate, self._control
         in_control = {old: new for new, old in control.moved_from.items()}
         wanted = {*self._outputs_to_compare(), *also}
         looked_at, shows_something = set(), False
         for job, plan in candidate.outcome.instances.items():
-            if not _shows_something(plan):
-                continue
-            shows_something = True
             stored_at = candidate.moved_from.get(job.address, job.address)
             address = in_control.get(stored_at, stored_at)
-            wanted.add(node_of(parse_config_resource(address)))
-            if plan.is_looked_at_again:
+            is_shown = _shows_something(plan)
+            if is_shown:
+                shows_something = True
+                wanted.add(node_of(parse_config_resource(address)))
+            if plan.is_looked_at_again and (is_shown or _has_drifted(plan)):
                 looked_at.add(job._replace(address=address))
         if candidate.outcome.problems or candidate.outcome.failed_checks:
             wanted.update(self._reach.nodes)
@@ -365,11 +368,14 @@ class _StackPreview:
 
 
 def _shows_something(plan: InstancePlan) -> bool:
-    """Return whether an instance would change, or may hand something new to what refers to it."""
-    if plan.is_read or plan.is_deferred or plan.gap or impact_of(plan).kind:
+    """Return whether an instance has a change, a doubt or a message that the control may share."""
+    if plan.is_read or plan.is_deferred or plan.is_lost or plan.gap or impact_of(plan).kind:
         return True
-    result = plan.answer.result if plan.answer else None
-    return bool(result and (result.drift or result.diagnostics or plan.job.import_id))
+    return bool(plan.answer and (plan.answer.result.diagnostics or plan.job.import_id))
+
+
+def _has_drifted(plan: InstancePlan) -> bool:
+    return bool(plan.answer and plan.answer.result.drift)
 
 
 def _source_of(state: InstanceState) -> str:
