@@ -332,6 +332,26 @@ def test_a_revert_of_an_apply_that_was_not_recorded_shows_what_it_would_undo(
     assert report.changes == {"random_pet.db": "replace"}, report.text
 
 
+def test_files_that_were_applied_only_to_a_target_do_not_pass_for_the_rest(repository):
+    text = """
+        resource "random_pet" "urgent" {{ length = {0} }}
+        resource "random_pet" "db" {{ length = {0} }}
+        resource "random_pet" "apart" {{}}
+        resource "random_pet" "always" {{ keepers = {{ at = timestamp() }} }}
+        """
+    production = repository(RANDOM | {"main.tf": text.format(2)})
+    production.apply()
+    production.commit({"main.tf": text.format(3)})
+    production.apply(".", "-target=random_pet.urgent")
+    checkout = production.pull_request({"README.md": "Hello"})
+
+    report = production.preview(checkout)
+    assert (report.code, list(report.not_covered)) == (1, ["random_pet.db"]), report.text
+
+    production.apply()
+    assert production.preview(checkout).code == 0
+
+
 def test_after_a_failed_apply_a_revert_shows_what_it_would_undo(repository):
     files = RANDOM | {"main.tf": 'resource "random_pet" "db" { length = 2 }'}
     production = repository(files)

@@ -20,6 +20,7 @@ class StackFiles(Stored, frozen=True, kw_only=True):
     confined: bool = False
     unit: str = ""
     tool_version: str = ""
+    applied_in_part: bool = False
 
     @classmethod
     def of(cls, record: StackRecord) -> "StackFiles":
@@ -34,6 +35,7 @@ class StackFiles(Stored, frozen=True, kw_only=True):
             confined=record.confined,
             unit=record.unit,
             tool_version=record.tool_version,
+            applied_in_part=record.applied_in_part,
         )
 
 

@@ -244,13 +244,15 @@ def _with_files(run: OpenRun, record: StackRecord | None, secrets: tuple[str, ..
     # A run that was cut short has not looked for copies, and this one may change their sources.
     if record.unfinished or not set(record.secrets) <= set(secrets):
         record = remembering_copies(run.journal, run.name, record, run.results.states())
+    targets = applied_only_to(run.context, record)
     return replace(
         record,
         sources=request.sources,
         confined=record.confined or request.by_token,
         secrets=secrets,
         versions={source: version for source, (version, _) in run.context.builds.items()},
-        applied_only_to=applied_only_to(run.context, record),
+        applied_only_to=targets,
+        applied_in_part=targets is not None and (request.is_partial or request.kind == "import"),
         destroyed=request.destroy and (record.destroyed or not request.is_partial),
     )
 

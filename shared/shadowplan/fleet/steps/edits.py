@@ -160,7 +160,7 @@ def _push(journal: Journal, run: str, request: Request, record: StackRecord | No
         confined=request.by_token or bool(record and record.confined),
     )
     if request.sources:
-        record = replace(record, sources=request.sources, applied_only_to=())
+        record = replace(record, sources=request.sources, applied_only_to=(), applied_in_part=False)
     writes = (*record_writes(journal, stack, record), pushed_write(journal, stack, record.lineage))
     return Ending(appends=tuple(appends), guarded=True, writes=writes, close="succeeded")
 

@@ -53,6 +53,9 @@ NOT_FOUND = "the current version does not find its object here, which production
 IMPORT_ELSEWHERE = "its import fails here, where the provider lacks some of production's settings"
 OTHER_IDENTITY = "its provider's credentials or identity change, and a preview runs without them"
 NOT_REPRODUCED = "its stack's files do not give what was applied"
+APPLIED_IN_PART = (
+    "its stack's files were applied only in part, and have this change too; apply them in full"
+)
 
 # Their objects exist only in state, so one that a refresh drops has expired.
 _WITHOUT_A_REMOTE = ("hashicorp/time", "hashicorp/tls", "hashicorp/random", "hashicorp/null")
@@ -121,6 +124,8 @@ class InstanceJudge:
             return replace(verdict, outcome="mismatched", findings=findings)
         if gap and not accepted:
             return replace(verdict, outcome="skipped", reason=gap.reason, detail=gap.detail)
+        if stack.may_have_the_proposal and not rule and _was_never_applied(new, impact):
+            return replace(verdict, outcome="skipped", reason=APPLIED_IN_PART)
         if accepted or (impact.kind and not self._is_carrier(new)):
             return replace(verdict, outcome="ignored", reason=accepted or rule or CONTROL_TOO)
         return verdict
@@ -347,6 +352,18 @@ def placed(finding: Finding, span: Span) -> Finding:
 
 def _is_newly_protected(new: InstancePlan, old: InstancePlan | None) -> bool:
     return bool(old and new.job.lifecycle.prevent_destroy and not old.job.lifecycle.prevent_destroy)
+
+
+def _was_never_applied(plan: InstancePlan, impact: Impact) -> bool:
+    """Return whether the files ask for this change, and not drift or a diff of every plan."""
+    if plan.subject.mode != "managed" or not impact.kind:
+        return False
+    if plan.job.config is None or plan.job.stored is None:
+        return True
+    if plan.applied is None or plan.applied.config is None:
+        return is_known(_config(plan))
+    applied = as_written(plan.applied.config, plan.applied_schema)
+    return bool(known_differences(applied, _config(plan)))
 
 
 def _config(plan: InstancePlan) -> WireValue:

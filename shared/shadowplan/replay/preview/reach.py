@@ -45,7 +45,7 @@ class ChangeReach:
             # A file that is out of reach shows no difference, so these are always evaluated.
             starts |= self._file_readers()
         self.nodes: Nodes = self.by_inputs | graph.downstream(starts) if starts else self.by_inputs
-        if stack.task.whole:
+        if stack.task.whole or stack.may_have_the_proposal:
             self.nodes = graph.everything
         self._starts = graph.everything & (changed_inputs | starts)
 
@@ -55,6 +55,8 @@ class ChangeReach:
         if stack.task.proposal is None or stack.task.whole or stack.on_trial:
             return None
         if self._candidate.moved_from or self._control.moved_from or config.imports:
+            return None
+        if stack.may_have_the_proposal:
             return None
         nearby = stack.context.attribute_graph(config).nearby(self._starts)
         if not nearby.borders or len(nearby.nodes) > _MOST_NEARBY * len(self.nodes):

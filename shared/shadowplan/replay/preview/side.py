@@ -87,6 +87,11 @@ class PreviewedStack:
         return self.task.stack
 
     @property
+    def may_have_the_proposal(self) -> bool:
+        """Whether its files may be the proposal's own already, though most were never applied."""
+        return self.files.applied_in_part and self.task.proposal is not None and not self.task.whole
+
+    @property
     def first_upgraded(self) -> str:
         """The source of a provider that changes its version, if any. A new provider does not."""
         return min(self.on_trial & self.control.provider_versions.keys(), default="")

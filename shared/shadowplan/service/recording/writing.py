@@ -87,7 +87,8 @@ class RecordRun(Operation[RecordedInto]):
         # A shadow that hears of the run's jobs must find the files that they were made from.
         if baseline.takes_files or not (record and record.sources):
             sources = store_files(backend, caller, files).pack() if files else b""
-            _update(backend, stack, sources=sources, secrets=_secrets_of(gathered, run))
+            secrets = _secrets_of(gathered, run)
+            _update(backend, stack, sources=sources, secrets=secrets, applied_in_part=run.targeted)
             link_recorded_stack(journal, caller, stack, run, self.links, self.unit, gathered)
         if gathered and self.saves_plan:
             keep_plan_variables(journal, stack, self.saves_plan, gathered.sources.variables)
