@@ -3,6 +3,7 @@
 Any worker can build it from Redis, and gets the same, so it is only a cache.
 """
 
+import time
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -26,6 +27,8 @@ from shadowplan.providers.grants import Grant
 from shadowplan.recent import Recent
 from shadowplan.secrets.known import Secrets
 
+_RUNS_LOOKED_AT_PER_SECOND = 200  # Or watching a long backlog would slow the work on it.
+
 
 class OpenRuns:
     """The runs that this worker has served and that may still be open, and what they share."""
@@ -39,6 +42,7 @@ class OpenRuns:
         self.checked: Recent[tuple[str, ...]] = Recent(256)  # The warnings of static checks.
         self._recent: Recent[OpenRun] = Recent(128)
         self._epochs: dict[str, set[str]] = {}  # By run, those that `_recent` may have.
+        self._next_look = 0.0
 
     def get(self, run: str, epoch: str) -> "OpenRun":
         """Return a run. `epoch` names the attempt at its first step whose decisions stand."""
@@ -57,7 +61,10 @@ class OpenRuns:
 
     def release_ended(self) -> None:
         """Release the runs that were cancelled, or that another worker ended."""
+        if time.monotonic() < self._next_look:
+            return
         served = sorted({*self._epochs.copy(), *self.folders.runs})
+        self._next_look = time.monotonic() + len(served) / _RUNS_LOOKED_AT_PER_SECOND
         for run, progress in zip(served, self.runs.progresses(served), strict=True):
             if progress is None or not progress.is_open:
                 self.release(run)

@@ -27,8 +27,16 @@ _RECENT_EVENTS = 16
 _RUNS_TENDED_PER_SECOND = 200  # Or watching a long backlog would slow the work on it.
 # A message that is merely queued behind others looks lost too, so wait longer if there are others.
 _LOST_AFTER_SECONDS, _LOST_IN_BACKLOG_SECONDS = 2, 60
+_REPEATS_PER_SECOND = 10  # At most, or the repeats of a long backlog would make it longer still.
 
 log = logging.getLogger(__name__)
+
+
+def seconds_until_lost(queued: int) -> float:
+    """Return how long a message may stay away while its queue holds this many."""
+    if not queued:
+        return _LOST_AFTER_SECONDS
+    return max(_LOST_IN_BACKLOG_SECONDS, queued / _REPEATS_PER_SECOND)
 
 
 class Sweeper:
@@ -78,8 +86,8 @@ class Sweeper:
                     self._claims.rewake(run, woken)
             elif wakes:
                 waited = abs(now - int(woken)) / 1000  # The clock may have stepped back.
-                if waited > _LOST_IN_BACKLOG_SECONDS or (
-                    waited > _LOST_AFTER_SECONDS and not depth(queue, fleet)
+                if waited > _LOST_AFTER_SECONDS and waited > seconds_until_lost(
+                    depth(queue, fleet)
                 ):
                     self._claims.rewake(run, woken)
 
