@@ -12,8 +12,10 @@ from tests.bench import (
     fleets,
     growth,
     history,
+    large_fleet,
     previews,
     recording,
+    redis_limit,
     shapes,
     tuning,
     vpcs,
@@ -34,6 +36,7 @@ def recorder(rounds):
 USUAL = [
     commands.wide,
     estate.one_edit,
+    estate.small_stacks,
     estate.tenants,
     shapes.shapes,
     shapes.large_values,
@@ -46,6 +49,7 @@ USUAL = [
     growth.recording_share,
     growth.journal_memory,
     growth.drifted_watch,
+    redis_limit.redis_limit,
     history.query,
     previews.readers,
     commands.start_up,
@@ -54,7 +58,8 @@ USUAL = [
     recorder,
 ]
 PUBLIC = [evaluation.labels, vpcs.vpcs, vpcs.vpc_edit]
-ROWS = {row.__name__: row for row in [*USUAL, *PUBLIC, growth.hundred_thousand, tuning.tuning]}
+LONG = [large_fleet.large_fleet, growth.hundred_thousand, tuning.tuning]
+ROWS = {row.__name__: row for row in [*USUAL, *PUBLIC, *LONG]}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))

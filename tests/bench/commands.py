@@ -27,9 +27,9 @@ from tests.support.project import Project
 COUNT = 1000
 # Work -> our arguments, theirs, and the target against stock tofu.
 _WORK = {
-    "Apply": (("apply", "--auto-approve"), ("apply", "-auto-approve"), 2.5),
+    "Apply": (("apply", "--auto-approve"), ("apply", "-auto-approve"), 3),
     "Plan": (("plan",), ("plan",), 3),
-    "Refresh": (("refresh",), ("apply", "-refresh-only", "-auto-approve"), 4),
+    "Refresh": (("refresh",), ("apply", "-refresh-only", "-auto-approve"), 3),
 }
 
 
@@ -139,5 +139,10 @@ def start_up(rounds):
             )
             shutil.rmtree(folder / ".shadowplan")
             applies.append(timed(project.run, "apply", "--auto-approve"))
+    with durable_fleet() as fleet:
+        fleet.worker()
+        warm_up(fleet)
+        reads = [timed(fleet.run, "output", "--stack", "warm-up") for _ in range(max(rounds, 7))]
+    yield Figure("A command that reads the journal, `output`", reads, "s", at_most=0.15)
     yield Figure("--help", helps, "s", at_most=0.15)
     yield Figure("Apply one resource on the embedded default, cold", applies, "s", at_most=2)

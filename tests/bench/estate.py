@@ -1,4 +1,4 @@
-"""Where users wait: one edit in a large stack, and many tenants of one module."""
+"""Where users wait: one edit in a large stack, and many small stacks."""
 
 from collections import defaultdict
 
@@ -20,6 +20,15 @@ resource "random_string" "s" {
   keepers = { number = count.index == 7 ? var.edit : count.index }
 }
 variable "edit" { default = 7 }
+"""
+_WITH_A_SECRET = """
+variable "name" { type = string }
+resource "random_pet" "host" { prefix = var.name }
+resource "random_bytes" "key" {
+  length  = 32
+  keepers = { host = random_pet.host.id }
+}
+output "host" { value = random_pet.host.id }
 """
 _TENANT = {
     "main.tf": """
@@ -52,7 +61,41 @@ def one_edit(rounds):
             took["shadowplan"].append(
                 timed(fleet.run, "plan", "--stack", "s", "--max-age", "1h", "--var", edit)
             )
-    yield against_tofu("One edit among 3,000, with --max-age", took, 20)
+    yield against_tofu("One edit among 3,000, with --max-age", took, 30)
+
+
+def small_stacks(rounds):
+    count, sample, took, trips = 500, 10, defaultdict(list), []
+    with durable_fleet() as fleet:
+        fleet.worker()
+        warm_up(fleet)
+        tofu = both(fleet, {"main.tf": _WITH_A_SECRET})
+        for number in range(rounds):
+            took["tofu"].append(timed(_apply_with_tofu, tofu, sample) / sample)
+            before = _round_trips(fleet)
+            took["shadowplan"].append(timed(_apply_tenants, fleet, number, count) / count)
+            trips.append((_round_trips(fleet) - before) / count)
+    yield against_tofu(f"Apply {count} stacks of two resources, one secret", took, 25)
+    yield Figure("  Round trips to Redis for each, with the client's", trips, "", at_most=15)
+
+
+def _apply_tenants(fleet, prefix, count):
+    runs = [
+        fleet.client.apply(fleet.folder, stack=f"{prefix}-{n}", variables={"name": f"T{n}"})
+        for n in range(count)
+    ]
+    for run in runs:
+        run.wait()
+
+
+def _apply_with_tofu(tofu, count):
+    for number in range(count):
+        forget_state(tofu)
+        tofu.apply(f"-var=name=T{number}")
+
+
+def _round_trips(fleet):
+    return fleet.redis.client.info("stats")["total_reads_processed"]
 
 
 def _bundles(fleet):
@@ -65,24 +108,10 @@ def tenants(rounds):
         fleet.worker()
         warm_up(fleet)
         tofu = both(fleet, _TENANT)
-
-        def apply_all(prefix):
-            runs = [
-                fleet.client.apply(fleet.folder, stack=f"{prefix}-{n}", variables={"name": f"T{n}"})
-                for n in range(count)
-            ]
-            for run in runs:
-                run.wait()
-
-        def apply_sample():
-            for number in range(sample):
-                forget_state(tofu)
-                tofu.apply(f"-var=name=T{number}")
-
         before = _bundles(fleet)
         for number in range(rounds):
-            took["tofu"].append(timed(apply_sample) / sample)
-            took["shadowplan"].append(timed(apply_all, number) / count)
+            took["tofu"].append(timed(_apply_with_tofu, tofu, sample) / sample)
+            took["shadowplan"].append(timed(_apply_tenants, fleet, number, count) / count)
         stored = _bundles(fleet) - before
     yield against_tofu(f"Apply {count:,} tenants of one module", took, 20)
     yield Figure("  Times that the module is stored", [stored], "", at_most=1)

@@ -54,12 +54,12 @@ def journal_memory(_rounds):
     with durable_fleet() as fleet:
         fleet.worker()
         warm_up(fleet)
-        empty = _compacted_kb(fleet)
+        empty = compacted_kb(fleet)
         fleet.client.apply(strings(count), stack="big").wait()
-        applied, compacted = redis_kb(fleet), _compacted_kb(fleet)
+        applied, compacted = redis_kb(fleet), compacted_kb(fleet)
         for _ in range(100):
             fleet.client.refresh(stack="big").wait()
-        refreshed, again = redis_kb(fleet), _compacted_kb(fleet)
+        refreshed, again = redis_kb(fleet), compacted_kb(fleet)
     yield Figure("Redis per instance, compacted", [(compacted - empty) / count], "kB", at_most=6)
     yield Figure(
         "  Before compaction, with the run's plan and log", [(applied - empty) / count], "kB"
@@ -114,7 +114,7 @@ def hundred_thousand(_rounds):
         yield Figure("100,000: refresh", [timed(fleet.run, "refresh", "--stack", "big")], "s")
         yield Figure("100,000: replay of 300,000 jobs", [timed(_replay, fleet, 3 * count)], "s")
         yield Figure("100,000: worker's peak memory", [memory_mb(worker)], "MB")
-        yield Figure("100,000: Redis after compaction", [_compacted_kb(fleet) / 1000], "MB")
+        yield Figure("100,000: Redis after compaction", [compacted_kb(fleet) / 1000], "MB")
 
 
 def _replay(fleet, jobs):
@@ -122,7 +122,7 @@ def _replay(fleet, jobs):
     assert (report["matched"], report["findings"]) == (jobs, [])
 
 
-def _compacted_kb(fleet):
+def compacted_kb(fleet):
     fleet.run("compact", "--all")
     until(lambda: not fleet.redis.client.info("memory")["lazyfree_pending_objects"])
     return redis_kb(fleet)
