@@ -101,7 +101,9 @@ def test_revoking_ends_open_waits_and_streams(served, stack, api):
     run.wait()
 
 
-def test_a_restore_revives_no_token_that_was_revoked_after_the_backup(fleet, tmp_path):
+def test_a_restore_keeps_the_revocations_that_it_can_know_and_names_the_other_tokens(
+    fleet, tmp_path
+):
     served = Served(fleet)
     good, leaked, revoked_before = (served.holder("*") for _ in range(3))
     fleet.run("tokens", "revoke", revoked_before.name)
@@ -111,22 +113,14 @@ def test_a_restore_revives_no_token_that_was_revoked_after_the_backup(fleet, tmp
     def statuses():
         return [holder.get("stacks").status for holder in (good, leaked, revoked_before)]
 
-    assert "suspended" not in fleet.run("restore", tmp_path / "backup").stdout
+    assert leaked.name not in fleet.run("restore", tmp_path / "backup").stdout
     assert statuses() == [200, 401, 401], "this journal still knows its tokens"
 
     with fleet.journal() as journal:
         redis_of(journal).flushall()
     said = fleet.run("restore", tmp_path / "backup").stdout
-    assert statuses() == [401, 401, 401]
+    assert statuses() == [200, 200, 401]
     assert good.name in said and leaked.name in said and revoked_before.name not in said
-    assert "tokens resume" in good.run("stacks", code=1).stderr
-
-    fleet.run("tokens", "revoke", leaked.name)
-    assert "is revoked" in fleet.run("tokens", "resume", good.name, leaked.name, code=1).stderr
-    assert "--all" in fleet.run("tokens", "resume", code=1).stderr
-    assert statuses() == [401, 401, 401]
-    fleet.run("tokens", "resume", "--all")
-    assert statuses() == [200, 401, 401]
 
 
 def test_a_backup_has_tokens_and_templates_but_no_tokens_text(fleet, tmp_path):
@@ -141,7 +135,6 @@ def test_a_backup_has_tokens_and_templates_but_no_tokens_text(fleet, tmp_path):
         assert holder.token[-20:].encode() not in stored
         redis_of(journal).flushall()
     fleet.run("restore", tmp_path / "backup")
-    fleet.run("tokens", "resume", holder.name)
     assert holder.get("stacks").status == 200
     fleet.worker()
     fleet.client.apply(template="pets", stack="shop").wait()

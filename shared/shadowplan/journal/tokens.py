@@ -1,7 +1,5 @@
 """Where tokens are kept. Only a hash of each is stored, and a revoked one keeps its name."""
 
-from typing import Any
-
 from msgspec.structs import replace
 
 from shadowplan.journal import keys
@@ -21,7 +19,6 @@ class StoredToken(Stored, frozen=True, kw_only=True):
     created: int  # Milliseconds since the epoch, like the other times.
     expires: int
     revoked: int = 0
-    suspended: bool = False  # It came from a backup, and may have been revoked after that.
 
 
 class TokenStore:
@@ -44,20 +41,8 @@ class TokenStore:
         return self._journal.durability.confirm()
 
     def restore(self, token: StoredToken) -> None:
-        """Store a backup's token as suspended, unless this journal has a token of that name."""
-        sealed = self._journal.keyring.seal(replace(token, suspended=True), token.name)
-        self._redis.hsetnx(keys.TOKENS, token.name, sealed)
-
-    def resume(self, name: str) -> None:
-        """Let a suspended token work again. One that is revoked meanwhile stays revoked."""
-        keyring = self._journal.keyring
-
-        def lift_suspension(pipeline: Any) -> None:
-            token: StoredToken = keyring.open(pipeline.hget(keys.TOKENS, name), name, StoredToken)
-            pipeline.multi()
-            pipeline.hset(keys.TOKENS, name, keyring.seal(replace(token, suspended=False), name))
-
-        self._redis.transaction(lift_suspension, keys.TOKENS)
+        """Store a backup's token, unless this journal has one of that name, which is newer."""
+        self._redis.hsetnx(keys.TOKENS, token.name, self._journal.keyring.seal(token, token.name))
 
     def find(self, name: str) -> StoredToken | None:
         sealed = self._redis.hget(keys.TOKENS, name)

@@ -27,7 +27,6 @@ from shadowplan.service.backend import Backend
 from shadowplan.service.operation import Caller, Operation, Right
 from shadowplan.service.starting import seconds
 
-TokenStatus = Literal["active", "suspended", "expired", "revoked"]
 RIGHTS: tuple[Right, ...] = get_args(Right)
 
 _PREFIX = "sptoken1_"
@@ -51,13 +50,7 @@ def authenticate(backend: Backend, text: str) -> Caller:
             "This needs a token, and the server does not know the one that was given, if any. "
             "Check SHADOWPLAN_TOKEN or the Authorization header."
         )
-    status = _status(token)
-    if status == "suspended":
-        raise AuthenticationError(
-            f"The token {token.name} is suspended, since the journal was restored from a backup. "
-            f"Ask whoever has the key to run `shadowplan tokens resume {token.name}`."
-        )
-    if status != "active":
+    if (status := _status(token)) != "active":
         raise AuthenticationError(f"The token {token.name} is {status}. Ask for a new one.")
     _note_use(backend, store, token)
     rights = {"read", *token.rights}
@@ -126,7 +119,7 @@ class TokenInfo(msgspec.Struct, kw_only=True):
     name: str
     stacks: tuple[str, ...]
     rights: tuple[str, ...]
-    status: TokenStatus
+    status: Literal["active", "expired", "revoked"]
     created: str
     expires: str
     last_used: str | None  # It may be up to a minute behind.
@@ -164,7 +157,11 @@ class RevokeToken(Operation[None]):
 
     def perform(self, backend: Backend, caller: Caller) -> None:
         store = TokenStore(backend.journal)
-        token = _named(store, self.name)
+        token = store.find(self.name)
+        if token is None:
+            advice = suggestion(self.name, [known.name for known in store.all()])
+            advice = advice or " `shadowplan tokens` lists them."
+            raise NotFoundError(f"There is no token {self.name}.{advice}")
         if not store.revoke(token):
             raise InfrastructureError(
                 f"{self.name} is revoked, but a failover could undo that. Check Redis's replicas "
@@ -172,41 +169,10 @@ class RevokeToken(Operation[None]):
             )
 
 
-class ResumeTokens(Operation[list[str]]):
-    """Let tokens work again that a restore has suspended, and return their names.
-
-    With no `names`, that is all of them.
-    """
-
-    names: tuple[str, ...] = ()
-
-    def perform(self, backend: Backend, caller: Caller) -> list[str]:
-        store = TokenStore(backend.journal)
-        named = [_named(store, name) for name in dict.fromkeys(self.names)]
-        for token in named:
-            if (status := _status(token)) in ("expired", "revoked"):
-                raise InputError(f"The token {token.name} is {status}. Create a new one.")
-        suspended = [token.name for token in named or store.all() if _status(token) == "suspended"]
-        for name in suspended:
-            store.resume(name)
-        return suspended
-
-
-def _named(store: TokenStore, name: str) -> StoredToken:
-    token = store.find(name)
-    if token is None:
-        advice = suggestion(name, [known.name for known in store.all()])
-        advice = advice or " `shadowplan tokens` lists them."
-        raise NotFoundError(f"There is no token {name}.{advice}")
-    return token
-
-
-def _status(token: StoredToken) -> TokenStatus:
+def _status(token: StoredToken) -> Literal["active", "expired", "revoked"]:
     if token.revoked:
         return "revoked"
-    if _now() >= token.expires:
-        return "expired"
-    return "suspended" if token.suspended else "active"
+    return "active" if _now() < token.expires else "expired"
 
 
 def _note_use(backend: Backend, store: TokenStore, token: StoredToken) -> None:

@@ -4,7 +4,7 @@ The whole file is checked before anything is written. Until the last write, a ma
 command refuse the journal: half a state would have the next apply create the other half again. A
 restore that was interrupted can be run again.
 
-A backup cannot know which tokens were revoked after it was made, so its tokens come back suspended.
+A backup cannot know which tokens were revoked after it was made, so a restore lists the live ones.
 """
 
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ class Restored(NamedTuple):
     cancelled: list[str]
     outcome_unknown: list[str]
     damaged: list[str]  # Instances whose state could not be read when it was saved either.
-    suspended: list[str]  # Tokens.
+    active_tokens: list[str]
 
 
 def restore(journal: Journal, path: Path) -> Restored:
@@ -54,11 +54,11 @@ def restore(journal: Journal, path: Path) -> Restored:
         journal.append([_closing(stack, address, state)])
         if state.outcome_unknown:
             archive.list_unknown(journal, stack, address)
-    suspended = _restore_tokens(journal, contents.tokens)
+    tokens = _restore_tokens(journal, contents.tokens)
     archive.finish_restore(journal, contents.last.key_ids)
     damaged = sorted(instance_id(*place) for place in contents.damaged)
     began, present = contents.last.milliseconds, len(contents.present)
-    return Restored(began, present, cancelled, journal.outcome_unknown(), damaged, suspended)
+    return Restored(began, present, cancelled, journal.outcome_unknown(), damaged, tokens)
 
 
 class _Contents:
@@ -107,14 +107,14 @@ class _Contents:
 
 
 def _restore_tokens(journal: Journal, tokens: list[StoredToken]) -> list[str]:
-    """Store a backup's tokens, and return the names of those that wait to be resumed."""
-    store, now, waiting = TokenStore(journal), journal.now(), []
+    """Store a backup's tokens, and return the names of those that work now."""
+    store, now, active = TokenStore(journal), journal.now(), []
     for token in tokens:
         store.restore(token)
         stored = store.find(token.name)
-        if stored and stored.suspended and not stored.revoked and now < stored.expires:
-            waiting.append(token.name)
-    return sorted(waiting)
+        if stored and not stored.revoked and now < stored.expires:
+            active.append(token.name)
+    return sorted(active)
 
 
 def _claim_empty(journal: Journal) -> None:

@@ -7,7 +7,7 @@ import click
 from shadowplan.client.session import Session
 from shadowplan.errors import InputError
 from shadowplan.service.templates import PublishTemplate
-from shadowplan.service.tokens import CreateToken, ListTokens, ResumeTokens, RevokeToken, TokenInfo
+from shadowplan.service.tokens import CreateToken, ListTokens, RevokeToken, TokenInfo
 from shadowplan.settings import load_settings
 from shadowplan_workers.cli.options import json_option
 from shadowplan_workers.terminal import print_json, say, say_table
@@ -23,7 +23,7 @@ _EXPOSURES = {
 @json_option
 @click.pass_context
 def tokens(context: click.Context, as_json: bool) -> None:
-    """List the API's tokens, or create, revoke or resume one. All of this needs the key."""
+    """List the API's tokens, or create or revoke one. All of this needs the key."""
     if context.invoked_subcommand:
         if as_json:
             raise InputError("--json goes with `tokens` alone. Leave it out.")
@@ -69,21 +69,6 @@ def revoke(name: str) -> None:
     with Session(load_settings()) as session:
         session.call(RevokeToken(name))
     say(f"The token {name} is revoked.")
-
-
-@tokens.command("resume")
-@click.argument("names", metavar="[NAME]...", nargs=-1)
-@click.option("--all", "every", is_flag=True, help="Resume every suspended token.")
-def resume(names: tuple[str, ...], every: bool) -> None:
-    """Let tokens work again that a restore has suspended."""
-    if every == bool(names):
-        raise InputError("Give either the names of tokens, or --all.")
-    with Session(load_settings()) as session:
-        resumed = session.call(ResumeTokens(names))
-    for name in resumed:
-        say(f"The token {name} works again.")
-    if not resumed:
-        say("No token is suspended." if every else "None of these tokens is suspended.")
 
 
 @click.command("publish")

@@ -77,7 +77,6 @@ def restore_command(file: Path) -> None:
     """Read FILE into an empty journal, with no worker running.
 
     Runs that were open are cancelled, and creates that were in flight become outcome unknown.
-    Tokens are suspended until `tokens resume`.
     """
     settings = load_settings()
     if not settings.key and not (settings.embedded and folder.stored_key()):
@@ -93,9 +92,9 @@ def restore_command(file: Path) -> None:
     )
     _list("These were saved with damaged state. Run `shadowplan reindex`:", restored.damaged)
     _list(
-        "These tokens are suspended, since the backup lacks any later revocation. Revoke those "
-        "that you had revoked since, and then run `shadowplan tokens resume --all`:",
-        restored.suspended,
+        "These tokens work again. Run `shadowplan tokens revoke` on any that you have revoked "
+        "since the backup:",
+        restored.active_tokens,
     )
     say("Objects that were created after that are not in state. Import them before you apply.")
 
