@@ -57,7 +57,13 @@ USUAL = [
     web.more_shadows,
     recorder,
 ]
-PUBLIC = [evaluation.labels, vpcs.vpcs, vpcs.vpc_edit]
+PUBLIC = [
+    evaluation.labels,
+    evaluation.archetypes,
+    evaluation.deepmerge,
+    vpcs.vpcs,
+    vpcs.vpc_upgrade,
+]
 LONG = [large_fleet.large_fleet, growth.hundred_thousand, tuning.tuning]
 ROWS = {row.__name__: row for row in [*USUAL, *PUBLIC, *LONG]}
 

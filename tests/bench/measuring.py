@@ -1,6 +1,7 @@
 """What every row of the benchmark shares: a production-like fleet, timers, and figures."""
 
 import os
+import resource
 import shutil
 import statistics
 import tempfile
@@ -62,6 +63,20 @@ def timed(work, *arguments, **options):
     started = time.perf_counter()
     work(*arguments, **options)
     return time.perf_counter() - started
+
+
+def cpu_of_commands(work, *arguments):
+    """Return the CPU time of the commands that `work` runs, with that of their providers."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    work(*arguments)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def cpu_seconds(process):
+    """Return the CPU time that a running process has used so far, without its providers'."""
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 @contextmanager

@@ -1,9 +1,8 @@
 """What a pull request's check costs: among many readers, and on many stacks of a real module."""
 
-import resource
 from collections import defaultdict
 
-from tests.bench.measuring import Figure, durable_fleet, ratios
+from tests.bench.measuring import Figure, cpu_of_commands, durable_fleet, ratios
 
 READERS, REACHED = 1000, 3
 
@@ -22,14 +21,6 @@ def _reader(source, output):
         "data": {"terraform_remote_state": {"source": read}},
         "resource": {"random_pet": {"name": {"keepers": keepers}}},
     }
-
-
-def _cpu_seconds(work, *arguments):
-    """Return the CPU time of the commands that `work` runs, with that of their providers."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    work(*arguments)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def readers(rounds):
@@ -57,6 +48,6 @@ def readers(rounds):
         for source, count in (("four", REACHED), ("many", READERS)):
             connect(source, count)
             preview(source)
-            took[source] = [_cpu_seconds(preview, source) for _ in range(rounds)]
+            took[source] = [cpu_of_commands(preview, source) for _ in range(rounds)]
     name = f"A change that reaches {REACHED} of {READERS:,} readers: CPU over four stacks alone"
     yield Figure(name, ratios(took["many"], took["four"]), at_most=1.5, seconds=dict(took))

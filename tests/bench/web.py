@@ -5,10 +5,10 @@ import json
 import os
 import resource
 import time
-from pathlib import Path
 
-from tests.bench.measuring import Figure, durable_fleet, memory_mb, ratios, timed
+from tests.bench.measuring import Figure, cpu_seconds, durable_fleet, memory_mb, ratios, timed
 from tests.support.api import Api
+from tests.support.project import COMMAND
 from tests.support.served import Served
 
 WAITERS, RUNS, SENDERS = 1000, 2000, 16
@@ -27,9 +27,9 @@ def web_api(rounds):
         with durable_fleet() as fleet:
             fleet.run("publish", "tenant", fleet.write(TENANT))
             served = Served(fleet)
-            seconds, cpu_seconds = asyncio.run(_enqueue_while_others_wait(served))
+            seconds, spent = asyncio.run(_enqueue_while_others_wait(served))
             rates.append(RUNS / seconds)
-            cpu.append(1000 * cpu_seconds / RUNS)
+            cpu.append(1000 * spent / RUNS)
             memory.append(memory_mb(served.web.process))
     yield Figure(f"Runs enqueued while {WAITERS:,} callers wait", rates, "a second", at_least=200)
     yield Figure("  The server's processor time for each", cpu, "ms")
@@ -37,7 +37,11 @@ def web_api(rounds):
 
 
 def more_shadows(rounds):
-    """A token's preview, once of stacks that wait for their API, and once of ones that compute."""
+    """A token's preview, once of stacks that wait for their API, and once of ones that compute.
+
+    One shadow that computes keeps nearly two cores busy, with its providers. So that work is also
+    timed with each shadow and its providers held to a core of their own, as on separate machines.
+    """
     with durable_fleet() as fleet, Api() as api:
         fleet.write('[[credentials]]\nstacks = "*"\n', "shadowplan.toml")
         fleet.worker()
@@ -54,15 +58,28 @@ def more_shadows(rounds):
         def preview(name):
             assert not client.preview(works[name][2], stack=f"{name}-*").json()["skipped"]
 
-        took = {name: {} for name in works}
-        for label in ("one shadow", "two shadows"):
-            fleet.shadow()
-            for name in works:
-                preview(name)  # This warms the providers.
-                took[name][label] = [timed(preview, name) for _ in range(rounds)]
-    for name, title in (("slow", "Slow API"), ("busy", "No waiting")):
-        faster = ratios(*took[name].values())
-        yield Figure(f"{title}: two shadows against one", faster, at_least=1.7, seconds=took[name])
+        def time_one_and_two(names, commands):
+            took, shadows = {name: {} for name in names}, []
+            for label, command in zip(("one shadow", "two shadows"), commands, strict=True):
+                shadows.append(fleet.shadow(command=command))
+                for name in names:
+                    preview(name)  # This warms the providers.
+                    took[name][label] = [timed(preview, name) for _ in range(rounds)]
+            for shadow in shadows:
+                shadow.terminate()
+                shadow.wait()
+            return took
+
+        sharing = time_one_and_two(["slow", "busy"], [COMMAND, COMMAND])
+        cores = sorted(os.sched_getaffinity(0))[:2]
+        apart = time_one_and_two(["busy"], [["taskset", "-c", str(n), *COMMAND] for n in cores])
+    for title, took in (
+        ("Slow API", sharing["slow"]),
+        ("No waiting", sharing["busy"]),
+        ("No waiting, a core each", apart["busy"]),
+    ):
+        faster = ratios(*took.values())
+        yield Figure(f"{title}: two shadows against one", faster, at_least=1.7, seconds=took)
 
 
 def _pets(length):
@@ -92,10 +109,10 @@ async def _enqueue_while_others_wait(served):
     waits = [asyncio.create_task(wait_for(run)) for run in waited]
     await asyncio.sleep(5)
 
-    started, cpu_before = time.perf_counter(), _cpu_seconds(served.web.process)
+    started, cpu_before = time.perf_counter(), cpu_seconds(served.web.process)
     numbers = range(WAITERS, WAITERS + RUNS)
     await asyncio.gather(*(enqueue(numbers[sender::SENDERS]) for sender in range(SENDERS)))
-    took = time.perf_counter() - started, _cpu_seconds(served.web.process) - cpu_before
+    took = time.perf_counter() - started, cpu_seconds(served.web.process) - cpu_before
 
     assert not any(wait.done() for wait in waits)
     for run in waited:
@@ -114,8 +131,3 @@ async def _request(connection, token, method, path, body=None):
     answer = await reader.readexactly(int(headers["content-length"]))
     assert status.split()[1] in ("200", "202"), answer
     return json.loads(answer)
-
-
-def _cpu_seconds(process):
-    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
