@@ -182,7 +182,7 @@ def test_a_reader_is_held_if_what_it_reads_is_held_or_fails(linked, api, trouble
     elif trouble == "failure":
         api.fail("update", "db", status=400)
     report = client.rollout(stack="*")
-    causes = {"replacement": "not allowed", "drift": "has drifted", "failure": "told to fail"}
+    causes = {"replacement": "--allow replace", "drift": "has drifted", "failure": "told to fail"}
     assert causes[trouble] in (report.held | report.failed)["db"][0]
     outcome = "failed" if trouble == "failure" else "was held"
     assert report.held["app"] == [f"it reads db, which {outcome}"]

@@ -108,6 +108,8 @@ def test_the_command_prints_ids_or_one_document_and_counts_failures(estate):
     assert "failed on 1 instance" in text.stderr and "terraform_data.bare: " in text.stderr
     assert found["values"]["input"] == {"size": "t2.micro", "tags": ["web"], "key": "planted-key-a"}
     assert estate.json(*query, "false", "--json") == {"instances": [], "failed": []}
+    assert "no stack" not in estate.run(*query, "false").stderr
+    assert "no stack matches nope" in estate.run("query", "*", "--stack", "nope").stderr
 
 
 def test_pages_follow_each_other_within_a_tokens_scope(estate, served):

@@ -37,6 +37,8 @@ def query(type_pattern: str, stack: str, where: str | None, as_json: bool) -> No
     request = Query(type_pattern, stack, where, values=as_json, limit=_PAGE)
     with Session(load_settings()) as session:
         found, failed = (_print_json if as_json else _print_text)(session.query(request))
+        if not (found or failed or session.list_stacks(stack, "", 1).stacks):
+            say(f"Note: no stack matches {stack}. See `shadowplan stacks`.", err=True)
     if failed:
         say(f"The condition failed on {counted(len(failed), 'instance')}:", "warning", err=True)
     for instance in failed[:_FAILURES_SHOWN]:
