@@ -74,6 +74,10 @@ class Comparison:
                 reason = "tofu left part of a targeted plan undone"
             elif failed and _went_past_a_sibling(step, wanted, got, failed):
                 reason = "tofu went on past a failed sibling"
+            elif failed and _held_back_a_module(wanted, got, failed):
+                reason = "tofu held back a module's other instances after a failed delete"
+            elif step.get("plan", {}).get("destroy") and _excuse_forgotten(wanted, got):
+                reason = "tofu's destroy deleted what a removed block says to keep"
         if reason:
             for part in ("failed", "operations", "state", "outputs"):
                 got[part] = wanted[part]
@@ -221,6 +225,34 @@ def _went_past_a_sibling(step, wanted, got, message):
     held = {_block(address) for address in failed | behind if address.endswith("]")}
     by_key = any(re.search(rf"{re.escape(block)}\[[0-9\"]", written) for block in held)
     return bool(failed) and by_key and set(got["operations"]) <= set(wanted["operations"])
+
+
+def _held_back_a_module(wanted, got, message):
+    """A delete failed in one instance of a module. We did all that tofu did, and deleted more in
+    the module's other instances."""
+    for address, change in wanted["changes"].items():
+        module, is_keyed, _ = address.partition("[")
+        if module.startswith("module.") and is_keyed and f"{address}: " in message:
+            left = [name for name in wanted["state"] if name not in got["state"]]
+            is_ahead = set(wanted["operations"]) < set(got["operations"])
+            is_alike = all(name.startswith(f"{module}[") for name in left)
+            return "delete" in change["actions"] and is_ahead and is_alike
+    return False
+
+
+def _excuse_forgotten(wanted, got):
+    """Write each object that we forget and tofu deletes as deleted, if state ends up the same."""
+    forgotten = [
+        address
+        for address, ours in got["changes"].items()
+        if isinstance(ours, dict) and ours["actions"] == ["forget"]
+        if wanted["changes"].get(address, {}).get("actions") == ["delete"]
+    ]
+    if wanted["state"] != got["state"] or not set(got["operations"]) < set(wanted["operations"]):
+        return False
+    for address in forgotten:
+        got["changes"][address]["actions"] = ["delete"]
+    return bool(forgotten)
 
 
 def _errors(expected, actual):
