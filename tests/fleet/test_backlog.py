@@ -20,7 +20,7 @@ from shadowplan.journal.connection import redis_of
 def test_a_message_counts_as_lost_later_in_a_longer_queue(journal, queued, waited_seconds, repeats):
     broker = Broker.beside(journal)
     claims = Claims(journal, broker, 60)
-    run = claims.submit(Request(kind="apply", stack="s"))
+    run = claims.submit(Request(kind="apply", stack="s")).id
     broker.drop(["diff"])
     if queued:
         broker.publish([Wake("run-of-another", "diff", copies=queued)])
@@ -35,7 +35,7 @@ def test_a_message_counts_as_lost_later_in_a_longer_queue(journal, queued, waite
 def test_a_worker_with_many_open_runs_seldom_looks_at_them_all(journal):
     claims, runs = Claims(journal, Broker.beside(journal), 60), Runs(journal)
     served = OpenRuns(runs, plugins=None)
-    run = claims.submit(Request(kind="apply", stack="s"))
+    run = claims.submit(Request(kind="apply", stack="s")).id
     served.keep(mock.Mock(id=run), "epoch")
 
     with (

@@ -20,7 +20,7 @@ def claims(journal):
 
 
 def applying(claims, *gates):
-    run = claims.submit(REQUEST)
+    run = claims.submit(REQUEST).id
     phase = Phase("apply", "apply", "finish", list(gates or [Gate([f"create::{ADDRESS}"], set())]))
     start = claims.claim(run, "diff")
     assert claims.end(start.lease, Ending(phase=phase, writes=(plan_run_of(run),)))[0]
@@ -43,11 +43,19 @@ def test_a_step_gets_its_stacks_state_with_its_claim_only_if_that_is_small(
     for address, state in states.items():
         redis_of(journal).hset(partition_of(STACK).states(STACK), address, state)
 
-    parts = dict(claims.claim(claims.submit(REQUEST), "diff").read_ahead)
+    parts = dict(claims.claim(claims.submit(REQUEST).id, "diff").read_ahead)
 
     assert (b"states" in parts) == comes_along
     if comes_along:
         assert dict(zip(parts[b"states"][::2], parts[b"states"][1::2], strict=True)) == states
+
+
+def test_a_run_comes_back_from_the_script_that_queued_it(claims, journal):
+    run = claims.submit(REQUEST)
+
+    assert (run.stack, run.status, run.has_turn) == (STACK, "queued", True)
+    assert run == Runs(journal).progress(run.id)
+    assert claims.submit(Request(kind="refresh", stack=STACK, background=True)) is None
 
 
 def test_a_job_is_claimed_once_and_only_after_those_that_it_waits_for(claims, journal):
@@ -90,7 +98,7 @@ def test_a_live_lease_is_kept_and_a_lost_one_is_fenced_off(claims, journal):
 
 def test_a_cancelled_run_writes_no_new_intent_and_hands_on_its_lock(claims, journal):
     run = applying(claims)
-    lease, waiting = claims.claim(run, "apply").lease, claims.submit(REQUEST)
+    lease, waiting = claims.claim(run, "apply").lease, claims.submit(REQUEST).id
     _, head = claims.intend(lease, intent(), Head())
     redis_of(journal).config_set("maxmemory", 1)
     claims.cancel(run)
@@ -117,10 +125,10 @@ def test_a_cancel_does_not_wait_for_a_job_that_has_written_no_intent(claims, jou
 
 
 def test_an_idempotency_key_gives_one_run_and_pruning_leaves_no_key_of_it(claims, journal):
-    run = claims.submit(REQUEST, idempotency_key="order 1")
-    assert claims.submit(REQUEST, idempotency_key="order 1") == run
+    run = claims.submit(REQUEST, idempotency_key="order 1").id
+    assert claims.submit(REQUEST, idempotency_key="order 1").id == run
 
     claims.cancel(run)
     assert claims.prune(run)
     assert not redis_of(journal).keys(f"*{run}*")
-    assert claims.submit(REQUEST, idempotency_key="order 1") != run
+    assert claims.submit(REQUEST, idempotency_key="order 1").id != run

@@ -8,7 +8,7 @@ from shadowplan.settings import load_settings
 def watch_once(fleet, stack):
     with Backend(load_settings(journal_url=fleet.url, key=fleet.key)) as backend:
         run = backend.submit(Request(kind="refresh", stack=stack, background=True))
-    return fleet.client.run(run).wait()
+    return fleet.client.run(run.id).wait()
 
 
 def strict(stack):

@@ -156,7 +156,7 @@ def test_a_cancelled_apply_stays_and_is_backed_up_while_its_stack_needs_its_file
     journal, tmp_path
 ):
     claims, runs = Claims(journal, Broker.beside(journal), 30), Runs(journal)
-    run = claims.submit(Request(kind="apply", stack="s"))
+    run = claims.submit(Request(kind="apply", stack="s")).id
     redis_of(journal).hset(*progress_write(run, "phase", "apply"))
     redis_of(journal).hset(*(written := runs.secret_write(run, "written:apply:1", b"a file")))
     claims.cancel(run)

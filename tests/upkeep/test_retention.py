@@ -123,7 +123,7 @@ def test_the_journal_of_a_long_gone_instance_goes_unless_its_stack_has_an_open_r
     journal.append([intent(), answer("one"), answer(None), look("random_pet.only_planned")])
     age(redis_of(journal), 31)
     claims = Claims(journal, Broker.beside(journal), 30)
-    run = claims.submit(Request(kind="apply", stack=STACK))
+    run = claims.submit(Request(kind="apply", stack=STACK)).id
 
     compact(journal)
     assert len(journal.addresses(STACK)) == 2

@@ -159,14 +159,16 @@ class Backend:
 
     def submit(
         self, request: Request, *, idempotency_key: str | None = None, parallelism: int = 0
-    ) -> str:
-        """Queue a run, and return its id."""
+    ) -> Progress:
+        """Queue a run, and return it."""
         fleet = self.fleet()
         if stack_folders := self._connect().stack_folders:
             request = self._with_folder(request, stack_folders)
-        return self.claims.submit(
+        run = self.claims.submit(
             request, fleet=fleet, idempotency_key=idempotency_key, parallelism=parallelism
         )
+        assert run, "only a watch is ever turned away"
+        return run
 
     def why_unserved(self, run: Progress) -> str:
         """Say why no worker can take an open run. It is empty if one can."""

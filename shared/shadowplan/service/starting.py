@@ -124,10 +124,10 @@ class StartRun(Operation[RunStatus]):
         destroys_all = request.destroy and request.kind != "plan" and not request.is_partial
         if destroys_all and not self.force:
             refuse_if_read(backend, caller, self.stack, "destroyed")
-        run_id = backend.submit(
+        run = backend.submit(
             request, idempotency_key=self.idempotency_key, parallelism=self.parallelism
         )
-        return status_of(backend.runs.progress(run_id))
+        return status_of(run)
 
     def _saved_plan_request(self, backend: Backend, caller: Caller, plan_id: str) -> Request:
         from shadowplan.config.gather import read_given

@@ -66,9 +66,10 @@ class Schedule:
         run = self._claims.submit(
             request, fleet=self._fleet, idempotency_key=f"watch {interval} {slot}"
         )
-        if run:
-            note_watch(self._journal, stack, LastWatch(now, run))
-        return run
+        if run is None:
+            return ""
+        note_watch(self._journal, stack, LastWatch(now, run.id))
+        return run.id
 
     def _drop_if_uneventful(self, run: str) -> None:
         (watch,) = self._runs.progresses([run])

@@ -23,6 +23,7 @@ from shadowplan.fleet.queue.model import (
 )
 from shadowplan.fleet.queue.snapshot import ReadAhead
 from shadowplan.fleet.queue.states import JobStatus, as_lua
+from shadowplan.fleet.queue.store import progress_of
 from shadowplan.journal.connection import Script, redis_of
 from shadowplan.journal.durability import guarded
 from shadowplan.journal.failures import ExplainedError, RedisError
@@ -142,11 +143,11 @@ class Claims:
         fleet: str = "",
         idempotency_key: str | None = None,
         parallelism: int = 0,
-    ) -> str:
-        """Queue a run behind the others of its stack, and return its id.
+    ) -> Progress | None:
+        """Queue a run behind the others of its stack, and return it.
 
-        A repeated idempotency key returns the first run's id. A background run is not queued if its
-        stack is busy, and the id is then empty.
+        A repeated idempotency key returns the first run. A background run is not queued if its
+        stack is busy, and None is then returned.
         """
         run = make_id("run", request.stack, random_bytes(9).hex())
         keyring, sources = self.journal.keyring, unpack_sources(request.sources)
@@ -166,10 +167,10 @@ class Claims:
             "request": keyring.seal(request, run),
             "idempotency": None if idempotency_key is None else _digest(request, idempotency_key),
         }
-        submitted = self._call(_SUBMIT, run, arguments)[0]
+        fields, _ = self._send(_SUBMIT, run, arguments)
         if self.journal.durability.needs_replicas:  # So that a failover seldom loses the run.
             self.journal.durability.confirm()
-        return submitted
+        return progress_of(dict(zip(fields[::2], fields[1::2], strict=True)))
 
     def list_recorded(self, run: Progress) -> None:
         """Add a run of terraform or tofu, which has just been recorded, to its stack's runs."""
@@ -309,6 +310,13 @@ class Claims:
     def _call(
         self, script: Script, run: str, given: dict[str, Any], *, durably: bool = False
     ) -> tuple[str, Claim | None]:
+        verdict, claim = self._send(script, run, given, durably=durably)
+        return verdict.decode(), claim
+
+    def _send(
+        self, script: Script, run: str, given: dict[str, Any], *, durably: bool = False
+    ) -> tuple[Any, Claim | None]:
+        """Run a script, publish the messages that it asks for, and return its answer and claim."""
         partition, token = partition_in(run), random_bytes(8).hex()
         arguments = self._input(partition, {"run": run, "new_token": token, **given})
         durability, confirmed = self.journal.durability, True
@@ -316,13 +324,13 @@ class Claims:
             reply, confirmed = durability.run_durably(script, partition.feed, arguments)
         else:
             reply = durability.run(script, partition.feed, arguments)
-        verdict, wakes, *granted = reply
+        answer, wakes, *granted = reply
         if wakes:
             self._publish(wakes)
         claim = _claim(granted[0], token) if granted else None
         if not confirmed:
             raise Unconfirmed(claim)
-        return verdict.decode(), claim
+        return answer, claim
 
     def _publish(self, wakes: list[list[Any]]) -> None:
         try:

@@ -45,7 +45,7 @@ class Runs:
         self._keyring = journal.keyring
 
     def progress(self, run: str) -> Progress:
-        found = _progress(self._redis.hgetall(partition_in(run).run(run)))
+        found = progress_of(self._redis.hgetall(partition_in(run).run(run)))
         if found is None:
             raise InputError(
                 f"There is no run {run} in this journal. Ended runs are kept for "
@@ -343,7 +343,7 @@ def _progresses(redis: Redis, runs: Sequence[str]) -> list[Progress | None]:
     pipeline = redis.pipeline(transaction=False)
     for run in runs:
         pipeline.hgetall(partition_in(run).run(run))
-    return list(map(_progress, pipeline.execute()))
+    return list(map(progress_of, pipeline.execute()))
 
 
 def decode_gates(fields: Mapping[bytes, bytes]) -> list[Gate]:
@@ -359,7 +359,8 @@ def progress_write(run: str, field: str, value: str) -> Write:
     return partition_in(run).run(run), field, value.encode()
 
 
-def _progress(raw: dict[bytes, bytes]) -> Progress | None:
+def progress_of(raw: dict[bytes, bytes]) -> Progress | None:
+    """Return the run that a hash's fields describe, or None if there are none."""
     fields = {name.decode(): value.decode() for name, value in raw.items()}
     declined = {
         field.removeprefix(_DECLINED): value

@@ -122,11 +122,13 @@ class Waves:
         unsubmitted = [stack for stack in self._in_flight if not rollout.stacks[stack].run]
         for stack in unsubmitted:
             entry = rollout.stacks[stack]
-            entry.run = self._claims.submit(
+            run = self._claims.submit(
                 self._request(stack),
                 fleet=rollout.fleet,
                 idempotency_key=f"{rollout.id} {entry.status} {entry.attempts}",
             )
+            assert run, "only a watch is ever turned away"
+            entry.run = run.id
         if unsubmitted:
             self._save()
 

@@ -1,9 +1,14 @@
 -- Queues a run behind the others of its stack. A repeated id or idempotency key returns the first.
+-- The run's fields come back with the reply, since a failover could lose it before they were read.
+local function submitted(run)
+  return reply(redis.call('HGETALL', key_of(run)))
+end
+
 local run, lock = input.run, input.runs .. 'lock:' .. input.stack
 local earlier = input.idempotency and redis.call('HGET', input.runs .. 'idempotency', input.idempotency)
-if earlier then return reply(earlier) end
-if redis.call('EXISTS', key_of(run)) == 1 then return reply(run) end
-if input.background and redis.call('LLEN', lock) > 0 then return reply('') end
+if earlier then return submitted(earlier) end
+if redis.call('EXISTS', key_of(run)) == 1 then return submitted(run) end
+if input.background and redis.call('LLEN', lock) > 0 then return reply({}) end
 
 -- A background run is only ever submitted to an idle stack, so it can only be first.
 local first = redis.call('LINDEX', lock, 0)
@@ -20,4 +25,4 @@ redis.call('ZADD', input.runs .. 'open', whole(now), run)
 if not input.background then redis.call('RPUSH', input.runs .. 'of:' .. input.stack, run) end
 if input.idempotency then redis.call('HSET', input.runs .. 'idempotency', input.idempotency, run) end
 if redis.call('RPUSH', lock, run) == 1 then begin(run) end
-return reply(run)
+return submitted(run)
