@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+RAW_OUTPUT = "  | "  # Starts each line of a message that holds what a program printed.
+
 _NAMED = 10
 
 

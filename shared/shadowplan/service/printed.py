@@ -6,7 +6,7 @@ of it is marked when the message is made.
 
 from shadowplan.fleet.queue.model import JobReport
 from shadowplan.planning.model import JobId
-from shadowplan.planning.tasks.messages import RAW_OUTPUT
+from shadowplan.wording import RAW_OUTPUT
 
 WITHHELD = (
     "The program's command and output are withheld here. `shadowplan wait RUN` has them, with "

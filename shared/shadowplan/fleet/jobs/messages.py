@@ -8,7 +8,7 @@ from shadowplan.errors import (
 )
 from shadowplan.journal.failures import RedisError, explain
 from shadowplan.lifecycle.provider import CallFailed
-from shadowplan.planning.tasks.messages import RAW_OUTPUT
+from shadowplan.wording import RAW_OUTPUT
 
 _OUTPUT_LINES_SHOWN = 12
 

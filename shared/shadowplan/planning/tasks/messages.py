@@ -18,8 +18,7 @@ from shadowplan.language.decode import span_at
 from shadowplan.lifecycle.jobs import Diagnostic, Result
 from shadowplan.values.paths import format_path
 from shadowplan.values.schema import Schema
-
-RAW_OUTPUT = "  | "  # Starts each line of a message that holds what a program printed.
+from shadowplan.wording import RAW_OUTPUT
 
 _ERROR_OF_ORIGIN = {"provider": ProviderError, "input": InputError, "veto": VetoError}
 
