@@ -6,12 +6,15 @@ import os
 import resource
 import time
 
+from shadowplan.journal import keys
 from tests.bench.measuring import Figure, cpu_seconds, durable_fleet, memory_mb, ratios, timed
 from tests.support.api import Api
 from tests.support.project import COMMAND
 from tests.support.served import Served
+from tests.support.waiting import until
 
 WAITERS, RUNS, SENDERS = 1000, 2000, 16
+PREVIEWERS = f"{keys.SHADOW}previewers"
 TENANT = {
     "variable": {"size": {"type": "number"}},
     "resource": {"random_pet": {"name": {"length": "${var.size}"}}},
@@ -62,6 +65,7 @@ def more_shadows(rounds):
             took, shadows = {name: {} for name in names}, []
             for label, command in zip(("one shadow", "two shadows"), commands, strict=True):
                 shadows.append(fleet.shadow(command=command))
+                until(lambda: fleet.redis.client.zcard(PREVIEWERS) == len(shadows))
                 for name in names:
                     preview(name)  # This warms the providers.
                     took[name][label] = [timed(preview, name) for _ in range(rounds)]
