@@ -13,9 +13,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from shadowplan.client.terragrunt import Unit, UnitRenderer, relocated
-from shadowplan.config.gather import Source, gather, has_stack_files
+from shadowplan.config.gather import Gathered, Source, gather, has_stack_files
 from shadowplan.config.gather.given import propose
 from shadowplan.config.inputs import Given
+from shadowplan.config.module_choice import has_computed_calls
+from shadowplan.config.reach import Reach
 from shadowplan.config.repository import Repository, find_repository
 from shadowplan.config.roots import lies_in, path_in, roots_in
 from shadowplan.config.unit_inputs import UNIT_FILES
@@ -35,6 +37,8 @@ from shadowplan.wording import some_of
 
 _MOST_ERRORS = 20
 
+_Modules = tuple[tuple[str, tuple[str, str]], ...]  # Each call, with its source and version.
+
 
 def is_root(source: Source) -> bool:
     """Return whether the source is one root module, and not a folder that holds several."""
@@ -51,10 +55,12 @@ class Proposer:
     terragrunt: bool = False
     notes: list[str] = field(default_factory=list)
     _rendering: UnitRenderer | None = None
+    _patterns: tuple[str, ...] = ()
 
     def roots(self, source: Source, patterns: Sequence[str]) -> list[ProposedRoot]:
         """Return the proposal for the stacks that match. Raise if a single root has mistakes."""
-        targets = self.service.call(ListPreviewTargets(tuple(patterns))).stacks
+        self._patterns = tuple(patterns)
+        targets = self.service.call(ListPreviewTargets(self._patterns)).stacks
         if not is_root(source):
             assert not isinstance(source, Mapping)
             roots = list(self._roots_in(Path(source), targets))
@@ -133,13 +139,55 @@ class Proposer:
             stacks = [target for target in targets if target.recorded == recorded]
             likely = sorted({path for stack in stacks for path in stack.likely_files})
             reach = self.settings.reach(recorded=recorded)._replace(likely=likely)
-            gathered = gather(source, self.given, reach=reach, complete=False)
-            keys = {key for stack in stacks for key in stack.variable_files}
-            inputs = propose(
-                gathered.sources, _folder_of(source), keys, for_one_stack=for_one_stack
-            )
-            names = tuple(stack.name for stack in stacks)
-            yield ProposedRoot(stacks=names, files=Files.of(gathered), inputs=inputs)
+            for gathered, meant_for in self._gatherings(source, stacks, reach):
+                names = tuple(stack.name for stack in meant_for)
+                if isinstance(gathered, InputError):
+                    yield unreadable(names, gathered)
+                    continue
+                keys = {key for stack in meant_for for key in stack.variable_files}
+                inputs = propose(
+                    gathered.sources, _folder_of(source), keys, for_one_stack=for_one_stack
+                )
+                yield ProposedRoot(stacks=names, files=Files.of(gathered), inputs=inputs)
+
+    def _gatherings(
+        self, source: Source, stacks: list[PreviewTarget], reach: Reach
+    ) -> list[tuple[Gathered | InputError, list[PreviewTarget]]]:
+        """Gather a root, and raise if that works for none of the stacks.
+
+        If variables choose its modules, it is gathered again with those that each stack has now.
+        """
+        usual = self._attempt(source, reach)
+        if isinstance(usual, Gathered) and not has_computed_calls(usual.config):
+            return [(usual, stacks)]
+        by_modules: dict[_Modules, list[PreviewTarget]] = {}
+        for stack in stacks:
+            by_modules.setdefault(self._modules_of_stacks.get(stack.name, ()), []).append(stack)
+        found: list[tuple[Gathered | InputError, list[PreviewTarget]]] = []
+        if isinstance(usual, Gathered):
+            found.append((usual, stacks))
+        for modules, alike in by_modules.items():
+            own = usual
+            if modules:
+                own = self._attempt(source, reach._replace(likely_modules=dict(modules)))
+            # A module that no longer loads may be one that the proposal moves the stack away from.
+            if isinstance(own, Gathered) or isinstance(usual, InputError):
+                found.append((own, alike))
+        first = found[0][0]
+        if isinstance(first, InputError) and not any(isinstance(own, Gathered) for own, _ in found):
+            raise first
+        return found
+
+    def _attempt(self, source: Source, reach: Reach) -> Gathered | InputError:
+        try:
+            return gather(source, self.given, reach=reach, complete=False)
+        except InputError as error:
+            return error
+
+    @cached_property
+    def _modules_of_stacks(self) -> dict[str, _Modules]:
+        targets = self.service.call(ListPreviewTargets(self._patterns, with_modules=True)).stacks
+        return {target.name: tuple(sorted(target.modules.items())) for target in targets}
 
     def _unit(
         self, target: PreviewTarget, folder: Path | None, repository: Repository | None

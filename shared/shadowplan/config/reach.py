@@ -1,6 +1,6 @@
 """What a client's settings say about the files that it may pack."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,4 +17,6 @@ class Reach(NamedTuple):
     shared_workers: bool = False
     # Paths beside the root that the variables of the stacks which will get these files name.
     likely: Sequence[str] = ()
+    # By call: the source and version that those stacks have, for calls that compute them.
+    likely_modules: Mapping[str, tuple[str, str]] = {}
     tofu_files: bool = True  # Terraform, unlike OpenTofu, passes over `.tofu` files.

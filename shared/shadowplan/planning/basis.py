@@ -8,6 +8,7 @@ from shadowplan.config.bundle import BundleFiles
 from shadowplan.config.checks import schema_in, types_in
 from shadowplan.config.inputs import Sources
 from shadowplan.config.model import Config, ResourceBlock
+from shadowplan.config.module_choice import wrong_modules
 from shadowplan.config.variables import root_values
 from shadowplan.errors import InputError, suggestion
 from shadowplan.language.problems import SHOWN, ConfigError, Problem, Problems
@@ -77,6 +78,8 @@ def basis_of(goal: Goal, config: Config, sources: Sources, world: World) -> Basi
     """Gather a run's inputs, or raise `ConfigError` if its variables do not fit."""
     problems = Problems()
     variables = root_values(config.root.variables, sources.variables, problems)
+    if goal.mode != "destroy":
+        problems.extend(wrong_modules(config, sources))
     if problems:
         raise problems.error(config.secrets_with(variables))
     files = BundleFiles(config.bundle, sources.cwd, sources.home)

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import msgspec
 from msgspec.structs import replace
 
+from shadowplan.config.bundle import Bundle
 from shadowplan.config.inputs import Given
-from shadowplan.config.merging import ProposedInputs, checkout_key
+from shadowplan.config.merging import ProposedInputs, checkout_key, merge_variables
 from shadowplan.config.path_arguments import paths_leading_up
 from shadowplan.config.repository import RepositoryId
 from shadowplan.errors import InputError, RecordError, WrongKeyError
@@ -27,6 +28,7 @@ from shadowplan.values import exact_json
 from shadowplan.values.globs import matches
 
 if TYPE_CHECKING:
+    from shadowplan.config.model import Config
     from shadowplan.replay.findings.report import ReplayReport
     from shadowplan.replay.findings.verdicts import Verdict
     from shadowplan.replay.preview.estate import StackRunner
@@ -94,6 +96,8 @@ class PreviewTarget(msgspec.Struct, kw_only=True):
     variable_files: list[str] = []
     # Only for a caller who may preview it: paths beside its root that its variables name.
     likely_files: list[str] = []
+    # Likewise, and only on request: the source and version of its local and registry modules.
+    modules: dict[str, tuple[str, str]] = {}
 
 
 class PreviewTargets(msgspec.Struct):
@@ -107,6 +111,7 @@ class ListPreviewTargets(Operation[PreviewTargets]):
     route = "GET preview-targets"
 
     patterns: tuple[str, ...] = ("*",)
+    with_modules: bool = False
 
     def perform(self, backend: Backend, caller: Caller) -> PreviewTargets:
         from shadowplan.journal.stack_files import StackFiles
@@ -127,11 +132,24 @@ class ListPreviewTargets(Operation[PreviewTargets]):
                 if caller.can("preview"):
                     texts = "\n".join(value.text for value in sources.variables)
                     target.likely_files = sorted(paths_leading_up(texts))
+                    if self.with_modules and sources.bundle:
+                        target.modules = _modules_in(records.bundle(sources.bundle))
                 if sources.bundle and not sources.repository and sources.bundle not in is_dict:
                     is_dict[sources.bundle] = "" in records.bundle(sources.bundle).files
                 target.has_folder = not (is_dict.get(sources.bundle) or "" in sources.files)
             targets.append(target)
         return PreviewTargets(targets)
+
+
+def _modules_in(bundle: Bundle) -> dict[str, tuple[str, str]]:
+    """Return the sources and versions by call. A URL may hold a credential, so it is left out."""
+    from shadowplan.config.module_sources import parse_source
+
+    return {
+        key: (placed.source, placed.version)
+        for key, placed in bundle.modules.items()
+        if placed.source and parse_source(placed.source).kind in ("local", "registry")
+    }
 
 
 class FileError(msgspec.Struct, frozen=True):
@@ -143,7 +161,10 @@ class FileError(msgspec.Struct, frozen=True):
 
 
 class ProposedRoot(msgspec.Struct, frozen=True, kw_only=True):
-    """One root module of a proposal, or why there is none, and the stacks that it is meant for."""
+    """One root module of a proposal, or why there is none, and the stacks that it is meant for.
+
+    A stack that several roots name gets the first that has the modules which its variables choose.
+    """
 
     stacks: tuple[str, ...]
     files: Files | None = None
@@ -234,10 +255,16 @@ class PreviewStacks(Operation[PreviewReport]):
         from shadowplan.replay.preview.model import StackTask
 
         proposals: dict[str, Proposal | None] = {}
-        for root in self.roots or ():
+        for root in reversed(self.roots or ()):
             if root.files:
                 proposal = proposal_of(root.files, root.inputs)
-                proposals |= dict.fromkeys(visible.intersection(root.stacks), proposal)
+                stacks = visible.intersection(root.stacks)
+                if contested := stacks.intersection(proposals):
+                    config = root.files.parsed().config
+                    for stack in contested:
+                        if not _fits(backend, stack, config, proposal):
+                            stacks.remove(stack)
+                proposals |= dict.fromkeys(stacks, proposal)
         if self.roots is None:
             common = None
             if self.template is not None:
@@ -255,6 +282,19 @@ def proposal_of(files: Files, inputs: ProposedInputs | None = None) -> "Proposal
     files.parsed()  # A mistake in the files is the caller's, and is no finding of any stack.
     inputs = inputs or ProposedInputs(files.sources, files.sources.repository)
     return Proposal(replace(inputs, sources=files.sources), files.bundle)
+
+
+def _fits(backend: Backend, stack: str, config: "Config", proposal: "Proposal") -> bool:
+    """Return whether the files have the modules that the stack would choose under the proposal."""
+    from shadowplan.config.module_choice import wrong_modules
+    from shadowplan.replay.records import JournalRecords, stack_files
+
+    with suppress(InputError, RecordError, WrongKeyError):  # Its preview will say so.
+        stored = stack_files(JournalRecords(backend.journal), stack)
+        if stored and stored.sources:
+            merged = merge_variables(stored.sources, proposal.inputs)
+            return not wrong_modules(config, merged)
+    return True
 
 
 @contextmanager

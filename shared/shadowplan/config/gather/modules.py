@@ -5,7 +5,6 @@ import posixpath
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,17 +16,14 @@ from shadowplan.config.early import EarlyScope
 from shadowplan.config.gather.disk import listed, read_bytes
 from shadowplan.config.gather.packer import Packer
 from shadowplan.config.model import ModuleCall
+from shadowplan.config.module_choice import is_computed, text_of, variables_of
 from shadowplan.config.module_sources import ModuleSource, parse_source
 from shadowplan.config.reach import Reach
-from shadowplan.config.variables import fit
 from shadowplan.errors import InputError, ShadowplanError
 from shadowplan.language.functions.host import FileReader
 from shadowplan.language.problems import ProblemCode, Problems
-from shadowplan.language.syntax import Expr
 from shadowplan.providers.versions import check_constraint, is_version, satisfies
-from shadowplan.values.convert import convert
-from shadowplan.values.language_value import DYNAMIC_VAL, Val
-from shadowplan.values.types import STRING, TypeMismatch
+from shadowplan.values.language_value import Val
 
 ENDINGS = (".tf", ".tofu", ".tf.json", ".tofu.json", ".tf.yaml", ".tf.yml")
 _MOST_DEPTH = 32
@@ -108,7 +104,9 @@ class ModuleFinder:
         files: FileReader,
     ) -> None:
         """Prepare to find a root's modules. A module's `source` may read from `files`."""
+        self.awaits_variables = False  # Some are missing, and will come from each stack.
         self._files = files
+        self._likely_modules = reach.likely_modules
         self._trusting = reach.named_by_root  # The files are the user's own.
         self._tofu_files = reach.tofu_files
         self._packer = packer
@@ -152,8 +150,7 @@ class ModuleFinder:
                     f"than {_MOST_CALLS:,} times. Check whether one calls itself."
                 )
             try:
-                source = _text(call.written_source, scope)
-                version = _text(call.written_version, scope) if call.written_version else ""
+                source, version = self._chosen_for(child_key, call, scope)
                 wanted = Wanted(child_key, parse_source(source), version)
                 folder, package = self._locate(parent, wanted)
                 names = module_files(self._root / folder, tofu=self._tofu_files)
@@ -166,7 +163,20 @@ class ModuleFinder:
             files = tuple(posixpath.normpath(f"{folder}/{file}") for file in names)
             child = self.read(Placed(folder, files, source, version), package)
             parent.children[name] = child
-            self.follow(child, _variables_of(child, call, scope), child_key)
+            self.follow(child, variables_of(child.declared.variables, call, scope), child_key)
+
+    def _chosen_for(self, key: str, call: ModuleCall, scope: EarlyScope) -> tuple[str, str]:
+        """Return a call's source and version."""
+        if key in self._likely_modules and is_computed(call):
+            return self._likely_modules[key]
+        source, version = text_of(call.written_source, scope), text_of(call.written_version, scope)
+        if source is None or version is None:
+            error = _NotInstalledError if self.awaits_variables else InputError
+            raise error(
+                "A module's source and version are text, known from variables, locals and files "
+                "alone, and not sensitive. Give each variable that they use."
+            )
+        return source, version
 
     def _open(self, folder: str, package: str, *, is_module: bool) -> None:
         """Let the stack read a module's folder.
@@ -208,18 +218,6 @@ class ModuleFinder:
         return folder, package if is_under(folder, [package]) else folder
 
 
-def _variables_of(module: Found, call: ModuleCall, caller: EarlyScope) -> Callable[[str], Val]:
-    @cache
-    def variable(name: str) -> Val:
-        written = call.arguments.get(name)
-        try:
-            return fit(module.declared.variables[name], caller.value(written) if written else None)
-        except (KeyError, TypeMismatch):
-            return DYNAMIC_VAL
-
-    return variable
-
-
 def _fits(found: ManifestEntry, wanted: Wanted) -> bool:
     with suppress(InputError):
         if parse_source(found.source).identity == wanted.source.identity:
@@ -227,17 +225,3 @@ def _fits(found: ManifestEntry, wanted: Wanted) -> bool:
                 is_version(found.version) and satisfies(found.version, wanted.constraint)
             )
     return False
-
-
-def _text(expression: Expr, scope: EarlyScope) -> str:
-    value = scope.value(expression)
-    if value.is_null:
-        return ""
-    with suppress(TypeMismatch):
-        value = convert(value, STRING)
-    if value.marks or type(value.raw) is not str:
-        raise InputError(
-            "A module's source and version are text, known from variables, locals and files "
-            "alone, and not sensitive. Give each variable that they use."
-        )
-    return value.raw

@@ -126,6 +126,8 @@ class _Gathering:
             raise InputError(f"The variables are larger than {LIMIT_BYTES >> 20} MiB, the limit.")
         values = root_values(declared, given, unset) if root.declared.readable else {}
         hidden = {text for value in values.values() for text in secrets(value.deep_marks())}
+        is_missing = any(found.code == "no-value" for found in unset.errors)
+        finder.awaits_variables = is_missing and not complete
         finder.follow(root, lambda name: values.get(name, DYNAMIC_VAL))
         bundle, states = self._pack(root, values, reading=install is None, complete=complete)
         try:

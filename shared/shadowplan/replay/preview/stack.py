@@ -16,6 +16,7 @@ from shadowplan.addresses import parse_config_resource
 from shadowplan.addresses.sources import short_source
 from shadowplan.config.merging import VariablesInDoubtError
 from shadowplan.config.model import Node
+from shadowplan.config.module_choice import wrong_modules
 from shadowplan.errors import InfrastructureError, InputError, RecordError, WrongKeyError
 from shadowplan.formats.state_file import output_from_state
 from shadowplan.journal.failures import RedisError
@@ -57,6 +58,7 @@ from shadowplan.secrets.known import Secrets
 from shadowplan.values import exact_json
 from shadowplan.values.wire_value import plain
 
+OTHER_MODULES = "its variables choose other modules than the proposal was gathered with"
 WRONG_WITH_OWN_FILES = "the proposed files do not go with the untracked ones in its own folder"
 
 
@@ -150,6 +152,8 @@ def _previewed_stack(
     candidate = dataclasses.replace(candidate, sources=unit.sources)
     control = with_ephemeral_values(control, candidate.sources)
     candidate = with_ephemeral_values(candidate, candidate.sources)
+    if wrong := wrong_modules(candidate.config, candidate.sources):
+        raise NotPlannableError(OTHER_MODULES, f"{wrong[0].address}: {wrong[0].message}")
     on_trial = {
         source
         for source, version in candidate.provider_versions.items()
