@@ -182,6 +182,23 @@ def test_which_reads_wait_for_the_apply(stack, argument, deferred):
     assert ("?d" in stack.plan(main)) == deferred
 
 
+@pytest.mark.parametrize(
+    ("argument", "goal", "deferred"),
+    [
+        ("depends_on = [module.m]", {}, True),
+        ("depends_on = [module.m]", {"targets": ["data.terraform_remote_state.d"]}, False),
+        ("defaults = {id = module.m.id}", {}, False),
+    ],
+)
+def test_a_read_waits_for_a_module_that_loses_a_block(stack, argument, goal, deferred):
+    kept = '@stays { };output "id" { value = @stays.id };'
+    stack.apply(CALL % "", kept + "@goes { }")
+    main = CALL % "" + f"?d {{ {argument} }}"
+    assert ("?d" in stack.plan(main, kept, **goal)) == deferred
+    stack.apply(main, kept, **goal)
+    assert "?d" not in stack.plan(main, kept, **goal)
+
+
 def pair(version, first="", second=""):
     return (
         f"@a {{ triggers_replace = {version};{first} }};@b {{ triggers_replace = @a.id;{second} }}"

@@ -161,6 +161,8 @@ class ResourceBlock:
     picks: Mapping[ConfigResource, frozenset[Key]] = field(default_factory=dict)
     # For a data or ephemeral block, the managed resources whose pending changes defer it.
     waits_for: Needs = frozenset()
+    # For those too, the calls that its own depends_on, or that of a call above it, names whole.
+    waits_for_calls: frozenset[ModulePath] = frozenset()
     # Its instances, and its modules', can be listed with no resource's value.
     static_keys: bool = True
 

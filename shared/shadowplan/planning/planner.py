@@ -128,7 +128,20 @@ class Planner:
             changing = self._changing_in(name)
             if module in changing or (changing and name.module != resource.address.module):
                 return True
-        return False
+        if resource.address.mode != "data":
+            return False
+        return any(call in self._calls_losing_a_block for call in resource.waits_for_calls)
+
+    @cached_property
+    def _calls_losing_a_block(self) -> set[ModulePath]:
+        """The calls in which, at any depth, the run takes away an object whose block is gone."""
+        calls: set[ModulePath] = set()
+        for name, states in self.states.items():
+            if name.mode != "managed" or name in self.resources:
+                continue
+            if any(state.objects and self.targets.names(at) for at, state in states.items()):
+                calls.update(ModulePath(name.module[: end + 1]) for end in range(len(name.module)))
+        return calls
 
     def _changing_in(self, name: ConfigResource) -> set[ModuleInstance]:
         """Return the module instances in which a resource changes or is deleted.

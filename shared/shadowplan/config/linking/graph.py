@@ -240,6 +240,17 @@ class DependencyGraph:
         if resource.address.mode != "managed":
             waited = self._waits_for(resource)
             resource.waits_for = frozenset(need for need in waited if need.mode == "managed")
+            awaited = self._depends_on(resource)
+            resource.waits_for_calls = frozenset(at for (at, end), _ in awaited if end == CLOSE)
+
+    def _depends_on(self, resource: ResourceBlock) -> list[_Edge]:
+        """Return the edges of the calls' depends_on above it, and of its own to no resource."""
+        path = resource.address.module
+        after = self._after(path, resource.address[:3])
+        edges = [edge for edge in after if not self._resource(edge[0])]
+        for depth in range(len(path)):
+            edges += self._after(ModulePath(path[:depth]), ("module", path[depth]))
+        return edges
 
     def _waits_for(self, resource: ResourceBlock) -> Needs:
         """Return the resources whose pending changes defer a data source or an ephemeral resource.
@@ -251,11 +262,7 @@ class DependencyGraph:
         path, name = resource.address.module, resource.address[:3]
         if resource.preconditions or resource.postconditions:
             return self._closure(resource.dependencies)
-        after = self._after(path, name)
-        edges = [edge for edge in after if not self._resource(edge[0])]
-        for depth in range(len(path)):
-            edges += self._after(ModulePath(path[:depth]), ("module", path[depth]))
-        waited = set(self._closure(self._needs(self._behind(edges))))
+        waited = set(self._closure(self._needs(self._behind(self._depends_on(resource)))))
         for node, _ in self._used(path, name):
             if named := self._resource(node):
                 waited.add(named.address)
