@@ -135,10 +135,13 @@ class Proposer:
         self, source: Source, targets: Sequence[PreviewTarget], *, for_one_stack: bool
     ) -> Iterator[ProposedRoot]:
         """Gather a root for these stacks. A tool reads more of it than the fleet is sent."""
-        for recorded in sorted({target.recorded for target in targets}):
-            stacks = [target for target in targets if target.recorded == recorded]
+        by_tool: dict[tuple[bool, bool], list[PreviewTarget]] = {}
+        for target in targets:
+            by_tool.setdefault((target.recorded, target.tofu_files), []).append(target)
+        for (recorded, tofu_files), stacks in sorted(by_tool.items()):
             likely = sorted({path for stack in stacks for path in stack.likely_files})
-            reach = self.settings.reach(recorded=recorded)._replace(likely=likely)
+            reach = self.settings.reach(recorded=recorded)
+            reach = reach._replace(likely=likely, tofu_files=tofu_files)
             for gathered, meant_for in self._gatherings(source, stacks, reach):
                 names = tuple(stack.name for stack in meant_for)
                 if isinstance(gathered, InputError):
@@ -203,7 +206,7 @@ class Proposer:
             return _absent(target, "repository-unknown")
         renderer = self._renderer(repository)
         try:
-            gathered = renderer.render(folder, self.given)
+            gathered = renderer.render(folder, self.given, tofu_files=target.tofu_files)
         except InputError as error:
             return unreadable((target.name,), error)
         if repository and target.repository:

@@ -74,7 +74,7 @@ class UnitRenderer:
         self._reach = reach
         self._outputs = {unit: exact_json.dumps(_outputs_of(unit, service)) for unit in units}
 
-    def render(self, folder: Path, given: Sequence[Given]) -> Gathered:
+    def render(self, folder: Path, given: Sequence[Given], *, tofu_files: bool = True) -> Gathered:
         """Return the files and variables that Terragrunt would give the tool for a unit."""
         with tempfile.TemporaryDirectory(prefix="shadowplan-") as scratch:
             notes = Path(scratch)
@@ -86,7 +86,8 @@ class UnitRenderer:
             entries = _split((notes / "environment").read_bytes())
         inputs = dict(entry.split("=", 1) for entry in entries if entry.startswith("TF_VAR_"))
         options = [*_options(arguments, root), *given]
-        gathered = gather(root, options, environ=inputs, reach=self._reach, complete=False)
+        reach = self._reach._replace(tofu_files=tofu_files)
+        gathered = gather(root, options, environ=inputs, reach=reach, complete=False)
         variables = as_unit_inputs(gathered.sources.variables, folder)
         return gathered._replace(sources=replace(gathered.sources, variables=variables, folder=""))
 

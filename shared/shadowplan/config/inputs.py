@@ -77,6 +77,7 @@ class Sources(msgspec.Struct, frozen=True, omit_defaults=True):
     other_states: tuple[OtherState, ...] = ()
     states: dict[str, bytes] = {}  # By path: the outputs of each state file that the stack reads.
     local: bool = False  # It was given on the embedded default, whose worker can reach `cwd`.
+    tofu_files: bool = True  # False if Terraform ran it, which passes over `.tofu` files.
     # The rest is known if the root module lies in a git repository, from format 3 on.
     repository: RepositoryId | None = None
     root: str = ""  # The root module's folder, from the top of the repository.

@@ -88,6 +88,7 @@ class PreviewTarget(msgspec.Struct, kw_only=True):
 
     name: str
     recorded: bool = False
+    tofu_files: bool = True  # False if Terraform runs it, which passes over `.tofu` files.
     has_folder: bool = True  # It was not given as a dict.
     repository: RepositoryId | None = None
     root: str = ""  # From the top of the repository.
@@ -126,6 +127,7 @@ class ListPreviewTargets(Operation[PreviewTargets]):
             target = PreviewTarget(name=name, recorded=files.recorded, unit=files.unit)
             if sources := files.sources:
                 target.repository, target.root = sources.repository, sources.root
+                target.tofu_files = sources.tofu_files or not files.recorded
                 target.is_unit = bool(files.unit) or "/.terragrunt-cache/" in sources.cwd
                 keys = {checkout_key(value, sources) for value in sources.variables}
                 target.variable_files = sorted(keys - {""})

@@ -53,6 +53,8 @@ def found_beside(
     environ: Mapping[str, str],
     may_read: Callable[[str], bool],
     problems: Problems,
+    *,
+    yaml: bool = True,
 ) -> list[Given]:
     """Read the values that need no option: `TF_VAR_` variables, and the automatic files.
 
@@ -63,6 +65,8 @@ def found_beside(
         if SURROGATE.search(value.text):
             problems.add(None, "The value is not UTF-8 text.", value.origin)
     names = _automatic_names(folder) if folder and declared else []
+    if not yaml:
+        names = [name for name in names if name.endswith((".tfvars", ".json"))]
     if not (folder and names):
         return given
     repository = find_repository(folder)

@@ -25,7 +25,8 @@ from shadowplan.language.problems import ProblemCode, Problems
 from shadowplan.providers.versions import check_constraint, is_version, satisfies
 from shadowplan.values.language_value import Val
 
-ENDINGS = (".tf", ".tofu", ".tf.json", ".tofu.json", ".tf.yaml", ".tf.yml")
+_TOOLS_ENDINGS = (".tf", ".tofu", ".tf.json", ".tofu.json")
+ENDINGS = (*_TOOLS_ENDINGS, ".tf.yaml", ".tf.yml")
 _MOST_DEPTH = 32
 _MOST_CALLS = 10_000
 
@@ -72,13 +73,16 @@ class Found:
             yield from child.all(f"{key}.{name}".lstrip("."))
 
 
-def module_files(folder: Path, *, tofu: bool = True) -> list[str]:
+def module_files(folder: Path, *, tofu: bool = True, recorded: bool = False) -> list[str]:
     """Return the names of a folder's files of blocks.
 
-    A `.tofu` file takes the place of the `.tf` file of its name. Terraform ignores it.
+    A `.tofu` file takes the place of the `.tf` file of its name. Terraform ignores it. Neither
+    tool reads YAML, or an ending in capitals, so a `recorded` stack has no such files.
     """
     endings = tuple(ending for ending in ENDINGS if tofu or "tofu" not in ending)
     names = [name for name in listed(folder) if name.lower().endswith(endings)]
+    if recorded:
+        names = [name for name in names if name.endswith(_TOOLS_ENDINGS)]
     tofu_names = [name for name in names if name.endswith((".tofu", ".tofu.json"))]
     hidden = {"tf".join(name.rsplit("tofu", 1)) for name in tofu_names}
     return [name for name in names if name not in hidden]
@@ -109,6 +113,7 @@ class ModuleFinder:
         self._likely_modules = reach.likely_modules
         self._trusting = reach.named_by_root  # The files are the user's own.
         self._tofu_files = reach.tofu_files
+        self._recorded = reach.recorded
         self._packer = packer
         self._root = root  # As the user wrote it.
         self._shown = shown
@@ -153,7 +158,9 @@ class ModuleFinder:
                 source, version = self._chosen_for(child_key, call, scope)
                 wanted = Wanted(child_key, parse_source(source), version)
                 folder, package = self._locate(parent, wanted)
-                names = module_files(self._root / folder, tofu=self._tofu_files)
+                names = module_files(
+                    self._root / folder, tofu=self._tofu_files, recorded=self._recorded
+                )
             except ShadowplanError as error:
                 code: ProblemCode = "not-installed" if isinstance(error, _NotInstalledError) else ""
                 span = call.written_source.span

@@ -121,7 +121,10 @@ class _Gathering:
         problems.raise_any()
         declared, unset = root.declared.variables, Problems()
         may_read = (lambda _: True) if self._reach.named_by_root else packer.may_read
-        given = (*found_beside(self._folder, declared, environ, may_read, problems), *given)
+        beside = found_beside(
+            self._folder, declared, environ, may_read, problems, yaml=not self._reach.recorded
+        )
+        given = (*beside, *given)
         if sum(len(value.text) for value in given) > LIMIT_BYTES:
             raise InputError(f"The variables are larger than {LIMIT_BYTES >> 20} MiB, the limit.")
         values = root_values(declared, given, unset) if root.declared.readable else {}
@@ -148,6 +151,7 @@ class _Gathering:
             home=printable(os.path.expanduser("~")),
             other_states=self._other_states(),
             states=states,
+            tofu_files=self._reach.tofu_files,
         )
         if repository := self._repository:
             sources = msgspec.structs.replace(
@@ -169,7 +173,9 @@ class _Gathering:
         if not os.path.isdir(source):
             self._packer.add(Path(source).name, read_bytes(Path(source), self._problems) or b"")
             return (Path(source).name,)
-        if not (names := module_files(Path(source), tofu=self._reach.tofu_files)):
+        reach = self._reach
+        names = module_files(Path(source), tofu=reach.tofu_files, recorded=reach.recorded)
+        if not names:
             raise InputError(
                 printable(
                     f"{self._packer.root}: No stack files here. Name one root module's folder, or "
