@@ -41,6 +41,11 @@ def test_a_stack_never_gets_a_module_that_its_variables_do_not_choose(managed):
     assert (report.code, report.changes) == (1, {}), report.text
     assert list(report.not_covered) == ["small/module.server.terraform_data.disk"]
 
+    assert "module.server: This stack's variables choose" in report.text
+
+    report = production.preview(production.pull_request({"sizes/large/main.tf": "resource {"}))
+    assert report.code == 1 and "sizes/large/main.tf:1" in report.text, report.text
+
     large, root = production.stack("large"), production.folder / "app"
     options = ("--stack", f"{large}*", "--auto-approve")
     done = production.fleet.run("rollout", root, *options, code=None)

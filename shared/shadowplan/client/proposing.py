@@ -173,9 +173,12 @@ class Proposer:
             own = usual
             if modules:
                 own = self._attempt(source, reach._replace(likely_modules=dict(modules)))
-            # A module that no longer loads may be one that the proposal moves the stack away from.
             if isinstance(own, Gathered) or isinstance(usual, InputError):
                 found.append((own, alike))
+            else:  # That is no finding, since the proposal may move these stacks to other modules.
+                names = some_of([stack.name for stack in alike])
+                mistake = str(own).partition("\n")[0]
+                self.notes.append(f"The present modules of {names} would not load: {mistake}")
         first = found[0][0]
         if isinstance(first, InputError) and not any(isinstance(own, Gathered) for own, _ in found):
             raise first

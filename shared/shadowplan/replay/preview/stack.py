@@ -153,7 +153,7 @@ def _previewed_stack(
     control = with_ephemeral_values(control, candidate.sources)
     candidate = with_ephemeral_values(candidate, candidate.sources)
     if wrong := wrong_modules(candidate.config, candidate.sources):
-        raise NotPlannableError(OTHER_MODULES, f"{wrong[0].address}: {wrong[0].message}")
+        raise NotPlannableError(OTHER_MODULES, f"{wrong[0].subject}: {wrong[0].message}")
     on_trial = {
         source
         for source, version in candidate.provider_versions.items()
