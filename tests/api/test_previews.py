@@ -14,6 +14,7 @@ from shadowplan.service.preview_jobs import PATIENCE_SECONDS
 from shadowplan.service.rollouts import PreviewRollout
 from shadowplan.settings import load_settings
 from tests.api.conftest import TENANT
+from tests.faults.rig import children
 from tests.support.project import Fleet
 from tests.support.redis_server import RedisServer
 from tests.support.served import Served
@@ -81,6 +82,28 @@ def test_a_shadow_that_is_killed_loses_no_stack(own, api):
     assert report["skipped"] == 0
     assert sorted(finding["job"].partition("/")[0] for finding in report["findings"]) == stacks
     assert {request.operation for request in api.requests} == {"create", "read"}
+
+
+def test_a_tokens_previews_share_a_provider_only_where_all_untrusted_files_are_its_own(own, api):
+    files, edited = api.stack("a"), api.stack(a={"size": 2})
+    tenant = own.holder("acme-sent-*", "apply,files").client
+    runs = [own.fleet.client.apply(files, stack=f"acme-keyed-{number}") for number in range(3)]
+    runs += [tenant.apply(files, stack=f"acme-sent-{number}") for number in range(2)]
+    for run in runs:
+        run.wait()
+    shadow = own.fleet.shadow()
+
+    def processes_after(holder, pattern, stacks):
+        assert holder.client.preview(edited, stack=pattern).json()["mismatched"] == stacks
+        return set(children(shadow.pid, "terraform-provider-restapi"))
+
+    one_token, another = own.holder("acme-*", "preview"), own.holder("acme-*", "preview")
+    shared = processes_after(one_token, "acme-keyed-0", 1)
+    assert shared and processes_after(one_token, "acme-keyed-*", 3) == shared
+    of_both = processes_after(another, "acme-keyed-*", 3)
+    assert of_both > shared
+    with_one_sent = processes_after(one_token, "acme-sent-0", 1)
+    assert of_both < with_one_sent < processes_after(one_token, "acme-sent-1", 1)
 
 
 def test_a_reader_outside_the_scope_is_only_counted_and_cannot_be_fed_a_value(own, api):

@@ -124,7 +124,7 @@ class Credentials:
             files = tuple(Path(os.path.abspath(os.path.expanduser(path))) for path in entry.files)
             check_can_confine(self._private, files)
             variables["PATH"] = usable_search_path(variables.get("PATH", os.defpath), files)
-            grant = replace(grant, confined=True, files=files, stack=stack)
+            grant = replace(grant, confined=True, files=files, owner=stack)
         variables |= entry.environment
         secrets = frozenset(secrets_in(variables))
         grant = replace(grant, variables=tuple(sorted(variables.items())), own_secrets=secrets)

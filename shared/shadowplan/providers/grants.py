@@ -31,7 +31,7 @@ class Grant:
     confined: bool = False
     # The rest matter only if it is confined.
     files: tuple[Path, ...] = ()  # What it may read besides the system's folders.
-    stack: str = ""
+    owner: str = ""  # Whose processes these are: usually one stack's.
     stack_folder: Path | None = None  # What it may write in, if that is more than its own folder.
 
     @property
@@ -51,6 +51,10 @@ class Grant:
             return None
         return tuple(name for name, value in self.variables if value)
 
+    def shared_by(self, token: str) -> "Grant":
+        """Return this grant for processes that belong to a token, and to no one stack."""
+        return replace(self, owner=f"token/{token}")  # No stack's name has a slash.
+
     def for_provider(self, source: str, folder: Path | None) -> "Grant":
         """Leave out what would needlessly keep two stacks from sharing a provider's process.
 
@@ -59,8 +63,8 @@ class Grant:
         """
         if not self.confined or folder:
             return self
-        stack = "" if source in INERT_PROVIDERS else self.stack
-        return replace(self, stack=stack, stack_folder=None)
+        owner = "" if source in INERT_PROVIDERS else self.owner
+        return replace(self, owner=owner, stack_folder=None)
 
     def spawn(
         self,

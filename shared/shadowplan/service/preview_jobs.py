@@ -20,6 +20,7 @@ from shadowplan.records.keyring import Keyring
 from shadowplan.replay.findings.store import Findings
 from shadowplan.replay.preview.model import Proposal, StackResult, StackTask
 from shadowplan.replay.preview.store import QUEUE, PreviewStore, QueuedTask
+from shadowplan.service.operation import Caller
 
 PATIENCE_SECONDS = 10.0
 
@@ -31,7 +32,8 @@ _QUEUED_FOR_EACH_SHADOW = 16
 class ShadowRunner:
     """A `StackRunner` whose stacks are previewed by the shadows."""
 
-    def __init__(self, findings: Findings, keyring: Keyring) -> None:
+    def __init__(self, findings: Findings, keyring: Keyring, caller: Caller) -> None:
+        self._caller = caller
         self._id = token_hex(12)
         self._store = PreviewStore(findings, keyring)
         self._broker = Broker.beside(findings)
@@ -51,6 +53,8 @@ class ShadowRunner:
             self._store.drop(self._id)
 
     def submit(self, task: StackTask) -> None:
+        if self._caller.can("preview") and self._caller.sees(task.stack):
+            task = replace(task, trusted_token=self._caller.name)
         self._backlog.append(task)
 
     def next_result(self) -> StackResult:

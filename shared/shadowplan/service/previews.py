@@ -308,7 +308,7 @@ def stack_runner(backend: Backend, caller: Caller) -> Iterator["StackRunner"]:
 
         with (
             open_findings(backend.access) as findings,
-            ShadowRunner(findings, backend.journal.keyring) as shadows,
+            ShadowRunner(findings, backend.journal.keyring, caller) as shadows,
         ):
             yield shadows
         return

@@ -34,7 +34,7 @@ class RunGrants:
         if not grant.confined:
             return grant
         # A stack that takes a deleted one's name must not get that one's processes.
-        return replace(grant, stack=f"{self._stack} {self._lineage}")
+        return replace(grant, owner=f"{self._stack} {self._lineage}")
 
     def _is_strict(self, purpose: Purpose) -> bool:
         """Whether only marked credentials serve, since a plan can run an unapproved program."""

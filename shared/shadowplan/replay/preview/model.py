@@ -49,6 +49,8 @@ class StackTask(msgspec.Struct, frozen=True, kw_only=True):
     # since it applies whatever the stack has pending too.
     whole: bool = False
     confined: bool = False  # A token asked, so providers get only the stack's own credentials.
+    # The name of that token, if it may preview any files on this stack, and so reach its secrets.
+    trusted_token: str = ""
 
 
 class StackResult(msgspec.Struct, frozen=True):

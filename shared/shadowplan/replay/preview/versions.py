@@ -83,14 +83,22 @@ def cannot_run(source: str, version: str, error: Exception) -> NotPlannableError
 
 
 def lazy_grant(context: PreviewContext, task: StackTask, files: StackFiles) -> Callable[[], Grant]:
-    """Return a function that gets the stack's credentials. That may run a command, so it waits."""
+    """Return a function that gets the stack's credentials. That may run a command, so it waits.
+
+    Confined stacks seldom share a provider's process, since the files of one could subvert it. But
+    if a key holder sent a stack's own files, the only other files there are those of the token that
+    asks. Such stacks share their processes among that token's previews.
+    """
 
     @cache
     def grant() -> Grant:
         try:
-            return context.grant(task.stack, confined=task.confined or files.confined)
+            granted = context.grant(task.stack, confined=task.confined or files.confined)
         except (InputError, InfrastructureError, CannotConfineError) as error:
             raise NotPlannableError(NO_CREDENTIALS, str(error)) from None
+        if task.trusted_token and not files.confined:
+            return granted.shared_by(task.trusted_token)
+        return granted
 
     return grant
 
