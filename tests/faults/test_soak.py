@@ -1,3 +1,4 @@
+import json
 import random
 from contextlib import closing
 
@@ -7,7 +8,7 @@ from tests.faults.tenants import Tenants
 
 def test_a_short_soak_creates_nothing_twice_and_loses_nothing(tmp_path):
     figures = soak(tmp_path, faults=6, creates=30, seed=2)
-    assert passed(figures), figures
+    assert passed(figures), json.dumps(figures)
 
 
 def test_the_tenants_model_notices_a_change_that_is_undone(rig, api):

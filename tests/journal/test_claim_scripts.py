@@ -82,6 +82,15 @@ def test_an_intent_that_is_sent_twice_is_written_once(claims, journal):
     assert journal.head(STACK, ADDRESS).state.current == stored("one")
 
 
+def test_an_intent_that_landed_before_a_cancel_is_not_disowned_when_it_is_sent_again(claims):
+    run = applying(claims)
+    lease, append = claims.claim(run, "apply").lease, intent()
+    claims.intend(lease, append, Head())  # Its reply is lost.
+    claims.cancel(run)
+
+    assert claims.intend(lease, append, Head())[0] == "duplicate"
+
+
 def test_a_live_lease_is_kept_and_a_lost_one_is_fenced_off(claims, journal):
     run = applying(claims)
     lease = claims.claim(run, "apply").lease
