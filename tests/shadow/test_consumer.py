@@ -264,6 +264,19 @@ def test_a_bug_in_the_shadow_itself_is_an_alert_and_the_feed_moves_on(
     assert SECRET not in sentry.text
 
 
+def test_a_stacks_secrets_are_not_looked_for_again_at_each_mismatch(journal, settings, monkeypatch):
+    bench = RecordingBench()
+    bench.diff(None, {"password": SECRET})
+    bench.write(journal, machines(50))
+    looks, look = [], Journal.entries_after
+    monkeypatch.setattr(Journal, "entries_after", lambda *given: looks.append(1) or look(*given))
+
+    catch_up(journal, settings("copy_password"))
+
+    assert counts(journal) == {"mismatched": 50}
+    assert len(looks) == 2
+
+
 @pytest.mark.slow
 def test_ten_thousand_mismatches_are_one_issue_in_a_few_events(journal, settings, sentry):
     bench = RecordingBench()

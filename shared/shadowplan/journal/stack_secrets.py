@@ -9,12 +9,13 @@ import logging
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from msgspec.structs import replace
 
 from shadowplan.errors import RecordError, WrongKeyError, raised_at
-from shadowplan.journal.keys import files_blob, instance_id
+from shadowplan.journal.keys import files_blob, instance_id, split_instance_id
 from shadowplan.journal.stack_files import StackFiles
 from shadowplan.journal.stacks import StackRecord
 from shadowplan.journal.store import Entry, Journal
@@ -60,28 +61,51 @@ def secrets_in(
     return secrets
 
 
+@dataclass(slots=True)
+class _StackHistory:
+    """What has been read of one stack. Event numbers are by instance id."""
+
+    secrets: Secrets = field(default_factory=Secrets)
+    seen: dict[str, int] = field(default_factory=dict)
+    seen_before_last_look: dict[str, int] = field(default_factory=dict)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
 class SecretHistory:
     """Gives every secret that a stack's retained records can hold. Each event is read only once."""
 
     def __init__(self, records: StackRecords) -> None:
         self._records = records
-        self._stacks: Recent[tuple[Secrets, dict[str, int], threading.Lock]] = Recent(_STACKS_KEPT)
+        self._stacks: Recent[_StackHistory] = Recent(_STACKS_KEPT)
 
     def of(self, stack: str) -> Secrets:
-        records = self._records
-        secrets, seen, lock = self._stacks.get(stack, lambda: (Secrets(), {}, threading.Lock()))
-        with lock:
-            is_first_look = not seen
-            for entry in records.entries_after(stack, dict(seen)):
+        """Return the stack's secrets up to now. This looks at the head of each of its instances."""
+        records, history = self._records, self._stacks.get(stack, _StackHistory)
+        with history.lock:
+            earlier = dict(history.seen)
+            for entry in records.entries_after(stack, earlier):
                 with suppress(RecordError, WrongKeyError):
                     event = entry.open(records.keyring)
                     _read_schemas(records, [getattr(event, "schema", "")])
-                    secrets.add(event_secrets(event, records.schema))
-                seen[entry.instance] = entry.number
-            secrets.add(_remembered(records, stack))
-            if is_first_look:  # Each later change to state is an event.
-                _add_held(secrets, records, _readable_states(records, stack))
-        return secrets
+                    history.secrets.add(event_secrets(event, records.schema))
+                history.seen[entry.instance] = entry.number
+            history.secrets.add(_remembered(records, stack))
+            if not earlier:  # Each later change to state is an event.
+                _add_held(history.secrets, records, _readable_states(records, stack))
+            history.seen_before_last_look = earlier
+        return history.secrets
+
+    def up_to(self, entry: Entry) -> Secrets:
+        """Return at least the secrets that an entry can hold, which seldom needs another look.
+
+        A look is no snapshot. Only one that began after the entry was written has seen all that
+        came before it.
+        """
+        stack = split_instance_id(entry.instance)[0]
+        history = self._stacks.get(stack, _StackHistory)
+        if history.seen_before_last_look.get(entry.instance, 0) >= entry.number:
+            return history.secrets
+        return self.of(stack)
 
 
 def remembering_copies(

@@ -59,7 +59,7 @@ class EngineReplay:
             verdict = self._replay_run(entry) if is_run else self._replay(entry)
             if not (verdict and verdict.findings):
                 return verdict
-            return without_secrets(verdict, self._secrets.of(verdict.stack))
+            return without_secrets(verdict, self._secrets.up_to(entry))
         except (RecordError, WrongKeyError) as error:
             return skipped(entry.instance, entry.number, UNREADABLE, str(error))
         except RedisError:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -125,9 +126,10 @@ def new_warnings(
 ) -> list[str]:
     """Return what only the candidate warns of: deprecations, and checks that newly fail."""
     usual = {_warning_key(warning) for warning in _warnings(control, static)}
+    stacks_secrets = cache(lambda: stack.context.secret_history.of(stack.name))
 
     def masked(text: str) -> str:
-        return stack.context.secret_history.of(stack.name).hidden(text, candidate.world.secrets)
+        return stacks_secrets().hidden(text, candidate.world.secrets)
 
     found = []
     for warning in _warnings(candidate, static):
