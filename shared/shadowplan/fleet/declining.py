@@ -46,5 +46,8 @@ class Declining:
             self._claims.broker.publish([Wake(run, queue, fleet, worker=random.choice(others))])
 
     def _others(self, run: str) -> list[str]:
-        found = takers(live_workers(self._runs.journal), self._runs.progress(run))
+        (progress,) = self._runs.progresses([run])
+        if progress is None:  # A failover has lost the run.
+            return []
+        found = takers(live_workers(self._runs.journal), progress)
         return [worker.id for worker in found if worker.id != self._claims.worker]
