@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tests.bench.measuring import Figure, durable_fleet, memory_mb, warm_up
+from tests.bench.measuring import Figure, cpu_seconds, durable_fleet, memory_mb, warm_up
 
 
 def _data(name, **arguments):
@@ -77,10 +77,6 @@ _SHAPES = {
 }
 
 
-def _cpu_seconds(process):
-    return sum(map(int, Path(f"/proc/{process.pid}/stat").read_text().split()[13:15])) / 100
-
-
 def _cost(shape, size):
     with durable_fleet() as fleet:
         fleet.write(
@@ -93,12 +89,12 @@ def _cost(shape, size):
         warm_up(fleet)
         empty = memory_mb(worker)
         for number, files in enumerate(shape(size)):
-            spent = _cpu_seconds(worker)
+            spent = cpu_seconds(worker)
             for name, text in (files or {}).items():
                 fleet.write(text, name)
             if files or number:
                 fleet.run("apply" if files else "destroy", "--auto-approve", "--stack", "s")
-        return _cpu_seconds(worker) - spent, memory_mb(worker) - empty
+        return cpu_seconds(worker) - spent, memory_mb(worker) - empty
 
 
 def shapes(_rounds):

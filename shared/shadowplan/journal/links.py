@@ -185,8 +185,15 @@ def links_write(journal: Journal, stack: str, links: StackLinks) -> tuple[str, s
 
 def pushed_write(journal: Journal, stack: str, lineage: str) -> tuple[str, str, bytes]:
     """Return the write that lets the readers of a pushed state find the stack that has it now."""
-    field = _place_field(_LINEAGE + lineage)
-    others = [name for name in Graph(journal).pushed_from(lineage) if name != stack]
+    place = _LINEAGE + lineage
+    return _claim_write(journal, stack, place, Graph(journal).claimants_of(place))
+
+
+def _claim_write(
+    journal: Journal, stack: str, place: str, claimants: Sequence[str]
+) -> tuple[str, str, bytes]:
+    """Return the write that makes a stack the latest of those that have claimed a place."""
+    field, others = _place_field(place), [name for name in claimants if name != stack]
     return PLACES, field, journal.keyring.seal([*others, stack], field)
 
 
@@ -197,8 +204,7 @@ def put_links(journal: Journal, stack: str, links: StackLinks) -> None:
     for place in filter(None, (links.place, links.unit)):
         claimants = graph.claimants_of(place)
         if claimants[-1:] != [stack]:
-            field, others = _place_field(place), [name for name in claimants if name != stack]
-            pipeline.hset(PLACES, field, journal.keyring.seal([*others, stack], field))
+            pipeline.hset(*_claim_write(journal, stack, place, claimants))
     pipeline.execute()
 
 

@@ -76,7 +76,12 @@ class Causes:
         return self._by_output_used(*min(noted, key=distance), address)
 
     def _by_output_used(self, nearest: str, first: FirstCause, address: str) -> FirstCause:
-        """If the nearest change is another stack's, return the cause of the output in use."""
+        """Return the cause that the finding at `address` follows from.
+
+        `nearest` is the closest changed object above it, and `first` is that object's cause. If it
+        reads another stack, several outputs may have changed for different causes. The worst cause
+        among the outputs that reach `address` is then returned instead.
+        """
         changes = self._candidate.remote_states.changes.get(nearest, {})
         block, used = parse_config_resource(nearest), {}
         for name, changed in changes.items():

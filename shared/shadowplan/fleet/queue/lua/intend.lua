@@ -1,8 +1,8 @@
 -- The last check before a call with a side effect, and the intent to make it.
 if not holds_claim() then return reply('lost') end
 -- "cancelled" promises that no intent was written, so it cannot answer a repeat of one that was.
-local is_repeat = check_append(input.appends[1]) == 'duplicate'
-if redis.call('HGET', key_of(input.run), 'cancelling') and not is_repeat then
+if redis.call('HGET', key_of(input.run), 'cancelling')
+  and check_append(input.appends[1]) ~= 'duplicate' then
   return reply('cancelled')
 end
 local state = after(held(input.run, input.ticket), 'intend')
