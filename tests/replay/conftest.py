@@ -10,7 +10,7 @@ from tests.support.redis_server import RedisServer
 
 @pytest.fixture(scope="session")
 def checked_fleet(tmp_path_factory):
-    """A warm worker for the repositories that pull requests are made to."""
+    """A warm worker for pull requests. It has other tests' stacks, so never preview `*` on it."""
     versions = parts.CURRENT | {"random": ["3.1.0", "3.4.1", "3.9.0"], "external": "2.4.0"}
     folder = tmp_path_factory.mktemp("checked")
     with RedisServer(folder / "redis") as server:

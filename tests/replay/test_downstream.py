@@ -130,12 +130,29 @@ def test_a_folder_previews_each_stack_with_its_own_root_and_names_the_other_root
         "modules/m/main.tf": "",
     }
 
-    report = estate.preview(estate.pull_request(changes), stacks="*", code=2)
+    report = estate.preview(estate.pull_request(changes), code=2)
 
     assert report.by_stack == {"network/output.size": "output", "dns/terraform_data.a": "update"}
     assert report["skipped"] == 0, report.text
     note = "No stack was found for these roots, so they were not previewed: cache."
     assert note in report["warnings"]
+
+
+def test_a_folder_leaves_out_another_repositorys_stack_but_not_one_that_may_be_its_own(fleet):
+    fleet.worker()
+    files = {"app/main.tf": 'resource "terraform_data" "a" { input = 1 }'}
+    ours = Repository(fleet, files, recorded=False)
+    ours.apply("app")
+    Repository(fleet, files, recorded=False).apply("app")
+    fleet.write(files["app/main.tf"], "outside-git/main.tf")
+    fleet.client.apply(fleet.folder / "outside-git", stack="loose").wait()
+    checkout = ours.pull_request({"app/main.tf": files["app/main.tf"].replace("1", "2")})
+
+    report = ours.preview(checkout, stacks="*", code=2)
+
+    assert report.by_stack == {"app/terraform_data.a": "update"}, report.text
+    assert list(report.not_covered) == ["loose/terraform_data.a"]
+    assert "repository is not known" in report.not_covered["loose/terraform_data.a"]
 
 
 def test_a_folder_that_holds_no_stacks_root_says_so(estate):

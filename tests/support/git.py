@@ -41,7 +41,8 @@ def commit(folder, files=None):
         else:
             path.write_text(content)
     git(folder, "add", "--all")
-    git(folder, "commit", "--quiet", "--allow-empty", "--message", "Change")
+    # With one message, equal files that are committed within a second would be one repository.
+    git(folder, "commit", "--quiet", "--allow-empty", "--message", f"Change {folder}")
     return git(folder, "rev-parse", "HEAD")
 
 
