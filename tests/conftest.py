@@ -91,6 +91,7 @@ def running_fleet(tmp_path_factory):
     with RedisServer(tmp_path_factory.mktemp("redis")) as server:
         shared = Fleet(tmp_path_factory.mktemp("fleet"), server.url)
         shared.env["SHADOWPLAN_ALLOW_PROVISIONERS"] = "true"
+        shared.is_shared = True
         shared.worker()
         yield from _replayed(shared)
 
@@ -107,6 +108,7 @@ def served(tmp_path_factory):
             '[[approvals]]\nstacks = "twice-*"\ncount = 2\n',
             "shadowplan.toml",
         )
+        shared.is_shared = True
         shared.worker()
         with replayed(shared):
             yield Served(shared)
@@ -115,7 +117,9 @@ def served(tmp_path_factory):
 @pytest.fixture(scope="session")
 def all_rights(served):
     """The holder of a token for every stack, with every right."""
-    return served.holder("*", ALL_RIGHTS)
+    holder = served.holder("*", ALL_RIGHTS)
+    holder.is_shared = True
+    return holder
 
 
 @pytest.fixture(params=["key", "token"])

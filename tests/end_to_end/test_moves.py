@@ -16,7 +16,7 @@ def counted(api, **counts):
 
 def test_a_move_that_state_blocks_is_warned_of(running_fleet, client, stack, api):
     def plan(config):
-        path = running_fleet.write(config, f"{stack}.tf.json")
+        path = running_fleet.write(config, f"{stack}/main.tf.json")
         return running_fleet.run("plan", path, "--stack", stack).stderr
 
     client.apply(counted(api, a=2), stack=stack).wait()

@@ -16,6 +16,7 @@ def checked_fleet(tmp_path_factory):
     with RedisServer(folder / "redis") as server:
         fleet = Fleet(folder / "ci", server.url, parts.plugin_dir(**versions))
         fleet.write('[[remote_states]]\nstacks = "*"\nread = "*"\n', "workers.toml")
+        fleet.is_shared = True
         fleet.worker(env={"SHADOWPLAN_CONFIG": str(fleet.folder / "workers.toml")})
         with replayed(fleet):
             yield fleet

@@ -32,9 +32,11 @@ class Project:
         self.env = child_environment(os.environ) | {"SHADOWPLAN_PLUGIN_DIRS": str(self.plugin_dir)}
         self.replays_clean = True  # Unset it if the test damages the journal or changes the rules.
         self.replays_every_run = True  # Unset it if retention drops what a run needs.
+        self.is_shared = False  # Set it if other tests run their commands in this folder too.
         self._processes = []
 
     def write(self, content, name="main.tf.json"):
+        assert "/" in name or not self.is_shared, "Other tests' commands would read this file."
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(content if isinstance(content, str) else json.dumps(content))
