@@ -169,3 +169,63 @@ def test_a_sensitive_tag_is_hidden_in_tags_all(tmp_path, redis_url):
         shown = [fleet.run(*verb, *GIVEN).text for verb in verbs]
         assert all("tags_all" in one and "web" in one for one in shown)
         assert SECRET not in "".join(shown) + every_page(fleet)
+
+
+def test_a_number_and_a_map_with_further_entries_are_hidden_in_their_copies(
+    served, stack, tmp_path
+):
+    files = """
+        variable "pin" { sensitive = true }
+        variable "tags" { sensitive = true }
+        resource "terraform_data" "pin" { input = { pin = var.pin, size = 40417 } }
+        resource "terraform_data" "tags" { input = var.tags }
+        resource "terraform_data" "all" { input = merge(terraform_data.tags.output, { a = "b" }) }
+        resource "terraform_data" "some" { input = { team = "web", visible = "yes" } }
+    """
+    (tmp_path / "main.tf").write_text(files)
+    variables = {"pin": 918273645, "tags": {SECRET: "owner", "team": "web"}}
+    served.fleet.client.apply(tmp_path, stack=stack, variables=variables).wait()
+    holder = served.holder(stack, "plan")
+
+    plan = holder.finish(stack, kind="plan", destroy=True)
+    shown = [holder.get(f"runs/{plan['id']}/plan"), holder.get("instances?type=*")]
+    for name in ("pin", "all", "some"):
+        shown.append(holder.get(f"stacks/{stack}/history?address=terraform_data.{name}"))
+        shown.append(holder.page(f"/instance?id={stack}/terraform_data.{name}"))
+
+    assert {answer.status for answer in shown} == {200}
+    text = "".join(answer.text for answer in shown)
+    assert SECRET not in text and "918273645" not in text
+    assert "40417" in shown[3].text and "visible" in shown[0].text and "visible" in shown[7].text
+
+
+def test_a_pushed_state_is_masked_by_its_own_marks_and_by_what_a_plan_has_found(
+    served, stack, tmp_path
+):
+    files = """
+        variable "pw" { sensitive = true }
+        variable "word" { sensitive = true }
+        resource "terraform_data" "part" { input = { pw = var.pw, size = 2 } }
+        resource "terraform_data" "whole" { input = var.word }
+        resource "terraform_data" "unmarked" { input = upper(var.word) }
+        output "copy" { value = terraform_data.part.output.pw }
+    """
+    (tmp_path / "main.tf").write_text(files)
+    client, variables = served.fleet.client, {"pw": SECRET, "word": "planted-rose"}
+    client.apply(tmp_path, stack=f"{stack}-old", variables=variables).wait()
+    state = client.state(f"{stack}-old")
+    [unmarked] = [block for block in state["resources"] if block["name"] == "unmarked"]
+    unmarked["instances"][0]["sensitive_attributes"] = []
+    client.push_state(state, tmp_path, stack=stack, variables=variables).wait()
+    holder = served.holder(stack, "plan")
+
+    assert holder.get(f"stacks/{stack}/outputs").json["copy"]["masked"]
+
+    run = holder.finish(stack, kind="plan")
+    document = holder.get(f"runs/{run['id']}/plan").json["document"]
+    assert {change["type"] for change in document["resource_changes"]} == {"terraform_data"}
+    shown = [holder.get("instances?type=*")]
+    for name in ("part", "whole", "unmarked"):
+        shown.append(holder.get(f"stacks/{stack}/instance?address=terraform_data.{name}"))
+    assert {answer.status for answer in shown} == {200}
+    assert "planted" not in "".join(answer.text for answer in shown).lower()

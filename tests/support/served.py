@@ -79,6 +79,10 @@ class TokenHolder(Project):
     def get(self, path):
         return self.request("GET", path)
 
+    def page(self, path):
+        """Get a page of the console."""
+        return self._served.web.get(path, Authorization=f"Bearer {self.token}")
+
     def finish(self, stack, **body):
         """Start a run with one JSON request, and return it once it has ended."""
         started = self.request("POST", f"stacks/{stack}/runs", body)

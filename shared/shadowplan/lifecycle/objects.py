@@ -73,7 +73,15 @@ def read_object(stored: StoredObject, schema: Schema) -> Typed:
 def foreign_secrets(stored: StoredObject) -> list[str]:
     """List the secrets at an object's own sensitive paths, for when no schema is at hand."""
     marks = frozenset(map(from_state_path, stored.sensitive))
-    return list(secrets_in(BlockSchema(), Typed(DYNAMIC, _members(stored.attributes), marks)))
+    members = {name: _unwrapped(raw) for name, raw in _members(stored.attributes).items()}
+    return list(secrets_in(BlockSchema(), Typed(DYNAMIC, members, marks)))
+
+
+def _unwrapped(raw: Any) -> WireValue:
+    """Decode an attribute that state has wrapped with its type, since paths skip that wrapper."""
+    is_wrapped = isinstance(raw, dict) and raw.keys() == {"value", "type"}
+    decoded = _member(DYNAMIC, raw) if is_wrapped else None
+    return raw if decoded is None else decoded
 
 
 def store(live: Live, schema: Schema, build: str, previous: StoredObject | None) -> StoredObject:

@@ -6,6 +6,7 @@ copied it. If masking fails, nothing of the value is shown.
 """
 
 from collections.abc import Collection, Iterable, Iterator
+from decimal import Decimal
 
 from shadowplan.formats.value_text import show_value
 from shadowplan.lifecycle.jobs import StoredObject
@@ -135,7 +136,7 @@ class Mask:
             for step, child in children(value):
                 yield from self._leaves(child, (*path, step), marks)
         else:
-            yield path, self.hidden(value) if isinstance(value, str) else value
+            yield path, self.hidden(value) if isinstance(value, str) else self._unless_secret(value)
 
     def _mark_copies(self, *values: WireValue) -> None:
         """Mark each copy of a sensitive map, in these values and in those that were noted."""
@@ -163,7 +164,12 @@ class Mask:
             return {self.text(key): self._scrubbed(member) for key, member in value.items()}
         if isinstance(value, list | ValueSet):
             return type(value)(map(self._scrubbed, value))
-        return self.text(value) if isinstance(value, str) else value
+        return self.text(value) if isinstance(value, str) else self._unless_secret(value)
+
+    def _unless_secret(self, value: WireValue) -> WireValue:
+        """Return the text `HIDDEN` for a number that is a copy of a secret, or else the value."""
+        is_number = isinstance(value, int | Decimal) and not isinstance(value, bool)
+        return HIDDEN if is_number and self.hidden(str(value)) != str(value) else value
 
 
 def stored_value(stored: StoredObject, schema: Schema) -> WireValue:

@@ -5,7 +5,8 @@ An answer is a page, so that neither side ever holds more than a few thousand in
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 from weakref import WeakKeyDictionary
 
@@ -13,7 +14,6 @@ import msgspec
 
 from shadowplan.errors import InputError, RecordError, WrongKeyError
 from shadowplan.journal.keys import instance_id, split_instance_id
-from shadowplan.journal.stack_secrets import present_secrets
 from shadowplan.journal.store import Journal, pages
 from shadowplan.journal.streams import read_chosen_states
 from shadowplan.lifecycle.objects import read_object, typed
@@ -23,7 +23,7 @@ from shadowplan.secrets.concealing import as_json, concealed
 from shadowplan.secrets.known import Secrets
 from shadowplan.service.backend import Backend
 from shadowplan.service.operation import Caller, Operation
-from shadowplan.service.state import schema_of_instance
+from shadowplan.service.state import schema_of_instance, secrets_for
 from shadowplan.values import exact_json
 from shadowplan.values.bridge import from_wire, to_wire
 from shadowplan.values.globs import matches
@@ -145,6 +145,7 @@ class _Examiner:
         self._sees_secrets = caller.can("secrets")
         self._predicate = predicate
         self._secrets: tuple[str, Secrets] | None = None  # Of the stack in hand.
+        self._pushed_secrets: Recent[Secrets] = Recent(1)  # Likewise, for its pushed objects.
 
     def examine(
         self, stack: str, address: str, sealed: bytes, *, with_values: bool
@@ -159,11 +160,10 @@ class _Examiner:
             if not (self._predicate or with_values):
                 return FoundInstance(stack, address, _NO_VALUES)
             value = self._value_of(stack, address, state)
-            verdict = self._predicate is None or self._verdict(stack, value, self._predicate)
+            secrets = partial(self._secrets_of, stack, state)
+            verdict = self._predicate is None or self._verdict(value, secrets, self._predicate)
         except EvalFailure as failure:
-            return UndecidedInstance(
-                stack, address, self._secrets_of(stack).hidden(failure.message)
-            )
+            return UndecidedInstance(stack, address, secrets().hidden(failure.message))
         except (RecordError, WrongKeyError) as error:
             return UndecidedInstance(stack, address, str(error))
         if verdict is None:
@@ -172,7 +172,7 @@ class _Examiner:
         if not verdict:
             return None
         return FoundInstance(
-            stack, address, self._shown(stack, value) if with_values else _NO_VALUES
+            stack, address, self._shown(value, secrets) if with_values else _NO_VALUES
         )
 
     def _value_of(self, stack: str, address: str, state: InstanceState) -> Typed:
@@ -190,26 +190,31 @@ class _Examiner:
             )
         return value
 
-    def _verdict(self, stack: str, value: Typed, predicate: "Predicate") -> bool | None:
+    def _verdict(
+        self, value: Typed, secrets: Callable[[], Secrets], predicate: "Predicate"
+    ) -> bool | None:
         subject = _as_val(value, predicate.attributes)
         if not self._sees_secrets:
-            subject = concealed(subject, self._secrets_of(stack))
+            subject = concealed(subject, secrets())
         return predicate.holds_for(subject)
 
-    def _shown(self, stack: str, value: Typed) -> msgspec.Raw:
+    def _shown(self, value: Typed, secrets: Callable[[], Secrets]) -> msgspec.Raw:
         shown = value.value
         if not self._sees_secrets:
-            safe = concealed(_as_val(value, None), self._secrets_of(stack))
+            safe = concealed(_as_val(value, None), secrets())
             shown = to_wire(safe, safe.type)
         return msgspec.Raw(exact_json.dumps(as_json(shown)))
 
-    def _secrets_of(self, stack: str) -> Secrets:
+    def _secrets_of(self, stack: str, state: InstanceState) -> Secrets:
+        if state.applied is None:
+            return self._pushed_secrets.get(stack, lambda: secrets_for(self._backend, stack, state))
         if self._secrets is None or self._secrets[0] != stack:
             journal = self._journal
             # State and the stack's files are all that its secrets are found in.
             version = stack, journal.serial(stack), hash(journal.sealed_files(stack))
             known = _known_secrets.setdefault(journal, Recent(4))
-            self._secrets = stack, known.get(version, lambda: present_secrets(journal, stack))
+            secrets = known.get(version, lambda: secrets_for(self._backend, stack, state))
+            self._secrets = stack, secrets
         return self._secrets[1]
 
 

@@ -15,6 +15,7 @@ from shadowplan.journal.stack_secrets import present_secrets
 from shadowplan.journal.stacks import StackRecord
 from shadowplan.journal.store import pages
 from shadowplan.records.events import InstanceState, JobEvent
+from shadowplan.secrets.known import Secrets
 from shadowplan.service.backend import Backend
 from shadowplan.service.finding import find_stack
 from shadowplan.service.masking import Json, masked_outputs
@@ -179,8 +180,17 @@ class ShowInstance(Operation[ShownInstance]):
             known = [written for written, _ in journal.sealed_states(self.stack)]
             raise _not_in_state(self.stack, str(address), known)
         schema = schema_of_instance(backend, self.stack, str(address), state)
-        hidden = present_secrets(journal, self.stack).hidden
+        hidden = secrets_for(backend, self.stack, state).hidden
         return ShownInstance(list(object_lines(address, state.current, schema, hidden)))
+
+
+def secrets_for(backend: Backend, stack: str, state: InstanceState) -> Secrets:
+    """Return the secrets by which an instance's object must be masked.
+
+    A pushed object has only the marks that its file had. A plan stores nothing, so whatever more
+    it has found to be secret is only in its events.
+    """
+    return present_secrets(backend.journal, stack) if state.applied else backend.secrets.of(stack)
 
 
 def schema_of_instance(
