@@ -11,6 +11,7 @@ from shadowplan.journal.links import Graph, put_links
 from shadowplan.journal.stacks import update_stack_record
 from shadowplan.planning.links import StackLinks, target_of
 from shadowplan.providers.grants import WORKERS_OWN
+from shadowplan.service.attention import GetAttention
 from shadowplan.service.backend import Backend
 from shadowplan.service.local import LocalService
 from shadowplan.service.operation import Caller
@@ -74,6 +75,21 @@ def test_a_read_that_was_proven_is_not_so_for_another_repositorys_stack(
     record(token, app, theirs, "app", dependencies=None)
 
     assert proofs() == {theirs: False}
+
+
+@pytest.mark.parametrize("is_proven", [False, True])
+def test_a_token_is_told_that_its_stack_is_behind_a_hidden_one_only_if_it_really_read_that(
+    backend, stack, is_proven
+):
+    key, token = LocalService(backend), token_for(backend, f"{stack}-app")
+    record(key, f"{stack}-net", stack, "net")
+    record(key if is_proven else token, f"{stack}-app", stack, "app", (Dependency("net", "net"),))
+
+    record(key, f"{stack}-net", stack, "net", outputs=OUTPUTS.replace(b"one", b"two"))
+
+    concerns = [found for found in token.call(GetAttention()).concerns if found.kind == "behind"]
+    assert [found.stack for found in concerns] == [f"{stack}-app"] * is_proven
+    assert f"{stack}-net" not in repr(concerns)
 
 
 @pytest.mark.parametrize("outputs", [b'{"a": 1}', b'{"a": {}}', b"[]"])

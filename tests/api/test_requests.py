@@ -11,12 +11,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote
 
 import pytest
+from msgspec.structs import replace
 
 from shadowplan import AsyncClient
 from shadowplan.client.remote import RemoteService
 from shadowplan.client.session import Session
+from shadowplan.client.waiting import EventReader
 from shadowplan.service import uploads
 from shadowplan.service.files import Files
+from shadowplan.service.runs import all_errors
 from shadowplan.settings import load_settings
 from shadowplan.values import exact_json
 from shadowplan_workers.api.waiting import while_connected
@@ -85,9 +88,11 @@ def test_an_idempotency_key_is_a_header(served, template, stack):
     service = served.holder(stack, "apply")
     body = {"kind": "apply", "template": template, "variables": {"size": 1}}
     runs = [
-        service.request("POST", f"stacks/{stack}/runs", body, Idempotency_Key=key) for key in "aab"
+        service.request("POST", f"stacks/{stack}/runs", body, Idempotency_Key=key)
+        for key in ("a", "a", "50%ab", "50%cd")
     ]
-    assert [run.json["id"] == runs[0].json["id"] for run in runs] == [True, True, False]
+    ids = [run.json["id"] for run in runs]
+    assert ids[0] == ids[1] and len(set(ids)) == 3
     again = service.client.apply(template=template, stack=stack, idempotency_key="a")
     assert again.id == runs[0].json["id"]
 
@@ -107,7 +112,12 @@ def test_any_name_and_any_number_crosses_unchanged(all_rights, name):
     ("method", "path", "body", "status", "words"),
     [
         ("POST", "stacks/a/runs", b"{", 400, "not JSON"),
-        ("POST", "stacks/a/runs", b"", 400, "openapi.json"),
+        ("POST", "stacks/a/runs", b"", 400, "needs a JSON object"),
+        ("POST", "stacks/a/runs", b'\xef\xbb\xbf{"kind": "aply"}', 400, "aply"),
+        ("POST", "stacks/m%FCller/runs", {"kind": "plan"}, 400, "not UTF-8"),
+        ("GET", f"runs/run-{'f' * 20}", None, 404, "no run"),
+        ("GET", f"plans/plan-{'f' * 20}", None, 404, "no plan"),
+        ("GET", f"runs/run-{'f' * 20}/stream?after=1", None, 400, "after"),
         ("POST", "stacks/a/runs", {"kind": "aply"}, 400, "aply"),
         ("POST", "stacks/a/runs", {"kind": "apply", "varables": {}}, 400, "varables"),
         ("POST", "stacks/a/runs", {"kind": "refresh", "destroy": True}, 400, "takes no destroy"),
@@ -140,6 +150,58 @@ def test_lists_are_paged(all_rights, stack):
     rest = all_rights.get(f"stacks?pattern={stack}-*&after={first['more_after']}").json
     assert [each["name"] for each in first["stacks"] + rest["stacks"]] == names
     assert rest["more_after"] is None
+
+
+def test_a_runs_events_and_errors_are_paged(served, stack):
+    failing = {"precondition": {"condition": "${count.index < 0}", "error_message": "No."}}
+    content = {"resource": {"terraform_data": {"a": {"count": 3, "lifecycle": failing}}}}
+    run_id = served.fleet.client.plan(content, stack=stack).id
+    holder = served.holder(stack)
+    assert holder.get(f"runs/{run_id}?wait=100").json["status"] == "failed"
+    addresses = [f"terraform_data.a[{index}]" for index in range(3)]
+
+    first = holder.get(f"runs/{run_id}/errors?limit=2").json
+    rest = holder.get(f"runs/{run_id}/errors?start={first['more_from']}").json
+    assert (len(first["errors"]), rest["more_from"]) == (2, None)
+    assert sorted([*first["errors"], *rest["errors"]]) == addresses
+
+    whole = holder.get(f"runs/{run_id}/events").json
+    first = holder.get(f"runs/{run_id}/events?limit=5").json
+    rest = holder.get(f"runs/{run_id}/events?after={first['cursor']}").json
+    assert (len(first["events"]), first["has_more"], rest["has_more"]) == (5, True, False)
+    assert first["events"] + rest["events"] == whole["events"]
+    assert sorted(event["address"] for event in whole["events"] if event["error"]) == addresses
+    assert holder.request("GET", f"runs/{run_id}/stream", Last_Event_ID="x").status == 400
+
+    class ShortPages:
+        def call(self, operation):
+            return served.call(replace(operation, limit=2))
+
+    assert list(all_errors(ShortPages(), run_id)) == addresses
+    assert [
+        event.address for event in EventReader(run_id).read_new(ShortPages()) if event.error
+    ] == [event["address"] for event in whole["events"] if event["error"]]
+
+
+def test_a_stream_has_all_events_of_a_run_with_more_than_a_page_of_them(served, stack):
+    content = {"resource": {"terraform_data": {"a": {"count": 501}}}}
+    run = served.fleet.client.plan(content, stack=stack).wait()
+    stream = served.holder(stack).get(f"runs/{run.id}/stream").text
+    assert stream.count('"status":"succeeded","operation"') == 501
+    assert stream.count("event: end") == 1
+
+
+@pytest.mark.parametrize("kind", ["apply", "refresh", "destroy"])
+def test_a_run_on_a_mistyped_name_leaves_no_stack_that_needs_attention(served, stack, kind):
+    holder = served.holder(stack, "apply")
+    assert holder.finish(stack, kind=kind)["status"] == "failed"
+    assert holder.get("stacks").json["stacks"] == []
+
+
+def test_a_canary_may_be_larger_than_any_fleet(served, template, stack):
+    served.fleet.client.apply(template=template, stack=stack, variables={"size": 1}).wait()
+    body = {"pattern": stack, "canary": 10**30}
+    assert served.holder(stack, "apply").request("POST", "rollouts", body).status == 200
 
 
 def test_a_wait_ends_with_its_time_or_its_run_and_events_stream(served, all_rights, stack, api):

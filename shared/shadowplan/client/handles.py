@@ -12,7 +12,7 @@ from shadowplan.client.waiting import Event, EventReader, failure_of
 from shadowplan.errors import ShadowplanError
 from shadowplan.service.plans import GetRunPlan, ShownPlan
 from shadowplan.service.previews import PreviewReport
-from shadowplan.service.runs import CancelRun, GetRun, GetRunErrors, Progress, Status
+from shadowplan.service.runs import CancelRun, GetRun, Progress, Status, all_errors
 from shadowplan.values import exact_json
 
 _EVENT_TICK_SECONDS = 0.1
@@ -91,7 +91,7 @@ class Run:
     @property
     def errors(self) -> dict[str, ShadowplanError]:
         """The errors by address. An error of the run as a whole is under ""."""
-        failures = self._session().call(GetRunErrors(self.id)).errors
+        failures = all_errors(self._session().service, self.id)
         return {address: failure.exception() for address, failure in failures.items()}
 
     def events(self) -> Iterator[Event]:

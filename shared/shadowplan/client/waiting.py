@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from shadowplan.errors import InfrastructureError, NoWorkerError, RunFailedError, ShadowplanError
 from shadowplan.service.operation import Service
-from shadowplan.service.runs import GetRunEvents, Progress, RunStatus
+from shadowplan.service.runs import GetRunEvents, JobTransition, Progress, RunStatus
 
 # How long a wait puts up with no worker, and with no service: enough for either to restart.
 WORKER_GRACE_SECONDS = 10
@@ -64,7 +64,8 @@ class EventReader:
     """Reads a run's events, each of them once."""
 
     def __init__(self, run_id: str) -> None:
-        self._next_page = GetRunEvents(run_id)
+        self._run_id = run_id
+        self._cursor = GetRunEvents(run_id).after
         self._count = 0
         self._started_jobs: set[str] = set()
 
@@ -73,16 +74,24 @@ class EventReader:
 
     def read_new(self, service: Service) -> list[Event]:
         """Return the events since the last call. A job that is tried again starts only once."""
-        page = service.call(self._next_page)
-        self._next_page.after = page.cursor
-        self._count += len(page.events)
         events = []
-        for event in page.events:
+        for event in self._unread(service):
             if event.status != "started" or event.job not in self._started_jobs:
                 error = event.error.exception() if event.error else None
                 events.append(Event(event.address, event.status, event.operation, error))
             self._started_jobs.add(event.job)
         return events
+
+    def _unread(self, service: Service) -> list[JobTransition]:
+        unread: list[JobTransition] = []
+        cursor, has_more = self._cursor, True
+        while has_more:
+            page = service.call(GetRunEvents(self._run_id, cursor))
+            unread += page.events
+            cursor, has_more = page.cursor, page.has_more
+        self._cursor = cursor
+        self._count += len(unread)
+        return unread
 
 
 def failure_of(run: Progress, errors: Mapping[str, ShadowplanError]) -> RunFailedError:

@@ -246,7 +246,11 @@ def _by_stored_name(backend: Backend, caller: Caller) -> dict[str, GroupHealth]:
         if report and is_one_off and not (caller.sees_all or any(report.status.counts.values())):
             continue
         own = {} if is_one_off else positions.get(name, {})
-        groups[name] = _health(name, report, own, feeds, backend.settings.shadow.max_lag_seconds)
+        health = _health(name, report, own, feeds, backend.settings.shadow.max_lag_seconds)
+        if not (caller.sees_all or health.checked or health.causes or health.uncovered):
+            # The jobs that matched are not kept by stack, so "nothing was replayed" may be untrue.
+            health.headline = "There is no finding in this token's stacks."
+        groups[name] = health
     return dict(sorted(groups.items(), key=lambda pair: pair[1].group.one_off))
 
 

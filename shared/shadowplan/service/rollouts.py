@@ -92,7 +92,7 @@ class PreviewRollout(Operation[PreviewedRollout]):
             created=backend.journal.now(),
         )
         instructions = Instructions(
-            canary=self.canary,
+            canary=min(self.canary, len(stacks)),
             allowed=frozenset([*self.allow, *(["forget"] if "delete" in self.allow else [])]),
             by_token=bool(self.files or self.given) and not caller.has_key,
         )

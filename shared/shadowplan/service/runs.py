@@ -13,19 +13,20 @@ from shadowplan.fleet.queue.model import JobReport, Progress, Status
 from shadowplan.planning.model import JobId
 from shadowplan.service.backend import Backend
 from shadowplan.service.finding import find_run, find_stack, may_see_run
-from shadowplan.service.operation import Caller, Operation
+from shadowplan.service.operation import Caller, Operation, Service
 
 __all__ = ["Progress", "Status"]
 
 LONGEST_WAIT_SECONDS = 3600
 RUNS_AT_ONCE = 1000
-_LOG_PAGE = 1000
+_LONGEST_PAGE = 1000  # Of a run's log, its errors or its events.
 _BLOCK_SECONDS = 1
 _RUNS_PER_TRIP = 100
 _MOST_PASSED_OVER = 20_000  # For one page. A token may see few of a fleet's runs.
 _RUNS_CURSOR = re.compile(r"([0-9]{1,15})\.([a-z0-9-]*)")
 
 Position = Annotated[int, msgspec.Meta(ge=0, le=1 << 40)]
+PageSize = Annotated[int, msgspec.Meta(ge=1, le=_LONGEST_PAGE)]
 
 
 class RunStatus(Progress, frozen=True, kw_only=True):
@@ -240,21 +241,41 @@ def _text_for(caller: Caller, report: JobReport, text: str) -> str:
 
 class RunErrors(msgspec.Struct):
     errors: dict[str, Failure]  # By address. An error of the run as a whole is under "".
+    more_from: int | None  # Give it as `start`, to get the next page.
 
 
 class GetRunErrors(Operation[RunErrors]):
-    """Return the first error of each instance that failed in a run."""
+    """Return a page of a run's errors, with the first one of each instance that failed.
+
+    An instance that failed more than once may come again on a later page.
+    """
 
     right = "read"
     route = "GET runs/{run_id}/errors"
 
     run_id: str
+    start: Position = 0
+    limit: PageSize = _LONGEST_PAGE
 
     def perform(self, backend: Backend, caller: Caller) -> RunErrors:
+        end = self.start + self.limit
+        reports = backend.runs.reports(self.run_id, self.start, end, part="errors")
         by_address: dict[str, Failure] = {}
-        for report in backend.runs.errors(self.run_id):
+        for report in reports[: self.limit]:
             by_address.setdefault(JobId.parse(report.job).address, Failure.of(report, caller))
-        return RunErrors(dict(sorted(by_address.items())))
+        more_from = end if len(reports) > self.limit else None
+        return RunErrors(dict(sorted(by_address.items())), more_from)
+
+
+def all_errors(service: Service, run_id: str) -> dict[str, Failure]:
+    """Return the first error of each instance that failed in a run, from all pages."""
+    by_address: dict[str, Failure] = {}
+    start: int | None = 0
+    while start is not None:
+        page = service.call(GetRunErrors(run_id, start))
+        by_address = page.errors | by_address
+        start = page.more_from
+    return dict(sorted(by_address.items()))
 
 
 class LogEntry(msgspec.Struct, kw_only=True):
@@ -282,7 +303,7 @@ class GetRunLog(Operation[RunLog]):
 
     run_id: str
     start: Position = 0
-    limit: Annotated[int, msgspec.Meta(ge=1, le=_LOG_PAGE)] = _LOG_PAGE
+    limit: PageSize = _LONGEST_PAGE
 
     def perform(self, backend: Backend, caller: Caller) -> RunLog:
         entries, end = [], self.start + self.limit
@@ -316,20 +337,23 @@ class JobTransition(msgspec.Struct, kw_only=True):
 class EventPage(msgspec.Struct):
     events: list[JobTransition]
     cursor: str  # Give it as `after`, to get the events that follow.
+    has_more: bool  # Further events are there already.
 
 
 class GetRunEvents(Operation[EventPage]):
-    """Return a run's events so far, or those after the cursor of an earlier answer."""
+    """Return a page of a run's events: the first, or the one after an earlier answer's cursor."""
 
     right = "read"
     route = "GET runs/{run_id}/events"
 
     run_id: str
     after: str = "0-0"
+    limit: PageSize = _LONGEST_PAGE
 
     def perform(self, backend: Backend, caller: Caller) -> EventPage:
         events_read, errors_read = _parse_cursor(self.after)
-        entries = backend.runs.events(self.run_id, events_read)
+        found = backend.runs.events(self.run_id, events_read, events_read + self.limit)
+        entries = found[: self.limit]
         failed_jobs = {job for status, job in entries if status == "failed"}
         failures: dict[str, Failure] = {}
         if failed_jobs:
@@ -349,7 +373,8 @@ class GetRunEvents(Operation[EventPage]):
                 error=failures.get(written) if status == "failed" else None,
             )
             events.append(event)
-        return EventPage(events, f"{events_read + len(entries)}-{errors_read}")
+        cursor = f"{events_read + len(entries)}-{errors_read}"
+        return EventPage(events, cursor, has_more=len(found) > self.limit)
 
 
 def _parse_cursor(cursor: str) -> tuple[int, int]:

@@ -109,10 +109,15 @@ def troubles_for(backend: Backend, caller: Caller, names: Sequence[str]) -> dict
 
 
 def _stacks_behind(backend: Backend, caller: Caller) -> set[str]:
+    """Return the caller's stacks that are behind, also behind a stack that it may not see.
+
+    There only a proven read counts. A made-up one could test a guess at that stack's outputs.
+    """
     graph, behind = Graph(backend.journal), set()
-    for source in filter(caller.sees, graph.readers):
-        for reader, reads in graph.readers_of(source).items():
-            if caller.sees(reader) and graph.changed(source, reads):
+    for source, readers in graph.readers.items():
+        for reader in filter(caller.sees, readers):
+            reads = [read for read in readers[reader] if read.proven or caller.sees(source)]
+            if reads and graph.changed(source, reads):
                 behind.add(reader)
     return behind
 

@@ -2,6 +2,7 @@
 the operation's fields. Litestar reads requests by those signatures, and documents them."""
 
 import asyncio
+import codecs
 import inspect
 from decimal import Decimal
 from functools import cache
@@ -52,6 +53,15 @@ _json_decoder = msgspec.json.Decoder(float_hook=Decimal)
 
 
 class _ExactRequest(Request[Any, Bearer, Any]):
+    async def body(self) -> bytes:
+        """Return the body, less the byte order mark that some editors put before JSON."""
+        body = await super().body()
+        if not body:
+            raise InputError(
+                "This request needs a JSON object as its body. /api/v1/openapi.json describes it."
+            )
+        return body.removeprefix(codecs.BOM_UTF8)
+
     async def json(self) -> Any:
         """Parse the body so that a variable's number never passes through a float."""
         try:
@@ -178,21 +188,34 @@ def _body_type(route: Route) -> type[msgspec.Struct]:
 
 def _operation(route: Route, request: _ExactRequest, arguments: dict[str, Any]) -> Operation[Any]:
     in_query = () if route.has_body else route.others
-    for name in request.query_params:
-        if name not in in_query:
-            known = f"It takes {', '.join(in_query)}." if in_query else "It takes none."
-            raise InputError(f"This request has no parameter {name!r} in its query. {known}")
-    fields = {name: unquote(arguments[_NAME_IN_PATH.get(name, name)]) for name in route.in_path}
+    _refuse_other_parameters(request, in_query)
+    fields = {name: _decoded(arguments[_NAME_IN_PATH.get(name, name)]) for name in route.in_path}
     for name in route.in_headers:
         if arguments[name] == "":
             raise InputError(f"{HEADER_OF_FIELD[name]} is empty. Give a value, or leave it out.")
         if arguments[name] is not None:
-            fields[name] = unquote(arguments[name])
+            # A key may hold a bare "%", and two such keys must not become one.
+            fields[name] = unquote(arguments[name], errors="backslashreplace")
     for name in in_query:
         fields[name] = _within_bounds(route, name, arguments[f"query_{name}"])
     if "data" in arguments:
         fields |= msgspec.structs.asdict(arguments["data"])
     return route.operation(**fields)
+
+
+def _refuse_other_parameters(request: _ExactRequest, known: tuple[str, ...]) -> None:
+    for name in request.query_params:
+        if name not in known:
+            advice = f"It takes {', '.join(known)}." if known else "It takes none."
+            raise InputError(f"This request has no parameter {name!r} in its query. {advice}")
+
+
+def _decoded(step: str) -> str:
+    """Decode a step of the path. Replacing what is not UTF-8 would give two stacks one name."""
+    try:
+        return unquote(step, errors="strict")
+    except UnicodeDecodeError:
+        raise InputError(f"{step!r} in the path is not UTF-8. Encode the name as that.") from None
 
 
 def _within_bounds(route: Route, name: str, value: Any) -> Any:
@@ -223,10 +246,12 @@ def _stream_handler(backend: Backend, waits: Waits) -> HTTPRouteHandler:
         id: str,
         after: Annotated[str, Parameter(header="Last-Event-ID")] = "0-0",
     ) -> ServerSentEvent:
-        first_page = GetRunEvents(unquote(id), after)
+        _refuse_other_parameters(request, ())
+        first_page = GetRunEvents(_decoded(id), after)
         service = LocalService(backend, request.auth.caller)
         # A mistake gets its own status, which it could not once the stream has begun.
         await asyncio.to_thread(service.call, GetRun(first_page.run_id))
+        await asyncio.to_thread(service.call, GetRunEvents(first_page.run_id, after, limit=1))
         return ServerSentEvent(waits.stream_events(first_page, request.auth.token))
 
     return stream

@@ -68,13 +68,15 @@ class Waits:
                     cursor = found.cursor if number == len(found.events) else None
                     yield _message("job", event, cursor)
                     spoke_at = time.monotonic()
+                page = GetRunEvents(page.run_id, found.cursor)
+                if found.has_more:
+                    continue
                 if not run.is_open:
                     yield _message("end", run)
                     return
                 if time.monotonic() - spoke_at > _KEEP_ALIVE_SECONDS:
                     yield ServerSentEventMessage(data=None, comment="waiting")
                     spoke_at = time.monotonic()
-                page = GetRunEvents(page.run_id, found.cursor)
                 await self._until_change(run, token, _STREAM_TICK_SECONDS)
         except ShadowplanError as error:
             yield _message("error", problem_of(error))

@@ -12,7 +12,7 @@ from shadowplan.client.session import Session
 from shadowplan.errors import InputError
 from shadowplan.formats.plan_markdown import plan_markdown
 from shadowplan.service.plans import GetRunPlan, ShownPlan
-from shadowplan.service.runs import GetRunErrors, Progress, RunStatus
+from shadowplan.service.runs import Progress, RunStatus, all_errors
 from shadowplan.service.starting import StartRun
 from shadowplan.settings import load_settings, settings_file
 from shadowplan_workers.cli import options
@@ -151,7 +151,7 @@ def follow_as_json(session: Session, run_id: str, *, cancels: bool = True) -> in
             "change": follower.done["update"],
             "destroy": follower.done["delete"],
         },
-        "errors": session.call(GetRunErrors(run_id)).errors,
+        "errors": all_errors(session.service, run_id),
     }
     if run.status == "succeeded" and run.phase == "apply":
         document["outputs"] = read_outputs(session, run.stack)

@@ -234,15 +234,16 @@ def make_id(prefix: Literal["run", "plan"], stack: str, digits: str) -> str:
 
 def is_run_id(text: str) -> bool:
     found = _ID.fullmatch(text)
-    return found is not None and found[1] == "run" and int(found[2], 16) < PARTITIONS
+    return found is not None and found[1] == "run"
 
 
 def partition_in(identifier: str, prefix: str = "run") -> Partition:
     """Return the partition that the id of a run or a plan names. Raises if it is no such id."""
     found = _ID.fullmatch(identifier)
-    if not found or found[1] != prefix or int(found[2], 16) >= PARTITIONS:
+    if not found or found[1] != prefix:
         raise errors.InputError(
             f'{identifier!r} is not the id of a {prefix}. One looks like "{prefix}-" and 20 '
             "hexadecimal digits."
         )
-    return ALL_PARTITIONS[int(found[2], 16)]
+    # We never make an id with a higher number, so it is simply not found in that partition.
+    return ALL_PARTITIONS[int(found[2], 16) % PARTITIONS]

@@ -125,9 +125,9 @@ class Runs:
         for page in pages(ids, batch):
             yield from filter(None, self.progresses(page))
 
-    def events(self, run: str, start: int) -> list[tuple[str, str]]:
-        """Return the run's events from the number `start` on, each as a status and a job."""
-        entries = self._redis.lrange(partition_in(run).run(run, "events"), start, -1)
+    def events(self, run: str, start: int, stop: int = -1) -> list[tuple[str, str]]:
+        """Return the run's events from the number `start` to `stop`, each as a status and a job."""
+        entries = self._redis.lrange(partition_in(run).run(run, "events"), start, stop)
         return [tuple(entry.decode().split(" ", 1)) for entry in entries]
 
     def listed(self, which: Literal["open", "ended"], limit: int = 0) -> list[Progress]:

@@ -20,6 +20,7 @@ from shadowplan.config.merging import (
     with_template,
 )
 from shadowplan.config.model import Config, Node
+from shadowplan.config.safeguards import SafeguardError
 from shadowplan.errors import InputError
 from shadowplan.fleet.queue.model import Request
 from shadowplan.journal.stacks import StackRecord
@@ -39,12 +40,12 @@ def requested_sources(request: Request, record: StackRecord | None) -> Sources:
     if request.sources:
         return unpack_sources(request.sources)
     if record is None or not record.sources:
-        raise InputError(
+        raise SafeguardError(
             f"Nothing has been applied to the stack {request.stack}, so its files are not known. "
             "Check its name, or give the path of its files."
         )
     if record.destroyed and request.kind in ("plan", "apply") and not request.destroy:
-        raise InputError(
+        raise SafeguardError(
             f"The stack {request.stack} was destroyed. To create it again, give its files."
         )
     return with_options(unpack_sources(record.sources), request.variables)
