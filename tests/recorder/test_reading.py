@@ -36,7 +36,7 @@ def declarations(folder, files, *, tofu=True):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content.encode())
     command = parse_command(["tofu", f"-chdir={folder}", "plan"], {})
-    gathered = read_tools_files(command, Settings(), {}, is_tofu=tofu).gathered
+    gathered = read_tools_files(command, Settings(), {}, {}, is_tofu=tofu).gathered
     return ConfigFacts(gathered and gathered.config)
 
 

@@ -169,23 +169,6 @@ def test_another_state_key_would_stop_the_tool_and_a_met_version_would_not(recor
     assert production.preview(met).code == 0
 
 
-def test_an_edit_of_the_file_that_init_was_given_would_stop_the_tool_too(recorded):
-    files = {
-        "main.tf": 'terraform {\nbackend "local" {}\n}\nresource "terraform_data" "a" {}',
-        "env/prod.tfbackend": 'path = "prod.tfstate"',
-        "env/test.tfbackend": 'path = "test.tfstate"',
-    }
-    production = recorded(files)
-    production.tofu().init("-backend-config=env/prod.tfbackend")
-    production.apply()
-
-    moved = production.pull_request({"env/prod.tfbackend": 'path = "other.tfstate"'})
-    [finding] = production.preview(moved, code=2)["findings"]
-    assert "env/prod.tfbackend would name another state" in finding["message"]
-    harmless = {"env/test.tfbackend": 'path = "x"', "env/prod.tfbackend": 'path="prod.tfstate"'}
-    assert production.preview(production.pull_request(harmless)).code == 0
-
-
 def test_an_archive_of_a_file_that_the_tool_wrote_is_built_with_that_file(recorded):
     files = {
         "versions.tf": versions_file({"local": "2.9.0", "archive": parts.CURRENT["archive"]}),
@@ -299,6 +282,25 @@ def test_a_recorded_plan_of_the_pull_request_does_not_become_the_control(recorde
     assert production.preview(checkout).changes == {"random_pet.db": "replace"}
 
 
+def test_a_branch_that_the_tool_ran_without_applying_it_does_not_check_clear(recorded):
+    text = 'resource "random_pet" "db" {{ length = {} }}\noutput "size" {{ value = {} }}'
+    production = recorded(RANDOM | {"main.tf": text.format(2, 2)})
+    production.apply()
+
+    def check():
+        return production.preview(production.pull_request({})).by_stack
+
+    production.commit({"main.tf": text.format(2, 3)})
+    record(production, "plan")
+    assert check() == {"output.size": "output"}
+
+    production.commit({"main.tf": text.format(3, 2)})
+    record(production, "refresh")
+    assert check() == {"random_pet.db": "replace"}
+    production.apply(".", "-refresh-only", saved_plan=True)
+    assert check() == {"random_pet.db": "replace"}
+
+
 def test_what_production_has_merged_and_not_applied_is_shown_to_every_pull_request(recorded):
     files = RANDOM | {"main.tf": 'resource "random_pet" "db" { length = 2 }'}
     production = recorded(files)
@@ -346,29 +348,47 @@ def test_files_that_were_applied_only_to_a_target_do_not_pass_for_the_rest(repos
     checkout = production.pull_request({"README.md": "Hello"})
 
     report = production.preview(checkout)
-    assert (report.code, list(report.not_covered)) == (1, ["random_pet.db"]), report.text
+    assert (report.changes, report["skipped"]) == ({"random_pet.db": "replace"}, 0), report.text
 
     production.apply()
     assert production.preview(checkout).code == 0
 
 
-def test_after_a_failed_apply_a_revert_shows_what_it_would_undo(repository):
-    files = RANDOM | {"main.tf": 'resource "random_pet" "db" { length = 2 }'}
-    production = repository(files)
-    production.apply()
-    failing = """
-        resource "random_pet" "db" { length = 3 }
-        resource "random_integer" "n" {
-          min = length(random_pet.db.id)
-          max = 1
-        }
+def test_after_a_failed_apply_its_files_show_what_is_left_and_a_revert_what_was_done(repository):
+    text = """
+        resource "random_pet" "db" {{ length = {0} }}
+        resource "random_integer" "fails" {{
+          count = {0} - 2
+          min   = 2
+          max   = 1
+        }}
+        resource "random_pet" "held" {{
+          length     = {0}
+          depends_on = [random_integer.fails]
+          lifecycle {{ create_before_destroy = true }}
+        }}
+        resource "random_pet" "follower" {{
+          prefix = random_pet.held.id
+          lifecycle {{ create_before_destroy = true }}
+        }}
+        resource "terraform_data" "always" {{ input = timestamp() }}
+        output "held" {{ value = random_pet.held.id }}
+        output "always" {{ value = terraform_data.always.output }}
         """
-    production.commit({"main.tf": failing})
+    production = repository(RANDOM | {"main.tf": text.format(2)})
+    production.apply()
+    production.commit({"main.tf": text.format(3)})
     with pytest.raises(AssertionError):
         production.apply()
 
-    report = production.preview(production.pull_request(files))
-
+    report = production.preview(production.pull_request({}))
+    assert report.by_stack == {
+        "random_integer.fails[0]": "create",
+        "random_pet.held": "replace",
+        "random_pet.follower": "replace",
+        "output.held": "output",
+    }, report.text
+    report = production.preview(production.pull_request({"main.tf": text.format(2)}))
     assert report.changes == {"random_pet.db": "replace"}, report.text
 
 

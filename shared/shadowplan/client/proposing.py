@@ -141,7 +141,8 @@ class Proposer:
         for (recorded, tofu_files), stacks in sorted(by_tool.items()):
             likely = sorted({path for stack in stacks for path in stack.likely_files})
             reach = self.settings.reach(recorded=recorded)
-            reach = reach._replace(likely=likely, tofu_files=tofu_files)
+            backends = sorted({path for stack in stacks for path in stack.backend_files})
+            reach = reach._replace(likely=likely, tofu_files=tofu_files, backend_files=backends)
             for gathered, meant_for in self._gatherings(source, stacks, reach):
                 names = tuple(stack.name for stack in meant_for)
                 if isinstance(gathered, InputError):

@@ -22,6 +22,7 @@ class Given(msgspec.Struct, frozen=True, omit_defaults=True):
     json: bool = False  # The text is JSON, and not what a person typed.
     automatic: bool = False  # A file that was found beside the stack's files.
     kept: bool = False  # From an earlier run, so the files may no longer declare it.
+    tool_refuses: bool = False  # A file in an encoding that terraform and tofu do not read.
     withheld: tuple[str, ...] = ()  # Ephemeral variables that it set. Their values are left out.
 
     # The rest describes a file. It is the "code"'s if git tracks it and it matches the commit, and
@@ -85,6 +86,7 @@ class Sources(msgspec.Struct, frozen=True, omit_defaults=True):
     clean: bool = False  # Every tracked file matched the commit.
     other_files: str = ""  # See `other_files.py`. Only a stack with a data source has it.
     backend_files: dict[str, dict[str, str]] = {}  # See `backend_files.py`.
+    encryption_variable: bool = False  # The tool that ran it had `TF_ENCRYPTION`.
 
     def __repr__(self) -> str:
         return f"Sources({self.bundle or list(self.files)})"

@@ -42,6 +42,7 @@ def load_config(bundle: Bundle, shown: str = "") -> Config:
         config.resources |= {resource.address: resource for resource in module.resources.values()}
     config.imports, config.backend = tuple(root.imports), root.settings.backend
     config.backend_block = root.settings.backend_block
+    config.encryption_blocks = tuple(root.settings.encryption_blocks)
     if LOCK_FILE in bundle.files:
         config.locks = read_locks(bundle.files[LOCK_FILE], shown, problems)
     linker = ProviderLinker(config, declared, problems)

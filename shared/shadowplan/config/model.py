@@ -294,6 +294,7 @@ class Config:
     imports: tuple[Import, ...] = ()
     backend: str = ""  # The type of the root's backend block, or "cloud".
     backend_block: BlockNode | None = None
+    encryption_blocks: tuple[BlockNode, ...] = ()  # The root's. Overrides come last.
     needs: Mapping[Node, list[Node]] = field(default_factory=dict)  # What each refers to.
     provider_functions: frozenset[str] = frozenset()  # The names of those that it calls.
     locks: dict[str, Lock] = field(default_factory=dict)  # By short source.

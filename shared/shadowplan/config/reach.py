@@ -19,4 +19,6 @@ class Reach(NamedTuple):
     likely: Sequence[str] = ()
     # By call: the source and version that those stacks have, for calls that compute them.
     likely_modules: Mapping[str, tuple[str, str]] = {}
+    # The files that gave those stacks' backends their settings, from the top of the repository.
+    backend_files: Sequence[str] = ()
     tofu_files: bool = True  # Terraform, unlike OpenTofu, passes over `.tofu` files.

@@ -9,6 +9,7 @@ import logging
 import os
 import re
 import subprocess
+from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -122,6 +123,14 @@ class Repository:
             content_id = _git(self.top, "hash-object", "--", path) or b"not a file"
             ids[path] = content_id.decode().strip()
         return ids
+
+    def files_with(self, texts: Iterable[str]) -> list[str]:
+        """Return the paths of the tracked text files that hold any of these texts."""
+        patterns = "\n".join(texts).encode(errors="replace")
+        if not patterns:
+            return []
+        search = ("grep", "-lzIF", "--no-color", "-f", "-")
+        return _names(_git(self.top, *search, stdin=patterns))
 
     def has_commit(self, commit: str) -> bool:
         """Return whether this checkout has the commit. A shallow clone lacks most of them."""

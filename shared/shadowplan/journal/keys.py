@@ -25,7 +25,7 @@ Production only:
   sp:secret:{7}:run:RUN                hash    a run's context and plan; and until it ends, its
                                                request and its ephemeral variables
   sp:secret:tokens, :templates         hashes  name -> a token's hash and rights; a template's files
-  sp:secret:{7}:tool-plan:STACK/DIGEST string  the variables of a recorded saved plan; it expires
+  sp:secret:{7}:tool-plan:STACK/DIGEST string  what a recorded saved plan was made with; expires
   sp:secret:rollouts, :rollout:ID      hashes  roll-outs: see fleet/rollouts/store.py
   sp:run:{7}:open, :ended              zsets   runs, by the time of submission and of ending
   sp:run:{7}:lock:STACK                list    the stack's open runs; the first holds the lock

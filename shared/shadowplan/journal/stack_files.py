@@ -35,7 +35,7 @@ class StackFiles(Stored, frozen=True, kw_only=True):
             confined=record.confined,
             unit=record.unit,
             tool_version=record.tool_version,
-            applied_in_part=record.applied_in_part,
+            applied_in_part=record.applied_in_part or record.unfinished,
         )
 
 

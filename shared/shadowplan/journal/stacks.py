@@ -41,7 +41,7 @@ class StackRecord(Stored, frozen=True, kw_only=True):
     unfinished: bool = False  # The apply of `sources` is under way, failed or was cancelled.
     pushed_serial: int | None = None  # That of the state file, when it was last pushed.
     applied_only_to: tuple[str, ...] | None = None  # Targets, unless `sources` was applied whole.
-    applied_in_part: bool = False  # `sources` came with a targeted run or an import, and no more.
+    applied_in_part: bool = False  # No run has applied all of `sources`, as after a targeted one.
     confined: bool = False  # Its files or variables have come by token, now or earlier.
 
     @property

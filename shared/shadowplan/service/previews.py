@@ -95,6 +95,7 @@ class PreviewTarget(msgspec.Struct, kw_only=True):
     is_unit: bool = False  # Terragrunt runs it.
     unit: str = ""  # The unit's folder, from the top of the repository, if that is known.
     variable_files: list[str] = []
+    backend_files: list[str] = []  # Those that `init -backend-config` was given.
     # Only for a caller who may preview it: paths beside its root that its variables name.
     likely_files: list[str] = []
     # Likewise, and only on request: the source and version of its local and registry modules.
@@ -131,6 +132,7 @@ class ListPreviewTargets(Operation[PreviewTargets]):
                 target.is_unit = bool(files.unit) or "/.terragrunt-cache/" in sources.cwd
                 keys = {checkout_key(value, sources) for value in sources.variables}
                 target.variable_files = sorted(keys - {""})
+                target.backend_files = sorted(sources.backend_files) if files.recorded else []
                 if caller.can("preview"):
                     texts = "\n".join(value.text for value in sources.variables)
                     target.likely_files = sorted(paths_leading_up(texts))

@@ -166,6 +166,7 @@ class _Recording:
             destination.other_names,
             links=linking.result(),
             applies=self._command.verb in ("apply", "destroy"),
+            is_partial=self._command.only_reads or reported.plan_leaves_out_instances,
             succeeded=succeeded,
             tool_version=self._version.result(),
             message=message,
@@ -200,7 +201,9 @@ class _Recording:
         except InputError as error:
             return ToolsFiles(None, str(error))
         unit = self._destination.folder
-        return read_tools_files(self._command, self._settings, planned, is_tofu=is_tofu, unit=unit)
+        return read_tools_files(
+            self._command, self._settings, planned, self._tool.backend, is_tofu=is_tofu, unit=unit
+        )
 
     def _links(self, files: "ToolsFiles") -> "RecordedLinks":
         from shadowplan_workers.recorder.neighbours import recorded_links
@@ -297,19 +300,23 @@ class _Recording:
             plan = tool.plan(self._plan_path) if written else None
         after = None if command.verb == "plan" else tool.state(after=True)
         self._loaded.result()
+        from shadowplan.values import exact_json
         from shadowplan_workers.recorder.tool.declarations import ConfigFacts
         from shadowplan_workers.recorder.tool.state_and_plan import (
             StateAndPlan,
+            changes_outputs,
             read_plan,
             respelled,
             state_of,
         )
 
         gathered = files.result().gathered
+        shown = None if plan is None else exact_json.loads(plan)
         return StateAndPlan(
             before=state_of(self._before or b"", "The state before the run"),
             after=None if after is None else state_of(after, "The state after the run"),
-            plan=None if plan is None else read_plan(plan),
+            plan=None if shown is None else read_plan(shown),
+            changes_outputs=shown is not None and changes_outputs(shown),
             declarations=ConfigFacts(gathered.config if gathered else None),
             succeeded=succeeded,
             applies=command.verb in ("apply", "destroy") and not command.flag("refresh-only"),

@@ -52,6 +52,7 @@ class TerraformSettings:
     provider_meta: dict[str, Body] = field(default_factory=dict)
     backend: str = ""
     backend_block: BlockNode | None = None
+    encryption_blocks: list[BlockNode] = field(default_factory=list)  # Overrides come last.
     required_versions: list[Expr] = field(default_factory=list)
     _listed: Span | None = None  # The last required_providers block.
 
@@ -74,6 +75,7 @@ class TerraformSettings:
             self.required_versions.append(required_version)
         for backend in (*given.content.of("backend"), *given.content.of("cloud")):
             self._read_backend(backend, problems, overriding)
+        self.encryption_blocks += given.content.of("encryption")
         for meta in given.content.of("provider_meta"):
             self._read_provider_meta(meta, problems)
         for requirements in given.content.of("required_providers"):

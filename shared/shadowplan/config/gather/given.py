@@ -13,7 +13,7 @@ from shadowplan.config.merging import ProposedInputs, text_digest, without_resta
 from shadowplan.config.model import VariableBlock
 from shadowplan.config.repository import Repository, find_repository
 from shadowplan.config.variables import root_values, written_in
-from shadowplan.encoding import as_text
+from shadowplan.encoding import as_text, is_read_by_tools
 from shadowplan.language.problems import ConfigError, Problems, printable
 from shadowplan.language.syntax import Expr, decode_text, expression_of
 from shadowplan.language.syntax.documents import SURROGATE
@@ -160,6 +160,7 @@ def _var_file(
     if SURROGATE.search(text):  # Only a comment may hold such bytes, which the parser checks.
         written_in(Given(name, text), problems)
     file = Given(name, SURROGATE.sub("\ufffd", text), automatic=automatic, owner="stack")
+    file = replace(file, tool_refuses=not is_read_by_tools(name, data))
     place = repository.path_of(path) if repository else None
     if repository is None or place is None:
         return [file]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from shadowplan.config.backend_files import backend_files
+from shadowplan.config.backend_files import read_backend_files
 from shadowplan.config.bundle import LIMIT_BYTES, LOCK_FILE, Bundle, Placed
 from shadowplan.config.gather.disk import read_bytes
 from shadowplan.config.gather.given import as_json, found_beside
@@ -161,7 +161,9 @@ class _Gathering:
                 commit=repository.commit,
                 clean=repository.is_clean,
                 other_files=other_files_digest(repository) if _has_data_sources(config) else "",
-                backend_files=backend_files(repository, config.backend or ""),
+                backend_files=read_backend_files(
+                    repository, config.backend, self._reach.backend_files
+                ),
             )
         return Gathered(sources, bundle, config, warning_lines([*config.warnings, *unset.warnings]))
 

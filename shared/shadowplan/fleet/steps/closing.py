@@ -245,6 +245,7 @@ def _with_files(run: OpenRun, record: StackRecord | None, secrets: tuple[str, ..
     if record.unfinished or not set(record.secrets) <= set(secrets):
         record = remembering_copies(run.journal, run.name, record, run.results.states())
     targets = applied_only_to(run.context, record)
+    has_more_to_apply = targets is not None or record.applied_in_part or record.unfinished
     return replace(
         record,
         sources=request.sources,
@@ -252,7 +253,7 @@ def _with_files(run: OpenRun, record: StackRecord | None, secrets: tuple[str, ..
         secrets=secrets,
         versions={source: version for source, (version, _) in run.context.builds.items()},
         applied_only_to=targets,
-        applied_in_part=targets is not None and (request.is_partial or request.kind == "import"),
+        applied_in_part=has_more_to_apply and (request.is_partial or request.kind == "import"),
         destroyed=request.destroy and (record.destroyed or not request.is_partial),
     )
 

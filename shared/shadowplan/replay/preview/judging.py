@@ -3,6 +3,8 @@
 - A finding is what the candidate would do and the control would not.
 - The control cancels only what it really saw. Where it failed, could not find the object, or had
   only unknown values, the instance is not covered, and nor is what depends on it.
+- Nor does it cancel what a failed or partial apply left undone, since its files may be the
+  proposal's own.
 - What the change cannot reach is the same in both plans, whatever they say of it.
 """
 
@@ -53,9 +55,6 @@ NOT_FOUND = "the current version does not find its object here, which production
 IMPORT_ELSEWHERE = "its import fails here, where the provider lacks some of production's settings"
 OTHER_IDENTITY = "its provider's credentials or identity change, and a preview runs without them"
 NOT_REPRODUCED = "its stack's files do not give what was applied"
-APPLIED_IN_PART = (
-    "its stack's files were applied only in part, and have this change too; apply them in full"
-)
 
 # Their objects exist only in state, so one that a refresh drops has expired.
 _WITHOUT_A_REMOTE = ("hashicorp/time", "hashicorp/tls", "hashicorp/random", "hashicorp/null")
@@ -124,8 +123,6 @@ class InstanceJudge:
             return replace(verdict, outcome="mismatched", findings=findings)
         if gap and not accepted:
             return replace(verdict, outcome="skipped", reason=gap.reason, detail=gap.detail)
-        if stack.may_have_the_proposal and not rule and _was_never_applied(new, impact):
-            return replace(verdict, outcome="skipped", reason=APPLIED_IN_PART)
         if accepted or (impact.kind and not self._is_carrier(new)):
             return replace(verdict, outcome="ignored", reason=accepted or rule or CONTROL_TOO)
         return verdict
@@ -173,6 +170,8 @@ class InstanceJudge:
             return self._carried(new, old), gap
         if impact.kind in ("replace", "delete") and _is_newly_protected(new, old):
             return impact, gap  # The control has this change too, but now it would fail the plan.
+        if self._is_left_undone(job, new, impact):
+            return impact, gap
         config = new.job.config
         if config is None or (new.is_unchanged and new.answer is None and not new.is_deferred):
             inherited = self.gaps.behind(self._needs(job), has_unknowns=False) if config else None
@@ -200,6 +199,17 @@ class InstanceJudge:
         # Where the two configs differ, the same action on the same path is not the same change.
         edits = [*differences(_config(old), _config(new)), *hidden.paths]
         return _at_paths(impact, edits), gap or inherited
+
+    def _is_left_undone(self, job: JobId, new: InstancePlan, impact: Impact) -> bool:
+        """Return whether a failed or partial apply left this change, or one that it follows."""
+        if not self._stack.may_have_the_proposal or new.subject.mode != "managed":
+            return False
+        if impact.kind in ("", "error"):
+            return False
+        if _was_never_applied(new):
+            return True
+        is_follower = bool(new.job.replace_reason) or not is_known(_config(new))
+        return is_follower and self.causes.behind(self._needs(job), job.address) is not None
 
     def _carried(self, new: InstancePlan, old: InstancePlan | None) -> Impact:
         """Return how the two answers of a data source differ, if it gives the same each time."""
@@ -237,7 +247,11 @@ class InstanceJudge:
         """Return a gap if our evaluation of a recorded stack is not what its tool sent."""
         if not (self._stack.files.recorded and old and old.applied and old.applied.config):
             return None
-        if old.is_unchanged or old.subject.type == REMOTE_STATE:
+        if (
+            old.is_unchanged
+            or old.subject.type == REMOTE_STATE
+            or self._stack.may_have_the_proposal
+        ):
             return None
         block = parse_config_resource(old.subject.address)
         applied = as_written(old.applied.config, old.applied_schema)
@@ -270,7 +284,8 @@ class InstanceJudge:
             self.causes.note(job.address, first)
             yield finding
         importing = new.change.importing if new.change else ""
-        if importing and not (old and old.change and old.change.importing == importing):
+        is_usual = old and old.change and old.change.importing == importing
+        if importing and (self._stack.may_have_the_proposal or not is_usual):
             yield self._described(new, Impact("import"))
 
     def secrets(self) -> set[str]:
@@ -354,14 +369,12 @@ def _is_newly_protected(new: InstancePlan, old: InstancePlan | None) -> bool:
     return bool(old and new.job.lifecycle.prevent_destroy and not old.job.lifecycle.prevent_destroy)
 
 
-def _was_never_applied(plan: InstancePlan, impact: Impact) -> bool:
-    """Return whether the files ask for this change, and not drift or a diff of every plan."""
-    if plan.subject.mode != "managed" or not impact.kind:
-        return False
-    if plan.job.config is None or plan.job.stored is None:
+def _was_never_applied(plan: InstancePlan) -> bool:
+    """Return whether the files ask for its change, and not drift or a diff of every plan."""
+    if plan.job.config is None or plan.job.stored is None or plan.job.stored.tainted:
         return True
     if plan.applied is None or plan.applied.config is None:
-        return is_known(_config(plan))
+        return is_known(_config(plan)) and not (plan.answer and plan.answer.result.drift)
     applied = as_written(plan.applied.config, plan.applied_schema)
     return bool(known_differences(applied, _config(plan)))
 

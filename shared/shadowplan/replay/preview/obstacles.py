@@ -1,4 +1,8 @@
-"""What would stop a run before its plan begins: version constraints, and a backend that moves."""
+"""What would stop a run before its plan begins.
+
+That is a version constraint on any stack. A recorded stack's tool is also stopped by a backend that
+moves, a state that it can no longer decrypt, and a file in an encoding that only we read.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -6,26 +10,23 @@ from dataclasses import dataclass, field
 from shadowplan.addresses import ROOT
 from shadowplan.config.backend_files import PLACE_SETTINGS
 from shadowplan.config.bundle import LOCK_FILE
-from shadowplan.config.early import EarlyScope
 from shadowplan.config.model import Config
-from shadowplan.config.variables import root_values
+from shadowplan.encoding import is_read_by_tools
 from shadowplan.errors import InputError
-from shadowplan.journal.stack_files import StackFiles
 from shadowplan.language.forms import as_string
-from shadowplan.language.problems import NOWHERE, Problem, Problems, Span
+from shadowplan.language.problems import NOWHERE, Problem, Source, Span
 from shadowplan.language.syntax import AttributeNode, Body
-from shadowplan.planning.links import target_of
-from shadowplan.planning.model import workspace_of
 from shadowplan.providers.catalog import Build
-from shadowplan.providers.versions import check_constraint, satisfies
+from shadowplan.providers.versions import check_constraint, is_pinned, satisfies
+from shadowplan.replay.preview.encryption import compare_encryption
 from shadowplan.replay.preview.impacts import Gap
-from shadowplan.replay.preview.versions import PreviewedVersion
-from shadowplan.values.bridge import to_typed
-from shadowplan.values.language_value import DYNAMIC_VAL
-from shadowplan.values.wire_value import plain
+from shadowplan.replay.preview.side import PreviewedStack
+from shadowplan.replay.preview.versions import PreviewedVersion, unlocked_sources
 
 UNKNOWN_TOOL = "required_version changes, and the version of its tool is not recorded"
 OPTION_UNDECLARED = "a variable is removed that its tool was last given with -var"
+BACKEND_FILE_IN_DOUBT = "a file changes that its backend may get its settings from"
+UNLOCKED = "a provider loses its lock, so the tool's next init takes the newest version"
 
 _WOULD_STOP = (
     "so the tool would stop at init, or plan from another state and create everything again. "
@@ -42,19 +43,17 @@ class Obstacles:
     gap: Gap | None = None
 
 
-def find_obstacles(
-    control: PreviewedVersion,
-    candidate: PreviewedVersion,
-    files: StackFiles,
-    named_candidates: Mapping[str, Build],
-) -> Obstacles:
-    found = Obstacles()
-    _check_provider_constraints(found, candidate, named_candidates)
+def find_obstacles(stack: PreviewedStack) -> Obstacles:
+    found, control, candidate = Obstacles(), stack.control, stack.candidate
+    _check_provider_constraints(found, candidate, stack.named_candidates)
     # The fleet needs no backend and no tool, so these matter only to a recorded stack.
-    if files.recorded:
+    if stack.files.recorded and stack.task.proposal:
+        _check_locks(found, stack)
         _check_backend(found, control, candidate)
+        _check_encryption(found, stack)
+        _check_encodings(found, candidate)
         _check_options(found, control, candidate)
-        _check_tool_version(found, control.config, candidate.config, files.tool_version)
+        _check_tool_version(found, control.config, candidate.config, stack.files.tool_version)
     return found
 
 
@@ -88,63 +87,96 @@ def _check_provider_constraints(
             found.problems.append(Problem(message, span, address, address=address))
 
 
+def _check_locks(found: Obstacles, stack: PreviewedStack) -> None:
+    """Note a gap if the tool could take a provider that is newer than any installed here."""
+    proposed = stack.candidate.config
+    for source in unlocked_sources(stack.control, stack.files, proposed, stack.candidate.sources):
+        if not is_pinned(proposed.constraint(source)) and source not in stack.named_candidates:
+            tried = f"{source} {stack.candidate.provider_versions[source]}"
+            detail = f"Only {tried} was tried. Keep its entry in {LOCK_FILE}, or pin its version."
+            found.gap = Gap(UNLOCKED, detail)
+
+
 def _check_backend(
     found: Obstacles, control: PreviewedVersion, candidate: PreviewedVersion
 ) -> None:
     old_type, new_type = control.config.backend or "local", candidate.config.backend or "local"
-    old, new = _backend_settings(control), _backend_settings(candidate)
+    block = candidate.config.backend_block
+    span = block.span if block else NOWHERE
+    if old_type != new_type:
+        message = f"The backend would change from {old_type} to {new_type}, {_WOULD_STOP}"
+        found.problems.append(Problem(message, span, quoted=False))
+        return
+    old_block, new_block = _backend_settings(control), _backend_settings(candidate)
+    old, new = dict(old_block), dict(new_block)
+    edited: dict[str, dict[str, str]] = {}
+    for path, settings in control.sources.backend_files.items():
+        old |= settings
+        proposed = candidate.sources.backend_files.get(path, settings)
+        if proposed != settings:
+            edited[path] = proposed
+        elif not settings.items() <= old_block.items():  # Or `init` may never have been given it.
+            new |= settings
+    without_edited = dict(new)
+    for proposed in edited.values():
+        new |= proposed
     changed = sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
     moving = [name for name in changed if name in PLACE_SETTINGS.get(new_type, changed)]
-    block = candidate.config.backend_block
-    if old_type != new_type or moving:
-        change = f"The backend's {', '.join(moving)} would change"
-        if old_type != new_type:
-            change = f"The backend would change from {old_type} to {new_type}"
-        message = f"{change}, {_WOULD_STOP}"
-        found.problems.append(Problem(message, block.span if block else NOWHERE, quoted=False))
-    elif changed:
-        found.warnings.append(
-            f"The backend's {', '.join(changed)} would change. A folder that is initialised "
-            "already will need `init -reconfigure`."
-        )
-
-
-def moved_by_backend_files(
-    control: PreviewedVersion, candidate: PreviewedVersion, stack: str, place: str
-) -> Iterator[Problem]:
-    """Yield a problem for each file that named `place`, the stack's backend, but no longer."""
-    in_block, proposed = _backend_settings(control), candidate.sources.backend_files
-
-    def leads_there(settings: Mapping[str, str]) -> bool:
-        merged = {**in_block, **settings}
-        _, found = target_of(control.config.backend, merged, workspace_of(stack), control.sources)
-        return bool(found) and found == place
-
-    for path, settings in control.sources.backend_files.items():
-        if leads_there(settings) and not leads_there(proposed.get(path, settings)):
-            block = candidate.config.backend_block
+    if not moving:
+        if changed:
+            found.warnings.append(
+                f"The backend's {', '.join(changed)} would change. A folder that is initialised "
+                "already will need `init -reconfigure`."
+            )
+        return
+    change = f"The backend's {', '.join(moving)} would change"
+    for path, proposed in edited.items():
+        # It may have been renamed. Or it only repeats what others say, and is another stack's.
+        settings = control.sources.backend_files[path]
+        if not proposed or settings.items() <= without_edited.items():
+            detail = f"Check that `init` still gets the same {', '.join(moving)} as from {path}."
+            found.gap = Gap(BACKEND_FILE_IN_DOUBT, detail)
+        else:
             message = f"{path} would name another state, {_WOULD_STOP}"
-            yield Problem(message, block.span if block else NOWHERE, quoted=False)
+            found.problems.append(Problem(message, span, quoted=False))
+            return
+    if not edited or any(old_block.get(name) != new_block.get(name) for name in moving):
+        found.problems.append(Problem(f"{change}, {_WOULD_STOP}", span, quoted=False))
 
 
 def _backend_settings(version: PreviewedVersion) -> dict[str, object]:
-    """Return the values in the backend block. OpenTofu lets them use variables and locals."""
-    block, root = version.config.backend_block, version.config.root
-    if block is None:
-        return {}
-    variables = root_values(root.variables, version.sources.variables, Problems())
-    scope = EarlyScope(".", lambda name: variables.get(name, DYNAMIC_VAL), root.locals, Problems())
+    block = version.config.backend_block
+    return _values_in(block.body, version) if block else {}
 
-    def values_in(body: Body) -> dict[str, object]:
-        values: dict[str, object] = {}
-        for entry in body.entries():
-            if isinstance(entry, AttributeNode):
-                values[entry.name] = plain(to_typed(scope.value(entry.expr)).value)
-            else:
-                values[entry.type] = values_in(entry.body)
-        return values
 
-    return values_in(block.body)
+def _values_in(body: Body, version: PreviewedVersion) -> dict[str, object]:
+    values: dict[str, object] = {}
+    for entry in body.entries():
+        if isinstance(entry, AttributeNode):
+            values[entry.name] = version.early_value(entry.expr)
+        else:
+            values[entry.type] = _values_in(entry.body, version)
+    return values
+
+
+def _check_encryption(found: Obstacles, stack: PreviewedStack) -> None:
+    change = compare_encryption(stack)
+    found.problems += change.problems
+    found.warnings += change.warnings
+    found.gap = change.gap or found.gap
+
+
+def _check_encodings(found: Obstacles, candidate: PreviewedVersion) -> None:
+    bundle = candidate.config.bundle
+    names = {name for placed in bundle.modules.values() for name in placed.files}
+    names |= bundle.files.keys() & {LOCK_FILE}
+    refused = [name for name in sorted(names) if not is_read_by_tools(name, bundle.files[name])]
+    for file in candidate.sources.variables:
+        if file.tool_refuses:
+            refused.append(file.path or file.origin)
+    for name in refused:
+        message = "The tool would refuse this file. Save it as UTF-8, with no byte order mark."
+        found.problems.append(Problem(message, Span(Source(name, ""), 0, 0), quoted=False))
 
 
 def _check_options(

@@ -15,6 +15,7 @@ from shadowplan.replay.preview.impacts import Gap
 from shadowplan.replay.preview.judging import InstanceJudge, placed
 from shadowplan.replay.preview.model import ChangedOutput
 from shadowplan.replay.preview.reach import ChangeReach
+from shadowplan.replay.preview.remote_states import parsed_outputs
 from shadowplan.replay.preview.side import PreviewedStack, Side
 from shadowplan.replay.preview.unknowns import UNKNOWN_IN_BOTH, ValueInPlan, hidden_edits
 from shadowplan.secrets.mask import Mask
@@ -47,7 +48,11 @@ class OutputChanges:
         self._control = control
         self._candidate = candidate
         self._judge = judge
-        old, new = control.outcome.outputs, candidate.outcome.outputs
+        # The outputs in state, where the control's files may be the proposal's own.
+        self._stored: dict[str, OutputValue] = {}
+        if stack.may_have_the_proposal:
+            self._stored = parsed_outputs(stack.files.outputs)
+        old, new = control.outcome.outputs | self._stored, candidate.outcome.outputs
         for name in sorted(old.keys() - stack.candidate.config.root.outputs.keys()):
             self._report(name, old[name], None)
         for name in sorted(new):
@@ -60,9 +65,10 @@ class OutputChanges:
         gap = self._judge.gaps.behind(needs, has_unknowns=has_unknowns)
         is_added = name not in self._stack.control.config.root.outputs
         before = _ABSENT if is_added else self._control.outcome.outputs.get(name)
-        is_doubtful = (
-            gap and has_unknowns and not self._judge.causes.behind(needs, f"output.{name}")
-        )
+        follows = has_unknowns and self._judge.causes.behind(needs, f"output.{name}")
+        if self._stack.may_have_the_proposal and (follows or not has_unknowns):
+            before = self._stored.get(name, _ABSENT)
+        is_doubtful = gap and has_unknowns and not follows
         if before and not is_doubtful and self._differ(name, before, after):
             self._report(name, before, after)
         elif gap:

@@ -94,11 +94,11 @@ class PreviewRemoteStates:
         if files is None or (self._files.recorded and not (name or files.recorded)):
             is_local = given["backend"] == "local"
             stored = self._sources.states.get(local_path(settings, workspace)) if is_local else None
-            return _parsed(stored) if stored else None
+            return parsed_outputs(stored) if stored else None
         self.stacks_read.add(source)
         if not name and self._doubts_claim(source, files, reads):
             return self._despite_claim(plan, source, last_seen)
-        outputs = _parsed(files.outputs)
+        outputs = parsed_outputs(files.outputs)
         for output in outputs.values():
             if output.sensitive:  # A recorded reader holds the value that changes without a mark.
                 self._secrets.update(texts_in(output.value.value))
@@ -208,5 +208,5 @@ def _keep_newer(
             )
 
 
-def _parsed(stored: bytes) -> dict[str, OutputValue]:
+def parsed_outputs(stored: bytes) -> dict[str, OutputValue]:
     return {name: output_from_state(output) for name, output in exact_json.loads(stored).items()}

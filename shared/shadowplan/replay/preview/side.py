@@ -88,7 +88,7 @@ class PreviewedStack:
 
     @property
     def may_have_the_proposal(self) -> bool:
-        """Whether its files may be the proposal's own already, though most were never applied."""
+        """Whether its files may be the proposal's own already, though not all were applied."""
         return self.files.applied_in_part and self.task.proposal is not None and not self.task.whole
 
     @property

@@ -37,7 +37,7 @@ from shadowplan.replay.preview.judging import InstanceJudge
 from shadowplan.replay.preview.lone_instances import try_alone
 from shadowplan.replay.preview.model import StackChange, StackResult, StackTask
 from shadowplan.replay.preview.nearby import Nearby, borders_hold
-from shadowplan.replay.preview.obstacles import Obstacles, find_obstacles, moved_by_backend_files
+from shadowplan.replay.preview.obstacles import Obstacles, find_obstacles
 from shadowplan.replay.preview.output_changes import OutputChanges, is_same_output
 from shadowplan.replay.preview.reach import ChangeReach
 from shadowplan.replay.preview.remote_states import abandoned_reads
@@ -60,6 +60,10 @@ from shadowplan.values.wire_value import plain
 
 OTHER_MODULES = "its variables choose other modules than the proposal was gathered with"
 WRONG_WITH_OWN_FILES = "the proposed files do not go with the untracked ones in its own folder"
+APPLIED_IN_PART = (
+    "Its last files have not been applied in full, so the findings include what they have yet "
+    "to change."
+)
 
 
 def preview_stack(context: PreviewContext, task: StackTask) -> StackResult:
@@ -141,7 +145,7 @@ def _previewed_stack(
 ) -> PreviewedStack:
     control = current_version(context, task, files, states, candidates)
     try:
-        candidate = proposed_version(control, task, states, candidates)
+        candidate = proposed_version(control, task, files, states, candidates)
     except VariablesInDoubtError as error:
         raise NotPlannableError(VARIABLES_IN_DOUBT, f"{error}.") from None
     except ConfigError as error:
@@ -223,15 +227,7 @@ class _StackPreview:
 
     def result(self, also_in_control: Iterable[Node] = ()) -> StackResult:
         stack, control, candidate = self._stack, self._control, self._candidate
-        obstacles = find_obstacles(
-            stack.control, stack.candidate, stack.files, stack.named_candidates
-        )
-        has_backend_files = stack.files.recorded and stack.control.sources.backend_files
-        if has_backend_files and (graph := stack.context.records.graph()):
-            place = graph.links_of(stack.name).place
-            obstacles.problems += moved_by_backend_files(
-                stack.control, stack.candidate, stack.name, place
-            )
+        obstacles = find_obstacles(stack)
         # This comes first, since the plan can then take over the process that answered the check.
         self._check_statically()
         if self._reach.nodes or self._has_orphans():
@@ -360,6 +356,8 @@ class _StackPreview:
             stack, self._control, self._candidate, self._static_warnings
         )
         warnings += obstacles.warnings
+        if stack.may_have_the_proposal and any(verdict.findings for verdict in verdicts):
+            warnings.append(f"{stack.name}: {APPLIED_IN_PART}")
         if any(map(is_read_address, stack.states)) and (graph := stack.context.records.graph()):
             warnings += abandoned_reads(graph, stack.task, stack.files)
         if verdicts and (warnings or obstacles.set_aside):

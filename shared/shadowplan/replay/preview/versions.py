@@ -9,12 +9,16 @@ from msgspec.structs import replace
 
 from shadowplan.addresses.sources import BUILTIN, short_source
 from shadowplan.config.bundle import LOCK_FILE, Bundle, is_tool_folder
+from shadowplan.config.early import EarlyScope
 from shadowplan.config.ephemeral_variables import with_ephemeral_from, withheld_names
 from shadowplan.config.inputs import Sources
 from shadowplan.config.merging import merge_variables, without_restated_values
 from shadowplan.config.model import Config
+from shadowplan.config.variables import root_values
 from shadowplan.errors import InfrastructureError, InputError, ProviderError
 from shadowplan.journal.stack_files import StackFiles
+from shadowplan.language.problems import Problems
+from shadowplan.language.syntax import Expr
 from shadowplan.providers.catalog import Build
 from shadowplan.providers.confinement import CannotConfineError
 from shadowplan.providers.grants import Grant
@@ -24,6 +28,9 @@ from shadowplan.providers.versions import satisfies
 from shadowplan.records.events import InstanceState
 from shadowplan.replay.preview.context import PreviewContext
 from shadowplan.replay.preview.model import Proposal, StackTask
+from shadowplan.values.bridge import to_typed
+from shadowplan.values.language_value import DYNAMIC_VAL
+from shadowplan.values.wire_value import WireValue, plain
 
 NO_FILES = "its stack's files are not recorded"
 UNREADABLE_FILES = "its stack's files cannot be read here"
@@ -66,6 +73,15 @@ class PreviewedVersion:
             return self.context.build(source, version)
         except InputError as error:
             raise cannot_run(source, version, error) from None
+
+    def early_value(self, expression: Expr) -> WireValue:
+        """Evaluate a setting of the root. OpenTofu lets it use variables and locals."""
+        root = self.config.root
+        variables = root_values(root.variables, self.sources.variables, Problems())
+        scope = EarlyScope(
+            ".", lambda name: variables.get(name, DYNAMIC_VAL), root.locals, Problems()
+        )
+        return plain(to_typed(scope.value(expression)).value)
 
     def schemas(self, source: str) -> ProviderSchemas:
         build = self.build(source)
@@ -145,6 +161,7 @@ def current_version(
 def proposed_version(
     current: PreviewedVersion,
     task: StackTask,
+    files: StackFiles,
     states: Mapping[str, InstanceState],
     candidates: Mapping[str, Build],
 ) -> PreviewedVersion:
@@ -161,15 +178,38 @@ def proposed_version(
         # The proposal is planned where the stack lives, and not where it was checked out.
         sources = replace(proposed, cwd=sources.cwd, home=sources.home, local=sources.local)
     versions, chosen = {}, {}
+    unlocked = unlocked_sources(current, files, config, sources)
     for source in _sources_of(config, states):
-        build = candidates.get(source) or _required_build(current, config, source)
+        build = candidates.get(source) or _required_build(
+            current, config, source, is_unlocked=source in unlocked
+        )
         if build:
             chosen[source] = build
         versions[source] = build.version if build else current.provider_versions[source]
     return PreviewedVersion(context, current.grant, config, sources, versions, chosen)
 
 
-def _required_build(current: PreviewedVersion, proposed: Config, source: str) -> Build | None:
+def unlocked_sources(
+    current: PreviewedVersion, files: StackFiles, proposed: Config, sources: Sources
+) -> list[str]:
+    """Return the providers whose lock a merge would take from a recorded stack.
+
+    The fleet keeps a version until it is told to upgrade, but a tool's `init` takes the newest.
+    """
+    own = current.sources
+    if not files.recorded or files.unit or not own.is_same_place(sources):
+        return []
+    if LOCK_FILE in current.config.bundle.untracked:
+        return []
+    locked = {} if LOCK_FILE in proposed.bundle.untracked else proposed.locks
+    if locked and not own.clean:  # Its own `init` may have added entries that git never had.
+        return []
+    return sorted((current.config.locks.keys() - locked.keys()) & proposed.used_sources())
+
+
+def _required_build(
+    current: PreviewedVersion, proposed: Config, source: str, *, is_unlocked: bool
+) -> Build | None:
     """Return the build that the proposed files call for, or None if the stack can keep its own."""
     catalog, constraint = current.context.catalog, proposed.constraint(source)
     lock, is_new = proposed.locks.get(source), source not in current.provider_versions
@@ -178,6 +218,8 @@ def _required_build(current: PreviewedVersion, proposed: Config, source: str) ->
             if not is_new and lock == current.config.locks.get(source):
                 return None
             build = locked_build(catalog, source, lock.version, lock.hashes, "")
+        elif is_unlocked:
+            build = catalog.find(source, constraint)
         elif is_new or constraint != current.config.constraint(source):
             version = current.provider_versions.get(source)
             if version and satisfies(version, constraint):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from shadowplan.journal.recording import record_provider_setup
 from shadowplan.journal.sizes import fitted_event
 from shadowplan.journal.store import Journal
-from shadowplan.lifecycle.jobs import Lifecycle, StoredObject
+from shadowplan.lifecycle.jobs import DiffJob, Lifecycle, StoredObject
 from shadowplan.records.events import (
     CURRENT,
     AnyEvent,
@@ -31,9 +31,16 @@ EDIT_REASON = "state of a recorded run"
 
 
 class RunEvents:
-    """Makes one run's events. The schemas and provider setups that they cite are stored at once."""
+    """Makes one run's events. The schemas and provider setups that they cite are stored at once.
 
-    def __init__(self, journal: Journal, stack: str, run_id: str, run: RecordedRun) -> None:
+    With `trusts_plans`, the run's files become the stack's, and count as applied. Otherwise a
+    config counts as applied only where the object is seen to match it.
+    """
+
+    def __init__(
+        self, journal: Journal, stack: str, run_id: str, run: RecordedRun, *, trusts_plans: bool
+    ) -> None:
+        self._trusts_plans = trusts_plans
         self._journal = journal
         self._stack = stack
         self._run_id = run_id
@@ -63,7 +70,8 @@ class RunEvents:
         for position, step in enumerate(instance.steps, 1):
             event = self._event(instance, step)
             if step.slot == CURRENT:
-                applied = _applied_after(event, applied, faithful=step.faithful)
+                is_met = self._trusts_plans or _meets_its_config(event)
+                applied = _applied_after(event, applied, faithful=step.faithful, is_met=is_met)
             is_last = position == len(instance.steps)
             changed = _difference(state, instance.objects) if is_last else step.objects
             if takes_state and (is_last or changed):
@@ -105,12 +113,24 @@ class RunEvents:
         return record_provider_setup(self._journal, build, schema, config)
 
 
-def _applied_after(event: JobEvent, earlier: Applied | None, *, faithful: bool) -> Applied | None:
+def _meets_its_config(event: JobEvent) -> bool:
+    """Return whether a job left its object as its config asks."""
+    result = event.result
+    if result is None or result.errors:
+        return False
+    if isinstance(event.job, DiffJob):
+        return result.change is not None and result.change.action == "no-op"
+    return True
+
+
+def _applied_after(
+    event: JobEvent, earlier: Applied | None, *, faithful: bool, is_met: bool
+) -> Applied | None:
     """Return what an instance is applied with. A config that is not faithful yields to an older."""
     job = event.job
     if job is None:
         return earlier
-    config = getattr(job, "config", None)
+    config = getattr(job, "config", None) if is_met else None
     fresh = Applied(
         subject=job.subject,
         schema=event.schema,

@@ -59,7 +59,7 @@ class RecordedRun(msgspec.Struct, frozen=True, kw_only=True):
     outputs: bytes
     wrote_state: bool
     targeted: bool
-    changes_nothing: bool  # It made a plan, and that has no changes.
+    changes_nothing: bool  # It made a plan, and that changes no instance and no output.
 
     def pack(self) -> bytes:
         return msgspec.msgpack.encode(self)

@@ -22,11 +22,12 @@ from shadowplan.fleet.queue.broker import Broker
 from shadowplan.fleet.queue.claims import Claims
 from shadowplan.fleet.queue.model import Progress, make_id
 from shadowplan.fleet.steps.confining import check_keeps_credentials
+from shadowplan.fleet.steps.partial_files import has_inputs
 from shadowplan.journal.stack_files import StackFiles, put_files
 from shadowplan.journal.stack_secrets import remembering_copies
 from shadowplan.journal.stacks import StackRecord, check_stack_name, update_stack_record
 from shadowplan.journal.store import Append, Journal, pages
-from shadowplan.journal.tool_plans import keep_plan_variables, take_plan_variables
+from shadowplan.journal.tool_plans import ToolPlan, keep_tool_plan, take_tool_plan
 from shadowplan.language.problems import Problems
 from shadowplan.records.events import InstanceState
 from shadowplan.records.fold import EMPTY
@@ -67,6 +68,7 @@ class RecordRun(Operation[RecordedInto]):
     saves_plan: str = ""  # A digest of the plan file that the run has written,
     applies_plan: str = ""  # or of the one that it has applied.
     applies: bool = False  # The tool was asked to apply or destroy.
+    is_partial: bool = False  # It only refreshed or imported, or its plan left instances out.
     succeeded: bool = True
     tool_version: str = ""
     message: str = ""
@@ -76,7 +78,8 @@ class RecordRun(Operation[RecordedInto]):
         check_message(self.message)
         journal, run = backend.journal, unpack_run(self.run)
         stack = self._choose_stack(backend, caller, run)
-        gathered = self._storable(journal, stack)
+        saved = take_tool_plan(journal, stack, self.applies_plan) if self.applies_plan else None
+        gathered = self._storable(saved)
         files = Files.of(gathered) if gathered else None
         record = backend.record(stack)
         if record and record.recorded and not caller.has_key:
@@ -84,16 +87,21 @@ class RecordRun(Operation[RecordedInto]):
         update_stack_record(journal, stack, partial(_claimed, backend, caller, stack, run))
         states = dict(journal.states(stack))
         baseline = Baseline(record, states, run)
+        in_part = False
         # A shadow that hears of the run's jobs must find the files that they were made from.
         if baseline.takes_files or not (record and record.sources):
             sources = store_files(backend, caller, files).pack() if files else b""
             secrets = _secrets_of(gathered, run)
-            _update(backend, stack, sources=sources, secrets=secrets, applied_in_part=run.targeted)
+            in_part = self._leaves_files_unapplied(run, saved, record, sources)
+            _update(backend, stack, sources=sources, secrets=secrets, applied_in_part=in_part)
             link_recorded_stack(journal, caller, stack, run, self.links, self.unit, gathered)
         if gathered and self.saves_plan:
-            keep_plan_variables(journal, stack, self.saves_plan, gathered.sources.variables)
+            is_partial = run.targeted or self.is_partial
+            plan = ToolPlan(variables=gathered.sources.variables, is_partial=is_partial)
+            keep_tool_plan(journal, stack, self.saves_plan, plan)
         listed = self._listed(stack, run, caller)
-        events = RunEvents(journal, stack, listed.id, run)
+        trusts_plans = baseline.takes_files and not in_part
+        events = RunEvents(journal, stack, listed.id, run, trusts_plans=trusts_plans)
         for batch in pages(_appends(stack, run, states, baseline, events), _INSTANCES_IN_A_BATCH):
             _append(journal, stack, batch)
         # Last of all, so that the next recording makes up for one that was cut short.
@@ -110,18 +118,28 @@ class RecordRun(Operation[RecordedInto]):
         Claims(journal, Broker.beside(journal), lease_seconds=0).list_recorded(listed)
         return RecordedInto(stack)
 
-    def _storable(self, journal: Journal, stack: str) -> Gathered | None:
+    def _leaves_files_unapplied(
+        self, run: RecordedRun, saved: ToolPlan | None, record: StackRecord | None, sources: bytes
+    ) -> bool:
+        """Return whether the run's `sources` may ask for changes that no run has made."""
+        if run.wrote_state and not self.succeeded:
+            return True
+        if record is None or not record.sources:
+            return run.targeted  # A stack's first files are taken to be production's.
+        if run.targeted or self.is_partial or (saved and saved.is_partial):
+            return record.applied_in_part or not has_inputs(record, sources)
+        return False
+
+    def _storable(self, saved: ToolPlan | None) -> Gathered | None:
         """Return the files, with each variable's origin and without the ephemeral values."""
         if self.files is None:
             return None
         gathered = self.files.parsed()
         declared, sources = gathered.config.root.variables, gathered.sources
-        if self.applies_plan:
-            planned = take_plan_variables(journal, stack, self.applies_plan)
-            if planned is None:
-                sources = without_restated_values(sources, declared)
-            else:
-                sources = replace(sources, variables=planned)
+        if saved:
+            sources = replace(sources, variables=saved.variables)
+        elif self.applies_plan:
+            sources = without_restated_values(sources, declared)
         return gathered._replace(sources=without_ephemeral(sources, declared))
 
     def _listed(self, stack: str, run: RecordedRun, caller: Caller) -> Progress:

@@ -259,7 +259,7 @@ def _changes_nothing(reported: StateAndPlan, instances: Iterable[RecordedInstanc
     for entry in reported.plan or ():
         if entry.address.mode == "managed":
             actions.add(None if entry.previous or entry.importing else entry.action)
-    return reported.succeeded and actions == {"no-op"}
+    return reported.succeeded and actions == {"no-op"} and not reported.changes_outputs
 
 
 def _scrubbed(event: JobEvent, history: ObjectHistory, credentials: Iterable[str]) -> JobEvent:

@@ -47,6 +47,11 @@ class Command:
         return self.verb == "destroy" or self.flag("destroy")
 
     @property
+    def only_reads(self) -> bool:
+        """Whether it refreshes or imports, and leaves aside what the files would change."""
+        return self.verb in ("refresh", "import") or self.flag("refresh-only")
+
+    @property
     def saved_plan(self) -> str:
         """The plan that this command applies."""
         return "".join(self.operands[:1]) if self.verb == "apply" else ""

@@ -4,10 +4,11 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from shadowplan.config.backend_files import find_backend_files
 from shadowplan.config.gather import Gathered, gather, read_given, read_modules
 from shadowplan.config.gather.given import suspected_files
 from shadowplan.config.inputs import Given, Sources
@@ -32,13 +33,15 @@ def read_tools_files(
     command: Command,
     settings: Settings,
     planned: Mapping[str, object],
+    backend: Mapping[str, Any],
     *,
     is_tofu: bool,
     unit: Path | None = None,
 ) -> ToolsFiles:
     """Read the stack as the tool did. `planned` are the variables of a saved plan.
 
-    `unit` is the folder of the Terragrunt unit that the tool works for, if there is one.
+    `backend` is as `init` left it. `unit` is the folder of the Terragrunt unit that the tool works
+    for, if there is one.
     """
     reach = settings.reach(named_by_root=True, recorded=True)._replace(tofu_files=is_tofu)
     given: list[Given] = []
@@ -55,6 +58,11 @@ def read_tools_files(
     if unit:
         variables = as_unit_inputs(variables, unit, os.environ.get(OUTER_VARIABLES, "").split())
     sources = replace(found.sources, folder="", variables=variables)
+    sources = replace(sources, encryption_variable=is_tofu and bool(os.getenv("TF_ENCRYPTION")))
+    backend_settings = backend.get("config")
+    if backend_settings and not unit and (repository := find_repository(command.folder)):
+        files = find_backend_files(repository, sources.root, found.config.backend, backend_settings)
+        sources = replace(sources, backend_files=files)
     if unit and not command.folder.is_relative_to(unit):
         sources = _placed_at(unit, sources)
     return ToolsFiles(found._replace(sources=sources))

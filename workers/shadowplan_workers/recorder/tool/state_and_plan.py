@@ -12,7 +12,6 @@ from shadowplan.language.forms import as_string
 from shadowplan.language.problems import ConfigError
 from shadowplan.language.syntax import parse_expression
 from shadowplan.lifecycle.jobs import Action
-from shadowplan.values import exact_json
 from shadowplan.values.types import Path
 from shadowplan.values.wire_value import (
     UNKNOWN,
@@ -62,11 +61,21 @@ class StateAndPlan:
     after: StateFile | None  # None if the command writes no state.
     plan: list[PlanEntry] | None  # None for an apply that made its own plan, which it never saves.
     declarations: ConfigFacts
+    changes_outputs: bool = False  # The plan does.
     succeeded: bool = True
     applies: bool = False  # It was to carry out whatever it planned.
     destroys: bool = False
     targeted: bool = False
     replaced: frozenset[str] = frozenset()  # The addresses after -replace.
+
+    @property
+    def plan_leaves_out_instances(self) -> bool:
+        """Whether the plan is targeted or only refreshes, which a saved one shows no other way."""
+        if self.plan is None:
+            return False
+        planned = {entry.previous or str(entry.address) for entry in self.plan}
+        managed = [found for found in self.before.instances if found.address.mode == "managed"]
+        return any(str(found.address) not in planned for found in managed)
 
 
 def state_of(content: bytes, name: str) -> StateFile:
@@ -85,8 +94,11 @@ def _as_json(key: re.Match[str]) -> str:
         return key[0]
 
 
-def read_plan(content: bytes) -> list[PlanEntry]:
-    plan = exact_json.loads(content)
+def changes_outputs(plan: dict[str, Any]) -> bool:
+    return any(change["actions"] != ["no-op"] for change in plan.get("output_changes", {}).values())
+
+
+def read_plan(plan: dict[str, Any]) -> list[PlanEntry]:
     changes = [
         _entry(change) for change in plan.get("resource_changes", ()) if change["mode"] == "managed"
     ]
