@@ -13,7 +13,7 @@ from urllib.parse import quote
 import pytest
 from msgspec.structs import replace
 
-from shadowplan import AsyncClient
+from shadowplan import AsyncClient, Client
 from shadowplan.client.remote import RemoteService
 from shadowplan.client.session import Session
 from shadowplan.client.waiting import EventReader
@@ -196,6 +196,26 @@ def test_a_run_on_a_mistyped_name_leaves_no_stack_that_needs_attention(served, s
     holder = served.holder(stack, "apply")
     assert holder.finish(stack, kind=kind)["status"] == "failed"
     assert holder.get("stacks").json["stacks"] == []
+
+
+def test_a_destroy_carries_out_only_a_plan_to_destroy(served, template, stack):
+    holder = served.holder(stack, "apply")
+    plan_id = holder.finish(stack, kind="plan", template=template, variables={"size": 1})["plan_id"]
+    refused = holder.request(
+        "POST", f"stacks/{stack}/runs", {"kind": "destroy", "plan_id": plan_id}
+    )
+    assert (refused.status, "is no destroy" in refused.json["detail"]) == (400, True)
+
+    assert holder.finish(stack, kind="apply", plan_id=plan_id)["status"] == "succeeded"
+    plan_id = holder.finish(stack, kind="plan", destroy=True)["plan_id"]
+    assert holder.finish(stack, kind="destroy", plan_id=plan_id)["status"] == "succeeded"
+
+
+def test_the_client_takes_a_token_as_a_file_has_it_and_a_number_as_a_key(served, stack):
+    with Client(url=served.url, token=served.holder(stack, "plan").token + "\r\n") as client:
+        assert client.stacks() == []
+        first = served.fleet.client.plan(stack=stack, idempotency_key=7)
+        assert client.plan(stack=stack, idempotency_key=7).id == first.id
 
 
 def test_a_canary_may_be_larger_than_any_fleet(served, template, stack):

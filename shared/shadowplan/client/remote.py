@@ -38,7 +38,7 @@ class RemoteService:
     def __init__(self, settings: Settings) -> None:
         address = _checked_address(settings)
         self._base = settings.url.rstrip("/").removesuffix(API_PREFIX.rstrip("/")) + API_PREFIX
-        self._token = settings.token
+        self._token = settings.token.strip()
         self._pool = _pool_for(address)
 
     def call(self, operation: Operation[Answer]) -> Answer:
@@ -89,7 +89,7 @@ class RemoteService:
         headers = {"Authorization": f"Bearer {self._token}"}
         for name in route.in_headers:
             if fields[name] is not None:
-                headers[HEADER_OF_FIELD[name]] = quote(fields[name], errors="surrogatepass")
+                headers[HEADER_OF_FIELD[name]] = quote(str(fields[name]), errors="surrogatepass")
         others = {name: fields[name] for name in _fields_given(operation, route)}
         body = None
         if route.has_body:
@@ -160,7 +160,8 @@ def _checked_address(settings: Settings) -> SplitResult:
         raise InputError(
             "SHADOWPLAN_URL is not a server's address. Write it like https://shadowplan.example.com."
         )
-    if not (settings.token.isascii() and settings.token.isprintable() and settings.token):
+    token = settings.token.strip()  # One that was read from a file ends in a new line.
+    if not (token and token.isascii() and token.isprintable()):
         raise InputError(
             "SHADOWPLAN_URL is set, so this needs a token. Set SHADOWPLAN_TOKEN to what "
             "`shadowplan tokens create` printed."

@@ -138,6 +138,11 @@ class StartRun(Operation[RunStatus]):
             raise InputError(
                 f"The plan {plan_id} is for the stack {planned_for}, not {self.stack}."
             )
+        if self.kind == "destroy" and _is_other_than_destroy(backend, plan_run.id):
+            raise InputError(
+                f'The plan {plan_id} is no destroy. Plan with "destroy": true, or carry this one '
+                'out with the kind "apply".'
+            )
         variables = (*self.given, *read_given(self.variables))
         if variables:
             check_variables_of_apply(backend, plan_run.id, variables)
@@ -260,6 +265,13 @@ class StartRun(Operation[RunStatus]):
             for name in self.__struct_fields__
             if name not in allowed | _OF_EVERY_RUN and getattr(self, name) != getattr(plain, name)
         ]
+
+
+def _is_other_than_destroy(backend: Backend, plan_run: str) -> bool:
+    try:
+        return not backend.runs.context(plan_run).request.destroy
+    except InputError:  # The worker refuses a plan that is gone, unless this repeats a request.
+        return False
 
 
 def _option_of(field: str) -> str:
