@@ -93,3 +93,31 @@ def test_a_terragrunt_dependency_is_a_link(fleet):
         fleet.write(backend + network(vpc, 2), "net/main.tf")
         fleet.run(*record, "--working-dir", "net", "apply", "-auto-approve")
         assert standing(fleet, "p.app") == (["p.net"], behind)
+
+
+def test_a_sensitive_output_stays_masked_in_a_recorded_reader_in_either_order(estate):
+    def record(root, *arguments):
+        estate.run(
+            "record", "--stack", root, "--", estate.tool.binary, f"-chdir={root}", *arguments
+        )
+
+    def with_password(password):
+        return network("visible", 1) + f'output "pw" {{\nvalue = "{password}"\nsensitive = true\n}}'
+
+    def shown():
+        address = "data.terraform_remote_state.net"
+        commands = [("state", "show", address), ("history", address)]
+        return "".join(estate.run(*command, "--stack", "app").stdout for command in commands)
+
+    commit(estate.folder, {"net/main.tf": with_password("planted-one"), "app/main.tf": APP})
+    estate.tool.run("-chdir=net", "apply", "-auto-approve")
+    record("app", "apply", "-auto-approve")
+    record("net", "plan")
+    assert "planted" not in shown()
+
+    estate.write(with_password("planted-two"), "net/main.tf")
+    estate.tool.run("-chdir=net", "apply", "-auto-approve")
+    record("app", "apply", "-auto-approve")
+    text = shown()
+    assert "planted" not in text and "visible" in text
+    assert "planted-two" in repr(estate.client.state("app"))

@@ -7,6 +7,7 @@ for, such as the work of an unrecorded run, is an edit. Planned values never bec
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -23,13 +24,14 @@ from shadowplan.fleet.queue.claims import Claims
 from shadowplan.fleet.queue.model import Progress, make_id
 from shadowplan.fleet.steps.confining import check_keeps_credentials
 from shadowplan.fleet.steps.partial_files import has_inputs
+from shadowplan.journal.links import Graph, stored_answers
 from shadowplan.journal.stack_files import StackFiles, put_files
 from shadowplan.journal.stack_secrets import remembering_copies
 from shadowplan.journal.stacks import StackRecord, check_stack_name, update_stack_record
 from shadowplan.journal.store import Append, Journal, pages
 from shadowplan.journal.tool_plans import ToolPlan, keep_tool_plan, take_tool_plan
 from shadowplan.language.problems import Problems
-from shadowplan.records.events import InstanceState
+from shadowplan.records.events import CURRENT, InstanceState
 from shadowplan.records.fold import EMPTY
 from shadowplan.secrets.digests import certain_credentials
 from shadowplan.service.backend import Backend
@@ -39,6 +41,7 @@ from shadowplan.service.recording.baseline import Baseline
 from shadowplan.service.recording.events import RunEvents
 from shadowplan.service.recording.links import RecordedLinks, link_recorded_stack
 from shadowplan.service.recording.model import RecordedRun, unpack_run
+from shadowplan.service.recording.read_secrets import secrets_read, sensitive_names
 from shadowplan.service.starting import check_message
 from shadowplan.values.wire_value import Typed
 
@@ -99,6 +102,7 @@ class RecordRun(Operation[RecordedInto]):
             is_partial = run.targeted or self.is_partial
             plan = ToolPlan(variables=gathered.sources.variables, is_partial=is_partial)
             keep_tool_plan(journal, stack, self.saves_plan, plan)
+        _mask_across_links(backend, caller, stack, run, record)
         listed = self._listed(stack, run, caller)
         trusts_plans = baseline.takes_files and not in_part
         events = RunEvents(journal, stack, listed.id, run, trusts_plans=trusts_plans)
@@ -218,6 +222,27 @@ def _is_managed(backend: Backend, stack: str, record: StackRecord | None) -> boo
     if backend.runs.lock_holder(stack):
         return True
     return any(not state.recorded for _, state in backend.journal.states(stack))
+
+
+def _mask_across_links(
+    backend: Backend, caller: Caller, stack: str, run: RecordedRun, before: StackRecord | None
+) -> None:
+    """Have the stack remember the secrets that it has read, and its readers those that it gave."""
+    graph = Graph(backend.journal)
+    objects = {found.subject.address: found.objects.get(CURRENT) for found in run.instances}
+    _remember(backend, stack, secrets_read(graph, stack, objects))
+    # Finding the readers takes every stack's links, and they know of the earlier names already.
+    if sensitive_names(run.outputs) - sensitive_names(before.outputs if before else b"{}"):
+        for reader in filter(caller.sees, graph.readers_of(stack)):
+            answers = stored_answers(backend.journal, reader)
+            with suppress(InputError):  # It has been deleted or taken over meanwhile.
+                _remember(backend, reader, secrets_read(graph, reader, answers))
+
+
+def _remember(backend: Backend, stack: str, secrets: set[str]) -> None:
+    record = backend.record(stack) if secrets else None
+    if record and record.recorded and not secrets.issubset(record.copied_secrets):
+        _update(backend, stack, copied_secrets=tuple(sorted(secrets.union(record.copied_secrets))))
 
 
 def _update(backend: Backend, stack: str, **fields: object) -> None:
