@@ -187,6 +187,19 @@ def test_an_output_that_a_reader_uses_cannot_go_unnoticed(estate):
     assert report.by_stack["dns/terraform_data.a"] == "error", report.text
 
 
+def test_an_edit_of_a_default_that_stands_in_for_an_output_is_seen(managed):
+    production = managed({"network/main.tf": 'output "subnet" { value = "a" }'})
+    read = reading("network", False, production.prefix)
+    read = read.replace("config", 'defaults = { zone = "north" }\nconfig')
+    production.commit({"dns/main.tf": DNS + "\n" + read})
+    production.apply("network")
+    production.apply("dns")
+
+    checkout = production.pull_request({"dns/main.tf": DNS + "\n" + read.replace("north", "south")})
+
+    assert production.preview(checkout).by_stack == {"dns/terraform_data.a": "update"}
+
+
 def test_a_tool_that_reads_an_abandoned_state_is_told_and_sees_no_change(recorded):
     files = {"network/main.tf": 'output "zone" { value = "north" }', "dns/main.tf": DNS}
     production = recorded(files | {"dns/reads.tf": reading("network", True, "")})

@@ -1,13 +1,17 @@
 """Pull requests that seem to touch nothing, and after which OpenTofu's plan is not the same."""
 
 import json
+import re
 import time
+from pathlib import Path
+
+import pytest
 
 from shadowplan.lifecycle.jobs import Marked
 from shadowplan.replay.preview.configs import is_same_config
 from shadowplan.values.schema import AttributeSchema, BlockSchema, Schema
 from tests.support import parts
-from tests.support.checkouts import versions_file
+from tests.support.checkouts import Repository, versions_file
 from tests.support.waiting import until
 
 
@@ -37,6 +41,96 @@ def test_code_that_lies_in_an_archive_changes_the_archive(repository):
     report = production.preview(inside)
     assert report.changes == {"terraform_data.upload": "update"}, report.text
     assert production.preview(production.pull_request({"more.tf": "locals {}"})).code == 0
+
+
+def test_a_resource_that_is_given_a_folder_is_planned_with_the_proposed_one(managed):
+    main = """
+        resource "archive_file" "code" {
+          type        = "zip"
+          source_dir  = "src"
+          output_path = "code.zip"
+        }
+        resource "terraform_data" "upload" { input = archive_file.code.output_sha }
+        """
+    versions = versions_file({"archive": parts.CURRENT["archive"]})
+    production = managed({"versions.tf": versions, "main.tf": main, "src/main.py": "print(1)"})
+    production.apply()
+
+    report = production.preview(production.pull_request({"src/main.py": "print(2)"}))
+
+    assert report.changes == {"terraform_data.upload": "update"}, report.text
+
+
+@pytest.mark.slow
+def test_a_provider_that_hashes_an_upload_is_shown_the_proposed_file_or_archive(fleet):
+    main = """
+        terraform {
+          required_providers { bucket = { source = "acme/bucket" } }
+        }
+        data "archive_file" "code" {
+          type        = "zip"
+          source_dir  = "src"
+          output_path = "code.zip"
+        }
+        resource "bucket_object" "code" { source = data.archive_file.code.output_path }
+        resource "bucket_object" "page" { source = "${path.module}/index.html" }
+        """
+    fleet.env["PYTHONPATH"] = str(Path(__file__).parent)
+    fleet.write('[python_providers]\n"acme/bucket" = "bucket_provider:provider"', "shadowplan.toml")
+    fleet.worker()
+    files = {"main.tf": main, "src/main.py": "print(1)", "index.html": "Hello"}
+    production = Repository(fleet, files, recorded=False)
+    production.apply()
+
+    for changes, expected in [
+        ({"index.html": "Goodbye"}, {"bucket_object.page": "update"}),
+        ({"src/main.py": "print(2)"}, {"bucket_object.code": "update"}),
+        ({"README.md": "Notes"}, {}),
+    ]:
+        report = production.preview(production.pull_request(changes), code=2 if expected else 0)
+        assert report.changes == expected, report.text
+
+
+def test_a_provisioner_that_would_stop_the_tools_plan_is_an_error(managed):
+    production = managed({"main.tf": 'resource "terraform_data" "a" {}'})
+    production.apply()
+    main = """
+        resource "terraform_data" "a" {
+          provisioner "local-exec" { command = "echo ${self.id}" }
+          provisioner "local-exec" { command = "echo ${self.address}" }
+          provisioner "local-exec" { comand = "true" }
+        }
+        """
+
+    [finding] = production.preview(production.pull_request({"main.tf": main}))["findings"]
+
+    assert re.findall(r"main.tf:(\d)", finding["message"]) == ["4", "5"], finding["message"]
+
+
+def test_a_checks_data_source_that_fails_or_is_not_read_stops_nothing(managed):
+    production = managed({"main.tf": 'resource "terraform_data" "a" {}'})
+    production.apply()
+    checks = """
+        check "file" {
+          data "local_file" "a" { filename = "missing.txt" }
+          assert {
+            condition     = data.local_file.a.content == "ok"
+            error_message = "It is not ok."
+          }
+        }
+        check "program" {
+          data "external" "a" { program = ["false"] }
+          assert {
+            condition     = data.external.a.result.status == "ok"
+            error_message = "It is not ok."
+          }
+        }
+        """
+
+    report = production.preview(production.pull_request({"checks.tf": checks}), code=0)
+
+    assert report["warnings"] == ["A check would newly fail to read data.local_file.a."]
+    assert report["set_aside"] == ["data.external.a, of a check, was not read."]
 
 
 def test_a_stack_of_only_outputs_is_not_covered_if_its_root_is_gone(managed):

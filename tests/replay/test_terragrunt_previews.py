@@ -163,6 +163,27 @@ def test_each_kind_of_edit_is_found_and_followed_to_its_dependents(estate, chang
     assert not report.not_covered
 
 
+@pytest.mark.slow
+def test_another_state_key_is_a_finding_where_only_init_is_given_it(estate):
+    unit = (
+        'remote_state {\nbackend = "local"\nconfig = { path = "${get_repo_root()}/a.tfstate" }\n}'
+    )
+    main = 'terraform {\nbackend "local" {}\n}\nresource "terraform_data" "a" {}'
+    files = {"unit/terragrunt.hcl": unit, "unit/main.tf": main}
+    production = Repository(estate.fleet, files, recorded=True)
+    options = ("--non-interactive", "--working-dir", production.folder / "unit")
+    command = ("terragrunt", "run", *options, "--", "apply", "-auto-approve")
+    estate.fleet.run("record", "--stack", "bare", "--", *command)
+
+    def check(changes, code):
+        checkout = production.pull_request(changes)
+        return production.preview(checkout, "--terragrunt", stacks="bare.*", code=code)
+
+    check({"README.md": "Notes"}, 0)
+    report = check({"unit/terragrunt.hcl": unit.replace("a.tfstate", "b.tfstate")}, 2)
+    assert "The backend's path would change" in report.text
+
+
 def test_another_state_key_is_a_finding(estate):
     report = preview(
         estate, edited("live/root.hcl", "/states/", "/moved/"), "live/plain", "--terragrunt"

@@ -26,6 +26,8 @@ def test_a_tofu_file_hides_no_edit_from_a_stack_that_terraform_runs(recorded):
     production.tofu = lambda root: Tofu(production.folder / root, plugins, "terraform")
     production.apply()
 
-    report = production.preview(production.pull_request({"main.tf": MAIN.replace("1", "2")}))
+    only_opentofus = {"more.tf": "terraform {\nencryption {}\n}"}
+    checkout = production.pull_request({"main.tf": MAIN.replace("1", "2")} | only_opentofus)
+    report = production.preview(checkout)
 
-    assert report.changes == {"terraform_data.a": "update"}, report.text
+    assert report.changes == {"terraform_data.a": "update", "": "error"}, report.text

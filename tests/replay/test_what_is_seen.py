@@ -301,6 +301,17 @@ def test_a_branch_that_the_tool_ran_without_applying_it_does_not_check_clear(rec
     assert check() == {"random_pet.db": "replace"}
 
 
+def test_nor_does_a_branch_that_was_planned_on_an_empty_stack(recorded):
+    production = recorded({"main.tf": 'resource "terraform_data" "a" { count = 0 }'})
+    production.apply()
+    production.commit({"main.tf": 'resource "terraform_data" "a" { count = 1 }'})
+    record(production, "plan")
+
+    report = production.preview(production.pull_request({}))
+
+    assert report.changes == {"terraform_data.a[0]": "create"}, report.text
+
+
 def test_what_production_has_merged_and_not_applied_is_shown_to_every_pull_request(recorded):
     files = RANDOM | {"main.tf": 'resource "random_pet" "db" { length = 2 }'}
     production = recorded(files)

@@ -1,6 +1,6 @@
 """Pull requests that would stop a recorded stack's tool, and their harmless neighbours.
 
-The answers in the tables are OpenTofu 1.11.5's.
+The answers in the tables are those of the tools themselves.
 """
 
 from types import SimpleNamespace
@@ -14,6 +14,7 @@ from shadowplan.config.load import load_config
 from shadowplan.config.repository import find_repository
 from shadowplan.encoding import is_read_by_tools
 from shadowplan.replay.preview.encryption import compare_encryption
+from shadowplan.replay.preview.obstacles import opentofu_features
 from shadowplan.replay.preview.versions import PreviewedVersion
 from tests.support.checkouts import IGNORED, versions_file
 from tests.support.git import commit
@@ -88,9 +89,24 @@ def test_an_encryption_block_must_still_open_the_state(old, new, expected):
     assert outcome(old, new) == expected
 
 
-def test_encryption_is_judged_by_what_the_tool_is_and_was_given():
+def test_encryption_that_the_environment_adds_to_is_not_covered():
     assert outcome([], ENCRYPTED, encryption_variable=True) == "not covered"
-    assert outcome([], MIGRATING, tofu_files=False) == "error"
+
+
+@pytest.mark.parametrize(
+    ("text", "is_refused"),
+    [
+        (encryption(*MIGRATING), True),
+        ('locals { a = "a" }\nterraform {\nbackend "local" { path = local.a }\n}', True),
+        ('terraform {\nbackend "local" { path = "a" }\n}', False),
+        ('provider "random" {\nalias = "a"\nfor_each = {}\n}', True),
+        ('resource "terraform_data" "a" {\nlifecycle { enabled = true }\n}', True),
+        ('resource "terraform_data" "a" { count = 1 }', False),
+    ],
+)
+def test_terraform_refuses_what_only_opentofu_has(text, is_refused):
+    config = load_config(Sources(files={"main.tf": text}).inline_bundle())
+    assert any(opentofu_features(config)) == is_refused
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from shadowplan.config.backend_files import place_among
 from shadowplan.config.gather import Gathered, gather, read_given
 from shadowplan.config.inputs import Given
 from shadowplan.config.reach import Reach
@@ -41,7 +42,9 @@ _NOT_PASSED_ON = (
 _SCRIPT = """#!/bin/sh
 case $1 in
   -version | --version | version) echo "OpenTofu v1.11.5" ;;
-  init) {fetch_modules} ;;
+  init)
+    printf '%s\\0' "$(pwd -P)" "$@" >{notes}/init
+    {fetch_modules} ;;
   output)
     case $(pwd -P)/ in
 {outputs}
@@ -84,12 +87,15 @@ class UnitRenderer:
             root = Path(os.fsdecode((notes / "folder").read_bytes()).removesuffix("\n"))
             arguments = _split((notes / "arguments").read_bytes())
             entries = _split((notes / "environment").read_bytes())
+            backend_settings = _backend_options(notes / "init", root)
         inputs = dict(entry.split("=", 1) for entry in entries if entry.startswith("TF_VAR_"))
         options = [*_options(arguments, root), *given]
         reach = self._reach._replace(tofu_files=tofu_files)
         gathered = gather(root, options, environ=inputs, reach=reach, complete=False)
         variables = as_unit_inputs(gathered.sources.variables, folder)
-        return gathered._replace(sources=replace(gathered.sources, variables=variables, folder=""))
+        place = place_among(backend_settings, gathered.config.backend)
+        sources = replace(gathered.sources, variables=variables, folder="", unit_backend=place)
+        return gathered._replace(sources=sources)
 
 
 def relocated(gathered: Gathered, checkout: str, production: str) -> Gathered:
@@ -103,9 +109,11 @@ def relocated(gathered: Gathered, checkout: str, production: str) -> Gathered:
     blocks = {name for placed in bundle.modules.values() for name in placed.files}
     old, new = os.fsencode(checkout), os.fsencode(production)
     files = bundle.files | {name: bundle.files[name].replace(old, new) for name in blocks}
-    return gathered._replace(
-        sources=replace(sources, variables=variables), bundle=replace(bundle, files=files)
-    )
+    backend = {
+        name: text.replace(checkout, production) for name, text in sources.unit_backend.items()
+    }
+    sources = replace(sources, variables=variables, unit_backend=backend)
+    return gathered._replace(sources=sources, bundle=replace(bundle, files=files))
 
 
 def _write_script(notes: Path, outputs: Mapping[Unit, bytes]) -> Path:
@@ -179,6 +187,22 @@ def _options(arguments: list[str], root: Path) -> list[Given]:
         elif name == "var-file":
             given += read_given(var_files=[root / value])
     return given
+
+
+def _backend_options(note: Path, root: Path) -> dict[str, str]:
+    """Read the -backend-config settings that `init` got from a `remote_state` block."""
+    if not note.exists():
+        return {}
+    folder, *arguments = _split(note.read_bytes())
+    if Path(folder) != root:  # It was the `init` of a dependency.
+        return {}
+    settings = {}
+    for argument in arguments:
+        option, _, setting = argument.partition("=")
+        name, equals, value = setting.partition("=")
+        if option == "-backend-config" and equals:
+            settings[name] = printable(value)
+    return settings
 
 
 def _split(data: bytes) -> list[str]:

@@ -35,11 +35,11 @@ def find_backend_files(
     repository: Repository, root: str, backend: str, settings: Mapping[str, object]
 ) -> BackendFiles:
     """Return the tracked files that could have given the backend of a root these settings."""
-    place = _place_among(settings, backend)
+    place = place_among(settings, backend)
     found = {}
     for path in repository.files_with(place.values()):
         written = _settings_in(repository, path)
-        placing = _place_among(written, backend)
+        placing = place_among(written, backend)
         if placing and written.keys() <= settings.keys() and placing.items() <= place.items():
             found[path] = placing
     # Roots often have a file each, with the same bucket. Then the others' files are not this one's.
@@ -50,10 +50,11 @@ def find_backend_files(
 
 def read_backend_files(repository: Repository, backend: str, paths: Iterable[str]) -> BackendFiles:
     """Read these files in another checkout. One that is gone or does not parse has no settings."""
-    return {path: _place_among(_settings_in(repository, path), backend) for path in paths}
+    return {path: place_among(_settings_in(repository, path), backend) for path in paths}
 
 
-def _place_among(settings: Mapping[str, object], backend: str) -> dict[str, str]:
+def place_among(settings: Mapping[str, object], backend: str) -> dict[str, str]:
+    """Return those of a backend's settings that say where the state is kept."""
     place = {}
     for name in sorted(PLACE_SETTINGS.get(backend, settings)):
         value = settings.get(name)

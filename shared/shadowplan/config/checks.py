@@ -11,7 +11,15 @@ from typing import NamedTuple, Protocol
 from shadowplan.addresses import ModulePath, ProviderRef
 from shadowplan.addresses.sources import short_source
 from shadowplan.config.early import EarlyScope
-from shadowplan.config.model import Condition, Config, Module, ResourceBlock, Trigger, Use
+from shadowplan.config.model import (
+    Condition,
+    Config,
+    Module,
+    ProvisionerBlock,
+    ResourceBlock,
+    Trigger,
+    Use,
+)
 from shadowplan.config.outputs import fit_output
 from shadowplan.config.schema_paths import reference_objection
 from shadowplan.config.variables import fit
@@ -20,7 +28,8 @@ from shadowplan.language.decode import decode, span_at
 from shadowplan.language.failures import EvalError
 from shadowplan.language.limits import Budget
 from shadowplan.language.problems import NOWHERE, Problem, Problems, Span
-from shadowplan.language.syntax import Body
+from shadowplan.language.references import references
+from shadowplan.language.syntax import Body, BodySchema
 from shadowplan.language.syntax.body import NativeBody
 from shadowplan.lifecycle.functions import Signature
 from shadowplan.lifecycle.jobs import Diagnostic, Marked
@@ -37,6 +46,9 @@ Validate = Callable[[str, Kind, str, Schema, Marked], Iterable[Diagnostic]]
 
 _KINDS = {"managed": "resource type", "data": "data source", "ephemeral": "ephemeral resource"}
 _BLOCKS = {"managed": "resource", "data": "data", "ephemeral": "ephemeral"}
+_LOCAL_EXEC = BodySchema(
+    ("command", "working_dir", "interpreter", "environment", "quiet"), required=("command",)
+)
 
 
 class Schemas(Protocol):
@@ -254,10 +266,22 @@ class _Checker:
         for provisioner in resource.provisioners:
             for argument in provisioner.body.just_attributes(self.problems).values():
                 scope.value(argument.expr)
+            if self._every:
+                self._check_provisioner(provisioner, resource)
         self._check_ignored(resource, schema)
         if not may_be_absent:
             for trigger in resource.triggers:
                 self.problems.extend(trigger_problems(self._config, self._schemas, trigger))
+
+    def _check_provisioner(self, provisioner: ProvisionerBlock, resource: ResourceBlock) -> None:
+        """Report what stops a tool's plan, though a worker meets it only when it provisions."""
+        if provisioner.name == "local-exec":
+            provisioner.body.content(_LOCAL_EXEC, self.problems)
+        for used in references(provisioner.body):
+            if used.root == "self":
+                self.problems.extend(
+                    _path_problems(resource, self._schemas, used.path[:1], used.span)
+                )
 
     def _report_unknown_type(self, resource: ResourceBlock, source: str) -> None:
         address = resource.address

@@ -86,6 +86,8 @@ class Sources(msgspec.Struct, frozen=True, omit_defaults=True):
     clean: bool = False  # Every tracked file matched the commit.
     other_files: str = ""  # See `other_files.py`. Only a stack with a data source has it.
     backend_files: dict[str, dict[str, str]] = {}  # See `backend_files.py`.
+    # For a Terragrunt unit: the settings of its state's place, as `init` had or would get them.
+    unit_backend: dict[str, str] = {}
     encryption_variable: bool = False  # The tool that ran it had `TF_ENCRYPTION`.
 
     def __repr__(self) -> str:

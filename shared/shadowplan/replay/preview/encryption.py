@@ -67,10 +67,6 @@ _UNENCRYPTED = _Cipher("unencrypted")
 def compare_encryption(stack: PreviewedStack) -> EncryptionChange:
     change = EncryptionChange()
     blocks = stack.candidate.config.encryption_blocks
-    if blocks and not stack.control.sources.tofu_files:
-        message = "Terraform runs this stack, and only OpenTofu takes this block. Remove it."
-        change.problems.append(Problem(message, blocks[0].span, quoted=False))
-        return change
     old, new = _Encryption(stack.control), _Encryption(stack.candidate)
     if old.values == new.values:
         return change

@@ -37,6 +37,7 @@ from shadowplan.replay.preview.impacts import (
     impact_of,
     not_ignored,
 )
+from shadowplan.replay.preview.named_files import ABSOLUTE_PATH
 from shadowplan.replay.preview.reach import ChangeReach
 from shadowplan.replay.preview.remote_states import worst_cause
 from shadowplan.replay.preview.side import PreviewedStack, Side
@@ -103,6 +104,8 @@ class InstanceJudge:
         )
         if self._is_on_candidate(new) and not impact.kind and not stack.task.proposal:
             return replace(verdict, outcome="already")
+        if (new.has_failed or new.gap) and self._is_in_a_check(job):
+            return self._as_only_a_check(verdict, job, new)
         old = self._control_of(job)
         own, gap = Impact(), self._blind_spot(new, old)
         if gap is None:
@@ -126,6 +129,19 @@ class InstanceJudge:
         if accepted or (impact.kind and not self._is_carrier(new)):
             return replace(verdict, outcome="ignored", reason=accepted or rule or CONTROL_TOO)
         return verdict
+
+    def _is_in_a_check(self, job: JobId) -> bool:
+        resource = self._resources.get(parse_config_resource(job.address))
+        return bool(resource and resource.check)
+
+    def _as_only_a_check(self, verdict: Verdict, job: JobId, new: InstancePlan) -> Verdict:
+        """Pass a check's own data source that fails or is not read, since it cannot stop a plan."""
+        if not new.has_failed:
+            return replace(verdict, set_aside=(f"{job.address}, of a check, was not read.",))
+        old = self._control_of(job)
+        if old and old.has_failed:
+            return verdict
+        return replace(verdict, warnings=(f"A check would newly fail to read {job.address}.",))
 
     def _is_on_candidate(self, plan: InstancePlan) -> bool:
         named = self._stack.named_candidates.get(plan.subject.source)
@@ -166,6 +182,8 @@ class InstanceJudge:
     ) -> tuple[Impact, Gap | None]:
         """Return the part of the impact that is the change's doing, and what else is not seen."""
         gap = new.gap or self._other_identity(job, new) or self._not_reproduced(old)
+        if gap is None and new.is_unchanged and job in self._reach.unseen_files:
+            gap = Gap(ABSOLUTE_PATH)
         if new.is_read and self._is_carrier(new):
             return self._carried(new, old), gap
         if impact.kind in ("replace", "delete") and _is_newly_protected(new, old):

@@ -1,7 +1,8 @@
 """What would stop a run before its plan begins.
 
 That is a version constraint on any stack. A recorded stack's tool is also stopped by a backend that
-moves, a state that it can no longer decrypt, and a file in an encoding that only we read.
+moves, a state that it can no longer decrypt, a file in an encoding that only we read, and for
+Terraform, a feature of OpenTofu's.
 """
 
 from collections.abc import Iterator, Mapping
@@ -15,6 +16,7 @@ from shadowplan.encoding import is_read_by_tools
 from shadowplan.errors import InputError
 from shadowplan.language.forms import as_string
 from shadowplan.language.problems import NOWHERE, Problem, Source, Span
+from shadowplan.language.references import references
 from shadowplan.language.syntax import AttributeNode, Body
 from shadowplan.providers.catalog import Build
 from shadowplan.providers.versions import check_constraint, is_pinned, satisfies
@@ -50,7 +52,10 @@ def find_obstacles(stack: PreviewedStack) -> Obstacles:
     if stack.files.recorded and stack.task.proposal:
         _check_locks(found, stack)
         _check_backend(found, control, candidate)
-        _check_encryption(found, stack)
+        if control.sources.tofu_files:
+            _check_encryption(found, stack)
+        elif not any(opentofu_features(control.config)):  # Or its Terraform has learnt them.
+            found.problems += opentofu_features(candidate.config)
         _check_encodings(found, candidate)
         _check_options(found, control, candidate)
         _check_tool_version(found, control.config, candidate.config, stack.files.tool_version)
@@ -109,6 +114,9 @@ def _check_backend(
         return
     old_block, new_block = _backend_settings(control), _backend_settings(candidate)
     old, new = dict(old_block), dict(new_block)
+    if control.sources.unit_backend:  # An earlier release's recording does not have it.
+        for name, value in candidate.sources.unit_backend.items():
+            old[name], new[name] = control.sources.unit_backend.get(name), value
     edited: dict[str, dict[str, str]] = {}
     for path, settings in control.sources.backend_files.items():
         old |= settings
@@ -164,6 +172,26 @@ def _check_encryption(found: Obstacles, stack: PreviewedStack) -> None:
     found.problems += change.problems
     found.warnings += change.warnings
     found.gap = change.gap or found.gap
+
+
+def opentofu_features(config: Config) -> Iterator[Problem]:
+    """Yield a problem for each use of the language that Terraform refuses and OpenTofu takes."""
+    uses = [("an encryption block", block.span) for block in config.encryption_blocks]
+    if config.backend_block:
+        for reference in references(config.backend_block.body):
+            uses.append(("a reference in a backend", reference.span))
+    for provider in config.providers.values():
+        if provider.for_each:
+            uses.append(("for_each in a provider", provider.for_each.span))
+    calls = [module.call for module in config.modules.values() if module.call]
+    repetitions = [call.repetition for call in calls]
+    repetitions += [resource.repetition for resource in config.resources.values()]
+    for repetition in repetitions:
+        if repetition and repetition.kind == "enabled":
+            uses.append(("`enabled`", repetition.expression.span))
+    for feature, span in uses:
+        message = f"Terraform runs this stack, and only OpenTofu takes {feature}. Remove it."
+        yield Problem(message, span, quoted=False)
 
 
 def _check_encodings(found: Obstacles, candidate: PreviewedVersion) -> None:

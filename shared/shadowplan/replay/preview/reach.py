@@ -16,7 +16,8 @@ from shadowplan.planning.world import Setup
 from shadowplan.replay.preview import data_sources
 from shadowplan.replay.preview.affected import Nodes, node_of
 from shadowplan.replay.preview.configs import without_blanks
-from shadowplan.replay.preview.impacts import InstancePlan
+from shadowplan.replay.preview.impacts import InstancePlan, impact_of
+from shadowplan.replay.preview.named_files import NamedFiles
 from shadowplan.replay.preview.nearby import Nearby
 from shadowplan.replay.preview.side import PreviewedStack, Side
 from shadowplan.values.paths import differences
@@ -31,6 +32,8 @@ class ChangeReach:
     def __init__(self, stack: PreviewedStack, control: Side, candidate: Side) -> None:
         # By job: the names of its provider's settings that change.
         self.changed_settings: dict[JobId, set[str]] = {}
+        self.unseen_files: set[JobId] = set()  # They read a changed file, and cannot be shown it.
+        self._named_files = NamedFiles(stack)
         self._stack = stack
         self._control = control
         self._candidate = candidate
@@ -87,6 +90,7 @@ class ChangeReach:
             or bool(settings)
             or self._may_see_other_files(plan)
             or self._has_other_rules(job, plan)
+            or self._is_given_a_changed_file(job)
         )
 
     def _changed_inputs(self) -> set[Node]:
@@ -97,6 +101,9 @@ class ChangeReach:
         starts.update((ROOT, ("var", name)) for name in stack.unit_inputs.unknown)
         if self._changed_files:
             starts |= self._file_readers()
+            for address in stack.states:
+                if self._named_files.reads_any(address, self._changed_files):
+                    starts.add(node_of(parse_config_resource(address)))
         files_differ = bool(self._changed_files) or self._repository_differs
         states_differ = stack.control.sources.states != stack.candidate.sources.states
         for block, resource in graph.config.resources.items():
@@ -173,6 +180,34 @@ class ChangeReach:
         return self._repository_differs or data_sources.can_affect_a_program(
             self._changed_files, value
         )
+
+    def _is_given_a_changed_file(self, job: JobId) -> bool:
+        """Return whether its provider is given a changed file or archive, and can be shown that."""
+        stored_at = self._candidate.moved_from.get(job.address, job.address)
+        if not self._named_files.names_any(stored_at):
+            return False
+        if not self._named_files.reads_any(
+            stored_at, self._changed_files | self._changed_archives()
+        ):
+            return False
+        if self._named_files.leads_out(stored_at):
+            self.unseen_files.add(job)
+        return job not in self.unseen_files
+
+    def _changed_archives(self) -> set[str]:
+        """Return the places of the archives that the candidate has built differently so far."""
+        places = set()
+        for job in self._archives:
+            plan = self._candidate.outcome.instances.get(job)
+            impact = impact_of(plan)
+            if impact.kind == "differs":
+                places.add(self._named_files.place_of(impact.before["output_path"]))
+        return places
+
+    @cached_property
+    def _archives(self) -> list[JobId]:
+        addresses = [address for address in self._stack.states if data_sources.ARCHIVE in address]
+        return [JobId("diff", "", address) for address in addresses]
 
     def _has_other_rules(self, job: JobId, plan: InstancePlan) -> bool:
         """Return whether it ignores other changes than it did, or has other sensitive values."""

@@ -200,8 +200,10 @@ def _keep_newer(
     """Prefer what the reader saw in the backend, where the source's last recording is older."""
     current = output_digests(exact_json.loads(stored))
     newer_here = replace(read, uses=None).changed(current)
+    # What the reader took from its `defaults` was never in the backend.
+    expected = read.defaults | current
     for name, value in (bare(last_seen) or {}).items():
-        if read.seen.get(name) != current.get(name) and name not in newer_here:
+        if read.seen.get(name) != expected.get(name) and name not in newer_here:
             is_sensitive = name in outputs and outputs[name].sensitive
             outputs[name] = OutputValue(
                 Typed(last_seen.type.child(name) or DYNAMIC, value), is_sensitive

@@ -15,14 +15,14 @@ from shadowplan.config.provider_paths import may_touch, paths_in_job, why_unread
 from shadowplan.journal.stack_files import StackFiles
 from shadowplan.providers.grants import INERT_PROVIDERS, Grant
 from shadowplan.records.events import InstanceState
-from shadowplan.replay.preview.data_sources import READ_PATHS
+from shadowplan.replay.preview.data_sources import ARCHIVE, READ_PATHS
 from shadowplan.replay.preview.impacts import InstancePlan
 from shadowplan.replay.preview.tool_files import written_by_tool
 from shadowplan.replay.preview.versions import PreviewedVersion
 from shadowplan.values.wire_value import WireValue, bare
 
 _WRITTEN_PATH = "output_path"
-_MOST_LEVELS_UP = 8
+MOST_LEVELS_UP = 8
 
 
 class ScratchFolder:
@@ -49,14 +49,16 @@ class ScratchFolder:
     def place_for(self, plan: InstancePlan) -> tuple[Grant, Path | None]:
         """Return the grant and the folder for a job's provider. Most need no folder of their own.
 
-        A data source reads the files on trial. A resource's files are where it wrote them, which on
-        the embedded default is the user's own folder.
+        A data source reads the files on trial, and so does an archive, which a refresh builds anew.
+        Another resource's files are where it wrote them, which on the embedded default is the
+        user's own folder.
         """
         grant, sources = self._version.grant(), self._version.sources
         if not self._may_touch_files(plan):
             return grant, None
         is_here = sources.local and not grant.confined and Path(sources.cwd).is_dir()
-        if is_here and plan.subject.mode == "managed" and plan.subject.source in FILE_PROVIDERS:
+        keeps_files = plan.subject.mode == "managed" and plan.subject.type != ARCHIVE
+        if is_here and keeps_files and plan.subject.source in FILE_PROVIDERS:
             return grant, Path(sources.cwd)
         folder = self._laid_out()
         if grant.confined:
@@ -88,7 +90,7 @@ class ScratchFolder:
             if not isinstance(path, str):
                 continue
             place = self._bundle_files.place(path)
-            is_outside = posixpath.isabs(place) or levels_up(place) > _MOST_LEVELS_UP
+            is_outside = posixpath.isabs(place) or levels_up(place) > MOST_LEVELS_UP
             if name == _WRITTEN_PATH and is_outside:
                 moved[name] = f".shadowplan/{hashlib.sha256(path.encode()).hexdigest()[:16]}"
             elif path != place and not is_outside:

@@ -130,7 +130,9 @@ class RecordRun(Operation[RecordedInto]):
             return True
         if record is None or not record.sources:
             return run.targeted  # A stack's first files are taken to be production's.
-        if run.targeted or self.is_partial or (saved and saved.is_partial):
+        # An empty stack takes the files of any plan.
+        is_only_planned = not (run.wrote_state or run.changes_nothing)
+        if is_only_planned or run.targeted or self.is_partial or (saved and saved.is_partial):
             return record.applied_in_part or not has_inputs(record, sources)
         return False
 

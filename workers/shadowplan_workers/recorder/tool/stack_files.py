@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from shadowplan.config.backend_files import find_backend_files
+from shadowplan.config.backend_files import find_backend_files, place_among
 from shadowplan.config.gather import Gathered, gather, read_given, read_modules
 from shadowplan.config.gather.given import suspected_files
 from shadowplan.config.inputs import Given, Sources
@@ -59,8 +59,10 @@ def read_tools_files(
         variables = as_unit_inputs(variables, unit, os.environ.get(OUTER_VARIABLES, "").split())
     sources = replace(found.sources, folder="", variables=variables)
     sources = replace(sources, encryption_variable=is_tofu and bool(os.getenv("TF_ENCRYPTION")))
-    backend_settings = backend.get("config")
-    if backend_settings and not unit and (repository := find_repository(command.folder)):
+    backend_settings = backend.get("config") or {}
+    if unit:
+        sources = replace(sources, unit_backend=place_among(backend_settings, found.config.backend))
+    elif backend_settings and (repository := find_repository(command.folder)):
         files = find_backend_files(repository, sources.root, found.config.backend, backend_settings)
         sources = replace(sources, backend_files=files)
     if unit and not command.folder.is_relative_to(unit):
