@@ -302,7 +302,7 @@ def test_what_was_applied_before_a_push_does_not_vouch_for_the_pushed_object(man
     production.apply()
     fleet, stack = production.fleet, production.stack(".")
     pulled = fleet.run("state", "pull", "--stack", stack).stdout
-    edited = fleet.write(pulled.replace("north", "south"), f"{stack}.tfstate")
+    edited = fleet.write(pulled.replace("north", "south"), f"{stack}/pushed.tfstate")
     production.commit({"main.tf": text.format("south")})
     fleet.run("state", "push", edited, production.folder, "--stack", stack, "--force")
 

@@ -255,7 +255,7 @@ def test_a_running_group_judges_a_recorded_stack_as_it_is_now(recorded):
     state = fleet.run("state", "pull", "--stack", stack).stdout
     fleet.run("state", "rm", "random_password.db", "--stack", stack)
     until(lambda: counts() == [(1, 0, 0)])
-    pushed = fleet.write(json.loads(state), f"{stack}.json")
+    pushed = fleet.write(json.loads(state), f"{stack}/pushed.json")
     fleet.run("state", "push", pushed, production.folder, "--stack", stack, "--force")
     until(lambda: counts() == [(1, 1, 0)])
     shadow.terminate()
