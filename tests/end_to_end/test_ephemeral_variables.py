@@ -7,6 +7,7 @@ import redis
 
 from shadowplan import InputError, RunFailedError
 from shadowplan.errors import ShadowplanError
+from tests.support.git import commit
 from tests.support.waiting import until
 
 MAIN = """
@@ -104,3 +105,64 @@ def test_a_watch_takes_an_ephemeral_value_from_the_workers_or_is_blind(fleet, ap
     else:
         until(lambda: fleet.client.stacks("s")[0].blind)
         assert len(api.requests) == sent
+
+
+USING = """
+variable "token" {
+  ephemeral = true
+  default   = "default"
+}
+variable "log" {}
+variable "edition" { default = EDITION }
+resource "terraform_data" "a" {
+  triggers_replace = var.edition
+  provisioner "local-exec" { command = "echo ${var.token} >> ${var.log}" }
+}
+"""
+
+
+def edition(number):
+    return {"main.tf": USING.replace("EDITION", str(number))}
+
+
+def test_a_roll_out_gives_no_tenant_the_ephemeral_value_that_ci_wrote_last(client, stack, tmp_path):
+    folder = tmp_path / "app"
+    commit(folder, {".gitignore": "terraform.tfvars", **edition(1)})
+    for name in "ab":
+        (folder / "terraform.tfvars").write_text(f'token = "of-{name}"')
+        variables = {"log": str(tmp_path / name)}
+        client.apply(folder, stack=f"{stack}-{name}", variables=variables).wait()
+    commit(folder, edition(2))
+    client.rollout(folder, stack=f"{stack}-*", allow=["replace"])
+    assert (tmp_path / "a").read_text().split() == ["of-a", "default"]
+
+
+def test_a_roll_out_applies_with_the_ephemeral_value_that_it_planned_with(
+    running_fleet, client, stack, tmp_path
+):
+    folder = tmp_path / "app"
+    files = {"terraform.tfvars": 'token = "base"', "env/a.tfvars": 'token = "tracked"'}
+    commit(folder, files | edition(1))
+    options = ("--var", f"log={tmp_path / 'a'}", "--var-file", folder / "env/a.tfvars")
+    running_fleet.run("apply", folder, "--stack", f"{stack}-a", *options, "--auto-approve")
+    own = {"log": str(tmp_path / "b"), "token": "own"}
+    client.apply(folder, stack=f"{stack}-b", variables=own).wait()
+    commit(folder, edition(2))
+    client.rollout(folder, stack=f"{stack}-*", allow=["replace"])
+    assert (tmp_path / "a").read_text().split() == ["tracked", "tracked"]
+    assert (tmp_path / "b").read_text().split() == ["own", "base"]
+
+
+def test_a_run_without_files_takes_an_ephemeral_value_from_the_environment(
+    running_fleet, client, stack, tmp_path, monkeypatch
+):
+    folder, log = tmp_path / "app", {"log": str(tmp_path / "log")}
+    commit(folder, edition(1))
+    running_fleet.run("publish", stack, folder)
+    first = client.apply(folder, stack=f"{stack}-stored", variables=log).wait()
+    client.apply(folder, stack=f"{stack}-other", variables=log).wait()
+    monkeypatch.setenv("TF_VAR_token", "given")
+    client.apply(from_run=first.id, variables={"edition": 2}).wait()
+    client.apply(stack=f"{stack}-other", variables={"edition": 2}).wait()
+    client.apply(template=stack, stack=f"{stack}-new", variables=log).wait()
+    assert (tmp_path / "log").read_text().split() == ["default"] * 2 + ["given"] * 3

@@ -493,7 +493,13 @@ class Client:
             StartRun("", kind, **options).check_options()
             name = session.stack_of_plan(options["plan_id"], stack)
         if source is None and kind in ("plan", "apply", "destroy", "refresh", "import"):
-            options["given"] = (*session.ephemeral_again(name, options.get("plan_id")), *given)
+            ephemeral = session.ephemeral_again(
+                name,
+                options.get("plan_id"),
+                template=options.get("template"),
+                from_run=options.get("from_run"),
+            )
+            options["given"] = (*ephemeral, *given)
         run = session.call(StartRun(name, kind, **options))
         return Run(self._session, run.id, name)
 

@@ -258,15 +258,21 @@ class Session:
         return self.call(request)
 
     def ephemeral_again(
-        self, stack: str, plan_id: str | None, at_hand: Sequence[Given] = ()
+        self,
+        stack: str,
+        plan_id: str | None = None,
+        at_hand: Sequence[Given] = (),
+        *,
+        template: str | None = None,
+        from_run: str | None = None,
     ) -> tuple[Given, ...]:
-        """Return values for the ephemeral variables that a saved plan or a stack did not keep.
+        """Return values for the ephemeral variables of a run that brings no files.
 
         They come from this process's `TF_VAR_` variables, and from the values that are `at_hand`.
         """
         if not at_hand and not any(name.startswith("TF_VAR_") for name in os.environ):
             return ()
-        names = self.call(ListEphemeralVariables(stack, plan_id)).names
+        names = self.call(ListEphemeralVariables(stack, plan_id, template, from_run)).names
         return ephemeral_values([*from_environment(names, os.environ), *at_hand], names)
 
     def follow(self, run_id: str, tick: float = 1.0) -> Iterator[RunStatus]:

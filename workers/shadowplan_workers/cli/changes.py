@@ -162,7 +162,8 @@ def _request(
         raise InputError("--from-run does not go with a PATH. Leave one out.")
     else:
         name = session.stack_of_run(from_run, stack)
-        given = (*session.ephemeral_again(name, None), *options.given_variables(var, var_file))
+        ephemeral = session.ephemeral_again(name, from_run=from_run)
+        given = (*ephemeral, *options.given_variables(var, var_file))
         inputs = {"stack": name, "from_run": from_run, "template": template, "given": given}
     return StartRun(
         kind=kind,

@@ -103,7 +103,7 @@ def stack_inputs(
     uses_stored_files = path is None and (optional or stack) and not has_stack_files(".")
     if uses_stored_files or template is not None:
         name = session.stack_name(stack)
-        given = (*session.ephemeral_again(name, None), *given)
+        given = (*session.ephemeral_again(name, template=template), *given)
         return {"stack": name, "template": template, "given": given}
     if optional and session.is_recorded(name := session.stack_name(stack, path)):
         if path and stack:

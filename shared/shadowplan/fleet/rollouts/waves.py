@@ -9,8 +9,8 @@ submitted, and the run's idempotency key follows from that status, so each run i
 
 from msgspec.structs import replace
 
-from shadowplan.config.inputs import Given, unpack_sources
-from shadowplan.config.merging import ProposedInputs
+from shadowplan.config.inputs import Given, Sources, unpack_sources
+from shadowplan.config.merging import ProposedInputs, VariablesInDoubtError, merge_variables
 from shadowplan.errors import HeldError, StalePlanError
 from shadowplan.fleet.queue.claims import Claims
 from shadowplan.fleet.queue.model import Progress, Request, RolloutStep
@@ -134,13 +134,12 @@ class Waves:
 
     def _request(self, stack: str) -> Request:
         rollout, entry = self.rollout, self.rollout.stacks[stack]
-        proposal = self._proposal_for(stack)
         request = Request(kind="plan", stack=stack, by=rollout.by, message=rollout.message)
         if entry.status == "applying":
-            # The worker takes only the ephemeral values from these, since the plan has the rest.
-            variables = _given_values(proposal)
+            variables = self._planned_variables(stack)
             return replace(request, kind="apply", plan_id=entry.plan_id, variables=variables)
         bundles = (entry.previewed_bundle, rollout.bundle, *rollout.after.values())
+        proposal = self._proposal_for(stack)
         step = RolloutStep(id=rollout.id, proposal=proposal, expected_bundles=bundles)
         return replace(request, rollout=step, by_token=self._instructions.by_token)
 
@@ -149,8 +148,20 @@ class Waves:
         proposal = self._instructions.proposal
         if proposal is None or not proposal.var_files:
             return proposal
-        record = read_stack_record(self._journal, stack) or StackRecord()
-        return proposal.narrowed_to(unpack_sources(record.sources))
+        return proposal.narrowed_to(self._stored_inputs(stack))
+
+    def _planned_variables(self, stack: str) -> tuple[Given, ...]:
+        """Return the variables that the stack's plan had. Its apply takes the ephemeral ones."""
+        proposal = self._instructions.proposal
+        if proposal is None or not (proposal.var_files or proposal.sources.variables):
+            return ()
+        try:
+            return merge_variables(self._stored_inputs(stack), proposal).variables
+        except VariablesInDoubtError:  # The stack has changed, so its plan is stale.
+            return ()
+
+    def _stored_inputs(self, stack: str) -> Sources:
+        return unpack_sources((read_stack_record(self._journal, stack) or StackRecord()).sources)
 
     def _take_outcome(self, stack: str, run: Progress | None, is_cancelling: bool) -> None:
         entry = self.rollout.stacks[stack]
@@ -218,10 +229,3 @@ def end_rollout(journal: Journal, rollout: Rollout, stage: Stage) -> None:
     for stack in rollout.named("waiting", "planning", "planned", "applying"):
         reasons = rollout.stacks[stack].reasons
         leave_stack(rollout, stack, "waiting", reasons, read_stack_record(journal, stack))
-
-
-def _given_values(proposal: ProposedInputs | None) -> tuple[Given, ...]:
-    if proposal is None:
-        return ()
-    files = [file for file in proposal.var_files.values() if file]
-    return (*files, *proposal.sources.variables)

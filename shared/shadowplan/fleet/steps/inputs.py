@@ -21,6 +21,7 @@ from shadowplan.config.merging import (
 )
 from shadowplan.config.model import Config, Node
 from shadowplan.config.safeguards import SafeguardError
+from shadowplan.config.variables import winners
 from shadowplan.errors import InputError
 from shadowplan.fleet.queue.model import Request
 from shadowplan.journal.stacks import StackRecord
@@ -63,9 +64,13 @@ def variables_of_run(
     declared = config.root.variables
     if not ephemeral_names(declared):
         return None
-    if request.plan_id:
-        values = (*values, *ephemeral_values(request.variables, ephemeral_names(declared)))
     withheld = withheld_names(values) & ephemeral_names(declared)
+    if request.plan_id:
+        given = ephemeral_values(request.variables, ephemeral_names(declared))
+        withheld -= winners(given).keys()
+        # In a roll-out, a value that the stack did not keep may lie over one of the code's.
+        beneath = ephemeral_values(asked_again(request.variables), withheld)
+        values = (*values, *beneath, *given)
     values = (*values, *from_environment(withheld, environment))
     if not request.background and request.kind != "resolve":
         return asked_again(values)
