@@ -18,8 +18,9 @@ from shadowplan.config.merging import (
     with_template,
     without_restated_values,
 )
-from shadowplan.config.variables import root_values
+from shadowplan.config.variables import root_values, written_in
 from shadowplan.language.problems import Problems
+from shadowplan.language.static import literal
 from tests.support.git import clone, commit
 
 MAIN = 'variable "x" { default = "default" }\n'
@@ -223,3 +224,13 @@ def test_an_ephemeral_value_is_cut_out_of_a_file(tmp_path, name, text):
     assert values_of(whole, gathered) == {"token": "hunter2\n", "mode": "0644"}
     proposal = propose(gathered.sources, tmp_path, [], for_one_stack=False)
     assert b"hunter2" not in merge_variables(stored, proposal).pack()
+
+
+@pytest.mark.parametrize("text", ['size = "a: b"', '{"size": "a: b"}', "size: 'a: b'"])
+def test_a_variable_file_whose_name_does_not_tell_its_syntax_is_read(text):
+    problems = Problems()
+    written = written_in(Given("/dev/fd/63", text), problems)
+    assert {name: literal(entry.expression, problems).raw for name, entry in written.items()} == {
+        "size": "a: b"
+    }
+    assert not problems

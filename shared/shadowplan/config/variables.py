@@ -16,7 +16,7 @@ from shadowplan.language.problems import (
     render,
 )
 from shadowplan.language.static import literal
-from shadowplan.language.syntax import Expr, parse_expression, parse_file
+from shadowplan.language.syntax import Expr, parse_expression, parse_file, parse_variable_file
 from shadowplan.language.syntax.tree import Literal
 from shadowplan.values.language_value import DYNAMIC_VAL, EPHEMERAL, Val, sensitive, string
 from shadowplan.values.types import TypeMismatch
@@ -88,7 +88,7 @@ def written_in(given: Given, problems: Problems) -> dict[str, Written]:
     if given.owner == "suspected" or given.name in written:
         return written
     if given.is_file:
-        body = parse_file(given.origin, given.text, problems, quote=False, anchors=False)
+        body = parse_variable_file(given.origin, given.text, problems)
         for name, attribute in body.just_attributes(problems).items():
             written[name] = Written(attribute.expr, attribute.span, given)
     elif given.json:

@@ -15,6 +15,7 @@ from shadowplan.language.syntax.parse import (
     parse_expression,
     parse_file,
     parse_template,
+    parse_variable_file,
 )
 from shadowplan.language.syntax.tree import Expr
 
@@ -32,4 +33,5 @@ __all__ = [
     "parse_expression",
     "parse_file",
     "parse_template",
+    "parse_variable_file",
 ]

@@ -15,6 +15,7 @@ from shadowplan.language.syntax.walk import walk
 
 _NOT_UTF_8 = "This is not UTF-8 text. Save the file as UTF-8."
 _NATIVE_ENDINGS = (".tf", ".tofu", ".tfvars", ".hcl", ".tfrc", "terraformrc", "tofurc")
+_DOCUMENT_ENDINGS = (".json", ".yaml", ".yml")
 
 
 def decode_text(data: bytes, name: str) -> str:
@@ -40,7 +41,11 @@ def parse_file(
     with `x-` are left out.
     """
     source = Source(name, text.lstrip("\ufeff"), quote, _is_native(name))
-    start = Span(source, 0, 0)
+    return _parse_source(source, problems, anchors=anchors)
+
+
+def _parse_source(source: Source, problems: Problems, *, anchors: bool) -> Body:
+    name, start = source.name, Span(source, 0, 0)
     try:
         if source.native:
             return _native(source, problems)
@@ -57,6 +62,24 @@ def parse_file(
     except Mistake as mistake:
         problems.add(mistake.span, mistake.message)
         return NativeBody((), start)
+
+
+def parse_variable_file(name: str, text: str, problems: Problems) -> Body:
+    """Parse a variable file, whose text no message may show.
+
+    As in OpenTofu, one with an odd ending is HCL. It may also be JSON or YAML, as a pipe may be.
+    """
+    if _is_native(name) or name.lower().endswith(_DOCUMENT_ENDINGS):
+        return parse_file(name, text, problems, quote=False, anchors=False)
+    as_hcl, as_document = Problems(), Problems()
+    body = _parse_source(Source(name, text.lstrip("\ufeff"), False, True), as_hcl, anchors=False)
+    if not as_hcl:
+        return body
+    document = parse_file(name, text, as_document, quote=False, anchors=False)
+    if not as_document:
+        return document
+    problems.extend(as_hcl.errors)
+    return body
 
 
 def _native(source: Source, problems: Problems) -> Body:
