@@ -429,3 +429,39 @@ def test_tenants_share_no_file_that_an_oddly_named_argument_names(fleet):
     assert (texts_read("bare-a"), texts_read("bare-b")) == ([None], ["b"])
     fleet.client.apply(stack="bare-a").wait()
     assert (texts_read("bare-a"), texts_read("bare-b")) == (["a"], ["b"])
+
+
+def test_a_written_file_is_kept_whatever_its_name(client, stack):
+    names = ["wide\u3000space", "no\u00a0break/a.txt", "a\ttab"]
+    files = {f"f{n}": {"filename": name, "content": "x"} for n, name in enumerate(names)}
+    source = {"resource": {"local_file": files}}
+    client.apply(source, stack=stack).wait()
+    assert actions(client.plan(source, stack=stack).wait().plan) == {}
+
+
+@pytest.mark.parametrize("cause", ["leads to nothing", "is not UTF-8"])
+def test_a_folder_with_what_cannot_be_packed_is_not_zipped_without_it(
+    client, stack, tmp_path, cause
+):
+    main = """
+    data "archive_file" "fn" {
+      type        = "zip"
+      source_dir  = "src"
+      output_path = "fn.zip"
+    }
+    """
+    write(tmp_path, {"main.tf": main, "src/a.py": ""})
+    if cause == "leads to nothing":
+        (tmp_path / "src/caf").symlink_to("../unbuilt")
+    else:
+        (tmp_path / os.fsdecode(b"src/caf\xe9")).touch()
+    with pytest.raises(RunFailedError, match=f"src/caf.* is left out .*{cause}"):
+        client.plan(tmp_path, stack=stack).wait()
+
+
+def test_a_link_that_leads_to_nothing_does_not_exist_and_cannot_be_listed(client, stack, tmp_path):
+    value = '[fileset("src", "*.py"), fileexists("src/link"), can(fileset("src", "*"))]'
+    write(tmp_path, {"main.tf": f'output "o" {{ value = {value} }}', "src/a.py": ""})
+    (tmp_path / "src/link").symlink_to("unbuilt")
+    client.apply(tmp_path, stack=stack).wait()
+    assert client.outputs(stack) == {"o": [["a.py"], False, False]}

@@ -19,7 +19,17 @@ LOCK_FILE = ".terraform.lock.hcl"
 _MOST_LEVELS = 16  # Above the root module, at which a folder may be packed whole.
 
 # Why something that exists is not in a bundle.
-Reason = Literal["private", "variables", "ignored", "untracked", "outside", "unreadable", "large"]
+Reason = Literal[
+    "private",
+    "variables",
+    "ignored",
+    "untracked",
+    "outside",
+    "unreadable",
+    "large",
+    "dangling",
+    "name",
+]
 
 _TOOL_FOLDERS = re.compile(
     r"\.git|\.shadowplan|\.terraform|\.terragrunt-cache|terraform\.tfstate\.d"
@@ -42,6 +52,8 @@ _EXPLANATIONS: dict[Reason, str] = {
     "that folder in allow_paths",
     "unreadable": "since it could not be read. Check its permissions, and that it is no link to "
     "a folder above it",
+    "dangling": "since it is a link that leads to nothing. Make its target, or remove it",
+    "name": "since its name is not UTF-8. Rename it",
     "large": f"since it would take the bundle past {LIMIT_BYTES >> 20} MiB, the limit. Name a "
     "smaller folder, or name what the stack does not read in .terraformignore",
 }
@@ -164,6 +176,8 @@ class BundleFiles:
         if place in bundle.files:
             return "file"
         if entry := bundle.withheld_by(place):
+            if bundle.reasons.get(entry) == "dangling":
+                return None
             raise OutOfReachError(bundle.why_left_out(path, entry))
         if not bundle.covers(place):
             raise OutOfReachError(why_not_packed(path))

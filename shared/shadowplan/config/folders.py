@@ -11,6 +11,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from itertools import filterfalse
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -26,6 +27,7 @@ from shadowplan.config.model import Config
 from shadowplan.config.path_arguments import FILE_PROVIDERS
 from shadowplan.config.written_files import FileChange, changes_in, still_standing
 from shadowplan.errors import InputError
+from shadowplan.language.syntax.documents import SURROGATE
 
 _PREFIX = "shadowplan-work-"
 _LEAST_DEPTH = 8  # Room for paths that start with "../".
@@ -180,7 +182,7 @@ def files_at(root: Path, place: str) -> Iterator[tuple[str, os.stat_result]]:
         with suppress(OSError):
             status = os.lstat(path)
             if stat.S_ISDIR(status.st_mode):
-                names = filter(str.isprintable, os.listdir(path))
+                names = filterfalse(SURROGATE.search, os.listdir(path))  # A place must be UTF-8.
                 pending += [os.path.join(path, name) for name in names]
             elif stat.S_ISREG(status.st_mode):
                 yield os.path.relpath(path, real_root), status

@@ -175,6 +175,7 @@ class Packer:
                 whole=tuple(self._packed),
                 left_out=tuple(self._left_out),
                 left_out_folders=self._left_out_folders(),
+                reasons={place: reason for place, (reason, _) in self._left_out.items()},
             )
         return self._view
 
@@ -253,8 +254,11 @@ class Packer:
             listing.left_out[place] = "unreadable", False
             return
         except OSError:
-            if not above and (reason := self._why_unknown(real)):
+            is_link = os.path.islink(os.path.join(self._real_root, place))
+            if (is_link or not above) and (reason := self._why_unknown(real)):
                 listing.left_out[place] = reason, False
+            elif is_link and above:
+                listing.left_out[place] = "dangling", False
             return
         is_folder = stat.S_ISDIR(status.st_mode)
         reason = "unreadable" if real in above else self._why_left_out(place, real, is_folder, need)
@@ -270,13 +274,17 @@ class Packer:
     ) -> None:
         """List a folder. If there is a reason to leave it out, only parts of it may be packed."""
         try:
-            names = sorted(name for name in os.listdir(above[-1]) if not SURROGATE.search(name))
+            names = sorted(os.listdir(above[-1]))
         except OSError:
             listing.left_out[place] = "unreadable", True
             return
         files_before, left_out_before = len(listing.files), len(listing.left_out)
         for name in names:
             entry = posixpath.normpath(f"{place}/{name}")
+            if SURROGATE.search(name):
+                shown = os.fsencode(entry).decode(errors="replace")
+                listing.left_out[shown] = "name", os.path.isdir(os.path.join(above[-1], name))
+                continue
             if place != "." and is_above_root(place):
                 entry = self.place_of(entry)  # One of them leads back to the root.
             self._look(entry, need, listing, above)

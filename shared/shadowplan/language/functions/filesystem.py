@@ -107,9 +107,9 @@ def fileset(host: Host, folder: Val, pattern: Val) -> Val:
         names = list(host.files.list_files(start)) if host.files.file_kind(start) == "dir" else []
         for withheld in host.files.left_out(start):
             wanted = _may_enter(wild, withheld) if withheld.endswith("/") else matches(withheld)
-            if wanted:
-                # This raises an error that says why the file is out of reach.
-                host.files.file_kind(posixpath.join(start, withheld))
+            # `file_kind` raises an error that says why a file is out of reach.
+            if wanted and host.files.file_kind(posixpath.join(start, withheld)) is None:
+                raise FileNotFoundError(f"{withheld} is a link that leads to nothing.")
     host.spend(len(names) * (2 + (len(pattern.raw) >> 4)))
     root = abspath(host, folder.raw)
     found = [
