@@ -200,7 +200,7 @@ class ChangeReach:
         for job in self._archives:
             plan = self._candidate.outcome.instances.get(job)
             impact = impact_of(plan)
-            if impact.kind == "differs":
+            if impact.kind == "differs" and "output_sha" in impact.names:
                 places.add(self._named_files.place_of(impact.before["output_path"]))
         return places
 
