@@ -189,8 +189,11 @@ def test_no_call_is_made_until_the_replicas_have_its_intent(rig, tmp_path):
     with RedisServer(tmp_path / "replica", "--replicaof", "127.0.0.1", rig.redis.port) as replica:
         until(lambda: describe_server(redis_of(rig.store)).replicas == 1)
         rig.worker(1)
+        # A worker that has already missed the replica would not even write the intent.
+        trap, run = rig.trap("unconfirmed", "create", "intending"), rig.apply("unconfirmed")
+        trap.wait()
         pause(replica.process)
-        run = rig.apply("unconfirmed")
+        trap.open()
         until(lambda: rig.store.head("unconfirmed", A).state.intents)
         time.sleep(1)
         assert not rig.api.creates

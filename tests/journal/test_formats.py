@@ -15,6 +15,19 @@ from tests.support.redis_server import RedisServer
 from tests.support.replayed import replay_everything, replay_runs
 from tests.support.shadow_keys import shadow_key_of
 
+# The stored journals grow older every day, and a worker would trim them while a test reads them.
+KEEP_EVERYTHING = """
+run_retention_days = 10_000
+[retention]
+days = 10_000
+quiet_minutes = 14_400_000
+"""
+
+
+def start_worker(fleet):
+    fleet.write(KEEP_EVERYTHING, "shadowplan.toml")
+    fleet.worker()
+
 
 def test_a_journal_of_format_1_is_restored_read_and_replayed(journal, redis_url):
     journal = Journal(redis_of(journal), Keyring(format_1.KEY))
@@ -41,7 +54,7 @@ def test_the_saved_plan_open_runs_and_export_of_format_1_go_on(tmp_path):
     with RedisServer(tmp_path) as server, replayed(Fleet(tmp_path / "fleet", server.url)) as fleet:
         fleet.env["SHADOWPLAN_KEY"] = format_1.KEY
         assert fleet.json("replay", "--json", "--from", live / "journal.export")["matched"] == 7
-        fleet.worker()
+        start_worker(fleet)
         with Client(journal_url=server.url, key=format_1.KEY) as client:
             client.apply(plan_id=(live / "plan").read_text()).wait()
             for run in (live / "runs").read_text().split():
@@ -61,7 +74,7 @@ def test_an_old_stack_can_be_previewed_before_and_after_its_next_run(tmp_path):
         }
         preview = ("replay", "planned", "--json", "--candidate", "hashicorp/random@3.6.0")
         assert fleet.json(*preview)["matched"] == 2
-        fleet.worker()
+        start_worker(fleet)
         fleet.run("refresh", "--stack", "planned")
         assert fleet.json(*preview)["matched"] == 2
         with fleet.journal() as journal:
@@ -71,7 +84,7 @@ def test_an_old_stack_can_be_previewed_before_and_after_its_next_run(tmp_path):
 def test_a_roll_out_does_not_create_a_stack_again_that_the_first_release_destroyed(fleet):
     fleet.env["SHADOWPLAN_KEY"] = format_1.KEY
     fleet.run("restore", format_1.FOLDER / "destroyed.backup")
-    fleet.worker()
+    start_worker(fleet)
     required = {"required_providers": {"random": {"source": "hashicorp/random"}}}
     fleet.write({"terraform": required, "resource": {"random_pet": {"a": {}, "b": {}}}})
 
