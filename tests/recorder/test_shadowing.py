@@ -76,6 +76,9 @@ def test_what_nobody_applied_does_not_move_the_baseline(estates):
 
     use("3.9.0")
     estate.record("plan", "-detailed-exitcode")
+    assert "3.9.0" not in baseline().values()  # The tool's state still has the older schema.
+    estate.tool.apply()
+    estate.record("plan", "-detailed-exitcode")
     assert set(baseline().values()) == {"3.9.0"}
 
 

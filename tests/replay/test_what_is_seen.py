@@ -282,6 +282,19 @@ def test_a_recorded_plan_of_the_pull_request_does_not_become_the_control(recorde
     assert production.preview(checkout).changes == {"random_pet.db": "replace"}
 
 
+def test_a_recorded_plan_of_a_harmless_upgrade_raises_no_alarm_in_other_pull_requests(recorded):
+    password = 'resource "random_password" "a" { length = 12 }'
+    production = recorded({"main.tf": password, "versions.tf": versions_file({"random": "3.1.0"})})
+    production.apply()
+    other = production.pull_request({"README.md": "Hello"})
+    production.commit(RANDOM)
+    production.tofu().run("init", "-upgrade")
+    record(production, "plan", "-detailed-exitcode")
+
+    assert production.preview(other, code=0)["matched"] == 1
+    assert production.preview(production.folder, code=0)["matched"] == 1
+
+
 def test_a_branch_that_the_tool_ran_without_applying_it_does_not_check_clear(recorded):
     text = 'resource "random_pet" "db" {{ length = {} }}\noutput "size" {{ value = {} }}'
     production = recorded(RANDOM | {"main.tf": text.format(2, 2)})

@@ -25,11 +25,12 @@ class Baseline:
         is_empty = not states and not (record and record.output_values)
         self._takes_everything = run.wrote_state or is_empty
         self._tool_has_moved = not record or record.tool_serial != run.serial_before
+        self._matches_state = run.changes_nothing and not _upgrades_an_object(run)
 
     @property
     def takes_files(self) -> bool:
         """Whether the run's files are those that the state was made from, or are the first."""
-        return self._takes_everything or (self._run.changes_nothing and not self._run.targeted)
+        return self._takes_everything or (self._matches_state and not self._run.targeted)
 
     def takes_state(self, address: str, *, was_planned: bool) -> bool:
         """Tell whether the run's view of an instance becomes its state."""
@@ -41,7 +42,7 @@ class Baseline:
             return True
         if self.was_changed_unseen(address):
             return True
-        return self._run.changes_nothing and was_planned
+        return self._matches_state and was_planned
 
     def was_changed_unseen(self, address: str) -> bool:
         """Tell whether a run that was not recorded has changed the instance's objects."""
@@ -49,6 +50,19 @@ class Baseline:
             return False
         ours = self._states.get(address, InstanceState()).objects
         return _contents(ours) != _contents(self._run.objects_before.get(address, {}))
+
+
+def _upgrades_an_object(run: RecordedRun) -> bool:
+    """Return whether a provider saw an object in a newer schema than the tool's state had.
+
+    A plan does not store that, so other branches can still plan with the older provider.
+    """
+    for instance in run.instances:
+        before = run.objects_before.get(instance.subject.address, {})
+        for slot, stored in instance.objects.items():
+            if slot in before and stored.schema_version > before[slot].schema_version:
+                return True
+    return False
 
 
 def _contents(objects: Mapping[str, StoredObject]) -> dict[str, Any]:
