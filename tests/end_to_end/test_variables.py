@@ -198,3 +198,29 @@ def test_a_name_that_is_no_stack_costs_few_commands_however_many_stacks_there_ar
     with pytest.raises(InputError, match='Did you mean "t-1'):
         fleet.client.outputs("t-1x")
     assert server.info("stats")["total_commands_processed"] - before < 80
+
+
+def test_a_stack_whose_destroy_failed_keeps_its_variables_under_a_template(
+    running_fleet, client, stack, tmp_path
+):
+    main = """
+    variable "region" { default = "default" }
+    resource "terraform_data" "a" {
+      provisioner "local-exec" {
+        when    = destroy
+        command = "test -e ALLOWED"
+      }
+    }
+    output "region" { value = var.region }
+    """
+    commit(tmp_path / "app", {"main.tf": main.replace("ALLOWED", str(tmp_path / "allowed"))})
+    running_fleet.run("publish", stack, tmp_path / "app")
+    client.apply(template=stack, stack=stack, variables={"region": "own"}).wait()
+    error_of(client.destroy(stack=stack))
+    client.apply(template=stack, stack=stack).wait()
+    assert client.outputs(stack) == {"region": "own"}
+
+    (tmp_path / "allowed").touch()
+    client.destroy(stack=stack).wait()
+    client.apply(template=stack, stack=stack).wait()
+    assert client.outputs(stack) == {"region": "default"}

@@ -25,13 +25,19 @@ from shadowplan.config.variables import winners
 from shadowplan.errors import InputError
 from shadowplan.fleet.queue.model import Request
 from shadowplan.journal.stacks import StackRecord
+from shadowplan.journal.store import Journal
 
 
-def requested_sources(request: Request, record: StackRecord | None) -> Sources:
+def requested_sources(journal: Journal, request: Request, record: StackRecord | None) -> Sources:
     """Return the files and variables that the request brings, or else those that the stack has."""
     if record and record.recorded:
         return Sources()
-    if request.keeps_variables and record and record.sources and not record.destroyed:
+    if (
+        request.keeps_variables
+        and record
+        and record.sources
+        and not _is_gone(journal, request.stack, record)
+    ):
         try:
             return with_template(unpack_sources(record.sources), unpack_sources(request.sources))
         except VariablesInDoubtError as error:
@@ -50,6 +56,11 @@ def requested_sources(request: Request, record: StackRecord | None) -> Sources:
             f"The stack {request.stack} was destroyed. To create it again, give its files."
         )
     return with_options(unpack_sources(record.sources), request.variables)
+
+
+def _is_gone(journal: Journal, stack: str, record: StackRecord) -> bool:
+    """Return whether a destroy has left nothing. Until then, the objects need their variables."""
+    return record.destroyed and not any(journal.sealed_states(stack))
 
 
 def variables_of_run(

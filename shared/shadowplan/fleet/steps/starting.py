@@ -103,7 +103,9 @@ def _as_stored(request: Request, record: StackRecord | None, shared: OpenRuns) -
     if not (request.sources or request.variables):
         return request
     is_recorded = record is not None and record.recorded
-    sources = requested_sources(request, None if request.sources and is_recorded else record)
+    sources = requested_sources(
+        shared.runs.journal, request, None if request.sources and is_recorded else record
+    )
     return replace(request, sources=_storable(sources, shared), variables=())
 
 
@@ -230,7 +232,7 @@ def _settle(
     values, so only the ephemeral ones count.
     """
     run_id, journal = claim.lease.run, shared.runs.journal
-    sources = requested_sources(request, record)
+    sources = requested_sources(journal, request, record)
     packed = b"" if record and record.recorded else _storable(sources, shared)
     config = shared.configs.of(sources)
     states = Snapshot(shared.runs, request.stack, run_id, run_id, claim.read_ahead).states
