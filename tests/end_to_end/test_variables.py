@@ -224,3 +224,21 @@ def test_a_stack_whose_destroy_failed_keeps_its_variables_under_a_template(
     client.destroy(stack=stack).wait()
     client.apply(template=stack, stack=stack).wait()
     assert client.outputs(stack) == {"region": "default"}
+
+
+def test_a_roll_out_takes_an_untracked_build_and_refuses_one_tenants_file(client, stack, tmp_path):
+    main = 'resource "terraform_data" "a" {}\noutput "all" { value = file("own.txt") }\n'
+    folder, first, last = tmp_path / "app", f"{stack}-a", f"{stack}-b"
+    commit(folder, {"main.tf": main, ".gitignore": "own.txt"})
+    for name in (first, last):
+        (folder / "own.txt").write_text(name)
+        client.apply(folder, stack=name).wait()
+    with pytest.raises(InputError, match=f"own.txt is not tracked by git.* that of {last},"):
+        client.rollout(folder, stack=f"{stack}-*")
+    assert seen(client, first, last) == [first, last]
+
+    # A build that has reached only one stack is no stack's own.
+    (folder / "own.txt").write_text("build")
+    client.rollout(folder, stack=last)
+    assert client.rollout(folder, stack=f"{stack}-*").applied == [first]
+    assert seen(client, first, last) == ["build", "build"]

@@ -78,6 +78,7 @@ class Sources(msgspec.Struct, frozen=True, omit_defaults=True):
     other_states: tuple[OtherState, ...] = ()
     states: dict[str, bytes] = {}  # By path: the outputs of each state file that the stack reads.
     local: bool = False  # It was given on the embedded default, whose worker can reach `cwd`.
+    rolled_out: bool = False  # A roll-out brought these files, so they were meant for many stacks.
     tofu_files: bool = True  # False if Terraform ran it, which passes over `.tofu` files.
     # The rest is known if the root module lies in a git repository, from format 3 on.
     repository: RepositoryId | None = None

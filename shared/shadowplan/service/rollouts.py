@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import Annotated
 
@@ -17,6 +18,7 @@ from shadowplan.fleet.queue.workers import live_workers
 from shadowplan.fleet.rollouts.holds import rolled_out_sources
 from shadowplan.fleet.rollouts.model import Instructions, Rollout, StackEntry
 from shadowplan.fleet.rollouts.ordering import follow_reads, go_after, put_first
+from shadowplan.fleet.rollouts.own_files import refuse_one_stacks_files
 from shadowplan.fleet.rollouts.reports import RolloutStatus, describe, rollout_statuses, stacks_seen
 from shadowplan.fleet.rollouts.store import RolloutStore
 from shadowplan.fleet.rollouts.waves import LostRace, Waves, leave_stack
@@ -105,6 +107,8 @@ class PreviewRollout(Operation[PreviewedRollout]):
             instructions = replace(instructions, proposal=proposal)
             rollout.bundle = proposal.sources.bundle
             records = _sort_out(backend, rollout, stacks, proposal)
+            if self.template is None:
+                refuse_one_stacks_files(files.bundle, records, partial(get_bundle, backend.journal))
             preview = self._preview(backend, caller, files, rollout, instructions, records)
         # A stack that changes is the better canary, and one that failed last time is the best.
         put_first(

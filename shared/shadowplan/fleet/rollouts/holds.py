@@ -58,7 +58,7 @@ def rolled_out_sources(
             raise HeldError("its files have been applied only in part. Apply it by name")
         return stored
     try:
-        merged = merge_variables(stored, proposal)
+        merged = replace(merge_variables(stored, proposal), rolled_out=True)
     except VariablesInDoubtError as error:
         raise HeldError(str(error)) from None
     if merged.local or not stored.cwd:
