@@ -465,3 +465,14 @@ def test_a_link_that_leads_to_nothing_does_not_exist_and_cannot_be_listed(client
     (tmp_path / "src/link").symlink_to("unbuilt")
     client.apply(tmp_path, stack=stack).wait()
     assert client.outputs(stack) == {"o": [["a.py"], False, False]}
+
+
+def test_a_targeted_plan_does_not_drop_what_another_apply_has_written(client, stack):
+    files = {name: {"filename": f"{name}.txt", "content": name} for name in "abc"}
+    source = {"resource": {"local_file": files}}
+    client.apply(source, stack=stack, targets=["local_file.a"]).wait()
+    saved = client.plan(source, stack=stack, targets=["local_file.b"]).wait().plan
+    client.apply(source, stack=stack, targets=["local_file.c"]).wait()
+    with pytest.raises(RunFailedError, match="stale: the files that the stack has written"):
+        client.apply(plan_id=saved.id).wait()
+    assert actions(client.plan(source, stack=stack).wait().plan) == {"local_file.b": ["create"]}

@@ -61,6 +61,8 @@ def require_fresh(
         raise stale(plan, "the stack's outputs changed")
     if changed := _changed_sources(runs, context, plan):
         raise stale(plan, f"{some_of(changed)}, which it uses, changed")
+    if record and not whole_stack and _would_drop_written_files(context, plan, record):
+        raise stale(plan, "the files that the stack has written changed")
     if not _has_stored_since(runs, context, plan_run, record):
         return
     if record is None:
@@ -92,6 +94,16 @@ def _moved_instances(
     if whole_stack:
         moved |= states.keys() - versions_read.keys()
     return {address for address in moved if parse_address(address).mode == "managed"}
+
+
+def _would_drop_written_files(context: Context, plan: SavedPlan, record: StackRecord) -> bool:
+    """Return whether another apply has written files. This one would start from its plan's."""
+    if plan.edit or context.request.refresh_only:
+        return False
+    if context.stored_version is None:  # A plan from before format 3 does not say what it found.
+        return False
+    is_as_planned = record.written in (context.written, plan.written)
+    return not is_as_planned or record.writing_run not in ("", context.writing_run)
 
 
 def _changed_sources(runs: Runs, context: Context, plan: SavedPlan) -> list[str]:
