@@ -157,6 +157,13 @@ def test_what_is_private_stays_out_of_a_folder_that_is_packed_whole(tmp_path):
     assert set(bundle.left_out) == {*private, "link", ".git"}
 
 
+def test_a_given_file_with_an_ephemeral_value_is_not_packed_whatever_its_name(tmp_path):
+    main = 'variable "token" { ephemeral = true }\n' + reading('fileset(".", "*.txt")')
+    write(tmp_path, {"main.tf": main, "a.txt": "", "secrets.json": '{"token": "hunter"}'})
+    given = read_given(var_files=[tmp_path / "secrets.json"])
+    assert packed(gather(tmp_path, given).bundle) == {"a.txt"}
+
+
 def test_one_stacks_values_in_a_tracked_variable_file_are_not_packed_on_a_guess(tmp_path):
     main = 'variable "v" { default = "a.txt" }\n' + reading("file(var.v)")
     commit(tmp_path, {"main.tf": main, "a.txt": "", "tenant.tfvars": "# none"})

@@ -80,6 +80,7 @@ class Packer:
         self._repository = repository
         self._own: set[str] = set()
         self._installed: set[str] = set()
+        self._variable_files: set[str] = set()  # The real paths of those whose names do not tell.
         self._allowed = [os.path.realpath(path) for path in reach.allowed]
         self._private = [*_NOT_FILES, *map(os.path.realpath, reach.private)]
         self._packed: dict[str, Need] = {}
@@ -98,6 +99,10 @@ class Packer:
 
     def allow(self, place: str) -> None:
         self._allowed.append(self.real(place))
+
+    def note_variable_file(self, path: str) -> None:
+        """Treat a file as a variable file whatever its name. The path is as the user wrote it."""
+        self._variable_files.add(os.path.realpath(path))
 
     def real(self, place: str) -> str:
         return os.path.realpath(os.path.join(self._real_root, place))
@@ -321,7 +326,8 @@ class Packer:
         names = posixpath.basename(place), posixpath.basename(real)
         if real not in self._own and any(map(is_never_packed, names)):
             return "private"
-        if not is_folder and any(map(is_variable_file, names)) and not self._is_code(real, need):
+        has_variables = real in self._variable_files or any(map(is_variable_file, names))
+        if not is_folder and has_variables and not self._is_code(real, need):
             return "variables"
         heeds_ignore_file = not self._reach.recorded or need == Need.GUESSED
         if heeds_ignore_file and self._is_ignored(place, real, is_folder):

@@ -10,6 +10,7 @@ import msgspec
 
 from shadowplan.config.backend_files import read_backend_files
 from shadowplan.config.bundle import LIMIT_BYTES, LOCK_FILE, Bundle, Placed
+from shadowplan.config.ephemeral_variables import ephemeral_names, ephemeral_values
 from shadowplan.config.gather.disk import read_bytes
 from shadowplan.config.gather.given import as_json, found_beside
 from shadowplan.config.gather.modules import Found, Install, ModuleFinder, module_files
@@ -128,6 +129,9 @@ class _Gathering:
         if sum(len(value.text) for value in given) > LIMIT_BYTES:
             raise InputError(f"The variables are larger than {LIMIT_BYTES >> 20} MiB, the limit.")
         values = root_values(declared, given, unset) if root.declared.readable else {}
+        for value in given:
+            if value.is_file and ephemeral_values([value], ephemeral_names(declared)):
+                packer.note_variable_file(value.origin)
         hidden = {text for value in values.values() for text in secrets(value.deep_marks())}
         is_missing = any(found.code == "no-value" for found in unset.errors)
         finder.awaits_variables = is_missing and not complete
