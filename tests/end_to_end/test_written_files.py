@@ -6,7 +6,7 @@ import os
 import signal
 import stat
 import zipfile
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import pytest
@@ -476,3 +476,38 @@ def test_a_targeted_plan_does_not_drop_what_another_apply_has_written(client, st
     with pytest.raises(RunFailedError, match="stale: the files that the stack has written"):
         client.apply(plan_id=saved.id).wait()
     assert actions(client.plan(source, stack=stack).wait().plan) == {"local_file.b": ["create"]}
+
+
+ZIPPING_A_LINK = """
+resource "local_file" "made" {
+  filename = "%s"
+  content  = "x"
+}
+data "archive_file" "fn" {
+  type        = "zip"
+  output_path = "fn.zip"
+  depends_on  = [local_file.made]
+  %s
+}
+"""
+SKIPPING_LINKS = 'source_dir = "src"\nexclude_symlink_directories = true\n'
+
+
+@pytest.mark.parametrize(
+    ("written", "arguments", "refusal"),
+    [
+        ("lib/made.py", 'source_dir = "src"', "makes that src/lib/made.py too"),
+        ("src/lib/made.py", 'source_dir = "lib"', "makes that lib/made.py too"),
+        ("made.py", SKIPPING_LINKS, "src/lib is a link"),
+        ("src/lib/made.py", 'source_dir = "src"', None),
+        ("lib/made.py", SKIPPING_LINKS + 'excludes = ["lib"]', None),
+    ],
+)
+def test_a_zip_that_would_differ_because_links_are_copied_is_refused(
+    client, stack, tmp_path, written, arguments, refusal
+):
+    main = ZIPPING_A_LINK % (written, arguments)
+    write(tmp_path, {"main.tf": main, "src/a.py": "a", "lib/b.py": "b"})
+    (tmp_path / "src/lib").symlink_to("../lib")
+    with pytest.raises(RunFailedError, match=refusal) if refusal else nullcontext():
+        client.apply(tmp_path, stack=stack).wait()

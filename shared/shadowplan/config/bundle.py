@@ -87,6 +87,8 @@ class Bundle(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     empty_folders: tuple[str, ...] = ()
     untracked: tuple[str, ...] = ()  # The files that lie in a repository, and git did not track.
     absolute_outputs: tuple[str, ...] = ()  # Where providers are told to write on a worker's disk.
+    # Links are packed as copies. This has each one's target, or nothing if that is in no checkout.
+    links: dict[str, str] = {}
     # The last two are only for files that jobs wrote. See `folders.py`.
     removed: tuple[str, ...] = ()
     replaced: dict[str, str] = {}  # The digest of the stack's own file, where it had one.

@@ -6,7 +6,8 @@ a file was left out of a folder, and would make a smaller archive, so such a cal
 
 import posixpath
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -125,6 +126,7 @@ def why_unreadable(
             continue
         if path.is_relative:
             why = _why_not_in_folder(path, subject.type, config, files, written)
+            why = why or _why_links_mislead(path, subject.type, config, files, written)
         else:
             why = _why_not_on_this_disk(path, files, trusted)
         if why:
@@ -154,6 +156,50 @@ def _why_not_in_folder(
             why = given.why_left_out(entry, entry)
             return f"The provider would miss a part of {path.argument}. {why}{cure}"
     return None
+
+
+def _why_links_mislead(
+    path: GivenPath, type_: str, config: WireValue, files: BundleFiles, written: Collection[str]
+) -> str | None:
+    """Check for the two ways in which a link differs from the copy that a provider gets."""
+    given, place = files.bundle, files.place(path.place)
+    if not given.links:
+        return None
+    excludes = _excludes(config) if type_ == "archive_file" else []
+    members = bare(config)
+    if isinstance(members, dict) and bare(members.get("exclude_symlink_directories")) is True:
+        for link, name in within(place, given.links, files.cwd).items():
+            if link in given.folders and not _is_excluded(name, excludes):
+                return (
+                    f"{link} is a link, but a worker has a copy of its folder, which "
+                    "exclude_symlink_directories would not leave out. Name it in `excludes`."
+                )
+    unwritten = _other_names(given.links, written, files.cwd)
+    inside = within(place, unwritten, files.cwd)
+    missed = [other for other, name in inside.items() if not _is_excluded(name, excludes)]
+    if other := (place if place in unwritten else min(missed, default=None)):
+        return (
+            f"The stack has written {unwritten[other]}, and a link makes that {other} too. A "
+            "worker has copies in place of links, so the provider would miss it. Write and read "
+            "that file by the same path."
+        )
+    return None
+
+
+def _other_names(links: Mapping[str, str], written: Collection[str], cwd: str) -> dict[str, str]:
+    """Return the places that links make the same as a written file, each with that file."""
+    twins = defaultdict(list)
+    for link, target in links.items():
+        if target:
+            twins[link].append(target)
+            twins[target].append(link)
+    found = {}
+    for file in written:
+        for place in filter(twins.__contains__, at_and_above(file)):
+            name = posixpath.relpath(posixpath.join(cwd, file), posixpath.join(cwd, place))
+            for twin in twins[place]:
+                found[posixpath.normpath(f"{twin}/{name}")] = file
+    return {other: file for other, file in found.items() if other not in written}
 
 
 def _why_not_on_this_disk(path: GivenPath, files: BundleFiles, trusted: bool) -> str | None:

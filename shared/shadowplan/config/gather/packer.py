@@ -87,6 +87,7 @@ class Packer:
         self._modes: dict[str, int] = {}
         self._left_out: dict[str, tuple[Reason, bool]] = {}
         self._entered: set[str] = set()
+        self._outputs: set[str] = set()
         self._empty_folders: set[str] = set()
         self._size = 0
         self._view: Bundle | None = None
@@ -165,6 +166,7 @@ class Packer:
 
     def expect_output(self, place: str) -> None:
         """Note that a provider will write there, so an old copy that is left out hides nothing."""
+        self._outputs.add(place)
         if self.view.withheld_by(place) and self.may_read(place):
             self._left_out.pop(place, None)
             self._packed[place] = Need.EXACT
@@ -200,7 +202,22 @@ class Packer:
             empty_folders=tuple(sorted(self._empty_folders)),
             untracked=tuple(sorted(filter(self._is_untracked, self.files))),
             absolute_outputs=tuple(sorted(outputs)),
+            links=self._links(),
         )
+
+    def _links(self) -> dict[str, str]:
+        """Return the links at or above what is packed or will be written, with their targets."""
+        places: set[str] = set()
+        for place in (*self._modes, *self._entered, *self._outputs):
+            while not (place in places or is_above_root(place) or posixpath.isabs(place)):
+                places.add(place)
+                place = posixpath.dirname(place) or "."
+        links = {}
+        for place in sorted(places):
+            if os.path.islink(os.path.join(self._real_root, place)):
+                target = printable(os.path.relpath(self.real(place), self._real_root))
+                links[place] = target if self.is_in_checkout(target) else ""
+        return links
 
     def _is_packed(self, place: str, need: Need) -> bool:
         """Return whether the place was looked at already, with at least this need."""
