@@ -136,6 +136,61 @@ def test_a_token_in_a_url_that_fails_is_hidden(tmp_path, redis_url, api):
     assert "Error making request" in told and SECRET not in told
 
 
+def test_a_secret_that_a_pull_request_adds_is_hidden_in_its_copies(running_fleet, stack, tmp_path):
+    (tmp_path / "main.tf").write_text('resource "terraform_data" "old" {}')
+    running_fleet.client.apply(tmp_path, stack=stack).wait()
+    (tmp_path / "added.tf").write_text(
+        """
+        locals {
+          credential = "planted-credential"
+          content    = "planted-content"
+        }
+        provider "tls" {
+          proxy {
+            url      = "http://127.0.0.1:1"
+            username = "proxy"
+            password = local.credential
+          }
+        }
+        resource "tls_private_key" "key" { algorithm = "ED25519" }
+        resource "local_sensitive_file" "file" {
+          filename = "file"
+          content  = local.content
+        }
+        output "copies" { value = "visible ${local.credential} ${local.content}" }
+        check "copies" {
+          assert {
+            condition     = local.content == ""
+            error_message = "Checked ${local.content}."
+          }
+        }
+        """
+    )
+
+    shown = running_fleet.run("preview", tmp_path, "--stack", stack, code=2).text
+
+    assert "visible (sensitive value) (sensitive value)" in shown and "Checked" in shown
+    assert "planted" not in shown
+
+
+def test_the_list_of_outputs_hides_a_copy_from_a_key_holder_too(running_fleet, stack, tmp_path):
+    files = """
+        variable "pw" { sensitive = true }
+        resource "terraform_data" "db" { input = var.pw }
+        output "copy" { value = terraform_data.db.output }
+        output "plain" { value = "visible" }
+    """
+    (tmp_path / "main.tf").write_text(files)
+    options = ("--stack", stack, "--var", f"pw={SECRET}", "--auto-approve")
+
+    applied = running_fleet.run("apply", tmp_path, *options).text
+    listed = running_fleet.run("output", "--stack", stack).text
+
+    assert listed == 'copy = (sensitive value)\nplain = "visible"\n'
+    assert listed in applied and SECRET not in applied
+    assert running_fleet.run("output", "copy", "--raw", "--stack", stack).stdout == SECRET
+
+
 def test_a_secret_that_passes_through_terraform_data_stays_out_of_a_finding(fleet):
     files = """
         resource "random_password" "db" { length = 20 }

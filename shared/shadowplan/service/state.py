@@ -34,18 +34,19 @@ class GetOutputs(Operation[msgspec.Raw]):
     """Return the outputs by name, each with its `value`, `type` and whether it is `sensitive`.
 
     Without the right "secrets", an output that holds a secret has a mask for its value, and says
-    `"masked": true`.
+    `"masked": true`. With `masked`, that is so for every caller.
     """
 
     right = "read"
     route = "GET stacks/{stack}/outputs"
 
     stack: str
+    masked: bool = False
 
     def perform(self, backend: Backend, caller: Caller) -> msgspec.Raw:
-        outputs = _outputs_for(
-            backend, caller, self.stack, _applied_record(backend, caller, self.stack)
-        )
+        record = _applied_record(backend, caller, self.stack)
+        in_clear = caller.can("secrets") and not self.masked
+        outputs = _outputs_of(backend, self.stack, record, in_clear=in_clear)
         flagged = {name: {"sensitive": False} | output for name, output in outputs.items()}
         return msgspec.Raw(exact_json.dumps(flagged))
 
@@ -64,7 +65,7 @@ class GetOutputsAsState(Operation[msgspec.Raw]):
 
     def perform(self, backend: Backend, caller: Caller) -> msgspec.Raw:
         record = _applied_record(backend, caller, self.stack)
-        outputs = _outputs_for(backend, caller, self.stack, record)
+        outputs = _outputs_of(backend, self.stack, record, in_clear=caller.can("secrets"))
         if masked := [name for name, output in outputs.items() if output.get("masked")]:
             raise ForbiddenError(
                 f"{self.stack} has outputs that hold secrets: {some_of(masked)}. To read its "
@@ -85,9 +86,9 @@ def _applied_record(backend: Backend, caller: Caller, stack: str) -> StackRecord
     return record
 
 
-def _outputs_for(backend: Backend, caller: Caller, stack: str, record: StackRecord) -> Json:
+def _outputs_of(backend: Backend, stack: str, record: StackRecord, *, in_clear: bool) -> Json:
     outputs = record.output_values
-    if caller.can("secrets") or not outputs:
+    if in_clear or not outputs:
         return outputs
     return masked_outputs(outputs, present_secrets(backend.journal, stack).hidden)
 

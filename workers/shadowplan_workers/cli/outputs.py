@@ -26,7 +26,8 @@ def output(name: str | None, raw: bool, stack: str | None, as_json: bool) -> Non
     if raw and (as_json or name is None):
         raise click.UsageError("--raw needs an output's name, and does not go with --json.")
     with Session(load_settings()) as session:
-        outputs = read_outputs(session, session.stack_name(stack))
+        is_listing = name is None and not as_json
+        outputs = read_outputs(session, session.stack_name(stack), masked=is_listing)
     if name is None and as_json:
         print_json(outputs)
     elif name is None:
@@ -44,9 +45,9 @@ def output(name: str | None, raw: bool, stack: str | None, as_json: bool) -> Non
         say(show_value(output_from_state(outputs[name] | {"sensitive": False}).value))
 
 
-def read_outputs(session: Session, stack: str) -> dict[str, Any]:
+def read_outputs(session: Session, stack: str, *, masked: bool = False) -> dict[str, Any]:
     """Return a stack's outputs as a state file has them, with their numbers exact."""
-    outputs: dict[str, Any] = exact_json.loads(bytes(session.call(GetOutputs(stack))))
+    outputs: dict[str, Any] = exact_json.loads(bytes(session.call(GetOutputs(stack, masked))))
     return outputs
 
 

@@ -136,7 +136,7 @@ def follow_apply(
         say("The state is updated.", "good")
     else:
         say(f"\n{verb} complete: {counts}.", "good")
-        if outputs := read_outputs(session, run.stack):
+        if outputs := read_outputs(session, run.stack, masked=True):
             say_lines([("heading", "\nOutputs:"), *output_lines(outputs)])
     return exit_code(run)
 

@@ -129,7 +129,8 @@ def new_warnings(
     stacks_secrets = cache(lambda: stack.context.secret_history.of(stack.name))
 
     def masked(text: str) -> str:
-        return stacks_secrets().hidden(text, candidate.world.secrets)
+        text = stacks_secrets().hidden(text, candidate.world.secrets)
+        return candidate.planned_secrets.hidden(text)
 
     found = []
     for warning in _warnings(candidate, static):

@@ -52,7 +52,9 @@ from shadowplan.replay.preview.scratch import ScratchFolder
 from shadowplan.replay.preview.unit_dependencies import UnitInputs
 from shadowplan.replay.preview.versions import PreviewedVersion
 from shadowplan.replay.preview.world import PreviewWorld
-from shadowplan.secrets.digests import credential_paths
+from shadowplan.secrets.digests import certain_credentials, credential_paths
+from shadowplan.secrets.known import Secrets
+from shadowplan.secrets.stored import change_secrets, marked_secrets
 from shadowplan.values.schema import Schema
 from shadowplan.values.wire_value import UNKNOWN, is_known
 
@@ -175,6 +177,24 @@ class Side(Performer):
         except InputError as error:
             self._note(error)
         return outcome
+
+    @cached_property
+    def planned_secrets(self) -> Secrets:
+        """The providers' credentials, and what is sensitive in the instances that were planned.
+
+        A proposal may add such a value and use it again without a mark. No record has it yet.
+        Read this only once the plan has ended.
+        """
+        secrets = Secrets()
+        for setup, _, _ in self._settings.values():
+            block = self.version.schemas(short_source(setup.ref.source)).provider.block
+            secrets.add(certain_credentials(block, setup.config))
+        for plan in self.outcome.instances.values():
+            if not _is_at_rest(plan):
+                secrets.add(marked_secrets(plan.job.config, plan.schema))
+            if plan.change:
+                secrets.add(change_secrets(plan.change, plan.schema))
+        return secrets
 
     def shortcut(self, job: JobId, diff: Diff) -> JobOutcome | None:
         """Leave an instance as state has it, if nothing about it calls for a plan."""

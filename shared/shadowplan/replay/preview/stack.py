@@ -246,9 +246,12 @@ class _StackPreview:
         if all(verdict.outcome != "skipped" for verdict in verdicts.values()):
             obstacles.gap = obstacles.gap or outputs.gap
         counted = [verdict for verdict in verdicts.values() if self._counts(verdict)]
+        reported = self._with_notes([*counted, *outputs.verdicts], obstacles)
+        if any(map(has_text, reported)):
+            secrets = secrets | candidate.planned_secrets.texts
         return StackResult(
             stack.name,
-            self._with_notes([*counted, *outputs.verdicts], obstacles),
+            reported,
             StackChange(outputs.changed, tuple(secrets)),
             tuple(sorted(candidate.remote_states.stacks_read | stack.unit_inputs.stacks_read)),
         )
