@@ -201,6 +201,30 @@ def test_an_adopted_instance_is_watched_before_its_first_apply(client, stack, ap
 
 
 @pytest.mark.parametrize("refreshed", [False, True])
+def test_drift_stays_with_its_object_through_edits_of_state(client, stack, api, watch, refreshed):
+    client.apply(strict(api.stack(a={"size": 1})), stack=stack).wait()
+    edit(api, "a", size=2)
+    if refreshed:
+        client.refresh(stack=stack).wait()
+    else:
+        watch.once()
+    since = watch.drift[A].since
+
+    client.move(A, "restapi_object.b", stack=stack).wait()
+    assert list(watch.drift) == ["restapi_object.b"]
+    client.move("restapi_object.b", A, stack=stack).wait()
+    client.push_state(client.state(stack), stack=stack).wait()
+    assert list(watch.drift) == [A]
+    watch.once()
+    assert watch.drift[A].since == since and watch.alerts == [(A, "changed")]
+
+    state = client.state(stack)
+    state["resources"][0]["instances"][0]["attributes"]["data"] = "{}"
+    client.push_state(state, stack=stack, force=True).wait()
+    assert watch.drift == {}
+
+
+@pytest.mark.parametrize("refreshed", [False, True])
 def test_a_destroy_names_what_it_could_not_find(client, stack, note, watch, refreshed):
     client.apply({"resource": local_files(note, note.with_name("there"))}, stack=stack).wait()
     note.unlink()

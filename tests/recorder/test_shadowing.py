@@ -97,6 +97,30 @@ def test_a_recorded_stack_is_refreshed_for_drift_and_never_applied(estate, api):
     assert api.names() == ["a"]
 
 
+def test_drift_ends_with_the_recorded_run_that_deals_with_it(estate, tmp_path):
+    def drifted():
+        return [found.address for found in estate.client.drift(STACK)]
+
+    def file(name):
+        body = f'filename = "{tmp_path / name}"\ncontent = "x"'
+        return f'resource "local_file" "{name}" {{\n{body}\n}}\n'
+
+    estate.init(file("a") + file("b")).apply()
+    estate.worker()
+    (tmp_path / "a").unlink()
+    (tmp_path / "b").unlink()
+    estate.client.refresh(stack=STACK).wait()
+    estate.record("plan")
+    assert drifted() == ["local_file.a", "local_file.b"]
+
+    estate.apply("-target=local_file.a")
+    assert drifted() == ["local_file.b"]
+
+    estate.write(file("a"), "main.tf")
+    estate.apply()
+    assert drifted() == []
+
+
 def test_a_stack_that_shadowplan_manages_takes_no_recording(estate):
     estate.worker()
     estate.client.apply(PET, stack=STACK).wait()

@@ -10,6 +10,7 @@ from shadowplan.fleet.queue.broker import Broker
 from shadowplan.fleet.queue.claims import Claims
 from shadowplan.fleet.queue.model import Request
 from shadowplan.fleet.queue.store import Runs, progress_write
+from shadowplan.fleet.stacks import Trouble, troubles
 from shadowplan.journal import blobs, keys
 from shadowplan.journal.connection import redis_of
 from shadowplan.journal.feeds import Feeds
@@ -64,6 +65,30 @@ def test_compact_drops_what_only_stale_and_cancelled_plans_hold(fleet, planning)
     assert isinstance(refusal.value.errors[""], StalePlanError)
     fleet.client.apply(plan_id=fresh).wait()
     assert not fleet.client.plan(stack="s").wait().plan.has_changes
+
+
+def test_a_failure_outlasts_retention_until_its_stack_is_mended(fleet):
+    def compact():
+        with fleet.journal() as journal:
+            Retention(access_to(journal), everything=True).run()
+            return troubles(journal, ["s"]), [run.id for run in Runs(journal).listed("ended")]
+
+    def files(text):
+        return {"resource": {"terraform_data": {"a": {"input": f'${{tonumber("{text}")}}'}}}}
+
+    fleet.worker()
+    fleet.replays_clean = False  # No job is left to replay.
+    failed = fleet.client.apply(files("many"), stack="s")
+    with pytest.raises(RunFailedError):
+        failed.wait()
+    with fleet.journal() as journal:
+        Retention(access_to(journal)).drop_run(failed.id)
+
+    assert compact() == ({"s": Trouble(failed=failed.id)}, [failed.id])
+    assert "tonumber" in str(fleet.client.run(failed.id).errors)
+
+    fleet.client.apply(files("1"), stack="s").wait()
+    assert compact() == ({}, [])
 
 
 def test_an_expired_plan_takes_its_files_along_but_not_those_of_its_stack(fleet, planning):
@@ -170,7 +195,8 @@ def test_a_cancelled_apply_stays_and_is_backed_up_while_its_stack_needs_its_file
     assert redis_of(journal).hget(*written[:2]) == written[2]
     update_stack_record(journal, "s", lambda _: StackRecord())
     Retention(access_to(journal), everything=True).run()
-    assert runs.progresses([run]) == [None]
+    assert redis_of(journal).hget(*written[:2]) is None
+    assert troubles(journal, ["s"]) == {"s": Trouble(failed=run)}
 
 
 def test_compact_drops_the_files_of_plans_that_a_restore_did_not_bring_back(fleet, planning):

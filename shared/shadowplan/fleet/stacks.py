@@ -59,6 +59,15 @@ def troubles(journal: Journal, names: Sequence[str]) -> dict[str, Trouble]:
     return {name: trouble for name, trouble in found.items() if any(trouble)}
 
 
+def is_standing_failure(journal: Journal, run: Progress) -> bool:
+    """Return whether the run has failed its stack, and no later run has made up for that."""
+    if run.status == "succeeded":
+        return False
+    return bool(
+        redis_of(journal).hget(partition_of(run.stack).failing, run.stack) == run.id.encode()
+    )
+
+
 def known_names(journal: Journal) -> list[str]:
     """List the stacks' names, even of one whose first apply failed before it stored anything."""
     pipeline = redis_of(journal).pipeline(transaction=False)

@@ -14,6 +14,7 @@ from shadowplan.errors import InputError, RecordError, StalePlanError, WrongKeyE
 from shadowplan.fleet.queue.claims import Claims
 from shadowplan.fleet.queue.model import Progress, WhyDropped
 from shadowplan.fleet.queue.store import Runs
+from shadowplan.fleet.stacks import is_standing_failure
 from shadowplan.fleet.steps.staleness import require_fresh_plan
 from shadowplan.journal import blobs
 from shadowplan.journal.keys import instance_id, partition_of
@@ -69,7 +70,13 @@ class OldRuns:
         return dropped
 
     def drop_run(self, run: Progress) -> bool:
-        """Drop a whole run. Returns False if another run may still need it."""
+        """Drop a whole run. Returns False if another run may still need it.
+
+        A failure that has yet to be mended keeps its status and its errors, so that its stack goes
+        on needing attention.
+        """
+        if is_standing_failure(self._journal, run):
+            return self.drop_plan(run, "expired")
         if self._holds_written_files(run):
             return False
         names = self._blobs_to_release(run)

@@ -5,7 +5,8 @@
     a look           (a job that changed nothing) goes with its feed entry
     any other event  goes after `days`, behind a snapshot
     a run            goes after `run_retention_days`. One that changed its stack loses its plan
-                     then, and stays for `days`, as do its events
+                     then, and stays for `days`, as do its events. A failed one stays until
+                     its stack is mended
     a version        (a stack's files, variables and outputs) goes `days` after a newer one came
     a dead plan      (one that is stale, was cancelled or failed) goes after `quiet_minutes`
     a blob           (a bundle, a file's content or a large value) goes once no record names it
@@ -25,7 +26,9 @@ from shadowplan.access import Access
 from shadowplan.errors import InputError, RecordError, WrongKeyError
 from shadowplan.fleet.queue.broker import Broker
 from shadowplan.fleet.queue.claims import Claims
+from shadowplan.fleet.queue.model import Progress
 from shadowplan.fleet.queue.store import Runs
+from shadowplan.fleet.stacks import is_standing_failure
 from shadowplan.journal.blobs import drop_unnamed
 from shadowplan.journal.keys import Partition, partition_of
 from shadowplan.journal.store import pages
@@ -110,7 +113,7 @@ class Retention:
                 f"The run {run.id} is still needed by an open run of {run.stack}, or by the next "
                 "one. Wait for that run, or cancel it."
             )
-        self.tally["runs"] += 1
+        self._count_dropped(run)
         self._old.empty_records(run.stack, [run.id])
         drop_files_of_version(self._journal, run.stack, run.id)
         self._drop_blobs()
@@ -141,7 +144,7 @@ class Retention:
             if run.changed and run.ended > outlived:
                 self._old.drop_plan(run, "expired")
             elif self._old.drop_run(run):
-                self.tally["runs"] += 1
+                self._count_dropped(run)
                 # An older run's record has gone with its feed entry.
                 if run.holds_unapplied_plan and run.ended > self._quiet:
                     self._old.empty_records(run.stack, [run.id])
@@ -168,6 +171,10 @@ class Retention:
         # First, so that no other worker starts on the blobs if they take longer than a turn.
         self._trimming.finish_sweep(self._now)
         self._drop_blobs()
+
+    def _count_dropped(self, run: Progress) -> None:
+        if not is_standing_failure(self._journal, run):
+            self.tally["runs"] += 1
 
     def _sweep_page(self, position: SweepPosition) -> SweepPosition:
         """Sweep some of a stack's instances, and return where to go on."""

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from shadowplan.addresses import parse_address, parse_endpoint
 from shadowplan.errors import InputError, suggestion
-from shadowplan.fleet.drift.store import forget_drift, read_drift
+from shadowplan.fleet.drift.store import Drift, Swap, forget_drift, read_drift, swap_drift
 from shadowplan.fleet.jobs.reads import require_doubt
 from shadowplan.fleet.queue.claims import Ending
 from shadowplan.fleet.queue.model import Request
@@ -21,19 +21,50 @@ from shadowplan.lifecycle.jobs import StoredObject
 from shadowplan.planning.effects import Edit, ReadStates, emptied
 from shadowplan.planning.state_moves import moving_edits, new_addresses
 from shadowplan.records.events import CURRENT, EditEvent, Effect, InstanceState, Intent
+from shadowplan.records.fold import fold
 from shadowplan.values import exact_json
 from shadowplan.wording import some_of
 
 
 def edit(journal: Journal, run: str, request: Request, record: StackRecord | None) -> Ending:
-    """Return the ending that carries out an edit, and forget the drift that it makes moot."""
+    """Return the ending that carries out an edit, and bring the stack's drift in line with it."""
     ending, stack = edit_ending(journal, run, request, record), request.stack
-    if request.kind == "push":
-        forget_drift(journal, stack, read_drift(journal, stack))
-    elif request.kind in ("remove", "move"):
-        addresses = [append.address for append in ending.appends if not keeps_an_object(append)]
-        forget_drift(journal, stack, addresses)
+    known = read_drift(journal, stack) if request.kind in ("push", "remove", "move") else {}
+    if not known:
+        return ending
+    moves = {}
+    if request.kind == "move":
+        source, target = map(parse_endpoint, request.targets)
+        moves = new_addresses(source, target, dict(journal.sealed_states(stack)))
+    _carry_drift(journal, stack, known, moves, ending.appends)
     return ending
+
+
+def _carry_drift(
+    journal: Journal,
+    stack: str,
+    known: Mapping[str, Drift],
+    moves: Mapping[str, str],
+    appends: Sequence[Append],
+) -> None:
+    """Keep each drift with its object, and forget it if the edit removes or alters that object."""
+    edits = {append.address: append for append in appends}
+    edited = sorted(known.keys() & edits.keys())
+    forgotten, swaps = [], []
+    for address, head in zip(edited, journal.heads(stack, edited), strict=True):
+        drift, append = known[address], edits[moves.get(address, address)]
+        after = fold(head.state, append.event, append.since + 1)
+        is_same_object = _content(after.current) == _content(head.state.current)
+        if not is_same_object or address in moves:
+            forgotten.append(address)
+        if is_same_object:
+            # Versions count one address's events, and 0 is earlier than any object's.
+            version = append.since + 1 if address in moves else after.version
+            is_taken_in = drift.version != head.state.version
+            carried = replace(drift, version=0 if is_taken_in else version)
+            swaps.append(Swap(append.address, known.get(append.address), carried))
+    swap_drift(journal, stack, swaps)
+    forget_drift(journal, stack, set(forgotten) - {swap.field for swap in swaps})
 
 
 def keeps_an_object(append: Append) -> bool:
@@ -231,16 +262,16 @@ def _check_push(
 
 def _altered(pushed: StateFile, present: Mapping[str, InstanceState]) -> list[str]:
     """Return the managed instances whose object the file has otherwise than the stack."""
-
-    def content(stored: StoredObject | None) -> object:
-        return stored and (exact_json.loads(stored.attributes or b"null"), stored.tainted)
-
     altered = []
     for instance in pushed.instances:
         ours = present.get(str(instance.address), InstanceState()).current
-        if instance.address.mode == "managed" and content(instance.current) != content(ours):
+        if instance.address.mode == "managed" and _content(instance.current) != _content(ours):
             altered.append(str(instance.address))
     return altered
+
+
+def _content(stored: StoredObject | None) -> object:
+    return stored and (exact_json.loads(stored.attributes or b"null"), stored.tainted)
 
 
 def _append(run: str, stack: str, address: str, head: Head, reason: str, effect: Effect) -> Append:

@@ -70,7 +70,7 @@ class RunEvents:
         for position, step in enumerate(instance.steps, 1):
             event = self._event(instance, step)
             if step.slot == CURRENT:
-                is_met = self._trusts_plans or _meets_its_config(event)
+                is_met = self._trusts_plans or meets_its_config(event)
                 applied = _applied_after(event, applied, faithful=step.faithful, is_met=is_met)
             is_last = position == len(instance.steps)
             changed = _difference(state, instance.objects) if is_last else step.objects
@@ -113,7 +113,7 @@ class RunEvents:
         return record_provider_setup(self._journal, build, schema, config)
 
 
-def _meets_its_config(event: JobEvent) -> bool:
+def meets_its_config(event: JobEvent) -> bool:
     """Return whether a job left its object as its config asks."""
     result = event.result
     if result is None or result.errors:

@@ -40,6 +40,7 @@ from shadowplan.service.operation import Caller, Operation
 from shadowplan.service.recording.baseline import Baseline
 from shadowplan.service.recording.events import RunEvents
 from shadowplan.service.recording.links import RecordedLinks, link_recorded_stack
+from shadowplan.service.recording.mended_drift import forget_mended_drift
 from shadowplan.service.recording.model import RecordedRun, unpack_run
 from shadowplan.service.recording.read_secrets import secrets_read, sensitive_names
 from shadowplan.service.starting import check_message
@@ -91,15 +92,15 @@ class RecordRun(Operation[RecordedInto]):
         states = dict(journal.states(stack))
         baseline = Baseline(record, states, run)
         in_part = False
+        is_partial = run.targeted or self.is_partial or bool(saved and saved.is_partial)
         # A shadow that hears of the run's jobs must find the files that they were made from.
         if baseline.takes_files or not (record and record.sources):
             sources = store_files(backend, caller, files).pack() if files else b""
             secrets = _secrets_of(gathered, run)
-            in_part = self._leaves_files_unapplied(run, saved, record, sources)
+            in_part = self._leaves_files_unapplied(run, record, sources, is_partial=is_partial)
             _update(backend, stack, sources=sources, secrets=secrets, applied_in_part=in_part)
             link_recorded_stack(journal, caller, stack, run, self.links, self.unit, gathered)
         if gathered and self.saves_plan:
-            is_partial = run.targeted or self.is_partial
             plan = ToolPlan(variables=gathered.sources.variables, is_partial=is_partial)
             keep_tool_plan(journal, stack, self.saves_plan, plan)
         _mask_across_links(backend, caller, stack, run, record)
@@ -108,6 +109,7 @@ class RecordRun(Operation[RecordedInto]):
         events = RunEvents(journal, stack, listed.id, run, trusts_plans=trusts_plans)
         for batch in pages(_appends(stack, run, states, baseline, events), _INSTANCES_IN_A_BATCH):
             _append(journal, stack, batch)
+        forget_mended_drift(journal, stack, run, is_whole=self.succeeded and not is_partial)
         # Last of all, so that the next recording makes up for one that was cut short.
         claimed = backend.record(stack) or StackRecord()
         _update(
@@ -123,7 +125,7 @@ class RecordRun(Operation[RecordedInto]):
         return RecordedInto(stack)
 
     def _leaves_files_unapplied(
-        self, run: RecordedRun, saved: ToolPlan | None, record: StackRecord | None, sources: bytes
+        self, run: RecordedRun, record: StackRecord | None, sources: bytes, *, is_partial: bool
     ) -> bool:
         """Return whether the run's `sources` may ask for changes that no run has made."""
         if run.wrote_state and not self.succeeded:
@@ -132,7 +134,7 @@ class RecordRun(Operation[RecordedInto]):
             return run.targeted  # A stack's first files are taken to be production's.
         # An empty stack takes the files of any plan.
         is_only_planned = not (run.wrote_state or run.changes_nothing)
-        if is_only_planned or run.targeted or self.is_partial or (saved and saved.is_partial):
+        if is_only_planned or is_partial:
             return record.applied_in_part or not has_inputs(record, sources)
         return False
 

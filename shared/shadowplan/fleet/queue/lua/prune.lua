@@ -38,9 +38,6 @@ redis.call('UNLINK', key_of(run, 'log'), key_of(run, 'marks'), key_of(run, 'even
 if input.why then return reply('ok') end
 
 redis.call('LREM', input.runs .. 'of:' .. stack, 1, run)
-if redis.call('HGET', input.runs .. 'failing', stack) == run then
-  redis.call('HDEL', input.runs .. 'failing', stack)
-end
 redis.call('UNLINK', key_of(run), key_of(run, 'errors'))
 redis.call('ZREM', input.runs .. 'ended', run)
 return reply('ok')
