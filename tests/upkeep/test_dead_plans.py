@@ -85,7 +85,7 @@ def test_a_failure_outlasts_retention_until_its_stack_is_mended(fleet):
         Retention(access_to(journal)).drop_run(failed.id)
 
     assert compact() == ({"s": Trouble(failed=failed.id)}, [failed.id])
-    assert "tonumber" in str(fleet.client.run(failed.id).errors)
+    assert "tonumber" in fleet.run("wait", failed.id, code=1).stderr
 
     fleet.client.apply(files("1"), stack="s").wait()
     assert compact() == ({}, [])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from shadowplan.client.session import Session
-from shadowplan.service.runs import CancelRun, GetRunLog, LogEntry, Progress, RunStatus
+from shadowplan.service.runs import CancelRun, GetRunLog, LogEntry, Progress, RunStatus, all_errors
 from shadowplan_workers.terminal import say, say_lines
 
 if TYPE_CHECKING:
@@ -97,6 +97,9 @@ class Follower:
                 self._tell_of_lock(progress)
             elif progress.is_open and progress.phase and sys.stderr.isatty():
                 self._show_bar(progress)
+        if progress.dropped == "expired":  # Its log is gone, and its errors are kept.
+            errors = all_errors(self._session.service, self._run)
+            self._errors |= dict.fromkeys(error.message for error in errors.values())
         return progress
 
     def _show_reports(self) -> None:

@@ -129,6 +129,8 @@ def follow_apply(
     run = follower.until_end()
     done = follower.done
     counts = f"{done['create']:,} added, {done['update']:,} changed, {done['delete']:,} destroyed"
+    if run.dropped == "expired":
+        counts = "retention has dropped its log"
     if run.status != "succeeded":
         if run.phase == "apply":
             say(f"\n{verb} incomplete: {counts}.", "error")
