@@ -1,6 +1,7 @@
 """What a trial does around the plan: the control, credentials, secrets and the report."""
 
 import json
+import os
 import shlex
 import shutil
 import signal
@@ -169,7 +170,9 @@ def test_ctrl_c_does_not_wait_for_a_candidate_that_hangs(vault):
     store = vault.apply("hangs", {"hang": {}})
     replay = vault.spawn("replay", "hangs", "--candidate", CANDIDATE)
     until((store / "hanging").exists)
-    replay.send_signal(signal.SIGINT)
+    # Any thread may get a process's signal. One that is named gets it first, which wakes no other.
+    threads = {int(name) for name in os.listdir(f"/proc/{replay.pid}/task")}
+    os.kill(min(threads - {replay.pid}), signal.SIGINT)
     assert (replay.wait(timeout=60), replay.log.read_text().strip()) == (1, "Interrupted.")
 
 

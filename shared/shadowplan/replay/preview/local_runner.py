@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Self
 
 from msgspec.structs import replace
@@ -65,7 +65,7 @@ class LocalRunner:
         self._threads.submit(self._preview, task).add_done_callback(self._finished.put)
 
     def next_result(self) -> StackResult:
-        future = self._finished.get()
+        future = self._next_finished()
         self._open_tasks -= 1
         self._ended_since_look += 1
         room = self._cores - 1 - len(self.helpers)
@@ -88,6 +88,12 @@ class LocalRunner:
                 self._free.put(line.preview)
 
         threading.Thread(target=offer_lines, name="helper", daemon=True).start()
+
+    def _next_finished(self) -> Future[StackResult]:
+        """Wait in short turns, since a Ctrl-C that reaches another thread does not end a wait."""
+        while True:
+            with suppress(Empty):
+                return self._finished.get(timeout=_LOOK_SECONDS)
 
     def _preview(self, task: StackTask) -> StackResult:
         while True:
