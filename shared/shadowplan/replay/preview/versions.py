@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 from msgspec.structs import replace
 
@@ -29,7 +29,7 @@ from shadowplan.records.events import InstanceState
 from shadowplan.replay.preview.context import PreviewContext
 from shadowplan.replay.preview.model import Proposal, StackTask
 from shadowplan.values.bridge import to_typed
-from shadowplan.values.language_value import DYNAMIC_VAL
+from shadowplan.values.language_value import DYNAMIC_VAL, Val
 from shadowplan.values.wire_value import WireValue, plain
 
 NO_FILES = "its stack's files are not recorded"
@@ -47,7 +47,7 @@ class NotPlannableError(Exception):
         self.detail = detail
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class PreviewedVersion:
     """Files, variables and providers to plan a stack with.
 
@@ -76,12 +76,15 @@ class PreviewedVersion:
 
     def early_value(self, expression: Expr) -> WireValue:
         """Evaluate a setting of the root. OpenTofu lets it use variables and locals."""
-        root = self.config.root
-        variables = root_values(root.variables, self.sources.variables, Problems())
+        variables, root = self._variables, self.config.root
         scope = EarlyScope(
             ".", lambda name: variables.get(name, DYNAMIC_VAL), root.locals, Problems()
         )
         return plain(to_typed(scope.value(expression)).value)
+
+    @cached_property
+    def _variables(self) -> Mapping[str, Val]:
+        return root_values(self.config.root.variables, self.sources.variables, Problems())
 
     def schemas(self, source: str) -> ProviderSchemas:
         build = self.build(source)
